@@ -8,52 +8,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from percore.results.figures import Estimate as Estimate
+from percore.results.figures import Histogram as Histogram
+from percore.results.figures import Latency as Latency
+from percore.results.figures import Record as Record
+from percore.results.sizes import CallsWarmup, Sized
 
 # 1: the first format. Adding a field or a code needs no new version; changing a meaning does.
 SCHEMA_VERSION = 1
-
-
-class Record(BaseModel):
-    """A part of a saved file. Unknown fields are kept, and infinities and NaN are refused."""
-
-    model_config = ConfigDict(extra="allow", protected_namespaces=(), allow_inf_nan=False)
-
-
-class Estimate(Record):
-    """A mean over trials, with its 95% interval. One trial gives no interval."""
-
-    mean: float
-    low: float | None = None
-    high: float | None = None
-
-
-class Latency(Record):
-    """Milliseconds per call. A percentile is null until there are enough samples for it."""
-
-    mean: float | None = None
-    stdev: float | None = None
-    min: float | None = None
-    p10: float | None = None
-    p50: float | None = None
-    p90: float | None = None
-    p95: float | None = None
-    p99: float | None = None
-    max: float | None = None
-    samples: int = 0
-    calls_per_sample: int = 1  # Above 1, all but the mean describe averages of that many calls.
-
-
-class Histogram(Record):
-    """Nanoseconds per call. Bucket `k` counts the calls from 1.01**k up to 1.01**(k + 1)."""
-
-    buckets: dict[int, int] = {}
-    samples: int = 0
-    group: int = 1
-    total: float = 0
-    squares: float = 0
-    least: float = 0
-    most: float = 0
 
 
 class Window(Record):
@@ -100,7 +62,10 @@ class TrialWorker(Record):
     timeline: list[float] = []  # It has the items per second in each of the trial's `spans`.
     # `--keep-samples` keeps the first timings together, each as its start and its ms for a call.
     kept: list[tuple[float, float]] = []
+    kept_shapes: list[int] = []  # With sizes, each of those has a shape of `call_shapes`.
     calls_per_sample: int = 1
+    calls_warmup: CallsWarmup | None = None
+    compiles_ms: list[float] = []  # Each was the first call of its shape, inside a window.
     import_s: float | None = None
     load_s: float | None = None
     loaded_at: float | None = None
@@ -146,6 +111,9 @@ class CaseWorker(Record):
     latency_ms: Latency | None = None
     histogram: Histogram = Histogram()
     solo_histogram: Histogram = Histogram()
+    band_histograms: list[
+        Histogram
+    ] = []  # With sizes, `histogram` is split by `call_shapes.bands`.
 
 
 class Artifact(Record):
@@ -250,11 +218,12 @@ class Point(Record):
     latency_ms: Latency | None = None
     queue_ms: Latency | None = None
     service_ms: Latency | None = None
+    band_latency_ms: list[Latency | None] = []  # It is by the band of each request's own size.
     late: dict[str, int] = {}  # It is by target, as are the outcomes: passed, failed or undecided.
     outcomes: dict[str, str] = {}
 
 
-class Case(Record):
+class Case(Sized):
     """One set-up that is measured: its settings, its trials and the figures that follow."""
 
     id: str

@@ -33,7 +33,24 @@ def flaws(case: Case) -> Iterator[str]:
         yield "workers"
     if any(abs(bucket) > 5000 for worker in case.workers for bucket in worker.histogram.buckets):
         yield "workers"
+    yield from _flawed_sizes(case)
     for number, trial in enumerate(case.trials):
         whole = not case.workers or len(trial.workers) == len(case.workers)
         if trial.throughput <= 0 or (trial.p50_ms or 0) < 0 or not whole:
             yield f"trials.{number}"
+
+
+def _flawed_sizes(case: Case) -> Iterator[str]:
+    if not (sizes := case.sizes):
+        return
+    shapes = [*sizes.values, *(case.call_shapes.shapes if case.call_shapes else [])]
+    if (
+        len(sizes.values) != len(sizes.shares)
+        or not sum(sizes.shares) > 0
+        or any(len(shape) != len(sizes.dimensions) or min(shape, default=0) < 1 for shape in shapes)
+    ):
+        yield "sizes"
+    if calls := case.call_shapes:
+        lengths = {len(calls.shapes), len(calls.of_calls), len(calls.of_items), len(calls.bands)}
+        if len(lengths) > 1 or not calls.shapes:
+            yield "call_shapes"

@@ -1,0 +1,115 @@
+"""Makes a distribution of sizes from counts, and describes one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from percore.results.sizes import Sizes
+
+# This is every length that most text encoders take. Beyond it, a size stands for its neighbours.
+MOST_SIZES = 512
+
+
+def of(
+    dimensions: Sequence[str], values: ArrayLike, weights: ArrayLike, most: int = MOST_SIZES
+) -> Sizes:
+    """Return the distribution in which each value has its weight. A value may occur many times."""
+    amounts = np.asarray(weights, float)
+    sizes = np.asarray(values, np.int64).reshape(len(amounts), -1)[amounts > 0]
+    order = np.lexsort([*sizes.T[::-1], positions(sizes)])
+    sizes = sizes[order]
+    firsts = np.flatnonzero(np.append(True, (sizes[1:] != sizes[:-1]).any(axis=1)))
+    sizes, shares = sizes[firsts], np.add.reduceat(amounts[amounts > 0][order], firsts)
+    if len(sizes) > most:
+        sizes, shares = _representatives(sizes, shares, most)
+    # Rounding makes weights and the observations that they count into the same distribution.
+    rounded = [float(f"{share:.9g}") for share in shares / shares.sum()]
+    return Sizes(dimensions=list(dimensions), values=sizes.tolist(), shares=rounded)
+
+
+def thinned(sizes: Sizes, most: int) -> Sizes:
+    """Return a distribution like this one, of at most so many sizes."""
+    return (
+        sizes
+        if len(sizes.values) <= most
+        else of(sizes.dimensions, sizes.values, sizes.shares, most)
+    )
+
+
+def independent(first: Sizes, second: Sizes) -> Sizes:
+    """Return the joint distribution of dimensions that vary independently."""
+    values = [own + other for own in first.values for other in second.values]
+    shares = np.outer(first.shares, second.shares).ravel()
+    return of(first.dimensions + second.dimensions, values, shares)
+
+
+def positions(values: ArrayLike) -> NDArray[np.float64]:
+    """Return the product of each size's dimensions."""
+    products: NDArray[np.float64] = np.asarray(values, float).prod(axis=1)
+    return products
+
+
+def mean_positions(sizes: Sizes) -> float:
+    """Return the positions of an average item."""
+    return float(np.average(positions(sizes.values), weights=sizes.shares))
+
+
+def largest(sizes: Sizes) -> list[int]:
+    """Return the smallest shape that holds every item."""
+    return [max(own) for own in zip(*sizes.values, strict=True)]
+
+
+def smallest(sizes: Sizes) -> list[int]:
+    """Return the least size of each dimension."""
+    return [min(own) for own in zip(*sizes.values, strict=True)]
+
+
+def same(first: Sizes | None, second: Sizes | None) -> bool:
+    """Return whether two distributions are one, whatever their dimensions are called."""
+    if first is None or second is None:
+        return first is second
+    return first.values == second.values and all(
+        math.isclose(a, b, rel_tol=1e-6) for a, b in zip(first.shares, second.shares, strict=True)
+    )
+
+
+def described(sizes: Sizes) -> str:
+    """Describe each dimension in a few words: `sequence_length 5 to 80 (mean 12.5)`."""
+    means = np.average(sizes.values, axis=0, weights=sizes.shares)
+    return ", ".join(
+        f"{name} {low:,}" if low == high else f"{name} {low:,} to {high:,} (mean {mean:,.1f})"
+        for name, low, high, mean in zip(
+            sizes.dimensions, smallest(sizes), largest(sizes), means, strict=True
+        )
+    )
+
+
+def _representatives(
+    sizes: NDArray[np.int64], shares: NDArray[np.float64], most: int
+) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    """Replace each run of neighbouring sizes by the one that is nearest to their mean.
+
+    Runs are short where the items are many, and where they are large, so that rare long items keep
+    their part of the work. The largest size of each dimension is kept, since buckets must hold it.
+    """
+    extremes = np.unique(sizes.argmax(axis=0))
+    rest = np.delete(np.arange(len(sizes)), extremes)
+    own_positions, own_shares = positions(sizes[rest]), shares[rest]
+    work = own_shares * own_positions
+    edges = np.cumsum(own_shares / own_shares.sum() + work / work.sum()) / 2
+    runs = max(1, most - len(extremes))
+    _, firsts = np.unique(np.minimum(edges * runs, runs - 1).astype(int), return_index=True)
+    totals = np.add.reduceat(own_shares, firsts)
+    means = np.add.reduceat(work, firsts) / totals
+    chosen = [
+        members[np.abs(own - mean).argmin()]
+        for members, own, mean in zip(
+            np.split(rest, firsts[1:]), np.split(own_positions, firsts[1:]), means, strict=True
+        )
+    ]
+    kept = np.concatenate([chosen, extremes])
+    return sizes[np.sort(kept)], np.concatenate([totals, shares[extremes]])[np.argsort(kept)]

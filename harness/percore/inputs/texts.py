@@ -1,0 +1,54 @@
+"""Reads the texts that `--inputs` gives for a text model."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from percore import text
+from percore.errors import UsageError
+from percore.inputs import typed_text
+
+MOST_TEXTS = 100_000  # A sample of this many gives the mix of lengths to within 1%.
+Text = str | list[str]  # A reranker takes a pair.
+
+
+def holds_texts(path: str) -> bool:
+    """Return whether a file for `--inputs` is one of texts, by its name."""
+    return path.lower().endswith((".txt", ".jsonl"))
+
+
+def read(path: str) -> tuple[list[Text], int]:
+    """Return a file's texts, or an even sample of too many, and how many it has."""
+    numbered = enumerate(typed_text.read(path).split("\n"), start=1)
+    lines = [(number, line.strip()) for number, line in numbered if line.strip()]
+    if not lines:
+        raise UsageError(f"{path} holds no text; write one on each line")
+    sample = lines[:: -(-len(lines) // MOST_TEXTS)]
+    if path.lower().endswith(".txt"):
+        return [line for _, line in sample], len(lines)
+    return [_parsed(line, f"{path}, line {number}") for number, line in sample], len(lines)
+
+
+def _parsed(line: str, where: str) -> Text:
+    try:
+        value: Any = json.loads(line)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{where} is not JSON ({error}); for plain lines, name it .txt") from None
+    keys = ""
+    if isinstance(value, dict):
+        fields = {key.lower(): own for key, own in value.items() if isinstance(own, str)}
+        keys = f", and has {text.listed(list(value), 6) or 'no key'}"
+        if "text" in fields:
+            value = [fields[key] for key in ("text", "text_pair") if key in fields]
+        else:
+            value = list(fields.values()) if len(fields) == 1 else None
+    parts = [value] if isinstance(value, str) else value
+    if not isinstance(parts, list) or [type(part) for part in parts] not in ([str], [str, str]):
+        raise UsageError(
+            f'{where} needs a "text", and for a pair a "text_pair"{keys}; '
+            "a line may also be one JSON string, or a list of two"
+        )
+    # JSON can hold half of a surrogate pair, which no tokenizer takes.
+    whole = [part.encode(errors="replace").decode() for part in parts]
+    return whole if len(whole) == 2 else whole[0]

@@ -42,7 +42,7 @@ def load(path: str | None) -> dict[str, Any]:
     with np.load(path) as file:
         arrays = (file[f"arr_{i}"] for i in range(len(file.files) - 1))
         for name, kind, count in json.loads(str(file["index"])):
-            parts = [_for_runtimes(next(arrays)) for _ in range(count)]
+            parts = [for_runtimes(next(arrays)) for _ in range(count)]
             if kind == "map":
                 feed[name] = dict(zip(parts[0].tolist(), parts[1].tolist()))
             else:
@@ -50,7 +50,8 @@ def load(path: str | None) -> dict[str, Any]:
     return feed
 
 
-def _for_runtimes(array: Any) -> Any:
+def for_runtimes(array: Any) -> Any:
+    """Return an array as runtimes take it, with any text as Python's own strings."""
     return array.astype(object) if array.dtype.kind == "U" else array
 
 

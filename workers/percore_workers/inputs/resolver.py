@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Callable
 
 from percore_workers.checking import reference
-from percore_workers.inputs import feeds, shapes, steering, values
+from percore_workers.inputs import feeds, rows, shapes, steering, values
 from percore_workers.inputs.batch_axis import batch_axes, state_batch_axis
-from percore_workers.inputs.declared import Input
+from percore_workers.inputs.declared import Input, show
 from percore_workers.inputs.shapes import Guess, Resolved, Shapes
 from percore_workers.protocol import Refusal
 from percore_workers.sources.base import Request
@@ -47,9 +48,28 @@ class SettledInputs:
             "shapes": self.resolved.shapes,
             "chosen": self.resolved.chosen,
             "doubtful": self.resolved.doubtful,
+            "lengths": self.resolved.lengths,
             "steering": self.steering,
             "reference": reference.write(run, self.feed, axes, batch, folder) if run else None,
         }
+
+
+@dataclass(frozen=True)
+class ModelInputs:
+    """A model's inputs, once it has been read: what it declares, and how to make a feed."""
+
+    declared: list[Input]
+    settle: Callable[[Request], SettledInputs]
+
+    @classmethod
+    def of(cls, inputs: list[Input], guess: Guess, batch: int | None = None) -> ModelInputs:
+        """Return those of a model that declares them all. `batch` is its default."""
+
+        def settle(request: Request) -> SettledInputs:
+            resolver = InputResolver(copy.deepcopy(inputs), request)
+            return resolver.settle(request.batch or batch, guess)
+
+        return cls(copy.deepcopy(inputs), settle)
 
 
 class InputResolver:
@@ -63,7 +83,9 @@ class InputResolver:
     ) -> None:
         self._inputs, self._seed = inputs, request.seed
         state_batch_axis(inputs, request.batch_axis)
-        real = feeds.load_users(request.inputs) if request.inputs else {}
+        real = rows.real_inputs(request)
+        if request.inputs:
+            real = by_input_name(real, inputs, request.inputs)
         self._given = _given_shapes(inputs, real, request)
         self._real, self._typed = {**(examples or {}), **real}, request.values
         for name in set(real) & set(request.values):
@@ -88,19 +110,65 @@ class InputResolver:
         return SettledInputs(feed, resolved, resolved.batch > 1 and not stated, made_up)
 
 
-def _given_shapes(inputs: list[Input], real: dict[str, Any], request: Request) -> Shapes:
-    """Return the shapes that `--shape` and `--inputs` give. It may rename a key of `real`."""
+def by_input_name(real: dict[str, Any], inputs: list[Input], path: str) -> dict[str, Any]:
+    """Return a file's arrays by the inputs that they are for, or raise Refusal."""
     names = [declared.name for declared in inputs if declared.container == "tensor"]
     if list(real) == ["arr_0"] and len(names) == 1:
-        real[names[0]] = real.pop("arr_0")
-    if request.inputs and (not real or set(real) - set(names)):
+        return {names[0]: real["arr_0"]}
+    if not real or set(real) - set(names):
         raise Refusal(
-            f"{request.inputs} holds {sorted(real)}, and the model's inputs are {names}; "
+            f"{path} holds {sorted(real)}, and the model's inputs are {names}; "
             "save each array under its input's name"
         )
+    return real
+
+
+def _given_sizes(inputs: list[Input], request: Request) -> Shapes:
+    """Return the sizes of `--sizes`, by the model's own names for those dimensions."""
+    keys = {
+        f"{declared.name}[{axis}]": (declared, axis)
+        for declared in inputs
+        for axis, dim in enumerate(declared.dims)
+        if not isinstance(dim, int)
+    }
+    keys.update({str(own.dims[axis]): (own, axis) for own, axis in keys.values() if own.dims[axis]})
+    batches = batch_axes(inputs)
+    usable = {key: own for key, (own, axis) in keys.items() if (own.name, axis) not in batches}
+    given = {}
+    for name, size in request.sizes.items():
+        key = name if name in keys else next((k for k in keys if k.lower() == name.lower()), name)
+        if key not in usable:
+            raise _not_a_size(name, inputs, list(usable), is_batch=key in keys)
+        owners = [own.name for own in inputs if key in own.dims or own is usable[key]]
+        for fixed in set(request.shapes) & {key, *owners}:
+            raise Refusal(f"both --shape {fixed} and --sizes set {name}; leave it out of --shape")
+        given[key] = [size]
+    return given
+
+
+def _not_a_size(name: str, inputs: list[Input], usable: list[str], is_batch: bool) -> Refusal:
+    if is_batch:
+        return Refusal(f"--sizes: {name} is the batch, which --batch sets")
+    listed = ", ".join(f"{declared.name} ({show(declared.dims)})" for declared in inputs)
+    if not usable:
+        return Refusal(
+            f"--sizes needs a dynamic dimension besides the batch, and its inputs are {listed}; "
+            "export the model with one"
+        )
+    example = next((key for key in usable if not key.endswith("]")), usable[0])
+    return Refusal(
+        f"--sizes: the model has no dynamic dimension '{name}'; its inputs are {listed}. "
+        f"Name one, as in --sizes {example}=lengths.txt"
+    )
+
+
+def _given_shapes(inputs: list[Input], real: dict[str, Any], request: Request) -> Shapes:
+    """Return the shapes that `--shape`, `--sizes` and `--inputs` give."""
     for name in set(real) & set(request.shapes):
         raise Refusal(f"both --shape and --inputs give '{name}'; leave it out of --shape")
     given = {**request.shapes, **{name: list(array.shape) for name, array in real.items()}}
+    if not request.rows:
+        given.update(_given_sizes(inputs, request))
     for declared in inputs:
         if (
             declared.any_rank

@@ -59,6 +59,7 @@ class Resolved:
     batch_named: bool  # The model calls that axis its batch, so it is no guess.
     # Guessed sizes with little behind them, as `chosen` names them, and what each was taken for.
     doubtful: dict[str, str] = field(default_factory=dict)
+    lengths: dict[str, int] = field(default_factory=dict)  # These dynamic dimensions are lengths.
 
 
 def resolve(inputs: list[Input], batch: int | None, given: Shapes, guess: Guess) -> Resolved:
@@ -116,7 +117,26 @@ def resolve(inputs: list[Input], batch: int | None, given: Shapes, guess: Guess)
             f"its inputs would have {sum(elements):,} elements; check --shape and --batch"
         )
     named_so = any(name_matches(BATCH, by_name[name].dims[axis]) for name, axis in axes)
-    return Resolved(shapes, batch, axes, chosen, named_so, doubtful)
+    return Resolved(shapes, batch, axes, chosen, named_so, doubtful, _lengths(inputs, shapes, axes))
+
+
+def follows_others(dim: int | str | None) -> bool:
+    """Return whether a dimension's size is a sum of others, as that of a decoder's mask is."""
+    return isinstance(dim, str) and bool(re.search(r"\+|total", dim))
+
+
+def _lengths(inputs: list[Input], shapes: Shapes, batch: list[Axis]) -> dict[str, int]:
+    """Return the size of each dynamic dimension that is evidently the length of a sequence."""
+    return {
+        str(dim or f"{declared.name}[{axis}]"): shapes[declared.name][axis]
+        for declared in inputs
+        for axis, dim in enumerate(declared.dims)
+        if not isinstance(dim, int) and (declared.name, axis) not in batch
+        if name_matches(SEQUENCE, dim)
+        or name_matches(LENGTH, dim)
+        or (len(declared.dims) == 2 and _is_usual(declared, axis, batch))
+        if shapes[declared.name][axis] and not follows_others(dim)
+    }
 
 
 def _given_sizes(inputs: dict[str, Input], given: Shapes) -> tuple[dict[Axis, int], dict[str, int]]:
@@ -204,7 +224,7 @@ def _settle_batch(
 def _guess_size(declared: Input, axis: int, guess: Guess, named: dict[str, int]) -> int:
     """Return a size for a dynamic axis, going by its name and its place in the shape."""
     dim, rank = declared.dims[axis], len(declared.dims)
-    if isinstance(dim, str) and re.search(r"\+|total", dim):
+    if follows_others(dim):
         # A decoder's mask covers the past and the new tokens.
         past = sum(size for name, size in named.items() if re.match(r"past\w*$", name))
         return past + named.get("sequence_length", guess.sequence)

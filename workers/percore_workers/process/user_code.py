@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import functools
 import importlib.util
+import inspect
 import os
 import re
 import sys
 from importlib.machinery import SourceFileLoader
 from types import ModuleType
-from typing import Any
+from typing import Any, Callable
+
+from percore_workers.protocol import Refusal
 
 
 class _UncachedLoader(SourceFileLoader):
@@ -56,3 +59,16 @@ def own_modules() -> list[str]:
     return sorted(
         file for file in existing if not is_installed(file) and "_remote_module" not in file
     )
+
+
+def check_keywords(
+    function: Callable[..., object], name: str, sizes: dict[str, int], *leading: object
+) -> None:
+    """Raise Refusal unless a function of the user's takes the sizes as keyword arguments."""
+    try:
+        inspect.signature(function).bind(*leading, **sizes)
+    except (TypeError, ValueError) as error:
+        raise Refusal(
+            f"--sizes calls {name} with the keyword arguments {', '.join(sizes)}, and it does not "
+            f"take them ({error}); give it parameters of those names"
+        ) from None

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Callable, Collection
 from percore_workers.protocol import Refusal
 
 if TYPE_CHECKING:
+    from percore_workers.inputs.resolver import ModelInputs
     from percore_workers.messages import IdentifyReply, LocateReply, PrepareReply
     from percore_workers.runtimes.base import Task
 
@@ -28,6 +29,8 @@ class Request:
     random_weights: bool = False
     values: dict[str, list[str]] = field(default_factory=dict)  # These are from --value, as typed.
     saved: str | None = None  # The inputs that `prepare` wrote, when a model is built again.
+    sizes: dict[str, int] = field(default_factory=dict)  # These are the padded sizes of one call.
+    rows: str | None = None  # The folder in which the job `rows` saved those of `inputs`.
 
 
 class Source:
@@ -41,6 +44,8 @@ class Source:
     takes_inputs = True
     takes_random_weights = False
     can_be_vetted = False  # It has a `vet`.
+    builds_each_size = False  # The user's function is run again for each shape.
+    tokenizer: str | None = None  # The repository that has the model's tokenizer.
     runtime: str | None = None  # The backend whose interpreter prepares it, if not percore's own.
     install = ""  # The command that installs `libraries`.
     libraries: Collection[str] = ()
@@ -81,6 +86,10 @@ class Source:
 
     def prepare(self, request: Request, folder: str) -> PrepareReply:
         """Write what backends need into `folder`, and describe it."""
+        raise NotImplementedError
+
+    def model_inputs(self, request: Request) -> ModelInputs:
+        """Read the model once, so that feeds can be made for many requests like this one."""
         raise NotImplementedError
 
     def as_reference(self, feed: dict[str, Any]) -> Callable[[dict[str, Any]], dict[str, Any]]:

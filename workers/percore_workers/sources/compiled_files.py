@@ -14,6 +14,7 @@ from percore_workers.protocol import Refusal
 from percore_workers.sources.base import ModelFile, Request
 
 if TYPE_CHECKING:
+    from percore_workers.inputs.resolver import ModelInputs
     from percore_workers.messages import PrepareReply
 
 _NO_SOURCE: PrepareReply = {"no_reference": "a compiled file has no source model to compare with"}
@@ -49,6 +50,12 @@ class EnginePlan(ModelFile):
             **_NO_SOURCE,
         }
 
+    def model_inputs(self, request: Request) -> ModelInputs:
+        from percore_workers.inputs.resolver import ModelInputs
+        from percore_workers.runtimes.tensor_rt.running import declared_inputs
+
+        return ModelInputs.of(declared_inputs(self.path)[0], Guess())
+
 
 class NeuronTrace(ModelFile):
     """A TorchScript file traced for Neuron. It is never loaded here, as that takes a core."""
@@ -67,12 +74,18 @@ class NeuronTrace(ModelFile):
             )
 
     def prepare(self, request: Request, folder: str) -> PrepareReply:
-        from percore_workers.inputs import feeds
-        from percore_workers.inputs.resolver import InputResolver
+        model = self.model_inputs(request)
+        types = [declared.dtype for declared in model.declared]
+        facts = model.settle(request).write(folder, None)
+        return {**facts, **_NO_SOURCE, "details": {"types": types}}
+
+    def model_inputs(self, request: Request) -> ModelInputs:
+        from percore_workers.inputs import rows
+        from percore_workers.inputs.resolver import ModelInputs
 
         inputs = self._traced_inputs()
         if not inputs:
-            real = feeds.load_users(request.inputs) if request.inputs else {}
+            real = rows.real_inputs(request)
             inputs = [
                 Input(name, str(array.dtype), list(array.shape)) for name, array in real.items()
             ]
@@ -84,12 +97,7 @@ class NeuronTrace(ModelFile):
                 "it does not record its inputs' shapes; give them in order, with "
                 "--shape x=1x3x224x224 (say) or --inputs"
             )
-        facts = InputResolver(inputs, request).settle(request.batch, Guess()).write(folder, None)
-        return {
-            **facts,
-            **_NO_SOURCE,
-            "details": {"types": [declared.dtype for declared in inputs]},
-        }
+        return ModelInputs.of(inputs, Guess())
 
     def _traced_inputs(self) -> list[Input]:
         """Return the inputs that the file was traced with, or none if it does not say."""

@@ -56,6 +56,7 @@ class FetchedOnnx(OnnxFile):
     def __init__(self, path: str, title: str) -> None:
         super().__init__(path)
         self._title = title
+        self.tokenizer = title.split(":")[1]
 
     @property
     def title(self) -> str:

@@ -93,6 +93,10 @@ class HuggingFace(NamedModel):
     example = "hf:ORG/NAME"
     install = "pip install torch transformers onnxscript (the extra percore[hf])"
 
+    def __init__(self, model: str) -> None:
+        super().__init__(model)
+        self.tokenizer = self.name
+
     def needs_locating(self, random_weights: bool) -> bool:
         return not random_weights  # That asks for the architecture, which only torch can build.
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Callable
 from percore_workers.sources.base import ModelFile, Request, Source, identify_files
 
 if TYPE_CHECKING:
+    from percore_workers.inputs.resolver import ModelInputs
     from percore_workers.messages import IdentifyReply, PrepareReply
 
 
@@ -36,6 +37,11 @@ class OnnxFile(ModelFile):
         from percore_workers.sources import onnx_prepare
 
         return onnx_prepare.prepare(self.path, request, folder)
+
+    def model_inputs(self, request: Request) -> ModelInputs:
+        from percore_workers.sources import onnx_graph, onnx_prepare
+
+        return onnx_prepare.model_inputs(onnx_graph.read(self.path))
 
     def as_reference(self, feed: dict[str, Any]) -> Callable[[dict[str, Any]], dict[str, Any]]:
         from percore_workers.sources import onnx_graph, onnx_prepare
@@ -66,6 +72,11 @@ class BuiltIn(Source):
         with open(path, "wb") as file:
             file.write(self._build().SerializeToString())
         return {**onnx_prepare.prepare(path, request, folder), "model": "model.onnx"}
+
+    def model_inputs(self, request: Request) -> ModelInputs:
+        from percore_workers.sources import onnx_prepare
+
+        return onnx_prepare.model_inputs(self._build())
 
     def as_reference(self, feed: dict[str, Any]) -> Callable[[dict[str, Any]], dict[str, Any]]:
         from percore_workers.sources import onnx_prepare

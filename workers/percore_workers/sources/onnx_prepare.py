@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from percore_workers.checking import other_model, reference
 from percore_workers.counts import formulas, onnx_ops
 from percore_workers.inputs import shapes
-from percore_workers.inputs.resolver import InputResolver, SettledInputs
+from percore_workers.inputs.resolver import InputResolver, ModelInputs, SettledInputs
 from percore_workers.protocol import Refusal
 from percore_workers.runtimes.onnx_session import CPU, bind, import_runtime, outputs_of
 from percore_workers.sources import onnx_graph
@@ -64,6 +64,11 @@ def prepare(path: str, request: Request, folder: str) -> PrepareReply:
     complexity = _count(model, path, settled)
     facts["details"]["runs_as_written"] = bool(request.check or complexity)
     return {**facts, "complexity": complexity}
+
+
+def model_inputs(model: Any) -> ModelInputs:
+    """Return the model's inputs, for requests that give every size that `prepare` guessed."""
+    return ModelInputs.of(onnx_graph.inputs(model), shapes.GUESSES[0])
 
 
 def as_reference(file: str | bytes, model: Any, feed: dict[str, Any]) -> reference.Run:

@@ -5,18 +5,18 @@ from __future__ import annotations
 import hashlib
 import os
 import random
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Callable, Sequence
 
 import numpy as np
 import torch
 
 from percore_workers.counts import formulas, torch_ops
-from percore_workers.inputs import feeds
+from percore_workers.inputs import feeds, rows
 from percore_workers.inputs.batch_axis import batch_axes, state_batch_axis
 from percore_workers.inputs.declared import Axis, Input
-from percore_workers.inputs.resolver import InputResolver, SettledInputs
+from percore_workers.inputs.resolver import InputResolver, ModelInputs, SettledInputs
 from percore_workers.inputs.shapes import Guess
 from percore_workers.protocol import Refusal
 from percore_workers.sources import torch_tree
@@ -69,6 +69,17 @@ class TorchModel:
         """Return the same module with the feed's arrays as its arguments."""
         args, kwargs = self.arguments(lambda name, like: torch_tree.from_array(feed[name], like))
         return TorchModel(self.module, args, kwargs)
+
+    def refed(self, feed: dict[str, Any]) -> TorchModel:
+        """Return the module with other inputs, converted to the types of its present ones."""
+
+        def converted(name: str, like: Any) -> Any:
+            if like.is_floating_point() and feed[name].dtype == np.uint16:
+                bits = torch.zeros(0, dtype=torch.bfloat16)
+                return torch_tree.from_array(feed[name], bits).to(like.dtype)
+            return torch_tree.from_array(feed[name], like).to(like.dtype)
+
+        return TorchModel(self.module, *self.arguments(converted))
 
     def call(self) -> Any:
         """Call the module on its arguments, and return what it returns."""
@@ -154,11 +165,11 @@ def prepare(model: TorchModel, request: Request, folder: str) -> PrepareReply:
     facts["details"] = {"module": type(model.module).__name__, "weights": facts["dtype"]}
     if model.batch_guessed or (model.inputs is None and model.batch_axis is None):
         # Examples of several rows may as well be one sequence, whatever --batch says.
-        rows = model.batch
-        if not rows and facts["batch_axis"]:
+        count = model.batch
+        if not count and facts["batch_axis"]:
             name, axis = facts["batch_axis"]
-            rows = model.tensors()[name].shape[axis]
-        facts["batch_guessed"] = (rows or 1) > 1 and not request.batch_axis
+            count = model.tensors()[name].shape[axis]
+        facts["batch_guessed"] = (count or 1) > 1 and not request.batch_axis
     if facts["reference"] and not facts["reference"]["outputs"]:
         facts["reference"] = None
         facts["no_reference"] = "the model returns no tensors"
@@ -192,15 +203,33 @@ def _refuse_changed_inputs(model: TorchModel) -> None:
             raise Refusal(f"the model changes its input '{name}' in place; have it work on a clone")
 
 
+def model_inputs(model: TorchModel, request: Request) -> ModelInputs:
+    """Return the model's inputs: the declared ones if there are any, or else its examples'."""
+    if model.inputs is not None:
+        return ModelInputs.of(model.inputs, model.guess, model.batch)
+    inputs, _ = _like_examples(model, replace(request, inputs=None, rows=None, sizes={}))
+    for declared in inputs:  # An example does not say which of its other sizes may change.
+        declared.dims = [
+            dim if dim == "batch" or (model.batch_is_fixed and not axis) else None
+            for axis, dim in enumerate(declared.dims)
+        ]
+        if "batch" in declared.dims:
+            declared.stated_axes = [declared.dims.index("batch")]
+    return ModelInputs(inputs, partial(_settle, model))
+
+
 def _settle(model: TorchModel, request: Request) -> SettledInputs:
     """Return the feed, from the declared inputs if there are any, or else from the examples."""
     if model.inputs is not None:
-        return InputResolver(model.inputs, request).settle(
-            request.batch or model.batch, model.guess
-        )
-    tensors = model.tensors()
-    examples = {name: torch_tree.to_array(tensor) for name, tensor in tensors.items()}
-    real = feeds.load_users(request.inputs) if request.inputs else {}
+        return model_inputs(model, request).settle(request)
+    inputs, batch = _like_examples(model, request)
+    examples = {name: torch_tree.to_array(tensor) for name, tensor in model.tensors().items()}
+    return InputResolver(inputs, request, examples).settle(batch, model.guess)
+
+
+def _like_examples(model: TorchModel, request: Request) -> tuple[list[Input], int | None]:
+    """Return inputs that have the examples' shapes or the user's, and the batch."""
+    tensors, real = model.tensors(), rows.real_inputs(request)
     given = {**request.shapes, **{name: list(array.shape) for name, array in real.items()}}
     inputs = [
         Input(name, torch_tree.type_name(tensor), list(tensor.shape))
@@ -219,13 +248,30 @@ def _settle(model: TorchModel, request: Request) -> SettledInputs:
             and tensors[declared.name].shape[lead[1] :][:1] == (example_batch,)
         ):
             declared.dims[lead[1]] = "batch"
+    for dimension in () if request.rows else request.sizes:
+        _make_dynamic(inputs, dimension)
     stated = lead and (lead[0] in given or "arr_0" in given or "batch" in given)
-    batch = request.batch or (None if stated else model.batch or example_batch)
-    return InputResolver(inputs, request, examples).settle(batch, model.guess)
+    return inputs, request.batch or (None if stated else model.batch or example_batch)
 
 
-def export_onnx(model: TorchModel, folder: str) -> None:
-    """Write the model as `model.onnx` in `folder`, with its shapes fixed."""
+def _make_dynamic(inputs: list[Input], dimension: str) -> None:
+    """Name an axis, written as INPUT[N], and the same axis of each input that is as long there."""
+    axes = {f"{own.name}[{axis}]": (own, axis) for own in inputs for axis in range(len(own.dims))}
+    if dimension not in axes:
+        example = next((key for key, (own, axis) in axes.items() if axis), "x[1]")
+        raise Refusal(
+            f"--sizes: example inputs do not name their dimensions, so give an axis in place of "
+            f"'{dimension}', as in --sizes '{example}=lengths.txt'"
+        )
+    owner, axis = axes[dimension]
+    if isinstance(size := owner.dims[axis], int):
+        for declared in inputs:
+            if declared.dims[axis : axis + 1] == [size]:
+                declared.dims[axis] = dimension
+
+
+def export_onnx(model: TorchModel, folder: str, dynamic_axes: Sequence[Axis] = ()) -> None:
+    """Write the model as `model.onnx` in `folder`, with all its other axes fixed."""
     path, inputs = os.path.join(folder, "model.onnx"), model.tensors()
     with torch.no_grad():
         outputs = list(torch_tree.results(model.call(), inputs))
@@ -242,8 +288,19 @@ def export_onnx(model: TorchModel, folder: str) -> None:
                 if scripted
                 else {"dynamo": True, "external_data": False}
             )
+        if dynamic_axes:
+            options.update(_dynamic(list(inputs), dynamic_axes, options.get("dynamo", False)))
         if scripted:
             flat = torch.jit.trace(flat, tensors, check_trace=False)
         torch.onnx.export(
             flat, tensors, path, input_names=list(inputs), output_names=outputs, **options
         )
+
+
+def _dynamic(names: list[str], axes: Sequence[Axis], is_new_exporter: bool) -> dict[str, Any]:
+    """Return the exporter's option that leaves some axes dynamic."""
+    by_input = {name: [axis for owner, axis in axes if owner == name] for name in names}
+    if not is_new_exporter:
+        return {"dynamic_axes": by_input}
+    dynamic = torch.export.Dim.DYNAMIC  # The export fails if the model fixes such an axis.
+    return {"dynamic_shapes": (tuple(dict.fromkeys(own, dynamic) for own in by_input.values()),)}

@@ -11,12 +11,18 @@ import sys
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Callable, Collection
 
-from percore_workers.process.user_code import import_function, is_installed, own_modules
+from percore_workers.process.user_code import (
+    check_keywords,
+    import_function,
+    is_installed,
+    own_modules,
+)
 from percore_workers.protocol import Refusal
 from percore_workers.sources.base import ModelFile, Request, Source, identify_files
 from percore_workers.sources.python_file import PythonFile
 
 if TYPE_CHECKING:
+    from percore_workers.inputs.resolver import ModelInputs, SettledInputs
     from percore_workers.messages import IdentifyReply, PrepareReply
     from percore_workers.runtimes.base import Task
     from percore_workers.sources.torch_model import TorchModel
@@ -55,6 +61,11 @@ class TorchSource(Source):
 
         return torch_model.prepare(self.built(request), request, folder)
 
+    def model_inputs(self, request: Request) -> ModelInputs:
+        from percore_workers.sources import torch_model
+
+        return torch_model.model_inputs(self.built(request), request)
+
     def as_reference(self, feed: dict[str, Any]) -> Callable[[dict[str, Any]], dict[str, Any]]:
         import torch
 
@@ -78,18 +89,24 @@ class TorchSource(Source):
         # All was fetched when it was prepared, and a hub may have a newer revision by now.
         os.environ["HF_HUB_OFFLINE"] = "1"
         request = Request(batch=task.batch, random_weights=task.random_weights, saved=task.inputs)
+        if task.details.get("built_with_sizes"):
+            request = replace(request, sizes=task.sizes)
         return self.built(request).fed(feeds.load(task.inputs))
 
     def export(self, task: Task, folder: str) -> None:
         from percore_workers.sources import torch_model
 
-        torch_model.export_onnx(self.restore(task), folder)
+        torch_model.export_onnx(self.restore(task), folder, task.dynamic_axes)
 
 
 class TorchFile(PythonFile, TorchSource):
-    """A function that is given the batch size, and returns a module with example arguments."""
+    """A function that is given the batch size, and returns a module with example arguments.
+
+    With `--sizes`, it is also given the padded sizes, as keyword arguments.
+    """
 
     example = "torch:FILE.py:FUNC"
+    builds_each_size = True
 
     @staticmethod
     def matches(model: str) -> bool:
@@ -100,7 +117,10 @@ class TorchFile(PythonFile, TorchSource):
 
         from percore_workers.sources.torch_model import TorchModel
 
-        made = import_function(self.path, self.function)(request.batch or 1)
+        function, sizes = import_function(self.path, self.function), _typed_sizes(request)
+        if sizes:
+            check_keywords(function, f"{self.function}(batch, ...)", sizes, 1)
+        made = function(request.batch or 1, **sizes)
         whole = isinstance(made, (tuple, list)) and len(made) in (2, 3)
         if not whole or not isinstance(made[0], torch.nn.Module):
             raise Refusal(
@@ -120,10 +140,31 @@ class TorchFile(PythonFile, TorchSource):
 
         from percore_workers.sources import torch_model
 
-        model, batch = self.built(request), request.batch or 1
+        model, own = self._with_batch_axis(request)
         torch.save(model.module.state_dict(), os.path.join(folder, _WEIGHTS))
         with open(os.path.join(folder, _WEIGHTS + ".digest"), "w") as file:
             file.write(model.weights_digest(sampled=True))
+        facts = torch_model.prepare(model, own, folder)
+        if _typed_sizes(request):
+            # Its shapes can share one module only if the sizes change nothing but the tensors.
+            weights = [tuple(weight.shape) for weight in model.module.state_dict().values()]
+            rest = [weights, repr(model.module), model.arguments(lambda name, _: name)]
+            facts["details"].update(built_with_sizes=True, besides_tensors=repr(rest))
+        return {**facts, "batch": request.batch or 1} if own.batch != request.batch else facts
+
+    def model_inputs(self, request: Request) -> ModelInputs:
+        from percore_workers.sources import torch_model
+
+        def settle(other: Request) -> SettledInputs:
+            model, own = self._with_batch_axis(other)
+            return torch_model.model_inputs(model, own).settle(own)
+
+        inputs = torch_model.model_inputs(*self._with_batch_axis(request))
+        return replace(inputs, settle=settle) if _typed_sizes(request) else inputs
+
+    def _with_batch_axis(self, request: Request) -> tuple[TorchModel, Request]:
+        """Return the model with its batch axis found, and what is left to ask of its inputs."""
+        model, batch = self.built(request), request.batch or 1
         shapes = {name: tensor.shape for name, tensor in model.tensors().items() if tensor.dim()}
         axes = [(name, 0) for name in list(shapes)[:1] if shapes[name][0] == batch]
         if shapes and not axes:
@@ -135,11 +176,12 @@ class TorchFile(PythonFile, TorchSource):
                 if size != other
             ]
         model.batch_axis = axes[0] if axes else None
+        if _typed_sizes(request):
+            request = replace(request, sizes={})
         if axes and shapes[axes[0][0]][axes[0][1]] != batch:
             # An item is several rows, as when tokens are flattened.
-            facts = torch_model.prepare(model, replace(request, batch=None), folder)
-            return {**facts, "batch": batch}
-        return torch_model.prepare(model, request, folder)
+            request = replace(request, batch=None)
+        return model, request
 
     def restore(self, task: Task) -> TorchModel:
         """Return the model with the reference's weights, in case the function's are random."""
@@ -151,6 +193,11 @@ class TorchFile(PythonFile, TorchSource):
             if file.read() != model.weights_digest(sampled=True):
                 model.module.load_state_dict(torch.load(path, "cpu", weights_only=False))
         return model
+
+
+def _typed_sizes(request: Request) -> dict[str, int]:
+    """Return the sizes of a call if they are from `--sizes`, and not from real rows."""
+    return {} if request.rows else request.sizes
 
 
 class ExportedFile(ModelFile, TorchSource):
@@ -218,13 +265,12 @@ def scripted_model(module: Any, request: Request) -> TorchModel:
     """
     import torch
 
-    from percore_workers.inputs import feeds
+    from percore_workers.inputs import feeds, rows
     from percore_workers.inputs.batch_axis import batch_axes, state_batch_axis
     from percore_workers.inputs.declared import Input
     from percore_workers.sources.torch_model import TorchModel
 
-    real = feeds.load(request.saved) if request.saved else {}
-    real = feeds.load_users(request.inputs) if request.inputs else real
+    real = feeds.load(request.saved) if request.saved else rows.real_inputs(request)
     args = []
     inputs: list[Input] = []
     for argument, value in list(zip(module.forward.schema.arguments, module.graph.inputs()))[1:]:

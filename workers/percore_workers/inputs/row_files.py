@@ -1,0 +1,204 @@
+"""The job `rows`: reads what `--inputs` names, and finds the size of each of its rows."""
+
+from __future__ import annotations
+
+import glob
+import json
+import math
+import os
+import re
+from collections import Counter
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Dict
+
+import numpy as np
+
+from percore_workers.inputs import feeds, texts
+from percore_workers.inputs.batch_axis import batch_axes, state_batch_axis
+from percore_workers.inputs.declared import Axis, Input, is_unnamed
+from percore_workers.inputs.resolver import by_input_name
+from percore_workers.inputs.rows import Rows, resized
+from percore_workers.protocol import Refusal
+from percore_workers.sources.base import Request, Source
+
+if TYPE_CHECKING:
+    from percore_workers.messages import RowsReply, RowsRequest
+
+Row = Dict[str, Any]  # Its arrays keep their batch axes, of one item.
+
+MOST_BYTES = 256 * 2**20  # Every worker holds about this much of its inputs at most.
+_MOST_ROWS = 65_536
+_ATTENTION_MASK = re.compile(r"att(entio)?n_?mask|^(input_)?mask$", re.I)
+
+
+def read(source: Source, job: RowsRequest) -> RowsReply:
+    """Save the rows in the job's folder, unless the file is just one batch, and describe them."""
+    request = Request(**job["request"])
+    path = request.inputs or ""
+    files = [] if job["texts"] else _files(path)
+    inputs = source.model_inputs(replace(request, inputs=next(iter(files), None))).declared
+    state_batch_axis(inputs, request.batch_axis)
+    declared, axes = {own.name: own for own in inputs}, dict(batch_axes(inputs))
+    caveats: list[str] = []
+    if job["texts"]:
+        with open(job["texts"]) as file:
+            rows, caveats = texts.tokenized(json.load(file), job["tokenizer"] or "", declared)
+    else:
+        rows = [row for file in files for row in _rows_of(file, inputs, axes)]
+    axes = {name: axis for name, axis in axes.items() if name in rows[0]}
+    if len(rows) > 1:
+        rows = _fitted(rows, declared, axes, caveats)
+    dimensions = _dimensions(rows, declared, axes, path)
+    sizes = [[row[own[0][0]].shape[own[0][1]] for own in dimensions.values()] for row in rows]
+    fixed = next((declared[name].dims[axis] for name, axis in axes.items()), 1)
+    is_one_file = files == [path] and not dimensions
+    kept = _sample(rows, sizes)
+    as_is = is_one_file and len(rows) == 1
+    if not as_is:
+        arrays = _stacked([rows[index] for index in kept], axes)
+        kept_sizes = [sizes[index] for index in kept]
+        Rows(arrays, axes, list(dimensions), list(dimensions.values()), kept_sizes).save(
+            job["folder"]
+        )
+    counts = Counter(map(tuple, sizes))
+    return {
+        "as_is": as_is,
+        "count": len(rows),
+        "kept": len(kept),
+        "batch": fixed if isinstance(fixed, int) else None if is_one_file else 1,
+        "dimensions": list(dimensions),
+        "sizes": list(map(list, counts)),
+        "counts": list(counts.values()),
+        "caveats": caveats,
+    }
+
+
+def _files(path: str) -> list[str]:
+    if not os.path.isdir(path):
+        return [path]
+    inside = sorted(glob.glob(os.path.join(glob.escape(path), "*")))
+    if not (files := [file for file in inside if file.lower().endswith(".npz")]):
+        raise Refusal(f"{path} holds no .npz file; save each item or batch with numpy.savez")
+    return files
+
+
+def _rows_of(path: str, inputs: list[Input], axes: dict[str, int]) -> list[Row]:
+    """Split a file into its rows. An array with only one row, or no batch axis, serves them all."""
+    arrays = by_input_name(feeds.load_users(path), inputs, path)
+    for own in inputs:  # One item may have been saved without its batch axis.
+        if axes.get(own.name) == 0 and np.ndim(arrays.get(own.name, 0)) == len(own.dims) - 1 > 0:
+            arrays[own.name] = arrays[own.name][None]
+    counts = {
+        name: array.shape[axes[name]]
+        for name, array in arrays.items()
+        if axes.get(name, array.ndim) < array.ndim
+    }
+    if len(set(counts.values()) - {1}) > 1 or 0 in counts.values():
+        listed = ", ".join(f"{name} has {count}" for name, count in counts.items())
+        raise Refusal(f"the arrays of {path} need the same number of rows above 0, and {listed}")
+
+    def row(name: str, index: int) -> Any:
+        index %= counts[name]
+        return arrays[name][(*[slice(None)] * axes[name], slice(index, index + 1))]
+
+    return [
+        {**arrays, **{name: row(name, index) for name in counts}}
+        for index in range(max(counts.values(), default=1))
+    ]
+
+
+def _fitted(
+    rows: list[Row], declared: dict[str, Input], axes: dict[str, int], caveats: list[str]
+) -> list[Row]:
+    """Take the padding off rows that have an attention mask, if the model's length is dynamic."""
+    masks = [name for name in axes if _ATTENTION_MASK.search(name) and rows[0][name].ndim == 2]
+    if len(masks) != 1 or any(row.keys() != rows[0].keys() for row in rows):
+        return rows
+    [mask] = masks
+    along = 1 - axes[mask]
+    used = [np.flatnonzero(row[mask]) for row in rows]
+    spans = [slice(own[0], own[-1] + 1) if len(own) else slice(0, 1) for own in used]
+    if len({span.stop - span.start for span in spans}) == 1:
+        return rows
+    length = declared[mask].dims[along]
+    if isinstance(length, int):
+        caveats.append(
+            f"The rows differ in length, but the model's is fixed at {length}, so all were padded "
+            "to that. Export it with a dynamic length to see what less padding would gain."
+        )
+        return [{**row, **_at_length(row, declared, axes, mask, length)} for row in rows]
+
+    def cut(row: Row, span: slice) -> Row:
+        index = (*[slice(None)] * along, span)
+        return {name: row[name][index] for name in _like_the_mask(row, declared, axes, mask)}
+
+    return [{**row, **cut(row, span)} for row, span in zip(rows, spans)]
+
+
+def _like_the_mask(
+    row: Row, declared: dict[str, Input], axes: dict[str, int], mask: str
+) -> list[str]:
+    """Return the inputs that have the mask's length, along the same axis."""
+    along = 1 - axes[mask]
+    is_fixed = isinstance(declared[mask].dims[along], int)
+    return [
+        name
+        for name in axes
+        if row[name].shape[:2] == row[mask].shape
+        and isinstance(declared[name].dims[along], int) == is_fixed
+    ]
+
+
+def _at_length(
+    row: Row, declared: dict[str, Input], axes: dict[str, int], mask: str, length: int
+) -> Row:
+    along = 1 - axes[mask]
+    return {
+        name: resized(
+            row[name], [length if i == along else n for i, n in enumerate(row[name].shape)]
+        )
+        for name in _like_the_mask(row, declared, axes, mask)
+    }
+
+
+def _dimensions(
+    rows: list[Row], declared: dict[str, Input], axes: dict[str, int], path: str
+) -> dict[str, list[Axis]]:
+    """Return the dimensions along which the rows differ, each with the axes that have it."""
+    if len({tuple((name, row[name].ndim) for name in sorted(row)) for row in rows}) > 1:
+        raise Refusal(f"the files in {path} do not all hold the same arrays, with as many axes")
+    by_sizes: dict[tuple[int, ...], list[Axis]] = {}
+    for name in axes:
+        for axis, sizes in enumerate(zip(*(row[name].shape for row in rows))):
+            if len(set(sizes)) == 1:
+                continue
+            if isinstance(fixed := declared[name].dims[axis], int):
+                raise Refusal(
+                    f"axis {axis} of '{name}' runs from {min(sizes)} to {max(sizes)} in {path}, "
+                    f"and the model has it fixed at {fixed}; export it with that axis dynamic"
+                )
+            by_sizes.setdefault(sizes, []).append((name, axis))
+    dimensions: dict[str, list[Axis]] = {}
+    for own in by_sizes.values():
+        name, axis = own[0]
+        dim = declared[name].dims[axis]
+        dimensions[f"{name}[{axis}]" if is_unnamed(dim) or dim in dimensions else str(dim)] = own
+    return dimensions
+
+
+def _sample(rows: list[Row], sizes: list[list[int]]) -> list[int]:
+    """Return the rows to keep: all, or as many as fit in memory, spread evenly over the sizes."""
+    by_size = sorted(range(len(rows)), key=lambda index: math.prod(sizes[index]))
+    largest = sum(array.nbytes for array in rows[by_size[-1]].values())
+    most = min(_MOST_ROWS, max(2, MOST_BYTES // max(1, largest)))
+    if len(rows) <= most:
+        return list(range(len(rows)))
+    return sorted(by_size[place] for place in np.linspace(0, len(rows) - 1, most).astype(int))
+
+
+def _stacked(rows: list[Row], axes: dict[str, int]) -> dict[str, Any]:
+    arrays = dict(rows[0])
+    for name, axis in axes.items():
+        largest = list(map(max, zip(*(row[name].shape for row in rows))))
+        arrays[name] = np.concatenate([resized(row[name], largest) for row in rows], axis)
+    return arrays

@@ -1,0 +1,53 @@
+"""Turns the user's texts into rows, with the model's own tokenizer."""
+
+from __future__ import annotations
+
+from typing import Any, Collection
+
+import numpy as np
+
+from percore_workers.protocol import Refusal
+
+_CHUNK = 2048
+_NO_LIMIT = 100_000  # A tokenizer with no limit of its own reports a huge one.
+
+
+def tokenized(
+    texts: list[Any], repository: str, inputs: Collection[str]
+) -> tuple[list[dict[str, Any]], list[str]]:
+    """Return the arrays of each text, or pair of texts, for those inputs; and any caveat."""
+    tokenizer, limit = _tokenizer(repository)
+    rows, cut = [], 0
+    for first in range(0, len(texts), _CHUNK):
+        chunk = [own if isinstance(own, str) else tuple(own) for own in texts[first:][:_CHUNK]]
+        encoded = tokenizer(chunk, padding=False, truncation=True, max_length=limit)
+        names = [name for name in encoded if name in inputs]
+        if "input_ids" not in names:
+            raise Refusal(f"it takes {', '.join(inputs)} and no input_ids, so give it an .npz")
+        for values in zip(*(encoded[name] for name in names)):
+            rows.append({name: np.array([own], np.int32) for name, own in zip(names, values)})
+        cut += sum(len(ids) == limit for ids in encoded["input_ids"])
+    if not cut:
+        return rows, []
+    return rows, [f"{cut:,} of the texts were cut to the model's limit of {limit:,} tokens."]
+
+
+def _tokenizer(repository: str) -> tuple[Any, int]:
+    """Return a model's tokenizer, and the most tokens that the model takes."""
+    try:
+        import transformers
+    except ImportError:
+        raise Refusal(
+            "tokenizing texts needs transformers; run: pip install transformers"
+        ) from None
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(repository, trust_remote_code=False)
+        config = transformers.AutoConfig.from_pretrained(repository, trust_remote_code=False)
+    except (OSError, ValueError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise Refusal(
+            f"cannot get the tokenizer of {repository}: {cause}\n"
+            "Tokenize the texts yourself, and give an .npz with their attention_mask"
+        ) from error
+    positions = getattr(config, "max_position_embeddings", None) or _NO_LIMIT
+    return tokenizer, min(tokenizer.model_max_length, positions, _NO_LIMIT)

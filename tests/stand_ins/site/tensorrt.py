@@ -156,15 +156,28 @@ class ITimingCache(_Strict):
         return self._known + b"."
 
 
+class IOptimizationProfile(_Strict):
+    def __init__(self):
+        self._shapes = {}
+
+    def set_shape(self, input, min, opt, max):
+        assert tuple(min) == tuple(opt) == tuple(max), "only profiles of one shape are imitated"
+        self._shapes[input] = tuple(opt)
+
+
 class IBuilderConfig(_Strict):
     default_device_type, DLA_core = DeviceType.GPU, -1
     profiling_verbosity = ProfilingVerbosity.LAYER_NAMES_ONLY
-    _flags = frozenset()
+    _flags, _profiles = frozenset(), ()
     if _MAJOR < 11:
         int8_calibrator = None
 
     def set_flag(self, flag):
         self._flags |= {flag.name}
+
+    def add_optimization_profile(self, profile):
+        self._profiles += (profile._shapes,)
+        return len(self._profiles) - 1
 
     def can_run_on_DLA(self, layer):
         return layer.type != LayerType.CONVOLUTION or _S.get("convolutions_fit_dla", True)
@@ -204,6 +217,9 @@ class Builder(_Strict):
         assert flags == (_MAJOR < 10), "ONNX needs EXPLICIT_BATCH before 10, and no flag after"
         return INetworkDefinition()
 
+    def create_optimization_profile(self):
+        return IOptimizationProfile()
+
     def create_builder_config(self):
         return IBuilderConfig()
 
@@ -223,8 +239,12 @@ class Builder(_Strict):
             if on_dla and not _dla_takes(tensor, format, network, config)
         ]
         falls_back = _S.get("gpu_layers") or _S.get("all_gpu")
+        dynamic = {tensor.name for tensor in network._inputs if -1 in tensor.shape}
         problems = {
-            "dynamic shapes need a profile": any(-1 in one.shape for one in network._inputs),
+            "dynamic shapes need a profile": any(
+                dynamic - set(profile) for profile in config._profiles or [{}]
+            ),
+            "DLA takes only static shapes": on_dla and dynamic,
             "DIRECT_IO forbids a reformat": reformatted and "DIRECT_IO" in flags,
             "DLA needs FP16 or INT8": on_dla and not narrow,
             "no scales": "INT8" in flags and not batches and not all(one._range for one in tensors),
@@ -243,6 +263,7 @@ class Builder(_Strict):
             timings=config._timings,
             calibration_batches=batches,
             formats=formats,
+            profiles=len(config._profiles),
         )
         layers = ["CaskConvolution"]
         if on_dla and not _S.get("all_gpu"):
@@ -255,6 +276,7 @@ class Builder(_Strict):
             "detailed": config.profiling_verbosity == ProfilingVerbosity.DETAILED
             and not _S.get("names_only"),
             "inputs": {one.name: tuple(one.shape) for one in network._inputs},
+            "profiles": config._profiles or ({},),
             "io": {t.name: (int(t.dtype), name) for t, name in zip(tensors, formats)},
         }
         return pickle.dumps(plan)
@@ -290,9 +312,18 @@ class ICudaEngine(_Strict):
 
     def __init__(self, plan, core):
         self._plan, self._core, self._session = plan, core, _session(plan["model"])
-        self._profile_is_taken = False
-        zeros = {name: np.zeros(shape) for name, shape in plan["inputs"].items()}
-        self._shapes = {name: one.shape for name, one in {**zeros, **self._run(zeros)}.items()}
+        self._taken_profiles, self._profiles = set(), []
+        for profile in plan["profiles"]:
+            zeros = {name: np.zeros(shape) for name, shape in {**plan["inputs"], **profile}.items()}
+            arrays = {**zeros, **self._run(zeros)}
+            self._profiles.append({name: array.shape for name, array in arrays.items()})
+        self._shapes = self._profiles[0]
+
+    def _claim(self, profile):
+        """Before version 10, a profile belongs to the first context that takes it."""
+        is_free = _MAJOR >= 10 or profile not in self._taken_profiles
+        self._taken_profiles.add(profile)
+        return is_free
 
     def _run(self, feed):
         kinds = {one.name: one.type for one in self._session.get_inputs()}
@@ -300,9 +331,9 @@ class ICudaEngine(_Strict):
         names = [one.name for one in self._session.get_outputs()]
         return dict(zip(names, self._session.run(names, feed)))
 
-    def _offsets(self, name):
+    def _offsets(self, name, shape):
         """Where each value lies, and the size of the whole, by the formats' definitions."""
-        shape, format = self._shapes[name], self._plan["io"][name][1]
+        format = self._plan["io"][name][1]
         if format == "LINEAR":
             return np.arange(np.prod(shape)).reshape(shape), np.prod(shape)
         (items, channels, rows, columns), (n, c, h, w) = shape, np.indices(shape)
@@ -321,7 +352,7 @@ class ICudaEngine(_Strict):
         return TensorIOMode.INPUT if name in self._plan["inputs"] else TensorIOMode.OUTPUT
 
     def get_tensor_shape(self, name):
-        shape = self._shapes[name]
+        shape = self._plan["inputs"].get(name, self._shapes[name])
         return (-1, *shape[1:]) if self._plan.get("dynamic_batch") else shape
 
     def get_tensor_dtype(self, name):
@@ -341,25 +372,34 @@ class ICudaEngine(_Strict):
     def create_execution_context(self):
         _cuda.need_context()
         context = IExecutionContext(self)
-        # Before version 10, a profile belongs to the first context that takes it.
-        context._has_profile = _MAJOR >= 10 or not self._profile_is_taken
-        self._profile_is_taken = True
+        context._use(0)
         return context
 
 
 class IExecutionContext(_Strict):
     def __init__(self, engine):
         self._engine, self._addresses, self._last = engine, {}, None
-        self._places = {name: engine._offsets(name) for name in engine._shapes}
+
+    def _use(self, profile):
+        engine = self._engine
+        self._has_profile, self._shapes = engine._claim(profile), engine._profiles[profile]
+        self._unset = set(engine._plan["profiles"][profile])
+        self._places = {name: engine._offsets(name, shape) for name, shape in self._shapes.items()}
+
+    def set_optimization_profile_async(self, profile_index, stream_handle):
+        assert stream_handle in _cuda.STREAMS
+        self._use(profile_index)
+        return self._has_profile
 
     def get_tensor_shape(self, name):
-        return self._engine._shapes[name]
+        return (-1,) * len(self._shapes[name]) if self._unset else self._shapes[name]
 
     def set_input_shape(self, name, shape):
-        return self._has_profile and tuple(shape) == self._engine._shapes[name]
+        self._unset.discard(name)
+        return self._has_profile and tuple(shape) == self._shapes[name]
 
     def get_tensor_strides(self, name):
-        shape, format = self._engine._shapes[name], self._engine._plan["io"][name][1]
+        shape, format = self._shapes[name], self._engine._plan["io"][name][1]
         if format == "LINEAR":
             return [int(np.prod(shape[axis + 1 :])) for axis in range(len(shape))]
         wide = self._engine.get_tensor_components_per_element(name)
@@ -386,7 +426,7 @@ class IExecutionContext(_Strict):
 
     def execute_async_v3(self, stream_handle):
         _cuda.need_context()
-        if _S.get("refuses_calls") or set(self._addresses) != set(self._places):
+        if _S.get("refuses_calls") or self._unset or set(self._addresses) != set(self._places):
             return False
         time.sleep(_S.get("enqueue_ms", 0) / 1000)
         queue, core = _cuda.STREAMS[stream_handle].queue, self._engine._core

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import time
 from dataclasses import dataclass, field
-from typing import Any, Callable
+from typing import Any, Callable, Literal
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,11 @@ class Option:
 
 
 COPIES = Option("on", "on a device: time the copies to and from it", ("on", "off"), False)
+
+
+# How a backend serves several shapes: with one artifact that takes `any` shape, with one that is
+# compiled for the `listed` shapes, or with an artifact for `each` shape.
+ShapeSupport = Literal["any", "listed", "each"]
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,11 @@ class Task:
     # serves every compile for the target.
     work: str | None = None
     shared: str | None = None
+    sizes: dict[str, int] = field(default_factory=dict)  # With sizes, those of `inputs`.
+    # If one artifact serves several shapes: the axes that vary, each as an input's name and an
+    # index; and if it is compiled for listed shapes, a file like `inputs` for each of the others.
+    dynamic_axes: list[tuple[str, int]] = field(default_factory=list)
+    other_inputs: list[str] = field(default_factory=list)
 
     @property
     def converted(self) -> bool:
@@ -85,9 +95,19 @@ class Stopwatch:
 class Runner:
     """A loaded model. `call` and `wait` are asked once per stream, on that stream's thread."""
 
+    takes_fewer_items = False  # `call_on` may be given a batch that is not full.
+
     def call(self, stream: int) -> Callable[[], object]:
         """Return the function that runs one batch."""
         raise NotImplementedError
+
+    def call_on(self, stream: int, feed: dict[str, Any]) -> Callable[[], object] | None:
+        """Return the function that runs other inputs than the task's, or None if none can.
+
+        It is asked after `call`, on the same thread, and `wait` must serve its calls too. The feed
+        has the task's shapes, unless the backend's `shape_support` allows others.
+        """
+        return None
 
     def wait(self, stream: int) -> Callable[[], object] | None:
         """Return the function that blocks until a call's work is finished.
@@ -99,6 +119,10 @@ class Runner:
     def outputs(self, stream: int) -> dict[str, Any] | str:
         """Make one call, and return its outputs as numpy arrays by name; or say why not."""
         return "the backend does not return its outputs"
+
+    def outputs_on(self, stream: int, feed: dict[str, Any]) -> dict[str, Any] | str:
+        """Do as `outputs` does, on a feed of another shape."""
+        return "the backend does not return its outputs for other shapes"
 
     def describe(self) -> dict[str, Any]:
         """Return what is really in effect: `threads`, `precision`, `providers`, `kernels` etc.
@@ -157,6 +181,13 @@ class Backend:
         An option that changes the outputs, or the form of the inputs, is not one of them.
         """
         return {}
+
+    def shape_support(self, task: Task, padded: bool, versions: dict[str, str]) -> ShapeSupport:
+        """Say how several shapes are served, with or without padding to buckets.
+
+        Any answer but `each` needs `Runner.call_on`. `versions` are those that `probe` found.
+        """
+        return "each"
 
     def validate(self, task: Task) -> None:
         """Raise Refusal if the task cannot work, before anything is compiled."""

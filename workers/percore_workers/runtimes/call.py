@@ -2,21 +2,34 @@
 
 from __future__ import annotations
 
-from typing import Callable
+import inspect
+from functools import partial
+from typing import Any, Callable
 
-from percore_workers.process.user_code import import_function
+from percore_workers.process.user_code import check_keywords, import_function
 from percore_workers.protocol import Refusal
-from percore_workers.runtimes.base import Backend, Runner, Task, Worker
+from percore_workers.runtimes.base import Backend, Runner, ShapeSupport, Task, Worker
+
+ITEMS = "items"  # A function with this parameter is told how many items each call has.
 
 
 class CallRunner(Runner):
-    """A runner that times a given function. Every stream calls the same one."""
+    """A runner that times a given function. Every stream calls the same one.
 
-    def __init__(self, work: Callable[[], object]) -> None:
-        self._work = work
+    Its feeds are keyword arguments: the padded sizes, and `items` if the function needs that.
+    """
+
+    def __init__(
+        self, work: Callable[..., object], arguments: dict[str, int] | None = None
+    ) -> None:
+        self._work, self._arguments = work, arguments or {}
 
     def call(self, stream: int) -> Callable[[], object]:
-        return self._work
+        return self.call_on(stream, {})
+
+    def call_on(self, stream: int, feed: dict[str, Any]) -> Callable[[], object]:
+        arguments = {**self._arguments, **feed}
+        return partial(self._work, **arguments) if arguments else self._work
 
 
 class CallBackend(Backend):
@@ -26,6 +39,9 @@ class CallBackend(Backend):
     kinds = ("cpu", "cuda", "dla", "neuron", "npu")
     compiles = False
 
+    def shape_support(self, task: Task, padded: bool, versions: dict[str, str]) -> ShapeSupport:
+        return "any"
+
     def load(self, task: Task, worker: Worker) -> Runner:
         name = task.details["function"]
         work = import_function(task.model, name)(worker)
@@ -34,4 +50,19 @@ class CallBackend(Backend):
                 f"{name}(worker) returned {type(work).__name__}; "
                 "return the zero-argument function to time"
             )
-        return CallRunner(work)
+        counts_items = ITEMS not in task.sizes and ITEMS in _required(work)
+        arguments = {**task.sizes, ITEMS: task.batch} if counts_items else task.sizes
+        if task.sizes:
+            check_keywords(work, f"the function that {name}(worker) returns", arguments)
+        runner = CallRunner(work, arguments)
+        runner.takes_fewer_items = counts_items
+        return runner
+
+
+def _required(function: Callable[..., object]) -> list[str]:
+    """Return the names of a function's parameters that have no default."""
+    try:
+        parameters = inspect.signature(function).parameters
+    except ValueError:  # It is built in, and does not describe itself.
+        return []
+    return [name for name, own in parameters.items() if own.default is own.empty]

@@ -7,6 +7,7 @@ process through a shared cache, and its calls only queue work.
 from __future__ import annotations
 
 import os
+import re
 import shlex
 from functools import partial
 from importlib import metadata
@@ -14,9 +15,14 @@ from typing import Any, Callable
 
 from percore_workers.protocol import Refusal
 from percore_workers.runtimes import cpu_fallback, neuron_flags, neuron_traced
-from percore_workers.runtimes.base import COPIES, Runner, Task, Worker
+from percore_workers.runtimes.base import COPIES, Runner, ShapeSupport, Task, Worker
 from percore_workers.runtimes.neuron_traced import Signature
-from percore_workers.runtimes.torch_compile import CompiledRunner, compile_strictly, trigger_compile
+from percore_workers.runtimes.torch_compile import (
+    CompiledRunner,
+    compile_strictly,
+    explain_recompile,
+    trigger_compile,
+)
 from percore_workers.runtimes.torch_eager import Torch
 
 _TRACED = "model.pt"
@@ -95,16 +101,21 @@ def _described(task: Task, traced: bool) -> dict[str, Any]:
 class TracedRunner(Runner):
     """Runs a file traced by the XLA product. Its calls block, and always include the copies."""
 
-    def __init__(self, module: Any, tensors: list[Any], task: Task) -> None:
-        self._module, self._task = module, task
+    def __init__(
+        self, module: Any, feed: dict[str, Any], types: dict[str, str], task: Task
+    ) -> None:
+        self._module, self._types, self._task = module, types, task
         self._separate_weights = neuron_traced.move_weights(module, _import_runtime())
-        self._run = partial(module, *tensors)
+        self._run: Callable[[], Any] = self.call_on(0, feed)
 
     def call(self, stream: int) -> Callable[[], object]:
         import torch
 
         torch.set_grad_enabled(False)
         return self._run
+
+    def call_on(self, stream: int, feed: dict[str, Any]) -> Callable[[], object]:
+        return partial(self._module, *neuron_traced.inputs(feed, self._types))
 
     def outputs(self, stream: int) -> dict[str, Any]:
         from percore_workers.sources.torch_tree import results, to_array
@@ -157,7 +168,12 @@ class Neuron(Torch):
             raise Refusal("the model is already traced, so --compiler-args cannot change it")
 
     def explain(self, log: str) -> str | None:
-        return neuron_flags.explain(log)
+        return neuron_flags.explain(log) or explain_recompile(log)
+
+    def shape_support(self, task: Task, padded: bool, versions: dict[str, str]) -> ShapeSupport:
+        # The native product came with 2.10, and keeps one set of weights for all its shapes.
+        release = tuple(map(int, re.findall(r"\d+", versions.get("torch-neuronx", ""))[:2]))
+        return "listed" if release >= (2, 10) else "each"
 
     def options_to_tune(self, threads: int, shapes: dict[str, list[int]]) -> dict[str, list[str]]:
         return {}
@@ -232,10 +248,12 @@ class Neuron(Torch):
         else:
             path = os.path.join(task.artifact or "", _TRACED)
             types = Signature.load(task.artifact or "").input_types
-        return TracedRunner(torch.jit.load(path), neuron_traced.inputs(feed, types), task)
+        return TracedRunner(torch.jit.load(path), feed, types, task)
 
     def _native(self, task: Task) -> NativeRunner:
         os.environ["NEURON_CC_FLAGS"] = shlex.join(neuron_flags.compiler_flags(task, traced=False))
         runner = NativeRunner(self.model(task), task)
-        runner.function = compile_strictly(runner.model.module, backend="neuron")
+        runner.function = compile_strictly(
+            runner.model.module, 1 + len(task.other_inputs), backend="neuron"
+        )
         return runner

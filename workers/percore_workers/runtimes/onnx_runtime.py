@@ -9,7 +9,15 @@ from functools import partial
 from typing import Any, Callable
 
 from percore_workers.protocol import Fallback, Refusal
-from percore_workers.runtimes.base import COPIES, Backend, Option, Runner, Task, Worker
+from percore_workers.runtimes.base import (
+    COPIES,
+    Backend,
+    Option,
+    Runner,
+    ShapeSupport,
+    Task,
+    Worker,
+)
 from percore_workers.runtimes.onnx_session import CPU, bind, import_runtime, outputs_of
 
 _CUDA = "CUDAExecutionProvider"
@@ -40,15 +48,20 @@ _LEVELS = {
 class OnnxRunner(Runner):
     """Runs one ONNX Runtime session, which all the streams share."""
 
+    takes_fewer_items = True
+
     def __init__(self, session: Any, feed: dict[str, Any], task: Task) -> None:
         self._session, self._feed, self._task = session, feed, task
 
     def call(self, stream: int) -> Callable[[], object]:
+        return self.call_on(stream, self._feed)
+
+    def call_on(self, stream: int, feed: dict[str, Any]) -> Callable[[], object]:
         if self._task.kind == "cpu" or self._task.options["copies"] == "on":
-            return bind(self._session, self._feed)
+            return bind(self._session, feed)
         binding, value = self._session.io_binding(), import_runtime().OrtValue
         for node in self._session.get_inputs():
-            on_device = value.ortvalue_from_numpy(self._feed[node.name], "cuda", 0)
+            on_device = value.ortvalue_from_numpy(feed[node.name], "cuda", 0)
             binding.bind_ortvalue_input(node.name, on_device)
         for node in self._session.get_outputs():
             binding.bind_output(node.name, "cuda")
@@ -57,7 +70,10 @@ class OnnxRunner(Runner):
         return partial(self._session.run_with_iobinding, binding)
 
     def outputs(self, stream: int) -> dict[str, Any]:
-        return outputs_of(self._session, self._feed)
+        return self.outputs_on(stream, self._feed)
+
+    def outputs_on(self, stream: int, feed: dict[str, Any]) -> dict[str, Any]:
+        return outputs_of(self._session, feed)
 
     def describe(self) -> dict[str, Any]:
         assigned: Any = getattr(self._session, "get_provider_graph_assignment_info", list)()
@@ -115,6 +131,9 @@ class OnnxRuntime(Backend):
 
     def options_to_tune(self, threads: int, shapes: dict[str, list[int]]) -> dict[str, list[str]]:
         return {"spin": ["on", "off"]} if threads > 1 else {}
+
+    def shape_support(self, task: Task, padded: bool, versions: dict[str, str]) -> ShapeSupport:
+        return "any"
 
     def validate(self, task: Task) -> None:
         own = task.details.get("dtype")

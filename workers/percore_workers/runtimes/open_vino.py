@@ -10,7 +10,7 @@ from typing import Any, Callable
 
 from percore_workers.counts.formulas import coarsest
 from percore_workers.protocol import Fallback, Refusal
-from percore_workers.runtimes.base import Backend, Runner, Task, Worker
+from percore_workers.runtimes.base import Backend, Runner, ShapeSupport, Task, Worker
 
 _BLOB = "model.blob"
 _HINTS = {"fp32": "f32", "bf16": "bf16", "fp16": "f16"}
@@ -52,7 +52,8 @@ class OpenVinoRunner(Runner):
     """Runs a compiled model, with an inference request for each stream."""
 
     def __init__(self, compiled: Any, feed: dict[str, Any], task: Task) -> None:
-        self._compiled, self._task = compiled, task
+        self._compiled, self._feed, self._task = compiled, feed, task
+        self.takes_fewer_items = _has_dynamic_inputs(compiled)
         self._requests = [compiled.create_infer_request() for _ in range(task.streams)]
         for request in self._requests:
             request.set_input_tensors(_tensors(compiled, feed))
@@ -60,7 +61,20 @@ class OpenVinoRunner(Runner):
     def call(self, stream: int) -> Callable[[], object]:
         return partial(self._requests[stream].infer, share_outputs=True)
 
+    def call_on(self, stream: int, feed: dict[str, Any]) -> Callable[[], object]:
+        request, tensors = self._requests[stream], _tensors(self._compiled, feed)
+
+        def call() -> object:
+            request.set_input_tensors(tensors)
+            return request.infer(share_outputs=True)
+
+        return call
+
     def outputs(self, stream: int) -> dict[str, Any]:
+        return self.outputs_on(stream, self._feed)
+
+    def outputs_on(self, stream: int, feed: dict[str, Any]) -> dict[str, Any]:
+        self._requests[stream].set_input_tensors(_tensors(self._compiled, feed))
         return _by_name(self._compiled, self._requests[stream].infer())
 
     def describe(self) -> dict[str, Any]:
@@ -84,7 +98,7 @@ class OpenVinoRunner(Runner):
             "threads": self._compiled.get_property("INFERENCE_NUM_THREADS"),
             "precision": "int8" if in_integers else _precision(self._compiled),
             "providers": list(self._compiled.get_property("EXECUTION_DEVICES")),
-            "dynamic_shapes": _has_dynamic_inputs(self._compiled),
+            "dynamic_shapes": _has_dynamic_inputs(self._compiled) and not self._task.dynamic_axes,
             "kernels": dict(kernels.most_common(12)),
         }
 
@@ -140,6 +154,9 @@ class OpenVino(Backend):
             return f"OpenVINO cannot convert this model's {operators}; use --backend onnxruntime."
         return None
 
+    def shape_support(self, task: Task, padded: bool, versions: dict[str, str]) -> ShapeSupport:
+        return "each" if padded else "any"  # Fixed shapes are faster.
+
     def probe(self) -> dict[str, Any]:
         return {"versions": {"openvino": _import_runtime().__version__.partition("-")[0]}}
 
@@ -172,6 +189,8 @@ class OpenVino(Backend):
                 model.reshape({i: list(a.shape) for i, a in enumerate(_in_order(model, feed))})
             return core.compile_model(model, "CPU", _config(core, task))
 
+        if task.dynamic_axes:
+            return build(fixed=False)
         if not _has_dynamic_inputs(core.read_model(task.model)):
             return build(fixed=True)
         try:

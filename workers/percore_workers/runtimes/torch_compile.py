@@ -6,7 +6,7 @@ import os
 from typing import Any
 
 from percore_workers.protocol import Refusal
-from percore_workers.runtimes.base import Option, Runner, Stopwatch, Task, Worker
+from percore_workers.runtimes.base import Option, Runner, ShapeSupport, Stopwatch, Task, Worker
 from percore_workers.runtimes.torch_eager import Torch, TorchRunner
 
 
@@ -14,6 +14,7 @@ class CompiledRunner(TorchRunner):
     """Runs a module through `torch.compile`. After warm-up, compiling again is an error."""
 
     backend_name = "torch-compile"
+    takes_fewer_items = False
 
     def warmed(self) -> None:
         import torch
@@ -69,6 +70,12 @@ class TorchCompile(Torch):
                 "--streams use --per-core"
             )
 
+    def shape_support(self, task: Task, padded: bool, versions: dict[str, str]) -> ShapeSupport:
+        return "listed"
+
+    def explain(self, log: str) -> str | None:
+        return explain_recompile(log) or super().explain(log)
+
     def probe(self) -> dict[str, Any]:
         import torch._dynamo
         import torch._inductor
@@ -112,6 +119,7 @@ class TorchCompile(Torch):
             backend = torchair.get_npu_backend(compiler_config=torchair.CompilerConfig())
         runner.function = compile_strictly(
             runner.model.module,
+            shapes=1 + len(task.other_inputs),
             backend=backend,
             mode=None if options["mode"] == "default" else options["mode"],
             fullgraph=options["fullgraph"] == "on",
@@ -125,7 +133,17 @@ def _uses_torchair(task: Task) -> bool:
     return backend in ("torchair", "npu") or (backend == "auto" and task.kind == "npu")
 
 
-def compile_strictly(module: Any, **options: Any) -> Any:
+def explain_recompile(log: str) -> str | None:
+    """Return what to do about a worker that would have compiled again after its warm-up."""
+    if "Detected recompile" not in log and "RecompileError" not in log:
+        return None
+    return (
+        "torch.compile would have compiled again while being timed. Something in the model "
+        "changes from call to call; TORCH_LOGS=recompiles shows what."
+    )
+
+
+def compile_strictly(module: Any, shapes: int = 1, **options: Any) -> Any:
     """Return `torch.compile(module)` for static shapes, with no silent fallback to eager code.
 
     This changes Dynamo's configuration for the whole process.
@@ -136,18 +154,24 @@ def compile_strictly(module: Any, **options: Any) -> Any:
     torch._dynamo.config.suppress_errors = False
     if hasattr(torch._dynamo.config, "fail_on_recompile_limit_hit"):
         torch._dynamo.config.fail_on_recompile_limit_hit = True
+    for limit in ("cache_size_limit", "accumulated_cache_size_limit"):  # Each shape is a compile.
+        setattr(torch._dynamo.config, limit, getattr(torch._dynamo.config, limit) * shapes)
     return torch.compile(module, dynamic=False, **options)
 
 
 def trigger_compile(runner: CompiledRunner, stopwatch: Stopwatch) -> None:
-    """Make a runner compile, by calling it twice with the stopwatch restarted.
+    """Make a runner compile, by calling it twice for each shape with the stopwatch restarted.
 
     Compiling happens in the first call, and again in the second if the first set things up.
     """
-    call, wait = runner.call(0), runner.wait(0)
+    from percore_workers.inputs import feeds
+
+    calls, wait = [runner.call(0)], runner.wait(0)
+    calls += [runner.call_on(0, feeds.load(path)) for path in runner.task.other_inputs]
     stopwatch.restart()
-    call()
-    call()
+    for call in calls:
+        call()
+        call()
     if wait:
         wait()
     runner.warmed()

@@ -9,7 +9,15 @@ from typing import TYPE_CHECKING, Any, Callable
 from percore_workers.counts.formulas import coarsest
 from percore_workers.protocol import Refusal
 from percore_workers.runtimes import cpu_fallback, torch_ascend, torch_devices
-from percore_workers.runtimes.base import COPIES, Backend, Option, Runner, Task, Worker
+from percore_workers.runtimes.base import (
+    COPIES,
+    Backend,
+    Option,
+    Runner,
+    ShapeSupport,
+    Task,
+    Worker,
+)
 
 if TYPE_CHECKING:
     from percore_workers.sources.torch_model import TorchModel
@@ -21,17 +29,16 @@ class TorchRunner(Runner):
     """Runs a torch module on the CPU or on one device. A subclass may replace `function`."""
 
     backend_name = "torch"  # Advice on options uses this name.
+    takes_fewer_items = True
 
     def __init__(self, model: TorchModel, task: Task) -> None:
         self.model, self.task = model, task
         self.device = None if task.kind == "cpu" else torch_devices.Device(task.kind, task.streams)
-        self._placed: dict[int, Any] = {}
         if self.device:
             if task.kind == "npu":
                 torch_ascend.set_up(self.device.api, task)
             model.module.to(self.device.name)
-            if task.kind == "cuda":
-                model.args, model.kwargs = model.arguments(lambda _, tensor: tensor.pin_memory())
+            self.model = self._pinned(model)
         self.function = model.module
         self._modes: dict[int, contextlib.ExitStack] = {}
         self._waits: dict[int, Callable[[], object]] = {}
@@ -48,21 +55,25 @@ class TorchRunner(Runner):
         if self.task.converted and self.task.options.get("cast") == "autocast":
             dtype = getattr(torch, TYPES[self.task.dtype or ""])
             modes.enter_context(torch.autocast(self.task.kind, dtype))
-        self._placed[stream] = self.model.args, self.model.kwargs
-        if device := self.device:
-            self._waits[stream] = device.enter()
-            # Copy in the same mode as a timed call does, or torch.compile would tell them apart.
-            self._placed[stream] = self.model.arguments(lambda _, tensor: tensor.to(device.name))
-        return self._with_copies() if device and self._copies else self._in_place(stream)
+        if self.device:
+            self._waits[stream] = self.device.enter()
+        return self._call_of(self.model)
+
+    def call_on(self, stream: int, feed: dict[str, Any]) -> Callable[[], object]:
+        return self._call_of(self._fed(feed))
 
     def wait(self, stream: int) -> Callable[[], object] | None:
         return self._waits.get(stream)
 
     def outputs(self, stream: int) -> dict[str, Any]:
-        return self.model.arrays(self._in_place(stream)())
+        return self.model.arrays(self._in_place(self.model)())
+
+    def outputs_on(self, stream: int, feed: dict[str, Any]) -> dict[str, Any]:
+        model = self._fed(feed)
+        return model.arrays(self._in_place(model)())
 
     def profile(self, stream: int) -> dict[str, float]:
-        return self.device.profile(self._in_place(stream)) if self.device else {}
+        return self.device.profile(self._in_place(self.model)) if self.device else {}
 
     def describe(self) -> dict[str, Any]:
         import torch
@@ -95,20 +106,36 @@ class TorchRunner(Runner):
     def _copies(self) -> bool:
         return self.task.options["copies"] == "on"
 
-    def _in_place(self, stream: int) -> Callable[[], object]:
-        args, kwargs = self._placed[stream]
+    def _fed(self, feed: dict[str, Any]) -> TorchModel:
+        """Return the model with other inputs, which are made just as the task's own were."""
+        import torch
+
+        with torch.inference_mode(False):  # Otherwise torch.compile would tell them apart.
+            return self._pinned(self.model.refed(feed))
+
+    def _pinned(self, model: TorchModel) -> TorchModel:
+        if self.task.kind == "cuda":
+            model.args, model.kwargs = model.arguments(lambda _, tensor: tensor.pin_memory())
+        return model
+
+    def _call_of(self, model: TorchModel) -> Callable[[], object]:
+        return self._with_copies(model) if self.device and self._copies else self._in_place(model)
+
+    def _in_place(self, model: TorchModel) -> Callable[[], object]:
+        args, kwargs = model.args, model.kwargs
+        if device := self.device:
+            # Copy in the same mode as a timed call does, or torch.compile would tell them apart.
+            args, kwargs = model.arguments(lambda _, tensor: tensor.to(device.name))
         return partial(self.function, *args, **kwargs)
 
-    def _with_copies(self) -> Callable[[], object]:
+    def _with_copies(self, model: TorchModel) -> Callable[[], object]:
         from percore_workers.sources.torch_tree import mapped
 
         assert self.device
         name, pinned = self.device.name, self.task.kind == "cuda"
 
         def call() -> object:
-            args, kwargs = self.model.arguments(
-                lambda _, tensor: tensor.to(name, non_blocking=pinned)
-            )
+            args, kwargs = model.arguments(lambda _, tensor: tensor.to(name, non_blocking=pinned))
             return mapped(self.function(*args, **kwargs), "", lambda _, tensor: tensor.to("cpu"))
 
         return call
@@ -139,6 +166,9 @@ class Torch(Backend):
     def options_to_tune(self, threads: int, shapes: dict[str, list[int]]) -> dict[str, list[str]]:
         has_images = any(len(shape) == 4 for shape in shapes.values())
         return {"channels_last": ["off", "on"]} if has_images else {}
+
+    def shape_support(self, task: Task, padded: bool, versions: dict[str, str]) -> ShapeSupport:
+        return "any"
 
     def environment(self, task: Task) -> dict[str, str | None]:
         return torch_ascend.environment(task) if task.kind == "npu" else {}

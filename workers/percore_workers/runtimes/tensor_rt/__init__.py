@@ -7,7 +7,15 @@ from dataclasses import replace
 from typing import Any
 
 from percore_workers.protocol import Refusal
-from percore_workers.runtimes.base import COPIES, Backend, Option, Runner, Task, Worker
+from percore_workers.runtimes.base import (
+    COPIES,
+    Backend,
+    Option,
+    Runner,
+    ShapeSupport,
+    Task,
+    Worker,
+)
 
 PLAN = "model.engine"
 _PLAN_ENDINGS = (".engine", ".plan", ".trt")
@@ -34,13 +42,22 @@ class TensorRt(Backend):
         "copies": COPIES,
         "wait": Option("spin", "how a worker waits for the device", ("spin", "sleep"), False),
     }
-    _runner: Any = None
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._runners: list[Any] = []
 
     def default_dtype(self, own: str | None, kinds: set[str]) -> str | None:
         return "fp16" if own == "fp32" and "dla" in kinds else own
 
     def conversions(self, own: str | None) -> tuple[str, ...]:
         return () if own == "int8" else self.dtypes
+
+    def shape_support(self, task: Task, padded: bool, versions: dict[str, str]) -> ShapeSupport:
+        # A DLA takes only static shapes, and INT8 is calibrated for one shape.
+        calibrated = task.dtype == "int8" and task.converted
+        is_built = task.source.lower().endswith(_PLAN_ENDINGS)
+        return "each" if task.kind == "dla" or calibrated or is_built else "listed"
 
     def validate(self, task: Task) -> None:
         if not task.source.lower().endswith(_PLAN_ENDINGS):
@@ -90,9 +107,9 @@ class TensorRt(Backend):
         if cores := task.details.get("dla_cores"):
             single = replace(task, streams=1)
             return running.OnePerStream([running.EngineRunner(path, n, single) for n in cores])
-        self._runner = running.EngineRunner(path, core, task)
-        runner: Runner = self._runner
+        runner = running.EngineRunner(path, core, task)
+        self._runners.append(runner)
         return runner
 
     def device_bytes(self) -> int | None:
-        return self._runner.held_bytes if self._runner else None
+        return sum(runner.held_bytes for runner in self._runners) or None

@@ -11,13 +11,14 @@ import pycuda.driver as cuda
 import tensorrt as trt
 
 from percore_workers.inputs import feeds
+from percore_workers.inputs.rows import resized
 from percore_workers.protocol import Refusal
 from percore_workers.runtimes.base import Task
 from percore_workers.runtimes.tensor_rt.running import LOGGER, MAJOR, checked, type_name
 
 
 def build(task: Task, path: str) -> None:
-    """Build the task's plan for its fixed shapes, and write it to `path`.
+    """Build the task's plan, with a profile for each bucket if it has several, at `path`.
 
     A CUDA context must be current. The timing cache in `task.shared` is read and updated.
     """
@@ -36,12 +37,13 @@ def build(task: Task, path: str) -> None:
         raise Refusal(f"TensorRT cannot parse the model: {errors}")
     feed = feeds.load(task.inputs)
     inputs = [network.get_input(i) for i in range(network.num_inputs)]
-    for tensor in inputs:
-        tensor.shape = feed[tensor.name].shape  # A DLA takes no other, and a GPU is no slower.
+    _fix_shapes(inputs, feed, task)
 
     config = checked(builder.create_builder_config(), "make a configuration")
     # At any lower verbosity, layers have only names.
     config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
+    if task.other_inputs:
+        _add_profiles(builder, config, inputs, [feed, *map(feeds.load, task.other_inputs)])
     if task.kind == "dla":
         config.default_device_type, config.DLA_core = trt.DeviceType.DLA, 0
         if task.options["gpu_fallback"] == "on":
@@ -63,6 +65,26 @@ def build(task: Task, path: str) -> None:
         with open(f"{target}.{os.getpid()}", "wb") as out:
             out.write(data)
         os.replace(out.name, target)
+
+
+def _fix_shapes(inputs: list[Any], feed: dict[str, Any], task: Task) -> None:
+    """Fix every axis that no bucket changes. A DLA takes no others, and a GPU is no slower."""
+    varying = {(name, axis) for name, axis in task.dynamic_axes}
+    for tensor in inputs:
+        sizes = enumerate(feed[tensor.name].shape)
+        tensor.shape = tuple(-1 if (tensor.name, axis) in varying else n for axis, n in sizes)
+
+
+def _add_profiles(
+    builder: Any, config: Any, inputs: list[Any], bucket_feeds: list[dict[str, Any]]
+) -> None:
+    """Add an optimisation profile for each feed, in order, that takes just that feed's shapes."""
+    for feed in bucket_feeds:
+        profile = builder.create_optimization_profile()
+        for tensor in (tensor for tensor in inputs if -1 in tuple(tensor.shape)):
+            shape = feed[tensor.name].shape
+            profile.set_shape(tensor.name, shape, shape, shape)
+        checked(config.add_optimization_profile(profile) >= 0, "add an optimisation profile")
 
 
 def _is_quantised(path: str) -> bool:
@@ -140,9 +162,8 @@ def _calibrator(task: Task, inputs: list[Any], feed: dict[str, Any]) -> Any:
             for name in names:
                 array = feed[name]
                 if name in real and name in axes:
-                    array = real[name].take(
-                        range(start, start + task.batch), axes[name], mode="wrap"
-                    )
+                    batch = range(start, start + task.batch)
+                    array = resized(real[name].take(batch, axes[name], mode="wrap"), array.shape)
                 cuda.memcpy_htod(memory[name], np.ascontiguousarray(array, types[name]))
             return [int(memory[name]) for name in names]
 

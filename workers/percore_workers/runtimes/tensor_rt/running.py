@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import time
+from functools import partial
 from typing import Any, Callable, Iterator
 
 import numpy as np
@@ -134,12 +135,14 @@ class _Buffer:
 
 
 class _Execution:
-    """One call in flight: its own execution context, CUDA stream and buffers."""
+    """An execution context with its buffers, for the shapes of one optimisation profile."""
 
-    def __init__(self, engine: Any, feed: dict[str, Any], sleeps: bool) -> None:
+    def __init__(self, engine: Any, feed: dict[str, Any], stream: Any, profile: int) -> None:
         self.context = checked(engine.create_execution_context(), "make an execution context")
-        self.stream = cuda.Stream()
-        self._done = cuda.Event(cuda.event_flags.BLOCKING_SYNC) if sleeps else None
+        self.stream = stream
+        if profile:  # The first context has profile 0 without asking.
+            chosen = self.context.set_optimization_profile_async(profile, stream.handle)
+            checked(chosen, "choose an optimisation profile")
         names = _tensors(engine, trt.TensorIOMode.INPUT)
         for name in names:
             shape = feed[name].shape
@@ -153,11 +156,20 @@ class _Execution:
         for name, buffer in self.inputs.items():
             buffer.layout.pack(feed[name], buffer.host)
         self.copy_in()
-        self.wait()
+        stream.synchronize()
 
-    def copy_in(self) -> None:
-        for buffer in self.inputs.values():
-            cuda.memcpy_htod_async(buffer.device, buffer.host, self.stream)
+    def staged(self, feed: dict[str, Any]) -> list[Any]:
+        """Return other inputs in page-locked memory, in the order and layouts of its own."""
+        arrays = []
+        for name, buffer in self.inputs.items():
+            arrays.append(cuda.pagelocked_empty(buffer.layout.elements, buffer.host.dtype))
+            buffer.layout.pack(feed[name], arrays[-1])
+        return arrays
+
+    def copy_in(self, staged: list[Any] | None = None) -> None:
+        for index, buffer in enumerate(self.inputs.values()):
+            host = staged[index] if staged else buffer.host
+            cuda.memcpy_htod_async(buffer.device, host, self.stream)
 
     def execute(self) -> None:
         if not self.context.execute_async_v3(self.stream.handle):
@@ -167,26 +179,46 @@ class _Execution:
         for buffer in self.outputs.values():
             cuda.memcpy_dtoh_async(buffer.host, buffer.device, self.stream)
 
-    def with_copies(self) -> None:
-        self.copy_in()
+    def with_copies(self, staged: list[Any] | None = None) -> None:
+        self.copy_in(staged)
         self.execute()
         self.copy_out()
 
+
+class _InFlight:
+    """One call in flight: its own CUDA stream, and an execution for each bucket."""
+
+    def __init__(self, engine: Any, bucket_feeds: list[dict[str, Any]], sleeps: bool) -> None:
+        self._stream = cuda.Stream()
+        self._done = cuda.Event(cuda.event_flags.BLOCKING_SYNC) if sleeps else None
+        self.executions = [
+            _Execution(engine, feed, self._stream, profile)
+            for profile, feed in enumerate(bucket_feeds)
+        ]
+
+    def execution_for(self, feed: dict[str, Any]) -> _Execution:
+        return next(
+            execution
+            for execution in self.executions
+            if all(feed[name].shape == own.layout.shape for name, own in execution.inputs.items())
+        )
+
     def wait(self) -> None:
         if self._done:
-            self._done.record(self.stream)
-        (self._done or self.stream).synchronize()
+            self._done.record(self._stream)
+        (self._done or self._stream).synchronize()
 
 
 class EngineRunner(Runner):
-    """Runs a plan on the GPU or on one DLA, with an execution context for each stream.
+    """Runs a plan on the GPU or on one DLA, with an execution context for each stream and bucket.
 
     Raises Fallback if the plan's layers show that it was built for the other kind of core.
     """
 
     def __init__(self, path: str, dla_core: int | None, task: Task) -> None:
-        self._task, self._feed = task, feeds.load(task.inputs)
-        self._executions: dict[int, tuple[_Execution, contextlib.ExitStack]] = {}
+        self._task = task
+        self._feeds = [feeds.load(path) for path in (task.inputs, *task.other_inputs)]
+        self._streams: dict[int, tuple[_InFlight, contextlib.ExitStack]] = {}
         self._context = contextlib.ExitStack()
         self._context.enter_context(primary_context())
         self._wait = task.options["wait"]
@@ -215,23 +247,34 @@ class EngineRunner(Runner):
         context = contextlib.ExitStack()
         context.enter_context(primary_context())  # Each thread has its own stack of contexts.
         engine = self._copies[stream][1] if stream in self._copies else self._engine
-        execution = _Execution(engine, self._feed, self._wait == "sleep")
-        self._executions[stream] = execution, context
+        in_flight = _InFlight(engine, self._feeds, self._wait == "sleep")
+        self._streams[stream] = in_flight, context
         scratch = getattr(self._engine, "device_memory_size_v2", None)
-        self.held_bytes += self._engine.device_memory_size if scratch is None else scratch
-        self.held_bytes += sum(
-            buffer.host.nbytes
-            for buffer in [*execution.inputs.values(), *execution.outputs.values()]
-        )
+        for execution in in_flight.executions:
+            self.held_bytes += self._engine.device_memory_size if scratch is None else scratch
+            buffers = [*execution.inputs.values(), *execution.outputs.values()]
+            self.held_bytes += sum(buffer.host.nbytes for buffer in buffers)
+        execution = in_flight.executions[0]
         return execution.with_copies if self._task.options["copies"] == "on" else execution.execute
 
+    def call_on(self, stream: int, feed: dict[str, Any]) -> Callable[[], object]:
+        execution = self._streams[stream][0].execution_for(feed)
+        if self._task.options["copies"] == "off":
+            return execution.execute  # The inputs that are on the device already stay there.
+        return partial(execution.with_copies, execution.staged(feed))
+
     def wait(self, stream: int) -> Callable[[], object]:
-        return self._executions[stream][0].wait
+        return self._streams[stream][0].wait
 
     def outputs(self, stream: int) -> dict[str, Any] | str:
-        execution = self._executions[stream][0]
-        execution.with_copies()
-        execution.wait()
+        return self.outputs_on(stream, self._feeds[0])
+
+    def outputs_on(self, stream: int, feed: dict[str, Any]) -> dict[str, Any] | str:
+        in_flight = self._streams[stream][0]
+        execution = in_flight.execution_for(feed)
+        staged = execution.staged(feed)  # It must outlive the copy.
+        execution.with_copies(staged)
+        in_flight.wait()
         if self._timing_only:
             return "INT8 for timing only, with made-up scales"
         buffers = [*execution.inputs.values(), *execution.outputs.values()]
@@ -241,7 +284,7 @@ class EngineRunner(Runner):
         return {name: buffer.values() for name, buffer in execution.outputs.items()}
 
     def profile(self, stream: int) -> dict[str, float]:
-        execution = self._executions[stream][0]
+        execution = self._streams[stream][0].executions[0]
         steps = (execution.copy_in, execution.execute, execution.copy_out)
         events = [cuda.Event() for _ in range(len(steps) + 1)]
         queued = []
@@ -271,9 +314,11 @@ class EngineRunner(Runner):
         }
 
     def release(self, stream: int) -> None:
-        execution, context = self._executions.pop(stream)
-        with context:
-            vars(execution).clear()  # The timed loop still refers to it, and it must go first.
+        in_flight, context = self._streams.pop(stream)
+        with context:  # The timed loop still refers to these, and they must go first.
+            for execution in in_flight.executions:
+                vars(execution).clear()
+            vars(in_flight).clear()
 
     def close(self) -> None:
         with self._context:
@@ -302,6 +347,9 @@ class OnePerStream(Runner):
 
     def call(self, stream: int) -> Callable[[], object]:
         return self._runners[stream].call(stream)
+
+    def call_on(self, stream: int, feed: dict[str, Any]) -> Callable[[], object]:
+        return self._runners[stream].call_on(stream, feed)
 
     def wait(self, stream: int) -> Callable[[], object]:
         return self._runners[stream].wait(stream)

@@ -113,6 +113,46 @@ class PrepareRequest(_ModelRequest):
     folder: str  # Where to write the files.
 
 
+class RowsRequest(_ModelRequest):
+    """Asks for the rows of `--inputs`, with the size of each."""
+
+    job: Literal["rows"]
+    texts: str | None  # If the inputs are texts, this JSON file lists them.
+    tokenizer: str | None
+    folder: str
+
+
+class RowsReply(TypedDict):
+    """Describes the rows. They were saved in the folder, unless the file can be used `as_is`."""
+
+    as_is: bool
+    count: int
+    kept: int  # The others did not fit in memory.
+    batch: int | None  # This is the batch to run if none is asked for. None means all the rows.
+    dimensions: list[str]  # These are the ones along which the rows differ.
+    sizes: list[list[int]]  # Each distinct size is here once, and `counts` has its number of rows.
+    counts: list[int]
+    caveats: list[str]
+
+
+class FeedsRequest(_ModelRequest):
+    """Asks for the inputs of all the calls that a worker will go round."""
+
+    job: Literal["feeds"]
+    dimensions: list[str]
+    shapes: list[list[int]]  # These are the padded sizes that a call can have, smallest first.
+    sizes: list[list[int]]  # These are the sizes of items, and `shares` has the share of each.
+    shares: list[float]
+    mixes_sizes: bool  # A batch may hold items whose own shapes differ.
+    folder: str
+
+
+class FeedsReply(TypedDict):
+    """Says how many of the real rows the calls hold."""
+
+    rows: int
+
+
 class _SavedReference(TypedDict):
     outputs: list[str]  # The name of every output, even of those that were not saved.
     rows: list[int]  # The rows of the batch that were saved.
@@ -140,6 +180,7 @@ class PrepareReply(TypedDict, total=False):
     shapes: dict[str, list[int]]
     chosen: dict[str, int]  # The sizes of the dynamic dimensions that nobody specified.
     doubtful: dict[str, str]  # The guesses that have little behind them.
+    lengths: dict[str, int]  # The sizes of the dynamic dimensions that are lengths.
     steering: dict[str, str]  # The values that were made up for small inputs.
     dtype: str | None
     unit: str
@@ -201,7 +242,32 @@ class CheckAgainst(_ReferenceFile, total=False):
     dtype: str | None  # The type that it was computed in, where that is known.
 
 
-class WorkerSetup(JobOptions):
+class OtherShape(TypedDict):
+    """A model as it was prepared for another of its shapes than the largest."""
+
+    task: Fields
+    check: CheckAgainst | None
+
+
+class CallsSetup(TypedDict):
+    """The calls of a worker that does not simply repeat one."""
+
+    dimensions: list[str]
+    shapes: list[list[int]]  # These are the padded sizes that a call can have, smallest first.
+    shares: list[float]  # Each shape has this share of the calls in a closed loop.
+    bands: list[int]  # Latency is kept apart for each band of shapes.
+    feeds: str | None  # The folder that the job `feeds` filled.
+    others: list[OtherShape]
+    loads_each: bool  # Each shape has an artifact, and `others` has all but the last.
+    covers_all: bool  # Warm-up calls every shape, however long that takes.
+    serves: bool  # An open loop will follow, in which batches may not be full.
+
+
+class _WorkerOptions(JobOptions, total=False):
+    calls: CallsSetup | None
+
+
+class WorkerSetup(_WorkerOptions):
     """What a child needs in order to load a model as one worker of a trial."""
 
     backend: str
@@ -222,6 +288,18 @@ class BareLoopReply(TypedDict):
     calls_per_s: float
     fetch_after_s: float
     fetch_idle_s: list[float]
+
+
+class CostsRequest(WorkerSetup):
+    """Asks for the time of a call of each shape."""
+
+    job: Literal["costs"]
+
+
+class CostsReply(TypedDict):
+    """The seconds of a call of each shape."""
+
+    seconds: list[float]
 
 
 class WarmupLimit(TypedDict):
@@ -245,6 +323,7 @@ class MeasureRequest(_MeasureRequired, total=False):
     """Asks a child to load a model, warm up, and then wait for turns."""
 
     queue: str | None  # The file of the `Queue`. Only a worker that will `serve` needs one.
+    starts: list[float]  # Each stream begins this share of the way round its calls.
 
 
 class LoadedReply(TypedDict):
@@ -280,6 +359,17 @@ class WarmupReport(TypedDict):
     steady: bool | None
 
 
+class CallsReport(TypedDict):
+    """How the warm-up of calls of several shapes, or on several inputs, went."""
+
+    shapes: int
+    shapes_warmed: int
+    probes: list[tuple[int, int, int]]  # Each is a call's items, shape and nanoseconds.
+    longest_call_s: float
+    partial_batches: bool  # A batch that is not full runs at its real size.
+    all_feeds: bool  # Otherwise the backend can only repeat the inputs that it was loaded with.
+
+
 class ReadyReply(TypedDict):
     """Says that a worker has warmed up, and is about to wait at the barrier."""
 
@@ -288,7 +378,8 @@ class ReadyReply(TypedDict):
     threads: int
     peak_bytes: int
     effective: dict[str, Any]  # It comes from `Runner.describe`, and may have any key.
-    checks: list[CheckReport | None]  # There is one for each stream.
+    checks: list[CheckReport]  # There is one for each stream and each shape that is checked.
+    calls: CallsReport | None
     parts: dict[str, float]  # It comes from `Runner.profile`.
 
 
@@ -321,6 +412,10 @@ class CountedReply(TypedDict):
     bin_ns: int
     latency: Fields  # This is a `timing.histogram.Histogram`.
     kept: list[tuple[int, float]]  # The start, and the nanoseconds per call, of each kept span.
+    # The rest are empty unless the calls' shapes differ.
+    kept_shapes: list[int]
+    latency_by_band: list[Fields]
+    compiles_ns: list[int]  # These were the first calls of their shapes, and took far too long.
 
 
 class ServeRequest(TypedDict):
@@ -389,7 +484,10 @@ JobRequest = Union[
     LocateRequest,
     VetRequest,
     IdentifyRequest,
+    RowsRequest,
     PrepareRequest,
+    FeedsRequest,
+    CostsRequest,
     ReferenceRequest,
     ExportRequest,
     CompileRequest,
@@ -402,7 +500,10 @@ JobReply = Union[
     LocateReply,
     VetReply,
     IdentifyReply,
+    RowsReply,
     PrepareReply,
+    FeedsReply,
+    CostsReply,
     ReferenceReply,
     ExportReply,
     CompileReply,

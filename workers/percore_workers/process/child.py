@@ -54,7 +54,7 @@ def _run_job(request: JobRequest, channel: Channel) -> JobReply:
         return measure(request, channel)
     from percore_workers.process import jobs
 
-    if request["job"] not in ("compile", "bare_loop"):  # Those two are measured as they are.
+    if request["job"] not in ("compile", "costs", "bare_loop"):  # Those are measured as they are.
         # Importing torch makes so many objects that searching them for cycles slows it down.
         gc.set_threshold(50_000)
     reply: JobReply = getattr(jobs, request["job"])(request)

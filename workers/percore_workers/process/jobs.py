@@ -23,8 +23,12 @@ if TYPE_CHECKING:
         BareLoopRequest,
         CompileReply,
         CompileRequest,
+        CostsReply,
+        CostsRequest,
         ExportReply,
         ExportRequest,
+        FeedsReply,
+        FeedsRequest,
         IdentifyReply,
         IdentifyRequest,
         LocateReply,
@@ -35,6 +39,8 @@ if TYPE_CHECKING:
         ProbeRequest,
         ReferenceReply,
         ReferenceRequest,
+        RowsReply,
+        RowsRequest,
         VetReply,
         VetRequest,
     )
@@ -70,6 +76,24 @@ def vet(request: VetRequest) -> VetReply:
     """Refuse a request that a model cannot meet, as far as that shows without running it."""
     source_for(request["model"]).vet(Request(**request["request"]))
     return {}
+
+
+def rows(request: RowsRequest) -> RowsReply:
+    """Read the user's inputs as rows, tokenizing any texts, and save them with their sizes."""
+    from percore_workers.inputs import row_files
+
+    source = source_for(request["model"])
+    with _advising_install(source):
+        return row_files.read(source, request)
+
+
+def feeds(request: FeedsRequest) -> FeedsReply:
+    """Write the inputs of all the calls that a worker will go round."""
+    from percore_workers.inputs import feed_making
+
+    source = source_for(request["model"])
+    with _advising_install(source):
+        return feed_making.write(source, request)
 
 
 def prepare(request: PrepareRequest) -> PrepareReply:
@@ -114,6 +138,29 @@ def compile(request: CompileRequest) -> CompileReply:
         backend.compile(Task(**request["task"]))
         seconds = backend.stopwatch.seconds()
     return {"compile_s": seconds, "memory": meter.summary()}
+
+
+def costs(request: CostsRequest) -> CostsReply:
+    """Time a call of each shape, on one stream of a worker that runs alone."""
+    from percore_workers.process.calls import LoadedModel, StreamCalls
+    from percore_workers.timing import shapes
+
+    backend = backend_at(request["backend"])
+    backend.probe()
+    model = LoadedModel(backend, request)
+    calls = StreamCalls(model, 0, lambda call: call)
+
+    def timed(items: int, shape: int) -> int:
+        call, began = calls.call_of(items, shape), time.monotonic_ns()
+        call()
+        return time.monotonic_ns() - began
+
+    probes = [(model.task.batch, shape) for shape in range(len(model.feeds))]
+    # The first pass warms up, and a choice that will be compiled and deployed deserves a few more.
+    times = shapes.least_times(timed, probes, range(3, 10), limit_ns=3e9)
+    model.runner.release(0)
+    model.runner.close()
+    return {"seconds": [nanoseconds / 1e9 for _, _, nanoseconds in times]}
 
 
 def bare_loop(request: BareLoopRequest) -> BareLoopReply:

@@ -5,9 +5,11 @@ from __future__ import annotations
 import fcntl
 import resource
 import time
-from typing import TYPE_CHECKING, Any, Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any, Callable, Sequence
 
 from percore_workers.process import pinning
+from percore_workers.process.calls import LoadedModel, StreamCalls
 from percore_workers.process.memory import MemoryMeter
 from percore_workers.process.nvtx import NvtxRanges
 from percore_workers.process.usage import CpuUsage
@@ -17,8 +19,8 @@ from percore_workers.runtimes.base import Runner, Task, Worker
 from percore_workers.timing.batching import Rules
 from percore_workers.timing.histogram import Histogram
 from percore_workers.timing.queue import Queue
-from percore_workers.timing.stream import Call, Stream
-from percore_workers.timing.warmup import WarmupResult, choose_group, warm_up
+from percore_workers.timing.stream import Stream
+from percore_workers.timing.warmup import WarmupResult, choose_group
 from percore_workers.timing.window_sync import Turn, WindowSync
 
 if TYPE_CHECKING:
@@ -55,25 +57,30 @@ def measure(request: MeasureRequest, channel: Channel) -> MeasureReply:
     ranges = NvtxRanges(request["nvtx"], worker.core)
     began, loading = time.monotonic(), MemoryMeter(0.02, backend.device_bytes)
     with loading.watching(), ranges.phase("load"):
-        runner = backend.load(task, worker)
-        first_slot = request["first_slot"]
-        streams = on_each_stream(
-            lambda i: Stream(ranges.around(_blocking_call(runner, i)), sync, first_slot + i)
-        )
+        model = LoadedModel(backend, request)
+        runner, first_slot = model.runner, request["first_slot"]
+        calls = on_each_stream(lambda i: StreamCalls(model, i, ranges.around))
+        streams = [Stream(own.typical, sync, first_slot + i) for i, own in enumerate(calls)]
         load_s = time.monotonic() - began
         channel.send({"event": "loaded", "import_s": began - spawned, "load_s": load_s})
         first_ns = on_each_stream(lambda i: streams[i].first_call())
     load_memory = loading.summary()
 
     with ranges.phase("warm up"):
-        warmed = on_each_stream(lambda i: warm_up(streams[i], first_ns[i], **request["warmup"]))
+        starts = request.get("starts") or [0.0] * task.streams
+        warmed, reports = zip(
+            *on_each_stream(
+                lambda i: calls[i].warm_up(streams[i], first_ns[i], request["warmup"], starts[i])
+            )
+        )
         on_each_stream(
             lambda i: streams[i].set_group(choose_group(streams[i], warmed[i], request["quota"]))
         )
     effective = runner.describe()
-    checks = on_each_stream(lambda i: _check(runner, i, request["check"], task, effective))
+    checks = on_each_stream(lambda i: _checks(model, i, request, effective))
     runner.warmed()
-    parts = on_each_stream(lambda i: _profile(runner) if i == 0 else {})[0]
+    # The parts of a call are of one shape, and would not add up to a call of the mix.
+    parts = on_each_stream(lambda i: _profile(runner) if i == 0 and not task.sizes else {})[0]
     threads = pinning.verify(worker.cpus)
     ready: ReadyReply = {
         "event": "ready",
@@ -81,7 +88,8 @@ def measure(request: MeasureRequest, channel: Channel) -> MeasureReply:
         "threads": threads,
         "peak_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
         "effective": effective,
-        "checks": checks,
+        "checks": [check for own in checks for check in own],
+        "calls": reports[0],
         "parts": parts,
     }
     with open(request["barrier"]) as barrier:
@@ -89,7 +97,11 @@ def measure(request: MeasureRequest, channel: Channel) -> MeasureReply:
         fcntl.flock(barrier, fcntl.LOCK_SH)
 
     steady = MemoryMeter(1.0, backend.device_bytes)
-    resting = _take_turns(channel, streams, queues, on_each_stream, steady, ranges)
+    servers = [
+        partial(queue.serve, partial(own.batcher, stream))
+        for queue, own, stream in zip(queues, calls, streams)
+    ]
+    resting = _take_turns(channel, streams, servers, on_each_stream, steady, ranges)
     pinning.verify(worker.cpus)
     on_each_stream(runner.release)
     for queue in queues:
@@ -101,7 +113,7 @@ def measure(request: MeasureRequest, channel: Channel) -> MeasureReply:
 def _take_turns(
     channel: Channel,
     streams: list[Stream],
-    queues: list[Queue],
+    servers: Sequence[Callable[[Rules], None]],
     on_each_stream: OnEachStream,
     meter: MemoryMeter,
     ranges: NvtxRanges,
@@ -118,11 +130,11 @@ def _take_turns(
             used = {kind: totals.per_second() for kind, totals in usage.items()}
             return {"resting_cpu_s": resting_cpu_s, "resting_s": resting_s, "usage": used}
         if request["do"] == "serve":
-            if not queues:
+            if not servers:
                 raise ValueError("this worker was asked to serve, and was given no queue")
             rules = Rules(**request["rules"])
             with meter.watching(), ranges.phase("serve"):
-                on_each_stream(lambda i, rules=rules: queues[i].serve(streams[i].time_one, rules))
+                on_each_stream(lambda i, rules=rules: servers[i](rules))
             channel.send({"event": "served"})
             continue
         turn = Turn(**request["turn"])
@@ -134,7 +146,7 @@ def _take_turns(
         channel.send(_count(streams, window["opened"], window["closed"]))
 
 
-def _slowest(warmed: list[WarmupResult]) -> WarmupReport:
+def _slowest(warmed: Sequence[WarmupResult]) -> WarmupReport:
     """Report the warm-up of the stream whose calls took longest."""
     slowest = max(warmed, key=lambda warmup: warmup.call_s)
     return {
@@ -159,34 +171,35 @@ def _profile(runner: Runner) -> dict[str, float]:
     }
 
 
-def _check(
-    runner: Runner, stream: int, against: CheckAgainst | None, task: Task, effective: dict[str, Any]
-) -> CheckReport | None:
-    """Compare one stream's outputs with the reference, if there is one."""
-    if against is None:
-        return None
-    outputs = runner.outputs(stream)
-    if isinstance(outputs, str):
-        return {"status": "skipped", "reason": outputs}
+def _checks(
+    model: LoadedModel, stream: int, request: MeasureRequest, effective: dict[str, Any]
+) -> list[CheckReport]:
+    """Compare one stream's outputs with the reference, at each shape that has one."""
+    if (against := request["check"]) is None:
+        return []
     from percore_workers.checking import compare
     from percore_workers.counts.formulas import coarsest
+    from percore_workers.inputs import feeds
 
+    task = model.task
     used = [task.dtype, task.details.get("precision"), task.details.get("dtype")]
     precision = coarsest(*used, effective.get("precision"), effective.get("rounding"))
-    return compare.check(outputs, against, precision)
 
+    def judged(outputs: dict[str, Any] | str, against: CheckAgainst) -> CheckReport:
+        if isinstance(outputs, str):
+            return {"status": "skipped", "reason": outputs}
+        return compare.check(outputs, against, precision)
 
-def _blocking_call(runner: Runner, stream: int) -> Call:
-    """Return a function that makes one call and returns only when its work has finished."""
-    call, wait = runner.call(stream), runner.wait(stream)
-    if wait is None:
-        return call
-
-    def call_and_wait() -> None:
-        call()
-        wait()
-
-    return call_and_wait
+    reports = []
+    for index, other in enumerate(model.setup["others"]):
+        if other["check"] is None:
+            continue
+        if model.setup["loads_each"]:
+            outputs = model.runners[index].outputs(stream)
+        else:
+            outputs = model.runner.outputs_on(stream, feeds.load(other["task"]["inputs"]))
+        reports.append(judged(outputs, other["check"]))
+    return [*reports, judged(model.runners[-1].outputs(stream), against)]
 
 
 def _in_parallel(count: int, channel: Channel) -> OnEachStream:
@@ -216,15 +229,24 @@ def _in_parallel(count: int, channel: Channel) -> OnEachStream:
 def _count(streams: list[Stream], opened: int, closed: int) -> CountedReply:
     """Add up the work of all the streams inside one window."""
     tallies = [stream.count(opened, closed) for stream in streams]
-    latency = Histogram()
-    for tally in tallies:
-        latency.merge(tally.latency)
+    kept = [(start, (end - start) / tally.group) for tally in tallies for start, end in tally.kept]
+    by_shape = [tally.by_shape for tally in tallies if tally.by_shape]
+    shapes = [shape for own in by_shape for shape in own.kept]
+    order = sorted(range(len(kept)), key=kept.__getitem__)
     return {
         "event": "counted",
         "bins": [sum(calls) for calls in zip(*(tally.bins for tally in tallies))],
         "bin_ns": tallies[0].bin_ns,
-        "latency": vars(latency),
-        "kept": sorted(
-            (start, (end - start) / tally.group) for tally in tallies for start, end in tally.kept
-        ),
+        "latency": _merged([tally.latency for tally in tallies]),
+        "kept": [kept[index] for index in order],
+        "kept_shapes": [shapes[index] for index in order] if len(shapes) == len(kept) else [],
+        "latency_by_band": list(map(_merged, zip(*(own.latencies for own in by_shape)))),
+        "compiles_ns": [length for own in by_shape for length in own.compiles],
     }
+
+
+def _merged(histograms: Sequence[Histogram]) -> dict[str, Any]:
+    total = Histogram()
+    for histogram in histograms:
+        total.merge(histogram)
+    return vars(total)

@@ -2,8 +2,8 @@
 
 The arrivals are written down beforehand, so no process has to wake up to make them, and a slow
 worker cannot delay them. A free worker claims the next batch, and sleeps until that is due.
-
-The file is all 64-bit numbers: a header, the arrivals, and then a log with a row for each call.
+The file is all 64-bit numbers: the length of each field of `Lanes`, those fields, and then a log
+with a row for each call.
 """
 
 from __future__ import annotations
@@ -13,12 +13,19 @@ import mmap
 import os
 import time
 from array import array
-from typing import Callable
+from dataclasses import fields
+from itertools import accumulate
+from typing import Any, Callable, Sequence
 
-from percore_workers.timing.batching import Rules, next_batch
+from percore_workers.timing.batching import Lanes, Rules
 
+# `first` and `after` are places in the lanes.
 COLUMNS = ("first", "after", "worker", "due", "began", "ended")
-_COUNT, _HEAD, _HEADER = range(3)
+_HEADER = len(fields(Lanes))
+
+# Given the shape of each of a batch's items, this returns the function that runs the batch and
+# tells when it began and ended.
+Batcher = Callable[[Sequence[int]], Callable[[], "tuple[int, int]"]]
 
 
 class Queue:
@@ -35,40 +42,42 @@ class Queue:
         """Close the file."""
         self._file.close()
 
-    def fill(self, arrivals: bytes) -> None:
-        """Start a new run with these arrivals, as 64-bit nanoseconds. It drops the last log."""
+    def fill(self, requests: Lanes) -> None:
+        """Start a new run with these requests. It drops the last log."""
+        columns = [getattr(requests, field.name) for field in fields(Lanes)]
         self._file.truncate(0)
-        self._file.write(array("q", [len(arrivals) // 8, 0]).tobytes() + arrivals)
+        for column in (list(map(len, columns)), *columns):
+            self._file.write(array("q", column).tobytes())
         self._file.flush()
 
     def log(self) -> bytes:
         """Return the log of calls, as rows of `COLUMNS`. Read it once every worker has stopped."""
-        self._file.seek(8 * (_HEADER + self._count()))
+        self._file.seek(8 * self._edges()[-1])
         return self._file.read()
 
-    def serve(self, call: Callable[[], tuple[int, int]], rules: Rules) -> None:
-        """Claim and run batches until none is left or the rules end the run; then log them.
-
-        `call` runs one batch, and returns when it began and ended.
-        """
-        count, lock, log = self._count(), self._file.fileno(), array("q")
-        cells = memoryview(mmap.mmap(lock, 8 * (_HEADER + count))).cast("q")
-        arrivals, opens, clock = cells[_HEADER:], rules.opens, time.monotonic_ns
+    def serve(self, batcher: Batcher, rules: Rules) -> None:
+        """Claim and run batches until none is left or the rules end the run; then log them."""
+        edges, lock, log = self._edges(), self._file.fileno(), array("q")
+        cells: Any = memoryview(mmap.mmap(lock, 8 * edges[-1])).cast("q")
+        requests = Lanes(*(cells[low:high] for low, high in zip(edges, edges[1:])))
+        opens, clock = rules.opens, time.monotonic_ns
         while True:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            head, now = cells[_HEAD], clock() - opens
-            if head == count or now > min(rules.last_start, arrivals[head] + rules.longest_wait):
+            since, now = requests.waiting_since(), clock() - opens
+            if since is None or now > min(rules.last_start, since + rules.longest_wait):
                 break
-            due, after = next_batch(arrivals, head, now, rules)
-            cells[_HEAD] = after
+            due, first, after = requests.take(now, rules)
             fcntl.flock(lock, fcntl.LOCK_UN)
+            run = batcher(requests.shapes[first:after])
             while (early := opens + due - clock()) > 0:
                 time.sleep(early / 1e9)
-            began, ended = call()
-            log.extend((head, after, self._worker, due, began - opens, ended - opens))
+            began, ended = run()
+            log.extend((first, after, self._worker, due, began - opens, ended - opens))
         self._file.write(log.tobytes())
         self._file.flush()
         fcntl.flock(lock, fcntl.LOCK_UN)
 
-    def _count(self) -> int:
-        return array("q", os.pread(self._file.fileno(), 8, 8 * _COUNT))[0]
+    def _edges(self) -> list[int]:
+        """Return where each field begins, and where the last one ends."""
+        lengths = array("q", os.pread(self._file.fileno(), 8 * _HEADER, 0))
+        return list(accumulate([_HEADER, *lengths]))

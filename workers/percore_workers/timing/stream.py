@@ -10,6 +10,7 @@ from itertools import repeat
 from typing import Any, Callable
 
 from percore_workers.protocol import Refusal
+from percore_workers.timing.cycle import Cycle
 from percore_workers.timing.tally import NEVER, Tally
 from percore_workers.timing.window_sync import ALIVE, BEGAN, DONE, PASSED, Turn, WindowSync
 
@@ -46,6 +47,7 @@ class Stream:
         self._call = self._step = call
         self._sync = sync
         self._slot = slot
+        self._cycle: Cycle | None = None  # It is set if the calls' shapes differ.
 
     def first_call(self) -> int:
         """Make the first call, and return its nanoseconds.
@@ -73,25 +75,34 @@ class Stream:
         self._sync.mark(ALIVE, self._slot, ended)
         return max(1, ended - began)
 
-    def time_one(self) -> tuple[int, int]:
-        """Make a single call, and return when it began and ended."""
+    def time_one(self, call: Call) -> tuple[int, int]:
+        """Make a single call outside any window, and return when it began and ended."""
         began = self.clock()
-        self._call()
+        call()
         ended = self.clock()
         self._sync.mark(ALIVE, self._slot, ended)
         return began, ended
+
+    def follow(self, cycle: Cycle) -> None:
+        """Make the calls of a cycle from now on, in place of the one call."""
+        self._call = self._step = cycle.call
+        self._cycle = cycle if len(cycle.costs.bands) > 1 else None
 
     def set_group(self, group: int) -> None:
         """Time this many calls as one span from now on."""
         self.group = group
         self._step = repeated(self._call, group)
+        if group > 1:  # A window holds so many such calls that their mix is the true one.
+            self._cycle = None
 
     def run(self, turn: Turn) -> None:
         """Work from before the window opens until every peer is past its close."""
         self._turn = turn
         self._starts, self._ends = array("q"), array("q")
         quota = -(-turn.calls // self.group) or NEVER
-        self._tally = Tally(self.group, turn.bin_ns, quota, turn.keep)
+        costs = self._cycle.costs if self._cycle else None
+        self._tally = Tally(self.group, turn.bin_ns, quota, turn.keep, costs)
+        self._place = self._cycle.next_place() if self._cycle else 0  # It is of the oldest span.
         self._dropped_until = self._counted_until = 0
         sync = self._sync
 
@@ -126,7 +137,7 @@ class Stream:
         """
         if self._dropped_until > opened or not self._counted_until <= closed <= self._ends[-1]:
             raise Refusal("the host stalled while the workers agreed on a window; run it again")
-        self._tally.absorb(self._starts, self._ends, opened, closed)
+        self._tally.absorb(self._starts, self._ends, opened, closed, self._shapes(len(self._ends)))
         self._tally.reach(closed - opened)
         return self._tally
 
@@ -152,15 +163,21 @@ class Stream:
         """Return how many spans have started since the window opened."""
         return self._tally.latency.samples + len(self._starts) - bisect_left(self._starts, opened)
 
+    def _shapes(self, spans: int) -> list[int] | None:
+        """Return the shapes of the oldest spans, as they leave the buffer."""
+        self._place += spans
+        return self._cycle.shapes(self._place - spans, spans) if self._cycle else None
+
     def _make_room(self) -> None:
         """Move the older half of the buffer into the tally, or drop it if no window is open."""
         half = BUFFER // 2
         starts, ends = self._starts[:half], self._ends[:half]
         del self._starts[:half], self._ends[:half]
+        shapes = self._shapes(half)
         opened = self._sync.when_all(BEGAN, self._turn)
         if opened is None:
             self._dropped_until = ends[-1]
             return
         closed = self._sync.closed(self._turn, opened, self._ends[-1]) or NEVER
-        self._tally.absorb(starts, ends, opened, closed)
+        self._tally.absorb(starts, ends, opened, closed, shapes)
         self._counted_until = min(closed, ends[-1])

@@ -1,0 +1,206 @@
+"""Loads a worker's model for all its shapes, and makes and warms up the calls of each stream."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from functools import lru_cache, partial
+from itertools import cycle
+from typing import TYPE_CHECKING, Any, Callable, Sequence
+
+from percore_workers.runtimes.base import Backend, Task, Worker
+from percore_workers.runtimes.per_shape import RunnerPerShape
+from percore_workers.timing import shapes as shape_timing
+from percore_workers.timing.batching import BatchShapes
+from percore_workers.timing.cycle import Cycle, ShapeCosts, spread_order
+from percore_workers.timing.stream import Call, Stream
+from percore_workers.timing.warmup import WarmupResult, warm_up
+
+if TYPE_CHECKING:
+    from percore_workers.messages import CallsReport, CallsSetup, WarmupLimit, WorkerSetup
+
+_COVER_NS = 3 * 10**9  # Where no shape needs compiling, warm-up calls new ones for this long.
+_MOST_PARTIAL_CALLS = 4096  # This many calls of batches that are not full are kept ready.
+_ONE_CALL: CallsSetup = {
+    "dimensions": [],
+    "shapes": [[]],
+    "shares": [1.0],
+    "bands": [0],
+    "feeds": None,
+    "others": [],
+    "loads_each": False,
+    "covers_all": True,
+    "serves": False,
+}
+
+
+class LoadedModel:
+    """A worker's model, with a runner and the feeds for each shape of its calls."""
+
+    def __init__(self, backend: Backend, request: WorkerSetup) -> None:
+        self.task, worker = Task(**request["task"]), Worker(**request["worker"])
+        self.setup = setup = request.get("calls") or _ONE_CALL
+        others = setup["others"] if setup["loads_each"] else []
+        tasks = [*(Task(**other["task"]) for other in others), self.task]
+        self.runners = [backend.load(task, worker) for task in tasks]
+        self.runner = RunnerPerShape(self.runners) if others else self.runners[0]
+        # There is a list for each shape. None stands for the inputs that a runner was loaded with.
+        self.feeds: list[list[Any]] = [[None] for _ in setup["shapes"]]
+        self.least_calls = [0] * len(self.feeds)  # So that every real row has its turn.
+        if setup["feeds"]:
+            from percore_workers.inputs import feed_sets
+
+            self.feeds, self.least_calls = feed_sets.load(setup["feeds"], self.task.inputs)
+        elif setup["dimensions"]:
+            self.feeds = [[dict(zip(setup["dimensions"], shape))] for shape in setup["shapes"]]
+
+    def fewer_items(self, feed: dict[str, Any] | None, items: int) -> dict[str, Any]:
+        """Return the first items of a feed, without copying them."""
+        if not self.task.inputs:
+            return {**(feed or {}), "items": items}
+        feed = feed or self._own_feed()
+        return {**feed, **{name: feed[name][:items] for name, _ in self.task.details["batch_axes"]}}
+
+    @property
+    def may_take_fewer_items(self) -> bool:
+        """Whether the runtime and the layout of the inputs allow a batch that is not full."""
+        if self.task.batch == 1 or not all(runner.takes_fewer_items for runner in self.runners):
+            return False
+        if not self.task.inputs:
+            return True
+        axes, feed = self.task.details["batch_axes"], self._own_feed()
+        return bool(axes) and all(
+            axis == 0 and len(feed[name]) == self.task.batch for name, axis in axes
+        )
+
+    @lru_cache(maxsize=1)  # noqa: B019  # A worker has one model.
+    def _own_feed(self) -> dict[str, Any]:
+        from percore_workers.inputs import feeds
+
+        return feeds.load(self.task.inputs)
+
+
+class StreamCalls:
+    """The calls of one stream. Make it and use it on that stream's own thread.
+
+    Each call returns only when its work has finished. `marked` wraps a call for a profiler.
+    """
+
+    def __init__(self, model: LoadedModel, index: int, marked: Callable[[Call], Call]) -> None:
+        self._model, self._index, self._marked = model, index, marked
+        self._setup, self._batch = model.setup, model.task.batch
+        self._shapes = BatchShapes(self._setup["shapes"])
+        self._own = [runner.call(index) for runner in model.runners]
+        self._waits = [runner.wait(index) for runner in model.runners]
+        self._has_all_feeds, self._takes_fewer = True, False
+        self._calls = [
+            [self._call(shape, feed) for feed in feeds] for shape, feeds in enumerate(model.feeds)
+        ]
+        self._turns = [cycle(range(len(calls))) for calls in self._calls]
+        self._partial = lru_cache(_MOST_PARTIAL_CALLS)(self._partial_call)
+        self._typical = shape_timing.typical(self._setup["shapes"], self._setup["shares"])
+
+    @property
+    def typical(self) -> Call:
+        """A call of the shape that is nearest to the mean."""
+        return self._calls[self._typical][0]
+
+    def call_of(self, items: int, shape: int) -> Call:
+        """Return the next call of a shape. It is padded to a full batch if it must be."""
+        turn = next(self._turns[shape])
+        if items < self._batch and self._takes_fewer:
+            return self._partial(items, shape, turn)
+        return self._calls[shape][turn]
+
+    def batcher(self, stream: Stream, items: Sequence[int]) -> Callable[[], tuple[int, int]]:
+        """Return the function that runs and times a batch whose items have these shapes."""
+        return partial(stream.time_one, self.call_of(len(items), self._shapes.of(items)))
+
+    def warm_up(
+        self, stream: Stream, first_ns: int, limit: WarmupLimit, start: float
+    ) -> tuple[WarmupResult, CallsReport | None]:
+        """Warm a stream up, and have it go round all the calls from `start`, a share of the way."""
+        if self._setup is _ONE_CALL:
+            return warm_up(stream, first_ns, **limit), None
+
+        def timed(items: int, shape: int) -> int:
+            began, ended = stream.time_one(self.call_of(items, shape))
+            return max(1, ended - began)
+
+        shapes, shares = self._setup["shapes"], self._setup["shares"]
+        order = spread_order(shares, self._model.least_calls)
+        wanted = range(len(shapes)) if self._setup["serves"] else set(order)
+        cold = self._cover(partial(timed, self._batch), set(wanted), limit)
+        warmed = warm_up(stream, first_ns, **limit)
+        probes = self._probe(timed, warmed.call_s * 1e9, cold)
+        expected = shape_timing.expected_times(shapes, probes, self._batch)
+        mean_ns = sum(share * time for share, time in zip(shares, expected))
+        report: CallsReport = {
+            "shapes": len(wanted),
+            "shapes_warmed": len(wanted) - len(cold),
+            "probes": probes,
+            "longest_call_s": max(expected) / 1e9,
+            "partial_batches": self._takes_fewer,
+            "all_feeds": self._has_all_feeds,
+        }
+        calls = [self.call_of(self._batch, shape) for shape in order]
+        costs = ShapeCosts(expected, mean_ns, self._setup["bands"], cold)
+        stream.follow(Cycle(calls, order, int(start * len(order)), costs))
+        return replace(warmed, call_s=warmed.call_s * mean_ns / expected[self._typical]), report
+
+    def _cover(self, timed: Callable[[int], int], wanted: set[int], limit: WarmupLimit) -> set[int]:
+        """Call each shape once, the largest and then the commonest first. Return those left out."""
+        shares, largest = self._setup["shares"], max(wanted)
+        order = sorted(wanted - {self._typical}, key=lambda own: (own != largest, -shares[own]))
+        limit_ns = max(_COVER_NS, (limit["seconds"] or 0) * 1e9)
+        return set(
+            shape_timing.cover(timed, order, math.inf if self._setup["covers_all"] else limit_ns)
+        )
+
+    def _probe(
+        self, timed: shape_timing.TimedCall, call_ns: float, cold: set[int]
+    ) -> list[tuple[int, int, int]]:
+        """Time some of the shapes; and before an open loop, some batches that are not full."""
+        shapes, shares = self._setup["shapes"], self._setup["shares"]
+        points = shape_timing.spread_points(shapes, shares, call_ns)
+        for shape in cold.intersection(points):
+            cold.remove(shape)
+            timed(self._batch, shape)
+        probes = [(self._batch, shape) for shape in points]
+        if self._setup["serves"] and self._model.may_take_fewer_items:
+            counts = [2**power for power in range((self._batch - 1).bit_length())]
+            few = sorted({points[0], points[len(points) // 2], points[-1]})
+            probes += self._runnable(timed, [(items, shape) for items in counts for shape in few])
+        if len(probes) == 1:
+            return [(*probes[0], round(call_ns))]
+        return shape_timing.least_times(timed, probes, range(1, 4))
+
+    def _runnable(
+        self, timed: shape_timing.TimedCall, probes: list[tuple[int, int]]
+    ) -> list[tuple[int, int]]:
+        """Try some batches that are not full, and return them all if they run, or else none."""
+        self._takes_fewer = True
+        try:
+            for items, shape in probes:
+                timed(items, shape)
+        except Exception as error:  # A model need not say that its batch is fixed.
+            print(f"Batches will be padded, since a smaller one does not run: {error}")
+            self._takes_fewer = False
+        return probes if self._takes_fewer else []
+
+    def _partial_call(self, items: int, shape: int, turn: int) -> Call:
+        return self._call(shape, self._model.fewer_items(self._model.feeds[shape][turn], items))
+
+    def _call(self, shape: int, feed: dict[str, Any] | None) -> Call:
+        which = shape if len(self._own) > 1 else 0
+        runner, wait = self._model.runners[which], self._waits[which]
+        other = None if feed is None else runner.call_on(self._index, feed)
+        if feed is not None and other is None:
+            self._has_all_feeds = False
+        call = other or self._own[which]
+        return self._marked(call if wait is None else partial(_call_and_wait, call, wait))
+
+
+def _call_and_wait(call: Call, wait: Call) -> None:
+    call()
+    wait()

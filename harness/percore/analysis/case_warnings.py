@@ -5,6 +5,7 @@ from __future__ import annotations
 from statistics import median
 
 from percore import text
+from percore.analysis import by_size
 from percore.devices.registry import families_of
 from percore.results.models import Case
 
@@ -25,6 +26,7 @@ def case_warnings(case: Case) -> list[str]:
         warnings.append("INT8 for timing only: its scales are made up. --inputs calibrates them.")
     for family in families_of(case.cores):
         warnings += family.case_warnings(case)
+    warnings += by_size.warnings(workers)
     if any(worker.warmup and worker.warmup.steady is False for worker in workers):
         warnings.append("The rate was still rising when warm-up ended; give a longer --warmup.")
     elif (gain := _gain_since_warm_up(case)) > _FASTER_THAN_WARM:

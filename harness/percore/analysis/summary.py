@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from statistics import fmean
 from typing import Any
 
-from percore.analysis import memory
+from percore.analysis import by_size, memory
 from percore.analysis.case_warnings import case_warnings
 from percore.analysis.latency import latency
 from percore.analysis.statistics import intervals, standing
@@ -55,6 +55,8 @@ def summarised(case: Case, risk: float) -> Case:
             "latency_ms": latency(worker.histogram for worker in case.workers) if trials else None,
             "placement": _placement(case) if trials else None,
             "workers": [_summarised_worker(worker, trials, risk) for worker in case.workers],
+            "positions_per_s": by_size.positions_per_s(case, throughput),
+            "latency_by_size": by_size.bands(case, case.workers) if trials else [],
             **_scaling(case, trials, risk),
             **_costs(case, trials, throughput),
             **_energy(case, trials, throughput),

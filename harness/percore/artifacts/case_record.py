@@ -8,6 +8,7 @@ from percore import text
 from percore.artifacts.cache import digest
 from percore.artifacts.prepared import PreparedModel, PreparedPart
 from percore.results.models import Case, CaseWorker, Check, Complexity
+from percore.results.sizes import Sized
 from percore.settings.table import Settings
 from percore.settings.timing import Timing
 
@@ -24,8 +25,10 @@ def new_case(parts: list[PreparedPart], settings: Settings, timing: Timing) -> C
     caveats = [
         caveat for part in parts for caveat in part.spec.placement.warnings + _guesses(part.model)
     ]
+    caveats += [caveat for part in parts if part.calls for caveat in part.calls.caveats]
     if settings.nvtx:
         caveats.append("NVTX ranges were on, and add to the time of every call.")
+    is_one_call = len(parts) == 1 and not spec.sizes  # The counts are those of one shape.
     digests = [part.identity.digest for part in parts]
     case = Case(
         id=digest(*(item for part in parts for item in _what_and_where(part)))[:12],
@@ -45,7 +48,7 @@ def new_case(parts: list[PreparedPart], settings: Settings, timing: Timing) -> C
         whole_instance=all(part.spec.placement.whole_instance for part in parts),
         timing="sliced" if timing.slice_s else "sustained",
         check=Check(reason=_why_unchecked(model, settings)),
-        complexity=Complexity(**model.complexity) if model.complexity and len(parts) == 1 else None,
+        complexity=Complexity(**model.complexity) if model.complexity and is_one_call else None,
         unit="requests/s" if len(parts) > 1 else model.unit,
         module=model.details.get("module"),
         random_weights=settings.random_weights and spec.source.takes_random_weights,
@@ -55,16 +58,33 @@ def new_case(parts: list[PreparedPart], settings: Settings, timing: Timing) -> C
             for index, (number, place) in enumerate(places)
         ],
     )
+    record_sizes(case, first)
     if error := next((part.error for part in parts if part.error), None):
         case.status = "skipped" if settings.policy.skips_declined else "failed"
         case.error = error
     return case
 
 
+def record_sizes(record: Sized, part: PreparedPart) -> None:
+    """Record a part's sizes, and how they are padded and batched, as far as that is settled."""
+    spec, calls = part.spec, part.calls
+    if not spec.sizes or not calls:
+        record.fixed_lengths = part.model.lengths
+        return
+    record.sizes, record.bucketing, record.batching = spec.sizes, spec.bucketing, spec.batching
+    if not calls.to_choose:
+        is_plain = len(spec.sizes.dimensions) == 1
+        record.buckets = [size for [size] in calls.buckets] if is_plain else calls.buckets
+        record.bucket_choice, record.call_shapes = calls.choice, calls.shapes
+        record.padding = calls.padding
+
+
 def _what_and_where(part: PreparedPart) -> list[list[object]]:
     """Return what a case's id is made from. Released ids depend on its exact form."""
     spec, model, dtype = part.spec, part.model, part.task.dtype
     what = [spec.name, spec.backend.name, model.batch, dtype, model.shapes, _changed_options(part)]
+    if spec.sizes:
+        what += [spec.sizes.values, spec.sizes.shares, spec.bucketing, spec.batching]
     return [what, [spec.cores, spec.placement.layout, spec.placement.lnc, spec.streams]]
 
 

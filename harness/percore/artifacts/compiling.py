@@ -13,9 +13,12 @@ from typing import Any
 
 from percore import text
 from percore.analysis import memory
+from percore.artifacts import case_record
+from percore.artifacts.bucketing import BucketChooser
 from percore.artifacts.cache import Cache, Entry, digest
 from percore.artifacts.keys import artifact_key, artifact_keys, export_key
 from percore.artifacts.prepared import PreparedCase, PreparedPart
+from percore.artifacts.preparing import Preparer
 from percore.hardware.places import Place
 from percore.processes.jobs import Job, Jobs
 from percore.processes.process import ChildFailed
@@ -41,12 +44,18 @@ class Compiler:
     """Exports and compiles, making each artifact once however many cases share it."""
 
     def __init__(
-        self, settings: Settings, cache: Cache, jobs: Jobs, timeout_s: float | None = None
+        self,
+        settings: Settings,
+        cache: Cache,
+        jobs: Jobs,
+        preparer: Preparer,
+        timeout_s: float | None = None,
     ) -> None:
         """`timeout_s` limits each export and each compile. Real models can take hours."""
         self.compiles = 0  # How many it has started.
         self._timeout_s = timeout_s
         self._settings, self._cache, self._jobs = settings, cache, jobs
+        self._chooser = BucketChooser(preparer, jobs, settings.timeout)
         self._outcomes: dict[str, Entry | ChildFailed] = {}
 
     def compile(self, prepared: PreparedCase) -> None:
@@ -55,18 +64,31 @@ class Compiler:
         if case.error:
             return
         try:
-            if exports := [entry for part in prepared.parts if (entry := self._export(part))]:
+            self._choose_buckets(prepared)
+            parts = [own for part in prepared.parts for own in part.compiled_parts]
+            if exports := [entry for part in parts if (entry := self._export(part))]:
                 case.artifact = Artifact(
                     cached=all(entry.cached for entry in exports),
                     bytes=sum(entry.bytes for entry in exports),
                     export_s=sum(entry.facts["export_s"] for entry in exports),
                 )
-            entries = [entry for part in prepared.parts for entry in self._artifacts(part)]
+            entries = [entry for part in parts for entry in self._artifacts(part)]
         except ChildFailed as failure:
             prepared.drop(failure, self._settings.policy)
             return
         if entries:
             self._record(prepared, entries)
+
+    def _choose_buckets(self, prepared: PreparedCase) -> None:
+        def build(candidates: PreparedPart) -> None:
+            for part in candidates.compiled_parts:
+                self._export(part)
+                self._artifacts(part)
+
+        for index, part in enumerate(prepared.parts):
+            if part.calls and part.calls.to_choose:
+                prepared.parts[index] = self._chooser.chosen(part, prepared.case, build)
+                case_record.record_sizes(prepared.case, prepared.parts[index])
 
     def _record(self, prepared: PreparedCase, entries: list[Entry]) -> None:
         case, compiles = prepared.case, [entry.facts for entry in entries]
@@ -189,6 +211,10 @@ def _title(part: PreparedPart, task: Task) -> str:
     if task.lnc:
         words.append(f"LNC={task.lnc}")
     words.append(f"batch {task.batch}")
+    if task.other_inputs:
+        words.append(text.counted(1 + len(task.other_inputs), "shape"))
+    elif task.sizes and not task.dynamic_axes:
+        words.append(f"size {text.shape(task.sizes.values())}")
     if task.converted:
         words.append(str(task.dtype))
     return ", ".join(words)

@@ -33,8 +33,17 @@ def artifact_key(part: PreparedPart, place: Place) -> str | None:
 
 def artifact_keys(parts: list[PreparedPart]) -> set[str]:
     """Return the keys of all the artifacts that a case's parts need."""
-    return {key for part in parts for place in part.targets if (key := artifact_key(part, place))}
+    compiled = [own for part in parts for own in part.compiled_parts]
+    return {
+        key for part in compiled for place in part.targets if (key := artifact_key(part, place))
+    }
 
 
 def _model(part: PreparedPart) -> list[object]:
-    return [part.identity.digest, part.model.shapes, part.task.batch, code_digest()]
+    model: list[object] = [part.identity.digest, part.model.shapes, part.task.batch, code_digest()]
+    if part.task.details.get("built_with_sizes"):
+        model.append(part.task.sizes)
+    if part.task.dynamic_axes and part.calls:
+        listed = part.calls.shapes.shapes if part.task.other_inputs else None
+        model += [part.task.dynamic_axes, listed]
+    return model

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import sys
-from collections.abc import Mapping
-from dataclasses import asdict, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -17,12 +18,16 @@ from percore.cases import backends, expansion
 from percore.cases.backends import Registered
 from percore.cases.specs import PartSpec
 from percore.errors import UsageError
+from percore.inputs import texts
 from percore.processes import interpreters
 from percore.processes.interpreters import Probed
 from percore.processes.jobs import Job, Jobs, Reply
 from percore.processes.process import ChildFailed
+from percore.results.sizes import Sizes
 from percore.settings.table import Settings
+from percore.sizes import mix
 from percore_workers import messages
+from percore_workers.inputs.shapes import follows_others
 from percore_workers.sources.base import Request, Source
 
 # A short --timeout is meant for workers, and importing torch from a cold disk takes this long.
@@ -33,8 +38,16 @@ _LEAST_TIMEOUT_S = 90
 Probes = dict[tuple[str, str | None], Probed]
 
 
+@dataclass(frozen=True)
+class RealRows:
+    """The rows of `--inputs`, as the job `rows` saved and described them."""
+
+    folder: Path
+    facts: messages.RowsReply
+
+
 class ModelJobs:
-    """Runs `probe`, `vet`, `identify`, `prepare` and `reference`, each only once for one question.
+    """Runs `probe` and the jobs that read a model, each only once for one question.
 
     A job on a model raises ChildFailed, which `bad_model` turns into an error for the user.
     """
@@ -45,6 +58,7 @@ class ModelJobs:
         self._inputs = _inputs_digest(settings.inputs)
         self._probes = probes
         self._identities: dict[tuple[str, bool], Identity] = {}
+        self._rows: dict[str, RealRows] = {}
 
     @property
     def versions(self) -> dict[str, str]:
@@ -74,14 +88,97 @@ class ModelJobs:
 
     def vet(self, spec: PartSpec) -> None:
         """Check that a model can take the shapes that were asked for, without running it."""
-        inputs = asdict(self._inputs_request(spec))
-        request = messages.VetRequest(job="vet", model=spec.source.model, request=inputs)
+        inputs = self._plain_request(spec)
+        # Rows are fitted to the model, and reading them all is too much work to do here.
+        asked = asdict(replace(inputs, inputs=None))
+        request = messages.VetRequest(job="vet", model=spec.source.model, request=asked)
         self._run(spec, request, messages.VetReply)
 
-    def prepare(self, spec: PartSpec) -> tuple[Identity, PreparedModel]:
-        """Settle a model's shapes, and make its inputs, reference outputs and counts."""
-        inputs = self._inputs_request(spec)
-        identity = self._identify(spec, inputs)
+    def rows(self, spec: PartSpec) -> RealRows | None:
+        """Return the rows of `--inputs`, unless there are none or they are the one batch to run."""
+        if not self._settings.inputs or not spec.source.takes_inputs:
+            return None
+        if spec.source.model not in self._rows:
+            self._rows[spec.source.model] = self._read_rows(spec, self._settings.inputs)
+        rows = self._rows[spec.source.model]
+        return None if rows.facts["as_is"] or not (spec.batch or rows.facts["batch"]) else rows
+
+    def _read_rows(self, spec: PartSpec, path: str) -> RealRows:
+        source = spec.source
+        inputs = replace(self._plain_request(spec), batch=None)
+        if texts.holds_texts(path) and not source.tokenizer:
+            raise UsageError(
+                f"{path} holds texts, and only an hf: model comes with its tokenizer. For "
+                f"{spec.name}, tokenize them yourself, and give an .npz with their attention_mask"
+            )
+
+        def make(folder: Path) -> messages.RowsReply:
+            listed, caveats = None, []
+            if texts.holds_texts(path):
+                sample, count = texts.read(path)
+                listed = folder / "texts.json"
+                listed.write_text(json.dumps(sample))
+                if len(sample) < count:
+                    caveats.append(
+                        f"Only {len(sample):,} of the {count:,} texts were read, evenly."
+                    )
+            request = messages.RowsRequest(
+                job="rows",
+                model=source.model,
+                request=asdict(inputs),
+                texts=str(listed) if listed else None,
+                tokenizer=source.tokenizer,
+                folder=str(folder),
+            )
+            reply = self._run(spec, request, messages.RowsReply)
+            if listed:
+                listed.unlink()
+            return {**reply, "caveats": caveats + reply["caveats"]}
+
+        key = self._key("rows", spec, replace(inputs, seed=0, check=True), source.tokenizer)
+        entry = self._cache.get_or_make(key, f"{spec.name}: the rows of {Path(path).name}", make)
+        return RealRows(entry.folder, cast(messages.RowsReply, entry.facts))
+
+    def feeds(
+        self,
+        spec: PartSpec,
+        model: PreparedModel,
+        items: Sizes | None,
+        shapes: list[list[int]],
+        mixes_sizes: bool,
+    ) -> tuple[str, int]:
+        """Make the inputs of calls of these shapes. Return their folder, and its real rows."""
+        inputs = self._inputs_request(spec, like=model)
+        request = messages.FeedsRequest(
+            job="feeds",
+            model=spec.source.model,
+            request=asdict(inputs),
+            dimensions=items.dimensions if items else [],
+            shapes=shapes,
+            sizes=items.values if items else [],
+            shares=items.shares if items else [],
+            mixes_sizes=mixes_sizes,
+            folder="",
+        )
+
+        def make(folder: Path) -> messages.FeedsReply:
+            return self._run(spec, {**request, "folder": str(folder)}, messages.FeedsReply)
+
+        key = self._key(
+            "feeds", spec, inputs, shapes, request["sizes"], request["shares"], mixes_sizes
+        )
+        entry = self._cache.get_or_make(key, f"{spec.name}: calls, batch {model.batch}", make)
+        return str(entry.folder), entry.facts["rows"]
+
+    def prepare(
+        self, spec: PartSpec, shape: Sequence[int] = (), like: PreparedModel | None = None
+    ) -> tuple[Identity, PreparedModel]:
+        """Settle a model's shapes, and make its inputs, reference outputs and counts.
+
+        With sizes, it is for calls of one `shape`, and guesses nothing that it is `like` has not.
+        """
+        inputs = self._inputs_request(spec, shape, like)
+        identity = self._identify(spec, self._plain_request(spec))
 
         def make(folder: Path) -> messages.PrepareReply:
             request = messages.PrepareRequest(
@@ -91,8 +188,7 @@ class ModelJobs:
             identity.check_unchanged()
             return reply
 
-        versions = self.interpreter_for(spec.source).versions
-        key = digest(identity.digest, asdict(replace(inputs, inputs=None)), versions, code_digest())
+        key = self._key("prepare", spec, inputs)
         entry = self._cache.get_or_make(key, f"{spec.name}: inputs, batch {spec.batch or 1}", make)
         return identity, PreparedModel(entry.folder, **entry.facts)
 
@@ -152,6 +248,13 @@ class ModelJobs:
         except UsageError as error:
             raise UsageError(f"--reference: {error}") from None
 
+    def _key(self, job: str, spec: PartSpec, inputs: Request, *more: object) -> str:
+        """Return the cache's key for a job on a model. The identity covers the user's own files."""
+        identity = self._identify(spec, self._plain_request(spec))
+        asked = asdict(replace(inputs, inputs=None, rows=None)), bool(inputs.rows)
+        versions = self.interpreter_for(spec.source).versions
+        return digest(job, identity.digest, asked, versions, code_digest(), *more)
+
     def _identify(self, spec: PartSpec, inputs: Request) -> Identity:
         key = spec.source.model, inputs.random_weights
         if key not in self._identities:
@@ -165,8 +268,27 @@ class ModelJobs:
             self._identities[key] = Identity(whole, reply["stamps"])
         return self._identities[key]
 
-    def _inputs_request(self, spec: PartSpec) -> Request:
-        settings = self._settings
+    def _inputs_request(
+        self, spec: PartSpec, shape: Sequence[int] = (), like: PreparedModel | None = None
+    ) -> Request:
+        request = self._plain_request(spec)
+        if rows := self.rows(spec):
+            request = replace(
+                request, rows=str(rows.folder), batch=spec.batch or rows.facts["batch"]
+            )
+        if spec.sizes:
+            sizes = zip(spec.sizes.dimensions, shape or mix.largest(spec.sizes), strict=True)
+            request = replace(request, sizes=dict(sizes))
+        if like:
+            guessed = {dim: [n] for dim, n in like.chosen.items() if not follows_others(dim)}
+            request = replace(request, shapes=guessed | request.shapes)
+        return request
+
+    def _plain_request(self, spec: PartSpec) -> Request:
+        """Return what the user asked of the inputs, for the largest of any `--sizes`."""
+        settings, sizes = self._settings, {}
+        if spec.sizes and not settings.inputs:
+            sizes = dict(zip(spec.sizes.dimensions, mix.largest(spec.sizes), strict=True))
         # Only percore's own ONNX Runtime is at hand to try the file, and another may load more.
         on_own_runtime = (
             settings.backend in ([], ["onnxruntime"])
@@ -184,6 +306,7 @@ class ModelJobs:
             values=settings.value,
             check=settings.check,
             random_weights=settings.random_weights and spec.source.takes_random_weights,
+            sizes=sizes,
         )
 
     def _run(self, spec: PartSpec, request: messages.JobRequest, reply_type: type[Reply]) -> Reply:
@@ -212,6 +335,9 @@ def _inputs_digest(path: str | None) -> str | None:
     if not path:
         return path
     try:
+        if Path(path).is_dir():
+            files = (file for file in Path(path).iterdir() if file.suffix.lower() == ".npz")
+            return digest([file_digest(file) for file in sorted(files)])
         return file_digest(Path(path))
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from error

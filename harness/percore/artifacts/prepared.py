@@ -14,10 +14,13 @@ from percore.hardware.places import Place
 from percore.processes.interpreters import Probed
 from percore.processes.process import ChildFailed
 from percore.results.models import Case
+from percore.results.sizes import BucketChoice, CallShapes
 from percore.settings.policy import Policy
+from percore.settings.sizes import MOST_BUCKETS
 from percore.settings.timing import Timing
-from percore_workers.messages import CheckAgainst, ReferenceReply, WorkerSetup
-from percore_workers.runtimes.base import Task, Worker
+from percore.sizes.batching import ARRIVAL
+from percore_workers.messages import CallsSetup, CheckAgainst, ReferenceReply, WorkerSetup
+from percore_workers.runtimes.base import ShapeSupport, Task, Worker
 from percore_workers.sources.base import stamp
 
 _NEIGHBOUR = "percore_workers.runtimes.neighbours:Neighbour"
@@ -60,12 +63,32 @@ class PreparedModel:
     shapes: dict[str, list[int]] = field(default_factory=dict)
     chosen: dict[str, int] = field(default_factory=dict)
     doubtful: dict[str, str] = field(default_factory=dict)
+    lengths: dict[str, int] = field(default_factory=dict)
     steering: dict[str, str] = field(default_factory=dict)
     dtype: str | None = None
     unit: str = "items/s"
     reference: ReferenceReply | None = None
     no_reference: str = "there is no reference to compare with"
     complexity: dict[str, Any] | None = None
+
+
+@dataclass
+class PreparedCalls:
+    """The calls of a part whose workers do not simply repeat one."""
+
+    shapes: CallShapes
+    serves: bool  # An open loop will follow.
+    feeds: str | None = None  # The folder that holds their inputs.
+    support: ShapeSupport = "any"
+    # The part as it is at smaller shapes: all of them, or if it takes any, only the smallest.
+    others: list[PreparedPart] = field(default_factory=list)
+    buckets: list[list[int]] = field(default_factory=list)
+    to_choose: int = (
+        0  # The buckets are only candidates, of which this many are still to be chosen.
+    )
+    choice: BucketChoice | None = None
+    padding: float | None = None
+    caveats: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -81,6 +104,17 @@ class PreparedPart:
     reference: CheckAgainst | None  # What workers check their outputs against.
     error: str | None = None  # Why it cannot run.
     artifacts: dict[str, str] = field(default_factory=dict)  # Folders, by target.
+    calls: PreparedCalls | None = None
+
+    @property
+    def mixed_batch(self) -> int:
+        """The number of items whose longest sets the shape of a call."""
+        return self.model.batch if self.spec.batching == ARRIVAL else 1
+
+    @property
+    def compiled_parts(self) -> list[PreparedPart]:
+        """The part at each shape that has artifacts of its own."""
+        return [*self.calls.others, self] if self.calls and self.calls.support == "each" else [self]
 
     @property
     def targets(self) -> list[Place]:
@@ -98,6 +132,25 @@ class PreparedPart:
             artifact=self.artifacts.get(place.target),
             kind=place.family,
             target=place.target,
+        )
+
+    def calls_for(self, place: Place) -> CallsSetup | None:
+        """Return what a worker on that place needs in order to make the part's calls."""
+        if not (calls := self.calls):
+            return None
+        return CallsSetup(
+            dimensions=self.spec.sizes.dimensions if self.spec.sizes else [],
+            shapes=calls.shapes.shapes,
+            shares=calls.shapes.of_calls,
+            bands=calls.shapes.bands,
+            feeds=calls.feeds,
+            others=[
+                {"task": asdict(other.task_for(place)), "check": other.reference}
+                for other in calls.others
+            ],
+            loads_each=calls.support == "each",
+            covers_all=len(calls.shapes.shapes) <= MOST_BUCKETS or calls.support != "any",
+            serves=calls.serves,
         )
 
     def environment(self, place: Place, task: Task | None = None) -> dict[str, str | None]:
@@ -131,10 +184,13 @@ class PreparedWorker:
             task=asdict(task),
             worker=asdict(worker),
             check=part.reference,
+            calls=part.calls_for(place),
         )
         if place.neighbour:
-            task = replace(task, details={"work": place.neighbour})
-            return {**setup, "backend": _NEIGHBOUR, "task": asdict(task), "check": None}
+            task = replace(task, details={"work": place.neighbour}, sizes={})
+            setup.update(
+                {"backend": _NEIGHBOUR, "task": asdict(task), "check": None, "calls": None}
+            )
         return setup
 
 

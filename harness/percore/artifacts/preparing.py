@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import replace
-from pathlib import Path
 
 from percore.artifacts.cache import Cache, digest
+from percore.artifacts.calls import CallsPreparer
 from percore.artifacts.case_record import new_case
 from percore.artifacts.model_jobs import ModelJobs, Probes, bad_model
-from percore.artifacts.prepared import Identity, PreparedCase, PreparedModel, PreparedPart
+from percore.artifacts.parts import declined_part
+from percore.artifacts.prepared import PreparedCase, PreparedModel, PreparedPart
 from percore.cases.specs import CaseSpec, PartSpec
 from percore.errors import UsageError, unknown
 from percore.processes import interpreters
@@ -17,8 +17,7 @@ from percore.processes.jobs import Jobs
 from percore.processes.process import ChildFailed
 from percore.settings.table import Settings
 from percore.settings.timing import timing_of
-from percore_workers.protocol import Refusal
-from percore_workers.runtimes.base import Task
+from percore_workers.runtimes.base import ShapeSupport
 
 
 class Preparer:
@@ -26,6 +25,7 @@ class Preparer:
 
     def __init__(self, settings: Settings, cache: Cache, jobs: Jobs, probes: Probes) -> None:
         self._settings, self._models = settings, ModelJobs(settings, cache, jobs, probes)
+        self._calls = CallsPreparer(settings, self._models)
 
     @property
     def versions(self) -> dict[str, str]:
@@ -94,79 +94,32 @@ class Preparer:
         timing = timing_of(replace(self._settings, **spec.timing), spec.accelerated)
         return PreparedCase(spec, parts, timing, new_case(parts, self._settings, timing))
 
+    def shape_support(self, spec: PartSpec, padded: bool) -> ShapeSupport | None:
+        """Return how a part would serve several shapes, or None if its items have one size."""
+        try:
+            return self._calls.support_of(spec, padded)
+        except ChildFailed as failure:
+            raise bad_model(spec, failure) from None
+
+    def model(self, spec: PartSpec) -> PreparedModel:
+        """Return a part's model with its shapes settled, at the largest of any sizes."""
+        try:
+            return self._calls.largest(spec).model
+        except ChildFailed as failure:
+            raise bad_model(spec, failure) from None
+
+    def with_buckets(self, part: PreparedPart, buckets: list[list[int]]) -> PreparedPart:
+        """Return a part again, with the buckets that were chosen for it."""
+        return self._calls.with_buckets(part, buckets)
+
     def _part(self, spec: PartSpec) -> PreparedPart:
         try:
-            identity, model = self._models.prepare(spec)
-            error = _why_not(spec, model)
+            return self._calls.part(spec)
         except ChildFailed as failure:
             if not self._settings.policy.skips_declined:
                 raise bad_model(spec, failure) from None
-            identity, model, error = Identity("", {}), PreparedModel(Path(), 1), failure.cause
-        part = PreparedPart(
-            spec,
-            model,
-            identity,
-            runtime=self._models.probe(spec.backend, self._settings.python),
-            exporter=self._models.interpreter_for(spec.source) if spec.needs_export else None,
-            task=_task(spec, model, self._settings),
-            reference=None if error else self._models.reference(spec, model),
-        )
-        part.error = error or _objection(part)
-        return part
+            return declined_part(spec, failure.cause, self._models, self._settings)
 
 
 def _parts_of(specs: list[CaseSpec]) -> list[PartSpec]:
     return [part for spec in specs for part in spec.parts]
-
-
-def _task(spec: PartSpec, model: PreparedModel, settings: Settings) -> Task:
-    about, source = spec.backend.about, spec.source
-    path = os.path.abspath(source.path) if source.path else None
-    families = {place.family for place in spec.placement.counted}
-    return Task(
-        model=str(model.folder / model.model) if model.model else path or "",
-        inputs=str(model.folder / model.inputs) if model.inputs else None,
-        artifact=None,
-        batch=model.batch,
-        dtype=spec.dtype or about.default_dtype(model.dtype, families),
-        threads=spec.placement.places[0].threads,
-        streams=spec.streams,
-        lnc=spec.placement.lnc,
-        options=spec.options,
-        compiler_args=settings.compiler_args if about.takes_compiler_args else None,
-        details={
-            **model.details,
-            "dtype": model.dtype,
-            "batch_axes": model.batch_axes,
-            **spec.details,
-        },
-        source=source.at(path) if path else source.model,
-        random_weights=settings.random_weights,
-        real_inputs=os.path.abspath(settings.inputs) if settings.inputs else None,
-    )
-
-
-def _why_not(spec: PartSpec, model: PreparedModel) -> str | None:
-    backend = spec.backend
-    if spec.format is None:
-        return f"{backend.name} cannot run a model of the form {spec.source.example}"
-    if spec.dtype and spec.dtype not in (model.dtype, *backend.about.dtypes):
-        able = filter(None, dict.fromkeys([model.dtype, *backend.about.conversions(model.dtype)]))
-        return (
-            f"--dtype {spec.dtype}: {backend.name} runs {spec.name} as "
-            f"{', '.join(able) or 'it is written'}; choose one of those, or convert the model first"
-        )
-    return None
-
-
-def _objection(part: PreparedPart) -> str | None:
-    """Return why the machine or the backend refuses a part, if either does."""
-    backend = part.spec.backend
-    if part.task.converted and (dtype := part.task.dtype) in part.runtime.lacking_dtypes:
-        return f"--dtype {dtype}: this machine has no {dtype} for {backend.name}; leave it out"
-    try:
-        for place in part.targets:
-            backend.about.validate(part.task_for(place))
-    except Refusal as refusal:
-        return str(refusal)
-    return None

@@ -18,7 +18,10 @@ from percore.devices.family import Family
 from percore.devices.inventory import Inventory
 from percore.errors import UsageError, unknown
 from percore.hardware.cpu import Topology
+from percore.inputs import observed_sizes
+from percore.results.sizes import Sizes
 from percore.settings.table import Settings
+from percore.sizes.batching import ARRIVAL
 from percore_workers.protocol import Refusal
 from percore_workers.runtimes import BUILT_IN
 from percore_workers.sources import source_for
@@ -33,6 +36,7 @@ class Runtime:
     name: str  # The model, with only as many of its folders as tell it from the others.
     backend: Registered
     cores: str
+    sizes: Sizes | None = None
 
 
 def expand(
@@ -42,9 +46,9 @@ def expand(
     fetch: Callable[[Source], Source] = lambda source: source,
 ) -> list[CaseSpec]:
     """Return a spec for each case. `fetch` replaces a name on a hub by the file that it means."""
-    sources = sources_of(settings, fetch)
+    sizes, sources = observed_sizes.read(settings.sizes), sources_of(settings, fetch)
     runtimes = [
-        Runtime(source, name, backend, cores)
+        Runtime(source, name, backend, cores, sizes)
         for source, name in sources
         for backend, cores in backends_and_cores(source, settings)
     ]
@@ -68,16 +72,20 @@ def multiplied(
     batches: list[int | None] = [*settings.batch] or [None]
     dtypes: list[str | None] = [*settings.dtype] or [None]
     placed = placing.placements(cores, backend.name, settings, topology, inventory)
-    lists: list[Sized] = [*options.values(), dtypes, batches, placed, settings.streams]
+    bucketings: list[str | None] = [*settings.buckets] or [None]
+    paddings = list(product(bucketings, settings.batching or [ARRIVAL]))
+    lists: list[Sized] = [*options.values(), dtypes, batches, placed, settings.streams, paddings]
     check_count(earlier + math.prod(map(len, lists)), settings)
     return [
         PartSpec(
             _for_lnc(source, placement.lnc), source.title, runtime.name, backend, cores,
             placement, batch, dtype, streams, dict(zip(options, chosen, strict=True)),
+            sizes=runtime.sizes, bucketing=bucketing, batching=batching,
         )
         for chosen in product(*options.values())
         for dtype, batch, placement in product(dtypes, batches, placed)
         for streams in settings.streams
+        for bucketing, batching in paddings
     ]  # fmt: skip
 
 
@@ -117,7 +125,7 @@ def sources_of(settings: Settings, fetch: Callable[[Source], Source]) -> list[tu
         sources.setdefault(
             source.at(os.path.abspath(source.path)) if source.path else model, source
         )
-    if settings.inputs:
+    if settings.inputs and not os.path.isdir(settings.inputs):
         _check_file(settings.inputs)
     names = _short_names(list(sources.values()))
     return [(source, names[source.model]) for source in sources.values()]

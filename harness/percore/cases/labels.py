@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from percore import text
 from percore.results.models import Case
+from percore.settings.sizes import UNPADDED
 
 
 def labels(cases: list[Case]) -> list[str]:
@@ -26,6 +27,13 @@ def labels(cases: list[Case]) -> list[str]:
     ]
 
 
+def bucketing(entry: str | None) -> str:
+    """Return the words for an entry of `--buckets`."""
+    if entry is None:
+        return ""
+    return "no buckets" if entry == UNPADDED else f"buckets {entry}"
+
+
 def _cores(case: Case) -> str:
     if case.accelerated:
         return ",".join(case.cores)
@@ -40,5 +48,7 @@ def _describe(case: Case) -> dict[str, str]:
         "dtype": case.dtype or "own type",
         "batch": f"batch {case.batch}",
         "streams": text.counted(case.streams, "stream"),
+        "buckets": bucketing(case.bucketing),
+        **({"batching": case.batching} if case.batching and case.batch > 1 else {}),
         **{f"{case.backend}.{key}": f"{key}={value}" for key, value in case.options.items()},
     }

@@ -7,6 +7,8 @@ from typing import Any
 
 from percore.cases.backends import Registered
 from percore.hardware.places import Place, Placement
+from percore.results.sizes import Sizes
+from percore.sizes.batching import ARRIVAL
 from percore_workers.sources.base import Source
 
 
@@ -25,6 +27,9 @@ class PartSpec:
     streams: int
     options: dict[str, str]  # Every key of the backend.
     details: dict[str, Any] = field(default_factory=dict)  # Added to `Task.details`.
+    sizes: Sizes | None = None  # Real inputs may give them later.
+    bucketing: str | None = None  # An entry of `--buckets`.
+    batching: str = ARRIVAL
 
     @property
     def changed_options(self) -> dict[str, str]:

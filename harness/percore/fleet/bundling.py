@@ -40,14 +40,21 @@ def pack(given: dict[str, Any], kind: type[Settings], progress: Progress) -> Job
         references = [source_for(given["reference"])] if given.get("reference") else []
     except Refusal as error:
         raise UsageError(str(error)) from None
-    named = kind.input_files(given)
+    named: list[str] = []
+
+    def noted(path: str) -> str:
+        named.append(path)
+        return path
+
+    kind.with_paths(given, noted)
     with Jobs(sorted(os.sched_getaffinity(0)), progress) as jobs:
         paths = [path for source in sources + references for path in _files_of(source, jobs)]
-    paths += map(os.path.abspath, named.values())
+    paths += [file for path in named for file in _inside(path)]
     # Their places among each other are kept, for imports and for weights in files of their own.
     sent = [file for path in given.get("send", []) for file in _inside(path)]
     paths += sent
     folders = [os.path.dirname(path) for path in paths]
+    folders += [os.path.dirname(os.path.abspath(path)) for path in named]
     if sent:
         folders.append(os.getcwd())
     root = os.path.commonpath(folders or ["/"])
@@ -63,7 +70,7 @@ def pack(given: dict[str, Any], kind: type[Settings], progress: Progress) -> Job
     settings.pop("instance_type", None)
     settings["models"] = list(map(moved, sources))
     settings["reference"] = next(map(moved, references), None)
-    settings |= {name: os.path.join(".", there(path)) for name, path in named.items()}
+    settings = kind.with_paths(settings, lambda path: os.path.join(".", there(path)))
     files = {os.path.relpath(path, root): path for path in paths}
     try:
         contents = {name: file_digest(Path(path)) for name, path in files.items()}

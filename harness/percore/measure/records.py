@@ -8,7 +8,9 @@ from percore.analysis.latency import latency, pooled
 from percore.analysis.totals import total
 from percore.measure.worker_pool import CountedWindow, WorkerPool
 from percore.results.models import Histogram, Trial, TrialWorker, Usage, Warmup, Window
+from percore.results.sizes import CallsWarmup
 from percore.sensors.sampler import summary
+from percore_workers.messages import CallsReport
 
 _MOST_READINGS = 64
 # Over a shorter rest, reading the coordinator's requests would look like work of its own.
@@ -49,6 +51,7 @@ def add_trial(pool: WorkerPool, round: int, origin: float) -> None:
         alone = _windows(pool, worker.index)
         worker.histogram = _merged(worker.histogram, together, worker.index)
         worker.solo_histogram = _merged(worker.solo_histogram, alone, worker.index)
+        worker.band_histograms = _merged_bands(worker.band_histograms, together, worker.index)
     case.status = "ok"
     case.effective = _effective([start.ready["effective"] for start in pool.starts])
 
@@ -79,6 +82,26 @@ def _histogram(window: CountedWindow, index: int) -> Histogram:
 
 def _merged(before: Histogram, windows: list[CountedWindow], index: int) -> Histogram:
     return Histogram(**vars(pooled([before, *(_histogram(window, index) for window in windows)])))
+
+
+def _merged_bands(
+    before: list[Histogram], windows: list[CountedWindow], index: int
+) -> list[Histogram]:
+    counted = ([Histogram(**own) for own in w.counts[index]["latency_by_band"]] for w in windows)
+    bands = zip(*filter(None, [before, *counted]), strict=True)
+    return [Histogram(**vars(pooled(band))) for band in bands]
+
+
+def _calls_warmup(report: CallsReport | None) -> CallsWarmup | None:
+    if report is None:
+        return None
+    return CallsWarmup(
+        shapes=report["shapes"],
+        shapes_warmed=report["shapes_warmed"],
+        probes=[(items, shape, _short(ns / 1e6)) for items, shape, ns in report["probes"]],
+        partial_batches=report["partial_batches"],
+        all_feeds=report["all_feeds"],
+    )
 
 
 def _effective(reported: list[dict[str, Any]]) -> dict[str, Any]:
@@ -113,6 +136,14 @@ def _worker(pool: WorkerPool, index: int, origin: float) -> TrialWorker:
             (round(began / 1e9 - origin, 6), _short(length / 1e6))
             for window in together
             for began, length in window.counts[index]["kept"]
+        ],
+        kept_shapes=[shape for window in together for shape in window.counts[index]["kept_shapes"]],
+        calls_warmup=_calls_warmup(start.ready["calls"]),
+        compiles_ms=[
+            _short(length / 1e6)
+            for window in pool.windows
+            if index in window.counts
+            for length in window.counts[index]["compiles_ns"]
         ],
         calls_per_sample=max(window.counts[index]["latency"]["group"] for window in together),
         call_parts_ms={step: seconds * 1e3 for step, seconds in start.ready["parts"].items()},

@@ -42,9 +42,9 @@ def settings_for(earlier: Result, given: dict[str, Any], table: type[S]) -> S:
     except ValidationError as error:
         raise _refusal(f"its settings are damaged ({error.errors()[0]['msg']})") from None
     folder = os.path.relpath(os.path.join(os.path.dirname(given["out"]), earlier.folder))
-    names = ("models", "reference", "python", *table.input_files(asdict(stored)))
-    paths = {name: getattr(stored, name, None) for name in names}
-    moved = {name: beside(folder, name, path, table) for name, path in paths.items() if path}
+    moved = {
+        name: beside(folder, name, own, table) for name, own in recorded(stored).items() if own
+    }
     stored = replace(stored, **moved)
     # With a model it is the whole command again, where leaving out a flag is a change too.
     now = table(**given).filled() if "models" in given else replace(stored, **given)

@@ -86,7 +86,7 @@ class Session:
             stack.enter_context(cache.in_use())
             jobs = Jobs(self.cpus, self.progress)
             preparer = Preparer(self.settings, cache, jobs, self._probes)
-            compiler = compiling.Compiler(self.settings, cache, jobs, compile_timeout_s)
+            compiler = compiling.Compiler(self.settings, cache, jobs, preparer, compile_timeout_s)
             with jobs:
                 result, cases = self._begin(preparer)
                 self.output.save(result)

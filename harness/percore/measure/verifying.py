@@ -22,7 +22,7 @@ def check_outputs(pool: WorkerPool) -> None:
     """Keep the worst of a started pool's output checks in its case, and refuse a failed one."""
     case = pool.prepared.case
     for child, start in zip(pool.children, pool.starts, strict=True):
-        for check in (Check(**report) for report in start.ready["checks"] if report):
+        for check in (Check(**report) for report in start.ready["checks"]):
             before = case.check.relative_error
             if check.status == "failed" or before is None or (check.relative_error or 0) > before:
                 case.check = check

@@ -9,6 +9,7 @@ import tempfile
 import time
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, replace
+from random import Random
 from typing import cast
 
 from filelock import FileLock
@@ -27,7 +28,7 @@ from percore_workers.messages import (
     MeasureRequest,
     ReadyReply,
 )
-from percore_workers.timing.batching import Rules
+from percore_workers.timing.batching import Lanes, Rules
 from percore_workers.timing.queue import Queue
 from percore_workers.timing.window_sync import ALIVE, BEGAN, Turn, WindowSync
 
@@ -158,10 +159,10 @@ class WorkerPool:
         self.windows.append(CountedWindow(solo, opened, closed, counts, worked, sensed))
         return self.windows[-1]
 
-    def serve(self, arrivals: bytes, seconds: float, rules: Rules) -> bytes:
+    def serve(self, requests: Lanes, seconds: float, rules: Rules) -> bytes:
         """Have all the workers serve one queue for about `seconds`, and return its log of calls."""
         try:
-            self._queue.fill(arrivals)
+            self._queue.fill(requests)
         except OSError as error:
             raise UsageError(f"cannot write the queue: {error}; free some space") from error
         for child in self.children:
@@ -197,13 +198,15 @@ class WorkerPool:
         first, last = self._workers[indices[0]].slots.start, self._workers[indices[-1]].slots.stop
         calls = self._quota if together else 0
         threaded = any(worker.place.threads > 1 for worker in self._workers)
+        known = (start.ready["calls"] for start in self.starts)
+        longest_s = max([self.call_s, *(calls["longest_call_s"] for calls in known if calls)])
         return Turn(
             first,
             last,
             length_ns=0 if calls else round(seconds * 1e9),
             calls=calls,
             stretch=stretch,
-            patience_ns=round(max(1, 4 * self.call_s * (last - first)) * 1e9),
+            patience_ns=round(max(1, 4 * longest_s * (last - first)) * 1e9),
             bin_ns=round(max(0.25, self.timing.duration_s / _TIMELINE_POINTS) * 1e9),
             lead_ns=_SPREAD_NS if threaded and not self.windows else 0,
             keep=self._room_for_samples() if together else 0,
@@ -225,6 +228,8 @@ class WorkerPool:
     def _spawn(self, index: int, folder: str, queue: str | None) -> Child:
         worker = self._workers[index]
         place = worker.place
+        # Each trial begins elsewhere in the calls, so that its interval covers what that changes.
+        random = Random(f"{self._settings.seed} {len(self.prepared.case.trials)} {index}")
         request: MeasureRequest = {
             **worker.setup,
             "job": "measure",
@@ -234,6 +239,7 @@ class WorkerPool:
             "barrier": f"{folder}/barrier",
             "queue": queue,
             "warmup": {"calls": self.timing.warmup_calls, "seconds": self.timing.warmup_s},
+            "starts": [random.random() for _ in worker.slots],
             "quota": self._quota,
             "stay": self._spare is not None,
         }

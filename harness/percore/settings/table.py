@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 
 from percore.errors import UsageError
 from percore.hardware.places import MOST_WORKERS
+from percore.settings import sizes as size_values
 from percore.settings import values
 from percore.settings.policy import Policy
 from percore.settings.values import commas, repeated, whole
@@ -37,15 +38,15 @@ def setting(
     form: str,
     help: str,
     effect: Effect = Effect.FIGURE,
-    is_input_file: Callable[[Any], bool] = lambda value: False,
+    with_paths: Callable[[Any, Callable[[str], str]], Any] = lambda value, moved: value,
 ) -> Any:
     """Declare a setting. With a list or a dict as its default, the flag can be repeated.
 
-    `form` is how the help shows a value. `is_input_file` tells whether a value names a file that
-    the run reads, which then follows an experiment file's folder and travels to a cluster.
+    `form` is how the help shows a value. `with_paths` returns a value with each file that the run
+    reads `moved`. Such files follow an experiment file's folder, and travel to a cluster.
     """
     about = {"parse": parse, "form": form, "help": help, "effect": effect}
-    about["is_input_file"] = is_input_file
+    about["with_paths"] = with_paths
     if isinstance(default, list | dict):
         return field(default_factory=default.copy, metadata=about)
     return field(default=default, metadata=about)
@@ -110,8 +111,20 @@ class Settings:
         values.axis, None, "NAME:N|none", "The input and axis that count items. Default: guessed.",
         Effect.CASE)
     inputs: str | None = setting(
-        values.path, None, "FILE.npz", "Real inputs in place of seeded ones.", Effect.WORK,
-        is_input_file=lambda value: True)
+        values.path, None, "FILE|FOLDER",
+        "Real inputs, whose rows take turns: an .npz or a folder of them; for an hf: text model, "
+        "a .txt or .jsonl.", Effect.WORK, with_paths=lambda path, moved: moved(path))
+    sizes: list[str] = setting(
+        size_values.sizes, [], "DIM=16:70,64:30",
+        "The mix of sizes in your traffic: each with its weight; or DIM=FILE, with one observed "
+        "on each line; or a table, FILE.csv.", Effect.CASE, with_paths=size_values.with_paths)
+    buckets: list[str] = setting(
+        size_values.buckets, [], "none|A/B|auto:N,..",
+        "Sizes to pad to: none, fixed ones as in 32/64/256, or the best N. "
+        "Default: none where shapes are dynamic, else auto:3.", Effect.CASE)
+    batching: list[str] = setting(
+        commas(size_values.batching), [], "arrival|by-size,..",
+        "A batch takes items as they come (the default), or only those of one bucket.", Effect.CASE)
     value: dict[str, list[str]] = setting(
         values.input_values, {}, "INPUT=VALUE,..",
         "The value of a small input, such as a speed or a sample rate.", Effect.WORK)
@@ -194,13 +207,20 @@ class Settings:
         return {entry.name: entry for entry in fields(cls) if entry.name not in cls.lacks}
 
     @classmethod
-    def input_files(cls, given: Mapping[str, Any]) -> dict[str, str]:
-        """Return those of some settings that name a file to read, other than a model."""
+    def with_paths(cls, given: Mapping[str, Any], moved: Callable[[str], str]) -> dict[str, Any]:
+        """Return some settings with each file that the run reads moved, other than the models."""
+        offered = cls.offered()
         return {
-            name: given[name]
-            for name, entry in cls.offered().items()
-            if given.get(name) and entry.metadata["is_input_file"](given[name])
+            name: offered[name].metadata["with_paths"](value, moved)
+            if value and name in offered
+            else value
+            for name, value in given.items()
         }
+
+    @property
+    def serves_arrivals(self) -> bool:
+        """Whether an open loop will follow, in which a batch need not be full."""
+        return False
 
     def default_timing(self, accelerated: bool) -> tuple[float, float]:
         """Return the seconds of a trial and of a slice, for where they are not given."""
@@ -218,7 +238,7 @@ INCIDENTAL = ("dry_run", "timeout", "out", "resume", "overwrite", "report", *FLE
 _ALIASES = {"model": "models"} | {
     f"{name}s": name
     for name in ("backend", "layout", "dtype", "option", "shape", "report", "value")
-}
+} | {"size": "sizes", "bucket": "buckets"}
 
 
 def flag(name: str) -> str:
@@ -260,6 +280,11 @@ def check(settings: Settings) -> None:
         raise UsageError("--node and --send are for a cluster's nodes; add --ray ADDRESS")
     if settings.reference and not settings.check:
         raise UsageError("--reference and --no-check exclude each other; give one of them")
+    if settings.sizes and settings.inputs:
+        raise UsageError("with --inputs, the sizes come from the data; leave out --sizes")
+    for name in ("buckets", "batching"):
+        if getattr(settings, name) and not (settings.sizes or settings.inputs):
+            raise UsageError(f"{flag(name)} needs items of several sizes; add --sizes or --inputs")
     if not settings.margin:
         raise UsageError("--margin must be above 0%; to fix the number of rounds, give --trials")
     for name in ("duration", "slice"):

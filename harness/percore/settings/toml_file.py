@@ -94,6 +94,6 @@ def beside(folder: str, name: str, value: Any, kind: type[table.Settings]) -> An
         return beside(folder, "models", [value], kind)[0]
     if name in ("report", "send"):
         return list(map(moved, value))
-    if kind.input_files({name: value}) or name == "out" or (name == "python" and os.sep in value):
+    if name == "out" or (name == "python" and os.sep in value):
         return moved(value)
-    return value
+    return kind.with_paths({name: value}, moved)[name]

@@ -40,7 +40,7 @@ class TargetSettings(Settings):
     arrivals: str = setting(
         _arrivals, "poisson", "poisson|constant|FILE",
         "How items arrive. A file has a timestamp on each line. Default: poisson.", Effect.WORK,
-        is_input_file=lambda value: value not in PATTERNS)
+        with_paths=lambda value, moved: value if value in PATTERNS else moved(value))
     solo: bool = setting(values.switch, False, "", "Also time workers alone.", Effect.NONE)
 # fmt: on
 
@@ -70,6 +70,10 @@ class LoadSettings(TargetSettings):
         whole(1, 100_000), None, "N", "Rounds that measure the service times. Default: 3.",
         Effect.NONE)
 # fmt: on
+
+    @property
+    def serves_arrivals(self) -> bool:
+        return True
 
     def default_timing(self, accelerated: bool) -> tuple[float, float]:
         usual_s, _ = super().default_timing(accelerated)

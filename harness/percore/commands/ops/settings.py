@@ -36,7 +36,7 @@ class OpsSettings(Settings):
         caches_artifacts=False, sizes_instances=False)
     lacks: ClassVar[tuple[str, ...]] = (
         "layout", "lnc", "per_core", "streams", "batch", "dtype", "shape", "inputs", "batch_axis",
-        "iterations", "same_model", "value", "reference",
+        "iterations", "same_model", "value", "reference", "sizes", "buckets", "batching",
         "solo", "budget", "resume", "random_weights", "recompile", "skip_output", *FLEET,
     )
 

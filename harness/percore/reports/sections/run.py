@@ -7,10 +7,11 @@ from statistics import median
 from percore import text
 from percore.analysis.sizing import choosing
 from percore.reports.document import Block, Heading, Log, Paragraph, Table
-from percore.reports.sections import devices, start_up
+from percore.reports.sections import devices, sizes, start_up
 from percore.reports.sections.grouping import names_by_remark
 from percore.reports.sections.verdict import verdict
 from percore.results.models import Case, Estimate, Host, Latency, Result
+from percore.sizes import mix
 
 # Beyond this, a row for every worker would push the answer off the screen.
 _MOST_WORKER_ROWS = 16
@@ -38,7 +39,12 @@ def describe(result: Result) -> list[Block]:
         blocks += [Heading(model, cases), *models_run(cases)]
         if measured := [case for case in cases if case.throughput]:
             blocks += start_up.describe(measured) + devices.describe(measured)
-            blocks += [workers_table(measured), _latencies(measured), _totals(cases)]
+            blocks += [
+                workers_table(measured),
+                _latencies(measured),
+                *sizes.call_latencies(measured),
+            ]
+            blocks += [*sizes.describe(measured), _totals(cases)]
         blocks += remarks(cases)
         blocks.append(Paragraph(verdict(cases, result.settings.get("margin", 0.02)), "answer"))
     return blocks
@@ -84,7 +90,9 @@ def setup_line(cases: list[Case]) -> str:
     ]
     weights = "random weights" if first.random_weights else None
     parts = [", ".join(filter(None, [first.module, weights, *shared]))]
-    if first.shapes:
+    if first.sizes:
+        parts.append(mix.described(first.sizes))
+    elif first.shapes:
         shapes = [f"{name} {text.shape(sizes)}" for name, sizes in first.shapes.items()]
         at = f"at batch {first.batch}, " if any(c.batch != first.batch for c in cases) else ""
         parts.append(at + text.listed(shapes, 6))

@@ -6,7 +6,9 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 from percore.analysis.statistics.intervals import deviation
+from percore.reports.sections.sizes import buckets_of
 from percore.results.models import Case, Estimate, Latency, Result
+from percore.sizes import mix
 
 Row = dict[str, str | float | bool | None]
 
@@ -91,6 +93,11 @@ def _case(case: Case) -> Row:
     return {
         **{name: getattr(case, name) for name in plain.split()},
         "options": " ".join(f"{key}={value}" for key, value in case.options.items()),
+        "sizes": mix.described(case.sizes) if case.sizes else None,
+        "buckets": buckets_of(case) if case.sizes else None,
+        "batching": case.batching,
+        "padding_percent": None if case.padding is None else 100 * case.padding,
+        "positions_per_s": case.positions_per_s.mean if case.positions_per_s else None,
         "trials": len(case.trials),
         **_estimate("throughput", case.throughput),
         "cv_percent": _cv([trial.throughput for trial in case.trials]) if case.throughput else None,

@@ -1,0 +1,61 @@
+"""The figures and warnings of a case whose items differ in size."""
+
+from __future__ import annotations
+
+from percore import text
+from percore.analysis.latency import latency
+from percore.results.models import CaseWorker, Estimate, TrialWorker
+from percore.results.sizes import SizeBand, Sized
+from percore.sizes import mix
+
+
+def positions_per_s(sized: Sized, throughput: Estimate | None) -> Estimate | None:
+    """Return the rate of real positions, from the rate of items."""
+    if not sized.sizes or not throughput:
+        return None
+    each = mix.mean_positions(sized.sizes)
+    low, high = (None if end is None else end * each for end in (throughput.low, throughput.high))
+    return Estimate(mean=throughput.mean * each, low=low, high=high)
+
+
+def bands(sized: Sized, workers: list[CaseWorker]) -> list[SizeBand]:
+    """Return each band of padded sizes, with the latency of some workers' calls in it."""
+    if not (calls := sized.call_shapes):
+        return []
+    described = []
+    for band in sorted(set(calls.bands)):
+        members = [index for index, own in enumerate(calls.bands) if own == band]
+        histograms = [own.band_histograms[band] for own in workers if own.band_histograms[band:]]
+        described.append(
+            SizeBand(
+                low=calls.shapes[members[0]],
+                high=calls.shapes[members[-1]],
+                share=sum(calls.of_calls[index] for index in members),
+                latency_ms=latency(histograms),
+            )
+        )
+    return described
+
+
+def warnings(workers: list[TrialWorker]) -> list[str]:
+    """Return a sentence for each way in which the calls may not have been warm, or the user's."""
+    said = []
+    warmups = [worker.calls_warmup for worker in workers if worker.calls_warmup]
+    if compiles := [length for worker in workers for length in worker.compiles_ms]:
+        said.append(
+            f"The runtime seems to compile each new shape while being timed: "
+            f"{text.counted(len(compiles), 'call')} that were the first of their shapes took up to "
+            f"{text.duration(max(compiles) / 1e3)}. That lowers the rate; give --buckets auto:4, "
+            "or a longer --warmup."
+        )
+    if unfinished := [own for own in warmups if own.shapes_warmed < own.shapes]:
+        least = min(unfinished, key=lambda own: own.shapes_warmed)
+        said.append(
+            f"Warm-up had time for only {least.shapes_warmed:,} of the {least.shapes:,} shapes, "
+            "the commonest first; to cover them all, give a longer --warmup, such as 60s."
+        )
+    if not all(own.all_feeds for own in warmups):
+        said.append(
+            "This backend cannot change its inputs, so it repeated one batch of each shape."
+        )
+    return said

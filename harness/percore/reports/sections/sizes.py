@@ -1,0 +1,91 @@
+"""What to say about cases whose items differ in size."""
+
+from __future__ import annotations
+
+from percore import text
+from percore.reports.document import Block, Paragraph, Table
+from percore.reports.sections.grouping import names_by_remark
+from percore.results.models import Case, Latency
+from percore.results.sizes import SizeBand, Sized
+
+_WORTH_A_BUCKET = 1.01
+
+
+def buckets_of(sized: Sized) -> str:
+    """Return the buckets as they would be typed."""
+    return "/".join(map(text.shape, sized.bucket_shapes)) or "none"
+
+
+def describe(cases: list[Case]) -> list[Block]:
+    """Return the padding and the rate of positions, and how any buckets were chosen."""
+    sized = [case for case in cases if case.sizes and case.positions_per_s]
+    rows = [
+        [
+            case.label,
+            buckets_of(case),
+            (case.batching or "") if case.batch > 1 else "",
+            f"{case.padding or 0:.0%}",
+            text.number(case.positions_per_s.mean if case.positions_per_s else None),
+        ]
+        for case in sized
+    ]
+    if not rows:
+        return []
+    table = Table(["case", "buckets", "batching", "padding", _rate_heading(sized[0])], rows, 3)
+    choices = names_by_remark((case.label, _about_the_choice(case)) for case in sized)
+    remarks = [Paragraph(f"{text.listed(names)}: {said}") for said, names in choices.items()]
+    return [table.without_empty_columns(), *remarks]
+
+
+def call_latencies(cases: list[Case]) -> list[Block]:
+    """Return the time of a call in each band of padded sizes."""
+    rows = []
+    for case in (case for case in cases if len(case.latency_by_size) > 1):
+        bands = [band for band in case.latency_by_size if band.latency_ms]
+        rows += _rows(case, [(band, band.share, band.latency_ms) for band in bands])
+    return [Table(["case", "padded size", "of calls", *_LATENCIES], rows, 2)] if rows else []
+
+
+def request_latencies(cases: list[Case]) -> list[Block]:
+    """Return the latency of requests by their sizes, at each case's last rate of real load."""
+    rows = []
+    for case in cases:
+        points = [point for point in case.curve if any(point.band_latency_ms)]
+        passed = [point for point in points if "failed" not in point.outcomes.values()]
+        for point in passed[-1:] or points[:1]:
+            pairs = zip(case.latency_by_size, point.band_latency_ms, strict=False)
+            own = _rows(case, [(b, ms.samples / point.requests, ms) for b, ms in pairs if ms])
+            own[0][0] += f" at {text.number(point.rate, 3)}/s"
+            rows += own
+    return [Table(["real load", "size", "of requests", *_LATENCIES], rows, 2)] if rows else []
+
+
+_LATENCIES = ("mean ms", "p50", "p99")
+
+
+def _rows(case: Case, bands: list[tuple[SizeBand, float, Latency | None]]) -> list[list[str]]:
+    return [
+        [
+            "" if index else case.label,
+            " to ".join(dict.fromkeys(map(text.shape, (band.low, band.high)))),
+            f"{text.number(100 * share, 2)}%",
+            *(text.number(getattr(latency, name, None), 3) for name in ("mean", "p50", "p99")),
+        ]
+        for index, (band, share, latency) in enumerate(bands)
+    ]
+
+
+def _rate_heading(case: Case) -> str:
+    return "tokens/s" if "input_ids" in case.shapes else "positions/s"
+
+
+def _about_the_choice(case: Case) -> list[str]:
+    if not (choice := case.bucket_choice):
+        return []
+    line = (
+        f"percore chose {buckets_of(case)} after timing {text.counted(len(choice.sizes), 'size')}."
+    )
+    if choice.gain_of_one_more < _WORTH_A_BUCKET:
+        return [f"{line} One more bucket would gain less than 1%."]
+    more = "/".join(map(text.shape, choice.with_one_more))
+    return [f"{line} One more bucket ({more}) would gain about {choice.gain_of_one_more - 1:.0%}."]

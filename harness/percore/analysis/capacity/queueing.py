@@ -7,10 +7,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from heapq import heapreplace
+from itertools import repeat
 
 import numpy as np
 from numpy.typing import NDArray
 
+from percore.analysis.capacity.costs import CallCosts, as_average_calls, as_calls_of, lanes_of
 from percore.analysis.capacity.passing import SequentialTest, Target, burst
 from percore.results.models import Case, Trial, TrialWorker
 from percore_workers.timing.batching import Rules, next_batch
@@ -20,6 +22,7 @@ Times = NDArray[np.int64]
 # This is enough to place the rate for a p99 within about 1%; a tenth of it finds the neighbourhood.
 _CALLS = 200_000
 _ROUGH_CALLS = 5000
+_FLOOR_CALLS = 20_000
 _EXCERPTS = 20  # They are few, so that each is long enough for a queue to build up in it.
 _RESOLUTION, _COARSE_RESOLUTION = 1.008, 1.02  # A search uses the second where tries are slow.
 _NEAR = 0.8  # This many of the allowed late requests is about 2% from the highest rate.
@@ -79,6 +82,7 @@ class QueueModel:
     service: dict[str, Times]  # Each kind's times are in the order in which the calls were made.
     rules: Rules
     arrivals: Arrivals
+    costs: CallCosts | None = None  # With these, `service` holds the times of average full calls.
     _tests: dict[tuple[float, Target], SequentialTest] = field(
         default_factory=dict, init=False, repr=False
     )
@@ -86,17 +90,22 @@ class QueueModel:
     @classmethod
     def of(cls, case: Case, max_wait_s: float, arrivals: Arrivals) -> QueueModel:
         """Build the model from the calls that a case's trials kept."""
-        calls: dict[str, list[tuple[float, float]]] = {}
+        workers = [worker for trial in case.trials for worker in trial.workers]
+        costs = CallCosts.of(case, case.batch, workers)
+        calls: dict[str, list[tuple[float, float, float]]] = {}
         for trial in case.trials:
             for own, place in zip(trial.workers, case.workers, strict=True):
                 kept = own.kept or [(0.0, _call_ms_without_samples(case, trial, own))]
-                calls.setdefault(place.kind, []).extend(kept)
-        service = {
-            kind: np.array([max(1, ms * 1e6) for _, ms in sorted(own)], np.int64)
-            for kind, own in calls.items()
-        }
+                work = costs.full[own.kept_shapes] if costs and own.kept_shapes else repeat(1.0)
+                calls.setdefault(place.kind, []).extend(
+                    (start, ms, cost) for (start, ms), cost in zip(kept, work, strict=False)
+                )
+        service = {}
+        for kind, timed in calls.items():
+            _, times_ms, relative = np.array(sorted(timed)).T
+            service[kind] = as_average_calls((times_ms * 1e6).astype(np.int64), relative)
         kinds = [worker.kind for worker in case.workers] * case.streams
-        return cls(kinds, service, Rules(case.batch, round(max_wait_s * 1e9)), arrivals)
+        return cls(kinds, service, Rules(case.batch, round(max_wait_s * 1e9)), arrivals, costs)
 
     def learning(self, service: dict[str, Times], afresh: bool = False) -> QueueModel:
         """Return a copy with more service times, or if `afresh`, with those alone."""
@@ -113,8 +122,11 @@ class QueueModel:
         return self.rules.batch * sum(rates[kind] for kind in self.kinds)
 
     def floor_s(self, percentile: float) -> float:
-        """Return a percentile of the service time alone, in seconds."""
-        return float(np.percentile(np.concatenate([*self.service.values()]), percentile)) / 1e9
+        """Return a percentile of the service time of a request that is alone, in seconds."""
+        times = np.concatenate([*self.service.values()])
+        if self.costs:
+            times = self._times_of(self.costs.alone(self._shapes(_FLOOR_CALLS)), times)
+        return float(np.percentile(times, percentile)) / 1e9
 
     def simulate(self, rate: float, calls: int = _CALLS, whole: bool = True) -> tuple[Times, Times]:
         """Return each request's time in the queue, and in service.
@@ -122,10 +134,13 @@ class QueueModel:
         A file of arrivals is played `whole`, however long; or else only in excerpts.
         """
         filled = max(self.rules.batch * rate / self.peak, rate * self.rules.max_wait / 1e9)
-        count = round(calls * max(1, min(filled, self.rules.batch, 8)))
+        most = 2 if self.costs else 8  # Such calls are slower to simulate.
+        count = round(calls * max(1, min(filled, self.rules.batch, most)))
         times = self.arrivals.excerpts(rate, max(count, self.arrivals.cycle) if whole else count)
         if self.rules.batch == 1 and len(self.service) == 1:
             return self._serve_singly(times)
+        if self.costs:
+            return self._serve_by_cost(times, self.costs)
         return self._serve_in_batches(times)
 
     def highest_rate(self, target: Target) -> float | None:
@@ -186,7 +201,10 @@ class QueueModel:
     def _serve_singly(self, times: Times) -> tuple[Times, Times]:
         """Do what `_serve_in_batches` does for like servers and batch 1, several times as fast."""
         [service] = self.service.values()
-        lengths = self._resampled(service, len(times))[: len(times)]
+        if self.costs:
+            lengths = self._times_of(self.costs.alone(self._shapes(len(times))), service)
+        else:
+            lengths = self._resampled(service, len(times))[: len(times)]
         free, ends = [0] * len(self.kinds), []
         for arrival, length in zip(times.tolist(), lengths.tolist(), strict=True):
             end = (arrival if arrival > free[0] else free[0]) + length
@@ -211,12 +229,53 @@ class QueueModel:
             head = after
         return np.repeat(dues, sizes) - times, np.repeat(lengths, sizes)
 
+    def _serve_by_cost(self, times: Times, costs: CallCosts) -> tuple[Times, Times]:
+        """Do as `_serve_in_batches` does, for calls whose costs depend on what is in them."""
+        requests = lanes_of(times, self._shapes(len(times)), costs.by_size)
+        pace = {kind: _Pace(self._resampled(own, len(times))) for kind, own in self.service.items()}
+        free, calls = sorted((0, kind) for kind in self.kinds), []
+        table, shape_of, shapes = costs.table, costs.shapes.of, requests.shapes
+        while requests.waiting_since() is not None:
+            now, kind = free[0]
+            due, first, after = requests.take(now, self.rules)
+            length = pace[kind].time_of(table[after - first][shape_of(shapes[first:after])])
+            heapreplace(free, (due + length, kind))
+            calls.append((first, after - first, due, length))
+        _, sizes, dues, lengths = np.array(sorted(calls)).T
+        places = np.array(requests.places)
+        return np.repeat(dues, sizes)[places] - times, np.repeat(lengths, sizes)[places]
+
+    def _shapes(self, count: int) -> Times:
+        assert self.costs
+        return self.costs.drawn(count, [self.arrivals.seed])
+
+    def _times_of(self, costs: NDArray[np.float64], service: Times) -> Times:
+        return as_calls_of(costs, self._resampled(service, math.ceil(costs.sum())))
+
     def _resampled(self, times: Times, count: int) -> Times:
         block = max(1, min(len(times) // 4, round(_BLOCK_NS / times.mean() * len(self.kinds))))
         random = np.random.default_rng(self.arrivals.seed)
         starts = random.integers(len(times), size=count // block + 1)
         drawn: Times = times[(starts[:, None] + np.arange(block)).ravel() % len(times)]
         return drawn
+
+
+class _Pace:
+    """Does as `as_calls_of` does, one call at a time, going round the stretches if need be."""
+
+    def __init__(self, stretches: Times) -> None:
+        self._stretches = stretches.tolist()
+        self._starts = (np.cumsum(stretches) - stretches).tolist()
+        self._lap, self._work, self._spent = int(stretches.sum()), 0.0, 0.0
+
+    def time_of(self, cost: float) -> int:
+        self._work += cost
+        laps, index = divmod(int(self._work), len(self._starts))
+        before = self._spent
+        self._spent = (
+            laps * self._lap + self._starts[index] + self._work % 1 * self._stretches[index]
+        )
+        return int(self._spent - before)
 
 
 def _bisect(

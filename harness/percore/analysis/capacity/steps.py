@@ -20,6 +20,7 @@ class Served:
     unserved: int  # These had arrived when the window was ended as an overload.
     seconds: float
     service: dict[str, Times]  # A call counts from when it was due, as waking up takes time too.
+    bands: Times | None = None  # With sizes, each request's is in one of these bands.
 
 
 @dataclass
@@ -34,6 +35,7 @@ class Step:
     late: dict[Target, int] = field(default_factory=dict)
     bursts: dict[Target, float] = field(default_factory=dict)
     spreads: list[Histogram] = field(default_factory=lambda: [Histogram() for _ in range(3)])
+    by_band: list[Histogram] = field(default_factory=list)
 
     def add(self, served: Served, model: QueueModel) -> None:
         """Add a window's requests to the totals."""
@@ -54,6 +56,10 @@ class Step:
             self.spreads, (latency, served.waits, served.lengths), strict=True
         ):
             spread.record(times.tolist(), 1)
+        if served.bands is not None and model.costs:
+            self.by_band = self.by_band or [Histogram() for _ in set(model.costs.calls.bands)]
+            for band, spread in enumerate(self.by_band):
+                spread.record(latency[served.bands == band].tolist(), 1)
 
     def outcome(self, test: SequentialTest) -> str:
         """Return `passed`, `failed` or `undecided`. An overload fails every test."""
@@ -75,6 +81,7 @@ class Step:
             latency_ms=None if self.overloaded else latency,
             queue_ms=None if self.overloaded else queue,
             service_ms=service,
+            band_latency_ms=[] if self.overloaded else list(map(described, self.by_band)),
             late={str(target): count for target, count in self.late.items()},
             outcomes={str(test.target): self.outcome(test) for test in self.tests},
         )

@@ -6,7 +6,7 @@ import math
 
 from percore import text
 from percore.reports.document import Block, Heading, Paragraph, Table
-from percore.reports.sections import run
+from percore.reports.sections import run, sizes
 from percore.results.models import Capacity, Case, Latency, Point, Result
 
 
@@ -17,14 +17,26 @@ def describe(result: Result) -> list[Block]:
     for model, cases in result.by_model().items():
         how = f"{result.settings.get('arrivals', 'poisson')} arrivals"
         if any(case.batch > 1 for case in cases):
-            how += f"; a batch waits up to {text.duration(wait_s)}, and runs padded if not full"
+            how += f"; a batch waits up to {text.duration(wait_s)}, and {_if_not_full(cases)}"
         blocks += [Heading(model, cases), *run.models_run(cases, counts=False)]
         blocks.append(Paragraph(how, "aside"))
+        blocks += sizes.describe(cases) + sizes.request_latencies(cases)
         tables = [steps(cases), _capacities(cases)]
         blocks += [table.without_empty_columns() for table in tables if table.rows]
         blocks += run.remarks(cases) + _waiting_warnings(cases, wait_s) + _too_brief(cases)
         blocks += [Paragraph(line, "answer") for line in verdicts(cases, result)]
     return blocks
+
+
+def _if_not_full(cases: list[Case]) -> str:
+    batched = [case for case in cases if case.batch > 1 and case.trials]
+    warmups = {case.label: case.trials[0].workers[0].calls_warmup for case in batched}
+    padded = [label for label, own in warmups.items() if not (own and own.partial_batches)]
+    if len(padded) == len(batched):
+        return "runs padded if not full"
+    return "runs at its real size if not full" + (
+        f", except in {text.listed(padded)}" if padded else ""
+    )
 
 
 def verdicts(cases: list[Case], result: Result) -> list[str]:

@@ -1,0 +1,130 @@
+"""What a call costs, by its shape and by how full its batch is.
+
+Costs are relative to an average full call. The host's changing speed is kept apart from them, as
+the times of successive stretches of one such call's work. So a stall adds its own length to the
+simulated call that meets it, and is not multiplied by that call's size.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from percore.results.models import TrialWorker
+from percore.results.sizes import CallShapes, Sized
+from percore.sizes.batching import BY_SIZE
+from percore_workers.timing.batching import BatchShapes, Lanes
+from percore_workers.timing.shapes import expected_times
+
+Times = NDArray[np.int64]
+Floats = NDArray[np.float64]
+
+_ONE_SHAPE = CallShapes(shapes=[[1]], of_calls=[1], of_items=[1], bands=[0])
+_ENOUGH_CALLS = 5  # With this many calls of a shape, their median is better than a probe.
+
+
+@dataclass(frozen=True)
+class CallCosts:
+    """The relative cost of every call that a queue can make."""
+
+    calls: CallShapes
+    by_size: bool  # A batch holds items of one shape only.
+    full: Floats  # It is by shape.
+    counts: list[int]  # These numbers of items were timed, and the last is a full batch.
+    fractions: Floats  # With each of those, a call of each shape takes this share of a full one.
+
+    @classmethod
+    def of(cls, sized: Sized, batch: int, workers: list[TrialWorker]) -> CallCosts | None:
+        """Return the costs that some workers measured, or None if all their calls cost the same."""
+        warmups = [worker.calls_warmup for worker in workers if worker.calls_warmup]
+        is_partial = bool(warmups) and all(own.partial_batches for own in warmups)
+        calls = sized.call_shapes or _ONE_SHAPE
+        if not warmups or (len(calls.shapes) == 1 and not is_partial):
+            return None
+        times: dict[tuple[int, int], list[float]] = {}
+        for items, shape, ms in (probe for own in warmups for probe in own.probes):
+            times.setdefault((items, shape), []).append(ms)
+        probes = [(*call, float(np.median(own))) for call, own in times.items()]
+        probed = np.array(expected_times(calls.shapes, probes, batch))
+        counts = sorted({items for items, _, _ in probes}) if is_partial else [batch]
+        shares = [(items, shape, min(1, ms / probed[shape])) for items, shape, ms in probes]
+        fractions = np.array([expected_times(calls.shapes, shares, items) for items in counts])
+        full = _corrected(probed, workers)
+        mean = np.average(full, weights=calls.of_calls)
+        return cls(calls, sized.batching == BY_SIZE, full / mean, counts, fractions)
+
+    @cached_property
+    def table(self) -> list[list[float]]:
+        """The cost by number of items, from 0, and then by shape."""
+        if len(self.counts) == 1:
+            return [self.full.tolist()] * (self.counts[0] + 1)
+        items = np.arange(self.counts[-1] + 1)
+        fractions = np.array([np.interp(items, self.counts, own) for own in self.fractions.T])
+        table: list[list[float]] = (fractions.T * self.full).tolist()
+        return table
+
+    @cached_property
+    def shapes(self) -> BatchShapes:
+        """What finds the shape of a batch."""
+        return BatchShapes(self.calls.shapes)
+
+    def drawn(self, count: int, seed: Sequence[int]) -> Times:
+        """Return the shapes of some requests, each independent of the last."""
+        shares = np.array(self.calls.of_items)
+        return np.random.default_rng(seed).choice(len(shares), count, p=shares / shares.sum())
+
+    def alone(self, shapes: Times) -> Floats:
+        """Return the costs of some requests that each have a call to themselves."""
+        costs: Floats = np.array(self.table[1])[shapes]
+        return costs
+
+
+def lanes_of(times: Times, shapes: Times, by_size: bool) -> Lanes:
+    """Return requests that arrive at these times, in one lane or in a lane for each shape."""
+    lanes = shapes if by_size else np.zeros_like(shapes)
+    order, sizes = np.argsort(lanes, kind="stable"), np.bincount(lanes)
+    ends = np.cumsum(sizes)
+    return Lanes(
+        oldest=[0],
+        heads=(ends - sizes).tolist(),
+        ends=ends.tolist(),
+        arrivals=times[order].tolist(),
+        shapes=shapes[order].tolist(),
+        lanes=lanes.tolist(),
+        places=np.argsort(order).tolist(),
+        times=times.tolist(),
+    )
+
+
+def as_average_calls(lengths: Times, costs: Floats) -> Times:
+    """Cut some calls' work into stretches of one average call, and return the time of each."""
+    work, spent = (np.concatenate([[0], np.cumsum(own)]) for own in (costs, lengths))
+    edges = np.linspace(0, work[-1], max(1, round(work[-1])) + 1)
+    times: Times = np.maximum(1, np.diff(np.interp(edges, work, spent)) / edges[1]).astype(np.int64)
+    return times
+
+
+def as_calls_of(costs: Floats, stretches: Times) -> Times:
+    """Return the times of calls that go through the stretches in turn. There must be enough."""
+    spent = np.concatenate([[0], np.cumsum(stretches)])
+    ends = np.interp(np.cumsum(costs), np.arange(len(spent)), spent)
+    times: Times = np.maximum(1, np.diff(ends, prepend=0)).astype(np.int64)
+    return times
+
+
+def _corrected(probed: Floats, workers: list[TrialWorker]) -> Floats:
+    """Correct each shape's probed time by its timed calls, and by those of the shapes near it."""
+    ratios: dict[int, list[float]] = {}
+    for worker in workers:
+        for (_, ms), shape in zip(worker.kept, worker.kept_shapes, strict=False):
+            ratios.setdefault(shape, []).append(ms / probed[shape])
+    known = sorted(shape for shape, own in ratios.items() if len(own) >= _ENOUGH_CALLS)
+    if not known:
+        return probed
+    medians = [np.median(ratios[shape]) for shape in known]
+    corrected: Floats = probed * np.interp(np.arange(len(probed)), known, medians)
+    return corrected

@@ -15,6 +15,7 @@ from percore.analysis.regression.change import (
 from percore.errors import UsageError
 from percore.results.models import Case, Record, Result
 from percore.settings.conditions import like_figures
+from percore.sizes import mix
 
 _HOST = (
     "instance_type", "cpu", "architecture", "online_cpus", "cpu_quota", "devices", "power_mode",
@@ -59,7 +60,7 @@ def compare(
         raise UsageError(
             f"no case matches: OLD has {text.listed(only_old) or 'none'}, and NEW has "
             f"{text.listed(only_new) or 'none'}. Cases match by the model's file name, its "
-            "shapes and their settings, so measure both with the same command"
+            "shapes or sizes and their settings, so measure both with the same command"
         )
     unfinished = any(result.status != "complete" for result in new)
     verdicts = [match.verdict for match in matches]
@@ -93,6 +94,8 @@ def _unmatched(side: _Side, other_side: _Side) -> list[str]:
             continue
         _, timing, flags = key
         parts = [f"{case.backend} {case.layout}", f"batch {case.batch}", flags]
+        if case.sizes:
+            parts += [mix.described(case.sizes), f"buckets {case.bucketing}", case.batching or ""]
         if any(id == case.id and other != timing for id, other, _ in other_side):
             parts.append(f"{timing} timing")
         names.append(f"{case.model} ({', '.join(filter(None, parts))})")

@@ -12,6 +12,7 @@ from percore.commands import registry
 from percore.errors import UsageError, unknown
 from percore.results.models import Capacity, Case, Estimate, Result
 from percore.settings.conditions import conditions, like_figures, work_conditions
+from percore.sizes import mix
 
 # The best is first. A higher figure of a weaker kind never displaces one of a stronger kind.
 _BASES = ("confirmed", "predicted", "sustained", "sliced")
@@ -86,8 +87,9 @@ def mismatch(sources: list[Found]) -> str | None:
     for other in sources[1:]:
         case_a, case_b = first.representative, other.representative
         if not _same_shapes(case_a, case_b):
-            shapes = [", ".join(map(text.shape, case.shapes.values())) for case in (case_a, case_b)]
-            what = f"{case_a.model} at {shapes[0]}", f"{case_b.model} at {shapes[1]}"
+            what = _at_its_sizes(case_a), _at_its_sizes(case_b)
+            if what[0] == what[1]:
+                what = what[0], "another mix of those sizes"
         elif case_a.model_digest != case_b.model_digest and case_a.model == case_b.model:
             what = _namesakes(case_a.model, first.result, other.result)
         elif (case_a.model_digest or case_a.model) != (case_b.model_digest or case_b.model):
@@ -98,6 +100,12 @@ def mismatch(sources: list[Found]) -> str | None:
             f"different models or shapes: {what[0]} in {first.file}, and {what[1]} in {other.file}"
         )
     return None
+
+
+def _at_its_sizes(case: Case) -> str:
+    if case.sizes:
+        return f"{case.model} at {mix.described(case.sizes)}"
+    return f"{case.model} at {', '.join(map(text.shape, case.shapes.values())) or 'no --sizes'}"
 
 
 def _namesakes(model: str, first: Result, second: Result) -> tuple[str, str]:
@@ -127,15 +135,26 @@ def _same_shapes(first: Case, second: Case) -> bool:
 
 def same_sizes(first: Case, second: Case) -> bool:
     """Return whether the inputs agree apart from the batch: by name, or failing that in order."""
+    if not mix.same(first.sizes, second.sizes):
+        return False
     shared = first.shapes.keys() & second.shapes.keys()
     pairs = [(first.shapes[name], second.shapes[name]) for name in shared]
+    # The shapes of a case with sizes are those of its largest bucket.
+    padded = set(zip(_largest(first), _largest(second), strict=False))
     return all(
         len(own) == len(other)
         and all(
-            a == b or a * second.batch == b * first.batch for a, b in zip(own, other, strict=True)
+            a == b or a * second.batch == b * first.batch or (a, b) in padded
+            for a, b in zip(own, other, strict=True)
         )
         for own, other in pairs or zip(first.shapes.values(), second.shapes.values(), strict=False)
     )
+
+
+def _largest(case: Case) -> list[int]:
+    if case.call_shapes:
+        return case.call_shapes.shapes[-1]
+    return mix.largest(case.sizes) if case.sizes else []
 
 
 def mixed_work(sources: list[Found], limits_ms: dict[int, float]) -> str | None:

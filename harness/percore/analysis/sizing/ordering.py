@@ -12,6 +12,9 @@ from percore.analysis.sizing.models import Demand, Option, Order, Unranked
 from percore.errors import UsageError
 from percore.instance_types import is_burstable
 from percore.results.models import Case, Result
+from percore.sizes import mix
+from percore.sizes.batching import BY_SIZE
+from percore_workers.inputs.declared import SEQUENCE, name_matches
 
 HOURS_A_MONTH = 730
 
@@ -31,6 +34,8 @@ def order(
     digests = {source.case.model_digest or source.case.model for source in sources}
     several = len(digests) > 1 and len(names) > 1
     title = text.listed(list(names)) if several else sources[0].case.model
+    if sizes := sources[0].case.sizes:
+        title += f" at {mix.described(sizes)}"
     answer = Order(demand=demand, model=title)
     if mixed := choosing.mismatch(sources) or choosing.mixed_work(sources, demand.limits_ms):
         if not same_model:
@@ -145,6 +150,8 @@ def _setup(case: Case, result: Result) -> str:
         f"LNC={case.lnc}" if case.lnc else "",
         case.layout,
         f"batch {case.batch}",
+        f"buckets {'/'.join(map(text.shape, case.bucket_shapes))}" if case.buckets else "",
+        "batched by size" if case.batching == BY_SIZE else "",
         f"max wait {text.duration(wait_s)}" if wait_s and case.batch > 1 else "",
         case.dtype,
         f"{case.streams} streams" if case.streams > 1 else "",
@@ -171,6 +178,7 @@ def _warnings(name: str, choice: Choice) -> list[str]:
         warnings.append(
             "It was timed in short slices; for its sustained rate, run with --slice off."
         )
+    warnings += _one_length(choice.sources[0].case)
     if choice.rate.high is None:
         warnings.append("One trial gives no range; run with --trials 3 or more.")
     hosts = [source.result.host for source in choice.sources]
@@ -192,3 +200,18 @@ def _warnings(name: str, choice: Choice) -> list[str]:
         warnings += source.case.caveats + source.case.warnings
         warnings += [f"[{finding.code}] {finding.message}" for finding in source.case.findings]
     return warnings
+
+
+def _one_length(case: Case) -> list[str]:
+    """Warn if a model whose length is dynamic was measured at only one."""
+    # A file from before `fixed_lengths` tells only of the lengths that percore chose.
+    chosen = {
+        dim: n for dim, n in case.chosen_dimensions.items() if name_matches(SEQUENCE, dim) and n
+    }
+    if case.sizes or not (lengths := case.fixed_lengths or chosen):
+        return []
+    name, size = next(iter(lengths.items()))
+    return [
+        f"It was measured only at {name}={size}, and the model's length is dynamic. Other lengths "
+        f"can change the rate several times over; measure yours with --sizes {name}=FILE."
+    ]

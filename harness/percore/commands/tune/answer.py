@@ -11,16 +11,17 @@ from percore.analysis.search import finals
 from percore.analysis.sizing.choosing import with_interval
 from percore.commands.load import report as load_report
 from percore.commands.load.settings import PERCENTILES, LoadSettings
-from percore.reports.sections import run
+from percore.commands.tune.settings import TuneSettings
+from percore.reports.sections import run, sizes
 from percore.results.models import Case, Estimate, Result
-from percore.settings.table import Settings
+from percore.settings.table import Effect, Settings
 from percore.settings.words import words_for
 
-# These say what the work is and where it runs, so the command that repeats a case needs them too.
-_CARRIED_OVER = (
-    "shape", "batch_axis", "inputs", "value", "random_weights", "check", "reference",
-    "skip_output", "oversubscribe", "python", "instance_type", "arrivals",
-    *(f"p{percentile}" for percentile in PERCENTILES),
+# The command that repeats a case has every setting that changes its figure and is not the case's
+# own, and also these, which say what the work is, where it runs and how it is checked.
+_ALSO_CARRIED_OVER = (
+    "shape", "batch_axis", "sizes", "check", "reference", "skip_output", "oversubscribe", "python",
+    "instance_type", *(f"p{percentile}" for percentile in PERCENTILES),
 )  # fmt: skip
 
 
@@ -56,8 +57,13 @@ def answer(result: Result) -> str:
 def settings_of_case(result: Result, case: Case) -> dict[str, Any]:
     """Return the settings with which `run`, or `load`, measures one case of a search."""
     assert result.search
-    carried = {name: result.settings.get(name) for name in _CARRIED_OVER}
-    return {**carried, **result.search.setups[case.id].settings, "max_wait": case.max_wait_s}
+    carried = {
+        name: result.settings.get(name)
+        for name, setting in TuneSettings.offered().items()
+        if name in _ALSO_CARRIED_OVER or setting.metadata["effect"] in (Effect.FIGURE, Effect.WORK)
+    }
+    own = {**carried, **result.search.setups[case.id].settings, "max_wait": case.max_wait_s}
+    return {**own, "buckets": [sizes.buckets_of(case)]} if case.buckets else own
 
 
 def too_slow(result: Result) -> list[tuple[float, str]]:

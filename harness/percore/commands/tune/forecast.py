@@ -48,16 +48,27 @@ def describe(result: Result, settings: TuneSettings, space: Space) -> list[Block
                 _each(spec.dtype for spec in own),
                 f"{batches[0]} to {batches[-1]}" if len(batches) > 4 else _each(batches),
                 _each(spec.streams for spec in own),
+                _each(spec.bucketing for spec in own),
                 _each(key for spec in own for key in spec.changed_options),
                 f"{len(own):,}",
             ]
         )
-    header = ["backend", "layouts", "LNC", "types", "batch", "streams", "options", "set-ups"]
+    header = [
+        "backend",
+        "layouts",
+        "LNC",
+        "types",
+        "batch",
+        "streams",
+        "buckets",
+        "options",
+        "set-ups",
+    ]
     [default, *_] = result.cases
     return [
         Paragraph(run.host_line(result.host), "aside"),
         Heading(default.model),
-        Table(header, rows, 7).without_empty_columns(),
+        Table(header, rows, 8).without_empty_columns(),
         Paragraph(f"The default to compare with is {default.label}.", "aside"),
         *left_out(result.search),
         *(Paragraph(caveat, "warning") for caveat in default.caveats),

@@ -12,7 +12,7 @@ from percore.commands.tune.answer import answer, default_of, gain_of, rate_of
 from percore.reports.charts import totals
 from percore.reports.charts.shapes import Plot, Series
 from percore.reports.document import Block, Heading, Paragraph, Table
-from percore.reports.sections import devices, run, verdict
+from percore.reports.sections import devices, run, sizes, verdict
 from percore.reports.sections.grouping import names_by_remark
 from percore.results.models import Case, Result, Search
 from percore.settings.table import flag
@@ -40,6 +40,7 @@ def describe(result: Result) -> list[Block]:
     blocks += left_out(search)
     tables = [_screened(screened), _finalists(fresh, search), load_report.steps(fresh)]
     blocks += [table.without_empty_columns() for table in tables if table.rows]
+    blocks += sizes.describe(fresh)
     blocks += devices.describe([case for case in fresh if case.throughput])
     blocks += _failures(screened) + run.remarks([case for case in fresh if case.is_reported])
     blocks += _failures([case for case in fresh if not case.is_reported])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from percore.cases import backends, expansion, placing
 from percore.cases.backends import Registered
@@ -14,7 +15,11 @@ from percore.devices.family import CoreRequest
 from percore.devices.inventory import Inventory
 from percore.devices.registry import families
 from percore.errors import UsageError
+from percore.inputs import observed_sizes
 from percore_workers.sources.base import Source
+
+# These lists are filled in once the model has been read.
+_LEFT_FOR_THE_MODEL: dict[str, Any] = {"batch": [], "buckets": [], "batching": []}
 
 
 @dataclass(frozen=True)
@@ -29,8 +34,9 @@ class Placements:
 def placements(settings: TuneSettings, machine: Machine) -> Placements:
     """Return every backend, layout, type and number of streams to try."""
     left_out: dict[str, str] = {}
+    sizes = observed_sizes.read(settings.sizes)
     runtimes = [
-        Runtime(source, name, backend, cores)
+        Runtime(source, name, backend, cores, sizes)
         for source, name in expansion.sources_of(settings, machine.fetch)
         for backend, cores in _backends_and_cores(source, settings, machine, left_out)
     ]
@@ -106,7 +112,7 @@ def _usable(
 
 def _lists_for(runtime: Runtime, settings: TuneSettings, machine: Machine) -> TuneSettings:
     """Fill in the lists that depend on the kind of core."""
-    plain = replace(settings, batch=[], streams=settings.streams or [1], per_core=[1])
+    plain = replace(settings, **_LEFT_FOR_THE_MODEL, streams=settings.streams or [1], per_core=[1])
     if not runtime.source.takes_inputs:
         # Nothing says that a call: workload is safe to run twice at once on one core.
         return replace(plain, per_core=settings.per_core or [1])
@@ -130,7 +136,7 @@ def _default(runtime: Runtime, settings: TuneSettings, machine: Machine) -> Part
     backend, wanted = runtime.backend, placing.parse_cores(runtime.cores)
     request = CoreRequest(wanted, backend.name, settings, machine.topology, machine.inventory)
     untuned = families()[next(iter(wanted))].untuned(request)
-    own = replace(settings, batch=[], dtype=[], streams=[1], per_core=[1], **untuned)
+    own = replace(settings, **_LEFT_FOR_THE_MODEL, dtype=[], streams=[1], per_core=[1], **untuned)
     runtime = replace(runtime, cores=untuned.get("cores", [runtime.cores])[0])
     specs = expansion.multiplied(runtime, own, machine.topology, machine.inventory)
     return min(specs, key=lambda spec: len(spec.changed_options))

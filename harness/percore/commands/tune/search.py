@@ -155,7 +155,8 @@ class Tuner:
         screen = trials.screen_of(case, index, number, self._traffic)
         screen.step_s = self._builder.step_s.pop(index, {})
         for worker in case.trials[-1].workers if case.trials else []:
-            worker.kept = []  # The single calls of a hundred trials would make a very large file.
+            # The single calls of a hundred trials would make a very large file.
+            worker.kept, worker.kept_shapes = [], []
         return screen
 
     def _choose_finalists(self) -> None:
@@ -171,6 +172,7 @@ class Tuner:
                 case.trials, case.status = [], "skipped"
                 for worker in case.workers:
                     worker.histogram, worker.solo_histogram = Histogram(), Histogram()
+                    worker.band_histograms = []
         self._run.analyse(adaptive=False)
         self._run.save()
         rivals = [self._space.labels[index] for index in chosen if index != self._space.default]

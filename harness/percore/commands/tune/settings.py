@@ -8,6 +8,7 @@ from typing import ClassVar
 from percore.commands.load.settings import TargetSettings, wait
 from percore.errors import UsageError
 from percore.hardware.places import MOST_WORKERS
+from percore.settings import sizes as size_values
 from percore.settings import values
 from percore.settings.policy import Policy
 from percore.settings.table import Effect, Settings, setting
@@ -37,6 +38,13 @@ class TuneSettings(TargetSettings):
     batch: list[int] = setting(
         commas(whole(1, 2**20)), [], "N,..",
         "Items per call. Default: powers of two, for as long as they gain and fit.", Effect.CASE)
+    buckets: list[str] = setting(
+        size_values.buckets, [], "none|A/B|auto:N,..",
+        "Sizes to pad to. Default: none, auto:3 and auto:6, as they suit each backend.",
+        Effect.CASE)
+    batching: list[str] = setting(
+        commas(size_values.batching), [], "arrival|by-size,..",
+        "How batches are formed from items of several sizes. Default: both ways.", Effect.CASE)
     duration: float | None = setting(
         values.seconds, None, "TIME",
         "Counted time in each trial of a finalist. Default: what the budget allows.", Effect.NONE)
@@ -56,6 +64,10 @@ class TuneSettings(TargetSettings):
         "With a target: how long an item may wait for its batch to fill. Default: searched.",
         Effect.CASE)
 # fmt: on
+
+    @property
+    def serves_arrivals(self) -> bool:
+        return bool(self.targets)
 
     def filled(self) -> Settings:
         if len(self.targets) > 1:

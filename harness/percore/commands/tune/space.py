@@ -12,11 +12,15 @@ from percore.analysis.search.space import Candidate, Step
 from percore.artifacts.prepared import PreparedModel
 from percore.artifacts.preparing import Preparer
 from percore.cases import expansion
+from percore.cases.labels import bucketing as bucketing_label
 from percore.cases.specs import CaseSpec, PartSpec
+from percore.commands.tune.paddings import Paddings
 from percore.commands.tune.runtimes import Placements
 from percore.commands.tune.settings import TuneSettings
 from percore.devices.registry import families
 from percore.errors import UsageError
+from percore.settings.sizes import UNPADDED, buckets_to_choose, fixed_buckets
+from percore.sizes.batching import BY_SIZE
 
 # These are guesses, for a model of ordinary size, until the steps have been timed.
 _PREPARE_S, _EXPORT_S = 2.0, 10.0
@@ -43,22 +47,27 @@ def build(placements: Placements, settings: TuneSettings, preparer: Preparer) ->
     firsts: dict[str, PartSpec] = {}
     for spec in (placements.default, *placements.specs):
         firsts.setdefault(spec.name, spec)
-    models = {name: preparer.case(CaseSpec([spec])).parts[0].model for name, spec in firsts.items()}
+    models = {name: preparer.model(spec) for name, spec in firsts.items()}
     left_out = dict(placements.left_out)
     batches = {
         name: settings.batch or _batches(spec, models[name], preparer, left_out)
         for name, spec in firsts.items()
     }
     preparer.vet([CaseSpec([replace(s, batch=b)]) for s in firsts.values() for b in settings.batch])
-    specs = []
+    specs, paddings = [], Paddings(settings, preparer)
     for spec in placements.specs:
         model = models[spec.name]
         if not _has_allowed_type(spec, model, settings, left_out):
             continue
-        for options in _option_sets(spec, model, settings):
-            specs += [replace(spec, options=options, batch=batch) for batch in batches[spec.name]]
+        specs += [
+            replace(spec, options=options, batch=batch, bucketing=bucketing, batching=batching)
+            for options in _option_sets(spec, model, settings)
+            for batch in batches[spec.name]
+            for bucketing, batching in paddings.of(spec, batch)
+        ]
         expansion.check_count(len(specs), settings)
     default = replace(placements.default, batch=models[placements.default.name].batch)
+    default = replace(default, bucketing=paddings.usual(default))
     keys = [_identity(spec, models[spec.name]) for spec in specs]
     choosable = len(specs)
     if (default_key := _identity(default, models[default.name])) not in keys:
@@ -87,6 +96,8 @@ def settings_of(spec: PartSpec, settings: TuneSettings) -> dict[str, Any]:
         "per_core": [int(copies or 1)],
         "streams": [spec.streams],
         "batch": [spec.batch],
+        "buckets": [spec.bucketing] if spec.bucketing else [],
+        "batching": [BY_SIZE] if spec.batching == BY_SIZE else [],
         "dtype": [spec.dtype] if spec.dtype else [],
         "option": {
             f"{spec.backend.name}.{k}": [value] for k, value in spec.changed_options.items()
@@ -161,6 +172,8 @@ def _identity(spec: PartSpec, model: PreparedModel) -> list[object]:
         spec.batch,
         _resolved_dtype(spec, model),
         spec.options,
+        spec.bucketing,
+        spec.batching,
         where,
     ]
 
@@ -171,6 +184,7 @@ def _candidate(spec: PartSpec, option_keys: list[str], choosable: bool) -> Candi
     targets = "+".join(dict.fromkeys(place.target for place in placement.places))
     runtime = f"{spec.name} {spec.backend.name} {spec.dtype} {targets} {placement.lnc}"
     choices = [spec.name, spec.backend.name, spec.dtype, spec.cores, placement.lnc]
+    choices += [spec.bucketing, spec.batching]
     choices += [placement.layout, spec.streams, *map(spec.changed_options.get, option_keys)]
     return Candidate(
         choices=tuple(map(str, choices)),
@@ -197,7 +211,12 @@ def _steps(spec: PartSpec, runtime: str) -> tuple[Step, ...]:
         artifact = f"{model}, {runtime}, {compiled_in}"
         if about.compiles_per_threads:
             artifact += f", {spec.placement.places[0].threads} threads, {spec.streams} streams"
-        steps.append(Step("compile", artifact, runtime, about.usual_compile_s))
+        shapes = 1
+        if spec.bucketing and spec.bucketing != UNPADDED:
+            artifact += f", buckets {spec.bucketing}, {spec.batching}"
+            runtime += " with buckets"
+            shapes = len(fixed_buckets(spec.bucketing)) or 2 * buckets_to_choose(spec.bucketing)
+        steps.append(Step("compile", artifact, runtime, shapes * about.usual_compile_s))
     return tuple(steps)
 
 
@@ -213,6 +232,8 @@ def _labels(specs: list[PartSpec]) -> list[str]:
             spec.placement.layout,
             spec.dtype or "",
             f"batch {spec.batch}",
+            bucketing_label(spec.bucketing),
+            BY_SIZE if spec.batching == BY_SIZE else "",
             f"{spec.streams} streams" if spec.streams > 1 else "",
             *(f"{key}={value}" for key, value in spec.changed_options.items()),
         ]

@@ -97,3 +97,12 @@ class Decays(nn.Module):
 
 def decays(batch):
     return Decays(), torch.rand(batch, 4)
+
+
+def sized(batch, length):
+    return torch.nn.Linear(4, 2), (torch.rand(batch, length, 4),)
+
+
+def sized_inside(batch, length):
+    """The size changes the module, so its shapes cannot share one."""
+    return torch.nn.Linear(length, 2), (torch.rand(batch, length),)

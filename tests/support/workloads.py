@@ -203,3 +203,28 @@ def fails_in_the_finals(worker):
     if worker.batch == 8 and os.path.exists("finals"):
         raise MemoryError
     return batches(worker)
+
+
+def costs_its_size(worker):
+    return lambda n: time.sleep(n / 1000)
+
+
+def logs_sizes(worker):
+    log = os.open(f"sizes-{os.getpid()}", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+
+    def work(n, items):
+        os.write(log, f"{n} {items}\n".encode())
+        time.sleep(n * items / 1e4)
+
+    return work
+
+
+def compiles_each_size(worker):
+    """Each new size takes 0.3 s, so a brief warm-up cannot cover them all."""
+    seen = set()
+
+    def work(n):
+        time.sleep(0.001 if n in seen else 0.3)
+        seen.add(n)
+
+    return work

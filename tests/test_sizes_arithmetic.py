@@ -1,0 +1,138 @@
+"""Mixes, padding, buckets, the order of calls and their counting, with no real clock."""
+
+import itertools
+import math
+import random
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from percore.analysis.capacity.costs import as_average_calls, as_calls_of, lanes_of
+from percore.sizes import buckets, mix, padding
+from percore_workers.timing.batching import BatchShapes, Rules
+from percore_workers.timing.cycle import spread_order
+from support import mixed_calls
+
+MIX = mix.of(["n"], [5, 20, 80], [70, 25, 5])
+
+
+def mean_call(calls):
+    return float(np.dot(mix.positions(calls.shapes), calls.of_calls))
+
+
+@pytest.mark.parametrize(
+    ("fixed", "batch", "rate", "padded"),
+    [([], 1, 160, 0), ([[20], [80]], 1, 86.96, 0.4565), ([], 4, 290.6, 0.5459)],
+)
+def test_the_rates_of_a_workload_that_costs_its_size(fixed, batch, rate, padded):
+    calls = padding.call_shapes(MIX, fixed, batch)
+    assert 2000 * batch / mean_call(calls) == pytest.approx(rate, abs=0.05)
+    assert padding.padding(MIX, calls) == pytest.approx(padded, abs=1e-4)
+
+
+def test_a_batch_is_as_tall_as_its_tallest_item_and_as_wide_as_its_widest():
+    calls = padding.call_shapes(mix.of(["h", "w"], [[2, 8], [8, 2]], [1, 1]), [], 2)
+    assert calls.shapes == [[2, 8], [8, 2], [8, 8]] and calls.of_items == [0.5, 0.5, 0]
+    assert calls.of_calls == pytest.approx([0.25, 0.25, 0.5], abs=0.005)
+    assert [BatchShapes(calls.shapes).of(items) for items in ([0, 0], [1], [0, 1])] == [0, 1, 2]
+
+
+def test_many_sizes_are_thinned_without_losing_the_work_of_rare_long_ones():
+    observed = np.ceil(np.random.default_rng(0).lognormal(9, 1.5, 200_000))
+    sizes = mix.of(["samples"], observed, np.ones(len(observed)))
+    assert len(sizes.values) <= mix.MOST_SIZES and mix.largest(sizes) == [observed.max()]
+    assert mix.mean_positions(sizes) == pytest.approx(observed.mean(), rel=0.001)
+    squares = np.average(mix.positions(sizes.values) ** 2, weights=sizes.shares)
+    assert squares == pytest.approx((observed**2).mean(), rel=0.01)
+
+
+@given(
+    st.lists(st.tuples(st.integers(1, 9), st.floats(0.1, 50)), min_size=1, max_size=7),
+    st.integers(1, 4),
+    st.integers(1, 3),
+)
+def test_the_chosen_buckets_are_the_cheapest_whatever_the_costs(points, count, batch):
+    weights, costs = zip(*points, strict=True)
+    shapes = [[size + 1] for size in range(len(points))]
+    sizes = mix.of(["n"], shapes, weights)
+
+    def cost_of(chosen):
+        batches = itertools.product(range(len(shapes)), repeat=batch)
+        return sum(
+            math.prod(sizes.shares[item] for item in items)
+            * costs[min(size for [size] in chosen if size > max(items)) - 1]
+            for items in batches
+        )
+
+    rivals = [
+        [*others, shapes[-1]]
+        for fewer in range(count)
+        for others in itertools.combinations(shapes[:-1], fewer)
+    ]
+    chosen, cost = buckets.cheapest(sizes, shapes, costs, count, batch)
+    assert cost == pytest.approx(cost_of(chosen)) == pytest.approx(min(map(cost_of, rivals)))
+
+
+@pytest.mark.parametrize("most", [6, 32])
+def test_buckets_end_where_an_accelerators_cost_steps_up(most):
+    sizes = mix.of(["n"], range(1, 251), [1 / (size + 20) for size in range(250)])
+    shapes = buckets.candidates(sizes, most, 1)
+    chosen, choice = buckets.choose(sizes, shapes, [-(-size // 64) for [size] in shapes], 3, 1)
+    assert len(shapes) <= most and chosen == [[64], [128], [250]]
+    assert choice.with_one_more == [[64], [128], [192], [250]] and choice.gain_of_one_more > 1.05
+
+
+@pytest.mark.parametrize("least", [[0, 0, 0], [5000, 1800, 377]])
+def test_any_short_run_of_calls_has_nearly_the_true_mix(least):
+    order = spread_order(MIX.shares, least)
+    assert all(Counter(order)[shape] >= count for shape, count in enumerate(least))
+    for start in range(0, len(order), 97):
+        counts = Counter((order + order)[start : start + 100])
+        assert [counts[shape] for shape in range(3)] == pytest.approx([70, 25, 5], abs=3)
+
+
+def test_a_short_window_gives_the_true_rate_whichever_calls_it_holds():
+    rates = [mixed_calls.trial(seed, seconds=0.4, noise=0) for seed in range(40)]
+    assert rates == pytest.approx([80] * 40, rel=0.002)
+
+
+def test_the_intervals_cover_the_true_rate():
+    assert mixed_calls.coverage(runs=200) >= 0.92
+
+
+def batches(arrivals, shapes, by_size, rules, now=0):
+    requests, taken = lanes_of(np.array(arrivals), np.array(shapes), by_size), []
+    while requests.waiting_since() is not None:
+        due, first, after = requests.take(now, rules)
+        taken.append((due, requests.arrivals[first:after], requests.shapes[first:after]))
+    return taken
+
+
+def test_a_batch_that_fills_overtakes_an_older_one_that_waits():
+    taken = batches([0, 1, 2, 50], [1, 0, 0, 1], True, Rules(2, 10))
+    assert taken == [(2, [1, 2], [0, 0]), (10, [0], [1]), (60, [50], [1])]
+    assert batches([0, 1, 2], [1, 0, 0], False, Rules(2, 10))[0] == (1, [0, 1], [1, 0])
+    assert batches([0, 1, 2], [1, 0, 0], True, Rules(2, 10), now=99)[0] == (99, [0], [1])
+
+
+@given(st.integers(0, 999), st.integers(1, 5), st.integers(0, 30), st.booleans())
+def test_every_request_is_served_once_and_waits_no_longer_than_it_may(seed, batch, wait, by_size):
+    source = random.Random(seed)
+    arrivals = sorted(source.sample(range(300), 60))
+    taken = batches(arrivals, source.choices(range(4), k=60), by_size, Rules(batch, wait))
+    assert sorted(moment for _, own, _ in taken for moment in own) == arrivals
+    assert [due for due, _, _ in taken] == sorted(due for due, _, _ in taken)
+    for due, own, shapes in taken:
+        assert len(own) <= batch and own[-1] <= due <= own[0] + wait
+        assert not by_size or len(set(shapes)) == 1
+
+
+def test_a_stall_in_a_short_call_adds_to_a_long_one_and_does_not_multiply_it():
+    costs, lengths = np.full(100, 0.1), np.full(100, 100)
+    lengths[50] += 2000
+    assert as_calls_of(np.full(2, 5.0), as_average_calls(lengths, costs)) == pytest.approx(
+        [5000, 7000], abs=5
+    )

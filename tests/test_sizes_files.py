@@ -1,0 +1,116 @@
+"""`--sizes`, `--buckets` and files of texts, as people type and save them."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from percore.errors import UsageError
+from percore.inputs import observed_sizes, texts
+from percore.settings import table, toml_file
+from percore.settings.words import words_for
+
+
+def read(typed):
+    sizes = observed_sizes.read(table.parse({"sizes": typed})["sizes"])
+    return sizes.dimensions, sizes.values, sizes.shares
+
+
+CLEAN = ["n"], [[5], [1024]], [0.75, 0.25]
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "n=5:3,1024:1",
+        " n = 1024: 25%; 5: 75% ",
+        "n=5:0.75,1024:.25,7:0",
+        "n=5,5,1024,5",
+        {"n": {5: 3, 1024: 1}},
+        {"n": np.array([5, 1024, 5, 5])},
+    ],
+)
+def test_weights(typed):
+    assert read(typed) == CLEAN
+
+
+@pytest.mark.parametrize(
+    ("typed", "content"),
+    [
+        ("n=f", "5\n5\n1024\n5"),
+        ("n=f", '\r\n5.0\r\n# a comment\r\n 5 \r\n\r\n1,024\r\n"5"\r\n'),
+        ("n=f", "Lengths in May\n\ntokens\n5\n5\ntokens\n1,024\n5\n"),
+        ("n=f", "time,request_id,tokens\n1.5,1,5\n1.6,2,5\n1.7,3,1024\n1.8,4,5\n"),
+        ("n=f", "bytes,N\n9,5\n9,5\n9,1024\n9,5\n"),
+        ("f", "n,count\n5,3\n1024,1\n"),
+        ("f", "My traffic;;\n;;\nCount;N (tokens);\n0,75;5;\n0,25;1.024;\n;;\n"),
+        ("f", 'n\tcount\n5\t"3,000"\n1024\t1000\n'),
+        ("f", ',query,n\n0,"a,\nb",5\n1,c,5\n2,d,1024\n3,e,5\n'),
+        ("f", "n\n5\n5\n5\n1024\n"),
+    ],
+)
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_files(typed, content, encoding):
+    Path("f").write_bytes(content.encode(encoding))
+    assert read(typed) == CLEAN
+
+
+def test_a_table_keeps_its_dimensions_together_and_two_flags_do_not():
+    Path("f").write_text("Height,Width\n2,4\n6,8\n")
+    assert read("f") == (["height", "width"], [[2, 4], [6, 8]], [0.5, 0.5])
+    assert read(["height=f", "width=f"])[1] == [[2, 4], [2, 8], [6, 4], [6, 8]]
+
+
+@pytest.mark.parametrize(
+    ("typed", "content", "message"),
+    [
+        ("16:70,64:30", "", "needs its dimension"),
+        ("n=16:70,64", "", "only some sizes have a weight"),
+        ("n=0:1", "", "not a size above 0"),
+        (["n=1", "n=2"], "", "gives n twice"),
+        ("n=absent", "", "cannot read absent"),
+        ("n=f", "", "holds no size"),
+        ("f", "5\n6\n", "no header.*--sizes sequence_length=f"),
+        ("n=f", "5\n6\nlong\n7\n", "line 3: 'long' is not a whole number"),
+        ("n=f", "5\n6.5\n", "line 2: '6.5'"),
+        ("n=f", "16,70\n64,30\n", "line 1.*give the columns a header"),
+        ("n=f", "16,700\n64,300\n", "could be one size, or a size and its count"),
+        ("n=f", "a,b\n1,2\n", "rename the one that holds the sizes to n"),
+        ("f", "n,count\n5,3\nTotal,3\n", "line 3: 'Total'"),
+        ("f", "n,count\n5,-3\n", "line 2: the count '-3'"),
+        ("f", "n,count\n5,3\n6\n", "line 3: the count ''"),
+    ],
+)
+def test_what_is_refused(typed, content, message):
+    Path("f").write_text(content)
+    with pytest.raises(UsageError, match=message):
+        read(typed)
+
+
+def test_buckets_and_batching():
+    given = {"buckets": ["None, 256/32 / 64", "AUTO", [8, 4], "4x6/8X9"], "batching": "By_Size"}
+    assert table.parse(given) == {
+        "buckets": ["none", "32/64/256", "auto:3", "4/8", "4x6/8x9"],
+        "batching": ["by-size"],
+    }
+    for bad in ("auto:0", "32/", "0", "4x9/8x6", "/".join(map(str, range(1, 18)))):
+        with pytest.raises(UsageError, match="--buckets"):
+            table.parse({"buckets": bad})
+
+
+def test_an_experiments_files_lie_beside_it_and_its_command_can_be_typed():
+    Path("sub").mkdir()
+    Path("sub/e.toml").write_text('models = ["resnet50"]\n[sizes]\nh = "h.txt"\nw = {4 = 1}\n')
+    settings = toml_file.read("sub/e.toml")
+    words = words_for(table.Settings, settings | {"buckets": ["none", "4/8"]})
+    assert words[2:] == ["--sizes", "h=sub/h.txt", "--sizes", "w=4:1", "--buckets", "none,4/8"]
+
+
+def test_texts():
+    lines = ['"a"', '{"id": 1, "Text": "b", "x": "y"}', "", '{"query": "c"}', '["d", "e"]']
+    Path("t.jsonl").write_text("\n".join([*lines, '{"text": "f", "text_pair": "g"}']))
+    assert texts.read("t.jsonl") == (["a", "b", "c", ["d", "e"], ["f", "g"]], 5)
+    for line, message in (("plain", "line 2 is not JSON"), ('{"a": "", "b": ""}', "has a and b")):
+        Path("t.jsonl").write_text(f'"a"\n{line}')
+        with pytest.raises(UsageError, match=message):
+            texts.read("t.jsonl")

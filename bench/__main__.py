@@ -5,12 +5,15 @@ import sys
 import tempfile
 
 import percore
-from bench import accuracy, capacity, cost, overhead, peers, scorecard, tuning
+from bench import accuracy, capacity, cost, overhead, peers, scorecard, sizes, tuning
 from percore.reports.sections.run import host_line
 
 SECTIONS = {
     "rates": accuracy.known_rates,
     "simulation": accuracy.simulation,
+    "sizes": sizes.known_rates,
+    "size-costs": sizes.costs,
+    "sentences": sizes.real_sentences,
     "deciding": tuning.deciding,
     "landscapes": tuning.landscapes,
     "tune": tuning.real,

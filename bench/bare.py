@@ -6,6 +6,8 @@ Under a launcher that does the pinning, it is `bare.py launched MODEL THREADS SE
 
 from __future__ import annotations
 
+import itertools
+import json
 import os
 import subprocess
 import sys
@@ -40,6 +42,25 @@ def onnxruntime(model: str, threads: int) -> Callable[[], object]:
     }
     names = [output.name for output in session.get_outputs()]
     return lambda: session.run(names, feed)
+
+
+def sentences(model: str, threads: int) -> Callable[[], object]:
+    """Return a call of a text model in ONNX Runtime, on each sentence of tokens.json in turn."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import numpy as np
+    import onnxruntime as ort
+
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = threads
+    session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    with open("tokens.json") as file:
+        rows = [np.array([ids]) for ids in json.load(file)]
+    feeds = [
+        {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0} for ids in rows
+    ]
+
+    turns = itertools.cycle(feeds)
+    return lambda: session.run(None, next(turns))
 
 
 def openvino(model: str, threads: int) -> Callable[[], object]:

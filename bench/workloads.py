@@ -63,6 +63,18 @@ def takes_10_ms(worker: Any) -> Work:
     return work
 
 
+def costs_its_size(worker: Any) -> Callable[[int], None]:
+    """Take n ms at size n, however many items the call has."""
+
+    def work(n: int) -> None:
+        until = time.monotonic() + n / 1000
+        time.sleep((n - 1) / 1000)
+        while time.monotonic() < until:
+            pass
+
+    return work
+
+
 def staggered(worker: Any) -> Work:
     """Load 2 s after the previous worker, then share a server that takes 10 ms."""
     time.sleep(2 * worker.index)

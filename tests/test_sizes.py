@@ -81,6 +81,16 @@ def test_every_real_row_has_its_turn_at_its_own_length(fed, saved_as):
     assert (case.batch, case.sizes.values, case.sizes.shares[0]) == (1, [[2], [3], [5], [7]], 0.5)
 
 
+@pytest.mark.parametrize("widths", [[2, 5, 3], [4, 4, 4]])
+def test_every_file_has_its_turn_though_the_model_has_no_batch_axis(fed, widths):
+    Path("images").mkdir()
+    images = [np.full((3, 2, width), index + 1.0) for index, width in enumerate(widths)]
+    for index, image in enumerate(images):
+        np.savez(f"images/{index}.npz", x=image)
+    _, feeds = fed(graphs.relu(shape=(3, "height", "width")), inputs="images")
+    assert sorted(feed["x"] for feed in feeds) == [image.tolist() for image in images]
+
+
 def test_rows_of_one_size_take_turns_unless_they_are_the_one_batch(fed):
     np.savez("x.npz", x=np.arange(20, dtype=np.float32).reshape(5, 4))
     case, feeds = fed(graphs.relu(), inputs="x.npz", batch=2)

@@ -108,7 +108,7 @@ def _add_real(
         members = batches[index]
         shape = shapes.of(own_shapes[members].tolist())
         first = {} if writer.has(shape) else settled(shape).feed
-        types.update({name: first[name].dtype for name in real.batch_axes if name in first})
+        types.update({name: first[name].dtype for name in real.varying if name in first})
         arrays = real.batch(members, job["shapes"][shape])
         own = {name: _converted(arrays[name], dtype) for name, dtype in types.items()}
         writer.add(shape, {**first, **own}, must_run=True)

@@ -48,18 +48,19 @@ def read(source: Source, job: RowsRequest) -> RowsReply:
     axes = {name: axis for name, axis in axes.items() if name in rows[0]}
     if len(rows) > 1:
         rows = _fitted(rows, declared, axes, caveats)
-    dimensions = _dimensions(rows, declared, axes, path)
+    dimensions = _dimensions(rows, declared, path)
     sizes = [[row[own[0][0]].shape[own[0][1]] for own in dimensions.values()] for row in rows]
     fixed = next((declared[name].dims[axis] for name, axis in axes.items()), 1)
     is_one_file = files == [path] and not dimensions
     kept = _sample(rows, sizes)
     as_is = is_one_file and len(rows) == 1
     if not as_is:
-        arrays = _stacked([rows[index] for index in kept], axes)
+        arrays, unbatched = _stacked([rows[index] for index in kept], axes, dimensions)
         kept_sizes = [sizes[index] for index in kept]
-        Rows(arrays, axes, list(dimensions), list(dimensions.values()), kept_sizes).save(
-            job["folder"]
+        saved = Rows(
+            arrays, unbatched, axes, list(dimensions), list(dimensions.values()), kept_sizes
         )
+        saved.save(job["folder"])
     counts = Counter(map(tuple, sizes))
     return {
         "as_is": as_is,
@@ -161,18 +162,17 @@ def _at_length(
     }
 
 
-def _dimensions(
-    rows: list[Row], declared: dict[str, Input], axes: dict[str, int], path: str
-) -> dict[str, list[Axis]]:
+def _dimensions(rows: list[Row], declared: dict[str, Input], path: str) -> dict[str, list[Axis]]:
     """Return the dimensions along which the rows differ, each with the axes that have it."""
     if len({tuple((name, row[name].ndim) for name in sorted(row)) for row in rows}) > 1:
         raise Refusal(f"the files in {path} do not all hold the same arrays, with as many axes")
     by_sizes: dict[tuple[int, ...], list[Axis]] = {}
-    for name in axes:
+    for name in filter(rows[0].__contains__, declared):
+        dims = dict(enumerate(declared[name].dims))  # A file may have more axes than the model.
         for axis, sizes in enumerate(zip(*(row[name].shape for row in rows))):
             if len(set(sizes)) == 1:
                 continue
-            if isinstance(fixed := declared[name].dims[axis], int):
+            if isinstance(fixed := dims.get(axis), int):
                 raise Refusal(
                     f"axis {axis} of '{name}' runs from {min(sizes)} to {max(sizes)} in {path}, "
                     f"and the model has it fixed at {fixed}; export it with that axis dynamic"
@@ -181,7 +181,7 @@ def _dimensions(
     dimensions: dict[str, list[Axis]] = {}
     for own in by_sizes.values():
         name, axis = own[0]
-        dim = declared[name].dims[axis]
+        dim = dict(enumerate(declared[name].dims)).get(axis)
         dimensions[f"{name}[{axis}]" if is_unnamed(dim) or dim in dimensions else str(dim)] = own
     return dimensions
 
@@ -196,9 +196,18 @@ def _sample(rows: list[Row], sizes: list[list[int]]) -> list[int]:
     return sorted(by_size[place] for place in np.linspace(0, len(rows) - 1, most).astype(int))
 
 
-def _stacked(rows: list[Row], axes: dict[str, int]) -> dict[str, Any]:
-    arrays = dict(rows[0])
-    for name, axis in axes.items():
-        largest = list(map(max, zip(*(row[name].shape for row in rows))))
-        arrays[name] = np.concatenate([resized(row[name], largest) for row in rows], axis)
-    return arrays
+def _stacked(
+    rows: list[Row], axes: dict[str, int], dimensions: dict[str, list[Axis]]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the `arrays` and the `unbatched` arrays of `Rows`."""
+    arrays, unbatched = dict(rows[0]), {}
+    sized = {name for own in dimensions.values() for name, _ in own}
+    for name, first in rows[0].items():
+        own = [row[name] for row in rows]
+        largest = list(map(max, zip(*(array.shape for array in own))))
+        if name in axes:
+            arrays[name] = np.concatenate([resized(array, largest) for array in own], axes[name])
+        elif name in sized or not all(np.array_equal(array, first) for array in own):
+            unbatched[name] = np.stack([resized(array, largest) for array in own])
+            arrays[name] = resized(first, largest)
+    return arrays, unbatched

@@ -14,7 +14,7 @@ from percore_workers.inputs import feeds
 from percore_workers.sources.base import Request
 
 FILE = "rows.npz"  # It has the form of a file for `--inputs`.
-_INDEX = "rows.json"
+_UNBATCHED, _INDEX = "unbatched.npz", "rows.json"
 
 
 def resized(array: Any, shape: Sequence[int]) -> Any:
@@ -32,13 +32,23 @@ class Rows:
     """Arrays that hold every row, each padded at its end to the largest."""
 
     arrays: dict[str, Any]
-    batch_axes: dict[str, int]  # An array that is not here is the same for every row.
+    # The arrays that have no batch axis and differ between rows, along a new first axis.
+    unbatched: dict[str, Any]
+    batch_axes: dict[str, int]
     dimensions: list[str]
     axes: list[list[tuple[str, int]]]  # These are the axes that have each dimension.
     sizes: list[list[int]]  # These are each row's.
 
+    @property
+    def varying(self) -> list[str]:
+        """The names of the arrays that differ from call to call."""
+        return [*self.batch_axes, *self.unbatched]
+
     def batch(self, rows: Sequence[int], sizes: Sequence[int]) -> dict[str, Any]:
-        """Return some rows as one batch, padded to these sizes."""
+        """Return some rows as one batch, padded to these sizes.
+
+        An array with no batch axis is that of the first of them.
+        """
         shapes = {name: list(array.shape) for name, array in self.arrays.items()}
         for axes, size in zip(self.axes, sizes):
             for name, axis in axes:
@@ -47,6 +57,8 @@ class Rows:
         for name, axis in self.batch_axes.items():
             shapes[name][axis] = len(rows)
             batch[name] = resized(np.take(batch[name], rows, axis), shapes[name])
+        for name, stack in self.unbatched.items():
+            batch[name] = resized(stack[rows[0], ...], shapes[name])
         return batch
 
     def example(self, batch: int, sizes: Sequence[int]) -> dict[str, Any]:
@@ -60,6 +72,7 @@ class Rows:
     def save(self, folder: str) -> None:
         """Write the rows into a folder."""
         np.savez(os.path.join(folder, FILE), **self.arrays)
+        np.savez(os.path.join(folder, _UNBATCHED), **self.unbatched)
         with open(os.path.join(folder, _INDEX), "w") as file:
             json.dump([self.batch_axes, self.dimensions, self.axes, self.sizes], file)
 
@@ -67,8 +80,9 @@ class Rows:
 @lru_cache(maxsize=1)
 def load(folder: str) -> Rows:
     """Read the rows that were saved in a folder."""
+    arrays, unbatched = (feeds.load_users(os.path.join(folder, own)) for own in (FILE, _UNBATCHED))
     with open(os.path.join(folder, _INDEX)) as file:
-        return Rows(feeds.load_users(os.path.join(folder, FILE)), *json.load(file))
+        return Rows(arrays, unbatched, *json.load(file))
 
 
 def real_inputs(request: Request) -> dict[str, Any]:

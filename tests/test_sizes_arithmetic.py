@@ -49,6 +49,25 @@ def test_many_sizes_are_thinned_without_losing_the_work_of_rare_long_ones():
     assert squares == pytest.approx((observed**2).mean(), rel=0.01)
 
 
+@pytest.mark.parametrize("most", [4, 5, 6, 7])
+def test_a_few_sizes_that_stand_for_unlike_ones_keep_the_mean(most):
+    heights = [240, 480, 600, 720, 1080, 1920, 2160, 3000]
+    widths = [320, 640, 800, 1280, 1920, 1080, 3840, 4000]
+    sizes = mix.of(["h", "w"], np.transpose([heights, widths]), [20, 70, 5, 10, 10, 3, 3, 1])
+    fewer = mix.thinned(sizes, most)
+    assert len(fewer.values) <= most and mix.largest(fewer) == [3000, 4000]
+    assert mix.mean_positions(fewer) == pytest.approx(mix.mean_positions(sizes))
+
+
+@given(st.integers(0, 9999), st.integers(4, 8))
+def test_thinning_keeps_the_mean_whatever_the_shapes(seed, most):
+    source = np.random.default_rng(seed)
+    sizes = mix.of(["h", "w"], source.integers(1, 40, (20, 2)), source.random(20) ** 4)
+    fewer = mix.thinned(sizes, most)
+    assert len(fewer.values) <= most and min(fewer.shares) > 0
+    assert mix.mean_positions(fewer) == pytest.approx(mix.mean_positions(sizes))
+
+
 @given(
     st.lists(st.tuples(st.integers(1, 9), st.floats(0.1, 50)), min_size=1, max_size=7),
     st.integers(1, 4),

@@ -95,6 +95,7 @@ def _representatives(
 
     Runs are short where the items are many, and where they are large, so that rare long items keep
     their part of the work. The largest size of each dimension is kept, since buckets must hold it.
+    Where no size is at a run's mean, the two that are kept on either side of it share the run.
     """
     extremes = np.unique(sizes.argmax(axis=0))
     rest = np.delete(np.arange(len(sizes)), extremes)
@@ -105,11 +106,43 @@ def _representatives(
     _, firsts = np.unique(np.minimum(edges * runs, runs - 1).astype(int), return_index=True)
     totals = np.add.reduceat(own_shares, firsts)
     means = np.add.reduceat(work, firsts) / totals
+    members = np.split(rest, firsts[1:])
+    kept = np.union1d(_nearest(positions(sizes), members, means, extremes), extremes)
+    kept_shares = np.where(np.isin(kept, extremes), shares[kept], 0)
+    kept_positions = positions(sizes[kept])
+    for own, total, mean in zip(members, totals, means, strict=True):
+        place = int(np.flatnonzero((kept >= own[0]) & ~np.isin(kept, extremes))[0])
+        moved = 0.0
+        if (other := _neighbour_beyond(kept_positions, place, mean)) is not None:
+            gap = kept_positions[other] - kept_positions[place]
+            moved = total * (mean - kept_positions[place]) / gap
+            kept_shares[other] += moved
+        kept_shares[place] += total - moved
+    return sizes[kept], kept_shares
+
+
+def _nearest(
+    ordered: NDArray[np.float64],
+    runs: list[NDArray[np.intp]],
+    means: NDArray[np.float64],
+    extremes: NDArray[np.intp],
+) -> list[int]:
+    """Return each run's member that is nearest to its mean, with no mean left beyond them all."""
     chosen = [
-        members[np.abs(own - mean).argmin()]
-        for members, own, mean in zip(
-            np.split(rest, firsts[1:]), np.split(own_positions, firsts[1:]), means, strict=True
-        )
+        int(run[np.abs(ordered[run] - mean).argmin()])
+        for run, mean in zip(runs, means, strict=True)
     ]
-    kept = np.concatenate([chosen, extremes])
-    return sizes[np.sort(kept)], np.concatenate([totals, shares[extremes]])[np.argsort(kept)]
+    if ordered[chosen[0]] > means[0]:
+        chosen[0] = int(max(runs[0][ordered[runs[0]] <= means[0]], default=chosen[0]))
+    if ordered[[chosen[-1], *extremes]].max() < means[-1]:
+        above = int(min(runs[-1][ordered[runs[-1]] >= means[-1]], default=chosen[-1]))
+        chosen = [*(chosen[:-1] or chosen), above]
+    return chosen
+
+
+def _neighbour_beyond(ordered: NDArray[np.float64], place: int, mean: float) -> int | None:
+    """Return the place of the nearest value on the other side of a mean, if one is needed."""
+    if math.isclose(ordered[place], mean):
+        return None
+    beyond = np.flatnonzero((ordered - mean) * (ordered[place] - mean) < 0)
+    return int(beyond[np.abs(ordered[beyond] - mean).argmin()]) if len(beyond) else None

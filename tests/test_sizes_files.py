@@ -47,6 +47,8 @@ def test_weights(typed):
         ("f", 'n\tcount\n5\t"3,000"\n1024\t1000\n'),
         ("f", ',query,n\n0,"a,\nb",5\n1,c,5\n2,d,1024\n3,e,5\n'),
         ("f", "n\n5\n5\n5\n1024\n"),
+        ("n=f", "5.000000000000000000e+00\n" * 3 + "1.024000000000000000e+03\n"),
+        ("f", "query,n\na,5\n#tag,5\n# a comment\nb,5\n#other,1024\n"),
     ],
 )
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -75,6 +77,13 @@ def test_a_table_keeps_its_dimensions_together_and_two_flags_do_not():
         ("n=f", "5\n6.5\n", "line 2: '6.5'"),
         ("n=f", "16,70\n64,30\n", "line 1.*give the columns a header"),
         ("n=f", "16,700\n64,300\n", "could be one size, or a size and its count"),
+        ("n=f", "16,700\n64,300", "could be one size, or a size and its count"),
+        ("n=f", "  70 128\n  30 256\n", "could be one size, or a size and its count"),
+        ("n=512,1,024", "", "write '1,024' without its comma"),
+        ("n=f", "5\n1.25e+01\n", "line 2: '1.25e"),
+        ("f", "n,count\n5,3\n#N/A,90\n", "line 3: '#N/A'"),
+        ("f", "h,w\n,4\n2,4\n6,8\n", "line 2: ''"),
+        ("f", "h,w\nNaN,4\n2,4\n6,8\n", "line 2: 'NaN'"),
         ("n=f", "a,b\n1,2\n", "rename the one that holds the sizes to n"),
         ("f", "n,count\n5,3\nTotal,3\n", "line 3: 'Total'"),
         ("f", "n,count\n5,-3\n", "line 2: the count '-3'"),

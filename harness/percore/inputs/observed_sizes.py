@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
+from itertools import islice
 from operator import itemgetter
 from typing import Any
 
@@ -26,6 +27,9 @@ _COUNTS = ("count", "counts", "weight", "weights", "frequency", "share", "percen
 _NOT_A_SIZE = re.compile(r"(.*[\s_])?(id|index|time|timestamp|ts|date)|#|unnamed.*", re.I)
 _NUMBER = re.compile(r"[-+]?\d[\d.,' ]*(e[-+]?\d+)?\s*%?", re.I)
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,' ]\d{3})+")
+_EXPONENT = re.compile(r"\d+\.?\d*e\+?\d{1,2}", re.I)  # This is how numpy.savetxt writes a size.
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")
+_FIRST_ROWS = 50  # A column is one of numbers if it is so in at least half of these.
 
 
 @dataclass(frozen=True)
@@ -90,15 +94,18 @@ def _layout(head: str, path: str, dimension: str | None) -> _Layout:
                 f"{path} has no header that names its dimensions above some sizes; add one, or "
                 f"name the dimension as in --sizes sequence_length={path}"
             )
-        lines = [line.strip() for line in head.split("\n")[:-1] if line.strip()]
-        if len(lines) > 1 and all(_THOUSANDS.fullmatch(own) and "," in own for own in lines):
+        whole_lines = head if len(head) < _HEAD else head.rpartition("\n")[0]
+        lines = [line.strip() for line in whole_lines.split("\n") if line.strip()]
+        if len(lines) > 1 and all(
+            _THOUSANDS.fullmatch(own) and re.search("[, ]", own) for own in lines
+        ):
             raise UsageError(
                 f"{path}: '{lines[0]}' could be one size, or a size and its count; "
                 f"add a header, such as {dimension},count"
             )
         return _Layout({dimension: 0}, None, [], _WHOLE_LINE)
 
-    _, cells = next(table.rows)
+    first_rows = [cells for _, cells in islice(table.rows, _FIRST_ROWS)]
     names = [tables.column_name(cell) for cell in table.header]
     count = next((names.index(name) for name in _COUNTS if name in names), None)
     if table.width == 1:  # Its only column is of sizes, and a comma in it groups thousands.
@@ -107,9 +114,9 @@ def _layout(head: str, path: str, dimension: str | None) -> _Layout:
         )
     numeric = {
         _dimension(heading): index
-        for index, (heading, cell) in enumerate(zip(table.header, cells, strict=False))
+        for index, heading in enumerate(table.header)
         if names[index] and index != count and not _NOT_A_SIZE.fullmatch(heading)
-        if _NUMBER.fullmatch(cell)
+        if _holds_numbers(first_rows, index)
     }
     if dimension and tables.column_name(dimension) in names:
         numeric = {dimension: names.index(tables.column_name(dimension))}
@@ -123,6 +130,13 @@ def _layout(head: str, path: str, dimension: str | None) -> _Layout:
     return _Layout(
         numeric, None if count in numeric.values() else count, table.header, table.separator
     )
+
+
+def _holds_numbers(rows: list[list[str]], column: int) -> bool:
+    """Return whether a column is one of numbers, though some may be missing or spoilt."""
+    cells = [row[column] for row in rows if row[column : column + 1] not in ([], [""])]
+    numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in cells)
+    return numbers > 0 and 2 * numbers >= len(cells)
 
 
 def _is_header(row: list[str], below: list[str]) -> bool:
@@ -151,8 +165,14 @@ def _cells(content: str, layout: _Layout) -> Iterator[tuple[str | tuple[str, ...
     columns = [*layout.columns.values(), *([] if layout.count is None else [layout.count])]
     chosen, last = itemgetter(*columns), max(columns)
     for row in reader:
-        if row and not row[0].startswith("#"):
+        if row and not (row[0].startswith("#") and _is_comment(row, columns)):
             yield chosen(row if len(row) > last else row + [""] * last), reader
+
+
+def _is_comment(row: list[str], columns: list[int]) -> bool:
+    """Return whether a row that starts with # is a comment, and not a text or a failed formula."""
+    has_sizes = all(index < len(row) and _NUMBER.fullmatch(row[index].strip()) for index in columns)
+    return not has_sizes and not _SPREADSHEET_ERROR.match(row[0])
 
 
 def _is_blank(cells: list[str], layout: _Layout) -> bool:
@@ -163,6 +183,8 @@ def _is_blank(cells: list[str], layout: _Layout) -> bool:
 
 def _size(cell: str) -> int:
     digits = cell if cell.isdecimal() else cell.strip(' ,;\t|"')
+    if _EXPONENT.fullmatch(digits) and float(digits).is_integer():
+        digits = str(int(float(digits)))
     if not digits.isdecimal():
         grouped = _THOUSANDS.fullmatch(digits) and not digits.endswith(".000")
         digits = re.sub(r"\D", "", digits) if grouped else re.sub(r"[.,]0*$", "", digits)

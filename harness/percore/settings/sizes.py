@@ -53,6 +53,8 @@ class Entry:
 
 def _weights(typed: str) -> dict[int, float]:
     weights: dict[int, float] = {}
+    if grouped := re.search(r"\b\d{1,3},0\d\d\b", typed):
+        raise UsageError(f"write '{grouped[0]}' without its comma, since commas separate the sizes")
     parts = [part.strip() for part in re.split("[,;]", typed) if part.strip()]
     for part in parts:
         match = _WEIGHT.fullmatch(part)

@@ -123,3 +123,26 @@ def test_texts():
         Path("t.jsonl").write_text(f'"a"\n{line}')
         with pytest.raises(UsageError, match=message):
             texts.read("t.jsonl")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        '{"id": "a1", "text": null}',
+        '{"id": "a1", "messages": [{"content": "b"}]}',
+        '{"query": "a", "documents": ["b", "c"]}',
+        '{"text": "a", "text_pair": ["b", "c"]}',
+        '{"text_pair": "b"}',
+    ],
+)
+def test_no_other_string_is_taken_for_a_text_that_is_missing(line):
+    Path("t.jsonl").write_text(line)
+    with pytest.raises(UsageError, match='line 1 needs a string as "text"'):
+        texts.read("t.jsonl")
+
+
+def test_a_sample_of_texts_that_alternate_has_both_kinds(monkeypatch):
+    monkeypatch.setattr(texts, "MOST_TEXTS", 1000)
+    Path("t.txt").write_text("a query\na long passage\n" * 1000)
+    sample, count = texts.read("t.txt")
+    assert (len(sample), count) == (1000, 2000) and 450 < sample.count("a query") < 550

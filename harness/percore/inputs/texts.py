@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import json
+import random
+import re
+from itertools import pairwise
 from typing import Any
 
 from percore import text
@@ -10,6 +13,7 @@ from percore.errors import UsageError
 from percore.inputs import typed_text
 
 MOST_TEXTS = 100_000  # A sample of this many gives the mix of lengths to within 1%.
+_NOT_A_TEXT = re.compile(r"(.*_)?(id|uuid|key|url|time|timestamp|date|text_pair)", re.I)
 Text = str | list[str]  # A reranker takes a pair.
 
 
@@ -24,10 +28,36 @@ def read(path: str) -> tuple[list[Text], int]:
     lines = [(number, line.strip()) for number, line in numbered if line.strip()]
     if not lines:
         raise UsageError(f"{path} holds no text; write one on each line")
-    sample = lines[:: -(-len(lines) // MOST_TEXTS)]
+    sample = [lines[index] for index in _even_sample(len(lines))]
     if path.lower().endswith(".txt"):
         return [line for _, line in sample], len(lines)
     return [_parsed(line, f"{path}, line {number}") for number, line in sample], len(lines)
+
+
+def _even_sample(count: int) -> list[int]:
+    """Return a line from each of some equal stretches of a file.
+
+    It is drawn at random, since a fixed step would take only the queries of a file in which
+    queries and passages alternate.
+    """
+    stretches, source = min(count, MOST_TEXTS), random.Random(0)
+    edges = (count * stretch // stretches for stretch in range(stretches + 1))
+    return [source.randrange(low, high) for low, high in pairwise(edges)]
+
+
+def _text_in(record: dict[str, Any]) -> Any:
+    """Return a record's text or pair, or None if which one is meant is not plain."""
+    fields = {key.lower(): own for key, own in record.items()}
+    if "text" in fields:
+        pair = fields.get("text_pair")
+        return fields["text"] if pair is None else [fields["text"], pair]
+    # Lists and objects may hold the texts, as with a query and its documents.
+    others = {
+        key: own
+        for key, own in fields.items()
+        if isinstance(own, str | list | dict) and not _NOT_A_TEXT.fullmatch(key)
+    }
+    return next((own for own in others.values() if isinstance(own, str) and len(others) == 1), None)
 
 
 def _parsed(line: str, where: str) -> Text:
@@ -37,16 +67,12 @@ def _parsed(line: str, where: str) -> Text:
         raise UsageError(f"{where} is not JSON ({error}); for plain lines, name it .txt") from None
     keys = ""
     if isinstance(value, dict):
-        fields = {key.lower(): own for key, own in value.items() if isinstance(own, str)}
         keys = f", and has {text.listed(list(value), 6) or 'no key'}"
-        if "text" in fields:
-            value = [fields[key] for key in ("text", "text_pair") if key in fields]
-        else:
-            value = list(fields.values()) if len(fields) == 1 else None
+        value = _text_in(value)
     parts = [value] if isinstance(value, str) else value
     if not isinstance(parts, list) or [type(part) for part in parts] not in ([str], [str, str]):
         raise UsageError(
-            f'{where} needs a "text", and for a pair a "text_pair"{keys}; '
+            f'{where} needs a string as "text", and for a pair as "text_pair"{keys}; '
             "a line may also be one JSON string, or a list of two"
         )
     # JSON can hold half of a surrogate pair, which no tokenizer takes.

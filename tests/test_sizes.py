@@ -1,6 +1,7 @@
 """Sizes, real rows, buckets and batching, through real workers."""
 
 import json
+import tracemalloc
 from collections import Counter
 from pathlib import Path
 
@@ -9,6 +10,8 @@ import pytest
 
 import percore
 from percore.reports import assembling
+from percore_workers.inputs import row_files, rows
+from percore_workers.sources import source_for
 from support import graphs
 from support.machines import recorded
 from support.running import BRIEF, ROOT, brief, call, cli
@@ -89,6 +92,24 @@ def test_every_file_has_its_turn_though_the_model_has_no_batch_axis(fed, widths)
         np.savez(f"images/{index}.npz", x=image)
     _, feeds = fed(graphs.relu(shape=(3, "height", "width")), inputs="images")
     assert sorted(feed["x"] for feed in feeds) == [image.tolist() for image in images]
+
+
+def test_a_large_folder_is_never_all_in_memory(monkeypatch):
+    monkeypatch.setattr(row_files, "MOST_BYTES", 2**20)
+    Path("clips").mkdir()
+    for index in range(200):
+        np.savez(f"clips/{index}.npz", x=np.ones((1, 50_000 + index), np.float32))
+    source = source_for(graphs.relu(shape=("batch", "length")))
+    job = {"request": {"inputs": "clips"}, "texts": None, "folder": str(Path.cwd())}
+    row_files.read(source, job)  # Its imports are no part of the peak.
+    tracemalloc.start()
+    reply = row_files.read(source, job)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (reply["count"], reply["kept"], len(reply["sizes"])) == (200, 5, 200)
+    assert peak < 10 * 2**20
+    saved = rows.load(job["folder"])
+    assert saved.arrays["x"].sum(axis=1, keepdims=True).tolist() == saved.sizes
 
 
 def test_rows_of_one_size_take_turns_unless_they_are_the_one_batch(fed):

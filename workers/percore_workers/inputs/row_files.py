@@ -9,7 +9,7 @@ import os
 import re
 from collections import Counter
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Dict
+from typing import TYPE_CHECKING, Any, Collection, Dict
 
 import numpy as np
 
@@ -44,7 +44,7 @@ def read(source: Source, job: RowsRequest) -> RowsReply:
         with open(job["texts"]) as file:
             rows, caveats = texts.tokenized(json.load(file), job["tokenizer"] or "", declared)
     else:
-        rows = [row for file in files for row in _rows_of(file, inputs, axes)]
+        rows = _rows_in(files, inputs, axes, wanted=())
     axes = {name: axis for name, axis in axes.items() if name in rows[0]}
     if len(rows) > 1:
         rows = _fitted(rows, declared, axes, caveats)
@@ -54,6 +54,8 @@ def read(source: Source, job: RowsRequest) -> RowsReply:
     is_one_file = files == [path] and not dimensions
     kept = _sample(rows, sizes)
     as_is = is_one_file and len(rows) == 1
+    if len(files) > 1:
+        rows = _fitted(_rows_in(files, inputs, axes, set(kept)), declared, axes, [])
     if not as_is:
         arrays, unbatched = _stacked([rows[index] for index in kept], axes, dimensions)
         kept_sizes = [sizes[index] for index in kept]
@@ -81,6 +83,29 @@ def _files(path: str) -> list[str]:
     if not (files := [file for file in inside if file.lower().endswith(".npz")]):
         raise Refusal(f"{path} holds no .npz file; save each item or batch with numpy.savez")
     return files
+
+
+def _rows_in(
+    files: list[str], inputs: list[Input], axes: dict[str, int], wanted: Collection[int]
+) -> list[Row]:
+    """Return the rows of some files.
+
+    Several files may not fit in memory together. So their rows have only shapes and masks, and
+    zeros for values, unless they are `wanted`.
+    """
+    if len(files) == 1:
+        return _rows_of(files[0], inputs, axes)
+
+    def held(name: str, array: Any, is_wanted: bool) -> Any:
+        if is_wanted or (_ATTENTION_MASK.search(name) and array.ndim == 2):
+            return array.copy()  # A view would keep its whole file.
+        return np.broadcast_to(np.zeros((), array.dtype), array.shape)
+
+    rows = (row for file in files for row in _rows_of(file, inputs, axes))
+    return [
+        {name: held(name, array, index in wanted) for name, array in row.items()}
+        for index, row in enumerate(rows)
+    ]
 
 
 def _rows_of(path: str, inputs: list[Input], axes: dict[str, int]) -> list[Row]:

@@ -155,10 +155,16 @@ def prepare(model: TorchModel, request: Request, folder: str) -> PrepareReply:
     except (OSError, Refusal):
         raise
     except Exception as error:
+        advice = "Give other dimensions with --shape, or real inputs with --inputs"
+        if request.sizes:
+            advice = (
+                "It must take every size, so export it with that dimension dynamic, or leave out "
+                "the sizes that are beyond its limit"
+            )
         raise Refusal(
             f"the model does not run on the CPU with inputs {feeds.describe(settled.feed)}: "
-            f"{type(error).__name__}: {error}\nGive other dimensions with --shape, or real inputs "
-            "with --inputs; if it runs only on a device, add --no-check"
+            f"{type(error).__name__}: {error}\n{advice}; if it runs only on a device, add "
+            "--no-check"
         ) from error
     weight_types = [torch_ops.NAMES.get(weight.dtype) for weight in model.module.parameters()]
     facts["dtype"] = next(filter(None, weight_types), "fp32")

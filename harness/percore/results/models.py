@@ -25,9 +25,15 @@ class Window(Record):
     seconds: float
     throughput: float
     solo: int | None = None  # It is the index of the one worker that ran.
+    part: int | None = None  # Only this part ran, and `throughput` is in its items.
     powered: dict[
         str, bool
     ] = {}  # It says which cores worked in its turn, where a sensor can tell.
+
+    @property
+    def together(self) -> bool:
+        """Whether everything ran."""
+        return self.solo is None and self.part is None
 
 
 class Warmup(Record):
@@ -64,7 +70,7 @@ class TrialWorker(Record):
     kept: list[tuple[float, float]] = []
     kept_shapes: list[int] = []  # With sizes, each of those has a shape of `call_shapes`.
     calls_per_sample: int = 1
-    calls_warmup: CallsWarmup | None = None
+    calls_warmups: list[CallsWarmup] = []  # Each of its models that has such calls has one.
     compiles_ms: list[float] = []  # Each was the first call of its shape, inside a window.
     import_s: float | None = None
     load_s: float | None = None
@@ -75,9 +81,17 @@ class TrialWorker(Record):
     peak_bytes: int | None = None
     resting_cpu: float | None = None  # This many CPUs were in use while it was not its turn.
     call_parts_ms: dict[str, float] = {}
-    usage: dict[str, Usage] = {}  # The keys are `together` and `solo`.
+    usage: dict[str, Usage] = {}  # The keys are `together`, `solo`, and a part `alone`.
     # It is keyed by phase and kind, and is for this process alone.
     memory: dict[str, dict[str, dict[str, int]]] = {}
+
+
+class TrialPart(Record):
+    """One part's items per second in one trial, and the bytes that loading it added to a worker."""
+
+    throughput: float
+    alone_throughput: float | None = None
+    loaded_bytes: int | None = None
 
 
 class Trial(Record):
@@ -86,6 +100,7 @@ class Trial(Record):
     round: int
     throughput: float
     workers: list[TrialWorker]
+    parts: list[TrialPart] = []
     seconds: float | None = None  # It is the counted time together.
     p50_ms: float | None = None
     # In a search under a latency target: the highest rate that a simulation of its calls allows.
@@ -105,7 +120,7 @@ class CaseWorker(Record):
     core: str
     kind: str
     cpus: list[int]
-    part: int = 0  # This says which of the case's models it runs.
+    part: int = 0  # This says which of the case's models it runs, unless it `shares_workers`.
     throughput: Estimate | None = None
     solo_throughput: Estimate | None = None
     latency_ms: Latency | None = None
@@ -223,6 +238,34 @@ class Point(Record):
     outcomes: dict[str, str] = {}
 
 
+class Part(Sized):
+    """One model of a case that has several. A field that a case has too means the same."""
+
+    model: str
+    name: str  # It is short, and differs from those of the case's other parts.
+    model_digest: str | None = None
+    per_request: int = 1
+    backend: str
+    layout: str
+    cores: list[str] = []
+    batch: int
+    streams: int = 1
+    dtype: str | None = None
+    shapes: dict[str, list[int]] = {}
+    chosen_dimensions: dict[str, int] = {}
+    batch_axis: tuple[str, int] | None = None
+    options: dict[str, str] = {}
+    effective: dict[str, Any] = {}
+    check: Check = Check()
+    throughput: Estimate | None = None  # It is in items per second, as is the next.
+    alone_throughput: Estimate | None = None  # The same workers ran, with the other parts at rest.
+    kept: Estimate | None = None  # This is the first over the second, paired within trials.
+    spare: float | None = None  # It could serve this share more requests than the case does.
+    latency_ms: Latency | None = None
+    memory: dict[str, dict[str, MemoryUse]] = {}
+    loaded_bytes: int | None = None  # Loading it added this much to its workers, in all.
+
+
 class Case(Sized):
     """One set-up that is measured: its settings, its trials and the figures that follow."""
 
@@ -281,6 +324,8 @@ class Case(Sized):
     findings: list[Finding] = []
     caveats: list[str] = []  # These are known before measuring.
     warnings: list[str] = []  # These were seen in the trials.
+    parts: list[Part] = []  # It is empty for a case of one model.
+    shares_workers: bool = False  # Every worker serves every part in turn, and counts requests.
     workers: list[CaseWorker] = []
     trials: list[Trial] = []
 
@@ -292,7 +337,22 @@ class Case(Sized):
     @property
     def has_parts(self) -> bool:
         """Whether it runs several models, whose items cannot be added up or averaged."""
-        return any(worker.part for worker in self.workers)
+        return bool(self.parts) or any(worker.part for worker in self.workers)
+
+    @property
+    def models(self) -> list[Case | Part]:
+        """The record of each model that it runs: its parts, or else the case itself."""
+        return [*self.parts] or [self]
+
+    def workers_of(self, part: int) -> list[CaseWorker]:
+        """Return the workers that serve a part."""
+        return [worker for worker in self.workers if self.shares_workers or worker.part == part]
+
+    def counted_per_call(self, worker: int) -> float:
+        """Return what a worker's average call adds to its throughput: items, or else requests."""
+        if self.shares_workers:
+            return 1 / sum(part.per_request / part.batch for part in self.parts)
+        return self.parts[self.workers[worker].part].batch if self.parts else self.batch
 
     @property
     def accelerated(self) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from percore.results.models import Case, Record
+from percore.results.sizes import Sized
 
 
 class ReadSettings(Record):
@@ -33,14 +34,20 @@ def flaws(case: Case) -> Iterator[str]:
         yield "workers"
     if any(abs(bucket) > 5000 for worker in case.workers for bucket in worker.histogram.buckets):
         yield "workers"
-    yield from _flawed_sizes(case)
+    for sized in (case, *case.parts):
+        yield from _flawed_sizes(sized)
+    if any(min(part.batch, part.per_request) < 1 for part in case.parts) or (
+        case.parts and any(not 0 <= worker.part < len(case.parts) for worker in case.workers)
+    ):
+        yield "parts"
     for number, trial in enumerate(case.trials):
         whole = not case.workers or len(trial.workers) == len(case.workers)
+        whole = whole and len(trial.parts) == len(case.parts)
         if trial.throughput <= 0 or (trial.p50_ms or 0) < 0 or not whole:
             yield f"trials.{number}"
 
 
-def _flawed_sizes(case: Case) -> Iterator[str]:
+def _flawed_sizes(case: Sized) -> Iterator[str]:
     if not (sizes := case.sizes):
         return
     shapes = [*sizes.values, *(case.call_shapes.shapes if case.call_shapes else [])]

@@ -324,6 +324,9 @@ class MeasureRequest(_MeasureRequired, total=False):
 
     queue: str | None  # The file of the `Queue`. Only a worker that will `serve` needs one.
     starts: list[float]  # Each stream begins this share of the way round its calls.
+    # A worker may serve more models in turn. A request then needs so many calls of each of them.
+    more: list[WorkerSetup]
+    calls_per_request: list[float]
 
 
 class LoadedReply(TypedDict):
@@ -370,6 +373,15 @@ class CallsReport(TypedDict):
     all_feeds: bool  # Otherwise the backend can only repeat the inputs that it was loaded with.
 
 
+class ModelReport(TypedDict):
+    """How one of a worker's models loaded, warmed up and was checked."""
+
+    effective: dict[str, Any]  # It comes from `Runner.describe`, and may have any key.
+    checks: list[CheckReport]  # There is one for each stream and each shape that is checked.
+    calls: CallsReport | None
+    loading: MemorySummary
+
+
 class ReadyReply(TypedDict):
     """Says that a worker has warmed up, and is about to wait at the barrier."""
 
@@ -377,9 +389,7 @@ class ReadyReply(TypedDict):
     warmup: WarmupReport  # It describes the slowest stream.
     threads: int
     peak_bytes: int
-    effective: dict[str, Any]  # It comes from `Runner.describe`, and may have any key.
-    checks: list[CheckReport]  # There is one for each stream and each shape that is checked.
-    calls: CallsReport | None
+    models: list[ModelReport]
     parts: dict[str, float]  # It comes from `Runner.profile`.
 
 
@@ -388,7 +398,8 @@ class TurnRequest(TypedDict):
 
     do: Literal["turn"]
     turn: Fields  # This is a `timing.window_sync.Turn`.
-    kind: str  # It is `together` or `solo`. The use of the CPU is added up for each kind.
+    kind: str  # It is `together`, `solo` or `alone`. The use of the CPU is added up for each.
+    model: int | None  # A worker of several models is to call only this one.
 
 
 class DrainedReply(TypedDict):

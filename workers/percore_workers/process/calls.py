@@ -38,6 +38,7 @@ class LoadedModel:
     """A worker's model, with a runner and the feeds for each shape of its calls."""
 
     def __init__(self, backend: Backend, request: WorkerSetup) -> None:
+        self.check = request["check"]
         self.task, worker = Task(**request["task"]), Worker(**request["worker"])
         self.setup = setup = request.get("calls") or _ONE_CALL
         others = setup["others"] if setup["loads_each"] else []
@@ -112,14 +113,15 @@ class StreamCalls:
             return self._partial(items, shape, turn)
         return self._calls[shape][turn]
 
-    def batcher(self, stream: Stream, items: Sequence[int]) -> Callable[[], tuple[int, int]]:
-        """Return the function that runs and times a batch whose items have these shapes."""
-        return partial(stream.time_one, self.call_of(len(items), self._shapes.of(items)))
+    def batch_of(self, items: Sequence[int]) -> Call:
+        """Return the call of a batch whose items have these shapes."""
+        return self.call_of(len(items), self._shapes.of(items))
 
     def warm_up(
         self, stream: Stream, first_ns: int, limit: WarmupLimit, start: float
     ) -> tuple[WarmupResult, CallsReport | None]:
         """Warm a stream up, and have it go round all the calls from `start`, a share of the way."""
+        stream.repeat(self.typical)
         if self._setup is _ONE_CALL:
             return warm_up(stream, first_ns, **limit), None
 
@@ -145,7 +147,8 @@ class StreamCalls:
         }
         calls = [self.call_of(self._batch, shape) for shape in order]
         costs = ShapeCosts(expected, mean_ns, self._setup["bands"], cold)
-        stream.follow(Cycle(calls, order, int(start * len(order)), costs))
+        self.cycle = Cycle(calls, order, int(start * len(order)), costs)
+        stream.follow(self.cycle)
         return replace(warmed, call_s=warmed.call_s * mean_ns / expected[self._typical]), report
 
     def _cover(self, timed: Callable[[int], int], wanted: set[int], limit: WarmupLimit) -> set[int]:

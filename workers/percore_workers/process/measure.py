@@ -9,24 +9,22 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Callable, Sequence
 
 from percore_workers.process import pinning
-from percore_workers.process.calls import LoadedModel, StreamCalls
 from percore_workers.process.memory import MemoryMeter
 from percore_workers.process.nvtx import NvtxRanges
+from percore_workers.process.serving import OnEachStream, ServedModel, Server
 from percore_workers.process.usage import CpuUsage
 from percore_workers.protocol import Channel
 from percore_workers.runtimes import backend_at
-from percore_workers.runtimes.base import Runner, Task, Worker
+from percore_workers.runtimes.base import Backend, Runner, Task, Worker
 from percore_workers.timing.batching import Rules
 from percore_workers.timing.histogram import Histogram
 from percore_workers.timing.queue import Queue
 from percore_workers.timing.stream import Stream
-from percore_workers.timing.warmup import WarmupResult, choose_group
+from percore_workers.timing.warmup import WarmupResult
 from percore_workers.timing.window_sync import Turn, WindowSync
 
 if TYPE_CHECKING:
     from percore_workers.messages import (
-        CheckAgainst,
-        CheckReport,
         CountedReply,
         MeasureReply,
         MeasureRequest,
@@ -34,8 +32,6 @@ if TYPE_CHECKING:
         TurnsReport,
         WarmupReport,
     )
-
-OnEachStream = Callable[[Callable[..., Any]], "list[Any]"]
 
 
 def measure(request: MeasureRequest, channel: Channel) -> MeasureReply:
@@ -45,80 +41,78 @@ def measure(request: MeasureRequest, channel: Channel) -> MeasureReply:
     contexts and modes for each thread.
     """
     worker, task = Worker(**request["worker"]), Task(**request["task"])
+    setups = [request, *request.get("more", [])]
     sync = WindowSync(request["window_sync"])
     on_each_stream = _in_parallel(task.streams, channel)
     queues = []
     if queue_file := request.get("queue"):
         queues = [Queue(queue_file, worker.index) for _ in range(task.streams)]
-    spawned = time.monotonic()
-    backend = backend_at(request["backend"])
-    backend.probe()
 
+    spawned = time.monotonic()
+    backends = [backend_at(setup["backend"]) for setup in setups]
+    for backend in backends:
+        backend.probe()
+    device_bytes = partial(_device_bytes, backends)
     ranges = NvtxRanges(request["nvtx"], worker.core)
-    began, loading = time.monotonic(), MemoryMeter(0.02, backend.device_bytes)
+    import_s, loading = time.monotonic() - spawned, MemoryMeter(0.02, device_bytes)
     with loading.watching(), ranges.phase("load"):
-        model = LoadedModel(backend, request)
-        runner, first_slot = model.runner, request["first_slot"]
-        calls = on_each_stream(lambda i: StreamCalls(model, i, ranges.around))
-        streams = [Stream(own.typical, sync, first_slot + i) for i, own in enumerate(calls)]
-        load_s = time.monotonic() - began
-        channel.send({"event": "loaded", "import_s": began - spawned, "load_s": load_s})
-        first_ns = on_each_stream(lambda i: streams[i].first_call())
+        models = [ServedModel(*own, on_each_stream, ranges) for own in zip(backends, setups)]
+        server, load_s = Server(models, sync, request), sum(model.load_s for model in models)
+        channel.send({"event": "loaded", "import_s": import_s, "load_s": load_s})
+        for model in models:
+            model.first_calls(server.streams)
     load_memory = loading.summary()
 
     with ranges.phase("warm up"):
-        starts = request.get("starts") or [0.0] * task.streams
-        warmed, reports = zip(
-            *on_each_stream(
-                lambda i: calls[i].warm_up(streams[i], first_ns[i], request["warmup"], starts[i])
-            )
-        )
-        on_each_stream(
-            lambda i: streams[i].set_group(choose_group(streams[i], warmed[i], request["quota"]))
-        )
-    effective = runner.describe()
-    checks = on_each_stream(lambda i: _checks(model, i, request, effective))
-    runner.warmed()
-    # The parts of a call are of one shape, and would not add up to a call of the mix.
-    parts = on_each_stream(lambda i: _profile(runner) if i == 0 and not task.sizes else {})[0]
+        warmed = server.warm_up(on_each_stream)
+    reports, runners = [model.report() for model in models], [m.loaded.runner for m in models]
+    for runner in runners:
+        runner.warmed()
+    # The parts of a call are of one model and shape, and would not add up to a call of a mix.
+    is_one_call = len(models) == 1 and not task.sizes
+    parts = on_each_stream(lambda i: _profile(runners[0]) if i == 0 and is_one_call else {})[0]
     threads = pinning.verify(worker.cpus)
     ready: ReadyReply = {
         "event": "ready",
         "warmup": _slowest(warmed),
         "threads": threads,
         "peak_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
-        "effective": effective,
-        "checks": [check for own in checks for check in own],
-        "calls": reports[0],
+        "models": reports,
         "parts": parts,
     }
     with open(request["barrier"]) as barrier:
         channel.send(ready)
         fcntl.flock(barrier, fcntl.LOCK_SH)
 
-    steady = MemoryMeter(1.0, backend.device_bytes)
-    servers = [
-        partial(queue.serve, partial(own.batcher, stream))
-        for queue, own, stream in zip(queues, calls, streams)
-    ]
-    resting = _take_turns(channel, streams, servers, on_each_stream, steady, ranges)
+    steady = MemoryMeter(1.0, device_bytes)
+    resting = _take_turns(channel, server, queues, on_each_stream, steady, ranges)
     pinning.verify(worker.cpus)
-    on_each_stream(runner.release)
     for queue in queues:
         queue.close()
-    runner.close()
+    for runner in reversed(runners):
+        on_each_stream(runner.release)
+    for runner in reversed(runners):
+        runner.close()
     return {**resting, "memory": {"load": load_memory, "steady": steady.summary()}}
+
+
+def _device_bytes(backends: list[Backend]) -> int | None:
+    """Return the device memory of a worker's models. torch counts that of all its own as one."""
+    held = [(type(backend).device_bytes, backend.device_bytes()) for backend in backends]
+    known = [amount for _, amount in set(held) if amount is not None]
+    return sum(known) if known else None
 
 
 def _take_turns(
     channel: Channel,
-    streams: list[Stream],
-    servers: Sequence[Callable[[Rules], None]],
+    server: Server,
+    queues: list[Queue],
     on_each_stream: OnEachStream,
     meter: MemoryMeter,
     ranges: NvtxRanges,
 ) -> TurnsReport:
     """Rest, and run each turn or queue that the coordinator asks for, until told to finish."""
+    streams = server.streams
     resting_cpu_s = resting_s = 0.0
     usage: dict[str, CpuUsage] = {}
     while True:
@@ -130,14 +124,17 @@ def _take_turns(
             used = {kind: totals.per_second() for kind, totals in usage.items()}
             return {"resting_cpu_s": resting_cpu_s, "resting_s": resting_s, "usage": used}
         if request["do"] == "serve":
-            if not servers:
+            if not queues:
                 raise ValueError("this worker was asked to serve, and was given no queue")
             rules = Rules(**request["rules"])
             with meter.watching(), ranges.phase("serve"):
-                on_each_stream(lambda i, rules=rules: servers[i](rules))
+                on_each_stream(
+                    lambda i, rules=rules: queues[i].serve(partial(server.batch, i), rules)
+                )
             channel.send({"event": "served"})
             continue
         turn = Turn(**request["turn"])
+        server.choose(request["model"])
         counting = usage.setdefault(request["kind"], CpuUsage()).counting()
         with meter.watching(), counting, ranges.phase("window"):
             on_each_stream(lambda i, turn=turn: streams[i].run(turn))
@@ -169,37 +166,6 @@ def _profile(runner: Runner) -> dict[str, float]:
     return {
         part: sorted(sample[part] for sample in samples)[len(samples) // 2] for part in samples[0]
     }
-
-
-def _checks(
-    model: LoadedModel, stream: int, request: MeasureRequest, effective: dict[str, Any]
-) -> list[CheckReport]:
-    """Compare one stream's outputs with the reference, at each shape that has one."""
-    if (against := request["check"]) is None:
-        return []
-    from percore_workers.checking import compare
-    from percore_workers.counts.formulas import coarsest
-    from percore_workers.inputs import feeds
-
-    task = model.task
-    used = [task.dtype, task.details.get("precision"), task.details.get("dtype")]
-    precision = coarsest(*used, effective.get("precision"), effective.get("rounding"))
-
-    def judged(outputs: dict[str, Any] | str, against: CheckAgainst) -> CheckReport:
-        if isinstance(outputs, str):
-            return {"status": "skipped", "reason": outputs}
-        return compare.check(outputs, against, precision)
-
-    reports = []
-    for index, other in enumerate(model.setup["others"]):
-        if other["check"] is None:
-            continue
-        if model.setup["loads_each"]:
-            outputs = model.runners[index].outputs(stream)
-        else:
-            outputs = model.runner.outputs_on(stream, feeds.load(other["task"]["inputs"]))
-        reports.append(judged(outputs, other["check"]))
-    return [*reports, judged(model.runners[-1].outputs(stream), against)]
 
 
 def _in_parallel(count: int, channel: Channel) -> OnEachStream:

@@ -7,6 +7,9 @@ from dataclasses import dataclass
 from operator import le
 from typing import MutableSequence, Sequence
 
+# A queue's log has a row for each call. `first` and `after` are places in the lanes.
+COLUMNS = ("first", "after", "model", "worker", "due", "began", "ended")
+
 
 @dataclass(frozen=True)
 class Rules:
@@ -23,15 +26,14 @@ class Rules:
 
 
 def next_batch(
-    arrivals: Sequence[int], head: int, now: int, rules: Rules, end: int | None = None
+    arrivals: Sequence[int], head: int, end: int, now: int, batch: int, max_wait: int
 ) -> tuple[int, int]:
     """Return when the batch that begins with request `head` is due, and the request after it.
 
     It takes no request from `end` on.
     """
-    end = len(arrivals) if end is None else end
-    full = head + rules.batch
-    ready = arrivals[head] + rules.max_wait
+    full = head + batch
+    ready = arrivals[head] + max_wait
     if full <= end:
         ready = min(ready, arrivals[full - 1])
     due = max(now, ready)
@@ -40,7 +42,7 @@ def next_batch(
 
 @dataclass
 class Lanes:
-    """Requests in queues whose items never share a batch: one for each bucket, or one for all.
+    """Requests in queues whose items never share a batch: one for each model and bucket.
 
     Requests have their `place` lane by lane, and within a lane in order of arrival. The fields are
     plain sequences of integers, so that they can lie in memory that the workers share.
@@ -49,6 +51,8 @@ class Lanes:
     oldest: MutableSequence[int]  # Its one value is the number of the oldest request not taken.
     heads: MutableSequence[int]  # Each lane's next place.
     ends: Sequence[int]  # The place after each lane's last.
+    batches: Sequence[int]  # A full batch of each lane has this many items.
+    models: Sequence[int]  # Each lane is for this one of its workers' models.
     arrivals: Sequence[int]  # These are by place, as are the shapes.
     shapes: Sequence[int]  # This is the shape that each request would have alone.
     lanes: Sequence[int]  # These are by the requests' numbers, as are the places and the times.
@@ -63,22 +67,24 @@ class Lanes:
         self.oldest[0] = number
         return self.times[number] if number < len(self.places) else None
 
-    def take(self, now: int, rules: Rules) -> tuple[int, int, int]:
-        """Take the batch that is due first, and return when, its first place and the one after.
+    def take(self, now: int, max_wait: int) -> tuple[int, int, int, int]:
+        """Take the batch that is due first. Return when, its model, its first place and the next.
 
         Of those that are due already, it is the oldest request's. Call `waiting_since` before it.
         """
         oldest, heads = self.oldest[0], self.heads
         lane = self.lanes[oldest]
-        due, after = next_batch(self.arrivals, heads[lane], now, rules, self.ends[lane])
-        if due > now and rules.max_wait and len(heads) > 1:
+        due, after = next_batch(
+            self.arrivals, heads[lane], self.ends[lane], now, self.batches[lane], max_wait
+        )
+        if due > now and max_wait and len(heads) > 1:
             # While that batch waits, another may fill.
             for other in sorted(set(self.lanes[oldest : bisect_right(self.times, due)])):
-                last = heads[other] + rules.batch - 1
+                last = heads[other] + self.batches[other] - 1
                 if last < self.ends[other] and max(now, self.arrivals[last]) < due:
                     lane, due, after = other, max(now, self.arrivals[last]), last + 1
         first, heads[lane] = heads[lane], after
-        return due, first, after
+        return due, self.models[lane], first, after
 
 
 class BatchShapes:

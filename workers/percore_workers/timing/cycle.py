@@ -9,6 +9,7 @@ from itertools import accumulate, count
 from typing import Callable, Sequence
 
 _LEAST_LENGTH = 4181  # A Fibonacci number, for which the golden step spreads best.
+_MOST_LENGTH = 46_368
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -71,10 +72,34 @@ class Cycle:
     def __init__(
         self, calls: list[Callable[[], object]], shapes: list[int], start: int, costs: ShapeCosts
     ) -> None:
-        self.costs, self._shapes = costs, shapes
+        self.costs, self._calls, self._shapes = costs, calls, shapes
         self._places = count(start)
         next_place, length = self._places.__next__, len(calls)
         self.call = lambda: calls[next_place() % length]()
+
+    @classmethod
+    def interleaved(cls, cycles: list[Cycle], counts: Sequence[float], start: float) -> Cycle:
+        """Return a cycle that makes the calls of several, as often as `counts` says of each.
+
+        Its shapes and its bands are those of the first cycle, then those of the second, and so on.
+        """
+        shares = [own / sum(counts) for own in counts]
+        length = min(_MOST_LENGTH, max(len(c._calls) / s for c, s in zip(cycles, shares)))
+        costs, first_shapes = ShapeCosts([], 0.0, []), []
+        for cycle, share in zip(cycles, shares):
+            first_shapes.append(first := len(costs.bands))
+            first_band = max(costs.bands, default=-1) + 1
+            costs.expected_ns += cycle.costs.expected_ns
+            costs.bands += [first_band + band for band in cycle.costs.bands]
+            costs.cold |= {first + shape for shape in cycle.costs.cold}
+            costs.mean_ns += share * cycle.costs.mean_ns
+        places, calls, shapes = [count() for _ in cycles], [], []
+        for which in spread_order(shares, [int(length * share) for share in shares]):
+            cycle = cycles[which]
+            place = next(places[which]) % len(cycle._calls)
+            calls.append(cycle._calls[place])
+            shapes.append(first_shapes[which] + cycle._shapes[place])
+        return cls(calls, shapes, int(start * len(calls)), costs)
 
     def next_place(self) -> int:
         """Return the place of the next call. Finding it out skips one."""

@@ -19,13 +19,11 @@ from typing import Any, Callable, Sequence
 
 from percore_workers.timing.batching import Lanes, Rules
 
-# `first` and `after` are places in the lanes.
-COLUMNS = ("first", "after", "worker", "due", "began", "ended")
 _HEADER = len(fields(Lanes))
 
-# Given the shape of each of a batch's items, this returns the function that runs the batch and
-# tells when it began and ended.
-Batcher = Callable[[Sequence[int]], Callable[[], "tuple[int, int]"]]
+# Given a batch's model and the shape of each of its items, this returns the function that runs
+# the batch and tells when it began and ended.
+Batcher = Callable[[int, Sequence[int]], Callable[[], "tuple[int, int]"]]
 
 
 class Queue:
@@ -51,7 +49,7 @@ class Queue:
         self._file.flush()
 
     def log(self) -> bytes:
-        """Return the log of calls, as rows of `COLUMNS`. Read it once every worker has stopped."""
+        """Return the log of calls, as rows of `batching.COLUMNS`, once every worker has stopped."""
         self._file.seek(8 * self._edges()[-1])
         return self._file.read()
 
@@ -66,13 +64,13 @@ class Queue:
             since, now = requests.waiting_since(), clock() - opens
             if since is None or now > min(rules.last_start, since + rules.longest_wait):
                 break
-            due, first, after = requests.take(now, rules)
+            due, model, first, after = requests.take(now, rules.max_wait)
             fcntl.flock(lock, fcntl.LOCK_UN)
-            run = batcher(requests.shapes[first:after])
+            run = batcher(model, requests.shapes[first:after])
             while (early := opens + due - clock()) > 0:
                 time.sleep(early / 1e9)
             began, ended = run()
-            log.extend((first, after, self._worker, due, began - opens, ended - opens))
+            log.extend((first, after, model, self._worker, due, began - opens, ended - opens))
         self._file.write(log.tobytes())
         self._file.flush()
         fcntl.flock(lock, fcntl.LOCK_UN)

@@ -84,9 +84,13 @@ class Stream:
         return began, ended
 
     def follow(self, cycle: Cycle) -> None:
-        """Make the calls of a cycle from now on, in place of the one call."""
-        self._call = self._step = cycle.call
-        self._cycle = cycle if len(cycle.costs.bands) > 1 else None
+        """Make the calls of a cycle from now on."""
+        self.repeat(cycle.call)
+        self._cycle = cycle if len(cycle.costs.bands) > 1 and self.group == 1 else None
+
+    def repeat(self, call: Call) -> None:
+        """Make this one call from now on."""
+        self._call, self._step, self._cycle = call, repeated(call, self.group), None
 
     def set_group(self, group: int) -> None:
         """Time this many calls as one span from now on."""

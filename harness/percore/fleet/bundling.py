@@ -37,7 +37,8 @@ def pack(given: dict[str, Any], kind: type[Settings], progress: Progress) -> Job
     """Gather the files that the settings name, and rewrite the command for their new places."""
     try:
         sources = [source_for(model) for model in given.get("models", [])]
-        references = [source_for(given["reference"])] if given.get("reference") else []
+        checked = [own for own in (given, *given.get("parts", [])) if own.get("reference")]
+        references = [source_for(own["reference"]) for own in checked]
     except Refusal as error:
         raise UsageError(str(error)) from None
     named: list[str] = []
@@ -69,7 +70,9 @@ def pack(given: dict[str, Any], kind: type[Settings], progress: Progress) -> Job
     settings = {name: value for name, value in given.items() if name not in INCIDENTAL}
     settings.pop("instance_type", None)
     settings["models"] = list(map(moved, sources))
-    settings["reference"] = next(map(moved, references), None)
+    settings["parts"] = [dict(part) for part in given.get("parts", [])]
+    for own in (own for own in (settings, *settings["parts"]) if own.get("reference")):
+        own["reference"] = moved(source_for(own["reference"]))
     settings = kind.with_paths(settings, lambda path: os.path.join(".", there(path)))
     files = {os.path.relpath(path, root): path for path in paths}
     try:

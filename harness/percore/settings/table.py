@@ -74,6 +74,15 @@ class Settings:
     same_model: bool = switch(
         "The MODELs are forms of one model, such as fp32 and int8: rank them together.",
         Effect.NONE)
+    together: bool = switch(
+        "The MODELs run at once, as parts of each case. In a setting, + joins a value for each, "
+        "as in --layout 1x1+3x1.", Effect.CASE)
+    per_request: int = setting(
+        whole(1, 10_000), 1, "N+N",
+        "With --together: the items of each model that one request needs. Default: one each.",
+        Effect.CASE)
+    # What differs between the models of `--together`. It has no flag; see `settings.parts`.
+    parts: list[dict[str, Any]] = field(default_factory=list)
     backend: list[str] = setting(
         commas(values.name), [], "NAME,..", "Runtimes to compare. Default: from the model.",
         Effect.CASE)
@@ -204,18 +213,21 @@ class Settings:
     @classmethod
     def offered(cls) -> dict[str, Field[Any]]:
         """Return the settings that the command takes, by name."""
-        return {entry.name: entry for entry in fields(cls) if entry.name not in cls.lacks}
+        with_flags = [entry for entry in fields(cls) if entry.metadata]
+        return {entry.name: entry for entry in with_flags if entry.name not in cls.lacks}
 
     @classmethod
     def with_paths(cls, given: Mapping[str, Any], moved: Callable[[str], str]) -> dict[str, Any]:
         """Return some settings with each file that the run reads moved, other than the models."""
         offered = cls.offered()
-        return {
+        changed = {
             name: offered[name].metadata["with_paths"](value, moved)
-            if value and name in offered
-            else value
             for name, value in given.items()
+            if value and name in offered
         }
+        if given.get("parts"):
+            changed["parts"] = [cls.with_paths(part, moved) for part in given["parts"]]
+        return {**given, **changed}
 
     @property
     def serves_arrivals(self) -> bool:
@@ -238,7 +250,7 @@ INCIDENTAL = ("dry_run", "timeout", "out", "resume", "overwrite", "report", *FLE
 _ALIASES = {"model": "models"} | {
     f"{name}s": name
     for name in ("backend", "layout", "dtype", "option", "shape", "report", "value")
-} | {"size": "sizes", "bucket": "buckets"}
+} | {"size": "sizes", "bucket": "buckets", "part": "parts"}
 
 
 def flag(name: str) -> str:
@@ -246,11 +258,15 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def parse_one(key: str, value: Any, kind: type[Settings] = Settings) -> tuple[str, Any]:
-    """Parse one setting, however its key is spelt, and return its own name and its value."""
-    known = kind.offered()
+def name_of(key: str) -> str:
+    """Return a setting's own name, however its key is spelt."""
     name = key.strip().lstrip("-").lower().replace("-", "_").replace(" ", "_")
-    name = _ALIASES.get(name, name)
+    return _ALIASES.get(name, name)
+
+
+def parse_one(key: str, value: Any, kind: type[Settings] = Settings) -> tuple[str, Any]:
+    """Parse one setting, and return its own name and its value."""
+    known, name = kind.offered(), name_of(key)
     negated = name.startswith("no_") and name[3:] in known and not known[name[3:]].metadata["form"]
     name = name[3:] if negated else name
     if name not in known:
@@ -280,13 +296,23 @@ def check(settings: Settings) -> None:
         raise UsageError("--node and --send are for a cluster's nodes; add --ray ADDRESS")
     if settings.reference and not settings.check:
         raise UsageError("--reference and --no-check exclude each other; give one of them")
-    if settings.sizes and settings.inputs:
-        raise UsageError("with --inputs, the sizes come from the data; leave out --sizes")
-    for name in ("buckets", "batching"):
-        if getattr(settings, name) and not (settings.sizes or settings.inputs):
-            raise UsageError(f"{flag(name)} needs items of several sizes; add --sizes or --inputs")
+    if not settings.together:
+        check_sizes(settings)
+    if settings.per_request > 1 and not settings.together:
+        raise UsageError("--per-request goes with --together; for one model, see `percore plan`")
+    if settings.together and (len(settings.models) < 2 or settings.same_model):
+        raise UsageError("--together needs two MODELs or more, and no --same-model")
     if not settings.margin:
         raise UsageError("--margin must be above 0%; to fix the number of rounds, give --trials")
     for name in ("duration", "slice"):
         if 0 < (getattr(settings, name) or 0) < 0.01:
             raise UsageError(f"{flag(name)} must be at least 10ms")
+
+
+def check_sizes(settings: Settings) -> None:
+    """Refuse settings of one model's sizes that contradict each other."""
+    if settings.sizes and settings.inputs:
+        raise UsageError("with --inputs, the sizes come from the data; leave out --sizes")
+    for name in ("buckets", "batching"):
+        if getattr(settings, name) and not (settings.sizes or settings.inputs):
+            raise UsageError(f"{flag(name)} needs items of several sizes; add --sizes or --inputs")

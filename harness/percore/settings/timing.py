@@ -30,11 +30,12 @@ class Timing:
         least = min(usual, 1.0) if self.solos > SOLO_SAMPLE else 0.0
         return max(least, min(usual, self.duration_s / sampled))
 
-    def expected_s(self, workers: int) -> float:
+    def expected_s(self, workers: int, has_parts: bool = False) -> float:
         """Return a trial's length, before any has run. Loading and warming up are guessed."""
         sampled = min(workers, self.solos) if workers > 1 else 0
         solo_s = sampled * self.solo_s(sampled) if sampled else 0
-        return 1.15 * (self.duration_s + solo_s) + 0.6 + (self.warmup_s or 0.5)
+        alone_s = self.duration_s if has_parts else 0
+        return 1.15 * (self.duration_s + solo_s + alone_s) + 0.6 + (self.warmup_s or 0.5)
 
 
 def timing_of(settings: Settings, accelerated: bool = False) -> Timing:

@@ -9,7 +9,7 @@ from typing import Any
 
 from percore.errors import UsageError
 from percore.inputs import typed_text
-from percore.settings import table
+from percore.settings import parts, table
 from percore_workers.protocol import Refusal
 from percore_workers.sources import source_for
 
@@ -27,19 +27,50 @@ _DISPLACES = {
 
 def parsed(typed: dict[str, Any], kind: type[table.Settings]) -> dict[str, Any]:
     """Parse settings, on top of those of an experiment file if one stands for the models."""
-    given = table.parse(typed, kind)
-    models = given.get("models", [])
+    models = _only(typed, "models", kind) or []
     if not any(model.lower().endswith(".toml") for model in models):
-        return given
+        return _of_one_or_several(typed, kind)
     if len(models) > 1:
         raise UsageError("give one experiment file and no other model; list the models inside it")
     stored = read(models[0], kind)
-    flags = {name: value for name, value in given.items() if name != "models"}
+    flags = {key: value for key, value in typed.items() if table.name_of(key) != "models"}
+    if stored.get("together") or _is_together(flags, kind):
+        flags = parts.parse(flags, kind, len(stored["models"]))
+        stored = _without_those_of(flags, stored)
+    else:
+        flags = _of_one_or_several(flags, kind)
     displaced = {other for name in flags for other in _DISPLACES.get(name, ())}
     stored = {name: value for name, value in stored.items() if name not in displaced}
     for name in {"option", "shape", "value"} & set(flags):
         flags[name] = {**stored.get(name, {}), **flags[name]}
     return {**stored, **flags}
+
+
+def _only(typed: dict[str, Any], name: str, kind: type[table.Settings]) -> Any:
+    return table.parse({k: v for k, v in typed.items() if table.name_of(k) == name}, kind).get(name)
+
+
+def _is_together(typed: dict[str, Any], kind: type[table.Settings]) -> bool:
+    has_tables = any(table.name_of(key) == "parts" and value for key, value in typed.items())
+    return "together" in kind.offered() and bool(has_tables or _only(typed, "together", kind))
+
+
+def _of_one_or_several(typed: dict[str, Any], kind: type[table.Settings]) -> dict[str, Any]:
+    if _is_together(typed, kind):
+        return parts.parse(typed, kind)
+    parts.hint(typed)
+    return table.parse(typed, kind)
+
+
+def _without_those_of(flags: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
+    """Let some flags override a file's parts. The parts of both end up among the flags."""
+    typed = flags["parts"] or [{} for _ in stored["models"]]
+    names = {*flags, *(name for part in typed for name in part)} & set(parts.IN_STEP)
+    flags["parts"] = [
+        {name: value for name, value in part.items() if name not in {*names, *flags}} | own
+        for part, own in zip(stored.get("parts") or [{}] * len(typed), typed, strict=True)
+    ]
+    return {name: value for name, value in stored.items() if name not in names}
 
 
 def read(path: str, kind: type[table.Settings] = table.Settings) -> dict[str, Any]:
@@ -61,6 +92,15 @@ def _parse(text: str, path: str, kind: type[table.Settings]) -> dict[str, Any]:
             'duration = "3s", and a path with backslashes needs single ones'
         ) from None
     settings: dict[str, Any] = {}
+    if _is_together(stored, kind):
+        try:
+            several = parts.parse(stored, kind).items()
+            settings = {
+                name: beside(os.path.dirname(path), name, own, kind) for name, own in several
+            }
+        except (UsageError, Refusal) as error:
+            raise UsageError(f"{path}: {error}") from None
+        stored = {}
     for key, value in stored.items():
         try:
             name, setting = table.parse_one(key, value, kind)
@@ -89,6 +129,10 @@ def beside(folder: str, name: str, value: Any, kind: type[table.Settings]) -> An
         return [
             source.at(moved(source.path)) if source.path else source.model
             for source in map(source_for, value)
+        ]
+    if name == "parts":
+        return [
+            {key: beside(folder, key, own, kind) for key, own in part.items()} for part in value
         ]
     if name == "reference":
         return beside(folder, "models", [value], kind)[0]

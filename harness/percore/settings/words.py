@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import MISSING
+from itertools import zip_longest
 from typing import Any
 
 from percore import text
+from percore.settings.parts import IN_STEP, joined
 from percore.settings.table import Settings, flag
 
 
@@ -26,6 +28,26 @@ def words_for(kind: type[Settings], settings: dict[str, Any]) -> list[str]:
         else:
             for word in _typed(value, form):
                 words += [f"{flag(name)}={word}"] if word.startswith("-") else [flag(name), word]
+    return words + _of_parts(kind, settings.get("parts") or [])
+
+
+def _of_parts(kind: type[Settings], parts: list[dict[str, Any]]) -> list[str]:
+    """Return the flags that join a value for each model with `+`."""
+    words = []
+    for name, setting in kind.offered().items():
+        form = setting.metadata["form"]
+        if name in IN_STEP:
+            entries = [
+                "+".join("" if own is None else str(own) for own in entry)
+                for entry in joined(Settings(parts=parts), name)
+                if {*entry} != {1} or name not in ("per_core", "streams")
+            ]
+            entries = [",".join(entries)] if entries and name != "cores" else entries
+        else:
+            each = [_typed(part[name], form) if name in part else [] for part in parts]
+            entries = list(map("+".join, zip_longest(*each, fillvalue="")))
+        for entry in entries:
+            words += [f"{flag(name)}={entry}"] if entry.startswith("-") else [flag(name), entry]
     return words
 
 

@@ -36,8 +36,9 @@ class OpsSettings(Settings):
         caches_artifacts=False, sizes_instances=False)
     lacks: ClassVar[tuple[str, ...]] = (
         "layout", "lnc", "per_core", "streams", "batch", "dtype", "shape", "inputs", "batch_axis",
-        "iterations", "same_model", "value", "reference", "sizes", "buckets", "batching",
-        "solo", "budget", "resume", "random_weights", "recompile", "skip_output", *FLEET,
+        "iterations", "same_model", "value", "reference", "together", "per_request", "sizes",
+        "buckets", "batching", "solo", "budget", "resume", "random_weights", "recompile",
+        "skip_output", *FLEET,
     )
 
     models: list[str] = setting(values.repeated(values.path), [], "[FOLDER]", "", Effect.CASE)

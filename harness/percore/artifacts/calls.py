@@ -12,7 +12,7 @@ from percore.artifacts.parts import part_at
 from percore.artifacts.prepared import PreparedCalls, PreparedPart
 from percore.cases.specs import PartSpec
 from percore.errors import UsageError
-from percore.results.sizes import CallShapes, Sizes
+from percore.results.sizes import Sizes
 from percore.settings import sizes as typed
 from percore.settings.table import Settings
 from percore.sizes import buckets as bucket_choice
@@ -21,7 +21,6 @@ from percore.sizes.batching import ARRIVAL
 from percore_workers.inputs.row_files import MOST_BYTES
 from percore_workers.runtimes.base import ShapeSupport
 
-_ONE_SHAPE = CallShapes(shapes=[[]], of_calls=[1], of_items=[1], bands=[0])
 _MOST_BUILDS = 32  # A torch: function builds its model for each shape.
 _FEWEST_SIZES = 4
 # `auto:N` times this many sizes where each is only a call, and at least the second where each is
@@ -104,7 +103,7 @@ class CallsPreparer:
 
     def _of_one_shape(self, part: PreparedPart) -> PreparedPart:
         spec = part.spec
-        if self._settings.buckets or self._settings.batching:
+        if (self._settings.buckets or self._settings.batching) and not self._settings.together:
             raise UsageError(
                 f"the rows of {self._settings.inputs} all have one size for {spec.name}, so there "
                 "is nothing for --buckets or --batching to change; leave them out"
@@ -112,7 +111,7 @@ class CallsPreparer:
         rows, serves = self._models.rows(spec), self._settings.serves_arrivals
         has_more_rows = rows and rows.facts["count"] > part.model.batch
         if not part.error and (has_more_rows or (serves and part.model.batch > 1)):
-            part.calls = PreparedCalls(_ONE_SHAPE, serves)
+            part.calls = PreparedCalls(padding.ONE_SHAPE, serves)
             if has_more_rows:
                 self._add_feeds(part, part.calls, None)
         return part

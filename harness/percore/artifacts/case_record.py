@@ -2,67 +2,113 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 
 from percore import text
 from percore.artifacts.cache import digest
 from percore.artifacts.prepared import PreparedModel, PreparedPart
-from percore.results.models import Case, CaseWorker, Check, Complexity
+from percore.cases.specs import CaseSpec
+from percore.results.models import Case, CaseWorker, Check, Complexity, Part
 from percore.results.sizes import Sized
 from percore.settings.table import Settings
 from percore.settings.timing import Timing
 
 
-def new_case(parts: list[PreparedPart], settings: Settings, timing: Timing) -> Case:
-    """Return the record of a case that has not run. A field for one model is the first part's."""
-    first = parts[0]
-    spec, model = first.spec, first.model
-    places = [
-        (number, place)
-        for number, part in enumerate(parts)
-        for place in part.spec.placement.counted
-    ]
-    caveats = [
-        caveat for part in parts for caveat in part.spec.placement.warnings + _guesses(part.model)
-    ]
-    caveats += [caveat for part in parts if part.calls for caveat in part.calls.caveats]
+def new_case(spec: CaseSpec, parts: list[PreparedPart], settings: Settings, timing: Timing) -> Case:
+    """Return the record of a case that has not run."""
+    each = [_of_one_model(part, settings, timing) for part in parts]
+    case = each[0] if len(parts) == 1 else _of_several(spec, parts, each)
     if settings.nvtx:
-        caveats.append("NVTX ranges were on, and add to the time of every call.")
-    is_one_call = len(parts) == 1 and not spec.sizes  # The counts are those of one shape.
-    digests = [part.identity.digest for part in parts]
-    case = Case(
-        id=digest(*(item for part in parts for item in _what_and_where(part)))[:12],
-        model=" + ".join(part.spec.title for part in parts),
-        model_digest=digest(digests) if len(parts) > 1 else digests[0],
-        backend="+".join(dict.fromkeys(part.spec.backend.name for part in parts)),
-        layout="+".join(part.spec.placement.layout for part in parts),
-        batch=model.batch,
-        lnc=spec.placement.lnc,
-        streams=spec.streams,
-        cores=list(dict.fromkeys(place.core for _, place in places)),
-        dtype=first.task.dtype,
-        shapes=model.shapes,
-        chosen_dimensions=model.chosen,
-        batch_axis=model.batch_axis,
-        options={**spec.options, **_changed_options(first)},
-        whole_instance=all(part.spec.placement.whole_instance for part in parts),
-        timing="sliced" if timing.slice_s else "sustained",
-        check=Check(reason=_why_unchecked(model, settings)),
-        complexity=Complexity(**model.complexity) if model.complexity and is_one_call else None,
-        unit="requests/s" if len(parts) > 1 else model.unit,
-        module=model.details.get("module"),
-        random_weights=settings.random_weights and spec.source.takes_random_weights,
-        caveats=caveats,
-        workers=[
-            CaseWorker(index=index, core=place.core, kind=place.kind, cpus=place.cpus, part=number)
-            for index, (number, place) in enumerate(places)
-        ],
-    )
-    record_sizes(case, first)
+        case.caveats.append("NVTX ranges were on, and add to the time of every call.")
     if error := next((part.error for part in parts if part.error), None):
         case.status = "skipped" if settings.policy.skips_declined else "failed"
         case.error = error
     return case
+
+
+def _of_one_model(part: PreparedPart, settings: Settings, timing: Timing) -> Case:
+    spec, model, places = part.spec, part.model, part.spec.placement.counted
+    case = Case(
+        id=digest(*_what_and_where(part))[:12],
+        model=spec.title,
+        model_digest=part.identity.digest,
+        backend=spec.backend.name,
+        layout=spec.placement.layout,
+        batch=model.batch,
+        lnc=spec.placement.lnc,
+        streams=spec.streams,
+        cores=list(dict.fromkeys(place.core for place in places)),
+        dtype=part.task.dtype,
+        shapes=model.shapes,
+        chosen_dimensions=model.chosen,
+        batch_axis=model.batch_axis,
+        options={**spec.options, **_changed_options(part)},
+        whole_instance=spec.placement.whole_instance,
+        timing="sliced" if timing.slice_s else "sustained",
+        check=Check(reason=_why_unchecked(model, settings)),
+        # The counts are those of one shape.
+        complexity=Complexity(**model.complexity) if model.complexity and not spec.sizes else None,
+        unit=model.unit,
+        module=model.details.get("module"),
+        random_weights=settings.random_weights and spec.source.takes_random_weights,
+        caveats=spec.placement.warnings
+        + _guesses(model)
+        + (part.calls.caveats if part.calls else []),
+        workers=[
+            CaseWorker(index=index, core=place.core, kind=place.kind, cpus=place.cpus)
+            for index, place in enumerate(places)
+        ],
+    )
+    record_sizes(case, part)
+    return case
+
+
+def _of_several(spec: CaseSpec, parts: list[PreparedPart], each: list[Case]) -> Case:
+    """Join the records that the parts would have as cases of their own."""
+    names = _part_names(parts)
+    placed = each[:1] if spec.shares_workers else each
+    workers = [(number, worker) for number, own in enumerate(placed) for worker in own.workers]
+    counts = [part.spec.per_request for part in parts]
+    caveats = [
+        caveat if caveat in part.spec.placement.warnings else f"{name}: {caveat}"
+        for name, part, own in zip(names, parts, each, strict=True)
+        for caveat in own.caveats
+    ]
+    return Case(
+        id=digest([own.id for own in each], counts, spec.shares_workers)[:12],
+        model=" + ".join(own.model for own in each),
+        model_digest=digest([own.model_digest for own in each]),
+        backend="+".join(dict.fromkeys(own.backend for own in each)),
+        layout="+".join(own.layout for own in placed),
+        batch=each[0].batch,
+        lnc=next((own.lnc for own in each if own.lnc), None),
+        streams=each[0].streams,
+        cores=list(dict.fromkeys(core for own in each for core in own.cores)),
+        whole_instance=all(own.whole_instance for own in each),
+        timing=each[0].timing,
+        check=Check(reason="each part has its own check"),
+        unit="requests/s",
+        random_weights=any(own.random_weights for own in each),
+        caveats=list(dict.fromkeys(caveats)),
+        shares_workers=spec.shares_workers,
+        parts=[
+            Part(name=name, per_request=count, **own.model_dump(include=set(Part.model_fields)))
+            for name, count, own in zip(names, counts, each, strict=True)
+        ],
+        workers=[
+            worker.model_copy(update={"index": index, "part": number})
+            for index, (number, worker) in enumerate(workers)
+        ],
+    )
+
+
+def _part_names(parts: list[PreparedPart]) -> list[str]:
+    """Name each part by the end of its model's name, and by its number if that is not enough."""
+    names = [part.spec.name for part in parts]
+    ends = [re.split("[:/]", re.sub(r":(onnx/)?model\.onnx$", "", name))[-1] for name in names]
+    names = ends if len(set(ends)) == len(set(names)) else names
+    return [f"{name} #{n}" if names.count(name) > 1 else name for n, name in enumerate(names, 1)]
 
 
 def record_sizes(record: Sized, part: PreparedPart) -> None:

@@ -87,8 +87,9 @@ class Compiler:
 
         for index, part in enumerate(prepared.parts):
             if part.calls and part.calls.to_choose:
-                prepared.parts[index] = self._chooser.chosen(part, prepared.case, build)
-                case_record.record_sizes(prepared.case, prepared.parts[index])
+                record = prepared.case.parts[index] if prepared.case.parts else prepared.case
+                prepared.parts[index] = self._chooser.chosen(part, record, build)
+                case_record.record_sizes(record, prepared.parts[index])
 
     def _record(self, prepared: PreparedCase, entries: list[Entry]) -> None:
         case, compiles = prepared.case, [entry.facts for entry in entries]

@@ -165,6 +165,18 @@ class PreparedWorker:
     part: PreparedPart
     index: int  # Within its part.
     slots: range  # Those of its streams, among all the streams of the case.
+    more: tuple[PreparedPart, ...] = ()  # It serves these parts too, in turn.
+
+    @property
+    def parts(self) -> list[PreparedPart]:
+        """The parts whose models it loads."""
+        return [self.part] if self.place.neighbour else [self.part, *self.more]
+
+    @property
+    def environment(self) -> dict[str, str | None]:
+        """The variables of its process."""
+        each = [part.environment(self.place) for part in self.parts]
+        return {name: value for own in each for name, value in own.items()}
 
     @property
     def place(self) -> Place:
@@ -174,7 +186,11 @@ class PreparedWorker:
     @property
     def setup(self) -> WorkerSetup:
         """What a child needs in order to load as this worker."""
-        part, place = self.part, self.place
+        return self.setup_of(self.part)
+
+    def setup_of(self, part: PreparedPart) -> WorkerSetup:
+        """Return what it needs in order to load one of its parts."""
+        place = self.place
         count, task = len(part.spec.placement.counted), part.task_for(place)
         worker = Worker(self.index, count, task.batch, place.core, place.cpus, place.threads)
         setup = WorkerSetup(
@@ -212,10 +228,11 @@ class PreparedCase:
     def workers(self) -> list[PreparedWorker]:
         """Every worker, part by part. Any that are not counted come last."""
         workers, first_slot = [], 0
-        for part in self.parts:
+        more = tuple(self.parts[1:]) if self.spec.shares_workers else ()
+        for part in self.parts[: len(self.parts) - len(more)]:
             for index in range(len(part.spec.placement.places)):
                 slots = range(first_slot, first_slot + part.spec.streams)
-                workers.append(PreparedWorker(part, index, slots))
+                workers.append(PreparedWorker(part, index, slots, more))
                 first_slot = slots.stop
         return workers
 

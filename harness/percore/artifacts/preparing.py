@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
+from percore.artifacts import sharing
 from percore.artifacts.cache import Cache, digest
 from percore.artifacts.calls import CallsPreparer
 from percore.artifacts.case_record import new_case
@@ -15,6 +17,7 @@ from percore.errors import UsageError, unknown
 from percore.processes import interpreters
 from percore.processes.jobs import Jobs
 from percore.processes.process import ChildFailed
+from percore.settings.parts import IN_STEP, OWN
 from percore.settings.table import Settings
 from percore.settings.timing import timing_of
 from percore_workers.runtimes.base import ShapeSupport
@@ -24,13 +27,14 @@ class Preparer:
     """Prepares cases, sharing the work on each model between them."""
 
     def __init__(self, settings: Settings, cache: Cache, jobs: Jobs, probes: Probes) -> None:
-        self._settings, self._models = settings, ModelJobs(settings, cache, jobs, probes)
-        self._calls = CallsPreparer(settings, self._models)
+        self._settings = settings
+        self._new_jobs = partial(ModelJobs, cache=cache, jobs=jobs, probes=probes)
+        self._by_settings = {_key(settings): self._new_jobs(settings)}
 
     @property
     def versions(self) -> dict[str, str]:
         """The version of every package that the cases so far use."""
-        return self._models.versions
+        return self._by_settings[_key(self._settings)].versions
 
     def cases(self, specs: list[CaseSpec]) -> list[PreparedCase]:
         """Return the cases that some specs ask for, each once."""
@@ -43,7 +47,8 @@ class Preparer:
             part.reference for prepared in cases for part in prepared.parts if part.reference
         ]
         outputs = dict.fromkeys(name for reference in references for name in reference["outputs"])
-        for name in self._settings.skip_output:
+        each = [part.settings or self._settings for part in _parts_of(specs)]
+        for name in dict.fromkeys(name for settings in each for name in settings.skip_output):
             if outputs and name not in outputs:
                 raise unknown("output for --skip-output:", name, outputs)
         return cases
@@ -53,10 +58,12 @@ class Preparer:
         parts = _parts_of(specs)
         for part in parts:
             self._check_backend(part)
-        for part in {(part.source.model, part.batch): part for part in parts}.values():
+        for part in {
+            (part.source.model, part.batch, id(self._models(part))): part for part in parts
+        }.values():
             try:
                 if part.source.can_be_vetted:
-                    self._models.vet(part)
+                    self._models(part).vet(part)
             except ChildFailed as failure:
                 raise bad_model(part, failure) from None
 
@@ -74,11 +81,11 @@ class Preparer:
         """Refuse a backend that is missing or lacks an option's value, or a model's library."""
         for part in parts:
             self._check_backend(part)
-            self._models.interpreter_for(part.source)
+            self._models(part).interpreter_for(part.source)
 
     def _check_backend(self, spec: PartSpec) -> None:
         backend = spec.backend
-        probed = self._models.probe(backend, self._settings.python)
+        probed = self._models(spec).probe(backend, (spec.settings or self._settings).python)
         # The model's extra brings torch along, so one command will do.
         install = spec.source.install if backend.name.startswith("torch") else backend.about.install
         if probed.missing:
@@ -92,33 +99,51 @@ class Preparer:
         """Prepare one case. If its backend objects, it has an error; a bad model raises one."""
         parts = [self._part(part) for part in spec.parts]
         timing = timing_of(replace(self._settings, **spec.timing), spec.accelerated)
-        return PreparedCase(spec, parts, timing, new_case(parts, self._settings, timing))
+        if spec.shares_workers:
+            sharing.fit(parts)
+        return PreparedCase(spec, parts, timing, new_case(spec, parts, self._settings, timing))
 
     def shape_support(self, spec: PartSpec, padded: bool) -> ShapeSupport | None:
         """Return how a part would serve several shapes, or None if its items have one size."""
         try:
-            return self._calls.support_of(spec, padded)
+            return self._calls(spec).support_of(spec, padded)
         except ChildFailed as failure:
             raise bad_model(spec, failure) from None
 
     def model(self, spec: PartSpec) -> PreparedModel:
         """Return a part's model with its shapes settled, at the largest of any sizes."""
         try:
-            return self._calls.largest(spec).model
+            return self._calls(spec).largest(spec).model
         except ChildFailed as failure:
             raise bad_model(spec, failure) from None
 
     def with_buckets(self, part: PreparedPart, buckets: list[list[int]]) -> PreparedPart:
         """Return a part again, with the buckets that were chosen for it."""
-        return self._calls.with_buckets(part, buckets)
+        return self._calls(part.spec).with_buckets(part, buckets)
 
     def _part(self, spec: PartSpec) -> PreparedPart:
         try:
-            return self._calls.part(spec)
+            return self._calls(spec).part(spec)
         except ChildFailed as failure:
             if not self._settings.policy.skips_declined:
                 raise bad_model(spec, failure) from None
-            return declined_part(spec, failure.cause, self._models, self._settings)
+            return declined_part(spec, failure.cause, self._models(spec), self._settings)
+
+    def _models(self, spec: PartSpec) -> ModelJobs:
+        """Return the jobs on a part's model, which depend on that model's own settings."""
+        settings = spec.settings or self._settings
+        if _key(settings) not in self._by_settings:
+            self._by_settings[_key(settings)] = self._new_jobs(settings)
+        return self._by_settings[_key(settings)]
+
+    def _calls(self, spec: PartSpec) -> CallsPreparer:
+        return CallsPreparer(spec.settings or self._settings, self._models(spec))
+
+
+def _key(settings: Settings) -> str:
+    return digest(
+        {name: getattr(settings, name) for name in OWN if name not in (*IN_STEP, "per_request")}
+    )
 
 
 def _parts_of(specs: list[CaseSpec]) -> list[PartSpec]:

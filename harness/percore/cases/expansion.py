@@ -18,6 +18,7 @@ from percore.devices.family import Family
 from percore.devices.inventory import Inventory
 from percore.errors import UsageError, unknown
 from percore.hardware.cpu import Topology
+from percore.hardware.places import Placement
 from percore.inputs import observed_sizes
 from percore.results.sizes import Sizes
 from percore.settings.table import Settings
@@ -67,11 +68,18 @@ def multiplied(
 
     The `earlier` cases count towards the limit.
     """
+    placed = placing.placements(runtime.cores, runtime.backend.name, settings, topology, inventory)
+    return on_placements(runtime, settings, placed, earlier)
+
+
+def on_placements(
+    runtime: Runtime, settings: Settings, placed: list[Placement], earlier: int = 0
+) -> list[PartSpec]:
+    """Do as `multiplied` does, for workers that have been placed."""
     source, backend, cores = runtime.source, runtime.backend, runtime.cores
     options = _option_choices(backend, settings)
     batches: list[int | None] = [*settings.batch] or [None]
     dtypes: list[str | None] = [*settings.dtype] or [None]
-    placed = placing.placements(cores, backend.name, settings, topology, inventory)
     bucketings: list[str | None] = [*settings.buckets] or [None]
     paddings = list(product(bucketings, settings.batching or [ARRIVAL]))
     lists: list[Sized] = [*options.values(), dtypes, batches, placed, settings.streams, paddings]
@@ -127,7 +135,7 @@ def sources_of(settings: Settings, fetch: Callable[[Source], Source]) -> list[tu
         )
     if settings.inputs and not os.path.isdir(settings.inputs):
         _check_file(settings.inputs)
-    names = _short_names(list(sources.values()))
+    names = short_names(list(sources.values()))
     return [(source, names[source.model]) for source in sources.values()]
 
 
@@ -222,7 +230,7 @@ def _choice(key: str, value: str, choices: tuple[str, ...]) -> str:
     raise unknown(f"value for {key}:", value, choices)
 
 
-def _short_names(sources: list[Source]) -> dict[str, str]:
+def short_names(sources: list[Source]) -> dict[str, str]:
     """Name each model with only as many of its folders as tell it from the others."""
 
     def shortened(source: Source, depth: int) -> str:

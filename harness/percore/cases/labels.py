@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from percore import text
-from percore.results.models import Case
+from percore.results.models import Case, Part
 from percore.settings.sizes import UNPADDED
 
 
@@ -41,10 +41,23 @@ def _cores(case: Case) -> str:
 
 
 def _describe(case: Case) -> dict[str, str]:
+    """Return the words for each setting. Those of several parts are joined as they are typed."""
+    each = [_traits(part) for part in case.parts] or [_traits(case)]
+    traits = {}
+    for key in dict.fromkeys(key for own in each for key in own):
+        words = [own.get(key, "") for own in each]
+        traits[key] = words[0] if len(set(words)) == 1 else "+".join(word or "-" for word in words)
+    return {
+        "backend": traits.pop("backend"),
+        "lnc": f"LNC={case.lnc}" if case.lnc else "",
+        "layout": f"{case.layout} shared" if case.shares_workers else case.layout,
+        **{key: words.replace("+batch ", "+") for key, words in traits.items()},
+    }
+
+
+def _traits(case: Case | Part) -> dict[str, str]:
     return {
         "backend": case.backend,
-        "lnc": f"LNC={case.lnc}" if case.lnc else "",
-        "layout": case.layout,
         "dtype": case.dtype or "own type",
         "batch": f"batch {case.batch}",
         "streams": text.counted(case.streams, "stream"),

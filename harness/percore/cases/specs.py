@@ -8,6 +8,7 @@ from typing import Any
 from percore.cases.backends import Registered
 from percore.hardware.places import Place, Placement
 from percore.results.sizes import Sizes
+from percore.settings.table import Settings
 from percore.sizes.batching import ARRIVAL
 from percore_workers.sources.base import Source
 
@@ -30,6 +31,12 @@ class PartSpec:
     sizes: Sizes | None = None  # Real inputs may give them later.
     bucketing: str | None = None  # An entry of `--buckets`.
     batching: str = ARRIVAL
+    settings: Settings | None = None  # Those of its own model, if the run has several together.
+
+    @property
+    def per_request(self) -> int:
+        """The items of its model that one request needs."""
+        return self.settings.per_request if self.settings else 1
 
     @property
     def changed_options(self) -> dict[str, str]:
@@ -57,11 +64,13 @@ class CaseSpec:
     # If it is a variation of another case: what it tries, and the timing settings that differ.
     experiment: str | None = None
     timing: dict[str, Any] = field(default_factory=dict)
+    shares_workers: bool = False  # The parts have one placement, whose workers serve them in turn.
 
     @property
     def places(self) -> list[Place]:
         """The place of every worker, part by part."""
-        return [place for part in self.parts for place in part.placement.places]
+        parts = self.parts[:1] if self.shares_workers else self.parts
+        return [place for part in parts for place in part.placement.places]
 
     @property
     def accelerated(self) -> bool:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from percore.analysis.findings import with_findings
 from percore.analysis.summary import summarise
-from percore.cases import expansion
+from percore.cases import expansion, together
 from percore.cases.labels import labels
 from percore.measure import round_loop
 from percore.reports.charts import details, totals
@@ -46,6 +46,8 @@ class MeasuringCommand(Generic[S]):
 
     def specs(self, machine: Machine) -> list[CaseSpec]:
         """Return the cases to prepare. The run locks their cores, and may use no others."""
+        if self.settings.together:
+            return together.expand(self.settings, machine)
         return expansion.expand(self.settings, machine.topology, machine.inventory, machine.fetch)
 
     def prepare(

@@ -13,6 +13,7 @@ from percore.sizes import mix
 
 Shapes = Sequence[Sequence[int]]
 
+ONE_SHAPE = CallShapes(shapes=[[]], of_calls=[1], of_items=[1], bands=[0])
 _MOST_SINGLE_BANDS = 8  # Beyond this many shapes, a band of latencies spans a doubling of size.
 _DRAWN_ITEMS, _DRAWN_BATCHES = 4_000_000, 200_000
 

@@ -1,0 +1,188 @@
+"""Divides a machine between the models of `--together`, and places each one's workers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate, combinations, pairwise
+
+from percore import text
+from percore.cases import placing
+from percore.cases.machine import Machine
+from percore.devices.registry import families
+from percore.errors import UsageError
+from percore.hardware.cpu import Topology
+from percore.hardware.places import Placement
+from percore.settings.table import Settings
+
+_MOST_DIVISIONS = 7
+
+
+@dataclass(frozen=True)
+class Claim:
+    """What one part asks of the machine."""
+
+    name: str
+    backend: str
+    cores: str
+    layout: str | None
+    settings: Settings  # It has one value at most of `per_core` and of `lnc`.
+
+    @property
+    def family(self) -> str:
+        """The family of its first core."""
+        return next(iter(placing.parse_cores(self.cores)))
+
+
+def core_numbers(claim: Claim, machine: Machine) -> list[int]:
+    """Return the cores that can be dealt out, of those that a claim names: one for each worker."""
+    asked = placing.parse_cores(claim.cores)[claim.family]
+    if claim.family == "cpu":
+        topology = machine.topology.only(asked or machine.topology.numbers)
+        return [cpu.number for cpu in topology.physical][: int(topology.quota or 0) or None]
+    lnc = next(iter(claim.settings.lnc), None)
+    devices = machine.inventory.find(claim.family, claim.backend, lnc).devices
+    return [device.index for device in devices if not asked or device.index in asked]
+
+
+def sensible_divisions(cores: int, parts: int) -> list[tuple[int, ...]]:
+    """Return some ways to give each part at least one of the cores, the most even first."""
+    if cores < parts:
+        return []
+    steps = cores
+    while math.comb(steps - 1, parts - 1) > _MOST_DIVISIONS and steps > parts + 1:
+        steps -= 1
+    cuts = combinations([round(cores * step / steps) for step in range(1, steps)], parts - 1)
+    divisions = [tuple(high - low for low, high in pairwise([0, *own, cores])) for own in cuts]
+    even = tuple(cores // parts + (part < cores % parts) for part in range(parts))
+    return list(dict.fromkeys([even, *divisions]))
+
+
+def with_counts(claims: Sequence[Claim], counts: Sequence[int], machine: Machine) -> list[Claim]:
+    """Give each of some claims on the same cores so many of them."""
+    numbers, family = core_numbers(claims[0], machine), claims[0].family
+    shares = [numbers[low:high] for low, high in pairwise(accumulate([0, *counts]))]
+    return [
+        replace(claim, layout=f"{len(own)}x1")
+        if family == "cpu"
+        else replace(claim, cores=f"{family}:{text.ranges(own)}")
+        for claim, own in zip(claims, shares, strict=True)
+    ]
+
+
+def placements(claims: Sequence[Claim], machine: Machine, divides_cpus: bool) -> list[Placement]:
+    """Place each part, and refuse cores that overlap unless `--oversubscribe` allows it.
+
+    With `divides_cpus`, parts that name the same CPUs each get some of their own.
+    """
+    on_cpus = [claim for claim in claims if claim.family == "cpu"]
+    on_devices = [claim for claim in claims if claim.family != "cpu"]
+    # This only counts the devices' workers, each of which needs a CPU of the host.
+    counts = [len(_placed(claim, machine.topology, machine).places) for claim in on_devices]
+    placed = dict(
+        zip(map(id, on_cpus), _on_cpus(on_cpus, sum(counts), machine, divides_cpus), strict=True)
+    )
+    taken = {cpu for own in placed.values() for place in own.places for cpu in place.cpus}
+    free = [cpu.number for cpu in machine.topology.cpus if cpu.number not in taken]
+    free = free or [cpu.number for cpu in machine.topology.cpus]
+    for claim, (low, high) in zip(on_devices, pairwise(accumulate([0, *counts])), strict=True):
+        first, after = (edge * len(free) // sum(counts) for edge in (low, high))
+        own_cpus = machine.topology.only(free[first : max(after, first + 1)])
+        placed[id(claim)] = _placed(claim, own_cpus, machine)
+    each = [placed[id(claim)] for claim in claims]
+    whole, warnings = _is_whole(claims, each, machine), _overlaps(claims, each)
+    return [replace(own, whole_instance=whole, warnings=own.warnings + warnings) for own in each]
+
+
+def _placed(claim: Claim, topology: Topology, machine: Machine, cores: str = "") -> Placement:
+    settings = replace(claim.settings, layout=[claim.layout] if claim.layout else [])
+    cores = cores or claim.cores
+    return placing.placements(cores, claim.backend, settings, topology, machine.inventory)[0]
+
+
+def _on_cpus(
+    claims: list[Claim], reserved: int, machine: Machine, divides_cpus: bool
+) -> list[Placement]:
+    """Place the parts that run on CPUs. With no layout, a part leaves `reserved` CPUs alone."""
+    topology = machine.topology
+    placed: dict[int, Placement] = {}
+    for cores in dict.fromkeys(claim.cores for claim in claims):
+        rivals = {index: claim for index, claim in enumerate(claims) if claim.cores == cores}
+        numbers = core_numbers(claims[min(rivals)], machine)
+        spare = len(numbers) - reserved if cores == "cpu" else len(numbers)
+        spare -= sum(_threads(claim.layout) for claim in rivals.values() if claim.layout)
+        usual = f"{max(1, spare // max(1, sum(not own.layout for own in rivals.values())))}x1"
+        rivals = {index: replace(own, layout=own.layout or usual) for index, own in rivals.items()}
+        if len(rivals) == 1 or not (divides_cpus or cores == "cpu"):
+            placed |= {index: _placed(own, topology, machine) for index, own in rivals.items()}
+            continue
+        # The parts get the CPUs that one layout of all their threads would, the widest first.
+        free = pool = _pool(list(rivals.values()), machine)
+        for index, claim in sorted(rivals.items(), key=lambda pair: -_width(pair[1].layout)):
+            enough = free if len(free) >= _threads(claim.layout) else pool
+            placed[index] = _placed(claim, topology.only(enough), machine, "cpu")
+            free = free - {cpu for place in placed[index].places for cpu in place.cpus}
+    return [placed[index] for index in range(len(claims))]
+
+
+def _pool(claims: list[Claim], machine: Machine) -> set[int]:
+    needed, first = sum(_threads(claim.layout) for claim in claims), claims[0]
+    settings = replace(first.settings, per_core=[1], oversubscribe=True)
+    whole = _placed(
+        replace(first, layout=f"{needed}x1", settings=settings), machine.topology, machine
+    )
+    cpus = {cpu for place in whole.places for cpu in place.cpus}
+    if len(cpus) < needed and not first.settings.oversubscribe:
+        raise UsageError(
+            f"--layout {'+'.join(claim.layout or '' for claim in claims)} needs {needed} CPUs, and "
+            f"its workers would share {len(cpus)}; make it smaller, or add --oversubscribe"
+        )
+    return cpus
+
+
+def _width(layout: str | None) -> int:
+    return int((layout or "1x1").partition("x")[2])
+
+
+def _threads(layout: str | None) -> int:
+    return math.prod(map(int, (layout or "1x1").split("x")))
+
+
+def _hardware(placement: Placement) -> set[str]:
+    if placement.accelerated:
+        return {name for place in placement.places for name in place.occupies}
+    return {f"cpu:{cpu}" for place in placement.places for cpu in place.cpus}
+
+
+def _overlaps(claims: Sequence[Claim], placed: list[Placement]) -> list[str]:
+    """Return a warning for each two parts that share cores, or refuse them."""
+    warnings = []
+    for (claim, own), (other, theirs) in combinations(zip(claims, placed, strict=True), 2):
+        if not (shared := sorted(_hardware(own) & _hardware(theirs))):
+            continue
+        both = f"{claim.name} and {other.name} would share {text.listed(shared)}"
+        in_turn = "give one --cores without +, and each worker serves both in turn"
+        if any(place.exclusive for place in own.places):
+            title = families()[claim.family].title
+            raise UsageError(f"{both}, and a {title} core has one owner; {in_turn}")
+        if not claim.settings.oversubscribe:
+            raise UsageError(f"{both}; add --oversubscribe to allow it, or {in_turn}")
+        warnings.append(f"{claim.name} and {other.name} shared {text.listed(shared)}.")
+    return warnings
+
+
+def _is_whole(claims: Sequence[Claim], placed: list[Placement], machine: Machine) -> bool:
+    """Return whether the parts use every core of the kinds that they use, CPUs aside if need be."""
+    cores = {place.core for own in placed for place in own.places if own.accelerated}
+    if not cores:
+        threads = len(set().union(*map(_hardware, placed)))
+        return machine.topology.whole and threads >= len(machine.topology.physical)
+    lnc = next((own.lnc for own in placed if own.lnc), None)
+    discovered = [
+        machine.inventory.find(family, claim.backend, lnc)
+        for claim in claims
+        for family in placing.parse_cores(claim.cores)
+        if family != "cpu"
+    ]
+    return all(own.whole and {device.core for device in own.devices} <= cores for own in discovered)

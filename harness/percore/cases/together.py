@@ -1,0 +1,254 @@
+"""Multiplies the settings of `--together` into cases of several parts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any
+
+from percore import text
+from percore.cases import dividing, expansion, placing
+from percore.cases.dividing import Claim
+from percore.cases.expansion import Runtime
+from percore.cases.machine import Machine
+from percore.cases.specs import CaseSpec, PartSpec
+from percore.devices.registry import families
+from percore.errors import UsageError
+from percore.hardware.places import Placement
+from percore.inputs import observed_sizes
+from percore.results.sizes import Sizes
+from percore.settings import parts
+from percore.settings.table import Settings, check_sizes
+from percore_workers.sources.base import Source
+
+# Each has a value for every model.
+Joined = tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Model:
+    """One of the models, with those of its settings that are the same in every case."""
+
+    source: Source
+    name: str
+    sizes: Sizes | None
+    settings: Settings
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    """Where the parts of a case run."""
+
+    claims: list[Claim]
+    placements: list[Placement]
+    shares_workers: bool = False
+
+
+def models_of(settings: Settings, machine: Machine) -> list[Model]:
+    """Return each model, with its files found and its sizes read."""
+    each = [parts.of_model(settings, index) for index in range(len(settings.models))]
+    sources = [expansion.sources_of(own, machine.fetch)[0][0] for own in each]
+    names = expansion.short_names(list({source.model: source for source in sources}.values()))
+    for own in each:
+        check_sizes(replace(own, buckets=[], batching=[]))
+    return [
+        Model(source, names[source.model], observed_sizes.read(own.sizes), own)
+        for source, own in zip(sources, each, strict=True)
+    ]
+
+
+def expand(settings: Settings, machine: Machine, models: Sequence[Model] = ()) -> list[CaseSpec]:
+    """Return a spec for each case."""
+    models = models or models_of(settings, machine)
+    names = [name for name in parts.IN_STEP if name not in parts.PLACING]
+    specs: list[CaseSpec] = []
+    for chosen in product(*(_entries(settings, name) for name in names)):
+        each = [
+            _with_values(model, dict(zip(names, own, strict=True)))
+            for model, own in zip(models, zip(*chosen, strict=True), strict=True)
+        ]
+        for arrangement in arrangements(settings, each, machine):
+            specs += _cases(each, arrangement)
+            expansion.check_count(len(specs), settings)
+    _check_used(settings, specs)
+    return specs
+
+
+def arrangements(
+    settings: Settings, models: list[Model], machine: Machine
+) -> Iterator[Arrangement]:
+    """Yield each way of placing the parts that the settings ask for, or else the sensible ones."""
+    count = len(models)
+    # An entry is whether it was joined with +, and its value for each model.
+    layouts, cores = (
+        [(True, own) for own in parts.joined(settings, name)]
+        + [(False, (own,) * count) for own in getattr(settings, name)]
+        or [(False, (None,) * count)]
+        for name in parts.PLACING
+    )
+    for (cores_joined, own_cores), (layouts_joined, own_layouts) in product(cores, layouts):
+        asked = list(map(_claim, models, own_cores, own_layouts))
+        for claims in _at_each_lnc(asked, settings, machine):
+            is_one_group = len({claim.cores for claim in claims}) == 1
+            is_left_to_us = not (own_cores[0] or own_layouts[0] or cores_joined or layouts_joined)
+            if is_one_group and not cores_joined and not layouts_joined and not is_left_to_us:
+                yield from _shared(claims, machine)
+                continue
+            # Too few cores to divide is no fault if the workers can be shared.
+            divisions = _divisions(claims, machine) or (
+                [] if is_left_to_us and is_one_group else [claims]
+            )
+            for own in divisions[: settings.policy.default_layouts]:
+                yield Arrangement(own, dividing.placements(own, machine, not cores_joined))
+            if (
+                is_left_to_us
+                and is_one_group
+                and not (divisions and settings.policy.default_layouts)
+            ):
+                yield from _shared(claims, machine, most=1)
+
+
+def divisible(settings: Settings, machine: Machine, models: Sequence[Model]) -> list[list[Claim]]:
+    """Return the parts' claims for each LNC, if it is left to percore to divide their cores.
+
+    The settings have one value for each model.
+    """
+    if settings.layout or settings.cores or parts.joined(settings, "layout"):
+        return []
+    names = [name for name in parts.IN_STEP if name not in parts.PLACING]
+    values = zip(*(_entries(settings, name)[0] for name in names), strict=True)
+    each = [
+        _with_values(model, dict(zip(names, own, strict=True)))
+        for model, own in zip(models, values, strict=True)
+    ]
+    asked = [
+        _claim(model, cores, None)
+        for model, cores in zip(each, _entries(settings, "cores")[0], strict=True)
+    ]
+    return [
+        claims
+        for claims in _at_each_lnc(asked, settings, machine)
+        if rivals_of(claims) and _divisions(claims, machine)
+    ]
+
+
+def _entries(settings: Settings, name: str) -> list[Joined]:
+    joined, plain = parts.joined(settings, name), getattr(settings, name)
+    if joined and plain == getattr(Settings(), name):
+        plain = []
+    count = len(settings.models)
+    return joined + [(value,) * count for value in plain] or [(None,) * count]
+
+
+def _with_values(model: Model, values: dict[str, Any]) -> Model:
+    """Return a model with one value, or the default, of each setting that goes in step."""
+    lists: dict[str, Any] = {
+        name: getattr(Settings(), name) if own is None else [own] for name, own in values.items()
+    }
+    if not (model.sizes or model.settings.inputs):  # They are for the other models.
+        lists |= {"buckets": [], "batching": []}
+    return replace(model, settings=replace(model.settings, **lists))
+
+
+def _claim(model: Model, cores: str | None, layout: str | None) -> Claim:
+    settings = replace(model.settings, cores=[cores] if cores else [], layout=[])
+    [(backend, cores)] = expansion.backends_and_cores(model.source, settings)
+    on_cpus = "cpu" in placing.parse_cores(cores)
+    return Claim(model.name, backend.name, cores, layout if on_cpus else None, settings)
+
+
+def _at_each_lnc(
+    claims: list[Claim], settings: Settings, machine: Machine
+) -> Iterator[list[Claim]]:
+    """Yield the claims for each size of logical core, which the whole machine shares."""
+    sized = [claim.family for claim in claims if families()[claim.family].core_sizes]
+    if not sized:
+        yield claims
+        return
+    for lnc in settings.lnc or machine.inventory.find(sized[0]).core_sizes:
+        yield [replace(claim, settings=replace(claim.settings, lnc=[lnc])) for claim in claims]
+
+
+def rivals_of(claims: Sequence[Claim]) -> list[int]:
+    """Return the parts that ask for the same cores, and leave it to percore to divide them."""
+    for claim in claims:
+        rivals = [index for index, other in enumerate(claims) if other.cores == claim.cores]
+        is_open = claim.cores == claim.family and not any(claims[index].layout for index in rivals)
+        if len(rivals) > 1 and is_open:
+            return rivals
+    return []
+
+
+def divided(claims: Sequence[Claim], counts: Sequence[int], machine: Machine) -> list[Claim]:
+    """Return the claims, with so many of their cores for each of the `rivals_of` them."""
+    rivals = rivals_of(claims)
+    own = dividing.with_counts([claims[index] for index in rivals], counts, machine)
+    changed = dict(zip(rivals, own, strict=True))
+    return [changed.get(index, claim) for index, claim in enumerate(claims)]
+
+
+def _divisions(claims: list[Claim], machine: Machine) -> list[list[Claim]]:
+    if not (rivals := rivals_of(claims)):
+        return [claims]
+    cores = len(dividing.core_numbers(claims[rivals[0]], machine))
+    each = dividing.sensible_divisions(cores, len(rivals))
+    return [own for counts in each for own in _divisions(divided(claims, counts, machine), machine)]
+
+
+def _shared(claims: list[Claim], machine: Machine, most: int | None = None) -> list[Arrangement]:
+    """Return the ways to have every worker serve every model in turn."""
+    first = claims[0]
+    for name in ("per_core", "streams", "python"):
+        if any(getattr(claim.settings, name) != getattr(first.settings, name) for claim in claims):
+            if most:
+                return []
+            raise UsageError(
+                f"workers that serve every model need one {name.replace('_', '-')} setting; "
+                "give it without +, or give each model its own workers, as in --layout 1x1+1x1"
+            )
+    settings = replace(first.settings, layout=[first.layout] if first.layout else [])
+    placed = placing.placements(
+        first.cores, first.backend, settings, machine.topology, machine.inventory
+    )
+    return [Arrangement(claims, [own] * len(claims), True) for own in placed[:most]]
+
+
+def _cases(models: list[Model], arrangement: Arrangement) -> list[CaseSpec]:
+    each: list[list[PartSpec]] = []
+    for model, claim, placement in zip(
+        models, arrangement.claims, arrangement.placements, strict=True
+    ):
+        [(backend, _)] = expansion.backends_and_cores(model.source, claim.settings)
+        runtime = Runtime(model.source, model.name, backend, claim.cores, model.sizes)
+        specs = expansion.on_placements(runtime, model.settings, [placement])
+        each.append([replace(spec, settings=model.settings) for spec in specs])
+    return [
+        CaseSpec(list(chosen), shares_workers=arrangement.shares_workers)
+        for chosen in product(*each)
+    ]
+
+
+def _check_used(settings: Settings, specs: list[CaseSpec]) -> None:
+    """Refuse a setting that changes nothing: for any model, or for the one that it was given to."""
+
+    def runtimes(parts: list[PartSpec]) -> list[Runtime]:
+        return [Runtime(part.source, part.name, part.backend, part.cores) for part in parts]
+
+    every = [part for spec in specs for part in spec.parts]
+    expansion.check_used(settings, runtimes(every))
+    if (settings.buckets or settings.batching) and not any(
+        part.settings and (part.sizes or part.settings.inputs) for part in every
+    ):
+        check_sizes(replace(settings, sizes=[], inputs=None))
+    for index, own in enumerate(settings.parts):
+        given = {name: value for name, value in own.items() if name not in parts.IN_STEP}
+        given |= {name: list(filter(None, own.get(name, []))) for name in ("layout", "buckets")}
+        alone, used = Settings(**given), [spec.parts[index] for spec in specs]
+        try:
+            expansion.check_used(alone, runtimes(used))
+            check_sizes(
+                replace(parts.of_model(settings, index), buckets=alone.buckets, batching=[])
+            )
+        except UsageError as error:
+            raise UsageError(f"{text.without_folders(used[0].name)}: {error}") from None

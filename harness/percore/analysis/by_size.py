@@ -40,7 +40,7 @@ def bands(sized: Sized, workers: list[CaseWorker]) -> list[SizeBand]:
 def warnings(workers: list[TrialWorker]) -> list[str]:
     """Return a sentence for each way in which the calls may not have been warm, or the user's."""
     said = []
-    warmups = [worker.calls_warmup for worker in workers if worker.calls_warmup]
+    warmups = [warmup for worker in workers for warmup in worker.calls_warmups]
     if compiles := [length for worker in workers for length in worker.compiles_ms]:
         said.append(
             f"The runtime seems to compile each new shape while being timed: "

@@ -5,7 +5,7 @@ from __future__ import annotations
 from statistics import median
 
 from percore import text
-from percore.analysis import by_size
+from percore.analysis import by_size, parts
 from percore.devices.registry import families_of
 from percore.results.models import Case
 
@@ -18,14 +18,11 @@ _FASTER_THAN_WARM = 1.4
 def case_warnings(case: Case) -> list[str]:
     """Return a sentence for each sign that a case's figures may mislead."""
     workers = [worker for trial in case.trials for worker in trial.workers]
-    warnings: list[str] = list(case.effective.get("warnings", []))
-    used = case.effective.get("precision")
-    if used and case.dtype and used != case.dtype:
-        warnings.append(f"The model is {case.dtype}, and the runtime computes in {used}.")
-    if case.effective.get("timing_only"):
-        warnings.append("INT8 for timing only: its scales are made up. --inputs calibrates them.")
-    for family in families_of(case.cores):
-        warnings += family.case_warnings(case)
+    warnings = [] if case.parts else _about_the_runtime(case)
+    for index, part in enumerate(case.parts):
+        warnings += [
+            f"{part.name}: {own}" for own in _about_the_runtime(parts.as_case(case, index))
+        ]
     warnings += by_size.warnings(workers)
     if any(worker.warmup and worker.warmup.steady is False for worker in workers):
         warnings.append("The rate was still rising when warm-up ended; give a longer --warmup.")
@@ -42,6 +39,18 @@ def case_warnings(case: Case) -> list[str]:
     return warnings
 
 
+def _about_the_runtime(case: Case) -> list[str]:
+    warnings: list[str] = list(case.effective.get("warnings", []))
+    used = case.effective.get("precision")
+    if used and case.dtype and used != case.dtype:
+        warnings.append(f"The model is {case.dtype}, and the runtime computes in {used}.")
+    if case.effective.get("timing_only"):
+        warnings.append("INT8 for timing only: its scales are made up. --inputs calibrates them.")
+    for family in families_of(case.cores):
+        warnings += family.case_warnings(case)
+    return warnings
+
+
 def _gain_since_warm_up(case: Case) -> float:
     """Return how much faster the case ran than at the end of warm-up.
 
@@ -49,10 +58,17 @@ def _gain_since_warm_up(case: Case) -> float:
     """
     gains = [
         [
-            worker.throughput / case.batch / case.streams * worker.warmup.call_s
+            worker.throughput
+            / case.counted_per_call(worker.index)
+            / _streams(case, worker.index)
+            * worker.warmup.call_s
             for worker in trial.workers
             if worker.warmup and worker.warmup.seconds - worker.warmup.first_call_s > 0.2
         ]
         for trial in case.trials
     ]
     return min((median(of_trial) if of_trial else 0.0 for of_trial in gains), default=0.0)
+
+
+def _streams(case: Case, worker: int) -> int:
+    return case.parts[case.workers[worker].part].streams if case.parts else case.streams

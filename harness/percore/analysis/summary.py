@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from statistics import fmean
 from typing import Any
 
-from percore.analysis import by_size, memory
+from percore.analysis import by_size, memory, parts
 from percore.analysis.case_warnings import case_warnings
 from percore.analysis.latency import latency
 from percore.analysis.statistics import intervals, standing
@@ -48,11 +48,15 @@ def summarised(case: Case, risk: float) -> Case:
     # The trials before a failure stay in the file, but they are a set chosen by survival.
     trials = case.trials if case.status == "ok" else []
     throughput = intervals.estimate([trial.throughput for trial in trials], risk)
+    is_one_call = bool(trials) and not case.parts  # Different models' calls are not pooled.
     case = case.model_copy(
         update={
             "throughput": throughput,
             "subtotals": _subtotals(case, trials, risk),
-            "latency_ms": latency(worker.histogram for worker in case.workers) if trials else None,
+            "latency_ms": latency(worker.histogram for worker in case.workers)
+            if is_one_call
+            else None,
+            "parts": parts.summarised(case, trials, risk),
             "placement": _placement(case) if trials else None,
             "workers": [_summarised_worker(worker, trials, risk) for worker in case.workers],
             "positions_per_s": by_size.positions_per_s(case, throughput),
@@ -102,8 +106,10 @@ def _scaling(case: Case, trials: list[Trial], risk: float) -> Fields:
     took_turns = count > 1 or case.of
     alone = (worker.solo_histogram if took_turns else worker.histogram for worker in case.workers)
     return {
-        "solo_throughput": None if case.has_parts else intervals.estimate(per_worker, risk),
-        "solo_latency_ms": latency(alone) if ideals else None,
+        "solo_throughput": None
+        if case.has_parts and not case.shares_workers
+        else intervals.estimate(per_worker, risk),
+        "solo_latency_ms": latency(alone) if ideals and not case.parts else None,
         "efficiency": intervals.estimate([t.throughput / ideal for t, ideal in ideals], risk),
         "efficiency_estimated": any(
             worker.solo_throughput is None for trial, _ in ideals for worker in trial.workers
@@ -132,7 +138,7 @@ def _costs(case: Case, trials: list[Trial], throughput: Estimate | None) -> Fiel
         "load": _known(worker.load_s for worker in workers),
         "first_call": [worker.warmup.first_call_s for worker in workers if worker.warmup],
     }
-    profiles = [worker.call_parts_ms for worker in workers if worker.call_parts_ms]
+    profiles = [own.call_parts_ms for own in workers if own.call_parts_ms and not case.parts]
     steps = profiles[0] if profiles else {}
     used = case.memory
     if workers and all(worker.memory for worker in workers):

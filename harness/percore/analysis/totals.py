@@ -10,11 +10,13 @@ from percore.results.models import Case
 def total(case: Case, rates: Mapping[int, float]) -> float:
     """Return the throughput of some workers, from the rate of each by its index.
 
-    The workers of one part add up. A request needs an item of every part, so the part that runs
+    The workers of one part add up. A request needs items of every part, so the part that runs
     out first sets the rate of the whole.
     """
     by_part: dict[int, float] = {}
     for index, rate in rates.items():
         part = case.workers[index].part
         by_part[part] = by_part.get(part, 0.0) + rate
-    return min(by_part.values())
+    if not case.parts or case.shares_workers:
+        return min(by_part.values())
+    return min(rate / case.parts[part].per_request for part, rate in by_part.items())

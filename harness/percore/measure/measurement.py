@@ -28,6 +28,13 @@ class Toolchain:
 
 
 @dataclass
+class Pause:
+    """How long the clock was stopped, once it runs again."""
+
+    seconds: float = 0.0
+
+
+@dataclass
 class Measurement:
     """The result so far, its cases in the same order, and what measuring them takes."""
 
@@ -62,13 +69,14 @@ class Measurement:
         self.result.cases.append(prepared.case)
 
     @contextmanager
-    def paused(self) -> Iterator[None]:
+    def paused(self) -> Iterator[Pause]:
         """Stop the clock, since compiling counts towards neither the budget nor the times."""
-        began = time.monotonic()
+        began, pause = time.monotonic(), Pause()
         try:
-            yield
+            yield pause
         finally:
-            self.origin += time.monotonic() - began
+            pause.seconds = time.monotonic() - began
+            self.origin += pause.seconds
 
     def save(self) -> None:
         """Write the result to its file, if it has one."""

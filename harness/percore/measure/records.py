@@ -7,10 +7,21 @@ from typing import Any
 from percore.analysis.latency import latency, pooled
 from percore.analysis.totals import total
 from percore.measure.worker_pool import CountedWindow, WorkerPool
-from percore.results.models import Histogram, Trial, TrialWorker, Usage, Warmup, Window
+from percore.processes.process import Child
+from percore.results.models import (
+    Case,
+    Histogram,
+    Part,
+    Trial,
+    TrialPart,
+    TrialWorker,
+    Usage,
+    Warmup,
+    Window,
+)
 from percore.results.sizes import CallsWarmup
 from percore.sensors.sampler import summary
-from percore_workers.messages import CallsReport
+from percore_workers.messages import CallsReport, ModelReport
 
 _MOST_READINGS = 64
 # Over a shorter rest, reading the coordinator's requests would look like work of its own.
@@ -23,7 +34,7 @@ def add_trial(pool: WorkerPool, round: int, origin: float) -> None:
     `origin` is the moment of the monotonic clock from which the file's times run.
     """
     case, together = pool.prepared.case, _windows(pool, None)
-    turns = {"together": together, "solo": [w for w in pool.windows if w.solo is not None]}
+    turns = {kind: [w for w in pool.windows if w.kind == kind] for kind in ("together", "solo")}
     samples = [sample for window in together for sample in window.sensed.samples]
     calls = latency(_histogram(window, index) for window in together for index in window.counts)
     case.trials.append(
@@ -32,7 +43,8 @@ def add_trial(pool: WorkerPool, round: int, origin: float) -> None:
             throughput=throughput(pool),
             workers=[_worker(pool, worker.index, origin) for worker in case.workers],
             seconds=sum(window.seconds for window in together),
-            p50_ms=calls.p50 if calls else None,
+            parts=[_part(pool, part) for part in range(len(case.parts))],
+            p50_ms=calls.p50 if calls and not case.parts else None,
             started_at=_short(pool.started - origin, 9),
             windows=[_window(pool, window, origin) for window in pool.windows],
             sensors={name: summary([w.sensed for w in own]) for name, own in turns.items() if own},
@@ -53,7 +65,28 @@ def add_trial(pool: WorkerPool, round: int, origin: float) -> None:
         worker.solo_histogram = _merged(worker.solo_histogram, alone, worker.index)
         worker.band_histograms = _merged_bands(worker.band_histograms, together, worker.index)
     case.status = "ok"
-    case.effective = _effective([start.ready["effective"] for start in pool.starts])
+    for record, _, reports in models_of(pool):
+        record.effective = _effective([model["effective"] for _, model in reports])
+
+
+def models_of(
+    pool: WorkerPool,
+) -> list[tuple[Case | Part, int | None, list[tuple[Child, ModelReport]]]]:
+    """Return each model's record, its part if there are several, and what its workers reported."""
+    case, reports = pool.prepared.case, [start.ready["models"] for start in pool.starts]
+    if not case.parts:
+        return [(case, None, [(pool.children[w.index], reports[w.index][0]) for w in case.workers])]
+    return [
+        (
+            record,
+            part,
+            [
+                (pool.children[own.index], reports[own.index][part if case.shares_workers else 0])
+                for own in case.workers_of(part)
+            ],
+        )
+        for part, record in enumerate(case.parts)
+    ]
 
 
 def throughput(pool: WorkerPool) -> float:
@@ -63,7 +96,7 @@ def throughput(pool: WorkerPool) -> float:
 
 
 def _windows(pool: WorkerPool, solo: int | None) -> list[CountedWindow]:
-    return [window for window in pool.windows if window.solo == solo]
+    return [window for window in pool.windows if window.solo == solo and window.part is None]
 
 
 def _calls(index: int, windows: list[CountedWindow]) -> float:
@@ -72,8 +105,26 @@ def _calls(index: int, windows: list[CountedWindow]) -> float:
 
 def _rate(pool: WorkerPool, index: int, windows: list[CountedWindow]) -> float:
     """Return one worker's items per second over some windows."""
-    batch = pool.prepared.workers[index].part.task.batch
-    return _calls(index, windows) * batch / sum(window.seconds for window in windows)
+    each = pool.prepared.case.counted_per_call(index)
+    return _calls(index, windows) * each / sum(window.seconds for window in windows)
+
+
+def _rate_alone(pool: WorkerPool, part: int, windows: list[CountedWindow]) -> float:
+    """Return a part's items per second, over some windows in which only it ran."""
+    calls = sum(_calls(index, windows) for index in windows[0].counts)
+    return calls * pool.prepared.case.parts[part].batch / sum(window.seconds for window in windows)
+
+
+def _part(pool: WorkerPool, part: int) -> TrialPart:
+    case, together = pool.prepared.case, _windows(pool, None)
+    alone = [window for window in pool.windows if window.part == part]
+    rate = sum(_rate(pool, worker.index, together) for worker in case.workers_of(part))
+    loading = [model["loading"] for _, model in models_of(pool)[part][2]]
+    return TrialPart(
+        throughput=rate * case.parts[part].per_request if case.shares_workers else rate,
+        alone_throughput=_rate_alone(pool, part, alone) if alone else None,
+        loaded_bytes=sum(max(0, own["own"]["end"] - own["own"]["begin"]) for own in loading),
+    )
 
 
 def _histogram(window: CountedWindow, index: int) -> Histogram:
@@ -92,9 +143,7 @@ def _merged_bands(
     return [Histogram(**vars(pooled(band))) for band in bands]
 
 
-def _calls_warmup(report: CallsReport | None) -> CallsWarmup | None:
-    if report is None:
-        return None
+def _calls_warmup(report: CallsReport) -> CallsWarmup:
     return CallsWarmup(
         shapes=report["shapes"],
         shapes_warmed=report["shapes_warmed"],
@@ -128,7 +177,7 @@ def _worker(pool: WorkerPool, index: int, origin: float) -> TrialWorker:
         throughput=_rate(pool, index, together),
         solo_throughput=_rate(pool, index, alone) if alone else None,
         timeline=[
-            _short(calls * worker.part.task.batch / length)
+            _short(calls * pool.prepared.case.counted_per_call(index) / length)
             for window in together
             for _, length, calls in _bins(window, index)
         ],
@@ -138,7 +187,9 @@ def _worker(pool: WorkerPool, index: int, origin: float) -> TrialWorker:
             for began, length in window.counts[index]["kept"]
         ],
         kept_shapes=[shape for window in together for shape in window.counts[index]["kept_shapes"]],
-        calls_warmup=_calls_warmup(start.ready["calls"]),
+        calls_warmups=[
+            _calls_warmup(own["calls"]) for own in start.ready["models"] if own["calls"]
+        ],
         compiles_ms=[
             _short(length / 1e6)
             for window in pool.windows
@@ -162,11 +213,15 @@ def _worker(pool: WorkerPool, index: int, origin: float) -> TrialWorker:
 
 def _window(pool: WorkerPool, window: CountedWindow, origin: float) -> Window:
     rates = {index: _rate(pool, index, [window]) for index in window.counts}
+    rate = total(pool.prepared.case, rates)
+    if window.part is not None:
+        rate = _rate_alone(pool, window.part, [window])
     return Window(
         opened_at=_short(window.opened / 1e9 - origin, 9),
         seconds=window.seconds,
-        throughput=_short(total(pool.prepared.case, rates)),
+        throughput=_short(rate),
         solo=window.solo,
+        part=window.part,
         powered=window.worked,
     )
 

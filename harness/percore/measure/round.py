@@ -25,10 +25,11 @@ _MEMORY_HEADROOM = 1.5
 
 @dataclass
 class _Share:
-    """The time that a pool, or one worker of it, has still to run."""
+    """The time that a pool, or one worker or part of it, has still to run."""
 
     pool: WorkerPool
     solo: int | None
+    part: int | None
     seconds: float
     slices: int
 
@@ -119,7 +120,7 @@ class Round:
             # An overshoot may have used up the time.
             if _alive(share.pool) and seconds > 0.001:
                 with self._supervising(share.pool, "measuring"):
-                    window = share.pool.take_turn(share.solo, seconds, stretch=share.slices > 0)
+                    window = share.pool.take_turn(share.solo, seconds, share.slices > 0, share.part)
                     share.seconds -= window.seconds
 
     def _shares(self, pool: WorkerPool) -> list[_Share]:
@@ -129,10 +130,19 @@ class Round:
         # A case with neighbours compares its one worker with them and without.
         if len(pool.children) > len(kinds):
             sample = [0]
-        times = [(None, timing.duration_s), *((i, timing.solo_s(len(sample))) for i in sample)]
+        parts = len(pool.prepared.case.parts)
+        times: list[tuple[int | None, int | None, float]] = [(None, None, timing.duration_s)]
+        times += [(index, None, timing.solo_s(len(sample))) for index in sample]
+        times += [(None, part, timing.duration_s / parts) for part in range(parts)]
         return [
-            _Share(pool, solo, seconds, schedule.slice_count(seconds, timing.slice_s, pool.call_s))
-            for solo, seconds in times
+            _Share(
+                pool,
+                solo,
+                part,
+                seconds,
+                schedule.slice_count(seconds, timing.slice_s, pool.call_s),
+            )
+            for solo, part, seconds in times
         ]
 
     def _finish(self, pool: WorkerPool) -> None:

@@ -91,7 +91,7 @@ def expected(result: Result, settings: Settings) -> tuple[int, float]:
         round_s = stopping.next_round_s(result)
     else:
         round_s = sum(
-            timing_of(settings, case.accelerated).expected_s(len(case.workers))
+            timing_of(settings, case.accelerated).expected_s(len(case.workers), case.has_parts)
             for case in result.cases
             if not case.error
         )

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from percore.analysis import parts
 from percore.devices.registry import families
+from percore.measure.records import models_of
 from percore.measure.worker_pool import WorkerPool
 from percore.results.models import Check
 
@@ -21,22 +23,32 @@ def check_files(pool: WorkerPool) -> None:
 def check_outputs(pool: WorkerPool) -> None:
     """Keep the worst of a started pool's output checks in its case, and refuse a failed one."""
     case = pool.prepared.case
-    for child, start in zip(pool.children, pool.starts, strict=True):
-        for check in (Check(**report) for report in start.ready["checks"]):
-            before = case.check.relative_error
-            if check.status == "failed" or before is None or (check.relative_error or 0) > before:
-                case.check = check
-            if check.status == "failed":
-                raise InvalidTrial(
-                    f"{child.name} failed the output check: {check.reason}. If that output's order "
-                    "is unstable, leave it out with --skip-output; to time it anyway, --no-check"
-                )
+    for record, _, reports in models_of(pool):
+        for child, model in reports:
+            for check in (Check(**report) for report in model["checks"]):
+                before = record.check.relative_error
+                if (
+                    check.status == "failed"
+                    or before is None
+                    or (check.relative_error or 0) > before
+                ):
+                    record.check = check
+                if check.status == "failed":
+                    which = f" of {record.model}" if case.parts else ""
+                    raise InvalidTrial(
+                        f"{child.name} failed the output check{which}: {check.reason}. If that "
+                        "output's order is unstable, leave it out with --skip-output; to time it "
+                        "anyway, --no-check"
+                    )
 
 
 def check_placement(pool: WorkerPool) -> None:
     """Refuse a finished pool that ran on another kind of core than was asked for."""
-    worked = [window.worked for window in pool.windows if window.solo is None]
-    effective = pool.starts[0].ready["effective"]
-    for family in families().values():
-        if error := family.misplacement(pool.prepared.case, worked, effective):
-            raise InvalidTrial(error)
+    case = pool.prepared.case
+    for _, part, reports in models_of(pool):
+        # The sensors say which cores worked, and not for whom, so a part is judged alone.
+        worked = [own.worked for own in pool.windows if own.solo is None and own.part == part]
+        judged = case if part is None else parts.as_case(case, part)
+        for family in families().values():
+            if error := family.misplacement(judged, worked, reports[0][1]["effective"]):
+                raise InvalidTrial(error)

@@ -7,6 +7,7 @@ import os
 import signal
 import tempfile
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, replace
 from random import Random
@@ -43,11 +44,17 @@ class CountedWindow:
     """One window. Moments are nanoseconds of the monotonic clock."""
 
     solo: int | None
+    part: int | None  # Only this part ran.
     opened: int
     closed: int
     counts: dict[int, CountedReply]  # By the index of each worker whose work counts.
     worked: dict[str, bool]
     sensed: SensorWindow
+
+    @property
+    def kind(self) -> str:
+        """`together`, one worker `solo`, or one part `alone`."""
+        return _kind(self.solo, self.part)
 
     @property
     def seconds(self) -> float:
@@ -63,6 +70,12 @@ class StartReport:
     loaded_at: float
     ready: ReadyReply
     ready_at: float
+
+
+def _kind(solo: int | None, part: int | None) -> str:
+    if part is not None:
+        return "alone"
+    return "together" if solo is None else "solo"
 
 
 class WorkerPool:
@@ -95,10 +108,10 @@ class WorkerPool:
         """The time of the slowest worker's calls at the end of warm-up."""
         return max(start.ready["warmup"]["call_s"] for start in self.starts)
 
-    def start(self, serves: bool = False) -> None:
+    def start(self, queues: Sequence[Sequence[int]] = ()) -> None:
         """Start the workers, and return when all have loaded and warmed up.
 
-        The pool has a queue only if it `serves`.
+        To `serve`, it needs `queues`: for each, the workers that take from it.
         """
         self._sampler.prepare(self.prepared.spec.places)
         try:
@@ -107,14 +120,16 @@ class WorkerPool:
             scratch = tempfile.TemporaryDirectory(prefix="percore-", dir=memory)
             folder = self._cleanup.enter_context(scratch)
             self._sync = WindowSync.create(f"{folder}/window_sync", self._workers[-1].slots.stop)
-            queue = f"{folder}/queue" if serves else None
-            if queue:
-                self._queue = self._cleanup.enter_context(closing(Queue(queue)))
+            paths = [f"{folder}/queue{number}" for number in range(len(queues))]
+            self._queues = [self._cleanup.enter_context(closing(Queue(path))) for path in paths]
         except OSError as error:
             raise UsageError(f"cannot make a temporary file: {error}; free some space") from error
         with FileLock(f"{folder}/barrier"):
             for index in range(len(self._workers)):
-                self.children.append(self._spawn(index, folder, queue))
+                own = (
+                    path for path, workers in zip(paths, queues, strict=True) if index in workers
+                )
+                self.children.append(self._spawn(index, folder, next(own, None)))
             loads = self._gather(self.children, "loaded", then="warming up")
             readies = self._gather(self.children, "ready", then="waiting at the barrier")
         scratch.cleanup()  # Everyone has the files open, and now a kill leaves nothing behind.
@@ -124,21 +139,25 @@ class WorkerPool:
         ]
         self._freeze(self.children)
 
-    def take_turn(self, solo: int | None, seconds: float, stretch: bool) -> CountedWindow:
-        """Count one window: of one worker, or with `solo` None, of all.
+    def take_turn(
+        self, solo: int | None, seconds: float, stretch: bool, part: int | None = None
+    ) -> CountedWindow:
+        """Count one window: of the `solo` worker, of one `part`, or else of all.
 
         With `stretch`, it closes only when the calls under way at its end have finished.
         """
         indices = range(len(self.children)) if solo is None else range(solo, solo + 1)
-        working = [self.children[index] for index in indices]
-        turn = self._turn(indices, solo is None, seconds, stretch)
+        if part is not None:
+            own = self.prepared.case.workers_of(part)
+            indices = range(own[0].index, own[-1].index + 1)
+        working, kind = [self.children[index] for index in indices], _kind(solo, part)
+        turn = self._turn(indices, kind == "together", seconds, stretch)
         self._sync.clear()
         self._sampler.begin()
-        kind = "together" if solo is None else "solo"
         for child in working:
             child.phase = "measuring"
             child.signal(signal.SIGCONT)
-            child.send({"do": "turn", "turn": asdict(turn), "kind": kind})
+            child.send({"do": "turn", "turn": asdict(turn), "kind": kind, "model": part})
         self._gather(working, "drained", turn.length_ns / 1e9)
         sensed = self._sampler.end()
         worked = sensed.worked if self.prepared.case.accelerated else {}
@@ -156,13 +175,14 @@ class WorkerPool:
             for index, arrival in zip(indices, arrivals, strict=True)
             if not self._workers[index].place.neighbour
         }
-        self.windows.append(CountedWindow(solo, opened, closed, counts, worked, sensed))
+        self.windows.append(CountedWindow(solo, part, opened, closed, counts, worked, sensed))
         return self.windows[-1]
 
-    def serve(self, requests: Lanes, seconds: float, rules: Rules) -> bytes:
-        """Have all the workers serve one queue for about `seconds`, and return its log of calls."""
+    def serve(self, requests: Sequence[Lanes], seconds: float, rules: Rules) -> list[bytes]:
+        """Have the workers serve each queue's requests for about `seconds`, and return the logs."""
         try:
-            self._queue.fill(requests)
+            for queue, own in zip(self._queues, requests, strict=True):
+                queue.fill(own)
         except OSError as error:
             raise UsageError(f"cannot write the queue: {error}; free some space") from error
         for child in self.children:
@@ -172,7 +192,7 @@ class WorkerPool:
         for child in self.children:
             child.send({"do": "serve", "rules": asdict(replace(rules, opens=opens))})
         self._gather(self.children, "served", seconds)
-        return self._queue.log()
+        return [queue.log() for queue in self._queues]
 
     def finish(self) -> None:
         """Have the workers release their models and report on themselves."""
@@ -198,7 +218,7 @@ class WorkerPool:
         first, last = self._workers[indices[0]].slots.start, self._workers[indices[-1]].slots.stop
         calls = self._quota if together else 0
         threaded = any(worker.place.threads > 1 for worker in self._workers)
-        known = (start.ready["calls"] for start in self.starts)
+        known = (model["calls"] for start in self.starts for model in start.ready["models"])
         longest_s = max([self.call_s, *(calls["longest_call_s"] for calls in known if calls)])
         return Turn(
             first,
@@ -233,6 +253,9 @@ class WorkerPool:
         request: MeasureRequest = {
             **worker.setup,
             "job": "measure",
+            "plugin": next(filter(None, (part.spec.backend.plugin for part in worker.parts)), None),
+            "more": [worker.setup_of(part) for part in worker.parts[1:]],
+            "calls_per_request": [part.spec.per_request / part.task.batch for part in worker.parts],
             "nvtx": self._settings.nvtx,
             "window_sync": f"{folder}/window_sync",
             "first_slot": worker.slots.start,
@@ -252,7 +275,7 @@ class WorkerPool:
 
     def _environment(self, worker: PreparedWorker) -> dict[str, str | None]:
         profiled = "1" if self._settings.nvtx else None
-        return worker.part.environment(worker.place) | {"PERCORE_PROFILED": profiled}
+        return worker.environment | {"PERCORE_PROFILED": profiled}
 
     def _reuse_key(self, index: int) -> str:
         """Return all that is fixed when a worker's process starts."""

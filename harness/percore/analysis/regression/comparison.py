@@ -31,6 +31,7 @@ class Match(Record):
     model: str
     label: str
     verdict: str
+    unit: str = "items/s"
     throughput: Change | None = None
     latency_p50_ms: Change | None = None
     notes: list[str] = []
@@ -108,6 +109,7 @@ def _overall(verdicts: list[str]) -> str:
 
 def _match(old: list[Case], new: list[Case], threshold: float, noise: float | None) -> Match:
     match = Match(id=old[0].id, model=new[0].model, label=new[0].label, verdict=UNKNOWN)
+    match.unit = "requests/s" if new[0].parts else match.unit
     before, after = sides = [
         [case for case in side if case.status == "ok" and case.throughput] for side in (old, new)
     ]

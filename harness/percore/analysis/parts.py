@@ -1,0 +1,102 @@
+"""The figures of each model in a case that has several."""
+
+from __future__ import annotations
+
+import math
+from statistics import fmean
+
+from percore.analysis import by_size, memory
+from percore.analysis.latency import latency, pooled
+from percore.analysis.statistics import intervals
+from percore.results.models import Case, CaseWorker, Histogram, Part, Trial
+
+
+def summarised(case: Case, trials: list[Trial], risk: float) -> list[Part]:
+    """Return a case's parts, with the figures that follow from some trials."""
+    return [_summarised(case, index, trials, risk) for index in range(len(case.parts))]
+
+
+def runs_out_first(case: Case) -> Part | None:
+    """Return the part that sets the case's rate. Where workers serve every part, none does."""
+    measured = [part for part in case.parts if part.throughput and not case.shares_workers]
+    return min(measured, key=requests_per_s, default=None)
+
+
+def requests_per_s(part: Part) -> float:
+    """Return the requests whose items a part serves each second."""
+    return part.throughput.mean / part.per_request if part.throughput else 0.0
+
+
+def as_case(case: Case, index: int) -> Case:
+    """Return a part in the form of a case of its own, for the rules and tables that take one."""
+    part, workers = case.parts[index], case.workers_of(index)
+    own = {name: getattr(part, name) for name in Part.model_fields if name in Case.model_fields}
+    trials = [
+        trial.model_copy(update={"workers": [trial.workers[worker.index] for worker in workers]})
+        for trial in case.trials
+    ]
+    label = f"{case.label}: {part.name}"
+    rest = {"label": label, "unit": "items/s", "parts": [], "workers": workers, "trials": trials}
+    return case.model_copy(update={**own, **rest, "solo_latency_ms": None, "call_parts_ms": {}})
+
+
+def by_model(cases: list[Case]) -> list[Case]:
+    """Return the cases, with each that has several models replaced by its parts."""
+    return [
+        own
+        for case in cases
+        for own in [as_case(case, index) for index in range(len(case.parts))] or [case]
+    ]
+
+
+def _summarised(case: Case, index: int, trials: list[Trial], risk: float) -> Part:
+    part, own = case.parts[index], [trial.parts[index] for trial in trials]
+    throughput = intervals.estimate([turn.throughput for turn in own], risk)
+    pairs = [(turn.throughput, turn.alone_throughput) for turn in own if turn.alone_throughput]
+    logs = [math.log(together / alone) for together, alone in pairs if together]
+    workers = _with_its_calls(case, index) if trials else []
+    used: memory.Memory = {}
+    if trials and trials[0].workers[0].memory and not case.shares_workers:
+        for phase in ("load", "steady"):
+            processes: list[list[memory.Process]] = [
+                [trial.workers[worker.index].memory[phase] for worker in workers]
+                for trial in trials
+            ]
+            used = memory.with_phase(used, phase, processes)
+    spare = None
+    if throughput and not case.shares_workers:
+        least = min(
+            fmean(trial.parts[number].throughput for trial in trials) / other.per_request
+            for number, other in enumerate(case.parts)
+        )
+        spare = throughput.mean / part.per_request / least - 1
+    return part.model_copy(
+        update={
+            "throughput": throughput,
+            "alone_throughput": intervals.estimate([alone for _, alone in pairs], risk),
+            "kept": intervals.ratio(logs, risk) if logs else None,
+            "spare": spare,
+            "latency_ms": latency(worker.histogram for worker in workers),
+            "memory": used,
+            "loaded_bytes": round(fmean(turn.loaded_bytes or 0 for turn in own)) if own else None,
+            "positions_per_s": by_size.positions_per_s(part, throughput),
+            "latency_by_size": by_size.bands(part, workers) if trials else [],
+        }
+    )
+
+
+def _with_its_calls(case: Case, index: int) -> list[CaseWorker]:
+    """Return a part's workers, with the histograms of only that part's calls."""
+    if not case.shares_workers:
+        return case.workers_of(index)
+    counts = [len(set(part.call_shapes.bands)) if part.call_shapes else 1 for part in case.parts]
+    own = slice(sum(counts[:index]), sum(counts[: index + 1]))
+    return [
+        worker.model_copy(
+            update={
+                "band_histograms": worker.band_histograms[own],
+                "histogram": Histogram(**vars(pooled(worker.band_histograms[own]))),
+            }
+        )
+        for worker in case.workers
+    ]

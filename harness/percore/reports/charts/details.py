@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from percore import text
+from percore.analysis import parts
 from percore.reports.charts.shapes import Bar, Bars, Chart, Plot, Point, Series
 from percore.reports.charts.totals import MOST_IN_DETAIL, bar, ranked
 from percore.results.models import Case, CaseWorker, Result, Trial
@@ -36,14 +37,20 @@ def cores(case: Case) -> Chart:
             for worker, rate, solo in rates
         ]
         note = "The bar is with all workers running; the tick, where measured, is alone."
-        return Bars(title, "items/s", bars if len(bars) > 1 else [], note)
+        return Bars(title, _worker_unit(case), bars if len(bars) > 1 else [], note)
     together = [(worker.index, rate) for worker, rate, _ in rates]
     alone = [(worker.index, solo.mean) for worker, _, solo in rates if solo]
     series = [Series("together", [together], 0, "dots"), Series("alone", [alone], 1, "dots")]
-    return Plot(title, "worker", "items/s", series, integer_x=True)
+    return Plot(title, "worker", _worker_unit(case), series, integer_x=True)
+
+
+def _worker_unit(case: Case) -> str:
+    return "requests/s" if case.shares_workers else "items/s"
 
 
 def _worker_name(case: Case, worker: CaseWorker) -> str:
+    if case.parts and not case.shares_workers:
+        return f"{worker.core} {case.parts[worker.part].name}"
     if len(case.cores) < len(case.workers):
         return f"{worker.core} #{worker.index}"
     return worker.core
@@ -64,7 +71,7 @@ def scaling(case: Case, result: Result) -> Plot:
             Series("measured", [[(1, solo), *steps, (count, case.throughput.mean)]], 0, "both"),
         ]
     title = f"Scaling of {text.case_name(text.without_folders(case.model), case.label)}"
-    return Plot(title, "workers", "items/s", series, integer_x=True)
+    return Plot(title, "workers", _worker_unit(case), series, integer_x=True)
 
 
 def experiments(case: Case, result: Result) -> Bars:
@@ -72,11 +79,11 @@ def experiments(case: Case, result: Result) -> Bars:
     variants = _experiments_on(case, result)
     bars = []
     for variant in [case, *variants]:
-        if variants and variant.throughput:
+        if variants and variant.throughput and (case.shares_workers or not case.parts):
             workers = text.counted(len(variant.workers), "worker")
             label = f"{variant.experiment or 'as asked'} ({workers})"
             bars.append(bar(label, variant.throughput, muted=variant is not case))
-    return Bars("Experiments", "items/s", bars)
+    return Bars("Experiments", _worker_unit(case), bars)
 
 
 def _experiments_on(case: Case, result: Result) -> list[Case]:
@@ -85,7 +92,7 @@ def _experiments_on(case: Case, result: Result) -> list[Case]:
 
 def distributions(cases: Sequence[Case]) -> Plot:
     """Plot the cumulative distribution of latency for the fastest cases."""
-    fastest = ranked(cases)
+    fastest = parts.by_model([case for case in ranked(cases) if not case.shares_workers])
     series = [
         Series(case.label, [_cumulative_latency(case)], colour)
         for colour, case in enumerate(fastest[:MOST_IN_DETAIL])
@@ -141,7 +148,9 @@ def time_line(case: Case) -> list[Plot]:
     note = "Each stretch is a trial."
     if len(trials) < len(case.trials):
         note += f" The first {len(trials)} are drawn."
-    workers = Plot(f"Time line of {case.label}", "seconds", "items/s", series, note, extra_x=ends)
+    workers = Plot(
+        f"Time line of {case.label}", "seconds", _worker_unit(case), series, note, extra_x=ends
+    )
     sensors = [_sensors(trials, kind, ends) for kind in _SENSOR_UNITS]
     return [workers, *(plot for plot in sensors if plot.points)]
 
@@ -216,7 +225,12 @@ def _curves(cases: list[Case], percentile: int, limits: set[float]) -> Plot:
     models = text.listed(list(text.short_names(case.model for case in cases).values()))
     title = f"p{percentile} against the rate of arrivals, {models}"
     return Plot(
-        title, "items/s offered", f"p{percentile} ms", series, extra_y=above, y_limit=y_limit
+        title,
+        f"{cases[0].unit} offered",
+        f"p{percentile} ms",
+        series,
+        extra_y=above,
+        y_limit=y_limit,
     )
 
 

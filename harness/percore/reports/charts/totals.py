@@ -50,7 +50,9 @@ def throughput(cases: Sequence[Case]) -> Bars:
     title = "Peak throughput"
     if len(models) == 1:
         title += f" of {text.without_folders(cases[0].model)}"
-    return Bars(title, "items/s", bars, WHISKERS)
+    return Bars(
+        title, "requests/s" if any(case.parts for case in cases) else "items/s", bars, WHISKERS
+    )
 
 
 def across_files(figures: list[machines.Figure]) -> Bars:
@@ -144,7 +146,7 @@ def costs(order: Order) -> Bars:
         label = f"{option.instances:,} x {option.instance_type}"
         bars.append(Bar(label, [total], value_text, low, high, muted=index > 0))
     unit = f"{order.currency or 'cost'} an hour" if priced else "instances"
-    title = f"To serve {order.demand.items_per_s:,.10g} items/s of {order.model}"
+    title = f"To serve {order.demand.items_per_s:,.10g} {order.unit} of {order.model}"
     note = "Whiskers are the range that each measurement's interval implies."
     return Bars(title, unit, bars, note)
 

@@ -34,7 +34,7 @@ def _case(case: Case, name: str, ids: Iterator[int]) -> Iterator[Event]:
     for trial in case.trials:
         for worker in trial.workers:
             track = f"{worker.core}, worker {worker.index}"
-            tracks.setdefault(track, []).extend(_phases(trial, worker))
+            tracks.setdefault(track, []).extend(_phases(case, trial, worker))
             # A call may outlast its window, and overlap another stream's; a track allows neither.
             for lane, calls in enumerate(_lanes(worker)):
                 tracks.setdefault(f"{track}, calls {lane or ''}".strip(), []).extend(calls)
@@ -52,14 +52,17 @@ def _case(case: Case, name: str, ids: Iterator[int]) -> Iterator[Event]:
             yield {"ph": "X", "name": what, **where, "ts": began, "dur": previous_end - began}
 
 
-def _phases(trial: Trial, worker: TrialWorker) -> Iterator[Slice]:
+def _phases(case: Case, trial: Trial, worker: TrialWorker) -> Iterator[Slice]:
     if trial.started_at is not None and worker.loaded_at and worker.ready_at:
         yield "load", trial.started_at, worker.loaded_at
         yield "warm-up", worker.loaded_at, worker.ready_at
         yield "barrier", worker.ready_at, max(peer.ready_at or 0 for peer in trial.workers)
     for window in trial.windows:
-        if window.solo in (None, worker.index):
+        ran = case.workers if window.part is None else case.workers_of(window.part)
+        if window.solo in (None, worker.index) and any(own.index == worker.index for own in ran):
             name = "window" if window.solo is None else "solo window"
+            if window.part is not None:
+                name = f"{case.parts[window.part].name} alone"
             yield name, window.opened_at, window.opened_at + window.seconds
 
 

@@ -49,7 +49,7 @@ def name(match: Match) -> str:
 
 def changes(match: Match) -> dict[str, Change]:
     """Return the changes that a match has, by the headings of their measures."""
-    both = {"items/s": match.throughput, "p50 ms": match.latency_p50_ms}
+    both = {match.unit: match.throughput, "p50 ms": match.latency_p50_ms}
     return {measure: change for measure, change in both.items() if change}
 
 

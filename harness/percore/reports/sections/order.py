@@ -10,9 +10,12 @@ from percore.reports.sections.grouping import grouped_warnings
 
 def describe(order: Order) -> list[Block]:
     """Return the ranked instance types, the warnings, and last what to order."""
-    blocks: list[Block] = [Paragraph(f"{order.model}: {_demand(order.demand)}", "aside")]
+    blocks: list[Block] = [
+        Paragraph(f"{order.model}: {_demand(order.demand, order.unit)}", "aside")
+    ]
     if order.options:
         blocks += [_table(order), _setups(order)]
+    blocks += _separately(order)
     blocks += grouped_warnings((option.instance_type, option.warnings) for option in order.options)
     for unranked in order.unranked:
         run = ". On such an instance, run:" if unranked.command else "."
@@ -22,11 +25,11 @@ def describe(order: Order) -> list[Block]:
         if unranked.command:
             blocks.append(Log(unranked.command))
     blocks += [Paragraph(note, "aside") for note in order.notes]
-    return [*blocks, Paragraph(_verdict(order), "answer")]
+    return [*blocks, Paragraph(_verdict(order) + _against_separate(order), "answer")]
 
 
-def _demand(demand: Demand) -> str:
-    parts = [f"{demand.items_per_s:,.10g} items/s"]
+def _demand(demand: Demand, unit: str) -> str:
+    parts = [f"{demand.items_per_s:,.10g} {unit}"]
     if demand.items_per_request != 1:
         parts[0] += f" ({demand.target:,.10g} requests of {demand.items_per_request:g})"
     parts += [
@@ -52,7 +55,10 @@ def _table(order: Order) -> Table:
         ]
         for option in order.options
     ]
-    costs = [f"{order.currency or 'cost'}/{per}" for per in ("hour", "month", "million items")]
+    costs = [
+        f"{order.currency or 'cost'}/{per}"
+        for per in ("hour", "month", f"million {order.unit[:-2]}")
+    ]
     header = ["instance type", "instances", "95% range", *costs, "utilisation"]
     return Table(header, rows).without_empty_columns()
 
@@ -69,8 +75,46 @@ def _setups(order: Order) -> Table:
         ]
         for option in order.options
     ]
-    header = ["instance type", "deploy", "figure", "items/s each", "files pooled"]
+    header = ["instance type", "deploy", "figure", f"{order.unit} each", "files pooled"]
     return Table(header, rows, 3).without_empty_columns()
+
+
+def _separately(order: Order) -> list[Block]:
+    """Return the best instances for each model on its own, if models were run together."""
+    rows, warnings = [], []
+    for own in order.separate:
+        for best in own.options[:1]:
+            figures = [
+                f"{own.demand.items_per_s:,.10g}",
+                text.number(best.rate.mean),
+                f"{best.instances:,}",
+            ]
+            rows.append(
+                [own.model, best.instance_type, best.setup, *figures, money(best.cost_per_hour)]
+            )
+            warnings.append((f"{own.model} on its own", best.warnings))
+        if not own.options:
+            reasons = [
+                f"{each.reason}; run: {each.command}" if each.command else each.reason
+                for each in own.unranked
+            ]
+            warnings.append((f"{own.model} on its own is not ranked", reasons))
+    header = ["on its own", "instance type", "deploy", "items/s needed", "each", "instances"]
+    table = Table([*header, f"{order.currency or 'cost'}/hour"], rows, 3).without_empty_columns()
+    return [*([table] if rows else []), *grouped_warnings(warnings)]
+
+
+def _against_separate(order: Order) -> str:
+    each = [own.options[0] for own in order.separate if own.options]
+    if not order.options or not each or len(each) < len(order.separate):
+        return ""
+    line = f" Separate instances for each model would take {sum(own.instances for own in each):,}"
+    costs, shared = [own.cost_per_hour or 0 for own in each], order.options[0].cost_per_hour
+    if not shared or not all(costs):
+        return f"{line}."
+    saving = shared - sum(costs)
+    outcome = f"{order.currency}{money(abs(saving))} an hour {'less' if saving > 0 else 'more'}"
+    return f"{line}, and cost {outcome if abs(saving) > 1e-9 else 'the same'}."
 
 
 def _range(option: Option) -> str:

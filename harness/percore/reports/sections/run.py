@@ -5,12 +5,13 @@ from __future__ import annotations
 from statistics import median
 
 from percore import text
+from percore.analysis import parts
 from percore.analysis.sizing import choosing
 from percore.reports.document import Block, Heading, Log, Paragraph, Table
-from percore.reports.sections import devices, sizes, start_up
+from percore.reports.sections import devices, sizes, start_up, together
 from percore.reports.sections.grouping import names_by_remark
 from percore.reports.sections.verdict import verdict
-from percore.results.models import Case, Estimate, Host, Latency, Result
+from percore.results.models import Case, Check, Estimate, Host, Latency, Part, Result
 from percore.sizes import mix
 
 # Beyond this, a row for every worker would push the answer off the screen.
@@ -38,16 +39,18 @@ def describe(result: Result) -> list[Block]:
     for model, cases in result.by_model().items():
         blocks += [Heading(model, cases), *models_run(cases)]
         if measured := [case for case in cases if case.throughput]:
-            blocks += start_up.describe(measured) + devices.describe(measured)
-            blocks += [
-                workers_table(measured),
-                _latencies(measured),
-                *sizes.call_latencies(measured),
-            ]
-            blocks += [*sizes.describe(measured), _totals(cases)]
+            each = parts.by_model(measured)
+            blocks += start_up.describe(measured) + devices.describe(each)
+            blocks += [workers_table(measured), _latencies(each), *sizes.call_latencies(each)]
+            blocks += [*sizes.describe(each), *together.describe(measured), _totals(cases)]
         blocks += remarks(cases)
         blocks.append(Paragraph(verdict(cases, result.settings.get("margin", 0.02)), "answer"))
     return blocks
+
+
+def unit_of(cases: list[Case]) -> str:
+    """Return the heading for some cases' throughput."""
+    return "requests/s" if any(case.parts for case in cases) else "items/s"
 
 
 def host_line(host: Host) -> str:
@@ -63,8 +66,16 @@ def host_line(host: Host) -> str:
 
 def models_run(cases: list[Case], counts: bool = True) -> list[Block]:
     """Describe the model that the cases ran, or each one if several were ranked together."""
-    names = text.short_names(case.model for case in cases)
     blocks: list[Block] = []
+    if cases and cases[0].parts:
+        for index, part in enumerate(cases[0].parts):
+            line = setup_line(
+                [parts.as_case(case, index) for case in cases if not case.of] or cases
+            )
+            each = text.counted(part.per_request, "item")
+            blocks.append(Paragraph(f"{part.name}: {each} for each request; {line}", "aside"))
+        return blocks
+    names = text.short_names(case.model for case in cases)
     for model, name in names.items():
         own = [case for case in cases if case.model == model]
         lines = [setup_line(own), start_up.counts(own) if counts else None]
@@ -135,9 +146,9 @@ def _totals(cases: list[Case]) -> Table:
                 text.number(case.items_per_joule, 3),
             ]
         )
-    header = ["case", "standing", "items/s", "95% interval", "solo", "efficiency", "relative"]
+    header = ["case", "standing", unit_of(cases), "95% interval", "solo", "efficiency", "relative"]
     sources = dict.fromkeys(case.power_source for case in cases if case.power_source)
-    header.append(f"items/J ({', '.join(sources)})")
+    header.append(f"{unit_of(cases)[:-2]}/J ({', '.join(sources)})")
     return Table(header, rows, 2).without_empty_columns()
 
 
@@ -155,14 +166,14 @@ def workers_table(cases: list[Case]) -> Table:
     rows = []
     for case in cases:
         workers = [worker for worker in case.workers if worker.throughput]
-        names = {worker.index: worker.core for worker in workers}
-        if len(workers) > _MOST_WORKER_ROWS:
+        names = {worker.index: worker.core + _serving(case, worker.part) for worker in workers}
+        if len(workers) > _MOST_WORKER_ROWS and (case.shares_workers or not case.parts):
             workers.sort(key=lambda worker: worker.throughput.mean if worker.throughput else 0)
             workers = [workers[0], workers[len(workers) // 2], workers[-1]]
             for worker, rank in zip(workers, ("slowest", "median", "fastest"), strict=True):
                 names[worker.index] += f" ({rank} of {len(case.workers)})"
         for worker in workers:
-            latency = worker.latency_ms or Latency()
+            latency = Latency() if case.shares_workers else worker.latency_ms or Latency()
             rows.append(
                 [
                     case.label if worker is workers[0] else "",
@@ -178,6 +189,12 @@ def workers_table(cases: list[Case]) -> Table:
     return Table(
         ["case", "core", "items/s", "solo", "p50 ms", "p99 ms"], rows, 2
     ).without_empty_columns()
+
+
+def _serving(case: Case, part: int) -> str:
+    if case.shares_workers:
+        return " (requests)"
+    return f" {case.parts[part].name}" if case.parts else ""
 
 
 def remarks(cases: list[Case]) -> list[Block]:
@@ -206,8 +223,10 @@ def _remarks_on(case: Case) -> list[tuple[str, str]]:
         groups = round(median(worker.histogram.group for worker in case.workers))
         grouped = f"percentiles are of the averages of groups of about {groups:,} calls"
         said.append(("aside", f"Calls were too short to time singly, so {grouped}."))
-    if case.status == "ok" and case.backend != "call":
-        said.append(("aside", _about_the_check(case)))
+    for own in case.models:
+        if case.status == "ok" and own.backend != "call":
+            prefix = f"{own.name}: " if isinstance(own, Part) else ""
+            said.append(("aside", prefix + _about_the_check(own.check)))
     if case.effective.get("dynamic_shapes"):
         said.append(("aside", "It ran with dynamic shapes, since fixed ones did not work right."))
     if not case.whole_instance:
@@ -217,8 +236,7 @@ def _remarks_on(case: Case) -> list[tuple[str, str]]:
     return said
 
 
-def _about_the_check(case: Case) -> str:
-    check = case.check
+def _about_the_check(check: Check) -> str:
     if check.status == "skipped":
         return f"Outputs were not checked: {check.reason}."
     if check.status == "inconclusive":

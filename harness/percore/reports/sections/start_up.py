@@ -40,7 +40,7 @@ def _memory(cases: list[Case]) -> Table:
         rate = None
         if case.complexity and case.throughput:
             rate = case.complexity.operations * case.throughput.mean / case.batch
-        check = case.check.status
+        check = "+".join(dict.fromkeys(own.check.status for own in case.models))
         if case.check.relative_error is not None:
             check += f" ({case.check.relative_error:.0e})"
         sizes = [text.size(use.peak if use else None) for use in uses]

@@ -12,7 +12,7 @@ from percore.sizes import mix
 
 Row = dict[str, str | float | bool | None]
 
-NAMES = ("cases", "trials", "workers", "cores", "findings", "capacity", "curve", "calls")
+NAMES = ("cases", "parts", "trials", "workers", "cores", "findings", "capacity", "curve", "calls")
 _LATENCIES = ("mean", "p50", "p90", "p95", "p99", "max")
 
 
@@ -32,6 +32,16 @@ def tables(results: dict[str, Result]) -> dict[str, list[Row]]:
 
 def _rows(case: Case) -> Iterator[tuple[str, Row]]:
     yield "cases", _case(case)
+    for part in case.parts:
+        yield "parts", {
+            "part": part.name,
+            **{name: getattr(part, name) for name in ("per_request", "backend", "layout", "batch")},
+            **_estimate("throughput", part.throughput),
+            **_estimate("alone", part.alone_throughput),
+            "spare_percent": None if part.spare is None else 100 * part.spare,
+            **_latency("latency", part.latency_ms),
+            "check": part.check.status,
+        }  # fmt: skip
     for place in case.workers:
         rates = [w.throughput for t in case.trials for w in t.workers if w.index == place.index]
         yield "cores", {
@@ -88,7 +98,7 @@ def _rows(case: Case) -> Iterator[tuple[str, Row]]:
 
 
 def _case(case: Case) -> Row:
-    plain = "role backend layout batch dtype lnc streams timing whole_instance status standing"
+    plain = "unit role backend layout batch dtype lnc streams timing whole_instance status standing"
     steady = case.memory.get("host", {}).get("steady")
     return {
         **{name: getattr(case, name) for name in plain.split()},

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from percore import text
+from percore.reports.sections import together
 from percore.results.models import Case, Estimate
 
 
@@ -15,7 +16,7 @@ def verdict(cases: list[Case], margin: float) -> str:
     if not ranked:
         return "No case of this model could be measured." if failed else "Nothing was measured."
     aside = f" ({text.counted(failed, 'other case')} failed)" if failed else ""
-    return _standings(ranked[0], ranked[1:], margin) + aside + "."
+    return _standings(ranked[0], ranked[1:], margin) + aside + "." + together.limit(ranked[0])
 
 
 def _standings(leader: Case, others: list[Case], margin: float) -> str:
@@ -30,7 +31,8 @@ def _standings(leader: Case, others: list[Case], margin: float) -> str:
     level = [leader, *(case for case in others if case.standing != "slower")]
     names = text.listed([case.label for case in level])
     if leader.standing == "tied":
-        return f"{names} are tied within {margin * 100:g}%, at {rate}; {_quickest(level)}"
+        tied = f"{names} are tied within {margin * 100:g}%, at {rate}"
+        return tied if leader.parts else f"{tied}; {_quickest(level)}"
     needs = [case.to_decide for case in level if case.to_decide]
     if not needs:
         return f"{leader.label} led, at {rate}, but one trial decides nothing; add --trials 5"
@@ -40,8 +42,8 @@ def _standings(leader: Case, others: list[Case], margin: float) -> str:
     return (
         f"{either}; {what_is_known(level, slower)}. The first is ahead, at {rate}, but that is "
         f"undecided: deciding would take about {text.duration(need.seconds)} "
-        f"(--trials {need.rounds}). For latency, {_quickest(level)}"
-    )
+        f"(--trials {need.rounds})"
+    ) + ("" if leader.parts else f". For latency, {_quickest(level)}")
 
 
 def what_is_known(level: list[Case], slower: list[Case]) -> str:

@@ -1,0 +1,63 @@
+"""What to say about cases of several models."""
+
+from __future__ import annotations
+
+from percore import text
+from percore.analysis import parts
+from percore.reports.document import Block, Paragraph, Table
+from percore.results.models import Case, Estimate, Part
+
+_SPARE = 0.03  # A part with less to spare runs out at the same time as the first.
+
+
+def describe(cases: list[Case]) -> list[Block]:
+    """Return a row for each part: what it serves beside the others, and alone."""
+    measured = [case for case in cases if case.parts and case.throughput]
+    rows = [
+        [
+            "" if index else case.label,
+            part.name,
+            _number(part.throughput),
+            _number(part.alone_throughput),
+            "" if case.shares_workers or not part.kept else f"{part.kept.mean:.2f}",
+            f"{part.kept.mean:.0%}" if case.shares_workers and part.kept else "",
+            _spare(case, part),
+            text.number(part.latency_ms.p50 if part.latency_ms else None, 3),
+            text.size(_bytes(part)),
+        ]
+        for case in measured
+        for index, part in enumerate(case.parts)
+    ]
+    if not rows:
+        return []
+    header = ["case", "part", "items/s", "alone", "kept", "of the time", "to spare", "p50 ms"]
+    blocks: list[Block] = [Table([*header, "memory"], rows, 2).without_empty_columns()]
+    if any(case.shares_workers for case in measured):
+        shared = "In a shared case every worker serves every model in turn, and a part's memory"
+        blocks.append(Paragraph(f"{shared} is what loading it added.", "aside"))
+    return blocks
+
+
+def limit(case: Case) -> str:
+    """Say which part sets a case's rate, and what the others have to spare; or return nothing."""
+    if not (first := parts.runs_out_first(case)):
+        return ""
+    level = [part.name for part in case.parts if (part.spare or 0) < _SPARE]
+    spare = [f"{own.name} has {own.spare:.0%}" for own in case.parts if (own.spare or 0) >= _SPARE]
+    line = f"{text.listed(level)} run out together" if level[1:] else f"{first.name} runs out first"
+    return f" In {case.label}, {line}" + (f", and {text.listed(spare)} to spare." if spare else ".")
+
+
+def _number(estimate: Estimate | None) -> str:
+    return text.number(estimate.mean if estimate else None)
+
+
+def _spare(case: Case, part: Part) -> str:
+    if part is parts.runs_out_first(case):
+        return "runs out first"
+    return "" if part.spare is None else f"{part.spare:.0%}"
+
+
+def _bytes(part: Part) -> int | None:
+    steady = part.memory.get("host", {}).get("steady")
+    return steady.peak if steady else part.loaded_bytes

@@ -20,7 +20,7 @@ from support.running import CPUS, brief, call, cli
 def tried(topology, **given):
     settings = DiagnoseSettings(**parse({"models": call("noop"), **given})).filled()
     [spec] = expansion.expand(settings, topology, Inventory())
-    found = experiments.experiments(spec, settings, topology)
+    found = experiments.experiments(spec, [], settings, topology)
     return {
         one.experiment: [place.core for place in one.parts[0].placement.counted] for one in found
     }

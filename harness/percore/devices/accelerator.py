@@ -90,7 +90,7 @@ class Accelerator(Family):
 def worked_together(case: Case) -> list[dict[str, bool]]:
     """Return which cores worked in each window in which all the workers ran."""
     windows = (window for trial in case.trials for window in trial.windows)
-    return [window.powered for window in windows if window.solo is None]
+    return [window.powered for window in windows if window.together]
 
 
 def idle_cores(case: Case) -> list[str]:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from percore.hardware.cpu import Topology
     from percore.hardware.outcome import Outcome
     from percore.hardware.places import Device, Place, Placement
-    from percore.results.models import Case, Finding
+    from percore.results.models import Case, Finding, Part
     from percore.settings.table import Settings
     from percore_workers.runtimes.base import Backend
 
@@ -136,6 +136,13 @@ class Family:
     def experiments(self, spec: PartSpec) -> Iterable[Experiment]:
         """Return this family's own experiments for a case that uses it."""
         return ()
+
+    def collision(self, hurt: Part, other: Part) -> tuple[str, str, str] | None:
+        """Explain why a part is slower beside another, if this family can.
+
+        The answer is a finding's code, the cause in words, and the next step.
+        """
+        return None
 
     def case_warnings(self, case: Case) -> list[str]:
         """Return the signs that a measured case's figures may mislead."""

@@ -100,7 +100,7 @@ def straggler(evidence: Evidence, findings: list[Finding]) -> Finding | None:
         "every trial.",
         "Run one worker on that core, with --cores. If it is quick as worker 0, the workload "
         "depends on the worker's index; if not, the core is slow.",
-        lost / (case.throughput.mean + lost),
+        None if case.parts else lost / (case.throughput.mean + lost),
         share_of_peers=slow,
     )
 

@@ -41,7 +41,9 @@ class Diagnose(MeasuringCommand[DiagnoseSettings]):
             preparer.experiment(spec, of=prepared)
             for prepared in asked
             if not prepared.case.error
-            for spec in experiments(prepared.spec, self.settings, topology)
+            for spec in experiments(
+                prepared.spec, [part.name for part in prepared.case.parts], self.settings, topology
+            )
         ]
 
     @classmethod

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import combinations
 
+from percore.analysis.findings.neighbours import beside
 from percore.cases.specs import CaseSpec, PartSpec
 from percore.devices.family import Experiment, Family
 from percore.devices.registry import families, families_of
@@ -17,14 +19,52 @@ from percore.settings.timing import timing_of
 _MOST_NEIGHBOURS = 32
 
 
-def experiments(case: CaseSpec, settings: Settings, topology: Topology) -> list[CaseSpec]:
-    """Return the variations of a case to measure beside it."""
-    [spec] = case.parts
-    by_name = {experiment.name: experiment for experiment in _chosen(spec, settings, topology)}
-    return [_varied(spec, experiment) for experiment in by_name.values()]
+def experiments(
+    case: CaseSpec, names: list[str], settings: Settings, topology: Topology
+) -> list[CaseSpec]:
+    """Return the variations of a case to measure beside it. Its parts have those `names`."""
+    if len(case.parts) > 1 and not case.shares_workers:
+        return list(_between_parts(case.parts, names, topology))
+    chosen = _chosen(case.parts[0], settings, topology, with_options=not case.shares_workers)
+    return [
+        CaseSpec([_varied(part, own) for part in case.parts], name, own.timing, case.shares_workers)
+        for name, own in {experiment.name: experiment for experiment in chosen}.items()
+    ]
 
 
-def _chosen(spec: PartSpec, settings: Settings, topology: Topology) -> Iterator[Experiment]:
+def _between_parts(
+    parts: list[PartSpec], names: list[str], topology: Topology
+) -> Iterator[CaseSpec]:
+    """Yield the experiments that tell which part slows which, and by what."""
+    untimed = {"solo": False}
+    if len(parts) > 2:
+        for (first, own), (second, other) in combinations(zip(names, parts, strict=True), 2):
+            yield CaseSpec([own, other], beside(first, second), untimed)
+    first_place = parts[0].placement.places[0]
+    family = families()[first_place.family]
+    # The second part tries each of the case's places that is like its own.
+    like = parts[1].placement.places[0]
+    places = [place for part in parts for place in part.placement.places]
+    others = [p for p in places[1:] if (p.family, p.threads) == (first_place.family, like.threads)]
+    pairs = _pairs([first_place, *others], family, topology) if like.family == family.name else []
+    for pair in pairs:
+        each = zip(parts, pair.places or [], strict=False)
+        yield CaseSpec(
+            [_varied(part, Experiment("", [place])) for part, place in each], pair.name, untimed
+        )
+    for name, part in zip(names, parts, strict=True):
+        victim = part.placement.places[0]
+        if families()[victim.family].shares_host_memory:
+            rest = [place for place in places if place not in part.placement.places]
+            for experiment in _beside_neighbours([victim, *rest]):
+                yield CaseSpec(
+                    [_varied(part, experiment)], f"{name} {experiment.name}", experiment.timing
+                )
+
+
+def _chosen(
+    spec: PartSpec, settings: Settings, topology: Topology, with_options: bool
+) -> Iterator[Experiment]:
     places = spec.placement.places
     first_family = families()[places[0].family]
     count = 2
@@ -34,7 +74,7 @@ def _chosen(spec: PartSpec, settings: Settings, topology: Topology) -> Iterator[
     yield from _pairs(places, first_family, topology)
     if first_family.shares_host_memory:
         yield from _beside_neighbours(places)
-    for family in families_of(place.core for place in places):
+    for family in families_of(place.core for place in places) if with_options else ():
         yield from family.experiments(spec)
     timing = timing_of(settings, spec.placement.accelerated)
     if timing.slice_s:  # Otherwise the case itself is the sustained window.
@@ -62,18 +102,17 @@ def _beside_neighbours(places: list[Place]) -> Iterator[Experiment]:
         yield Experiment(name, [places[0], *neighbours], timing={"solo": True})
 
 
-def _varied(spec: PartSpec, experiment: Experiment) -> CaseSpec:
+def _varied(spec: PartSpec, experiment: Experiment) -> PartSpec:
     placement = replace(spec.placement, warnings=[])
     if places := experiment.places:
         placement = replace(placement, places=places, whole_instance=False)
         if len(placement.counted) != len(spec.placement.places):
             width = places[0].family if placement.accelerated else places[0].threads
             placement = replace(placement, layout=f"{len(placement.counted)}x{width}")
-    part = replace(
+    return replace(
         spec,
         placement=placement,
         options=spec.options | experiment.options,
         streams=experiment.streams or spec.streams,
         details=experiment.details,
     )
-    return CaseSpec([part], experiment.name, experiment.timing)

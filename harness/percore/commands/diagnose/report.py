@@ -5,10 +5,11 @@ from __future__ import annotations
 import shlex
 
 from percore import text
+from percore.analysis import parts
 from percore.analysis.findings import watched
 from percore.analysis.findings.evidence import Evidence
 from percore.reports.document import Block, Heading, Paragraph, Table
-from percore.reports.sections import devices, run
+from percore.reports.sections import devices, run, together
 from percore.results.models import Case, Finding, Result, Watch
 
 
@@ -28,7 +29,9 @@ def answer(case: Case) -> str:
     if not case.throughput:
         return "It could not be measured."
     count = len(case.workers)
-    if count == 1:
+    if case.parts and not case.shares_workers:
+        lead = f"Together they serve {text.number(case.throughput.mean)} {case.unit}."
+    elif count == 1:
         lead = "One worker has no scaling to explain; give several --cores, or a --layout like 2x1."
     elif case.efficiency is None:
         lead = "Without solo turns the scaling is unknown."
@@ -42,11 +45,20 @@ def _case(case: Case, result: Result) -> list[Block]:
     blocks: list[Block] = [Paragraph(answer(case), "answer"), *_findings(case.findings)]
     blocks += [
         Heading(text.case_name(case.model, case.label), [case]),
-        Paragraph(run.setup_line([case]), "aside"),
+        *run.models_run([case], counts=False),
     ]
     if case.throughput:
-        blocks += [run.workers_table([case]), *devices.describe([case])]
-        blocks += [_experiments(case, result), _sensors(Evidence(case, result))]
+        blocks += [
+            run.workers_table([case]),
+            *together.describe([case]),
+            *devices.describe(parts.by_model([case])),
+        ]
+        blocks += [
+            (_part_experiments if case.parts and not case.shares_workers else _experiments)(
+                case, result
+            ),
+            _sensors(Evidence(case, result)),
+        ]
     blocks += run.remarks([case.model_copy(update={"findings": []})])
     for other in result.cases:
         if other.of == case.id and other.error:
@@ -87,8 +99,24 @@ def _experiments(case: Case, result: Result) -> Table:
                     p50,
                 ]
             )
-    header = ["experiment", "workers", "items/s", "95% interval", "of one alone", "p50 ms"]
+    header = ["experiment", "workers", case.unit, "95% interval", "of one alone", "p50 ms"]
     return Table(header, rows).without_empty_columns()
+
+
+def _part_experiments(case: Case, result: Result) -> Table:
+    """Return what each part served in each experiment, and without its neighbours there."""
+    rows = []
+    for variant in (other for other in result.cases if other.of == case.id and other.throughput):
+        each = [(part.name, part.throughput, part.alone_throughput) for part in variant.parts]
+        for name, rate, alone in each or [("", variant.throughput, variant.solo_throughput)]:
+            if rate and alone:
+                figures = [text.number(rate.mean), text.number(alone.mean)]
+                rows.append(
+                    [variant.experiment or "", name, *figures, f"{rate.mean / alone.mean:.2f}"]
+                )
+    return Table(
+        ["experiment", "part", "items/s", "alone", "kept"], rows, 2
+    ).without_empty_columns()
 
 
 def _sensors(evidence: Evidence) -> Table:

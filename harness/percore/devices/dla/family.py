@@ -17,7 +17,7 @@ from percore.errors import UsageError
 from percore.hardware import host, sysfs
 from percore.hardware.outcome import Outcome
 from percore.hardware.places import Device, Place, family_of, index_of
-from percore.results.models import Case
+from percore.results.models import Case, Part
 
 if TYPE_CHECKING:
     from percore.artifacts.prepared import PreparedPart
@@ -91,6 +91,9 @@ class Dla(Accelerator):
             yield from tensorrt.with_option(spec, "without fallback", "gpu_fallback", "off")
         if spec.backend.name == "tensorrt" and all(place.family == "dla" for place in places):
             yield from as_threads(spec, {"dla_cores": [index_of(place.core) for place in places]})
+
+    def collision(self, hurt: Part, other: Part) -> tuple[str, str, str] | None:
+        return findings.on_the_gpu_too(hurt, other) or findings.on_the_gpu_too(other, hurt)
 
     def case_warnings(self, case: Case) -> list[str]:
         if on_gpu := case.effective.get("layers", {}).get("dla", {}).get("gpu"):

@@ -7,11 +7,13 @@ from percore.analysis.findings.accelerators import CLEAR_GAIN, recovered
 from percore.analysis.findings.evidence import Evidence, finding
 from percore.devices.accelerator import idle_cores, worked_together
 from percore.hardware.places import family_of
-from percore.results.models import Finding
+from percore.results.models import Finding, Part
 
 # An engine that is wholly on a DLA still shows 7 to 10% of load on the GPU.
 _GPU_IN_USE = 0.2
 SET_THE_CORE = "Set `runtime.DLA_core = n` before `runtime.deserialize_cuda_engine(...)`."
+
+_USE_NATIVE_FORMATS = "Give and take the DLA's own formats: --option tensorrt.io=native."
 
 
 def same_core(evidence: Evidence) -> Finding | None:
@@ -84,12 +86,28 @@ def reformat(evidence: Evidence) -> Finding | None:
     return finding(
         "reformat",
         f"The GPU converts tensors for the DLA, in {text.counted(layers, 'layer')}; {sign}.",
-        "Give and take the DLA's own formats: --option tensorrt.io=native.",
+        _USE_NATIVE_FORMATS,
         loss,
         reformat_layers=layers,
         gain=evidence.gain("with native formats"),
         gpu_load=evidence.sensor("cuda:0.load"),
     )
+
+
+def on_the_gpu_too(on_dla: Part, other: Part) -> tuple[str, str, str] | None:
+    """Explain a collision between a DLA's engine, some of whose layers use the GPU, and another."""
+    layers, theirs = (part.effective.get("layers", {}).get("dla", {}) for part in (on_dla, other))
+    if not ("cuda" in map(family_of, other.cores) or theirs.get("gpu") or theirs.get("reformat")):
+        return None
+    collides = f"and collide there with {other.name}"
+    if count := layers.get("gpu"):
+        cause = f"{on_dla.name} has layers ({count}) that fall back from the DLA to the GPU"
+        step = "The build's log names each one. Cut or replace them."
+        return "gpu_fallback", f"{cause}, {collides}", step
+    if count := layers.get("reformat"):
+        cause = f"{on_dla.name} has layers ({count}) that convert its tensors on the GPU"
+        return "reformat", f"{cause}, {collides}", _USE_NATIVE_FORMATS
+    return None
 
 
 RULES = (same_core, gpu_fallback, reformat)

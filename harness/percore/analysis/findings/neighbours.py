@@ -1,0 +1,179 @@
+"""Which part of a case slows which, and what two workers share that costs them time."""
+
+from __future__ import annotations
+
+import math
+from statistics import fmean
+
+from percore import text
+from percore.analysis.findings.evidence import Evidence, finding, mean
+from percore.analysis.statistics.pairing import log_ratios
+from percore.devices.registry import families
+from percore.results.models import Case, Finding, Part
+
+PAIR = "2 on "  # The name of an experiment on two workers begins with this.
+# On a shared host, a part that nothing disturbs keeps 0.9 of its rate alone or more.
+_HURT, _HURT_IN_EVERY_TRIAL, _HURT_IN_ONE_TRIAL = 0.85, 0.92, 0.75
+_DIFFERENT = 0.88  # One experiment must give at most this share of another to be told from it.
+
+Cause = tuple[str, str, str]  # It is a finding's code, the cause in words, and the next step.
+
+
+def beside(part: str, neighbours: str) -> str:
+    """Return the name of the experiment that runs one part beside others, or beside other work."""
+    return f"{part} beside {neighbours}"
+
+
+def shared_hardware(evidence: Evidence) -> Finding | None:
+    """Report that two workers are slower for sharing something than two that do not."""
+    if evidence.case.parts or not evidence.lossy or not (pairs := _pairs(evidence)):
+        return None
+    slow, fast, ratio = pairs
+    return finding(
+        "shared_hardware",
+        f"Two workers {slow} gave {ratio:.0%} of what two gave {fast}.",
+        "Leave the workers that share it out with --cores, or make them one with more threads.",
+        min(evidence.loss, 1 - ratio),
+        ratio=ratio,
+    )
+
+
+def interference(evidence: Evidence) -> list[Finding]:
+    """Return a finding for each part that is slower beside the others than alone."""
+    case, findings = evidence.case, []
+    if case.shares_workers:  # Its parts take turns on purpose.
+        return []
+    for index, part in enumerate(case.parts):
+        if (kept := _kept_if_hurt(case, index)) is None:
+            continue
+        culprits = _culprits(evidence, index)
+        code, cause, step = _cause(evidence, index, culprits, kept)
+        names = text.listed([case.parts[other].name for other in culprits])
+        findings.append(
+            finding(
+                code,
+                f"{part.name} keeps {kept:.0%} of its rate beside {names}: {cause}.",
+                step,
+                _loss(case, part),
+                part=part.name,
+                hurt_by=[case.parts[other].name for other in culprits],
+                kept=kept,
+            )
+        )
+    return sorted(findings, key=lambda own: -(own.loss or 0))
+
+
+def _kept_if_hurt(case: Case, index: int) -> float | None:
+    """Return the share of its rate alone that a part keeps, if the loss is beyond noise."""
+    turns = [trial.parts[index] for trial in case.trials]
+    shares = [own.throughput / own.alone_throughput for own in turns if own.alone_throughput]
+    if not shares:
+        return None
+    limit = _HURT if shares[1:] else _HURT_IN_ONE_TRIAL
+    return fmean(shares) if fmean(shares) < limit and max(shares) < _HURT_IN_EVERY_TRIAL else None
+
+
+def _loss(case: Case, part: Part) -> float:
+    """Return the share of the case's rate that is lost because this part is slowed."""
+    rates = [own.throughput.mean / own.per_request for own in case.parts if own.throughput]
+    unhurt = [
+        own.alone_throughput.mean / own.per_request for own in case.parts if own.alone_throughput
+    ]
+    assert part.throughput
+    return max(0.0, 1 - max(min(rates), part.throughput.mean / part.per_request) / min(unhurt))
+
+
+def _culprits(evidence: Evidence, index: int) -> list[int]:
+    """Return the parts that slow this one on their own, or all the others if that is not known."""
+    parts = evidence.case.parts
+    others = [other for other in range(len(parts)) if other != index]
+    guilty = []
+    for other in others:
+        first, second = sorted([index, other])
+        pair = evidence.experiments.get(beside(parts[first].name, parts[second].name))
+        if pair and _kept_if_hurt(pair, [first, second].index(index)) is not None:
+            guilty.append(other)
+    return guilty or others
+
+
+def _cause(evidence: Evidence, index: int, culprits: list[int], kept: float) -> Cause:
+    case, part = evidence.case, evidence.case.parts[index]
+    for other in culprits:
+        if shared := sorted(_cores(case, index) & _cores(case, other)):
+            step = "Give each model cores of its own, or have every worker serve both in turn."
+            return "shared_cores", f"they share {text.listed(shared)}", step
+        for family in families().values():
+            if collision := family.collision(part, case.parts[other]):
+                return collision
+    if _sleeps_more(evidence, index, kept):
+        cause = "they take turns at a shared resource, and it spends the extra time asleep"
+        return "serialized", cause, "Look for a lock, a file, a socket or a device that both use."
+    if pairs := _pairs(evidence, part.name):
+        cause = f"a worker of each {pairs[0]} gave {pairs[2]:.0%} of what they gave {pairs[1]}"
+        return "shared_hardware", cause, "Keep the two models apart with --cores A+B."
+    computing, streaming = (
+        evidence.kept(beside(part.name, work)) for work in ("compute", "memory traffic")
+    )
+    if computing and streaming and streaming < _DIFFERENT * computing:
+        cause = (
+            f"they share memory bandwidth or a cache. A worker kept {computing:.0%} of its rate "
+            f"beside neighbours that only compute, and {streaming:.0%} beside ones that stream "
+            "memory"
+        )
+        return "memory_bound", cause, "Move less data: a narrower --dtype, or a larger --batch."
+    if not evidence.experiments:
+        return (
+            "interference",
+            "the cause is not known",
+            "Run `percore diagnose` with the same options.",
+        )
+    step = "Check `percore doctor` for unread sensors; heat or a power limit would do this."
+    return "interference", "no experiment shows why", step
+
+
+def _cores(case: Case, index: int) -> set[str]:
+    """Return a part's devices, and the CPUs that it computes on."""
+    return {
+        core
+        for worker in case.workers_of(index)
+        for core in (
+            [f"cpu:{cpu}" for cpu in worker.cpus]
+            if worker.core.startswith("cpu")
+            else [worker.core]
+        )
+    }
+
+
+def _sleeps_more(evidence: Evidence, index: int, kept: float) -> bool:
+    """Return whether a part on CPUs spends at least half of its calls' extra time asleep."""
+    workers = evidence.case.workers_of(index)
+    if not workers[0].core.startswith("cpu"):
+        return False
+
+    def asleep(turn: str) -> float:
+        busy = mean(
+            (evidence.usage("cpu", turn, own.index) or 0)
+            + (evidence.usage("waiting", turn, own.index) or 0)
+            for own in workers
+        )
+        return max(0, 1 - (busy or 0))
+
+    return asleep("together") / kept - asleep("alone") >= (1 / kept - 1) / 2
+
+
+def _pairs(evidence: Evidence, part: str = "") -> tuple[str, str, float] | None:
+    """Return where two workers are slowest and where fastest, and the ratio, if it is clear."""
+    pairs = {
+        name[2:]: case
+        for name, case in evidence.experiments.items()
+        if name
+        and name.startswith(PAIR)
+        and (not part or any(own.name == part for own in case.parts))
+    }
+    if len(pairs) < 2:
+        return None
+    slow, *_, fast = sorted(pairs, key=lambda name: fmean(t.throughput for t in pairs[name].trials))
+    gaps = log_ratios(pairs[slow], pairs[fast])
+    if not gaps or max(gaps) >= 0 or math.exp(fmean(gaps)) > _DIFFERENT:
+        return None
+    return slow, fast, math.exp(fmean(gaps))

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from percore.analysis.capacity import passing, queueing, steps
 from percore.analysis.capacity.passing import Target
 from percore.analysis.capacity.queueing import Arrivals, QueueModel
-from percore_workers.timing.batching import Rules, next_batch
+from percore_workers.timing.batching import next_batch
 from support import queues
 from test_findings import made
 
@@ -90,7 +90,7 @@ def test_waiting_for_a_batch_counts():
     st.integers(0, 30),
 )
 def test_a_batch_leaves_when_full_or_overdue_with_all_that_have_arrived(times, now, batch, wait):
-    due, after = next_batch(times, 0, now, Rules(batch, wait))
+    due, after = next_batch(times, 0, len(times), now, batch, wait)
 
     def ready(moment):
         return sum(one <= moment for one in times) >= batch or moment >= times[0] + wait

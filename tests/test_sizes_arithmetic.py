@@ -10,7 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from percore.analysis.capacity.costs import as_average_calls, as_calls_of, lanes_of
+from percore.analysis.capacity.costs import CallCosts, as_average_calls, as_calls_of
+from percore.analysis.capacity.stations import Station
 from percore.sizes import buckets, mix, padding
 from percore_workers.timing.batching import BatchShapes, Rules
 from percore_workers.timing.cycle import spread_order
@@ -123,9 +124,12 @@ def test_the_intervals_cover_the_true_rate():
 
 
 def batches(arrivals, shapes, by_size, rules, now=0):
-    requests, taken = lanes_of(np.array(arrivals), np.array(shapes), by_size), []
+    calls = padding.call_shapes(mix.of(["n"], [1, 2, 3, 4], [1] * 4), [], 1)
+    costs = CallCosts(calls, by_size, np.ones(4), [rules.batch], np.ones((1, 4)))
+    object.__setattr__(costs, "drawn", lambda count, seed: np.array(shapes))
+    requests, taken = Station([0], ["cpu"], 1, [costs], [1]).items(np.array(arrivals), []).lanes, []
     while requests.waiting_since() is not None:
-        due, first, after = requests.take(now, rules)
+        due, _, first, after = requests.take(now, rules.max_wait)
         taken.append((due, requests.arrivals[first:after], requests.shapes[first:after]))
     return taken
 

@@ -14,16 +14,15 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from percore.results.models import TrialWorker
-from percore.results.sizes import CallShapes, Sized
+from percore.results.sizes import CallShapes, CallsWarmup, Sized
 from percore.sizes.batching import BY_SIZE
-from percore_workers.timing.batching import BatchShapes, Lanes
+from percore.sizes.padding import ONE_SHAPE
+from percore_workers.timing.batching import BatchShapes
 from percore_workers.timing.shapes import expected_times
 
 Times = NDArray[np.int64]
 Floats = NDArray[np.float64]
 
-_ONE_SHAPE = CallShapes(shapes=[[1]], of_calls=[1], of_items=[1], bands=[0])
 _ENOUGH_CALLS = 5  # With this many calls of a shape, their median is better than a probe.
 
 
@@ -36,15 +35,22 @@ class CallCosts:
     full: Floats  # It is by shape.
     counts: list[int]  # These numbers of items were timed, and the last is a full batch.
     fractions: Floats  # With each of those, a call of each shape takes this share of a full one.
+    mean_ms: float = 1.0  # This is the time of an average full call, where it was probed.
+
+    @property
+    def are_equal(self) -> bool:
+        """Whether every call costs the same."""
+        return self.fractions.size == 1
 
     @classmethod
-    def of(cls, sized: Sized, batch: int, workers: list[TrialWorker]) -> CallCosts | None:
-        """Return the costs that some workers measured, or None if all their calls cost the same."""
-        warmups = [worker.calls_warmup for worker in workers if worker.calls_warmup]
-        is_partial = bool(warmups) and all(own.partial_batches for own in warmups)
-        calls = sized.call_shapes or _ONE_SHAPE
-        if not warmups or (len(calls.shapes) == 1 and not is_partial):
-            return None
+    def of(
+        cls, sized: Sized, batch: int, warmups: list[CallsWarmup], kept: list[tuple[int, float]]
+    ) -> CallCosts:
+        """Return the costs that some workers probed, corrected by some calls' shapes and ms."""
+        is_partial = all(own.partial_batches for own in warmups)
+        calls = sized.call_shapes or ONE_SHAPE
+        if not warmups:
+            return cls(ONE_SHAPE, False, np.ones(1), [batch], np.ones((1, 1)))
         times: dict[tuple[int, int], list[float]] = {}
         for items, shape, ms in (probe for own in warmups for probe in own.probes):
             times.setdefault((items, shape), []).append(ms)
@@ -53,9 +59,9 @@ class CallCosts:
         counts = sorted({items for items, _, _ in probes}) if is_partial else [batch]
         shares = [(items, shape, min(1, ms / probed[shape])) for items, shape, ms in probes]
         fractions = np.array([expected_times(calls.shapes, shares, items) for items in counts])
-        full = _corrected(probed, workers)
+        full = _corrected(probed, kept)
         mean = np.average(full, weights=calls.of_calls)
-        return cls(calls, sized.batching == BY_SIZE, full / mean, counts, fractions)
+        return cls(calls, sized.batching == BY_SIZE, full / mean, counts, fractions, float(mean))
 
     @cached_property
     def table(self) -> list[list[float]]:
@@ -83,23 +89,6 @@ class CallCosts:
         return costs
 
 
-def lanes_of(times: Times, shapes: Times, by_size: bool) -> Lanes:
-    """Return requests that arrive at these times, in one lane or in a lane for each shape."""
-    lanes = shapes if by_size else np.zeros_like(shapes)
-    order, sizes = np.argsort(lanes, kind="stable"), np.bincount(lanes)
-    ends = np.cumsum(sizes)
-    return Lanes(
-        oldest=[0],
-        heads=(ends - sizes).tolist(),
-        ends=ends.tolist(),
-        arrivals=times[order].tolist(),
-        shapes=shapes[order].tolist(),
-        lanes=lanes.tolist(),
-        places=np.argsort(order).tolist(),
-        times=times.tolist(),
-    )
-
-
 def as_average_calls(lengths: Times, costs: Floats) -> Times:
     """Cut some calls' work into stretches of one average call, and return the time of each."""
     work, spent = (np.concatenate([[0], np.cumsum(own)]) for own in (costs, lengths))
@@ -116,12 +105,11 @@ def as_calls_of(costs: Floats, stretches: Times) -> Times:
     return times
 
 
-def _corrected(probed: Floats, workers: list[TrialWorker]) -> Floats:
+def _corrected(probed: Floats, kept: list[tuple[int, float]]) -> Floats:
     """Correct each shape's probed time by its timed calls, and by those of the shapes near it."""
     ratios: dict[int, list[float]] = {}
-    for worker in workers:
-        for (_, ms), shape in zip(worker.kept, worker.kept_shapes, strict=False):
-            ratios.setdefault(shape, []).append(ms / probed[shape])
+    for shape, ms in kept:
+        ratios.setdefault(shape, []).append(ms / probed[shape])
     known = sorted(shape for shape, own in ratios.items() if len(own) >= _ENOUGH_CALLS)
     if not known:
         return probed

@@ -5,16 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from heapq import heapreplace
-from itertools import repeat
 
 import numpy as np
 from numpy.typing import NDArray
 
-from percore.analysis.capacity.costs import CallCosts, as_average_calls, as_calls_of, lanes_of
+from percore.analysis.capacity.costs import as_calls_of
 from percore.analysis.capacity.passing import SequentialTest, Target, burst
-from percore.results.models import Case, Trial, TrialWorker
+from percore.analysis.capacity.stations import Station, last_items, service_times, stations_of
+from percore.results.models import Case
 from percore_workers.timing.batching import Rules, next_batch
 
 Times = NDArray[np.int64]
@@ -65,15 +65,6 @@ def _from_gaps(gaps: NDArray[np.float64], rate: float) -> Times:
     return (np.cumsum(gaps) * (1e9 / rate)).astype(np.int64)
 
 
-def _call_ms_without_samples(case: Case, trial: Trial, worker: TrialWorker) -> float:
-    """Return the time of a call for a worker that started none inside the window."""
-    if worker.throughput > 0:
-        return 1e3 * case.batch * case.streams / worker.throughput
-    # It was starved, and so spent at least the whole window on one call. Leaving it out would
-    # credit it with its neighbours' quick calls.
-    return 1e3 * (trial.seconds or 1) * case.streams
-
-
 @dataclass(frozen=True)
 class QueueModel:
     """A simulated queue in front of a case's workers."""
@@ -82,7 +73,9 @@ class QueueModel:
     service: dict[str, Times]  # Each kind's times are in the order in which the calls were made.
     rules: Rules
     arrivals: Arrivals
-    costs: CallCosts | None = None  # With these, `service` holds the times of average full calls.
+    # There are none if a request is one item and all calls cost the same. Otherwise `service` holds
+    # the times of average full calls.
+    stations: Sequence[Station] = ()
     _tests: dict[tuple[float, Target], SequentialTest] = field(
         default_factory=dict, init=False, repr=False
     )
@@ -90,22 +83,12 @@ class QueueModel:
     @classmethod
     def of(cls, case: Case, max_wait_s: float, arrivals: Arrivals) -> QueueModel:
         """Build the model from the calls that a case's trials kept."""
-        workers = [worker for trial in case.trials for worker in trial.workers]
-        costs = CallCosts.of(case, case.batch, workers)
-        calls: dict[str, list[tuple[float, float, float]]] = {}
-        for trial in case.trials:
-            for own, place in zip(trial.workers, case.workers, strict=True):
-                kept = own.kept or [(0.0, _call_ms_without_samples(case, trial, own))]
-                work = costs.full[own.kept_shapes] if costs and own.kept_shapes else repeat(1.0)
-                calls.setdefault(place.kind, []).extend(
-                    (start, ms, cost) for (start, ms), cost in zip(kept, work, strict=False)
-                )
-        service = {}
-        for kind, timed in calls.items():
-            _, times_ms, relative = np.array(sorted(timed)).T
-            service[kind] = as_average_calls((times_ms * 1e6).astype(np.int64), relative)
-        kinds = [worker.kind for worker in case.workers] * case.streams
-        return cls(kinds, service, Rules(case.batch, round(max_wait_s * 1e9)), arrivals, costs)
+        stations = stations_of(case)
+        service = {k: times for own in stations for k, times in service_times(case, own).items()}
+        kinds = [kind for station in stations for kind in station.kinds]
+        is_plain = not case.parts and stations[0].costs[0].are_equal
+        rules = Rules(case.batch, round(max_wait_s * 1e9))
+        return cls(kinds, service, rules, arrivals, [] if is_plain else stations)
 
     def learning(self, service: dict[str, Times], afresh: bool = False) -> QueueModel:
         """Return a copy with more service times, or if `afresh`, with those alone."""
@@ -117,16 +100,30 @@ class QueueModel:
 
     @property
     def peak(self) -> float:
-        """The items per second that are served when every batch is full and no server is idle."""
+        """The rate that is served when every batch is full and no server is idle."""
         rates = {kind: 1e9 / float(times.mean()) for kind, times in self.service.items()}
-        return self.rules.batch * sum(rates[kind] for kind in self.kinds)
+        each = [sum(rates[kind] for kind in own.kinds) / sum(own.calls) for own in self.stations]
+        return min(each, default=self.rules.batch * sum(rates[kind] for kind in self.kinds))
 
     def floor_s(self, percentile: float) -> float:
-        """Return a percentile of the service time of a request that is alone, in seconds."""
+        """Return a percentile of the seconds that a request takes with the workers to itself."""
+        return float(np.percentile(self._times_alone, percentile)) / 1e9
+
+    @cached_property
+    def _times_alone(self) -> Times:
         times = np.concatenate([*self.service.values()])
-        if self.costs:
-            times = self._times_of(self.costs.alone(self._shapes(_FLOOR_CALLS)), times)
-        return float(np.percentile(times, percentile)) / 1e9
+        if not self.stations:
+            return times
+        # Each request arrives long after the last has ended, and no batch waits to fill.
+        count = max(1000, _FLOOR_CALLS // self.items)
+        apart = np.arange(count) * round(min(1e18 / count, 1e4 * self.items * float(times.max())))
+        waits, lengths = replace(self, rules=replace(self.rules, max_wait=0))._serve(apart)
+        return waits + lengths
+
+    @property
+    def items(self) -> int:
+        """The items of one request."""
+        return sum(sum(station.per_request) for station in self.stations) or 1
 
     def simulate(self, rate: float, calls: int = _CALLS, whole: bool = True) -> tuple[Times, Times]:
         """Return each request's time in the queue, and in service.
@@ -134,14 +131,11 @@ class QueueModel:
         A file of arrivals is played `whole`, however long; or else only in excerpts.
         """
         filled = max(self.rules.batch * rate / self.peak, rate * self.rules.max_wait / 1e9)
-        most = 2 if self.costs else 8  # Such calls are slower to simulate.
+        most = 2 if self.stations else 8  # Such calls are slower to simulate.
         count = round(calls * max(1, min(filled, self.rules.batch, most)))
+        count = max(count // self.items, calls // 20)
         times = self.arrivals.excerpts(rate, max(count, self.arrivals.cycle) if whole else count)
-        if self.rules.batch == 1 and len(self.service) == 1:
-            return self._serve_singly(times)
-        if self.costs:
-            return self._serve_by_cost(times, self.costs)
-        return self._serve_in_batches(times)
+        return self._serve(times)
 
     def highest_rate(self, target: Target) -> float | None:
         """Return the highest rate that meets the target in simulation, or None if none does.
@@ -198,11 +192,18 @@ class QueueModel:
             )
         return self._tests[rate, target]
 
+    def _serve(self, times: Times) -> tuple[Times, Times]:
+        if self.rules.batch == self.items == len(self.service) == 1:
+            return self._serve_singly(times)
+        return self._serve_at_stations(times) if self.stations else self._serve_in_batches(times)
+
     def _serve_singly(self, times: Times) -> tuple[Times, Times]:
         """Do what `_serve_in_batches` does for like servers and batch 1, several times as fast."""
         [service] = self.service.values()
-        if self.costs:
-            lengths = self._times_of(self.costs.alone(self._shapes(len(times))), service)
+        if self.stations:
+            [costs] = self.stations[0].costs
+            work = costs.alone(costs.drawn(len(times), [self.arrivals.seed]))
+            lengths = as_calls_of(work, self._resampled(service, math.ceil(work.sum())))
         else:
             lengths = self._resampled(service, len(times))[: len(times)]
         free, ends = [0] * len(self.kinds), []
@@ -217,10 +218,10 @@ class QueueModel:
         drawn = {kind: self._resampled(own, count).tolist() for kind, own in self.service.items()}
         free = sorted((0, kind) for kind in self.kinds)
         arrivals, dues, lengths, sizes = times.tolist(), list[int](), [], []
-        head = 0
+        head, batch, max_wait = 0, self.rules.batch, self.rules.max_wait
         while head < count:
             now, kind = free[0]
-            due, after = next_batch(arrivals, head, now, self.rules)
+            due, after = next_batch(arrivals, head, count, now, batch, max_wait)
             length = drawn[kind][len(dues)]
             heapreplace(free, (due + length, kind))
             dues.append(due)
@@ -229,28 +230,20 @@ class QueueModel:
             head = after
         return np.repeat(dues, sizes) - times, np.repeat(lengths, sizes)
 
-    def _serve_by_cost(self, times: Times, costs: CallCosts) -> tuple[Times, Times]:
-        """Do as `_serve_in_batches` does, for calls whose costs depend on what is in them."""
-        requests = lanes_of(times, self._shapes(len(times)), costs.by_size)
-        pace = {kind: _Pace(self._resampled(own, len(times))) for kind, own in self.service.items()}
-        free, calls = sorted((0, kind) for kind in self.kinds), []
-        table, shape_of, shapes = costs.table, costs.shapes.of, requests.shapes
-        while requests.waiting_since() is not None:
-            now, kind = free[0]
-            due, first, after = requests.take(now, self.rules)
-            length = pace[kind].time_of(table[after - first][shape_of(shapes[first:after])])
-            heapreplace(free, (due + length, kind))
-            calls.append((first, after - first, due, length))
-        _, sizes, dues, lengths = np.array(sorted(calls)).T
-        places = np.array(requests.places)
-        return np.repeat(dues, sizes)[places] - times, np.repeat(lengths, sizes)[places]
-
-    def _shapes(self, count: int) -> Times:
-        assert self.costs
-        return self.costs.drawn(count, [self.arrivals.seed])
-
-    def _times_of(self, costs: NDArray[np.float64], service: Times) -> Times:
-        return as_calls_of(costs, self._resampled(service, math.ceil(costs.sum())))
+    def _serve_at_stations(self, times: Times) -> tuple[Times, Times]:
+        """Serve requests whose calls differ in cost. Each is done when its last item is."""
+        served = []
+        for station in self.stations:
+            items = station.items(times, [self.arrivals.seed])
+            count = math.ceil(len(times) * max(1, sum(station.calls)))
+            stretches = {
+                kind: self._resampled(self.service[kind], count) for kind in {*station.kinds}
+            }
+            served.append(
+                (items.requests, *station.simulate(items, stretches, self.rules.max_wait))
+            )
+        began, lengths = last_items(len(times), served)
+        return began - times, lengths
 
     def _resampled(self, times: Times, count: int) -> Times:
         block = max(1, min(len(times) // 4, round(_BLOCK_NS / times.mean() * len(self.kinds))))
@@ -258,24 +251,6 @@ class QueueModel:
         starts = random.integers(len(times), size=count // block + 1)
         drawn: Times = times[(starts[:, None] + np.arange(block)).ravel() % len(times)]
         return drawn
-
-
-class _Pace:
-    """Does as `as_calls_of` does, one call at a time, going round the stretches if need be."""
-
-    def __init__(self, stretches: Times) -> None:
-        self._stretches = stretches.tolist()
-        self._starts = (np.cumsum(stretches) - stretches).tolist()
-        self._lap, self._work, self._spent = int(stretches.sum()), 0.0, 0.0
-
-    def time_of(self, cost: float) -> int:
-        self._work += cost
-        laps, index = divmod(int(self._work), len(self._starts))
-        before = self._spent
-        self._spent = (
-            laps * self._lap + self._starts[index] + self._work % 1 * self._stretches[index]
-        )
-        return int(self._spent - before)
 
 
 def _bisect(

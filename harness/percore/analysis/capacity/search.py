@@ -204,7 +204,8 @@ class Search:
         limit_s = max((test.target.limit_s for test in step.tests), default=0)
         wanted = max(seconds, _WINDOW_S, 10 * limit_s) * step.rate
         wanted = max([wanted, self.model.arrivals.cycle, *(100 * t.burst for t in step.tests)])
-        count = math.ceil(min(wanted, _MOST_CALLS * min(self.model.rules.batch, 8)))
+        most = _MOST_CALLS * min(self.model.rules.batch, 8) / self.model.items
+        count = math.ceil(min(wanted, most))
         arrivals = self.model.arrivals.times(step.rate, count, self._offered)
         arrivals = arrivals[arrivals <= 1.001e9 * left]
         if not len(arrivals):

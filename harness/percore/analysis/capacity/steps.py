@@ -56,8 +56,9 @@ class Step:
             self.spreads, (latency, served.waits, served.lengths), strict=True
         ):
             spread.record(times.tolist(), 1)
-        if served.bands is not None and model.costs:
-            self.by_band = self.by_band or [Histogram() for _ in set(model.costs.calls.bands)]
+        if served.bands is not None:
+            [costs] = model.stations[0].costs
+            self.by_band = self.by_band or [Histogram() for _ in set(costs.calls.bands)]
             for band, spread in enumerate(self.by_band):
                 spread.record(latency[served.bands == band].tolist(), 1)
 

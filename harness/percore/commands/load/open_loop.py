@@ -6,13 +6,12 @@ import time
 from contextlib import closing
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from percore import text
 from percore.analysis.capacity import search, steps
-from percore.analysis.capacity.costs import CallCosts, as_average_calls, lanes_of
+from percore.analysis.capacity.logs import served_from
 from percore.analysis.capacity.passing import Target
 from percore.analysis.capacity.queueing import Arrivals, QueueModel, Times
+from percore.analysis.capacity.stations import stations_of
 from percore.artifacts.prepared import PreparedCase
 from percore.commands.load.settings import LoadSettings
 from percore.measure.measurement import Measurement
@@ -20,8 +19,6 @@ from percore.measure.worker_pool import WorkerPool
 from percore.processes.process import ChildFailed
 from percore.progress import Progress
 from percore.results.models import Capacity, Case
-from percore_workers.timing.batching import Lanes
-from percore_workers.timing.queue import COLUMNS
 
 # A figure that the budget cannot confirm gets this much real load, which shows up a prediction
 # that is far out.
@@ -138,7 +135,7 @@ class _Bench:
 
     def __init__(self, pool: WorkerPool, model: QueueModel, progress: Progress) -> None:
         self._pool, self._model, self._progress = pool, model, progress
-        self._name = pool.prepared.name
+        self._name, self._stations = pool.prepared.name, stations_of(pool.prepared.case)
         self._loading_s, self._windows = 0.0, 0
 
     def now(self) -> float:
@@ -152,7 +149,7 @@ class _Bench:
         if not pool.children:
             self._progress.status(f"loading {self._name}")
             began = time.monotonic()
-            pool.start(serves=True)
+            pool.start([station.workers for station in self._stations])
             self._loading_s = time.monotonic() - began
         # Well beyond any wait in a queue that keeps up, and beyond a host's usual stalls.
         slack_s = max(1, 2 * limit_s, 50 * model.floor_s(50)) + model.rules.max_wait / 1e9
@@ -165,36 +162,8 @@ class _Bench:
         doing = f"{self._name}: serving {text.counted(len(arrivals), 'request')}"
         self._progress.status(doing, seconds)
         self._windows += 1
-        shapes, costs = np.zeros_like(arrivals), model.costs
-        if costs:
-            shapes = costs.drawn(len(arrivals), [model.arrivals.seed, self._windows])
-        requests = lanes_of(arrivals, shapes, bool(costs and costs.by_size))
-        kinds = [worker.kind for worker in pool.prepared.case.workers]
-        return _served(pool.serve(requests, seconds, rules), requests, kinds, costs)
-
-
-def _served(log: bytes, requests: Lanes, kinds: list[str], costs: CallCosts | None) -> steps.Served:
-    """Return how the requests were served, in the order of their arrival, from the queue's log."""
-    rows = np.frombuffer(log, np.int64).reshape(-1, len(COLUMNS))
-    first, after, worker, due, began, ended = rows[np.argsort(rows[:, COLUMNS.index("due")])].T
-    calls, work = np.full(len(requests.places), -1), np.ones(len(rows))
-    for call, (low, high) in enumerate(zip(first.tolist(), after.tolist(), strict=True)):
-        calls[low:high] = call
-        if costs:
-            work[call] = costs.table[high - low][costs.shapes.of(requests.shapes[low:high])]
-    places, arrivals = np.array(requests.places), np.array(requests.times)
-    calls, last, own = calls[places], ended.max(initial=0), np.array(kinds)[worker]
-    served, bands = calls >= 0, None
-    if costs and len(costs.calls.shapes) > 1:
-        bands = np.array(costs.calls.bands)[np.array(requests.shapes)[places[served]]]
-    return steps.Served(
-        waits=began[calls[served]] - arrivals[served],
-        lengths=(ended - began)[calls[served]],
-        unserved=0 if served.all() else max(1, int((arrivals[~served] <= last).sum())),
-        seconds=float(last) / 1e9,
-        service={
-            kind: as_average_calls((ended - due)[own == kind], work[own == kind])
-            for kind in set(own.tolist())
-        },
-        bands=bands,
-    )
+        items = [
+            own.items(arrivals, [model.arrivals.seed, self._windows]) for own in self._stations
+        ]
+        logs = pool.serve([own.lanes for own in items], seconds, rules)
+        return served_from(arrivals, self._stations, items, logs)

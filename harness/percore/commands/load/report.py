@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 
 from percore import text
+from percore.analysis import parts
+from percore.analysis.capacity.stations import stations_of
 from percore.reports.document import Block, Heading, Paragraph, Table
-from percore.reports.sections import run, sizes
+from percore.reports.sections import run, sizes, together
 from percore.results.models import Capacity, Case, Latency, Point, Result
 
 
@@ -16,11 +18,15 @@ def describe(result: Result) -> list[Block]:
     wait_s = result.settings.get("max_wait") or 0
     for model, cases in result.by_model().items():
         how = f"{result.settings.get('arrivals', 'poisson')} arrivals"
-        if any(case.batch > 1 for case in cases):
+        if any(case.batch > 1 for case in parts.by_model(cases)):
             how += f"; a batch waits up to {text.duration(wait_s)}, and {_if_not_full(cases)}"
         blocks += [Heading(model, cases), *run.models_run(cases, counts=False)]
         blocks.append(Paragraph(how, "aside"))
-        blocks += sizes.describe(cases) + sizes.request_latencies(cases)
+        blocks += (
+            together.describe(cases)
+            + sizes.describe(parts.by_model(cases))
+            + sizes.request_latencies(cases)
+        )
         tables = [steps(cases), _capacities(cases)]
         blocks += [table.without_empty_columns() for table in tables if table.rows]
         blocks += run.remarks(cases) + _waiting_warnings(cases, wait_s) + _too_brief(cases)
@@ -29,9 +35,14 @@ def describe(result: Result) -> list[Block]:
 
 
 def _if_not_full(cases: list[Case]) -> str:
-    batched = [case for case in cases if case.batch > 1 and case.trials]
-    warmups = {case.label: case.trials[0].workers[0].calls_warmup for case in batched}
-    padded = [label for label, own in warmups.items() if not (own and own.partial_batches)]
+    batched, padded = [], []
+    for case in (case for case in cases if case.trials):
+        costs = (own for station in stations_of(case) for own in station.costs)
+        for part, own in zip(parts.by_model([case]), costs, strict=True):
+            if part.batch > 1:
+                batched.append(part.label)
+            if part.batch > 1 and len(own.counts) == 1:
+                padded.append(part.label)
     if len(padded) == len(batched):
         return "runs padded if not full"
     return "runs at its real size if not full" + (
@@ -104,13 +115,25 @@ def _capacities(cases: list[Case]) -> Table:
                 needs = text.duration(capacity.confirm_s)
             figures = [text.number(value, 3) for value in (capacity.rate, peak, capacity.floor_ms)]
             rows.append([case.label, capacity.target, state, *figures, needs])
-    return Table(["case", "target", "figure", "items/s", "peak", "floor ms", "to confirm"], rows, 3)
+    return Table(
+        ["case", "target", "figure", run.unit_of(cases), "peak", "floor ms", "to confirm"], rows, 3
+    )
 
 
 def steps(cases: list[Case]) -> Table:
     """Return a row for each rate at which some cases served real load."""
     rows = [_step(case, point) for case in cases for point in case.curve if point.measured]
-    header = ["real load", "outcome", "items/s", "requests", "late", "p50 ms", "p90", "p95", "p99"]
+    header = [
+        "real load",
+        "outcome",
+        run.unit_of(cases),
+        "requests",
+        "late",
+        "p50 ms",
+        "p90",
+        "p95",
+        "p99",
+    ]
     return Table([*header, "queue mean", "service mean"], rows, 2)
 
 

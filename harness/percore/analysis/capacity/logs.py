@@ -1,0 +1,55 @@
+"""From the logs of a real open loop to how each request was served."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from percore.analysis.capacity.costs import Times, as_average_calls
+from percore.analysis.capacity.stations import Items, Station, last_items
+from percore.analysis.capacity.steps import Served
+from percore_workers.timing.batching import COLUMNS
+
+_NEVER = 2**62  # An item that was left unserved is taken to begin now.
+
+
+def served_from(
+    arrivals: Times, stations: Sequence[Station], items: Sequence[Items], logs: Sequence[bytes]
+) -> Served:
+    """Return how some requests were served, from the log of each station that got their items."""
+    each, service, last = [], {}, 0
+    for station, own, log in zip(stations, items, logs, strict=True):
+        rows = np.frombuffer(log, np.int64).reshape(-1, len(COLUMNS))
+        first, after, model, worker, due, began, ended = rows[
+            np.argsort(rows[:, COLUMNS.index("due")])
+        ].T
+        starts, lengths = np.full(len(own.requests), _NEVER), np.zeros(len(own.requests), np.int64)
+        work = np.empty(len(rows))
+        for call, (low, high) in enumerate(zip(first.tolist(), after.tolist(), strict=True)):
+            starts[low:high], lengths[low:high] = began[call], ended[call] - began[call]
+            work[call] = station.cost(model[call], own.lanes.shapes[low:high])
+        each.append((own.requests, starts, lengths))
+        kinds, last = np.array(station.worker_kinds)[worker], max(last, ended.max(initial=0))
+        for kind in set(kinds.tolist()):
+            service[kind] = as_average_calls((ended - due)[kinds == kind], work[kinds == kind])
+    began, lengths = last_items(len(arrivals), each)
+    served = began < _NEVER
+    return Served(
+        waits=(began - arrivals)[served],
+        lengths=lengths[served],
+        unserved=0 if served.all() else max(1, int((arrivals[~served] <= last).sum())),
+        seconds=float(last) / 1e9,
+        service=service,
+        bands=_bands(stations, items[0], served),
+    )
+
+
+def _bands(stations: Sequence[Station], items: Items, served: np.ndarray) -> Times | None:
+    """Return the band of each served request's size, if a request is one item of some size."""
+    costs = [own for station in stations for own in station.costs]
+    if len(costs) > 1 or len(costs[0].calls.shapes) == 1:
+        return None
+    shapes = np.array(items.lanes.shapes)[np.array(items.lanes.places)[served]]
+    bands: Times = np.array(costs[0].calls.bands)[shapes]
+    return bands

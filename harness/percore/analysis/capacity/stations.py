@@ -1,0 +1,215 @@
+"""A station is a queue with the workers that take from it. Times are nanoseconds.
+
+A case of one model is one station. A case of several has a station for each part, or one for them
+all if every worker serves every part. A request puts its items into each at the same moment.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from heapq import heapreplace
+from itertools import accumulate
+
+import numpy as np
+
+from percore.analysis.capacity.costs import CallCosts, Times, as_average_calls
+from percore.results.models import Case, CaseWorker, Part, Trial, TrialWorker
+from percore_workers.timing.batching import Lanes
+
+
+@dataclass(frozen=True)
+class Items:
+    """The items that some requests put into one station."""
+
+    lanes: Lanes
+    requests: Times  # Each place belongs to this request.
+
+
+@dataclass(frozen=True)
+class Station:
+    """One queue, its servers, and the models that they run."""
+
+    workers: list[int]
+    worker_kinds: list[str]  # No other station of the case has these kinds.
+    streams: int
+    costs: list[CallCosts]  # These two are by model.
+    per_request: list[int]
+
+    @property
+    def kinds(self) -> list[str]:
+        """The kind of each server, which is a stream of a worker."""
+        return self.worker_kinds * self.streams
+
+    @cached_property
+    def calls(self) -> list[float]:
+        """The full calls of each model that one request needs."""
+        return [n / own.counts[-1] for n, own in zip(self.per_request, self.costs, strict=True)]
+
+    @cached_property
+    def scales(self) -> list[float]:
+        """Each model's average full call, over the average full call of the station."""
+        times = [own.mean_ms for own in self.costs]
+        return [float(own / np.average(times, weights=self.calls)) for own in times]
+
+    def items(self, times: Times, seed: Sequence[int]) -> Items:
+        """Return the items of requests that arrive at these times, with sizes drawn at random."""
+        shapes, lanes, models = [], [], []
+        batches: list[int] = []
+        for model, (costs, count) in enumerate(zip(self.costs, self.per_request, strict=True)):
+            own = costs.drawn(len(times) * count, [*seed, self.workers[0], model])
+            shapes.append(own.reshape(-1, count))
+            lanes.append(len(batches) + (shapes[-1] if costs.by_size else 0 * shapes[-1]))
+            width = len(costs.calls.shapes) if costs.by_size else 1
+            batches += [costs.counts[-1]] * width
+            models += [model] * width
+        lane_of, each = np.hstack(lanes).ravel(), sum(self.per_request)
+        order, sizes = np.argsort(lane_of, kind="stable"), np.bincount(lane_of, None, len(batches))
+        arrivals, ends = np.repeat(times, each), np.cumsum(sizes)
+        return Items(
+            Lanes(
+                oldest=[0],
+                heads=(ends - sizes).tolist(),
+                ends=ends.tolist(),
+                batches=batches,
+                models=models,
+                arrivals=arrivals[order].tolist(),
+                shapes=np.hstack(shapes).ravel()[order].tolist(),
+                lanes=lane_of.tolist(),
+                places=np.argsort(order).tolist(),
+                times=arrivals.tolist(),
+            ),
+            order // each,
+        )
+
+    def cost(self, model: int, shapes: Sequence[int]) -> float:
+        """Return the cost of a batch of items of these shapes, in average full calls."""
+        costs = self.costs[model]
+        return self.scales[model] * costs.table[len(shapes)][costs.shapes.of(shapes)]
+
+    def simulate(
+        self, items: Items, stretches: Mapping[str, Times], max_wait: int
+    ) -> tuple[Times, Times]:
+        """Return when each place's call begins, and its length.
+
+        The servers of each kind go through their `stretches`, each the time of an average call.
+        """
+        lanes, paces = items.lanes, {kind: _Pace(stretches[kind]) for kind in set(self.kinds)}
+        free, calls = sorted((0, kind) for kind in self.kinds), []
+        while lanes.waiting_since() is not None:
+            now, kind = free[0]
+            due, model, first, after = lanes.take(now, max_wait)
+            length = paces[kind].time_of(self.cost(model, lanes.shapes[first:after]))
+            heapreplace(free, (due + length, kind))
+            calls.append((first, after - first, due, length))
+        _, sizes, dues, lengths = np.array(sorted(calls)).T
+        return np.repeat(dues, sizes), np.repeat(lengths, sizes)
+
+
+def stations_of(case: Case) -> list[Station]:
+    """Return a case's stations, with the costs that its trials measured."""
+    records = case.models
+    groups = [[part] for part in range(len(records))]
+    if case.shares_workers:
+        groups = [list(range(len(records)))]
+    stations = []
+    for parts in groups:
+        workers = case.workers_of(parts[0])
+        each = [records[part] for part in parts]
+        stations.append(
+            Station(
+                workers=[worker.index for worker in workers],
+                worker_kinds=[_kind(case, worker) for worker in workers],
+                streams=each[0].streams,
+                costs=_costs(each, [t.workers[w.index] for t in case.trials for w in workers]),
+                per_request=[own.per_request if isinstance(own, Part) else 1 for own in each],
+            )
+        )
+    return stations
+
+
+def service_times(case: Case, station: Station) -> dict[str, Times]:
+    """Return the times of a station's average full calls in the closed loop, by kind of worker."""
+    relative = np.concatenate(
+        [s * own.full for s, own in zip(station.scales, station.costs, strict=True)]
+    )
+    calls: dict[str, list[tuple[float, float, float]]] = {}
+    for trial in case.trials:
+        for index, kind in zip(station.workers, station.worker_kinds, strict=True):
+            own = trial.workers[index]
+            kept = own.kept or [(0.0, _call_ms_without_samples(case, station, trial, own))]
+            work = relative[own.kept_shapes] if own.kept_shapes else np.ones(len(kept))
+            calls.setdefault(kind, []).extend(
+                (*call, cost) for call, cost in zip(kept, work, strict=True)
+            )
+    service = {}
+    for kind, timed in calls.items():
+        _, times_ms, work = np.array(sorted(timed)).T
+        service[kind] = as_average_calls((times_ms * 1e6).astype(np.int64), work)
+    return service
+
+
+def last_items(count: int, served: Sequence[tuple[Times, Times, Times]]) -> tuple[Times, Times]:
+    """Return when the call of each request's last item to end began, and its length.
+
+    Each station gives its items' requests, with when their calls began and how long they took.
+    """
+    requests, began, lengths = map(np.concatenate, zip(*served, strict=True))
+    order = np.lexsort([began + lengths, requests])
+    last = order[np.cumsum(np.bincount(requests, None, count)) - 1]
+    return began[last], lengths[last]
+
+
+def _kind(case: Case, worker: CaseWorker) -> str:
+    return f"{worker.kind} of part {worker.part}" if case.parts else worker.kind
+
+
+def _costs(records: Sequence[Case | Part], workers: list[TrialWorker]) -> list[CallCosts]:
+    """Return the costs of a station's models, whose shapes are numbered one model after another."""
+    counts = [len(own.call_shapes.shapes) if own.call_shapes else 1 for own in records]
+    kept = [
+        (shape, ms)
+        for worker in workers
+        for (_, ms), shape in zip(worker.kept, worker.kept_shapes, strict=False)
+    ]
+    return [
+        CallCosts.of(
+            record,
+            record.batch,
+            [worker.calls_warmups[model] for worker in workers if worker.calls_warmups],
+            [(shape - first, ms) for shape, ms in kept if 0 <= shape - first < counts[model]],
+        )
+        for model, (record, first) in enumerate(
+            zip(records, accumulate([0, *counts]), strict=False)
+        )
+    ]
+
+
+def _call_ms_without_samples(
+    case: Case, station: Station, trial: Trial, worker: TrialWorker
+) -> float:
+    """Return the time of a call for a worker that started none inside the window."""
+    if worker.throughput > 0:
+        return 1e3 * case.counted_per_call(worker.index) * station.streams / worker.throughput
+    # It was starved, and so spent at least the whole window on one call. Leaving it out would
+    # credit it with its neighbours' quick calls.
+    return 1e3 * (trial.seconds or 1) * station.streams
+
+
+class _Pace:
+    """Does as `as_calls_of` does, one call at a time, going round the stretches if need be."""
+
+    def __init__(self, stretches: Times) -> None:
+        self._stretches = stretches.tolist()
+        self._starts = (np.cumsum(stretches) - stretches).tolist()
+        self._lap, self._work, self._spent = int(stretches.sum()), 0.0, 0.0
+
+    def time_of(self, cost: float) -> int:
+        self._work += cost
+        laps, index = divmod(int(self._work), len(self._starts))
+        before = self._spent
+        self._spent = (
+            laps * self._lap + self._starts[index] + self._work % 1 * self._stretches[index]
+        )
+        return int(self._spent - before)

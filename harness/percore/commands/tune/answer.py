@@ -14,6 +14,7 @@ from percore.commands.load.settings import PERCENTILES, LoadSettings
 from percore.commands.tune.settings import TuneSettings
 from percore.reports.sections import run, sizes
 from percore.results.models import Case, Estimate, Result
+from percore.settings.parts import IN_STEP
 from percore.settings.table import Effect, Settings
 from percore.settings.words import words_for
 
@@ -63,17 +64,31 @@ def settings_of_case(result: Result, case: Case) -> dict[str, Any]:
         if name in _ALSO_CARRIED_OVER or setting.metadata["effect"] in (Effect.FIGURE, Effect.WORK)
     }
     own = {**carried, **result.search.setups[case.id].settings, "max_wait": case.max_wait_s}
+    if case.parts:
+        before = result.settings.get("parts") or [{} for _ in case.parts]
+        own["parts"] = [
+            {name: value for name, value in old.items() if name not in IN_STEP} | new
+            for old, new in zip(before, own["parts"], strict=True)
+        ]
+        shared = ("models", "together", "per_request", "option", "compiler_args")
+        own |= {name: result.settings.get(name) for name in shared}
     return {**own, "buckets": [sizes.buckets_of(case)]} if case.buckets else own
 
 
 def too_slow(result: Result) -> list[tuple[float, str]]:
     """Return the median call and the label of each set-up that ran, if there is a target."""
     return [
-        (case.latency_ms.p50, case.label)
+        (latency, case.label)
         for case in result.cases
-        if case.latency_ms and case.latency_ms.p50 and case.role == "measurement"
+        for latency in [_slowest_call(case)]
+        if latency and case.role == "measurement"
         if _target(result)
     ]
+
+
+def _slowest_call(case: Case) -> float:
+    """Return the median call of a case, or of its slowest part; or 0 if it is unknown."""
+    return max((own.latency_ms.p50 or 0) if own.latency_ms else 0 for own in case.models)
 
 
 def default_of(result: Result) -> Case:
@@ -120,9 +135,12 @@ def _no_answer(result: Result, target: str | None) -> str:
 
 def _gain(result: Result, pick: Case, target: str | None) -> str:
     default = default_of(result)
-    name = f"the runtime's default ({default.label})"
+    what = "the even division" if default.parts else "the runtime's default"
+    if default.parts and (default.shares_workers or result.settings.get("layout")):
+        what = "the first set-up"
+    name = f"{what} ({default.label})"
     if default is pick:
-        return "and is the runtime's default"
+        return f"and is {what}"
     if not (gain := gain_of(pick)):
         return f"where {name} failed"
     if target and not finals.meets_target(default):

@@ -13,15 +13,26 @@ from percore.cases.machine import Machine
 from percore.cases.specs import CaseSpec
 from percore.commands.base import MeasuringCommand
 from percore.commands.load.command import gaps_of
-from percore.commands.tune import answer, building, forecast, report, runtimes, search, space
+from percore.commands.tune import (
+    answer,
+    building,
+    final_rounds,
+    forecast,
+    report,
+    runtimes,
+    search,
+    space,
+)
 from percore.commands.tune.settings import TuneSettings
+from percore.commands.tune.together import TogetherSearch
 from percore.commands.tune.trials import Traffic
 from percore.errors import UsageError
 from percore.hardware.cpu import Topology
 from percore.measure.measurement import Measurement
 from percore.progress import Progress
 from percore.reports.charts.shapes import Chart
-from percore.reports.document import Block
+from percore.reports.document import Block, Paragraph
+from percore.reports.sections import run
 from percore.results.models import Result, Search, Setup
 
 
@@ -34,14 +45,20 @@ class Tune(MeasuringCommand[TuneSettings]):
     def __init__(self, settings: TuneSettings, progress: Progress) -> None:
         super().__init__(settings, progress)
         self._gaps = gaps_of(settings.arrivals, progress)
+        self._together: TogetherSearch | None = None
 
     def specs(self, machine: Machine) -> list[CaseSpec]:
+        if self.settings.together:
+            self._together = TogetherSearch(self.settings, machine)
+            return self._together.specs
         self._placements = runtimes.placements(self.settings, machine)
         return [CaseSpec([spec]) for spec in (self._placements.default, *self._placements.specs)]
 
     def prepare(
         self, specs: list[CaseSpec], preparer: Preparer, topology: Topology, earlier: Result | None
     ) -> list[PreparedCase]:
+        if self._together:
+            return self._together.prepare(preparer, earlier)
         preparer.check_backends([part for spec in specs for part in spec.parts])
         preparer.cases(specs[:1])  # It refuses a bad model, or an output that the model lacks.
         self._space = space.build(self._placements, self.settings, preparer)
@@ -62,6 +79,11 @@ class Tune(MeasuringCommand[TuneSettings]):
         return sum(candidate.choosable for candidate in self._space.candidates)
 
     def begin(self, result: Result) -> None:
+        if self._together:
+            self._intention = self._together.begin(result)
+            if not self.settings.dry_run:
+                self.progress.note(self._intention)
+            return
         [default], own = result.cases, self._space
         steps = {step for candidate in own.candidates for step in candidate.steps}
         costs = [step.guess_s for step in steps if step.name == "compile"]
@@ -83,6 +105,8 @@ class Tune(MeasuringCommand[TuneSettings]):
             self.progress.note(forecast.intention(result.search, self.settings, own))
 
     def forecast(self, result: Result) -> list[Block]:
+        if self._together:
+            return [*run.models_run(result.cases), Paragraph(self._intention, "answer")]
         return forecast.describe(result, self.settings, self._space)
 
     def measure(self, measurement: Measurement) -> None:
@@ -90,10 +114,13 @@ class Tune(MeasuringCommand[TuneSettings]):
         if settings.targets:
             target = Target(*settings.targets[0])
             traffic = Traffic(target, self._gaps, settings.seed, settings.max_wait)
-        tuner = search.Tuner(measurement, settings, self._space, traffic)
-        tuner.screen()
-        tuner.measure_finalists()
-        tuner.finish(self._gaps)
+        if self._together:
+            self._together.measure(measurement, traffic)
+        else:
+            tuner = search.Tuner(measurement, settings, self._space, traffic)
+            tuner.screen()
+            tuner.measure_finalists()
+        final_rounds.finish(measurement, settings, traffic)
 
     @classmethod
     def analyse(cls, result: Result, margin: float, adaptive: bool) -> Result:

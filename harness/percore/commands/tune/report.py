@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from percore import text
+from percore.analysis import parts
 from percore.analysis.search import finals
 from percore.analysis.search.space import Fault
 from percore.commands.load import report as load_report
@@ -12,7 +13,7 @@ from percore.commands.tune.answer import answer, default_of, gain_of, rate_of
 from percore.reports.charts import totals
 from percore.reports.charts.shapes import Plot, Series
 from percore.reports.document import Block, Heading, Paragraph, Table
-from percore.reports.sections import devices, run, sizes, verdict
+from percore.reports.sections import devices, run, sizes, together, verdict
 from percore.reports.sections.grouping import names_by_remark
 from percore.results.models import Case, Result, Search
 from percore.settings.table import flag
@@ -40,8 +41,8 @@ def describe(result: Result) -> list[Block]:
     blocks += left_out(search)
     tables = [_screened(screened), _finalists(fresh, search), load_report.steps(fresh)]
     blocks += [table.without_empty_columns() for table in tables if table.rows]
-    blocks += sizes.describe(fresh)
-    blocks += devices.describe([case for case in fresh if case.throughput])
+    blocks += together.describe(fresh) + sizes.describe(parts.by_model(fresh))
+    blocks += devices.describe(parts.by_model([case for case in fresh if case.throughput]))
     blocks += _failures(screened) + run.remarks([case for case in fresh if case.is_reported])
     blocks += _failures([case for case in fresh if not case.is_reported])
     return [
@@ -123,7 +124,7 @@ def _finalists(cases: list[Case], search: Search) -> Table:
         for case in cases
         if case.throughput
     ]
-    figures = ["within target", "items/s", "95% interval", "over default", "p50 ms"]
+    figures = ["within target", run.unit_of(cases), "95% interval", "over default", "p50 ms"]
     return Table(["finalist", "standing", *figures], rows, 2)
 
 
@@ -143,7 +144,7 @@ def _screened(cases: list[Case]) -> Table:
         for case in best[:_MOST_SCREENED_ROWS]
     ]
     title = "screened out" if len(best) == len(rows) else f"best of {len(best):,} screened out"
-    return Table([title, "brief trials", "within target", "items/s", "p50 ms"], rows)
+    return Table([title, "brief trials", "within target", run.unit_of(cases), "p50 ms"], rows)
 
 
 def _within_target(case: Case) -> str:

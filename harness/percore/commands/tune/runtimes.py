@@ -48,6 +48,15 @@ def placements(settings: TuneSettings, machine: Machine) -> Placements:
     return Placements(specs, _default(runtimes[0], settings, machine), left_out)
 
 
+def installed_for(spec: PartSpec, machine: Machine) -> list[str]:
+    """Return the installed backends that can run a part's model on its cores, its own first."""
+    needed = set(placing.parse_cores(spec.cores))
+    able = [own for own in _backends_for(spec.source) if needed <= set(own.families)]
+    return list(
+        dict.fromkeys([spec.backend.name, *(b.name for b in able if machine.is_installed(b))])
+    )
+
+
 def _backends_and_cores(
     source: Source, settings: TuneSettings, machine: Machine, left_out: dict[str, str]
 ) -> list[tuple[Registered, str]]:

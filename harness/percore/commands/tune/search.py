@@ -4,18 +4,14 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from dataclasses import fields, replace
+from dataclasses import replace
 
 from percore import text
 from percore.analysis.capacity.passing import Target
-from percore.analysis.search import finals
-from percore.analysis.search.budgeting import SIMULATING_S, Budget
+from percore.analysis.search.budgeting import Budget
 from percore.analysis.search.screening import Screening
-from percore.analysis.statistics import stopping
 from percore.artifacts.prepared import PreparedCase
-from percore.commands.load import open_loop
-from percore.commands.load.settings import LoadSettings, TargetSettings
-from percore.commands.tune import trials
+from percore.commands.tune import final_rounds, trials
 from percore.commands.tune.building import Builder, compile_budget_s
 from percore.commands.tune.settings import TuneSettings
 from percore.commands.tune.space import Space
@@ -23,8 +19,7 @@ from percore.commands.tune.trials import Traffic, Windows
 from percore.hardware import host
 from percore.measure import round_loop
 from percore.measure.measurement import Measurement
-from percore.results.models import Histogram, Screen, Search
-from percore.settings.timing import timing_of
+from percore.results.models import Case, Screen, Search
 
 _TOLERATED = 1.1  # An overrun below this is within the error of the prediction.
 _USABLE_MEMORY = 0.8  # Of what is free. A prediction of a set-up's memory is rough.
@@ -82,29 +77,8 @@ class Tuner:
 
     def measure_finalists(self) -> None:
         """Measure the finalists and the default in fresh rounds, until the pick is well known."""
-        run, settings, round_s = self._run, self._settings, 0.0
-        while not run.result.stopped_by:
-            began_s = run.elapsed_s
-            has_time = began_s + round_s <= self._budget.finals_end_s
-            reason = finals.reason_to_stop(run.result, settings.trials, settings.margin, has_time)
-            if reason:
-                run.result.stopped_by = reason
-            else:
-                self._final_round()
-                round_s = run.elapsed_s - began_s
-
-    def finish(self, gaps: list[float] | None) -> None:
-        """Offer real load to the pick if there is a target, and mark the result complete."""
-        pick = self._run.result.pick
-        if self._traffic and pick and finals.meets_target(pick):
-            shared = {own.name: getattr(self._settings, own.name) for own in fields(TargetSettings)}
-            shared["budget"] -= SIMULATING_S / 2  # It simulates again after its last load.
-            settings = LoadSettings(**shared, max_wait=pick.max_wait_s or 0)
-            picked = [prepared for prepared in self._run.cases if prepared.case is pick]
-            open_loop.measure(self._run, picked, settings, gaps)
-        else:
-            self._run.result.status = "complete"
-            self._run.save()
+        end_s = self._budget.finals_end_s
+        final_rounds.measure(self._run, self._settings, self._traffic, end_s, self._replace_failed)
 
     def _warn_if_over_budget(self) -> None:
         """Say so if the trials have shown that even the least search is longer than was said."""
@@ -166,51 +140,19 @@ class Tuner:
             return
         self._warn_if_over_budget()
         record.finalists = [cases[index].case.id for index in chosen]
-        for case in (cases[index].case for index in {*chosen, self._space.default}):
-            if not case.error:
-                # The trials that chose it were lucky ones, so none of them may count.
-                case.trials, case.status = [], "skipped"
-                for worker in case.workers:
-                    worker.histogram, worker.solo_histogram = Histogram(), Histogram()
-                    worker.band_histograms = []
+        final_rounds.forget_trials(cases[index].case for index in {*chosen, self._space.default})
         self._run.analyse(adaptive=False)
         self._run.save()
         rivals = [self._space.labels[index] for index in chosen if index != self._space.default]
         names = text.listed([*rivals, "the default"], len(rivals) + 1)
         self._run.progress.note(f"measuring afresh: {names}")
 
-    def _final_round(self) -> None:
-        record, settings, number = self._record, self._settings, self._run.result.rounds
-        running = {
-            index: prepared
-            for index, prepared in self._builder.cases.items()
-            if prepared.case.id in (*record.finalists, record.default)
-            and stopping.needs_trials(prepared.case)
-        }
-        timed = replace(settings, **trials.final_timing(settings, record.final_duration_s))
-        for prepared in running.values():
-            prepared.timing = timing_of(timed, prepared.spec.accelerated)
-            prepared.case.timing = "sliced" if prepared.timing.slice_s else "sustained"
-
-        def conclude() -> None:
-            failures = []
-            for index, prepared in running.items():
-                if prepared.case.error:
-                    failures.append(trials.screen_of(prepared.case, index, number, self._traffic))
-                elif self._traffic:
-                    self._traffic.predict(prepared.case, choose_wait=False)
-            if failures:
-                self._replace_failed(failures)
-            self._run.analyse(adaptive=not settings.trials)
-            self._run.save()
-
-        cases = list(running.values())
-        round_loop.add_round(self._run, cases, self._show, conclude, notes_rates=False)
-        if pick := self._run.result.pick:
-            self._run.progress.note(f"final round {len(pick.trials)}{self._lead()}")
-
-    def _replace_failed(self, failures: list[Screen]) -> None:
+    def _replace_failed(self, failed: list[Case]) -> None:
         """Begin the final rounds anew, if a failure leaves the lead to one that is no finalist."""
+        setups, number = self._record.setups, self._run.result.rounds - 1
+        failures = [
+            trials.screen_of(c, setups[c.id].candidate, number, self._traffic) for c in failed
+        ]
         self._record.screens += failures
         self._screening.add(failures)
         for leader, _ in self._screening.leaders()[:1]:
@@ -219,12 +161,9 @@ class Tuner:
 
     def _lead(self) -> str:
         """Return the end of a line of progress, which names the leader so far."""
-        if pick := self._run.result.pick:
-            label, rate = pick.label, finals.mean_rate(pick)
-        elif leaders := self._screening.leaders():
-            label, rate = self._space.labels[leaders[0][0]], leaders[0][1]
-        else:
+        if not (leaders := self._screening.leaders()):
             return ""
+        label, rate = self._space.labels[leaders[0][0]], leaders[0][1]
         return f"; {label} leads, at about {text.number(rate, 3)}/s"
 
     def _show(self, doing: str) -> None:

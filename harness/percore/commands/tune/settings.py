@@ -77,14 +77,14 @@ class TuneSettings(TargetSettings):
             )
         if not self.targets and (self.max_wait or self.arrivals != "poisson"):
             raise UsageError("--max-wait and --arrivals need a latency target, as in --p99 200ms")
-        if len(self.models) > 1 and not self.same_model:
+        if len(self.models) > 1 and not (self.same_model or self.together):
             raise UsageError(
                 "tune takes one model; if these are forms of one, such as its fp32 and int8 files, "
-                "add --same-model"
+                "add --same-model; to run them at once, add --together"
             )
         filled = super().filled()
         has_outputs = self.check and not any(model.startswith("call:") for model in self.models)
-        if len(self.models) > 1 and has_outputs and not self.reference:
+        if self.same_model and len(self.models) > 1 and has_outputs and not self.reference:
             # Checked against itself alone, a broken file would pass, and might win.
             filled = replace(filled, reference=self.models[0])
         return replace(filled, keep_samples=True) if self.targets else filled

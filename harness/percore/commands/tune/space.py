@@ -50,7 +50,7 @@ def build(placements: Placements, settings: TuneSettings, preparer: Preparer) ->
     models = {name: preparer.model(spec) for name, spec in firsts.items()}
     left_out = dict(placements.left_out)
     batches = {
-        name: settings.batch or _batches(spec, models[name], preparer, left_out)
+        name: settings.batch or batches_of(spec, models[name], preparer, left_out)
         for name, spec in firsts.items()
     }
     preparer.vet([CaseSpec([replace(s, batch=b)]) for s in firsts.values() for b in settings.batch])
@@ -106,7 +106,7 @@ def settings_of(spec: PartSpec, settings: TuneSettings) -> dict[str, Any]:
     }
 
 
-def _batches(
+def batches_of(
     spec: PartSpec, model: PreparedModel, preparer: Preparer, left_out: dict[str, str]
 ) -> list[int]:
     """Return powers of two if the model can take them, and otherwise its own batch."""

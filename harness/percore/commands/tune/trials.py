@@ -88,7 +88,7 @@ class Traffic:
         trial.capacity, case.max_wait_s = AIM * best_rate, best_wait
 
     def _waits_for(self, case: Case, model: QueueModel) -> list[float]:
-        if case.batch == 1:
+        if max(own.batch for own in case.models) == 1:
             return [0.0]
         spare_s = max(0, self.target.limit_s - model.floor_s(self.target.percentile))
         return sorted(self.waits or {float(f"{share * spare_s:.2g}") for share in _WAITS})

@@ -10,7 +10,7 @@ from percore import text
 from percore.analysis.statistics import machines
 from percore.commands import registry
 from percore.errors import UsageError, unknown
-from percore.results.models import Capacity, Case, Estimate, Result
+from percore.results.models import Capacity, Case, Estimate, Part, Result
 from percore.settings.conditions import conditions, like_figures, work_conditions
 from percore.sizes import mix
 
@@ -86,7 +86,9 @@ def mismatch(sources: list[Found]) -> str | None:
     first = sources[0]
     for other in sources[1:]:
         case_a, case_b = first.representative, other.representative
-        if not _same_shapes(case_a, case_b):
+        if case_a.parts and case_a.model == case_b.model and not _same_parts(case_a, case_b):
+            what = _per_request(case_a), _per_request(case_b)
+        elif not _same_shapes(case_a, case_b):
             what = _at_its_sizes(case_a), _at_its_sizes(case_b)
             if what[0] == what[1]:
                 what = what[0], "another mix of those sizes"
@@ -102,7 +104,23 @@ def mismatch(sources: list[Found]) -> str | None:
     return None
 
 
-def _at_its_sizes(case: Case) -> str:
+def is_same_work(first: Case | Part, second: Case | Part) -> bool:
+    """Return whether two cases or parts ran the same model on the same sizes."""
+    return first.model_digest == second.model_digest and _same_shapes(first, second)
+
+
+def _same_parts(first: Case, second: Case) -> bool:
+    return all(
+        own.per_request == other.per_request and _same_shapes(own, other)
+        for own, other in zip(first.parts, second.parts, strict=False)
+    )
+
+
+def _per_request(case: Case) -> str:
+    return " + ".join(f"{part.per_request} of {_at_its_sizes(part)}" for part in case.parts)
+
+
+def _at_its_sizes(case: Case | Part) -> str:
     if case.sizes:
         return f"{case.model} at {mix.described(case.sizes)}"
     return f"{case.model} at {', '.join(map(text.shape, case.shapes.values())) or 'no --sizes'}"
@@ -128,12 +146,12 @@ def _input_flags(result: Result) -> str:
     return " ".join(flags)
 
 
-def _same_shapes(first: Case, second: Case) -> bool:
+def _same_shapes(first: Case | Part, second: Case | Part) -> bool:
     """Return whether the inputs have the same names and sizes, apart from the batch."""
     return first.shapes.keys() == second.shapes.keys() and same_sizes(first, second)
 
 
-def same_sizes(first: Case, second: Case) -> bool:
+def same_sizes(first: Case | Part, second: Case | Part) -> bool:
     """Return whether the inputs agree apart from the batch: by name, or failing that in order."""
     if not mix.same(first.sizes, second.sizes):
         return False
@@ -151,7 +169,7 @@ def same_sizes(first: Case, second: Case) -> bool:
     )
 
 
-def _largest(case: Case) -> list[int]:
+def _largest(case: Case | Part) -> list[int]:
     if case.call_shapes:
         return case.call_shapes.shapes[-1]
     return mix.largest(case.sizes) if case.sizes else []
@@ -255,7 +273,7 @@ def misses_at(case: Case, limits_ms: dict[int, float], rate: float) -> bool:
     """
     curve = [point for point in case.curve if not point.measured]
     below = [point for point in curve if point.rate <= rate][-1:] or curve[:1]
-    return case.batch > 1 and any(
+    return max(own.batch for own in case.models) > 1 and any(
         (getattr(point.latency_ms, f"p{percentile}", None) or 0) > 1.02 * limit
         for point in below
         for percentile, limit in limits_ms.items()

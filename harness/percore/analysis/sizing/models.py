@@ -59,7 +59,10 @@ class Order(Record):
 
     demand: Demand
     model: str
+    unit: str = "items/s"  # Models that run together are counted in requests.
     currency: str = ""
     options: list[Option] = []  # The cheapest is first. Those without a price come last, by count.
     unranked: list[Unranked] = []
     notes: list[str] = []
+    # For models that run together: the order for each of them on instances of its own.
+    separate: list[Order] = []

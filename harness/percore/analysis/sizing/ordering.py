@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial as bound
 
 from percore import text
+from percore.analysis import parts as case_parts
 from percore.analysis.sizing import choosing
 from percore.analysis.sizing.choosing import Choice, Found
 from percore.analysis.sizing.models import Demand, Option, Order, Unranked
@@ -30,6 +32,43 @@ def order(
 ) -> Order:
     """Work out the count and cost of each instance type, and rank the types cheapest first."""
     sources = choosing.measured(results, model)
+    ranked = bound(_ranked, results, price_of, load_command, same_model, partial)
+    if not (parts := next((source.case.parts for source in sources if source.case.parts), None)):
+        return ranked(sources, demand)
+    if demand.items_per_request != 1:
+        raise UsageError(
+            "models that ran together are counted in requests, by their --per-request; "
+            "leave out --items-per-request"
+        )
+    alone = [[own for own in sources if choosing.is_same_work(own.case, part)] for part in parts]
+    answer = ranked([own for own in sources if not any(own in each for each in alone)], demand)
+    answer.unit = "requests/s"
+    if lacking := [part.name for part, each in zip(parts, alone, strict=True) if not each]:
+        answer.notes.append(
+            "To set this beside separate instances for each model, add a result of "
+            f"{text.listed(lacking)} alone."
+        )
+        return answer
+    for part, each in zip(parts, alone, strict=True):
+        own = demand.model_copy(update={"items_per_request": part.per_request})
+        answer.separate.append(ranked(each, own).model_copy(update={"model": part.name}))
+    return answer
+
+
+def _ranked(
+    results: dict[str, Result],
+    price_of: Callable[[str], float | None],
+    load_command: Callable[[Result], str],
+    same_model: bool,
+    partial: bool,
+    sources: list[Found],
+    demand: Demand,
+) -> Order:
+    """Return the order for some cases, which are of one model or of the same several."""
+    if any(case.parts for result in results.values() for case in result.cases):
+        # The files of the other models are no sign that an instance type was not measured.
+        others = {own.file for own in choosing.usable(results)} - {own.file for own in sources}
+        results = {file: result for file, result in results.items() if file not in others}
     names = text.short_names(source.case.model for source in sources)
     digests = {source.case.model_digest or source.case.model for source in sources}
     several = len(digests) > 1 and len(names) > 1
@@ -141,10 +180,17 @@ def _option(name: str, choice: Choice, demand: Demand, price: float | None) -> O
 
 
 def _setup(case: Case, result: Result) -> str:
-    asked = result.settings.get("option") or {}
+    if case.parts:
+        each = (
+            f"{part.name}: {_setup(case_parts.as_case(case, index), result)}"
+            for index, part in enumerate(case.parts)
+        )
+        return "; ".join([*each, *(["on shared workers"] if case.shares_workers else [])])
+    every = [result.settings, *(result.settings.get("parts") or [])]
+    asked = {key for own in every for key in own.get("option") or {}}
     wait_s = result.settings.get("max_wait") if case.max_wait_s is None else case.max_wait_s
     if result.search:  # Its options were chosen for the user, who must be told of them.
-        asked = result.search.setups[case.id].settings.get("option", {})
+        asked |= set(result.search.setups[case.id].settings.get("option", {}))
     parts = [
         case.backend,
         f"LNC={case.lnc}" if case.lnc else "",
@@ -178,7 +224,9 @@ def _warnings(name: str, choice: Choice) -> list[str]:
         warnings.append(
             "It was timed in short slices; for its sustained rate, run with --slice off."
         )
-    warnings += _one_length(choice.sources[0].case)
+    warnings += [
+        own for case in case_parts.by_model([choice.sources[0].case]) for own in _one_length(case)
+    ]
     if choice.rate.high is None:
         warnings.append("One trial gives no range; run with --trials 3 or more.")
     hosts = [source.result.host for source in choice.sources]

@@ -75,6 +75,11 @@ def plan(
         if known and option.price_per_hour is None:
             option.warnings.append(f"It has no price among those of {text.listed(list(known))}.")
     order.notes += _notes(demand)
+    if order.separate and demand.limits_ms:
+        order.notes.append(
+            "On its own, each model met the target for items that arrive singly. A request's items "
+            "arrive together, so separate instances may need to be more than this."
+        )
     return order
 
 

@@ -3,7 +3,6 @@
 import re
 import shlex
 import shutil
-from dataclasses import fields
 
 import pytest
 
@@ -29,7 +28,7 @@ def test_links(page):
 
 def test_every_setting_and_option_is_documented():
     tables = [registry.measuring(name).settings_type for name in registry.MEASURING]
-    flags = [flag(one.name) for table in tables for one in fields(table)[1:]]
+    flags = [flag(one.name) for table in tables for one in list(table.offered().values())[1:]]
     assert not [
         one for one in flags if f"`{one}`" not in MANUAL and f"`--no{one[1:]}`" not in MANUAL
     ]

@@ -228,3 +228,36 @@ def compiles_each_size(worker):
         seen.add(n)
 
     return work
+
+
+def _logged(name, seconds):
+    log = os.open(f"{name}.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+
+    def work():
+        began = time.monotonic()
+        time.sleep(seconds)
+        os.write(log, f"{os.getpid()} {began} {time.monotonic()}\n".encode())
+
+    return work
+
+
+def embeds(worker):
+    return _logged("embeds", 0.01)
+
+
+def reranks(worker):
+    return _logged("reranks", 0.005)
+
+
+def holds_a_lock(worker):
+    import fcntl
+
+    lock = os.open("lock", os.O_RDWR | os.O_CREAT)
+
+    def work():
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        time.sleep(0.01)
+        fcntl.flock(lock, fcntl.LOCK_UN)
+        time.sleep(0.001)  # The lock is not fair, so the other process needs time to take it.
+
+    return work

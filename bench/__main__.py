@@ -5,7 +5,7 @@ import sys
 import tempfile
 
 import percore
-from bench import accuracy, capacity, cost, overhead, peers, scorecard, sizes, tuning
+from bench import accuracy, capacity, cost, overhead, peers, scorecard, sizes, together, tuning
 from percore.reports.sections.run import host_line
 
 SECTIONS = {
@@ -14,6 +14,7 @@ SECTIONS = {
     "sizes": sizes.known_rates,
     "size-costs": sizes.costs,
     "sentences": sizes.real_sentences,
+    "together": together.known_rates,
     "deciding": tuning.deciding,
     "landscapes": tuning.landscapes,
     "tune": tuning.real,

@@ -26,6 +26,19 @@ def _paced(period: float) -> Work:
     return work
 
 
+def _exactly(seconds: float) -> Work:
+    """Shorten each sleep by what the last ones overran, so that calls average `seconds`."""
+    overrun = 0.0
+
+    def work() -> None:
+        nonlocal overrun
+        began = time.monotonic()
+        time.sleep(seconds - min(overrun, seconds / 2))
+        overrun = min(max(0, overrun + time.monotonic() - began - seconds), seconds)
+
+    return work
+
+
 def _served(seconds: float) -> Work:
     """One server for all the workers, which takes them in order of arrival."""
     file = os.open("server", os.O_RDWR | os.O_CREAT)
@@ -73,6 +86,21 @@ def costs_its_size(worker: Any) -> Callable[[int], None]:
             pass
 
     return work
+
+
+def every_10_ms(worker: Any) -> Work:
+    """Take 10 ms a call, sharing nothing."""
+    return _exactly(0.01)
+
+
+def every_5_ms(worker: Any) -> Work:
+    """Take 5 ms a call, sharing nothing."""
+    return _exactly(0.005)
+
+
+def shares_a_server(worker: Any) -> Work:
+    """Share a server that takes 10 ms."""
+    return _served(0.01)
 
 
 def staggered(worker: Any) -> Work:

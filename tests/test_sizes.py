@@ -10,6 +10,7 @@ import pytest
 
 import percore
 from percore.reports import assembling
+from percore_workers.checking import compare, reference
 from percore_workers.inputs import row_files, rows
 from percore_workers.sources import source_for
 from support import graphs
@@ -231,3 +232,13 @@ def test_diagnose_pads_its_experiments_as_it_does_the_case():
     settings = {**BRIEF, "layout": "2x1", "solo": True, "sizes": "n=1:7,2:2,8:1"}
     cases = percore.diagnose(call("costs_its_size"), buckets="auto:2", **settings).cases
     assert len(cases) > 2 and {(case.status, *case.buckets) for case in cases} == {("ok", 2, 8)}
+
+
+@pytest.mark.parametrize(("error", "status"), [(0.03, "inconclusive"), (1, "failed")])
+def test_a_score_that_happens_to_be_near_zero_is_judged_by_its_usual_size(error, status):
+    def score(feed):
+        return {"score": feed["input_ids"] @ np.array([[2.0], [-0.995]])}
+
+    facts = reference.write(score, {"input_ids": np.array([[1, 2]])}, [("input_ids", 0)], 1, ".")
+    against = {**facts, "file": reference.FILE, "skip": []}
+    assert compare.check({"score": np.array([[0.01 + error]])}, against, "bf16")["status"] == status

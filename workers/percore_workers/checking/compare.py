@@ -33,6 +33,7 @@ _NEAR_ZERO = 1e-3
 _FINEST_STEP_NEAR_ONE = 2.0**-26  # fp32 numbers from 0.125 up are at least this far apart.
 # One nudge of the inputs gives only a rough figure, and a runtime rounds in every layer.
 _BEYOND_SENSITIVITY = 5
+SCALE_OF = "scale of "  # In the reference's file, this comes before an output's name.
 _MASK = -5e3  # Masks are -1e4 or less.
 
 
@@ -46,10 +47,13 @@ def check(outputs: dict[str, Any], against: CheckAgainst, precision: str) -> Che
         outputs, unmatched = other_model.matched_outputs(outputs, against["outputs"])
         skipped += unmatched
     saved = feeds.load(against["file"])
+    scales = {
+        name: float(saved.pop(SCALE_OF + name)) for name in list(saved) if SCALE_OF + name in saved
+    }
     expected = {name: array for name, array in saved.items() if name not in skipped}
     actual = {name: _same_rows(outputs.get(name), name, against) for name in expected}
     verdict = judge(
-        actual, expected, precision, against.get("sensitivity"), against.get("precise", ())
+        actual, expected, precision, against.get("sensitivity"), against.get("precise", ()), scales
     )
     unjudged = {*verdict["left_out"], *(set(against["outputs"]) - set(expected))}
     left_out = [name for name in against["outputs"] if name in unjudged]
@@ -67,11 +71,12 @@ def judge(
     precision: str,
     sensitivity: dict[str, float] | None = None,
     precise: Collection[str] = (),
+    scales: dict[str, float] | None = None,
 ) -> CheckReport:
     """Compare outputs by name.
 
     `sensitivity` is how far rounding alone moves each expected one, and `precise` names those that
-    it changes only in their last digits.
+    it changes only in their last digits. `scales` is how large some are on other inputs.
     """
     tolerance = TOLERANCES[precision]
     failures, undecided, errors, left_out, passes = [], [], [], [], 0
@@ -88,7 +93,8 @@ def judge(
                 f"{error['max_error']:.3g}, cosine {error['cosine']:.4f}); "
                 f"{precision} allows {tolerance:g}"
             )
-        if problem and error and _is_near_zero(wanted, error, tolerance, name in precise):
+        scale = (scales or {}).get(name, 0)
+        if problem and error and _is_near_zero(wanted, error, tolerance, name in precise, scale):
             unjudgeable = (
                 f"is near zero and differs by up to {error['max_error']:.0e}, "
                 "which could be either rounding or a fault"
@@ -123,14 +129,19 @@ def distance(actual: Any, wanted: Any) -> float:
     return min(1.0, float(np.nan_to_num(error["relative_error"], nan=1))) if error else 0.0
 
 
-def _is_near_zero(wanted: Any, error: dict[str, float], tolerance: float, is_precise: bool) -> bool:
+def _is_near_zero(
+    wanted: Any, error: dict[str, float], tolerance: float, is_precise: bool, scale: float
+) -> bool:
     """Return whether the error is what rounding leaves in numbers that were once near 1.
 
     That is so of a probability, and of a difference whose errors are as coarse as such rounding.
     Values that are small all along, and so have finer errors, are judged by their own size.
     So are values of both signs that the reference computes precisely: they are no function's tail,
     which a runtime may approximate. In a type narrower than fp32, even those may underflow.
+    A score is near zero if the error would be allowed at the `scale` that other inputs give it.
     """
+    if error["max_error"] < tolerance * scale:
+        return True
     finite = wanted[np.isfinite(wanted)]
     if is_precise and finite.min() < 0 < finite.max() and tolerance <= TOLERANCES["fp32"]:
         return False

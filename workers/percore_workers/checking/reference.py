@@ -48,7 +48,10 @@ def write(run: Run, feed: Arrays, axes: Sequence[Axis], batch: int, folder: str)
         outputs, response = _repeatable(run, feed)
         row_axes = {name: 0 for name, array in outputs.items() if np.shape(array)[:1] == (batch,)}
         outputs.update({name: np.take(outputs[name], rows, 0) for name in row_axes})
-    saved = save(folder, outputs, rows, row_axes, batch)
+    scales = _scales_of_scores(
+        run, with_rows(feed, axes, rows) if few else feed, outputs, len(rows)
+    )
+    saved = save(folder, outputs, rows, row_axes, batch, scales)
     return {**saved, "sensitivity": response.sensitivity, "precise": response.precise}
 
 
@@ -58,11 +61,38 @@ def save(
     rows: Sequence[int] = (),
     axes: dict[str, int] | None = None,
     batch: int = 1,
+    scales: dict[str, float] | None = None,
 ) -> ReferenceReply:
     """Save expected outputs, and describe them. An output that is None is left out of the check."""
     arrays = {name: array for name, array in outputs.items() if array is not None}
+    arrays.update({compare.SCALE_OF + name: np.array(own) for name, own in (scales or {}).items()})
     feeds.save(os.path.join(folder, FILE), arrays)
     return {"outputs": list(outputs), "rows": list(rows), "axes": axes or {}, "batch": batch}
+
+
+def _scales_of_scores(run: Run, feed: Arrays, outputs: Arrays, rows: int) -> dict[str, float]:
+    """Return how large each output of one number a row is on other inputs: these, reversed.
+
+    Such a score, as a reranker gives, may happen to be near zero, and its rounding error is not.
+    """
+    scores = [
+        name
+        for name, array in outputs.items()
+        if array is not None and array.dtype.kind == "f" and array.size == rows
+    ]
+    if not scores:
+        return {}
+    reversed_inputs = {
+        name: value[..., ::-1].copy()
+        for name, value in feed.items()
+        if isinstance(value, np.ndarray) and value.ndim > 1
+    }
+    try:
+        others = run({**feed, **reversed_inputs})
+        scales = {name: float(np.abs(others[name]).max()) for name in scores}
+    except Exception:  # The model takes only certain values.
+        return {}
+    return {name: scale for name, scale in scales.items() if np.isfinite(scale)}
 
 
 def _repeatable(run: Run, feed: Arrays) -> tuple[Arrays, _Response]:

@@ -3,6 +3,7 @@
 import json
 import tracemalloc
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from percore.reports import assembling
 from percore_workers.checking import compare, reference
 from percore_workers.inputs import row_files, rows
 from percore_workers.sources import source_for
+from percore_workers.sources.base import Request
 from support import graphs
 from support.machines import recorded
 from support.running import BRIEF, ROOT, brief, call, cli
@@ -242,3 +244,18 @@ def test_a_score_that_happens_to_be_near_zero_is_judged_by_its_usual_size(error,
     facts = reference.write(score, {"input_ids": np.array([[1, 2]])}, [("input_ids", 0)], 1, ".")
     against = {**facts, "file": reference.FILE, "skip": []}
     assert compare.check({"score": np.array([[0.01 + error]])}, against, "bf16")["status"] == status
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("shapes", [{}, {"input": [1, 8, 4]}])
+def test_a_torchscript_file_takes_sizes(shapes):
+    import torch
+
+    module = torch.nn.Linear(4, 2)
+    (torch.jit.script(module) if shapes else torch.jit.trace(module, torch.rand(1, 8, 4))).save(
+        "m.pt"
+    )
+    source, request = source_for("m.pt"), Request(2, shapes, sizes={"input[1]": 6})
+    assert source.prepare(request, ".")["shapes"] == {"input": [2, 6, 4]}
+    smaller = source.model_inputs(request).settle(replace(request, sizes={"input[1]": 3}))
+    assert smaller.feed["input"].shape == (2, 3, 4)

@@ -255,12 +255,12 @@ def _like_examples(model: TorchModel, request: Request) -> tuple[list[Input], in
         ):
             declared.dims[lead[1]] = "batch"
     for dimension in () if request.rows else request.sizes:
-        _make_dynamic(inputs, dimension)
+        make_dynamic(inputs, dimension)
     stated = lead and (lead[0] in given or "arr_0" in given or "batch" in given)
     return inputs, request.batch or (None if stated else model.batch or example_batch)
 
 
-def _make_dynamic(inputs: list[Input], dimension: str) -> None:
+def make_dynamic(inputs: list[Input], dimension: str) -> None:
     """Name an axis, written as INPUT[N], and the same axis of each input that is as long there."""
     axes = {f"{own.name}[{axis}]": (own, axis) for own in inputs for axis in range(len(own.dims))}
     if dimension not in axes:

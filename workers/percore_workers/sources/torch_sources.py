@@ -238,6 +238,8 @@ class ScriptFile(ModelFile, TorchSource):
     endings = (".pt", ".pth", ".torchscript")
 
     def build(self, request: Request) -> TorchModel:
+        from percore_workers.sources import torch_model
+
         try:
             module = load_scripted(self.path)
         except Exception as error:
@@ -245,7 +247,27 @@ class ScriptFile(ModelFile, TorchSource):
                 f"{self.path} is not TorchScript ({str(error).strip()[:200]}). If it holds weights "
                 "or a pickled module, load it in a function, and give torch:FILE.py:FUNC"
             ) from error
-        return scripted_model(module.eval(), request)
+        model = scripted_model(module.eval(), request)
+        for dimension in _typed_sizes(request):
+            torch_model.make_dynamic(model.inputs or [], dimension)
+        return model
+
+    def prepare(self, request: Request, folder: str) -> PrepareReply:
+        from percore_workers.sources import torch_model
+
+        return torch_model.prepare(self.built(request), _after_building(request), folder)
+
+    def model_inputs(self, request: Request) -> ModelInputs:
+        inputs = super().model_inputs(request)
+        return replace(inputs, settle=lambda other: inputs.settle(_after_building(other)))
+
+
+def _after_building(request: Request) -> Request:
+    """Return what is left to ask of a TorchScript model, whose inputs already have `--shape`.
+
+    A scripted file needs whole shapes even with `--sizes`, which then takes over some of the axes.
+    """
+    return replace(request, shapes={}) if _typed_sizes(request) else request
 
 
 def load_scripted(path: str) -> Any:

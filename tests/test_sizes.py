@@ -259,3 +259,20 @@ def test_a_torchscript_file_takes_sizes(shapes):
     assert source.prepare(request, ".")["shapes"] == {"input": [2, 6, 4]}
     smaller = source.model_inputs(request).settle(replace(request, sizes={"input[1]": 3}))
     assert smaller.feed["input"].shape == (2, 3, 4)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_an_exported_program_of_fixed_length_keeps_its_rows_padded():
+    import torch
+
+    class Masked(torch.nn.Module):
+        def forward(self, input_ids, attention_mask):
+            return input_ids * attention_mask
+
+    np.savez("rows.npz", **(arrays := ragged([2, 5, 3])))
+    examples = tuple(map(torch.from_numpy, arrays.values()))
+    dynamic = [{0: torch.export.Dim("batch")}] * 2
+    torch.export.save(torch.export.export(Masked(), examples, dynamic_shapes=dynamic), "m.pt2")
+    job = {"request": {"inputs": "rows.npz"}, "texts": None, "folder": str(Path.cwd())}
+    reply = row_files.read(source_for("m.pt2"), job)
+    assert reply["dimensions"] == [] and "fixed at 8" in reply["caveats"][0]

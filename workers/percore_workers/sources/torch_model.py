@@ -46,6 +46,7 @@ class TorchModel:
     batch_axis: Axis | None = None  # It is set only where the source knows it.
     batch: int | None = None  # It is set if the default batch is not that of the examples.
     batch_is_fixed: bool = False
+    fixed_axes: list[Axis] = field(default_factory=list)  # Only an exported program states any.
     batch_guessed: bool = False  # The batch axis is a guess, though `inputs` call it `batch`.
 
     @cached_property
@@ -216,7 +217,7 @@ def model_inputs(model: TorchModel, request: Request) -> ModelInputs:
     inputs, _ = _like_examples(model, replace(request, inputs=None, rows=None, sizes={}))
     for declared in inputs:  # An example does not say which of its other sizes may change.
         declared.dims = [
-            dim if dim == "batch" or (model.batch_is_fixed and not axis) else None
+            dim if dim == "batch" or (declared.name, axis) in model.fixed_axes else None
             for axis, dim in enumerate(declared.dims)
         ]
         if "batch" in declared.dims:

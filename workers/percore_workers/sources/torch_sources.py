@@ -222,7 +222,14 @@ class ExportedFile(ModelFile, TorchSource):
         model = TorchModel(program.module(), tuple(args), dict(kwargs))
         users = set(program.graph_signature.user_inputs)
         declared = [node.meta.get("val") for node in program.graph.nodes if node.name in users]
-        leading = [value.shape[0] for value in declared if torch.is_tensor(value) and value.dim()]
+        shapes = [value.shape for value in declared if isinstance(value, torch.Tensor)]
+        model.fixed_axes = [
+            (name, axis)
+            for name, shape in zip(model.tensors(), shapes)
+            for axis, size in enumerate(shape)
+            if isinstance(size, int)
+        ]
+        leading = [shape[0] for shape in shapes if shape]
         model.batch_is_fixed = all(isinstance(size, int) for size in leading)
         bounds = None if model.batch_is_fixed else getattr(leading[0], "node", None)
         # A lower bound of 2 is torch's way of writing "any".

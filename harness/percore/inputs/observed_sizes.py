@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from itertools import islice
 from operator import itemgetter
 from typing import Any
@@ -29,6 +29,7 @@ _NUMBER = re.compile(r"[-+]?\d[\d.,' ]*(e[-+]?\d+)?\s*%?", re.I)
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,' ]\d{3})+")
 _EXPONENT = re.compile(r"\d+\.?\d*e\+?\d{1,2}", re.I)  # This is how numpy.savetxt writes a size.
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")
+_TOTAL = re.compile(r'[\s,;|"]*(grand total|totals?|sum):?"? *[,;\t|]', re.I)
 _FIRST_ROWS = 50  # A column is one of numbers if it is so in at least half of these.
 
 
@@ -81,13 +82,22 @@ def _one(entry: Entry) -> Sizes:
             raise UsageError(f"{entry.path}, line {line}: {error}") from None
     if not any(weights):
         raise UsageError(f"{entry.path} holds no size; write one on each line")
+    _refuse_a_total(content, entry.path)
     return mix.of(list(layout.columns), sizes, weights)
+
+
+def _refuse_a_total(content: str, path: str) -> None:
+    """Refuse a table that ends in its total, which would pass for one very large item."""
+    before, _, last = content.rstrip(' ,;\t|"\r\n').rpartition("\n")
+    if _TOTAL.match(last):
+        line = before.count("\n") + 2
+        raise UsageError(f"{path}, line {line} is a total, and not a size; remove it")
 
 
 def _layout(head: str, path: str, dimension: str | None) -> _Layout:
     _, first = next(tables.rows(head, _WHOLE_LINE, path), (0, []))
     has_header = first and not _NUMBER.fullmatch(re.sub(r"[;\t|\"]", " ", first[0]).strip())
-    table = tables.find(head, path, _is_header) if has_header else None
+    table = tables.find(head, path, partial(_is_header, dimension)) if has_header else None
     if table is None:
         if not dimension:
             raise UsageError(
@@ -139,11 +149,14 @@ def _holds_numbers(rows: list[list[str]], column: int) -> bool:
     return numbers > 0 and 2 * numbers >= len(cells)
 
 
-def _is_header(row: list[str], below: list[str]) -> bool:
+def _is_header(dimension: str | None, row: list[str], below: list[str]) -> bool:
     if row[0].startswith("#") and len(row[0]) > 1:
         return False
     if any(re.search(r"[;\t|]", cell) for cell in row):  # It has another separator.
         return False
+    names = [tables.column_name(cell) for cell in row if cell]
+    if dimension and len(names) > 1 and tables.column_name(dimension) in names:
+        return True  # The size below it may be missing or spoilt.
     has_numbers = any(
         name and _NUMBER.fullmatch(cell) for name, cell in zip(row, below, strict=False)
     )

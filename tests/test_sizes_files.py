@@ -9,6 +9,7 @@ from percore.errors import UsageError
 from percore.inputs import observed_sizes, texts
 from percore.settings import table, toml_file
 from percore.settings.words import words_for
+from percore.sizes import mix
 
 
 def read(typed):
@@ -56,6 +57,12 @@ def test_weights(typed):
 def test_files(typed, content, encoding):
     Path("f").write_bytes(content.encode(encoding))
     assert read(typed) == CLEAN
+
+
+def test_the_order_of_dimensions_does_not_make_other_work():
+    tall = observed_sizes.read(["h=4,8", "w=2,3"])
+    assert mix.same(tall, observed_sizes.read(["w=2,3", "h=4,8"]))
+    assert not mix.same(tall, observed_sizes.read(["w=4,8", "h=2,3"]))
 
 
 def test_a_table_keeps_its_dimensions_together_and_two_flags_do_not():

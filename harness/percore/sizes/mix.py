@@ -69,11 +69,22 @@ def smallest(sizes: Sizes) -> list[int]:
 
 
 def same(first: Sizes | None, second: Sizes | None) -> bool:
-    """Return whether two distributions are one, whatever their dimensions are called."""
+    """Return whether two distributions are one, whatever their dimensions are called.
+
+    Dimensions are paired by name if both have the same names, and otherwise by their order.
+    """
     if first is None or second is None:
         return first is second
-    return first.values == second.values and all(
-        math.isclose(a, b, rel_tol=1e-6) for a, b in zip(first.shares, second.shares, strict=True)
+    order = list(range(len(second.dimensions)))
+    if set(first.dimensions) == set(second.dimensions):
+        order = [second.dimensions.index(name) for name in first.dimensions]
+    ours = dict(zip(map(tuple, first.values), first.shares, strict=True))
+    theirs = {
+        tuple(size[index] for index in order): share
+        for size, share in zip(second.values, second.shares, strict=True)
+    }
+    return ours.keys() == theirs.keys() and all(
+        math.isclose(ours[size], theirs[size], rel_tol=1e-6) for size in ours
     )
 
 

@@ -276,3 +276,10 @@ def test_an_exported_program_of_fixed_length_keeps_its_rows_padded():
     job = {"request": {"inputs": "rows.npz"}, "texts": None, "folder": str(Path.cwd())}
     reply = row_files.read(source_for("m.pt2"), job)
     assert reply["dimensions"] == [] and "fixed at 8" in reply["caveats"][0]
+
+
+def test_a_size_beyond_the_models_limit_is_named():
+    weights = {"positions": np.ones(4, np.float32)}
+    model = graphs.save("m.onnx", [("Add", "x positions", "y", {})], {"x": ["batch", "n"]}, weights)
+    [case] = brief(model, sizes="n=4,6").cases
+    assert "If n=6 is beyond its limit" in case.error

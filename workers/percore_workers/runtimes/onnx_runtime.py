@@ -276,6 +276,9 @@ def _provider(task: Task) -> str:
 def _advice(task: Task) -> str:
     """Return the next step after a failed call. The inputs are blamed only if they may be wrong."""
     if not task.details.get("runs_as_written"):
+        if task.sizes:
+            size = ", ".join(f"{name}={size}" for name, size in task.sizes.items())
+            return f"If {size} is beyond its limit, leave such sizes and buckets out"
         return "Give other dimensions with --shape, or other values with --value or --inputs"
     if task.converted:
         return f"It runs on them before its conversion to {task.dtype}; leave out --dtype"

@@ -169,7 +169,7 @@ def test_a_compile_inside_the_window_and_an_unfinished_warm_up_are_reported():
     sizes = {"n": list(range(1, 41))}
     [case] = brief(call("compiles_each_size"), sizes=sizes, duration=0.8).cases
     assert "seems to compile each new shape while being timed" in case.warnings[0]
-    assert "of the 40 shapes" in case.warnings[1]
+    assert [warning for warning in case.warnings if "of the 40 shapes" in warning]
 
 
 @pytest.mark.parametrize("batching", ["arrival", "by-size"])
@@ -283,3 +283,10 @@ def test_a_size_beyond_the_models_limit_is_named():
     model = graphs.save("m.onnx", [("Add", "x positions", "y", {})], {"x": ["batch", "n"]}, weights)
     [case] = brief(model, sizes="n=4,6").cases
     assert "If n=6 is beyond its limit" in case.error
+
+
+def test_a_size_that_no_timed_call_had_is_named():
+    [case] = brief(
+        call("costs_its_size"), sizes="n=1:49,2:49,20:2", iterations=3, duration=None
+    ).cases
+    assert [warning for warning in case.warnings if "No timed call had the size 20" in warning]

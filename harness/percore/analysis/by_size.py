@@ -8,6 +8,8 @@ from percore.results.models import CaseWorker, Estimate, TrialWorker
 from percore.results.sizes import SizeBand, Sized
 from percore.sizes import mix
 
+_RARE = 0.01  # Shapes with a smaller share of the calls move no figure, unless they compile.
+
 
 def positions_per_s(sized: Sized, throughput: Estimate | None) -> Estimate | None:
     """Return the rate of real positions, from the rate of items."""
@@ -48,7 +50,7 @@ def warnings(workers: list[TrialWorker]) -> list[str]:
             f"{text.duration(max(compiles) / 1e3)}. That lowers the rate; give --buckets auto:4, "
             "or a longer --warmup."
         )
-    if unfinished := [own for own in warmups if own.shapes_warmed < own.shapes]:
+    if unfinished := [own for own in warmups if own.cold_share > (0 if compiles else _RARE)]:
         least = min(unfinished, key=lambda own: own.shapes_warmed)
         said.append(
             f"Warm-up had time for only {least.shapes_warmed:,} of the {least.shapes:,} shapes, "
@@ -59,3 +61,16 @@ def warnings(workers: list[TrialWorker]) -> list[str]:
             "This backend cannot change its inputs, so it repeated one batch of each shape."
         )
     return said
+
+
+def untimed(sized: Sized) -> list[str]:
+    """Warn if the latency leaves out some sizes, because no timed call had them."""
+    missing = [band for band in sized.latency_by_size if not band.latency_ms]
+    share = sum(band.share for band in missing)
+    if share < _RARE or len(missing) == len(sized.latency_by_size):
+        return []
+    return [
+        f"No timed call had the size {text.listed([text.shape(band.high) for band in missing])} "
+        f"({share:.0%} of calls). The throughput allows for that, but the latency does not; "
+        "measure for longer."
+    ]

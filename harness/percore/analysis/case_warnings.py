@@ -24,6 +24,7 @@ def case_warnings(case: Case) -> list[str]:
             f"{part.name}: {own}" for own in _about_the_runtime(parts.as_case(case, index))
         ]
     warnings += by_size.warnings(workers)
+    warnings += [warning for own in case.models for warning in by_size.untimed(own)]
     if any(worker.warmup and worker.warmup.steady is False for worker in workers):
         warnings.append("The rate was still rising when warm-up ended; give a longer --warmup.")
     elif (gain := _gain_since_warm_up(case)) > _FASTER_THAN_WARM:

@@ -140,6 +140,7 @@ class StreamCalls:
         report: CallsReport = {
             "shapes": len(wanted),
             "shapes_warmed": len(wanted) - len(cold),
+            "cold_share": sum(shares[shape] for shape in cold),
             "probes": probes,
             "longest_call_s": max(expected) / 1e9,
             "partial_batches": self._takes_fewer,

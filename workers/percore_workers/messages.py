@@ -327,6 +327,7 @@ class MeasureRequest(_MeasureRequired, total=False):
     # A worker may serve more models in turn. A request then needs so many calls of each of them.
     more: list[WorkerSetup]
     calls_per_request: list[float]
+    samples_outputs: bool
 
 
 class LoadedReply(TypedDict):
@@ -367,6 +368,7 @@ class CallsReport(TypedDict):
 
     shapes: int
     shapes_warmed: int
+    cold_share: float  # The other shapes have this share of the calls.
     probes: list[tuple[int, int, int]]  # Each is a call's items, shape and nanoseconds.
     longest_call_s: float
     partial_batches: bool  # A batch that is not full runs at its real size.
@@ -390,6 +392,7 @@ class ReadyReply(TypedDict):
     threads: int
     peak_bytes: int
     models: list[ModelReport]
+    outputs: Fields | None  # It comes from `checking.sampling`, if it was asked for.
     parts: dict[str, float]  # It comes from `Runner.profile`.
 
 

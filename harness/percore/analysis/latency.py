@@ -42,3 +42,11 @@ def described(total: histogram.Histogram) -> Latency | None:
         samples=total.samples,
         calls_per_sample=total.group,
     ).model_copy(update=percentiles)
+
+
+def tails(calls: Latency) -> dict[int, float]:
+    """Return the milliseconds of each high percentile that five samples or more lie beyond."""
+    percents = [
+        percent for percent in (90, 95, 99) if (calls.samples or 0) * (100 - percent) >= 500
+    ]
+    return {percent: getattr(calls, f"p{percent}") for percent in percents}

@@ -19,6 +19,8 @@ def new_case(spec: CaseSpec, parts: list[PreparedPart], settings: Settings, timi
     """Return the record of a case that has not run."""
     each = [_of_one_model(part, settings, timing) for part in parts]
     case = each[0] if len(parts) == 1 else _of_several(spec, parts, each)
+    if spec.marks:
+        case = case.model_copy(update={**spec.marks, "id": digest(case.id, spec.marks)[:12]})
     if settings.nvtx:
         case.caveats.append("NVTX ranges were on, and add to the time of every call.")
     if error := next((part.error for part in parts if part.error), None):

@@ -52,6 +52,7 @@ def _describe(case: Case) -> dict[str, str]:
         "lnc": f"LNC={case.lnc}" if case.lnc else "",
         "layout": f"{case.layout} shared" if case.shares_workers else case.layout,
         **{key: words.replace("+batch ", "+") for key, words in traits.items()},
+        "queue": f"{case.queue} queues" if case.queue else "",
     }
 
 

@@ -65,6 +65,8 @@ class CaseSpec:
     experiment: str | None = None
     timing: dict[str, Any] = field(default_factory=dict)
     shares_workers: bool = False  # The parts have one placement, whose workers serve them in turn.
+    # These fields of its record set it apart from a case that is otherwise the same.
+    marks: dict[str, str] = field(default_factory=dict)
 
     @property
     def places(self) -> list[Place]:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from percore.analysis.latency import latency, pooled
+from percore.analysis.latency import latency, pooled, tails
 from percore.analysis.totals import total
 from percore.measure.worker_pool import CountedWindow, WorkerPool
 from percore.processes.process import Child
 from percore.results.models import (
     Case,
     Histogram,
+    OutputSample,
     Part,
     Trial,
     TrialPart,
@@ -37,6 +38,8 @@ def add_trial(pool: WorkerPool, round: int, origin: float) -> None:
     turns = {kind: [w for w in pool.windows if w.kind == kind] for kind in ("together", "solo")}
     samples = [sample for window in together for sample in window.sensed.samples]
     calls = latency(_histogram(window, index) for window in together for index in window.counts)
+    if outputs := pool.starts[0].ready["outputs"]:
+        case.output_sample = OutputSample(**outputs)
     case.trials.append(
         Trial(
             round=round,
@@ -45,6 +48,7 @@ def add_trial(pool: WorkerPool, round: int, origin: float) -> None:
             seconds=sum(window.seconds for window in together),
             parts=[_part(pool, part) for part in range(len(case.parts))],
             p50_ms=calls.p50 if calls and not case.parts else None,
+            tail_ms=tails(calls) if calls and not case.parts else {},
             started_at=_short(pool.started - origin, 9),
             windows=[_window(pool, window, origin) for window in pool.windows],
             sensors={name: summary([w.sensed for w in own]) for name, own in turns.items() if own},

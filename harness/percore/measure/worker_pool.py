@@ -256,6 +256,7 @@ class WorkerPool:
             "plugin": next(filter(None, (part.spec.backend.plugin for part in worker.parts)), None),
             "more": [worker.setup_of(part) for part in worker.parts[1:]],
             "calls_per_request": [part.spec.per_request / part.task.batch for part in worker.parts],
+            "samples_outputs": self._settings.policy.samples_outputs and not index,
             "nvtx": self._settings.nvtx,
             "window_sync": f"{folder}/window_sync",
             "first_slot": worker.slots.start,
@@ -267,6 +268,9 @@ class WorkerPool:
             "stay": self._spare is not None,
         }
         name = f"{'neighbour' if place.neighbour else 'worker'} {index} on {place.core}"
+        case = self.prepared.case
+        if case.parts and not case.shares_workers:
+            name += f" ({case.parts[case.workers[index].part].name})"
         if child := (self._spare or {}).pop(self._reuse_key(index), None):
             child.assign(name, "loading", request)
             return child

@@ -19,6 +19,9 @@ from percore.results.models import SCHEMA_VERSION, Result
 
 Given = Result | str | os.PathLike[str]
 
+# Reports have these endings. They are JSON, and yet no results.
+OTHER_JSON = (".trace.json", ".bencher.json", ".benchmark.json")
+
 
 def load_result(path: str | os.PathLike[str]) -> Result:
     """Read a result file of this release or an earlier one."""
@@ -91,7 +94,7 @@ def _expanded(path: str) -> list[str]:
     if not os.path.isdir(path):
         return [path] if os.path.exists(path) else sorted(glob.glob(path)) or [path]
     inside = sorted(glob.glob(os.path.join(glob.escape(path), "*.json")))
-    if not (inside := [file for file in inside if not file.endswith(".trace.json")]):
+    if not (inside := [file for file in inside if not file.endswith(OTHER_JSON)]):
         raise UsageError(f"{path} holds no result file (*.json)")
     return inside
 

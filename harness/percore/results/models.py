@@ -103,6 +103,7 @@ class Trial(Record):
     parts: list[TrialPart] = []
     seconds: float | None = None  # It is the counted time together.
     p50_ms: float | None = None
+    tail_ms: dict[int, float] = {}  # It has each percentile that five calls or more lie beyond.
     # In a search under a latency target: the highest rate that a simulation of its calls allows.
     capacity: float | None = None
     started_at: float | None = None
@@ -214,10 +215,25 @@ class Capacity(Record):
     rate: float | None = None  # It is null if no rate does.
     confirmed: bool = False  # Real load passed. Otherwise the rate is predicted.
     searched: bool = True  # Otherwise only given rates were tried, and a higher one may pass.
+    at_least: float | None = None  # Real load has shown that this rate passes.
+    predicted: float | None = None
+    at_most: float | None = None  # Real load has shown that this rate fails.
     percentile: int | None = None
     limit_ms: float | None = None
     floor_ms: float | None = None  # It is that percentile of the service time alone.
-    confirm_s: float | None = None  # Confirming is expected to take this much real load.
+    # This much real load should prove a rate that is just under the predicted one.
+    confirm_s: float | None = None
+
+
+class HostChange(Record):
+    """Real load in which calls took another time than usual, or that failed for no clear reason."""
+
+    # It was `set aside` as a passing disturbance, or `counted`; or the calls differed all the time
+    # that they were `under load` from those of the closed loop.
+    kind: str
+    seconds: float
+    call_ms: float
+    usual_call_ms: float
 
 
 class Point(Record):
@@ -236,6 +252,14 @@ class Point(Record):
     band_latency_ms: list[Latency | None] = []  # It is by the band of each request's own size.
     late: dict[str, int] = {}  # It is by target, as are the outcomes: passed, failed or undecided.
     outcomes: dict[str, str] = {}
+
+
+class OutputSample(Record):
+    """Some values of each output of one call. Those that are not finite are null."""
+
+    inputs: str  # It is a digest of the call's inputs.
+    shapes: dict[str, list[int]]
+    values: dict[str, list[float | None]]
 
 
 class Part(Sized):
@@ -325,6 +349,12 @@ class Case(Sized):
     caveats: list[str] = []  # These are known before measuring.
     warnings: list[str] = []  # These were seen in the trials.
     parts: list[Part] = []  # It is empty for a case of one model.
+    queue: str | None = None  # In `load` it may be `per-worker`. Otherwise all share one.
+    host_change: HostChange | None = None
+    # In `compare`: whether it is `old` or `new`, its interpreter's packages, and its outputs.
+    side: str | None = None
+    versions: dict[str, str] = {}
+    output_sample: OutputSample | None = None
     shares_workers: bool = False  # Every worker serves every part in turn, and counts requests.
     workers: list[CaseWorker] = []
     trials: list[Trial] = []
@@ -343,6 +373,11 @@ class Case(Sized):
     def models(self) -> list[Case | Part]:
         """The record of each model that it runs: its parts, or else the case itself."""
         return [*self.parts] or [self]
+
+    @property
+    def batches(self) -> str:
+        """The batch of each of its models, as they are typed."""
+        return "+".join(str(own.batch) for own in self.models)
 
     def workers_of(self, part: int) -> list[CaseWorker]:
         """Return the workers that serve a part."""

@@ -18,4 +18,5 @@ class Policy:
     skips_declined: bool = False  # A case that its backend declines is skipped, and has not failed.
     shares_processes: bool = False  # One child serves many cases, which spares it the imports.
     caches_artifacts: bool = True
+    samples_outputs: bool = False  # A case keeps some values of its outputs.
     sizes_instances: bool = True  # Its figures say what an instance can serve.

@@ -138,6 +138,6 @@ def beside(folder: str, name: str, value: Any, kind: type[table.Settings]) -> An
         return beside(folder, "models", [value], kind)[0]
     if name in ("report", "send"):
         return list(map(moved, value))
-    if name == "out" or (name == "python" and os.sep in value):
+    if name == "out" or (name.endswith("python") and os.sep in value):
         return moved(value)
     return kind.with_paths({name: value}, moved)[name]

@@ -66,6 +66,9 @@ def measure(request: MeasureRequest, channel: Channel) -> MeasureReply:
     with ranges.phase("warm up"):
         warmed = server.warm_up(on_each_stream)
     reports, runners = [model.report() for model in models], [m.loaded.runner for m in models]
+    outputs = None
+    if request.get("samples_outputs"):
+        outputs = on_each_stream(lambda i: models[0].sample_outputs() if i == 0 else None)[0]
     for runner in runners:
         runner.warmed()
     # The parts of a call are of one model and shape, and would not add up to a call of a mix.
@@ -78,6 +81,7 @@ def measure(request: MeasureRequest, channel: Channel) -> MeasureReply:
         "threads": threads,
         "peak_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
         "models": reports,
+        "outputs": outputs,
         "parts": parts,
     }
     with open(request["barrier"]) as barrier:

@@ -71,6 +71,12 @@ class ServedModel:
             "loading": self._meter.summary(),
         }
 
+    def sample_outputs(self) -> dict[str, Any] | None:
+        """Return some values of the first stream's outputs."""
+        from percore_workers.checking import sampling
+
+        return sampling.sample(self.loaded.runners[-1].outputs(0), self.loaded.task.inputs)
+
 
 class Server:
     """A worker's streams, and the models whose calls they make."""

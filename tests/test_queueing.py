@@ -1,4 +1,4 @@
-"""The simulated queue, the test of a rate, and the search, with no real clock."""
+"""The simulated queue, and the test of a rate."""
 
 from dataclasses import replace
 
@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from percore.analysis.capacity import passing, queueing, steps
+from percore.analysis.capacity import passing, steps
 from percore.analysis.capacity.passing import Target
 from percore.analysis.capacity.queueing import Arrivals, QueueModel
 from percore_workers.timing.batching import next_batch
@@ -22,31 +22,6 @@ def test_the_mean_wait_is_pollaczek_and_khinchines():
     assert waits.mean() / 1e9 == pytest.approx(0.7 * 0.01 / (2 * 0.3), rel=0.03)
 
 
-@pytest.mark.parametrize("workers", [1, 2])
-def test_the_rate_found_lies_just_below_an_independent_simulations(workers):
-    truth = queues.true_rate(0.01, workers, 99, 0.05, count=200_000)
-    short, _ = queues.search(0, workers, budget_s=10)
-    long, _ = queues.search(1, workers, budget_s=3000)
-    assert 0.9 <= short.rate / truth <= 1 and 0.9 <= long.rate / truth <= 1
-    assert long.confirmed and not short.confirmed and short.confirm_s > 10
-
-
-def test_a_prediction_that_is_too_good_is_stepped_down():
-    found, looking = queues.search(0, 1, budget_s=3000, really_s=0.013)
-    assert looking.points[0].outcomes == {"p99 50 ms": "failed"}
-    assert found.confirmed and found.rate < queues.true_rate(0.013, 1, 99, 0.05, count=100_000)
-
-
-def test_calls_that_are_quicker_below_the_peak_raise_the_rate():
-    found, _ = queues.search(0, 1, budget_s=3000, really_s=0.007)
-    assert found.confirmed and 1.3 * queues.model(0.01, 1).highest_rate(P99) < found.rate < 100
-
-
-def test_a_target_under_the_service_time_has_no_rate_and_a_floor():
-    found, looking = queues.search(0, 1, budget_s=100, target=Target(99, 0.009))
-    assert (found.rate, found.confirmed, found.floor_ms) == (None, False, 10) and not looking.points
-
-
 def test_bursts_keep_a_rate_that_just_misses_from_passing():
     """Consulted after every 500 requests, at a rate whose true share of late ones is 1.05%."""
     model = queues.model(0.01, 1)
@@ -55,10 +30,8 @@ def test_bursts_keep_a_rate_that_just_misses_from_passing():
     counts = (waits > np.percentile(waits, 98.95)).reshape(200, 20, 500).sum(axis=2).cumsum(axis=1)
 
     def passes(one):
-        outcomes = ([one.outcome(500 * (i + 1), n) for i, n in enumerate(run)] for run in counts)
-        return np.mean(
-            [next((o for o in run if o != "undecided"), "") == "passed" for run in outcomes]
-        )
+        evidence = [[one.for_pass(500 * (i + 1), n) for i, n in enumerate(run)] for run in counts]
+        return np.mean(np.max(evidence, axis=1) > passing.TO_PASS)
 
     assert passes(test) <= 0.05 < passes(passing.SequentialTest(P99, test.predicted, burst=1))
 
@@ -66,7 +39,7 @@ def test_bursts_keep_a_rate_that_just_misses_from_passing():
 @pytest.mark.parametrize(("percentile", "fewest"), [(99, 459), (95, 90), (90, 44)])
 def test_no_rate_passes_on_fewer_requests_than_loadgen_needs(percentile, fewest):
     test = passing.SequentialTest(Target(percentile, 1), 0, burst=1)
-    assert [test.outcome(fewest + more, 0) for more in (-1, 0)] == ["undecided", "passed"]
+    assert [test.is_enough(fewest + more, 0) for more in (-1, 0)] == [False, True]
 
 
 def test_a_starved_worker_adds_nothing_to_the_peak():
@@ -108,7 +81,7 @@ def test_a_long_file_is_seldom_simulated_whole(monkeypatch):
     on_the_whole_file = model.highest_rate(P99)
     lengths, excerpts = [], Arrivals.excerpts
     monkeypatch.setattr(Arrivals, "excerpts", lambda *a: lengths.append(a[2]) or excerpts(*a))
-    monkeypatch.setattr(queueing, "_CALLS", 40_000)
+    model = replace(model, calls=40_000)
     rate = model.highest_rate(P99)
     model.test(rate, P99)
     steps.simulated_curve(model)
@@ -117,12 +90,14 @@ def test_a_long_file_is_seldom_simulated_whole(monkeypatch):
 
 
 @pytest.mark.parametrize("start", [0, 3000])
-def test_a_burst_counts_the_same_whether_or_not_the_excerpts_hold_it(monkeypatch, start):
+def test_a_burst_counts_the_same_whether_or_not_the_excerpts_hold_it(start):
     gaps = np.random.default_rng(0).exponential(size=200_000)
     gaps[start : start + 5000] /= 3
     whole = replaying(gaps).highest_rate(P99)
-    monkeypatch.setattr(queueing, "_CALLS", 40_000)
-    assert replaying(gaps).highest_rate(P99) == pytest.approx(whole, rel=0.03) and whole < 35
+    assert (
+        replace(replaying(gaps), calls=40_000).highest_rate(P99) == pytest.approx(whole, rel=0.03)
+        and whole < 35
+    )
 
 
 def test_the_quick_simulation_is_the_general_one():
@@ -134,3 +109,18 @@ def test_the_quick_simulation_is_the_general_one():
 
 def test_replayed_gaps_are_scaled_and_carry_on():
     assert (Arrivals(0, [1, 3]).times(0.5, 3, skip=1) / 1e9).tolist() == [3, 4, 7]
+
+
+def test_a_queue_for_each_worker_is_a_round_robin_over_single_servers():
+    case = made([100, 100], rounds=1, queue="per-worker")
+    for worker in case.trials[0].workers:
+        worker.kept = [(index / 100, 10) for index in range(200)]
+    model = QueueModel.of(case, 0, Arrivals(0))
+    times = model.arrivals.times(150, 2000)
+    waits, _ = model._serve(times)
+    for turn in (0, 1):
+        expected, _ = queues.serve((times[turn::2] / 1e9).tolist(), lambda moment: 0.01, 1)
+        assert waits[turn::2] / 1e9 == pytest.approx(expected, abs=1e-6)
+    case.workers[1].kind = "slow"
+    case.trials[0].workers[1].kept = [(index / 50, 20) for index in range(100)]
+    assert QueueModel.of(case, 0, Arrivals(0)).peak == pytest.approx(100)

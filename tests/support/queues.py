@@ -1,5 +1,6 @@
-"""A queue of fixed service times, written apart from percore's, and a search against it."""
+"""A queue that is written apart from percore's, and a search against it."""
 
+import heapq
 import random
 
 import numpy as np
@@ -10,44 +11,91 @@ from percore.analysis.capacity.search import Search
 from percore.analysis.capacity.steps import Served
 from percore_workers.timing.batching import Rules
 
-
-def waits(arrivals, service, workers):
-    """With equal service times, each request follows the one that came `workers` before it."""
-    starts = []
-    for index, moment in enumerate(arrivals):
-        starts.append(
-            max(moment, starts[index - workers] + service) if index >= workers else moment
-        )
-    return [start - moment for start, moment in zip(starts, arrivals, strict=True)]
+P99 = Target(99, 0.05)
 
 
-def true_rate(service_s, workers, percentile, limit_s, count=600_000):
+def fixed(seconds):
+    return lambda source: lambda moment: seconds
+
+
+def log_normal(mean_s, sigma=0.3):
+    return lambda source: lambda moment: mean_s * source.lognormvariate(-(sigma**2) / 2, sigma)
+
+
+def bursty(seconds, slower=1.8, quiet_s=2.0, busy_s=0.1):
+    """Calls are slower in brief spells, which come at random and hit all the workers."""
+
+    def make(source):
+        edge, is_slow = 0.0, True
+
+        def service(moment):
+            nonlocal edge, is_slow
+            while moment >= edge:
+                is_slow = not is_slow
+                edge += source.expovariate(1 / (busy_s if is_slow else quiet_s))
+            return seconds * slower if is_slow else seconds
+
+        return service
+
+    return make
+
+
+def with_spells(usual, *starts, seconds=10, slower=2):
+    def make(source):
+        service = usual(source)
+        return lambda t: service(t) * (slower if any(0 <= t - s < seconds for s in starts) else 1)
+
+    return make
+
+
+def serve(arrivals, service, workers):
+    """Return the wait and the length of each request, first come first served."""
+    free, served = [0.0] * workers, []
+    for arrival in arrivals:
+        start = max(arrival, free[0])
+        length = service(start)
+        heapq.heapreplace(free, start + length)
+        served.append((start - arrival, length))
+    return np.array(served).T
+
+
+def true_rate(times, workers, target=P99, count=600_000):
     source = random.Random(1)
     unit = np.cumsum([source.expovariate(1) for _ in range(count)])
-    low, high = 0, workers / service_s
+    low, high = 0, 1.2 * workers / times(source)(0)
     for _ in range(10):
         rate = (low + high) / 2
-        late = sum(
-            w + service_s > limit_s for w in waits((unit / rate).tolist(), service_s, workers)
-        )
-        low, high = (rate, high) if late <= count * (1 - percentile / 100) else (low, rate)
+        latency = serve((unit / rate).tolist(), times(random.Random(2)), workers).sum(axis=0)
+        is_met = (latency > target.limit_s).mean() <= target.allowed
+        low, high = (rate, high) if is_met else (low, rate)
     return (low + high) / 2
 
 
-class ImaginedBench:
-    def __init__(self, service_s, workers):
-        self.service, self.workers, self.clock, self.said = round(service_s * 1e9), workers, 0, []
+class ImaginedWorkers:
+    def __init__(self, service, workers, clock=0):
+        self.service, self.workers, self.clock, self.said = service, workers, clock, []
         self.say = self.said.append
 
     def now(self):
         return self.clock
 
+    def flat_out(self, seconds):
+        """Return the nanoseconds of the calls of a closed loop."""
+        until, lengths = self.clock + seconds, []
+        while self.clock < until:
+            lengths.append(self.service(self.clock))
+            self.clock += lengths[-1] / self.workers
+        return (np.array(lengths) * 1e9).round().astype(np.int64)
+
     def offer(self, arrivals, limit_s):
-        seconds = arrivals[-1] / 1e9
-        self.clock += seconds
-        lengths = np.full(len(arrivals), self.service)
-        queued = np.array(waits(arrivals.tolist(), self.service, self.workers))
-        return Served(queued, lengths, 0, seconds, {"cpu": lengths})
+        moments = self.clock + arrivals / 1e9
+        waits, lengths = serve(moments.tolist(), self.service, self.workers)
+        # As real workers do, these give up a second after the last arrival.
+        done = moments + waits <= moments[-1] + 1
+        seconds = (moments + waits + lengths)[done].max() - self.clock
+        self.clock += seconds + 0.1
+        waits, lengths = ((own[done] * 1e9).round().astype(np.int64) for own in (waits, lengths))
+        return Served(waits, lengths, int((~done).sum()), seconds, {"cpu": lengths})
 
 
 def model(service_s, workers, seed=0, batch=1, max_wait_s=0):
@@ -57,7 +105,16 @@ def model(service_s, workers, seed=0, batch=1, max_wait_s=0):
     )
 
 
-def search(seed, workers, budget_s, service_s=0.01, really_s=None, target=Target(99, 0.05)):  # noqa: B008
-    believed = model(service_s, workers, seed)
-    looking = Search(believed, ImaginedBench(really_s or service_s, workers), believed.peak)
-    return looking.find(target, believed.highest_rate(target), budget_s), looking
+def search(times, workers, budget_s, seed=0, target=P99, believed=None):
+    """Do as `load` does for one case. The closed loop sees the `believed` times, if any."""
+    real = ImaginedWorkers(times(random.Random(seed)), workers)
+    closed = ImaginedWorkers(believed(random.Random(seed)), workers) if believed else real
+    service = {"cpu": closed.flat_out(min(9, 0.06 * budget_s))}
+    real.clock = closed.clock + min(5, 0.05 * budget_s)  # This is for loading and simulating.
+    queue = QueueModel(["cpu"] * workers, service, Rules(1, 0), Arrivals(seed), calls=60_000)
+    looking = Search(queue, real, queue.peak, [target])
+    if looking.may_meet(target):
+        looking.spot_check(target, budget_s)
+        looking.narrow(target, budget_s)
+    assert real.clock < budget_s + 1.5
+    return looking.capacity(target), looking

@@ -18,7 +18,8 @@ def served_from(
     arrivals: Times, stations: Sequence[Station], items: Sequence[Items], logs: Sequence[bytes]
 ) -> Served:
     """Return how some requests were served, from the log of each station that got their items."""
-    each, service, last = [], {}, 0
+    each, last = [], 0
+    service: dict[str, list[Times]] = {}
     for station, own, log in zip(stations, items, logs, strict=True):
         rows = np.frombuffer(log, np.int64).reshape(-1, len(COLUMNS))
         first, after, model, worker, due, began, ended = rows[
@@ -30,9 +31,12 @@ def served_from(
             starts[low:high], lengths[low:high] = began[call], ended[call] - began[call]
             work[call] = station.cost(model[call], own.lanes.shapes[low:high])
         each.append((own.requests, starts, lengths))
-        kinds, last = np.array(station.worker_kinds)[worker], max(last, ended.max(initial=0))
+        # The log numbers workers within their part, as the turns of dealt queues are numbered.
+        kinds = np.array(station.worker_kinds)[worker - station.takes[0]]
+        last = max(last, ended.max(initial=0))
         for kind in set(kinds.tolist()):
-            service[kind] = as_average_calls((ended - due)[kinds == kind], work[kinds == kind])
+            times = as_average_calls((ended - due)[kinds == kind], work[kinds == kind])
+            service.setdefault(kind, []).append(times)
     began, lengths = last_items(len(arrivals), each)
     served = began < _NEVER
     return Served(
@@ -40,16 +44,17 @@ def served_from(
         lengths=lengths[served],
         unserved=0 if served.all() else max(1, int((arrivals[~served] <= last).sum())),
         seconds=float(last) / 1e9,
-        service=service,
-        bands=_bands(stations, items[0], served),
+        service={kind: np.concatenate(times) for kind, times in service.items()},
+        bands=_bands(stations, items, served),
     )
 
 
-def _bands(stations: Sequence[Station], items: Items, served: np.ndarray) -> Times | None:
+def _bands(stations: Sequence[Station], items: Sequence[Items], served: np.ndarray) -> Times | None:
     """Return the band of each served request's size, if a request is one item of some size."""
-    costs = [own for station in stations for own in station.costs]
-    if len(costs) > 1 or len(costs[0].calls.shapes) == 1:
+    calls = stations[0].costs[0].calls
+    if sum(len(own.requests) for own in items) > len(served) or len(calls.shapes) == 1:
         return None
-    shapes = np.array(items.lanes.shapes)[np.array(items.lanes.places)[served]]
-    bands: Times = np.array(costs[0].calls.bands)[shapes]
-    return bands
+    bands = np.empty(len(served), np.int64)
+    for own in items:
+        bands[own.requests] = np.array(calls.bands)[np.array(own.lanes.shapes, np.int64)]
+    return np.compress(served, bands)

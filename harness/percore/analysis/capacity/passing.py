@@ -1,8 +1,8 @@
-"""Has a rate been shown to meet a target?
+"""How much does some real load say that a rate meets a target, or that it misses?
 
-Late requests come in bursts, so n requests tell only as much as n / burst independent ones. Wald's
-sequential test weighs "as many are late as the target allows" against "as few as predicted". It
-stays valid however often it is consulted, so a run can stop as soon as it is decided.
+Late requests come in bursts, so n requests tell only as much as n / burst independent ones. The
+evidence is Wald's log likelihood ratio, against "as many are late as the target allows". It adds up
+over windows, and stays valid however often it is consulted, so a run can stop as soon as it knows.
 """
 
 from __future__ import annotations
@@ -13,8 +13,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-_FALSE_PASS = 0.05
-_FALSE_FAIL = 0.01  # A step down costs the user machines.
+TO_PASS = -math.log(0.05)  # So much evidence passes a rate that misses in 5% of runs at most.
+TO_FAIL = -math.log(0.01)  # A failure lowers the answer, which costs the user machines.
+# A pass is weighed as if this range of the allowed share were late. Nearer nothing, one late
+# request would outweigh thousands; nearer all of it, no run would ever be long enough.
+FEWEST_LATE, MOST_LATE = 0.1, 0.9
+_TIMES_TOO_MANY = (2, 5, 15)  # A failure is weighed as if so many times too many were late.
 _LOADGEN_RISK = 0.01  # MLPerf's rule, which ignores bursts, must hold too.
 
 
@@ -55,44 +59,58 @@ def burst(late: NDArray[np.bool_]) -> float:
 
 @dataclass(frozen=True)
 class SequentialTest:
-    """Wald's test of whether one rate meets a target."""
+    """Wald's test of whether one rate meets a target. It is fixed before the load."""
 
     target: Target
-    predicted: float  # The simulation has this share late at this rate.
+    predicted: float  # This share is expected to be late at this rate.
     burst: float
     least: int = 0  # A pass needs at least this many requests.
 
-    @property
-    def requests(self) -> int:
-        """The number of requests that a pass is expected to take, if the prediction holds."""
-        per_request = self._evidence(1, self._expected_share)
-        count = max(self.least, math.ceil(-math.log(_FALSE_PASS) * self.burst / per_request))
-        while not self._passes_loadgen(count, round(count * self._expected_share)):
-            count = math.ceil(count * 1.05)
-        return count
+    def for_pass(self, requests: float, late: float, burst_seen: float = 1) -> float:
+        """Return the evidence that the target is met. Longer bursts than expected weaken it."""
+        evidence = self._ratio(self._share_if_met, requests, late)
+        return evidence / max(self.burst, burst_seen)
 
-    def outcome(self, requests: int, late: int, burst_seen: float = 1) -> str:
-        """Return `passed`, `failed` or `undecided`, from the counts so far."""
-        evidence = self._evidence(requests, late)
-        # A burst longer than the simulation's makes a pass harder, but never excuses a failure.
-        if evidence / self.burst < math.log(_FALSE_FAIL) and late > self.target.allowed * requests:
-            return "failed"
-        passes = evidence / max(self.burst, burst_seen) > -math.log(_FALSE_PASS)
-        enough = requests >= self.least and self._passes_loadgen(requests, late)
-        return "passed" if passes and enough else "undecided"
+    def for_failure(self, requests: float, late: float) -> float:
+        """Return the evidence that the target is missed, by much or by little.
 
-    @property
-    def _expected_share(self) -> float:
-        # Too near nothing, one late request would outweigh thousands; too near the allowed share,
-        # no run would ever be long enough.
-        return min(max(self.predicted, 0.2 * self.target.allowed), 0.9 * self.target.allowed)
+        It is for all the load at a rate, and does not add up. No burst excuses a failure.
+        """
+        allowed = self.target.allowed
+        shares = (min(times * allowed, (1 + allowed) / 2) for times in _TIMES_TOO_MANY)
+        each = [self._ratio(share, requests, late) / self.burst for share in shares]
+        return float(np.logaddexp.reduce(each)) - math.log(len(each))
 
-    def _evidence(self, requests: float, late: float) -> float:
-        expected, allowed = self._expected_share, self.target.allowed
-        on_time = (requests - late) * math.log((1 - expected) / (1 - allowed))
-        return on_time + late * math.log(expected / allowed)
-
-    def _passes_loadgen(self, requests: int, late: int) -> bool:
+    def is_enough(self, requests: int, late: int) -> bool:
+        """Return whether these counts can pass at all: by MLPerf's rule, and for a whole file."""
         from scipy.special import bdtr
 
-        return bool(bdtr(late, requests, self.target.allowed) < _LOADGEN_RISK)
+        is_rare = bool(bdtr(late, requests, self.target.allowed) < _LOADGEN_RISK)
+        return requests >= self.least and is_rare
+
+    def requests_to_pass(self, evidence: float = 0, done: int = 0, burst_seen: float = 1) -> int:
+        """Return how many more requests a pass should take, after `done` gave some evidence."""
+        share = self._share_if_met
+        more = (TO_PASS - evidence) / self.for_pass(1, share, burst_seen)
+        count = done + max(1, math.ceil(more), self.least - done)
+        while not self.is_enough(count, round(count * share)):
+            count = math.ceil(count * 1.05)
+        return count - done
+
+    def requests_to_fail(self, done: int = 0, late: int = 0) -> float:
+        """Return how many more requests a failure should take, which may be infinitely many."""
+        counts = (1.2**power for power in range(15, 90) if self.predicted > self.target.allowed)
+        enough = (
+            n for n in counts if self.for_failure(done + n, late + n * self.predicted) > TO_FAIL
+        )
+        return next(enough, math.inf)
+
+    @property
+    def _share_if_met(self) -> float:
+        allowed = self.target.allowed
+        return min(max(self.predicted, FEWEST_LATE * allowed), MOST_LATE * allowed)
+
+    def _ratio(self, share: float, requests: float, late: float) -> float:
+        allowed = self.target.allowed
+        on_time = (requests - late) * math.log((1 - share) / (1 - allowed))
+        return on_time + late * math.log(share / allowed)

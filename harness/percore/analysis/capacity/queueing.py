@@ -22,7 +22,6 @@ Times = NDArray[np.int64]
 # This is enough to place the rate for a p99 within about 1%; a tenth of it finds the neighbourhood.
 _CALLS = 200_000
 _ROUGH_CALLS = 5000
-_FLOOR_CALLS = 20_000
 _EXCERPTS = 20  # They are few, so that each is long enough for a queue to build up in it.
 _RESOLUTION, _COARSE_RESOLUTION = 1.008, 1.02  # A search uses the second where tries are slow.
 _NEAR = 0.8  # This many of the allowed late requests is about 2% from the highest rate.
@@ -76,9 +75,11 @@ class QueueModel:
     # There are none if a request is one item and all calls cost the same. Otherwise `service` holds
     # the times of average full calls.
     stations: Sequence[Station] = ()
+    calls: int = _CALLS  # A simulation has this many.
     _tests: dict[tuple[float, Target], SequentialTest] = field(
         default_factory=dict, init=False, repr=False
     )
+    _highest: dict[Target, float | None] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def of(cls, case: Case, max_wait_s: float, arrivals: Arrivals) -> QueueModel:
@@ -86,7 +87,7 @@ class QueueModel:
         stations = stations_of(case)
         service = {k: times for own in stations for k, times in service_times(case, own).items()}
         kinds = [kind for station in stations for kind in station.kinds]
-        is_plain = not case.parts and stations[0].costs[0].are_equal
+        is_plain = not (case.parts or stations[0].deals) and stations[0].costs[0].are_equal
         rules = Rules(case.batch, round(max_wait_s * 1e9))
         return cls(kinds, service, rules, arrivals, [] if is_plain else stations)
 
@@ -102,7 +103,8 @@ class QueueModel:
     def peak(self) -> float:
         """The rate that is served when every batch is full and no server is idle."""
         rates = {kind: 1e9 / float(times.mean()) for kind, times in self.service.items()}
-        each = [sum(rates[kind] for kind in own.kinds) / sum(own.calls) for own in self.stations]
+        queues = (queue for station in self.stations for queue in station.queues)
+        each = [sum(rates[k] for k in own.kinds) / sum(own.calls) * own.takes[1] for own in queues]
         return min(each, default=self.rules.batch * sum(rates[kind] for kind in self.kinds))
 
     def floor_s(self, percentile: float) -> float:
@@ -115,7 +117,7 @@ class QueueModel:
         if not self.stations:
             return times
         # Each request arrives long after the last has ended, and no batch waits to fill.
-        count = max(1000, _FLOOR_CALLS // self.items)
+        count = max(1000, self.calls // 10 // self.items)
         apart = np.arange(count) * round(min(1e18 / count, 1e4 * self.items * float(times.max())))
         waits, lengths = replace(self, rules=replace(self.rules, max_wait=0))._serve(apart)
         return waits + lengths
@@ -125,11 +127,12 @@ class QueueModel:
         """The items of one request."""
         return sum(sum(station.per_request) for station in self.stations) or 1
 
-    def simulate(self, rate: float, calls: int = _CALLS, whole: bool = True) -> tuple[Times, Times]:
+    def simulate(self, rate: float, calls: int = 0, whole: bool = True) -> tuple[Times, Times]:
         """Return each request's time in the queue, and in service.
 
         A file of arrivals is played `whole`, however long; or else only in excerpts.
         """
+        calls = calls or self.calls
         filled = max(self.rules.batch * rate / self.peak, rate * self.rules.max_wait / 1e9)
         most = 2 if self.stations else 8  # Such calls are slower to simulate.
         count = round(calls * max(1, min(filled, self.rules.batch, most)))
@@ -143,6 +146,11 @@ class QueueModel:
         It searches from the top down, since batches that wait to fill can make a low rate the worse
         one.
         """
+        if target not in self._highest:
+            self._highest[target] = self._search(target)
+        return self._highest[target]
+
+    def _search(self, target: Target) -> float | None:
         peak = self.peak
 
         @cache
@@ -151,16 +159,19 @@ class QueueModel:
             waits, lengths = self.simulate(share * peak, calls, whole)
             return float(target.late(waits + lengths).mean() / target.allowed)
 
-        def meets(share: float, calls: int = _CALLS, whole: bool = False) -> bool:
+        def meets(share: float, calls: int = self.calls, whole: bool = False) -> bool:
             return lateness(share, calls, whole) <= 1
 
         if self.floor_s(target.percentile) > target.limit_s:
             return None
-        passing = (share for share in _GRID if meets(share, _CALLS // 10) and meets(share))
+        passing = (share for share in _GRID if meets(share, self.calls // 10) and meets(share))
         if (low := next(passing, None)) is None:
             return None
         share = _bisect(meets, low, _GRID[max(0, _GRID.index(low) - 2)])
-        if self.arrivals.cycle <= _CALLS or _NEAR < lateness(share, _CALLS, True) < 1 / _NEAR:
+        if (
+            self.arrivals.cycle <= self.calls
+            or _NEAR < lateness(share, self.calls, True) < 1 / _NEAR
+        ):
             return share * peak
         corrected = _search_near(partial(meets, whole=True), share)
         return None if corrected is None else corrected * peak
@@ -186,14 +197,15 @@ class QueueModel:
             latency = waits + lengths
             # The bursts that there would be if the target were only just met.
             marginal = latency > np.percentile(latency, target.percentile)
-            predicted = float(target.late(latency).mean())
+            predicted = float(target.late(latency).mean()) if rate < self.peak else 1.0
             self._tests[rate, target] = SequentialTest(
                 target, predicted, burst(marginal), self.arrivals.cycle
             )
         return self._tests[rate, target]
 
     def _serve(self, times: Times) -> tuple[Times, Times]:
-        if self.rules.batch == self.items == len(self.service) == 1:
+        deals = any(station.deals for station in self.stations)
+        if self.rules.batch == self.items == len(self.service) == 1 and not deals:
             return self._serve_singly(times)
         return self._serve_at_stations(times) if self.stations else self._serve_in_batches(times)
 
@@ -233,9 +245,9 @@ class QueueModel:
     def _serve_at_stations(self, times: Times) -> tuple[Times, Times]:
         """Serve requests whose calls differ in cost. Each is done when its last item is."""
         served = []
-        for station in self.stations:
+        for station in (queue for whole in self.stations for queue in whole.queues):
             items = station.items(times, [self.arrivals.seed])
-            count = math.ceil(len(times) * max(1, sum(station.calls)))
+            count = math.ceil(len(times) / station.takes[1] * max(1, sum(station.calls)))
             stretches = {
                 kind: self._resampled(self.service[kind], count) for kind in {*station.kinds}
             }

@@ -1,29 +1,33 @@
-"""Predict a rate, confirm it with real load, and step down if it fails."""
+"""Offers real load to one case, and learns its capacity from it."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from enum import Enum, auto
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Protocol
 
-from percore import text
-from percore.analysis.capacity.passing import SequentialTest, Target
-from percore.analysis.capacity.queueing import QueueModel, Times
-from percore.analysis.capacity.steps import Served, Step, rounded_rate
-from percore.results.models import Capacity, Point
+import numpy as np
 
-# At the very limit, no number of requests could show that a rate passes. This far below it, about
-# half as many are late as may be.
-AIM = 0.94
-# These are the least steps down after the first failures. Later failures halve the rate.
-_CUTS = (0.97, 0.9, 0.8, 0.65)
-_LOWEST_SHARE = 0.005  # The search gives up at this share of the peak.
-_WINDOW_S = 8.0
+from percore import text
+from percore.analysis.capacity import spells
+from percore.analysis.capacity.bracket import Bracket
+from percore.analysis.capacity.next_rate import AIM, Aim, Planner
+from percore.analysis.capacity.passing import FEWEST_LATE, SequentialTest, Target
+from percore.analysis.capacity.queueing import QueueModel, Times
+from percore.analysis.capacity.steps import Served, Step, point_of, rounded_rate
+from percore.results.models import Capacity, HostChange, Point
+
+_WINDOW_S, _LONGEST_WINDOW_S = 4.0, 20.0  # Windows lengthen as a search goes on.
+# A window begins with an empty queue, which flatters about one burst's worth of its requests.
+_BURSTS_IN_A_WINDOW = 30
 _MOST_CALLS = 200_000  # This limits a window, whose log is held in memory.
-_FEWEST_CALLS = 20  # Fewer calls say nothing about service times.
-# Calls that are this much quicker than at the peak were contending, and a host's wander is less.
-_RELIEVED = 1.18
+_CHANGED = 1.02  # A smaller change in the service times is not worth simulating again.
+_UNLIKE = 1.1  # Calls that differ by this much from the closed loop's replace them in the model.
+# Calls that are quick under a light load may contend under a heavy one. So a prediction exceeds the
+# measured peak only up to this many times a rate that has really been served.
+_LONGEST_REACH = 1.3
 
 
 class LoadTarget(Protocol):
@@ -39,238 +43,211 @@ class LoadTarget(Protocol):
         """Show a line of progress."""
 
 
-class _Outcome(Enum):
-    """How an attempt to confirm one rate ended."""
-
-    PASSED = auto()
-    FAILED = auto()  # This includes a rate that is too near the limit to be decided.
-    TOO_LOW = auto()  # Calls were quicker than at the peak, so a higher rate is now predicted.
-    TIMED_OUT = auto()
-    NOT_STARTED = auto()  # No time was left for a first window.
-
-
-@dataclass
-class _SearchState:
-    """Where the search for one target stands."""
-
-    rate: float  # This is the rate to try.
-    predicted: float = 0  # The model aims for this after the latest attempt, or 0 if for none.
-    failures: int = 0
-    may_rise: bool = True
-
-    def advance(self, outcome: _Outcome, peak: float) -> None:
-        """Move on to the next rate, after an attempt that did not pass."""
-        self.rate = _next_rate(self, outcome)
-        self.may_rise = outcome is _Outcome.TOO_LOW and self.rate < AIM * peak
-        if outcome is _Outcome.FAILED:
-            self.failures += 1
-
-
-def _next_rate(state: _SearchState, outcome: _Outcome) -> float:
-    """Return the rate to try next, or the one to report if time has run out."""
-    if outcome is _Outcome.TOO_LOW:
-        return state.predicted
-    if outcome is _Outcome.TIMED_OUT:
-        return min(state.rate, state.predicted)
-    cut = _CUTS[state.failures] if state.failures < len(_CUTS) else 0.5
-    # A stall can put the floor over the limit, which is no reason to give up at once.
-    predicted = state.predicted or state.rate / 2
-    return rounded_rate(min(predicted, cut * state.rate))
-
-
 class Search:
-    """Finds the highest rate that meets a target, for one case.
+    """The real load of one case, under some targets. Every window tells about all of them."""
 
-    Its model learns from every window of real load.
-    """
-
-    def __init__(self, model: QueueModel, workers: LoadTarget, peak: float) -> None:
-        self.model, self._workers, self._peak = model, workers, peak
-        self.points: list[Point] = []
-        self._real: QueueModel | None = None  # It has only the service times under real load.
+    def __init__(
+        self, model: QueueModel, workers: LoadTarget, peak: float, targets: Sequence[Target]
+    ) -> None:
+        self.model, self._workers, self._peak, self._targets = model, workers, peak, targets
+        self._closed_loop, self._learnt_from = model, 0
+        self.steps: list[Step] = []
+        self._aside: list[Step] = []
+        self._given: list[float] = []  # These rates were asked for, in place of a search.
         self._offered = 1  # The simulation has had the arrivals from 0.
 
-    def find(self, target: Target, highest: float | None, seconds: float) -> Capacity:
-        """Return the highest rate that meets the target, searching for at most `seconds`.
+    def bracket(self, target: Target) -> Bracket:
+        """Return what the real load has shown about a target."""
+        longest_s = self.model.floor_s(target.percentile) + self.model.rules.max_wait / 1e9
+        is_monotonic = not self.model.rules.max_wait or longest_s <= target.limit_s
+        return Bracket(target, self._counted, is_monotonic)
 
-        `highest` is the prediction so far.
-        """
-        until = self._workers.now() + seconds
-        highest = highest or self._when_quiet(target, until)
-        state = _SearchState(self._aim(highest) if highest else 0.0)
-        while state.rate > _LOWEST_SHARE * self._peak:
-            test = self.model.test(state.rate, target)
-            outcome = self._attempt(state, test, until)
-            if outcome in (_Outcome.PASSED, _Outcome.NOT_STARTED):
-                confirmed = outcome is _Outcome.PASSED
-                return capacity(target, state.rate, self.model, test, confirmed)
-            state.advance(outcome, self._peak)
-            if outcome is _Outcome.TIMED_OUT:
-                test = self.model.test(state.rate or 1, target)
-                return capacity(target, state.rate, self.model, test)
-        return capacity(target, 0, self.model)
+    def predicted(self, target: Target) -> float:
+        """Return the simulation's highest rate, kept within the bracket; or 0 if it has none."""
+        bracket = self.bracket(target)
+        served = (_LONGEST_REACH * step.rate for step in self._counted if not step.overloaded)
+        rate = min(self.model.highest_rate(target) or 0, max([self._peak, *served]))
+        ceiling = bracket.at_most if bracket.is_monotonic else None
+        return rounded_rate(max(min(rate, ceiling or math.inf), bracket.at_least or 0))
 
-    def needed_s(self, rate: float, targets: list[Target]) -> float:
-        """Return the seconds needed to decide the targets at a rate.
+    def next_aim(self, target: Target, left_s: float) -> Aim | None:
+        """Return what to try next, or None if nothing more can be shown in this time."""
+        planner = Planner(self.bracket(target), self.predicted(target), partial(self._test, target))
+        if aim := planner.next_aim(left_s) if planner.predicted else None:
+            return aim
+        if spells.may_be_a_spell(self.steps):  # Only more load can tell.
+            rate = min(self.steps[-1].rate, 0.85 * planner.predicted or 0.3 * self.steps[-1].peak)
+            return Aim(rounded_rate(rate), True, math.inf)
+        return None
 
-        With no targets, it is the time needed for the latency to mean something.
-        """
+    def narrow(self, target: Target, until: float) -> None:
+        """Offer load until the bracket is as narrow as it can get by that moment."""
+        announced = None
+        while aim := self.next_aim(target, until - self._workers.now()):
+            if aim.rate != announced:
+                self._workers.say(_intention(aim, target))
+                announced = aim.rate
+            if not self._run_window(aim.rate, until):
+                return
+
+    def may_meet(self, target: Target) -> bool:
+        """Return whether any rate may pass. Calls that contend at the peak are quicker below it."""
+        servers = len(self.model.kinds)
+        may_contend = servers > 1 and self.model.floor_s(0) / servers <= target.limit_s
+        return may_contend or bool(self.predicted(target))
+
+    def spot_check(self, target: Target, until: float) -> None:
+        """Offer one window of load, which corrects the prediction. It is light if there is none."""
+        self._run_window(rounded_rate(0.85 * self.predicted(target) or 0.2 * self._peak), until)
+
+    def needed_s(self, rate: float) -> float:
+        """Return the seconds to decide the targets at a rate, or for its latency to mean much."""
         if rate > self._peak:
             return _WINDOW_S
-        counts = [self.model.test(rate, target).requests for target in targets]
-        return (max(counts) if counts else max(self._settling(rate), _WINDOW_S * rate)) / rate
+        tests = [self._test(target, rate) for target in self._targets]
+        counts = [min(test.requests_to_pass(), test.requests_to_fail()) for test in tests]
+        return max(counts, default=max(self._settling(rate), 2 * _WINDOW_S * rate)) / rate
 
-    def try_rate(self, rate: float, targets: list[Target], seconds: float, whole: bool) -> None:
+    def try_rate(self, rate: float, seconds: float, whole: bool) -> None:
         """Offer a rate for `seconds`, or unless `whole`, only until every target is decided."""
-        step = Step(rate, [self.model.test(rate, target) for target in targets])
-        until = self._workers.now() + seconds
-        for test in step.tests:
-            self._workers.say(self._forecast(rate, test, until))
-        whole = whole or not targets
-        least_s = seconds if whole else 0
-        while self._run_window(step, self._workers.now() + seconds - step.seconds, least_s):
-            decided = all(step.outcome(test) != "undecided" for test in step.tests)
-            if step.overloaded or (decided and not whole):
+        self._given.append(rate)
+        whole, left_s = whole or not self._targets, seconds
+        self._workers.say(f"{text.number(rate, 3)}/s for up to {text.duration(seconds)}")
+        while step := self._run_window(rate, self._workers.now() + left_s, left_s if whole else 0):
+            left_s -= step.seconds
+            outcomes = [self.bracket(target).outcome(rate) for target in self._targets]
+            if step.overloaded or left_s < 0.5 or not (whole or "undecided" in outcomes):
                 break
-        self._close(step)
 
-    def _attempt(self, state: _SearchState, test: SequentialTest, until: float) -> _Outcome:
-        """Try the state's rate under real load, and update its prediction unless that passes."""
-        self._workers.say(self._forecast(state.rate, test, until))
-        step, before = Step(state.rate, [test]), self.model
-        served = self._run_window(step, until)
-        if served is None:
-            return _Outcome.NOT_STARTED
-        if state.may_rise and self._adopt_if_quicker(served, before):
-            state.predicted = self._aim(self.model.highest_rate(test.target) or 0)
-            if step.outcome(test) != "failed" and state.predicted > 1.05 * state.rate:
-                self._close(step)
-                return _Outcome.TOO_LOW
-        in_time = self._run_until_decided(step, test, until)
-        self._close(step)
-        if step.outcome(test) == "passed":
-            return _Outcome.PASSED
-        if self._real and self._real.peak < self.model.peak:
-            self.model = self._real
-        state.predicted = self._aim(self.model.highest_rate(test.target) or 0)
-        return _Outcome.FAILED if in_time else _Outcome.TIMED_OUT
+    def capacity(self, target: Target) -> Capacity:
+        """Return all that is known about a target, as the result file records it."""
+        bracket, predicted = self.bracket(target), self.predicted(target)
+        aim = rounded_rate(AIM * predicted)
+        if self._given:
+            allowed = (own for own in self._given if own < predicted)
+            aim = max((own for own in allowed if own != bracket.at_most), default=0)
+        needed_s = self.model.test(aim, target).requests_to_pass() / aim if aim else 0
+        return Capacity(
+            target=str(target),
+            rate=bracket.at_least or aim or None,
+            confirmed=bool(bracket.at_least),
+            searched=not self._given,
+            at_least=bracket.at_least,
+            predicted=predicted or None,
+            at_most=bracket.at_most,
+            percentile=target.percentile,
+            limit_ms=round(target.limit_s * 1e3, 6),
+            floor_ms=self.model.floor_s(target.percentile) * 1e3,
+            confirm_s=math.ceil(needed_s) or None,
+        )
 
-    def _run_until_decided(self, step: Step, test: SequentialTest, until: float) -> bool:
-        """Run more windows while the test is undecided. Return False if time runs out."""
-        # A rate that stays undecided for far longer than expected is too near the limit.
-        most_requests = 2.5 * test.requests
-        while step.outcome(test) == "undecided" and step.requests < most_requests:
-            if not self._run_window(step, until):
-                return False
-        return True
+    def points(self) -> list[Point]:
+        """Return a point for each rate of real load. Windows that were set aside have their own."""
+        points = []
+        for steps, is_aside in ((self._counted, False), (self._aside, True)):
+            for rate in sorted({step.rate for step in steps}):
+                outcomes = {
+                    target: "set aside" if is_aside else self.bracket(target).outcome(rate)
+                    for target in self._targets
+                }
+                point = point_of([step for step in steps if step.rate == rate], outcomes)
+                if self._given and not point.overloaded and point.requests < self._settling(rate):
+                    point.settle_s = math.ceil(self._settling(rate) / rate)
+                points.append(point)
+        return points
 
-    def _adopt_if_quicker(self, served: Served, before: QueueModel) -> bool:
-        """Keep only a window's service times if they are clearly quicker. Return whether so."""
-        if not _enough(served):
-            return False
-        relearnt = self.model.learning(served.service, afresh=True)
-        quicker = relearnt.peak > _RELIEVED * before.peak
-        if quicker:
-            self.model = relearnt
-        return quicker
+    def host_change(self) -> HostChange | None:
+        """Return how the service times changed, if they clearly did."""
+        return spells.host_change(self.steps, self._aside, self._closed_loop.service)
+
+    @property
+    def _counted(self) -> list[Step]:
+        return [step for step in self.steps if step not in self._aside]
+
+    def _test(self, target: Target, rate: float) -> SequentialTest:
+        """Return the test of a rate. It expects as many more to be late as have been so far."""
+        test, fewest = self.model.test(rate, target), FEWEST_LATE * target.allowed
+        if test.predicted >= target.allowed:
+            # What matters is how long the bursts would be if the target were only just met.
+            at_the_limit = self.model.test(self.model.highest_rate(target) or rate, target)
+            return replace(test, burst=min(test.burst, at_the_limit.burst))
+        shares = {step: self.model.test(step.rate, target).predicted for step in self._counted}
+        alike = [step for step, share in shares.items() if share < target.allowed]
+        prior = (
+            10 * test.burst
+        )  # A few bursts of late requests are no reason to doubt the simulation.
+        seen = prior + sum(step.late[target] for step in alike)
+        expected = prior + sum(step.requests * max(fewest, shares[step]) for step in alike)
+        share = max(fewest, test.predicted) * max(1, seen / expected)
+        return replace(test, predicted=min(share, 0.99 * target.allowed))
 
     def _settling(self, rate: float) -> float:
         """Return how many requests it takes for a start from an empty queue not to matter."""
-        return max(self.model.arrivals.cycle, 30 * self.model.test(rate, Target(90, 1)).burst)
+        tests = [self.model.test(rate, target) for target in self._targets or [Target(90, 1)]]
+        burst = max(test.burst for test in tests)
+        return max(self.model.arrivals.cycle, _BURSTS_IN_A_WINDOW * burst)
 
-    def _when_quiet(self, target: Target, until: float) -> float | None:
-        """Predict the highest rate again, from a window of light load.
-
-        Calls that contend at the peak may be quick enough when few are under way.
-        """
-        servers = len(self.model.kinds)
-        if servers == 1 or self.model.floor_s(0) / servers > target.limit_s:
-            return None
-        step, before = Step(rounded_rate(0.2 * self._peak), []), self.model
-        served = self._run_window(step, until)
-        self._close(step)
-        if served:
-            self._adopt_if_quicker(served, before)
-        return self.model.highest_rate(target)
-
-    def _run_window(self, step: Step, until: float, seconds: float = 0) -> Served | None:
-        """Offer one window of arrivals and learn from it. Return None if no time is left.
-
-        Each begins with an empty queue, so it must be long beside a burst, and the limit.
-        """
-        left = until - self._workers.now()
-        if left < (0.5 if step.requests else 0.01):
-            return None
-        limit_s = max((test.target.limit_s for test in step.tests), default=0)
-        wanted = max(seconds, _WINDOW_S, 10 * limit_s) * step.rate
-        wanted = max([wanted, self.model.arrivals.cycle, *(100 * t.burst for t in step.tests)])
+    def _run_window(self, rate: float, until: float, seconds: float = 0) -> Step | None:
+        """Offer one window, of so many `seconds` if given. Return None if no time is left."""
+        tests = [self._test(target, rate) for target in self._targets]
+        limit_s = max((target.limit_s for target in self._targets), default=0)
+        usual_s = min(_LONGEST_WINDOW_S, sum(step.seconds for step in self.steps) / 20)
+        wanted = max(seconds, _WINDOW_S, usual_s, 10 * limit_s) * rate
+        # An empty start can only hide a failure, so a rate that should fail needs no long window.
+        if any(test.predicted < test.target.allowed for test in tests) or not tests:
+            wanted = max(wanted, self._settling(rate))
         most = _MOST_CALLS * min(self.model.rules.batch, 8) / self.model.items
-        count = math.ceil(min(wanted, most))
-        arrivals = self.model.arrivals.times(step.rate, count, self._offered)
-        arrivals = arrivals[arrivals <= 1.001e9 * left]
-        if not len(arrivals):
+        arrivals = self.model.arrivals.times(rate, math.ceil(min(wanted, most)), self._offered)
+        left_s = seconds or until - self._workers.now()
+        arrivals = arrivals[arrivals <= 1.001e9 * left_s]
+        if not len(arrivals) or (left_s < 1 and not self._given):
             return None
-        served = self._workers.offer(arrivals, limit_s)
+        before = [self.bracket(target) for target in self._targets]
+        step = Step.of(rate, tests, self._workers.offer(arrivals, limit_s), self.model)
         self._offered += len(arrivals)
-        step.add(served, self.model)
-        self.model = self.model.learning(served.service)
-        if self._real or _enough(served):
-            self._real = (self._real or self.model).learning(served.service, not self._real)
-        return served
+        self.steps.append(step)
+        self._learn()
+        self._say_what_is_new(before)
+        return step
 
-    def _close(self, step: Step) -> None:
-        if step.requests:
-            self.points.append(point := step.point())
-            if not step.overloaded and step.requests < (needed := self._settling(step.rate)):
-                point.settle_s = math.ceil(needed / step.rate)
-            outcomes = "; ".join(
-                f"{name} {outcome}, {point.late[name]:,} late"
-                for name, outcome in point.outcomes.items()
-            )
-            result = "overloaded" if step.overloaded else outcomes or "served"
+    def _learn(self) -> None:
+        """Set aside a spell that is over, and give the model the service times of the rest."""
+        aside = [] if self._given else spells.set_aside(self.steps)
+        if aside and not self._aside:
             self._workers.say(
-                f"{text.number(step.rate, 3)}/s, {text.counted(step.requests, 'request')}: {result}"
+                "that went far worse than predicted, so it is set aside as a disturbance"
             )
+        is_same, self._aside = aside == self._aside, aside
+        if (calls := sum(step.calls for step in self._counted)) < spells.FEWEST_CALLS:
+            return
+        kinds = {kind for step in self._counted for kind in step.service}
+        service = {
+            kind: np.concatenate([s.service[kind] for s in self._counted if kind in s.service])
+            for kind in kinds
+        }
+        model = self._closed_loop.learning(service, afresh=True)
+        if _are_within(_UNLIKE, model.peak, self._closed_loop.peak):
+            model = self._closed_loop.learning(service)
+        is_same = is_same and _are_within(_CHANGED, model.peak, self.model.peak)
+        if not is_same or calls > 2 * self._learnt_from:
+            self.model, self._learnt_from = model, calls
 
-    def _forecast(self, rate: float, test: SequentialTest, until: float) -> str:
-        if rate > self._peak:
-            return f"{text.number(rate, 3)}/s is above the peak of {text.number(self._peak, 3)}/s"
-        seconds = max(1, test.requests / rate)
-        short = (
-            "; the budget is too short for that" if self._workers.now() + seconds > until else ""
-        )
-        return (
-            f"to confirm {test.target} at {text.number(rate, 3)}/s takes about "
-            f"{test.requests:,} requests, {text.duration(seconds)}{short}"
-        )
-
-    def _aim(self, highest: float) -> float:
-        return aim(highest, self._peak)
-
-
-def aim(highest: float, peak: float) -> float:
-    """Return the rate to try, which is a little below the highest that is predicted."""
-    return rounded_rate(AIM * min(highest, peak))
-
-
-def capacity(
-    target: Target,
-    rate: float,
-    model: QueueModel,
-    test: SequentialTest | None = None,
-    confirmed: bool = False,
-) -> Capacity:
-    """Return a rate as the result file records it. A rate of 0 means that none will do."""
-    return Capacity(
-        target=str(target),
-        rate=rate or None,
-        confirmed=confirmed,
-        percentile=target.percentile,
-        limit_ms=round(target.limit_s * 1e3, 6),
-        floor_ms=model.floor_s(target.percentile) * 1e3,
-        confirm_s=math.ceil(test.requests / rate) if test and rate else None,
-    )
+    def _say_what_is_new(self, before: list[Bracket]) -> None:
+        for old in before:
+            new = self.bracket(old.target)
+            if new.at_least and new.at_least != old.at_least:
+                self._workers.say(f"{text.number(new.at_least, 3)}/s meets {new.target}")
+            if new.at_most and new.at_most != old.at_most:
+                self._workers.say(f"{text.number(new.at_most, 3)}/s misses {new.target}")
 
 
-def _enough(served: Served) -> bool:
-    return sum(map(len, served.service.values())) >= _FEWEST_CALLS
+def _intention(aim: Aim, target: Target) -> str:
+    rate = f"{text.number(aim.rate, 3)}/s"
+    if aim.seconds == math.inf:
+        return f"trying {rate}, in case that was a passing disturbance"
+    doing = f"prove {target} at {rate}" if aim.to_pass else f"show that {rate} misses {target}"
+    return f"to {doing} should take about {text.duration(max(1, round(aim.seconds)))}"
+
+
+def _are_within(factor: float, first: float, second: float) -> bool:
+    return max(first, second) < factor * min(first, second)

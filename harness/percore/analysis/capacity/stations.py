@@ -7,7 +7,7 @@ all if every worker serves every part. A request puts its items into each at the
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from heapq import heapreplace
 from itertools import accumulate
@@ -36,6 +36,19 @@ class Station:
     streams: int
     costs: list[CallCosts]  # These two are by model.
     per_request: list[int]
+    deals: bool = False  # Requests are dealt in turn to a queue for each worker.
+    takes: tuple[int, int] = (0, 1)  # It takes the first of these in every so many requests.
+
+    @property
+    def queues(self) -> list[Station]:
+        """The station itself; or if it deals its requests, a station for each of its workers."""
+        if not self.deals:
+            return [self]
+        count = len(self.workers)
+        return [
+            replace(self, workers=[worker], worker_kinds=[kind], deals=False, takes=(turn, count))
+            for turn, (worker, kind) in enumerate(zip(self.workers, self.worker_kinds, strict=True))
+        ]
 
     @property
     def kinds(self) -> list[str]:
@@ -55,6 +68,8 @@ class Station:
 
     def items(self, times: Times, seed: Sequence[int]) -> Items:
         """Return the items of requests that arrive at these times, with sizes drawn at random."""
+        first, step = self.takes
+        times = times[first::step]
         shapes, lanes, models = [], [], []
         batches: list[int] = []
         for model, (costs, count) in enumerate(zip(self.costs, self.per_request, strict=True)):
@@ -80,7 +95,7 @@ class Station:
                 places=np.argsort(order).tolist(),
                 times=arrivals.tolist(),
             ),
-            order // each,
+            first + step * (order // each),
         )
 
     def cost(self, model: int, shapes: Sequence[int]) -> float:
@@ -103,7 +118,7 @@ class Station:
             length = paces[kind].time_of(self.cost(model, lanes.shapes[first:after]))
             heapreplace(free, (due + length, kind))
             calls.append((first, after - first, due, length))
-        _, sizes, dues, lengths = np.array(sorted(calls)).T
+        _, sizes, dues, lengths = np.array(sorted(calls), np.int64).reshape(-1, 4).T
         return np.repeat(dues, sizes), np.repeat(lengths, sizes)
 
 
@@ -124,6 +139,7 @@ def stations_of(case: Case) -> list[Station]:
                 streams=each[0].streams,
                 costs=_costs(each, [t.workers[w.index] for t in case.trials for w in workers]),
                 per_request=[own.per_request if isinstance(own, Part) else 1 for own in each],
+                deals=bool(case.queue) and len(workers) > 1,
             )
         )
     return stations

@@ -1,14 +1,17 @@
-"""What real load at one rate has shown, in bounded memory."""
+"""What one window of real load showed, in bounded memory, and the points of a latency curve."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from percore.analysis.capacity.passing import SequentialTest, Target, burst
 from percore.analysis.capacity.queueing import QueueModel, Times
 from percore.analysis.latency import described
-from percore.results.models import Latency, Point
+from percore.results.models import Point
 from percore_workers.timing.histogram import Histogram
+
+_MOST_SERVICE_TIMES = 20_000
 
 
 @dataclass(frozen=True)
@@ -23,69 +26,74 @@ class Served:
     bands: Times | None = None  # With sizes, each request's is in one of these bands.
 
 
-@dataclass
+@dataclass(frozen=True, eq=False)
 class Step:
-    """The running totals of real load at one rate."""
+    """One unbroken window of real load, with the tests that were fixed for it beforehand."""
 
     rate: float
-    tests: list[SequentialTest]
-    requests: int = 0
-    seconds: float = 0
-    overloaded: bool = False
-    late: dict[Target, int] = field(default_factory=dict)
-    bursts: dict[Target, float] = field(default_factory=dict)
-    spreads: list[Histogram] = field(default_factory=lambda: [Histogram() for _ in range(3)])
-    by_band: list[Histogram] = field(default_factory=list)
+    tests: dict[Target, SequentialTest]
+    requests: int
+    seconds: float
+    overloaded: bool
+    late: dict[Target, int]
+    bursts: dict[Target, float]
+    service: dict[str, Times]
+    peak: float  # The workers would serve this rate flat out, if calls took as long as these did.
+    spreads: list[Histogram]  # They hold the whole latency, the wait, the call, and then each band.
 
-    def add(self, served: Served, model: QueueModel) -> None:
-        """Add a window's requests to the totals."""
+    @classmethod
+    def of(
+        cls, rate: float, tests: Sequence[SequentialTest], served: Served, model: QueueModel
+    ) -> Step:
+        """Sum up how a window's requests were served."""
         latency = served.waits + served.lengths
-        self.requests += len(latency) + served.unserved
-        self.seconds += served.seconds
-        # A generous target could be met for a while by a queue that only grows.
-        outpaced = self.rate > model.learning(served.service, afresh=True).peak
-        self.overloaded |= outpaced or served.unserved > 0
-        for target in (test.target for test in self.tests):
-            late = target.late(latency)
-            before, more = self.late.get(target, 0), int(late.sum()) + served.unserved
-            self.late[target] = before + more
-            if more:  # Each late request has an equal say.
-                total = before * self.bursts.get(target, 1) + more * burst(late)
-                self.bursts[target] = total / (before + more)
-        for spread, times in zip(
-            self.spreads, (latency, served.waits, served.lengths), strict=True
-        ):
-            spread.record(times.tolist(), 1)
+        late = {test.target: test.target.late(latency) for test in tests}
+        times = [latency, served.waits, served.lengths]
         if served.bands is not None:
             [costs] = model.stations[0].costs
-            self.by_band = self.by_band or [Histogram() for _ in set(costs.calls.bands)]
-            for band, spread in enumerate(self.by_band):
-                spread.record(latency[served.bands == band].tolist(), 1)
-
-    def outcome(self, test: SequentialTest) -> str:
-        """Return `passed`, `failed` or `undecided`. An overload fails every test."""
-        if self.overloaded:
-            return "failed"
-        if not self.requests:
-            return "undecided"
-        return test.outcome(self.requests, self.late[test.target], self.bursts.get(test.target, 1))
-
-    def point(self) -> Point:
-        """Return the totals as a measured point of the latency curve."""
-        latency, queue, service = map(described, self.spreads)
-        return Point(
-            rate=self.rate,
-            measured=True,
-            requests=self.requests,
-            seconds=self.seconds,
-            overloaded=self.overloaded,
-            latency_ms=None if self.overloaded else latency,
-            queue_ms=None if self.overloaded else queue,
-            service_ms=service,
-            band_latency_ms=[] if self.overloaded else list(map(described, self.by_band)),
-            late={str(target): count for target, count in self.late.items()},
-            outcomes={str(test.target): self.outcome(test) for test in self.tests},
+            times += [latency[served.bands == band] for band in range(len({*costs.calls.bands}))]
+        peak = model.learning(served.service, afresh=True).peak
+        return cls(
+            rate=rate,
+            tests={test.target: test for test in tests},
+            requests=len(latency) + served.unserved,
+            seconds=served.seconds,
+            # A generous target could be met for a while by a queue that only grows.
+            overloaded=rate > peak or served.unserved > 0,
+            late={target: int(own.sum()) + served.unserved for target, own in late.items()},
+            bursts={target: burst(own) for target, own in late.items()},
+            service={kind: own[-_MOST_SERVICE_TIMES:] for kind, own in served.service.items()},
+            peak=peak,
+            spreads=list(map(_histogram, times)),
         )
+
+    @property
+    def calls(self) -> int:
+        """The number of calls whose times it holds."""
+        return sum(map(len, self.service.values()))
+
+
+def point_of(steps: Sequence[Step], outcomes: dict[Target, str]) -> Point:
+    """Return some windows at one rate as a measured point of the latency curve."""
+    spreads = [Histogram() for _ in steps[0].spreads]
+    for step in steps:
+        for total, own in zip(spreads, step.spreads, strict=True):
+            total.merge(own)
+    latency, queue, service, *bands = map(described, spreads)
+    overloaded = any(step.overloaded for step in steps)
+    return Point(
+        rate=steps[0].rate,
+        measured=True,
+        requests=sum(step.requests for step in steps),
+        seconds=sum(step.seconds for step in steps),
+        overloaded=overloaded,
+        latency_ms=None if overloaded else latency,
+        queue_ms=None if overloaded else queue,
+        service_ms=service,
+        band_latency_ms=[] if overloaded else bands,
+        late={str(target): sum(step.late[target] for step in steps) for target in outcomes},
+        outcomes={str(target): outcome for target, outcome in outcomes.items()},
+    )
 
 
 def rounded_rate(rate: float) -> float:
@@ -95,19 +103,19 @@ def rounded_rate(rate: float) -> float:
 
 def simulated_curve(model: QueueModel) -> list[Point]:
     """Return the simulated latency at rates from 2% to 95% of the peak."""
-
-    def spread(times: Times) -> Latency | None:
-        histogram = Histogram()
-        histogram.record(times.tolist(), 1)
-        return described(histogram)
-
     points = []
     for share in (0.02, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95):
         rate = rounded_rate(share * model.peak)
-        waits, lengths = model.simulate(rate, calls=30_000, whole=False)
+        waits, lengths = model.simulate(rate, calls=min(30_000, model.calls // 4), whole=False)
         point = Point(rate=rate, measured=False, requests=len(waits))
-        point.latency_ms, point.queue_ms, point.service_ms = map(
-            spread, (waits + lengths, waits, lengths)
+        point.latency_ms, point.queue_ms, point.service_ms = (
+            described(_histogram(times)) for times in (waits + lengths, waits, lengths)
         )
         points.append(point)
     return points
+
+
+def _histogram(times: Times) -> Histogram:
+    histogram = Histogram()
+    histogram.record(times.tolist(), 1)
+    return histogram

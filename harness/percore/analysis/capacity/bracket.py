@@ -1,0 +1,89 @@
+"""What real load has shown about one target: the rates that pass, and the rates that fail."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from percore.analysis.capacity.passing import TO_FAIL, TO_PASS, SequentialTest, Target
+from percore.analysis.capacity.steps import Step
+
+
+@dataclass(frozen=True)
+class Support:
+    """Some windows' evidence that a rate passes."""
+
+    evidence: float = 0
+    requests: int = 0
+    late: int = 0
+    burst: float = 1
+
+
+@dataclass(frozen=True)
+class Bracket:
+    """The highest rate that has been shown to meet a target, and the lowest shown to miss it."""
+
+    target: Target
+    steps: Sequence[Step]
+    # A lower rate is never the harder one. That is false where batches wait long to fill.
+    is_monotonic: bool = True
+
+    @cached_property
+    def rates(self) -> list[float]:
+        """The rates that have been tried, from the lowest."""
+        return sorted({step.rate for step in self.steps})
+
+    @cached_property
+    def at_least(self) -> float | None:
+        """The highest rate that passed. A failure at a lower one outweighs a pass."""
+        ceiling = self._failed[:1] if self.is_monotonic else []
+        below = (rate for rate in self.rates if all(rate < failed for failed in ceiling))
+        return max((rate for rate in below if self.outcome(rate) == "passed"), default=None)
+
+    @cached_property
+    def at_most(self) -> float | None:
+        """The lowest rate that failed, of those above any that passed."""
+        return next((rate for rate in self._failed if rate > (self.at_least or 0)), None)
+
+    def outcome(self, rate: float) -> str:
+        """Return `passed`, `failed` or `undecided`, for a rate that has been tried."""
+        if rate in self._failed:
+            return "failed"
+        support, test = self.support(rate), self._test(rate)
+        passes = support.evidence > TO_PASS and test.is_enough(support.requests, support.late)
+        return "passed" if passes else "undecided"
+
+    def support(self, rate: float) -> Support:
+        """Return the evidence that a rate passes, with that of higher rates as far as it helps."""
+        higher = [own for own in self.rates if own > rate and self.is_monotonic]
+        pools = (
+            [step for step in self.steps if rate <= step.rate <= top] for top in (rate, *higher)
+        )
+        return max(map(self._support_of, pools), key=lambda support: support.evidence)
+
+    def counts(self, rate: float) -> tuple[int, int]:
+        """Return the requests that were offered at a rate, and how many of them were late."""
+        own = [step for step in self.steps if step.rate == rate]
+        return sum(step.requests for step in own), sum(step.late[self.target] for step in own)
+
+    @cached_property
+    def _failed(self) -> list[float]:
+        overloads = {step.rate for step in self.steps if step.overloaded}
+        return [rate for rate in self.rates if rate in overloads or self._fails(rate)]
+
+    def _fails(self, rate: float) -> bool:
+        return self._test(rate).for_failure(*self.counts(rate)) > TO_FAIL
+
+    def _test(self, rate: float) -> SequentialTest:
+        return next(step.tests[self.target] for step in reversed(self.steps) if step.rate == rate)
+
+    def _support_of(self, steps: list[Step]) -> Support:
+        target = self.target
+        if any(step.overloaded for step in steps):
+            return Support(-TO_FAIL)
+        late = sum(step.late[target] for step in steps)
+        # Each late request has an equal say in the length of the bursts.
+        burst = sum(step.bursts[target] * step.late[target] for step in steps) / late if late else 1
+        each = (s.tests[target].for_pass(s.requests, s.late[target], burst) for s in steps)
+        return Support(sum(each), sum(step.requests for step in steps), late, burst)

@@ -1,0 +1,100 @@
+"""Picks the rate whose load would tell the most about a capacity, in the time that is left.
+
+Proof is cheap a little below the limit, and endless at it. So the first aim is the highest rate
+that there is time to prove. What time is then left goes to a higher one, or to a rate that fails.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from percore.analysis.capacity.bracket import Bracket
+from percore.analysis.capacity.passing import MOST_LATE, SequentialTest
+from percore.analysis.capacity.steps import rounded_rate
+
+# At the very limit, no number of requests could show that a rate passes. At this share of it, about
+# half as many are late as may be.
+AIM = 0.94
+# These are the shares of the predicted rate that may be tried, to pass and to fail.
+_BELOW = (AIM, 0.91, 0.88, 0.85, 0.82, 0.79, 0.76, 0.72, 0.67, 0.6, 0.5, 0.4, 0.3, 0.2)
+_ABOVE = (1.07, 1.12, 1.2, 1.35, 1.6)
+_DISTINCT = (
+    1.02  # A rate that is nearer than this to one that has been tried is not worth a change.
+)
+# A first proof is planned for this share of the time left, so that bad luck leaves time for a
+# lower rate. One that should take up to the second share is still tried, as it may be lucky.
+FIRST_PROOF, _LONG_SHOT = 0.75, 1.25
+_KEPT_FOR_A_FAILURE_S = 8.0
+
+
+@dataclass(frozen=True)
+class Aim:
+    """A rate to offer, what it should show, and the seconds that this should take."""
+
+    rate: float
+    to_pass: bool
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Planner:
+    """Chooses from a bracket, the predicted rate, and the test that each rate would get."""
+
+    bracket: Bracket
+    predicted: float
+    test_at: Callable[[float], SequentialTest]
+
+    def next_aim(self, left_s: float) -> Aim | None:
+        """Return what to try next, or None if nothing more can be shown in this time."""
+        if self.bracket.at_least:
+            kept_s = 0 if self.bracket.at_most else _KEPT_FOR_A_FAILURE_S
+            return self._highest_pass(left_s - kept_s) or self._lowest_failure(left_s)
+        if aim := self._highest_pass(FIRST_PROOF * left_s):
+            return aim
+        quickest = self.quickest_pass()
+        return quickest if quickest and quickest.seconds <= _LONG_SHOT * left_s else None
+
+    def quickest_pass(self) -> Aim | None:
+        """Return the rate that takes the least time to prove."""
+        aims = [aim for aim in map(self._to_pass, self._below()) if aim.seconds < math.inf]
+        return min(aims, key=lambda aim: aim.seconds, default=None)
+
+    def _highest_pass(self, seconds: float) -> Aim | None:
+        return next(
+            (aim for aim in map(self._to_pass, self._below()) if aim.seconds <= seconds), None
+        )
+
+    def _lowest_failure(self, seconds: float) -> Aim | None:
+        ceiling = (self.bracket.at_most or math.inf) / _DISTINCT**2
+        for rate in self._near_those_tried(_ABOVE):
+            if self.predicted < rate < ceiling:
+                needed_s = self.test_at(rate).requests_to_fail(*self.bracket.counts(rate)) / rate
+                if needed_s <= seconds:
+                    return Aim(rate, False, needed_s)
+        return None
+
+    def _below(self) -> list[float]:
+        """Return the rates that would raise the bracket's lower end, from the highest."""
+        floor = _DISTINCT * (self.bracket.at_least or 0)
+        ceiling = min(_DISTINCT * AIM * self.predicted, (self.bracket.at_most or math.inf) / 1.03)
+        rates = {*self._near_those_tried(_BELOW), *self.bracket.rates}
+        return sorted((rate for rate in rates if floor < rate <= ceiling), reverse=True)
+
+    def _near_those_tried(self, shares: tuple[float, ...]) -> list[float]:
+        """Return shares of the prediction, each replaced by a rate nearby that has been tried."""
+        return [
+            next(
+                (tried for tried in self.bracket.rates if 1 / _DISTINCT < tried / rate < _DISTINCT),
+                rate,
+            )
+            for rate in (rounded_rate(share * self.predicted) for share in shares)
+        ]
+
+    def _to_pass(self, rate: float) -> Aim:
+        test, support = self.test_at(rate), self.bracket.support(rate)
+        if test.predicted > MOST_LATE * test.target.allowed:
+            return Aim(rate, True, math.inf)
+        requests = test.requests_to_pass(support.evidence, support.requests, support.burst)
+        return Aim(rate, True, requests / rate)

@@ -1,0 +1,99 @@
+"""Tells a slow spell of the host from the way that it usually runs.
+
+One spell must not settle a capacity, so it is set aside, and its rate is tried again. A second one
+shows that such spells are usual here, and then they all count.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+
+import numpy as np
+
+from percore.analysis.capacity.passing import TO_FAIL
+from percore.analysis.capacity.queueing import Times
+from percore.analysis.capacity.steps import Step
+from percore.results.models import HostChange
+
+# Calls are this many times as long as usual at the edge of a spell, and within one. A shared host
+# wanders by about the first all the time.
+_SLOWER, _MUCH_SLOWER = 1.1, 1.3
+_WORTH_SAYING = 1.2
+# A spell is at most this long, or this many windows. Anything longer is how the host now runs.
+_LONGEST_S, _MOST_STEPS = 22.0, 2
+FEWEST_CALLS = 20  # Fewer calls say nothing about service times.
+
+
+def set_aside(steps: Sequence[Step]) -> list[Step]:
+    """Return the windows of the only spell, if it is brief and there are others to tell it from."""
+    spells = _spells(steps)
+    return spells[0] if len(spells) == 1 and _is_brief(spells[0]) and spells[0] != steps else []
+
+
+def may_be_a_spell(steps: Sequence[Step]) -> bool:
+    """Return whether all the windows so far are disturbed, and may yet be set aside."""
+    return _spells(steps) == [steps] and _is_brief(steps)
+
+
+def host_change(
+    steps: Sequence[Step], aside: list[Step], closed_loop: dict[str, Times]
+) -> HostChange | None:
+    """Return how the service times changed during some real load, or since the closed loop."""
+    usual = _usual_peak(steps)
+    timed = [step for step in steps if step.calls >= FEWEST_CALLS]
+    changed = aside or [step for step in timed if step.peak * _WORTH_SAYING < usual]
+    if not (rest := [step.service for step in timed if step not in changed]):
+        return None
+    usual_ms = _mean_ms(rest)
+    if changed:
+        return HostChange(
+            kind="set aside" if aside else "counted",
+            seconds=sum(step.seconds for step in changed),
+            call_ms=_mean_ms(step.service for step in changed),
+            usual_call_ms=usual_ms,
+        )
+    before_ms = _mean_ms([closed_loop])
+    if max(before_ms, usual_ms) < _MUCH_SLOWER * min(before_ms, usual_ms):
+        return None
+    seconds = sum(step.seconds for step in steps)
+    return HostChange(kind="under load", seconds=seconds, call_ms=usual_ms, usual_call_ms=before_ms)
+
+
+def _is_brief(spell: Sequence[Step]) -> bool:
+    return len(spell) <= _MOST_STEPS or sum(step.seconds for step in spell) <= _LONGEST_S
+
+
+def _spells(steps: Sequence[Step]) -> list[list[Step]]:
+    """Return each run of doubtful windows in which calls were much slower.
+
+    If there is none, return those that failed for no reason that the service times show.
+    """
+    usual = _usual_peak(steps)
+
+    def is_slow(step: Step, factor: float) -> bool:
+        return step.calls >= FEWEST_CALLS and step.peak * factor < usual
+
+    runs = groupby(steps, lambda step: is_slow(step, _SLOWER) or _fails_unexpectedly(step, 1))
+    doubtful = [list(run) for is_doubtful, run in runs if is_doubtful]
+    slow = [run for run in doubtful if any(is_slow(step, _MUCH_SLOWER) for step in run)]
+    return slow or [run for run in doubtful if any(_fails_unexpectedly(s, TO_FAIL) for s in run)]
+
+
+def _fails_unexpectedly(step: Step, evidence: float) -> bool:
+    """Return whether a window that was predicted to pass has so much evidence of failure."""
+    return any(
+        step.overloaded or test.for_failure(step.requests, step.late[target]) > evidence
+        for target, test in step.tests.items()
+        if test.predicted < target.allowed
+    )
+
+
+def _usual_peak(steps: Sequence[Step]) -> float:
+    """Return the upper quartile of the windows' speeds, since a host is only ever slowed."""
+    peaks = sorted(step.peak for step in steps if step.calls >= FEWEST_CALLS)
+    return peaks[len(peaks) * 3 // 4] if peaks else 0.0
+
+
+def _mean_ms(services: Iterable[dict[str, Times]]) -> float:
+    return float(np.concatenate([times for own in services for times in own.values()]).mean()) / 1e6

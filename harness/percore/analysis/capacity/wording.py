@@ -1,0 +1,41 @@
+"""The sentences about a capacity that `load`, `tune` and `plan` share."""
+
+from __future__ import annotations
+
+import math
+
+from percore import text
+from percore.analysis.capacity.next_rate import AIM, FIRST_PROOF
+from percore.results.models import Capacity, Case
+
+_STARTING_S = 45  # The closed loop and a first window come before the proof.
+
+
+def is_loose(capacity: Capacity) -> bool:
+    """Return whether more real load could prove a rate that is clearly higher."""
+    proven = capacity.rate if capacity.confirmed else None
+    return (proven or 0) < 0.96 * AIM * (capacity.predicted or capacity.rate or 0)
+
+
+def budget_to_prove_s(capacity: Capacity) -> float:
+    """Return a `--budget`, in whole minutes, that should prove nearly the predicted rate."""
+    return 60.0 * math.ceil(((capacity.confirm_s or 0) / FIRST_PROOF + _STARTING_S) / 60)
+
+
+def host_change(case: Case) -> list[str]:
+    """Return a warning if the time of a call changed during a case's real load."""
+    if not (change := case.host_change):
+        return []
+    seconds = text.duration(change.seconds)
+    then, usual = (f"{text.number(ms, 3)} ms" for ms in (change.call_ms, change.usual_call_ms))
+    if change.kind == "under load":
+        return [
+            f"Calls took {then} under real load, and {usual} when the peak was measured. Either "
+            "the host changed, or calls take another time when the workers are not all busy."
+        ]
+    what = f"The host changed: for {seconds}, calls took {then} where they usually took {usual}."
+    if change.call_ms < 1.05 * change.usual_call_ms:
+        what = f"For {seconds}, far more requests were late than predicted, as after a stall."
+    if change.kind == "set aside":
+        return [f"{what} That was set aside; if it is common here, the capacity is lower."]
+    return [f"{what} The figures include that time."]

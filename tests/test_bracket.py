@@ -1,0 +1,90 @@
+"""The search for a capacity, against a queue that is simulated apart from it."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+
+from percore.analysis.capacity import wording
+from percore.analysis.capacity.bracket import Bracket
+from percore.analysis.capacity.passing import SequentialTest, Target
+from percore.analysis.capacity.steps import Step
+from support import queues, results
+from support.queues import P99, fixed
+
+STRICT = Target(99, 0.04)
+
+
+@cache
+def truth(service_s, workers, target=P99):
+    return queues.true_rate(fixed(service_s), workers, target, count=100_000)
+
+
+def test_a_long_budget_closes_the_bracket_round_the_true_rate():
+    capacity, search = queues.search(fixed(0.01), 1, budget_s=3000)
+    ends = np.array([capacity.at_least, capacity.predicted, capacity.at_most]) / truth(0.01, 1)
+    assert 0.9 <= ends[0] < 1 < ends[2] <= 1.15 and ends[1] == pytest.approx(1, abs=0.03)
+    assert (capacity.rate, capacity.confirmed) == (capacity.at_least, True)
+    assert search._workers.clock < 0.8 * 3000 and not wording.is_loose(capacity)
+
+
+def test_a_short_budget_proves_a_lower_rate_and_a_tiny_one_only_predicts():
+    capacity, _ = queues.search(fixed(0.01), 2, budget_s=90, target=STRICT)
+    assert 0.8 <= capacity.at_least / truth(0.01, 2, STRICT) < 0.94 and wording.is_loose(capacity)
+    capacity, _ = queues.search(fixed(0.01), 1, budget_s=8)
+    assert (capacity.confirmed, capacity.at_least) == (False, None) and capacity.confirm_s > 8
+    assert 0.9 <= capacity.rate / truth(0.01, 1) <= 1
+
+
+def test_the_default_budget_proves_something_for_calls_of_40_ms():
+    for workers in (1, 2):
+        capacity, _ = queues.search(fixed(0.04), workers, 180, target=Target(99, 0.2))
+        assert capacity.at_least > 0.5 * capacity.predicted
+
+
+def test_one_slow_spell_is_set_aside_and_told_with_both_figures():
+    usual, _ = queues.search(fixed(0.01), 2, 90, target=STRICT)
+    capacity, search = queues.search(queues.with_spells(fixed(0.01), 30), 2, 90, target=STRICT)
+    assert capacity.at_least >= 0.9 * usual.at_least
+    change = search.host_change()
+    assert change.kind == "set aside" and change.call_ms > 1.5 * change.usual_call_ms
+    [warning] = wording.host_change(results.case(1, host_change=change))
+    assert "The host changed" in warning and "usually took 10.0 ms" in warning
+    assert "set aside" in [point.outcomes[str(STRICT)] for point in search.points()]
+
+
+def test_slow_spells_that_come_again_all_count():
+    times = queues.with_spells(fixed(0.01), *range(20, 200, 25), seconds=6)
+    capacity, search = queues.search(times, 2, 200, target=STRICT)
+    assert (capacity.at_least or 0) < 0.7 * truth(0.01, 2, STRICT)
+    assert search.host_change().kind == "counted"
+
+
+@pytest.mark.parametrize("really_s", [0.013, 0.007])
+def test_real_load_corrects_a_prediction_either_way(really_s):
+    capacity, _ = queues.search(fixed(really_s), 1, budget_s=600, believed=fixed(0.01))
+    assert 0.8 <= capacity.at_least / truth(really_s, 1) < 1
+
+
+def test_a_target_under_the_service_time_has_no_rate_and_a_floor():
+    capacity, search = queues.search(fixed(0.01), 1, budget_s=100, target=Target(99, 0.009))
+    assert (capacity.rate, capacity.predicted, capacity.floor_ms) == (None, None, 10)
+    assert not search.steps
+
+
+def window(rate, requests, late=0):
+    tests = {P99: SequentialTest(P99, 0.001, burst=5)}
+    return Step(rate, tests, requests, requests / rate, False, {P99: late}, {P99: 1}, {}, 200, [])
+
+
+def test_evidence_counts_for_lower_rates_and_never_for_higher_ones():
+    steps = [window(110, 1000), window(100, 1000)]
+    assert [Bracket(P99, [step]).at_least for step in steps] == [None, None]
+    assert Bracket(P99, steps).at_least == 100
+    assert Bracket(P99, steps, is_monotonic=False).at_least is None
+
+
+def test_a_failure_spoils_only_the_rates_above_it():
+    passes = [window(100, 3000), window(120, 3000)]
+    bracket = Bracket(P99, [*passes, window(110, 500, late=100)])
+    assert (bracket.at_least, bracket.at_most) == (100, 110)

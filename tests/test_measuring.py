@@ -151,3 +151,9 @@ def test_files_of_one_model_are_ranked_together_and_planned_as_one():
     assert Path("r.md").read_text().count(" is best, at ") == 1
     [option] = percore.plan(result, target=1, partial=True).options
     assert option.setup.startswith("call:w.py:quick, ")
+
+
+def test_a_budget_that_was_given_holds_for_a_model_that_is_slow_to_load():
+    settings = {"duration": 0.1, "budget": 4, "trials": None, "warmup": 1}
+    result = brief(call("loads_slowly"), **settings)
+    assert (result.rounds, result.stopped_by) == (1, "budget")

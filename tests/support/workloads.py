@@ -261,3 +261,12 @@ def holds_a_lock(worker):
         time.sleep(0.001)  # The lock is not fair, so the other process needs time to take it.
 
     return work
+
+
+def sleeps_twice_as_long(worker):
+    return lambda: time.sleep(0.01)
+
+
+def loads_slowly(worker):
+    time.sleep(3)
+    return _nap

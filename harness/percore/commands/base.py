@@ -68,9 +68,13 @@ class MeasuringCommand(Generic[S]):
     def begin(self, result: Result) -> None:
         """Add to a new result whatever it must hold before anything is measured."""
 
-    def forecast(self, result: Result) -> list[Block]:
+    def intention(self, cases: list[PreparedCase]) -> str:
+        """Say how long measuring will take, and that this is over the budget if it is."""
+        return round_loop.intention([prepared.case for prepared in cases], self.settings)
+
+    def forecast(self, result: Result, cases: list[PreparedCase]) -> list[Block]:
         """Return what `--dry-run` says."""
-        return dry_run.describe(result, *round_loop.expected(result, self.settings))
+        return dry_run.describe(result, self.intention(cases))
 
     def measure(self, measurement: Measurement) -> None:
         """Measure the compiled cases until it is time to stop, and mark the result complete."""
@@ -87,9 +91,9 @@ class MeasuringCommand(Generic[S]):
         return with_findings(result)
 
     @classmethod
-    def failed(cls, result: Result) -> bool:
-        """Return whether the command should exit with an error. An experiment may fail freely."""
-        return any(case.status == "failed" and not case.of for case in result.cases)
+    def exit_status(cls, result: Result) -> int:
+        """Return the status that the command exits with. An experiment may fail freely."""
+        return 1 if any(case.status == "failed" and not case.of for case in result.cases) else 0
 
     @classmethod
     def describe(cls, result: Result) -> list[Block]:

@@ -7,23 +7,22 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from percore import text
 from percore.analysis.statistics import intervals, stopping
 from percore.artifacts.prepared import PreparedCase
 from percore.measure import records
 from percore.measure.measurement import Measurement
 from percore.measure.round import Round
-from percore.results.models import Result
+from percore.results.models import Case, Result
 from percore.settings.table import Settings
 from percore.settings.timing import timing_of
 
 
-def measure(measurement: Measurement, completes: bool = True) -> None:
-    """Add rounds to those that the result has. Only whole rounds reach it.
-
-    Without `completes`, the result stays partial, since the command has more to measure.
-    """
+def measure(measurement: Measurement) -> None:
+    """Add rounds to those that the result has. Only whole rounds reach it."""
     settings, progress = measurement.settings, measurement.progress
     fixed = timing_of(settings).rounds
+    keeps_budget = is_promised(measurement.result.cases, settings)
 
     def show(doing: str) -> None:
         rounds, seconds = expected(measurement.result, settings)
@@ -34,7 +33,13 @@ def measure(measurement: Measurement, completes: bool = True) -> None:
         measurement.analyse(adaptive=not fixed)
         result = measurement.result
         result.stopped_by = stopping.reason_to_stop(result, fixed, settings.margin, settings.budget)
-        if result.stopped_by and completes:
+        if (
+            keeps_budget
+            and not result.stopped_by
+            and stopping.would_overrun(result, settings.budget)
+        ):
+            result.stopped_by = "budget"
+        if result.stopped_by:
             result.status = "complete"
         measurement.save()
 
@@ -82,6 +87,29 @@ def _uninterrupted() -> Iterator[None]:
             signal.signal(number, handler)
         if caught:
             signal.raise_signal(caught[0])
+
+
+def intention(cases: list[Case], settings: Settings) -> str:
+    """Say how long the rounds should take, and whether they may take longer than the budget."""
+    if settings.iterations:
+        return "The time depends on how long a call takes."
+    rounds, seconds = expected(Result(cases=cases), settings)
+    line = (
+        f"Expected time: about {text.duration(seconds)} for {text.counted(rounds, 'round')}, "
+        "compiling aside."
+    )
+    if timing_of(settings).rounds or is_promised(cases, settings):
+        return line
+    if seconds > settings.budget:
+        return f"{line} That is over --budget, since an interval needs three rounds."
+    return f"{line} A model that is slow to load takes longer."
+
+
+def is_promised(cases: list[Case], settings: Settings) -> bool:
+    """Return whether the user gave a budget in which the fewest rounds were expected to fit."""
+    if timing_of(settings).rounds or settings.iterations or settings.budget == Settings.budget:
+        return False
+    return expected(Result(cases=cases), settings)[1] <= settings.budget
 
 
 def expected(result: Result, settings: Settings) -> tuple[int, float]:

@@ -90,6 +90,8 @@ class Session:
             with jobs:
                 result, cases = self._begin(preparer)
                 self.output.save(result)
+                if not self._earlier:
+                    self.progress.note(self.command.intention(cases))
                 for prepared in sorted(cases, key=lambda prepared: prepared.case.backend):
                     compiler.compile(prepared)
             sampler = stack.enter_context(closing(SensorSampler(self.cpus, self._places)))

@@ -7,6 +7,7 @@ from percore.results.models import Case, Result
 
 # With a generous budget and an unreachable margin, the file would otherwise grow without end.
 _MOST_ROUNDS = 1000
+_OVERRUN = 1.1  # One of the first three rounds may end this far beyond a budget that was promised.
 
 
 def needs_trials(case: Case) -> bool:
@@ -27,6 +28,11 @@ def most_rounds(result: Result, fixed: int | None, budget_s: float, round_s: flo
     """
     affordable = result.rounds + int(max(0, budget_s - result.measuring_s) / round_s)
     return fixed or min(_MOST_ROUNDS, max(FEWEST_ROUNDS, affordable))
+
+
+def would_overrun(result: Result, budget_s: float) -> bool:
+    """Return whether another round would end well beyond the budget."""
+    return result.rounds > 0 and result.measuring_s + next_round_s(result) > _OVERRUN * budget_s
 
 
 def reason_to_stop(result: Result, fixed: int | None, margin: float, budget_s: float) -> str | None:

@@ -6,10 +6,10 @@ import shlex
 from typing import Any
 
 from percore import text
+from percore.analysis.capacity import wording
 from percore.analysis.capacity.passing import Target
 from percore.analysis.search import finals
 from percore.analysis.sizing.choosing import with_interval
-from percore.commands.load import report as load_report
 from percore.commands.load.settings import PERCENTILES, LoadSettings
 from percore.commands.tune.settings import TuneSettings
 from percore.reports.sections import run, sizes
@@ -40,13 +40,16 @@ def answer(result: Result) -> str:
         if not capacity.rate:
             return f"{target} was not met under real load by {setup}, the most promising set-up."
         basis = "confirmed by real load" if capacity.confirmed else "predicted, not confirmed"
-        estimate = with_interval(pick.throughput, capacity)
-        rate = f"serves {_with_interval(estimate, pick.unit)} within {target} ({basis})"
+        amount = _with_interval(with_interval(pick.throughput, capacity), pick.unit)
+        if capacity.at_least:
+            amount = f"at least {text.number(capacity.at_least, 3)} {pick.unit}"
+            basis += f"; its limit is predicted at {text.number(capacity.predicted, 3)}"
+        rate = f"serves {amount} within {target} ({basis})"
     elif target:
         rate += " at its peak"
     settings = settings_of_case(result, pick)
-    for unconfirmed in (capacity for capacity in pick.capacity if not capacity.confirmed):
-        settings["budget"] = 60.0 * load_report.minutes_to_confirm(unconfirmed, result)
+    for loose in filter(wording.is_loose, pick.capacity):
+        settings["budget"] = wording.budget_to_prove_s(loose)
     command = words_for(LoadSettings if target else Settings, settings)
     lead = "The best set-up found" if result.status == "complete" else "The best set-up so far"
     return (

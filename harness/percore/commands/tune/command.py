@@ -6,6 +6,7 @@ from typing import Any
 
 from percore import api
 from percore.analysis.capacity.passing import Target
+from percore.analysis.capacity.traffic import Traffic
 from percore.analysis.search import finals
 from percore.artifacts.prepared import PreparedCase
 from percore.artifacts.preparing import Preparer
@@ -25,7 +26,6 @@ from percore.commands.tune import (
 )
 from percore.commands.tune.settings import TuneSettings
 from percore.commands.tune.together import TogetherSearch
-from percore.commands.tune.trials import Traffic
 from percore.errors import UsageError
 from percore.hardware.cpu import Topology
 from percore.measure.measurement import Measurement
@@ -81,8 +81,6 @@ class Tune(MeasuringCommand[TuneSettings]):
     def begin(self, result: Result) -> None:
         if self._together:
             self._intention = self._together.begin(result)
-            if not self.settings.dry_run:
-                self.progress.note(self._intention)
             return
         [default], own = result.cases, self._space
         steps = {step for candidate in own.candidates for step in candidate.steps}
@@ -101,10 +99,12 @@ class Tune(MeasuringCommand[TuneSettings]):
             default=default.id,
             setups={default.id: Setup(candidate=own.default, settings=settings)},
         )
-        if not self.settings.dry_run:
-            self.progress.note(forecast.intention(result.search, self.settings, own))
+        self._intention = forecast.intention(result.search, self.settings, own)
 
-    def forecast(self, result: Result) -> list[Block]:
+    def intention(self, cases: list[PreparedCase]) -> str:
+        return self._intention
+
+    def forecast(self, result: Result, cases: list[PreparedCase]) -> list[Block]:
         if self._together:
             return [*run.models_run(result.cases), Paragraph(self._intention, "answer")]
         return forecast.describe(result, self.settings, self._space)
@@ -127,9 +127,9 @@ class Tune(MeasuringCommand[TuneSettings]):
         return cls.examine(finals.summarise(result, margin, adaptive))
 
     @classmethod
-    def failed(cls, result: Result) -> bool:
+    def exit_status(cls, result: Result) -> int:
         """A search expects some set-ups to fail. That none meets a target is an answer too."""
-        return not result.pick and not answer.too_slow(result)
+        return 0 if result.pick or answer.too_slow(result) else 1
 
     @classmethod
     def describe(cls, result: Result) -> list[Block]:

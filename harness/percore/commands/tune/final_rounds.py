@@ -6,14 +6,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import fields, replace
 
 from percore import text
+from percore.analysis.capacity.traffic import Traffic
 from percore.analysis.search import finals
-from percore.analysis.search.budgeting import SIMULATING_S
 from percore.analysis.statistics import stopping
 from percore.commands.load import open_loop
 from percore.commands.load.settings import LoadSettings, TargetSettings
 from percore.commands.tune import trials
 from percore.commands.tune.settings import TuneSettings
-from percore.commands.tune.trials import Traffic
 from percore.measure import round_loop
 from percore.measure.measurement import Measurement
 from percore.results.models import Case, Histogram
@@ -55,7 +54,6 @@ def finish(run: Measurement, settings: TuneSettings, traffic: Traffic | None) ->
     pick = run.result.pick
     if traffic and pick and finals.meets_target(pick):
         shared = {own.name: getattr(settings, own.name) for own in fields(TargetSettings)}
-        shared["budget"] -= SIMULATING_S / 2  # It simulates again after its last load.
         picked = [prepared for prepared in run.cases if prepared.case is pick]
         loading = LoadSettings(**shared, max_wait=pick.max_wait_s or 0)
         open_loop.measure(run, picked, loading, traffic.gaps)

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from percore import text
 from percore.analysis.capacity.passing import Target
+from percore.analysis.capacity.traffic import Traffic
 from percore.analysis.search.budgeting import Budget
 from percore.analysis.search.screening import Screening
 from percore.artifacts.prepared import PreparedCase
@@ -15,7 +16,7 @@ from percore.commands.tune import final_rounds, trials
 from percore.commands.tune.building import Builder, compile_budget_s
 from percore.commands.tune.settings import TuneSettings
 from percore.commands.tune.space import Space
-from percore.commands.tune.trials import Traffic, Windows
+from percore.commands.tune.trials import Windows
 from percore.hardware import host
 from percore.measure import round_loop
 from percore.measure.measurement import Measurement

@@ -10,7 +10,9 @@ from itertools import product
 from typing import Any
 
 from percore import text
+from percore.analysis.capacity.traffic import Traffic
 from percore.analysis.search import dividing
+from percore.analysis.statistics.intervals import FEWEST_ROUNDS
 from percore.artifacts.prepared import PreparedCase
 from percore.artifacts.preparing import Preparer
 from percore.cases import together
@@ -19,7 +21,7 @@ from percore.cases.machine import Machine
 from percore.cases.specs import CaseSpec, PartSpec
 from percore.commands.tune import final_rounds, runtimes, space, trials
 from percore.commands.tune.settings import TuneSettings
-from percore.commands.tune.trials import Traffic, Windows
+from percore.commands.tune.trials import Windows
 from percore.errors import UsageError
 from percore.measure import round_loop
 from percore.measure.measurement import Measurement
@@ -33,6 +35,9 @@ _VARIED = [name for name in parts.IN_STEP if name not in parts.PLACING]
 _LARGEST_BATCH = 64
 _SCREENING, _FINALS_UNDER_A_TARGET = 0.45, 0.72  # They end at these shares of the budget.
 _WANTED_ROUNDS = 5
+_MOST_FINALISTS = 4  # They are two divisions, the shared workers and the default.
+_STARTING_S = 0.6  # A model is guessed to load and warm up in this time.
+_WITH_PARTS_ALONE = 2.5  # A trial also runs each part alone, and so takes this many durations.
 _WORTH_A_CHANGE = 1.03  # Brief trials cannot tell set-ups apart that are closer than this.
 
 
@@ -63,10 +68,18 @@ class TogetherSearch:
         [default], count = result.cases, max(map(len, self._choices))
         setups = {default.id: Setup(candidate=0, settings=_settings_of(self.specs[0]))}
         result.search = Search(space=count, default=default.id, setups=setups)
-        return (
-            f"Up to {text.counted(count, 'set-up')} of each model to try; then the cores are "
-            f"divided by their rates, in about {text.duration(self._settings.budget)} of measuring."
-        )
+        line = f"Up to {text.counted(count, 'set-up')} of each model to try"
+        line += "; then the cores are divided by their rates, in about"
+        if (least_s := self._least_s()) > self._settings.budget:
+            return f"{line} {text.duration(least_s)} (the least, although over --budget)."
+        return f"{line} {text.duration(self._settings.budget)} of measuring."
+
+    def _least_s(self) -> float:
+        """Return the time of one screen, and of the fewest and shortest rounds of the finalists."""
+        settings, finalists = self._settings, min(len(self.specs) + 1, _MOST_FINALISTS)
+        trial_s = _STARTING_S * len(self._models) + _WITH_PARTS_ALONE * self._windows.least_final_s
+        least_s = trial_s * (1 + finalists * (settings.trials or FEWEST_ROUNDS))
+        return least_s / _FINALS_UNDER_A_TARGET if settings.targets else least_s
 
     def measure(self, run: Measurement, traffic: Traffic | None) -> None:
         """Carry the search on from wherever its result has got to."""
@@ -154,8 +167,8 @@ class TogetherSearch:
             / len(search.finalists)
             / (self._settings.trials or _WANTED_ROUNDS)
         )
-        # A trial also runs each part alone, for as long again in all.
-        duration_s = round((trial_s - max(screen.start_s for screen in search.screens)) / 2.5, 1)
+        counted_s = trial_s - max(screen.start_s for screen in search.screens)
+        duration_s = round(counted_s / _WITH_PARTS_ALONE, 1)
         windows = self._windows
         search.final_duration_s = min(windows.usual_final_s, max(windows.least_final_s, duration_s))
         fresh = [case for case in run.result.cases if case.id in search.finalists]

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import median
 from typing import Any
 
-from percore.analysis.capacity.passing import Target
-from percore.analysis.capacity.queueing import Arrivals, QueueModel
-from percore.analysis.capacity.search import AIM
+from percore.analysis.capacity.traffic import Traffic
 from percore.analysis.search.space import Fault
 from percore.commands.tune.settings import TuneSettings
 from percore.results.models import Case, Screen
@@ -19,10 +17,6 @@ _OUT_OF_MEMORY = re.compile(
     r"(failed|unable) to allocate|(cannot|can't) allocate",
     re.IGNORECASE,
 )
-# Shares of the time that the target leaves beside a call. With half of it, a lone item that waits
-# in vain for company is still in time.
-_WAITS = (0, 0.25, 0.5)
-_WORTH_WAITING = 1.03  # Below this gain, a rough simulation cannot tell two waits apart.
 
 
 @dataclass(frozen=True)
@@ -61,37 +55,6 @@ def final_timing(settings: TuneSettings, duration_s: float | None) -> dict[str, 
     if settings.targets and settings.slice is None:
         return {"duration": duration_s, "slice": 0}
     return {"duration": duration_s}
-
-
-@dataclass(frozen=True)
-class Traffic:
-    """The latency target of a search, and how requests arrive."""
-
-    target: Target
-    gaps: list[float] | None
-    seed: int
-    waits: list[float]  # Those that the user gave.
-
-    def predict(self, case: Case, choose_wait: bool) -> None:
-        """Give a case's latest trial its `capacity`, and if asked, the case its best wait."""
-        trial = case.trials[-1]
-        # Each round has other arrivals, so that the intervals include the simulation's own error.
-        arrivals = Arrivals(self.seed + trial.round, self.gaps)
-        model = QueueModel.of(case.model_copy(update={"trials": [trial]}), 0, arrivals)
-        waits = self._waits_for(case, model) if choose_wait else [case.max_wait_s or 0]
-        best_wait, best_rate = waits[0], 0.0
-        for wait_s in waits:
-            waiting = replace(model, rules=replace(model.rules, max_wait=round(wait_s * 1e9)))
-            if (rate := waiting.rough_rate(self.target)) > _WORTH_WAITING * best_rate:
-                best_wait, best_rate = wait_s, rate
-        # As in `load`, the figure is a little below the limit, where real load can confirm it.
-        trial.capacity, case.max_wait_s = AIM * best_rate, best_wait
-
-    def _waits_for(self, case: Case, model: QueueModel) -> list[float]:
-        if max(own.batch for own in case.models) == 1:
-            return [0.0]
-        spare_s = max(0, self.target.limit_s - model.floor_s(self.target.percentile))
-        return sorted(self.waits or {float(f"{share * spare_s:.2g}") for share in _WAITS})
 
 
 def screen_of(case: Case, candidate: int, round: int, traffic: Traffic | None) -> Screen:

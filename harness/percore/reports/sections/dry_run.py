@@ -8,7 +8,7 @@ from percore.reports.sections import run
 from percore.results.models import Case, Result
 
 
-def describe(result: Result, rounds: int, seconds: float) -> list[Block]:
+def describe(result: Result, intention: str) -> list[Block]:
     """List the cases and their compiles, and end with the time that they are expected to take."""
     blocks: list[Block] = [Paragraph(run.host_line(result.host), "aside")]
     for model, rivals in result.by_model().items():
@@ -19,7 +19,7 @@ def describe(result: Result, rounds: int, seconds: float) -> list[Block]:
         ]
         blocks += [Heading(model), *run.models_run(cases, counts=False)]
         blocks += [Table(["case", "backend", "cores", "artifact"], rows, 4), *run.remarks(cases)]
-    return [*blocks, Paragraph(_summary(result, rounds, seconds), "answer")]
+    return [*blocks, Paragraph(f"{_summary(result)}. {intention}", "answer")]
 
 
 def _artifact(case: Case) -> str:
@@ -32,13 +32,10 @@ def _artifact(case: Case) -> str:
     return "to compile" if case.artifact.planned_compiles else "shared with a case above"
 
 
-def _summary(result: Result, rounds: int, seconds: float) -> str:
+def _summary(result: Result) -> str:
     runnable = [case for case in result.cases if not case.error]
     compiles = sum(case.artifact.planned_compiles or 0 for case in runnable)
     line = f"{text.counted(len(runnable), 'case')}, {text.counted(compiles, 'compile')}"
     if impossible := len(result.cases) - len(runnable):
         line += f"; {impossible:,} more cannot run"
-    if result.settings["iterations"]:
-        return f"{line}. The time depends on how long a call takes."
-    expected = f"about {text.duration(seconds)} for {text.counted(rounds, 'round')}"
-    return f"{line}. Expected time: {expected}, compiling aside."
+    return line

@@ -22,12 +22,13 @@ def test_a_search_goes_on_to_a_plan():
     done = cli(
         "load", call("sleeps"), "--p50=100ms,1ms", *flags, "--arrivals=constant", "--out=r.json"
     )
-    assert "to confirm p50 100 ms at" in done.stderr
+    assert done.stderr.startswith("Expected time: up to 15 s") and "/s meets p50" in done.stderr
     assert "p50 1 ms cannot be met: the floor" in done.stdout and "queue mean" in done.stdout
     [case] = (result := percore.load_result("r.json")).cases
     met, unmet = case.capacity
     assert (result.kind, result.status) == ("load", "complete")
     assert 0 < met.rate < case.throughput.mean and unmet.rate is None and unmet.floor_ms >= 5
+    assert met.rate == met.at_least <= met.predicted and result.measuring_s < 1.15 * 15
     assert {point.measured for point in case.curve} == {True, False}
     [option] = percore.plan(result, target=1000, p50="100ms", partial=True).options
     assert option.rate.mean == met.rate
@@ -47,6 +48,32 @@ def test_a_file_that_was_not_played_whole_gives_no_answer():
     Path("t.txt").write_text("\n".join(str(n / 20) for n in range(200)))
     percore.load(call("sleeps"), arrivals="t.txt", report="r.md", **BRIEF)
     assert "too brief to tell; give --duration 10s" in Path("r.md").read_text()
+
+
+def test_a_queue_for_each_worker_gets_every_other_request():
+    """One worker takes 10 ms and the other 30 ms, and yet each must serve half."""
+    Path("t.txt").write_text("\n".join(["0"] * 20 + ["1"]))
+    settings = {"arrivals": "t.txt", "queue": "per-worker", "duration": 0.9, "budget": 5}
+    [case] = percore.load(call("logs_calls"), **BRIEF | settings).cases
+    [point] = [one for one in case.curve if one.measured]
+    closed = {f"calls-{worker.pid}" for worker in case.trials[0].workers}
+    logs = [log for log in Path().glob("calls-*") if log.name not in closed]
+    first, second = (len(log.read_text().splitlines()) for log in logs)
+    assert abs(first - second) <= 1 and point.latency_ms.max > 9 * 30
+    assert case.queue == "per-worker"
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        (["--p99=200ms", "--budget=15m"], "up to 15 min"),
+        (["--p99=200ms"], "up to 3 min"),
+        (["--rate=10", "--duration=10m"], "about 10 min: about 14 s for the service times"),
+        (["--p99=200ms", "--budget=1s"], "the least, although over --budget"),
+    ],
+)
+def test_a_dry_run_gives_the_real_time(flags, expected):
+    assert expected in cli("load", call("sleeps"), "--layout=1x1", "--dry-run", *flags).stdout
 
 
 def test_an_item_waits_for_its_batch():

@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import shlex
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from percore import api
+from percore import api, text
+from percore.artifacts.prepared import PreparedCase
+from percore.cases.machine import Machine
+from percore.cases.specs import CaseSpec
 from percore.commands import registry
 from percore.commands.base import MeasuringCommand
-from percore.commands.load import open_loop, report
+from percore.commands.load import closed_loop, open_loop, report
 from percore.commands.load.settings import PERCENTILES, LoadSettings
 from percore.inputs import arrivals, typed_text
-from percore.measure import round_loop
 from percore.measure.measurement import Measurement
 from percore.progress import Progress
 from percore.reports.charts import details
 from percore.reports.charts.shapes import Chart
 from percore.reports.document import Block
 from percore.results.models import Result
+from percore.settings.queues import SHARED
 from percore.settings.words import words_for
 
 # A capacity for a new target does not take these from an earlier run.
@@ -33,8 +38,42 @@ class Load(MeasuringCommand[LoadSettings]):
         super().__init__(settings, progress)
         self._gaps = gaps_of(settings.arrivals, progress)
 
+    def specs(self, machine: Machine) -> list[CaseSpec]:
+        specs, queues = super().specs(machine), self.settings.queue or [SHARED]
+        duration_s = partial(closed_loop.duration_s, self.settings, len(specs) * len(queues))
+        return [
+            replace(
+                spec,
+                timing={"duration": duration_s(spec.accelerated)},
+                marks={} if queue == SHARED else {"queue": queue},
+            )
+            for queue in queues
+            for spec in specs
+        ]
+
+    def intention(self, cases: list[PreparedCase]) -> str:
+        settings, closed_s = self.settings, closed_loop.expected_s(self.settings, cases)
+        first = f"about {text.duration(closed_s)} for the service times"
+        offers = sum(not own.case.error for own in cases) * max(1, len(settings.rate))
+        if settings.offers_rates and settings.duration:
+            load_s = offers * settings.duration
+            return (
+                f"Expected time: about {text.duration(closed_s + load_s)}: {first}, and "
+                f"{text.duration(load_s)} of real load."
+            )
+        least_s = closed_s + (offers if settings.offers_rates else 1) * (open_loop.LEAST_S + 1)
+        if least_s > settings.budget:
+            return (
+                f"Expected time: about {text.duration(least_s)}, which is the least, although "
+                "over --budget."
+            )
+        return (
+            f"Expected time: up to {text.duration(settings.budget)} (--budget): {first}, and the "
+            "rest for real load, which stops once it can show no more."
+        )
+
     def measure(self, measurement: Measurement) -> None:
-        round_loop.measure(measurement, completes=False)
+        closed_loop.measure(measurement, self.settings)
         open_loop.measure(measurement, measurement.cases, self.settings, self._gaps)
 
     @classmethod
@@ -77,7 +116,7 @@ def gaps_of(pattern: str, progress: Progress) -> list[float] | None:
     return trace.gaps
 
 
-def command_line(result: Result, limits_ms: dict[int, float]) -> str:
+def command_line(limits_ms: dict[int, float], result: Result, budget_s: float) -> str:
     """Return the command that would find the capacities of a result's cases under some limits.
 
     It repeats the whole sweep, since the split with the best peak need not have the best latency.
@@ -87,5 +126,5 @@ def command_line(result: Result, limits_ms: dict[int, float]) -> str:
     settings = {name: value for name, value in swept.items() if name not in left_out}
     settings |= {f"p{percentile}": [limit / 1e3] for percentile, limit in limits_ms.items()}
     settings.setdefault("models", list(dict.fromkeys(case.model for case in result.cases)))
-    settings |= {"budget": 1200.0, "instance_type": result.host.instance_type}
+    settings |= {"budget": budget_s, "instance_type": result.host.instance_type}
     return shlex.join(["percore", *words_for(LoadSettings, settings)])

@@ -1,169 +1,185 @@
-"""The open loop of `percore load`, which follows the rounds that measured the service times."""
+"""Shares out the time for real load among the cases and the targets, and records what it shows."""
 
 from __future__ import annotations
 
-import time
-from contextlib import closing
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 
-from percore import text
-from percore.analysis.capacity import search, steps
-from percore.analysis.capacity.logs import served_from
+from percore.analysis.capacity import steps
 from percore.analysis.capacity.passing import Target
-from percore.analysis.capacity.queueing import Arrivals, QueueModel, Times
-from percore.analysis.capacity.stations import stations_of
+from percore.analysis.capacity.queueing import Arrivals, QueueModel
+from percore.analysis.capacity.search import Search
 from percore.artifacts.prepared import PreparedCase
+from percore.commands.load import serving
+from percore.commands.load.serving import Workers
 from percore.commands.load.settings import LoadSettings
 from percore.measure.measurement import Measurement
-from percore.measure.worker_pool import WorkerPool
 from percore.processes.process import ChildFailed
-from percore.progress import Progress
-from percore.results.models import Capacity, Case
 
-# A figure that the budget cannot confirm gets this much real load, which shows up a prediction
-# that is far out.
-_SPOT_CHECK_S = 20.0
-_LEAST_S = 2.0  # For a rate that was asked for, however little budget is left.
+# Real load has moved predictions by about a tenth, so a case that is further behind cannot win.
+_CAN_WIN = 0.87
+_SPOT_CHECKS = 0.2  # They take at most this share of a target's time.
+SPOT_CHECK_S = 20.0  # A rate that the budget cannot decide gets only this much real load.
+LEAST_S = 2.0  # A rate that was asked for gets this much, however little budget is left.
+_SIMULATIONS = 1500  # Each takes this part of the budget at most. A search makes about a hundred.
+_ENDING_S = 0.7  # The last requests are served, and the workers finish.
 
 
-@dataclass
+@dataclass(eq=False)
 class _Job:
     prepared: PreparedCase
-    model: QueueModel
-    peak: float
-    highest: dict[Target, float | None]
+    workers: Workers
+    search: Search
 
 
 def measure(
-    measurement: Measurement,
-    cases: list[PreparedCase],
-    settings: LoadSettings,
-    gaps: list[float] | None,
+    run: Measurement, cases: list[PreparedCase], settings: LoadSettings, gaps: list[float] | None
 ) -> None:
-    """Find the capacities of some of a run's cases, and mark the result complete.
+    """Find the capacities of some of a run's cases, and mark the result complete."""
+    # A case that has a curve was finished before an interruption.
+    waiting = [own for own in cases if own.case.throughput and not own.case.curve]
+    with ExitStack() as stack:
+        loop = _OpenLoop(run, settings, Arrivals(settings.seed, gaps))
+        for prepared in waiting:
+            stack.callback(loop.add(prepared, len(waiting)).workers.close)
+        if settings.offers_rates:
+            loop.offer(sorted(settings.rate) or [len(gaps or []) / sum(gaps or [1])])
+        else:
+            loop.search()
+    run.result.status = "complete"
+    run.save()
 
-    The most promising case goes first, so that a short budget confirms the one to deploy.
-    """
-    progress, sampler = measurement.progress, measurement.sampler
-    targets = [Target(percentile, limit) for percentile, limit in settings.targets]
-    rates = sorted(settings.rate) or ([len(gaps) / sum(gaps)] if gaps and not targets else [])
-    arrivals = Arrivals(settings.seed, gaps)
-    jobs, began = [], time.monotonic()
-    for prepared in cases:
-        left = targets[len(prepared.case.capacity) :]  # Some may be from before an interruption.
-        if prepared.case.throughput and (left or not prepared.case.curve):
-            progress.status(f"simulating the queue of {prepared.name}")
-            model = QueueModel.of(prepared.case, settings.max_wait, arrivals)
-            predicted = {} if rates else {target: model.highest_rate(target) for target in left}
-            jobs.append(_Job(prepared, model, prepared.case.throughput.mean, predicted))
-    jobs.sort(key=lambda job: -max(filter(None, job.highest.values()), default=0))
-    parts = sum(len(rates or job.highest) for job in jobs)
-    # The last real load is followed by one more prediction, which must fit in the budget too.
-    predicting_s = (time.monotonic() - began) / max(1, parts)
-    budget = _Budget(measurement.origin + settings.budget - predicting_s, parts)
 
-    def record(case: Case, rate_search: search.Search, capacities: list[Capacity]) -> None:
-        points = [*(point for point in case.curve if point.measured), *rate_search.points]
-        points += steps.simulated_curve(rate_search.model)
-        rate_search.points.clear()
-        case.capacity = case.capacity + capacities
-        case.curve = sorted(points, key=lambda point: point.rate)
-        measurement.result.measuring_s = measurement.elapsed_s
-        measurement.save()
+class _OpenLoop:
+    def __init__(self, run: Measurement, settings: LoadSettings, arrivals: Arrivals) -> None:
+        self._run, self._settings, self._arrivals = run, settings, arrivals
+        self._targets = [Target(percentile, limit) for percentile, limit in settings.targets]
+        self._jobs: list[_Job] = []
+        self._loaded: _Job | None = None
+        self._until = settings.budget - _ENDING_S
 
-    for job in jobs:
-        case = job.prepared.case
-        with closing(WorkerPool(job.prepared, settings, progress, sampler)) as pool:
-            rate_search = search.Search(job.model, _Bench(pool, job.model, progress), job.peak)
-            try:
+    def add(self, prepared: PreparedCase, cases: int) -> _Job:
+        """Predict a case's capacities, and keep some time for the simulations at the end."""
+        run, case, began = self._run, prepared.case, self._run.elapsed_s
+        assert case.throughput
+        run.progress.status(f"simulating the queue of {prepared.name}")
+        model = QueueModel.of(case, self._settings.max_wait, self._arrivals)
+        model = serving.affordable(model, self._settings.budget / _SIMULATIONS / cases**0.5)
+        workers = Workers(run, prepared, model)
+        search = Search(model, workers, case.throughput.mean, self._targets)
+        for target in self._targets:
+            search.predicted(target)
+        self._until -= (run.elapsed_s - began) / 2
+        self._jobs.append(_Job(prepared, workers, search))
+        return self._jobs[-1]
+
+    def search(self) -> None:
+        """Give each target of each group of rivals an equal share of the time that is left."""
+        groups: dict[tuple[str, str | None], list[_Job]] = {}
+        for job in self._jobs:
+            case = job.prepared.case
+            model = "" if self._settings.same_model else case.model
+            groups.setdefault((model, case.queue), []).append(job)
+        shares = len(groups) * len(self._targets)
+        for rivals in groups.values():
+            for target in self._targets:
+                self._race(rivals, target, self._run.elapsed_s + self._left_s / shares)
+                shares -= 1
+            for job in rivals:
+                self._record(job)
+
+    def offer(self, rates: list[float]) -> None:
+        """Offer each case each rate, for `--duration` or for as long as deciding takes."""
+        shares, duration = len(self._jobs) * len(rates), self._settings.duration
+        for job in self._jobs:
+            with self._serving(job):
+                job.workers.load()
                 for rate in rates:
-                    needed_s = rate_search.needed_s(rate, targets)
-                    seconds = budget.take(needed_s)
-                    if not targets:
-                        seconds = min(seconds, max(_SPOT_CHECK_S, 1.01 * needed_s))
-                    seconds = settings.duration or max(_LEAST_S, seconds)
-                    rate_search.try_rate(rate, targets, seconds, whole=bool(settings.duration))
-                if rates:
-                    best = [_best_tried(rate_search, target, rates) for target in targets]
-                    record(case, rate_search, best)
-                for target, highest in job.highest.items():
-                    aim = search.aim(highest or job.peak, job.peak)
-                    seconds = budget.take(rate_search.needed_s(aim, [target]))
-                    record(case, rate_search, [rate_search.find(target, highest, seconds)])
-                if pool.children:
-                    pool.finish()
-            except ChildFailed as failure:
-                job.prepared.drop(failure, settings.policy)
-                case.capacity, case.curve = [], []
-                measurement.analyse(adaptive=False)
-    measurement.result.status = "complete"
-    measurement.save()
+                    shares -= 1
+                    seconds = duration or self._time_for(job.search.needed_s(rate), shares)
+                    job.search.try_rate(rate, seconds, whole=bool(duration))
+            self._record(job)
 
+    @property
+    def _left_s(self) -> float:
+        return max(0.0, self._until - self._run.elapsed_s)
 
-class _Budget:
-    def __init__(self, until: float, parts: int) -> None:
-        self._until, self._parts = until, parts
+    def _time_for(self, needed_s: float, later: int) -> float:
+        """Return a rate's seconds: all but a spot check for each later one, if that may do."""
+        spot_check_s = min(SPOT_CHECK_S, self._left_s / (later + 1))
+        most_s = self._left_s - later * spot_check_s
+        seconds = most_s if needed_s < 1.5 * most_s else spot_check_s
+        if not self._targets:
+            seconds = min(seconds, max(SPOT_CHECK_S, 1.01 * needed_s))
+        return max(LEAST_S, seconds)
 
-    def take(self, needed_s: float) -> float:
-        """Return the seconds that the next part may use.
+    def _race(self, rivals: list[_Job], target: Target, until: float) -> None:
+        """Check the predictions that may win, then give the time to the best, and to the next."""
 
-        It gets all but a spot check for each later part, if that may well be enough; else only a
-        spot check.
+        def ranked() -> list[_Job]:
+            alive = [job for job in rivals if not job.prepared.case.error]
+            return sorted(alive, key=lambda job: -job.search.predicted(target))
+
+        for job, seconds in self._spot_checks(ranked(), target, until):
+            with self._serving(job):
+                if job.search.may_meet(target) and self._loads_by(job, until):
+                    job.search.spot_check(target, min(until, self._run.elapsed_s + seconds))
+        proven = 0.0
+        for job in ranked():
+            seconds = until - self._run.elapsed_s - job.workers.loading_s
+            aim = job.search.next_aim(target, seconds)
+            is_ahead = (job.search.bracket(target).at_least or 0) >= proven
+            if aim and (is_ahead or (aim.to_pass and aim.rate > proven)):
+                with self._serving(job):
+                    job.workers.load()
+                    job.search.narrow(target, until)
+            proven = max(proven, job.search.bracket(target).at_least or 0)
+
+    def _spot_checks(
+        self, ranked: list[_Job], target: Target, until: float
+    ) -> list[tuple[_Job, float]]:
+        """Return the cases that may win and have had no load, with the most seconds for each.
+
+        The best comes last, so that its workers stay loaded.
         """
-        left = max(0.0, self._until - time.monotonic())
-        spot_check = min(_SPOT_CHECK_S, left / self._parts)
-        self._parts -= 1
-        most = left - self._parts * spot_check
-        return most if needed_s < 1.5 * most else spot_check
+        rates = {job: job.search.predicted(target) for job in ranked}
+        close = [job for job in ranked if rates[job] >= _CAN_WIN * rates[ranked[0]]]
+        seconds = _SPOT_CHECKS * (until - self._run.elapsed_s)
+        while close[1:] and sum(job.workers.loading_s + LEAST_S for job in close[1:]) > seconds:
+            close.pop()
+        seconds -= sum(job.workers.loading_s for job in close[1:])
+        each_s = max(LEAST_S, seconds / max(1, len(close) - 1))
+        untried = [job for job in reversed(close) if not job.search.steps]
+        return [(job, SPOT_CHECK_S if job is ranked[0] else each_s) for job in untried]
 
+    def _loads_by(self, job: _Job, until: float) -> bool:
+        """Load a case's workers, if that leaves time for some load. Return whether it does."""
+        if has_time := self._run.elapsed_s + job.workers.loading_s + 1 < until:
+            job.workers.load()
+        return has_time
 
-def _best_tried(rate_search: search.Search, target: Target, rates: list[float]) -> Capacity:
-    """Return the highest rate that passed, or else that both load and simulation allow."""
-    model = rate_search.model
-    outcomes = {point.rate: point.outcomes[str(target)] for point in rate_search.points}
-    if passed := [rate for rate, outcome in outcomes.items() if outcome == "passed"]:
-        capacity = search.capacity(target, max(passed), model, confirmed=True)
-    else:
-        highest = model.highest_rate(target) or 0
-        rate = max((r for r in rates if outcomes.get(r) != "failed" and r < highest), default=0)
-        capacity = search.capacity(target, rate, model, model.test(rate or 1, target))
-    return capacity.model_copy(update={"searched": False})
+    @contextmanager
+    def _serving(self, job: _Job) -> Iterator[None]:
+        """Release any other case's workers. If this case's fail, it fails, and the others go on."""
+        if (other := self._loaded) and other is not job:
+            with self._serving(other):
+                other.workers.release()
+        self._loaded = job
+        try:
+            yield
+        except ChildFailed as failure:
+            job.workers.close()
+            job.prepared.drop(failure, self._settings.policy)
+            self._run.analyse(adaptive=False)
 
-
-class _Bench:
-    """Starts its pool when first asked to serve. Loading is not charged to the search."""
-
-    def __init__(self, pool: WorkerPool, model: QueueModel, progress: Progress) -> None:
-        self._pool, self._model, self._progress = pool, model, progress
-        self._name, self._stations = pool.prepared.name, stations_of(pool.prepared.case)
-        self._loading_s, self._windows = 0.0, 0
-
-    def now(self) -> float:
-        return time.monotonic() - self._loading_s
-
-    def say(self, line: str) -> None:
-        self._progress.note(f"{self._name}: {line}")
-
-    def offer(self, arrivals: Times, limit_s: float) -> steps.Served:
-        pool, model = self._pool, self._model
-        if not pool.children:
-            self._progress.status(f"loading {self._name}")
-            began = time.monotonic()
-            pool.start([station.workers for station in self._stations])
-            self._loading_s = time.monotonic() - began
-        # Well beyond any wait in a queue that keeps up, and beyond a host's usual stalls.
-        slack_s = max(1, 2 * limit_s, 50 * model.floor_s(50)) + model.rules.max_wait / 1e9
-        rules = replace(
-            model.rules,
-            longest_wait=round(max(2 * slack_s, 30 * limit_s) * 1e9),
-            last_start=int(arrivals[-1]) + round(slack_s * 1e9),
-        )
-        seconds = float(arrivals[-1]) / 1e9
-        doing = f"{self._name}: serving {text.counted(len(arrivals), 'request')}"
-        self._progress.status(doing, seconds)
-        self._windows += 1
-        items = [
-            own.items(arrivals, [model.arrivals.seed, self._windows]) for own in self._stations
-        ]
-        logs = pool.serve([own.lanes for own in items], seconds, rules)
-        return served_from(arrivals, self._stations, items, logs)
+    def _record(self, job: _Job) -> None:
+        with self._serving(job):
+            job.workers.release()
+        if not (case := job.prepared.case).error:
+            points = [*job.search.points(), *steps.simulated_curve(job.search.model)]
+            case.capacity = [job.search.capacity(target) for target in self._targets]
+            case.curve = sorted(points, key=lambda point: point.rate)
+            case.host_change = job.search.host_change()
+        self._run.result.measuring_s = self._run.elapsed_s
+        self._run.save()

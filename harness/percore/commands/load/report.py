@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import math
-
 from percore import text
 from percore.analysis import parts
+from percore.analysis.capacity import wording
 from percore.analysis.capacity.stations import stations_of
 from percore.reports.document import Block, Heading, Paragraph, Table
 from percore.reports.sections import run, sizes, together
@@ -24,13 +23,13 @@ def describe(result: Result) -> list[Block]:
         blocks.append(Paragraph(how, "aside"))
         blocks += (
             together.describe(cases)
-            + sizes.describe(parts.by_model(cases))
+            + sizes.describe(parts.by_model(cases), "at full batches")
             + sizes.request_latencies(cases)
         )
         tables = [steps(cases), _capacities(cases)]
         blocks += [table.without_empty_columns() for table in tables if table.rows]
         blocks += run.remarks(cases) + _waiting_warnings(cases, wait_s) + _too_brief(cases)
-        blocks += [Paragraph(line, "answer") for line in verdicts(cases, result)]
+        blocks += [Paragraph(line, "answer") for line in verdicts(cases)]
     return blocks
 
 
@@ -50,14 +49,14 @@ def _if_not_full(cases: list[Case]) -> str:
     )
 
 
-def verdicts(cases: list[Case], result: Result) -> list[str]:
+def verdicts(cases: list[Case]) -> list[str]:
     """Return an answer for each target; with none, one about the highest rate that was served."""
-    by_target: dict[str, list[tuple[Case, Capacity]]] = {}
+    rivals: dict[tuple[str, str | None], list[tuple[Case, Capacity]]] = {}
     for case in cases:
         for capacity in case.capacity:
-            by_target.setdefault(capacity.target, []).append((case, capacity))
-    if by_target:
-        return [_verdict(name, capacities, result) for name, capacities in by_target.items()]
+            rivals.setdefault((capacity.target, case.queue), []).append((case, capacity))
+    if rivals:
+        return [_verdict(target, capacities) for (target, _), capacities in rivals.items()]
     served = [(p, case) for case in cases for p in case.curve if p.measured and p.latency_ms]
     brief = [point.settle_s for point, _ in served if point.settle_s]
     served = [pair for pair in served if not pair[0].settle_s]
@@ -75,8 +74,11 @@ def verdicts(cases: list[Case], result: Result) -> list[str]:
     ]
 
 
-def _verdict(target: str, capacities: list[tuple[Case, Capacity]], result: Result) -> str:
-    case, best = max(capacities, key=lambda pair: (pair[1].rate or 0, -(pair[1].floor_ms or 0)))
+def _verdict(target: str, capacities: list[tuple[Case, Capacity]]) -> str:
+    case, best = max(
+        capacities,
+        key=lambda pair: (pair[1].confirmed, pair[1].rate or 0, -(pair[1].floor_ms or 0)),
+    )
     if not best.rate:
         floor = f"{case.label} takes {text.number(best.floor_ms, 3)} ms with no queue at all"
         if (best.floor_ms or 0) > (best.limit_ms or 0):
@@ -84,40 +86,32 @@ def _verdict(target: str, capacities: list[tuple[Case, Capacity]], result: Resul
         if not best.searched:
             return f"{target} was not met at any rate tried; {floor}."
         return f"{target} cannot be met at any useful rate: it is too near the floor, as {floor}."
-    line = f"{target}: {case.label} serves {text.number(best.rate, 3)} {case.unit}"
-    if case.throughput:
-        line += f", {best.rate / case.throughput.mean:.0%} of its peak"
-    if best.confirmed:
-        return f"{line}. Confirmed by real load."
-    minutes = minutes_to_confirm(best, result)
-    line += ". Predicted, not confirmed"
-    return f"{line}: to confirm it, with time for a step down, give --budget {minutes}m."
-
-
-def minutes_to_confirm(capacity: Capacity, result: Result) -> int:
-    """Return a `--budget` that would confirm a capacity, with time for one step down."""
-    return math.ceil((2 * (capacity.confirm_s or 0) + min(result.measuring_s, 120)) / 60)
+    rate = f"{text.number(best.rate, 3)} {case.unit}"
+    line = f"{target}: {case.label} serves at least {rate}, confirmed by real load."
+    if not best.confirmed:
+        line = f"{target}: {case.label} should serve {rate}. That is predicted, not confirmed."
+    if best.predicted:
+        line += f" Its limit is predicted at {text.number(best.predicted, 3)}"
+        line += f", and {text.number(best.at_most, 3)} failed." if best.at_most else "."
+    if best.confirm_s and wording.is_loose(best) and (best.searched or not best.confirmed):
+        budget = f"--budget {wording.budget_to_prove_s(best) / 60:.0f}m"
+        line += f" To confirm {'nearly that' if best.confirmed else 'it'}, give {budget}."
+    return line
 
 
 def _capacities(cases: list[Case]) -> Table:
     rows = []
     for case in cases:
         peak = case.throughput.mean if case.throughput else None
-        for capacity in case.capacity:
-            if capacity.confirmed:
-                state = "confirmed"
-            elif capacity.rate:
-                state = "predicted"
-            else:
-                state = "cannot be met" if capacity.searched else "not met"
-            needs = "-"
-            if capacity.confirm_s and not capacity.confirmed:
-                needs = text.duration(capacity.confirm_s)
-            figures = [text.number(value, 3) for value in (capacity.rate, peak, capacity.floor_ms)]
-            rows.append([case.label, capacity.target, state, *figures, needs])
-    return Table(
-        ["case", "target", "figure", run.unit_of(cases), "peak", "floor ms", "to confirm"], rows, 3
-    )
+        for own in case.capacity:
+            # A file from before there were brackets has only the rate.
+            at_least = own.rate if own.confirmed else None
+            predicted = own.predicted or (None if own.confirmed else own.rate)
+            figures = [text.number(rate, 3) for rate in (at_least, predicted, own.at_most, peak)]
+            figures[1] = figures[1] if predicted or at_least else "none"
+            rows.append([case.label, own.target, *figures, text.number(own.floor_ms, 3)])
+    header = [run.unit_of(cases), "target", "at least", "predicted", "at most", "peak", "floor ms"]
+    return Table(header, rows, 2)
 
 
 def steps(cases: list[Case]) -> Table:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from percore.errors import UsageError
-from percore.settings import values
+from percore.settings import queues, values
 from percore.settings.table import Effect, Settings, setting
 from percore.settings.values import commas, whole
 
@@ -66,8 +66,17 @@ class LoadSettings(TargetSettings):
         Effect.NONE)
     max_wait: float = setting(
         wait, 0.0, "TIME", "How long an item waits for its batch to fill. Default: 0.")
+    queue: list[str] = setting(
+        commas(queues.queue), [], "shared,per-worker",
+        "One queue for the instance, or arrivals dealt in turn to a queue for each worker. "
+        "Default: shared.", Effect.CASE)
     trials: int | None = setting(
-        whole(1, 100_000), None, "N", "Rounds that measure the service times. Default: 3.",
+        whole(1, 100_000), None, "N",
+        "Rounds that measure the service times. Default: 3, or fewer if time is short.",
+        Effect.NONE)
+    # For calls of 40 ms, this proves 0.8 of the capacity of two workers under a p99 of 200 ms.
+    budget: float = setting(
+        values.seconds, 180.0, "TIME", "Time for measuring, compiling aside. Default: 3m.",
         Effect.NONE)
 # fmt: on
 
@@ -75,12 +84,15 @@ class LoadSettings(TargetSettings):
     def serves_arrivals(self) -> bool:
         return True
 
+    @property
+    def offers_rates(self) -> bool:
+        """Whether given rates are offered, or a file at its own rate, in place of a search."""
+        return bool(self.rate) or not self.targets
+
     def default_timing(self, accelerated: bool) -> tuple[float, float]:
-        usual_s, _ = super().default_timing(accelerated)
-        return max(0.2, min(usual_s, self.budget / 30)), 0.0  # Most of it is for the open loop.
+        return super().default_timing(accelerated)[0], 0.0  # Service times need an unbroken window.
 
     def filled(self) -> Settings:
         if not self.targets and not self.rate and self.arrivals in PATTERNS:
             raise UsageError("give a target, as in --p99 200ms; or rates, as in --rate 10,20")
-        trials = self.trials or (1 if self.quick else 3)
-        return replace(super().filled(), trials=trials, keep_samples=True)
+        return replace(super().filled(), keep_samples=True)

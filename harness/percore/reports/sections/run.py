@@ -6,6 +6,7 @@ from statistics import median
 
 from percore import text
 from percore.analysis import parts
+from percore.analysis.capacity import wording
 from percore.analysis.sizing import choosing
 from percore.reports.document import Block, Heading, Log, Paragraph, Table
 from percore.reports.sections import devices, sizes, start_up, together
@@ -214,7 +215,9 @@ def remarks(cases: list[Case]) -> list[Block]:
 def _remarks_on(case: Case) -> list[tuple[str, str]]:
     if case.status == "failed":
         return [("warning", case.error or "failed")]
-    said = [("warning", warning) for warning in case.caveats + case.warnings]
+    said = [
+        ("warning", warning) for warning in case.caveats + case.warnings + wording.host_change(case)
+    ]
     said += [
         ("warning", f"[{finding.code}] {finding.message} {finding.next_step or ''}".strip())
         for finding in case.findings

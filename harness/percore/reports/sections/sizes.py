@@ -16,7 +16,7 @@ def buckets_of(sized: Sized) -> str:
     return "/".join(map(text.shape, sized.bucket_shapes)) or "none"
 
 
-def describe(cases: list[Case]) -> list[Block]:
+def describe(cases: list[Case], heading: str = "case") -> list[Block]:
     """Return the padding and the rate of positions, and how any buckets were chosen."""
     sized = [case for case in cases if case.sizes and case.positions_per_s]
     rows = [
@@ -31,7 +31,7 @@ def describe(cases: list[Case]) -> list[Block]:
     ]
     if not rows:
         return []
-    table = Table(["case", "buckets", "batching", "padding", _rate_heading(sized[0])], rows, 3)
+    table = Table([heading, "buckets", "batching", "padding", _rate_heading(sized[0])], rows, 3)
     choices = names_by_remark((case.label, _about_the_choice(case)) for case in sized)
     remarks = [Paragraph(f"{text.listed(names)}: {said}") for said, names in choices.items()]
     return [table.without_empty_columns(), *remarks]
@@ -41,18 +41,19 @@ def call_latencies(cases: list[Case]) -> list[Block]:
     """Return the time of a call in each band of padded sizes."""
     rows = []
     for case in (case for case in cases if len(case.latency_by_size) > 1):
-        bands = [band for band in case.latency_by_size if band.latency_ms]
-        rows += _rows(case, [(band, band.share, band.latency_ms) for band in bands])
+        if any(band.latency_ms for band in case.latency_by_size):
+            rows += _rows(case, [(own, own.share, own.latency_ms) for own in case.latency_by_size])
     return [Table(["case", "padded size", "of calls", *_LATENCIES], rows, 2)] if rows else []
 
 
 def request_latencies(cases: list[Case]) -> list[Block]:
-    """Return the latency of requests by their sizes, at each case's last rate of real load."""
+    """Return the latency of requests by their sizes, at each case's best rate of real load."""
     rows = []
     for case in cases:
         points = [point for point in case.curve if any(point.band_latency_ms)]
-        passed = [point for point in points if "failed" not in point.outcomes.values()]
-        for point in passed[-1:] or points[:1]:
+        passed = [point for point in points if "passed" in point.outcomes.values()]
+        allowed = [point for point in points if "failed" not in point.outcomes.values()]
+        for point in passed[-1:] or allowed[-1:] or points[:1]:
             pairs = zip(case.latency_by_size, point.band_latency_ms, strict=False)
             own = _rows(case, [(b, ms.samples / point.requests, ms) for b, ms in pairs if ms])
             own[0][0] += f" at {text.number(point.rate, 3)}/s"

@@ -1,0 +1,87 @@
+"""Real workers behind the search's `LoadTarget`. One case's workers are loaded at a time."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import replace
+
+from percore import text
+from percore.analysis.capacity.logs import served_from
+from percore.analysis.capacity.queueing import QueueModel, Times
+from percore.analysis.capacity.stations import stations_of
+from percore.analysis.capacity.steps import Served
+from percore.artifacts.prepared import PreparedCase
+from percore.measure.measurement import Measurement
+from percore.measure.worker_pool import WorkerPool
+
+
+class Workers:
+    """One case's workers, which can be loaded and released more than once."""
+
+    def __init__(self, run: Measurement, prepared: PreparedCase, model: QueueModel) -> None:
+        self._run, self._prepared, self._model = run, prepared, model
+        self._queues = [queue for own in stations_of(prepared.case) for queue in own.queues]
+        self._pool: WorkerPool | None = None
+        self._windows = 0
+
+    @property
+    def loading_s(self) -> float:
+        """The time that they should take to get ready, which is none if they are."""
+        trial = self._prepared.case.trials[-1]
+        ready_at = max(worker.ready_at or 0 for worker in trial.workers)
+        return 0.0 if self._pool else ready_at - (trial.started_at or 0)
+
+    def load(self) -> None:
+        """Start the workers, unless they are running."""
+        if not self._pool:
+            run = self._run
+            run.progress.status(f"loading {self._prepared.name}")
+            self._pool = WorkerPool(self._prepared, run.settings, run.progress, run.sampler)
+            self._pool.start([queue.workers for queue in self._queues])
+
+    def release(self) -> None:
+        """Have any running workers finish, which verifies their pinning once more."""
+        if self._pool:
+            self._pool.finish()
+        self.close()
+
+    def close(self) -> None:
+        """End any running workers."""
+        if self._pool:
+            self._pool.close()
+        self._pool = None
+
+    def now(self) -> float:
+        """Return the seconds of the budget that have been used."""
+        return self._run.elapsed_s
+
+    def say(self, line: str) -> None:
+        """Show a line of progress."""
+        self._run.progress.note(f"{self._prepared.name}: {line}")
+
+    def offer(self, arrivals: Times, limit_s: float) -> Served:
+        """Send requests at the given times, and return how they were served."""
+        model = self._model
+        assert self._pool
+        # Well beyond any wait in a queue that keeps up, and beyond a host's usual stalls.
+        slack_s = max(1, 2 * limit_s, 20 * model.floor_s(50)) + model.rules.max_wait / 1e9
+        rules = replace(
+            model.rules,
+            longest_wait=round(max(2 * slack_s, 30 * limit_s) * 1e9),
+            last_start=int(arrivals[-1]) + round(slack_s * 1e9),
+        )
+        doing = f"{self._prepared.name}: serving {text.counted(len(arrivals), 'request')}"
+        seconds = float(arrivals[-1]) / 1e9
+        self._run.progress.status(doing, max(seconds, self._run.settings.budget - self.now()))
+        self._windows += 1
+        items = [own.items(arrivals, [model.arrivals.seed, self._windows]) for own in self._queues]
+        logs = self._pool.serve([own.lanes for own in items], seconds, rules)
+        return served_from(arrivals, self._queues, items, logs)
+
+
+def affordable(model: QueueModel, seconds: float) -> QueueModel:
+    """Return the model with simulations that take about that long, within limits."""
+    pilot, began = 2000, time.process_time()
+    model.simulate(model.peak / 2, pilot, whole=False)
+    calls = pilot * seconds / max(1e-6, time.process_time() - began)
+    return replace(model, calls=round(min(model.calls, max(10 * pilot, calls))))

@@ -229,3 +229,15 @@ def test_a_share_is_a_percentage_or_a_fraction(share):
     measured = result("t", case(100))
     assert percore.plan(measured, target=1, headroom=share).demand.headroom == 0.3
     assert percore.compare(measured, measured, threshold=share).threshold == 0.3
+
+
+def test_the_order_is_by_what_was_proven_and_shows_what_the_prediction_would_save():
+    ends = {"rate": 80, "at_least": 80, "predicted": 100, "confirm_s": 300, "confirmed": True}
+    capacity = Capacity(target="p99 200 ms", percentile=99, limit_ms=200, **ends)
+    measured = result("t", case(140, capacity=[capacity]))
+    order = percore.plan(measured, target=800, p99="200ms", headroom=0, price="t=1")
+    [option] = order.options
+    assert (option.instances, option.predicted_instances) == (10, 8)
+    assert "percore load" in option.command_to_prove and "--budget 8m" in option.command_to_prove
+    percore.report(order, "p.md")
+    assert "1,460 a month" in Path("p.md").read_text()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from dataclasses import dataclass
+from statistics import fmean
 
 from percore import text
 from percore.analysis.statistics import machines
@@ -17,7 +18,7 @@ from percore.sizes import mix
 # The best is first. A higher figure of a weaker kind never displaces one of a stronger kind.
 _BASES = ("confirmed", "predicted", "sustained", "sliced")
 # Real load has moved predictions by about this much, on a shared host.
-_PREDICTION_ERROR = 0.1
+PREDICTION_ERROR = 0.1
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,10 @@ def _same_parts(first: Case, second: Case) -> bool:
 
 
 def _per_request(case: Case) -> str:
-    return " + ".join(f"{part.per_request} of {_at_its_sizes(part)}" for part in case.parts)
+    return " + ".join(
+        f"{part.per_request} of {_at_its_sizes(part) if part.shapes or part.sizes else part.model}"
+        for part in case.parts
+    )
 
 
 def _at_its_sizes(case: Case | Part) -> str:
@@ -180,7 +184,7 @@ def mixed_work(sources: list[Found], limits_ms: dict[int, float]) -> str | None:
     files = {
         work_conditions(source.result, bool(limits_ms)): source.file
         for source in sources
-        if not limits_ms or _capacity(source.case, limits_ms)
+        if not limits_ms or capacity_under(source.case, limits_ms)
     }
     if len(files) < 2:
         return None
@@ -193,7 +197,11 @@ def best(sources: list[Found], limits_ms: dict[int, float]) -> Choice | None:
     """Return the best choice among the cases of one instance type, or None if none will do."""
     groups: dict[tuple[object, ...], list[Found]] = {}
     for source in sources:
-        if not limits_ms or _capacity(source.case, limits_ms) or misses(source.case, limits_ms):
+        if (
+            not limits_ms
+            or capacity_under(source.case, limits_ms)
+            or misses(source.case, limits_ms)
+        ):
             # Given rates show only that a machine can do so much, and not what its limit is.
             searched = all(own.searched for own in source.case.capacity) or not limits_ms
             key = *like_figures(source.case, source.result, bool(limits_ms)), searched
@@ -229,17 +237,31 @@ def best(sources: list[Found], limits_ms: dict[int, float]) -> Choice | None:
     pooled_files = {source.file for source in chosen.sources}
     if unused := [file for file in results if file not in pooled_files]:
         chosen.warnings.extend(_not_pooled(unused, results, chosen, bool(limits_ms)))
-    if highest.rate.mean > 1.02 * chosen.rate.mean and not failed_in(highest):
+    ceiling = max(chosen.rate.mean, predicted_rate(chosen, limits_ms) or 0)
+    if highest.rate.mean > 1.02 * ceiling and not failed_in(highest):
         chosen.warnings.append(
             f"A {highest.basis} figure is higher ({highest.sources[0].case.label}, "
             f"{text.number(highest.rate.mean)}/s), but a {chosen.basis} one is preferred."
         )
-    used = _capacity(chosen.sources[0].case, limits_ms) if limits_ms else None
+    used = capacity_under(chosen.sources[0].case, limits_ms) if limits_ms else None
     if used and limits_ms.get(used.percentile or 0) != used.limit_ms:
         chosen.warnings.append(f"Its figure is for the stricter {used.target}; fewer may do.")
     elif used and not used.searched:
         chosen.warnings.append("Only given rates were tried; a search may find a higher one.")
     return chosen
+
+
+def predicted_rate(choice: Choice, limits_ms: dict[int, float]) -> float | None:
+    """Return the rate that is predicted for a choice under some limits, over all its machines."""
+    each = [
+        [
+            capacity_under(source.case, {percentile: limit})
+            for percentile, limit in limits_ms.items()
+        ]
+        for source in choice.sources
+    ]
+    rates = [min((own.predicted or 0 for own in binding if own), default=0) for binding in each]
+    return fmean(rates) if all(rates) else None
 
 
 def _not_pooled(
@@ -280,7 +302,9 @@ def misses_at(case: Case, limits_ms: dict[int, float], rate: float) -> bool:
     )
 
 
-def _capacity(case: Case, limits_ms: dict[int, float], sure_first: bool = True) -> Capacity | None:
+def capacity_under(
+    case: Case, limits_ms: dict[int, float], sure_first: bool = True
+) -> Capacity | None:
     """Return the capacity that binds, which is confirmed only if all are.
 
     A stricter target will do for a limit.
@@ -310,7 +334,7 @@ def _pooled(sources: list[Found], limits_ms: dict[int, float], sure_first: bool)
         rates = {
             source.file: capacity
             for source in sources
-            if (capacity := _capacity(source.case, limits_ms, sure_first))
+            if (capacity := capacity_under(source.case, limits_ms, sure_first))
         }
         if len(rates) < len(figures):  # Some machine of the type cannot meet the target.
             return None
@@ -335,5 +359,5 @@ def with_interval(peak: Estimate, capacity: Capacity) -> Estimate:
     rate = capacity.rate or 0
     if peak.high is None:
         return Estimate(mean=rate)
-    half = max(peak.high / peak.mean - 1, 0 if capacity.confirmed else _PREDICTION_ERROR)
+    half = max(peak.high / peak.mean - 1, 0 if capacity.confirmed else PREDICTION_ERROR)
     return Estimate(mean=rate, low=max(0, rate * (1 - half)), high=rate * (1 + half))

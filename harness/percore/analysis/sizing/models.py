@@ -43,6 +43,11 @@ class Option(Record):
     dtype: str | None
     lnc: int | None
     setup: str
+    # Where the order is by a proven rate: the predicted one, the order that this would allow, and
+    # the command that should prove nearly as much.
+    predicted_rate: float | None = None
+    predicted_instances: int | None = None
+    command_to_prove: str | None = None
     warnings: list[str] = []
 
 

@@ -8,6 +8,7 @@ from functools import partial as bound
 
 from percore import text
 from percore.analysis import parts as case_parts
+from percore.analysis.capacity import wording
 from percore.analysis.sizing import choosing
 from percore.analysis.sizing.choosing import Choice, Found
 from percore.analysis.sizing.models import Demand, Option, Order, Unranked
@@ -19,13 +20,17 @@ from percore.sizes.batching import BY_SIZE
 from percore_workers.inputs.declared import SEQUENCE, name_matches
 
 HOURS_A_MONTH = 730
+_FIRST_BUDGET_S = 600.0
+
+# Given a result and a budget in seconds, this returns the `load` command for the same cases.
+LoadCommand = Callable[[Result, float], str]
 
 
 def order(
     results: dict[str, Result],
     demand: Demand,
     price_of: Callable[[str], float | None],
-    load_command: Callable[[Result], str],
+    load_command: LoadCommand,
     model: str | None = None,
     same_model: bool = False,
     partial: bool = False,
@@ -58,7 +63,7 @@ def order(
 def _ranked(
     results: dict[str, Result],
     price_of: Callable[[str], float | None],
-    load_command: Callable[[Result], str],
+    load_command: LoadCommand,
     same_model: bool,
     partial: bool,
     sources: list[Found],
@@ -91,6 +96,7 @@ def _ranked(
         own = _whole([source for source in sources if source.file in files], partial or same_model)
         if choice := choosing.best(own, demand.limits_ms):
             option = _option(name, choice, demand, price_of(name))
+            _add_prediction(option, choice, demand, load_command)
             if several:  # The set-up must say which of them to deploy.
                 option.setup = f"{names[choice.sources[0].case.model]}, {option.setup}"
             each = demand.items_per_s / option.instances
@@ -135,7 +141,7 @@ def _whole(sources: list[Found], allowed: bool) -> list[Found]:
 
 
 def _unranked(
-    name: str, sources: list[Found], demand: Demand, load_command: Callable[[Result], str]
+    name: str, sources: list[Found], demand: Demand, load_command: LoadCommand
 ) -> Unranked:
     missed = [source.case for source in sources if choosing.misses(source.case, demand.limits_ms)]
     if missed:
@@ -148,7 +154,9 @@ def _unranked(
         reason = f"no rate met the target, where a call alone takes {text.number(floor, 3)} ms"
         return Unranked(instance_type=name, reason=reason)
     reason = "its capacity under this latency target has not been measured"
-    return Unranked(instance_type=name, reason=reason, command=load_command(sources[0].result))
+    return Unranked(
+        instance_type=name, reason=reason, command=load_command(sources[0].result, _FIRST_BUDGET_S)
+    )
 
 
 def _option(name: str, choice: Choice, demand: Demand, price: float | None) -> Option:
@@ -179,6 +187,18 @@ def _option(name: str, choice: Choice, demand: Demand, price: float | None) -> O
     )
 
 
+def _add_prediction(
+    option: Option, choice: Choice, demand: Demand, load_command: LoadCommand
+) -> None:
+    """Add what the predicted rate would save, and the command that would prove it."""
+    source, predicted = choice.sources[0], choosing.predicted_rate(choice, demand.limits_ms)
+    if predicted and choice.basis == "confirmed":
+        option.predicted_rate, option.predicted_instances = predicted, instances(demand, predicted)
+    capacity = choosing.capacity_under(source.case, demand.limits_ms) if demand.limits_ms else None
+    if capacity and wording.is_loose(capacity):
+        option.command_to_prove = load_command(source.result, wording.budget_to_prove_s(capacity))
+
+
 def _setup(case: Case, result: Result) -> str:
     if case.parts:
         each = (
@@ -200,6 +220,7 @@ def _setup(case: Case, result: Result) -> str:
         "batched by size" if case.batching == BY_SIZE else "",
         f"max wait {text.duration(wait_s)}" if wait_s and case.batch > 1 else "",
         case.dtype,
+        "a queue for each worker" if case.queue else "",
         f"{case.streams} streams" if case.streams > 1 else "",
         *(
             f"{key}={value}"
@@ -219,7 +240,7 @@ def _warnings(name: str, choice: Choice) -> list[str]:
     if name.startswith("unlabelled ("):
         warnings.append("It has no instance type; name it with --instance-type when you measure.")
     if choice.basis == "predicted":
-        warnings.append("Its capacity is predicted, not confirmed; give `load` a longer --budget.")
+        warnings.append("Its capacity is predicted, not confirmed.")
     if choice.basis == "sliced":
         warnings.append(
             "It was timed in short slices; for its sustained rate, run with --slice off."
@@ -245,7 +266,7 @@ def _warnings(name: str, choice: Choice) -> list[str]:
             warnings.append(f"{source.file} is from an unfinished run.")
         if not source.case.whole_instance:
             warnings.append("Only part of the instance was measured, and it is priced as a whole.")
-        warnings += source.case.caveats + source.case.warnings
+        warnings += source.case.caveats + source.case.warnings + wording.host_change(source.case)
         warnings += [f"[{finding.code}] {finding.message}" for finding in source.case.findings]
     return warnings
 

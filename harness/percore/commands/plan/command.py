@@ -56,7 +56,7 @@ def plan(
         load_results(source for given in results for source in listed(given)),
         demand,
         lambda name: known.get(tables.key(name)),
-        bound(command_line, limits_ms=demand.limits_ms),
+        bound(command_line, demand.limits_ms),
         model,
         same_model,
         partial,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from percore import text
 from percore.analysis.sizing.models import Demand, Option, Order
+from percore.analysis.sizing.ordering import HOURS_A_MONTH
 from percore.reports.document import Block, Log, Paragraph, Table
 from percore.reports.sections.grouping import grouped_warnings
 
@@ -17,6 +18,7 @@ def describe(order: Order) -> list[Block]:
         blocks += [_table(order), _setups(order)]
     blocks += _separately(order)
     blocks += grouped_warnings((option.instance_type, option.warnings) for option in order.options)
+    blocks += [block for option in order.options for block in _to_prove(option, order.currency)]
     for unranked in order.unranked:
         run = ". On such an instance, run:" if unranked.command else "."
         blocks.append(
@@ -77,6 +79,24 @@ def _setups(order: Order) -> Table:
     ]
     header = ["instance type", "deploy", "figure", f"{order.unit} each", "files pooled"]
     return Table(header, rows, 3).without_empty_columns()
+
+
+def _to_prove(option: Option, currency: str) -> list[Block]:
+    """Say what the predicted rate would save, and give the command that should prove it."""
+    name, fewer = option.instance_type, option.predicted_instances or option.instances
+    if option.basis == "predicted" and option.command_to_prove:
+        return [Paragraph(f"To confirm {name}, run on it:"), Log(option.command_to_prove)]
+    if fewer >= option.instances:
+        return []
+    line = (
+        f"At its predicted {text.number(option.predicted_rate, 3)}/s, {fewer:,} x {name} would do"
+    )
+    if option.price_per_hour:
+        saving = (option.instances - fewer) * option.price_per_hour * HOURS_A_MONTH
+        line += f", and save {currency}{money(saving)} a month"
+    if not option.command_to_prove:
+        return [Paragraph(f"{line}. No load can prove a rate that near the limit.")]
+    return [Paragraph(f"{line}. To prove nearly that rate, run:"), Log(option.command_to_prove)]
 
 
 def _separately(order: Order) -> list[Block]:

@@ -40,6 +40,7 @@ def test_a_case_counts_the_requests_of_the_part_that_runs_out_first():
     for report in ("r.html", "r.csv", "r.md", "r.trace.json"):
         percore.report(result, report)
     assert "reranks" in Path("r.html").read_text() and "requests/s" in Path("r.csv").read_text()
+    assert ",reranks,items/s," in Path("r.workers.csv").read_text()
 
 
 def test_a_part_is_alone_only_while_the_other_rests():
@@ -93,7 +94,7 @@ def test_each_part_has_its_own_backend_batch_streams_sizes_and_check():
 def test_one_dead_part_fails_the_case():
     [case] = percore.run(call("sleeps"), call("raises"), **TOGETHER, layout="1x1+2x1").cases
     assert (case.status, case.throughput) == ("failed", None)
-    assert "ZeroDivisionError" in case.error
+    assert "ZeroDivisionError" in case.error and "(raises)" in case.error
     assert [part.throughput for part in case.parts] == [None, None]
 
 

@@ -47,6 +47,7 @@ def _rows(case: Case) -> Iterator[tuple[str, Row]]:
         yield "cores", {
             "worker": place.index,
             "core": place.core,
+            **_serving(case, place.index),
             **_estimate("throughput", place.throughput),
             "cv_percent": _cv(rates) if place.throughput else None,
             "solo_items_per_s": place.solo_throughput.mean if place.solo_throughput else None,
@@ -55,6 +56,7 @@ def _rows(case: Case) -> Iterator[tuple[str, Row]]:
     for trial in case.trials:
         yield "trials", {
             "round": trial.round,
+            **({"unit": case.unit} if case.parts else {}),
             "throughput_items_per_s": trial.throughput,
             "counted_s": trial.seconds,
             "latency_p50_ms": trial.p50_ms,
@@ -64,6 +66,7 @@ def _rows(case: Case) -> Iterator[tuple[str, Row]]:
             key: Row = {"round": trial.round, "worker": worker.index}
             yield "workers", key | {
                 "core": worker.core,
+                **_serving(case, worker.index),
                 "calls": worker.calls,
                 "throughput_items_per_s": worker.throughput,
                 "solo_items_per_s": worker.solo_throughput,
@@ -84,6 +87,8 @@ def _rows(case: Case) -> Iterator[tuple[str, Row]]:
         yield "findings", words | {"loss_percent": loss_percent}
     for capacity in case.capacity:
         limit: Row = {"target": capacity.target, "rate_items_per_s": capacity.rate}
+        for end in ("at_least", "predicted", "at_most"):
+            limit[f"{end}_items_per_s"] = getattr(capacity, end)
         yield "capacity", limit | {"confirmed": capacity.confirmed, "floor_ms": capacity.floor_ms}
     for point in case.curve:
         yield "curve", {
@@ -102,6 +107,7 @@ def _case(case: Case) -> Row:
     steady = case.memory.get("host", {}).get("steady")
     return {
         **{name: getattr(case, name) for name in plain.split()},
+        **({"batch": case.batches} if case.parts else {}),
         "options": " ".join(f"{key}={value}" for key, value in case.options.items()),
         "sizes": mix.described(case.sizes) if case.sizes else None,
         "buckets": buckets_of(case) if case.sizes else None,
@@ -125,6 +131,15 @@ def _case(case: Case) -> Row:
         "warnings": " ".join(case.caveats + case.warnings),
         "error": case.error,
     }
+
+
+def _serving(case: Case, worker: int) -> Row:
+    """Return what a worker's rate counts, if the case has several models."""
+    if case.shares_workers:
+        return {"part": "all", "unit": case.unit}
+    if case.parts:
+        return {"part": case.parts[case.workers[worker].part].name, "unit": "items/s"}
+    return {}
 
 
 def _estimate(name: str, estimate: Estimate | None) -> Row:

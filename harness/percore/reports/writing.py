@@ -8,12 +8,17 @@ from importlib.util import find_spec
 from percore.errors import UsageError
 from percore.reports import assembling
 from percore.reports.assembling import Subject
-from percore.reports.formats import html, markdown, png, spreadsheets, trace
+from percore.reports.formats import html, markdown, png, spreadsheets, trace, trackers
 from percore.reports.sections import tidy
 from percore.results import files
 from percore.results.models import Result
 
-_ENDINGS = (".html", ".md", ".png", ".csv", ".xlsx", ".trace.json")
+_ENDINGS = (".html", ".md", ".png", ".csv", ".xlsx", *files.OTHER_JSON)
+_AS_JSON = {
+    ".trace.json": trace.render,
+    ".bencher.json": trackers.bencher,
+    ".benchmark.json": trackers.github_action,
+}
 
 
 def report(subject: Subject, *paths: str | os.PathLike[str], overwrite: bool = False) -> list[str]:
@@ -49,8 +54,8 @@ def _render(subject: Subject, path: str) -> dict[str, bytes]:
         return {path: png.render(assembling.headline(subject))}
     if not isinstance(subject, dict):
         raise UsageError(f"write this as .html, .md or .png, and not as {ending}; or use --json")
-    if ending == ".trace.json":
-        return {path: trace.render(subject)}
+    if ending in _AS_JSON:
+        return {path: _AS_JSON[ending](subject)}
     tables = tidy.tables(subject)
     if ending == ".xlsx":
         return {path: spreadsheets.workbook(tables)}

@@ -7,12 +7,15 @@ from typing import Annotated
 
 from percore.cli.flags import Overwrite, Results, option
 
+_FORMATS = (
+    "Write .html, .md, .png, .csv, .xlsx, .trace.json, .bencher.json, or .benchmark.json for "
+    "github-action-benchmark."
+)
+
 
 def report(
     results: Results,
-    out: Annotated[
-        list[str] | None, option("FILE", "Write .html, .md, .png, .csv, .xlsx or .trace.json.")
-    ] = None,
+    out: Annotated[list[str] | None, option("FILE", _FORMATS)] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Show saved results, or write them for others to read."""

@@ -22,7 +22,8 @@ def parameters(function):
     for place, parameter in enumerate(inspect.signature(function).parameters.values()):
         where = place if parameter.kind == parameter.POSITIONAL_OR_KEYWORD else parameter.kind.name
         default = "" if parameter.default is parameter.empty else f"={parameter.default!r}"
-        described.append(f"{where}:{parameter.name}{default}")
+        # A caller that gives an argument is not broken when it gains a default.
+        described += [f"{where}:{parameter.name}{default}", f"{where}:{parameter.name}"]
     return described
 
 

@@ -28,21 +28,21 @@ def option(metavar: str, help: str) -> Any:
     return typer.Option(metavar=metavar, help=help)
 
 
-def with_flags(table: type[Settings]) -> Callable[[Command], Command]:
-    """Give a command a flag for each setting of a table. It gets each as typed, or None."""
+def with_flags(table: type[Settings], **own: Any) -> Callable[[Command], Command]:
+    """Give a command a flag for each setting of a table. It gets each as typed, or None.
+
+    `own` has the annotations of more flags, or of some to declare otherwise.
+    """
+    annotations = {name: _annotation(setting) for name, setting in table.offered().items()} | own
 
     def decorate(command: Command) -> Command:
+        keyword = inspect.Parameter.KEYWORD_ONLY
         parameters = [
-            inspect.Parameter(
-                setting.name,
-                inspect.Parameter.KEYWORD_ONLY,
-                default=None,
-                annotation=_annotation(setting),
-            )
-            for setting in table.offered().values()
+            inspect.Parameter(name, keyword, default=None, annotation=annotation)
+            for name, annotation in annotations.items()
         ]
         command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        command.__annotations__ = annotations
         return command
 
     return decorate

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 import sys
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from percore import api
@@ -12,6 +13,7 @@ from percore.measure.session import Session
 from percore.reports import assembling
 from percore.reports.formats import terminal
 from percore.reports.sections import machines
+from percore.results.models import Result
 from percore.settings import toml_file
 from percore.settings.words import words_for
 
@@ -19,8 +21,15 @@ if TYPE_CHECKING:
     from percore.commands.base import MeasuringCommand
 
 
-def run(command: type[MeasuringCommand[Any]], flags: dict[str, Any]) -> int:
-    """Run a command with its flags as they were typed, and return the exit status."""
+def run(
+    command: type[MeasuringCommand[Any]],
+    flags: dict[str, Any],
+    as_json: Callable[[Result], str] | None = None,
+) -> int:
+    """Run a command with its flags as they were typed, and return the exit status.
+
+    What `as_json` makes of the result is printed in place of the report.
+    """
     progress, table = terminal.TerminalProgress(sys.stderr), command.settings_type
     given = toml_file.parsed(flags, table)
     if given.get("ray"):
@@ -40,11 +49,14 @@ def run(command: type[MeasuringCommand[Any]], flags: dict[str, Any]) -> int:
     finally:
         progress.clear()
     if session.settings.dry_run:
-        terminal.show(session.command.forecast(result))
+        terminal.show(session.command.forecast(result, session.cases))
         return 0
     progress.note(f"saved {', '.join([session.output.path or '', *session.settings.report])}\n")
-    terminal.show(assembling.describe(result))
-    return 1 if command.failed(result) else 0
+    if as_json:
+        print(as_json(result))
+    else:
+        terminal.show(assembling.describe(result))
+    return command.exit_status(result)
 
 
 def _on_ray(
@@ -65,4 +77,5 @@ def _on_ray(
         progress.note(f"saved {', '.join([fleet.folder.path, *fleet.settings.report])}\n")
         terminal.show(machines.describe(machines.figures(results), results, each_file=True))
     unfinished = any(result.status != "complete" for result in results.values())
-    return 1 if unfinished or any(map(command.failed, results.values())) else 0
+    statuses = {command.exit_status(result) for result in results.values()}
+    return 1 if unfinished else min(statuses - {0}, default=0)

@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from percore.commands.base import MeasuringCommand
 
 # In the order of the help. Those that measure save their names as the `kind` of a result.
-MEASURING = ("run", "tune", "diagnose", "load", "ops")
-OTHERS = ("plan", "compare", "report", "doctor", "check_hardware", "cache")
+MEASURING = ("run", "tune", "diagnose", "load", "compare", "ops")
+OTHERS = ("plan", "report", "doctor", "check_hardware", "cache")
 
 
 def cli_function(name: str) -> Callable[..., None]:

@@ -9,12 +9,14 @@ import math
 from dataclasses import dataclass
 from statistics import fmean, variance
 
+from percore.analysis.sizing.choosing import PREDICTION_ERROR
 from percore.analysis.statistics import intervals
-from percore.results.models import Case, Estimate, Record
+from percore.results.models import Capacity, Case, Estimate, Record
 
 RUN_NOISE = 0.02
 BETTER, SAME, UNKNOWN, WORSE = ("better", "same", "cannot tell", "worse")
 _RISK = 0.1
+_TAIL_NOISE = 5  # A tail moves between runs by about this many times as much as a mean does.
 _MOST = 1000  # More trials or runs than this are not worth suggesting.
 
 
@@ -50,7 +52,44 @@ def in_throughput(
 
 def in_latency(old: list[Case], new: list[Case], threshold: float, noise: float | None) -> Change:
     """Return the change in median latency, where lower is better."""
-    return _inverted(_change([*map(_latency, old)], [*map(_latency, new)], threshold, noise))
+    return inverted(_change([*map(_latency, old)], [*map(_latency, new)], threshold, noise))
+
+
+def in_tail(
+    old: list[Case], new: list[Case], percent: int, threshold: float, noise: float | None
+) -> Change:
+    """Return the change in a high percentile of the latency, which every trial has."""
+
+    def run(case: Case) -> _Run:
+        times = [trial.tail_ms[percent] for trial in case.trials]
+        return _Run(-fmean(map(math.log, times)), _spread(times), len(times))
+
+    if noise is not None or len(old + new) < 4:
+        noise = _TAIL_NOISE * (RUN_NOISE if noise is None else noise)
+    return inverted(_change([*map(run, old)], [*map(run, new)], threshold, noise))
+
+
+def in_capacity(old: list[Capacity], new: list[Capacity], threshold: float) -> Change:
+    """Return the change in a rate that `load` found. Its interval is what the brackets allow."""
+    (before, low_before, high_before), (after, low_after, high_after) = map(_bounds, (old, new))
+    low, high = low_after / high_before, high_after / low_before
+    return Change(
+        old=before,
+        new=after,
+        ratio=Estimate(mean=after / before, low=low, high=high),
+        verdict=verdict_on(math.log(low * high) / 2, math.log(high / low) / 2, threshold),
+        run_noise=0,
+    )
+
+
+def _bounds(capacities: list[Capacity]) -> tuple[float, float, float]:
+    """Return one side's predicted rate, and the least and the most that it may really be."""
+    lows, rates, highs = [], [], []
+    for own in capacities:
+        rates.append(own.predicted or own.rate or 0)
+        lows.append(max(own.at_least or 0, (1 - PREDICTION_ERROR) * rates[-1]))
+        highs.append(min(own.at_most or math.inf, (1 + PREDICTION_ERROR) * rates[-1]))
+    return fmean(rates), fmean(lows), fmean(highs)
 
 
 def _spread(figures: list[float]) -> float | None:
@@ -72,7 +111,8 @@ def _latency(case: Case) -> _Run:
     return _Run(-math.log(case.latency_ms.p50), spread, len(case.trials))
 
 
-def _inverted(change: Change) -> Change:
+def inverted(change: Change) -> Change:
+    """Turn a change in the reciprocal of a time into the change in that time."""
     low, high = (1 / bound if bound else bound for bound in (change.ratio.high, change.ratio.low))
     ratio = Estimate(mean=1 / change.ratio.mean, low=low, high=high)
     return change.model_copy(update={"old": 1 / change.old, "new": 1 / change.new, "ratio": ratio})
@@ -118,24 +158,24 @@ def _change(old: list[_Run], new: list[_Run], threshold: float, noise: float | N
         old=math.exp(before),
         new=math.exp(after),
         ratio=Estimate(mean=math.exp(gap), low=low, high=high),
-        verdict=_verdict(gap, width, threshold),
+        verdict=verdict_on(gap, width, threshold),
         run_noise=between,
         noise_estimated=estimated,
     )
     if change.verdict == UNKNOWN and width is None:
         change.more_trials = intervals.FEWEST_ROUNDS - 1
     elif change.verdict == UNKNOWN:
-        trials = (n for n in range(1, _MOST) if _verdict(gap, half(n), threshold) != UNKNOWN)
+        trials = (n for n in range(1, _MOST) if verdict_on(gap, half(n), threshold) != UNKNOWN)
         runs = (
             n
             for n in range(max(2, len(old), len(new)), _MOST)
-            if _verdict(gap, half(0, n), threshold) != UNKNOWN
+            if verdict_on(gap, half(0, n), threshold) != UNKNOWN
         )
         change.more_trials, change.runs = next(trials, None), next(runs, None)
     return change
 
 
-def _verdict(gap: float, half: float | None, threshold: float) -> str:
+def verdict_on(gap: float, half: float | None, threshold: float) -> str:
     """Judge a gap between logarithms, given the half-width of its interval.
 
     `same` claims only what a gate needs: that any loss is under the threshold.

@@ -9,11 +9,14 @@ from percore.analysis.regression.change import (
     UNKNOWN,
     WORSE,
     Change,
+    in_capacity,
     in_latency,
+    in_tail,
     in_throughput,
 )
+from percore.analysis.regression.outputs import OutputDifference
 from percore.errors import UsageError
-from percore.results.models import Case, Record, Result
+from percore.results.models import Case, Record, Result, Trial
 from percore.settings.conditions import like_figures
 from percore.sizes import mix
 
@@ -34,6 +37,10 @@ class Match(Record):
     unit: str = "items/s"
     throughput: Change | None = None
     latency_p50_ms: Change | None = None
+    latency_tail_ms: Change | None = None
+    tail_percentile: int | None = None
+    capacity: dict[str, Change] = {}  # The keys are targets.
+    outputs: OutputDifference | None = None
     notes: list[str] = []
 
 
@@ -47,6 +54,10 @@ class Comparison(Record):
     only_old: list[str] = []
     only_new: list[str] = []
     differences: dict[str, tuple[str, str]] = {}  # These are in the host and the versions.
+    confidence: float = 0.9  # It is that of the intervals.
+    # If both sides were measured in alternation, that took so many rounds and seconds.
+    rounds: int | None = None
+    seconds: float | None = None
 
 
 def compare(
@@ -68,7 +79,7 @@ def compare(
     if unfinished:
         verdicts.append(UNKNOWN)
     return Comparison(
-        verdict=_overall(verdicts),
+        verdict=overall(verdicts),
         unfinished=unfinished,
         threshold=threshold,
         cases=matches,
@@ -94,7 +105,9 @@ def _unmatched(side: _Side, other_side: _Side) -> list[str]:
         if key in other_side:
             continue
         _, timing, flags = key
-        parts = [f"{case.backend} {case.layout}", f"batch {case.batch}", flags]
+        parts = [f"{case.backend} {case.layout}", f"batch {case.batches}", flags]
+        if case.parts:
+            parts.append(f"per request {'+'.join(str(part.per_request) for part in case.parts)}")
         if case.sizes:
             parts += [mix.described(case.sizes), f"buckets {case.bucketing}", case.batching or ""]
         if any(id == case.id and other != timing for id, other, _ in other_side):
@@ -103,48 +116,83 @@ def _unmatched(side: _Side, other_side: _Side) -> list[str]:
     return names
 
 
-def _overall(verdicts: list[str]) -> str:
+def overall(verdicts: list[str]) -> str:
+    """Return the worst of some verdicts, where a gain counts for more than no change."""
     return next(verdict for verdict in (WORSE, UNKNOWN, BETTER, SAME) if verdict in verdicts)
 
 
-def _match(old: list[Case], new: list[Case], threshold: float, noise: float | None) -> Match:
+def verdict_of(match: Match, *more: Change) -> str:
+    """Return the worst verdict on a match's figures, and on any `more`.
+
+    A tail or a capacity takes far more requests to judge, so it counts only if it is shown worse.
+    """
+    main = (match.throughput, match.latency_p50_ms, *more)
+    others = (match.latency_tail_ms, *match.capacity.values())
+    worse = [change for change in others if change and change.verdict == WORSE]
+    return overall([change.verdict for change in (*main, *worse) if change])
+
+
+def highest_tail(trials: list[Trial]) -> int | None:
+    """Return the highest percentile that every trial had enough calls for."""
+    return max(set.intersection(*(set(trial.tail_ms) for trial in trials)), default=None)
+
+
+def unmeasured(old: list[Case], new: list[Case]) -> Match:
+    """Return a match with no figures yet. If a side has none, it has its verdict and the reason."""
     match = Match(id=old[0].id, model=new[0].model, label=new[0].label, verdict=UNKNOWN)
     match.unit = "requests/s" if new[0].parts else match.unit
-    before, after = sides = [
-        [case for case in side if case.status == "ok" and case.throughput] for side in (old, new)
-    ]
-    broken = [case for case in new if case.error]
+    broken, sides = [case for case in new if case.error], [_measured(old), _measured(new)]
     if broken and all(case.status == "ok" for case in old):
         match.verdict = WORSE
         first_line = (broken[0].error or "").partition("\n")[0]
         match.notes.append(f"It now fails: {first_line}")
-        return match
-    if not all(sides):
+    elif not all(sides):
         if all(case.status == "skipped" and case.error for case in old + new):
             match.verdict = SAME  # The runtime declines this operator, as it did before.
-        elif after and all(case.error for case in old):
+        elif sides[1] and all(case.error for case in old):
             match.verdict = BETTER
         lacking = [name for name, side in zip(("OLD", "NEW"), sides, strict=True) if not side]
         match.notes.append(f"It was not measured in {' or '.join(lacking)}.")
+    return match
+
+
+def _measured(cases: list[Case]) -> list[Case]:
+    return [case for case in cases if case.status == "ok" and case.throughput]
+
+
+def _match(old: list[Case], new: list[Case], threshold: float, noise: float | None) -> Match:
+    match, before, after = unmeasured(old, new), _measured(old), _measured(new)
+    if match.notes:
         return match
     every = before + after
     match.throughput = in_throughput(before, after, threshold, noise)
     if all(case.latency_ms and case.latency_ms.p50 for case in every):
         match.latency_p50_ms = in_latency(before, after, threshold, noise)
-    match.verdict = _overall(
-        [change.verdict for change in (match.throughput, match.latency_p50_ms) if change]
-    )
+    if percent := highest_tail([trial for case in every for trial in case.trials]):
+        match.tail_percentile = percent
+        match.latency_tail_ms = in_tail(before, after, percent, threshold, noise)
     if len({case.model_digest for case in every}) > 1:
         match.notes.append("The model's content, or its inputs, differ.")
-    met = {capacity.target for case in before for capacity in case.capacity if capacity.rate}
-    if lost := met & {
-        capacity.target for case in after for capacity in case.capacity if not capacity.rate
-    }:
-        match.verdict = WORSE
-        match.notes.append(f"It no longer meets {text.listed(sorted(lost))}.")
-    elif met:
-        match.notes.append("The rates that meet its latency targets are not compared.")
+    lost = _add_capacities(match, before, after, threshold)
+    match.verdict = WORSE if lost else verdict_of(match)
     return match
+
+
+def _add_capacities(match: Match, old: list[Case], new: list[Case], threshold: float) -> bool:
+    """Compare the rates that `load` found. Return whether a target is no longer met."""
+    lost = []
+    for target in dict.fromkeys(own.target for case in old for own in case.capacity if own.rate):
+        before, after = (
+            [own for case in side for own in case.capacity if own.target == target]
+            for side in (old, new)
+        )
+        if not all(own.rate for own in after):
+            lost.append(target)
+        elif after and all(own.rate and (own.predicted or own.searched) for own in before + after):
+            match.capacity[target] = in_capacity(before, after, threshold)
+    if lost:
+        match.notes.append(f"It no longer meets {text.listed(sorted(lost))}.")
+    return bool(lost)
 
 
 def _differences(old: list[Result], new: list[Result]) -> dict[str, tuple[str, str]]:

@@ -2,32 +2,47 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from percore.cli.flags import Json, Overwrite, Page, option
+from percore.cli.flags import Json, option, with_flags
+from percore.commands.compare.settings import CompareSettings
 
-REGRESSION, CANNOT_TELL = 1, 3
+_SIDES = typer.Argument(
+    metavar="OLD NEW", help="Two MODELs; or for each side a result, a folder or a comma list."
+)
+_NOISE = "For saved results: how much runs differ. Default: 2%, or estimated from several files."
+_OUT = "A .json keeps the measurement. Any other file is a report."
 
 
-def compare(
-    old: Annotated[str, typer.Argument(metavar="OLD", help="A file, a folder, or a comma list.")],
-    new: Annotated[str, typer.Argument(metavar="NEW", help="Likewise.")],
-    threshold: Annotated[str, option("PERCENT", "The loss that counts as worse.")] = "5%",
-    run_noise: Annotated[
-        str | None,
-        option("PERCENT", "How much runs differ. Default: 2%, or estimated from several files."),
-    ] = None,
-    json: Json = False,
-    page: Page = None,
-    overwrite: Overwrite = False,
-) -> None:
-    """Gate a change. Exits with 1 if a case is worse, and with 3 if it cannot tell."""
-    from percore.analysis.regression.change import UNKNOWN, WORSE
+@with_flags(
+    CompareSettings,
+    models=Annotated[list[str] | None, _SIDES],
+    out=Annotated[list[str] | None, option("FILE", _OUT)],
+    run_noise=Annotated[str | None, option("PERCENT", _NOISE)],
+    json=Json,
+)
+def compare(**given: Any) -> None:
+    """Gate a change. Exits with 1 if a case is worse, and with 3 if it cannot tell.
+
+    Two models are measured now, in turns, so that the host's drift cancels. Saved results are only
+    read.
+    """
+    from percore.analysis.regression import paired
+    from percore.cli import measuring
     from percore.cli.answering import present
     from percore.commands.compare import command
 
-    comparison = command.compare(old, new, threshold, run_noise)
-    present(comparison, json, page, overwrite)
-    raise typer.Exit({WORSE: REGRESSION, UNKNOWN: CANNOT_TELL}.get(comparison.verdict, 0))
+    sides, json, run_noise = given.pop("models") or [], given.pop("json"), given.pop("run_noise")
+    outs = given.pop("out") or []
+    shared = {name: given.pop(name) for name in ("threshold", "overwrite", "report")}
+    if not command.are_models(sides, run_noise, given):
+        comparison = command.of_saved(sides[0], sides[1], shared["threshold"], run_noise)
+        present(comparison, json, [*outs, *(shared["report"] or [])], bool(shared["overwrite"]))
+        raise typer.Exit(command.STATUSES.get(comparison.verdict, 0))
+    results = [path for path in outs if path.lower().endswith(".json")]
+    pages = [*(path for path in outs if path not in results), *(shared["report"] or [])]
+    given |= {**shared, "models": sides or None, "out": results[-1] if results else None}
+    as_json = (lambda result: paired.compare(result).model_dump_json(indent=2)) if json else None
+    raise typer.Exit(measuring.run(command.Compare, {**given, "report": pages or None}, as_json))

@@ -1,30 +1,213 @@
-"""Sets saved results against each other. It measures nothing."""
+"""Measures an old and a new model in alternation; or sets saved results against each other."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
-from percore import text
-from percore.analysis.regression import comparison
+from percore import api, text
+from percore.analysis.capacity.passing import Target
+from percore.analysis.capacity.traffic import Traffic
+from percore.analysis.regression import comparison, paired
+from percore.analysis.regression.change import UNKNOWN, WORSE
 from percore.analysis.regression.comparison import Comparison
+from percore.analysis.regression.paired import NEW, OLD
+from percore.analysis.statistics import stopping
+from percore.analysis.summary import summarise
+from percore.artifacts.prepared import PreparedCase
+from percore.artifacts.preparing import Preparer
+from percore.cases import expansion
+from percore.cases.labels import labels
+from percore.cases.machine import Machine
+from percore.cases.specs import CaseSpec
+from percore.commands.base import MeasuringCommand
+from percore.commands.compare.settings import CompareSettings
+from percore.commands.load.command import gaps_of
 from percore.errors import UsageError
+from percore.hardware.cpu import Topology
+from percore.measure import round_loop
+from percore.measure.measurement import Measurement
+from percore.progress import Progress
+from percore.reports.charts import totals
+from percore.reports.charts.shapes import Chart
+from percore.reports.document import Block
+from percore.reports.sections import comparison as comparison_report
 from percore.results.files import Given, listed, load_results
+from percore.results.models import Result
 from percore.settings import values
+from percore.settings.table import flag, name_of
+from percore.settings.timing import timing_of
 from percore.settings.values import checked
+from percore_workers.protocol import Refusal
+from percore_workers.sources import source_for
+
+STATUSES = {WORSE: 1, UNKNOWN: 3}  # The command exits with these, and otherwise with 0.
+_THRESHOLD = "5%"
+
+
+class Compare(MeasuringCommand[CompareSettings]):
+    """A run of two sides, which stops as soon as it can tell whether the new one is worse."""
+
+    settings_type = CompareSettings
+    page_opens_with_headline = True
+
+    def __init__(self, settings: CompareSettings, progress: Progress) -> None:
+        super().__init__(settings, progress)
+        self._gaps = gaps_of(settings.arrivals, progress)
+
+    def specs(self, machine: Machine) -> list[CaseSpec]:
+        settings = self.settings
+        old = self._side(OLD, settings.models[0], settings.old_python, machine)
+        new = self._side(NEW, settings.models[-1], settings.new_python, machine)
+        if len(old) != len(new):
+            raise UsageError(
+                f"these settings give {text.counted(len(old), 'case')} of the old model and "
+                f"{len(new)} of the new; give settings that suit both"
+            )
+        return [spec for pair in zip(old, new, strict=True) for spec in pair]
+
+    def prepare(
+        self, specs: list[CaseSpec], preparer: Preparer, topology: Topology, earlier: Result | None
+    ) -> list[PreparedCase]:
+        cases = preparer.cases(specs)
+        for side in (OLD, NEW):
+            own = [prepared for prepared in cases if prepared.case.side == side]
+            for prepared, label in zip(own, labels([each.case for each in own]), strict=True):
+                prepared.case.label = f"{side} {label}"
+                prepared.case.versions = prepared.parts[0].runtime.versions
+        return cases
+
+    def intention(self, cases: list[PreparedCase]) -> str:
+        line = super().intention(cases)
+        return line if self.settings.trials else f"{line} It stops as soon as it can tell."
+
+    def measure(self, measurement: Measurement) -> None:
+        run, settings = measurement, self.settings
+        targets = [Target(*target) for target in settings.targets]
+        is_promised = round_loop.is_promised(run.result.cases, settings)
+
+        def show(doing: str) -> None:
+            run.progress.status(doing, settings.budget - run.elapsed_s)
+
+        def conclude() -> None:
+            for case in run.result.cases:
+                if targets and case.trials and case.trials[-1].capacity is None:
+                    Traffic(targets[0], self._gaps, settings.seed, []).predict(case, False)
+            run.analyse(adaptive=False)
+            run.result.stopped_by = self._reason_to_stop(run.result, is_promised)
+            if run.result.stopped_by:
+                run.result.status = "complete"
+            run.save()
+
+        conclude()
+        while not run.result.stopped_by:
+            ids = {case.id for case in paired.undecided(run.result)}
+            cases = [prepared for prepared in run.cases if prepared.case.id in ids]
+            round_loop.add_round(run, cases, show, conclude)
+
+    @classmethod
+    def analyse(cls, result: Result, margin: float, adaptive: bool) -> Result:
+        return summarise(result, margin, adaptive=False)
+
+    @classmethod
+    def exit_status(cls, result: Result) -> int:
+        return STATUSES.get(paired.compare(result).verdict, 0)
+
+    @classmethod
+    def describe(cls, result: Result) -> list[Block]:
+        return comparison_report.describe(paired.compare(result))
+
+    @classmethod
+    def headlines(cls, result: Result) -> list[Chart]:
+        return [totals.changes(paired.compare(result))]
+
+    def _side(self, side: str, model: str, python: str | None, machine: Machine) -> list[CaseSpec]:
+        own = replace(self.settings, models=[model], python=python or self.settings.python)
+        return [
+            CaseSpec([replace(spec.parts[0], settings=own)], marks={"side": side})
+            for spec in expansion.expand(own, machine.topology, machine.inventory, machine.fetch)
+        ]
+
+    def _reason_to_stop(self, result: Result, is_promised: bool) -> str | None:
+        fixed, budget_s = timing_of(self.settings).rounds, self.settings.budget
+        if not paired.undecided(result):
+            return "failure" if any(case.error for case in result.cases) else "decision"
+        if not result.rounds:
+            return None
+        most = stopping.most_rounds(result, fixed, budget_s, stopping.next_round_s(result))
+        if result.rounds >= most or (is_promised and stopping.would_overrun(result, budget_s)):
+            return "trials" if fixed else "budget"
+        return None
 
 
 def compare(
+    old: Any,
+    new: Any = None,
+    threshold: float | str = _THRESHOLD,
+    run_noise: float | str | None = None,
+    *,
+    args: Any = None,
+    kwargs: dict[str, Any] | None = None,
+    progress: Progress | None = None,
+    **settings: Any,
+) -> Comparison:
+    """Gate a change, as `percore compare` does.
+
+    Two models are measured now, with the settings of `run`. Otherwise each side is one or more
+    saved results, or a folder of them.
+    """
+    sides = [side for side in (old, new) if side is not None]
+    if not are_models(sides, run_noise, settings):
+        return of_saved(old, new, threshold, run_noise)
+    if threshold != _THRESHOLD:  # The default must not override an experiment file.
+        settings["threshold"] = threshold
+    return paired.compare(api.measure(Compare, tuple(sides), args, kwargs, progress, settings))
+
+
+def are_models(sides: Sequence[Any], run_noise: Any, settings: dict[str, Any]) -> bool:
+    """Return whether the sides are to be measured. Refuse what suits only the other form."""
+    given = [name_of(name) for name, value in settings.items() if value is not None]
+    kinds = {api.is_module(side) or _is_model(side) for side in sides} or {"resume" in given}
+    if len(kinds) > 1:
+        raise UsageError("give two saved results, or two models, and not one of each")
+    if kinds == {False}:
+        if len(sides) != 2:
+            raise UsageError("give OLD and NEW: two saved results, or two models")
+        if given:
+            raise UsageError(f"{flag(given[0])} is for two models; saved results are not measured")
+        return False
+    if run_noise is not None:
+        raise UsageError("--run-noise is for saved results; models take turns, so it cancels")
+    is_file = str(sides[0] if sides else "").lower().endswith(".toml")
+    if len(sides) == 1 and not (is_file or {"old_python", "new_python"} & {*given}):
+        raise UsageError("give the new model too; or to try an upgrade, add --new-python PATH")
+    return True
+
+
+def of_saved(
     old: Given | Sequence[Given],
     new: Given | Sequence[Given],
-    threshold: float | str = "5%",
-    run_noise: float | str | None = None,
+    threshold: float | str | None,
+    run_noise: float | str | None,
 ) -> Comparison:
-    """Gate a change, as `percore compare` does. Each side may be several results, or a folder."""
+    """Set saved results against each other."""
     before, after = (list(load_results(listed(side)).values()) for side in (old, new))
     for name, side in (("OLD", before), ("NEW", after)):
         if len(types := sorted({result.host.instance_type or "none" for result in side})) > 1:
             raise UsageError(f"{name} mixes the instance types {text.listed(types)}; give one")
     if run_noise is not None:
         run_noise = checked("--run-noise", values.share(least_percent=0.25), run_noise)
+    threshold = _THRESHOLD if threshold is None else threshold
     threshold = checked("--threshold", values.share(least_percent=0.5), threshold)
     return comparison.compare(before, after, threshold, run_noise)
+
+
+def _is_model(side: Any) -> bool:
+    if not isinstance(side, str | os.PathLike) or os.path.isdir(side):
+        return False
+    try:
+        return str(side).lower().endswith(".toml") or bool(source_for(str(side)))
+    except Refusal:
+        return False

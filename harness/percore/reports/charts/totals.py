@@ -166,4 +166,5 @@ def changes(compared: Comparison) -> Bars:
         for match in compared.cases
         for measure, change in comparison.changes(match).items()
     ]
-    return Bars("New over old", "ratio", bars, "The tick is no change. Whiskers are 90% intervals.")
+    note = f"The tick is no change. Whiskers are {compared.confidence:.0%} intervals."
+    return Bars("New over old", "ratio", bars, note)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 
 from percore import text
@@ -18,17 +19,28 @@ def describe(comparison: Comparison) -> list[Block]:
     for match in comparison.cases:
         for index, (measure, change) in enumerate(changes(match).items()):
             figures = [text.number(change.old), text.number(change.new), ratio(change.ratio, 3)]
-            rows.append(["" if index else name(match), measure, change.verdict, *figures])
+            rows.append(
+                ["" if index else name(match), measure, _shown_verdict(match, change), *figures]
+            )
         if not changes(match):
             rows.append([name(match), "", match.verdict, "", "", ""])
-    header = ["case", "measure", "verdict", "old", "new", "new/old (90% interval)"]
+    header = [
+        "case",
+        "measure",
+        "verdict",
+        "old",
+        "new",
+        f"new/old ({comparison.confidence:.0%} interval)",
+    ]
     blocks: list[Block] = [Table(header, rows, 3)]
     if comparison.differences:
         differing = [[what, *pair] for what, pair in comparison.differences.items()]
         blocks.append(Table(["what differs", "old", "new"], differing, 3))
     blocks += grouped_warnings(
-        (name(match), match.notes + _to_decide(match)) for match in comparison.cases
+        (name(match), match.notes + ([] if comparison.rounds else _to_decide(match)))
+        for match in comparison.cases
     )
+    blocks += grouped_warnings((name(match), _outputs(match)) for match in comparison.cases)
     for side, names in (("OLD", comparison.only_old), ("NEW", comparison.only_new)):
         if names:
             blocks.append(Paragraph(f"Unmatched, only in {side}: {'; '.join(names)}", "warning"))
@@ -39,7 +51,8 @@ def describe(comparison: Comparison) -> list[Block]:
     line = (
         f"{comparison.verdict.capitalize()}, against a threshold of {comparison.threshold * 100:g}%"
     )
-    return [*blocks, *_noise(comparison), Paragraph(f"{line} (cases: {tally}).", "answer")]
+    answer = f"{line} (cases: {tally}).{_more_time(comparison)}"
+    return [*blocks, *_noise(comparison), Paragraph(answer, "answer")]
 
 
 def name(match: Match) -> str:
@@ -49,12 +62,54 @@ def name(match: Match) -> str:
 
 def changes(match: Match) -> dict[str, Change]:
     """Return the changes that a match has, by the headings of their measures."""
-    both = {match.unit: match.throughput, "p50 ms": match.latency_p50_ms}
-    return {measure: change for measure, change in both.items() if change}
+    each = {
+        match.unit: match.throughput,
+        "p50 ms": match.latency_p50_ms,
+        f"p{match.tail_percentile} ms": match.latency_tail_ms,
+        **{f"{match.unit} within {target}": change for target, change in match.capacity.items()},
+    }
+    return {measure: change for measure, change in each.items() if change}
+
+
+def _shown_verdict(match: Match, change: Change) -> str:
+    if change.verdict == UNKNOWN and match.verdict != UNKNOWN:
+        return "not judged"
+    return change.verdict
+
+
+def _outputs(match: Match) -> list[str]:
+    if not (own := match.outputs):
+        return []
+    if own.reason:
+        return [f"The outputs were not compared: {own.reason}."]
+    if not own.max_error:
+        return ["The outputs are identical."]
+    return [
+        f"The outputs differ by {own.relative_error:.2g} of their size (largest difference "
+        f"{own.max_error:.2g}, cosine {own.cosine:.4f})."
+    ]
+
+
+def _more_time(comparison: Comparison) -> str:
+    """Say what budget would decide a live comparison."""
+    more = [
+        change.more_trials
+        for match in comparison.cases
+        for change in (match.throughput, match.latency_p50_ms, *match.capacity.values())
+        if change and change.verdict == UNKNOWN
+    ]
+    if not (comparison.rounds and comparison.seconds and more) or comparison.verdict != UNKNOWN:
+        return ""
+    if not all(more):
+        return " The change is so near the threshold that more time would not decide."
+    rounds = comparison.rounds + max(filter(None, more))
+    minutes = math.ceil(1.3 * rounds * comparison.seconds / comparison.rounds / 60)
+    return f" About {rounds} rounds should decide: give --budget {minutes}m."
 
 
 def _to_decide(match: Match) -> list[str]:
-    undecided = [change for change in changes(match).values() if change.verdict == UNKNOWN]
+    main = filter(None, (match.throughput, match.latency_p50_ms))
+    undecided = [change for change in main if change.verdict == UNKNOWN]
     if match.verdict != UNKNOWN or not undecided:
         return []
     ways = []
@@ -73,6 +128,9 @@ def _to_decide(match: Match) -> list[str]:
 
 
 def _noise(comparison: Comparison) -> list[Block]:
+    if comparison.rounds:
+        rounds, took = text.counted(comparison.rounds, "round"), comparison.seconds or 0
+        return [Paragraph(f"Old and new took turns: {rounds} in {text.duration(took)}.", "aside")]
     rates = [match.throughput for match in comparison.cases if match.throughput]
     if not rates:
         return []

@@ -1,0 +1,145 @@
+"""Old against new, where both were measured in alternation, so that the host's drift cancels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from statistics import fmean
+
+from percore.analysis.regression import comparison, outputs
+from percore.analysis.regression.change import UNKNOWN, WORSE, Change, inverted, verdict_on
+from percore.analysis.regression.comparison import Comparison, Match
+from percore.analysis.statistics import intervals
+from percore.results.models import Case, Result, Trial
+
+OLD, NEW = "old", "new"
+# A run that stops as soon as it can tell looks several times, so each look takes half the risk.
+_RISK, _RISK_OF_EACH_LOOK = 0.1, 0.05
+_WORTH_A_LOOK = 1.2  # A tail that seems this much longer keeps the run going until it is judged.
+_MOST_ROUNDS = 1000
+
+
+def pairs_of(cases: Sequence[Case]) -> list[tuple[Case, Case]]:
+    """Return each old case with the new one that has the same settings."""
+    old, new = ([case for case in cases if case.side == side] for side in (OLD, NEW))
+    return list(zip(old, new, strict=False))
+
+
+def compare(result: Result) -> Comparison:
+    """Return the verdict on a result of the live `compare`."""
+    settings, pairs = result.settings, pairs_of(result.cases)
+    risk = _RISK if settings.get("trials") else _RISK_OF_EACH_LOOK
+    matches = [_match(old, new, settings["threshold"], risk, _target(result)) for old, new in pairs]
+    verdicts, unfinished = [match.verdict for match in matches], result.status != "complete"
+    before, after = (
+        {name: number for pair in pairs for name, number in pair[side].versions.items()}
+        for side in (0, 1)
+    )
+    return Comparison(
+        verdict=comparison.overall([*verdicts, UNKNOWN] if unfinished else verdicts),
+        threshold=settings["threshold"],
+        unfinished=unfinished,
+        cases=matches,
+        differences={
+            name: (before.get(name, "-"), after.get(name, "-"))
+            for name in {**before, **after}
+            if before.get(name) != after.get(name)
+        },
+        confidence=1 - risk,
+        rounds=result.rounds,
+        seconds=result.measuring_s,
+    )
+
+
+def undecided(result: Result) -> list[Case]:
+    """Return the cases that need another round. One that is worse settles the whole gate."""
+    pairs = list(zip(pairs_of(result.cases), compare(result).cases, strict=True))
+    running = [(pair, match) for pair, match in pairs if not any(case.error for case in pair)]
+    if result.settings.get("trials") or result.rounds < intervals.FEWEST_TO_STOP_EARLY:
+        return [case for pair, _ in running for case in pair]
+    if any(match.verdict == WORSE for _, match in pairs):
+        return []
+    return [case for pair, match in running if _is_open(match) for case in pair]
+
+
+def paired_change(
+    old: Sequence[float], new: Sequence[float], threshold: float, risk: float
+) -> Change:
+    """Return the change in a figure that rises with merit, from its value in each round."""
+    logs = [math.log(after / before) for before, after in zip(old, new, strict=True)]
+
+    def verdict(rounds: int) -> str:
+        half = intervals.half_width(intervals.deviation(logs), rounds, risk) if logs[1:] else None
+        return verdict_on(fmean(logs), half, threshold)
+
+    change = Change(
+        old=math.exp(fmean(map(math.log, old))),
+        new=math.exp(fmean(map(math.log, new))),
+        ratio=intervals.ratio(logs, risk),
+        verdict=verdict(len(logs)),
+        run_noise=0,
+    )
+    if change.verdict == UNKNOWN and logs[1:]:
+        more = (n for n in range(1, _MOST_ROUNDS) if verdict(len(logs) + n) != UNKNOWN)
+        change.more_trials = next(more, None)
+    elif change.verdict == UNKNOWN:
+        change.more_trials = intervals.FEWEST_TO_STOP_EARLY - 1
+    return change
+
+
+def _is_open(match: Match) -> bool:
+    tail = match.latency_tail_ms
+    is_suspect = tail and tail.verdict == UNKNOWN and tail.ratio.mean > _WORTH_A_LOOK
+    return match.verdict == UNKNOWN or bool(is_suspect)
+
+
+def _target(result: Result) -> str | None:
+    limits = ((n, own) for n in (99, 95, 90, 50) for own in result.settings.get(f"p{n}") or [])
+    return next((f"p{percentile} {limit * 1e3:g} ms" for percentile, limit in limits), None)
+
+
+def _match(old: Case, new: Case, threshold: float, risk: float, target: str | None) -> Match:
+    match = comparison.unmeasured([old], [new])
+    match.label = new.label.removeprefix(f"{NEW} ")
+    if not (old.throughput and new.throughput):
+        return match
+    trials = list(zip(old.trials, new.trials, strict=True))
+
+    def change(merit: Callable[[Trial], float]) -> Change:
+        before, after = ([merit(pair[side]) for pair in trials] for side in (0, 1))
+        return paired_change(before, after, threshold, risk)
+
+    every = [*old.trials, *new.trials]
+    match.throughput = change(lambda trial: trial.throughput)
+    if old.batch != new.batch:
+        match.notes.append(
+            f"The batch was {old.batch} and is {new.batch}, so calls are not compared."
+        )
+    elif all(trial.p50_ms for trial in every):
+        match.latency_p50_ms = inverted(change(lambda trial: 1 / (trial.p50_ms or 1)))
+        if percent := comparison.highest_tail(every):
+            match.tail_percentile = percent
+            match.latency_tail_ms = inverted(change(lambda trial: 1 / trial.tail_ms[percent]))
+    if target and all(trial.capacity for trial in every):
+        match.capacity[target] = change(lambda trial: trial.capacity or 0)
+    # The user asked about this target, so doubt about it is doubt about the verdict.
+    match.verdict = comparison.verdict_of(match, *match.capacity.values())
+    if target and not match.capacity:
+        _judge_a_missed_target(match, old, new, target)
+    if old.shapes and list(old.shapes.values()) != list(new.shapes.values()):
+        match.notes.append("The two models' inputs have different shapes.")
+    match.notes += [f"{own.side}: {said}" for own in (old, new) for said in own.warnings]
+    match.outputs = outputs.difference(old.output_sample, new.output_sample)
+    return match
+
+
+def _judge_a_missed_target(match: Match, old: Case, new: Case, target: str) -> None:
+    met = [sum(bool(trial.capacity) for trial in case.trials) for case in (old, new)]
+    if met == [len(old.trials), 0]:
+        match.verdict = WORSE
+    elif met[0] > met[1]:
+        match.verdict = comparison.overall([match.verdict, UNKNOWN])
+    match.notes.append(
+        f"Of {len(old.trials)} rounds, the old one could meet {target} in {met[0]}, and the new "
+        f"one in {met[1]}."
+    )

@@ -1,0 +1,100 @@
+"""`percore compare` on two models, and the gate's tails, capacities and files."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+import percore
+from percore.results.models import Capacity
+from support import drifting, graphs, results
+from support.running import BRIEF_FLAGS, call, cli
+
+BRIEF = {"duration": 0.2, "warmup": 1, "layout": "1x1"}
+
+
+def test_drift_cancels():
+    assert drifting.share("same", 0, 200) >= 0.9 and drifting.share("worse", 0, 200) <= 0.02
+    assert drifting.share("worse", 0.1, 200) >= 0.95
+
+
+def test_a_slower_model_fails_the_gate_as_soon_as_that_can_be_told():
+    flags = ["--duration=0.2", "--warmup=1", "--layout=1x1", "--p50=100ms", "--budget=1h"]
+    pair = call("sleeps"), call("sleeps_twice_as_long")
+    done = cli("compare", *pair, *flags, "--json", "--out=c.json", "--out=c.md", status=1)
+    [match] = json.loads(done.stdout)["cases"]
+    assert match["throughput"]["ratio"]["high"] < 0.95 and match["verdict"] == "worse"
+    assert match["capacity"]["p50 100 ms"]["ratio"]["mean"] < 1
+    result = percore.load_result("c.json")
+    assert (result.kind, result.stopped_by) == ("compare", "decision") and result.rounds >= 5
+    assert "Worse, against a threshold of 5%" in Path("c.md").read_text()
+
+
+def test_it_says_how_far_the_outputs_differ():
+    models = graphs.linear("old.onnx"), graphs.linear("new.onnx", scale=1.1)
+    [match] = percore.compare(*models, **BRIEF, trials=1).cases
+    assert match.outputs.relative_error == pytest.approx(0.1, rel=1e-3)
+    assert match.outputs.cosine == pytest.approx(1) and match.verdict == "cannot tell"
+
+
+def test_each_side_runs_in_its_own_interpreter():
+    for side in ("old", "new"):
+        script = f'#!/bin/sh\nexport SIDE={side}\nexec {sys.executable} "$@"\n'
+        Path(side).write_text(script)
+        Path(side).chmod(0o755)
+    Path("w.py").write_text(
+        "import os\ndef w(worker):\n    assert os.environ['SIDE'] == 'old'\n    return lambda: 0\n"
+    )
+    pythons = ["--old-python=./old", "--new-python=./new"]
+    assert "It now fails" in cli("compare", "call:w.py:w", *pythons, *BRIEF_FLAGS, status=1).stdout
+
+
+@pytest.mark.parametrize(
+    ("sides", "settings", "cause"),
+    [
+        (["a.json", "b.onnx"], {}, "not one of each"),
+        (["a.onnx"], {}, "give the new model too"),
+        (["a.json", "b.json"], {"layout": "1x1"}, "--layout is for two models"),
+        (["a.onnx", "b.onnx"], {"run_noise": "2%"}, "--run-noise is for saved results"),
+    ],
+)
+def test_the_two_forms_are_not_mixed(sides, settings, cause):
+    with pytest.raises(percore.UsageError, match=cause):
+        percore.compare(*sides, **settings)
+
+
+def with_tail(p99_ms):
+    case = results.case(100, spread=0.001)
+    for trial in case.trials:
+        trial.tail_ms = {95: 25, 99: p99_ms}
+    return results.result("t", case)
+
+
+@pytest.mark.parametrize(("p99_ms", "verdict"), [(30, "same"), (33, "same"), (60, "worse")])
+def test_a_saved_tail_fails_the_gate_only_if_it_is_shown_longer(p99_ms, verdict):
+    comparison = percore.compare(with_tail(30), with_tail(p99_ms), threshold="10%")
+    assert (comparison.verdict, comparison.cases[0].tail_percentile) == (verdict, 99)
+
+
+def with_capacity(predicted, proven=0.85):
+    ends = {"at_least": proven * predicted, "predicted": predicted, "at_most": 1.2 * predicted}
+    capacity = Capacity(target="p99 50 ms", rate=ends["at_least"], confirmed=True, **ends)
+    return results.result("t", results.case(100, spread=0.001, capacity=[capacity]))
+
+
+@pytest.mark.parametrize(
+    ("new", "verdict"), [(with_capacity(70, proven=0.4), "same"), (with_capacity(45), "worse")]
+)
+def test_a_lower_capacity_fails_the_gate_and_a_shorter_proof_does_not(new, verdict):
+    assert percore.compare(with_capacity(70), new, threshold="10%").verdict == verdict
+
+
+def test_the_files_for_bencher_and_github_action_benchmark():
+    percore.report(with_capacity(70), "r.bencher.json", "r.benchmark.json")
+    [(name, measures)] = json.loads(Path("r.bencher.json").read_text()).items()
+    assert measures["latency"] == {"value": pytest.approx(20e6)}
+    assert measures["throughput"]["lower_value"] < measures["throughput"]["value"] == 100
+    peak, within = json.loads(Path("r.benchmark.json").read_text())
+    assert (peak["name"], peak["value"], peak["unit"]) == (name, 100, "items/s")
+    assert within["value"] == measures["rate-p99-50-ms"]["value"] == 70

@@ -5,7 +5,18 @@ import sys
 import tempfile
 
 import percore
-from bench import accuracy, capacity, cost, overhead, peers, scorecard, sizes, together, tuning
+from bench import (
+    accuracy,
+    capacity,
+    cost,
+    gating,
+    overhead,
+    peers,
+    scorecard,
+    sizes,
+    together,
+    tuning,
+)
 from percore.reports.sections.run import host_line
 
 SECTIONS = {
@@ -37,6 +48,9 @@ SECTIONS = {
     "queues": capacity.simulated,
     "load": capacity.fixed_service,
     "loadgen": capacity.beside_loadgen,
+    "gate": gating.simulated,
+    "drift": gating.real,
+    "budgets": gating.budgets,
 }
 
 os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1")

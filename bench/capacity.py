@@ -1,4 +1,4 @@
-"""Are `load`'s rates and `compare`'s verdicts right?"""
+"""Are `load`'s rates right?"""
 
 from __future__ import annotations
 
@@ -6,68 +6,81 @@ import os
 import re
 import time
 
+import numpy as np
+
 import percore
 from bench import models, peers
 from bench.judging import judge_one
+from percore.analysis.capacity.passing import Target
+
+_TARGET = Target(99, 0.04)
 
 
-def simulated(seeds: int = 40) -> None:
-    """Check the search against a queue that is simulated apart from it, and check the gate.
+def simulated(seeds: int = 60) -> None:
+    """Check the search against a queue that is simulated apart from it.
 
-    Calls take 10 ms, and the target is a p99 of 50 ms.
+    Two workers' calls take 10 ms, the target is a p99 of 40 ms, and the budget is 90 s.
     """
-    from support import queues, results
-
-    for workers in (1, 2):
-        truth = queues.true_rate(0.01, workers, 99, 0.05)
-        capacities = [queues.search(seed, workers, budget_s=1200)[0] for seed in range(seeds)]
-        _judge_rates(
-            f"SIMULATED, {workers} of 10 ms",
-            [(capacity.rate or 0) / truth for capacity in capacities],
-        )
-        print(f"    confirmed: {sum(capacity.confirmed for capacity in capacities)} of {seeds}")
-    judge_one("gate: unchanged code called worse", results.gate(2000, 0), most=0.02)
-    judge_one("gate: a 15% loss caught", results.gate(2000, 0.15), least=0.9)
-
-
-def fixed_service(seeds: int = 4) -> None:
-    """Check the search on real workers, whose calls take 10 ms."""
     from support import queues
 
-    for workers in (1, 2):
-        truth, ratios = queues.true_rate(0.01, workers, 99, 0.05), []
+    for name in ("fixed", "log_normal", "bursty"):
+        times = getattr(queues, name)(0.01)
+        truth = queues.true_rate(times, 2, _TARGET)
+        usual, disturbed = np.zeros(seeds), np.zeros(seeds)
         for seed in range(seeds):
-            result = percore.load(
-                models.call("takes_10_ms"), layout=f"{workers}x1", p99="50ms", budget=15, seed=seed
-            )
-            ratios.append((result.cases[0].capacity[0].rate or 0) / truth)
-        _judge_rates(f"real, {workers} of 10 ms", ratios)
+            with_a_spell = queues.with_spells(times, 80 * seed / seeds)
+            for proven, own in ((usual, times), (disturbed, with_a_spell)):
+                proven[seed] = queues.search(own, 2, 90, seed, _TARGET)[0].at_least or 0
+        judge_one(f"SIMULATED, {name}: share above the truth", np.mean(usual > truth), most=0.05)
+        judge_one(
+            "  with a slow spell: mean over usual", disturbed.mean() / usual.mean(), least=0.9
+        )
+        print(
+            f"    median {np.median(usual) / truth:.2f} of the truth; 0.8 or more in "
+            f"{np.mean(usual >= 0.8 * truth):.0%}; the spell cost over 10% in "
+            f"{np.mean(disturbed < 0.9 * usual):.0%}"
+        )
 
 
-def _judge_rates(title: str, ratios: list[float]) -> None:
-    judge_one(f"{title}: lowest rate / true", min(ratios), least=0.9)
-    judge_one(f"{title}: share above true", sum(r > 1 for r in ratios) / len(ratios), most=0.05)
-    print(f"    highest {max(ratios):.3f}, of {len(ratios)} seeds")
+def fixed_service(runs: int = 10) -> None:
+    """Check the search on two real workers, whose calls take 10 ms."""
+    from support import queues
+
+    truth, ratios, times = queues.true_rate(queues.fixed(0.01), 2, _TARGET), [], []
+    for seed in range(runs):
+        began = time.monotonic()
+        result = percore.load(
+            models.call("takes_10_ms"), layout="2x1", p99="40ms", budget=90, seed=seed
+        )
+        ratios.append((result.cases[0].capacity[0].at_least or 0) / truth)
+        times.append(time.monotonic() - began)
+    judge_one(
+        "runs that prove 0.8 of the true rate", sum(r >= 0.8 for r in ratios) / runs, least=0.9
+    )
+    judge_one("the longest run, over its budget", max(times) / 90, most=1.15)
+    print(f"    at_least / true: {' '.join(f'{ratio:.2f}' for ratio in ratios)}")
 
 
 def beside_loadgen() -> None:
-    """Find MiniLM's capacity, and put it beside LoadGen's verdict and LoadGen's own search."""
+    """Find MiniLM's capacity, and put it beside LoadGen's verdict on the rate that was proven."""
     model, began = os.path.abspath(models.minilm()), time.monotonic()
-    [case] = percore.load(model, layout="2x1", p99="200ms", budget="10m", out="minilm.json").cases
+    [case] = percore.load(model, layout="2x1", p99="200ms", budget="3m").cases
     [capacity], seconds = case.capacity, time.monotonic() - began
-    assert capacity.rate and case.throughput
-    state = "confirmed" if capacity.confirmed else "predicted"
+    assert capacity.rate and capacity.predicted and case.throughput
+    judge_one("proven over predicted", (capacity.at_least or 0) / capacity.predicted, least=0.75)
     print(
-        f"  percore: {capacity.rate}/s {state}, peak {case.throughput.mean:.1f}, in {seconds:.0f} s"
+        f"  percore: at least {capacity.at_least}, predicted {capacity.predicted}, at most "
+        f"{capacity.at_most}, peak {case.throughput.mean:.1f}, in {seconds:.0f} s"
     )
     for point in (point for point in case.curve if point.measured):
         p99 = point.latency_ms.p99 if point.latency_ms else None
         print(f"    {point.rate}/s: p99 {p99} ms over {point.requests} requests; {point.outcomes}")
 
+    began = time.monotonic()
     summary = peers.loadgen("server", model, "2x1", capacity.rate, 120, 200)
     p99 = peers.figure(r"99.00 percentile latency \(ns\)", summary) / 1e6
-    verdict = re.findall(r"Result is : (\w+)", summary)
-    print(f"  LoadGen at that rate for 120 s: p99 {p99:.0f} ms, {verdict[0]}", flush=True)
+    verdict, seconds = re.findall(r"Result is : (\w+)", summary)[0], time.monotonic() - began
+    print(f"  LoadGen at that rate: p99 {p99:.0f} ms, {verdict}, in {seconds:.0f} s", flush=True)
 
     began = time.monotonic()
     summary = peers.loadgen("peak", model, "2x1", round(case.throughput.mean / 3), 10, 200)

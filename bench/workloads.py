@@ -5,6 +5,7 @@ from __future__ import annotations
 import fcntl
 import hashlib
 import itertools
+import math
 import os
 import struct
 import time
@@ -101,6 +102,21 @@ def every_5_ms(worker: Any) -> Work:
 def shares_a_server(worker: Any) -> Work:
     """Share a server that takes 10 ms."""
     return _served(0.01)
+
+
+def _drifting(seconds: float) -> Work:
+    """Have the speed swing by 25% either way every 23 s, as a host's might."""
+    return lambda: time.sleep(seconds / (1 + 0.25 * math.sin(time.monotonic() * math.tau / 23)))
+
+
+def drifts(worker: Any) -> Work:
+    """Take about 10 ms a call."""
+    return _drifting(0.01)
+
+
+def drifts_and_loses(worker: Any) -> Work:
+    """Give 10% less throughput than `drifts`."""
+    return _drifting(0.01 / 0.9)
 
 
 def staggered(worker: Any) -> Work:

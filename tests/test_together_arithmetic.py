@@ -63,6 +63,8 @@ def test_joined_lists_go_in_step_and_the_others_multiply():
     ("typed", "message"),
     [
         ({"cores": "cpu:0-1+cpu:1-2"}, "would share cpu:1; add --oversubscribe"),
+        ({"models": PAIR[:1] * 2, "cores": "cpu:0+cpu:0"}, "embeds #1 and .*embeds #2 would share"),
+        ({"models": None, "parts": [{"models": PAIR}, {"batch": 2}]}, "one model in each part"),
         ({"layout": "3x1+2x1"}, "needs 5 CPUs"),
         ({"batch": "1+2+3"}, "joins 3 values with"),
         ({"per_request": "1+0"}, "--per-request"),
@@ -84,6 +86,12 @@ def test_the_settings_survive_being_written_as_a_command():
         again.setdefault(name, []).append(value)
     again["--per-request"] = again["--per-request"][0]
     assert settings_of(**again) == settings_of(**typed)
+
+
+@pytest.mark.parametrize(("for_all", "joined"), [({"per_request": 3}, "3+4"), ({}, "1+4")])
+def test_a_command_gives_a_value_for_all_and_that_of_one_part_in_one_flag(for_all, joined):
+    words = words_for(Settings, settings_of(parts=[{}, {"per_request": 4}], **for_all))
+    assert words[3:] == ["--together", "--per-request", joined]
 
 
 @given(st.lists(st.floats(0.1, 100), min_size=2, max_size=3), st.integers(3, 9))

@@ -158,6 +158,11 @@ def _hardware(placement: Placement) -> set[str]:
 def _overlaps(claims: Sequence[Claim], placed: list[Placement]) -> list[str]:
     """Return a warning for each two parts that share cores, or refuse them."""
     warnings = []
+    names = [claim.name for claim in claims]
+    claims = [
+        replace(claim, name=f"{claim.name} #{number}") if names.count(claim.name) > 1 else claim
+        for number, claim in enumerate(claims, 1)
+    ]
     for (claim, own), (other, theirs) in combinations(zip(claims, placed, strict=True), 2):
         if not (shared := sorted(_hardware(own) & _hardware(theirs))):
             continue

@@ -23,8 +23,8 @@ S = TypeVar("S", bound=Settings)
 PLACING = ("layout", "cores")
 IN_STEP = (*PLACING, "backend", "per_core", "streams", "batch", "dtype", "buckets", "batching")
 _KEYED = ("option", "shape", "value", "sizes")
-_SINGLE = ("per_request", "inputs", "batch_axis", "reference", "compiler_args", "python")
-OWN = (*IN_STEP, *_KEYED, *_SINGLE, "skip_output")
+SINGLE = ("per_request", "inputs", "batch_axis", "reference", "compiler_args", "python")
+OWN = (*IN_STEP, *_KEYED, *SINGLE, "skip_output")
 
 
 def parse(given: Mapping[str, Any], kind: type[Settings], count: int = 0) -> dict[str, Any]:
@@ -86,7 +86,7 @@ def hint(given: Mapping[str, Any]) -> None:
 
 
 def _is_list(name: str) -> bool:
-    return name not in _SINGLE
+    return name not in SINGLE
 
 
 def _tables(tables: Any, parsed: dict[str, Any], kind: type[Settings]) -> list[dict[str, Any]]:
@@ -94,8 +94,9 @@ def _tables(tables: Any, parsed: dict[str, Any], kind: type[Settings]) -> list[d
     if not isinstance(tables, list | tuple) or not all(isinstance(own, Mapping) for own in tables):
         raise UsageError("write each part as a table that begins with [[part]]")
     each = [table.parse(own, kind) for own in tables]
-    models = [model for own in each for model in own.pop("models", [])]
-    if len(models or parsed.get("models", [])) != len(each) or (models and "models" in parsed):
+    named = [own.pop("models", []) for own in each]
+    models = [own[0] for own in named if len(own) == 1]
+    if len(models or parsed.get("models", [])) != len(each) or (any(named) and "models" in parsed):
         raise UsageError('name one model in each part, as in model = "x.onnx", and none outside')
     for name in (name for own in each for name in own if name not in OWN):
         raise UsageError(f"'{name}' is the same for all the parts; set it above the first [[part]]")
@@ -133,7 +134,7 @@ def _entries(name: str, value: Any) -> list[Any]:
             for key, own in values.pairs(value, "")
         ]
     entries = list(value) if isinstance(value, list | tuple) else [value]
-    if name in _SINGLE and len(entries) > 1:
+    if name in SINGLE and len(entries) > 1:
         return ["+".join(map(values.word, entries))]
     if name not in IN_STEP or name == "cores":
         return entries

@@ -7,13 +7,13 @@ from itertools import zip_longest
 from typing import Any
 
 from percore import text
-from percore.settings.parts import IN_STEP, joined
+from percore.settings.parts import IN_STEP, SINGLE, joined
 from percore.settings.table import Settings, flag
 
 
 def words_for(kind: type[Settings], settings: dict[str, Any]) -> list[str]:
     """Return the words that follow `percore`. Settings at their defaults are left out."""
-    words = [kind.kind.replace("_", "-")]
+    words, settings = [kind.kind.replace("_", "-")], _spelt_out(settings)
     for name, setting in kind.offered().items():
         default = (
             setting.default_factory() if setting.default_factory is not MISSING else setting.default
@@ -29,6 +29,16 @@ def words_for(kind: type[Settings], settings: dict[str, Any]) -> list[str]:
             for word in _typed(value, form):
                 words += [f"{flag(name)}={word}"] if word.startswith("-") else [flag(name), word]
     return words + _of_parts(kind, settings.get("parts") or [])
+
+
+def _spelt_out(settings: dict[str, Any]) -> dict[str, Any]:
+    """Give every part its value of each setting that some have, if its flag can only come once."""
+    parts = settings.get("parts") or []
+    names = {name for part in parts for name in part if name in SINGLE}
+    usual = {name: getattr(Settings(), name) for name in names & {"per_request"}}
+    usual |= {name: settings[name] for name in names if settings.get(name) is not None}
+    rest = {name: value for name, value in settings.items() if name not in names}
+    return {**rest, "parts": [usual | part for part in parts]}
 
 
 def _of_parts(kind: type[Settings], parts: list[dict[str, Any]]) -> list[str]:

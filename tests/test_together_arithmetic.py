@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import percore
 from percore.analysis.capacity.stations import last_items
+from percore.analysis.parts import shares_of_time
 from percore.analysis.search.dividing import best_division
 from percore.cases import together
 from percore.cases.dividing import sensible_divisions
@@ -156,6 +157,30 @@ def test_pair_experiments_say_which_part_hurts_which_and_by_what():
     [finding] = cases[0].findings
     assert (finding.code, finding.loss) == ("memory_bound", pytest.approx(0.4))
     assert finding.message.startswith("x keeps 60% of its rate beside z:")
+
+
+@pytest.mark.parametrize(
+    ("cpu", "waiting", "code"),
+    [(0.5, 0.5, "shared_cores"), (0.5, None, "shared_cores"), (0.01, 0, "serialized")],
+)
+def test_a_shared_cpu_is_not_blamed_for_time_spent_asleep(cpu, waiting, code):
+    case = of_parts(x=50, y=50)
+    case.workers[1].cpus = [0]
+    for worker in (worker for trial in case.trials for worker in trial.workers):
+        worker.usage["together"].cpu, worker.usage["together"].waiting = cpu, waiting
+        worker.usage["alone"].cpu = 2 * cpu
+    assert {own.code for own in analysed(case)[0].findings if "part" in own.evidence} == {code}
+
+
+def test_the_shares_of_a_shared_worker_are_those_of_the_calls_as_they_ran():
+    [case] = analysed(of_parts(x=88, y=43))
+    case.shares_workers = True
+    case.parts[1].per_request, case.parts[1].batch = 6, 2
+    for part in case.parts:
+        part.latency_ms.mean = 10
+    assert shares_of_time(case) == pytest.approx([0.25, 0.75])
+    case.parts[0].latency_ms = None
+    assert sum(shares_of_time(case)) == pytest.approx(1)
 
 
 @pytest.mark.parametrize(("apart", "codes"), [(98, ["shared_hardware"]), (62, ["unexplained"])])

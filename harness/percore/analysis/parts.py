@@ -27,6 +27,23 @@ def requests_per_s(part: Part) -> float:
     return part.throughput.mean / part.per_request if part.throughput else 0.0
 
 
+def shares_of_time(case: Case) -> list[float | None]:
+    """Return the share of their time that shared workers give each part, if that is known.
+
+    Calls too brief to time one by one are taken to cost what they do alone.
+    """
+    spent = [
+        part.latency_ms.mean * part.per_request / part.batch
+        for part in case.parts
+        if part.latency_ms and part.latency_ms.mean
+    ]
+    if len(spent) < len(case.parts):
+        spent = [part.kept.mean for part in case.parts if part.kept]
+    if not case.shares_workers or len(spent) < len(case.parts):
+        return [None] * len(case.parts)
+    return [own / sum(spent) for own in spent]
+
+
 def as_case(case: Case, index: int) -> Case:
     """Return a part in the form of a case of its own, for the rules and tables that take one."""
     part, workers = case.parts[index], case.workers_of(index)

@@ -98,14 +98,17 @@ def _culprits(evidence: Evidence, index: int) -> list[int]:
 
 def _cause(evidence: Evidence, index: int, culprits: list[int], kept: float) -> Cause:
     case, part = evidence.case, evidence.case.parts[index]
+    # A part that waits for a shared CPU is not asleep, but only some kernels tell the two apart.
+    sleeps = _sleeps_more(evidence, index, kept)
+    surely_sleeps = sleeps and evidence.usage("waiting") is not None
     for other in culprits:
-        if shared := sorted(_cores(case, index) & _cores(case, other)):
+        if (shared := sorted(_cores(case, index) & _cores(case, other))) and not surely_sleeps:
             step = "Give each model cores of its own, or have every worker serve both in turn."
             return "shared_cores", f"they share {text.listed(shared)}", step
         for family in families().values():
             if collision := family.collision(part, case.parts[other]):
                 return collision
-    if _sleeps_more(evidence, index, kept):
+    if sleeps:
         cause = "they take turns at a shared resource, and it spends the extra time asleep"
         return "serialized", cause, "Look for a lock, a file, a socket or a device that both use."
     if pairs := _pairs(evidence, part.name):

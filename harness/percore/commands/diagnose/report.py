@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import shlex
+from itertools import combinations
 
 from percore import text
 from percore.analysis import parts
 from percore.analysis.findings import watched
 from percore.analysis.findings.evidence import Evidence
+from percore.analysis.findings.neighbours import beside
 from percore.reports.document import Block, Heading, Paragraph, Table
 from percore.reports.sections import devices, run, together
 from percore.results.models import Case, Finding, Result, Watch
@@ -106,8 +108,17 @@ def _experiments(case: Case, result: Result) -> Table:
 def _part_experiments(case: Case, result: Result) -> Table:
     """Return what each part served in each experiment, and without its neighbours there."""
     rows = []
+    pairs = {
+        beside(first.name, second.name): [first, second]
+        for first, second in combinations(case.parts, 2)
+    }
     for variant in (other for other in result.cases if other.of == case.id and other.throughput):
-        each = [(part.name, part.throughput, part.alone_throughput) for part in variant.parts]
+        # An experiment numbers the copies of a model afresh, so its own names may mislead.
+        pair = pairs.get(variant.experiment or "", variant.parts)
+        each = [
+            (named.name, part.throughput, part.alone_throughput)
+            for named, part in zip(pair, variant.parts, strict=False)
+        ]
         for name, rate, alone in each or [("", variant.throughput, variant.solo_throughput)]:
             if rate and alone:
                 figures = [text.number(rate.mean), text.number(alone.mean)]

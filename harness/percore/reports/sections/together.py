@@ -20,13 +20,15 @@ def describe(cases: list[Case]) -> list[Block]:
             _number(part.throughput),
             _number(part.alone_throughput),
             "" if case.shares_workers or not part.kept else f"{part.kept.mean:.2f}",
-            f"{part.kept.mean:.0%}" if case.shares_workers and part.kept else "",
+            "" if share is None else f"{share:.0%}",
             _spare(case, part),
             text.number(part.latency_ms.p50 if part.latency_ms else None, 3),
             text.size(_bytes(part)),
         ]
         for case in measured
-        for index, part in enumerate(case.parts)
+        for index, (part, share) in enumerate(
+            zip(case.parts, parts.shares_of_time(case), strict=True)
+        )
     ]
     if not rows:
         return []

@@ -214,3 +214,6 @@ def test_a_plan_sets_sharing_beside_separate_instances():
     assert [own.options[0].instances for own in order.separate] == [3, 7]
     shown = cli("plan", "both.json", "a.json", "b.json", "--target=900", "--headroom=0").stdout
     assert "separate instances" in shown.lower()
+    percore.report(["both.json", "a.json"], "all.md")
+    assert "gives 100.0 requests/s" in (page := Path("all.md").read_text())
+    assert "gives 400.0 items/s" in page and "1+6 a request" in page

@@ -66,7 +66,7 @@ def across_files(figures: list[machines.Figure]) -> Bars:
             label = f"{leader.instance_type}: {model}{leader.target}"
             bars.append(bar(label, leader.choice.rate, f" {leader.choice.basis}"))
     note = "Whiskers are 95% intervals: over machines, where a type has several."
-    return Bars("Each instance type, at its best case", "items/s", bars, note)
+    return Bars("Each instance type, at its best case", machines.unit_of(leaders), bars, note)
 
 
 def trade_offs(cases: Sequence[Case]) -> Plot:

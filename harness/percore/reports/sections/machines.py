@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from percore import text
@@ -9,7 +10,7 @@ from percore.analysis.sizing import choosing
 from percore.analysis.sizing.choosing import Choice, Found
 from percore.reports.document import Block, Paragraph, Table
 from percore.reports.sections import run
-from percore.results.models import Result
+from percore.results.models import Case, Result
 from percore.settings.conditions import work_conditions
 
 
@@ -21,13 +22,14 @@ class Figure:
     model: str
     target: str  # Or `peak`.
     choice: Choice | None
+    unit: str = "items/s"
 
 
 def figures(results: dict[str, Result]) -> list[Figure]:
     """Return a figure for each instance type and model: under each target, and at its peak."""
     groups: dict[tuple[str, str, str | None], list[Found]] = {}
     for candidate in choosing.usable(results):
-        model = candidate.case.model
+        model = _name(candidate.case)
         if candidate.result.settings.get("same_model"):
             [model] = candidate.result.by_model()
         model = f"{model} {work_conditions(candidate.result, under_load=True)}".strip()
@@ -46,8 +48,20 @@ def figures(results: dict[str, Result]) -> list[Figure]:
             if capacity.percentile and capacity.limit_ms
         }
         for target, limits_ms in {**targets, "peak": {}}.items():
-            made.append(Figure(name, model, target, choosing.best(candidates, limits_ms)))
+            choice = choosing.best(candidates, limits_ms)
+            made.append(Figure(name, model, target, choice, candidates[0].case.unit))
     return made
+
+
+def unit_of(every: Iterable[Figure | Case]) -> str:
+    """Return what some rates count: items, the requests of several models, or some of each."""
+    return " or ".join(sorted({own.unit for own in every})) or "items/s"
+
+
+def _name(case: Case) -> str:
+    """Return a case's model, with the items of each in a request if it has several."""
+    counts = [str(part.per_request) for part in case.parts]
+    return f"{case.model} ({'+'.join(counts)} a request)" if {*counts} - {"1"} else case.model
 
 
 def leading(every: list[Figure]) -> list[Figure]:
@@ -65,7 +79,7 @@ def answers(every: list[Figure]) -> list[tuple[str, str]]:
         if figure.choice:
             basis, label, files, rate, _ = _figures(figure.target, figure.choice)
             how = f"{basis}; {text.counted(int(files), 'file')}"
-            line = f"{figure.instance_type} gives {rate} items/s with {label} ({how})."
+            line = f"{figure.instance_type} gives {rate} {figure.unit} with {label} ({how})."
         lines.append((figure.model, line))
     return lines
 
@@ -79,7 +93,15 @@ def describe(
         rows.append([figure.instance_type, figure.model, *_figures(figure.target, figure.choice)])
         if figure.choice:
             warnings += [f"{figure.instance_type}: {warning}" for warning in figure.choice.warnings]
-    header = ["instance type", "model", "figure", "best case", "files", "items/s", "95% interval"]
+    header = [
+        "instance type",
+        "model",
+        "figure",
+        "best case",
+        "files",
+        unit_of(every),
+        "95% interval",
+    ]
     blocks: list[Block] = [_files(results)] if each_file else []
     if rows:
         blocks.append(Table(header, rows, 4).without_empty_columns())
@@ -113,4 +135,5 @@ def _files(results: dict[str, Result]) -> Table:
         failed = (result.node and result.node.error) or result.stopped_by == "failure"
         state = "failed" if failed else result.status
         rows.append([file, state, str(result.rounds), text.number(max(rates, default=None))])
-    return Table(["node's file", "state", "rounds", "highest items/s"], rows, 2)
+    unit = unit_of(case for result in results.values() for case in result.cases if not case.of)
+    return Table(["node's file", "state", "rounds", f"highest {unit}"], rows, 2)

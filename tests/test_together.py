@@ -40,7 +40,7 @@ def test_a_case_counts_the_requests_of_the_part_that_runs_out_first():
     for report in ("r.html", "r.csv", "r.md", "r.trace.json"):
         percore.report(result, report)
     assert "reranks" in Path("r.html").read_text() and "requests/s" in Path("r.csv").read_text()
-    assert ",reranks,items/s," in Path("r.workers.csv").read_text()
+    assert ",reranks,items/s" in Path("r.workers.csv").read_text()
 
 
 def test_a_part_is_alone_only_while_the_other_rests():
@@ -103,10 +103,14 @@ def test_diagnose_names_a_lock_that_two_models_share():
     model = call("holds_a_lock")
     [case, *_] = percore.diagnose(model, model, **TOGETHER | {"duration": 0.4}).cases
     assert sum(part.kept.mean for part in case.parts) < 1.4
-    assert {finding.code for finding in case.findings} == {"serialized"}
-    assert {"part": "holds_a_lock #1", "hurt_by": ["holds_a_lock #2"]}.items() <= min(
-        (finding.evidence for finding in case.findings), key=lambda own: own["part"]
-    ).items()
+    # Other tests may add a finding of foreign load, which names no part.
+    hurt = [
+        (own.evidence.get("part"), own.evidence.get("hurt_by"), own.code) for own in case.findings
+    ]
+    assert sorted(own for own in hurt if own[0]) == [
+        ("holds_a_lock #1", ["holds_a_lock #2"], "serialized"),
+        ("holds_a_lock #2", ["holds_a_lock #1"], "serialized"),
+    ]
 
 
 def test_a_jetson_runs_one_model_on_both_dlas_and_another_on_the_gpu(machine):

@@ -118,9 +118,9 @@ def _same_parts(first: Case, second: Case) -> bool:
 
 
 def _per_request(case: Case) -> str:
+    names = [_at_its_sizes(own) if own.shapes or own.sizes else own.model for own in case.parts]
     return " + ".join(
-        f"{part.per_request} of {_at_its_sizes(part) if part.shapes or part.sizes else part.model}"
-        for part in case.parts
+        f"{own.per_request} of {name}" for own, name in zip(case.parts, names, strict=True)
     )
 
 

@@ -47,32 +47,32 @@ def _rows(case: Case) -> Iterator[tuple[str, Row]]:
         yield "cores", {
             "worker": place.index,
             "core": place.core,
-            **_serving(case, place.index),
             **_estimate("throughput", place.throughput),
             "cv_percent": _cv(rates) if place.throughput else None,
             "solo_items_per_s": place.solo_throughput.mean if place.solo_throughput else None,
             **_latency("latency", place.latency_ms),
+            **_serving(case, place.index),
         }  # fmt: skip
     for trial in case.trials:
         yield "trials", {
             "round": trial.round,
-            **({"unit": case.unit} if case.parts else {}),
             "throughput_items_per_s": trial.throughput,
             "counted_s": trial.seconds,
             "latency_p50_ms": trial.p50_ms,
             "case_status": case.status,
+            "unit": case.unit,
         }  # fmt: skip
         for worker in trial.workers:
             key: Row = {"round": trial.round, "worker": worker.index}
             yield "workers", key | {
                 "core": worker.core,
-                **_serving(case, worker.index),
                 "calls": worker.calls,
                 "throughput_items_per_s": worker.throughput,
                 "solo_items_per_s": worker.solo_throughput,
                 "load_s": worker.load_s,
                 "first_call_s": worker.warmup.first_call_s if worker.warmup else None,
                 "peak_memory_bytes": worker.peak_bytes,
+                **_serving(case, worker.index),
             }  # fmt: skip
             for start, length in worker.kept:
                 group = worker.calls_per_sample
@@ -134,12 +134,12 @@ def _case(case: Case) -> Row:
 
 
 def _serving(case: Case, worker: int) -> Row:
-    """Return what a worker's rate counts, if the case has several models."""
+    """Return the part that a worker serves, and what its rate counts."""
     if case.shares_workers:
         return {"part": "all", "unit": case.unit}
     if case.parts:
         return {"part": case.parts[case.workers[worker].part].name, "unit": "items/s"}
-    return {}
+    return {"part": None, "unit": case.unit}
 
 
 def _estimate(name: str, estimate: Estimate | None) -> Row:

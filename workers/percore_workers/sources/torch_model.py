@@ -289,19 +289,22 @@ def export_onnx(model: TorchModel, folder: str, dynamic_axes: Sequence[Axis] = (
         flat, tensors = model.flat(), tuple(inputs.values())
         options: dict[str, Any] = {"opset_version": 17}
         if torch.__version__ >= "2.6":
-            # Write one file, as a user would deploy it. Beyond 2 GB the weights go outside anyway.
-            options = (
-                {**options, "dynamo": False}
-                if scripted
-                else {"dynamo": True, "external_data": False}
-            )
+            options = {**options, "dynamo": False} if scripted else {"dynamo": True}
         if dynamic_axes:
             options.update(_dynamic(list(inputs), dynamic_axes, options.get("dynamo", False)))
         if scripted:
             flat = torch.jit.trace(flat, tensors, check_trace=False)
-        torch.onnx.export(
-            flat, tensors, path, input_names=list(inputs), output_names=outputs, **options
-        )
+        options.update(input_names=list(inputs), output_names=outputs)
+        if not options.get("dynamo"):
+            torch.onnx.export(flat, tensors, path, **options)
+            return
+        program = torch.onnx.export(flat, tensors, **options)
+    from onnxscript import ir
+
+    for node in ir.traversal.RecursiveGraphIterator(program.model.graph):
+        node.metadata_props.clear()  # They hold stack traces, with this machine's paths.
+    # Write one file, as a user would deploy it. Beyond 2 GB the weights go outside anyway.
+    program.save(path, external_data=False)
 
 
 def _dynamic(names: list[str], axes: Sequence[Axis], is_new_exporter: bool) -> dict[str, Any]:

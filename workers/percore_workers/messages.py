@@ -276,6 +276,13 @@ class WorkerSetup(_WorkerOptions):
     check: CheckAgainst | None
 
 
+class ServerRequest(JobOptions):
+    """Asks for a deployed folder's server to be run, until the coordinator stops this child."""
+
+    job: Literal["server"]
+    arguments: list[str]  # The first is the script.
+
+
 class BareLoopRequest(WorkerSetup):
     """Asks for a backend's rate in a plain loop, with none of the timing code."""
 
@@ -494,6 +501,7 @@ class EndedReply(TypedDict):
 
 
 JobRequest = Union[
+    ServerRequest,
     ProbeRequest,
     LocateRequest,
     VetRequest,

@@ -28,7 +28,7 @@ Row = Dict[str, Any]  # Its arrays keep their batch axes, of one item.
 
 MOST_BYTES = 256 * 2**20  # Every worker holds about this much of its inputs at most.
 _MOST_ROWS = 65_536
-_ATTENTION_MASK = re.compile(r"att(entio)?n_?mask|^(input_)?mask$", re.I)
+ATTENTION_MASK = re.compile(r"att(entio)?n_?mask|^(input_)?mask$", re.I)
 
 
 def read(source: Source, job: RowsRequest) -> RowsReply:
@@ -97,7 +97,7 @@ def _rows_in(
         return _rows_of(files[0], inputs, axes)
 
     def held(name: str, array: Any, is_wanted: bool) -> Any:
-        if is_wanted or (_ATTENTION_MASK.search(name) and array.ndim == 2):
+        if is_wanted or (ATTENTION_MASK.search(name) and array.ndim == 2):
             return array.copy()  # A view would keep its whole file.
         return np.broadcast_to(np.zeros((), array.dtype), array.shape)
 
@@ -137,7 +137,7 @@ def _fitted(
     rows: list[Row], declared: dict[str, Input], axes: dict[str, int], caveats: list[str]
 ) -> list[Row]:
     """Take the padding off rows that have an attention mask, if the model's length is dynamic."""
-    masks = [name for name in axes if _ATTENTION_MASK.search(name) and rows[0][name].ndim == 2]
+    masks = [name for name in axes if ATTENTION_MASK.search(name) and rows[0][name].ndim == 2]
     if len(masks) != 1 or any(row.keys() != rows[0].keys() for row in rows):
         return rows
     [mask] = masks

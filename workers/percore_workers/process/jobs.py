@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import contextlib
 import platform
+import sys
 import time
-from typing import TYPE_CHECKING, Iterator, cast
+from typing import TYPE_CHECKING, Iterator, NoReturn, cast
 
 from percore_workers.process.memory import MemoryMeter
 from percore_workers.protocol import Refusal
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
         ReferenceRequest,
         RowsReply,
         RowsRequest,
+        ServerRequest,
         VetReply,
         VetRequest,
     )
@@ -199,3 +201,11 @@ def _advising_install(source: Source) -> Iterator[None]:
         if not source.install or (error.name or "").partition(".")[0] not in source.libraries:
             raise
         raise Refusal(f"{error}; install it with: {source.install}") from error
+
+
+def server(request: ServerRequest) -> NoReturn:
+    """Run a server below this child, whose reaper ends all its processes. It should never exit."""
+    import subprocess
+
+    status = subprocess.call([sys.executable, *request["arguments"]], stdin=subprocess.DEVNULL)
+    raise Refusal(f"it exited with status {status}")

@@ -19,6 +19,14 @@ def pin(cpus: list[int]) -> None:
         raise Refusal(f"asked for CPUs {cpus}, but the kernel granted {sorted(granted)}")
 
 
+def pin_every_thread(cpus: list[int]) -> None:
+    """Do as `pin` does, in a process that a server has already started threads in."""
+    for thread in _threads():
+        with contextlib.suppress(ProcessLookupError):
+            os.sched_setaffinity(thread, cpus)
+    pin(cpus)
+
+
 def verify(cpus: list[int]) -> int:
     """Read back every thread's affinity, and return the number of threads.
 

@@ -77,6 +77,18 @@ class Task:
         return self.dtype != self.details.get("dtype")
 
 
+@dataclass(frozen=True)
+class TritonModel:
+    """How one of Triton's own backends runs a task as it was measured."""
+
+    backend: str
+    file: str
+    file_name: str  # Triton looks for the file under this name.
+    batches: bool  # The file takes any number of items along its first axis.
+    parameters: dict[str, str] = field(default_factory=dict)
+    more_config: str = ""  # These lines go into `config.pbtxt` as they are.
+
+
 class Stopwatch:
     """Times a compile, from when it is made or was last restarted."""
 
@@ -163,6 +175,7 @@ class Backend:
     takes_compiler_args = False
     usual_compile_s = 2.0  # A guess, for planning until a compile has been timed.
     install = ""  # The command that installs its runtime.
+    also_needs: tuple[str, ...] = ()  # A server needs these packages, beyond those of `probe`.
 
     def __init__(self) -> None:
         self.stopwatch = Stopwatch()  # `compile` may restart it, to leave out loading the model.
@@ -202,6 +215,20 @@ class Backend:
 
     def explain(self, log: str) -> str | None:
         """Return the cause and the next step in plain words, if a failed child's log shows them."""
+        return None
+
+    def loads_model_file(self, task: Task) -> bool:
+        """Return whether `load` reads `task.model` too, once the artifact has been compiled."""
+        return True
+
+    def why_not_served(self, task: Task) -> str | None:
+        """Return why a server could not give real outputs at the rate measured for a task."""
+        if task.kind != "cpu" and task.options.get("copies") == "off":
+            return "it was measured with copies=off, and a server must copy"
+        return None
+
+    def for_triton(self, task: Task) -> TritonModel | None:
+        """Return how Triton runs a task itself. With None, its Python backend calls `load`."""
         return None
 
     # Only children call the methods from here on.

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from functools import partial
+from functools import cached_property, partial
 from importlib import metadata
 from typing import Any, Callable
 
@@ -118,12 +118,22 @@ class TracedRunner(Runner):
         return partial(self._module, *neuron_traced.inputs(feed, self._types))
 
     def outputs(self, stream: int) -> dict[str, Any]:
+        return self._by_name(self._run())
+
+    def outputs_on(self, stream: int, feed: dict[str, Any]) -> dict[str, Any]:
+        return self._by_name(self.call_on(stream, feed)())
+
+    @cached_property
+    def _output_names(self) -> list[str]:
+        return Signature.load(self._task.artifact or "").outputs
+
+    def _by_name(self, returned: Any) -> dict[str, Any]:
         from percore_workers.sources.torch_tree import results, to_array
 
         if "types" in self._task.details:  # Someone else traced it, and it may return anything.
-            tensors = results(self._run())
+            tensors = results(returned)
         else:
-            tensors = dict(zip(Signature.load(self._task.artifact or "").outputs, self._run()))
+            tensors = dict(zip(self._output_names, returned))
         return {name: to_array(tensor) for name, tensor in tensors.items()}
 
     def describe(self) -> dict[str, Any]:

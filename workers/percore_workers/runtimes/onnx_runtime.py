@@ -16,6 +16,7 @@ from percore_workers.runtimes.base import (
     Runner,
     ShapeSupport,
     Task,
+    TritonModel,
     Worker,
 )
 from percore_workers.runtimes.onnx_session import CPU, bind, import_runtime, outputs_of
@@ -162,6 +163,24 @@ class OnnxRuntime(Backend):
         if "Failed to load library" in log:
             return "The provider's libraries are missing; install the CUDA and cuDNN that it names."
         return None
+
+    def loads_model_file(self, task: Task) -> bool:
+        return _graph_to_load(task) == task.model
+
+    def for_triton(self, task: Task) -> TritonModel | None:
+        options = task.options
+        if options["provider"] != "auto" or options["spin"] != "on" or task.streams > 1:
+            return None
+        # The optimised graph is left out, since it suits only this version of the runtime.
+        level = {"basic": -1, "extended": 1, "off": 2}.get(options["optimize"])
+        return TritonModel(
+            "onnxruntime",
+            _unoptimised(task),
+            "model.onnx",
+            batches=bool(task.details.get("takes_any_batch")),
+            parameters={"intra_op_thread_count": str(task.threads), "inter_op_thread_count": "1"},
+            more_config=f"optimization {{ graph {{ level: {level} }} }}" if level else "",
+        )
 
     def cores(self, kind: str) -> int | None:
         if _CUDA not in import_runtime().get_available_providers():

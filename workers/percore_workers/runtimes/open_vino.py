@@ -145,6 +145,7 @@ class OpenVino(Backend):
     formats = ("onnx",)
     dtypes = tuple(_HINTS)
     compiles_per_threads = True
+    also_needs = ("openvino-telemetry>=2026.5.1",)  # Earlier ones ignore the opt-out.
     install = "pip install openvino (the extra percore[openvino])"
 
     def explain(self, log: str) -> str | None:
@@ -156,6 +157,9 @@ class OpenVino(Backend):
 
     def shape_support(self, task: Task, padded: bool, versions: dict[str, str]) -> ShapeSupport:
         return "each" if padded else "any"  # Fixed shapes are faster.
+
+    def loads_model_file(self, task: Task) -> bool:
+        return False
 
     def probe(self) -> dict[str, Any]:
         return {"versions": {"openvino": _import_runtime().__version__.partition("-")[0]}}

@@ -37,7 +37,10 @@ def prepare(path: str, request: Request, folder: str) -> PrepareReply:
     chosen = resolver.resolve(request.batch, guess).chosen
     facts: PrepareReply = {
         "dtype": onnx_graph.precision(model),
-        "details": {"external_weights": bool(onnx_graph.weight_files(model, path))},
+        "details": {
+            "external_weights": bool(onnx_graph.weight_files(model, path)),
+            "takes_any_batch": _has_a_dynamic_first_axis(model),
+        },
     }
     try:
         session = _as_written(path)
@@ -64,6 +67,16 @@ def prepare(path: str, request: Request, folder: str) -> PrepareReply:
     complexity = _count(model, path, settled)
     facts["details"]["runs_as_written"] = bool(request.check or complexity)
     return {**facts, "complexity": complexity}
+
+
+def _has_a_dynamic_first_axis(model: Any) -> bool:
+    """Return whether every input and output has one, as a server's own batching needs."""
+    weights = {tensor.name for tensor in model.graph.initializer}
+    values = [
+        value for value in (*model.graph.input, *model.graph.output) if value.name not in weights
+    ]
+    firsts = [value.type.tensor_type.shape.dim[:1] for value in values]
+    return all(first and first[0].dim_value <= 0 for first in firsts)
 
 
 def model_inputs(model: Any) -> ModelInputs:

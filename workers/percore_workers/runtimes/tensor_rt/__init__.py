@@ -14,6 +14,7 @@ from percore_workers.runtimes.base import (
     Runner,
     ShapeSupport,
     Task,
+    TritonModel,
     Worker,
 )
 
@@ -58,6 +59,24 @@ class TensorRt(Backend):
         calibrated = task.dtype == "int8" and task.converted
         is_built = task.source.lower().endswith(_PLAN_ENDINGS)
         return "each" if task.kind == "dla" or calibrated or is_built else "listed"
+
+    def loads_model_file(self, task: Task) -> bool:
+        return task.source.lower().endswith(_PLAN_ENDINGS)
+
+    def why_not_served(self, task: Task) -> str | None:
+        if task.dtype == "int8" and task.converted and not task.real_inputs:
+            return "its INT8 scales are made up; measure it with --inputs, which calibrates them"
+        if task.dtype == "int8" and task.options["io"] == "native":
+            return "its native INT8 inputs and outputs are in the engine's own scales"
+        return super().why_not_served(task)
+
+    def for_triton(self, task: Task) -> TritonModel | None:
+        if task.options["io"] == "native" or task.sizes:
+            return None
+        plan = (
+            task.model if self.loads_model_file(task) else os.path.join(task.artifact or "", PLAN)
+        )
+        return TritonModel("tensorrt", plan, "model.plan", batches=False)
 
     def validate(self, task: Task) -> None:
         if not task.source.lower().endswith(_PLAN_ENDINGS):

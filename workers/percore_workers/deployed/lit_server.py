@@ -1,0 +1,199 @@
+"""The LitServe server of a deployed folder, with one pinned worker for each that was measured."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import logging
+import os
+import signal
+import time
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from queue import Empty
+from typing import Any
+
+import litserve
+from fastapi import HTTPException, Response
+from litserve.loops import LitLoop
+from litserve.utils import LitAPIStatus, LoopResponseType
+
+from percore_workers.deployed import manifest, placing
+from percore_workers.deployed.manifest import Manifest, WorkerEntry
+from percore_workers.process import pinning
+
+_LONGEST_WAIT_S = 30
+
+
+@dataclass
+class _Request:
+    """A request that a worker has taken from the queue."""
+
+    address: tuple[int, str]
+    arrived: float
+    model: Any
+    items: list[Any]
+    is_packed: bool
+
+
+class PinnedApi(litserve.LitAPI):
+    """One queue, whose workers serve one model, or several in turn."""
+
+    def __init__(self, deployment: Manifest, workers: list[WorkerEntry], given: list[int]) -> None:
+        path = deployment["models"][workers[0]["models"][0]]["path"]
+        super().__init__(api_path=path, loop=BatchingLoop())
+        self._deployment, self._workers, self._given = deployment, workers, given
+
+    def setup(self, device: str) -> None:
+        """Pin this worker, load its models, and warm them up on each stream's thread."""
+        worker = self._workers[int(os.environ["LITSERVE_WORKER_ID"])]
+        self.index = self._deployment["workers"].index(worker)
+        cpus = placing.cpus_of(worker, self._given)
+        placing.place(worker, cpus)
+        from percore_workers.deployed import models
+
+        self.streams = [ThreadPoolExecutor(1) for _ in range(worker["streams"])]
+        entries = [self._deployment["models"][index] for index in worker["models"]]
+        self.models = {entry["name"]: models.load(entry, worker, cpus) for entry in entries}
+        for model in self.models.values():
+            for stream, thread in enumerate(self.streams):
+                thread.submit(model.attach, stream).result()
+        for runner in (runner for model in self.models.values() for runner in model.runners):
+            runner.warmed()
+        if folder := os.environ.get(manifest.REPORTS):
+            self._report(folder, worker)  # Whoever asked for that reads the pinning back.
+        else:
+            pinning.verify(cpus)
+
+    def predict(self, x: Any, **kwargs: Any) -> Any:
+        """LitServe asks for this method, but `BatchingLoop` calls the models itself."""
+        raise NotImplementedError
+
+    def _report(self, folder: str, worker: WorkerEntry) -> None:
+        report = {
+            "pid": os.getpid(),
+            "core": worker["core"],
+            "device": os.environ.get(worker["device_variable"] or ""),
+            "effective": [model.runners[-1].describe() for model in self.models.values()],
+        }
+        with open(os.path.join(folder, f"{self.index}.json"), "w") as file:
+            json.dump(report, file)
+
+
+class BatchingLoop(LitLoop):
+    """Forms batches as `percore load` does: a batch leaves when full, or when its oldest is due.
+
+    LitServe's own loop polls its queue, which would take a CPU while the server is idle.
+    """
+
+    def __call__(
+        self, api: PinnedApi, device: str, worker_id: int, queue: Any, transport: Any, *unused: Any
+    ) -> None:
+        self._api, self._queue, self._transport = api, queue, transport
+        serving = [thread.submit(self._serve, index) for index, thread in enumerate(api.streams)]
+        for ended in wait(serving, return_when=FIRST_COMPLETED).done:
+            logging.error("the worker has lost its queue: %r", ended.exception())
+        os._exit(1)  # The other streams still wait for requests.
+
+    def _serve(self, stream: int) -> None:
+        while True:
+            requests, began = self._next_batch(), time.monotonic()
+            try:
+                answers = requests[0].model.answer(stream, [own.items for own in requests])
+            except Exception:
+                logging.exception("the model failed")
+                for request in requests:
+                    self._refuse(request.address, 500, "the model failed; see the server's log")
+                continue
+            call_ms = (time.monotonic() - began) * 1e3
+            for request, outputs in zip(requests, answers):
+                self._answer(request, outputs, call_ms)
+
+    def _next_batch(self) -> list[_Request]:
+        batch = [self._next_request(None)]
+        entry = batch[0].model.entry
+        due = batch[0].arrived + entry["max_wait_s"]
+        # The next request may be for another model, if this worker serves several.
+        while len(self._api.models) == 1 and sum(len(own.items) for own in batch) < entry["batch"]:
+            try:
+                batch.append(self._next_request(due))
+            except Empty:
+                break
+        return batch
+
+    def _next_request(self, due: float | None) -> _Request:
+        """Return the next good request, or raise Empty if none comes by that moment."""
+        from percore_workers.deployed import wire
+        from percore_workers.deployed.padding import BadRequest
+
+        while True:
+            left_s = None if due is None else max(0, due - time.monotonic())
+            queue_id, uid, arrived, body = self._queue.get(timeout=left_s)
+            if time.monotonic() > arrived + _LONGEST_WAIT_S:
+                self._refuse((queue_id, uid), 504, "the server is overloaded")
+                continue
+            try:
+                model, inputs = self._model_for(body), body.get("inputs", {})
+                arrays = {name: wire.unpacked(value) for name, value in inputs.items()}
+                items = model.items_of({**body, "inputs": arrays})
+            except (BadRequest, AttributeError, KeyError, TypeError, ValueError) as error:
+                reason = (
+                    str(error) if isinstance(error, BadRequest) else f"{error!r}; see README.md"
+                )
+                self._refuse((queue_id, uid), 400, reason)
+                continue
+            is_packed = any(isinstance(value, dict) for value in inputs.values())
+            return _Request((queue_id, uid), arrived, model, items, is_packed)
+
+    def _model_for(self, body: dict[str, Any]) -> Any:
+        from percore_workers.deployed.padding import BadRequest
+
+        names = list(self._api.models)
+        name = body.get("model", None if names[1:] else names[0])
+        if name not in names:
+            raise BadRequest(f'give "model" as one of {names}')
+        return self._api.models[name]
+
+    def _answer(self, request: _Request, outputs: dict[str, Any], call_ms: float) -> None:
+        from percore_workers.deployed import wire
+
+        encoded = {
+            name: wire.packed(array) if request.is_packed else array.tolist()
+            for name, array in outputs.items()
+        }
+        body = json.dumps({"worker": self._api.index, "call_ms": call_ms, "outputs": encoded})
+        response = Response(body, media_type="application/json")
+        self.put_response(
+            self._transport, *request.address, response, LitAPIStatus.OK, LoopResponseType.REGULAR
+        )
+
+    def _refuse(self, address: tuple[int, str], status: int, reason: str) -> None:
+        self.put_error_response(self._transport, *address, HTTPException(status, reason))
+
+
+def main(folder: str) -> None:
+    """Serve the folder's models until a signal comes."""
+    deployment = manifest.read(folder)
+    flags = argparse.ArgumentParser(description="Serve the set-up that percore measured.")
+    flags.add_argument("--host", default=deployment["host"], choices=["127.0.0.1", "0.0.0.0", "::"])
+    flags.add_argument("--port", default=deployment["port"], type=int)
+    asked, given = flags.parse_args(), placing.given_cpus(deployment)
+    queues: dict[int, list[WorkerEntry]] = {}
+    for worker in deployment["workers"]:
+        queues.setdefault(worker["models"][0], []).append(worker)
+    # The processes that handle HTTP keep off the workers' CPUs, if there are any others.
+    used = {cpu for worker in deployment["workers"] for cpu in placing.cpus_of(worker, given)}
+    os.sched_setaffinity(0, set(given) - used or given)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    server = litserve.LitServer(
+        [PinnedApi(deployment, workers, given) for workers in queues.values()],
+        accelerator="cpu",  # Each worker chooses its own device.
+        workers_per_device=[len(workers) for workers in queues.values()],
+    )
+    server.run(
+        asked.host,
+        asked.port,
+        num_api_servers=1 + len(deployment["workers"]) // 8,
+        log_level="warning",
+        generate_client_file=False,
+    )

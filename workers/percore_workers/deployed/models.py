@@ -1,0 +1,144 @@
+"""A deployed worker's model. It is loaded and run by the same backend code that was measured."""
+
+from __future__ import annotations
+
+from typing import Any, Sequence
+
+from percore_workers.bootstrap import import_by_location
+from percore_workers.deployed.manifest import ModelEntry, WorkerEntry
+from percore_workers.deployed.padding import Arrays, BadRequest, Layout, joined
+from percore_workers.inputs import feeds
+from percore_workers.protocol import Refusal
+from percore_workers.runtimes import backend_at
+from percore_workers.runtimes.base import Runner, Task, Worker
+from percore_workers.runtimes.call import ITEMS
+
+_WARM_UP_CALLS = 3
+
+
+class DeployedModel:
+    """A model that takes arrays. `attach` and `answer` are called on each stream's own thread."""
+
+    def __init__(self, entry: ModelEntry, runners: list[Runner], task: Task) -> None:
+        self.entry, self.runners, self._batch = entry, runners, entry["batch"]
+        axes = dict(map(tuple, task.details["batch_axes"]))
+        self._layout = Layout(feeds.load(task.inputs), axes, entry["padded_to"], entry["varies"])
+        self._output_axes: dict[str, int] = task.details.get("output_axes", {})
+        self._takes_fewer = False
+
+    def attach(self, stream: int) -> None:
+        """Warm up a stream at each shape, and find out whether a batch need not be full."""
+        for runner in self.runners:
+            runner.call(stream)
+        example = self._layout.example
+        for shapes in self.entry["padded_to"] or [{n: own.shape for n, own in example.items()}]:
+            cut = {name: own[tuple(map(slice, shapes[name]))] for name, own in example.items()}
+            for _ in range(_WARM_UP_CALLS):
+                self._call(stream, self._layout.items_of(cut)[: self._batch])
+        if self._batch > 1 and all(runner.takes_fewer_items for runner in self.runners):
+            self._takes_fewer = True
+            try:
+                self._call(stream, self._layout.items_of(example)[:1])
+            except Exception:  # The model's batch is fixed.
+                self._takes_fewer = False
+
+    def items_of(self, request: dict[str, Any]) -> list[Any]:
+        """Return a request's items, or raise BadRequest."""
+        if not isinstance(request.get("inputs"), dict):
+            raise BadRequest('send {"inputs": {NAME: ARRAY, ...}}')
+        return self._layout.items_of(self._layout.checked(request["inputs"]))
+
+    def answer(self, stream: int, requests: Sequence[list[Any]]) -> list[Arrays]:
+        """Run the items of some requests in batches, and return each request's outputs."""
+        calls: list[list[Arrays]] = []
+        for item in (item for request in requests for item in request):
+            fits = calls and len(calls[-1]) < self._batch
+            if fits and self._layout.shared_part(item) == self._layout.shared_part(calls[-1][0]):
+                calls[-1].append(item)
+            else:
+                calls.append([item])
+        outputs = iter([own for items in calls for own in self._call(stream, items)])
+        return [self._joined([next(outputs) for _ in request]) for request in requests]
+
+    def _call(self, stream: int, items: list[Arrays]) -> list[Arrays]:
+        """Make one call, and return the outputs of each item."""
+        index, shapes = self._layout.shapes_for(items)
+        count = len(items) if self._takes_fewer else self._batch
+        runner = self.runners[index if self.runners[1:] else 0]
+        outputs = runner.outputs_on(stream, self._layout.feed(items, shapes, count))
+        if isinstance(outputs, str):
+            raise Refusal(f"it cannot be served: {outputs}")
+        if self._batch == 1:
+            return [outputs]
+        axes = {name: self._output_axes.get(name, 0) for name in outputs}
+        for name, axis in axes.items():
+            if outputs[name].shape[axis : axis + 1] != (count,):
+                raise Refusal(f"its output '{name}' has no row for each item; deploy it at batch 1")
+        return [
+            {name: outputs[name].take([row], axis) for name, axis in axes.items()}
+            for row in range(len(items))
+        ]
+
+    def _joined(self, items: list[Arrays]) -> Arrays:
+        if len(items) == 1:
+            return items[0]
+        return {
+            name: joined([item[name] for item in items], self._output_axes.get(name, 0))
+            for name in items[0]
+        }
+
+
+class DeployedWorkload:
+    """A `call:` workload. A request gives only its number of items, and their sizes."""
+
+    def __init__(self, entry: ModelEntry, runners: list[Runner], task: Task) -> None:
+        self.entry, self.runners, self._largest = entry, runners, task.sizes
+
+    def attach(self, stream: int) -> None:
+        """Warm up a stream."""
+        self.runners[0].call(stream)
+        self.answer(stream, [[self._largest]])
+
+    def items_of(self, request: dict[str, Any]) -> list[Any]:
+        """Return the sizes of each of a request's items, or raise BadRequest."""
+        count, sizes = request.get("items", 1), request.get("sizes", self._largest)
+        if not isinstance(sizes, dict) or set(sizes) != set(self._largest):
+            raise BadRequest(f'give "sizes" as in {self._largest}')
+        if not all(type(own) is int and 0 < own <= 10**6 for own in (count, *sizes.values())):
+            raise BadRequest("the items and the sizes must be whole numbers, up to a million")
+        self._padded([sizes])
+        return [sizes] * count
+
+    def answer(self, stream: int, requests: Sequence[list[Any]]) -> list[Arrays]:
+        """Run the items of some requests. A workload has no outputs."""
+        [runner], batch = self.runners, self.entry["batch"]
+        items = [item for request in requests for item in request]
+        for first in range(0, len(items), batch):
+            own = items[first : first + batch]
+            counted = {ITEMS: len(own)} if runner.takes_fewer_items else {}
+            call = runner.call_on(stream, {**self._padded(own), **counted})
+            assert call
+            call()
+        return [{} for _ in requests]
+
+    def _padded(self, items: list[dict[str, int]]) -> dict[str, int]:
+        longest = {name: max(item[name] for item in items) for name in self._largest}
+        for bucket in self.entry["buckets"] or [longest]:
+            if all(longest[name] <= size for name, size in bucket.items()):
+                return bucket
+        raise BadRequest(f"the sizes must be at most {self._largest}")
+
+
+def load(
+    entry: ModelEntry, worker: WorkerEntry, cpus: list[int]
+) -> DeployedModel | DeployedWorkload:
+    """Load a model, in a process that `placing.place` has already placed."""
+    if entry["plugin"]:
+        import_by_location(entry["plugin"])
+    backend = backend_at(entry["backend"])
+    backend.probe()
+    threads = worker["threads"]
+    tasks = [Task(**{**task, "threads": threads}) for task in entry["tasks"][worker["target"]]]
+    place = Worker(worker["index"], worker["count"], entry["batch"], worker["core"], cpus, threads)
+    runners = [backend.load(task, place) for task in tasks]
+    return (DeployedModel if tasks[-1].inputs else DeployedWorkload)(entry, runners, tasks[-1])

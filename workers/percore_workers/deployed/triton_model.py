@@ -1,0 +1,67 @@
+"""A model for Triton's Python backend, which gives each instance a process of its own."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from typing import Any
+
+import triton_python_backend_utils as triton
+
+from percore_workers.deployed import manifest, placing
+
+
+class TritonPythonModel:
+    """One instance, which is one of the measured workers. Triton's host policy has pinned it."""
+
+    def initialize(self, args: dict[str, str]) -> None:
+        """Take the worker's variables, load its model, and warm it up."""
+        # The folder holds the repository, which holds this model's own folder.
+        deployment = manifest.read(os.path.dirname(os.path.dirname(args["model_repository"])))
+        [index] = re.findall(r"^worker_(\d+)", args["model_instance_name"])
+        worker, cpus = deployment["workers"][int(index)], sorted(os.sched_getaffinity(0))
+        placing.place(worker, cpus)
+        from percore_workers.deployed import models
+
+        config = json.loads(args["model_config"])
+        self._inputs = [own["name"] for own in config["input"]]
+        self._outputs = {own["name"]: own["data_type"] for own in config["output"]}
+        self._model = models.load(deployment["models"][worker["models"][0]], worker, cpus)
+        self._is_workload = isinstance(self._model, models.DeployedWorkload)
+        self._model.attach(0)
+        for runner in self._model.runners:
+            runner.warmed()
+
+    def execute(self, requests: list[Any]) -> list[Any]:
+        """Run the requests that the dynamic batcher has gathered. A bad one fails alone."""
+        from percore_workers.deployed.padding import BadRequest
+
+        responses, good = {}, {}
+        for index, request in enumerate(requests):
+            try:
+                good[index] = self._items_of(request)
+            except BadRequest as error:
+                responses[index] = triton.InferenceResponse([], triton.TritonError(str(error)))
+        answers = self._model.answer(0, list(good.values()))
+        for (index, items), outputs in zip(good.items(), answers):
+            responses[index] = self._response(outputs, len(items))
+        return [responses[index] for index in range(len(requests))]
+
+    def _items_of(self, request: Any) -> list[Any]:
+        arrays = {n: triton.get_input_tensor_by_name(request, n).as_numpy() for n in self._inputs}
+        if not self._is_workload:
+            return self._model.items_of({"inputs": arrays})
+        count = len(arrays.pop("item"))
+        sizes = {name: int(array.max()) for name, array in arrays.items()}
+        return self._model.items_of({"items": count, "sizes": sizes})
+
+    def _response(self, outputs: dict[str, Any], items: int) -> Any:
+        import numpy as np
+
+        outputs = {"done": np.ones((items, 1))} if self._is_workload else outputs
+        tensors = [
+            triton.Tensor(name, outputs[name].astype(triton.triton_string_to_numpy(data_type)))
+            for name, data_type in self._outputs.items()
+        ]
+        return triton.InferenceResponse(tensors)

@@ -48,6 +48,15 @@ class Experiment:
     timing: dict[str, Any] = field(default_factory=lambda: {"solo": False})  # Changed settings.
 
 
+@dataclass(frozen=True)
+class ContainerNeeds:
+    """What a container must be given, so that its workers reach their devices."""
+
+    resources: dict[str, int] = field(default_factory=dict)  # These are Kubernetes' own.
+    runtime_class: str | None = None
+    compose: dict[str, Any] = field(default_factory=dict)  # These keys go into the service.
+
+
 class Family:
     """A kind of core. Every member but `name` and `placements` has a default that does nothing."""
 
@@ -157,6 +166,19 @@ class Family:
     def report_notes(self, case: Case) -> list[str]:
         """Return remarks to go under that table."""
         return []
+
+    # `deploy`.
+
+    def container_needs(self, places: Sequence[Place]) -> ContainerNeeds | None:
+        """Return what a container needs for workers in these places, or None if that is unknown."""
+        return None
+
+    def triton_instance(self, place: Place, rank: int) -> str | None:
+        """Return the fields of an instance group that put one of Triton's own backends there.
+
+        `rank` is the device's place among those of this family that the case uses.
+        """
+        return None
 
     # `check-hardware`.
 

@@ -212,13 +212,18 @@ def stop(children: Iterable[Child], grace_s: float = 0) -> None:
         child.log.close()
 
 
+def usual_variables(threads: int) -> dict[str, str]:
+    """Return the variables of every child: its libraries' threads, and no telemetry."""
+    counts = {f"{library}_NUM_THREADS": str(threads) for library in _THREAD_VARIABLES}
+    return counts | dict.fromkeys(_NO_TELEMETRY, "1")
+
+
 def _environment(python: str, threads: int, changes: Mapping[str, str | None]) -> dict[str, str]:
     variables = {
         **os.environ,
         # A vendor's compiler lies beside its interpreter.
         "PATH": os.pathsep.join([os.path.dirname(python), os.environ.get("PATH", os.defpath)]),
-        **{f"{library}_NUM_THREADS": str(threads) for library in _THREAD_VARIABLES},
-        **dict.fromkeys(_NO_TELEMETRY, "1"),
+        **usual_variables(threads),
         **changes,
     }
     return {name: value for name, value in variables.items() if value is not None}

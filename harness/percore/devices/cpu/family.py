@@ -10,7 +10,7 @@ from typing import Any
 from percore import text
 from percore.devices.cpu import host_checks, layouts
 from percore.devices.cpu.sensors import Linux
-from percore.devices.family import CoreRequest, Family
+from percore.devices.family import ContainerNeeds, CoreRequest, Family
 from percore.errors import UsageError
 from percore.hardware import sysfs
 from percore.hardware.cpu import Topology
@@ -26,6 +26,12 @@ class Cpu(Family):
     title = "CPU"
     ray_resource = "CPU"
     shares_host_memory = True
+
+    def container_needs(self, places: Sequence[Place]) -> ContainerNeeds:
+        return ContainerNeeds()
+
+    def triton_instance(self, place: Place, rank: int) -> str:
+        return "kind: KIND_CPU"
 
     def placements(self, request: CoreRequest) -> list[Placement]:
         settings, numbers, usable = request.settings, request.cores["cpu"], request.topology.numbers

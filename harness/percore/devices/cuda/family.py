@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from percore.devices.accelerator import Accelerator, Discovery
 from percore.devices.cuda import discovery, findings, jetson, tensorrt
 from percore.devices.cuda.nvml import Nvml
-from percore.devices.family import Experiment
+from percore.devices.family import ContainerNeeds, Experiment
 from percore.hardware import sysfs
 from percore.hardware.cpu import Topology
 from percore.hardware.outcome import Outcome
@@ -34,6 +34,15 @@ class Cuda(Accelerator):
     pinning_advice = f"Start each process with its own {discovery.VISIBLE}."
     variables = (discovery.VISIBLE,)
     driver_files = {"nvidia": "sys/module/nvidia/version", "jetson": "etc/nv_tegra_release"}
+
+    def container_needs(self, places: Sequence[Place]) -> ContainerNeeds:
+        count = len({place.core for place in places})
+        gpus = {"driver": "nvidia", "count": count, "capabilities": ["gpu"]}
+        compose = {"deploy": {"resources": {"reservations": {"devices": [gpus]}}}}
+        return ContainerNeeds({"nvidia.com/gpu": count}, compose=compose)
+
+    def triton_instance(self, place: Place, rank: int) -> str:
+        return f"kind: KIND_GPU gpus: [{rank}]"
 
     def discover(self, counted: int | None, lnc: int | None) -> Discovery:
         return discovery.gpus(counted)

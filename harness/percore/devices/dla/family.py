@@ -12,7 +12,7 @@ from percore.devices.cuda import jetson, tensorrt
 from percore.devices.cuda.family import as_threads
 from percore.devices.dla import findings
 from percore.devices.dla.power import DlaPower
-from percore.devices.family import Experiment
+from percore.devices.family import ContainerNeeds, Experiment
 from percore.errors import UsageError
 from percore.hardware import host, sysfs
 from percore.hardware.outcome import Outcome
@@ -40,6 +40,14 @@ class Dla(Accelerator):
     idle_state = "suspended"
     used_singly = False  # Nobody watches one DLA on purpose.
     check_model = "check-net-fp16"
+
+    def container_needs(self, places: Sequence[Place]) -> ContainerNeeds:
+        # No resource names a DLA. NVIDIA's runtime gives a container the DLAs along with the GPU.
+        return ContainerNeeds({"nvidia.com/gpu": 1}, "nvidia", {"runtime": "nvidia"})
+
+    def triton_instance(self, place: Place, rank: int) -> str:
+        dla = f"{{ kind: KIND_NVDLA device_id: {index_of(place.core)} }}"
+        return f"kind: KIND_GPU gpus: [0] secondary_devices: [{dla}]"
 
     def discover(self, counted: int | None, lnc: int | None) -> Discovery:
         """Find the DLAs, or raise UsageError.

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from percore.devices.accelerator import Accelerator, Discovery
-from percore.devices.family import CoreRequest
+from percore.devices.family import ContainerNeeds, CoreRequest
 from percore.devices.neuron import discovery
 from percore.devices.neuron.monitor import NeuronMonitor
 from percore.hardware.cpu import Topology
@@ -30,6 +30,11 @@ class Neuron(Accelerator):
     needs_spare_cpu = True
     variables = (discovery.LNC, discovery.VISIBLE)
     driver_files = {"neuron": "sys/module/neuron/version"}
+
+    def container_needs(self, places: Sequence[Place]) -> ContainerNeeds:
+        chips = len({name.rpartition(":")[0] for place in places for name in place.occupies})
+        files = [f"/dev/neuron{number}" for number in range(chips)]
+        return ContainerNeeds({"aws.amazon.com/neuron": chips}, compose={"devices": files})
 
     def discover(self, counted: int | None, lnc: int | None) -> Discovery:
         return discovery.cores(discovery.ask(lnc or 1), lnc or 1)

@@ -117,7 +117,7 @@ def test_a_queue_for_each_worker_is_a_round_robin_over_single_servers():
         worker.kept = [(index / 100, 10) for index in range(200)]
     model = QueueModel.of(case, 0, Arrivals(0))
     times = model.arrivals.times(150, 2000)
-    waits, _ = model._serve(times)
+    waits, _ = model.serve(times)
     for turn in (0, 1):
         expected, _ = queues.serve((times[turn::2] / 1e9).tolist(), lambda moment: 0.01, 1)
         assert waits[turn::2] / 1e9 == pytest.approx(expected, abs=1e-6)

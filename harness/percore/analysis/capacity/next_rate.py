@@ -26,6 +26,7 @@ _DISTINCT = (
 # A first proof is planned for this share of the time left, so that bad luck leaves time for a
 # lower rate. One that should take up to the second share is still tried, as it may be lucky.
 FIRST_PROOF, _LONG_SHOT = 0.75, 1.25
+_UNDER_WAY = 0.75  # A proof with this much evidence may take all the time that is left.
 _KEPT_FOR_A_FAILURE_S = 8.0
 
 
@@ -51,8 +52,10 @@ class Planner:
         if self.bracket.at_least:
             kept_s = 0 if self.bracket.at_most else _KEPT_FOR_A_FAILURE_S
             return self._highest_pass(left_s - kept_s) or self._lowest_failure(left_s)
-        if aim := self._highest_pass(FIRST_PROOF * left_s):
-            return aim
+        for aim in map(self._to_pass, self._below()):
+            is_under_way = self.bracket.support(aim.rate).evidence > _UNDER_WAY
+            if aim.seconds <= (1 if is_under_way else FIRST_PROOF) * left_s:
+                return aim
         quickest = self.quickest_pass()
         return quickest if quickest and quickest.seconds <= _LONG_SHOT * left_s else None
 

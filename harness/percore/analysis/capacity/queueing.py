@@ -76,6 +76,7 @@ class QueueModel:
     # the times of average full calls.
     stations: Sequence[Station] = ()
     calls: int = _CALLS  # A simulation has this many.
+    delay: int = 0  # A request spends this long on its way to the queue and back.
     _tests: dict[tuple[float, Target], SequentialTest] = field(
         default_factory=dict, init=False, repr=False
     )
@@ -109,7 +110,7 @@ class QueueModel:
 
     def floor_s(self, percentile: float) -> float:
         """Return a percentile of the seconds that a request takes with the workers to itself."""
-        return float(np.percentile(self._times_alone, percentile)) / 1e9
+        return (float(np.percentile(self._times_alone, percentile)) + self.delay) / 1e9
 
     @cached_property
     def _times_alone(self) -> Times:
@@ -119,7 +120,7 @@ class QueueModel:
         # Each request arrives long after the last has ended, and no batch waits to fill.
         count = max(1000, self.calls // 10 // self.items)
         apart = np.arange(count) * round(min(1e18 / count, 1e4 * self.items * float(times.max())))
-        waits, lengths = replace(self, rules=replace(self.rules, max_wait=0))._serve(apart)
+        waits, lengths = replace(self, rules=replace(self.rules, max_wait=0)).serve(apart)
         return waits + lengths
 
     @property
@@ -138,7 +139,8 @@ class QueueModel:
         count = round(calls * max(1, min(filled, self.rules.batch, most)))
         count = max(count // self.items, calls // 20)
         times = self.arrivals.excerpts(rate, max(count, self.arrivals.cycle) if whole else count)
-        return self._serve(times)
+        waits, lengths = self.serve(times)
+        return waits + self.delay, lengths
 
     def highest_rate(self, target: Target) -> float | None:
         """Return the highest rate that meets the target in simulation, or None if none does.
@@ -203,7 +205,8 @@ class QueueModel:
             )
         return self._tests[rate, target]
 
-    def _serve(self, times: Times) -> tuple[Times, Times]:
+    def serve(self, times: Times) -> tuple[Times, Times]:
+        """Return the wait and the call of each request, for arrivals at these times."""
         deals = any(station.deals for station in self.stations)
         if self.rules.batch == self.items == len(self.service) == 1 and not deals:
             return self._serve_singly(times)

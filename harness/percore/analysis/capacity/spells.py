@@ -44,7 +44,12 @@ def host_change(
     timed = [step for step in steps if step.calls >= FEWEST_CALLS]
     changed = aside or [step for step in timed if step.peak * _WORTH_SAYING < usual]
     if not (rest := [step.service for step in timed if step not in changed]):
-        return None
+        # No call was timed, as behind a server. The windows that were set aside must still be told.
+        seconds, usual_ms = sum(step.seconds for step in aside), _mean_ms([closed_loop])
+        unexplained = HostChange(
+            kind="set aside", seconds=seconds, call_ms=usual_ms, usual_call_ms=usual_ms
+        )
+        return unexplained if aside else None
     usual_ms = _mean_ms(rest)
     if changed:
         return HostChange(

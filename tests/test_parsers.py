@@ -120,7 +120,7 @@ def test_a_mangled_experiment_file_is_read_or_gets_its_name(content, encoding):
 def test_a_mangled_price_file_is_read_or_gets_its_name(content):
     Path("p.csv").write_text(content)
     try:
-        assert min(prices.read("p.csv", [])[0].values()) > 0
+        assert min(prices.read("p.csv", []).on_demand.values()) > 0
     except UsageError as error:
         assert "p.csv" in str(error)
 

@@ -170,7 +170,7 @@ def test_machines_of_a_type_are_pooled_and_an_odd_one_is_named():
 )
 def test_prices_as_people_save_them(content):
     Path("p.csv").write_bytes(content)
-    assert prices.read("p.csv", [])[0] == {"c7i.large": 0.5, "inf2.xlarge": 1.006}
+    assert prices.read("p.csv", []).on_demand == {"c7i.large": 0.5, "inf2.xlarge": 1.006}
 
 
 @pytest.mark.parametrize(
@@ -197,7 +197,7 @@ def test_a_doubtful_price_is_refused_by_its_cell(rows, cause):
 @given(st.text("0123456789.,' $€eE-+/h", max_size=10))
 def test_any_price_is_read_or_refused(cell):
     try:
-        assert 0 < prices.read(None, [("a", cell)])[0]["a"] < 1e200
+        assert 0 < prices.read(None, [("on_demand", "a", cell)]).on_demand["a"] < 1e200
     except percore.UsageError as error:
         assert "--price a" in str(error)
 
@@ -205,7 +205,7 @@ def test_any_price_is_read_or_refused(cell):
 @given(st.integers(1, 10**9), st.sampled_from([",.", ".,", " ,", "'."]))
 def test_a_price_with_two_decimals_is_read_in_any_convention(cents, marks):
     cell = f"{cents / 100:,.2f}".translate(str.maketrans(",.", marks))
-    assert prices.read(None, [("a", cell)])[0] == {"a": cents / 100}
+    assert prices.read(None, [("on_demand", "a", cell)]).on_demand == {"a": cents / 100}
 
 
 BURSTABLE = (

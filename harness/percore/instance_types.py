@@ -1,8 +1,10 @@
-"""What the name of a cloud instance type says about it."""
+"""The terms on which cloud instances are sold, and what the name of a type says about it."""
 
 from __future__ import annotations
 
 import re
+
+ON_DEMAND, RESERVED, SPOT = TERMS = ("on_demand", "reserved", "spot")
 
 _BURSTABLE = re.compile(
     r"""

@@ -103,3 +103,8 @@ def printable(text: str) -> str:
         else char
         for char in text.expandtabs()
     )
+
+
+def amount(value: float, digits: int = 6) -> str:
+    """Format a number as a person would write it: with no zeros after its last digit."""
+    return f"{value:,.0f}" if value >= 10 ** (digits - 1) else f"{value:,.{digits}g}"

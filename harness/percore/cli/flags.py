@@ -19,7 +19,7 @@ Python = Annotated[str | None, typer.Option(metavar="PATH", help="The workers' i
 Results = Annotated[list[str], typer.Argument(metavar="RESULT...", help="Files, or folders.")]
 Page = Annotated[
     list[str] | None,
-    typer.Option("--report", "--out", metavar="FILE", help="Also write .html, .md or .png."),
+    typer.Option("--report", "--out", metavar="FILE", help="Also write .html, .md, .png or .csv."),
 ]
 
 

@@ -9,7 +9,7 @@ from percore import text
 from percore.analysis.regression.comparison import Comparison
 from percore.analysis.sizing.models import Order
 from percore.commands import registry
-from percore.reports.charts import details, totals
+from percore.reports.charts import details, orders, totals
 from percore.reports.charts.shapes import Bars, Chart
 from percore.reports.document import Block, Heading, Log, Paragraph, Table
 from percore.reports.sections import command, comparison, machines, order
@@ -52,6 +52,9 @@ def page(subject: Subject) -> Page:
         title = "Capacity plan" if isinstance(subject, Order) else "Comparison"
         *blocks, answer = describe(subject)
         assert isinstance(answer, Paragraph)
+        if isinstance(subject, Order):
+            body = [*_drawn(orders.of(subject)), *blocks, *order.audit(subject)]
+            return Page(title, [("", answer.text)], body)
         return Page(title, [("", answer.text)], [*_drawn([headline(subject)]), *blocks])
     made = Page(_title(subject), [], [])
     several = len(subject) > 1
@@ -71,7 +74,7 @@ def page(subject: Subject) -> Page:
 def headline(subject: Subject) -> Chart | None:
     """Return the one chart that best stands for a report, if there is anything to draw."""
     if isinstance(subject, Order):
-        charts = _drawn([totals.costs(subject)])
+        charts = _drawn(orders.of(subject))
     elif isinstance(subject, Comparison):
         charts = _drawn([totals.changes(subject)])
     else:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from importlib.util import find_spec
 
+from percore.analysis.sizing.models import Order
 from percore.errors import UsageError
 from percore.reports import assembling
 from percore.reports.assembling import Subject
@@ -52,6 +53,8 @@ def _render(subject: Subject, path: str) -> dict[str, bytes]:
         return {path: render(assembling.page(subject)).encode()}
     if ending == ".png":
         return {path: png.render(assembling.headline(subject))}
+    if isinstance(subject, Order) and ending == ".csv":
+        return {path: spreadsheets.csv_file(tidy.options(subject))}
     if not isinstance(subject, dict):
         raise UsageError(f"write this as .html, .md or .png, and not as {ending}; or use --json")
     if ending in _AS_JSON:

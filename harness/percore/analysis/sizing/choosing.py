@@ -224,9 +224,10 @@ def best(sources: list[Found], limits_ms: dict[int, float]) -> Choice | None:
             if any(case.id == own and case.status == "failed" for case in result.cases)
         ]
 
-    def preference(choice: Choice) -> tuple[int, int, float]:
-        """Prefer the fewest failures, then the strongest basis, and then the highest rate."""
-        return len(failed_in(choice)), _BASES.index(choice.basis), -choice.rate.mean
+    def preference(choice: Choice) -> tuple[int, bool, int, float]:
+        """Prefer the fewest failures, a real server, the strongest basis, and the highest rate."""
+        is_bare = not choice.sources[0].case.server
+        return len(failed_in(choice)), is_bare, _BASES.index(choice.basis), -choice.rate.mean
 
     chosen = min(choices, key=preference)
     highest = max(choices, key=lambda choice: choice.rate.mean)
@@ -238,7 +239,8 @@ def best(sources: list[Found], limits_ms: dict[int, float]) -> Choice | None:
     if unused := [file for file in results if file not in pooled_files]:
         chosen.warnings.extend(_not_pooled(unused, results, chosen, bool(limits_ms)))
     ceiling = max(chosen.rate.mean, predicted_rate(chosen, limits_ms) or 0)
-    if highest.rate.mean > 1.02 * ceiling and not failed_in(highest):
+    is_like = highest.sources[0].case.server == chosen.sources[0].case.server
+    if highest.rate.mean > 1.02 * ceiling and is_like and not failed_in(highest):
         chosen.warnings.append(
             f"A {highest.basis} figure is higher ({highest.sources[0].case.label}, "
             f"{text.number(highest.rate.mean)}/s), but a {chosen.basis} one is preferred."
@@ -255,7 +257,7 @@ def predicted_rate(choice: Choice, limits_ms: dict[int, float]) -> float | None:
     """Return the rate that is predicted for a choice under some limits, over all its machines."""
     each = [
         [
-            capacity_under(source.case, {percentile: limit})
+            capacity_under(source.case, {percentile: limit}, sure_first=False)
             for percentile, limit in limits_ms.items()
         ]
         for source in choice.sources

@@ -5,14 +5,35 @@ from __future__ import annotations
 from percore.results.models import Estimate, Record
 
 
+class TrafficSummary(Record):
+    """Demand that rises and falls, in requests per second."""
+
+    reading: str  # This says how its file was read.
+    step_s: float
+    span_s: float
+    mean: float
+
+
+class Source(Record):
+    """A result that a plan rests on."""
+
+    file: str
+    instance_type: str | None
+    created: str | None
+
+
 class Demand(Record):
     """The traffic to be served, and the margins to keep."""
 
-    target: float  # It is in requests per second.
+    target: float  # It is in requests per second. With `traffic`, it is the peak.
     items_per_request: float = 1
     headroom: float = 0.2
     spares: int = 0
     limits_ms: dict[int, float] = {}  # The keys are percentiles.
+    traffic: TrafficSummary | None = None
+    zones: int = 1  # With more than one, the rest must do when any one is lost.
+    start_time_s: float = 0  # A machine takes this long to boot.
+    spot_share: float = 0
 
     @property
     def items_per_s(self) -> float:
@@ -24,13 +45,28 @@ class Option(Record):
     """One instance type, at its best case."""
 
     instance_type: str
-    instances: int
+    instances: int  # It is the peak.
     instances_low: int | None = None  # They follow `rate`'s interval, and are null without a bound.
     instances_high: int | None = None
     price_per_hour: float | None = None
     cost_per_hour: float | None = None
     cost_per_month: float | None = None
     cost_per_million: float | None = None
+    min_instances: int | None = None
+    instance_hours_per_day: float | None = None
+    cost_per_day: float | None = None
+    fixed_cost_per_day: float | None = None  # The peak fleet would cost this, running all day.
+    prices: dict[str, float] = {}  # They are for an hour, by their term.
+    reserved_instances: int = 0
+    spot_hours_per_day: float = 0
+    start_s: float | None = None  # An instance takes this long to boot, load and warm up.
+    # An autoscaler should hold each instance at this many requests a second, and its workers are
+    # then busy for this share of the time.
+    autoscaler_target: float | None = None
+    busy_share: float | None = None
+    memory_bytes: int | None = None
+    # With traffic, each is an hour, the demand, and what the fleet can serve, in requests a second.
+    timeline: list[tuple[float, float, float]] = []
     utilisation: float  # It is a share of `rate`, with the spares serving too.
     rate: Estimate  # It is for one instance.
     # It is sustained or sliced for a peak, and confirmed or predicted under a latency target.
@@ -47,6 +83,7 @@ class Option(Record):
     # the command that should prove nearly as much.
     predicted_rate: float | None = None
     predicted_instances: int | None = None
+    predicted_cost_per_month: float | None = None
     command_to_prove: str | None = None
     warnings: list[str] = []
 
@@ -69,5 +106,8 @@ class Order(Record):
     options: list[Option] = []  # The cheapest is first. Those without a price come last, by count.
     unranked: list[Unranked] = []
     notes: list[str] = []
+    created: str | None = None
+    command: str | None = None
+    sources: list[Source] = []
     # For models that run together: the order for each of them on instances of its own.
     separate: list[Order] = []

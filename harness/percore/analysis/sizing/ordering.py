@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial as bound
 
 from percore import text
 from percore.analysis import parts as case_parts
 from percore.analysis.capacity import wording
-from percore.analysis.sizing import choosing
+from percore.analysis.sizing import choosing, costing
 from percore.analysis.sizing.choosing import Choice, Found
+from percore.analysis.sizing.costing import instances
+from percore.analysis.sizing.fleets import Load
 from percore.analysis.sizing.models import Demand, Option, Order, Unranked
+from percore.analysis.sizing.predicting import with_predictions
 from percore.errors import UsageError
 from percore.instance_types import is_burstable
-from percore.results.models import Case, Result
+from percore.results.models import Case, Estimate, Result
 from percore.sizes import mix
 from percore.sizes.batching import BY_SIZE
 from percore_workers.inputs.declared import SEQUENCE, name_matches
 
-HOURS_A_MONTH = 730
 _FIRST_BUDGET_S = 600.0
 
 # Given a result and a budget in seconds, this returns the `load` command for the same cases.
@@ -29,15 +32,17 @@ LoadCommand = Callable[[Result, float], str]
 def order(
     results: dict[str, Result],
     demand: Demand,
-    price_of: Callable[[str], float | None],
+    load: Load,
+    price_of: Callable[[str], dict[str, float]],
     load_command: LoadCommand,
     model: str | None = None,
     same_model: bool = False,
     partial: bool = False,
 ) -> Order:
     """Work out the count and cost of each instance type, and rank the types cheapest first."""
+    results = {file: with_predictions(own, demand.limits_ms) for file, own in results.items()}
     sources = choosing.measured(results, model)
-    ranked = bound(_ranked, results, price_of, load_command, same_model, partial)
+    ranked = bound(_ranked, results, load, price_of, load_command, same_model, partial)
     if not (parts := next((source.case.parts for source in sources if source.case.parts), None)):
         return ranked(sources, demand)
     if demand.items_per_request != 1:
@@ -62,7 +67,8 @@ def order(
 
 def _ranked(
     results: dict[str, Result],
-    price_of: Callable[[str], float | None],
+    load: Load,
+    price_of: Callable[[str], dict[str, float]],
     load_command: LoadCommand,
     same_model: bool,
     partial: bool,
@@ -95,11 +101,13 @@ def _ranked(
         name = choosing.type_of(files[0], results[files[0]])
         own = _whole([source for source in sources if source.file in files], partial or same_model)
         if choice := choosing.best(own, demand.limits_ms):
-            option = _option(name, choice, demand, price_of(name))
-            _add_prediction(option, choice, demand, load_command)
+            option = _option(name, choice, demand)
+            costing.complete(option, choice, demand, load, price_of(name))
+            _add_prediction(option, choice, demand, load, load_command)
             if several:  # The set-up must say which of them to deploy.
                 option.setup = f"{names[choice.sources[0].case.model]}, {option.setup}"
-            each = demand.items_per_s / option.instances
+            each = float(load.rates.min() or load.rates.mean()) * demand.items_per_request
+            each /= option.min_instances or option.instances
             if choosing.misses_at(choice.sources[0].case, demand.limits_ms, each):
                 reason = (
                     f"at {text.number(each, 3)}/s an instance, its batches wait too long to fill; "
@@ -121,13 +129,6 @@ def _ranked(
         key=lambda option: (option.cost_per_hour or math.inf, option.instances, option.utilisation)
     )
     return answer
-
-
-def instances(demand: Demand, rate: float) -> int:
-    """Return how many instances of this rate meet the demand, with its headroom and spares."""
-    # It is rounded first, or 500 / (125 * 0.8) could come to just over 5.
-    needed = round(demand.items_per_s / (rate * (1 - demand.headroom)), 9)
-    return max(1, math.ceil(needed)) + demand.spares
 
 
 def _whole(sources: list[Found], allowed: bool) -> list[Found]:
@@ -159,19 +160,14 @@ def _unranked(
     )
 
 
-def _option(name: str, choice: Choice, demand: Demand, price: float | None) -> Option:
+def _option(name: str, choice: Choice, demand: Demand) -> Option:
     case, rate = choice.sources[0].case, choice.rate
     count = instances(demand, rate.mean)
-    cost = None if price is None else count * price
     return Option(
         instance_type=name,
         instances=count,
         instances_low=instances(demand, rate.high) if rate.high else None,
         instances_high=instances(demand, rate.low) if rate.low else None,
-        price_per_hour=price,
-        cost_per_hour=cost,
-        cost_per_month=None if cost is None else cost * HOURS_A_MONTH,
-        cost_per_million=None if cost is None else cost / (demand.items_per_s * 3600) * 1e6,
         utilisation=demand.items_per_s / (count * rate.mean),
         rate=rate,
         basis=choice.basis,
@@ -182,27 +178,38 @@ def _option(name: str, choice: Choice, demand: Demand, price: float | None) -> O
         batch=case.batch,
         dtype=case.dtype,
         lnc=case.lnc,
-        setup=_setup(case, choice.sources[0].result),
+        setup=setup_of(case, choice.sources[0].result),
         warnings=list(dict.fromkeys(choice.warnings + _warnings(name, choice))),
     )
 
 
 def _add_prediction(
-    option: Option, choice: Choice, demand: Demand, load_command: LoadCommand
+    option: Option, choice: Choice, demand: Demand, load: Load, load_command: LoadCommand
 ) -> None:
     """Add what the predicted rate would save, and the command that would prove it."""
     source, predicted = choice.sources[0], choosing.predicted_rate(choice, demand.limits_ms)
     if predicted and choice.basis == "confirmed":
         option.predicted_rate, option.predicted_instances = predicted, instances(demand, predicted)
-    capacity = choosing.capacity_under(source.case, demand.limits_ms) if demand.limits_ms else None
-    if capacity and wording.is_loose(capacity):
-        option.command_to_prove = load_command(source.result, wording.budget_to_prove_s(capacity))
+        hoped_for = option.model_copy(
+            update={"instances": option.predicted_instances, "warnings": []}
+        )
+        faster = replace(choice, rate=Estimate(mean=predicted))
+        costing.complete(hoped_for, faster, demand, load, option.prices)
+        option.predicted_cost_per_month = hoped_for.cost_per_month
+    if not demand.limits_ms:
+        return
+    proven, hoped = (
+        choosing.capacity_under(source.case, demand.limits_ms, own) for own in (True, False)
+    )
+    if proven and hoped and wording.is_loose(proven.model_copy(update={"predicted": predicted})):
+        option.command_to_prove = load_command(source.result, wording.budget_to_prove_s(hoped))
 
 
-def _setup(case: Case, result: Result) -> str:
+def setup_of(case: Case, result: Result) -> str:
+    """Describe what must be deployed to get a case's rate."""
     if case.parts:
         each = (
-            f"{part.name}: {_setup(case_parts.as_case(case, index), result)}"
+            f"{part.name}: {setup_of(case_parts.as_case(case, index), result)}"
             for index, part in enumerate(case.parts)
         )
         return "; ".join([*each, *(["on shared workers"] if case.shares_workers else [])])
@@ -221,6 +228,7 @@ def _setup(case: Case, result: Result) -> str:
         f"max wait {text.duration(wait_s)}" if wait_s and case.batch > 1 else "",
         case.dtype,
         "a queue for each worker" if case.queue else "",
+        f"through {case.server}" if case.server else "",
         f"{case.streams} streams" if case.streams > 1 else "",
         *(
             f"{key}={value}"

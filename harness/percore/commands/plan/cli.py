@@ -8,18 +8,29 @@ import typer
 
 from percore.cli.flags import Json, Overwrite, Page, Results, option
 
+_PRICES = "CSV with instance_type, price_per_hour, and any reserved and spot; or AWS's offer file."
+
 
 def plan(
     results: Results,
-    target: Annotated[str, option("N", "Requests per second to serve.")],
+    target: Annotated[str | None, option("N", "Requests per second to serve, all day.")] = None,
+    traffic: Annotated[str | None, option("FILE", "Or demand over time: times and rates.")] = None,
     p99: Annotated[str | None, option("TIME", "Plan on what `load` found for this.")] = None,
     p95: Annotated[str | None, option("TIME", "Likewise.")] = None,
     p90: Annotated[str | None, option("TIME", "Likewise.")] = None,
     p50: Annotated[str | None, option("TIME", "Likewise.")] = None,
-    prices: Annotated[str | None, option("FILE", "CSV: instance_type,price_per_hour.")] = None,
+    prices: Annotated[str | None, option("FILE", _PRICES)] = None,
     price: Annotated[list[str] | None, option("TYPE=USD", "A price per hour.")] = None,
     headroom: Annotated[str, option("PERCENT", "The share of capacity left unused.")] = "20%",
     spares: Annotated[str, option("N", "Instances to add, for failures.")] = "0",
+    zones: Annotated[str | None, option("N", "Spread evenly, and survive losing one.")] = None,
+    start_time: Annotated[str | None, option("TIME", "How long a machine takes to boot.")] = None,
+    spot_share: Annotated[str | None, option("PERCENT", "The most that may be spot.")] = None,
+    region: Annotated[str | None, option("NAME", "Take this region's prices.")] = None,
+    traffic_unit: Annotated[
+        str | None, option("rate|count|counter", "If the file is silent.")
+    ] = None,
+    traffic_column: Annotated[str | None, option("NAME", "The series, if it has several.")] = None,
     items_per_request: Annotated[str, option("N", "Converts --target to items.")] = "1",
     model: Annotated[str | None, option("NAME", "Only this model's cases.")] = None,
     same_model: Annotated[
@@ -39,7 +50,9 @@ def plan(
     order = command.plan(
         results, target=target, p99=p99, p95=p95, p90=p90, p50=p50, prices=prices,
         price=price or (), headroom=headroom, spares=spares, items_per_request=items_per_request,
-        model=model, same_model=same_model, partial=partial,
+        model=model, same_model=same_model, partial=partial, traffic=traffic, zones=zones,
+        traffic_unit=traffic_unit, traffic_column=traffic_column, start_time=start_time,
+        spot_share=spot_share, region=region,
     )  # fmt: skip
     present(order, json, page, overwrite)
     raise typer.Exit(0 if order.options else 1)

@@ -2,30 +2,40 @@
 
 from __future__ import annotations
 
+import inspect
 import os
-from collections.abc import Mapping, Sequence
+import re
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime, timezone
 from functools import partial as bound
+from typing import Any
 
 from percore import text
 from percore.analysis.sizing import ordering
-from percore.analysis.sizing.models import Demand, Order
+from percore.analysis.sizing.fleets import Load
+from percore.analysis.sizing.models import Demand, Order, Source, TrafficSummary
 from percore.commands.load.command import command_line
-from percore.errors import UsageError
+from percore.errors import UsageError, unknown
 from percore.inputs import prices as price_lists
 from percore.inputs import tables
+from percore.inputs import traffic as traffic_file
+from percore.inputs.prices import PriceList
+from percore.instance_types import ON_DEMAND, RESERVED, SPOT, TERMS
 from percore.results.files import Given, listed, load_results
 from percore.settings import values
+from percore.settings.table import flag
 from percore.settings.values import checked
 
 
 def plan(
     *results: Given | Sequence[Given],
-    target: float | str,
+    target: float | str | None = None,
     p99: str | None = None,
     p95: str | None = None,
     p90: str | None = None,
     p50: str | None = None,
-    prices: str | os.PathLike[str] | None = None,
+    prices: str | os.PathLike[str] | Mapping[str, Any] | None = None,
     price: Mapping[str, float] | Sequence[str] | str = (),
     headroom: float | str = "20%",
     spares: int | str = 0,
@@ -33,47 +43,40 @@ def plan(
     model: str | None = None,
     same_model: bool = False,
     partial: bool = False,
+    traffic: str | os.PathLike[str] | None = None,
+    traffic_unit: str | None = None,
+    traffic_column: str | None = None,
+    start_time: float | str | None = None,
+    zones: int | str | None = None,
+    spot_share: float | str | None = None,
+    region: str | None = None,
 ) -> Order:
-    """Rank instance types, as `percore plan` does. A result may be a file, or a folder of them."""
-    limits = {99: p99, 95: p95, 90: p90, 50: p50}
-    demand = Demand(
-        target=checked("--target", values.rate, target),
-        items_per_request=checked("--items-per-request", values.rate, items_per_request),
-        headroom=checked("--headroom", values.share(least_percent=1), headroom),
-        spares=checked("--spares", values.whole(0, 10**6), spares),
-        limits_ms={
-            percentile: round(checked(f"--p{percentile}", values.latency, limit) * 1e3, 6)
-            for percentile, limit in limits.items()
-            if limit is not None
-        },
-    )
-    typed = checked("--price", lambda given: values.pairs(given, "TYPE=USD"), price)
-    known, currency = price_lists.read(
-        None if prices is None else checked("--prices", values.path, prices),
-        [(name, str(amount)) for name, amount in typed],
-    )
-    order = ordering.order(
-        load_results(source for given in results for source in listed(given)),
-        demand,
-        lambda name: known.get(tables.key(name)),
-        bound(command_line, demand.limits_ms),
-        model,
-        same_model,
-        partial,
-    )
-    if not order.options and (
-        missing := [unranked for unranked in order.unranked if unranked.command]
-    ):
-        commands = "".join(
-            f"\n  on {unranked.instance_type}: {unranked.command}" for unranked in missing
-        )
+    """Rank instance types, as `percore plan` does. A result may be a file, or a folder of them.
+
+    `prices` may be a dict, whose values are prices for an hour, or dicts of those by `on_demand`,
+    `reserved` and `spot`.
+    """
+    given = dict(locals())
+    demand, load = _demand(given)
+    loaded = load_results(source for own in results for source in listed(own))
+    types = [result.host.instance_type or "" for result in loaded.values()]
+    known = _prices(prices, price, demand, region, list(filter(None, types)))
+    load_command = bound(command_line, demand.limits_ms)
+    order = ordering.order(loaded, demand, load, known.of, load_command, model, same_model, partial)
+    missing = [unranked for unranked in order.unranked if unranked.command]
+    if missing and not order.options:
+        commands = "".join(f"\n  on {own.instance_type}: {own.command}" for own in missing)
         raise UsageError(
             f"no result holds a capacity for this latency target; first run:{commands}"
         )
-    order.currency = currency or ("$" if typed and not prices else "")
-    for option in order.options:
-        if known and option.price_per_hour is None:
-            option.warnings.append(f"It has no price among those of {text.listed(list(known))}.")
+    order.currency = known.currency
+    order.created = datetime.now(timezone.utc).isoformat(timespec="seconds")
+    order.command = _command(list(loaded), given)
+    order.sources = [
+        Source(file=file, instance_type=result.host.instance_type, created=result.created)
+        for file, result in loaded.items()
+    ]
+    _say_what_was_priced(order, known, types)
     order.notes += _notes(demand)
     if order.separate and demand.limits_ms:
         order.notes.append(
@@ -81,6 +84,109 @@ def plan(
             "arrive together, so separate instances may need to be more than this."
         )
     return order
+
+
+def _demand(given: dict[str, Any]) -> tuple[Demand, Load]:
+    """Parse the settings that say what must be served, and read any file of traffic."""
+
+    def parsed(name: str, parse: Callable[[Any], Any], default: Any = None) -> Any:
+        return default if given[name] is None else checked(flag(name), parse, given[name])
+
+    if (given["target"] is None) == (given["traffic"] is None):
+        raise UsageError("give either --target for a flat rate, or --traffic FILE")
+    summary = None
+    if path := parsed("traffic", values.path):
+        if (unit := parsed("traffic_unit", values.name)) not in (None, *traffic_file.UNITS):
+            raise unknown("--traffic-unit", unit, traffic_file.UNITS)
+        read = traffic_file.read(path, unit, given["traffic_column"])
+        load, span_s = Load(read.rates, read.step_s), len(read.rates) * read.step_s
+        mean = float(read.rates.mean())
+        summary = TrafficSummary(reading=read.reading, step_s=read.step_s, span_s=span_s, mean=mean)
+    else:
+        for name in ("traffic_unit", "traffic_column", "start_time"):
+            if given[name] is not None:
+                raise UsageError(f"{flag(name)} goes with --traffic")
+        load = Load.flat(parsed("target", values.rate))
+    limits = {
+        percentile: parsed(f"p{percentile}", values.latency) for percentile in (99, 95, 90, 50)
+    }
+    demand = Demand(
+        target=float(load.rates.max()),
+        items_per_request=parsed("items_per_request", values.rate),
+        headroom=parsed("headroom", values.share(least_percent=1)),
+        spares=parsed("spares", values.whole(0, 10**6)),
+        limits_ms={percentile: round(own * 1e3, 6) for percentile, own in limits.items() if own},
+        traffic=summary,
+        zones=parsed("zones", values.whole(1, 100), 1),
+        start_time_s=parsed("start_time", _start_time, 0),
+        spot_share=parsed("spot_share", _spot_share, 0),
+    )
+    return demand, load
+
+
+def _start_time(value: Any) -> float:
+    return 0.0 if re.fullmatch(r"0+(\.0*)?\s*[a-z]*", values.name(value)) else values.seconds(value)
+
+
+def _spot_share(value: Any) -> float:
+    if values.name(value) in ("1", "1.0"):
+        raise UsageError(f"{value!r} is ambiguous; write 1% or 100%")
+    return 1.0 if values.name(value) in ("100%", "100") else values.share(least_percent=1)(value)
+
+
+def _prices(
+    prices: Any, price: Any, demand: Demand, region: str | None, types: list[str]
+) -> PriceList:
+    """Read the prices. A flat plan is on demand, unless it is given a share of spot instances."""
+    terms = [ON_DEMAND]
+    if demand.traffic or demand.spot_share:
+        terms.append(RESERVED)
+    if demand.spot_share:
+        terms.append(SPOT)
+    typed, path = [], None
+    if isinstance(prices, Mapping):
+        for name, own in prices.items():
+            for term, amount in own.items() if isinstance(own, Mapping) else [(ON_DEMAND, own)]:
+                if (term := re.sub("[- ]", "_", str(term).lower())) not in TERMS:
+                    raise unknown("kind of price", term, TERMS)
+                typed.append((term, str(name), str(amount)))
+    elif prices is not None:
+        path = checked("--prices", values.path, prices)
+    if region and not path:
+        raise UsageError("--region chooses among the rows of --prices FILE; give that too")
+    pairs = checked("--price", lambda own: values.pairs(own, "TYPE=USD"), price)
+    typed = [own for own in typed if own[0] != ON_DEMAND or own[1] not in dict(pairs)]
+    typed += [(ON_DEMAND, name, str(amount)) for name, amount in pairs]
+    known = price_lists.read(path, typed, terms, region, types)
+    known.currency = known.currency or ("$" if typed and not path else "")
+    if unused := sorted({term for term, _, _ in typed} - set(terms)):
+        known.notes.append(f"The {text.listed(unused)} prices need --traffic or --spot-share.")
+    if demand.spot_share and not known.by_term[SPOT]:
+        raise UsageError("--spot-share needs spot prices; give --prices a column named spot")
+    return known
+
+
+def _say_what_was_priced(order: Order, known: PriceList, types: list[str]) -> None:
+    priced = list(known.on_demand)
+    for option in order.options:
+        if priced and option.price_per_hour is None:
+            option.warnings.append(f"It has no price among those of {text.listed(priced)}.")
+    order.notes += known.notes
+    if unmeasured := [name for name in priced if name not in set(map(tables.key, types))]:
+        order.notes.append(f"Priced but not measured, so left out: {text.listed(unmeasured)}.")
+
+
+def _command(files: list[str], given: dict[str, Any]) -> str:
+    """Return the command that makes this plan."""
+    words = ["percore", "plan", *files]
+    for name, parameter in inspect.signature(plan).parameters.items():
+        if name == "results" or str(value := given[name]) == str(parameter.default):
+            continue
+        if name == "price":
+            words += [f"--price={key}={own}" for key, own in values.pairs(value, "TYPE=USD")]
+        else:
+            words += [flag(name)] if value is True else [flag(name), str(value)]
+    return shlex.join(words)
 
 
 def _notes(demand: Demand) -> list[str]:
@@ -94,5 +200,10 @@ def _notes(demand: Demand) -> list[str]:
         notes.append(
             "The latency is that of items arriving singly. A request's items arrive together, "
             "and it waits for its last; to measure that, replay them with `load --arrivals FILE`."
+        )
+    if demand.traffic and demand.traffic.step_s > 300:
+        step = text.duration(demand.traffic.step_s)
+        notes.append(
+            f"Each rate is an average over {step}, so only the headroom covers shorter peaks."
         )
     return notes

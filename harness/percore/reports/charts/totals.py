@@ -7,10 +7,8 @@ from collections.abc import Sequence
 from percore import text
 from percore.analysis.regression.change import WORSE
 from percore.analysis.regression.comparison import Comparison
-from percore.analysis.sizing.models import Order
 from percore.reports.charts.shapes import Bar, Bars, Plot, Point, Series
 from percore.reports.sections import comparison, machines
-from percore.reports.sections.order import money
 from percore.results.models import Case, Estimate
 
 WHISKERS = "Whiskers are 95% intervals over trials."
@@ -131,24 +129,6 @@ def memory(cases: Sequence[Case]) -> Bars:
 def _omission(cases: Sequence[Case], most: int) -> str:
     """Return a sentence to add to a note if some cases are left out."""
     return f" Only the {most} fastest cases are drawn." if len(ranked(cases)) > most else ""
-
-
-def costs(order: Order) -> Bars:
-    """Chart each option's cost an hour, or its number of instances if no option has a price."""
-    priced = [option for option in order.options if option.price_per_hour]
-    bars = []
-    for index, option in enumerate(priced or order.options):
-        price = option.price_per_hour or 1
-        total = option.instances * price
-        low = None if option.instances_low is None else option.instances_low * price
-        high = None if option.instances_high is None else option.instances_high * price
-        value_text = f"{order.currency}{money(total)}" if priced else f"{option.instances:,}"
-        label = f"{option.instances:,} x {option.instance_type}"
-        bars.append(Bar(label, [total], value_text, low, high, muted=index > 0))
-    unit = f"{order.currency or 'cost'} an hour" if priced else "instances"
-    title = f"To serve {order.demand.items_per_s:,.10g} {order.unit} of {order.model}"
-    note = "Whiskers are the range that each measurement's interval implies."
-    return Bars(title, unit, bars, note)
 
 
 def changes(compared: Comparison) -> Bars:

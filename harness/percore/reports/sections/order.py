@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
+
 from percore import text
-from percore.analysis.sizing.models import Demand, Option, Order
-from percore.analysis.sizing.ordering import HOURS_A_MONTH
-from percore.reports.document import Block, Log, Paragraph, Table
+from percore.analysis.sizing.costing import HOURS_A_MONTH
+from percore.analysis.sizing.models import Option, Order
+from percore.instance_types import RESERVED, SPOT, TERMS
+from percore.reports.document import Block, Heading, Log, Paragraph, Table
 from percore.reports.sections.grouping import grouped_warnings
 
 
 def describe(order: Order) -> list[Block]:
     """Return the ranked instance types, the warnings, and last what to order."""
-    blocks: list[Block] = [
-        Paragraph(f"{order.model}: {_demand(order.demand, order.unit)}", "aside")
-    ]
+    blocks: list[Block] = [Paragraph(f"{order.model}: {conditions(order)}", "aside")]
+    if order.demand.traffic:
+        blocks.append(Paragraph(order.demand.traffic.reading, "aside"))
     if order.options:
         blocks += [_table(order), _setups(order)]
     blocks += _separately(order)
     blocks += grouped_warnings((option.instance_type, option.warnings) for option in order.options)
-    blocks += [block for option in order.options for block in _to_prove(option, order.currency)]
+    blocks += [block for option in order.options for block in _to_prove(order, option)]
     for unranked in order.unranked:
         run = ". On such an instance, run:" if unranked.command else "."
         blocks.append(
@@ -27,42 +31,122 @@ def describe(order: Order) -> list[Block]:
         if unranked.command:
             blocks.append(Log(unranked.command))
     blocks += [Paragraph(note, "aside") for note in order.notes]
-    return [*blocks, Paragraph(_verdict(order) + _against_separate(order), "answer")]
+    return [
+        *blocks,
+        *_how_to_run(order),
+        Paragraph(_verdict(order) + _against_separate(order), "answer"),
+    ]
 
 
-def _demand(demand: Demand, unit: str) -> str:
-    parts = [f"{demand.items_per_s:,.10g} {unit}"]
+def conditions(order: Order) -> str:
+    """Return what the order is for: the demand, the latency target and the margins."""
+    demand, unit = order.demand, order.unit
+    parts = [f"{text.amount(demand.items_per_s)} {unit}"]
     if demand.items_per_request != 1:
-        parts[0] += f" ({demand.target:,.10g} requests of {demand.items_per_request:g})"
-    parts += [
+        parts[0] += f" ({text.amount(demand.target)} requests of {demand.items_per_request:g})"
+    if demand.traffic:
+        parts[0] = f"a peak of {parts[0]}"
+    limits = [
         f"p{percentile} within {limit:g} ms" for percentile, limit in demand.limits_ms.items()
     ]
-    parts.append(f"{demand.headroom * 100:g}% headroom")
+    parts += [*(limits or ["no latency target"]), f"{demand.headroom * 100:g}% headroom"]
+    if demand.zones > 1:
+        parts.append(f"one of {demand.zones} zones lost")
     if demand.spares:
         parts.append(text.counted(demand.spares, "spare"))
     return ", ".join(parts)
 
 
-def _table(order: Order) -> Table:
-    rows = [
+def basis(option: Option) -> str:
+    """Say how well an option's rate is known."""
+    known = {"confirmed": "proven by real load", "predicted": "predicted, not proven"}
+    return f"the rate is {known.get(option.basis, 'a measured peak')}"
+
+
+def count(option: Option) -> str:
+    """Return an option's number of instances, or the fewest and the most."""
+    if option.min_instances in (None, option.instances):
+        return f"{option.instances:,}"
+    return f"{option.min_instances:,} to {option.instances:,}"
+
+
+def monthly(order: Order, option: Option) -> str:
+    """Return an option's cost a month, with its currency."""
+    cost = f"{_with_currency(order, option.cost_per_month)} a month"
+    return cost if order.currency else f"{cost} in the price file's currency"
+
+
+def audit(order: Order) -> list[Block]:
+    """Return what a reader needs in order to check a plan, beyond what `describe` says."""
+    sources = [[own.file, own.instance_type or "-", own.created or "-"] for own in order.sources]
+    prices = [
         [
-            option.instance_type,
-            f"{option.instances:,}",
-            _range(option),
-            *(
-                money(cost)
-                for cost in (option.cost_per_hour, option.cost_per_month, option.cost_per_million)
-            ),
-            f"{option.utilisation:.0%}",
+            own.instance_type,
+            *(f"{own.prices[t]:g}" if t in own.prices else "-" for t in TERMS),
+            text.size(own.memory_bytes),
         ]
-        for option in order.options
+        for own in order.options
     ]
-    costs = [
-        f"{order.currency or 'cost'}/{per}"
-        for per in ("hour", "month", f"million {order.unit[:-2]}")
+    header = [
+        "instance type",
+        *(f"{term.replace('_', ' ')}, {order.currency or 'price'}/hour" for term in TERMS),
     ]
-    header = ["instance type", "instances", "95% range", *costs, "utilisation"]
-    return Table(header, rows).without_empty_columns()
+    return [
+        Heading("Sources"),
+        Table([*header, "memory needed"], prices).without_empty_columns(),
+        Table(["result", "instance type", "measured"], sources, 3).without_empty_columns(),
+        Paragraph(f"Planned on {order.created}, with a month of {HOURS_A_MONTH} hours.", "aside"),
+        Log(order.command or ""),
+    ]
+
+
+def _with_currency(order: Order, amount: float | None) -> str:
+    return f"{order.currency}{' ' if order.currency[-1:].isalpha() else ''}{money(amount)}"
+
+
+def _table(order: Order) -> Table:
+    unit, varies = order.currency or "cost", bool(order.demand.traffic)
+    columns: dict[str, Callable[[Option], str]] = {
+        "instance type": lambda own: own.instance_type,
+        "instances": count,
+        "peak's 95% range" if varies else "95% range": _range,
+    }
+    if varies:
+        columns["hours/day"] = lambda own: text.amount(own.instance_hours_per_day or 0, 4)
+        columns[f"{unit}/day"] = lambda own: money(own.cost_per_day)
+        columns["if fixed"] = lambda own: money(own.fixed_cost_per_day)
+    else:
+        columns[f"{unit}/hour"] = lambda own: money(own.cost_per_hour)
+    columns[f"{unit}/month"] = lambda own: money(own.cost_per_month)
+    columns[f"{unit}/million {order.unit[:-2]}"] = lambda own: money(own.cost_per_million)
+    if not varies:
+        columns["workers busy"] = lambda own: f"{own.busy_share or 0:.0%}"
+    rows = [[cell(option) for cell in columns.values()] for option in order.options]
+    return Table(list(columns), rows).without_empty_columns()
+
+
+def _how_to_run(order: Order) -> list[Block]:
+    """Say how the best option is paid for, and what its autoscaler should aim at."""
+    lines = []
+    for best in order.options[:1]:
+        if len(best.prices) > 1:
+            lines.append(_mix(best))
+        if order.demand.traffic and best.autoscaler_target:
+            rate = text.number(best.autoscaler_target, 3)
+            lines.append(
+                f"Have the autoscaler hold each instance at {rate} "
+                f"requests/s; its workers are then busy {best.busy_share or 0:.0%} of the time. An "
+                f"instance is started {text.duration(best.start_s or 0)} before it is needed"
+                + ("." if order.demand.start_time_s else "; add its boot with --start-time.")
+            )
+    return [Paragraph(line) for line in lines]
+
+
+def _mix(option: Option) -> str:
+    ways = [f"{option.reserved_instances:,} reserved"] if RESERVED in option.prices else []
+    if SPOT in option.prices:
+        ways.append(f"{text.amount(option.spot_hours_per_day, 4)} hours a day as spot")
+    return f"The cheapest mix has {text.listed([*ways, 'the rest on demand'])}."
 
 
 def _setups(order: Order) -> Table:
@@ -81,7 +165,7 @@ def _setups(order: Order) -> Table:
     return Table(header, rows, 3).without_empty_columns()
 
 
-def _to_prove(option: Option, currency: str) -> list[Block]:
+def _to_prove(order: Order, option: Option) -> list[Block]:
     """Say what the predicted rate would save, and give the command that should prove it."""
     name, fewer = option.instance_type, option.predicted_instances or option.instances
     if option.basis == "predicted" and option.command_to_prove:
@@ -91,9 +175,9 @@ def _to_prove(option: Option, currency: str) -> list[Block]:
     line = (
         f"At its predicted {text.number(option.predicted_rate, 3)}/s, {fewer:,} x {name} would do"
     )
-    if option.price_per_hour:
-        saving = (option.instances - fewer) * option.price_per_hour * HOURS_A_MONTH
-        line += f", and save {currency}{money(saving)} a month"
+    if option.cost_per_month and option.predicted_cost_per_month:
+        saving = option.cost_per_month - option.predicted_cost_per_month
+        line += f", and save {_with_currency(order, saving)} a month"
     if not option.command_to_prove:
         return [Paragraph(f"{line}. No load can prove a rate that near the limit.")]
     return [Paragraph(f"{line}. To prove nearly that rate, run:"), Log(option.command_to_prove)]
@@ -137,6 +221,13 @@ def _against_separate(order: Order) -> str:
     return f"{line}, and cost {outcome if abs(saving) > 1e-9 else 'the same'}."
 
 
+def cost_of(option: Option, peak: int | None) -> float | None:
+    """Return an option's cost an hour, scaled to another number of instances at the peak."""
+    if option.cost_per_hour is None or peak is None:
+        return None
+    return option.cost_per_hour * peak / option.instances
+
+
 def _range(option: Option) -> str:
     if option.instances_low is None:
         return "-"
@@ -157,19 +248,22 @@ def _verdict(order: Order) -> str:
     if not order.options:
         return "No instance type can be ranked."
     best, *others = order.options
-    line = f"{best.instances:,} x {best.instance_type} ({best.setup})"
+    line = f"{count(best)} x {best.instance_type} ({best.setup})"
+    terms = f"That is for {conditions(order)}; {basis(best)}."
     if best.cost_per_hour is None:
         lead = "Fewest instances: " if others else ""
-        return f"{lead}{line}. For costs, give --prices FILE or --price TYPE=USD."
-    line = f"{line}, at {order.currency}{money(best.cost_per_hour)} an hour."
+        return f"{lead}{line}. {terms} For costs, give --prices FILE or --price TYPE=USD."
+    period = f"{_with_currency(order, best.cost_per_hour)} an hour"
+    if order.demand.traffic:
+        period = f"{_with_currency(order, best.cost_per_day)} a day"
+    line = f"{line}, at {period}, or {monthly(order, best)}. {terms}"
     left_out = [other.instance_type for other in others if other.cost_per_hour is None]
     left_out += [unranked.instance_type for unranked in order.unranked if unranked.command]
-    fewest, most = best.instances_low, best.instances_high
+    most = cost_of(best, best.instances_high) or math.inf
     rivals = [
         other.instance_type
         for other in others
-        if other.price_per_hour and best.price_per_hour and fewest and other.instances_low
-        if most is None or other.instances_low * other.price_per_hour < most * best.price_per_hour
+        if best.instances_low and (cost_of(other, other.instances_low) or math.inf) < most
     ]
     if rivals:
         line += f" Within the ranges, {text.listed(rivals)} could be cheaper."

@@ -1,0 +1,80 @@
+"""Turns one instance type's rate into a fleet, a bill and an autoscaler's target."""
+
+from __future__ import annotations
+
+from statistics import fmean
+
+import numpy as np
+
+from percore import text
+from percore.analysis.sizing import fleets, predicting
+from percore.analysis.sizing.choosing import Choice
+from percore.analysis.sizing.fleets import Fleet, Load
+from percore.analysis.sizing.models import Demand, Option
+from percore.instance_types import ON_DEMAND
+from percore.results.models import Case
+
+HOURS_A_MONTH = 730
+
+
+def instances(demand: Demand, rate: float) -> int:
+    """Return how many instances of this rate meet the peak, with its headroom, zones and spares."""
+    return int(fleets.needed(demand, np.array([demand.target]), rate)[0])
+
+
+def complete(
+    option: Option, choice: Choice, demand: Demand, load: Load, prices: dict[str, float]
+) -> None:
+    """Fill in an option's fleet and its costs."""
+    source, rate = choice.sources[0], choice.rate.mean
+    sizes = fleets.needed(demand, load.rates, rate)
+    option.start_s = demand.start_time_s + fmean(_start_s(own.case) for own in choice.sources)
+    fleet = fleets.fleet(sizes, load.step_s, option.start_s)
+    option.min_instances, option.instance_hours_per_day = (
+        int(fleet.sizes.min()),
+        fleet.hours_per_day,
+    )
+    usable = (1 - demand.headroom) * ((demand.zones - 1) / demand.zones or 1)
+    option.autoscaler_target = usable * rate / demand.items_per_request
+    # A flat fleet has no autoscaler, and runs at whatever its rounding leaves.
+    each = usable * rate if demand.traffic else demand.items_per_s / option.instances
+    option.busy_share = predicting.busy_share(source.case, source.result, each)
+    uses = source.case.memory.get("host", {})
+    option.memory_bytes = max((use.peak for n, use in uses.items() if n != "compile"), default=None)
+    if demand.traffic:
+        able = sizes * rate / demand.items_per_request
+        option.timeline = fleets.timeline(load, able)
+        if rise := fleets.steepest_rise(load, able, option.start_s):
+            option.warnings.append(
+                f"Traffic rises from {text.number(rise[0], 3)} to {text.number(rise[1], 3)}/s "
+                f"sooner than a new instance is ready, in {text.duration(option.start_s)}. "
+                "The plan starts them beforehand, so scale by a schedule, or add headroom."
+            )
+    if ON_DEMAND in prices:
+        _add_costs(option, demand, fleet, prices, float(load.rates.mean()))
+
+
+def _add_costs(
+    option: Option, demand: Demand, fleet: Fleet, prices: dict[str, float], mean_rate: float
+) -> None:
+    bill = fleets.cheapest(fleet, prices, demand.spot_share)
+    option.prices, option.price_per_hour = prices, prices[ON_DEMAND]
+    option.reserved_instances, option.spot_hours_per_day = bill.reserved, bill.spot_hours
+    per_hour = bill.cost / 24
+    if len(prices) == len(fleet.sizes) == 1:  # This is the same, but for the last digit.
+        per_hour = option.instances * option.price_per_hour
+    option.cost_per_hour, option.cost_per_day = per_hour, round(bill.cost, 9)
+    option.cost_per_month = per_hour * HOURS_A_MONTH
+    option.cost_per_million = per_hour / (mean_rate * demand.items_per_request * 3600) * 1e6
+    all_day = Fleet(np.array([float(option.instances)]), np.array([24.0]))
+    option.fixed_cost_per_day = fleets.cheapest(all_day, prices, demand.spot_share).cost
+
+
+def _start_s(case: Case) -> float:
+    """Return how long a case's workers took to load and warm up, or its server to start."""
+    ready = [
+        max(worker.ready_at or 0 for worker in trial.workers) - trial.started_at
+        for trial in case.trials
+        if trial.workers and trial.started_at is not None
+    ]
+    return max(0.0, fmean(ready)) if ready else sum(case.start_s.values())

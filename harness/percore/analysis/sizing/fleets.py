@@ -1,0 +1,121 @@
+"""How many instances run at each moment, and the cheapest way to pay for them."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from percore.analysis.sizing.models import Demand
+from percore.instance_types import ON_DEMAND, RESERVED, SPOT
+
+Numbers = NDArray[np.float64]
+
+_MOST_POINTS = 400
+
+
+@dataclass(frozen=True)
+class Load:
+    """Requests a second, each for one step. They repeat after the last."""
+
+    rates: Numbers
+    step_s: float
+
+    @classmethod
+    def flat(cls, rate: float) -> Load:
+        """Return a day at one rate."""
+        return cls(np.array([rate]), 86_400)
+
+
+@dataclass(frozen=True)
+class Fleet:
+    """Each number of instances, with the hours a day for which so many run."""
+
+    sizes: Numbers
+    hours: Numbers
+
+    @property
+    def hours_per_day(self) -> float:
+        """The instance-hours of an average day."""
+        return round(float(self.sizes @ self.hours), 9)
+
+
+@dataclass(frozen=True)
+class Bill:
+    """A day's cost, with the instances that are reserved, and the hours that are bought as spot."""
+
+    cost: float
+    reserved: int
+    spot_hours: float
+
+
+def needed(demand: Demand, rates: Numbers, each: float) -> Numbers:
+    """Return the instances for each rate of requests, if one serves `each` items a second."""
+    # It is rounded first, or 500 / (125 * 0.8) could come to just over 5.
+    shares = np.round(rates * demand.items_per_request / (each * (1 - demand.headroom)), 9)
+    counts, zones = np.maximum(1, np.ceil(shares)), demand.zones
+    if zones > 1:
+        counts = zones * np.ceil(counts / (zones - 1))
+    sizes: Numbers = zones * np.ceil((counts + demand.spares) / zones)
+    return sizes
+
+
+def fleet(sizes: Numbers, step_s: float, start_s: float) -> Fleet:
+    """Return the fleet that has so many ready at each step, and starts each `start_s` before."""
+    steps, part = divmod(start_s / step_s, 1)
+    # The end of each step sees one step further ahead than the rest of it does.
+    running = np.concatenate([_highest_ahead(sizes, int(steps) + more) for more in (0, 1)])
+    weights = np.repeat([1 - part, part], len(sizes)) * 24 / len(sizes)
+    levels, which = np.unique(running[weights > 0], return_inverse=True)
+    return Fleet(levels, np.bincount(which, weights[weights > 0]).astype(float))
+
+
+def steepest_rise(load: Load, able: Numbers, start_s: float) -> tuple[float, float] | None:
+    """Return the worst rise beyond what the fleet is `able` to serve, before more can start."""
+    ahead = _highest_ahead(load.rates, math.ceil(start_s / load.step_s), repeats=False)
+    worst = int(np.argmax(ahead / able))
+    return (float(load.rates[worst]), float(ahead[worst])) if ahead[worst] > able[worst] else None
+
+
+def cheapest(fleet: Fleet, prices: dict[str, float], spot_share: float) -> Bill:
+    """Return the bill with the best number of reserved instances."""
+
+    def with_reserved(count: int) -> Bill:
+        return bill(fleet, prices, spot_share, count)
+
+    def is_enough(count: int) -> bool:
+        return with_reserved(count + 1).cost >= with_reserved(count).cost * (1 - 1e-12)
+
+    # Each further reserved instance saves no more than the last, so a bisection finds the best.
+    counts = range(int(fleet.sizes.max()) if RESERVED in prices else 0)
+    return with_reserved(bisect_left(counts, True, key=is_enough))
+
+
+def bill(fleet: Fleet, prices: dict[str, float], spot_share: float, reserved: int) -> Bill:
+    """Return a day's bill. Reserved instances are paid for all day, whether or not they run."""
+    rest, spot_price = np.maximum(0, fleet.sizes - reserved), prices.get(SPOT, math.inf)
+    spot = np.minimum(rest, np.floor(np.round(spot_share * fleet.sizes, 9)))
+    spot_hours = float(spot @ fleet.hours) if spot_price < prices[ON_DEMAND] else 0.0
+    cost = (float(rest @ fleet.hours) - spot_hours) * prices[ON_DEMAND]
+    cost += spot_hours * prices.get(SPOT, 0) + 24 * reserved * prices.get(RESERVED, 0)
+    return Bill(cost, reserved, spot_hours)
+
+
+def timeline(load: Load, able: Numbers) -> list[tuple[float, float, float]]:
+    """Return few enough points to draw. Each has the highest of the steps that it stands for."""
+    firsts = np.arange(0, len(able), math.ceil(len(able) / _MOST_POINTS))
+    demands, capacities = (np.maximum.reduceat(own, firsts).tolist() for own in (load.rates, able))
+    return list(zip((firsts * load.step_s / 3600).tolist(), demands, capacities, strict=True))
+
+
+def _highest_ahead(values: Numbers, steps: int, repeats: bool = True) -> Numbers:
+    """Return the highest of each value and the `steps` that follow it."""
+    from scipy.ndimage import maximum_filter1d
+
+    size = min(steps + 1, len(values))
+    mode = "wrap" if repeats else "nearest"
+    highest: Numbers = maximum_filter1d(values, size, mode=mode, origin=-(size // 2))
+    return highest

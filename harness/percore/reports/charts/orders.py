@@ -1,0 +1,61 @@
+"""The charts of a plan. Each says what the plan is for, since it may be sent on alone."""
+
+from __future__ import annotations
+
+from percore import text
+from percore.analysis.sizing.costing import HOURS_A_MONTH
+from percore.analysis.sizing.models import Order
+from percore.reports.charts.shapes import Bar, Bars, Chart, Plot, Point, Series
+from percore.reports.sections.order import basis, conditions, cost_of, count, money, monthly
+
+
+def of(order: Order) -> list[Chart]:
+    """Return a plan's charts, the one that best stands for it first."""
+    if not order.options:
+        return []
+    if not order.options[0].timeline:
+        return [_costs(order)]
+    return [_over_time(order), _costs(order)] if order.options[1:] else [_over_time(order)]
+
+
+def _title(order: Order) -> str:
+    best = order.options[0]
+    cost = f": {monthly(order, best)}" if best.cost_per_month else ""
+    return f"{count(best)} x {best.instance_type} for {text.without_folders(order.model)}{cost}"
+
+
+def _note(order: Order) -> str:
+    return f"For {conditions(order)}; {basis(order.options[0])}."
+
+
+def _costs(order: Order) -> Bars:
+    """Chart each option's cost a month, or its number of instances if no option has a price."""
+    priced, bars = [option for option in order.options if option.cost_per_month], []
+    for index, option in enumerate(priced or order.options):
+        counts = option.instances, option.instances_low, option.instances_high
+        total, low, high = (
+            (cost_of(option, own) or 0) * HOURS_A_MONTH if priced and own else own for own in counts
+        )
+        shown = f"{order.currency}{money(total)}" if priced else f"{option.instances:,}"
+        label = f"{count(option)} x {option.instance_type}"
+        bars.append(Bar(label, [total or 0], shown, low, high, muted=index > 0))
+    unit = f"{order.currency or 'cost'} a month" if priced else "instances"
+    return Bars(_title(order), unit, bars, f"{_note(order)} Whiskers are the 95% ranges.")
+
+
+def _over_time(order: Order) -> Plot:
+    best, traffic = order.options[0], order.demand.traffic
+    assert traffic
+    unit, hours = ("days", 24) if traffic.span_s > 3 * 86_400 else ("hours", 1)
+    starts = [start / hours for start, _, _ in best.timeline]
+    ends = [*starts[1:], traffic.span_s / 3600 / hours]
+
+    def steps(column: int) -> list[list[Point]]:
+        spans = zip(starts, ends, best.timeline, strict=True)
+        return [[(x, point[column]) for start, end, point in spans for x in (start, end)]]
+
+    series = [
+        Series("demand", steps(1), 0),
+        Series("what the fleet can serve", steps(2), 1, "dashed"),
+    ]
+    return Plot(_title(order), f"{unit} from the start", "requests/s", series, _note(order))

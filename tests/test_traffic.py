@@ -1,0 +1,255 @@
+"""`percore plan` for traffic that rises and falls, and the files of traffic and prices."""
+
+import csv
+import json
+from datetime import datetime, timedelta, timezone
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import percore
+from percore.analysis.sizing import fleets
+from percore.inputs import offer_files, prices, traffic
+from percore.instance_types import TERMS
+from percore.results.files import save_result
+from percore.results.models import Capacity
+from support import results
+from support.running import cli
+from test_findings import analysed, made
+
+DAY = [190] * 16 + [950] * 8
+MOMENTS = [datetime(2026, 1, 13, tzinfo=timezone.utc) + timedelta(hours=n) for n in range(24)]
+PRICES = {"t": {"on_demand": 1, "reserved": 0.6, "spot": 0.3}}
+
+
+def lines(header, row):
+    return "\n".join([header, *map(row, MOMENTS, DAY)])
+
+
+def planned(**settings):
+    Path("day.csv").write_text(lines("hour,rate", lambda at, rate: f"{at.hour},{rate}"))
+    measured = results.result("t", results.case(100))
+    return percore.plan(measured, **{"traffic": "day.csv", "headroom": 0, **settings})
+
+
+def test_a_day_of_two_rates():
+    [option] = planned(prices=PRICES).options
+    assert (option.min_instances, option.instances, option.instance_hours_per_day) == (2, 10, 112)
+    assert (option.cost_per_day, option.reserved_instances) == (92.8, 2)
+    assert option.fixed_cost_per_day == pytest.approx(144)
+    assert option.cost_per_million == pytest.approx(92.8e6 / (3600 * sum(DAY)))
+    [option] = planned(zones=3).options
+    assert (option.min_instances, option.instances) == (3, 15)
+    assert option.autoscaler_target == pytest.approx(100 * 2 / 3)
+
+
+def test_spot_is_used_only_up_to_its_share():
+    [option] = planned(prices=PRICES, spot_share="30%").options
+    assert (option.spot_hours_per_day, option.reserved_instances) == (24, 2)
+    assert option.cost_per_day == pytest.approx(2 * 24 * 0.6 + 8 * (3 * 0.3 + 5))
+
+
+def test_instances_start_before_they_are_needed_and_a_steep_rise_is_said():
+    [option] = planned(start_time="90m").options
+    assert option.instance_hours_per_day == 112 + 8 * 1.5
+    assert any("rises from 190 to 950/s sooner" in warning for warning in option.warnings)
+    assert not any("sooner" in warning for warning in planned().options[0].warnings)
+
+
+@given(
+    st.lists(st.integers(1, 12), min_size=1, max_size=24),
+    st.lists(st.integers(1, 20), min_size=3, max_size=3),
+    st.integers(0, 10),
+)
+def test_the_cheapest_mix_is_that_of_brute_force(sizes, amounts, tenths):
+    on_demand, reserved, spot = amounts
+
+    def cost(held):
+        return sum(
+            held * reserved
+            + min(
+                n * spot + max(0, size - held - n) * on_demand
+                for n in range(size * tenths // 10 + 1)
+            )
+            for size in sizes
+        )
+
+    fleet = fleets.fleet(np.array(sizes, float), 3600, 0)
+    bill = fleets.cheapest(fleet, dict(zip(TERMS, amounts, strict=True)), tenths / 10)
+    assert bill.cost == pytest.approx(min(map(cost, range(14))) * 24 / len(sizes))
+
+
+@given(st.lists(st.integers(1, 9), min_size=1, max_size=8), st.integers(0, 40))
+def test_the_hours_with_a_start_time_are_those_counted_step_by_step(sizes, start_s):
+    each_second = np.repeat(sizes, 4)
+    running = np.max([np.roll(each_second, -ahead) for ahead in range(start_s + 1)], axis=0)
+    fleet = fleets.fleet(np.array(sizes, float), 4, start_s)
+    assert fleet.hours_per_day == pytest.approx(24 * running.mean())
+
+
+CLOUDWATCH = (
+    "Id,m1\nStatusCode,Complete\nMessages,\nFull label,AWS/ELB RequestCount Sum 3600\nLabel,web"
+)
+SUMS = [
+    {"Timestamp": at.isoformat(), "Sum": 3600 * rate} for at, rate in zip(MOMENTS, DAY, strict=True)
+]
+SAMPLES = [[at.timestamp(), str(rate)] for at, rate in zip(MOMENTS, DAY, strict=True)]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "\n".join(map(str, DAY)),
+        "Monday\n\nTime;Requests per second\n00:00;190,0\n16:00;950,0\n",
+        "0-16 190\n16-24 950",
+        lines("when\trpm", lambda at, rate: f"{at:%I %p}\t{60 * rate:,}"),
+        lines(CLOUDWATCH, lambda at, rate: f"{at:%Y/%m/%d %H:%M:%S},{3600 * rate}"),
+        lines('sep=,\n"Time","api"', lambda at, rate: f"{at:%F %T},{rate / 1000} K req/s"),
+        lines(
+            "Time,p99,sum(rate(x_total[5m]))",
+            lambda at, rate: f"{at.timestamp() * 1e3:.0f},7,{rate}",
+        ),
+        lines("date,time,count", lambda at, rate: f"{at:%d.%m.%Y,%H:%M},{3600 * rate}"),
+        json.dumps({"Label": "RequestCount", "Datapoints": SUMS[::-1]}),
+        json.dumps({"status": "success", "data": {"result": [{"metric": {}, "values": SAMPLES}]}}),
+    ],
+    ids=range(10),
+)
+def test_traffic_as_people_save_it(content):
+    Path("t").write_text(content)
+    read = traffic.read("t")
+    assert np.repeat(read.rates, round(read.step_s / 3600)).tolist() == pytest.approx(DAY)
+
+
+def test_gaps_are_left_out_and_a_counter_may_start_again():
+    totals = [100 * n for n in range(40)] + [100 * n for n in range(1, 21)]
+    rows = [f"{1_767_225_600 + 10 * n},{total}" for n, total in enumerate(totals) if not 9 < n < 16]
+    Path("t").write_text("\n".join(["timestamp,http_requests_total", *rows]))
+    read = traffic.read("t")
+    assert (
+        set(read.rates) == {10} and "a running total" in read.reading and "gaps of" in read.reading
+    )
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("hour,requests\n0,5\n1,6", "add --traffic-unit"),
+        ("hour,web,api\n0,5,1\n1,6,2", "choose one with --traffic-column"),
+        ("hour,rate\n0,1,250\n1,6", "split a number in two"),
+        ("hour,rate\n0,5\n1,lots\n2,7", "line 3: 'lots' is not a rate"),
+        ("hour,rate\n0,5\n1,-6", "not a number of requests"),
+        ("hour,rate\n0,5\n0,6\n1,5\n1,7", "several values for one time"),
+        ("5\n6\n7", "needs a time and a rate"),
+        ('{"Datapoints": [{"Timestamp": "2026-01-01T00:00", "Average": 1}]}', "statistic Sum"),
+    ],
+)
+def test_doubtful_traffic_is_refused(content, cause):
+    Path("t").write_text(content)
+    with pytest.raises(percore.UsageError, match=cause):
+        traffic.read("t")
+
+
+@given(st.text("0123456789:,;.-\n apmk/", max_size=40))
+def test_any_traffic_is_read_or_refused(content):
+    Path("t").write_text(content)
+    try:
+        assert traffic.read("t").rates.max() > 0
+    except percore.UsageError as error:
+        assert "t" in str(error)
+
+
+def offer_file():
+    usual = {
+        "TermType": "OnDemand", "Unit": "Hrs", "PricePerUnit": "9", "Currency": "USD",
+        "LeaseContractLength": "", "PurchaseOption": "", "OfferingClass": "", "Instance Type": "t",
+        "Tenancy": "Shared", "Operating System": "Linux", "CapacityStatus": "Used",
+        "Pre Installed S/W": "NA", "Region Code": "us-east-1",
+    }  # fmt: skip
+    reserved = {
+        "TermType": "Reserved",
+        "LeaseContractLength": "1yr",
+        "PurchaseOption": "No Upfront",
+    }
+    reserved["OfferingClass"] = "standard"
+    changes = [
+        {"Operating System": "Windows"}, {"Tenancy": "Dedicated"}, {"Pre Installed S/W": "SQL Web"},
+        {"CapacityStatus": "UnusedCapacityReservation"}, {"Region Code": "eu-west-1"},
+        reserved | {"LeaseContractLength": "3yr"}, reserved | {"OfferingClass": "convertible"},
+        reserved | {"PurchaseOption": "All Upfront", "Unit": "Quantity"},
+        {"PricePerUnit": "1.0000000000"}, reserved | {"PricePerUnit": "0.6000000000"},
+    ]  # fmt: skip
+    top = [[name, "x"] for name in ("FormatVersion", "Disclaimer", "Date", "Version", "OfferCode")]
+    with open("p.csv", "w") as file:
+        rows = [*top, usual, *((usual | change).values() for change in changes)]
+        csv.writer(file, quoting=csv.QUOTE_ALL).writerows(rows)
+
+
+@pytest.mark.parametrize("large_bytes", [1, 10**6])
+def test_awss_offer_file(monkeypatch, large_bytes):
+    monkeypatch.setattr(offer_files, "_LARGE_BYTES", large_bytes)
+    offer_file()
+    order = planned(prices="p.csv", region="us-east-1")
+    assert (order.options[0].cost_per_day, order.currency) == (92.8, "$")
+    with pytest.raises(percore.UsageError, match="eu-west-1 and us-east-1; choose with --region"):
+        planned(prices="p.csv")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "instance_type,price_per_hour,reserved,spot\nt,1,0.6,0.3",
+        "Instance Type;On-Demand €;Reserved 1yr €;Spot price €\nT;1,00;0,60;0,30",
+        "Name,API Name,On Demand,Linux Reserved cost,Linux Spot Minimum cost,"
+        "Linux Spot Average cost,Windows On Demand cost\n"
+        "T Large,t,$730.00 monthly,$438.00 monthly,$1 monthly,$219.00 monthly,"
+        "$9 monthly\nU Large,u,unavailable,unavailable,unavailable,unavailable,unavailable",
+    ],
+    ids=range(3),
+)
+def test_prices_of_each_term(content):
+    Path("p.csv").write_text(content)
+    assert prices.read("p.csv", [], TERMS).of("t") == pytest.approx(PRICES["t"])
+
+
+def test_a_flat_plan_stays_on_demand_and_names_what_it_left_out():
+    Path("p.csv").write_text("instance_type,price_per_hour,reserved,spot\nt,1,0.6,ask\nu,2,1,1")
+    order = planned(traffic=None, target=950, prices="p.csv")
+    assert (order.options[0].cost_per_hour, order.options[0].cost_per_day) == (10, 240)
+    assert "Not used: 'reserved' and 'spot'" in order.notes[0] and "left out: u." in order.notes[1]
+
+
+def test_a_target_that_was_not_measured_is_predicted_beside_the_proven_order():
+    [case] = analysed(made([100, 100], whole_instance=True))
+    for worker in (worker for trial in case.trials for worker in trial.workers):
+        worker.kept = [(index / 100, 10) for index in range(200)]
+    proven = {"rate": 80, "at_least": 80, "predicted": 95, "confirmed": True}
+    case.capacity = [Capacity(target="p99 28 ms", percentile=99, limit_ms=28, **proven)]
+    measured = results.result("t", case)
+    [option] = percore.plan(measured, target=800, p99="500ms", headroom=0).options
+    assert (option.instances, option.basis, option.predicted_instances) == (10, "confirmed", 5)
+    assert "--p99 500ms" in option.command_to_prove and option.busy_share == pytest.approx(0.4)
+    [option] = percore.plan(measured, target=800, p99="20ms", headroom=0).options
+    assert option.basis == "predicted" and option.instances > 10
+
+
+def test_the_headline_the_page_and_the_table_can_be_audited():
+    planned()
+    save_result(results.result("t", results.case(100)), "r.json")
+    Path("p.csv").write_text("instance_type,on_demand_usd,reserved_usd\nt,1,0.6")
+    flags = ["r.json", "--traffic=day.csv", "--headroom=0%", "--prices=p.csv"]
+    shown = " ".join(cli("plan", *flags, "--out=o.md", "--out=o.csv", "--out=o.png").stdout.split())
+    assert "24 samples, every 60 min, over 24 h, with no gaps" in shown
+    assert shown.endswith(
+        "2 to 10 x t (b, 2x1, batch 1), at $92.80 a day, or $2,823 a month. That is for a peak of "
+        "950 items/s, no latency target, 0% headroom; the rate is a measured peak."
+    )
+    assert (
+        "percore plan r.json --prices p.csv --headroom 0% --traffic day.csv"
+        in Path("o.md").read_text()
+    )
+    [row] = csv.DictReader(Path("o.csv").read_text().splitlines())
+    assert (row["cost_per_day"], row["currency"], row["reserved_instances"]) == ("92.8", "$", "2")

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from percore.analysis.sizing.models import Order
     from percore.api import run_on_ray
     from percore.commands.compare.command import compare
+    from percore.commands.deploy.command import Deployment, deploy
     from percore.commands.diagnose.command import diagnose
     from percore.commands.doctor.command import doctor
     from percore.commands.load.command import load
@@ -32,6 +33,8 @@ _HOMES = {
         for name in ("run", "diagnose", "load", "ops", "plan", "compare", "report", "doctor")
     },
     "tune": "commands.tune.command",
+    "deploy": "commands.deploy.command",
+    "Deployment": "commands.deploy.command",
     "complexity": "commands.run.command",
     "run_on_ray": "api",
     "Order": "analysis.sizing.models",
@@ -47,6 +50,7 @@ __all__ = [
     "Case",
     "Comparison",
     "Complexity",
+    "Deployment",
     "Estimate",
     "Order",
     "Progress",
@@ -55,6 +59,7 @@ __all__ = [
     "__version__",
     "compare",
     "complexity",
+    "deploy",
     "diagnose",
     "doctor",
     "load",

@@ -21,7 +21,7 @@ from filelock import FileLock
 import percore_workers
 from percore.errors import UsageError
 
-_MANIFEST = "manifest.json"
+MANIFEST = "manifest.json"
 # The folder may be shared with other things, and `clear` must leave those alone.
 _OURS = re.compile(r"percore-[0-9a-f]{24}(\.lock|\.part|\.work)?")
 
@@ -86,7 +86,7 @@ class Cache:
                 facts = dict(make(part))
                 files = _list(part)
                 manifest = {"title": title, "facts": facts, "files": files}
-                (part / _MANIFEST).write_text(json.dumps(manifest))
+                (part / MANIFEST).write_text(json.dumps(manifest))
                 part.rename(folder)
             finally:
                 shutil.rmtree(part, ignore_errors=True)
@@ -159,7 +159,7 @@ def _list(folder: Path) -> dict[str, tuple[int, int, str]]:
 
 def _read(folder: Path) -> Entry | None:
     try:
-        manifest = json.loads((folder / _MANIFEST).read_bytes())
+        manifest = json.loads((folder / MANIFEST).read_bytes())
         for name, (size, changed, content) in manifest["files"].items():
             status = (folder / name).stat()
             # Gigabytes are read again only if something has touched them.

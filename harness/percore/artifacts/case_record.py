@@ -20,13 +20,18 @@ def new_case(spec: CaseSpec, parts: list[PreparedPart], settings: Settings, timi
     each = [_of_one_model(part, settings, timing) for part in parts]
     case = each[0] if len(parts) == 1 else _of_several(spec, parts, each)
     if spec.marks:
-        case = case.model_copy(update={**spec.marks, "id": digest(case.id, spec.marks)[:12]})
+        case = marked(case, spec.marks)
     if settings.nvtx:
         case.caveats.append("NVTX ranges were on, and add to the time of every call.")
     if error := next((part.error for part in parts if part.error), None):
         case.status = "skipped" if settings.policy.skips_declined else "failed"
         case.error = error
     return case
+
+
+def marked(case: Case, marks: dict[str, str]) -> Case:
+    """Return a copy of a case with some fields that set it apart, and so with another id."""
+    return case.model_copy(update={**marks, "id": digest(case.id, marks)[:12]})
 
 
 def _of_one_model(part: PreparedPart, settings: Settings, timing: Timing) -> Case:

@@ -123,6 +123,6 @@ class MeasuringCommand(Generic[S]):
         return dict(result.settings)
 
     @classmethod
-    def settings_to_sweep(cls, result: Result) -> dict[str, Any]:
-        """Return the settings with which another command would get the cases worth measuring."""
+    def settings_to_sweep(cls, result: Result, case: Case | None = None) -> dict[str, Any]:
+        """Return the settings with which another command gets a case, or those worth measuring."""
         return dict(result.settings)

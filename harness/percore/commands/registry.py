@@ -11,7 +11,8 @@ if TYPE_CHECKING:
 
 # In the order of the help. Those that measure save their names as the `kind` of a result.
 MEASURING = ("run", "tune", "diagnose", "load", "compare", "ops")
-OTHERS = ("plan", "report", "doctor", "check_hardware", "cache")
+OTHERS = ("plan", "deploy", "report", "doctor", "check_hardware", "cache")
+_SAVING = (*MEASURING, "deploy")  # The last has flags of its own, but can save a result too.
 
 
 def cli_function(name: str) -> Callable[..., None]:
@@ -25,7 +26,7 @@ def measuring(kind: str) -> type[MeasuringCommand[Any]]:
 
     A kind from a later release gets the first command, whose report suits any cases.
     """
-    name = kind if kind in MEASURING else MEASURING[0]
+    name = kind if kind in _SAVING else MEASURING[0]
     command: type[MeasuringCommand[Any]] = pkgutil.resolve_name(
         f"percore.commands.{name}.command:{name.title().replace('_', '')}"
     )

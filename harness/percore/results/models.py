@@ -351,6 +351,7 @@ class Case(Sized):
     parts: list[Part] = []  # It is empty for a case of one model.
     queue: str | None = None  # In `load` it may be `per-worker`. Otherwise all share one.
     host_change: HostChange | None = None
+    server: str | None = None  # From `deploy --verify`: the figures were measured through this.
     # In `compare`: whether it is `old` or `new`, its interpreter's packages, and its outputs.
     side: str | None = None
     versions: dict[str, str] = {}

@@ -85,6 +85,11 @@ class LoadSettings(TargetSettings):
         return True
 
     @property
+    def has_load(self) -> bool:
+        """Whether they say what load to offer."""
+        return bool(self.targets or self.rate) or self.arrivals not in PATTERNS
+
+    @property
     def offers_rates(self) -> bool:
         """Whether given rates are offered, or a file at its own rate, in place of a search."""
         return bool(self.rate) or not self.targets
@@ -93,6 +98,6 @@ class LoadSettings(TargetSettings):
         return super().default_timing(accelerated)[0], 0.0  # Service times need an unbroken window.
 
     def filled(self) -> Settings:
-        if not self.targets and not self.rate and self.arrivals in PATTERNS:
+        if not self.has_load:
             raise UsageError("give a target, as in --p99 200ms; or rates, as in --rate 10,20")
         return replace(super().filled(), keep_samples=True)

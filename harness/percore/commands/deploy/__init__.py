@@ -1,0 +1,1 @@
+"""`percore deploy`: write the files that serve a measured set-up, and prove that they do."""

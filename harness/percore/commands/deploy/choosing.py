@@ -1,0 +1,105 @@
+"""Which case of a result is deployed, and the settings that give that case again."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar
+
+from percore import text
+from percore.commands import registry
+from percore.commands.load.settings import LoadSettings
+from percore.errors import UsageError, unknown
+from percore.results.models import Case, Result
+from percore.settings.table import INCIDENTAL
+from percore.settings.toml_file import beside
+
+# These say only how the case was timed.
+_TIMING = (
+    "duration", "iterations", "trials", "budget", "quick", "slice", "solo", "recompile", "rate",
+    "nvtx", "queue", *INCIDENTAL,
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class DeploySettings(LoadSettings):
+    """The settings of the case that is deployed, and of the load that verifies it."""
+
+    kind: ClassVar[str] = "deploy"
+
+    @property
+    def offers_rates(self) -> bool:
+        return False
+
+    @property
+    def has_load(self) -> bool:
+        return True
+
+
+def chosen(result: Result, name: str | None) -> tuple[Case, list[str]]:
+    """Return the case of that label or id, or else the best; and what is in doubt about it."""
+    if not registry.measuring(result.kind).settings_type.policy.sizes_instances:
+        raise UsageError(
+            f"a result of `{result.kind}` has no set-up; give one of run, tune or load"
+        )
+    case = _named(result, name) if name else _best(result)
+    if case.server:
+        raise UsageError("that is the result of --verify; give the result that was deployed")
+    if case.error or not case.throughput:
+        cause = (case.error or "it was never measured").partition("\n")[0]
+        raise UsageError(f"{case.label} cannot be deployed, as it has no rate: {cause}")
+    doubts = [] if result.status == "complete" else ["The result is of an unfinished run."]
+    rivals = next(cases for cases in result.by_model().values() if case in cases)
+    level = [own.label for own in rivals if own.standing in ("tied", "undecided") and own != case]
+    if case.standing in ("tied", "undecided") and level and not case.capacity:
+        state = "tied with" if case.standing == "tied" else "not shown to be faster than"
+        doubts.append(f"{case.label} is {state} {text.listed(level)}; --case chooses another.")
+    if case.standing == "screened":
+        doubts.append(f"{case.label} was measured only briefly, so its rate is rough.")
+    return case, doubts
+
+
+def settings_of(result: Result, case: Case, file: str | None) -> dict[str, Any]:
+    """Return the parsed settings that give a case, with their paths as seen from here."""
+    stored = registry.measuring(result.kind).settings_to_sweep(result, case)
+    known = {entry.name for entry in fields(DeploySettings)} - set(_TIMING)
+    folder = os.path.relpath(os.path.join(os.path.dirname(file), result.folder)) if file else ""
+    given = {
+        name: beside(folder, name, value, DeploySettings) if value else value
+        for name, value in stored.items()
+        if name in known and value is not None
+    }
+    return given | {"instance_type": result.host.instance_type}
+
+
+def _named(result: Result, name: str) -> Case:
+    cases = [case for case in result.cases if case.role == "measurement"]
+    matches = [
+        case for case in cases if name in (case.label, text.case_name(case.model, case.label))
+    ]
+    matches = matches or [case for case in cases if len(name) >= 4 and case.id.startswith(name)]
+    if not matches:
+        raise unknown("--case", name, [case.label for case in cases])
+    if matches[1:]:
+        each = [f"{case.id} ({case.model})" for case in matches]
+        raise UsageError(f"--case {name} could be {text.listed(each, last='or')}; give the id")
+    return matches[0]
+
+
+def _best(result: Result) -> Case:
+    if result.pick:
+        return result.pick
+    if len(groups := result.by_model()) != 1:
+        each = [f"{cases[0].id} ({model})" for model, cases in groups.items()]
+        raise UsageError(f"choose a model with --case, such as {text.listed(each, last='or')}")
+    [cases] = groups.values()
+
+    def merit(case: Case) -> tuple[bool, float, float]:
+        """Under a latency target, the rate that meets it counts, and one that is proven first."""
+        rate = case.relative or case.throughput
+        proven, within = min(
+            ((c.confirmed, c.rate or 0) for c in case.capacity), default=(False, 0)
+        )
+        return proven, within, rate.mean if rate and case.is_reported else 0
+
+    return max(cases, key=merit)

@@ -1,0 +1,45 @@
+"""The flags of `percore deploy`."""
+
+from __future__ import annotations
+
+import sys
+from typing import Annotated
+
+import typer
+
+from percore.cli.flags import option
+
+_TARGETS = "litserve, triton, systemd, compose or kubernetes."
+_VERIFY = "Start the server here; check its pinning and its outputs, and measure its rate."
+_PLAN = "What `percore plan --json` printed. It gives Kubernetes its replicas."
+Text = str | None
+
+
+def deploy(
+    result: Annotated[str, typer.Argument(metavar="RESULT", help="From run, tune or load.")],
+    target: Annotated[str, typer.Option("--for", metavar="TARGET", help=_TARGETS)],
+    out: Annotated[str, option("FOLDER", "The new folder to write.")],
+    case: Annotated[Text, option("LABEL|ID", "The case to serve. Default: the best.")] = None,
+    host: Annotated[Text, option("ADDRESS", "127.0.0.1 (the default), 0.0.0.0 or ::.")] = None,
+    port: Annotated[Text, option("N", "Default: 8000.")] = None,
+    image: Annotated[Text, option("NAME", "The container image that you will build.")] = None,
+    plan: Annotated[Text, option("FILE", _PLAN)] = None,
+    verify: Annotated[bool, typer.Option("--verify", help=_VERIFY)] = False,
+    p99: Annotated[Text, option("TIME", "A target for --verify. Default: the result's.")] = None,
+    budget: Annotated[Text, option("TIME", "Time for --verify. Default: 3m.")] = None,
+    save: Annotated[Text, option("FILE.json", "The result of --verify. Default: dated.")] = None,
+) -> None:
+    """Write the files that serve the best set-up of a result."""
+    from percore.commands.deploy import command, report
+    from percore.reports.formats import terminal
+
+    progress = terminal.TerminalProgress(sys.stderr)
+    try:
+        done = command.deploy(
+            result, target, out, case=case, host=host, port=port, image=image, plan=plan,
+            verify=verify, p99=p99, budget=budget, save=save or verify, progress=progress,
+        )  # fmt: skip
+    finally:
+        progress.clear()
+    terminal.show(report.describe_deployment(done))
+    raise typer.Exit(command.Deploy.exit_status(done.verification) if done.verification else 0)

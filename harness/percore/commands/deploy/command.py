@@ -1,0 +1,281 @@
+"""Prepares a measured case again, writes the folder that serves it, and verifies that."""
+
+from __future__ import annotations
+
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from percore import text
+from percore.analysis.sizing.models import Option, Order
+from percore.analysis.sizing.ordering import setup_of
+from percore.artifacts.case_record import marked
+from percore.artifacts.prepared import PreparedCase
+from percore.artifacts.preparing import Preparer
+from percore.cases.specs import CaseSpec
+from percore.commands.base import MeasuringCommand
+from percore.commands.deploy import choosing, readme, report, services, triton, verifying
+from percore.commands.deploy.choosing import DeploySettings
+from percore.commands.deploy.setup import Listening, Setup
+from percore.commands.load import closed_loop
+from percore.commands.load.command import gaps_of
+from percore.errors import UsageError, unknown
+from percore.hardware.cpu import Topology
+from percore.inputs import typed_text
+from percore.measure.measurement import Measurement
+from percore.measure.session import Session
+from percore.progress import Progress
+from percore.reports.document import Block
+from percore.results.files import load_result
+from percore.results.models import Case, Record, Result
+from percore.settings import table, values
+from percore.settings.values import checked
+from percore_workers.deployed import manifest
+
+_TRITON = "triton"
+_WRITERS = {**services.WRITERS, _TRITON: triton.write}
+_HOSTS = (services.LOOPBACK, "0.0.0.0", "::")  # LitServe takes no others.
+_ROUNDS = 3
+
+
+class Deployment(Record):
+    """A folder that serves a case."""
+
+    folder: str
+    case_id: str
+    setup: str
+    rate: str  # It says what was measured without a server.
+    start: str  # These commands start the server, from within the folder.
+    notes: list[str] = []
+    can_verify: bool = True
+    verification: Result | None = None
+    saved: str | None = None  # This file holds the verification.
+
+
+class Deploy(MeasuringCommand[DeploySettings]):
+    """A run of one recorded case, which hands that case to `finish` once it is compiled."""
+
+    settings_type = DeploySettings
+    recorded: Case
+    finish: Callable[[Measurement], None]
+    says: str = ""
+
+    def prepare(
+        self, specs: list[CaseSpec], preparer: Preparer, topology: Topology, earlier: Result | None
+    ) -> list[PreparedCase]:
+        recorded = self.recorded
+        for spec in (spec for spec in specs if _may_be(spec, recorded)):
+            duration_s = closed_loop.duration_s(self.settings, 1, spec.accelerated)
+            preparer.check_backends(spec.parts)
+            prepared = preparer.case(replace(spec, timing={"duration": duration_s}))
+            case = prepared.case
+            if (
+                marked(case, {"queue": recorded.queue}) if recorded.queue else case
+            ).id != recorded.id:
+                continue
+            if case.model_digest != recorded.model_digest:
+                raise UsageError(
+                    f"{case.model} has changed since it was measured; measure it again"
+                )
+            case.label = recorded.label
+            for own, old in zip(case.models, recorded.models, strict=True):
+                own.buckets, own.bucket_choice = old.buckets, old.bucket_choice
+            return [prepared]
+        raise UsageError(
+            f"{recorded.label} cannot be made again here; deploy it on the machine that measured it"
+        )
+
+    def intention(self, cases: list[PreparedCase]) -> str:
+        return self.says
+
+    def measure(self, measurement: Measurement) -> None:
+        if error := measurement.cases[0].case.error:
+            raise UsageError(f"{self.recorded.label} is not cached, and cannot be rebuilt: {error}")
+        self.finish(measurement)
+
+    @classmethod
+    def describe(cls, result: Result) -> list[Block]:
+        return report.describe(result)
+
+    @classmethod
+    def words_to_repeat(cls, result: Result) -> list[str]:
+        return ["deploy", "RESULT", "--for", verifying.SERVER, "--out", "FOLDER", "--verify"]
+
+
+def deploy(
+    result: Result | str | os.PathLike[str],
+    target: str,
+    out: str | os.PathLike[str],
+    *,
+    case: str | None = None,
+    host: str | None = None,
+    port: int | str | None = None,
+    image: str | None = None,
+    plan: Order | str | os.PathLike[str] | None = None,
+    verify: bool = False,
+    p99: str | None = None,
+    budget: float | str | None = None,
+    save: bool | str | os.PathLike[str] = False,
+    progress: Progress | None = None,
+) -> Deployment:
+    """Write the folder that serves a result's best case, as `percore deploy` does.
+
+    `save` names a file for the result of `verify`. With True, that is a new dated one.
+    """
+    file = None if isinstance(result, Result) else os.fspath(result)
+    source = result if isinstance(result, Result) else load_result(result)
+    recorded, notes = choosing.chosen(source, case)
+    folder, target, progress = os.fspath(out), target.strip().lower(), progress or Progress()
+    _check_flags(target, verify, image, plan, for_verify=bool(p99 or budget or save))
+    listening = _listening(host, port)
+    order, zones = _order(plan, recorded) if plan else (None, 1)
+    is_written = _is_written(folder, recorded, verify)
+
+    given = choosing.settings_of(source, recorded, file)
+    given |= table.parse({"p99": p99, "budget": budget}, DeploySettings)
+    given["out"] = None if isinstance(save, bool) else os.fspath(save)
+    session = Session(Deploy, given, progress, dated=save is True)
+    command, start = session.command, "python server.py"
+    assert isinstance(command, Deploy)
+    settings = command.settings
+
+    def finish(run: Measurement) -> None:
+        nonlocal start
+        setup = Setup(
+            source, recorded, run.cases[0], session.topology, settings.max_wait, listening, image,
+            order, zones, notes,
+        )  # fmt: skip
+        setup.refuse_what_no_server_can_do()
+        notes.extend(_differences(setup, run.result))
+        if verify:
+            _check_litserve(run.cases[0].parts[0].runtime.python)
+        if not is_written:
+            start = _write(setup, target, folder)
+        if verify:
+            gaps = gaps_of(settings.arrivals, progress)
+            verifying.Verifier(run, settings, setup, _ROUNDS).verify(folder, gaps)
+
+    command.recorded, command.finish = recorded, finish
+    command.says = _intention(settings) if verify else f"Writing {folder} for {recorded.label}."
+    verification = session.run()
+    if is_written:
+        notes.append(f"{folder} was there already, and was verified as it is.")
+    elif verify and target != verifying.SERVER:
+        notes.append(f"The server was started directly, and not through {target}.")
+    return Deployment(
+        folder=folder,
+        case_id=recorded.id,
+        setup=f"{text.without_folders(recorded.model)} ({setup_of(recorded, source)})",
+        rate=readme.expected_rate(recorded),
+        start=start,
+        notes=notes,
+        can_verify=target != _TRITON,
+        verification=verification if verify else None,
+        saved=session.output.path,
+    )
+
+
+def _may_be(spec: CaseSpec, case: Case) -> bool:
+    """Return whether a spec is worth preparing, to see if it is the recorded case."""
+    return all(
+        (part.backend.name, part.placement.layout, part.streams)
+        == (own.backend, own.layout, own.streams)
+        and part.batch in (None, own.batch)
+        for part, own in zip(spec.parts, case.models, strict=False)
+    )
+
+
+def _check_flags(target: str, verify: bool, image: str | None, plan: Any, for_verify: bool) -> None:
+    if target not in _WRITERS:
+        raise unknown("--for", target, _WRITERS)
+    if verify and target == _TRITON:
+        raise UsageError("--verify cannot start Triton; it starts the server of the other targets")
+    if for_verify and not verify:
+        raise UsageError("--p99, --budget and --save are for --verify; add that")
+    if plan and target != "kubernetes":
+        raise UsageError(f"--plan gives Kubernetes its replicas, and {target} starts one server")
+    if image and target not in ("compose", "kubernetes"):
+        raise UsageError("--image is for compose and kubernetes")
+    if image and not re.fullmatch(r"[a-z0-9][\w./:@-]*", image, re.ASCII):
+        raise UsageError(f"--image {image!r} is not the name of an image, such as team/model:1")
+
+
+def _listening(host: str | None, port: int | str | None) -> Listening:
+    if host not in (None, *_HOSTS):
+        raise unknown("--host", host or "", _HOSTS)
+    number = checked("--port", values.whole(1024, 65_533), 8000 if port is None else port)
+    return Listening(host or services.LOOPBACK, number)
+
+
+def _order(plan: Order | str | os.PathLike[str], case: Case) -> tuple[Option, int]:
+    """Return a plan's option for this case, with or without its server; and the plan's zones."""
+    if not isinstance(plan, Order):
+        try:
+            plan = Order.model_validate_json(typed_text.read(os.fspath(plan)))
+        except ValidationError:
+            raise UsageError(f"{plan} is no plan; save what `percore plan --json` prints") from None
+    ids = case.id, marked(case, {"server": verifying.SERVER}).id
+    for option in (option for option in plan.options if option.case_id in ids):
+        return option, plan.demand.zones
+    planned = text.listed([option.setup for option in plan.options]) or "nothing"
+    raise UsageError(f"the plan is for {planned}, and not {case.label}; give its case with --case")
+
+
+def _is_written(folder: str, case: Case, verify: bool) -> bool:
+    """Return whether the folder serves this case already, and is only to be verified."""
+    if not os.path.lexists(folder) or (os.path.isdir(folder) and not os.listdir(folder)):
+        return False
+    if verify and Path(folder, "server.py").exists() and Path(folder, manifest.FILE).exists():
+        if case.id in Path(folder, manifest.FILE).read_text():
+            return True
+        raise UsageError(f"{folder} serves another case; give --case, or another --out")
+    raise UsageError(f"{folder} exists, and is never overwritten; give another --out")
+
+
+def _differences(setup: Setup, now: Result) -> list[str]:
+    """Say what will differ from the case as it was measured."""
+    then, said = setup.result.host, []
+    for name, number in now.host.versions.items():
+        if then.versions.get(name, number) != number:
+            said.append(f"It was measured with {name} {then.versions[name]}, and has {number} now.")
+    if then.cpu != now.host.cpu:
+        said.append(f"It was measured on {then.cpu}, and has been compiled for {now.host.cpu}.")
+    if setup.case.queue:
+        said.append("Its workers share one queue, which does no worse than the measured one each.")
+    if not all(part.task.inputs for part in setup.prepared.parts):
+        said.append("A call: workload is run as it is. It takes no data, and returns none.")
+    return said
+
+
+def _check_litserve(python: str) -> None:
+    looking = "import importlib.util as u; raise SystemExit(not u.find_spec('litserve'))"
+    if subprocess.run([python, "-c", looking], check=False).returncode:
+        raise UsageError(f"--verify needs LitServe: {python} -m pip install {services.LITSERVE}")
+
+
+def _write(setup: Setup, target: str, folder: str) -> str:
+    """Write the folder whole or not at all, and return the commands that start its server."""
+    whole = Path(folder).absolute()
+    try:
+        whole.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".percore-", dir=whole.parent) as scratch:
+            (new := Path(scratch, "new")).mkdir()
+            start = _WRITERS[target](setup, new)
+            readme.write(setup, new, start, is_litserve=target != _TRITON)
+            new.rename(whole)
+    except OSError as error:
+        raise UsageError(f"cannot write {folder}: {error.strerror or error}") from None
+    return start
+
+
+def _intention(settings: DeploySettings) -> str:
+    if settings.targets:
+        return f"Verifying takes up to {text.duration(settings.budget)}, if the server starts soon."
+    return "Verifying takes about a minute. To find its rate within a latency target, add --p99."

@@ -1,0 +1,71 @@
+"""The README of a deployed folder."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+
+from percore import text
+from percore.analysis.sizing.ordering import setup_of
+from percore.commands.deploy import client
+from percore.commands.deploy.setup import Setup
+from percore.reports.assembling import Page
+from percore.reports.document import Block, Heading, Log, Paragraph, Table
+from percore.reports.formats import markdown
+from percore.results.models import Case
+
+
+def expected_rate(case: Case) -> str:
+    """Say what a case was measured to serve."""
+    assert case.throughput
+    line = f"{text.number(case.throughput.mean, 3)} {case.unit} at its peak"
+    for own in (own for own in case.capacity if own.rate):
+        figure = "at least" if own.confirmed else "a predicted"
+        line += f", and {figure} {text.number(own.rate, 3)} within {own.target}"
+    return line
+
+
+def write(setup: Setup, folder: Path, start: str, is_litserve: bool) -> None:
+    """Write how to start the server, what to expect of it, and how to call it."""
+    case, host = setup.case, setup.result.host
+    machine = host.instance_type or f"{host.cpu} with {text.counted(host.online_cpus or 0, 'CPU')}"
+    rows = [
+        [str(index), place.core, text.ranges(map(setup.cpus.index, place.cpus)), str(place.threads)]
+        for index, place in enumerate(setup.places)
+    ]
+    blocks: list[Block] = [
+        Paragraph(f"This folder serves {setup.name}: {setup_of(case, setup.result)}."),
+        Paragraph(
+            f"On {machine}, percore measured {expected_rate(case)}. That was without a server, "
+            "which takes some CPU too. Its compiled files suit only that kind of machine."
+        ),
+        Heading("Start it"),
+        Log(start),
+        Paragraph(f"It listens on {setup.listening.host}, port {setup.listening.port}."),
+        *(Paragraph(note) for note in setup.notes),
+        *(_how_to_call(setup, folder) if is_litserve else []),
+        Heading("Workers"),
+        Paragraph(f"It needs {len(setup.cpus)} CPUs, counted from 0 among those that it is given."),
+        Table(["worker", "core", "CPUs", "threads"], rows, 3),
+    ]
+    page = markdown.render(Page("", [], [*blocks]))
+    (folder / "README.md").write_text(f"# {setup.name}\n\n{page}", encoding="utf-8")
+
+
+def _how_to_call(setup: Setup, folder: Path) -> list[Block]:
+    commands = []
+    for index, name in enumerate(setup.names):
+        example = client.example(setup, index)
+        (folder / f"request-{name}.json").write_text(json.dumps(example) + "\n")
+        url = f"http://localhost:{setup.listening.port}{setup.path_of(index)}"
+        commands.append(f"curl {url} -H 'Content-Type: application/json' -d @request-{name}.json")
+    return [
+        Heading("Call it"),
+        Log("\n".join(commands)),
+        Paragraph(
+            "A request has one item or more along the batch axis. An input is nested lists; or, "
+            "which is far quicker for large arrays, an object with its dtype, its shape and its "
+            "bytes as base64. The outputs come back in the same form. If an input was padded, its "
+            "outputs are padded too."
+        ),
+    ]

@@ -1,0 +1,162 @@
+"""Starts a deployed folder's server here, and checks that it is the set-up that was measured."""
+
+from __future__ import annotations
+
+import contextlib
+import http.client
+import json
+import os
+import select
+import socket
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from percore import text
+from percore.commands.deploy import client as requests
+from percore.commands.deploy.client import Client, ServerFailed
+from percore.commands.deploy.setup import Setup
+from percore.devices.registry import families
+from percore.processes.process import Child, stop, usual_variables
+from percore.results.models import Check
+from percore_workers.checking import compare
+from percore_workers.counts.formulas import coarsest
+from percore_workers.deployed import manifest, wire
+from percore_workers.messages import ServerRequest
+
+_CHECKS_FOR_EACH_WORKER, _MOST_TRIES = 3, 20
+
+
+@dataclass(frozen=True)
+class RunningServer:
+    """A server that is ready, and what each of its workers has said of itself."""
+
+    child: Child
+    port: int
+    reports: list[dict[str, Any]]
+
+    def other_cpu_s(self) -> float:
+        """Return the CPU time of its processes that are no workers, and so handle HTTP."""
+        workers, total = {report["pid"] for report in self.reports}, 0.0
+        for process in psutil.Process(self.child.pid).children(recursive=True):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                total += 0 if process.pid in workers else sum(process.cpu_times()[:2])
+        return total
+
+
+@contextlib.contextmanager
+def running(setup: Setup, folder: str, timeout_s: float) -> Iterator[RunningServer]:
+    """Start the server on the loopback address. Every process of it ends with the block."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    script = os.path.abspath(os.path.join(folder, "server.py"))
+    arguments = ["-B", script, "--host=127.0.0.1", f"--port={port}"]
+    request = ServerRequest(job="server", arguments=arguments, cpus=setup.cpus)
+    with tempfile.TemporaryDirectory(prefix="percore-") as reports:
+        # It is given the measured devices, but must set all else for itself.
+        variables = {
+            **dict.fromkeys(usual_variables(1)),
+            **_devices(setup),
+            manifest.REPORTS: reports,
+        }
+        python = setup.prepared.parts[0].runtime.python
+        child = Child("the server", "starting", python, request, 1, variables)
+        try:
+            _wait_until_healthy(child, port, timeout_s)
+            child.phase = "serving"
+            files = sorted(Path(reports).iterdir(), key=lambda file: int(file.stem))
+            yield RunningServer(child, port, [json.loads(file.read_text()) for file in files])
+        finally:
+            stop([child])
+
+
+def check_pinning(setup: Setup, server: RunningServer) -> None:
+    """Read every thread's affinity from the kernel. Raise ServerFailed on any difference."""
+    if len(server.reports) != len(setup.places):
+        raise ServerFailed(f"it has {len(server.reports)} workers, and not {len(setup.places)}")
+    for index, (worker, report) in enumerate(
+        zip(setup.prepared.workers, server.reports, strict=True)
+    ):
+        place, name = worker.place, f"worker {index}"
+        for thread in psutil.Process(report["pid"]).threads():
+            with contextlib.suppress(ProcessLookupError):
+                if (allowed := os.sched_getaffinity(thread.id)) != set(place.cpus):
+                    raise ServerFailed(
+                        f"{name} is not pinned: it may run on CPUs {text.ranges(allowed)}, and was "
+                        f"measured on {text.ranges(place.cpus)}"
+                    )
+        device = place.environment.get(families()[place.family].pinning_variable or "")
+        if (report["core"], report["device"]) != (place.core, device):
+            raise ServerFailed(
+                f"{name} is on {report['device'] or report['core']}, not {place.core}"
+            )
+        for effective in report["effective"]:
+            if (threads := effective.get("threads") or place.threads) != place.threads:
+                raise ServerFailed(f"{name} has {threads} threads, and not {place.threads}")
+
+
+def check_outputs(setup: Setup, server: RunningServer, client: Client) -> list[Check]:
+    """Return each model's check, of every worker that answers. Raise ServerFailed if one fails."""
+    checks = []
+    for model, part in enumerate(setup.prepared.parts):
+        own = {n for n, w in enumerate(setup.prepared.workers) if id(part) in map(id, w.parts)}
+        post = requests.whole_batch(setup, model)
+        answers: dict[int, dict[str, Any]] = {}
+        for _ in range(_MOST_TRIES):  # No client can choose which worker answers.
+            if own - set(answers):
+                each = client.answers(post, _CHECKS_FOR_EACH_WORKER * len(own))
+                answers |= {answer["worker"]: answer["outputs"] for answer in each}
+        if silent := sorted(own - set(answers)):
+            raise ServerFailed(f"worker {silent[0]} never answered")
+        if not part.reference:
+            checks.append(setup.case.models[model].check)
+            continue
+        for index, outputs in answers.items():
+            effective = server.reports[index]["effective"][
+                model if setup.case.shares_workers else 0
+            ]
+            used = [part.task.dtype, part.task.details.get("precision"), part.task.details["dtype"]]
+            precision = coarsest(*used, effective.get("precision"), effective.get("rounding"))
+            arrays = {name: wire.unpacked(value) for name, value in outputs.items()}
+            check = Check(**compare.check(arrays, part.reference, precision))
+            if check.status == "failed":
+                raise ServerFailed(f"worker {index} failed the output check: {check.reason}")
+        checks.append(check)
+    return checks
+
+
+def _devices(setup: Setup) -> dict[str, str]:
+    """Return the variables that list the measured devices, in the order of their ranks."""
+    return {
+        name: ",".join(
+            dict.fromkeys(own.environment[name] or "" for own in sorted(places, key=setup.rank_of))
+        )
+        for family, places in setup.places_by_family()
+        if (name := family.pinning_variable)
+    }
+
+
+def _wait_until_healthy(child: Child, port: int, timeout_s: float) -> None:
+    deadline = time.monotonic() + timeout_s
+    while not _is_healthy(port):
+        if select.select([child], [], [], 0.2)[0]:
+            child.read()
+        if time.monotonic() > deadline:
+            child.fail(f"it was not ready within {text.duration(timeout_s)}")
+        if child.failure:
+            raise child.failure
+
+
+def _is_healthy(port: int) -> bool:
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=1)) as connection:
+        try:
+            connection.request("GET", "/health")
+            return connection.getresponse().status == 200
+        except OSError:
+            return False

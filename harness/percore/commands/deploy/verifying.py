@@ -1,0 +1,190 @@
+"""Measures a deployed server beside the harness: its peak, and its capacity under real load."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from percore import text
+from percore.analysis.capacity import steps
+from percore.analysis.capacity.passing import Target
+from percore.analysis.capacity.queueing import Arrivals, QueueModel, Times
+from percore.analysis.capacity.search import Search
+from percore.analysis.capacity.steps import Served, rounded_rate
+from percore.analysis.statistics import intervals
+from percore.artifacts.case_record import marked
+from percore.commands.deploy import server as servers
+from percore.commands.deploy.choosing import DeploySettings
+from percore.commands.deploy.client import Client, ServerFailed
+from percore.commands.deploy.setup import Setup
+from percore.commands.load import serving
+from percore.measure import round_loop
+from percore.measure.measurement import Measurement
+from percore.processes.process import ChildFailed
+from percore.results.models import Trial, TrialPart
+
+SERVER = "litserve"
+LONGEST_WITHOUT_A_TARGET_S = 10.0  # The open loop then only shows the latency at one rate.
+_SHARE_WITHOUT_A_TARGET = 0.7
+_NOTICEABLE = 0.01  # Taking this share of the workers' CPUs is worth saying.
+
+
+class Verifier:
+    """Verifies one folder. The result gets the served case, and the harness's beside it."""
+
+    def __init__(
+        self, run: Measurement, settings: DeploySettings, setup: Setup, rounds: int
+    ) -> None:
+        self._run, self._settings, self._setup, self._rounds = run, settings, setup, rounds
+        self._served = marked(setup.prepared.case.model_copy(deep=True), {"server": SERVER})
+        self._served.workers = []
+
+    def verify(self, folder: str, gaps: list[float] | None) -> None:
+        """Check and measure the server, and mark the result complete."""
+        run, served, prepared = self._run, self._served, self._setup.prepared
+        try:
+            # A core that has one owner cannot hold the server and the harness at once.
+            for _ in range(self._rounds if prepared.exclusive else 0):
+                self._harness_round()
+            with self._started(folder) as (server, client):
+                servers.check_pinning(self._setup, server)
+                checks = servers.check_outputs(self._setup, server, client)
+                self._measure_peak(server, client)
+                self._offer_load(client, gaps)
+                servers.check_pinning(self._setup, server)
+            for record, check in zip(served.models, checks, strict=True):
+                record.check = check
+            served.status, served.placement = "ok", "confirmed"
+        except (ChildFailed, ServerFailed) as failure:
+            served.status, served.error = "failed", str(failure)
+            served.throughput, served.capacity, served.curve = None, [], []
+        bare = {"role": "experiment", "of": served.id, "experiment": "without a server"}
+        run.result.cases = [served, prepared.case.model_copy(update=bare)]
+        run.result.status, run.result.measuring_s = "complete", run.elapsed_s
+        run.save()
+
+    @contextlib.contextmanager
+    def _started(self, folder: str) -> Iterator[tuple[servers.RunningServer, Client]]:
+        """Start the server, and keep this process off its CPUs if there are others."""
+        setup, allowed, began = self._setup, os.sched_getaffinity(0), time.monotonic()
+        self._run.progress.status("starting the server")
+        with (
+            servers.running(setup, folder, self._settings.timeout) as server,
+            contextlib.closing(Client(setup, server.port)) as client,
+        ):
+            self._served.start_s = {"load": time.monotonic() - began}
+            os.sched_setaffinity(0, allowed - set(setup.cpus) or allowed)
+            try:
+                yield server, client
+            finally:
+                os.sched_setaffinity(0, allowed)
+
+    def _harness_round(self) -> None:
+        run = self._run
+        round_loop.add_round(run, run.cases, run.progress.status, lambda: run.analyse(False), False)
+        if error := run.cases[0].case.error:
+            raise ServerFailed(f"it fails even without the server: {error}")
+
+    def _measure_peak(self, server: servers.RunningServer, client: Client) -> None:
+        served, prepared, used = self._served, self._setup.prepared, np.zeros(3)
+        # Each stream has a full batch waiting while it works on another.
+        in_flight = sum(
+            2 * len(own.slots) * math.ceil(own.part.task.batch / own.part.spec.per_request)
+            for own in prepared.workers
+        )
+        for number in range(self._rounds):
+            if not prepared.exclusive:
+                self._harness_round()
+            self._run.progress.status("loading the server flat out")
+            used -= [time.monotonic(), time.process_time(), server.other_cpu_s()]
+            rate = client.flat_out(min(in_flight, 400), prepared.timing.duration_s)
+            used += [time.monotonic(), time.process_time(), server.other_cpu_s()]
+            parts = [TrialPart(throughput=rate * part.per_request) for part in served.parts]
+            served.trials.append(Trial(round=number, throughput=rate, workers=[], parts=parts))
+        bare, rates = prepared.case, [trial.throughput for trial in served.trials]
+        logs = [
+            math.log(rate / own.throughput) for rate, own in zip(rates, bare.trials, strict=True)
+        ]
+        served.throughput, served.speedup = (
+            intervals.estimate(rates, 0.05),
+            intervals.ratio(logs, 0.05),
+        )
+        served.memory = bare.memory
+        served.caveats += self._cpu_taken(
+            client_cpus=used[1] / used[0], http_cpus=used[2] / used[0]
+        )
+
+    def _cpu_taken(self, client_cpus: float, http_cpus: float) -> list[str]:
+        """Say who else used the workers' CPUs, if there were no others for them."""
+        workers = {cpu for place in self._setup.places for cpu in place.cpus}
+        said = []
+        if set(self._setup.topology.numbers) == set(self._setup.cpus) and (
+            client_cpus > _NOTICEABLE * len(workers)
+        ):
+            said.append(
+                f"The client ran on the workers' CPUs, and took {client_cpus / len(workers):.0%} "
+                "of their time. With clients on other machines, the rate may be higher by as much."
+            )
+        if workers == set(self._setup.cpus) and http_cpus > _NOTICEABLE * len(workers):
+            said.append(f"Handling HTTP took {http_cpus / len(workers):.0%} of the workers' CPUs.")
+        return said
+
+    def _offer_load(self, client: Client, gaps: list[float] | None) -> None:
+        run, settings, served = self._run, self._settings, self._served
+        assert served.throughput
+        peak, targets = served.throughput.mean, [Target(*own) for own in settings.targets]
+        model = self._queue_model(client, Arrivals(settings.seed, gaps), peak)
+        search, until = (
+            Search(model, _Requests(run, client, model), peak, targets),
+            settings.budget - 2,
+        )
+        for index, target in enumerate(targets):
+            if search.predicted(target):
+                share = run.elapsed_s + (until - run.elapsed_s) / (len(targets) - index)
+                search.spot_check(target, share)
+                search.narrow(target, share)
+        if not targets:
+            seconds = min(LONGEST_WITHOUT_A_TARGET_S, max(1, until - run.elapsed_s))
+            search.try_rate(rounded_rate(_SHARE_WITHOUT_A_TARGET * peak), seconds, whole=True)
+        served.capacity = [search.capacity(target) for target in targets]
+        served.host_change = search.host_change()
+        points = [*search.points(), *steps.simulated_curve(search.model)]
+        served.curve = sorted(points, key=lambda point: point.rate)
+
+    def _queue_model(self, client: Client, arrivals: Arrivals, peak: float) -> QueueModel:
+        """Return the harness's queue, slowed to the server's peak, and with the time of HTTP."""
+        bare = QueueModel.of(self._setup.prepared.case, self._setup.max_wait_s, arrivals)
+        slower = {
+            kind: (own * (bare.peak / peak)).astype(np.int64) for kind, own in bare.service.items()
+        }
+        model = serving.affordable(bare.learning(slower, afresh=True), self._settings.budget / 1500)
+        alone = [client.offer(np.zeros(1, np.int64), math.inf)[0][0] for _ in range(7)]
+        expected = model.floor_s(50) * 1e9 + (model.rules.max_wait if model.rules.batch > 1 else 0)
+        return replace(model, delay=max(0, round(float(np.median(alone)) - expected)))
+
+
+class _Requests:
+    """The server, as the search's `LoadTarget`."""
+
+    def __init__(self, run: Measurement, client: Client, model: QueueModel) -> None:
+        self._run, self._client, self._model = run, client, model
+
+    def now(self) -> float:
+        return self._run.elapsed_s
+
+    def say(self, line: str) -> None:
+        self._run.progress.note(f"the server: {line}")
+
+    def offer(self, arrivals: Times, limit_s: float) -> Served:
+        self._run.progress.status(f"sending {text.counted(len(arrivals), 'request')}")
+        model = self._model
+        latency, calls = self._client.offer(arrivals, max(1, 5 * limit_s, 20 * model.floor_s(50)))
+        seconds = float((arrivals[: len(latency)] + latency).max()) / 1e9
+        # A client cannot see how long a worker was busy, so the service times stay as they were.
+        return Served(latency - calls, calls, len(arrivals) - len(latency), seconds, {})

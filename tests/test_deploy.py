@@ -1,0 +1,249 @@
+"""`percore deploy`: the files, their owners' schemas, and the real server."""
+
+import importlib.util
+import json
+import os
+import shutil
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+import kubernetes_validate
+import numpy as np
+import onnx
+import psutil
+import pytest
+import yaml
+from google.protobuf import text_format
+
+import percore
+from percore.results.files import save_result
+from percore_workers.deployed import manifest, models, placing
+from percore_workers.deployed.padding import BadRequest
+from support import graphs, results
+from support.machines import STAND_INS
+from support.running import BRIEF, CPUS, ROOT, brief, call, cli
+
+TARGETS = ["litserve", "systemd", "compose", "kubernetes", "triton"]
+needs_two_cpus = pytest.mark.skipif(len(CPUS) < 2, reason="each worker needs a CPU of its own")
+
+
+@cache
+def triton_schema():
+    """Load the generated module alone, since its package would import gRPC."""
+    [package] = importlib.util.find_spec("tritonclient").submodule_search_locations
+    spec = importlib.util.spec_from_file_location("config", f"{package}/grpc/model_config_pb2.py")
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    return module
+
+
+def triton_config(folder):
+    [file] = Path(folder).glob("repository/*/config.pbtxt")
+    return text_format.Parse(file.read_text(), triton_schema().ModelConfig())
+
+
+def kubernetes_objects(folder):
+    objects = list(yaml.safe_load_all(Path(folder, "kubernetes.yaml").read_text()))
+    for own in objects:
+        kubernetes_validate.validate(own, "1.33", strict=True)
+    return {own["kind"]: own["spec"] for own in objects}
+
+
+def container(folder):
+    return kubernetes_objects(folder)["Deployment"]["template"]["spec"]["containers"][0]
+
+
+def compose_service(folder):
+    file = f"{folder}/compose.yaml"
+    check = ["-m", "check_jsonschema", "--builtin-schema=vendor.compose-spec", file]
+    subprocess.run([sys.executable, *check], check=True, capture_output=True)
+    [service] = yaml.safe_load(Path(file).read_text())["services"].values()
+    return service
+
+
+def loaded(folder):
+    deployment = manifest.read(folder)
+    model = models.load(deployment["models"][0], deployment["workers"][0], CPUS)
+    model.attach(0)
+    return model
+
+
+def ask(model, *requests):
+    return model.answer(0, [model.items_of({"inputs": inputs}) for inputs in requests])
+
+
+@needs_two_cpus
+@pytest.mark.long
+def test_the_server_is_verified_and_one_without_its_pinning_fails(tmp_path):
+    percore.run(graphs.linear(), **BRIEF, layout="2x1", batch=2, out="r.json")
+    flags = ["r.json", "--for=litserve", "--out=served", "--verify", "--budget=6s", "--p99=1s"]
+    shown = " ".join(cli("deploy", *flags, "--save=v.json").stdout.split())
+    assert "Every worker is pinned as measured, and its outputs are right" in shown
+    served, bare = percore.load_result("v.json").cases
+    assert (served.server, served.check.status, bare.of) == ("litserve", "passed", served.id)
+    assert served.throughput.mean < bare.throughput.mean and served.capacity[0].predicted
+    for latency in ({}, {"p99": "1s"}):
+        [option] = percore.plan("v.json", target=10, **latency, partial=True).options
+        assert option.case_id == served.id and "through litserve" in option.setup
+
+    source = Path("served/percore_workers/deployed/placing.py")
+    source.write_text(source.read_text().replace("pinning.pin_every_thread(cpus)", "pass"))
+    assert "is not pinned" in cli("deploy", *flags, status=1).stdout
+    here = (own for own in psutil.process_iter(["cwd"]) if own.info["cwd"] == str(tmp_path))
+    assert [own.pid for own in here] == [os.getpid()]
+
+
+@needs_two_cpus
+def test_each_format_passes_its_owners_check_and_names_no_path_of_this_machine(tmp_path):
+    name = "a b$c%d'e#`{x}.onnx"
+    onnx.save(onnx.shape_inference.infer_shapes(onnx.load(graphs.linear())), name)
+    percore.run(name, **BRIEF, layout="2x1", batch=4, out="r.json")
+    for target in TARGETS:
+        percore.deploy("r.json", target, target)
+        for file in (own for own in Path(target).rglob("*") if own.is_file()):
+            assert not any(
+                str(own).encode() in file.read_bytes() for own in (tmp_path.parent, ROOT)
+            )
+    config = triton_config("triton")
+    assert (config.backend, config.max_batch_size) == ("onnxruntime", 4)
+    assert [(own.count, own.host_policy) for own in config.instance_group] == [
+        (1, "worker_0"),
+        (1, "worker_1"),
+    ]
+    assert config.parameters["intra_op_thread_count"].string_value == "1"
+    assert config.HasField("dynamic_batching")
+    assert "--host-policy=worker_1,cpu-cores=" in Path("triton/README.md").read_text()
+    assert compose_service("compose")["image"].startswith("a-b-c-d-e-x:")
+    resources = container("kubernetes")["resources"]
+    assert resources["requests"] == resources["limits"] and int(resources["limits"]["cpu"]) >= 2
+    assert manifest.read("kubernetes")["host"] == "127.0.0.1"
+    if shutil.which("systemd-analyze"):
+        check = ["systemd-analyze", "verify", "systemd/a-b-c-d-e-x.service"]
+        assert (
+            "a-b-c" not in subprocess.run(check, check=True, capture_output=True, text=True).stderr
+        )
+
+
+def test_requests_are_padded_to_their_bucket_and_each_gets_its_own_rows(empty_cache):
+    model = graphs.relu(shape=("batch", "n"))
+    brief(model, sizes="n=2:1,3:1,8:1", buckets="4/8", batch=2, out="r.json")
+    percore.deploy("r.json", "litserve", "first")
+    shutil.rmtree(empty_cache)
+    Path(model).unlink()
+    served = loaded(Path("first").rename("moved"))
+    short, long = ask(served, {"x": [[1, -1]]}, {"x": [[2, 2, 2], [3, 3, 3]]})
+    assert short["y"].tolist() == [[1, 0, 0, 0]]
+    assert long["y"].tolist() == [[2, 2, 2, 0], [3, 3, 3, 0]]
+    assert ask(served, {"x": np.ones((1, 5))})[0]["y"].shape == (1, 8)
+    for inputs, cause in (({"x": np.ones((1, 9))}, "at most"), ({"z": [[1]]}, "give the inputs")):
+        with pytest.raises(BadRequest, match=cause):
+            ask(served, inputs)
+
+
+def test_tritons_python_backend_runs_what_its_own_cannot():
+    brief(
+        graphs.relu(shape=("batch", "n")), sizes="n=2:1,8:1", buckets="4/8", batch=2, out="r.json"
+    )
+    percore.deploy("r.json", "triton", "t")
+    config = triton_config("t")
+    assert config.backend == "python" and config.input[0].allow_ragged_batch
+    script = """
+import json, os, runpy, numpy as np, triton_python_backend_utils as triton
+model = runpy.run_path("t/repository/relu/1/model.py")["TritonPythonModel"]()
+config = {"input": [{"name": "x"}], "output": [{"name": "y", "data_type": "TYPE_FP32"}]}
+model.initialize({"model_config": json.dumps(config), "model_instance_name": "worker_0_0",
+                  "model_repository": os.path.abspath("t/repository/relu")})
+good, bad = model.execute([[triton.Tensor("x", np.ones((1, n), "float32"))] for n in (3, 9)])
+print(good.output_tensors[0].as_numpy().tolist(), bad.error.message)
+"""
+    with_stand_in = {**os.environ, "PYTHONPATH": str(STAND_INS / "site")}
+    printed = subprocess.check_output([sys.executable, "-c", script], env=with_stand_in, text=True)
+    assert printed.startswith("[[1.0, 1.0, 1.0, 0.0]]") and "at most" in printed
+
+
+def test_each_neuron_worker_has_its_own_core_in_every_target(machine):
+    machine(lnc_ms=[5, 5], record_jobs=True)
+    workload = f"call:{STAND_INS / 'site/neuron_runtime.py'}:workload"
+    brief(workload, cores="neuron", layout=None, lnc=2, out="r.json")
+    for target in TARGETS:
+        percore.deploy("r.json", target, target)
+        variables = [worker["environment"] for worker in manifest.read(target)["workers"]]
+        assert [own["NEURON_RT_VISIBLE_CORES"] for own in variables] == list("0123")
+        assert {own["NEURON_LOGICAL_NC_CONFIG"] for own in variables} == {"2"}
+    assert len(triton_config("triton").instance_group) == 4
+    assert container("kubernetes")["resources"]["limits"]["aws.amazon.com/neuron"] == "1"
+    assert compose_service("compose")["devices"] == ["/dev/neuron0"]
+
+
+def test_each_jetson_worker_has_its_own_dla_in_every_target(machine):
+    machine(dlas=2, dla_ms=5)
+    brief(graphs.conv(), backend="tensorrt", cores="dla", layout=None, out="r.json")
+    for target in TARGETS:
+        percore.deploy("r.json", target, target)
+        assert [own["core"] for own in manifest.read(target)["workers"]] == ["dla:0", "dla:1"]
+    groups = triton_config("triton").instance_group
+    assert [own.secondary_devices[0].device_id for own in groups] == [0, 1]
+    assert Path("triton/repository/conv/1/model.plan").exists()
+    assert "nvidia.com/gpu" in container("kubernetes")["resources"]["limits"]
+
+
+def test_cpus_and_devices_are_relative_to_those_that_the_server_is_given(monkeypatch):
+    worker = {"cpus": [1, 2], "device_variable": "VISIBLE", "environment": {"VISIBLE": "2"}}
+    assert placing.cpus_of(worker, [8, 12, 13]) == [12, 13]
+    monkeypatch.setenv("VISIBLE", "4-5,9")
+    placing.place(worker, CPUS)
+    assert os.environ["VISIBLE"] == "9"
+    with pytest.raises(SystemExit, match="was measured on 1000 CPUs"):
+        placing.given_cpus({"workers": [{"cpus": [999]}]})
+
+
+def test_a_plan_gives_kubernetes_its_replicas_zones_and_autoscaler():
+    [case] = brief(call("sleeps"), out="r.json").cases
+    rate = case.throughput.mean
+    Path("t.csv").write_text(f"hour,rps\n0,{rate}\n12,{4.5 * rate}")
+    order = percore.plan("r.json", traffic="t.csv", zones=2, headroom="25%", partial=True)
+    Path("plan.json").write_text(order.model_dump_json())
+    cli("deploy", "r.json", "--for=kubernetes", "--out=k", "--plan=plan.json", "--host=0.0.0.0")
+    objects = kubernetes_objects("k")
+    scaler = objects["HorizontalPodAutoscaler"]
+    assert (objects["Deployment"]["replicas"], scaler["minReplicas"], scaler["maxReplicas"]) == (
+        12,
+        4,
+        12,
+    )
+    cpus = int(container("k")["resources"]["limits"]["cpu"])
+    assert scaler["metrics"][0]["resource"]["target"]["averageUtilization"] == int(37.5 / cpus)
+    assert (
+        "Service" in objects
+        and objects["Deployment"]["template"]["spec"]["topologySpreadConstraints"]
+    )
+
+
+def test_what_cannot_be_served_is_refused_by_name_and_nothing_is_written():
+    brief(call("costs_its_size"), sizes="n=1,2", batch=2, batching="by-size", out="size.json")
+    brief(call("sleeps"), call("noop"), together=True, out="shared.json")
+    brief(graphs.linear(), out="changed.json")
+    graphs.linear(scale=2)
+    save_result(results.result("t", results.case(1, status="failed", error="it died")), "dead.json")
+    for file, target, cause in (
+        ("size.json", "litserve", "no target forms batches by size"),
+        ("shared.json", "triton", "these workers serve several in turn"),
+        ("changed.json", "litserve", "has changed since it was measured"),
+        ("dead.json", "litserve", "it died"),
+        ("shared.json", "tritn", "triton"),
+    ):
+        with pytest.raises(percore.UsageError, match=cause):
+            percore.deploy(file, target, "out")
+    assert not [own for own in os.listdir() if own.startswith((".percore", "out"))]
+    with pytest.raises(percore.UsageError, match="is never overwritten"):
+        percore.deploy("shared.json", "litserve", ".")
+
+
+def test_an_undecided_ranking_is_said():
+    brief(call("sleeps"), batch="1", streams="1,2", out="r.json")
+    [doubt, _] = percore.deploy("r.json", "litserve", "out").notes
+    assert (
+        "not shown to be faster than" in doubt and doubt[:20] in Path("out/README.md").read_text()
+    )
+    assert json.loads(Path("out/request-sleeps.json").read_text())["items"] == 1

@@ -10,6 +10,7 @@ from bench import (
     capacity,
     cost,
     gating,
+    ordering,
     overhead,
     peers,
     scorecard,
@@ -51,6 +52,8 @@ SECTIONS = {
     "gate": gating.simulated,
     "drift": gating.real,
     "budgets": gating.budgets,
+    "served": ordering.served,
+    "year": ordering.a_year,
 }
 
 os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1")

@@ -83,25 +83,30 @@ def _findings(findings: list[Finding]) -> list[Block]:
 def _experiments(case: Case, result: Result) -> Table:
     assert case.throughput
     solo = case.solo_throughput.mean if case.solo_throughput else None
-    rows = [["each alone", "1", text.number(solo), "-", "1.00x", ""]] if solo else []
+    rows = []
     for variant in [case, *(other for other in result.cases if other.of == case.id)]:
         if variant.throughput:
-            if variant is not case and variant.efficiency:
-                scaling = f"{variant.efficiency.mean:.2f}x"
-            else:
-                scaling = f"{variant.throughput.mean / solo:.2f}x" if solo else "-"
+            # An experiment with neighbours has its own solo turns, which met the same host.
+            has_own = variant is not case and variant.efficiency and variant.solo_throughput
+            alone = variant.solo_throughput.mean if has_own and variant.solo_throughput else solo
             figures = [text.number(variant.throughput.mean), run.interval(variant.throughput)]
+            figures += [
+                text.number(alone),
+                f"{variant.throughput.mean / alone:.2f}x" if alone else "-",
+            ]
             p50 = text.number(variant.latency_ms.p50 if variant.latency_ms else None, 3)
             rows.append(
-                [
-                    variant.experiment or "as asked",
-                    str(len(variant.workers)),
-                    *figures,
-                    scaling,
-                    p50,
-                ]
+                [variant.experiment or "as asked", str(len(variant.workers)), *figures, p50]
             )
-    header = ["experiment", "workers", case.unit, "95% interval", "of one alone", "p50 ms"]
+    header = [
+        "experiment",
+        "workers",
+        case.unit,
+        "95% interval",
+        "one alone",
+        "over that",
+        "p50 ms",
+    ]
     return Table(header, rows).without_empty_columns()
 
 

@@ -14,12 +14,17 @@ def describe(result: Result, intention: str) -> list[Block]:
     for model, rivals in result.by_model().items():
         ids = {case.id for case in rivals}
         cases = [case for case in result.cases if case.id in ids or case.of in ids]
-        rows = [
-            [case.label, case.backend, text.listed(case.cores), _artifact(case)] for case in cases
-        ]
+        rows = [[case.label, case.backend, _cores(case), _artifact(case)] for case in cases]
         blocks += [Heading(model), *run.models_run(cases, counts=False)]
         blocks += [Table(["case", "backend", "cores", "artifact"], rows, 4), *run.remarks(cases)]
     return [*blocks, Paragraph(f"{_summary(result)}. {intention}", "answer")]
+
+
+def _cores(case: Case) -> str:
+    """Name a case's devices; or all its CPUs, since a group's own name gives only its first."""
+    if case.accelerated:
+        return text.listed(case.cores)
+    return f"cpu:{text.ranges({cpu for worker in case.workers for cpu in worker.cpus})}"
 
 
 def _artifact(case: Case) -> str:

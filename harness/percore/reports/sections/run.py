@@ -126,7 +126,7 @@ def _method(result: Result) -> str:
         f"{text.counted(result.rounds, 'round')}, {timings}, in {text.duration(result.measuring_s)}"
     )
     if result.margin_reached is not None:
-        line += f"; margin reached {text.number(result.margin_reached * 100, 2)}%"
+        line += f"; known to within {text.number(result.margin_reached * 100, 2)}%"
     return line + ("; stopped by --budget" if result.stopped_by == "budget" else "")
 
 

@@ -243,3 +243,9 @@ def test_plan_and_compare_write_pages():
     with pytest.raises(percore.UsageError, match="--json"):
         percore.report(percore.compare(SAVED[-1], SAVED[-1]), "c.csv")
     assert Path("p.png").stat().st_size
+
+
+def test_a_result_prints_briefly_and_as_a_table_in_a_notebook():
+    made = results.result("t", results.case(100, model="<b>.onnx"))
+    assert str(made) == "<Result of run, complete: 1 case>\n  <Case <b>.onnx 2x1: 100.0 items/s>"
+    assert "<td>&lt;b&gt;.onnx</td><td>2x1</td>" in made._repr_html_()

@@ -6,8 +6,10 @@ Times that end in `_at` are seconds since measuring began.
 
 from __future__ import annotations
 
+import html
 from typing import Any
 
+from percore import text
 from percore.results.figures import Estimate as Estimate
 from percore.results.figures import Histogram as Histogram
 from percore.results.figures import Latency as Latency
@@ -380,6 +382,14 @@ class Case(Sized):
         """The batch of each of its models, as they are typed."""
         return "+".join(str(own.batch) for own in self.models)
 
+    def __repr__(self) -> str:
+        rate = (
+            f"{text.number(self.throughput.mean)} {self.unit}" if self.throughput else self.status
+        )
+        return f"<Case {text.case_name(self.model, self.label)}: {rate}>"
+
+    __str__ = __repr__
+
     def workers_of(self, part: int) -> list[CaseWorker]:
         """Return the workers that serve a part."""
         return [worker for worker in self.workers if self.shares_workers or worker.part == part]
@@ -516,6 +526,22 @@ class Result(Record):
         """The best case of a search, once its finalists have been measured."""
         chosen = self.search.pick if self.search else None
         return next((case for case in self.cases if case.id == chosen), None)
+
+    def __repr__(self) -> str:
+        heading = f"<Result of {self.kind}, {self.status}: {text.counted(len(self.cases), 'case')}>"
+        return "\n  ".join([heading, *(repr(case) for case in self.cases if case.is_reported)])
+
+    __str__ = __repr__
+
+    def _repr_html_(self) -> str:
+        """Return the table that a notebook shows."""
+        rows = [["model", "case", "standing", "throughput", "p50 ms"]]
+        for case in (case for case in self.cases if case.is_reported):
+            rate = f"{text.number(case.throughput.mean)} {case.unit}" if case.throughput else ""
+            p50 = text.number(case.latency_ms.p50 if case.latency_ms else None, 3)
+            rows.append([case.model, case.label, case.standing or case.status, rate, p50])
+        lines = ("".join(f"<td>{html.escape(cell)}</td>" for cell in row) for row in rows)
+        return f"<table>{''.join(f'<tr>{line}</tr>' for line in lines)}</table>"
 
     def by_model(self) -> dict[str, list[Case]]:
         """Return the cases that are ranked against each other, by their model's or models' name."""

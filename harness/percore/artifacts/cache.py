@@ -9,7 +9,7 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -17,11 +17,13 @@ from typing import Any
 
 import platformdirs
 from filelock import FileLock
+from pydantic import ByteSize, TypeAdapter, ValidationError
 
 import percore_workers
 from percore.errors import UsageError
 
 MANIFEST = "manifest.json"
+_USUAL_LIMIT = "50GB"
 # The folder may be shared with other things, and `clear` must leave those alone.
 _OURS = re.compile(r"percore-[0-9a-f]{24}(\.lock|\.part|\.work)?")
 
@@ -53,7 +55,7 @@ def file_digest(path: Path) -> str:
 
 @cache
 def code_digest() -> str:
-    """Return a hash of the workers' code, which fills the cache and so is one of its inputs."""
+    """Return a hash of the workers' code, for the entries that are quick to make again."""
     files = sorted(Path(percore_workers.__file__).parent.rglob("*.py"))
     return digest([file_digest(file) for file in files])
 
@@ -77,6 +79,7 @@ class Cache:
         folder = self.root / f"percore-{key}"
         with self._writing(), FileLock(folder.with_suffix(".lock"), poll_interval=0.5):
             if entry := _read(folder):
+                os.utime(folder)  # A folder's time is when it was last used.
                 return entry
             part = folder.with_suffix(".part")
             for stale in (folder, part):
@@ -87,7 +90,7 @@ class Cache:
                 files = _list(part)
                 manifest = {"title": title, "facts": facts, "files": files}
                 (part / MANIFEST).write_text(json.dumps(manifest))
-                part.rename(folder)
+                os.utime(part.rename(folder))
             finally:
                 shutil.rmtree(part, ignore_errors=True)
         return Entry(folder, title, facts, sum(size for size, _, _ in files.values()), cached=False)
@@ -102,6 +105,7 @@ class Cache:
             if fresh:
                 shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir(exist_ok=True)
+            os.utime(folder)
         return folder
 
     @contextmanager
@@ -135,6 +139,22 @@ class Cache:
                 else:
                     path.unlink()
 
+    def trim(self, limit: int, used_since: float) -> int:
+        """Remove what was used longest ago, until the cache fits. Return the bytes removed.
+
+        It keeps what has been used since that Unix time. While a run uses the cache, it keeps all.
+        """
+        removed = 0
+        with suppress(UsageError), self.in_use(clearing=True), self._writing():
+            sizes = {path: _bytes_in(path) for path in self._ours() if path.is_dir()}
+            for folder in sorted(sizes, key=os.path.getmtime):
+                if sum(sizes.values()) - removed <= limit or os.path.getmtime(folder) >= used_since:
+                    break
+                shutil.rmtree(folder)
+                folder.with_suffix(".lock").unlink(missing_ok=True)
+                removed += sizes[folder]
+        return removed
+
     def _ours(self) -> list[Path]:
         return [path for path in self.root.glob("percore-*") if _OURS.fullmatch(path.name)]
 
@@ -147,6 +167,19 @@ class Cache:
                 f"cannot write the cache in {self.root}: {error.strerror}; "
                 "set PERCORE_CACHE_DIR to a folder with room, or run `percore cache clear`"
             ) from error
+
+
+def size_limit() -> int:
+    """Return the most bytes that the cache keeps between runs."""
+    typed = os.environ.get("PERCORE_CACHE_LIMIT") or _USUAL_LIMIT
+    try:
+        return int(TypeAdapter(ByteSize).validate_python(typed))
+    except ValidationError:
+        raise UsageError(f"PERCORE_CACHE_LIMIT={typed} is not a size; write it as 50GB") from None
+
+
+def _bytes_in(folder: Path) -> int:
+    return sum(path.lstat().st_size for path in folder.rglob("*") if not path.is_dir())
 
 
 def _list(folder: Path) -> dict[str, tuple[int, int, str]]:

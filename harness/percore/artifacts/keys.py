@@ -6,13 +6,19 @@ from percore.artifacts.cache import code_digest, digest
 from percore.artifacts.prepared import PreparedPart
 from percore.hardware import host
 from percore.hardware.places import Place
+from percore_workers.runtimes import BUILT_IN
+
+# Compiling can take hours, so percore's own version is no part of a key. Raise this, or a backend's
+# number, with any change to percore that changes what is exported or compiled.
+_EXPORT_VERSION = 1
+_ARTIFACT_VERSIONS = dict.fromkeys(BUILT_IN, 1)
 
 
 def export_key(part: PreparedPart) -> str | None:
     """Return the key of a part's model as ONNX, or None if it needs no export."""
     if part.exporter is None:
         return None
-    return digest("export", _model(part), part.exporter.versions)
+    return digest("export", _EXPORT_VERSION, _model(part), part.exporter.versions)
 
 
 def artifact_key(part: PreparedPart, place: Place) -> str | None:
@@ -20,13 +26,12 @@ def artifact_key(part: PreparedPart, place: Place) -> str | None:
     task, about = part.task_for(place), part.spec.backend.about
     if not about.compiles:
         return None
-    # False is part of the keys of the artifacts that are already cached.
     threading = [task.threads, task.streams] if about.compiles_per_threads else False
     return digest(
         [_model(part), export_key(part), part.spec.backend.address, part.runtime.versions],
         {key: value for key, value in task.options.items() if about.options[key].compiled_in},
         [task.dtype, task.lnc, task.compiler_args, task.target or host.cpu_target()],
-        about.compile_variables(task),
+        [about.compile_variables(task), _ARTIFACT_VERSIONS.get(part.spec.backend.name)],
         threading,
     )
 
@@ -40,7 +45,10 @@ def artifact_keys(parts: list[PreparedPart]) -> set[str]:
 
 
 def _model(part: PreparedPart) -> list[object]:
-    model: list[object] = [part.identity.digest, part.model.shapes, part.task.batch, code_digest()]
+    model: list[object] = [part.identity.digest, part.model.shapes, part.task.batch]
+    model.append(part.task.details.get("module"))
+    if part.model.model:  # percore built it, so its code is the model's content.
+        model.append(code_digest())
     if part.task.details.get("built_with_sizes"):
         model.append(part.task.sizes)
     if part.task.dynamic_axes and part.calls:

@@ -5,14 +5,16 @@ from __future__ import annotations
 import os
 import resource
 import tempfile
+import time
 from contextlib import ExitStack, closing
 from datetime import datetime, timezone
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from percore import text
 from percore.artifacts import compiling, fetching
-from percore.artifacts.cache import Cache
+from percore.artifacts.cache import Cache, size_limit
 from percore.artifacts.model_jobs import ModelJobs, Probes
 from percore.artifacts.prepared import PreparedCase
 from percore.artifacts.preparing import Preparer
@@ -51,6 +53,8 @@ class Session:
         dated: bool = False,
     ) -> None:
         self.progress = progress
+        # The kernel's clock for files is a few milliseconds coarser than this one.
+        self._cache_limit, self._began = size_limit(), time.time() - 0.02
         self.settings, self._earlier = _settle(given, command.settings_type)
         self.command = command(self.settings, progress)
         self.topology = cpu.discover()
@@ -78,12 +82,21 @@ class Session:
         if self.settings.dry_run:
             return self._dry_run()
         _allow_many_files()
+        result = self._measure(compile_timeout_s)
+        if removed := Cache().trim(self._cache_limit, self._began):
+            self.progress.note(
+                f"removed {text.size(removed)} that was used longest ago from the cache, whose "
+                f"limit is {text.size(self._cache_limit)} (PERCORE_CACHE_LIMIT)"
+            )
+        return result
+
+    def _measure(self, compile_timeout_s: float | None) -> Result:
         with ExitStack() as stack:
             cache = Cache() if self.settings.policy.caches_artifacts else _scratch_cache(stack)
+            stack.enter_context(cache.in_use())
             vet = partial(self._vet, cache)
             # Preparing and compiling would disturb another run just as measuring would.
             stack.enter_context(locks.holding(self._cores_to_lock(), self.progress, vet))
-            stack.enter_context(cache.in_use())
             jobs = Jobs(self.cpus, self.progress)
             preparer = Preparer(self.settings, cache, jobs, self._probes)
             compiler = compiling.Compiler(self.settings, cache, jobs, preparer, compile_timeout_s)

@@ -22,6 +22,10 @@ _PRICES = {
         f"{_FILLER}spot{which}{_FILLER}" for which in ("(average|avg)?", "max(imum)?", "min(imum)?")
     ),
 }
+_OTHER_UNITS = re.compile(
+    r"cent|¢|month|year|day|daily|week|annual|second|minute|cpu|\d|%|discount|(?<!no.)(?<!no)upfront",
+    re.IGNORECASE,
+)
 _LOOKS_LIKE_A_PRICE = re.compile("price|cost|spot|reserved|demand|saving|hourly")
 
 
@@ -57,22 +61,28 @@ def is_price(cells: list[str]) -> bool:
 
 
 def of(header: list[str], path: str) -> Columns:
-    """Return a header's columns. Of several for reserved prices, it takes the first."""
+    """Return a header's columns. Of several for reserved prices, it takes the shortest term."""
     types, prices = _matching(header, _TYPES), {t: _matching(header, _PRICES[t]) for t in TERMS}
     for columns in (types, prices[ON_DEMAND]):
         if len(columns) > 1:
             twins = " and ".join(repr(header[index]) for index in columns)
             raise UsageError(f"{path} has the columns {twins}; keep one of them")
+    prices[RESERVED].sort(key=lambda index: "3" in header[index])
     return Columns(types[0], {term: columns[0] for term, columns in prices.items() if columns})
 
 
-def without_term(heading: str) -> str:
+def is_hourly(heading: str) -> bool:
+    """Return whether a heading allows that its prices are whole currency for an instance-hour."""
+    return not _OTHER_UNITS.search(_without_term(heading))
+
+
+def _without_term(heading: str) -> str:
     """Return a heading without the length of a reservation, which is no period of its price."""
     return re.sub(r"[13][\s_-]*(years?|yrs?|y)(?![a-z])", "", heading, flags=re.IGNORECASE)
 
 
 def _matching(header: list[str], patterns: tuple[str, ...]) -> list[int]:
     """Return the columns that match the first pattern that any does."""
-    names = [re.sub("(usd|eur|gbp)$", "", tables.column_name(without_term(c))) for c in header]
+    names = [re.sub("(usd|eur|gbp)$", "", tables.column_name(_without_term(c))) for c in header]
     each = ([i for i, name in enumerate(names) if re.fullmatch(own, name)] for own in patterns)
     return next(filter(None, each), [])

@@ -19,6 +19,10 @@ _CELL = re.compile(
     r"(?P<after>[^\d\s.,/]*)\s*(/\s*h(ou)?r?)?",
     re.IGNORECASE,
 )
+_CURRENCY_IN_A_HEADING = re.compile(
+    r"[$€£¥₹]|USD|EUR|GBP|\b(CAD|AUD|NZD|SGD|CHF|JPY|CNY|INR|KRW|BRL|SEK|NOK|DKK|PLN)\b",
+    re.IGNORECASE,
+)
 _NO_PRICE = ("", "-", "n/a", "#n/a", "tbd", "unavailable")
 # ec2instances.info ends each price with the period that was chosen on its page.
 _HOURS = {"hourly": 1, "daily": 24, "weekly": 168, "monthly": 730, "annually": 8760}
@@ -132,6 +136,8 @@ def _in_region(
     if not region:
         if len(present) > 1 and offer_files.is_header(table.header):
             raise UsageError(f"{path} has the regions {text.listed(present)}; choose with --region")
+        if len(present) > 1:
+            notes.append(f"{path} mixes the regions {text.listed(present)}; choose with --region.")
         return rows
     chosen = [row for row in rows if any(key(row[1][index]) == key(region) for index in columns)]
     if not chosen:
@@ -143,8 +149,8 @@ def _entries(
     table: tables.Table, rows: list[tables.Row], name: int, price: int, path: str
 ) -> list[_Entry]:
     entries, header = [], table.header
-    unit = re.search(r"[$€£¥]|USD|EUR|GBP", header[price], re.IGNORECASE)
-    if re.search(r"cent|¢|month|year|day|\d", price_columns.without_term(header[price]), re.I):
+    unit = _CURRENCY_IN_A_HEADING.search(header[price])
+    if not price_columns.is_hourly(header[price]):
         raise UsageError(f"{path}: the column {header[price]!r} must be whole currency an hour")
     currency = next((i for i, cell in enumerate(header) if key(cell) == "currency"), None)
     for line, row in rows:

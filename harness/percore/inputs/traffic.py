@@ -11,23 +11,25 @@ from numpy.typing import NDArray
 
 from percore import text
 from percore.errors import UsageError
-from percore.inputs import tables, timestamps, traffic_files, typed_text
-from percore.inputs.traffic_files import HOURS, VALUE, Series
+from percore.inputs import (
+    tables,
+    timestamps,
+    traffic_clocks,
+    traffic_files,
+    traffic_units,
+    typed_text,
+)
+from percore.inputs.traffic_clocks import DAY_S, Cycle
+from percore.inputs.traffic_files import VALUE, Series
+from percore.inputs.traffic_units import COUNT, COUNTER, Unit
 
 Numbers = NDArray[np.float64]
 
-RATE, COUNT, COUNTER = UNITS = ("rate", "count", "counter")
-_DAY_S = 86_400
 _MISSING = ("", "-", "null", "nan", "n/a", "#n/a", "none", "undefined")
 _SCALES = {"": 1, "k": 1e3, "m": 1e6, "mil": 1e6}
-# The first that matches the words of a heading gives the seconds that a value is for.
-_PERIODS = {
-    r"(\bper |/ ?|\ba )(s|sec|second)\b|\b[rqt]ps\b|\breqps\b": 1,
-    r"(\bper |/ ?|\ba )(m|min|minute)\b|\b[rq]pm\b": 60,
-    r"(\bper |/ ?|\ban )(h|hr|hour)\b|\brph\b": 3600,
-    r"(\bper |/ ?|\ba )(d|day)\b": _DAY_S,
-    r"\bi?rate\b": 1,
-}
+_LEAST_UNIX_TIME = 1e8
+_SPREADSHEET_DAYS = (36_526, 73_051)  # They count from 1900, so these are 2000 and 2100.
+_LEAST_TYPED_STEP_S = 900  # Times of day that are closer than this come from a tool.
 
 
 @dataclass(frozen=True)
@@ -39,50 +41,77 @@ class Traffic:
     reading: str  # This says how the file was read.
 
 
+@dataclass(frozen=True)
+class _Timing:
+    """How long the samples of a file last, in seconds."""
+
+    lengths: Numbers
+    step_s: float  # It is the usual one of the lengths.
+    span_s: float  # It includes any gaps.
+
+
 def read(path: str, unit: str | None = None, column: str | None = None) -> Traffic:
-    """Read a file of traffic. `unit` is one of UNITS, if the file does not say."""
+    """Read a file of traffic. `unit` is one of `traffic_units.UNITS`, if the file does not say."""
     series = traffic_files.find(typed_text.read(path), path, column)
     values, cell_unit = _values(series, path)
-    moments, is_one_day = _moments(series, path)
+    cycle = _cycle(series, path)
+    moments = cycle.starts_s if cycle else _moments(series, path)
     order = np.argsort(moments, kind="stable")
     moments, values = _without_repeats(moments[order], values[order], path)
-    steps = np.diff(moments, append=moments[0] + _DAY_S if is_one_day else moments[-1])
-    if not is_one_day and len(moments) < 2:
-        raise UsageError(f"{path} has one sample; for a flat rate, give --target")
-    step_s = float(np.median(steps if is_one_day else steps[:-1]))
-    is_typed = is_one_day and step_s >= 900  # Each of its rates holds until the next.
-    lengths = steps if is_typed else np.full(len(values), step_s)
-    meaning = unit or _unit_of(f"{cell_unit} {series.name}", values, path)
-    if meaning == COUNTER:  # What a total gained across a gap is no one step's.
-        values = np.where(np.roll(steps, 1) > 1.5 * step_s, math.nan, values)
-    rates, kind = _rates(values, lengths, meaning)
-    is_known, span_s = ~np.isnan(rates), _DAY_S if is_typed else moments[-1] - moments[0] + step_s
+    timing = _timing(moments, cycle, path)
+    heading = f"{cell_unit} {series.heading}"
+    meaning = traffic_units.of(heading, series.title, values, path, unit, series.from_cloudwatch)
+    is_even = np.ptp(timing.lengths) == 0
+    if meaning.kind == COUNT and cycle and not (is_even or cycle.has_ranges):
+        raise UsageError(
+            f"{path} has counts at uneven times, so the time that each is for is in doubt; give "
+            "every hour, with 0 for no traffic, or give ranges such as 09:00-17:00"
+        )
+    rates = _rates(values, moments, timing, meaning)
+    is_known = ~np.isnan(rates)
     if not is_known.any() or not np.nanmax(rates):
         raise UsageError(f"{path} has no traffic in it")
-    missing_s = span_s - lengths[is_known].sum()
-    if missing_s < -0.1 * span_s:
-        raise UsageError(f"{path} has samples at uneven steps; export it with one step")
-    rates, lengths = rates[is_known], lengths[is_known]
+    rates, lengths = rates[is_known], timing.lengths[is_known]
     what = f"{series.name!r} in {path}" if series.name else path
-    how_often = f"every {text.duration(step_s)}"
-    if len(set(lengths.tolist())) > 1:
-        how_often, step_s = (
-            "each holding until the next",
-            math.gcd(*np.ceil(lengths).astype(int).tolist()),
-        )
-        rates = np.repeat(rates, np.ceil(lengths / step_s).astype(int))
-    gaps = (
-        f"gaps of {text.duration(missing_s)} in all, which are left out"
-        if missing_s > step_s / 2
-        else "no gaps"
-    )
-    reading = (
-        f"Read {what} as {kind}: {text.counted(len(lengths), 'sample')}, {how_often}, over "
-        f"{text.duration(span_s)}, with {gaps}."
-    )
-    if span_s < 0.99 * _DAY_S:
-        reading += " That is less than a day, and is taken to repeat."
-    return Traffic(rates, step_s, reading)
+    reading = f"Read {what} as {meaning}: {_described(lengths, timing)}"
+    if is_even:
+        return Traffic(rates, timing.step_s, reading)
+    whole_lengths = np.ceil(lengths).astype(int)
+    step_s = math.gcd(*whole_lengths.tolist())
+    return Traffic(np.repeat(rates, whole_lengths // step_s), step_s, reading)
+
+
+def _timing(moments: Numbers, cycle: Cycle | None, path: str) -> _Timing:
+    """Return how long each sample lasts: until the next if it was typed, or else for one step."""
+    if cycle:
+        until_next = np.diff(moments, append=moments[0] + cycle.length_s)
+        if (step_s := float(np.median(until_next))) >= _LEAST_TYPED_STEP_S:
+            return _Timing(until_next, step_s, cycle.length_s)
+    if len(moments) < 2:
+        raise UsageError(f"{path} has one sample; for a flat rate, give --target")
+    steps = np.diff(moments)
+    step_s = float(np.quantile(steps, 0.5, method="lower"))
+    span_s = float(moments[-1] - moments[0] + step_s)
+    if len(moments) * step_s > 1.1 * span_s:
+        raise UsageError(f"{path} has samples at uneven steps; export it with one step")
+    return _Timing(np.full(len(moments), step_s), step_s, span_s)
+
+
+def _described(lengths: Numbers, timing: _Timing) -> str:
+    """Say how many samples are known, how long they last, and what they leave out."""
+    how_often = f"every {text.duration(lengths[0])}"
+    if np.ptp(lengths):
+        how_often = f"each holding until the next (for up to {text.duration(lengths.max())})"
+    gaps, missing_s = "no gaps", timing.span_s - lengths.sum()
+    if missing_s > lengths.min() / 2:
+        gaps = f"gaps of {text.duration(missing_s)} in all, which are left out"
+    samples, days = text.counted(len(lengths), "sample"), timing.span_s / DAY_S
+    line = f"{samples}, {how_often}, over {text.duration(timing.span_s)}, with {gaps}."
+    if days < 0.99:
+        return f"{line} That is less than a day, and is taken to repeat."
+    if abs(days - round(days)) > 0.05 * days:
+        return f"{line} That is not whole days, so some hours of the day count more in the cost."
+    return line
 
 
 def _where(series: Series, index: int, path: str) -> str:
@@ -92,6 +121,7 @@ def _where(series: Series, index: int, path: str) -> str:
 def _values(series: Series, path: str) -> tuple[Numbers, str]:
     """Return the values, with NaN for a missing one, and any unit that their cells have."""
     cells, unit = series.values, ""
+    _refuse_a_doubtful_mark(series, path)
     try:  # Most long files hold plain numbers, so be quick.
         if series.decimal_mark == "," and any("." in cell for cell in cells):
             raise ValueError
@@ -119,6 +149,22 @@ def _values(series: Series, path: str) -> tuple[Numbers, str]:
     return values, unit
 
 
+def _refuse_a_doubtful_mark(series: Series, path: str) -> None:
+    """Refuse 1,250 or 1.250 as a decimal, if only the habit of the separator would make it one."""
+    if not series.may_group_thousands:
+        return
+    marked = [cell for cell in series.values if "," in cell or "." in cell]
+    matches = filter(None, map(VALUE.fullmatch, marked))
+    if any(match["scale"] or tables.decimal_mark_shown(match["digits"]) for match in matches):
+        return
+    if cell := next((own for own in marked if series.decimal_mark in own), None):
+        grouped, decimal = (cell.replace(series.decimal_mark, mark) for mark in ("", "."))
+        raise UsageError(
+            f"{_where(series, series.values.index(cell), path)}: {cell[:40]!r} could be "
+            f"{grouped[:40]} or {decimal[:40]}; write it with no mark, or with a fourth decimal"
+        )
+
+
 def _number(match: re.Match[str], marks: set[str | None]) -> float:
     """Return a cell's number, or NaN if the file's decimal `marks` leave it in doubt."""
     digits = match["digits"]
@@ -133,19 +179,24 @@ def _number(match: re.Match[str], marks: set[str | None]) -> float:
     return plain * _SCALES[match["scale"].lower()]
 
 
-def _moments(series: Series, path: str) -> tuple[Numbers, bool]:
-    """Return each sample's time in seconds, and whether those are times of one day."""
-    cells = series.times or list(map(str, range(24)))
-    is_in_seconds = re.search("time|sec", series.time_name, re.IGNORECASE) and len(cells) > 25
-    clocks = [HOURS.fullmatch(cell) for cell in cells[:2000]]
-    if len(clocks) == len(cells) and all(clocks) and not (is_in_seconds and cells[-1].isdecimal()):
-        hours = np.array([_hour(clock[1]) for clock in clocks if clock])
-        if hours.max() <= 24 and not re.search(r"\bmin|\bday", series.time_name, re.IGNORECASE):
-            return 3600 * (hours % 24), True
+def _cycle(series: Series, path: str) -> Cycle | None:
+    """Return the times as those of one day or week, unless they are something else."""
+    cells = series.times or [str(hour) for hour in range(24)]
+    are_numbers = cells[-1].isdecimal()
+    if are_numbers and _time_unit_s(series) not in (None, 3600):
+        return None
+    return traffic_clocks.read(cells, path)
+
+
+def _moments(series: Series, path: str) -> Numbers:
+    """Return each sample's time in seconds."""
+    cells = series.times
     try:
         if timestamps.is_day(cells[0]):
             cells = [f"{cell} 00:00" for cell in cells]
-        moments = np.array(timestamps.seconds(cells, _time_unit_s(series), series.decimal_mark))
+        moments = np.array(
+            timestamps.seconds(cells, _time_unit_s(series) or 1, series.decimal_mark)
+        )
     except timestamps.NotATimestamp as error:
         raise UsageError(
             f"{_where(series, error.index, path)}: {cells[error.index][:40]!r} is not a time; "
@@ -153,21 +204,33 @@ def _moments(series: Series, path: str) -> tuple[Numbers, bool]:
         ) from None
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
-    return moments, False
+    are_small_numbers = moments.max() < _LEAST_UNIX_TIME and ":" not in cells[0]
+    if are_small_numbers and not _time_unit_s(series):
+        return _from_spreadsheet_days(moments, series, path)
+    return moments
 
 
-def _time_unit_s(series: Series) -> float:
-    """Return the unit of times that are plain numbers, by their heading."""
-    units = {r"\bhours?\b": 3600, r"\bmin(ute)?s?\b": 60, r"\bdays?\b": _DAY_S}
+def _from_spreadsheet_days(numbers: Numbers, series: Series, path: str) -> Numbers:
+    """Return the seconds of a spreadsheet's dates, and refuse other numbers that have no unit."""
+    are_dates = numbers.min() >= _SPREADSHEET_DAYS[0] and numbers.max() < _SPREADSHEET_DAYS[1]
+    if not (are_dates and ((numbers % 1).any() or "date" in series.time_name.lower())):
+        raise UsageError(
+            f"{path} has times such as {series.times[-1][:40]!r}, with no unit; write them as "
+            "09:30, or head them seconds, minutes, hours or days"
+        )
+    return np.round(numbers * DAY_S)
+
+
+def _time_unit_s(series: Series) -> float | None:
+    """Return the unit of times that are plain numbers, if their heading gives it."""
+    units = {
+        r"\bhours?\b": 3600,
+        r"\bmin(ute)?s?\b": 60,
+        r"\bdays?\b": DAY_S,
+        r"\b(s|secs?|seconds?)\b": 1,
+    }
     words = series.time_name.lower().replace("_", " ")
-    return next((seconds for name, seconds in units.items() if re.search(name, words)), 1)
-
-
-def _hour(clock: str) -> float:
-    hour, *minutes = map(int, re.findall(r"\d+", clock))
-    if half := re.search("[ap]m", clock.lower()):
-        hour = hour % 12 + (12 if half[0] == "pm" else 0)
-    return hour + sum(minutes) / 60
+    return next((seconds for name, seconds in units.items() if re.search(name, words)), None)
 
 
 def _without_repeats(moments: Numbers, values: Numbers, path: str) -> tuple[Numbers, Numbers]:
@@ -182,41 +245,13 @@ def _without_repeats(moments: Numbers, values: Numbers, path: str) -> tuple[Numb
     return moments[firsts], highest
 
 
-def _unit_of(heading: str, values: Numbers, path: str) -> str | int:
-    """Return one of UNITS, or the seconds that each value is for."""
-    words = re.sub(r"[^a-z/]+", " ", re.sub("(?<=[a-z])(?=[A-Z])", " ", heading).lower())
-    if re.search(r"\bincrease\b", words):
-        raise UsageError(
-            f"{path} holds an increase over a span that it does not give; export the rate"
-        )
-    for pattern, period_s in _PERIODS.items():
-        if re.search(pattern, words):
-            return period_s
-    known = values[~np.isnan(values)]
-    always_rises = len(known) > 10 and (np.diff(known) >= 0).mean() > 0.95
-    if always_rises and re.search(r"\b(total|counter)\b", words):
-        return COUNTER
-    if re.search(r"\b(average|avg|maximum|minimum)\b", words) and "count" in words:
-        raise UsageError("export CloudWatch's statistic Sum; the others do not count requests")
-    if re.search(r"\b(count|sum|total|invocations|hits)\b", words):
-        return COUNT
-    if re.search(r"\b(req|requests|queries|calls)\b", words):
-        raise UsageError(
-            f"{path}: {heading.strip()!r} could be requests a second, or a count for each step; "
-            "add --traffic-unit rate, or count"
-        )
-    return RATE
-
-
-def _rates(values: Numbers, lengths: Numbers, unit: str | int) -> tuple[Numbers, str]:
-    """Return the requests a second, and what the values were taken for."""
-    if unit == COUNT:
-        return values / lengths, "a count for each step"
-    if unit == COUNTER:
-        # A counter that falls has begun again from zero.
-        added = np.diff(values, append=math.nan)
-        added = np.where(added < 0, np.roll(values, -1), added)
-        return added / lengths, "a running total"
-    period_s = 1 if isinstance(unit, str) else unit
-    period = {1: "a second", 60: "a minute", 3600: "an hour", _DAY_S: "a day"}[period_s]
-    return values / period_s, f"requests {period}"
+def _rates(values: Numbers, moments: Numbers, timing: _Timing, unit: Unit) -> Numbers:
+    """Return the requests a second, with NaN where they are not known."""
+    if unit.kind == COUNT:
+        return values / timing.lengths
+    if unit.kind == COUNTER:
+        gains, steps = (np.diff(own, append=math.nan) for own in (values, moments))
+        gains = np.where(gains < 0, np.roll(values, -1), gains)  # It began again from zero.
+        # What it gained across a gap is no one step's.
+        return np.where(steps > 1.5 * timing.lengths, math.nan, gains / steps)
+    return values / unit.period_s

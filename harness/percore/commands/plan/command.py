@@ -18,7 +18,7 @@ from percore.analysis.sizing.models import Demand, Order, Source, TrafficSummary
 from percore.commands.load.command import command_line
 from percore.errors import UsageError, unknown
 from percore.inputs import prices as price_lists
-from percore.inputs import tables
+from percore.inputs import tables, traffic_units
 from percore.inputs import traffic as traffic_file
 from percore.inputs.prices import PriceList
 from percore.instance_types import ON_DEMAND, RESERVED, SPOT, TERMS
@@ -96,8 +96,8 @@ def _demand(given: dict[str, Any]) -> tuple[Demand, Load]:
         raise UsageError("give either --target for a flat rate, or --traffic FILE")
     summary = None
     if path := parsed("traffic", values.path):
-        if (unit := parsed("traffic_unit", values.name)) not in (None, *traffic_file.UNITS):
-            raise unknown("--traffic-unit", unit, traffic_file.UNITS)
+        if (unit := parsed("traffic_unit", values.name)) not in (None, *traffic_units.UNITS):
+            raise unknown("--traffic-unit", unit, traffic_units.UNITS)
         read = traffic_file.read(path, unit, given["traffic_column"])
         load, span_s = Load(read.rates, read.step_s), len(read.rates) * read.step_s
         mean = float(read.rates.mean())
@@ -171,6 +171,12 @@ def _say_what_was_priced(order: Order, known: PriceList, types: list[str]) -> No
     for option in order.options:
         if priced and option.price_per_hour is None:
             option.warnings.append(f"It has no price among those of {text.listed(priced)}.")
+        for term, price in option.prices.items():
+            if price > option.prices[ON_DEMAND]:
+                option.warnings.append(
+                    f"Its {term} price, {price:g}, is above that on demand, so none is bought; "
+                    "check that it is for an hour."
+                )
     order.notes += known.notes
     if unmeasured := [name for name in priced if name not in set(map(tables.key, types))]:
         order.notes.append(f"Priced but not measured, so left out: {text.listed(unmeasured)}.")

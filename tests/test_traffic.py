@@ -15,7 +15,7 @@ from percore.analysis.sizing import fleets
 from percore.inputs import offer_files, prices, traffic
 from percore.instance_types import TERMS
 from percore.results.files import save_result
-from percore.results.models import Capacity
+from percore.results.models import Capacity, Part, TrialPart
 from support import results
 from support.running import cli
 from test_findings import analysed, made
@@ -115,13 +115,39 @@ SAMPLES = [[at.timestamp(), str(rate)] for at, rate in zip(MOMENTS, DAY, strict=
         lines("date,time,count", lambda at, rate: f"{at:%d.%m.%Y,%H:%M},{3600 * rate}"),
         json.dumps({"Label": "RequestCount", "Datapoints": SUMS[::-1]}),
         json.dumps({"status": "success", "data": {"result": [{"metric": {}, "values": SAMPLES}]}}),
+        "time,rps\nmidnight,190\n4 p.m.,950\nTotal,1140",
+        "time,rps\n00:00:00,190\n08:00:00,190\n16:00:00,950\n23:00:00,950",
+        "hours,count\n0-15,10944000\n16-23,27360000",
+        lines("Requests per minute\nhour,value", lambda at, rate: f"{at.hour},{60 * rate}"),
+        lines("In a day, one row per hour\nhour,rate", lambda at, rate: f"{at.hour},{rate}"),
+        lines("| hour | rpm |\n|---|--:|", lambda at, rate: f"| {at.hour} | {60 * rate} |"),
+        lines("date,hour,requests per 5 min", lambda at, rate: f"{at:%F},{at.hour},{300 * rate}"),
+        lines("Series;Time;Value", lambda at, rate: f"api rpm;{at:%FT%TZ};{60 * rate}"),
+        lines("Time,app/web/5d3f RequestCount", lambda at, rate: f"{at:%F %T},{3600 * rate}"),
+        lines("Time,web", lambda at, rate: f"{at:%F %T},{60 * rate} c/m"),
+        json.dumps({"data": {"result": [{"metric": {"path": "/count"}, "values": SAMPLES}]}}),
+        lines("when,count", lambda at, rate: f"{46_035 + at.hour / 24},{3600 * rate}"),
     ],
-    ids=range(10),
+    ids=range(22),
 )
 def test_traffic_as_people_save_it(content):
     Path("t").write_text(content)
     read = traffic.read("t")
     assert np.repeat(read.rates, round(read.step_s / 3600)).tolist() == pytest.approx(DAY)
+
+
+@pytest.mark.parametrize("between", [",", " "])
+def test_a_week_by_the_names_of_its_days(between):
+    days = ["Mon", "Tuesday", "Wed", "Thu", "Fri", "Sat", "Sun"]
+    rows = [f"{day}{between}{h},{n + h}" for n, day in enumerate(days, 1) for h in (0, 12)]
+    Path("t").write_text("\n".join([f"day{between}hour,rps", *rows]))
+    read = traffic.read("t")
+    assert (read.step_s, read.rates[:4].tolist(), len(read.rates)) == (43_200, [1, 13, 2, 14], 14)
+
+
+def test_being_told_of_a_rate_keeps_the_period_in_the_heading():
+    Path("t").write_text("hour,rpm\n0,60\n12,120")
+    assert traffic.read("t", "rate").rates.tolist() == [1, 2]
 
 
 def test_gaps_are_left_out_and_a_counter_may_start_again():
@@ -143,6 +169,19 @@ def test_gaps_are_left_out_and_a_counter_may_start_again():
         ("hour,rate\n0,5\n1,lots\n2,7", "line 3: 'lots' is not a rate"),
         ("hour,rate\n0,5\n1,-6", "not a number of requests"),
         ("hour,rate\n0,5\n0,6\n1,5\n1,7", "several values for one time"),
+        ("hour,count\n9,5\n10,6\n11,7", "counts at uneven times"),
+        ("hour,rate\n0-6,5\n9-24,6", "no time begins where '0-6' ends"),
+        ("time,rate\n9:00,5\n11:00,6\n1:00,7", "'1:00' could be am or pm"),
+        ("time,rate\nMon 9:00,5\nTue 9:00,6", "only some days"),
+        ("hour;rate\n0;950\n12;1,250", "could be 1250 or 1.250"),
+        ("hour,rps (thousands)\n0,5\n12,6", "scaled"),
+        ("hour,RequestCountPerTarget\n0,5\n12,6", "one instance's share"),
+        (lines("hour,Total", lambda at, rate: f"{at.hour},{rate}"), "add --traffic-unit"),
+        (lines("hour,seconds_count", lambda at, _: f"{at.hour},{at.hour}"), "only rises"),
+        ("StatusCode,Complete\nLabel,web\n2026-01-01 00:00,5\n2026-01-01 00:05,6", "traffic-unit"),
+        ('{"MetricDataResults": [], "NextToken": "x"}', "only one page"),
+        ("time,rate\n00:00,about 5\n08:00,6\n16:00,7", "line 2: 'about 5' is not a rate"),
+        ("time,count\n9.00,5\n10.00,6", "with no unit"),
         ("5\n6\n7", "needs a time and a rate"),
         ('{"Datapoints": [{"Timestamp": "2026-01-01T00:00", "Average": 1}]}', "statistic Sum"),
     ],
@@ -207,12 +246,27 @@ def test_awss_offer_file(monkeypatch, large_bytes):
         "Linux Spot Average cost,Windows On Demand cost\n"
         "T Large,t,$730.00 monthly,$438.00 monthly,$1 monthly,$219.00 monthly,"
         "$9 monthly\nU Large,u,unavailable,unavailable,unavailable,unavailable,unavailable",
+        "type,on_demand,reserved_3yr,reserved 1yr (no upfront),spot\nt,1,0.4,0.6,0.3",
     ],
-    ids=range(3),
+    ids=range(4),
 )
 def test_prices_of_each_term(content):
     Path("p.csv").write_text(content)
     assert prices.read("p.csv", [], TERMS).of("t") == pytest.approx(PRICES["t"])
+
+
+@pytest.mark.parametrize("heading", ["reserved (upfront)", "spot (% off)", "reserved (annual)"])
+def test_a_column_that_is_not_for_an_hour_is_refused(heading):
+    Path("p.csv").write_text(f"type,on_demand,{heading}\nt,1,70")
+    with pytest.raises(percore.UsageError, match="whole currency an hour"):
+        prices.read("p.csv", [], TERMS)
+
+
+def test_odd_prices_are_pointed_out():
+    Path("p.csv").write_text("type,region,on_demand (CAD),reserved\nt,a,1,438\nu,b,2,1")
+    order = planned(prices="p.csv")
+    assert order.currency == "CAD" and "mixes the regions a and b" in order.notes[0]
+    assert "reserved price, 438, is above" in order.options[0].warnings[-1]
 
 
 def test_a_flat_plan_stays_on_demand_and_names_what_it_left_out():
@@ -244,8 +298,9 @@ def test_the_headline_the_page_and_the_table_can_be_audited():
     shown = " ".join(cli("plan", *flags, "--out=o.md", "--out=o.csv", "--out=o.png").stdout.split())
     assert "24 samples, every 60 min, over 24 h, with no gaps" in shown
     assert shown.endswith(
-        "2 to 10 x t (b, 2x1, batch 1), at $92.80 a day, or $2,823 a month. That is for a peak of "
-        "950 items/s, no latency target, 0% headroom; the rate is a measured peak."
+        "2 to 10 x t (b, 2x1, batch 1), at $92.80 a day, or $2,823 a month, with 2 reserved. "
+        "That is for a peak of 950 items/s, no latency target, 0% headroom; the rate is a "
+        "measured peak."
     )
     assert (
         "percore plan r.json --prices p.csv --headroom 0% --traffic day.csv"
@@ -253,3 +308,19 @@ def test_the_headline_the_page_and_the_table_can_be_audited():
     )
     [row] = csv.DictReader(Path("o.csv").read_text().splitlines())
     assert (row["cost_per_day"], row["currency"], row["reserved_instances"]) == ("92.8", "$", "2")
+
+
+def test_models_that_ran_together_are_planned_in_requests():
+    parts = [
+        Part(model=m, name=m, model_digest=m, per_request=n, backend="b", layout="1x1", batch=1)
+        for m, n in (("a", 1), ("b", 6))
+    ]
+    both = results.case(100, model="a + b", model_digest="both", unit="requests/s", parts=parts)
+    for trial in both.trials:
+        trial.parts = [TrialPart(throughput=100), TrialPart(throughput=600)]
+    alone = [results.case(rate, model=m, model_digest=m) for m, rate in (("a", 400), ("b", 800))]
+    Path("day.csv").write_text("hour,rate\n0,190\n16,950")
+    measured = [results.result("t", case) for case in (both, *alone)]
+    order = percore.plan(measured, traffic="day.csv", headroom=0, prices=PRICES)
+    hours = [own.options[0].instance_hours_per_day for own in (order, *order.separate)]
+    assert hours == [112, 16 * 1 + 8 * 3, 16 * 2 + 8 * 8]

@@ -71,9 +71,16 @@ def count(option: Option) -> str:
 
 
 def monthly(order: Order, option: Option) -> str:
-    """Return an option's cost a month, with its currency."""
+    """Return an option's cost a month, with its currency and the terms that it rests on."""
     cost = f"{_with_currency(order, option.cost_per_month)} a month"
-    return cost if order.currency else f"{cost} in the price file's currency"
+    if not order.currency:
+        cost += " in the price file's currency"
+    terms = []
+    if option.reserved_instances:
+        terms.append(f"{option.reserved_instances:,} reserved")
+    if option.spot_hours_per_day:
+        terms.append(f"up to {order.demand.spot_share * 100:g}% spot")
+    return f"{cost}, with {text.listed(terms)}" if terms else cost
 
 
 def audit(order: Order) -> list[Block]:
@@ -82,7 +89,7 @@ def audit(order: Order) -> list[Block]:
     prices = [
         [
             own.instance_type,
-            *(f"{own.prices[t]:g}" if t in own.prices else "-" for t in TERMS),
+            *(f"{own.prices[t]:.10g}" if t in own.prices else "-" for t in TERMS),
             text.size(own.memory_bytes),
         ]
         for own in order.options
@@ -129,6 +136,13 @@ def _how_to_run(order: Order) -> list[Block]:
     """Say how the best option is paid for, and what its autoscaler should aim at."""
     lines = []
     for best in order.options[:1]:
+        if order.demand.traffic and best.fixed_cost_per_day:
+            hours = text.amount(best.instance_hours_per_day or 0, 4)
+            lines.append(
+                f"{best.instance_type} runs for {hours} instance-hours a day. A fixed fleet of "
+                f"{best.instances:,} would cost {_with_currency(order, best.fixed_cost_per_day)} "
+                "a day, at its own cheapest mix."
+            )
         if len(best.prices) > 1:
             lines.append(_mix(best))
         if order.demand.traffic and best.autoscaler_target:
@@ -145,7 +159,7 @@ def _how_to_run(order: Order) -> list[Block]:
 def _mix(option: Option) -> str:
     ways = [f"{option.reserved_instances:,} reserved"] if RESERVED in option.prices else []
     if SPOT in option.prices:
-        ways.append(f"{text.amount(option.spot_hours_per_day, 4)} hours a day as spot")
+        ways.append(f"{text.amount(option.spot_hours_per_day, 4)} instance-hours a day as spot")
     return f"The cheapest mix has {text.listed([*ways, 'the rest on demand'])}."
 
 
@@ -175,6 +189,8 @@ def _to_prove(order: Order, option: Option) -> list[Block]:
     line = (
         f"At its predicted {text.number(option.predicted_rate, 3)}/s, {fewer:,} x {name} would do"
     )
+    if order.demand.traffic:
+        line += " at the peak"
     if option.cost_per_month and option.predicted_cost_per_month:
         saving = option.cost_per_month - option.predicted_cost_per_month
         line += f", and save {_with_currency(order, saving)} a month"

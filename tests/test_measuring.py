@@ -11,6 +11,7 @@ import pytest
 
 import percore
 from percore.hardware import host
+from percore_workers.process.memory import MemoryMeter
 from support import graphs
 from support.running import BRIEF, CPUS, ROOT, brief, call
 
@@ -121,6 +122,11 @@ def test_an_asynchronous_exclusive_backend_joins_by_entry_point(plug_in):
     result = brief(graphs.relu(), backend="queued", batch="1,2", trials=2)
     assert [case.error for case in result.cases] == [None, None]
     assert all(case.latency_ms.min >= 10 for case in result.cases)
+
+
+def test_a_worker_that_had_no_turn_still_reports_its_memory():
+    own = MemoryMeter(1.0, lambda: None).summary()["own"]
+    assert 0 < own["mean"] <= own["peak"]
 
 
 def test_memory_adds_up_over_workers_and_counts_shared_pages_once():

@@ -52,6 +52,9 @@ class MemoryMeter:
 
     def summary(self) -> MemorySummary:
         """Return the `begin`, `mean`, `peak` and `end` of each kind of memory."""
+        if not self._figures:  # The budget can end before a worker's first turn.
+            with self.watching():
+                pass
         by_kind = {
             kind: {
                 moment: round(size / self._seconds if moment == "mean" else size)

@@ -308,6 +308,11 @@ def test_the_headline_the_page_and_the_table_can_be_audited():
     )
     [row] = csv.DictReader(Path("o.csv").read_text().splitlines())
     assert (row["cost_per_day"], row["currency"], row["reserved_instances"]) == ("92.8", "$", "2")
+    assert [float(row[n]) for n in ("items_per_request", "spares", "spot_share_percent")] == [
+        1,
+        0,
+        0,
+    ]
 
 
 def test_models_that_ran_together_are_planned_in_requests():

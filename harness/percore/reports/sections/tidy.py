@@ -46,7 +46,10 @@ def options(order: Order) -> list[Row]:
         "peak_requests_per_s": demand.target,
         "latency_target": " ".join(f"p{n} {limit:g} ms" for n, limit in demand.limits_ms.items()),
         "headroom_percent": 100 * demand.headroom,
+        "items_per_request": demand.items_per_request,
+        "spares": demand.spares,
         "zones": demand.zones,
+        "spot_share_percent": 100 * demand.spot_share,
         "planned": order.created,
         "command": order.command,
     }

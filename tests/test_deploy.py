@@ -19,7 +19,7 @@ from google.protobuf import text_format
 
 import percore
 from percore.results.files import save_result
-from percore_workers.deployed import manifest, models, placing
+from percore_workers.deployed import manifest, models, placing, wire
 from percore_workers.deployed.padding import BadRequest
 from support import graphs, results
 from support.machines import STAND_INS
@@ -139,6 +139,17 @@ def test_requests_are_padded_to_their_bucket_and_each_gets_its_own_rows(empty_ca
     for inputs, cause in (({"x": np.ones((1, 9))}, "at most"), ({"z": [[1]]}, "give the inputs")):
         with pytest.raises(BadRequest, match=cause):
             ask(served, inputs)
+
+
+def test_a_request_that_is_malformed_or_fails_the_model_fails_alone():
+    brief(graphs.embedding(), shape="sequence_length=4", batch=2, out="r.json")
+    percore.deploy("r.json", "litserve", "out")
+    served = loaded("out")
+    requests = [{"input_ids": [[1, token]], "attention_mask": [[1, 1]]} for token in (2, 999)]
+    good, bad = models.answer_each(served, 0, [served.items_of({"inputs": r}) for r in requests])
+    assert good["y"].tolist() == [[2] * 8] and bad is None
+    with pytest.raises(BadRequest, match="dtype, shape and base64"):
+        wire.unpacked({"dtype": "i8,(", "shape": [1], "base64": ""})
 
 
 def test_tritons_python_backend_runs_what_its_own_cannot():

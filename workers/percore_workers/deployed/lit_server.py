@@ -65,6 +65,10 @@ class PinnedApi(litserve.LitAPI):
         else:
             pinning.verify(cpus)
 
+    def decode_request(self, request: dict, **kwargs: Any) -> Any:  # type: ignore[type-arg]
+        """Never called, but its annotation has FastAPI refuse a body that is no JSON object."""
+        raise NotImplementedError
+
     def predict(self, x: Any, **kwargs: Any) -> Any:
         """LitServe asks for this method, but `BatchingLoop` calls the models itself."""
         raise NotImplementedError
@@ -96,18 +100,17 @@ class BatchingLoop(LitLoop):
         os._exit(1)  # The other streams still wait for requests.
 
     def _serve(self, stream: int) -> None:
+        from percore_workers.deployed import models
+
         while True:
             requests, began = self._next_batch(), time.monotonic()
-            try:
-                answers = requests[0].model.answer(stream, [own.items for own in requests])
-            except Exception:
-                logging.exception("the model failed")
-                for request in requests:
-                    self._refuse(request.address, 500, "the model failed; see the server's log")
-                continue
+            answers = models.answer_each(requests[0].model, stream, [own.items for own in requests])
             call_ms = (time.monotonic() - began) * 1e3
             for request, outputs in zip(requests, answers):
-                self._answer(request, outputs, call_ms)
+                if outputs is None:
+                    self._refuse(request.address, 500, models.FAILED)
+                else:
+                    self._answer(request, outputs, call_ms)
 
     def _next_batch(self) -> list[_Request]:
         batch = [self._next_request(None)]
@@ -134,12 +137,12 @@ class BatchingLoop(LitLoop):
                 continue
             try:
                 model, inputs = self._model_for(body), body.get("inputs", {})
+                if not isinstance(inputs, dict):
+                    raise BadRequest('send {"inputs": {NAME: ARRAY, ...}}')
                 arrays = {name: wire.unpacked(value) for name, value in inputs.items()}
                 items = model.items_of({**body, "inputs": arrays})
-            except (BadRequest, AttributeError, KeyError, TypeError, ValueError) as error:
-                reason = (
-                    str(error) if isinstance(error, BadRequest) else f"{error!r}; see README.md"
-                )
+            except Exception as error:  # No request may end the worker.
+                reason = str(error) if isinstance(error, BadRequest) else repr(error)
                 self._refuse((queue_id, uid), 400, reason)
                 continue
             is_packed = any(isinstance(value, dict) for value in inputs.values())

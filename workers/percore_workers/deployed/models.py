@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from typing import Any, Sequence
 
 from percore_workers.bootstrap import import_by_location
@@ -13,6 +14,7 @@ from percore_workers.runtimes import backend_at
 from percore_workers.runtimes.base import Runner, Task, Worker
 from percore_workers.runtimes.call import ITEMS
 
+FAILED = "the model failed on this request; see the server's log"
 _WARM_UP_CALLS = 3
 
 
@@ -44,8 +46,6 @@ class DeployedModel:
 
     def items_of(self, request: dict[str, Any]) -> list[Any]:
         """Return a request's items, or raise BadRequest."""
-        if not isinstance(request.get("inputs"), dict):
-            raise BadRequest('send {"inputs": {NAME: ARRAY, ...}}')
         return self._layout.items_of(self._layout.checked(request["inputs"]))
 
     def answer(self, stream: int, requests: Sequence[list[Any]]) -> list[Arrays]:
@@ -127,6 +127,22 @@ class DeployedWorkload:
             if all(longest[name] <= size for name, size in bucket.items()):
                 return bucket
         raise BadRequest(f"the sizes must be at most {self._largest}")
+
+
+def answer_each(
+    model: DeployedModel | DeployedWorkload, stream: int, requests: Sequence[list[Any]]
+) -> list[Arrays | None]:
+    """Return each request's outputs, or None for one that the model fails on.
+
+    A batch that fails is run again a request at a time, so that one client cannot fail another.
+    """
+    try:
+        return [*model.answer(stream, requests)]
+    except Exception:
+        if len(requests) == 1:
+            logging.exception("the model failed")
+            return [None]
+    return [answer_each(model, stream, [request])[0] for request in requests]
 
 
 def load(

@@ -35,6 +35,7 @@ class TritonPythonModel:
 
     def execute(self, requests: list[Any]) -> list[Any]:
         """Run the requests that the dynamic batcher has gathered. A bad one fails alone."""
+        from percore_workers.deployed import models
         from percore_workers.deployed.padding import BadRequest
 
         responses, good = {}, {}
@@ -43,9 +44,12 @@ class TritonPythonModel:
                 good[index] = self._items_of(request)
             except BadRequest as error:
                 responses[index] = triton.InferenceResponse([], triton.TritonError(str(error)))
-        answers = self._model.answer(0, list(good.values()))
+        answers = models.answer_each(self._model, 0, list(good.values()))
         for (index, items), outputs in zip(good.items(), answers):
-            responses[index] = self._response(outputs, len(items))
+            if outputs is None:
+                responses[index] = triton.InferenceResponse([], triton.TritonError(models.FAILED))
+            else:
+                responses[index] = self._response(outputs, len(items))
         return [responses[index] for index in range(len(requests))]
 
     def _items_of(self, request: Any) -> list[Any]:

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from percore_workers.deployed.padding import BadRequest
+
 
 def packed(array: Any) -> Any:
     """Return an array as its type, its shape and its bytes in base64. Text stays a list."""
@@ -18,7 +20,14 @@ def packed(array: Any) -> Any:
 
 
 def unpacked(value: Any) -> Any:
-    """Return the array of either form. It raises KeyError, TypeError or ValueError on neither."""
-    if not isinstance(value, dict):
-        return np.asarray(value)
-    return np.frombuffer(base64.b64decode(value["base64"]), value["dtype"]).reshape(value["shape"])
+    """Return the array of either form, or raise BadRequest."""
+    try:
+        if not isinstance(value, dict):
+            return np.asarray(value)
+        data = base64.b64decode(value["base64"])
+        return np.frombuffer(data, value["dtype"]).reshape(value["shape"])
+    except Exception as error:  # For a bad dtype, numpy may even raise SyntaxError.
+        raise BadRequest(
+            "an input must be nested lists of equal lengths, or an object whose dtype, shape and "
+            f"base64 agree ({error!r})"
+        ) from None

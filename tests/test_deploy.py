@@ -148,8 +148,23 @@ def test_a_request_that_is_malformed_or_fails_the_model_fails_alone():
     requests = [{"input_ids": [[1, token]], "attention_mask": [[1, 1]]} for token in (2, 999)]
     good, bad = models.answer_each(served, 0, [served.items_of({"inputs": r}) for r in requests])
     assert good["y"].tolist() == [[2] * 8] and bad is None
+    with pytest.raises(BadRequest, match="the same shape as 'input_ids'"):
+        ask(served, {"input_ids": [[1, 2]], "attention_mask": [[1, 1, 1]]})
     with pytest.raises(BadRequest, match="dtype, shape and base64"):
         wire.unpacked({"dtype": "i8,(", "shape": [1], "base64": ""})
+
+
+@pytest.mark.parametrize("buckets", ["4/8", "8"])
+def test_only_lengths_are_padded_and_whole_numbers_are_never_changed(buckets):
+    pixels = {"x": (onnx.TensorProto.UINT8, ["batch", "n", 3])}
+    model = graphs.save("cast.onnx", [("Cast", "x", "y", {"to": onnx.TensorProto.FLOAT})], pixels)
+    brief(model, sizes="n=2:1,8:1", buckets=buckets, out="r.json")
+    percore.deploy("r.json", "litserve", "out")
+    served = loaded("out")
+    assert ask(served, {"x": [[[1, 2, 255]]]})[0]["y"][0, 0].tolist() == [1, 2, 255]
+    for pixel, cause in (([1, 2], r"shape \[\*, \*, 3\]"), ([1, 2, 256], "uint8 cannot hold")):
+        with pytest.raises(BadRequest, match=cause):
+            ask(served, {"x": [[pixel]]})
 
 
 def test_tritons_python_backend_runs_what_its_own_cannot():

@@ -29,6 +29,7 @@ class ModelEntry(TypedDict):
     # only to its longest item if `varies`, and must otherwise have the measured shapes.
     padded_to: list[Shapes]
     varies: bool
+    free_axes: list[tuple[str, int]]  # A request may be shorter only on these axes of its inputs.
     buckets: list[dict[str, int]]  # The same, as the sizes that a `call:` workload is given.
 
 

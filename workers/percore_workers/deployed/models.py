@@ -24,7 +24,9 @@ class DeployedModel:
     def __init__(self, entry: ModelEntry, runners: list[Runner], task: Task) -> None:
         self.entry, self.runners, self._batch = entry, runners, entry["batch"]
         axes = dict(map(tuple, task.details["batch_axes"]))
-        self._layout = Layout(feeds.load(task.inputs), axes, entry["padded_to"], entry["varies"])
+        free = [(name, axis) for name, axis in entry["free_axes"]]
+        example = feeds.load(task.inputs)
+        self._layout = Layout(example, axes, entry["padded_to"], entry["varies"], free)
         self._output_axes: dict[str, int] = task.details.get("output_axes", {})
         self._takes_fewer = False
 

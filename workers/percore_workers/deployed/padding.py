@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any, Dict, Sequence
+from typing import Any, Collection, Dict, Sequence
 
 import numpy as np
+
+from percore_workers.inputs.row_files import ATTENTION_MASK
 
 Arrays = Dict[str, Any]
 
@@ -22,9 +24,12 @@ class Layout:
         batch_axes: dict[str, int],
         padded_to: Sequence[dict[str, list[int]]],
         varies: bool,
+        free_axes: Collection[tuple[str, int]],
     ) -> None:
+        """Only `free_axes`, each an input's name and an index, may differ from the example's."""
         self.example, self.batch_axes = example, batch_axes
         self._padded_to, self._varies = padded_to, varies
+        self._free_axes = {*free_axes, *batch_axes.items()}
 
     def checked(self, inputs: Arrays) -> Arrays:
         """Return a request's inputs in the model's own types, or raise BadRequest."""
@@ -32,12 +37,18 @@ class Layout:
             raise BadRequest(f"give the inputs {list(self.example)}, and not {list(inputs)}")
         arrays = {}
         for name, like in self.example.items():
-            try:
-                arrays[name] = np.asarray(inputs[name]).astype(like.dtype, casting="same_kind")
-            except (TypeError, ValueError) as error:
-                raise BadRequest(f"'{name}' must be an array of {like.dtype}: {error}") from None
-            if arrays[name].ndim != like.ndim:
-                raise BadRequest(f"'{name}' must have {like.ndim} axes, as in {list(like.shape)}")
+            arrays[name] = _converted(name, np.asarray(inputs[name]), like.dtype)
+            wanted = [
+                None if (name, axis) in self._free_axes else size
+                for axis, size in enumerate(like.shape)
+            ]
+            shape = arrays[name].shape
+            if len(shape) != like.ndim or any(
+                size not in (None, own) for own, size in zip(shape, wanted)
+            ):
+                sizes = ", ".join("*" if size is None else str(size) for size in wanted)
+                raise BadRequest(f"'{name}' must have the shape [{sizes}], and not {list(shape)}")
+        self._check_masks(arrays)
         counts = {arrays[name].shape[axis] for name, axis in self.batch_axes.items()}
         if len(counts) > 1 or 0 in counts:
             raise BadRequest("every input must have the same number of items, and at least one")
@@ -84,6 +95,14 @@ class Layout:
             feed[name] = each[0] if len(each) == 1 else np.concatenate(each, axis)
         return feed
 
+    def _check_masks(self, arrays: Arrays) -> None:
+        """Refuse a mask of another length than its tokens, which padding would hide."""
+        for mask in filter(ATTENTION_MASK.search, arrays):
+            measured = self.example[mask].shape
+            like_it = [n for n, own in self.example.items() if n != mask and own.shape == measured]
+            if like_it and all(arrays[name].shape != arrays[mask].shape for name in like_it):
+                raise BadRequest(f"'{mask}' must have the same shape as '{like_it[0]}'")
+
     def _pairs(self, own: dict[str, list[int]], other: dict[str, list[int]]) -> list[Any]:
         """Return the two sizes of every axis that is no batch axis."""
         return [
@@ -98,6 +117,19 @@ def joined(parts: Sequence[Any], axis: int) -> Any:
     """Join the outputs of a request's items, which calls of different shapes may have given."""
     shape = [max(sizes) for sizes in zip(*(part.shape for part in parts))]
     return np.concatenate([_padded(part, shape, axis) for part in parts], axis)
+
+
+def _converted(name: str, array: Any, dtype: Any) -> Any:
+    """Return an input in the model's type. Raise BadRequest if that would change a whole number."""
+    if array.dtype == dtype:
+        return array
+    if array.dtype.kind in "iub" and dtype.kind in "iub":
+        if np.array_equal(converted := array.astype(dtype), array):
+            return converted
+        raise BadRequest(f"'{name}' has values that {dtype} cannot hold")
+    if not np.can_cast(array.dtype, dtype, "same_kind"):
+        raise BadRequest(f"'{name}' must be an array of {dtype}, and not of {array.dtype}")
+    return array.astype(dtype)
 
 
 def _padded(array: Any, shape: Sequence[int], but_axis: int | None) -> Any:

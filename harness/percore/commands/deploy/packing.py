@@ -66,6 +66,7 @@ class Packer:
             },
             padded_to=_padded_to(part),
             varies=bool(sizes),
+            free_axes=_free_axes(part),
             buckets=[dict(zip(sizes.dimensions, b, strict=True)) for b in buckets] if sizes else [],
         )
 
@@ -177,3 +178,20 @@ def _padded_to(part: PreparedPart) -> list[Shapes]:
         return []
     by_shape, _ = feed_sets.load(calls.feeds, part.task.inputs)
     return [{name: list(array.shape) for name, array in first.items()} for first, *_ in by_shape]
+
+
+def _free_axes(part: PreparedPart) -> list[tuple[str, int]]:
+    """Return the axes that are lengths. Padding any other would give a wrong answer in silence."""
+    shapes, batch_axes = part.model.shapes, dict(part.model.batch_axes)
+    others = [other.model.shapes for other in part.calls.others] if part.calls else []
+    # With one shape there is nothing to compare, so an axis is known by its size.
+    masks = filter(ATTENTION_MASK.search, shapes)
+    lengths = {n for own in masks for at, n in enumerate(shapes[own]) if at != batch_axes.get(own)}
+    if part.spec.sizes:
+        lengths = set() if others and len(part.task.sizes) == 1 else set(part.task.sizes.values())
+    return [
+        (name, axis)
+        for name, sizes in shapes.items()
+        for axis, size in enumerate(sizes)
+        if size in lengths or any(other[name][axis] != size for other in others)
+    ]

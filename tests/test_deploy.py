@@ -167,6 +167,15 @@ def test_only_lengths_are_padded_and_whole_numbers_are_never_changed(buckets):
             ask(served, {"x": [[pixel]]})
 
 
+@pytest.mark.parametrize("batch", [1, 2])
+def test_an_output_whose_batch_axis_is_not_the_first_is_divided_along_it(batch):
+    model = graphs.save("turned.onnx", [("Transpose", "x", "y", {})], {"x": ["batch", 2]})
+    brief(model, batch=batch, out="r.json")
+    percore.deploy("r.json", "litserve", "out")
+    one, two = ask(loaded("out"), {"x": [[1, 2]]}, {"x": [[3, 4], [5, 6]]})
+    assert (one["y"].tolist(), two["y"].tolist()) == ([[1], [2]], [[3, 5], [4, 6]])
+
+
 def test_tritons_python_backend_runs_what_its_own_cannot():
     brief(
         graphs.relu(shape=("batch", "n")), sizes="n=2:1,8:1", buckets="4/8", batch=2, out="r.json"
@@ -251,11 +260,14 @@ def test_what_cannot_be_served_is_refused_by_name_and_nothing_is_written():
     brief(call("sleeps"), call("noop"), together=True, out="shared.json")
     brief(graphs.linear(), out="changed.json")
     graphs.linear(scale=2)
+    total = graphs.save("sum.onnx", [("ReduceSum", "x", "y", {})], {"x": ["batch", 3]})
+    brief(total, batch=2, out="sum.json")
     save_result(results.result("t", results.case(1, status="failed", error="it died")), "dead.json")
     for file, target, cause in (
         ("size.json", "litserve", "no target forms batches by size"),
         ("shared.json", "triton", "these workers serve several in turn"),
         ("changed.json", "litserve", "has changed since it was measured"),
+        ("sum.json", "litserve", "its output 'y' has no row for each item"),
         ("dead.json", "litserve", "it died"),
         ("shared.json", "tritn", "triton"),
     ):

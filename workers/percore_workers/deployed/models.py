@@ -5,6 +5,8 @@ from __future__ import annotations
 import logging
 from typing import Any, Sequence
 
+import numpy as np
+
 from percore_workers.bootstrap import import_by_location
 from percore_workers.deployed.manifest import ModelEntry, WorkerEntry
 from percore_workers.deployed.padding import Arrays, BadRequest, Layout, joined
@@ -27,7 +29,7 @@ class DeployedModel:
         free = [(name, axis) for name, axis in entry["free_axes"]]
         example = feeds.load(task.inputs)
         self._layout = Layout(example, axes, entry["padded_to"], entry["varies"], free)
-        self._output_axes: dict[str, int] = task.details.get("output_axes", {})
+        self._output_axes: dict[str, int] = {}  # An output that has no batch axis is left out.
         self._takes_fewer = False
 
     def attach(self, stream: int) -> None:
@@ -35,6 +37,7 @@ class DeployedModel:
         for runner in self.runners:
             runner.call(stream)
         example = self._layout.example
+        self._output_axes = self._find_output_axes(stream)
         for shapes in self.entry["padded_to"] or [{n: own.shape for n, own in example.items()}]:
             cut = {name: own[tuple(map(slice, shapes[name]))] for name, own in example.items()}
             for _ in range(_WARM_UP_CALLS):
@@ -67,25 +70,45 @@ class DeployedModel:
         index, shapes = self._layout.shapes_for(items)
         count = len(items) if self._takes_fewer else self._batch
         runner = self.runners[index if self.runners[1:] else 0]
-        outputs = runner.outputs_on(stream, self._layout.feed(items, shapes, count))
-        if isinstance(outputs, str):
-            raise Refusal(f"it cannot be served: {outputs}")
+        outputs = _outputs(runner, stream, self._layout.feed(items, shapes, count))
         if self._batch == 1:
             return [outputs]
-        axes = {name: self._output_axes.get(name, 0) for name in outputs}
-        for name, axis in axes.items():
-            if outputs[name].shape[axis : axis + 1] != (count,):
+        axes = self._output_axes
+        for name, array in outputs.items():
+            if name not in axes or array.shape[axes[name]] != count:
                 raise Refusal(f"its output '{name}' has no row for each item; deploy it at batch 1")
         return [
             {name: outputs[name].take([row], axis) for name, axis in axes.items()}
             for row in range(len(items))
         ]
 
+    def _find_output_axes(self, stream: int) -> dict[str, int]:
+        """Return each output's batch axis, which is one that is as long as the batch.
+
+        Of several, it is the one along which the output moves when the items change places.
+        """
+        example, axes, runner = self._layout.example, self._layout.batch_axes, self.runners[-1]
+        outputs = {name: own.copy() for name, own in _outputs(runner, stream, example).items()}
+        rolled = {name: np.roll(example[name], 1, axis) for name, axis in axes.items()}
+        moved, found = _outputs(runner, stream, {**example, **rolled}), {}
+        for name, array in outputs.items():
+            ranked = [
+                (_distance(np.roll(array, 1, axis), moved[name]), axis not in axes.values(), axis)
+                for axis, size in enumerate(array.shape)
+                if size == self._batch
+            ]
+            if ranked:
+                found[name] = min(ranked)[-1]
+        return found
+
     def _joined(self, items: list[Arrays]) -> Arrays:
         if len(items) == 1:
             return items[0]
+        axes = self._output_axes  # An output that has no batch axis gains one.
         return {
-            name: joined([item[name] for item in items], self._output_axes.get(name, 0))
+            name: joined(
+                [own[name] if name in axes else own[name][None] for own in items], axes.get(name, 0)
+            )
             for name in items[0]
         }
 
@@ -160,3 +183,18 @@ def load(
     place = Worker(worker["index"], worker["count"], entry["batch"], worker["core"], cpus, threads)
     runners = [backend.load(task, place) for task in tasks]
     return (DeployedModel if tasks[-1].inputs else DeployedWorkload)(entry, runners, tasks[-1])
+
+
+def _outputs(runner: Runner, stream: int, feed: Arrays) -> Arrays:
+    outputs = runner.outputs_on(stream, feed)
+    if isinstance(outputs, str):
+        raise Refusal(f"it cannot be served: {outputs}")
+    return outputs
+
+
+def _distance(array: Any, other: Any) -> float:
+    if array.shape != other.shape:
+        return float("inf")
+    if array.dtype.kind != "f":
+        return float(np.count_nonzero(array != other))
+    return float(np.abs(np.nan_to_num(array - other)).sum(dtype=float))

@@ -109,7 +109,6 @@ class Packer:
         if task.inputs:  # A torch function's weights lie beside its inputs.
             beside = Path(task.inputs).parent.iterdir() if is_built_here else ()
             inputs = self._copy(task.inputs, [str(own) for own in beside if own.name != MANIFEST])
-        axes = part.reference["axes"] if part.reference else {}
         moved = replace(
             task,
             model=model,
@@ -118,7 +117,6 @@ class Packer:
             source=source.at(model) if source.path else source.model,
             real_inputs=task.real_inputs and inputs,  # Loading asks only whether there were any.
             other_inputs=[self._copy(path) for path in task.other_inputs],
-            details={**task.details, "output_axes": axes},
         )
         return asdict(moved)
 

@@ -15,6 +15,7 @@ from percore.hardware.cpu import Topology
 from percore.hardware.places import Place, index_of
 from percore.results.models import Case, Part, Result
 from percore.sizes.batching import BY_SIZE
+from percore_workers.inputs import feeds
 
 
 @dataclass(frozen=True)
@@ -106,9 +107,20 @@ class Setup:
             )
         if part.task.inputs and batch > 1 and not part.model.batch_axes:
             return "its inputs have no batch axis; measure it with --batch-axis INPUT:N"
+        if batch > 1 and (output := _output_of_the_whole_batch(part)):
+            return f"its output '{output}' has no row for each item; measure it with --batch 1"
         if part.runtime.python != self.prepared.parts[0].runtime.python:
             return "its parts have different values of --python, and a server has one interpreter"
         return None
+
+
+def _output_of_the_whole_batch(part: PreparedPart) -> str | None:
+    """Return an output that could not be divided among the requests of a batch, if there is one."""
+    if not part.reference:
+        return None
+    saved = feeds.load(part.reference["file"])
+    whole = (name for name in part.reference["outputs"] if name not in part.reference["axes"])
+    return next((n for n in whole if n in saved and part.task.batch not in saved[n].shape), None)
 
 
 def _safe(model: str) -> str:

@@ -187,7 +187,9 @@ def main(folder: str) -> None:
     # The processes that handle HTTP keep off the workers' CPUs, if there are any others.
     used = {cpu for worker in deployment["workers"] for cpu in placing.cpus_of(worker, given)}
     os.sched_setaffinity(0, set(given) - used or given)
+    # LitServe stops its processes only on Ctrl-C. Those that it forks must not take it as one.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
     server = litserve.LitServer(
         [PinnedApi(deployment, workers, given) for workers in queues.values()],
         accelerator="cpu",  # Each worker chooses its own device.

@@ -80,6 +80,7 @@ def test_the_server_is_verified_and_one_without_its_pinning_fails(tmp_path):
     flags = ["r.json", "--for=litserve", "--out=served", "--verify", "--budget=6s", "--p99=1s"]
     shown = " ".join(cli("deploy", *flags, "--save=v.json").stdout.split())
     assert "Every worker is pinned as measured, and its outputs are right" in shown
+    assert "Its peak is 0.00 " not in shown
     served, bare = percore.load_result("v.json").cases
     assert (served.server, served.check.status, bare.of) == ("litserve", "passed", served.id)
     assert served.throughput.mean < bare.throughput.mean and served.capacity[0].predicted

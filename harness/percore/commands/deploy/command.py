@@ -81,8 +81,10 @@ class Deploy(MeasuringCommand[DeploySettings]):
             ).id != recorded.id:
                 continue
             if case.model_digest != recorded.model_digest:
+                is_built = any(part.source.model.startswith("torch:") for part in spec.parts)
+                seed = ", and see that it builds the same weights each time" if is_built else ""
                 raise UsageError(
-                    f"{case.model} has changed since it was measured; measure it again"
+                    f"{case.model} has changed since it was measured; measure it again{seed}"
                 )
             case.label = recorded.label
             for own, old in zip(case.models, recorded.models, strict=True):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import shlex
 from typing import TYPE_CHECKING
 
@@ -49,15 +50,17 @@ def describe(result: Result) -> list[Block]:
         return [*blocks, Paragraph(f"The server failed verification: {cause}.", "answer")]
     rows = [_row("through the server", served), _row("without a server", result.cases[1])]
     blocks.append(Table([served.label, served.unit, "95% interval"], rows).without_empty_columns())
-    blocks.append(load_report.steps([served]).without_empty_columns())
+    if (steps := load_report.steps([served])).rows:
+        blocks.append(steps.without_empty_columns())
     blocks += [Paragraph(own, "warning") for own in served.caveats + wording.host_change(served)]
     checks = {own.check.status for own in served.models}
     outputs = (
         "its outputs are right" if checks == {"passed"} else "its outputs could not be checked"
     )
+    digits = max(2, 1 - math.floor(math.log10(served.speedup.mean)))  # A tiny ratio is not zero.
     line = (
         f"Every worker is pinned as measured, and {outputs}. It serves {expected_rate(served)}. "
-        f"Its peak is {run.ratio(served.speedup, 2)} of that without a server."
+        f"Its peak is {run.ratio(served.speedup, digits)} of that without a server."
     )
     missed = [own.target for own in served.capacity if not own.rate]
     return [

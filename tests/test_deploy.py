@@ -279,6 +279,12 @@ def test_what_cannot_be_served_is_refused_by_name_and_nothing_is_written():
         percore.deploy("shared.json", "litserve", ".")
 
 
+def test_variables_that_the_measurement_inherited_are_said():
+    result = brief(call("noop"))
+    result.cases[0].effective["inherited_variables"] = ["NEURON_RT_LOG_LEVEL"]
+    assert "with NEURON_RT_LOG_LEVEL set" in percore.deploy(result, "litserve", "out").notes[0]
+
+
 def test_an_undecided_ranking_is_said():
     brief(call("sleeps"), batch="1", streams="1,2", out="r.json")
     [doubt, _] = percore.deploy("r.json", "litserve", "out").notes

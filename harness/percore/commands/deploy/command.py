@@ -249,6 +249,12 @@ def _differences(setup: Setup, now: Result) -> list[str]:
             said.append(f"It was measured with {name} {then.versions[name]}, and has {number} now.")
     if then.cpu != now.host.cpu:
         said.append(f"It was measured on {then.cpu}, and has been compiled for {now.host.cpu}.")
+    inherited = {
+        n for own in setup.case.models for n in own.effective.get("inherited_variables", [])
+    }
+    if inherited:
+        names = text.listed(sorted(inherited))
+        said.append(f"It was measured with {names} set; start the server with the same values.")
     if setup.case.queue:
         said.append("Its workers share one queue, which does no worse than the measured one each.")
     if not all(part.task.inputs for part in setup.prepared.parts):

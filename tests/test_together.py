@@ -40,6 +40,7 @@ def test_a_case_counts_the_requests_of_the_part_that_runs_out_first():
     for report in ("r.html", "r.csv", "r.md", "r.trace.json"):
         percore.report(result, report)
     assert "reranks" in Path("r.html").read_text() and "requests/s" in Path("r.csv").read_text()
+    assert ",skipped+skipped," in Path("r.csv").read_text()  # A callable has no output check.
     assert ",reranks,items/s" in Path("r.workers.csv").read_text()
 
 

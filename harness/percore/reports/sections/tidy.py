@@ -162,7 +162,8 @@ def _case(case: Case) -> Row:
         "first_call_s": case.start_s.get("first_call"),
         "peak_memory_bytes": steady.peak if steady else None,
         "items_per_joule": case.items_per_joule,
-        "check": case.check.status,
+        "check": "+".join(own.check.status for own in case.models),
+        "server": case.server,
         "warnings": " ".join(case.caveats + case.warnings),
         "error": case.error,
     }

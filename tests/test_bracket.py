@@ -60,6 +60,22 @@ def test_slow_spells_that_come_again_all_count():
     assert search.host_change().kind == "counted"
 
 
+def slowed_from(moment):
+    times = queues.with_spells(fixed(0.01), moment, seconds=1e9, slower=1.5)
+    return queues.search(times, 2, 180, target=Target(99, 0.06))
+
+
+def test_a_proof_does_not_outlive_a_lasting_slowdown():
+    capacity, search = slowed_from(86)
+    assert "149/s meets p99 60 ms" in search._workers.said
+    assert capacity.at_least < truth(0.015, 2, Target(99, 0.06))
+
+
+def test_an_early_lasting_slowdown_is_told_with_both_figures():
+    change = slowed_from(12)[1].host_change()
+    assert (change.call_ms, change.usual_call_ms) == pytest.approx((15, 10), rel=0.05)
+
+
 @pytest.mark.parametrize("really_s", [0.013, 0.007])
 def test_real_load_corrects_a_prediction_either_way(really_s):
     capacity, _ = queues.search(fixed(really_s), 1, budget_s=600, believed=fixed(0.01))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -28,6 +28,7 @@ class Bracket:
     steps: Sequence[Step]
     # A lower rate is never the harder one. That is false where batches wait long to fill.
     is_monotonic: bool = True
+    outdated: Collection[float] = ()  # The host has slowed since these rates were tried.
 
     @cached_property
     def rates(self) -> list[float]:
@@ -39,7 +40,8 @@ class Bracket:
         """The highest rate that passed. A failure at a lower one outweighs a pass."""
         ceiling = self._failed[:1] if self.is_monotonic else []
         below = (rate for rate in self.rates if all(rate < failed for failed in ceiling))
-        return max((rate for rate in below if self.outcome(rate) == "passed"), default=None)
+        current = (rate for rate in below if rate not in self.outdated)
+        return max((rate for rate in current if self.outcome(rate) == "passed"), default=None)
 
     @cached_property
     def at_most(self) -> float | None:

@@ -54,13 +54,14 @@ class Search:
         self.steps: list[Step] = []
         self._aside: list[Step] = []
         self._given: list[float] = []  # These rates were asked for, in place of a search.
+        self._checked_again: set[float] = set()  # These had passed before the host slowed.
         self._offered = 1  # The simulation has had the arrivals from 0.
 
     def bracket(self, target: Target) -> Bracket:
         """Return what the real load has shown about a target."""
         longest_s = self.model.floor_s(target.percentile) + self.model.rules.max_wait / 1e9
         is_monotonic = not self.model.rules.max_wait or longest_s <= target.limit_s
-        return Bracket(target, self._counted, is_monotonic)
+        return Bracket(target, self._counted, is_monotonic, self._outdated(target))
 
     def predicted(self, target: Target) -> float:
         """Return the simulation's highest rate, kept within the bracket; or 0 if it has none."""
@@ -72,7 +73,10 @@ class Search:
 
     def next_aim(self, target: Target, left_s: float) -> Aim | None:
         """Return what to try next, or None if nothing more can be shown in this time."""
-        planner = Planner(self.bracket(target), self.predicted(target), partial(self._test, target))
+        bracket = self.bracket(target)
+        if (passed := replace(bracket, outdated=()).at_least) and passed != bracket.at_least:
+            return Aim(passed, True, math.inf)
+        planner = Planner(bracket, self.predicted(target), partial(self._test, target))
         if aim := planner.next_aim(left_s) if planner.predicted else None:
             return aim
         if spells.may_be_a_spell(self.steps):  # Only more load can tell.
@@ -164,6 +168,15 @@ class Search:
     def _counted(self) -> list[Step]:
         return [step for step in self.steps if step not in self._aside]
 
+    def _outdated(self, target: Target) -> set[float]:
+        """Return the rates that were last tried before the host slowed, and now seem too high.
+
+        Each is tried once more, since calls may instead have been slow because of a higher rate.
+        """
+        earlier = set() if self._given else spells.rates_before_slowing(self._counted)
+        earlier -= self._checked_again
+        return {rate for rate in earlier if rate > (self.model.highest_rate(target) or 0)}
+
     def _test(self, target: Target, rate: float) -> SequentialTest:
         """Return the test of a rate. It expects as many more to be late as have been so far."""
         test, fewest = self.model.test(rate, target), FEWEST_LATE * target.allowed
@@ -204,6 +217,8 @@ class Search:
             return None
         before = [self.bracket(target) for target in self._targets]
         step = Step.of(rate, tests, self._workers.offer(arrivals, limit_s), self.model)
+        if any(rate in bracket.outdated for bracket in before):
+            self._checked_again.add(rate)
         self._offered += len(arrivals)
         self.steps.append(step)
         self._learn()

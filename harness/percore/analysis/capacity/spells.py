@@ -36,6 +36,17 @@ def may_be_a_spell(steps: Sequence[Step]) -> bool:
     return _spells(steps) == [steps] and _is_brief(steps)
 
 
+def rates_before_slowing(steps: Sequence[Step]) -> set[float]:
+    """Return the rates whose last window was followed by one with much slower calls."""
+    timed = [step for step in steps if step.calls >= FEWEST_CALLS]
+    last = {step.rate: index for index, step in enumerate(timed)}
+    return {
+        rate
+        for rate, index in last.items()
+        if any(later.peak * _MUCH_SLOWER < timed[index].peak for later in timed[index:])
+    }
+
+
 def host_change(
     steps: Sequence[Step], aside: list[Step], closed_loop: dict[str, Times]
 ) -> HostChange | None:
@@ -50,19 +61,23 @@ def host_change(
             kind="set aside", seconds=seconds, call_ms=usual_ms, usual_call_ms=usual_ms
         )
         return unexplained if aside else None
-    usual_ms = _mean_ms(rest)
-    if changed:
+    usual_ms, before_ms = _mean_ms(rest), _mean_ms([closed_loop])
+    changed_ms = _mean_ms(step.service for step in changed) if changed else usual_ms
+    has_moved = max(before_ms, usual_ms) >= _MUCH_SLOWER * min(before_ms, usual_ms)
+    # A host that slows for good fails one window first, but the lasting change is the news.
+    if has_moved and changed_ms < _WORTH_SAYING * usual_ms:
+        seconds = sum(step.seconds for step in steps)
         return HostChange(
-            kind="set aside" if aside else "counted",
-            seconds=sum(step.seconds for step in changed),
-            call_ms=_mean_ms(step.service for step in changed),
-            usual_call_ms=usual_ms,
+            kind="under load", seconds=seconds, call_ms=usual_ms, usual_call_ms=before_ms
         )
-    before_ms = _mean_ms([closed_loop])
-    if max(before_ms, usual_ms) < _MUCH_SLOWER * min(before_ms, usual_ms):
+    if not changed:
         return None
-    seconds = sum(step.seconds for step in steps)
-    return HostChange(kind="under load", seconds=seconds, call_ms=usual_ms, usual_call_ms=before_ms)
+    return HostChange(
+        kind="set aside" if aside else "counted",
+        seconds=sum(step.seconds for step in changed),
+        call_ms=changed_ms,
+        usual_call_ms=usual_ms,
+    )
 
 
 def _is_brief(spell: Sequence[Step]) -> bool:

@@ -37,5 +37,5 @@ def host_change(case: Case) -> list[str]:
     if change.call_ms < 1.05 * change.usual_call_ms:
         what = f"For {seconds}, far more requests were late than predicted, as after a stall."
     if change.kind == "set aside":
-        return [f"{what} That was set aside; if it is common here, the capacity is lower."]
+        return [f"{what} That was set aside; if it recurs or lasts, the capacity is lower."]
     return [f"{what} The figures include that time."]

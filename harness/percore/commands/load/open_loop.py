@@ -81,11 +81,17 @@ class _OpenLoop:
             case = job.prepared.case
             model = "" if self._settings.same_model else case.model
             groups.setdefault((model, case.queue), []).append(job)
-        shares = len(groups) * len(self._targets)
-        for rivals in groups.values():
-            for target in self._targets:
-                self._race(rivals, target, self._run.elapsed_s + self._left_s / shares)
-                shares -= 1
+        for index, rivals in enumerate(groups.values()):
+            until = self._run.elapsed_s + self._left_s / (len(groups) - index)
+            # A target that cannot be met comes first, and so leaves its share to the others. What
+            # the last one leaves goes back to the earlier ones.
+            ordered = sorted(
+                self._targets, key=lambda own: any(job.search.may_meet(own) for job in rivals)
+            )
+            for targets in (ordered, ordered[:-1]):
+                for done, target in enumerate(targets):
+                    share_s = max(0.0, until - self._run.elapsed_s) / (len(targets) - done)
+                    self._race(rivals, target, self._run.elapsed_s + share_s)
             for job in rivals:
                 self._record(job)
 

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 import percore
-from percore.results.models import Capacity
+from percore.analysis.regression import outputs, paired
+from percore.results.models import Capacity, OutputSample, Result
 from support import drifting, graphs, results
 from support.running import BRIEF_FLAGS, call, cli
 
@@ -36,6 +37,44 @@ def test_it_says_how_far_the_outputs_differ():
     [match] = percore.compare(*models, **BRIEF, trials=1).cases
     assert match.outputs.relative_error == pytest.approx(0.1, rel=1e-3)
     assert match.outputs.cosine == pytest.approx(1) and match.verdict == "cannot tell"
+
+
+def test_a_lost_output_is_not_called_identical():
+    def sample(*names):
+        values, shapes = dict.fromkeys(names, (1.0,)), dict.fromkeys(names, (1,))
+        return OutputSample(inputs="same", values=values, shapes=shapes)
+
+    assert "no output 'b'" in outputs.difference(sample("a", "b"), sample("a")).reason
+
+
+def live(old, new, **settings):
+    old.side, new.side = "old", "new"
+    settings = {"threshold": 0.05, **settings}
+    return Result(kind="compare", status="complete", settings=settings, cases=[old, new])
+
+
+def test_rounds_that_agree_by_rounding_do_not_fail_the_gate():
+    old, new = results.case(100, spread=0.001), results.case(100, spread=0.001)
+    for case, p90_ms in ((old, 12.16), (new, 12.91)):
+        case.trials = [trial.model_copy(update={"tail_ms": {90: p90_ms}}) for trial in case.trials]
+        del case.trials[2:]
+    assert paired.compare(live(old, new, trials=2)).verdict == "same"
+
+
+def test_if_the_new_model_does_not_compile_the_old_one_is_still_tried():
+    old = results.case(100).model_copy(update={"trials": [], "throughput": None})
+    new = old.model_copy(update={"status": "failed", "error": "cannot compile"})
+    assert paired.undecided(live(old, new)) == [old]
+    result = live(results.case(100), new)
+    assert not paired.undecided(result) and paired.compare(result).verdict == "worse"
+
+
+def test_an_old_model_that_fails_midway_does_not_pass_the_gate():
+    failure = {"status": "failed", "error": "it was killed", "throughput": None}
+    [match] = paired.compare(
+        live(results.case(100).model_copy(update=failure), results.case(50))
+    ).cases
+    assert match.verdict == "cannot tell" and "The old one failed: it was killed" in match.notes
 
 
 def test_each_side_runs_in_its_own_interpreter():

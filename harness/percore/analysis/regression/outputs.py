@@ -23,6 +23,8 @@ def difference(old: OutputSample | None, new: OutputSample | None) -> OutputDiff
     if old.inputs != new.inputs:
         return OutputDifference(reason="the two models were given different inputs")
     pairs = [(name, name) for name in old.values if name in new.values]
+    if lost := [name for name in old.values if name not in new.values and pairs]:
+        return OutputDifference(reason=f"the new model has no output '{lost[0]}'")
     errors = []
     for before, after in pairs or zip(old.values, new.values, strict=False):
         if old.shapes[before] != new.shapes[after]:

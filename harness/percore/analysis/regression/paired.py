@@ -17,6 +17,9 @@ OLD, NEW = "old", "new"
 _RISK, _RISK_OF_EACH_LOOK = 0.1, 0.05
 _WORTH_A_LOOK = 1.2  # A tail that seems this much longer keeps the run going until it is judged.
 _MOST_ROUNDS = 1000
+# A percentile is read from a histogram, so rounds can agree exactly by chance. This is about the
+# width of its bins.
+_ROUNDING = 0.01
 
 
 def pairs_of(cases: Sequence[Case]) -> list[tuple[Case, Case]]:
@@ -56,26 +59,40 @@ def undecided(result: Result) -> list[Case]:
     pairs = list(zip(pairs_of(result.cases), compare(result).cases, strict=True))
     running = [(pair, match) for pair, match in pairs if not any(case.error for case in pair)]
     if result.settings.get("trials") or result.rounds < intervals.FEWEST_TO_STOP_EARLY:
-        return [case for pair, _ in running for case in pair]
+        # Where one side could not be compiled, the verdict depends on whether the other runs.
+        broken = [case for pair, _ in pairs if any(own.error for own in pair) for case in pair]
+        untried = [case for case in broken if not (case.error or case.trials)]
+        return [case for pair, _ in running for case in pair] + untried
     if any(match.verdict == WORSE for _, match in pairs):
         return []
     return [case for pair, match in running if _is_open(match) for case in pair]
 
 
 def paired_change(
-    old: Sequence[float], new: Sequence[float], threshold: float, risk: float
+    old: Sequence[float], new: Sequence[float], threshold: float, risk: float, least: float = 0
 ) -> Change:
-    """Return the change in a figure that rises with merit, from its value in each round."""
+    """Return the change in a figure that rises with merit, from its value in each round.
+
+    The rounds' ratios are taken to deviate by at least `least`.
+    """
     logs = [math.log(after / before) for before, after in zip(old, new, strict=True)]
+    gap = fmean(logs)
+
+    def half(rounds: int) -> float | None:
+        if not logs[1:]:
+            return None
+        return intervals.half_width(max(least, intervals.deviation(logs)), rounds, risk)
 
     def verdict(rounds: int) -> str:
-        half = intervals.half_width(intervals.deviation(logs), rounds, risk) if logs[1:] else None
-        return verdict_on(fmean(logs), half, threshold)
+        return verdict_on(gap, half(rounds), threshold)
 
+    ratio = intervals.ratio(logs, risk)
+    if width := half(len(logs)):
+        ratio.low, ratio.high = (math.exp(gap + sign * min(width, 50)) for sign in (-1, 1))
     change = Change(
         old=math.exp(fmean(map(math.log, old))),
         new=math.exp(fmean(map(math.log, new))),
-        ratio=intervals.ratio(logs, risk),
+        ratio=ratio,
         verdict=verdict(len(logs)),
         run_noise=0,
     )
@@ -101,13 +118,18 @@ def _target(result: Result) -> str | None:
 def _match(old: Case, new: Case, threshold: float, risk: float, target: str | None) -> Match:
     match = comparison.unmeasured([old], [new])
     match.label = new.label.removeprefix(f"{NEW} ")
+    if old.error and old.status == "failed":
+        first_line = old.error.partition("\n")[0]
+        match.notes.append(f"The old one failed: {first_line}")
+        if old.trials:  # It does run, so its failure is no merit of the new one.
+            match.verdict = UNKNOWN
     if not (old.throughput and new.throughput):
         return match
     trials = list(zip(old.trials, new.trials, strict=True))
 
-    def change(merit: Callable[[Trial], float]) -> Change:
+    def change(merit: Callable[[Trial], float], least: float = 0) -> Change:
         before, after = ([merit(pair[side]) for pair in trials] for side in (0, 1))
-        return paired_change(before, after, threshold, risk)
+        return paired_change(before, after, threshold, risk, least)
 
     every = [*old.trials, *new.trials]
     match.throughput = change(lambda trial: trial.throughput)
@@ -116,10 +138,12 @@ def _match(old: Case, new: Case, threshold: float, risk: float, target: str | No
             f"The batch was {old.batch} and is {new.batch}, so calls are not compared."
         )
     elif all(trial.p50_ms for trial in every):
-        match.latency_p50_ms = inverted(change(lambda trial: 1 / (trial.p50_ms or 1)))
+        match.latency_p50_ms = inverted(change(lambda trial: 1 / (trial.p50_ms or 1), _ROUNDING))
         if percent := comparison.highest_tail(every):
             match.tail_percentile = percent
-            match.latency_tail_ms = inverted(change(lambda trial: 1 / trial.tail_ms[percent]))
+            match.latency_tail_ms = inverted(
+                change(lambda trial: 1 / trial.tail_ms[percent], _ROUNDING)
+            )
     if target and all(trial.capacity for trial in every):
         match.capacity[target] = change(lambda trial: trial.capacity or 0)
     # The user asked about this target, so doubt about it is doubt about the verdict.

@@ -8,6 +8,7 @@ import pytest
 
 import percore
 from percore.analysis.regression import outputs, paired
+from percore.reports.charts import totals
 from percore.results.models import Capacity, OutputSample, Result
 from support import drifting, graphs, results
 from support.running import BRIEF_FLAGS, call, cli
@@ -71,9 +72,9 @@ def test_if_the_new_model_does_not_compile_the_old_one_is_still_tried():
 
 def test_an_old_model_that_fails_midway_does_not_pass_the_gate():
     failure = {"status": "failed", "error": "it was killed", "throughput": None}
-    [match] = paired.compare(
-        live(results.case(100).model_copy(update=failure), results.case(50))
-    ).cases
+    compared = paired.compare(live(results.case(100).model_copy(update=failure), results.case(50)))
+    [match] = compared.cases
+    assert "no figures, and its verdict is cannot tell" in totals.changes(compared).note
     assert match.verdict == "cannot tell" and "The old one failed: it was killed" in match.notes
 
 

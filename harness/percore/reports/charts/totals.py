@@ -147,4 +147,7 @@ def changes(compared: Comparison) -> Bars:
         for measure, change in comparison.changes(match).items()
     ]
     note = f"The tick is no change. Whiskers are {compared.confidence:.0%} intervals."
-    return Bars("New over old", "ratio", bars, note)
+    for match in compared.cases:
+        if not comparison.changes(match):
+            note += f" {comparison.name(match)} has no figures, and its verdict is {match.verdict}."
+    return Bars(f"New over old: {compared.verdict}", "ratio", bars, note)

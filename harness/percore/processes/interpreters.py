@@ -75,7 +75,7 @@ def _locate(asked: str) -> str:
     """
     path = shutil.which(os.path.join(asked, "bin/python") if os.path.isdir(asked) else asked)
     if path is None:
-        raise UsageError(f"--python: {asked} is not a program; give the path of an interpreter")
+        raise UsageError(f"{asked} is not a program; give the path of a Python interpreter")
     return os.path.abspath(path)
 
 

@@ -54,7 +54,8 @@ def test_a_queue_for_each_worker_gets_every_other_request():
     """One worker takes 10 ms and the other 30 ms, and yet each must serve half."""
     Path("t.txt").write_text("\n".join(["0"] * 20 + ["1"]))
     settings = {"arrivals": "t.txt", "queue": "per-worker", "duration": 0.9, "budget": 5}
-    [case] = percore.load(call("logs_calls"), **BRIEF | settings).cases
+    [case] = percore.load(call("logs_calls"), **BRIEF | settings, report=["r.md"]).cases
+    assert "a queue for each worker" in Path("r.md").read_text()
     [point] = [one for one in case.curve if one.measured]
     closed = {f"calls-{worker.pid}" for worker in case.trials[0].workers}
     logs = [log for log in Path().glob("calls-*") if log.name not in closed]

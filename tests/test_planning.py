@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import percore
+from percore.commands.load.report import describe as describe_load
 from percore.inputs import prices
 from percore.results.files import save_result
 from percore.results.models import Capacity, Latency, Point
@@ -239,5 +240,8 @@ def test_the_order_is_by_what_was_proven_and_shows_what_the_prediction_would_sav
     [option] = order.options
     assert (option.instances, option.predicted_instances) == (10, 8)
     assert "percore load" in option.command_to_prove and "--budget 8m" in option.command_to_prove
+    assert "give --budget 8m" in describe_load(measured)[-1].text
+    measured.cases[0].capacity.append(capacity.model_copy(update={"target": "p50 9 ms"}))
+    assert "give --budget 15m" in describe_load(measured)[-1].text  # Two targets share it.
     percore.report(order, "p.md")
     assert "1,460 a month" in Path("p.md").read_text()

@@ -6,7 +6,7 @@ import math
 
 from percore import text
 from percore.analysis.capacity.next_rate import AIM, FIRST_PROOF
-from percore.results.models import Capacity, Case
+from percore.results.models import Capacity, Case, Result
 
 _STARTING_S = 45  # The closed loop and a first window come before the proof.
 
@@ -17,9 +17,17 @@ def is_loose(capacity: Capacity) -> bool:
     return (proven or 0) < 0.96 * AIM * (capacity.predicted or capacity.rate or 0)
 
 
-def budget_to_prove_s(capacity: Capacity) -> float:
-    """Return a `--budget`, in whole minutes, that should prove nearly the predicted rate."""
-    return 60.0 * math.ceil(((capacity.confirm_s or 0) / FIRST_PROOF + _STARTING_S) / 60)
+def budget_to_prove_s(capacity: Capacity, shares: int = 1) -> float:
+    """Return a `--budget`, in whole minutes, that should prove nearly the predicted rate.
+
+    The budget is divided into `shares`, one for each target of each race.
+    """
+    return 60.0 * math.ceil(shares * ((capacity.confirm_s or 0) / FIRST_PROOF + _STARTING_S) / 60)
+
+
+def races(result: Result) -> int:
+    """Return how many sets of rival cases share a result's budget: one for each model and queue."""
+    return sum(len({case.queue for case in cases}) for cases in result.by_model().values())
 
 
 def host_change(case: Case) -> list[str]:

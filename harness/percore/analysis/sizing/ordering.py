@@ -202,7 +202,9 @@ def _add_prediction(
         choosing.capacity_under(source.case, demand.limits_ms, own) for own in (True, False)
     )
     if proven and hoped and wording.is_loose(proven.model_copy(update={"predicted": predicted})):
-        option.command_to_prove = load_command(source.result, wording.budget_to_prove_s(hoped))
+        shares = wording.races(source.result) * len(demand.limits_ms)
+        budget_s = wording.budget_to_prove_s(hoped, shares)
+        option.command_to_prove = load_command(source.result, budget_s)
 
 
 def setup_of(case: Case, result: Result) -> str:

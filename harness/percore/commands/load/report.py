@@ -17,6 +17,8 @@ def describe(result: Result) -> list[Block]:
     wait_s = result.settings.get("max_wait") or 0
     for model, cases in result.by_model().items():
         how = f"{result.settings.get('arrivals', 'poisson')} arrivals"
+        if result.settings.get("queue") == ["per-worker"]:
+            how += ", dealt in turn to a queue for each worker"
         if any(case.batch > 1 for case in parts.by_model(cases)):
             how += f"; a batch waits up to {text.duration(wait_s)}, and {_if_not_full(cases)}"
         blocks += [Heading(model, cases), *run.models_run(cases, counts=False)]
@@ -29,7 +31,7 @@ def describe(result: Result) -> list[Block]:
         tables = [steps(cases), _capacities(cases)]
         blocks += [table.without_empty_columns() for table in tables if table.rows]
         blocks += run.remarks(cases) + _waiting_warnings(cases, wait_s) + _too_brief(cases)
-        blocks += [Paragraph(line, "answer") for line in verdicts(cases)]
+        blocks += [Paragraph(line, "answer") for line in verdicts(cases, wording.races(result))]
     return blocks
 
 
@@ -49,14 +51,16 @@ def _if_not_full(cases: list[Case]) -> str:
     )
 
 
-def verdicts(cases: list[Case]) -> list[str]:
+def verdicts(cases: list[Case], races: int) -> list[str]:
     """Return an answer for each target; with none, one about the highest rate that was served."""
     rivals: dict[tuple[str, str | None], list[tuple[Case, Capacity]]] = {}
     for case in cases:
         for capacity in case.capacity:
             rivals.setdefault((capacity.target, case.queue), []).append((case, capacity))
     if rivals:
-        return [_verdict(target, capacities) for (target, _), capacities in rivals.items()]
+        possible = {own.target for case in cases for own in case.capacity if own.rate}
+        shares = races * len(possible)
+        return [_verdict(target, own, shares) for (target, _), own in rivals.items()]
     served = [(p, case) for case in cases for p in case.curve if p.measured and p.latency_ms]
     brief = [point.settle_s for point, _ in served if point.settle_s]
     served = [pair for pair in served if not pair[0].settle_s]
@@ -74,7 +78,7 @@ def verdicts(cases: list[Case]) -> list[str]:
     ]
 
 
-def _verdict(target: str, capacities: list[tuple[Case, Capacity]]) -> str:
+def _verdict(target: str, capacities: list[tuple[Case, Capacity]], shares: int) -> str:
     case, best = max(
         capacities,
         key=lambda pair: (pair[1].confirmed, pair[1].rate or 0, -(pair[1].floor_ms or 0)),
@@ -94,7 +98,7 @@ def _verdict(target: str, capacities: list[tuple[Case, Capacity]]) -> str:
         line += f" Its limit is predicted at {text.number(best.predicted, 3)}"
         line += f", and {text.number(best.at_most, 3)} failed." if best.at_most else "."
     if best.confirm_s and wording.is_loose(best) and (best.searched or not best.confirmed):
-        budget = f"--budget {wording.budget_to_prove_s(best) / 60:.0f}m"
+        budget = f"--budget {wording.budget_to_prove_s(best, shares) / 60:.0f}m"
         line += f" To confirm {'nearly that' if best.confirmed else 'it'}, give {budget}."
     return line
 
@@ -136,9 +140,11 @@ def _step(case: Case, point: Point) -> list[str]:
     times = [whole.p50, whole.p90, whole.p95, whole.p99]
     times += [_or_empty(point.queue_ms).mean, _or_empty(point.service_ms).mean]
     outcomes = ", ".join(f"{name} {outcome}" for name, outcome in point.outcomes.items())
+    if point.overloaded:
+        outcomes = "overloaded" + (", set aside" if "set aside" in point.outcomes.values() else "")
     return [
         case.label,
-        "overloaded" if point.overloaded else outcomes,
+        outcomes,
         text.number(point.rate, 3),
         f"{point.requests:,}",
         ", ".join(f"{count:,}" for count in point.late.values()),

@@ -132,7 +132,7 @@ def test_an_inherited_setting_of_the_compiler_is_in_the_cache_key(monkeypatch):
         spec=SimpleNamespace(backend=backends.find("neuron")),
         runtime=SimpleNamespace(versions={}),
         identity=SimpleNamespace(digest="m"),
-        model=SimpleNamespace(shapes={}),
+        model=SimpleNamespace(shapes={}, model=None),
         exporter=None,
     )
     plain = artifact_key(part, None)

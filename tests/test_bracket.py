@@ -53,6 +53,14 @@ def test_one_slow_spell_is_set_aside_and_told_with_both_figures():
     assert "set aside" in [point.outcomes[str(STRICT)] for point in search.points()]
 
 
+@pytest.mark.parametrize("seed", [2, 6, 29])
+def test_a_search_does_not_give_up_within_a_spell(seed):
+    """These spells cover the closed loop, or the first windows, or begin as a window ends."""
+    times = queues.with_spells(queues.log_normal(0.01), seed * 4 / 3)
+    capacity, _ = queues.search(times, 2, 90, seed, STRICT)
+    assert 100 <= capacity.at_least <= 131  # The truth is 131.
+
+
 def test_slow_spells_that_come_again_all_count():
     times = queues.with_spells(fixed(0.01), *range(20, 200, 25), seconds=6)
     capacity, search = queues.search(times, 2, 200, target=STRICT)

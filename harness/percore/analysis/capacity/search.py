@@ -73,14 +73,18 @@ class Search:
 
     def next_aim(self, target: Target, left_s: float) -> Aim | None:
         """Return what to try next, or None if nothing more can be shown in this time."""
+        if left_s < 1:
+            return None
         bracket = self.bracket(target)
         if (passed := replace(bracket, outdated=()).at_least) and passed != bracket.at_least:
             return Aim(passed, True, math.inf)
         planner = Planner(bracket, self.predicted(target), partial(self._test, target))
         if aim := planner.next_aim(left_s) if planner.predicted else None:
             return aim
-        if spells.may_be_a_spell(self.steps):  # Only more load can tell.
-            rate = min(self.steps[-1].rate, 0.85 * planner.predicted or 0.3 * self.steps[-1].peak)
+        is_early = not bracket.at_least and spells.may_be_all_one_spell(self.steps)
+        if is_early or spells.may_be_in_a_spell(self.steps):  # Only more load can tell.
+            last = self.steps[-1]
+            rate = min(last.rate, 0.85 * planner.predicted or 0.3 * last.peak)
             return Aim(rounded_rate(rate), True, math.inf)
         return None
 
@@ -259,7 +263,7 @@ class Search:
 def _intention(aim: Aim, target: Target) -> str:
     rate = f"{text.number(aim.rate, 3)}/s"
     if aim.seconds == math.inf:
-        return f"trying {rate}, in case that was a passing disturbance"
+        return f"trying {rate}, in case the host was disturbed"
     doing = f"prove {target} at {rate}" if aim.to_pass else f"show that {rate} misses {target}"
     return f"to {doing} should take about {text.duration(max(1, round(aim.seconds)))}"
 

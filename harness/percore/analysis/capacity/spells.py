@@ -7,7 +7,7 @@ shows that such spells are usual here, and then they all count.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from itertools import groupby
+from itertools import groupby, takewhile
 
 import numpy as np
 
@@ -31,9 +31,16 @@ def set_aside(steps: Sequence[Step]) -> list[Step]:
     return spells[0] if len(spells) == 1 and _is_brief(spells[0]) and spells[0] != steps else []
 
 
-def may_be_a_spell(steps: Sequence[Step]) -> bool:
-    """Return whether all the windows so far are disturbed, and may yet be set aside."""
-    return _spells(steps) == [steps] and _is_brief(steps)
+def may_be_in_a_spell(steps: Sequence[Step]) -> bool:
+    """Return whether the last windows are doubtful, and brief enough that they may be set aside."""
+    usual = _usual_peak(steps)
+    last = list(takewhile(lambda step: _is_doubtful(step, usual), reversed(steps)))
+    return bool(last) and _is_brief(last)
+
+
+def may_be_all_one_spell(steps: Sequence[Step]) -> bool:
+    """Return whether there has been too little load to know how the host usually runs."""
+    return 0 < sum(step.seconds for step in steps) <= _LONGEST_S
 
 
 def rates_before_slowing(steps: Sequence[Step]) -> set[float]:
@@ -90,14 +97,18 @@ def _spells(steps: Sequence[Step]) -> list[list[Step]]:
     If there is none, return those that failed for no reason that the service times show.
     """
     usual = _usual_peak(steps)
-
-    def is_slow(step: Step, factor: float) -> bool:
-        return step.calls >= FEWEST_CALLS and step.peak * factor < usual
-
-    runs = groupby(steps, lambda step: is_slow(step, _SLOWER) or _fails_unexpectedly(step, 1))
+    runs = groupby(steps, lambda step: _is_doubtful(step, usual))
     doubtful = [list(run) for is_doubtful, run in runs if is_doubtful]
-    slow = [run for run in doubtful if any(is_slow(step, _MUCH_SLOWER) for step in run)]
+    slow = [run for run in doubtful if any(_is_slow(step, usual, _MUCH_SLOWER) for step in run)]
     return slow or [run for run in doubtful if any(_fails_unexpectedly(s, TO_FAIL) for s in run)]
+
+
+def _is_doubtful(step: Step, usual_peak: float) -> bool:
+    return _is_slow(step, usual_peak, _SLOWER) or _fails_unexpectedly(step, 1)
+
+
+def _is_slow(step: Step, usual_peak: float, factor: float) -> bool:
+    return step.calls >= FEWEST_CALLS and step.peak * factor < usual_peak
 
 
 def _fails_unexpectedly(step: Step, evidence: float) -> bool:

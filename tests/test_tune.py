@@ -80,7 +80,10 @@ def test_under_a_target_the_pick_is_what_serves_most_within_it_and_goes_into_a_p
     assert "within p50 150 ms" in answer(result) and "percore load" in answer(result)
     [default] = [case for case in result.cases if case.id == result.search.default]
     gain = float(re.search(r"([\d.]+)x \(", answer(result))[1])
-    assert gain == pytest.approx(capacity.rate / finals.mean_rate(default), rel=0.05)
+    assert gain == pytest.approx(capacity.predicted / finals.mean_rate(default), rel=0.05)
+    brief = result.model_copy(deep=True)  # A shorter proof must not change the gain.
+    brief.pick.capacity[0].rate = brief.pick.capacity[0].at_least = capacity.rate / 3
+    assert f"{gain:.2f}x (" in answer(brief)
     [option] = percore.plan(result, target=100, p50="150ms", partial=True).options
     assert (option.case_id, option.rate.mean) == (pick.id, capacity.rate)
 

@@ -101,8 +101,15 @@ def default_of(result: Result) -> Case:
 
 
 def rate_of(case: Case) -> float:
-    """Return the rate that the search maximises. Real load has the last word, if there was any."""
-    return (case.capacity[0].rate or 0) if case.capacity else finals.mean_rate(case)
+    """Return the rate that the search maximises, as corrected by any real load.
+
+    Under a target it is a prediction. A proven rate is lower by as much as time was short, so it
+    cannot be set beside the predictions for other set-ups.
+    """
+    if not case.capacity:
+        return finals.mean_rate(case)
+    capacity = case.capacity[0]
+    return (capacity.predicted or capacity.rate) if capacity.rate else 0
 
 
 def gain_of(case: Case) -> Estimate | None:
@@ -149,7 +156,7 @@ def _gain(result: Result, pick: Case, target: str | None) -> str:
     if target and not finals.meets_target(default):
         return f"where {name} cannot meet the target"
     bounds = f" ({gain.low:.2f} to {gain.high:.2f})" if gain.low and gain.high else ""
-    return f"{gain.mean:.2f}x{bounds} {name}"
+    return f"{gain.mean:.2f}x{bounds} {name}" + (", by their predicted limits" if target else "")
 
 
 def _with_interval(rate: Estimate, unit: str) -> str:

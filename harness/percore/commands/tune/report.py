@@ -124,7 +124,7 @@ def _finalists(cases: list[Case], search: Search) -> Table:
         for case in cases
         if case.throughput
     ]
-    figures = ["within target", run.unit_of(cases), "95% interval", "over default", "p50 ms"]
+    figures = ["predicted limit", run.unit_of(cases), "95% interval", "over default", "p50 ms"]
     return Table(["finalist", "standing", *figures], rows, 2)
 
 
@@ -144,7 +144,7 @@ def _screened(cases: list[Case]) -> Table:
         for case in best[:_MOST_SCREENED_ROWS]
     ]
     title = "screened out" if len(best) == len(rows) else f"best of {len(best):,} screened out"
-    return Table([title, "brief trials", "within target", run.unit_of(cases), "p50 ms"], rows)
+    return Table([title, "brief trials", "predicted limit", run.unit_of(cases), "p50 ms"], rows)
 
 
 def _within_target(case: Case) -> str:

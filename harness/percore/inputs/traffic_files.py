@@ -26,6 +26,9 @@ _SUMMARY = re.compile(r"((grand|daily) )?(total|sum|average|avg|mean|max|min|pea
 _RULE = re.compile(r"[-=:+| ]*")  # Markdown has such a row under its header.
 _ABOUT_TRAFFIC = re.compile(r"req|rate|[rq]ps|count|traffic|invoc|hits|calls|quer|sum", re.I)
 
+# The garbage collector would go through a year's lists again and again, but it skips tuples.
+_KeptRow = tuple[int, tuple[str, ...]]
+
 
 @dataclass(frozen=True)
 class Series:
@@ -190,9 +193,10 @@ def _from_table(content: str, separator: str, path: str, column: str | None) -> 
 
 def _body(
     rows: Iterator[tables.Row], headers: list[list[str]], time_column: int, path: str
-) -> list[tables.Row]:
+) -> list[_KeptRow]:
     """Return the rows of samples, without repeats of the header, or totals at the end."""
-    body = [row for row in islice(rows, MOST_SAMPLES + 1) if row[1] not in headers]
+    first = islice(rows, MOST_SAMPLES + 1)
+    body = [(line, tuple(cells)) for line, cells in first if cells not in headers]
     if len(body) > MOST_SAMPLES:
         raise UsageError(f"{path} has over {MOST_SAMPLES:,} samples; export it with a longer step")
     while body and _SUMMARY.fullmatch("".join(body[-1][1][: time_column + 1])):
@@ -200,7 +204,7 @@ def _body(
     return body
 
 
-def _times(body: list[tables.Row], columns: list[int]) -> list[str]:
+def _times(body: list[_KeptRow], columns: list[int]) -> list[str]:
     """Return each row's time, joined to its day if that has a column of its own."""
     first, after = columns[0], columns[-1] + 1
     times = [" ".join(cells[first:after]) for _, cells in body]

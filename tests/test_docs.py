@@ -46,6 +46,7 @@ def test_the_python_example(capsys):
 def test_the_readmes_commands():
     """On a tiny model, and briefly. Those that fetch a model are only parsed."""
     graphs.relu("model.onnx")
+    shutil.copytree(ROOT / "examples", "examples")
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.S)
     lines = re.findall(r"^percore (.*)", "".join(blocks), re.MULTILINE)
     assert len(lines) >= 5
@@ -54,6 +55,8 @@ def test_the_readmes_commands():
             cli(*words, "--help")
         elif words[0] in registry.MEASURING:
             cli(*words, *BRIEF_FLAGS, "--budget=2s")
+        elif "--verify" in words:
+            assert "pinned as measured" in cli(*words, "--budget=8s").stdout
         else:
             cli(*words)
 

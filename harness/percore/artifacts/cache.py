@@ -147,8 +147,9 @@ class Cache:
         removed = 0
         with suppress(UsageError), self.in_use(clearing=True), self._writing():
             sizes = {path: _bytes_in(path) for path in self._ours() if path.is_dir()}
+            excess = sum(sizes.values()) - limit
             for folder in sorted(sizes, key=os.path.getmtime):
-                if sum(sizes.values()) - removed <= limit or os.path.getmtime(folder) >= used_since:
+                if removed >= excess or os.path.getmtime(folder) >= used_since:
                     break
                 shutil.rmtree(folder)
                 folder.with_suffix(".lock").unlink(missing_ok=True)

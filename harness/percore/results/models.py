@@ -383,10 +383,7 @@ class Case(Sized):
         return "+".join(str(own.batch) for own in self.models)
 
     def __repr__(self) -> str:
-        rate = (
-            f"{text.number(self.throughput.mean)} {self.unit}" if self.throughput else self.status
-        )
-        return f"<Case {text.case_name(self.model, self.label)}: {rate}>"
+        return f"<Case {text.case_name(self.model, self.label)}: {_rate_of(self) or self.status}>"
 
     __str__ = __repr__
 
@@ -537,9 +534,8 @@ class Result(Record):
         """Return the table that a notebook shows."""
         rows = [["model", "case", "standing", "throughput", "p50 ms"]]
         for case in (case for case in self.cases if case.is_reported):
-            rate = f"{text.number(case.throughput.mean)} {case.unit}" if case.throughput else ""
             p50 = text.number(case.latency_ms.p50 if case.latency_ms else None, 3)
-            rows.append([case.model, case.label, case.standing or case.status, rate, p50])
+            rows.append([case.model, case.label, case.standing or case.status, _rate_of(case), p50])
         lines = ("".join(f"<td>{html.escape(cell)}</td>" for cell in row) for row in rows)
         return f"<table>{''.join(f'<tr>{line}</tr>' for line in lines)}</table>"
 
@@ -552,3 +548,7 @@ class Result(Record):
         if self.settings.get("same_model") and len(groups) > 1:
             return {" and ".join(groups): [case for cases in groups.values() for case in cases]}
         return groups
+
+
+def _rate_of(case: Case) -> str:
+    return f"{text.number(case.throughput.mean)} {case.unit}" if case.throughput else ""

@@ -67,14 +67,8 @@ def sleeper(worker: Any) -> Work:
 
 def takes_10_ms(worker: Any) -> Work:
     """Take 10 ms from each call's start, spinning for the last of them to be exact."""
-
-    def work() -> None:
-        until = time.monotonic() + 0.01
-        time.sleep(0.009)
-        while time.monotonic() < until:
-            pass
-
-    return work
+    work = costs_its_size(worker)
+    return lambda: work(10)
 
 
 def costs_its_size(worker: Any) -> Callable[[int], None]:

@@ -15,6 +15,7 @@ from bench import (
     peers,
     scorecard,
     sizes,
+    slices,
     together,
     tuning,
 )
@@ -30,7 +31,7 @@ SECTIONS = {
     "deciding": tuning.deciding,
     "landscapes": tuning.landscapes,
     "tune": tuning.real,
-    "slices": accuracy.slices,
+    "slices": slices.sliced_over_unbroken,
     "overhead": overhead.harness,
     "backends": overhead.backends,
     "peers": peers.best_cases,

@@ -13,6 +13,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 CPUS = sorted(os.sched_getaffinity(0))[:2]
@@ -25,6 +26,14 @@ def noop(model: str, threads: int) -> Callable[[], object]:
     return lambda: None
 
 
+def _tokens() -> Any:
+    """Return the inputs of a BERT model, for one text of as many tokens as TOKENS says."""
+    import numpy as np
+
+    ids = np.random.randint(1000, size=(1, int(os.environ.get("TOKENS", 128))))
+    return {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
+
+
 def onnxruntime(model: str, threads: int) -> Callable[[], object]:
     """Return a call of the model in ONNX Runtime."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -34,12 +43,8 @@ def onnxruntime(model: str, threads: int) -> Callable[[], object]:
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    feed = {
-        model_input.name: np.ones((1, 128), np.int64)
-        if "int64" in model_input.type
-        else np.random.rand(1, *model_input.shape[1:]).astype(np.float32)
-        for model_input in session.get_inputs()
-    }
+    first, *others = session.get_inputs()
+    feed = _tokens() if others else {first.name: np.random.rand(1, *first.shape[1:]).astype("f4")}
     names = [output.name for output in session.get_outputs()]
     return lambda: session.run(names, feed)
 
@@ -64,18 +69,18 @@ def sentences(model: str, threads: int) -> Callable[[], object]:
 
 
 def openvino(model: str, threads: int) -> Callable[[], object]:
-    """Return a call of an image model in OpenVINO, in fp32."""
+    """Return a call of MiniLM in OpenVINO, in fp32."""
     os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
-    import numpy as np
     import openvino as ov
 
-    graph = ov.Core().read_model(model)
-    graph.reshape([1, 3, 224, 224])
+    graph, feed = ov.Core().read_model(model), _tokens()
+    graph.reshape({name: list(array.shape) for name, array in feed.items()})
     config = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
     compiled = ov.compile_model(graph, "CPU", {**config, "ENABLE_CPU_PINNING": False})
     request = compiled.create_infer_request()
-    request.set_input_tensor(ov.Tensor(np.random.rand(1, 3, 224, 224).astype(np.float32)))
-    return request.infer  # type: ignore[no-any-return]
+    for name, array in feed.items():
+        request.set_tensor(name, ov.Tensor(array))
+    return lambda: request.infer(share_outputs=True)
 
 
 def torch(model: str, threads: int, compiled: bool = False) -> Callable[[], object]:
@@ -83,16 +88,20 @@ def torch(model: str, threads: int, compiled: bool = False) -> Callable[[], obje
     import torch
 
     torch.set_num_threads(threads)
-    module, x = torch.nn.ReLU(), torch.rand(1, 4)
-    if model != "relu":
-        from transformers import AutoModel, AutoModelForImageClassification
+    module, args, kwargs = torch.nn.ReLU(), [torch.rand(1, 4)], {}
+    if "MiniLM" in model:
+        from transformers import AutoModel
 
-        text = "MiniLM" in model
-        module = (AutoModel if text else AutoModelForImageClassification).from_pretrained(model)
-        x = torch.ones(1, 128, dtype=torch.int64) if text else torch.rand(1, 3, 224, 224)
+        module, args = AutoModel.from_pretrained(model), []
+        kwargs = {name: torch.from_numpy(array) for name, array in _tokens().items()}
+    elif model != "relu":
+        from transformers import AutoModelForImageClassification
+
+        module = AutoModelForImageClassification.from_pretrained(model)
+        args = [torch.rand(1, 3, 224, 224)]
     function = torch.compile(module.eval()) if compiled else module.eval()
     torch.inference_mode().__enter__()
-    return lambda: function(x)
+    return partial(function, *args, **kwargs)
 
 
 def torch_compile(model: str, threads: int) -> Callable[[], object]:

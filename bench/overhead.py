@@ -4,43 +4,70 @@ from __future__ import annotations
 
 import math
 import os
-import time
+import signal
 from collections import defaultdict
+from statistics import fmean, geometric_mean, median
 from typing import Any
+from unittest.mock import patch
 
 import percore
 from bench import models
 from bench.bare import CORES, GROUPS, start, turn
-from bench.judging import judge, rates
+from bench.judging import judge
+from percore.results.models import Case
+
+_MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+_TOKENS = 32  # Calls this short allow many turns, and would show any overhead the more.
+_TURN_S = 0.1
 
 
 class BareLoops(percore.Progress):
     """Before each of percore's turns, gives one to bare loops in the same layout."""
 
-    def __init__(self, runtime: str, model: str, seconds: float) -> None:
+    def __init__(self, runtime: str, model: str, seconds: float = _TURN_S) -> None:
         self._runtime, self._model, self._seconds = runtime, model, seconds
         self._loops: dict[str, list[Any]] = {}
-        self._counts: dict[str, list[list[float]]] = defaultdict(list)
-        self.rates: dict[str, list[float]] = defaultdict(list)
+        # For each layout, this has the loops' total rate in each turn of each round.
+        self.rates: dict[str, list[list[float]]] = defaultdict(list)
 
     def status(self, doing: str, seconds_left: float | None = None) -> None:
         layout = doing.split()[-1]
         if ": loading" in doing:  # The processes are fresh in each round, as percore's are.
             self._loops[layout] = start(self._runtime, self._model, layout)
-            self._turn(layout)
+            self._turn(layout, 0.4)
+            self.rates[layout].append([])
         elif ": measuring" in doing:
-            self._counts[layout] += self._turn(layout)
+            self.rates[layout][-1].append(self._turn(layout, self._seconds))
         elif ": finishing" in doing:
-            calls, seconds = map(sum, zip(*self._counts.pop(layout), strict=True))
-            self.rates[layout].append(calls / seconds * len(GROUPS[layout]))
             for loop in self._loops.pop(layout):
+                loop.kill()
                 loop.communicate()
 
-    def _turn(self, layout: str) -> list[list[float]]:
-        counts = turn(self._loops[layout], self._seconds)
-        if layout == "1x2":
-            time.sleep(0.1)  # Left to itself, a thread pool spins on.
-        return counts
+    def _turn(self, layout: str, seconds: float) -> float:
+        """Run the loops, and then stop them, since a thread pool would spin on."""
+        loops = self._loops[layout]
+        for loop in loops:
+            loop.send_signal(signal.SIGCONT)
+        counts = turn(loops, seconds)
+        for loop in loops:
+            loop.send_signal(signal.SIGSTOP)
+        return sum(calls / seconds for calls, seconds in counts)
+
+
+def judge_turns(title: str, case: Case, bare: BareLoops, least: float, most: float) -> None:
+    """Judge a case's rate over the bare loops', by each round's median ratio of adjacent turns.
+
+    A shared host can halve its speed for a second, which a median disregards. The ratio of the
+    totals is printed too, since only that would show a stall of percore's own.
+    """
+    assert case.status == "ok", case.error
+    medians, totals = [], []
+    for trial, theirs in zip(case.trials, bare.rates[case.layout], strict=True):
+        pairs = zip(trial.windows, theirs, strict=True)
+        medians.append(median(window.throughput / rate for window, rate in pairs))
+        totals.append(trial.throughput / fmean(theirs))
+    judge(f"{title} {case.layout}: percore / bare", medians, least, most)
+    print(f"    the ratio of the totals: {geometric_mean(totals):.3f}", flush=True)
 
 
 def against_bare(
@@ -53,33 +80,33 @@ def against_bare(
     **settings: Any,
 ) -> None:
     """Judge percore's rate over the bare loops', in each layout."""
-    settings = {"layout": list(GROUPS), "cores": CORES, **settings}
+    settings = {"layout": list(GROUPS), "cores": CORES, "slice": _TURN_S, **settings}
     result = percore.run(model, progress=bare, trials=rounds, solo=False, **settings)
     for case in result.cases:
-        pairs = zip(rates(case), bare.rates[case.layout], strict=True)
-        judge(f"{title} {case.layout}: percore / bare", [a / b for a, b in pairs], least, most)
+        judge_turns(title, case, bare, least, most)
 
 
 def harness() -> None:
     """Check percore's overhead on calls that take almost no time."""
     relu = models.relu()
-    against_bare("no-op", models.call("noop"), BareLoops("noop", "", 0.2), 6, 0.67, duration=0.8)
-    against_bare("one Relu", relu, BareLoops("onnxruntime", relu, 0.2), 16, 0.9, duration=1.2)
+    against_bare("no-op", models.call("noop"), BareLoops("noop", ""), 6, 0.67, duration=0.8)
+    against_bare("one Relu", relu, BareLoops("onnxruntime", relu), 16, 0.95, duration=1.2)
 
 
+@patch.dict(os.environ, TOKENS=str(_TOKENS))
 def backends() -> None:
-    """Check each backend's rate against a bare loop's, on real models.
+    """Check each backend's rate against a bare loop's, on MiniLM.
 
-    It takes many turns in few rounds, since a torch worker takes longer to start than to time.
+    A torch worker takes longer to start than to time, so it gets more turns in fewer rounds.
     """
-    resnet, named = models.resnet50(), "microsoft/resnet-50"
-    for title, backend, model in [
-        ("ResNet-50", "onnxruntime", resnet),
-        ("MiniLM", "onnxruntime", models.minilm()),
-        ("ResNet-50", "openvino", resnet),
-        ("ResNet-50", "torch", f"hf:{named}"),
-        ("ResNet-50", "torch-compile", f"hf:{named}"),
+    file, shape = models.minilm(), f"sequence_length={_TOKENS}"
+    for backend, model, rounds, duration in [
+        ("onnxruntime", file, 20, 2),
+        ("openvino", file, 20, 2),
+        ("torch", f"hf:{_MINILM}", 12, 4),
+        ("torch-compile", f"hf:{_MINILM}", 12, 4),
     ]:
         if backend in os.environ.get("BACKEND", backend).split(","):
-            bare, title = BareLoops(backend, model.removeprefix("hf:"), 0.4), f"{title}, {backend}"
-            against_bare(title, model, bare, 6, 0.98, 1.02, backend=backend, duration=4)
+            bare = BareLoops(backend, model.removeprefix("hf:"))
+            settings = {"backend": backend, "duration": duration, "shape": shape}
+            against_bare(f"MiniLM, {backend}", model, bare, rounds, 0.98, 1.02, **settings)

@@ -16,7 +16,7 @@ import numpy as np
 import percore
 from bench import bare, models
 from bench.judging import judge, judge_one, rates
-from bench.overhead import BareLoops
+from bench.overhead import BareLoops, judge_turns
 from percore.inputs import observed_sizes
 from percore_workers.timing.cycle import Cycle, ShapeCosts
 
@@ -81,10 +81,7 @@ def real_sentences() -> None:
     [case] = percore.run(
         f"hf:{MINILM}", inputs="sentences.txt", progress=loops, trials=8, duration=8, **common
     ).cases
-    pairs = zip(rates(case), loops.rates["2x1"], strict=True)
-    judge(
-        "MiniLM on sentences: percore / bare", [ours / theirs for ours, theirs in pairs], 0.97, 1.03
-    )
+    judge_turns("MiniLM on sentences", case, loops, 0.97, 1.03)
     [fixed] = percore.run(f"hf:{MINILM}", trials=3, **common).cases
     print(
         f"    {len(texts)} sentences of {np.mean([*map(len, tokens)]):.1f} tokens on average: "

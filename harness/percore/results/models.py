@@ -84,6 +84,8 @@ class TrialWorker(Record):
     resting_cpu: float | None = None  # This many CPUs were in use while it was not its turn.
     call_parts_ms: dict[str, float] = {}
     usage: dict[str, Usage] = {}  # The keys are `together`, `solo`, and a part `alone`.
+    # In `diagnose`: the share of its time at each line of Python, `together` and `solo`.
+    lines: dict[str, dict[str, float]] = {}
     # It is keyed by phase and kind, and is for this process alone.
     memory: dict[str, dict[str, dict[str, int]]] = {}
 
@@ -249,6 +251,8 @@ class Point(Record):
     # This is the time needed, if it ran too briefly for the queue to settle or to replay a file.
     settle_s: float | None = None
     latency_ms: Latency | None = None
+    # Real load gives each percentile a 95% interval. Too few requests leave its upper end null.
+    latency_intervals_ms: dict[int, tuple[float, float | None]] = {}
     queue_ms: Latency | None = None
     service_ms: Latency | None = None
     band_latency_ms: list[Latency | None] = []  # It is by the band of each request's own size.

@@ -77,7 +77,7 @@ class Histogram:
         variance = max(0.0, self.squares / self.calls - self.mean() ** 2)
         return math.sqrt(variance * self.samples / (self.samples - 1))
 
-    def percentile(self, percent: int) -> float:
+    def percentile(self, percent: float) -> float:
         """Return the least latency that `percent` of the calls do not exceed."""
         left = -(-self.calls * percent // 100)
         for bucket in sorted(self.buckets):

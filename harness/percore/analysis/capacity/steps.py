@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from percore.analysis.capacity.passing import SequentialTest, Target, burst
+from percore.analysis.capacity.percentiles import PERCENTS, percentile_interval, tail_bursts
 from percore.analysis.capacity.queueing import QueueModel, Times
 from percore.analysis.latency import described
 from percore.results.models import Point
@@ -40,6 +41,8 @@ class Step:
     service: dict[str, Times]
     peak: float  # The workers would serve this rate flat out, if calls took as long as these did.
     spreads: list[Histogram]  # They hold the whole latency, the wait, the call, and then each band.
+    # For each percentile, this many of the requests beyond it count as one.
+    tail_bursts: dict[int, float] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -62,6 +65,7 @@ class Step:
             overloaded=rate > peak or served.unserved > 0,
             late={target: int(own.sum()) + served.unserved for target, own in late.items()},
             bursts={target: burst(own) for target, own in late.items()},
+            tail_bursts=tail_bursts(latency),
             service={kind: own[-_MOST_SERVICE_TIMES:] for kind, own in served.service.items()},
             peak=peak,
             spreads=list(map(_histogram, times)),
@@ -88,12 +92,28 @@ def point_of(steps: Sequence[Step], outcomes: dict[Target, str]) -> Point:
         seconds=sum(step.seconds for step in steps),
         overloaded=overloaded,
         latency_ms=None if overloaded else latency,
+        latency_intervals_ms={} if overloaded else _intervals(spreads[0], steps),
         queue_ms=None if overloaded else queue,
         service_ms=service,
         band_latency_ms=[] if overloaded else bands,
         late={str(target): sum(step.late[target] for step in steps) for target in outcomes},
         outcomes={str(target): outcome for target, outcome in outcomes.items()},
     )
+
+
+def _intervals(latency: Histogram, steps: Sequence[Step]) -> dict[int, tuple[float, float | None]]:
+    """Return each percentile's interval, allowing for the longest bursts seen or simulated."""
+    intervals = {}
+    for percent in PERCENTS:
+        bursts = [step.tail_bursts.get(percent, 1) for step in steps]
+        bursts += [
+            test.burst
+            for step in steps
+            for target, test in step.tests.items()
+            if target.percentile == percent
+        ]
+        intervals[percent] = percentile_interval(latency, percent, max(bursts))
+    return intervals
 
 
 def rounded_rate(rate: float) -> float:

@@ -1,0 +1,37 @@
+"""How well some real load shows a percentile of the latency. No verdict rests on this."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from percore.analysis.capacity.passing import burst
+from percore.analysis.capacity.queueing import Times
+from percore_workers.timing.histogram import Histogram
+
+PERCENTS = (50, 90, 95, 99)
+
+
+def tail_bursts(latency: Times) -> dict[int, float]:
+    """Return, for each percentile, how many of the requests beyond it count as one.
+
+    A short load sees few of the longest bursts, so each is at least that of a lower percentile.
+    """
+    if not len(latency):
+        return dict.fromkeys(PERCENTS, 1.0)
+    own = [burst(latency > limit) for limit in np.percentile(latency, PERCENTS)]
+    return dict(zip(PERCENTS, map(float, np.maximum.accumulate(own)), strict=True))
+
+
+def percentile_interval(
+    latency: Histogram, percent: int, burst_size: float
+) -> tuple[float, float | None]:
+    """Return a 95% interval in ms, from the ranks of the requests that count as independent.
+
+    It has no upper end if there were too few to expect any beyond the percentile.
+    """
+    from scipy.special import bdtrik  # Importing scipy.stats would take a second of the budget.
+
+    count = max(1, round(latency.samples / burst_size))
+    low, high = np.ceil(bdtrik([0.025, 0.975], count, percent / 100))
+    upper = latency.percentile(100 * (high + 1) / count) / 1e6 if high < count else None
+    return latency.percentile(100 * low / count) / 1e6, upper

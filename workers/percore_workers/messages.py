@@ -452,6 +452,20 @@ class ServedReply(TypedDict):
     event: Literal["served"]
 
 
+class SampleRequest(TypedDict):
+    """Asks a worker to make calls outside any window, and to say at which lines they spend time."""
+
+    do: Literal["sample"]
+    seconds: float
+
+
+class SampledReply(TypedDict):
+    """The share of its time that a worker's first stream spent at each line of Python."""
+
+    event: Literal["sampled"]
+    lines: dict[str, float]
+
+
 class FinishRequest(TypedDict):
     """Asks a worker to release its model and end the `measure` job."""
 
@@ -533,7 +547,7 @@ JobReply = Union[
     MeasureReply,
 ]
 # What a measuring worker may be sent while it rests.
-WorkerCommand = Union[TurnRequest, ServeRequest, FinishRequest]
+WorkerCommand = Union[TurnRequest, ServeRequest, SampleRequest, FinishRequest]
 AnyRequest = Union[JobRequest, WorkerCommand, CountRequest]
 # Every reply but `done`.
 EventReply = Union[
@@ -543,6 +557,7 @@ EventReply = Union[
     DrainedReply,
     CountedReply,
     ServedReply,
+    SampledReply,
     ErrorReply,
     EndedReply,
 ]

@@ -204,6 +204,7 @@ def _worker(pool: WorkerPool, index: int, origin: float) -> TrialWorker:
         calls_per_sample=max(window.counts[index]["latency"]["group"] for window in together),
         call_parts_ms={step: seconds * 1e3 for step, seconds in start.ready["parts"].items()},
         usage={turn: Usage(**used) for turn, used in finish["usage"].items()},
+        lines=pool.lines[index],
         memory=finish["memory"],
         import_s=start.loaded["import_s"],
         load_s=start.loaded["load_s"],

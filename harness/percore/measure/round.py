@@ -147,6 +147,10 @@ class Round:
 
     def _finish(self, pool: WorkerPool) -> None:
         with self._supervising(pool, "finishing"):
+            case = pool.prepared.case
+            is_wanted = self._settings.policy.samples_lines and not case.of and not case.trials
+            if is_wanted and len(case.workers) > 1:
+                pool.sample_lines()
             pool.finish()
             verifying.check_placement(pool)
             self._finished.append(pool)
@@ -169,7 +173,7 @@ class Round:
             self._note(pool, (pool.prepared.case.error or "").partition("\n")[0])
 
     def _note(self, pool: WorkerPool, outcome: str) -> None:
-        self._progress.note(f"round {self._number + 1}: {pool.prepared.name}: {outcome}")
+        self._progress.detail(f"round {self._number + 1}: {pool.prepared.name}: {outcome}")
 
 
 def _alive(pool: WorkerPool) -> bool:

@@ -28,6 +28,7 @@ from percore_workers.messages import (
     MeasureReply,
     MeasureRequest,
     ReadyReply,
+    SampledReply,
 )
 from percore_workers.timing.batching import Lanes, Rules
 from percore_workers.timing.queue import Queue
@@ -36,6 +37,7 @@ from percore_workers.timing.window_sync import ALIVE, BEGAN, Turn, WindowSync
 _TIMELINE_POINTS = 64
 # In their first turn, a worker's threads often run at half speed for about this long.
 _SPREAD_NS = 80_000_000
+_SAMPLE_S = 0.4  # This gives about 200 samples of a worker's stack.
 _LEAD_NS = 50_000_000  # For every worker to have read its request before the first arrival.
 
 
@@ -98,6 +100,7 @@ class WorkerPool:
         self.starts: list[StartReport] = []
         self.finishes: list[MeasureReply] = []
         self.windows: list[CountedWindow] = []
+        self.lines: list[dict[str, dict[str, float]]] = [{} for _ in prepared.workers]
         self.started = time.monotonic()
         self._settings, self._progress, self._sampler = settings, progress, sampler
         self._workers, self._spare, self._handed_on = prepared.workers, spare, False
@@ -177,6 +180,22 @@ class WorkerPool:
         }
         self.windows.append(CountedWindow(solo, part, opened, closed, counts, worked, sensed))
         return self.windows[-1]
+
+    def sample_lines(self) -> None:
+        """Find where the workers spend their time: all together, and one of each part alone."""
+        case = self.prepared.case
+        firsts = {case.workers_of(part)[0].index for part in range(len(case.models))}
+        turns = [("together", list(range(len(self.children)))), *(("solo", [i]) for i in firsts)]
+        for kind, indices in turns:
+            working = [self.children[index] for index in indices]
+            for child in working:
+                child.phase = "being sampled"
+                child.signal(signal.SIGCONT)
+                child.send({"do": "sample", "seconds": _SAMPLE_S})
+            arrivals = self._gather(working, "sampled", _SAMPLE_S)
+            self._freeze(working)
+            for index, arrival in zip(indices, arrivals, strict=True):
+                self.lines[index][kind] = cast(SampledReply, arrival.message)["lines"]
 
     def serve(self, requests: Sequence[Lanes], seconds: float, rules: Rules) -> list[bytes]:
         """Have the workers serve each queue's requests for about `seconds`, and return the logs."""

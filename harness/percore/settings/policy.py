@@ -19,4 +19,5 @@ class Policy:
     shares_processes: bool = False  # One child serves many cases, which spares it the imports.
     caches_artifacts: bool = True
     samples_outputs: bool = False  # A case keeps some values of its outputs.
+    samples_lines: bool = False  # After its first trial, a case's Python stacks are sampled.
     sizes_instances: bool = True  # Its figures say what an instance can serve.

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
         MeasureReply,
         MeasureRequest,
         ReadyReply,
+        SampledReply,
         TurnsReport,
         WarmupReport,
     )
@@ -137,6 +138,9 @@ def _take_turns(
                 )
             channel.send({"event": "served"})
             continue
+        if request["do"] == "sample":
+            channel.send(_sample(server, on_each_stream, request["seconds"]))
+            continue
         turn = Turn(**request["turn"])
         server.choose(request["model"])
         counting = usage.setdefault(request["kind"], CpuUsage()).counting()
@@ -145,6 +149,14 @@ def _take_turns(
         channel.send({"event": "drained"})
         window = channel.receive_window()
         channel.send(_count(streams, window["opened"], window["closed"]))
+
+
+def _sample(server: Server, on_each_stream: OnEachStream, seconds: float) -> SampledReply:
+    from percore_workers.process import lines  # Only `diagnose` needs what this imports.
+
+    server.choose(None)
+    first, *_ = on_each_stream(lambda i: lines.sample(server.streams[i], seconds))
+    return {"event": "sampled", "lines": first}
 
 
 def _slowest(warmed: Sequence[WarmupResult]) -> WarmupReport:

@@ -91,6 +91,31 @@ class Evidence:
             asleep[turn] = max(0, 1 - busy) * stretch  # The unit is a solo call's time.
         return asleep["together"] - asleep["solo"] >= (1 / self.efficiency - 1) / 2
 
+    def waiting_line(self, kept: float, part: int = 0) -> str | None:
+        """Return the line of Python that takes most of a call's extra time together, if one does.
+
+        `kept` is the share of their rate alone that the part's workers keep.
+        """
+        indices = [worker.index for worker in self.case.workers_of(part)]
+        sampled = [w.lines for t in self.case.trials for w in t.workers if w.index in indices]
+        together = [lines["together"] for lines in sampled if "together" in lines]
+        alone = next((lines["solo"] for lines in sampled if "solo" in lines), {})
+        growth = {  # The unit is a solo call's time.
+            line: fmean(own.get(line, 0) for own in together) / kept - alone.get(line, 0)
+            for shares in together
+            for line in shares
+        }
+        line = max(growth, key=growth.__getitem__, default=None)
+        return line if line and growth[line] >= (1 / kept - 1) / 2 else None
+
+    def step_for_waiting(self, kept: float, otherwise: str, part: int = 0) -> str:
+        """Name the line where the workers wait, or else return the advice for an unknown one."""
+        if kept and (line := self.waiting_line(kept, part)):
+            return f"They wait at {line}. Give each worker its own of what that line uses."
+        if self.experiments or self.case.accelerated:
+            return otherwise
+        return f"{otherwise} `percore diagnose` with the same options names the line that waits."
+
     def kept(self, experiment: str) -> float | None:
         """Return the share of its solo rate that a worker kept beside some neighbours."""
         other = self.experiments.get(experiment)

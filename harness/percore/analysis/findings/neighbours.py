@@ -110,7 +110,8 @@ def _cause(evidence: Evidence, index: int, culprits: list[int], kept: float) -> 
                 return collision
     if sleeps:
         cause = "they take turns at a shared resource, and it spends the extra time asleep"
-        return "serialized", cause, "Look for a lock, a file, a socket or a device that both use."
+        step = "Look for a lock, a file, a socket or a device that both use."
+        return "serialized", cause, evidence.step_for_waiting(kept, step, index)
     if pairs := _pairs(evidence, part.name):
         cause = f"a worker of each {pairs[0]} gave {pairs[2]:.0%} of what they gave {pairs[1]}"
         return "shared_hardware", cause, "Keep the two models apart with --cores A+B."

@@ -56,12 +56,13 @@ def serialized(evidence: Evidence, findings: list[Finding]) -> Finding | None:
     takes_turns = speedup <= 1.15 if case.accelerated else evidence.sleeps_off_its_loss
     if not takes_turns:
         return None
+    step = "Look for a lock, a file, a socket or a device that every worker uses."
     return finding(
         "serialized",
         f"The workers take turns at something that they share: together, each call took "
         f"{1 + extra:.2f}x as long"
         + ("." if case.accelerated else ", and spent the extra time asleep."),
-        "Look for a lock, a file, a socket or a device that every worker uses.",
+        evidence.step_for_waiting(evidence.efficiency or 0, step),
         left,
         speedup=speedup,
         cpu_alone=evidence.usage("cpu", "solo"),

@@ -16,7 +16,7 @@ class DiagnoseSettings(Settings):
 
     kind: ClassVar[str] = "diagnose"
     # The first of the default layouts has a worker on every CPU, which is where scaling is lost.
-    policy: ClassVar[Policy] = Policy(default_layouts=1, all_go_solo=True)
+    policy: ClassVar[Policy] = Policy(default_layouts=1, all_go_solo=True, samples_lines=True)
 
     trials: int | None = setting(whole(1, 100_000), None, "N", "Rounds. Default: 3.", Effect.NONE)
     watch: bool = switch("Only watch a program of your own: --watch -- COMMAND...", Effect.NONE)

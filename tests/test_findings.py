@@ -114,6 +114,15 @@ def test_only_the_neighbours_can_show_that_it_is_memory():
     assert either == [("unexplained", 0.4)]
 
 
+def test_a_slow_solo_turn_does_not_hide_what_the_neighbours_show():
+    unlucky = made([64, 64], solo=(74, 74), rounds=1)
+    assert findings(unlucky) == []
+    told = findings(unlucky, beside("compute", 100), beside("memory traffic", 64))
+    assert [code for code, _ in told] == ["memory_bound"]
+    healthy = made([95, 95], rounds=1)  # It is hurt by such neighbours, but not by its own peers.
+    assert findings(healthy, beside("compute", 100), beside("memory traffic", 64)) == []
+
+
 def test_a_fact_that_explains_no_scaling_does_not_hide_the_loss():
     assert findings(made([60, 60]), power_mode="MODE_15W") == [
         ("power_mode", None),

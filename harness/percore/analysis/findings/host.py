@@ -22,6 +22,9 @@ _THROTTLED = 0.2
 _OWN_PART = 0.5
 # Two experiments of a few seconds each differ by up to a tenth through noise alone.
 _NEIGHBOURS_DIFFER = 0.15
+# In single trials of 0.8 s, a healthy worker kept 0.87 or more beside its peers, and beside memory
+# traffic it gave 0.94 or more of its rate beside compute.
+_KEPT_AT_MOST, _STREAMING_AT_MOST = 0.85, 0.92
 
 
 def _throttled_share(evidence: Evidence) -> float:
@@ -148,7 +151,9 @@ def oversubscribed(evidence: Evidence) -> Finding | None:
 def memory_bound(evidence: Evidence) -> Finding | None:
     """Report workers that are slowed by neighbours' memory traffic, more than by their compute."""
     computing, streaming = evidence.kept("beside compute"), evidence.kept("beside memory traffic")
-    if not evidence.lossy or computing is None or streaming is None:
+    if computing is None or streaming is None:
+        return None
+    if not evidence.lossy and not _whole_windows_show_loss(evidence):
         return None
     # A CPU that waits for memory is busy, not asleep.
     if streaming > computing - _NEIGHBOURS_DIFFER or evidence.sleeps_off_its_loss:
@@ -162,6 +167,22 @@ def memory_bound(evidence: Evidence) -> Finding | None:
         beside_compute=computing,
         beside_memory_traffic=streaming,
     )
+
+
+def _whole_windows_show_loss(evidence: Evidence) -> bool:
+    """Return whether a loss that efficiency alone leaves in doubt is borne out by the neighbours.
+
+    Efficiency rests on solo turns, which are brief and so are noisy. The worker that ran beside
+    neighbours was timed for four times as long.
+    """
+    computing, streaming = (
+        evidence.experiments[f"beside {work}"].throughput for work in ("compute", "memory traffic")
+    )
+    together = evidence.case.workers[0].throughput
+    if not (computing and streaming and together and evidence.efficiency):
+        return False
+    kept = min(evidence.efficiency, together.mean / computing.mean)
+    return kept < _KEPT_AT_MOST and streaming.mean < _STREAMING_AT_MOST * computing.mean
 
 
 def thermal(evidence: Evidence) -> Finding | None:

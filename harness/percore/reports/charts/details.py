@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 
 from percore import text
 from percore.analysis import parts
 from percore.reports.charts.shapes import Bar, Bars, Chart, Plot, Point, Series
-from percore.reports.charts.totals import MOST_IN_DETAIL, bar, ranked
+from percore.reports.charts.totals import MOST_IN_DETAIL, WHISKERS, bar, ranked
+from percore.reports.sections import run
 from percore.results.models import Case, CaseWorker, Result, Trial
 from percore_workers.timing.histogram import GROWTH
 
@@ -58,20 +58,27 @@ def _worker_name(case: Case, worker: CaseWorker) -> str:
 
 def scaling(case: Case, result: Result) -> Plot:
     """Plot throughput against the number of workers, beside perfect scaling from a single one."""
-    series, count = [], len(case.workers)
+    series, count, note = [], len(case.workers), ""
     if case.solo_throughput and case.throughput and count > 1:
-        solo = case.solo_throughput.mean
-        steps = [
-            (float(len(variant.workers)), variant.throughput.mean)
+        variants = [
+            (len(variant.workers), variant.throughput)
             for variant in _experiments_on(case, result)
             if variant.throughput and (variant.experiment or "").endswith(" workers")
         ]
+        rates = [(1, case.solo_throughput), *variants, (count, case.throughput)]
+        points = [(float(workers), rate.mean) for workers, rate in rates]
+        whiskers = [(at, rate.low, rate.high) for at, rate in rates if rate.low is not None]
+        labels = [""] * len(rates)
+        if case.efficiency:
+            labels[-1] = f"{run.scaling(case):.2f}x one worker"
+        ideal = [(0.0, 0.0), (count, count * case.solo_throughput.mean)]
         series = [
-            Series("ideal", [[(0, 0), (count, count * solo)]], None, "dashed"),
-            Series("measured", [[(1, solo), *steps, (count, case.throughput.mean)]], 0, "both"),
+            Series("perfect scaling", [ideal], None, "dashed"),
+            Series("measured", [points], 0, "both", labels, whiskers),
         ]
+        note = " ".join([*(own.message for own in case.findings[:1]), WHISKERS if whiskers else ""])
     title = f"Scaling of {text.case_name(text.without_folders(case.model), case.label)}"
-    return Plot(title, "workers", _worker_unit(case), series, integer_x=True)
+    return Plot(title, "workers", _worker_unit(case), series, note.strip(), integer_x=True)
 
 
 def experiments(case: Case, result: Result) -> Bars:
@@ -181,63 +188,3 @@ def _readings(trial: Trial, sensor: str) -> list[Point]:
     if samples or mean is None:
         return samples
     return [(moment, mean) for moment in _midpoints(trial)]
-
-
-def latency_against_rate(cases: Sequence[Case]) -> list[Plot]:
-    """Plot latency against the rate of arrivals, for each percentile with a target or else p99."""
-    limits: dict[int, set[float]] = {}
-    for case in cases:
-        for capacity in case.capacity:
-            if capacity.percentile and capacity.limit_ms:
-                limits.setdefault(capacity.percentile, set()).add(capacity.limit_ms)
-    with_curves = [case for case in ranked(cases) if any(point.latency_ms for point in case.curve)]
-    shown = sorted(with_curves, key=_highest_capacity, reverse=True)[:MOST_IN_DETAIL]
-    if not shown:
-        return []
-    return [
-        _curves(shown, percentile, limits.get(percentile, set())) for percentile in limits or [99]
-    ]
-
-
-def _highest_capacity(case: Case) -> float:
-    return max((capacity.rate or 0 for capacity in case.capacity), default=0)
-
-
-def _curves(cases: list[Case], percentile: int, limits: set[float]) -> Plot:
-    series = []
-    lowest_simulated: list[float] = []
-    all_measured: list[float] = []
-    for colour, case in enumerate(cases):
-        simulated = _latencies(case, percentile, measured=False)
-        measured = _latencies(case, percentile, measured=True)
-        series.append(Series(f"{case.label}, simulated", [simulated], colour))
-        series.append(Series(f"{case.label}, real load", [measured], colour, "dots"))
-        lowest_simulated += [latency for _, latency in simulated[:1]]
-        all_measured += [latency for _, latency in measured]
-    highest_rate = max(point.rate for case in cases for point in case.curve if point.latency_ms)
-    series += [
-        Series(f"target {limit:g} ms", [[(0, limit), (highest_rate, limit)]], None, "dashed")
-        for limit in limits
-    ]
-    # Latency grows without bound near the peak, which would make the targets too low to see.
-    y_limit = max([2 * max([*limits, *lowest_simulated]), *all_measured]) if limits else math.inf
-    above = [1.05 * limit for limit in limits]  # A target on the top edge would be hard to see.
-    models = text.listed(list(text.short_names(case.model for case in cases).values()))
-    title = f"p{percentile} against the rate of arrivals, {models}"
-    return Plot(
-        title,
-        f"{cases[0].unit} offered",
-        f"p{percentile} ms",
-        series,
-        extra_y=above,
-        y_limit=y_limit,
-    )
-
-
-def _latencies(case: Case, percentile: int, measured: bool) -> list[Point]:
-    return [
-        (point.rate, latency)
-        for point in case.curve
-        if point.measured == measured
-        and (latency := getattr(point.latency_ms, f"p{percentile}", None))
-    ]

@@ -25,7 +25,10 @@ def _title(order: Order) -> str:
 
 
 def _note(order: Order) -> str:
-    return f"For {conditions(order)}; {basis(order.options[0])}."
+    best = order.options[0]
+    dates = [own.created[:10] for own in order.sources if own.file == best.file and own.created]
+    measured = f" {best.instance_type} was measured on {dates[0]}." if dates else ""
+    return f"For {conditions(order)}; {basis(best)}.{measured}"
 
 
 def _costs(order: Order) -> Bars:

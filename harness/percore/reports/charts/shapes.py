@@ -10,6 +10,7 @@ from typing import Literal
 from percore.reports.charts.axis import Axis
 
 Point = tuple[float, float]
+Whisker = tuple[float, float, float | None]  # It is x, low and high; with no high, it has no end.
 Style = Literal["line", "dashed", "dots", "both"]  # "both" is a line with dots.
 
 
@@ -61,6 +62,7 @@ class Series:
     colour: int | None = 0  # None is grey.
     style: Style = "line"
     labels: Sequence[str] = ()  # They name the points of the first segment.
+    whiskers: Sequence[Whisker] = ()
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,8 @@ class Plot:
         """Return the x axis and the y axis."""
         xs = [*(x for x, _ in self.points), *self.extra_x]
         ys = [min(y, self.y_limit) for _, y in self.points] + [*self.extra_y]
+        highs = [high or 0 for series in self.series for _, _, high in series.whiskers]
+        ys.append(min(max(highs, default=0), 1.5 * max(ys), self.y_limit))
         x_axis = Axis.logarithmic(xs) if self.log_x else Axis.linear(xs, self.integer_x)
         return x_axis, Axis.linear(ys)
 

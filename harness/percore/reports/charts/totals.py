@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from percore import text
 from percore.analysis.regression.change import WORSE
 from percore.analysis.regression.comparison import Comparison
+from percore.analysis.sizing.choosing import basis_in_words
 from percore.reports.charts.shapes import Bar, Bars, Plot, Point, Series
-from percore.reports.sections import comparison, machines
+from percore.reports.sections import comparison, machines, run
 from percore.results.models import Case, Estimate
 
 WHISKERS = "Whiskers are 95% intervals over trials."
@@ -48,9 +49,12 @@ def throughput(cases: Sequence[Case]) -> Bars:
     title = "Peak throughput"
     if len(models) == 1:
         title += f" of {text.without_folders(cases[0].model)}"
-    return Bars(
-        title, "requests/s" if any(case.parts for case in cases) else "items/s", bars, WHISKERS
-    )
+    notes = [key.text for key in run.layout_key(list(cases))]
+    if any(row.high for row in bars):
+        notes.append(WHISKERS)
+    if any(row.muted for row in bars):
+        notes.append("The grey cases were shown to be slower.")
+    return Bars(title, run.unit_of(list(cases)), bars, " ".join(notes))
 
 
 def across_files(figures: list[machines.Figure]) -> Bars:
@@ -62,7 +66,7 @@ def across_files(figures: list[machines.Figure]) -> Bars:
         if leader.choice:
             model = f"{models[leader.model]}, " if len(models) > 1 else ""
             label = f"{leader.instance_type}: {model}{leader.target}"
-            bars.append(bar(label, leader.choice.rate, f" {leader.choice.basis}"))
+            bars.append(bar(label, leader.choice.rate, f" {basis_in_words(leader.choice.basis)}"))
     note = "Whiskers are 95% intervals: over machines, where a type has several."
     return Bars("Each instance type, at its best case", machines.unit_of(leaders), bars, note)
 
@@ -135,7 +139,7 @@ def changes(compared: Comparison) -> Bars:
     """Chart the ratio of new to old for each measure of each case, with regressions in colour."""
     bars = [
         Bar(
-            f"{comparison.name(match)}: {measure}",
+            f"{comparison.name(match)}: {measure}, was {text.number(change.old, 3)}",
             [change.ratio.mean],
             f"{change.ratio.mean:.3f} {change.verdict}",
             change.ratio.low,
@@ -150,4 +154,4 @@ def changes(compared: Comparison) -> Bars:
     for match in compared.cases:
         if not comparison.changes(match):
             note += f" {comparison.name(match)} has no figures, and its verdict is {match.verdict}."
-    return Bars(f"New over old: {compared.verdict}", "ratio", bars, note)
+    return Bars(f"New over old: {compared.verdict}", "new over old", bars, note)

@@ -41,8 +41,8 @@ def _printable(value: object) -> object:
     return text.printable(value) if type(value) is str and not value.isprintable() else value
 
 
-def _wrap(words: str, columns: int) -> list[str]:
-    return textwrap.wrap(text.printable(words), columns, max_lines=2, placeholder="...")
+def _wrap(words: str, columns: int, most_lines: int = 2) -> list[str]:
+    return textwrap.wrap(text.printable(words), columns, max_lines=most_lines, placeholder="...")
 
 
 def _path(series: Series, x: Axis, y: Axis, size: tuple[int, int], dots: bool = False) -> str:

@@ -1,0 +1,62 @@
+"""The charts of a search."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from percore import text
+from percore.analysis.search import finals
+from percore.analysis.statistics import intervals
+from percore.commands.tune.answer import CORRECTED, default_of, rate_of, target_of, usable_pick
+from percore.reports.charts import totals
+from percore.reports.charts.shapes import Bars, Plot, Series
+from percore.reports.sections import run
+from percore.results.models import Case, Estimate, Result
+
+
+def finalists(result: Result) -> Bars:
+    """Chart the rate that the search maximised, for each finalist, with the pick in colour."""
+    if not (pick := usable_pick(result)):
+        return Bars("", "", [])
+    target, bars = target_of(result), []
+    cases = [case for case in result.cases if case.standing != "screened" and case.throughput]
+    for case in sorted(cases, key=lambda case: (case is not pick, -rate_of(case))):
+        roles = ["the best"] if case is pick else []
+        if case is default_of(result):
+            roles.append("the default")
+        suffix = "".join(f", {role}" for role in roles)
+        rate = _limit(case) if target else case.throughput
+        assert rate
+        bars.append(totals.bar(case.label, rate, suffix, muted=case is not pick))
+    what = f"Predicted limit within {target}" if target else "Peak throughput"
+    notes = [*(key.text for key in run.layout_key([pick])), totals.WHISKERS]
+    if pick.capacity:
+        notes.append(CORRECTED)
+    for proven in (own.at_least for own in pick.capacity if own.at_least):
+        bars[0] = replace(bars[0], reference=proven)
+        notes.append(f"The tick is the rate that real load proved, {text.number(proven, 3)}.")
+    return Bars(f"{what} for {text.without_folders(pick.model)}", pick.unit, bars, " ".join(notes))
+
+
+def _limit(case: Case) -> Estimate:
+    """Return a finalist's predicted limit, with the interval of its trials' predictions."""
+    if not finals.meets_target(case):
+        return Estimate(mean=0)
+    scale = rate_of(case) / finals.mean_rate(case)
+    limit = intervals.estimate([scale * (trial.capacity or 0) for trial in case.trials], 0.05)
+    assert limit
+    return limit.model_copy(update={"mean": rate_of(case)})
+
+
+def all_tried(result: Result) -> Plot:
+    """Plot everything that was tried with its frontier, and mark the pick and the default."""
+    plot = totals.trade_offs(result.cases)
+    marked = {"the default": default_of(result) if result.search else None, "the pick": result.pick}
+    series = [
+        Series(name, [[(case.latency_ms.p50, case.throughput.mean)]], colour, "dots")
+        for colour, (name, case) in enumerate(marked.items(), start=1)
+        if case and case.throughput and case.latency_ms and case.latency_ms.p50
+    ]
+    note = f"{plot.note}. These are peak rates, and all but the finalists' are from brief trials."
+    title = f"{plot.title}, for all that was tried"
+    return replace(plot, title=title, series=[*plot.series, *series], note=note.lstrip(". "))

@@ -1,0 +1,109 @@
+"""Charts of latency against the rate of arrivals."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from percore import text
+from percore.reports.charts.shapes import Plot, Point, Series, Whisker
+from percore.reports.charts.totals import MOST_IN_DETAIL, ranked
+from percore.results.models import Case
+
+_WHY_THEY_DIFFER = (
+    "A line is a long simulation from the measured times of calls, and a dot is real load. A dot "
+    "often lies under its line, because a short load seldom meets the rare long queue."
+)
+
+
+def latency_against_rate(cases: Sequence[Case]) -> list[Plot]:
+    """Plot latency against the rate of arrivals, for each percentile with a target or else p99."""
+    limits: dict[int, set[float]] = {}
+    for case in cases:
+        for capacity in case.capacity:
+            if capacity.percentile and capacity.limit_ms:
+                limits.setdefault(capacity.percentile, set()).add(capacity.limit_ms)
+    with_curves = [case for case in ranked(cases) if any(point.latency_ms for point in case.curve)]
+    shown = sorted(with_curves, key=_highest_capacity, reverse=True)[:MOST_IN_DETAIL]
+    if not shown:
+        return []
+    return [
+        _curves(shown, percentile, limits.get(percentile, set())) for percentile in limits or [99]
+    ]
+
+
+def _highest_capacity(case: Case) -> float:
+    return max((capacity.rate or 0 for capacity in case.capacity), default=0)
+
+
+def _curves(cases: list[Case], percentile: int, limits: set[float]) -> Plot:
+    series = []
+    lowest_simulated: list[float] = []
+    all_measured: list[float] = []
+    for colour, case in enumerate(cases):
+        simulated = _latencies(case, percentile, measured=False)
+        measured = _latencies(case, percentile, measured=True)
+        whiskers = _whiskers(case, percentile)
+        series.append(Series(f"{case.label}, simulated", [simulated], colour))
+        series.append(
+            Series(f"{case.label}, real load", [measured], colour, "dots", whiskers=whiskers)
+        )
+        lowest_simulated += [latency for _, latency in simulated[:1]]
+        all_measured += [latency for _, latency in measured]
+    highest_rate = max(point.rate for case in cases for point in case.curve if point.latency_ms)
+    series += [
+        Series(f"target {limit:g} ms", [[(0, limit), (highest_rate, limit)]], None, "dashed")
+        for limit in limits
+    ]
+    series += _answers(cases, percentile)
+    # Latency grows without bound near the peak, which would make the targets too low to see.
+    y_limit = max([2 * max([*limits, *lowest_simulated]), *all_measured]) if limits else math.inf
+    above = [1.05 * limit for limit in limits]  # A target on the top edge would be hard to see.
+    models = text.listed(list(text.short_names(case.model for case in cases).values()))
+    title = f"p{percentile} against the rate of arrivals, {models}"
+    note = _WHY_THEY_DIFFER if all_measured else "The lines are simulated from measured calls."
+    if any(own.whiskers for own in series):
+        note += " Whiskers are 95% intervals, and reach the top where the load gave no upper bound."
+    return Plot(
+        title,
+        f"{cases[0].unit} offered",
+        f"p{percentile} ms",
+        series,
+        note,
+        extra_y=above,
+        y_limit=y_limit,
+    )
+
+
+def _answers(cases: list[Case], percentile: int) -> list[Series]:
+    """Return a line up to each target, at the rate that the report gives as its answer."""
+    series = []
+    every = [(case, own) for case in cases for own in case.capacity if own.percentile == percentile]
+    for limit_ms in dict.fromkeys(own.limit_ms for _, own in every):
+        rivals = [(case, own) for case, own in every if own.limit_ms == limit_ms]
+        case, best = max(rivals, key=lambda pair: (pair[1].confirmed, pair[1].rate or 0))
+        if best.rate and limit_ms:
+            basis = "proven" if best.confirmed else "predicted"
+            mark = f"{text.number(best.rate, 3)}/s {basis}"
+            line = [(best.rate, limit_ms), (best.rate, 0.0)]
+            series.append(
+                Series(f"the answer: {mark}", [line], cases.index(case), "dashed", [mark])
+            )
+    return series
+
+
+def _whiskers(case: Case, percentile: int) -> list[Whisker]:
+    return [
+        (point.rate, *point.latency_intervals_ms[percentile])
+        for point in case.curve
+        if percentile in point.latency_intervals_ms and getattr(point.latency_ms, f"p{percentile}")
+    ]
+
+
+def _latencies(case: Case, percentile: int, measured: bool) -> list[Point]:
+    return [
+        (point.rate, latency)
+        for point in case.curve
+        if point.measured == measured
+        and (latency := getattr(point.latency_ms, f"p{percentile}", None))
+    ]

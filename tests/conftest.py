@@ -38,6 +38,8 @@ def own_folders(tmp_path, shared_cache, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PERCORE_CACHE_DIR", str(shared_cache))
     monkeypatch.setenv("PERCORE_LOCK_DIR", str(tmp_path / "locks"))
+    # Tests look for phrases in what is printed, so a paragraph must stay on one line.
+    monkeypatch.setenv("COLUMNS", "10000")
 
 
 @pytest.fixture

@@ -57,14 +57,21 @@ def test_pairing_cancels_drift():
     result = ranked(case("a", [100, 200, 50]), case("b", [90, 181, 45]))
     assert standings(result) == ["best", "slower"]
     assert result.cases[1].relative.mean == pytest.approx(0.9017, abs=1e-4)
-    assert verdict(result.cases, 0.02) == "a is best, at 116.7 items/s: 1.11x b."
+    assert (
+        verdict(result.cases, 0.02) == "a is best, at 116.7 items/s.\nThat is 1.11x the 105.3 of b."
+    )
+
+
+def test_a_ratio_that_its_two_figures_do_not_give_says_how_it_was_taken():
+    result = ranked(case("a", [100, 100, 100, 200, 200]), case("b", [50, 50.1, 49.9]))
+    assert "That is 2.00x the 50.00 of b, taken round by round." in verdict(result.cases, 0.02)
 
 
 def test_a_tie_names_the_lower_latency():
     result = ranked(case("a", [100, 100.1, 100], ms=20), case("b", [99.9, 100, 100], ms=10))
     assert standings(result) == ["tied", "tied"]
     assert "tied within 2%" in verdict(result.cases, 0.02)
-    assert "b has the lower latency (p50 10.0 ms against 20.0 ms)" in verdict(result.cases, 0.02)
+    assert "b has the shortest calls, at 10.0 ms." in verdict(result.cases, 0.02)
 
 
 def test_a_sure_but_negligible_gap_is_a_tie():
@@ -103,7 +110,7 @@ def test_a_failed_case_has_no_figures():
     result = ranked(case("a", [100, 100]), case("b", [500], status="failed"))
     failed = result.cases[1]
     assert failed.throughput is failed.latency_ms is failed.standing is None
-    assert verdict(result.cases, 0.02) == "a gives 100.0 items/s (1 other case failed)."
+    assert verdict(result.cases, 0.02) == "a gives 100.0 items/s.\n1 other case failed."
 
 
 def test_efficiency_fills_in_unsampled_workers_from_their_kind():
@@ -189,5 +196,6 @@ def test_an_undecided_verdict_says_what_is_known():
     _, close, nearest, _ = (own.relative for own in result.cases)
     assert 1.03 < 1 / close.low < 1.04 and 1.89 < close.low / nearest.high < 1.9
     assert verdict(result.cases, 0.02).startswith(
-        "a or b; they are within 4% of each other, and either is at least 1.89x the others. "
+        "a leads, at 100.5 items/s, but b may be as fast.\n"
+        "They are within 4% of each other, and either is at least 1.89x the others.\n"
     )

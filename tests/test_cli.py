@@ -19,7 +19,7 @@ FORMAT_1 = ROOT / "tests/data/format-1.json"
 
 def test_a_run_prints_its_answer_and_saves_a_dated_file():
     flags = ["--duration=0.2", "--trials=2", "--layout=2x1,1x1", "--oversubscribe", "--warmup=9"]
-    done = cli("run", graphs.embedding(), *flags, "--report=r.md")
+    done = cli("run", graphs.embedding(), *flags, "--report=r.md", "--verbose")
     [path] = Path().glob("percore-2*.json")
     result = percore.load_result(path)
     assert sum(line.startswith("round ") for line in done.stderr.splitlines()) == 4
@@ -27,8 +27,8 @@ def test_a_run_prints_its_answer_and_saves_a_dated_file():
     for words in ["sequence_length=128", "95% interval", "efficiency", "p99", "cpu:"]:
         assert words in done.stdout
     assert all(f"{case.throughput.mean:,.0f}" in done.stdout for case in result.cases)
-    assert "items/s" in done.stdout.splitlines()[-1]
-    assert cli("report", path).stdout == done.stdout
+    assert "items/s" in done.stdout.split("\n\n")[-1].splitlines()[0]
+    assert cli("report", path, "--verbose").stdout == done.stdout
     assert "| 2x1 |" in Path("r.md").read_text()
 
 

@@ -1,5 +1,6 @@
 """Experiments, in real workers. How often each cause is named on a noisy host is for the bench."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from percore.devices.inventory import Inventory
 from percore.settings.table import parse
 from support import device_faults, graphs, hosts
 from support.machines import STAND_INS
-from support.running import CPUS, brief, call, cli
+from support.running import CPUS, WORKLOADS, brief, call, cli
 
 
 def tried(topology, **given):
@@ -45,10 +46,10 @@ def test_the_experiments_follow_what_cores_share(tmp_path, machine):
 
 
 @pytest.mark.skipif(len(CPUS) < 2, reason="a neighbour needs a CPU of its own")
-def test_a_diagnosis_leads_with_its_answer_and_can_be_examined_again():
+def test_a_diagnosis_ends_with_its_answer_and_can_be_examined_again():
     flags = ["--layout=2x1", "--duration=0.4", "--trials=1", "--warmup=1", "--out=d.json"]
     shown = cli("diagnose", call("sleeps"), *flags).stdout
-    assert shown.startswith("2 cores give ") and "beside memory traffic" in shown
+    assert shown.split("\n\n")[-1].startswith("2 cores give ") and "beside memory traffic" in shown
     asked, *experiments = percore.load_result("d.json").cases
     assert asked.role == "measurement" and {one.of for one in experiments} == {asked.id}
     assert {one.role for one in experiments} == {"experiment"}
@@ -58,6 +59,16 @@ def test_a_diagnosis_leads_with_its_answer_and_can_be_examined_again():
     assert set(trial.workers[0].usage) == set(trial.sensors) == {"together", "solo"}
     assert trial.workers[0].usage["together"].voluntary_switches > 20
     assert cli("diagnose", "d.json").stdout == shown
+
+
+def test_workers_that_take_turns_have_their_line_named():
+    settings = {"layout": "2x1", "duration": 0.6, "trials": 1, "warmup": 1, "oversubscribe": True}
+    [case, *_] = percore.diagnose(call("holds_a_lock"), **settings).cases
+    [finding] = [finding for finding in case.findings if finding.code == "serialized"]
+    number = re.match(r"They wait at workloads\.py:(\d+), `(.*)`", finding.next_step)
+    # They spend as long asleep with the lock in hand, but do that when they are alone too.
+    assert number[2] == "fcntl.flock(lock, fcntl.LOCK_EX)"
+    assert WORKLOADS.read_text().splitlines()[int(number[1]) - 1].strip() == number[2]
 
 
 @pytest.mark.parametrize("code", ["same_core", "gpu_fallback", "copy_bound", "time_sliced"])

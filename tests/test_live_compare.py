@@ -1,6 +1,7 @@
 """`percore compare` on two models, and the gate's tails, capacities and files."""
 
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -30,7 +31,7 @@ def test_a_slower_model_fails_the_gate_as_soon_as_that_can_be_told():
     assert match["capacity"]["p50 100 ms"]["ratio"]["mean"] < 1
     result = percore.load_result("c.json")
     assert (result.kind, result.stopped_by) == ("compare", "decision") and result.rounds >= 5
-    assert "Worse, against a threshold of 5%" in Path("c.md").read_text()
+    assert re.match(r"\*\*Worse: .* lost more than the threshold of 5%", Path("c.md").read_text())
 
 
 def test_it_says_how_far_the_outputs_differ():

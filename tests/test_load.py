@@ -20,10 +20,16 @@ def test_a_search_goes_on_to_a_plan():
         "--no-solo",
     ]
     done = cli(
-        "load", call("sleeps"), "--p50=100ms,1ms", *flags, "--arrivals=constant", "--out=r.json"
+        "load",
+        call("sleeps"),
+        "--p50=100ms,1ms",
+        *flags,
+        "--arrivals=constant",
+        "--out=r.json",
+        "-v",
     )
     assert done.stderr.startswith("Expected time: up to 15 s") and "/s meets p50" in done.stderr
-    assert "p50 1 ms cannot be met: the floor" in done.stdout and "queue mean" in done.stdout
+    assert "p50 1 ms cannot be met, since" in done.stdout and "mean wait" in done.stdout
     [case] = (result := percore.load_result("r.json")).cases
     met, unmet = case.capacity
     assert (result.kind, result.status) == ("load", "complete")

@@ -40,7 +40,7 @@ def test_lnc_1_wins_with_the_published_totals(machine):
     machine(lnc_ms=PUBLISHED_MS, record_jobs=True)
     settings = {"cores": "neuron", "layout": None, "duration": 0.6, "trials": 2, "solo": True}
     assert_published_totals(without_stalls(brief, WITHOUT_TORCH, **settings, out="r.json"))
-    shown = cli("report", "r.json").stdout
+    shown = cli("report", "r.json", "--verbose").stdout
     for words in ("trn2.3xlarge", "neuron:7", "solo p50"):
         assert words in shown
     assert "i-0secret" not in Path("r.json").read_text()
@@ -66,7 +66,7 @@ def test_a_torch_model_gives_the_same_totals(machine):
     assert (one.check.status, one.check.precision) == ("passed", "bf16")
     log = Path(one.artifact.logs[0])
     assert "Compiler status PASS" in log.read_text() and log.with_name("neuronx-cc").is_dir()
-    shown = cli("report", "r.json").stdout
+    shown = cli("report", "r.json", "--verbose").stdout
     for words in ("trn2.3xlarge", "neuron:7", "solo p50", f"{arguments} --target trn2", "artifact"):
         assert words in shown
     assert "i-0secret" not in Path("r.json").read_text()

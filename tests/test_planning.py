@@ -32,7 +32,11 @@ def test_counts_and_costs_cheapest_first():
     assert (small["instances_low"], small["instances_high"]) == (6, 7)
     assert (big["instances"], big["layout"], big["utilisation"]) == (3, "1x2", pytest.approx(1 / 3))
     shown = cli("plan", *flags).stdout
-    assert "burstable" in shown and "Preprocessing" in shown and "Cheapest: 6 x T3.small" in shown
+    assert (
+        "burstable" in shown
+        and "Preprocessing" in shown
+        and "Order 6 x T3.small, the cheapest" in shown
+    )
 
 
 def test_sustained_figures_and_whole_instances_are_preferred_and_experiments_ignored():

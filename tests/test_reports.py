@@ -18,6 +18,7 @@ import pytest
 from matplotlib.image import imread
 
 import percore
+from percore.reports import assembling
 from percore.reports.charts.shapes import Bar, Bars, Plot, Series
 from percore.reports.formats import png, spreadsheets
 from percore.reports.sections import command
@@ -91,9 +92,27 @@ def test_pages_open_in_a_browser_with_no_error_request_or_overflow():
                 page.emulate_media(color_scheme=scheme)
                 assert page.evaluate("document.documentElement.scrollWidth") <= width, subject
             assert page.locator("h1 + .answers p").count() and page.locator("figure svg").count()
+            assert page.locator(".answers + figure").count(), "the chart follows the answer"
             assert not page.locator("img, a, script").count()
             assert events == [url]
             events.clear()
+
+
+@pytest.mark.parametrize("path", SAVED, ids=lambda path: path.stem)
+def test_a_chart_that_is_sent_alone_says_where_it_was_measured(path):
+    result = percore.load_result(path)
+    chart = assembling.headline({"r.json": result})
+    assert f"{result.host.cpu}, 2 CPUs, on {result.created[:10]}." in chart.note
+
+
+def test_the_chart_of_a_load_marks_the_answer_and_has_whiskers():
+    result = percore.load_result(DATA / "format-1-load.json")
+    point = next(point for point in result.cases[0].curve if point.measured)
+    point.latency_intervals_ms = {95: (30, None)}
+    chart = assembling.headline({"r.json": result})
+    assert [label for series in chart.series for label in series.labels] == ["63.3/s predicted"]
+    assert [own for series in chart.series for own in series.whiskers] == [(point.rate, 30, None)]
+    assert "lies under its line" in chart.note
 
 
 def test_users_text_stays_text():

@@ -102,7 +102,7 @@ def test_dlas_and_the_gpu_together_have_subtotals_and_an_engine_each(machine):
     assert [build["dla"] for build in recorded("builds")] == [True, False]
     # The three share one copy engine, so a copy may also wait its turn.
     assert case.call_parts_ms["device"] >= 10 and round(case.call_parts_ms["copies"], 6) >= 2
-    assert "DLA layers" in cli("report", "r.json").stdout
+    assert "DLA layers" in cli("report", "r.json", "--verbose").stdout
 
 
 def test_int8_is_calibrated_or_labelled(machine):

@@ -152,7 +152,7 @@ def test_a_request_ends_with_its_last_item(layout):
 @needs_two_cpus
 def test_tune_confirms_its_choice_together_and_the_plan_is_in_requests():
     flags = ["--together", "--per-request=1+6", "--trials=1", "--duration=0.2", "--warmup=1"]
-    shown = cli(
+    cli(
         "tune",
         *PAIR,
         *flags,
@@ -161,7 +161,7 @@ def test_tune_confirms_its_choice_together_and_the_plan_is_in_requests():
         "--out=r.json",
     )
     pick = percore.load_result("r.json").pick
-    assert pick.shares_workers and "--per-request 1+6" in shown.stdout
+    assert pick.shares_workers and "--per-request 1+6" in cli("report", "r.json", "-v").stdout
     order = percore.plan("r.json", target=10 * pick.throughput.mean - 1, headroom=0, partial=True)
     assert (order.unit, order.options[0].instances) == ("requests/s", 10)
 

@@ -297,8 +297,10 @@ def test_the_headline_the_page_and_the_table_can_be_audited():
     flags = ["r.json", "--traffic=day.csv", "--headroom=0%", "--prices=p.csv"]
     shown = " ".join(cli("plan", *flags, "--out=o.md", "--out=o.csv", "--out=o.png").stdout.split())
     assert "24 samples, every 60 min, over 24 h, with no gaps" in shown
-    assert shown.endswith(
-        "2 to 10 x t (b, 2x1, batch 1), at $92.80 a day, or $2,823 a month, with 2 reserved. "
+    assert shown.partition(" Next, ")[0].endswith(
+        "Order 2 to 10 x t as the traffic varies, at $92.80 a day, or $2,823 a month, with 2 "
+        "reserved. "
+        "Each runs b, 2x1, batch 1. "
         "That is for a peak of 950 items/s, no latency target, 0% headroom; the rate is a "
         "measured peak."
     )

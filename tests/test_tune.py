@@ -8,6 +8,7 @@ import pytest
 
 import percore
 from percore.analysis.search import finals
+from percore.commands.tune.answer import command_to_repeat
 from percore.commands.tune.settings import TuneSettings
 from percore.reports import assembling
 from support import graphs
@@ -57,8 +58,10 @@ def test_it_climbs_to_the_memory_cliff_resumes_and_its_command_repeats_the_pick(
     assert pick.speedup.mean > 2 and by_batch[1].id == search.default
     assert "Throughput against latency" in Path("t.html").read_text()
 
-    sentence, command = printed.splitlines()[-1].split("; to repeat it: ")
-    assert re.search(r"call 1x1 batch 8, which gives .* items/s \(.* to .*\), .*x \(", sentence)
+    assert re.search(r"is call 1x1 batch 8.\nIt gives .* \(.* to .*\).\nThat is .*x \(", printed)
+    assert printed.endswith("percore deploy t.json --for litserve --out served --verify\n")
+    command = command_to_repeat(result, pick)
+    assert command in cli("report", "t.json", "--verbose").stdout
     cli(*shlex.split(command)[1:], "--quick", "--duration=0.1", "--out=again.json")
     assert [case.id for case in percore.load_result("again.json").cases] == [pick.id]
 
@@ -77,7 +80,9 @@ def test_under_a_target_the_pick_is_what_serves_most_within_it_and_goes_into_a_p
     assert all(case.batch < 16 for case in result.cases if case.standing != "screened")
     [capacity] = pick.capacity
     assert capacity.target == "p50 150 ms" and 0 < capacity.rate < pick.throughput.mean
-    assert "within p50 150 ms" in answer(result) and "percore load" in answer(result)
+    assert "within p50 150 ms" in answer(result) and "percore load" in command_to_repeat(
+        result, pick
+    )
     [default] = [case for case in result.cases if case.id == result.search.default]
     gain = float(re.search(r"([\d.]+)x \(", answer(result))[1])
     assert gain == pytest.approx(capacity.predicted / finals.mean_rate(default), rel=0.05)
@@ -191,7 +196,9 @@ def test_neuron_is_searched_by_lnc_and_its_default_is_one_core(machine):
     result = percore.tune(WITHOUT_TORCH, **BRIEF, cores="neuron")
     assert (result.pick.lnc, len(result.pick.workers)) == (1, 8)
     assert "default (call LNC=2 1xneuron batch 1)" in answer(result)
-    assert answer(result).endswith("--backend call --cores neuron --lnc 1 --batch 1")
+    assert command_to_repeat(result, result.pick).endswith(
+        "--backend call --cores neuron --lnc 1 --batch 1"
+    )
 
 
 @pytest.mark.slow

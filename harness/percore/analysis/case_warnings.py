@@ -30,8 +30,8 @@ def case_warnings(case: Case) -> list[str]:
     elif (gain := _gain_since_warm_up(case)) > _FASTER_THAN_WARM:
         warnings.append(
             f"It ran {gain:.1f}x as fast as at the end of warm-up. Either it was still warming "
-            "(give a longer --warmup), or it gains from its rests, as a prefetching queue does "
-            "(use --slice off --no-solo)."
+            "(give a longer --warmup), or pauses between turns make it look faster than it is, as "
+            "they do for a prefetching queue (use --slice off --no-solo)."
         )
     busy = sorted({worker.core for worker in workers if (worker.resting_cpu or 0) > _RESTLESS_CPU})
     cpus = [cpu for worker in case.workers for cpu in worker.cpus]

@@ -120,7 +120,7 @@ class Compiler:
             job = Job("torch.onnx.export", python, request, self._timeout_s)
             reply = self._jobs.run(job, ExportReply)
             part.identity.check_unchanged()
-            self._jobs.progress.note(f"exported {title} in {text.duration(reply['export_s'])}")
+            self._jobs.progress.detail(f"exported {title} in {text.duration(reply['export_s'])}")
             return reply
 
         entry = self._once(key, lambda: self._cache.get_or_make(key, title, make))
@@ -187,7 +187,7 @@ class Compiler:
         part.identity.check_unchanged()
         if not shares_processes:  # Such compiles are too many and too brief to mention.
             kept = f"; its log and work are in {log.parent}" if task.target else ""
-            self._jobs.progress.note(
+            self._jobs.progress.detail(
                 f"compiled {title} in {text.duration(reply['compile_s'])}{kept}"
             )
         return {**reply, "log": str(log)}

@@ -9,7 +9,11 @@ from percore.reports.formats import terminal
 
 
 def present(
-    answer: Order | Comparison, json: bool, page: list[str] | None, overwrite: bool
+    answer: Order | Comparison,
+    json: bool,
+    page: list[str] | None,
+    overwrite: bool,
+    verbose: bool | None,
 ) -> None:
     """Print an answer as text or JSON, and write any pages that were asked for."""
     if page:
@@ -17,4 +21,4 @@ def present(
     if json:
         print(answer.model_dump_json(indent=2))
     else:
-        terminal.show(assembling.describe(answer))
+        terminal.show(assembling.with_next_step(answer), verbose=verbose)

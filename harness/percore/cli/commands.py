@@ -31,7 +31,14 @@ def percore(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """Whole-instance inference throughput, with one pinned worker per core."""
+    """Whole-instance inference throughput, with one pinned worker per core.
+
+    \b
+    From a model to an order:
+      percore tune model.onnx --p99 200ms --out best.json
+      percore deploy best.json --for litserve --out served --verify --save served.json
+      percore plan served.json --p99 200ms --target 500
+    """
 
 
 for _name in registry.MEASURING:

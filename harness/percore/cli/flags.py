@@ -15,6 +15,7 @@ from percore.settings.table import Settings, flag
 Command = Callable[..., None]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the file that --out names.")]
+Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Print every table and step.")]
 Python = Annotated[str | None, typer.Option(metavar="PATH", help="The workers' interpreter.")]
 Results = Annotated[list[str], typer.Argument(metavar="RESULT...", help="Files, or folders.")]
 Page = Annotated[
@@ -31,9 +32,10 @@ def option(metavar: str, help: str) -> Any:
 def with_flags(table: type[Settings], **own: Any) -> Callable[[Command], Command]:
     """Give a command a flag for each setting of a table. It gets each as typed, or None.
 
-    `own` has the annotations of more flags, or of some to declare otherwise.
+    It gets `verbose` too. `own` has the annotations of more flags, or of some to declare otherwise.
     """
-    annotations = {name: _annotation(setting) for name, setting in table.offered().items()} | own
+    annotations = {name: _annotation(setting) for name, setting in table.offered().items()}
+    annotations |= {**own, "verbose": Verbose}
 
     def decorate(command: Command) -> Command:
         keyword = inspect.Parameter.KEYWORD_ONLY

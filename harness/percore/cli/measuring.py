@@ -12,7 +12,6 @@ from percore.cli import INTERRUPTED
 from percore.measure.session import Session
 from percore.reports import assembling
 from percore.reports.formats import terminal
-from percore.reports.sections import machines
 from percore.results.models import Result
 from percore.settings import toml_file
 from percore.settings.words import words_for
@@ -30,10 +29,11 @@ def run(
 
     What `as_json` makes of the result is printed in place of the report.
     """
-    progress, table = terminal.TerminalProgress(sys.stderr), command.settings_type
+    verbose = bool(flags.pop("verbose", None))
+    progress, table = terminal.TerminalProgress(sys.stderr, verbose), command.settings_type
     given = toml_file.parsed(flags, table)
     if given.get("ray"):
-        return _on_ray(command, given, progress)
+        return _on_ray(command, given, progress, verbose)
     session = Session(command, given, progress, dated=True)
     try:
         result = api.complete(session)
@@ -49,18 +49,22 @@ def run(
     finally:
         progress.clear()
     if session.settings.dry_run:
-        terminal.show(session.command.forecast(result, session.cases))
+        terminal.show(session.command.forecast(result, session.cases), verbose=verbose)
         return 0
-    progress.note(f"saved {', '.join([session.output.path or '', *session.settings.report])}\n")
+    path = session.output.path or ""
+    progress.note(_saved(path, session.settings.report, verbose))
     if as_json:
         print(as_json(result))
     else:
-        terminal.show(assembling.describe(result))
+        terminal.show(assembling.with_next_step({path: result}), verbose=verbose)
     return command.exit_status(result)
 
 
 def _on_ray(
-    command: type[MeasuringCommand[Any]], given: dict[str, Any], progress: terminal.TerminalProgress
+    command: type[MeasuringCommand[Any]],
+    given: dict[str, Any],
+    progress: terminal.TerminalProgress,
+    verbose: bool,
 ) -> int:
     from percore.fleet.driver import Fleet
 
@@ -74,8 +78,13 @@ def _on_ray(
     finally:
         progress.clear()
     if results:
-        progress.note(f"saved {', '.join([fleet.folder.path, *fleet.settings.report])}\n")
-        terminal.show(machines.describe(machines.figures(results), results, each_file=True))
+        progress.note(_saved(fleet.folder.path, fleet.settings.report, verbose))
+        terminal.show(assembling.with_next_step(results), verbose=verbose)
     unfinished = any(result.status != "complete" for result in results.values())
     statuses = {command.exit_status(result) for result in results.values()}
     return 1 if unfinished else min(statuses - {0}, default=0)
+
+
+def _saved(path: str, reports: list[str], verbose: bool) -> str:
+    line = f"saved {', '.join([path, *reports])}"
+    return line if verbose else f"{line}; `percore report FILE --verbose` shows all of it"

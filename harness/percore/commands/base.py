@@ -10,8 +10,8 @@ from percore.analysis.summary import summarise
 from percore.cases import expansion, together
 from percore.cases.labels import labels
 from percore.measure import round_loop
-from percore.reports.charts import details, totals
-from percore.reports.sections import dry_run, run
+from percore.reports.charts import curves, totals
+from percore.reports.sections import dry_run, next_steps, run
 from percore.results.models import Case, Result
 from percore.settings.table import Settings
 from percore.settings.words import words_for
@@ -37,8 +37,6 @@ class MeasuringCommand(Generic[S]):
     """
 
     settings_type: ClassVar[type[Settings]]
-    answer_above_heading: ClassVar[bool] = False  # Where its report puts each section's answer.
-    page_opens_with_headline: ClassVar[bool] = False  # Otherwise only a page of many sections does.
 
     def __init__(self, settings: S, progress: Progress) -> None:
         """Read the files that the settings name, so that a bad one is refused before compiling."""
@@ -101,16 +99,26 @@ class MeasuringCommand(Generic[S]):
         return run.describe(result)
 
     @classmethod
+    def next_step(cls, result: Result, file: str) -> list[Block]:
+        """Return what to do next with a finished result, which is saved in that file."""
+        return next_steps.to_plan({file: result})
+
+    @classmethod
     def headlines(cls, result: Result) -> list[Chart]:
         """Return the charts that could stand for the whole result, the best first."""
         cases = [case for rivals in result.by_model().values() for case in rivals]
         return [totals.throughput(cases)]
 
     @classmethod
+    def overview_charts(cls, result: Result) -> list[Chart]:
+        """Return more charts of the whole result, which a page shows after its sections."""
+        return []
+
+    @classmethod
     def section_charts(cls, cases: Sequence[Case], in_depth: bool) -> list[Chart]:
         """Return the charts that open a section about some cases."""
-        curves: list[Chart] = [*details.latency_against_rate(cases)]
-        return [*curves, totals.throughput(cases)] if len(cases) > 1 else curves
+        plots: list[Chart] = [*curves.latency_against_rate(cases)]
+        return [*plots, totals.throughput(cases)] if len(cases) > 1 else plots
 
     @classmethod
     def words_to_repeat(cls, result: Result) -> list[str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from percore import text
 from percore.analysis.regression.comparison import Comparison
@@ -11,8 +11,8 @@ from percore.analysis.sizing.models import Order
 from percore.commands import registry
 from percore.reports.charts import details, orders, totals
 from percore.reports.charts.shapes import Bars, Chart
-from percore.reports.document import Block, Heading, Log, Paragraph, Table
-from percore.reports.sections import command, comparison, machines, order
+from percore.reports.document import Block, Heading, Log, Paragraph, Table, answer_of, as_details
+from percore.reports.sections import command, comparison, machines, next_steps, order, run
 from percore.results.models import Case, Result
 
 Subject = dict[str, Result] | Order | Comparison
@@ -43,26 +43,47 @@ def describe(subject: Subject | Result) -> list[Block]:
     blocks: list[Block] = []
     for name, result in subject.items():
         blocks += [Heading(name), *describe(result)]
-    return [*blocks, Heading("Together"), *machines.describe(machines.figures(subject), subject)]
+    if not (figures := machines.figures(subject)):
+        return [*blocks, *machines.describe([], subject)]
+    return [
+        *as_details([*blocks, Heading("Together")]),
+        *machines.describe(figures, subject, each_file=True),
+        answer_of(*machines.verdicts(figures)),
+    ]
+
+
+def with_next_step(subject: Subject) -> list[Block]:
+    """Return what a terminal shows: the report, and then what to do next."""
+    blocks = describe(subject)
+    if isinstance(subject, Order):
+        return blocks + order.next_step(subject)
+    if isinstance(subject, Comparison):
+        return blocks
+    (file, result), *others = subject.items()
+    if others:
+        return blocks + next_steps.to_plan(subject)
+    command = registry.measuring(result.kind)
+    if result.status == "complete":
+        return blocks + command.next_step(result, file)
+    if result.node or result.kind not in registry.MEASURING:
+        return blocks
+    return blocks + next_steps.step("to finish it", result.kind, "--resume", f"--out={file}")
 
 
 def page(subject: Subject) -> Page:
     """Return a report with charts, in the order that suits a page."""
+    opening: list[Block | Chart] = [*_drawn([headline(subject)])]
     if not isinstance(subject, dict):
-        title = "Capacity plan" if isinstance(subject, Order) else "Comparison"
         *blocks, answer = describe(subject)
         assert isinstance(answer, Paragraph)
         if isinstance(subject, Order):
-            body = [*_drawn(orders.of(subject)), *blocks, *order.audit(subject)]
-            return Page(title, [("", answer.text)], body)
-        return Page(title, [("", answer.text)], [*_drawn([headline(subject)]), *blocks])
-    made = Page(_title(subject), [], [])
+            body = [*opening, *_drawn(orders.of(subject)[1:]), *blocks, *order.audit(subject)]
+            return Page("Capacity plan", [("", answer.text)], body)
+        return Page("Comparison", [("", answer.text)], [*opening, *blocks])
+    made = Page(_title(subject), [], opening)
     several = len(subject) > 1
     figures = machines.figures(subject) if several else []
     deep = sum(len(result.by_model()) for result in subject.values()) <= _MOST_SECTIONS_IN_DEPTH
-    first = next(iter(subject.values()))
-    if several or not deep or registry.measuring(first.kind).page_opens_with_headline:
-        made.body.extend(_headlines(first, figures)[:1])
     if several:
         made.body.extend(machines.describe(figures, subject))
         made.answers.extend(machines.answers(figures))
@@ -72,15 +93,27 @@ def page(subject: Subject) -> Page:
 
 
 def headline(subject: Subject) -> Chart | None:
-    """Return the one chart that best stands for a report, if there is anything to draw."""
+    """Return the one chart that best stands for a report, if there is anything to draw.
+
+    It may be sent on alone, so it says where its figures were measured.
+    """
     if isinstance(subject, Order):
-        charts = _drawn(orders.of(subject))
-    elif isinstance(subject, Comparison):
+        return next(iter(_drawn(orders.of(subject))), None)
+    if isinstance(subject, Comparison):
         charts = _drawn([totals.changes(subject)])
+        where = f"The new side was measured on {subject.machine}." if subject.machine else ""
     else:
         first, *others = subject.values()
-        charts = _headlines(first, machines.figures(subject) if others else [])
-    return charts[0] if charts else None
+        across = totals.across_files(machines.figures(subject) if others else [])
+        if across.bars:
+            return across
+        charts, where = _drawn(registry.measuring(first.kind).headlines(first)), _measured_on(first)
+    return replace(charts[0], note=f"{charts[0].note} {where}".strip()) if charts else None
+
+
+def _measured_on(result: Result) -> str:
+    date = f", on {result.created[:10]}" if result.created else ""
+    return f"Measured on {run.hardware(result.host)}{date}."
 
 
 def _title(results: dict[str, Result]) -> str:
@@ -91,30 +124,29 @@ def _title(results: dict[str, Result]) -> str:
     return f"percore {kinds}: {text.listed([*map(text.without_folders, models)])}"
 
 
-def _headlines(first: Result, figures: list[machines.Figure]) -> list[Chart]:
-    return _drawn([totals.across_files(figures), *registry.measuring(first.kind).headlines(first)])
-
-
 def _add(made: Page, name: str, result: Result, deep: bool, lift_answers: bool) -> None:
     """Add one result to a page, moving its answers to the top if `lift_answers`."""
     blocks = describe(result)
     where = f"{result.host.instance_type} ({name})" if name and result.host.instance_type else name
     sections = [block.text for block in blocks if isinstance(block, Heading)]
-    # The index of the section that the next answer is about.
-    at = 0 if registry.measuring(result.kind).answer_above_heading else -1
+    at = -1  # This is the index of the section that the next answer is about.
+    shown = [block.title for block in made.body[:1] if isinstance(block, Chart) and not name]
     if name:
         made.body.append(Heading(where))
-    charts: list[Chart] = []  # They follow the line that is under their heading.
+    charts: list[Chart] = []  # They end their section, so that its tables and warnings come first.
     for block in blocks:
         if isinstance(block, Paragraph) and block.style == "answer" and lift_answers:
             about = sections[at] if 0 <= at < len(sections) and (name or sections[1:]) else ""
             made.answers.append((" ".join(filter(None, [where, about])), block.text))
             continue
-        made.body.extend([block, *charts])
-        charts = []
         if isinstance(block, Heading):
-            charts = _charts(block.cases, result, deep)
+            made.body.extend(charts)
+            charts = [own for own in _charts(block.cases, result, deep) if own.title not in shown]
             at += 1
+        made.body.append(block)
+    made.body.extend(charts)
+    overview = _drawn(registry.measuring(result.kind).overview_charts(result))
+    made.body.extend(chart for chart in overview if chart.title not in shown)
     made.body.extend([Heading("Host and command"), _host(result)])
     if result.settings or result.watch:
         made.body.append(Log(command.repeating(result)))

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 
 from percore.results.models import Case
 
 
 @dataclass(frozen=True)
-class Heading:
+class _Block:
+    # A detail is in every report file, but a terminal shows it only with --verbose.
+    detail: bool = field(default=False, kw_only=True)
+
+
+@dataclass(frozen=True)
+class Heading(_Block):
     """The title of a section."""
 
     text: str
@@ -17,22 +23,22 @@ class Heading:
 
 
 @dataclass(frozen=True)
-class Paragraph:
-    """Some running text."""
+class Paragraph(_Block):
+    """Some running text. A terminal begins a new line at each line break in it."""
 
     text: str
     style: str = ""  # answer, warning or aside
 
 
 @dataclass(frozen=True)
-class Log:
+class Log(_Block):
     """Text to show as it is, such as a command or the end of a log."""
 
     text: str
 
 
 @dataclass(frozen=True)
-class Table:
+class Table(_Block):
     """A table whose first `names` columns hold words, and the others numbers."""
 
     header: list[str]
@@ -44,7 +50,17 @@ class Table:
         columns = range(len(self.header))
         kept = [i for i in columns if any(row[i] not in ("", "-") for row in self.rows)]
         header, *rows = ([row[i] for i in kept] for row in [self.header, *self.rows])
-        return Table(header, rows, sum(i < self.names for i in kept))
+        return replace(self, header=header, rows=rows, names=sum(i < self.names for i in kept))
 
 
 Block = Heading | Paragraph | Log | Table
+
+
+def as_details(blocks: Iterable[Block]) -> list[Block]:
+    """Return the blocks, each marked as a detail."""
+    return [replace(block, detail=True) for block in blocks]
+
+
+def answer_of(*sentences: str) -> Paragraph:
+    """Return an answer with a line for each of the sentences that is not empty."""
+    return Paragraph("\n".join(filter(None, sentences)), "answer")

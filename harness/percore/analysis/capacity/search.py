@@ -264,8 +264,7 @@ def _intention(aim: Aim, target: Target) -> str:
     rate = f"{text.number(aim.rate, 3)}/s"
     if aim.seconds == math.inf:
         return f"trying {rate}, in case the host was disturbed"
-    doing = f"prove {target} at {rate}" if aim.to_pass else f"show that {rate} misses {target}"
-    return f"to {doing} should take about {text.duration(max(1, round(aim.seconds)))}"
+    return f"trying to show that {rate} {'meets' if aim.to_pass else 'misses'} {target}"
 
 
 def _are_within(factor: float, first: float, second: float) -> bool:

@@ -58,6 +58,7 @@ class Comparison(Record):
     # If both sides were measured in alternation, that took so many rounds and seconds.
     rounds: int | None = None
     seconds: float | None = None
+    machine: str | None = None  # The new side was measured on this instance type, or else CPU.
 
 
 def compare(
@@ -86,6 +87,7 @@ def compare(
         only_old=only_old,
         only_new=only_new,
         differences=_differences(old, new),
+        machine=new[0].host.instance_type or new[0].host.cpu,
     )
 
 

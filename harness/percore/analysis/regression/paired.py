@@ -51,6 +51,7 @@ def compare(result: Result) -> Comparison:
         confidence=1 - risk,
         rounds=result.rounds,
         seconds=result.measuring_s,
+        machine=result.host.instance_type or result.host.cpu,
     )
 
 

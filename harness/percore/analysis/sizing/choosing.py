@@ -242,8 +242,9 @@ def best(sources: list[Found], limits_ms: dict[int, float]) -> Choice | None:
     is_like = highest.sources[0].case.server == chosen.sources[0].case.server
     if highest.rate.mean > 1.02 * ceiling and is_like and not failed_in(highest):
         chosen.warnings.append(
-            f"A {highest.basis} figure is higher ({highest.sources[0].case.label}, "
-            f"{text.number(highest.rate.mean)}/s), but a {chosen.basis} one is preferred."
+            f"A {basis_in_words(highest.basis)} figure is higher ({highest.sources[0].case.label}, "
+            f"{text.number(highest.rate.mean)}/s), "
+            f"but a {basis_in_words(chosen.basis)} one is preferred."
         )
     used = capacity_under(chosen.sources[0].case, limits_ms) if limits_ms else None
     if used and limits_ms.get(used.percentile or 0) != used.limit_ms:
@@ -251,6 +252,11 @@ def best(sources: list[Found], limits_ms: dict[int, float]) -> Choice | None:
     elif used and not used.searched:
         chosen.warnings.append("Only given rates were tried; a search may find a higher one.")
     return chosen
+
+
+def basis_in_words(basis: str) -> str:
+    """Return a basis as reports say it. The JSON has `confirmed` for a proven rate."""
+    return "proven" if basis == "confirmed" else basis
 
 
 def predicted_rate(choice: Choice, limits_ms: dict[int, float]) -> float | None:

@@ -79,6 +79,8 @@ class Option(Record):
     dtype: str | None
     lnc: int | None
     setup: str
+    file: str | None = None  # This result holds the case. It is the first, if several were pooled.
+    server: str | None = None  # The rate was measured through this.
     # Where the order is by a proven rate: the predicted one, the order that this would allow, and
     # the command that should prove nearly as much.
     predicted_rate: float | None = None

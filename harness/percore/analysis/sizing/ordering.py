@@ -179,6 +179,8 @@ def _option(name: str, choice: Choice, demand: Demand) -> Option:
         dtype=case.dtype,
         lnc=case.lnc,
         setup=setup_of(case, choice.sources[0].result),
+        file=choice.sources[0].file,
+        server=case.server,
         warnings=list(dict.fromkeys(choice.warnings + _warnings(name, choice))),
     )
 
@@ -250,14 +252,15 @@ def _warnings(name: str, choice: Choice) -> list[str]:
     if name.startswith("unlabelled ("):
         warnings.append("It has no instance type; name it with --instance-type when you measure.")
     if choice.basis == "predicted":
-        warnings.append("Its capacity is predicted, not confirmed.")
+        warnings.append("Its capacity is predicted, not proven.")
     if choice.basis == "sliced":
         warnings.append(
             "It was timed in short slices; for its sustained rate, run with --slice off."
         )
-    warnings += [
-        own for case in case_parts.by_model([choice.sources[0].case]) for own in _one_length(case)
-    ]
+    case = choice.sources[0].case
+    names = [f"{part.name}: " for part in case.parts] or [""]
+    for prefix, own in zip(names, case_parts.by_model([case]), strict=True):
+        warnings += [prefix + warning for warning in _one_length(own)]
     if choice.rate.high is None:
         warnings.append("One trial gives no range; run with --trials 3 or more.")
     hosts = [source.result.host for source in choice.sources]

@@ -28,6 +28,10 @@ def compare(**given: Any) -> None:
 
     Two models are measured now, in turns, so that the host's drift cancels. Saved results are only
     read.
+
+    \b
+    For example:
+      percore compare old.onnx new.onnx --threshold 5%
     """
     from percore.analysis.regression import paired
     from percore.cli import measuring
@@ -36,10 +40,11 @@ def compare(**given: Any) -> None:
 
     sides, json, run_noise = given.pop("models") or [], given.pop("json"), given.pop("run_noise")
     outs = given.pop("out") or []
-    shared = {name: given.pop(name) for name in ("threshold", "overwrite", "report")}
+    shared = {name: given.pop(name) for name in ("threshold", "overwrite", "report", "verbose")}
     if not command.are_models(sides, run_noise, given):
         comparison = command.of_saved(sides[0], sides[1], shared["threshold"], run_noise)
-        present(comparison, json, [*outs, *(shared["report"] or [])], bool(shared["overwrite"]))
+        pages = [*outs, *(shared["report"] or [])]
+        present(comparison, json, pages, bool(shared["overwrite"]), shared["verbose"])
         raise typer.Exit(command.STATUSES.get(comparison.verdict, 0))
     results = [path for path in outs if path.lower().endswith(".json")]
     pages = [*(path for path in outs if path not in results), *(shared["report"] or [])]

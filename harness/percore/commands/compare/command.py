@@ -51,7 +51,6 @@ class Compare(MeasuringCommand[CompareSettings]):
     """A run of two sides, which stops as soon as it can tell whether the new one is worse."""
 
     settings_type = CompareSettings
-    page_opens_with_headline = True
 
     def __init__(self, settings: CompareSettings, progress: Progress) -> None:
         super().__init__(settings, progress)

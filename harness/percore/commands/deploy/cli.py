@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from percore.cli.flags import option
+from percore.cli.flags import Verbose, option
 
 _TARGETS = "litserve, triton, systemd, compose or kubernetes."
 _VERIFY = "Start the server here; check its pinning and its outputs, and measure its rate."
@@ -28,12 +28,18 @@ def deploy(
     p99: Annotated[Text, option("TIME", "A target for --verify. Default: the result's.")] = None,
     budget: Annotated[Text, option("TIME", "Time for --verify. Default: 3m.")] = None,
     save: Annotated[Text, option("FILE.json", "The result of --verify. Default: dated.")] = None,
+    verbose: Verbose = False,
 ) -> None:
-    """Write the files that serve the best set-up of a result."""
+    """Write the files that serve the best set-up of a result.
+
+    \b
+    For example:
+      percore deploy best.json --for litserve --out served --verify --save served.json
+    """
     from percore.commands.deploy import command, report
     from percore.reports.formats import terminal
 
-    progress = terminal.TerminalProgress(sys.stderr)
+    progress = terminal.TerminalProgress(sys.stderr, verbose)
     try:
         done = command.deploy(
             result, target, out, case=case, host=host, port=port, image=image, plan=plan,
@@ -41,5 +47,5 @@ def deploy(
         )  # fmt: skip
     finally:
         progress.clear()
-    terminal.show(report.describe_deployment(done))
+    terminal.show(report.describe_deployment(done), verbose=verbose)
     raise typer.Exit(command.Deploy.exit_status(done.verification) if done.verification else 0)

@@ -32,6 +32,7 @@ from percore.inputs import typed_text
 from percore.measure.measurement import Measurement
 from percore.measure.session import Session
 from percore.progress import Progress
+from percore.reports.charts.shapes import Chart
 from percore.reports.document import Block
 from percore.results.files import load_result
 from percore.results.models import Case, Record, Result
@@ -105,6 +106,10 @@ class Deploy(MeasuringCommand[DeploySettings]):
     @classmethod
     def describe(cls, result: Result) -> list[Block]:
         return report.describe(result)
+
+    @classmethod
+    def headlines(cls, result: Result) -> list[Chart]:
+        return [report.chart(result)]
 
     @classmethod
     def words_to_repeat(cls, result: Result) -> list[str]:

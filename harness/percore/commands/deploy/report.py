@@ -10,8 +10,10 @@ from percore import text
 from percore.analysis.capacity import wording
 from percore.commands.deploy.readme import expected_rate
 from percore.commands.load import report as load_report
-from percore.reports.document import Block, Heading, Log, Paragraph, Table
-from percore.reports.sections import run
+from percore.reports.charts import totals
+from percore.reports.charts.shapes import Bar, Bars
+from percore.reports.document import Block, Heading, Log, Paragraph, Table, answer_of, as_details
+from percore.reports.sections import next_steps, run, verdict
 from percore.results.models import Case, Result
 
 if TYPE_CHECKING:
@@ -22,21 +24,19 @@ def describe_deployment(deployment: Deployment) -> list[Block]:
     """Return the warnings, what was verified if anything, and last what to do next."""
     blocks: list[Block] = [Paragraph(note, "warning") for note in deployment.notes]
     folder = shlex.quote(deployment.folder)
-    start: list[Block] = [Paragraph("To start it:"), Log(f"cd {folder}\n{deployment.start}")]
+    start = Log(f"cd {folder}\n{deployment.start}")
     if not (result := deployment.verification):
-        line = f"{folder} serves {deployment.setup}. Without a server, that gave {deployment.rate}."
-        verify = " To measure the server itself, add --verify." if deployment.can_verify else ""
-        return [*blocks, *start, Paragraph(line + verify, "answer")]
-    *tables, answer = [block for block in describe(result) if not isinstance(block, Heading)]
-    assert isinstance(answer, Paragraph)
+        answer = answer_of(
+            f"The folder {folder} serves {deployment.setup}.",
+            f"Without a server, that gave {deployment.rate}.",
+            "To measure the server itself, add --verify." if deployment.can_verify else "",
+        )
+        return [*blocks, answer, Paragraph("Next, to start it:"), start]
+    *tables, last = [block for block in describe(result) if not isinstance(block, Heading)]
     if result.cases[0].error:
-        return [*blocks, *tables, answer]
-    line = answer.text
-    if deployment.saved:
-        target = [f"--p{own.percentile}={own.limit_ms:g}ms" for own in result.cases[0].capacity[:1]]
-        words = ["percore", "plan", deployment.saved, *target, "--target", "RATE"]
-        line += f" For an order: {shlex.join(words)}"
-    return [*blocks, *start, *tables, Paragraph(line, "answer")]
+        return [*blocks, *tables, last]
+    blocks += [*tables, Paragraph("To start the server:"), start, last]
+    return blocks + (next_steps.to_plan({deployment.saved: result}) if deployment.saved else [])
 
 
 def describe(result: Result) -> list[Block]:
@@ -51,22 +51,48 @@ def describe(result: Result) -> list[Block]:
     rows = [_row("through the server", served), _row("without a server", result.cases[1])]
     blocks.append(Table([served.label, served.unit, "95% interval"], rows).without_empty_columns())
     if (steps := load_report.steps([served])).rows:
-        blocks.append(steps.without_empty_columns())
+        blocks += as_details([steps])
     blocks += [Paragraph(own, "warning") for own in served.caveats + wording.host_change(served)]
     checks = {own.check.status for own in served.models}
     outputs = (
         "its outputs are right" if checks == {"passed"} else "its outputs could not be checked"
     )
     digits = max(2, 1 - math.floor(math.log10(served.speedup.mean)))  # A tiny ratio is not zero.
-    line = (
-        f"Every worker is pinned as measured, and {outputs}. It serves {expected_rate(served)}. "
-        f"Its peak is {run.ratio(served.speedup, digits)} of that without a server."
-    )
     missed = [own.target for own in served.capacity if not own.rate]
-    return [
-        *blocks,
-        Paragraph(f"{line} It misses {text.listed(missed)}." if missed else line, "answer"),
+    bare, gain = result.cases[1].throughput, served.speedup
+    assert bare
+    answer = answer_of(
+        f"The server gives {expected_rate(served)}.",
+        f"Its peak is {run.ratio(gain, digits)} of the {text.number(bare.mean)} without a server"
+        f"{verdict.pairing(gain.mean, served.throughput.mean, bare.mean)}.",
+        f"Every worker is pinned as measured, and {outputs}.",
+        f"The server misses {text.listed(missed)}." if missed else "",
+    )
+    return [*blocks, answer]
+
+
+def chart(result: Result) -> Bars:
+    """Chart the rates through the server, under the peak of the same workers without it."""
+    served = next((case for case in result.cases if case.server and not case.error), None)
+    if not served or not served.throughput or not (bare := result.cases[1].throughput):
+        return Bars("", "", [])
+    within = [
+        Bar(
+            f"through the server, within {own.target}",
+            [own.rate],
+            f"{text.number(own.rate, 3)} {'proven' if own.confirmed else 'predicted'}",
+        )
+        for own in served.capacity
+        if own.rate
     ]
+    bars = [
+        totals.bar("peak without a server", bare, muted=True),
+        totals.bar("peak through the server", served.throughput, muted=bool(within)),
+        *within,
+    ]
+    title = f"What the server gives for {text.without_folders(served.model)}"
+    note = f"The set-up is {served.label}, through {served.server}. {totals.WHISKERS}"
+    return Bars(title, served.unit, bars, note)
 
 
 def _row(name: str, case: Case) -> list[str]:

@@ -179,7 +179,7 @@ class _Requests:
         return self._run.elapsed_s
 
     def say(self, line: str) -> None:
-        self._run.progress.note(f"the server: {line}")
+        self._run.progress.detail(f"the server: {line}")
 
     def offer(self, arrivals: Times, limit_s: float) -> Served:
         self._run.progress.status(f"sending {text.counted(len(arrivals), 'request')}")

@@ -16,17 +16,22 @@ def diagnose(**given: Any) -> None:
     """Say why N cores don't give N times one core, by experiment.
 
     Given a saved RESULT.json in place of a model, examine that.
+
+    \b
+    For example:
+      percore diagnose model.onnx --layout 8x1
     """
     from percore.cli import measuring
     from percore.commands.diagnose.command import Diagnose, without_measuring
     from percore.reports import assembling
     from percore.reports.formats import terminal
 
-    flags = {name: value for name, value in given.items() if name != "models"}
+    flags = {name: value for name, value in given.items() if name not in ("models", "verbose")}
     result, path = without_measuring(given["models"] or [], flags, dated=True)
     if result is None:
         raise typer.Exit(measuring.run(Diagnose, given))
     if path:
-        terminal.TerminalProgress(sys.stderr).note(f"saved {path}\n")
-    terminal.show(assembling.describe(result))
+        terminal.TerminalProgress(sys.stderr).note(f"saved {path}")
+    file = path or given["models"][0]
+    terminal.show(assembling.with_next_step({file: result}), verbose=given["verbose"])
     raise typer.Exit(1 if given["watch"] and result.watch and result.watch.exit_status else 0)

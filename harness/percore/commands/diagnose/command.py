@@ -28,10 +28,9 @@ from percore.settings.table import flag, parse
 
 
 class Diagnose(MeasuringCommand[DiagnoseSettings]):
-    """A run with experiments, whose report leads with the findings."""
+    """A run with experiments, whose answer is the first finding."""
 
     settings_type = DiagnoseSettings
-    answer_above_heading = True
 
     def prepare(
         self, specs: list[CaseSpec], preparer: Preparer, topology: Topology, earlier: Result | None
@@ -49,6 +48,10 @@ class Diagnose(MeasuringCommand[DiagnoseSettings]):
     @classmethod
     def describe(cls, result: Result) -> list[Block]:
         return report.describe(result)
+
+    @classmethod
+    def next_step(cls, result: Result, file: str) -> list[Block]:
+        return report.next_step(result, file)
 
     @classmethod
     def words_to_repeat(cls, result: Result) -> list[str]:

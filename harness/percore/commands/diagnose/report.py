@@ -1,4 +1,4 @@
-"""What to say about a diagnosis. The answer comes first."""
+"""What to say about a diagnosis."""
 
 from __future__ import annotations
 
@@ -10,24 +10,34 @@ from percore.analysis import parts
 from percore.analysis.findings import watched
 from percore.analysis.findings.evidence import Evidence
 from percore.analysis.findings.neighbours import beside
-from percore.reports.document import Block, Heading, Paragraph, Table
-from percore.reports.sections import devices, run, together
+from percore.reports.document import Block, Heading, Paragraph, Table, answer_of, as_details
+from percore.reports.sections import devices, next_steps, run, together, verdict
 from percore.results.models import Case, Finding, Result, Watch
 
 
 def describe(result: Result) -> list[Block]:
     """Return the report on each case that was asked for, or on a watched program."""
     if result.watch:
-        return [*_watched(result.watch), Paragraph(run.host_line(result.host), "aside")]
-    blocks: list[Block] = []
+        return [
+            Paragraph(run.host_line(result.host), "aside", detail=True),
+            *_watched(result.watch),
+        ]
+    blocks = run.context(result)
     for cases in result.by_model().values():
         for case in cases:
             blocks += _case(case, result)
-    return [*blocks, *run.context(result)]
+    return blocks
+
+
+def next_step(result: Result, file: str) -> list[Block]:
+    """Return the step to an order if nothing was found. A finding has its own, in the answer."""
+    if result.watch or any(case.findings for case in result.cases):
+        return []
+    return next_steps.to_plan({file: result})
 
 
 def answer(case: Case) -> str:
-    """Say how a case scaled, and give its first finding."""
+    """Say how a case scaled, and give its first finding with the next step."""
     if not case.throughput:
         return "It could not be measured."
     count = len(case.workers)
@@ -35,49 +45,53 @@ def answer(case: Case) -> str:
         lead = f"Together they serve {text.number(case.throughput.mean)} {case.unit}."
     elif count == 1:
         lead = "One worker has no scaling to explain; give several --cores, or a --layout like 2x1."
-    elif case.efficiency is None:
-        lead = "Without solo turns the scaling is unknown."
+    elif case.efficiency is None or case.solo_throughput is None:
+        lead = "No worker was timed alone, so the scaling is unknown; leave out --no-solo."
     else:
-        who = "cores" if len(case.cores) == count else "workers"
-        lead = f"{count} {who} give {case.efficiency.mean * count:.2f}x."
-    return f"{lead} {case.findings[0].message if case.findings else 'Nothing was found wrong.'}"
+        who = "core" if len(case.cores) == count else "worker"
+        total, alone, times = case.throughput.mean, case.solo_throughput.mean, run.scaling(case)
+        lead = (
+            f"{count} {who}s give {times:.2f}x what one gives: {text.number(total)} {case.unit} "
+            f"against {text.number(alone)}{verdict.pairing(times, total, alone)}."
+        )
+    return "\n".join([lead, *(_cause(case.findings) or ["Nothing was found wrong."])])
 
 
 def _case(case: Case, result: Result) -> list[Block]:
-    blocks: list[Block] = [Paragraph(answer(case), "answer"), *_findings(case.findings)]
-    blocks += [
+    blocks: list[Block] = [
         Heading(text.case_name(case.model, case.label), [case]),
         *run.models_run([case], counts=False),
     ]
     if case.throughput:
-        blocks += [
-            run.workers_table([case]),
-            *together.describe([case]),
-            *devices.describe(parts.by_model([case])),
-        ]
-        blocks += [
-            (_part_experiments if case.parts and not case.shares_workers else _experiments)(
-                case, result
-            ),
-            _sensors(Evidence(case, result)),
-        ]
+        if case.parts and not case.shares_workers:
+            blocks += [*together.describe([case]), *as_details([_part_experiments(case, result)])]
+        else:
+            blocks += [_experiments(case, result), *as_details(together.describe([case]))]
+        blocks += devices.describe(parts.by_model([case]))
+        blocks += as_details([run.workers_table([case]), _sensors(Evidence(case, result))])
     blocks += run.remarks([case.model_copy(update={"findings": []})])
     for other in result.cases:
         if other.of == case.id and other.error:
             reason = other.error.partition("\n")[0]
             blocks.append(Paragraph(f"{other.experiment}: not possible here ({reason})", "aside"))
+    blocks += [*_lesser(case.findings), Paragraph(answer(case), "answer")]
     return [block for block in blocks if not isinstance(block, Table) or block.rows]
 
 
-def _findings(findings: list[Finding]) -> list[Block]:
-    blocks: list[Block] = []
-    for finding in findings:
-        cost = "" if finding.loss is None else f", costing about {finding.loss:.0%}"
-        message = "" if finding is findings[0] else f"{finding.message} "
-        blocks.append(
-            Paragraph(f"[{finding.code}{cost}] {message}Next: {finding.next_step}", "warning")
-        )
-    return blocks
+def _cause(findings: list[Finding]) -> list[str]:
+    """Return the lines about the first finding, if there is one."""
+    if not findings:
+        return []
+    return [_stated(findings[0]), f"Next: {findings[0].next_step}"]
+
+
+def _lesser(findings: list[Finding]) -> list[Block]:
+    return [Paragraph(f"{_stated(own)} Next: {own.next_step}", "warning") for own in findings[1:]]
+
+
+def _stated(finding: Finding) -> str:
+    cost = "" if finding.loss is None else f", costing about {finding.loss:.0%}"
+    return f"{finding.message} [{finding.code}{cost}]"
 
 
 def _experiments(case: Case, result: Result) -> Table:
@@ -103,9 +117,9 @@ def _experiments(case: Case, result: Result) -> Table:
         "workers",
         case.unit,
         "95% interval",
-        "one alone",
+        "one worker alone",
         "over that",
-        "p50 ms",
+        "ms a call",
     ]
     return Table(header, rows).without_empty_columns()
 
@@ -131,7 +145,7 @@ def _part_experiments(case: Case, result: Result) -> Table:
                     [variant.experiment or "", name, *figures, f"{rate.mean / alone.mean:.2f}"]
                 )
     return Table(
-        ["experiment", "part", "items/s", "alone", "kept"], rows, 2
+        ["experiment", "part", "items/s", "alone", "share kept"], rows, 2
     ).without_empty_columns()
 
 
@@ -173,9 +187,7 @@ def _watched(watch: Watch) -> list[Block]:
     state = watched.working(watch)
     used = [core for core, worked in state.items() if worked]
     idle = [core for core, worked in state.items() if not worked]
-    if watch.findings:
-        lead = watch.findings[0].message
-    elif watch.seconds < 1:
+    if watch.seconds < 1:
         lead = "It ended too soon to tell anything."
     else:
         lead = (
@@ -187,8 +199,6 @@ def _watched(watch: Watch) -> list[Block]:
     ]
     ran = f"ran for {text.duration(watch.seconds)}, and exited with {watch.exit_status}"
     return [
-        Paragraph(lead, "answer"),
-        *_findings(watch.findings),
         *([Table(["pid", "process", "allowed CPUs", "CPUs in use"], rows, 3)] if rows else []),
         Paragraph(
             f"Worked: {text.listed(used, 9) or 'none'}. Idle: {text.listed(idle, 9) or 'none'}."
@@ -197,4 +207,6 @@ def _watched(watch: Watch) -> list[Block]:
             "Cores that are not listed could not be seen; load is the whole host's.", "aside"
         ),
         Paragraph(f"{shlex.join(watch.command)} {ran}.", "aside"),
+        *_lesser(watch.findings),
+        answer_of(*(_cause(watch.findings) or [lead])),
     ]

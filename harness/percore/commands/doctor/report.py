@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from percore import text
 from percore.commands.doctor.command import Checkup
-from percore.reports.document import Block, Heading, Paragraph, Table
+from percore.reports.document import Block, Paragraph, Table
+from percore.reports.sections import next_steps
 from percore.reports.sections.run import host_line
 
 
@@ -26,6 +27,11 @@ def describe(checkup: Checkup) -> list[Block]:
             fix = f"; {backend.install}" if backend.install else ""
             rows.append([backend.name, "missing", f"{backend.problem}{fix}"])
     pythons = dict.fromkeys(backend.python for backend in checkup.backends if backend.python)
+    verdict = "Nothing was found that would spoil a measurement."
+    if checkup.warnings:
+        verdict = (
+            f"The {text.counted(len(checkup.warnings), 'warning')} above may spoil a measurement."
+        )
     return [
         Paragraph(host_line(host)),
         Paragraph(f"Cores: cpu:{text.ranges(host.usable_cpus)} ({', '.join(shape)})"),
@@ -36,9 +42,9 @@ def describe(checkup: Checkup) -> list[Block]:
         Paragraph(f"Sensors: {', '.join(checkup.sensors) or 'none'}"),
         Paragraph(f"Sensors that need root: {'; '.join(checkup.sensors_needing_root) or 'none'}"),
         Table(["backend", "state", "details"], rows, 3),
-        Heading("What would spoil a measurement"),
         *(Paragraph(warning, "warning") for warning in checkup.warnings),
-        *([] if checkup.warnings else [Paragraph("Nothing was found.")]),
+        Paragraph(verdict, "answer"),
+        *next_steps.step("to search for the best set-up of a model", "tune", "MODEL"),
     ]
 
 

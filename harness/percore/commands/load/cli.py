@@ -16,6 +16,10 @@ def load(**given: Any) -> None:
 
     The rate is predicted from measured service times, and confirmed with real load if --budget
     allows.
+
+    \b
+    For example:
+      percore load model.onnx --p99 200ms --out load.json
     """
     from percore.cli import measuring
     from percore.commands.load.command import Load

@@ -18,7 +18,7 @@ from percore.commands.load.settings import PERCENTILES, LoadSettings
 from percore.inputs import arrivals, typed_text
 from percore.measure.measurement import Measurement
 from percore.progress import Progress
-from percore.reports.charts import details
+from percore.reports.charts import curves
 from percore.reports.charts.shapes import Chart
 from percore.reports.document import Block
 from percore.results.models import Result
@@ -83,8 +83,8 @@ class Load(MeasuringCommand[LoadSettings]):
     @classmethod
     def headlines(cls, result: Result) -> list[Chart]:
         rivals = list(result.by_model().values())
-        curves = details.latency_against_rate(rivals[0]) if len(rivals) == 1 else []
-        return [*curves, *super().headlines(result)]
+        plots = curves.latency_against_rate(rivals[0]) if len(rivals) == 1 else []
+        return [*plots, *super().headlines(result)]
 
     @classmethod
     def settings_to_repeat(cls, result: Result) -> dict[str, Any]:

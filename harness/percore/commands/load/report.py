@@ -6,9 +6,12 @@ from percore import text
 from percore.analysis import parts
 from percore.analysis.capacity import wording
 from percore.analysis.capacity.stations import stations_of
-from percore.reports.document import Block, Heading, Paragraph, Table
+from percore.reports.document import Block, Heading, Paragraph, Table, as_details
 from percore.reports.sections import run, sizes, together
 from percore.results.models import Capacity, Case, Latency, Point, Result
+
+_PATTERNS = {"poisson": "at random (Poisson)", "constant": "at even intervals"}
+_LOOSEN = "Give a looser target, or try more threads for each worker, or a smaller --batch."
 
 
 def describe(result: Result) -> list[Block]:
@@ -16,20 +19,22 @@ def describe(result: Result) -> list[Block]:
     blocks = run.context(result)
     wait_s = result.settings.get("max_wait") or 0
     for model, cases in result.by_model().items():
-        how = f"{result.settings.get('arrivals', 'poisson')} arrivals"
+        pattern = result.settings.get("arrivals", "poisson")
+        how = f"Requests arrive {_PATTERNS.get(pattern, f'as in {pattern}')}"
         if result.settings.get("queue") == ["per-worker"]:
             how += ", dealt in turn to a queue for each worker"
         if any(case.batch > 1 for case in parts.by_model(cases)):
             how += f"; a batch waits up to {text.duration(wait_s)}, and {_if_not_full(cases)}"
         blocks += [Heading(model, cases), *run.models_run(cases, counts=False)]
-        blocks.append(Paragraph(how, "aside"))
-        blocks += (
+        blocks.append(Paragraph(f"{how}.", "aside"))
+        tables = [table for table in (_capacities(cases), steps(cases)) if table.rows]
+        first, others = tables[:1], tables[1:]
+        blocks += [*first, *run.layout_key(cases), *as_details(others)]
+        blocks += as_details(
             together.describe(cases)
             + sizes.describe(parts.by_model(cases), "at full batches")
             + sizes.request_latencies(cases)
         )
-        tables = [steps(cases), _capacities(cases)]
-        blocks += [table.without_empty_columns() for table in tables if table.rows]
         blocks += run.remarks(cases) + _waiting_warnings(cases, wait_s) + _too_brief(cases)
         blocks += [Paragraph(line, "answer") for line in verdicts(cases, wording.races(result))]
     return blocks
@@ -86,21 +91,21 @@ def _verdict(target: str, capacities: list[tuple[Case, Capacity]], shares: int) 
     if not best.rate:
         floor = f"{case.label} takes {text.number(best.floor_ms, 3)} ms with no queue at all"
         if (best.floor_ms or 0) > (best.limit_ms or 0):
-            return f"{target} cannot be met: the floor is the service time, and {floor}."
+            return f"{target} cannot be met, since {floor}.\n{_LOOSEN}"
         if not best.searched:
-            return f"{target} was not met at any rate tried; {floor}."
-        return f"{target} cannot be met at any useful rate: it is too near the floor, as {floor}."
-    rate = f"{text.number(best.rate, 3)} {case.unit}"
-    line = f"{target}: {case.label} serves at least {rate}, confirmed by real load."
+            return f"{target} was not met at any rate tried; {floor}.\nTry a lower --rate."
+        return f"{target} cannot be met at any useful rate, since {floor}.\n{_LOOSEN}"
+    rate = f"{text.number(best.rate, 3)} {case.unit} within {target}"
+    lines = [f"{case.label} serves at least {rate}, proven by real load."]
     if not best.confirmed:
-        line = f"{target}: {case.label} should serve {rate}. That is predicted, not confirmed."
+        lines = [f"{case.label} should serve {rate}. That is predicted, not proven."]
     if best.predicted:
-        line += f" Its limit is predicted at {text.number(best.predicted, 3)}"
-        line += f", and {text.number(best.at_most, 3)} failed." if best.at_most else "."
+        failed = f", and {text.number(best.at_most, 3)} failed" if best.at_most else ""
+        lines.append(f"Its limit is predicted at {text.number(best.predicted, 3)}{failed}.")
     if best.confirm_s and wording.is_loose(best) and (best.searched or not best.confirmed):
         budget = f"--budget {wording.budget_to_prove_s(best, shares) / 60:.0f}m"
-        line += f" To confirm {'nearly that' if best.confirmed else 'it'}, give {budget}."
-    return line
+        lines[-1] += f" To prove {'nearly that' if best.confirmed else 'it'}, give {budget}."
+    return "\n".join(lines)
 
 
 def _capacities(cases: list[Case]) -> Table:
@@ -114,8 +119,8 @@ def _capacities(cases: list[Case]) -> Table:
             figures = [text.number(rate, 3) for rate in (at_least, predicted, own.at_most, peak)]
             figures[1] = figures[1] if predicted or at_least else "none"
             rows.append([case.label, own.target, *figures, text.number(own.floor_ms, 3)])
-    header = [run.unit_of(cases), "target", "at least", "predicted", "at most", "peak", "floor ms"]
-    return Table(header, rows, 2)
+    rates = [f"proven {run.unit_of(cases)}", "predicted", "fails at", "peak"]
+    return Table(["case", "target", *rates, "ms if no queue"], rows, 2).without_empty_columns()
 
 
 def steps(cases: list[Case]) -> Table:
@@ -132,7 +137,7 @@ def steps(cases: list[Case]) -> Table:
         "p95",
         "p99",
     ]
-    return Table([*header, "queue mean", "service mean"], rows, 2)
+    return Table([*header, "mean wait", "mean call"], rows, 2).without_empty_columns()
 
 
 def _step(case: Case, point: Point) -> list[str]:

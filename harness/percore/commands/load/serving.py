@@ -57,7 +57,7 @@ class Workers:
 
     def say(self, line: str) -> None:
         """Show a line of progress."""
-        self._run.progress.note(f"{self._prepared.name}: {line}")
+        self._run.progress.detail(f"{self._prepared.name}: {line}")
 
     def offer(self, arrivals: Times, limit_s: float) -> Served:
         """Send requests at the given times, and return how they were served."""

@@ -20,7 +20,6 @@ class Ops(MeasuringCommand[OpsSettings]):
     """A run of many tiny models, each with one worker."""
 
     settings_type = OpsSettings
-    page_opens_with_headline = True
 
     @classmethod
     def analyse(cls, result: Result, margin: float, adaptive: bool) -> Result:

@@ -40,7 +40,7 @@ def describe(result: Result) -> list[Block]:
         if len(cases) == 1:
             rows.append([titles[1], *[""] * (len(_HEADER) - 1)])
     return [
-        Paragraph(run.host_line(result.host), "aside"),
+        Paragraph(run.host_line(result.host), "aside", detail=True),
         Paragraph(method + ("" if result.status == "complete" else "; unfinished"), "aside"),
         Table(_HEADER, rows, 4).without_empty_columns(),
         *remarks,
@@ -98,7 +98,7 @@ def verdict(result: Result) -> str:
         f"from {min(own):.2f}x to {max(own):.2f}x)"
         for name, own in speedups.items()
     ]
-    return f"Against {runtime(groups[0][0])}, {'; '.join(parts)}."
+    return "\n".join(f"Against {runtime(groups[0][0])}, {part}." for part in parts)
 
 
 def speedups_chart(result: Result) -> Bars:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from percore.cli.flags import Json, Overwrite, Page, Results, option
+from percore.cli.flags import Json, Overwrite, Page, Results, Verbose, option
 
 _PRICES = "CSV with instance_type, price_per_hour, and any reserved and spot; or AWS's offer file."
 
@@ -15,12 +15,14 @@ def plan(
     results: Results,
     target: Annotated[str | None, option("N", "Requests per second to serve, all day.")] = None,
     traffic: Annotated[str | None, option("FILE", "Or demand over time: times and rates.")] = None,
-    p99: Annotated[str | None, option("TIME", "Plan on what `load` found for this.")] = None,
-    p95: Annotated[str | None, option("TIME", "Likewise.")] = None,
-    p90: Annotated[str | None, option("TIME", "Likewise.")] = None,
-    p50: Annotated[str | None, option("TIME", "Likewise.")] = None,
+    p99: Annotated[str | None, option("TIME", "The latency that 99% must meet.")] = None,
+    p95: Annotated[str | None, option("TIME", "The latency that 95% must meet.")] = None,
+    p90: Annotated[str | None, option("TIME", "The latency that 90% must meet.")] = None,
+    p50: Annotated[str | None, option("TIME", "The latency that 50% must meet.")] = None,
     prices: Annotated[str | None, option("FILE", _PRICES)] = None,
-    price: Annotated[list[str] | None, option("TYPE=USD", "A price per hour.")] = None,
+    price: Annotated[
+        list[str] | None, option("TYPE=USD", "An instance type's hourly price.")
+    ] = None,
     headroom: Annotated[str, option("PERCENT", "The share of capacity left unused.")] = "20%",
     spares: Annotated[str, option("N", "Instances to add, for failures.")] = "0",
     zones: Annotated[str | None, option("N", "Spread evenly, and survive losing one.")] = None,
@@ -28,10 +30,10 @@ def plan(
     spot_share: Annotated[str | None, option("PERCENT", "The most that may be spot.")] = None,
     region: Annotated[str | None, option("NAME", "Take this region's prices.")] = None,
     traffic_unit: Annotated[
-        str | None, option("rate|count|counter", "If the file is silent.")
+        str | None, option("rate|count|counter", "What its values are, if it does not say.")
     ] = None,
     traffic_column: Annotated[str | None, option("NAME", "The series, if it has several.")] = None,
-    items_per_request: Annotated[str, option("N", "Converts --target to items.")] = "1",
+    items_per_request: Annotated[str, option("N", "The items that one request has.")] = "1",
     model: Annotated[str | None, option("NAME", "Only this model's cases.")] = None,
     same_model: Annotated[
         bool, typer.Option("--same-model", help="Mix models and shapes; implies --partial.")
@@ -42,8 +44,14 @@ def plan(
     json: Json = False,
     page: Page = None,
     overwrite: Overwrite = False,
+    verbose: Verbose = False,
 ) -> None:
-    """Say how many instances to order, of which type, at what cost."""
+    """Say how many instances to order, of which type, at what cost.
+
+    \b
+    For example:
+      percore plan load.json --p99 200ms --target 500 --prices prices.csv
+    """
     from percore.cli.answering import present
     from percore.commands.plan import command
 
@@ -54,5 +62,5 @@ def plan(
         traffic_unit=traffic_unit, traffic_column=traffic_column, start_time=start_time,
         spot_share=spot_share, region=region,
     )  # fmt: skip
-    present(order, json, page, overwrite)
+    present(order, json, page, overwrite, verbose)
     raise typer.Exit(0 if order.options else 1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Annotated
 
-from percore.cli.flags import Overwrite, Results, option
+from percore.cli.flags import Overwrite, Results, Verbose, option
 
 _FORMATS = (
     "Write .html, .md, .png, .csv, .xlsx, .trace.json, .bencher.json, or .benchmark.json for "
@@ -17,8 +17,14 @@ def report(
     results: Results,
     out: Annotated[list[str] | None, option("FILE", _FORMATS)] = None,
     overwrite: Overwrite = False,
+    verbose: Verbose = False,
 ) -> None:
-    """Show saved results, or write them for others to read."""
+    """Show saved results, or write them for others to read.
+
+    \b
+    For example:
+      percore report best.json --out best.html
+    """
     from percore.reports import assembling, writing
     from percore.reports.formats import terminal
     from percore.results.files import load_results
@@ -28,4 +34,4 @@ def report(
         written = writing.report(loaded, *out, overwrite=overwrite)
         terminal.TerminalProgress(sys.stderr).note(f"saved {', '.join(written)}")
     else:
-        terminal.show(assembling.describe(loaded))
+        terminal.show(assembling.with_next_step(loaded), verbose=verbose)

@@ -15,6 +15,10 @@ def run(**given: Any) -> None:
     """Measure models on every core, and say which split wins.
 
     With no model, the built-in resnet50. Comma lists multiply into cases.
+
+    \b
+    For example:
+      percore run model.onnx --layout 2x1,1x2 --batch 1,8
     """
     from percore.cli import measuring
     from percore.commands.run.command import Run

@@ -1,4 +1,4 @@
-"""The sentence that a search ends with."""
+"""The sentences that a search ends with."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from percore.analysis.search import finals
 from percore.analysis.sizing.choosing import with_interval
 from percore.commands.load.settings import PERCENTILES, LoadSettings
 from percore.commands.tune.settings import TuneSettings
-from percore.reports.sections import run, sizes
+from percore.reports.sections import run, sizes, verdict
 from percore.results.models import Case, Estimate, Result
 from percore.settings.parts import IN_STEP
 from percore.settings.table import Effect, Settings
@@ -24,38 +24,61 @@ _ALSO_CARRIED_OVER = (
     "shape", "batch_axis", "sizes", "check", "reference", "skip_output", "oversubscribe", "python",
     "instance_type", *(f"p{percentile}" for percentile in PERCENTILES),
 )  # fmt: skip
+CORRECTED = "Real load has corrected the prediction for the best set-up, and for no other."
 
 
 def answer(result: Result) -> str:
-    """Return one sentence: the set-up, its rate, its gain over the default, and its command."""
-    pick, target = result.pick, _target(result)
+    """Return the set-up, its rate and its gain over the default, with a line for each."""
+    pick, target = result.pick, target_of(result)
     if not pick or not pick.throughput or (target and not finals.meets_target(pick)):
         return _no_answer(result, target)
     setup = pick.label
     if pick.max_wait_s:
         setup += f" with a wait of {text.duration(pick.max_wait_s)}"
-    rate = f"gives {_with_interval(pick.throughput, pick.unit)}"
+    rate = f"It gives {_with_interval(pick.throughput, pick.unit)}"
     if target and pick.capacity:
         [capacity] = pick.capacity
         if not capacity.rate:
-            return f"{target} was not met under real load by {setup}, the most promising set-up."
-        basis = "confirmed by real load" if capacity.confirmed else "predicted, not confirmed"
+            return (
+                f"{target} was not met under real load by {setup}, the most promising set-up.\n"
+                "Give a looser target, or a larger --budget."
+            )
         amount = _with_interval(with_interval(pick.throughput, capacity), pick.unit)
-        if capacity.at_least:
-            amount = f"at least {text.number(capacity.at_least, 3)} {pick.unit}"
-            basis += f"; its limit is predicted at {text.number(capacity.predicted, 3)}"
-        rate = f"serves {amount} within {target} ({basis})"
+        rate = f"It should serve {amount} within {target}. That is predicted, not proven"
+        if capacity.confirmed:
+            amount = f"{text.number(capacity.rate, 3)} {pick.unit}"
+            rate = f"It serves at least {amount} within {target}, proven by real load"
+            if wording.is_loose(capacity):
+                rate += " in the time given"
     elif target:
         rate += " at its peak"
+    lead = "The best set-up found" if result.status == "complete" else "The best set-up so far"
+    if others := rivals(result):
+        setup += f", though {text.counted(len(others), 'other')} may be as good"
+    return f"{lead} is {setup}.\n{rate}.\n{_gain(result, pick, target)}."
+
+
+def rivals(result: Result) -> list[Case]:
+    """Return the finalists that could not be told from the pick."""
+    close = (case for case in result.cases if case.standing in ("tied", "undecided"))
+    return [case for case in close if case is not result.pick] if result.pick else []
+
+
+def usable_pick(result: Result) -> Case | None:
+    """Return the search's pick, unless it has no rate that meets the target."""
+    pick = result.pick
+    if not pick or not pick.throughput:
+        return None
+    return pick if not target_of(result) or (finals.meets_target(pick) and rate_of(pick)) else None
+
+
+def command_to_repeat(result: Result, pick: Case) -> str:
+    """Return the command that measures the pick alone, for long enough to prove its limit."""
     settings = settings_of_case(result, pick)
     for loose in filter(wording.is_loose, pick.capacity):
         settings["budget"] = wording.budget_to_prove_s(loose)
-    command = words_for(LoadSettings if target else Settings, settings)
-    lead = "The best set-up found" if result.status == "complete" else "The best set-up so far"
-    return (
-        f"{lead} is {setup}, which {rate}, {_gain(result, pick, target)}; "
-        f"to repeat it: {shlex.join(['percore', *command])}"
-    )
+    words = words_for(LoadSettings if target_of(result) else Settings, settings)
+    return shlex.join(["percore", *words])
 
 
 def settings_of_case(result: Result, case: Case) -> dict[str, Any]:
@@ -85,7 +108,7 @@ def too_slow(result: Result) -> list[tuple[float, str]]:
         for case in result.cases
         for latency in [_slowest_call(case)]
         if latency and case.role == "measurement"
-        if _target(result)
+        if target_of(result)
     ]
 
 
@@ -121,7 +144,8 @@ def gain_of(case: Case) -> Estimate | None:
     return Estimate(mean=scale * gain.mean, low=low, high=high)
 
 
-def _target(result: Result) -> str | None:
+def target_of(result: Result) -> str | None:
+    """Return the search's latency target, if it has one."""
     for percentile in PERCENTILES:
         for limit_s in result.settings.get(f"p{percentile}") or []:
             return str(Target(percentile, limit_s))
@@ -140,7 +164,7 @@ def _no_answer(result: Result, target: str | None) -> str:
     )
     if default.role != "measurement" and finals.meets_target(default):
         line += f" Your lists leave out {default.label}, which does meet it."
-    return line
+    return f"{line}\nGive a looser target, or try a smaller model or a faster machine."
 
 
 def _gain(result: Result, pick: Case, target: str | None) -> str:
@@ -149,14 +173,19 @@ def _gain(result: Result, pick: Case, target: str | None) -> str:
     if default.parts and (default.shares_workers or result.settings.get("layout")):
         what = "the first set-up"
     name = f"{what} ({default.label})"
+    rate = text.number(rate_of(pick), 3 if target else 4)
     if default is pick:
-        return f"and is {what}"
+        return f"It is {what}" + (f", and its limit is predicted at {rate}" if target else "")
     if not (gain := gain_of(pick)):
-        return f"where {name} failed"
+        return f"It ran where {name} failed"
     if target and not finals.meets_target(default):
-        return f"where {name} cannot meet the target"
+        return f"Its limit is predicted at {rate}, where {name} cannot meet the target"
     bounds = f" ({gain.low:.2f} to {gain.high:.2f})" if gain.low and gain.high else ""
-    return f"{gain.mean:.2f}x{bounds} {name}" + (", by their predicted limits" if target else "")
+    baseline = text.number(rate_of(default), 3 if target else 4)
+    return (
+        f"{f'Its predicted limit of {rate}' if target else 'That'} is {gain.mean:.2f}x{bounds} the "
+        f"{baseline} of {name}{verdict.pairing(gain.mean, rate_of(pick), rate_of(default))}"
+    )
 
 
 def _with_interval(rate: Estimate, unit: str) -> str:

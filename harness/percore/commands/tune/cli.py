@@ -16,6 +16,10 @@ def tune(**given: Any) -> None:
 
     A setting that you give replaces the list that would be tried. With a latency target, the best
     is the one that serves the most within it.
+
+    \b
+    For example:
+      percore tune model.onnx --p99 200ms --budget 10m --out best.json
     """
     from percore.cli import measuring
     from percore.commands.tune.command import Tune

@@ -17,6 +17,7 @@ from percore.commands.load.command import gaps_of
 from percore.commands.tune import (
     answer,
     building,
+    charts,
     final_rounds,
     forecast,
     report,
@@ -40,7 +41,6 @@ class Tune(MeasuringCommand[TuneSettings]):
     """A search. Only the default is compiled at first, and the rest as they come to be tried."""
 
     settings_type = TuneSettings
-    page_opens_with_headline = True
 
     def __init__(self, settings: TuneSettings, progress: Progress) -> None:
         super().__init__(settings, progress)
@@ -136,8 +136,16 @@ class Tune(MeasuringCommand[TuneSettings]):
         return report.describe(result)
 
     @classmethod
+    def next_step(cls, result: Result, file: str) -> list[Block]:
+        return report.next_step(result, file)
+
+    @classmethod
     def headlines(cls, result: Result) -> list[Chart]:
-        return [report.chart(result), *super().headlines(result)]
+        return [charts.finalists(result), charts.all_tried(result), *super().headlines(result)]
+
+    @classmethod
+    def overview_charts(cls, result: Result) -> list[Chart]:
+        return [charts.all_tried(result)]
 
     @classmethod
     def settings_to_repeat(cls, result: Result) -> dict[str, Any]:

@@ -92,7 +92,7 @@ def _round(
 
     round_loop.add_round(run, running, show, conclude, notes_rates=False)
     if pick := run.result.pick:
-        run.progress.note(f"final round {len(pick.trials)}{_lead(run)}")
+        run.progress.detail(f"final round {len(pick.trials)}{_lead(run)}")
 
 
 def _lead(run: Measurement) -> str:

@@ -66,7 +66,7 @@ def describe(result: Result, settings: TuneSettings, space: Space) -> list[Block
     ]
     [default, *_] = result.cases
     return [
-        Paragraph(run.host_line(result.host), "aside"),
+        Paragraph(run.host_line(result.host), "aside", detail=True),
         Heading(default.model),
         Table(header, rows, 8).without_empty_columns(),
         Paragraph(f"The default to compare with is {default.label}.", "aside"),

@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from percore import text
 from percore.analysis import parts
 from percore.analysis.search import finals
 from percore.analysis.search.space import Fault
 from percore.commands.load import report as load_report
-from percore.commands.tune.answer import answer, default_of, gain_of, rate_of
+from percore.commands.tune.answer import (
+    CORRECTED,
+    answer,
+    command_to_repeat,
+    default_of,
+    gain_of,
+    rate_of,
+    rivals,
+    target_of,
+    usable_pick,
+)
 from percore.reports.charts import totals
-from percore.reports.charts.shapes import Plot, Series
-from percore.reports.document import Block, Heading, Paragraph, Table
-from percore.reports.sections import devices, run, sizes, together, verdict
+from percore.reports.document import Block, Heading, Log, Paragraph, Table, as_details
+from percore.reports.sections import devices, next_steps, run, sizes, together, verdict
 from percore.reports.sections.grouping import names_by_remark
 from percore.results.models import Case, Result, Search
 from percore.settings.table import flag
+from percore.sizes.batching import BY_SIZE
 
 _MOST_SCREENED_ROWS = 5
 _FAULTS = {
@@ -39,29 +47,47 @@ def describe(result: Result) -> list[Block]:
     blocks += [Heading(" and ".join(result.by_model()) or shown[0].model, fresh)]
     blocks += [*run.models_run(shown, counts=False), Paragraph(_effort(search), "aside")]
     blocks += left_out(search)
-    tables = [_screened(screened), _finalists(fresh, search), load_report.steps(fresh)]
-    blocks += [table.without_empty_columns() for table in tables if table.rows]
-    blocks += together.describe(fresh) + sizes.describe(parts.by_model(fresh))
-    blocks += devices.describe(parts.by_model([case for case in fresh if case.throughput]))
+    finalists = [case for case in fresh if case.throughput]
+    if finalists:
+        blocks += [_finalists(finalists, result), *run.layout_key(finalists)]
+    if any(case.capacity for case in finalists):
+        blocks.append(Paragraph(CORRECTED, "aside"))
+    tables = [_peaks(finalists), _screened(screened), load_report.steps(fresh)]
+    blocks += as_details(table.without_empty_columns() for table in tables if table.rows)
+    blocks += as_details(together.describe(fresh) + sizes.describe(parts.by_model(fresh)))
+    blocks += devices.describe(parts.by_model(finalists))
+    if pick := usable_pick(result):
+        again = Log(command_to_repeat(result, pick))
+        blocks += as_details([Paragraph("To measure only the best set-up again:"), again])
     blocks += _failures(screened) + run.remarks([case for case in fresh if case.is_reported])
     blocks += _failures([case for case in fresh if not case.is_reported])
     return [
         *blocks,
-        *_rivals(result, fresh),
+        *_rivals(result),
         *_loose_ends(result),
         Paragraph(answer(result), "answer"),
     ]
 
 
-def _rivals(result: Result, fresh: list[Case]) -> list[Block]:
-    """Say which finalists could not be told from the pick, since any of them may do as well."""
-    close = [case for case in fresh if case.standing in ("tied", "undecided")]
-    if not result.pick or len(close) < 2:
+def next_step(result: Result, file: str) -> list[Block]:
+    """Return the step that deploys the pick, or that plans on it if no server can run it."""
+    if not (pick := usable_pick(result)):
         return []
-    others = [case for case in close if case is not result.pick]
+    if any(own.batching == BY_SIZE and own.batch > 1 for own in pick.models):
+        reason = "No server of percore's forms batches by size; for one, add --batching arrival."
+        return [Paragraph(reason, "warning"), *next_steps.to_plan({file: result})]
+    if pick.random_weights:
+        return next_steps.to_plan({file: result})
+    return next_steps.to_deploy(file)
+
+
+def _rivals(result: Result) -> list[Block]:
+    """Say how close the finalists are that could not be told from the pick."""
+    if not result.pick or not (others := rivals(result)):
+        return []
     names = text.listed([case.label for case in others])
     known = verdict.what_is_known([result.pick, *others], [])
-    return [Paragraph(f"{names} may be as good as {result.pick.label}: {known}.")]
+    return [Paragraph(f"{names} may be as good as the best: {known}.", detail=True)]
 
 
 def _loose_ends(result: Result) -> list[Block]:
@@ -76,20 +102,6 @@ def _loose_ends(result: Result) -> list[Block]:
         return []
     line = f"The search was cut short: {', and '.join(ends)}."
     return [Paragraph(f"{line} Give a larger {flag(search.limited_by)}.", "warning")]
-
-
-def chart(result: Result) -> Plot:
-    """Plot everything that was tried with its frontier, and mark the pick and the default."""
-    plot = totals.trade_offs(result.cases)
-    marked = {"the default": default_of(result) if result.search else None, "the pick": result.pick}
-    series = [
-        Series(name, [[(case.latency_ms.p50, case.throughput.mean)]], colour, "dots")
-        for colour, (name, case) in enumerate(marked.items(), start=1)
-        if case and case.throughput and case.latency_ms and case.latency_ms.p50
-    ]
-    note = f"{plot.note}. These are peak rates, and all but the finalists' are from brief trials."
-    title = f"{plot.title}, for all that was tried"
-    return replace(plot, title=title, series=[*plot.series, *series], note=note.lstrip(". "))
 
 
 def _effort(search: Search) -> str:
@@ -110,22 +122,35 @@ def left_out(search: Search) -> list[Block]:
     ]
 
 
-def _finalists(cases: list[Case], search: Search) -> Table:
+def _finalists(cases: list[Case], result: Result) -> Table:
+    """Return the figure that the search maximised, for each finalist."""
+    rows, default = [], default_of(result)
+    for case in cases:
+        assert case.throughput
+        gain = gain_of(case)
+        over_default = f"{gain.mean:.2f}x" if gain else "-"
+        figures = [text.number(case.throughput.mean), run.interval(case.throughput)]
+        if target_of(result):
+            figures = [_within_target(case), figures[0]]
+        last = "the default" if case is default else over_default
+        rows.append([case.label, case.standing or "", *figures, last])
+    header = [run.unit_of(cases), "95% interval"]
+    if target_of(result):
+        header = ["predicted limit", f"peak {header[0]}"]
+    return Table(["finalist", "standing", *header, "over default"], rows, 2).without_empty_columns()
+
+
+def _peaks(cases: list[Case]) -> Table:
     rows = [
         [
-            case.label + (" (default)" if case.id == search.default else ""),
-            case.standing or "",
-            _within_target(case),
-            text.number(case.throughput.mean),
+            case.label,
             run.interval(case.throughput),
             run.ratio(gain_of(case), 2),
             text.number(case.latency_ms.p50 if case.latency_ms else None, 3),
         ]
         for case in cases
-        if case.throughput
     ]
-    figures = ["predicted limit", run.unit_of(cases), "95% interval", "over default", "p50 ms"]
-    return Table(["finalist", "standing", *figures], rows, 2)
+    return Table(["finalist", "peak's 95% interval", "over default", "ms a call"], rows)
 
 
 def _screened(cases: list[Case]) -> Table:
@@ -144,7 +169,7 @@ def _screened(cases: list[Case]) -> Table:
         for case in best[:_MOST_SCREENED_ROWS]
     ]
     title = "screened out" if len(best) == len(rows) else f"best of {len(best):,} screened out"
-    return Table([title, "brief trials", "predicted limit", run.unit_of(cases), "p50 ms"], rows)
+    return Table([title, "brief trials", "predicted limit", run.unit_of(cases), "ms a call"], rows)
 
 
 def _within_target(case: Case) -> str:

@@ -121,7 +121,7 @@ class Tuner:
         round_loop.add_round(self._run, runnable, self._show, conclude, notes_rates=False)
         tried = sum(case.role == "measurement" for case in self._run.result.cases)
         done = f"screened {tried:,} of {self._record.space:,}" if tried else "measured the default"
-        self._run.progress.note(done + self._lead())
+        self._run.progress.detail(done + self._lead())
 
     def _screen(self, index: int, prepared: PreparedCase, number: int) -> Screen:
         case = prepared.case
@@ -146,7 +146,7 @@ class Tuner:
         self._run.save()
         rivals = [self._space.labels[index] for index in chosen if index != self._space.default]
         names = text.listed([*rivals, "the default"], len(rivals) + 1)
-        self._run.progress.note(f"measuring afresh: {names}")
+        self._run.progress.detail(f"measuring afresh: {names}")
 
     def _replace_failed(self, failed: list[Case]) -> None:
         """Begin the final rounds anew, if a failure leaves the lead to one that is no finalist."""

@@ -175,7 +175,7 @@ class TogetherSearch:
         final_rounds.forget_trials(fresh)
         run.analyse(adaptive=False)
         run.save()
-        run.progress.note(f"measuring afresh: {text.listed([case.label for case in fresh])}")
+        run.progress.detail(f"measuring afresh: {text.listed([case.label for case in fresh])}")
 
     def _worth_confirming(self, chosen: list[Choice], per_core: list[float]) -> list[CaseSpec]:
         """Return the divisions that the rates call for, and other places that were asked for."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import time
+from textwrap import TextWrapper
 from typing import TextIO
 
 from rich.cells import cell_len
@@ -15,29 +16,35 @@ from percore.progress import Progress
 from percore.reports.document import Block, Heading, Log, Paragraph, Table
 
 _STYLES = {"answer": "bold", "warning": "yellow", "aside": "dim", "": ""}
+_COLUMNS_OF_A_LOG = 100
+_QUIET_S = 60  # A log that is silent for longer looks like a hang.
 
 
-def show(blocks: list[Block], file: TextIO | None = None) -> None:
-    """Print a report's blocks to the file, or to standard output."""
-    # With soft wrapping, a narrow window never cuts a digit off a number.
+def show(blocks: list[Block], file: TextIO | None = None, verbose: bool | None = False) -> None:
+    """Print a report's blocks to the file, or to standard output. Details need `verbose`."""
+    # With soft wrapping, a narrow window never cuts a digit off a number, or breaks a command.
     console = Console(file=file, soft_wrap=True)
+    columns = console.width if console.is_terminal or "COLUMNS" in os.environ else _COLUMNS_OF_A_LOG
     before: Block | None = None
-    for block in blocks:
-        answer = isinstance(block, Paragraph) and block.style == "answer"
-        if before and (answer or isinstance(block, Heading | Table) or isinstance(before, Table)):
+    for block in (block for block in blocks if verbose or not block.detail):
+        style = block.style if isinstance(block, Paragraph) else None
+        ends_table = isinstance(before, Table) and style != "aside"  # An aside is its footnote.
+        if before and (style == "answer" or isinstance(block, Heading | Table) or ends_table):
             console.print()
-        for line, style in _lines(block):
-            console.print(Text(line, style))
+        for line, look in _lines(block, columns):
+            console.print(Text(line, look))
         before = block
 
 
-def _lines(block: Block) -> list[tuple[str, str]]:
+def _lines(block: Block, columns: int) -> list[tuple[str, str]]:
     if isinstance(block, Heading):
         return [(text.printable(block.text), "bold underline")]
     if isinstance(block, Paragraph):
-        return [(text.printable(block.text), _STYLES[block.style])]
+        wrapper = TextWrapper(columns, break_long_words=False, break_on_hyphens=False)
+        sentences = text.printable(block.text).splitlines()
+        return [(line, _STYLES[block.style]) for own in sentences for line in wrapper.wrap(own)]
     if isinstance(block, Log):
-        return [(f"    {line}", "dim") for line in text.printable(block.text).splitlines()]
+        return [(f"    {line}", "") for line in text.printable(block.text).splitlines()]
     rows = [[_single_line(cell) for cell in row] for row in [block.header, *block.rows]]
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     lines: list[tuple[str, str]] = []
@@ -61,8 +68,8 @@ class TerminalProgress(Progress):
     core that is being measured.
     """
 
-    def __init__(self, file: TextIO) -> None:
-        self._file = file
+    def __init__(self, file: TextIO, verbose: bool | None = False) -> None:
+        self._file, self._verbose = file, verbose
         self._live = file.isatty() and os.environ.get("TERM") != "dumb"
         self._doing = self._shown = ""
         self._began = self._last_noted = time.monotonic()
@@ -72,12 +79,18 @@ class TerminalProgress(Progress):
         """Write a line that stays on the screen."""
         self.clear()
         self._write(text.printable(line) + "\n")
+        self._last_noted = time.monotonic()
+
+    def detail(self, line: str) -> None:
+        """Write a line if `verbose`, or else to a log that has been silent for a minute."""
+        if self._verbose or (not self._live and time.monotonic() > self._last_noted + _QUIET_S):
+            self.note(line)
 
     def status(self, doing: str, seconds_left: float | None = None) -> None:
         """Set what the live line says is being done, and how long that will take if known."""
         now = time.monotonic()
         if doing != self._doing:
-            self._doing, self._began, self._last_noted = doing, now, now
+            self._doing, self._began = doing, now
         self._ends = None if seconds_left is None else now + seconds_left
         self.tick()
 
@@ -94,8 +107,7 @@ class TerminalProgress(Progress):
             if line != self._shown:
                 self._write(f"\r{line}\x1b[K")
                 self._shown = line
-        elif self._ends is None and now > self._last_noted + 60:
-            self._last_noted = now  # A long compile must not look like a hang in a CI log.
+        elif self._ends is None and now > max(self._began, self._last_noted) + _QUIET_S:
             self.note(f"{self._doing} ({clock})")
 
     def clear(self) -> None:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 
 from percore import text
-from percore.analysis.regression.change import UNKNOWN, Change
+from percore.analysis.regression.change import BETTER, SAME, UNKNOWN, WORSE, Change
 from percore.analysis.regression.comparison import Comparison, Match
-from percore.reports.document import Block, Paragraph, Table
+from percore.reports.document import Block, Paragraph, Table, answer_of
 from percore.reports.sections.grouping import grouped_warnings
 from percore.reports.sections.run import ratio
 
@@ -35,7 +34,9 @@ def describe(comparison: Comparison) -> list[Block]:
     blocks: list[Block] = [Table(header, rows, 3)]
     if comparison.differences:
         differing = [[what, *pair] for what, pair in comparison.differences.items()]
-        blocks.append(Table(["what differs", "old", "new"], differing, 3))
+        blocks.append(Table(["what differs", "old", "new"], differing, 3, detail=True))
+        each = [f"{what} ({old}, now {new})" for what, old, new in differing]
+        blocks.append(Paragraph(f"The two sides differ in {text.listed(each)}."))
     blocks += grouped_warnings(
         (name(match), match.notes + ([] if comparison.rounds else _to_decide(match)))
         for match in comparison.cases
@@ -46,13 +47,30 @@ def describe(comparison: Comparison) -> list[Block]:
             blocks.append(Paragraph(f"Unmatched, only in {side}: {'; '.join(names)}", "warning"))
     if comparison.unfinished:
         blocks.append(Paragraph("NEW is unfinished; complete it with --resume.", "warning"))
-    counts = Counter(match.verdict for match in comparison.cases)
-    tally = ", ".join(f"{verdict} {count}" for verdict, count in counts.items())
-    line = (
-        f"{comparison.verdict.capitalize()}, against a threshold of {comparison.threshold * 100:g}%"
-    )
-    answer = f"{line} (cases: {tally}).{_more_time(comparison)}"
-    return [*blocks, *_noise(comparison), Paragraph(answer, "answer")]
+    return [*blocks, *_noise(comparison), answer_of(*_verdict(comparison), _more_time(comparison))]
+
+
+def _verdict(comparison: Comparison) -> list[str]:
+    """Say what the gate decided, which cases decided it, and what follows."""
+    limit = f"the threshold of {comparison.threshold * 100:g}%"
+    deciding = [match for match in comparison.cases if match.verdict == comparison.verdict]
+    names = text.listed([name(match) for match in deciding], 2)
+    if comparison.verdict == UNKNOWN:
+        return [f"Cannot tell: a loss beyond {limit} is neither shown nor ruled out."]
+    if comparison.verdict == SAME:
+        return [f"Same: a loss beyond {limit} is ruled out, so the change can go in."]
+    figures = [
+        f"{measure} went from {text.number(change.old)} to {text.number(change.new)}"
+        for measure, change in (changes(deciding[0]) if deciding else {}).items()
+        if change.verdict == comparison.verdict
+    ]
+    how = f"In {name(deciding[0])}, {text.listed(figures)}." if figures else ""
+    if comparison.verdict == WORSE:
+        loss = f"lost more than {limit}" if figures else "now fails, or misses its target"
+        return [f"Worse: hold the change back, since {names} {loss}.", how]
+    if comparison.verdict == BETTER:
+        return [f"Better: {names} gained more than {limit}, so the change can go in.", how]
+    return [f"The verdict is: {comparison.verdict}."]
 
 
 def name(match: Match) -> str:
@@ -101,10 +119,10 @@ def _more_time(comparison: Comparison) -> str:
     if not (comparison.rounds and comparison.seconds and more) or comparison.verdict != UNKNOWN:
         return ""
     if not all(more):
-        return " The change is so near the threshold that more time would not decide."
+        return "The change is so near the threshold that more time would not decide."
     rounds = comparison.rounds + max(filter(None, more))
     minutes = math.ceil(1.3 * rounds * comparison.seconds / comparison.rounds / 60)
-    return f" About {rounds} rounds should decide: give --budget {minutes}m."
+    return f"About {rounds} rounds should decide: give --budget {minutes}m."
 
 
 def _to_decide(match: Match) -> list[str]:

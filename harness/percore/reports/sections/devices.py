@@ -7,6 +7,7 @@ import shlex
 from percore import text
 from percore.devices.registry import families
 from percore.reports.document import Block, Paragraph, Table
+from percore.reports.sections.grouping import names_by_remark
 from percore.results.models import Case
 
 
@@ -17,9 +18,16 @@ def describe(cases: list[Case]) -> list[Block]:
         return []
     rows = [_cells(case) for case in cases]
     header = list(dict.fromkeys(heading for row in rows for heading in row))
-    table = Table(header, [[row.get(heading, "") for heading in header] for row in rows], 2)
-    notes = [Paragraph(f"{case.label}: {note}", "aside") for case in cases for note in _notes(case)]
-    return [table.without_empty_columns(), *notes]
+    cells = [[row.get(heading, "") for heading in header] for row in rows]
+    table = Table(header, cells, 2, detail=True).without_empty_columns()
+    # A family's notes can change what a figure means, such as that fp32 ran as TF32.
+    notes = names_by_remark((case.label, _family_notes(case)) for case in cases)
+    blocks: list[Block] = [
+        Paragraph(f"{text.listed(names)}: {note}", "aside") for note, names in notes.items()
+    ]
+    for case in cases:
+        blocks += [Paragraph(f"{case.label}: {own}", "aside", detail=True) for own in _build(case)]
+    return [table, *blocks]
 
 
 def _cells(case: Case) -> dict[str, str]:
@@ -36,8 +44,12 @@ def _cells(case: Case) -> dict[str, str]:
     return cells
 
 
-def _notes(case: Case) -> list[str]:
-    notes = [note for family in families().values() for note in family.report_notes(case)]
+def _family_notes(case: Case) -> list[str]:
+    return [note for family in families().values() for note in family.report_notes(case)]
+
+
+def _build(case: Case) -> list[str]:
+    notes = []
     if flags := case.effective.get("compiler_flags"):
         notes.append(f"compiler flags: {shlex.join(flags)}")
     if names := case.effective.get("inherited_variables"):

@@ -10,13 +10,14 @@ from percore.results.models import Case, Result
 
 def describe(result: Result, intention: str) -> list[Block]:
     """List the cases and their compiles, and end with the time that they are expected to take."""
-    blocks: list[Block] = [Paragraph(run.host_line(result.host), "aside")]
+    blocks: list[Block] = [Paragraph(run.host_line(result.host), "aside", detail=True)]
     for model, rivals in result.by_model().items():
         ids = {case.id for case in rivals}
         cases = [case for case in result.cases if case.id in ids or case.of in ids]
         rows = [[case.label, case.backend, _cores(case), _artifact(case)] for case in cases]
         blocks += [Heading(model), *run.models_run(cases, counts=False)]
-        blocks += [Table(["case", "backend", "cores", "artifact"], rows, 4), *run.remarks(cases)]
+        blocks += [Table(["case", "backend", "cores", "artifact"], rows, 4), *run.layout_key(cases)]
+        blocks += run.remarks(cases)
     return [*blocks, Paragraph(f"{_summary(result)}. {intention}", "answer")]
 
 

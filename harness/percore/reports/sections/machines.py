@@ -84,6 +84,14 @@ def answers(every: list[Figure]) -> list[tuple[str, str]]:
     return lines
 
 
+def verdicts(every: list[Figure]) -> list[str]:
+    """Return the sentences of `answers`, which name their models if those differ."""
+    lines = answers(every)
+    if len({model for model, _ in lines}) == 1:
+        return [line for _, line in lines]
+    return [f"{model}: {line}" for model, line in lines]
+
+
 def describe(
     every: list[Figure], results: dict[str, Result], each_file: bool = False
 ) -> list[Block]:
@@ -108,6 +116,8 @@ def describe(
     for file, result in results.items():
         if result.node and result.node.error:
             warnings.append(f"{file}: {result.node.error}")
+        elif each_file and result.status != "complete":
+            warnings.append(f"{file} is unfinished; --resume completes it.")
         for case in result.cases if each_file else []:
             problems = [case.error.partition("\n")[0]] if case.error and not case.of else []
             problems += [f"[{finding.code}] {finding.message}" for finding in case.findings]
@@ -121,7 +131,7 @@ def _figures(target: str, choice: Choice | None) -> list[str]:
     case = choice.sources[0].case
     label = case.label if case.whole_instance else f"{case.label} (part of the instance)"
     cells = [str(len(choice.sources)), text.number(choice.rate.mean), run.interval(choice.rate)]
-    return [f"{target}, {choice.basis}", label, *cells]
+    return [f"{target}, {choosing.basis_in_words(choice.basis)}", label, *cells]
 
 
 def _files(results: dict[str, Result]) -> Table:
@@ -136,4 +146,4 @@ def _files(results: dict[str, Result]) -> Table:
         state = "failed" if failed else result.status
         rows.append([file, state, str(result.rounds), text.number(max(rates, default=None))])
     unit = unit_of(case for result in results.values() for case in result.cases if not case.of)
-    return Table(["node's file", "state", "rounds", f"highest {unit}"], rows, 2)
+    return Table(["node's file", "state", "rounds", f"highest {unit}"], rows, 2, detail=True)

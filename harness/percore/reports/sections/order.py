@@ -6,23 +6,28 @@ import math
 from collections.abc import Callable
 
 from percore import text
+from percore.analysis.sizing.choosing import basis_in_words
 from percore.analysis.sizing.costing import HOURS_A_MONTH
 from percore.analysis.sizing.models import Option, Order
 from percore.instance_types import RESERVED, SPOT, TERMS
-from percore.reports.document import Block, Heading, Log, Paragraph, Table
+from percore.reports.document import Block, Heading, Log, Paragraph, Table, as_details
+from percore.reports.sections import next_steps
 from percore.reports.sections.grouping import grouped_warnings
 
 
 def describe(order: Order) -> list[Block]:
     """Return the ranked instance types, the warnings, and last what to order."""
-    blocks: list[Block] = [Paragraph(f"{order.model}: {conditions(order)}", "aside")]
+    blocks: list[Block] = [Paragraph(order.model, "aside")]
     if order.demand.traffic:
         blocks.append(Paragraph(order.demand.traffic.reading, "aside"))
     if order.options:
-        blocks += [_table(order), _setups(order)]
+        blocks += [_table(order), *as_details([_setups(order)])]
     blocks += _separately(order)
     blocks += grouped_warnings((option.instance_type, option.warnings) for option in order.options)
-    blocks += [block for option in order.options for block in _to_prove(order, option)]
+    for option in order.options:
+        # Proving the best option's rate is the next step, where that is only predicted.
+        saves = option is order.options[0] and option.basis != "predicted"
+        blocks += _to_prove(order, option) if saves else as_details(_to_prove(order, option))
     for unranked in order.unranked:
         run = ". On such an instance, run:" if unranked.command else "."
         blocks.append(
@@ -36,6 +41,21 @@ def describe(order: Order) -> list[Block]:
         *_how_to_run(order),
         Paragraph(_verdict(order) + _against_separate(order), "answer"),
     ]
+
+
+def next_step(order: Order) -> list[Block]:
+    """Say what stands between this plan and placing the order."""
+    if not order.options:
+        return []
+    best = order.options[0]
+    if best.basis == "predicted" and best.command_to_prove:
+        lead = f"Next, to prove that rate before you order, run on {best.instance_type}:"
+        return [Paragraph(lead), Log(best.command_to_prove)]
+    if best.server:
+        return [
+            Paragraph("Next, place the order, and start the folder that `deploy` wrote on each.")
+        ]
+    return next_steps.to_deploy(best.file, "--case", best.case_id) if best.file else []
 
 
 def conditions(order: Order) -> str:
@@ -116,18 +136,15 @@ def _table(order: Order) -> Table:
     columns: dict[str, Callable[[Option], str]] = {
         "instance type": lambda own: own.instance_type,
         "instances": count,
-        "peak's 95% range" if varies else "95% range": _range,
+        "95% range at peak" if varies else "95% range": _range,
+        f"{order.unit} each": lambda own: text.number(own.rate.mean),
     }
     if varies:
-        columns["hours/day"] = lambda own: text.amount(own.instance_hours_per_day or 0, 4)
         columns[f"{unit}/day"] = lambda own: money(own.cost_per_day)
-        columns["if fixed"] = lambda own: money(own.fixed_cost_per_day)
     else:
         columns[f"{unit}/hour"] = lambda own: money(own.cost_per_hour)
     columns[f"{unit}/month"] = lambda own: money(own.cost_per_month)
     columns[f"{unit}/million {order.unit[:-2]}"] = lambda own: money(own.cost_per_million)
-    if not varies:
-        columns["workers busy"] = lambda own: f"{own.busy_share or 0:.0%}"
     rows = [[cell(option) for cell in columns.values()] for option in order.options]
     return Table(list(columns), rows).without_empty_columns()
 
@@ -165,25 +182,29 @@ def _mix(option: Option) -> str:
 
 def _setups(order: Order) -> Table:
     pooled = any(option.machines > 1 for option in order.options)
+    varies = bool(order.demand.traffic)
     rows = [
         [
             option.instance_type,
             option.setup,
-            option.basis,
-            text.number(option.rate.mean),
+            basis_in_words(option.basis),
+            f"{option.busy_share or 0:.0%}",
+            text.amount(option.instance_hours_per_day or 0, 4) if varies else "",
+            money(option.fixed_cost_per_day) if varies else "",
             str(option.machines) if pooled else "",
         ]
         for option in order.options
     ]
-    header = ["instance type", "deploy", "figure", f"{order.unit} each", "files pooled"]
-    return Table(header, rows, 3).without_empty_columns()
+    fixed = f"{order.currency or 'cost'}/day if never scaled"
+    figures = ["workers busy", "instance-hours/day", fixed, "files pooled"]
+    return Table(["instance type", "set-up", "rate", *figures], rows, 3).without_empty_columns()
 
 
 def _to_prove(order: Order, option: Option) -> list[Block]:
     """Say what the predicted rate would save, and give the command that should prove it."""
     name, fewer = option.instance_type, option.predicted_instances or option.instances
     if option.basis == "predicted" and option.command_to_prove:
-        return [Paragraph(f"To confirm {name}, run on it:"), Log(option.command_to_prove)]
+        return [Paragraph(f"To prove the rate of {name}, run on it:"), Log(option.command_to_prove)]
     if fewer >= option.instances:
         return []
     line = (
@@ -202,6 +223,7 @@ def _to_prove(order: Order, option: Option) -> list[Block]:
 def _separately(order: Order) -> list[Block]:
     """Return the best instances for each model on its own, if models were run together."""
     rows, warnings = [], []
+    said = {warning for option in order.options for warning in option.warnings}
     for own in order.separate:
         for best in own.options[:1]:
             figures = [
@@ -212,7 +234,8 @@ def _separately(order: Order) -> list[Block]:
             rows.append(
                 [own.model, best.instance_type, best.setup, *figures, money(best.cost_per_hour)]
             )
-            warnings.append((f"{own.model} on its own", best.warnings))
+            new = [line for line in best.warnings if f"{own.model}: {line}" not in said]
+            warnings.append((f"{own.model} on its own", new))
         if not own.options:
             reasons = [
                 f"{each.reason}; run: {each.command}" if each.command else each.reason
@@ -221,14 +244,14 @@ def _separately(order: Order) -> list[Block]:
             warnings.append((f"{own.model} on its own is not ranked", reasons))
     header = ["on its own", "instance type", "deploy", "items/s needed", "each", "instances"]
     table = Table([*header, f"{order.currency or 'cost'}/hour"], rows, 3).without_empty_columns()
-    return [*([table] if rows else []), *grouped_warnings(warnings)]
+    return [*as_details([table] if rows else []), *grouped_warnings(warnings)]
 
 
 def _against_separate(order: Order) -> str:
     each = [own.options[0] for own in order.separate if own.options]
     if not order.options or not each or len(each) < len(order.separate):
         return ""
-    line = f" Separate instances for each model would take {sum(own.instances for own in each):,}"
+    line = f"\nSeparate instances for each model would take {sum(own.instances for own in each):,}"
     costs, shared = [own.cost_per_hour or 0 for own in each], order.options[0].cost_per_hour
     if not shared or not all(costs):
         return f"{line}."
@@ -264,15 +287,18 @@ def _verdict(order: Order) -> str:
     if not order.options:
         return "No instance type can be ranked."
     best, *others = order.options
-    line = f"{count(best)} x {best.instance_type} ({best.setup})"
-    terms = f"That is for {conditions(order)}; {basis(best)}."
+    fleet = f"Order {count(best)} x {best.instance_type}"
+    if best.min_instances not in (None, best.instances):
+        fleet += " as the traffic varies"
+    terms = f"Each runs {best.setup}.\nThat is for {conditions(order)}; {basis(best)}."
     if best.cost_per_hour is None:
-        lead = "Fewest instances: " if others else ""
-        return f"{lead}{line}. {terms} For costs, give --prices FILE or --price TYPE=USD."
+        fewest = ", which takes the fewest" if others else ""
+        return f"{fleet}{fewest}. For costs, give --prices FILE or --price TYPE=USD.\n{terms}"
     period = f"{_with_currency(order, best.cost_per_hour)} an hour"
     if order.demand.traffic:
         period = f"{_with_currency(order, best.cost_per_day)} a day"
-    line = f"{line}, at {period}, or {monthly(order, best)}. {terms}"
+    cheapest = ", the cheapest" if others else ""
+    lines = [f"{fleet}{cheapest}, at {period}, or {monthly(order, best)}.", terms]
     left_out = [other.instance_type for other in others if other.cost_per_hour is None]
     left_out += [unranked.instance_type for unranked in order.unranked if unranked.command]
     most = cost_of(best, best.instances_high) or math.inf
@@ -282,7 +308,7 @@ def _verdict(order: Order) -> str:
         if best.instances_low and (cost_of(other, other.instances_low) or math.inf) < most
     ]
     if rivals:
-        line += f" Within the ranges, {text.listed(rivals)} could be cheaper."
+        lines.append(f"Within the 95% ranges, {text.listed(rivals)} could be cheaper.")
     if left_out:
-        line += f" That leaves out {text.listed(left_out)}."
-    return f"{'Cheapest: ' if others else ''}{line}"
+        lines.append(f"That leaves out {text.listed(left_out)}.")
+    return "\n".join(lines)

@@ -2,35 +2,38 @@
 
 from __future__ import annotations
 
+import re
+from dataclasses import replace
 from statistics import median
 
 from percore import text
 from percore.analysis import parts
 from percore.analysis.capacity import wording
 from percore.analysis.sizing import choosing
-from percore.reports.document import Block, Heading, Log, Paragraph, Table
+from percore.reports.document import Block, Heading, Log, Paragraph, Table, as_details
 from percore.reports.sections import devices, sizes, start_up, together
 from percore.reports.sections.grouping import names_by_remark
 from percore.reports.sections.verdict import verdict
-from percore.results.models import Case, Check, Estimate, Host, Latency, Part, Result
+from percore.results.models import Case, Check, Estimate, Finding, Host, Latency, Part, Result
 from percore.sizes import mix
 
-# Beyond this, a row for every worker would push the answer off the screen.
+# Beyond this, a row for every worker would bury the rest of the report.
 _MOST_WORKER_ROWS = 16
+_QUANTISED = ("int8", "int4")
 
 
 def context(result: Result) -> list[Block]:
     """Return the lines on the host and the method, and a warning if the run did not finish."""
     blocks: list[Block] = []
     if result.host.versions:
-        blocks.append(Paragraph(host_line(result.host), "aside"))
+        blocks.append(Paragraph(host_line(result.host), "aside", detail=True))
     if result.node and result.node.error:
         blocks.append(Paragraph(f"This node failed: {result.node.error}", "warning"))
     if result.rounds:
-        blocks.append(Paragraph(_method(result), "aside"))
+        blocks.append(Paragraph(_method(result), "aside", detail=True))
     if result.status != "complete":
         unfinished = f"This run is unfinished, after {text.counted(result.rounds, 'round')}."
-        blocks.append(Paragraph(f"{unfinished} --resume completes it.", "warning"))
+        blocks.append(Paragraph(unfinished, "warning"))
     return blocks
 
 
@@ -41,9 +44,18 @@ def describe(result: Result) -> list[Block]:
         blocks += [Heading(model, cases), *models_run(cases)]
         if measured := [case for case in cases if case.throughput]:
             each = parts.by_model(measured)
-            blocks += start_up.describe(measured) + devices.describe(each)
-            blocks += [workers_table(measured), _latencies(each), *sizes.call_latencies(each)]
-            blocks += [*sizes.describe(each), *together.describe(measured), _totals(cases)]
+            blocks += [_totals(cases), *layout_key(measured), *devices.describe(each)]
+            blocks += as_details(
+                [
+                    *(table for table in [_ratios(measured)] if table.header[1:]),
+                    *together.describe(measured),
+                    *sizes.describe(each),
+                    workers_table(measured),
+                    _latencies(each),
+                    *sizes.call_latencies(each),
+                    *start_up.describe(measured),
+                ]
+            )
         blocks += remarks(cases)
         blocks.append(Paragraph(verdict(cases, result.settings.get("margin", 0.02)), "answer"))
     return blocks
@@ -56,13 +68,29 @@ def unit_of(cases: list[Case]) -> str:
 
 def host_line(host: Host) -> str:
     """Describe a host and its software in one line."""
+    versions = ", ".join(f"{name} {version}" for name, version in host.versions.items())
+    return f"{hardware(host)}, {text.size(host.memory_bytes)}; {versions}"
+
+
+def hardware(host: Host) -> str:
+    """Name a host's instance type, its devices and its CPUs."""
     cpus = text.counted(host.online_cpus or 0, "CPU")
     if len(host.usable_cpus) != host.online_cpus:
         cpus = f"{len(host.usable_cpus)} of {cpus}"
     quota = f"a quota of {host.cpu_quota:g}" if host.cpu_quota else None
     parts = [host.instance_type, *host.devices, host.cpu or host.architecture, cpus, quota]
-    versions = ", ".join(f"{name} {version}" for name, version in host.versions.items())
-    return f"{', '.join(filter(None, parts))}, {text.size(host.memory_bytes)}; {versions}"
+    return ", ".join(filter(None, parts))
+
+
+def layout_key(cases: list[Case]) -> list[Paragraph]:
+    """Say how to read a layout, by the example of the fastest case that has one like 2x1."""
+    for case in sorted(cases, key=lambda case: -case.throughput.mean if case.throughput else 0):
+        if match := re.match(r"(\d+)x(\d+)\b", case.layout):
+            workers = text.counted(int(match[1]), "worker")
+            threads = text.counted(int(match[2]), "thread")
+            each = " each" if int(match[1]) > 1 else ""
+            return [Paragraph(f"{match[0]} means {workers} with {threads}{each}.", "aside")]
+    return []
 
 
 def models_run(cases: list[Case], counts: bool = True) -> list[Block]:
@@ -79,9 +107,10 @@ def models_run(cases: list[Case], counts: bool = True) -> list[Block]:
     names = text.short_names(case.model for case in cases)
     for model, name in names.items():
         own = [case for case in cases if case.model == model]
-        lines = [setup_line(own), start_up.counts(own) if counts else None]
         prefix = f"{name}: " if len(names) > 1 else ""
-        blocks += [Paragraph(prefix + line, "aside") for line in lines if line is not None]
+        blocks.append(Paragraph(prefix + setup_line(own), "aside"))
+        if counts and (arithmetic := start_up.counts(own)):
+            blocks.append(Paragraph(prefix + arithmetic, "aside", detail=True))
     if len(names) > 1 and not all(choosing.same_sizes(cases[0], case) for case in cases):
         unlike = "These files ran on inputs of different sizes; to make them alike, give --shape."
         blocks.append(Paragraph(unlike, "warning"))
@@ -131,26 +160,46 @@ def _method(result: Result) -> str:
 
 
 def _totals(cases: list[Case]) -> Table:
+    """Return the table that decides between some cases, with the fastest first."""
     rows = []
-    for case in cases:
-        efficiency = ratio(case.efficiency, 2) + (" est." if case.efficiency_estimated else "")
-        ranked = case.relative if len(cases) > 1 else None
+    for case in sorted(cases, key=lambda case: -case.relative.mean if case.relative else 0):
+        standing = case.standing if case.relative and len(cases) > 1 else None
+        scales = case.efficiency and len(case.workers) > 1 and not case.parts
         rows.append(
             [
                 case.label,
-                (case.standing if ranked else "") or ("" if case.status == "ok" else case.status),
+                standing or ("" if case.status == "ok" else case.status),
                 _mean(case.throughput),
                 interval(case.throughput),
-                _mean(case.solo_throughput),
-                efficiency,
-                ratio(ranked, 3),
-                text.number(case.items_per_joule, 3),
+                text.number(case.latency_ms.p50 if case.latency_ms else None, 3),
+                _mean(case.solo_throughput) if scales else "-",
+                f"{scaling(case):.2f}x" if scales else "-",
             ]
         )
-    header = ["case", "standing", unit_of(cases), "95% interval", "solo", "efficiency", "relative"]
+    figures = [unit_of(cases), "95% interval", "ms a call", "one worker alone", "scaling"]
+    return Table(["case", "standing", *figures], rows, 2).without_empty_columns()
+
+
+def scaling(case: Case) -> float:
+    """Return how many times the rate of one worker alone all of a case's workers give."""
+    assert case.efficiency
+    return case.efficiency.mean * len(case.workers)
+
+
+def _ratios(cases: list[Case]) -> Table:
+    rows = [
+        [
+            case.label,
+            ratio(case.efficiency, 2) + (" est." if case.efficiency_estimated else ""),
+            ratio(case.relative if len(cases) > 1 else None, 3),
+            text.number(case.items_per_joule, 3),
+        ]
+        for case in cases
+    ]
     sources = dict.fromkeys(case.power_source for case in cases if case.power_source)
-    header.append(f"{unit_of(cases)[:-2]}/J ({', '.join(sources)})")
-    return Table(header, rows, 2).without_empty_columns()
+    energy = f"{unit_of(cases)[:-2]}/J ({', '.join(sources)})"
+    header = ["case", "efficiency (1 is perfect scaling)", "over the leader", energy]
+    return Table(header, rows).without_empty_columns()
 
 
 def _latencies(cases: list[Case]) -> Table:
@@ -188,7 +237,7 @@ def workers_table(cases: list[Case]) -> Table:
         for kind, subtotal in (case.subtotals or {}).items():
             rows.append(["", f"all {kind}", _mean(subtotal), "", "", ""])
     return Table(
-        ["case", "core", "items/s", "solo", "p50 ms", "p99 ms"], rows, 2
+        ["case", "core", "items/s", "alone", "p50 ms", "p99 ms"], rows, 2
     ).without_empty_columns()
 
 
@@ -202,41 +251,63 @@ def remarks(cases: list[Case]) -> list[Block]:
     """Return the cases' errors, warnings and asides, each once."""
     grouped = names_by_remark((case.label, _remarks_on(case)) for case in cases)
     blocks: list[Block] = []
-    for (style, words), names in grouped.items():
-        first, _, rest = words.partition("\n")
-        if style == "warning" or len(names) < len(cases):
+    for remark, names in grouped.items():
+        first, _, rest = remark.text.partition("\n")
+        if len(names) < len(cases) or (remark.style == "warning" and len(cases) == 1):
             first = f"{text.listed(names)}: {first}"
-        blocks.append(Paragraph(first, style))
+        blocks.append(replace(remark, text=first))
         if rest:
             blocks.append(Log(rest))
+    return blocks + _findings(cases)
+
+
+def _findings(cases: list[Case]) -> list[Block]:
+    """Return each kind of finding for the fastest case that has it, and the others as details."""
+    by_code: dict[str, list[tuple[Case, Finding]]] = {}
+    for case in sorted(cases, key=lambda case: -case.throughput.mean if case.throughput else 0):
+        for finding in case.findings:
+            by_code.setdefault(finding.code, []).append((case, finding))
+    blocks: list[Block] = []
+    for code, found in by_code.items():
+        first, *others = (
+            f"{case.label}: [{code}] {finding.message} {finding.next_step or ''}".strip()
+            for case, finding in found
+        )
+        # Several parts of one case can have the same kind of finding.
+        likewise = list(dict.fromkeys(case.label for case, _ in found if case is not found[0][0]))
+        if likewise:
+            first += f" It was also found in {text.listed(likewise, 3)}."
+        blocks.append(Paragraph(first, "warning"))
+        blocks += [
+            Paragraph(line, "warning", detail=case is not found[0][0])
+            for line, (case, _) in zip(others, found[1:], strict=True)
+        ]
     return blocks
 
 
-def _remarks_on(case: Case) -> list[tuple[str, str]]:
+def _remarks_on(case: Case) -> list[Paragraph]:
     if case.status == "failed":
-        return [("warning", case.error or "failed")]
-    said = [
-        ("warning", warning) for warning in case.caveats + case.warnings + wording.host_change(case)
-    ]
-    said += [
-        ("warning", f"[{finding.code}] {finding.message} {finding.next_step or ''}".strip())
-        for finding in case.findings
-    ]
+        return [Paragraph(case.error or "failed", "warning")]
+    warnings = case.caveats + case.warnings + wording.host_change(case)
+    said = [Paragraph(warning, "warning") for warning in warnings]
+    details = []
     if case.latency_ms and case.latency_ms.calls_per_sample > 1:
         groups = round(median(worker.histogram.group for worker in case.workers))
         grouped = f"percentiles are of the averages of groups of about {groups:,} calls"
-        said.append(("aside", f"Calls were too short to time singly, so {grouped}."))
+        details.append(f"Calls were too short to time singly, so {grouped}.")
     for own in case.models:
         if case.status == "ok" and own.backend != "call":
             prefix = f"{own.name}: " if isinstance(own, Part) else ""
-            said.append(("aside", prefix + _about_the_check(own.check)))
+            is_routine = own.check.status == "passed" and not own.check.reference
+            is_routine = is_routine and own.check.reference_dtype not in _QUANTISED
+            said.append(Paragraph(prefix + _about_the_check(own.check), "aside", detail=is_routine))
     if case.effective.get("dynamic_shapes"):
-        said.append(("aside", "It ran with dynamic shapes, since fixed ones did not work right."))
+        details.append("It ran with dynamic shapes, since fixed ones did not work right.")
     if not case.whole_instance:
-        said.append(("aside", "Only part of the instance is used."))
+        said.append(Paragraph("Only part of the instance is used.", "aside"))
     if case.efficiency_estimated:
-        said.append(("aside", "Efficiency is an estimate: a sample of the workers went solo."))
-    return said
+        details.append("Scaling is an estimate, since only a sample of the workers ran alone.")
+    return said + [Paragraph(line, "aside", detail=True) for line in details]
 
 
 def _about_the_check(check: Check) -> str:
@@ -250,7 +321,7 @@ def _about_the_check(check: Check) -> str:
         line += f", leaving out {text.listed(check.left_out)}"
     if check.reference and (check.relative_error or 0) > 0.001:
         line += f". They differ by {check.relative_error:.1%} (cosine {check.cosine:.4f})"
-    if check.reference_dtype in ("int8", "int4"):
+    if check.reference_dtype in _QUANTISED:
         return (
             f"{line}. That is quantised too, so the check does not show what quantising lost; "
             "for that, give the original as --reference."

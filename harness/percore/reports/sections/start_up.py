@@ -48,7 +48,8 @@ def _memory(cases: list[Case]) -> Table:
     names = [phase if where == "host" else f"device {phase}" for where, phase in columns]
     checks = "check (error)" if any(case.check.status != "skipped" for case in cases) else "check"
     unit = "GOP/s" if any(map(_is_quantised, cases)) else "GFLOP/s"
-    return Table(["peak memory", *names, unit, checks], rows)
+    title = "peak memory" if any(case.memory for case in cases) else "case"
+    return Table([title, *names, unit, checks], rows)
 
 
 def _is_quantised(case: Case) -> bool:

@@ -32,7 +32,7 @@ def describe(cases: list[Case]) -> list[Block]:
     ]
     if not rows:
         return []
-    header = ["case", "part", "items/s", "alone", "kept", "of the time", "to spare", "p50 ms"]
+    header = ["case", "part", "items/s", "alone", "share kept", "of the time", "to spare", "p50 ms"]
     blocks: list[Block] = [Table([*header, "memory"], rows, 2).without_empty_columns()]
     if any(case.shares_workers for case in measured):
         shared = "In a shared case every worker serves every model in turn, and a part's memory"
@@ -47,7 +47,7 @@ def limit(case: Case) -> str:
     level = [part.name for part in case.parts if (part.spare or 0) < _SPARE]
     spare = [f"{own.name} has {own.spare:.0%}" for own in case.parts if (own.spare or 0) >= _SPARE]
     line = f"{text.listed(level)} run out together" if level[1:] else f"{first.name} runs out first"
-    return f" In {case.label}, {line}" + (f", and {text.listed(spare)} to spare." if spare else ".")
+    return f"In {case.label}, {line}" + (f", and {text.listed(spare)} to spare." if spare else ".")
 
 
 def _number(estimate: Estimate | None) -> str:

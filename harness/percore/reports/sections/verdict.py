@@ -1,4 +1,4 @@
-"""One sentence that says how a model's cases came out."""
+"""The sentences that say how a model's cases came out."""
 
 from __future__ import annotations
 
@@ -15,35 +15,54 @@ def verdict(cases: list[Case], margin: float) -> str:
     failed = sum(case.status == "failed" for case in cases)
     if not ranked:
         return "No case of this model could be measured." if failed else "Nothing was measured."
-    aside = f" ({text.counted(failed, 'other case')} failed)" if failed else ""
-    return _standings(ranked[0], ranked[1:], margin) + aside + "." + together.limit(ranked[0])
+    lines = [*_standings(ranked[0], ranked[1:], margin), together.limit(ranked[0])]
+    if failed:
+        lines.append(f"{text.counted(failed, 'other case')} failed.")
+    return "\n".join(filter(None, lines))
 
 
-def _standings(leader: Case, others: list[Case], margin: float) -> str:
+def _standings(leader: Case, others: list[Case], margin: float) -> list[str]:
     assert leader.throughput
     rate = f"{text.number(leader.throughput.mean)} {leader.unit}"
     if not others:
-        return f"{leader.label} gives {rate}"
+        return [f"{leader.label} gives {rate}."]
     if leader.standing == "best":
-        return (
-            f"{leader.label} is best, at {rate}: {1 / _relative(others[0]):.2f}x {others[0].label}"
-        )
+        second = others[0]
+        assert second.throughput
+        gain, baseline = 1 / _relative(second), second.throughput.mean
+        return [
+            f"{leader.label} is best, at {rate}.",
+            f"That is {gain:.2f}x the {text.number(baseline)} of {second.label}"
+            f"{pairing(gain, leader.throughput.mean, baseline)}.",
+        ]
     level = [leader, *(case for case in others if case.standing != "slower")]
-    names = text.listed([case.label for case in level])
+    names = text.listed([case.label for case in level], 3)
+    latency = "" if leader.parts else _quickest(level)
     if leader.standing == "tied":
-        tied = f"{names} are tied within {margin * 100:g}%, at {rate}"
-        return tied if leader.parts else f"{tied}; {_quickest(level)}"
+        return [f"{names} are tied within {margin * 100:g}%, at {rate}.", latency]
     needs = [case.to_decide for case in level if case.to_decide]
     if not needs:
-        return f"{leader.label} led, at {rate}, but one trial decides nothing; add --trials 5"
+        return [f"{leader.label} led, at {rate}, but one trial decides nothing; add --trials 5."]
     need = max(needs, key=lambda need: need.rounds)
     slower = [case for case in others if case.standing == "slower"]
-    either = text.listed([case.label for case in level], last="or")
-    return (
-        f"{either}; {what_is_known(level, slower)}. The first is ahead, at {rate}, but that is "
-        f"undecided: deciding would take about {text.duration(need.seconds)} "
-        f"(--trials {need.rounds})"
-    ) + ("" if leader.parts else f". For latency, {_quickest(level)}")
+    rivals = text.listed([case.label for case in level[1:]], last="or")
+    if len(level) > 3:
+        rivals = f"{len(level) - 1} other cases"
+    known = what_is_known(level, slower)
+    effort = f"{text.duration(need.seconds)} (--trials {need.rounds})"
+    return [
+        f"{leader.label} leads, at {rate}, but {rivals} may be as fast.",
+        f"{known[0].upper()}{known[1:]}.",
+        f"Deciding would take about {effort}. {latency}".strip(),
+    ]
+
+
+def pairing(ratio: float, value: float, baseline: float) -> str:
+    """Return the words that a ratio needs if a reader could not get it from its two figures.
+
+    Ratios are taken within rounds, and a case that fell behind has had fewer of those.
+    """
+    return "" if abs(ratio * baseline - value) < 0.01 * baseline else ", taken round by round"
 
 
 def what_is_known(level: list[Case], slower: list[Case]) -> str:
@@ -76,16 +95,10 @@ def _quickest(cases: list[Case]) -> str:
         for case in cases
         if case.latency_ms and case.latency_ms.p50
     )
-    if len(timed) < 2:
-        return "their latencies are unknown"
-    (best, name), (second, _) = timed[:2]
-    if second < 1.02 * best:  # The histogram's buckets are 1% wide.
-        level = text.listed([label for own, label in timed if own < 1.02 * best])
-        return f"{level} share the lowest latency (p50 {text.number(best, 3)} ms)"
-    return (
-        f"{name} has the lower latency "
-        f"(p50 {text.number(best, 3)} ms against {text.number(second, 3)} ms)"
-    )
+    if len(timed) < 2 or timed[-1][0] < 1.02 * timed[0][0]:  # The histogram's buckets are 1% wide.
+        return ""
+    best, name = timed[0]
+    return f"{name} has the shortest calls, at {text.number(best, 3)} ms."
 
 
 def _relative(case: Case) -> float:

@@ -1,0 +1,48 @@
+"""The command to type next, which a terminal shows under the answer."""
+
+from __future__ import annotations
+
+import shlex
+
+from percore.analysis.sizing import choosing
+from percore.reports.document import Block, Log, Paragraph
+from percore.results.models import Result
+
+
+def step(purpose: str, *words: str) -> list[Block]:
+    """Return a line that says what a command is for, and the command."""
+    return [Paragraph(f"Next, {purpose}:"), Log(shlex.join(["percore", *words]))]
+
+
+def as_argument(file: str) -> str:
+    """Return a file's name in a form that cannot be taken for a flag."""
+    return f"./{file}" if file.startswith("-") else file
+
+
+def to_plan(results: dict[str, Result]) -> list[Block]:
+    """Return the step that turns some results into an order, or nothing if none can be made."""
+    cases = [found.case for found in choosing.usable(results)]
+    if not cases:
+        return []
+    words = ["plan", *map(as_argument, results)]
+    if len({case.model for case in cases}) > 1:
+        if all(result.settings.get("same_model") for result in results.values()):
+            words.append("--same-model")
+        else:
+            words.append(f"--model={cases[0].model}")
+            cases = [case for case in cases if case.model == cases[0].model]
+    if not any(case.whole_instance for case in cases):
+        words.append("--partial")
+    capacities = [capacity for case in cases for capacity in case.capacity]
+    met = [capacity for capacity in capacities if capacity.rate]
+    if capacities and not met:
+        return []
+    for capacity in met[:1]:
+        words += [f"--p{capacity.percentile}", f"{capacity.limit_ms:g}ms"]
+    return step("to count the instances for RATE requests a second", *words, "--target", "RATE")
+
+
+def to_deploy(file: str, *more: str) -> list[Block]:
+    """Return the step that writes a server for a result's set-up, and measures it."""
+    words = ["deploy", as_argument(file), *more, "--for", "litserve", "--out", "served", "--verify"]
+    return step("to write a server for it and measure that", *words)

@@ -1,0 +1,135 @@
+"""What a terminal shows by default: one table, and last the answer with what to do next."""
+
+import io
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+import percore
+from percore.cli.commands import app
+from percore.reports import assembling
+from percore.reports.document import Log, Paragraph, Table
+from percore.reports.formats import terminal
+from percore.results.models import Finding
+from support import graphs, results
+from support.running import BRIEF_FLAGS, ROOT, cli
+
+DATA = ROOT / "tests/data"
+SAVED = sorted([*DATA.glob("format-1*.json"), *DATA.glob("stand-ins/*.json")])
+
+
+def shown(subject, verbose=False):
+    file = io.StringIO()
+    terminal.show(assembling.with_next_step(subject), file, verbose)
+    return file.getvalue()
+
+
+def tables(subject):
+    blocks = assembling.with_next_step(subject)
+    return [block for block in blocks if isinstance(block, Table) and not block.detail]
+
+
+def test_eight_cases_fit_in_25_lines_of_100_columns(monkeypatch):
+    monkeypatch.delenv("COLUMNS")
+    flags = ["--layout=2x1,1x2", "--batch=1,2,4,8", *BRIEF_FLAGS, "--trials=2", "--duration=0.05"]
+    done = cli("run", graphs.relu(), *flags)
+    [path] = Path().glob("percore-*.json")
+    result = percore.load_result(path)
+    for case in result.cases:  # Other tests disturb the run, which is then rightly warned of.
+        case.findings, case.warnings = [], []
+    lines = (done.stderr + shown({path.name: result})).splitlines()
+    assert done.stdout.splitlines()[-5:] == lines[-5:]
+    assert sum(" batch " in line and " to " in line for line in lines) >= 8
+    assert len(lines) <= 25 and max(map(len, lines)) <= 100, done.stdout
+    words = shlex.split(lines[-1].replace("RATE", "1000"))
+    assert words[:2] == ["percore", "plan"] and "Order 1 x " in cli(*words[1:]).stdout
+
+
+@pytest.mark.parametrize("path", SAVED, ids=lambda path: path.stem)
+def test_every_kind_of_result_has_one_table_and_ends_with_its_answer(path):
+    subject = {"r.json": percore.load_result(path)}
+    assert len(tables(subject)) == 1
+    *_, answer = assembling.describe(subject)
+    assert answer.style == "answer"
+    assert answer.text.splitlines()[0] in shown(subject).splitlines()[-5:]
+    assert len(shown(subject, verbose=True)) > len(shown(subject))
+
+
+def test_plans_comparisons_and_several_files_have_one_table():
+    old, new = (percore.load_result(DATA / "format-1.json") for _ in range(2))
+    new.host.kernel = "another"
+    several = {"a.json": old, "b.json": new}
+    for subject in (percore.plan(old, target=100), percore.compare(old, new), several):
+        assert len(tables(subject)) == 1
+    assert "kernel" in shown(percore.compare(old, new))
+
+
+@pytest.mark.parametrize(
+    ("cases", "flags"),
+    [
+        ([{}], []),
+        ([{"whole_instance": False}], ["--partial"]),
+        ([{"model": "-a b.onnx"}, {"model": "c.onnx", "id": "c"}], ["--model=-a b.onnx"]),
+    ],
+)
+def test_the_next_command_can_be_typed_as_it_is(cases, flags):
+    result = results.result("t", *(results.case(100, **fields) for fields in cases))
+    with open("-my $run.json", "w") as file:
+        file.write(result.model_dump_json())
+    words = shlex.split(shown({"-my $run.json": result}).splitlines()[-1].replace("RATE", "500"))
+    assert words == ["percore", "plan", "./-my $run.json", *flags, "--target", "500"]
+    assert "Order 7 x t" in CliRunner().invoke(app, words[1:], catch_exceptions=False).stdout
+
+
+def test_a_plan_goes_on_to_a_proof_or_a_server():
+    shutil.copy(DATA / "format-1-load.json", "r.json")
+    predicted = percore.plan("r.json", target=100, p95="60ms")
+    assert shown(predicted).splitlines()[-1].strip() == predicted.options[0].command_to_prove
+    peak = percore.plan("r.json", target=100)
+    assert f"percore deploy r.json --case {peak.options[0].case_id} " in shown(peak)
+
+
+def test_an_unfinished_run_goes_on_to_be_resumed():
+    result = results.result("t", results.case(100)).model_copy(update={"status": "partial"})
+    assert shown({"r.json": result}).endswith("percore run --resume --out=r.json\n")
+
+
+def test_a_finding_of_many_cases_is_said_once_and_never_hidden():
+    cases = [
+        results.case(
+            100 + n, id=str(n), label=f"c{n}", findings=[Finding(code="x", message=f"{n}!")]
+        )
+        for n in range(3)
+    ]
+    subject = {"r.json": results.result("t", *cases)}
+    assert "c2: [x] 2! It was also found in c1 and c0." in shown(subject)
+    assert "c0: [x] 0!" not in shown(subject) and "c0: [x] 0!" in shown(subject, verbose=True)
+
+
+def test_text_is_wrapped_between_words_and_a_command_is_not(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "20")
+    file, words = io.StringIO(), "give a longer --max-wait now"
+    terminal.show([Paragraph(words), Log(words)], file)
+    assert file.getvalue() == f"give a longer\n--max-wait now\n    {words}\n"
+
+
+def test_a_log_gets_a_routine_step_only_after_a_silent_minute(monkeypatch):
+    now, file = 0, io.StringIO()
+    monkeypatch.setattr(terminal.time, "monotonic", lambda: now)
+    progress = terminal.TerminalProgress(file)
+    for now in (1, 59, 61, 62, 122):
+        progress.detail(str(now))
+    assert file.getvalue().split() == ["61", "122"]
+
+
+def test_a_progress_of_the_released_kind_still_hears_every_step():
+    class Follower(percore.Progress):
+        def note(self, line):
+            heard.append(line)
+
+    heard = []
+    Follower().detail("round 1")
+    assert heard == ["round 1"]

@@ -1,13 +1,20 @@
 """The manual's commands run, its links lead somewhere, and it misses no setting."""
 
+import os
 import re
 import shlex
 import shutil
+from pathlib import Path
 
 import pytest
+import typer
+from typer.testing import CliRunner
 
+import percore
 from percore.cases import backends
+from percore.cli.commands import app
 from percore.commands import registry
+from percore.settings import toml_file
 from percore.settings.table import flag
 from support import graphs
 from support.running import BRIEF_FLAGS, ROOT, cli
@@ -47,10 +54,8 @@ def test_the_readmes_commands():
     """On a tiny model, and briefly. Those that fetch a model are only parsed."""
     graphs.relu("model.onnx")
     shutil.copytree(ROOT / "examples", "examples")
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.S)
-    lines = re.findall(r"^percore (.*)", "".join(blocks), re.MULTILINE)
-    assert len(lines) >= 5
-    for words in (shlex.split(line, comments=True) for line in lines):
+    assert len(commands_of(PAGES[0])) >= 5
+    for words in commands_of(PAGES[0]):
         if any(word.startswith("hf:") for word in words):
             cli(*words, "--help")
         elif words[0] in registry.MEASURING:
@@ -59,6 +64,49 @@ def test_the_readmes_commands():
             assert "pinned as measured" in cli(*words, "--budget=8s").stdout
         else:
             cli(*words)
+
+
+def commands_of(page):
+    """The words after `percore` of each command in a page's shell blocks."""
+    blocks = "".join(re.findall(r"```sh\n(.*?)```", page.read_text(), re.S)).replace("\\\n", " ")
+    return [shlex.split(line, comments=True) for line in re.findall(r"^percore (.*)", blocks, re.M)]
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES[1:] if commands_of(p)], ids=lambda p: p.name)
+def test_the_manuals_commands(page):
+    """Those that measure are dry runs, and those that read results get stored ones.
+
+    Any that needs a download, a vendor's interpreter or a cluster only has its settings parsed.
+    """
+    shutil.copytree(ROOT / "examples", "examples")
+    shutil.copy("examples/prices.csv", ".")
+    os.mkdir("fleet")
+    for name in ("model", "old", "new", "fp32", "int8"):
+        graphs.linear(f"{name}.onnx")
+    for words in commands_of(page):
+        name, *rest = words
+        command = typer.main.get_command(app).commands[name]
+        given = command.make_context(name, list(rest)).params
+        if name in registry.MEASURING:
+            table = registry.measuring(name).settings_type
+            flags = {key: own for key, own in given.items() if own and key in table.offered()}
+            toml_file.parsed({**flags, "out": None}, table)
+        if re.search(r"hf:|-python|--ray|--watch|--verify|path/to", " ".join(words)):
+            continue
+        named = given.get("results") or given.get("models") or []
+        if saved := [word for word in named if word == "fleet" or word.endswith(".json")]:
+            for path in saved:
+                stored = percore.load_result(ROOT / "tests/data/format-1-load.json")
+                stored.host.instance_type = f"{Path(path).stem}.xlarge"
+                Path("fleet/a.json" if path == "fleet" else path).write_text(
+                    stored.model_dump_json()
+                )
+        elif name in registry.MEASURING:
+            words = [*words, "--dry-run", "--overwrite", "--oversubscribe"]
+            if name == "ops":
+                words[-1] = "--max-cases=1"
+        done = CliRunner().invoke(app, words, catch_exceptions=False)
+        assert done.exit_code in ((0, 3) if name == "compare" else (0,)), (words, done.output)
 
 
 def test_the_examples():

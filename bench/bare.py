@@ -75,8 +75,15 @@ def openvino(model: str, threads: int) -> Callable[[], object]:
 
     graph, feed = ov.Core().read_model(model), _tokens()
     graph.reshape({name: list(array.shape) for name, array in feed.items()})
-    config = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
-    compiled = ov.compile_model(graph, "CPU", {**config, "ENABLE_CPU_PINNING": False})
+    config = {
+        "INFERENCE_NUM_THREADS": threads,
+        "INFERENCE_PRECISION_HINT": "f32",
+        "NUM_STREAMS": "1",
+    }
+    config |= {"ENABLE_CPU_PINNING": False, "ENABLE_HYPER_THREADING": True}
+    # It runs the exported blob, as percore's workers do, so that only the loops differ.
+    blob = ov.compile_model(graph, "CPU", config).export_model().getvalue()
+    compiled = ov.Core().import_model(blob, "CPU", config)
     request = compiled.create_infer_request()
     for name, array in feed.items():
         request.set_tensor(name, ov.Tensor(array))
@@ -85,6 +92,7 @@ def openvino(model: str, threads: int) -> Callable[[], object]:
 
 def torch(model: str, threads: int, compiled: bool = False) -> Callable[[], object]:
     """Return a call of a Hugging Face model, or of `relu`, in torch."""
+    os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
     import torch
 
     torch.set_num_threads(threads)

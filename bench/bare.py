@@ -13,12 +13,14 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
 CPUS = sorted(os.sched_getaffinity(0))[:2]
 CORES = f"cpu:{','.join(map(str, CPUS))}"
 GROUPS = {"2x1": [CPUS[:1], CPUS[1:]], "1x2": [CPUS]}
+_MODES = ExitStack()  # torch leaves a mode as soon as nothing refers to it.
 
 
 def noop(model: str, threads: int) -> Callable[[], object]:
@@ -108,7 +110,8 @@ def torch(model: str, threads: int, compiled: bool = False) -> Callable[[], obje
         module = AutoModelForImageClassification.from_pretrained(model)
         args = [torch.rand(1, 3, 224, 224)]
     function = torch.compile(module.eval()) if compiled else module.eval()
-    torch.inference_mode().__enter__()
+    _MODES.enter_context(torch.inference_mode())
+    assert torch.is_inference_mode_enabled()
     return partial(function, *args, **kwargs)
 
 

@@ -126,6 +126,13 @@ class MeasuringCommand(Generic[S]):
         return words_for(cls.settings_type, cls.settings_to_repeat(result))
 
     @classmethod
+    def words_to_prove(
+        cls, result: Result, limits_ms: dict[int, float], budget_s: float
+    ) -> list[str]:
+        """Return the words that would prove a result's capacity, or none if `load` does that."""
+        return []
+
+    @classmethod
     def settings_to_repeat(cls, result: Result) -> dict[str, Any]:
         """Return the settings that a user would give to measure a result again."""
         return dict(result.settings)

@@ -503,6 +503,15 @@ class Node(Record):
     error: str | None = None
 
 
+class Deployed(Record):
+    """What `deploy --verify` was given. The paths are as they were typed."""
+
+    result: str | None = None  # It is null if the result came from Python.
+    case: str
+    target: str
+    folder: str
+
+
 class Result(Record):
     """Everything that one command measured on one machine."""
 
@@ -521,6 +530,7 @@ class Result(Record):
     search: Search | None = None
     watch: Watch | None = None
     node: Node | None = None
+    deployed: Deployed | None = None
 
     @property
     def pick(self) -> Case | None:

@@ -34,8 +34,9 @@ from percore.measure.session import Session
 from percore.progress import Progress
 from percore.reports.charts.shapes import Chart
 from percore.reports.document import Block
+from percore.reports.sections import next_steps
 from percore.results.files import load_result
-from percore.results.models import Case, Record, Result
+from percore.results.models import Case, Deployed, Record, Result
 from percore.settings import table, values
 from percore.settings.values import checked
 from percore_workers.deployed import manifest
@@ -113,7 +114,32 @@ class Deploy(MeasuringCommand[DeploySettings]):
 
     @classmethod
     def words_to_repeat(cls, result: Result) -> list[str]:
-        return ["deploy", "RESULT", "--for", verifying.SERVER, "--out", "FOLDER", "--verify"]
+        if not (own := result.deployed):
+            return ["deploy", "RESULT", "--for", verifying.SERVER, "--out", "FOLDER", "--verify"]
+        file, folder = map(next_steps.as_argument, (own.result or "RESULT", own.folder))
+        return [
+            "deploy",
+            file,
+            "--case",
+            own.case,
+            "--for",
+            own.target,
+            "--out",
+            folder,
+            "--verify",
+        ]
+
+    @classmethod
+    def words_to_prove(
+        cls, result: Result, limits_ms: dict[int, float], budget_s: float
+    ) -> list[str]:
+        words = [*cls.words_to_repeat(result), "--budget", f"{budget_s / 60:g}m"]
+        for percentile, limit_ms in limits_ms.items():
+            if percentile == 99:
+                words += ["--p99", f"{limit_ms:g}ms"]
+            elif limit_ms / 1e3 not in (result.settings.get(f"p{percentile}") or []):
+                return []  # It has no flag for another percentile, so `load` must find that first.
+        return words
 
 
 def deploy(
@@ -155,6 +181,7 @@ def deploy(
 
     def finish(run: Measurement) -> None:
         nonlocal start
+        run.result.deployed = Deployed(result=file, case=recorded.id, target=target, folder=folder)
         setup = Setup(
             source, recorded, run.cases[0], session.topology, settings.max_wait, listening, image,
             order, zones, notes,

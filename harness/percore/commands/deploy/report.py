@@ -63,12 +63,22 @@ def describe(result: Result) -> list[Block]:
     assert bare
     answer = answer_of(
         f"The server gives {expected_rate(served)}.",
+        _to_prove(served),
         f"Its peak is {run.ratio(gain, digits)} of the {text.number(bare.mean)} without a server"
         f"{verdict.pairing(gain.mean, served.throughput.mean, bare.mean)}.",
         f"Every worker is pinned as measured, and {outputs}.",
         f"The server misses {text.listed(missed)}." if missed else "",
     )
     return [*blocks, answer]
+
+
+def _to_prove(served: Case) -> str:
+    """Give the budget that would prove a rate that is only predicted."""
+    hoped = [own for own in served.capacity if own.rate and not own.confirmed]
+    if not hoped:
+        return ""
+    budget_s = max(wording.budget_to_prove_s(own, len(served.capacity)) for own in hoped)
+    return f"To prove that rate, repeat this with --budget {budget_s / 60:.0f}m."
 
 
 def chart(result: Result) -> Bars:

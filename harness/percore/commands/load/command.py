@@ -121,8 +121,11 @@ def command_line(limits_ms: dict[int, float], result: Result, budget_s: float) -
 
     It repeats the whole sweep, since the split with the best peak need not have the best latency.
     """
+    command = registry.measuring(result.kind)
+    if words := command.words_to_prove(result, limits_ms, budget_s):
+        return shlex.join(["percore", *words])
     left_out = {*_TIMING.split(), *(f"p{percentile}" for percentile in PERCENTILES)}
-    swept = registry.measuring(result.kind).settings_to_sweep(result)
+    swept = command.settings_to_sweep(result)
     settings = {name: value for name, value in swept.items() if name not in left_out}
     settings |= {f"p{percentile}": [limit / 1e3] for percentile, limit in limits_ms.items()}
     settings.setdefault("models", list(dict.fromkeys(case.model for case in result.cases)))

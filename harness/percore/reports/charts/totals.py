@@ -68,7 +68,12 @@ def across_files(figures: list[machines.Figure]) -> Bars:
             label = f"{leader.instance_type}: {model}{leader.target}"
             bars.append(bar(label, leader.choice.rate, f" {basis_in_words(leader.choice.basis)}"))
     note = "Whiskers are 95% intervals: over machines, where a type has several."
-    return Bars("Each instance type, at its best case", machines.unit_of(leaders), bars, note)
+    if {own.instance_type for own in figures} - {own.instance_type for own in leaders}:
+        note += " A type that was measured only at its peak is left out."
+    title = "Each instance type, at its best case"
+    if len(models) == 1:
+        title += f" of {text.listed(list(models.values()))}"
+    return Bars(title, machines.unit_of(leaders), bars, note)
 
 
 def trade_offs(cases: Sequence[Case]) -> Plot:

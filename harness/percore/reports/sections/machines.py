@@ -12,6 +12,7 @@ from percore.reports.document import Block, Paragraph, Table
 from percore.reports.sections import run
 from percore.results.models import Case, Result
 from percore.settings.conditions import work_conditions
+from percore.sizes import mix
 
 
 @dataclass(frozen=True)
@@ -28,10 +29,12 @@ class Figure:
 def figures(results: dict[str, Result]) -> list[Figure]:
     """Return a figure for each instance type and model: under each target, and at its peak."""
     groups: dict[tuple[str, str, str | None], list[Found]] = {}
-    for candidate in choosing.usable(results):
+    usable = choosing.usable(results)
+    for candidate in usable:
         model = _name(candidate.case)
         if candidate.result.settings.get("same_model"):
             [model] = candidate.result.by_model()
+        model += _sizes(candidate.case, [own.case for own in usable])
         model = f"{model} {work_conditions(candidate.result, under_load=True)}".strip()
         key = (
             choosing.type_of(candidate.file, candidate.result),
@@ -62,6 +65,18 @@ def _name(case: Case) -> str:
     """Return a case's model, with the items of each in a request if it has several."""
     counts = [str(part.per_request) for part in case.parts]
     return f"{case.model} ({'+'.join(counts)} a request)" if {*counts} - {"1"} else case.model
+
+
+def _sizes(case: Case, every: list[Case]) -> str:
+    """Return words for a case's sizes, if the same model was also measured at others."""
+    namesakes = [other for other in every if other.model == case.model and not other.parts]
+    alike = [other for other in namesakes if choosing.same_sizes(case, other)]
+    if len(alike) == len(namesakes):
+        return ""
+    first = min(alike, key=lambda other: other.batch)
+    if first.sizes:
+        return f" at {mix.described(first.sizes)}"
+    return f" at {', '.join(dict.fromkeys(map(text.shape, first.shapes.values())))}"
 
 
 def leading(every: list[Figure]) -> list[Figure]:
@@ -130,7 +145,10 @@ def _figures(target: str, choice: Choice | None) -> list[str]:
         return [f"{target}, not met", "", "", "", ""]
     case = choice.sources[0].case
     label = case.label if case.whole_instance else f"{case.label} (part of the instance)"
-    cells = [str(len(choice.sources)), text.number(choice.rate.mean), run.interval(choice.rate)]
+    # One machine's proven rate is a lower bound, and has no interval of its own.
+    is_bound = choice.basis == "confirmed" and len(choice.sources) == 1
+    interval = "or more" if is_bound else run.interval(choice.rate)
+    cells = [str(len(choice.sources)), text.number(choice.rate.mean), interval]
     return [f"{target}, {choosing.basis_in_words(choice.basis)}", label, *cells]
 
 

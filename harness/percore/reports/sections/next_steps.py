@@ -21,9 +21,10 @@ def as_argument(file: str) -> str:
 
 def to_plan(results: dict[str, Result]) -> list[Block]:
     """Return the step that turns some results into an order, or nothing if none can be made."""
-    cases = [found.case for found in choosing.usable(results)]
-    if not cases:
+    sources = choosing.usable(results)
+    if not sources or (len(results) > 1 and choosing.mismatch(sources)):
         return []
+    cases = [source.case for source in sources]
     words = ["plan", *map(as_argument, results)]
     if len({case.model for case in cases}) > 1:
         if all(result.settings.get("same_model") for result in results.values()):
@@ -45,4 +46,4 @@ def to_plan(results: dict[str, Result]) -> list[Block]:
 def to_deploy(file: str, *more: str) -> list[Block]:
     """Return the step that writes a server for a result's set-up, and measures it."""
     words = ["deploy", as_argument(file), *more, "--for", "litserve", "--out", "served", "--verify"]
-    return step("to write a server for it and measure that", *words)
+    return step("to write a server for it and measure that, since a server lowers the rate", *words)

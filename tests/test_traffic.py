@@ -331,3 +331,11 @@ def test_models_that_ran_together_are_planned_in_requests():
     order = percore.plan(measured, traffic="day.csv", headroom=0, prices=PRICES)
     hours = [own.options[0].instance_hours_per_day for own in (order, *order.separate)]
     assert hours == [112, 16 * 1 + 8 * 3, 16 * 2 + 8 * 8]
+
+
+@pytest.mark.parametrize(("start_s", "rise"), [(120, (40, 250)), (2, None)])
+def test_a_steep_rise_is_only_claimed_if_the_samples_could_show_it(start_s, rise):
+    from percore.analysis.sizing.fleets import Load, steepest_rise
+
+    hourly = Load(np.array([40.0, 250.0]), 3600)
+    assert steepest_rise(hourly, np.array([100.0, 300.0]), start_s) == rise

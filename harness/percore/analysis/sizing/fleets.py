@@ -74,7 +74,12 @@ def fleet(sizes: Numbers, step_s: float, start_s: float) -> Fleet:
 
 
 def steepest_rise(load: Load, able: Numbers, start_s: float) -> tuple[float, float] | None:
-    """Return the worst rise beyond what the fleet is `able` to serve, before more can start."""
+    """Return the worst rise beyond what the fleet is `able` to serve, before more can start.
+
+    Samples that are hours apart do not show how traffic rises within seconds, so give None.
+    """
+    if start_s < load.step_s / 100:
+        return None
     ahead = _highest_ahead(load.rates, math.ceil(start_s / load.step_s), repeats=False)
     worst = int(np.argmax(ahead / able))
     return (float(load.rates[worst]), float(ahead[worst])) if ahead[worst] > able[worst] else None

@@ -105,6 +105,7 @@ class Session:
                 self.output.save(result)
                 if not self._earlier:
                     self.progress.note(self.command.intention(cases))
+                    self._note_chosen_sizes(result)
                 for prepared in sorted(cases, key=lambda prepared: prepared.case.backend):
                     compiler.compile(prepared)
             sampler = stack.enter_context(closing(SensorSampler(self.cpus, self._places)))
@@ -114,6 +115,14 @@ class Session:
             )  # fmt: skip
             self.command.measure(measurement)
         return measurement.result
+
+    def _note_chosen_sizes(self, result: Result) -> None:
+        """Name the sizes that nobody gave, while there is still time to give others."""
+        models = (own for case in result.cases for own in case.models)
+        chosen = {f"{name}={n}" for own in models for name, n in own.chosen_dimensions.items()}
+        if chosen and self.settings.policy.sizes_instances:
+            sizes = text.listed(sorted(chosen))
+            self.progress.note(f"percore chose {sizes}; for your own, give --shape or --sizes.")
 
     def _vet(self, cache: Cache) -> None:
         """Refuse what can be seen to be wrong at little cost, on CPUs that no case uses if any."""

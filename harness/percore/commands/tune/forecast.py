@@ -68,6 +68,7 @@ def describe(result: Result, settings: TuneSettings, space: Space) -> list[Block
     return [
         Paragraph(run.host_line(result.host), "aside", detail=True),
         Heading(default.model),
+        Paragraph(run.setup_line([default]), "aside"),
         Table(header, rows, 8).without_empty_columns(),
         Paragraph(f"The default to compare with is {default.label}.", "aside"),
         *left_out(result.search),

@@ -102,7 +102,9 @@ def test_pages_open_in_a_browser_with_no_error_request_or_overflow():
 def test_a_chart_that_is_sent_alone_says_where_it_was_measured(path):
     result = percore.load_result(path)
     chart = assembling.headline({"r.json": result})
-    assert f"{result.host.cpu}, 2 CPUs, on {result.created[:10]}." in chart.note
+    assert f"{result.host.cpu}, 2 CPUs, on {result.created[:10]}" in chart.note
+    if result.kind == "run":
+        assert "onnxruntime, fp32, batch 1; input 1x3x224x224" in chart.note
 
 
 def test_the_chart_of_a_load_marks_the_answer_and_has_whiskers():

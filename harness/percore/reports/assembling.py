@@ -113,7 +113,11 @@ def headline(subject: Subject) -> Chart | None:
 
 def _measured_on(result: Result) -> str:
     date = f", on {result.created[:10]}" if result.created else ""
-    return f"Measured on {run.hardware(result.host)}{date}."
+    where = f"Measured on {run.hardware(result.host)}{date}"
+    shown = [result.pick] if result.pick else [case for case in result.cases if not case.of]
+    if len({case.model for case in shown}) != 1 or shown[0].parts:
+        return f"{where}."
+    return f"{where}: {run.setup_line(shown)}."
 
 
 def _title(results: dict[str, Result]) -> str:

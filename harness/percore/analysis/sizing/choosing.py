@@ -69,7 +69,7 @@ def measured(results: dict[str, Result], model: str | None) -> list[Found]:
     if not (sources := usable(results)):
         raise UsageError(
             f"no measured case is in {text.listed(list(results))}; "
-            "give the result of a `percore run` or `percore load` that succeeded"
+            "give a `run` or `load` that succeeded, or a `tune` that met its target"
         )
     if model is None:
         return sources

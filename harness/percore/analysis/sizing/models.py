@@ -80,6 +80,7 @@ class Option(Record):
     lnc: int | None
     setup: str
     file: str | None = None  # This result holds the case. It is the first, if several were pooled.
+    shapes: dict[str, list[int]] = {}  # These are of the inputs, unless they had a mix of sizes.
     server: str | None = None  # The rate was measured through this.
     # Where the order is by a proven rate: the predicted one, the order that this would allow, and
     # the command that should prove nearly as much.

@@ -180,6 +180,7 @@ def _option(name: str, choice: Choice, demand: Demand) -> Option:
         lnc=case.lnc,
         setup=setup_of(case, choice.sources[0].result),
         file=choice.sources[0].file,
+        shapes={} if case.sizes else case.shapes,
         server=case.server,
         warnings=list(dict.fromkeys(choice.warnings + _warnings(name, choice))),
     )

@@ -34,7 +34,9 @@ def finalists(result: Result) -> Bars:
         notes.append(CORRECTED)
     for proven in (own.at_least for own in pick.capacity if own.at_least):
         bars[0] = replace(bars[0], reference=proven)
-        notes.append(f"The tick is the rate that real load proved, {text.number(proven, 3)}.")
+        notes.append(
+            f"The tick is the rate that real load had time to prove, {text.number(proven, 3)}."
+        )
     return Bars(f"{what} for {text.without_folders(pick.model)}", pick.unit, bars, " ".join(notes))
 
 

@@ -8,7 +8,9 @@ from collections.abc import Sequence
 from percore import text
 from percore.reports.charts.shapes import Plot, Point, Series, Whisker
 from percore.reports.charts.totals import MOST_IN_DETAIL, ranked
+from percore.reports.sections import run
 from percore.results.models import Case
+from percore.results.models import Point as CurvePoint
 
 _WHY_THEY_DIFFER = (
     "A line is a long simulation from the measured times of calls, and a dot is real load. A dot "
@@ -55,6 +57,13 @@ def _curves(cases: list[Case], percentile: int, limits: set[float]) -> Plot:
         Series(f"target {limit:g} ms", [[(0, limit), (highest_rate, limit)]], None, "dashed")
         for limit in limits
     ]
+    aside = [
+        (point.rate, latency)
+        for case in cases
+        for point in case.curve
+        if _is_aside(point) and (latency := getattr(point.latency_ms, f"p{percentile}", None))
+    ]
+    series.append(Series("real load, set aside as disturbed", [aside], None, "dots"))
     series += _answers(cases, percentile)
     # Latency grows without bound near the peak, which would make the targets too low to see.
     y_limit = max([2 * max([*limits, *lowest_simulated]), *all_measured]) if limits else math.inf
@@ -64,6 +73,12 @@ def _curves(cases: list[Case], percentile: int, limits: set[float]) -> Plot:
     note = _WHY_THEY_DIFFER if all_measured else "The lines are simulated from measured calls."
     if any(own.whiskers for own in series):
         note += " Whiskers are 95% intervals, and reach the top where the load gave no upper bound."
+    overloads = {point.rate for case in cases for point in case.curve if point.overloaded}
+    if rates := [text.number(rate, 3) for rate in sorted(overloads)]:
+        note += (
+            f" Real load overloaded it at {text.listed(rates)}/s, which leaves no latency to plot."
+        )
+    note = " ".join([note, *(key.text for key in run.layout_key(cases))])
     return Plot(
         title,
         f"{cases[0].unit} offered",
@@ -92,11 +107,16 @@ def _answers(cases: list[Case], percentile: int) -> list[Series]:
     return series
 
 
+def _is_aside(point: CurvePoint) -> bool:
+    return "set aside" in point.outcomes.values()
+
+
 def _whiskers(case: Case, percentile: int) -> list[Whisker]:
     return [
         (point.rate, *point.latency_intervals_ms[percentile])
         for point in case.curve
-        if percentile in point.latency_intervals_ms and getattr(point.latency_ms, f"p{percentile}")
+        if percentile in point.latency_intervals_ms and not _is_aside(point)
+        if getattr(point.latency_ms, f"p{percentile}")
     ]
 
 
@@ -105,5 +125,6 @@ def _latencies(case: Case, percentile: int, measured: bool) -> list[Point]:
         (point.rate, latency)
         for point in case.curve
         if point.measured == measured
+        and not _is_aside(point)
         and (latency := getattr(point.latency_ms, f"p{percentile}", None))
     ]

@@ -86,7 +86,12 @@ def experiments(case: Case, result: Result) -> Bars:
     variants = _experiments_on(case, result)
     bars = []
     for variant in [case, *variants]:
-        if variants and variant.throughput and (case.shares_workers or not case.parts):
+        if (
+            variants
+            and variant.throughput
+            and case.workers
+            and (case.shares_workers or not case.parts)
+        ):
             workers = text.counted(len(variant.workers), "worker")
             label = f"{variant.experiment or 'as asked'} ({workers})"
             bars.append(bar(label, variant.throughput, muted=variant is not case))

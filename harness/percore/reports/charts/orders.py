@@ -27,8 +27,11 @@ def _title(order: Order) -> str:
 def _note(order: Order) -> str:
     best = order.options[0]
     dates = [own.created[:10] for own in order.sources if own.file == best.file and own.created]
-    measured = f" {best.instance_type} was measured on {dates[0]}." if dates else ""
-    return f"For {conditions(order)}; {basis(best)}.{measured}"
+    shapes = text.listed(list(dict.fromkeys(map(text.shape, best.shapes.values()))))
+    inputs = f", on inputs of {shapes}" if shapes else ""
+    date = f", as measured on {dates[0]}" if dates else ""
+    each = f"{text.number(best.rate.mean, 3)} {order.unit} with {best.setup}{inputs}{date}"
+    return f"For {conditions(order)}; {basis(best)}. Each {best.instance_type} serves {each}."
 
 
 def _costs(order: Order) -> Bars:

@@ -64,7 +64,9 @@ def test_pairing_cancels_drift():
 
 def test_a_ratio_that_its_two_figures_do_not_give_says_how_it_was_taken():
     result = ranked(case("a", [100, 100, 100, 200, 200]), case("b", [50, 50.1, 49.9]))
-    assert "That is 2.00x the 50.00 of b, taken round by round." in verdict(result.cases, 0.02)
+    assert "That is 2.00x the 50.00 of b, averaging each round's ratio." in verdict(
+        result.cases, 0.02
+    )
 
 
 def test_a_tie_names_the_lower_latency():
@@ -197,5 +199,5 @@ def test_an_undecided_verdict_says_what_is_known():
     assert 1.03 < 1 / close.low < 1.04 and 1.89 < close.low / nearest.high < 1.9
     assert verdict(result.cases, 0.02).startswith(
         "a leads, at 100.5 items/s, but b may be as fast.\n"
-        "They are within 4% of each other, and either is at least 1.89x the others.\n"
+        "They are within 4% of each other, and either is at least 1.89x the others. Deciding "
     )

@@ -13,7 +13,7 @@ from percore.cli.commands import app
 from percore.reports import assembling
 from percore.reports.document import Log, Paragraph, Table
 from percore.reports.formats import terminal
-from percore.results.models import Finding
+from percore.results.models import Capacity, Deployed, Finding, HostChange, Point
 from support import graphs, results
 from support.running import BRIEF_FLAGS, ROOT, cli
 
@@ -90,6 +90,37 @@ def test_a_plan_goes_on_to_a_proof_or_a_server():
     assert shown(predicted).splitlines()[-1].strip() == predicted.options[0].command_to_prove
     peak = percore.plan("r.json", target=100)
     assert f"percore deploy r.json --case {peak.options[0].case_id} " in shown(peak)
+
+
+def test_a_served_rate_is_proven_through_the_server():
+    hoped = Capacity(
+        target="p99 1 ms", percentile=99, limit_ms=1, rate=80, predicted=85, confirm_s=99
+    )
+    served = results.result("t", results.case(100, server="litserve", capacity=[hoped]))
+    served.kind = "deploy"
+    served.deployed = Deployed(result="best.json", case="abcd", target="litserve", folder="served")
+    assert shown(percore.plan(served, target=100, p99="1ms")).endswith(
+        "percore deploy best.json --case abcd --for litserve --out served --verify --budget 3m "
+        "--p99 1ms\n"
+    )
+
+
+def test_files_of_other_shapes_are_told_apart_and_never_planned_together():
+    subject = {
+        f"{n}.json": results.result("t", results.case(6400 / n, shapes={"x": [1, n]}))
+        for n in (32, 128)
+    }
+    assert shown(subject).splitlines()[-2:] == [
+        "m at 1x32: t gives 200.0 items/s with 2x1 (peak, sliced; 1 file).",
+        "m at 1x128: t gives 50.00 items/s with 2x1 (peak, sliced; 1 file).",
+    ]
+
+
+def test_overloads_that_were_set_aside_are_named():
+    point = Point(rate=351, measured=True, requests=9, overloaded=True, outcomes={"t": "set aside"})
+    change = HostChange(kind="set aside", seconds=9, call_ms=20, usual_call_ms=10)
+    result = results.result("t", results.case(500, curve=[point], host_change=change))
+    assert "could not keep up with 351/s" in shown({"r.json": result})
 
 
 def test_an_unfinished_run_goes_on_to_be_resumed():

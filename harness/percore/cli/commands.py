@@ -41,7 +41,9 @@ def percore(
     """
 
 
-for _name in registry.MEASURING:
-    app.command(cls=ListsOptions)(registry.cli_function(_name))
-for _name in registry.OTHERS:
-    app.command()(registry.cli_function(_name))
+for _name in (*registry.MEASURING, *registry.OTHERS):
+    _function = registry.cli_function(_name)
+    app.command(
+        cls=ListsOptions if _name in registry.MEASURING else None,
+        short_help=(_function.__doc__ or "").partition("\n")[0],  # Left unset, it is cut short.
+    )(_function)

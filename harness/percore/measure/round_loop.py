@@ -101,7 +101,10 @@ def intention(cases: list[Case], settings: Settings) -> str:
     if timing_of(settings).rounds or is_promised(cases, settings):
         return line
     if seconds > settings.budget:
-        return f"{line} That is over --budget, since an interval needs three rounds."
+        budget = text.duration(settings.budget)
+        return (
+            f"{line} That is over the --budget of {budget}, since an interval needs three rounds."
+        )
     return f"{line} A model that is slow to load takes longer."
 
 

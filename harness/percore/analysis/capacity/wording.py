@@ -45,5 +45,8 @@ def host_change(case: Case) -> list[str]:
     if change.call_ms < 1.05 * change.usual_call_ms:
         what = f"For {seconds}, far more requests were late than predicted, as after a stall."
     if change.kind == "set aside":
+        aside = [point for point in case.curve if "set aside" in point.outcomes.values()]
+        if rates := [text.number(point.rate, 3) for point in aside if point.overloaded]:
+            what += f" It could not keep up with {text.listed(rates, last='or')}/s then."
         return [f"{what} That was set aside; if it recurs or lasts, the capacity is lower."]
     return [f"{what} The figures include that time."]

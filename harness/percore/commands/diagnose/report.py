@@ -10,9 +10,13 @@ from percore.analysis import parts
 from percore.analysis.findings import watched
 from percore.analysis.findings.evidence import Evidence
 from percore.analysis.findings.neighbours import beside
+from percore.commands import registry
 from percore.reports.document import Block, Heading, Paragraph, Table, answer_of, as_details
 from percore.reports.sections import devices, next_steps, run, together, verdict
 from percore.results.models import Case, Finding, Result, Watch
+from percore.settings.words import words_for
+
+_THE_WORK = ("models", "shape", "sizes", "inputs", "value", "cores", "python", "instance_type")
 
 
 def describe(result: Result) -> list[Block]:
@@ -30,10 +34,14 @@ def describe(result: Result) -> list[Block]:
 
 
 def next_step(result: Result, file: str) -> list[Block]:
-    """Return the step to an order if nothing was found. A finding has its own, in the answer."""
-    if result.watch or any(case.findings for case in result.cases):
+    """Return the step to a search if nothing was found. A finding has its own, in the answer."""
+    if result.watch or any(case.findings or case.error for case in result.cases if not case.of):
         return []
-    return next_steps.to_plan({file: result})
+    if len(result.settings.get("models", [])) != 1:
+        return []
+    same_work = {name: result.settings.get(name) for name in _THE_WORK}
+    words = words_for(registry.measuring("tune").settings_type, same_work)
+    return next_steps.step("to search for the best set-up", *words)
 
 
 def answer(case: Case) -> str:
@@ -108,9 +116,9 @@ def _experiments(case: Case, result: Result) -> Table:
                 text.number(alone),
                 f"{variant.throughput.mean / alone:.2f}x" if alone else "-",
             ]
-            p50 = text.number(variant.latency_ms.p50 if variant.latency_ms else None, 3)
+            mean_ms = text.number(variant.latency_ms.mean if variant.latency_ms else None, 3)
             rows.append(
-                [variant.experiment or "as asked", str(len(variant.workers)), *figures, p50]
+                [variant.experiment or "as asked", str(len(variant.workers)), *figures, mean_ms]
             )
     header = [
         "experiment",
@@ -119,7 +127,7 @@ def _experiments(case: Case, result: Result) -> Table:
         "95% interval",
         "one worker alone",
         "over that",
-        "ms a call",
+        "mean ms",
     ]
     return Table(header, rows).without_empty_columns()
 

@@ -24,7 +24,8 @@ def describe(result: Result) -> list[Block]:
         if result.settings.get("queue") == ["per-worker"]:
             how += ", dealt in turn to a queue for each worker"
         if any(case.batch > 1 for case in parts.by_model(cases)):
-            how += f"; a batch waits up to {text.duration(wait_s)}, and {_if_not_full(cases)}"
+            waits = f"waits up to {text.duration(wait_s)}" if wait_s else "never waits to fill"
+            how += f"; a batch {waits}, and {_if_not_full(cases)}"
         blocks += [Heading(model, cases), *run.models_run(cases, counts=False)]
         blocks.append(Paragraph(f"{how}.", "aside"))
         tables = [table for table in (_capacities(cases), steps(cases)) if table.rows]
@@ -96,16 +97,19 @@ def _verdict(target: str, capacities: list[tuple[Case, Capacity]], shares: int) 
             return f"{target} was not met at any rate tried; {floor}.\nTry a lower --rate."
         return f"{target} cannot be met at any useful rate, since {floor}.\n{_LOOSEN}"
     rate = f"{text.number(best.rate, 3)} {case.unit} within {target}"
-    lines = [f"{case.label} serves at least {rate}, proven by real load."]
+    line = f"{case.label} serves at least {rate}, proven by real load."
     if not best.confirmed:
-        lines = [f"{case.label} should serve {rate}. That is predicted, not proven."]
+        line = f"{case.label} should serve {rate}. That is predicted, not proven."
+    limit = proof = ""
     if best.predicted:
         failed = f", and {text.number(best.at_most, 3)} failed" if best.at_most else ""
-        lines.append(f"Its limit is predicted at {text.number(best.predicted, 3)}{failed}.")
+        limit = f"Its limit is predicted at {text.number(best.predicted, 3)}{failed}."
     if best.confirm_s and wording.is_loose(best) and (best.searched or not best.confirmed):
-        budget = f"--budget {wording.budget_to_prove_s(best, shares) / 60:.0f}m"
-        lines[-1] += f" To prove {'nearly that' if best.confirmed else 'it'}, give {budget}."
-    return "\n".join(lines)
+        what = "nearly that" if best.confirmed else text.number(best.rate, 3)
+        proof = (
+            f"To prove {what}, give --budget {wording.budget_to_prove_s(best, shares) / 60:.0f}m."
+        )
+    return f"{line}\n{f'{limit} {proof}'.strip()}".strip()
 
 
 def _capacities(cases: list[Case]) -> Table:
@@ -145,6 +149,7 @@ def _step(case: Case, point: Point) -> list[str]:
     times = [whole.p50, whole.p90, whole.p95, whole.p99]
     times += [_or_empty(point.queue_ms).mean, _or_empty(point.service_ms).mean]
     outcomes = ", ".join(f"{name} {outcome}" for name, outcome in point.outcomes.items())
+    outcomes = outcomes.replace("undecided", "too brief to tell")
     if point.overloaded:
         outcomes = "overloaded" + (", set aside" if "set aside" in point.outcomes.values() else "")
     return [

@@ -210,6 +210,6 @@ def _notes(demand: Demand) -> list[str]:
     if demand.traffic and demand.traffic.step_s > 300:
         step = text.duration(demand.traffic.step_s)
         notes.append(
-            f"Each rate is an average over {step}, so only the headroom covers shorter peaks."
+            f"The traffic shows no peak shorter than {step}; only the headroom covers those."
         )
     return notes

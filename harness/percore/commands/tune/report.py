@@ -129,15 +129,17 @@ def _finalists(cases: list[Case], result: Result) -> Table:
         assert case.throughput
         gain = gain_of(case)
         over_default = f"{gain.mean:.2f}x" if gain else "-"
-        figures = [text.number(case.throughput.mean), run.interval(case.throughput)]
+        if case is default:
+            over_default = "the default"
+        peak = text.number(case.throughput.mean)
+        figures = [peak, run.interval(case.throughput), over_default]
         if target_of(result):
-            figures = [_within_target(case), figures[0]]
-        last = "the default" if case is default else over_default
-        rows.append([case.label, case.standing or "", *figures, last])
-    header = [run.unit_of(cases), "95% interval"]
+            figures = [_within_target(case), over_default, peak]
+        rows.append([case.label, case.standing or "", *figures])
+    header = [run.unit_of(cases), "95% interval", "over default"]
     if target_of(result):
-        header = ["predicted limit", f"peak {header[0]}"]
-    return Table(["finalist", "standing", *header, "over default"], rows, 2).without_empty_columns()
+        header = ["predicted limit", "over default", f"peak {header[0]}"]
+    return Table(["finalist", "standing", *header], rows, 2).without_empty_columns()
 
 
 def _peaks(cases: list[Case]) -> Table:
@@ -150,7 +152,7 @@ def _peaks(cases: list[Case]) -> Table:
         ]
         for case in cases
     ]
-    return Table(["finalist", "peak's 95% interval", "over default", "ms a call"], rows)
+    return Table(["finalist", "peak's 95% interval", "over default", "median ms"], rows)
 
 
 def _screened(cases: list[Case]) -> Table:
@@ -169,7 +171,7 @@ def _screened(cases: list[Case]) -> Table:
         for case in best[:_MOST_SCREENED_ROWS]
     ]
     title = "screened out" if len(best) == len(rows) else f"best of {len(best):,} screened out"
-    return Table([title, "brief trials", "predicted limit", run.unit_of(cases), "ms a call"], rows)
+    return Table([title, "brief trials", "predicted limit", run.unit_of(cases), "median ms"], rows)
 
 
 def _within_target(case: Case) -> str:

@@ -46,11 +46,13 @@ def describe(order: Order) -> list[Block]:
 def next_step(order: Order) -> list[Block]:
     """Say what stands between this plan and placing the order."""
     if not order.options:
-        return []
+        return [Paragraph("Next, loosen the latency target, or measure a faster instance type.")]
     best = order.options[0]
     if best.basis == "predicted" and best.command_to_prove:
         lead = f"Next, to prove that rate before you order, run on {best.instance_type}:"
         return [Paragraph(lead), Log(best.command_to_prove)]
+    if best.server and not order.demand.limits_ms:
+        return [Paragraph("Next, before you order at a peak rate, add your target: --p99 TIME.")]
     if best.server:
         return [
             Paragraph("Next, place the order, and start the folder that `deploy` wrote on each.")

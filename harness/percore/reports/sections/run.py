@@ -44,7 +44,7 @@ def describe(result: Result) -> list[Block]:
         blocks += [Heading(model, cases), *models_run(cases)]
         if measured := [case for case in cases if case.throughput]:
             each = parts.by_model(measured)
-            blocks += [_totals(cases), *layout_key(measured), *devices.describe(each)]
+            blocks += [_totals(cases), *_key(measured), *devices.describe(each)]
             blocks += as_details(
                 [
                     *(table for table in [_ratios(measured)] if table.header[1:]),
@@ -91,6 +91,13 @@ def layout_key(cases: list[Case]) -> list[Paragraph]:
             each = " each" if int(match[1]) > 1 else ""
             return [Paragraph(f"{match[0]} means {workers} with {threads}{each}.", "aside")]
     return []
+
+
+def _key(cases: list[Case]) -> list[Block]:
+    lines = [key.text for key in layout_key(cases)]
+    if {"undecided", "slower"} <= {case.standing for case in cases}:
+        lines.append("An undecided case was too noisy to be shown slower.")
+    return [Paragraph(" ".join(lines), "aside")] if lines else []
 
 
 def models_run(cases: list[Case], counts: bool = True) -> list[Block]:
@@ -176,7 +183,7 @@ def _totals(cases: list[Case]) -> Table:
                 f"{scaling(case):.2f}x" if scales else "-",
             ]
         )
-    figures = [unit_of(cases), "95% interval", "ms a call", "one worker alone", "scaling"]
+    figures = [unit_of(cases), "95% interval", "median ms", "one worker alone", "scaling"]
     return Table(["case", "standing", *figures], rows, 2).without_empty_columns()
 
 

@@ -52,8 +52,8 @@ def _standings(leader: Case, others: list[Case], margin: float) -> list[str]:
     effort = f"{text.duration(need.seconds)} (--trials {need.rounds})"
     return [
         f"{leader.label} leads, at {rate}, but {rivals} may be as fast.",
-        f"{known[0].upper()}{known[1:]}.",
-        f"Deciding would take about {effort}. {latency}".strip(),
+        latency,
+        f"{known[0].upper()}{known[1:]}. Deciding would take about {effort}.",
     ]
 
 
@@ -62,7 +62,9 @@ def pairing(ratio: float, value: float, baseline: float) -> str:
 
     Ratios are taken within rounds, and a case that fell behind has had fewer of those.
     """
-    return "" if abs(ratio * baseline - value) < 0.01 * baseline else ", taken round by round"
+    return (
+        "" if abs(ratio * baseline - value) < 0.01 * baseline else ", averaging each round's ratio"
+    )
 
 
 def what_is_known(level: list[Case], slower: list[Case]) -> str:
@@ -98,7 +100,7 @@ def _quickest(cases: list[Case]) -> str:
     if len(timed) < 2 or timed[-1][0] < 1.02 * timed[0][0]:  # The histogram's buckets are 1% wide.
         return ""
     best, name = timed[0]
-    return f"{name} has the shortest calls, at {text.number(best, 3)} ms."
+    return f"Of these, {name} has the shortest calls, at {text.number(best, 3)} ms."
 
 
 def _relative(case: Case) -> float:

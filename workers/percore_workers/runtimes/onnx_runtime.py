@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from collections import Counter
@@ -35,6 +36,7 @@ _PROVIDER_KINDS = {
 # Left to itself, this provider takes the device that it was built for, which may be a GPU.
 _PROVIDER_OPTIONS = {"OpenVINOExecutionProvider": {"device_type": "CPU"}}
 _OPTIMISED, _CONVERTED, _WIDENED = "model.onnx", "converted.onnx", "computes-in-fp32"
+_KERNELS, _LISTS_NODES = "kernels.json", "get_provider_graph_assignment_info"
 _QUANTISED_KERNEL = re.compile(
     r"Integer|NBits|Bnb4|^QLinear(Conv|MatMul)|^Q(Gemm|Attention|MoE)|^DynamicQuantize(?!Linear)"
 )
@@ -77,8 +79,7 @@ class OnnxRunner(Runner):
         return outputs_of(self._session, feed)
 
     def describe(self) -> dict[str, Any]:
-        assigned: Any = getattr(self._session, "get_provider_graph_assignment_info", list)()
-        kernels = Counter(node.op_type for part in assigned for node in part.get_nodes())
+        kernels = self._kernels()
         copies = self._task.options["copies"] == "on"
         on_gpu = {"rounding": "tf32", "tf32": "products and convolutions", "copies_timed": copies}
         return {
@@ -88,6 +89,17 @@ class OnnxRunner(Runner):
             "providers": _providers_used(self._session),
             "kernels": dict(kernels.most_common(12)),
         }
+
+    def _kernels(self) -> Counter[str]:
+        """Count the session's operators, or for an older release, those profiled when compiling."""
+        if hasattr(self._session, _LISTS_NODES):
+            assigned = getattr(self._session, _LISTS_NODES)()
+            return Counter(node.op_type for part in assigned for node in part.get_nodes())
+        path = os.path.join(self._task.artifact or "", _KERNELS)
+        if not os.path.exists(path):
+            return Counter()
+        with open(path) as file:
+            return Counter(json.load(file))
 
     def _precision(self, kernels: Counter[str]) -> str | None:
         """Return the type that the products run in, which need not be the file's."""
@@ -208,8 +220,19 @@ class OnnxRuntime(Backend):
         # Other providers compile nodes into forms that cannot be saved, and do so at each load.
         if _provider(task) == CPU:
             self._save_optimised(task, feed)
-        if _graph_to_load(task) != _unoptimised(task):
-            return  # The saved graph has run already.
+        if _graph_to_load(task) == _unoptimised(task):  # A saved graph has run already.
+            self._try_once(task, feed)
+        if _provider(task) == CPU and not hasattr(import_runtime().InferenceSession, _LISTS_NODES):
+            self._save_kernels(task, feed)
+
+    def load(self, task: Task, worker: Worker) -> Runner:
+        from percore_workers.inputs import feeds
+
+        return OnnxRunner(self._session(task, _graph_to_load(task)), feeds.load(task.inputs), task)
+
+    def _try_once(self, task: Task, feed: dict[str, Any]) -> None:
+        from percore_workers.inputs import feeds
+
         session = self._session(task, _unoptimised(task))
         try:
             bind(session, feed)()
@@ -219,10 +242,17 @@ class OnnxRuntime(Backend):
                 f"{str(error).strip()}\n{_advice(task)}"
             ) from error
 
-    def load(self, task: Task, worker: Worker) -> Runner:
-        from percore_workers.inputs import feeds
-
-        return OnnxRunner(self._session(task, _graph_to_load(task)), feeds.load(task.inputs), task)
+    def _save_kernels(self, task: Task, feed: dict[str, Any]) -> None:
+        """Profile one call, and save its operators, since they tell which type really computes."""
+        path = os.path.join(task.artifact or "", _KERNELS)
+        session = self._session(task, _graph_to_load(task), profile_to=path)
+        bind(session, feed)()
+        profile = session.end_profiling()
+        with open(profile) as file:
+            calls = [event for event in json.load(file) if event["name"].endswith("_kernel_time")]
+        os.remove(profile)
+        with open(path, "w") as file:
+            json.dump(Counter(event["args"]["op_name"] for event in calls), file)
 
     def _save_optimised(self, task: Task, feed: dict[str, Any]) -> None:
         """Save the optimised graph, if it still runs when it is read back.
@@ -245,7 +275,9 @@ class OnnxRuntime(Backend):
                 if b"InsertedPrecisionFreeCast" in file.read():
                     open(os.path.join(folder, _WIDENED), "w").close()
 
-    def _session(self, task: Task, path: str, save_to: str | None = None) -> Any:
+    def _session(
+        self, task: Task, path: str, save_to: str | None = None, profile_to: str | None = None
+    ) -> Any:
         ort = import_runtime()
         options, provider = ort.SessionOptions(), _provider(task)
         if task.kind == "cuda" and hasattr(ort, "preload_dlls"):
@@ -263,6 +295,8 @@ class OnnxRuntime(Backend):
         configure("session.record_ep_graph_assignment_info", "1")
         if provider != CPU and task.options["cpu_fallback"] == "off":
             configure("session.disable_cpu_ep_fallback", "1")
+        if profile_to:
+            options.enable_profiling, options.profile_file_prefix = True, profile_to
         if save_to:
             options.optimized_model_filepath = save_to
             # Weights go in a file of their own only if the source's do. Such a file is mapped, and
@@ -318,6 +352,6 @@ def _graph_to_load(task: Task) -> str:
 
 
 def _providers_used(session: Any) -> list[str]:
-    if hasattr(session, "get_provider_graph_assignment_info"):
-        return sorted({part.ep_name for part in session.get_provider_graph_assignment_info()})
+    if hasattr(session, _LISTS_NODES):
+        return sorted({part.ep_name for part in getattr(session, _LISTS_NODES)()})
     return list(session.get_providers())

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from percore.results.sizes import BucketChoice, Sizes
 from percore.sizes import mix, padding
@@ -73,8 +74,8 @@ def choose(
     )
 
 
-def _rounded_up(sizes: np.ndarray, per_doubling: int) -> np.ndarray:
+def _rounded_up(sizes: NDArray[np.int64], per_doubling: int) -> NDArray[np.int64]:
     """Round up to one of so many equal steps in each doubling: with 2, to 16, 24, 32, 48, 64."""
     steps = np.maximum(1, 2 ** np.floor(np.log2(sizes)) // per_doubling)
-    rounded: np.ndarray = (np.ceil(sizes / steps) * steps).astype(np.int64)
+    rounded: NDArray[np.int64] = (np.ceil(sizes / steps) * steps).astype(np.int64)
     return rounded

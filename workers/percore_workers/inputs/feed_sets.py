@@ -61,7 +61,7 @@ def load(folder: str, prepared: str | None) -> tuple[list[list[dict[str, Any]]],
     common = feeds.load(prepared)
 
     def feed(entry: dict[str, Any]) -> dict[str, Any]:
-        arrays = {
+        arrays: dict[str, Any] = {
             name: np.ndarray(shape, dtype, data, offset)
             for name, (dtype, shape, offset) in entry.items()
         }

@@ -125,7 +125,7 @@ def _rows_of(path: str, inputs: list[Input], axes: dict[str, int]) -> list[Row]:
 
     def row(name: str, index: int) -> Any:
         index %= counts[name]
-        return arrays[name][(*[slice(None)] * axes[name], slice(index, index + 1))]
+        return arrays[name][(slice(None),) * axes[name] + (slice(index, index + 1),)]
 
     return [
         {**arrays, **{name: row(name, index) for name in counts}}

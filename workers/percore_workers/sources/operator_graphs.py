@@ -67,7 +67,7 @@ def _softmax(x: Any) -> Any:
 
 def _conv(x: Any, w: Any) -> Any:
     padded = np.pad(x[0], [(0, 0), *[(w.shape[-1] // 2,) * 2] * 2])
-    windows = np.lib.stride_tricks.sliding_window_view(padded, w.shape[-2:], axis=(1, 2))
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (1, *w.shape[-2:]))[:, :, :, 0]
     return np.tensordot(w, windows, ([1, 2, 3], [0, 3, 4]))[None]
 
 

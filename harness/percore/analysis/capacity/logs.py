@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from percore.analysis.capacity.costs import Times, as_average_calls
 from percore.analysis.capacity.stations import Items, Station, last_items
@@ -37,11 +38,11 @@ def served_from(
         for kind in set(kinds.tolist()):
             times = as_average_calls((ended - due)[kinds == kind], work[kinds == kind])
             service.setdefault(kind, []).append(times)
-    began, lengths = last_items(len(arrivals), each)
+    began, call_lengths = last_items(len(arrivals), each)
     served = began < _NEVER
     return Served(
         waits=(began - arrivals)[served],
-        lengths=lengths[served],
+        lengths=call_lengths[served],
         unserved=0 if served.all() else max(1, int((arrivals[~served] <= last).sum())),
         seconds=float(last) / 1e9,
         service={kind: np.concatenate(times) for kind, times in service.items()},
@@ -49,7 +50,9 @@ def served_from(
     )
 
 
-def _bands(stations: Sequence[Station], items: Sequence[Items], served: np.ndarray) -> Times | None:
+def _bands(
+    stations: Sequence[Station], items: Sequence[Items], served: NDArray[np.bool_]
+) -> Times | None:
     """Return the band of each served request's size, if a request is one item of some size."""
     calls = stations[0].costs[0].calls
     if sum(len(own.requests) for own in items) > len(served) or len(calls.shapes) == 1:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from numpy.typing import NDArray
 
 from percore.results.models import OutputSample, Record
 
@@ -39,7 +40,7 @@ def difference(old: OutputSample | None, new: OutputSample | None) -> OutputDiff
     )
 
 
-def _error(was: np.ndarray, now: np.ndarray) -> tuple[float, float, float]:
+def _error(was: NDArray[np.float64], now: NDArray[np.float64]) -> tuple[float, float, float]:
     if np.array_equal(was, now):
         return 0.0, 0.0, 1.0
     before, after = (float(np.linalg.norm(own)) or 1.0 for own in (was, now))

@@ -37,7 +37,10 @@ class Objective:
         """Return the logarithm of the rate."""
         if not self._target:
             return logs
-        return logs + np.log(self._share(indices, logs)) + self._corrections[indices, None]
+        within: Floats = (
+            logs + np.log(self._share(indices, logs)) + self._corrections[indices, None]
+        )
+        return within
 
     def correct(self, screens: Sequence[Screen]) -> None:
         """Correct the approximation for each candidate, by the simulations of its real calls."""

@@ -153,10 +153,12 @@ class Child:
 
     def log_tail(self) -> str:
         """Return the last few lines of its log, without colours or percore's own frames."""
-        tail = self.log_text(8000)
+        tail = self.log_text(16_000)
         # Frames of our own loop say nothing about a crash or a hang in the workload.
         ours = rf'^  File "{re.escape(str(_BOOTSTRAP.parent))}.*\n(    .*\n)*'
-        tail = re.sub(rf"{ours}|\x1b\[[\d;]*m", "", tail, flags=re.MULTILINE)
+        # From 3.14, Python follows a crash's stack with one of C, which would fill the tail.
+        c_stack = r"^Current thread's C stack trace.*\n(  .*\n)*"
+        tail = re.sub(rf"{ours}|{c_stack}|\x1b\[[\d;]*m", "", tail, flags=re.MULTILINE)
         lines = list(filter(str.strip, tail.splitlines()))
         return "\n".join(line[:300] for line in lines[-12:])
 

@@ -12,7 +12,7 @@ from percore.analysis.findings.evidence import Evidence
 from percore.analysis.findings.neighbours import beside
 from percore.commands import registry
 from percore.reports.document import Block, Heading, Paragraph, Table, answer_of, as_details
-from percore.reports.sections import devices, next_steps, run, together, verdict
+from percore.reports.sections import devices, next_steps, remarks, run, together, verdict
 from percore.results.models import Case, Finding, Result, Watch
 from percore.settings.words import words_for
 
@@ -77,7 +77,7 @@ def _case(case: Case, result: Result) -> list[Block]:
             blocks += [_experiments(case, result), *as_details(together.describe([case]))]
         blocks += devices.describe(parts.by_model([case]))
         blocks += as_details([run.workers_table([case]), _sensors(Evidence(case, result))])
-    blocks += run.remarks([case.model_copy(update={"findings": []})])
+    blocks += remarks.describe([case.model_copy(update={"findings": []})])
     for other in result.cases:
         if other.of == case.id and other.error:
             reason = other.error.partition("\n")[0]

@@ -7,7 +7,7 @@ from percore.analysis import parts
 from percore.analysis.capacity import wording
 from percore.analysis.capacity.stations import stations_of
 from percore.reports.document import Block, Heading, Paragraph, Table, as_details
-from percore.reports.sections import run, sizes, together
+from percore.reports.sections import remarks, run, sizes, together
 from percore.results.models import Capacity, Case, Latency, Point, Result
 
 _PATTERNS = {"poisson": "at random (Poisson)", "constant": "at even intervals"}
@@ -36,7 +36,7 @@ def describe(result: Result) -> list[Block]:
             + sizes.describe(parts.by_model(cases), "at full batches")
             + sizes.request_latencies(cases)
         )
-        blocks += run.remarks(cases) + _waiting_warnings(cases, wait_s) + _too_brief(cases)
+        blocks += remarks.describe(cases) + _waiting_warnings(cases, wait_s) + _too_brief(cases)
         blocks += [Paragraph(line, "answer") for line in verdicts(cases, wording.races(result))]
     return blocks
 

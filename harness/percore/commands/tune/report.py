@@ -20,7 +20,7 @@ from percore.commands.tune.answer import (
 )
 from percore.reports.charts import totals
 from percore.reports.document import Block, Heading, Log, Paragraph, Table, as_details
-from percore.reports.sections import devices, next_steps, run, sizes, together, verdict
+from percore.reports.sections import devices, next_steps, remarks, run, sizes, together, verdict
 from percore.reports.sections.grouping import names_by_remark
 from percore.results.models import Case, Result, Search
 from percore.settings.table import flag
@@ -59,7 +59,7 @@ def describe(result: Result) -> list[Block]:
     if pick := usable_pick(result):
         again = Log(command_to_repeat(result, pick))
         blocks += as_details([Paragraph("To measure only the best set-up again:"), again])
-    blocks += _failures(screened) + run.remarks([case for case in fresh if case.is_reported])
+    blocks += _failures(screened) + remarks.describe([case for case in fresh if case.is_reported])
     blocks += _failures([case for case in fresh if not case.is_reported])
     return [
         *blocks,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from percore import text
 from percore.reports.document import Block, Heading, Paragraph, Table
-from percore.reports.sections import run
+from percore.reports.sections import remarks, run
 from percore.results.models import Case, Result
 
 
@@ -17,7 +17,7 @@ def describe(result: Result, intention: str) -> list[Block]:
         rows = [[case.label, case.backend, _cores(case), _artifact(case)] for case in cases]
         blocks += [Heading(model), *run.models_run(cases, counts=False)]
         blocks += [Table(["case", "backend", "cores", "artifact"], rows, 4), *run.layout_key(cases)]
-        blocks += run.remarks(cases)
+        blocks += remarks.describe(cases)
     return [*blocks, Paragraph(f"{_summary(result)}. {intention}", "answer")]
 
 

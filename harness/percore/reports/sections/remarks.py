@@ -1,0 +1,96 @@
+"""What a reader must know besides the figures: errors, warnings, findings and output checks."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from statistics import median
+
+from percore import text
+from percore.analysis.capacity import wording
+from percore.reports.document import Block, Log, Paragraph
+from percore.reports.sections.grouping import names_by_remark
+from percore.results.models import Case, Check, Finding, Part
+
+_QUANTISED = ("int8", "int4")
+
+
+def describe(cases: list[Case]) -> list[Block]:
+    """Return the cases' errors, warnings and asides, each once."""
+    grouped = names_by_remark((case.label, _remarks_on(case)) for case in cases)
+    blocks: list[Block] = []
+    for remark, names in grouped.items():
+        first, _, rest = remark.text.partition("\n")
+        if len(names) < len(cases) or (remark.style == "warning" and len(cases) == 1):
+            first = f"{text.listed(names)}: {first}"
+        blocks.append(replace(remark, text=first))
+        if rest:
+            blocks.append(Log(rest))
+    return blocks + _findings(cases)
+
+
+def _findings(cases: list[Case]) -> list[Block]:
+    """Return each kind of finding for the fastest case that has it, and the others as details."""
+    by_code: dict[str, list[tuple[Case, Finding]]] = {}
+    for case in sorted(cases, key=lambda case: -case.throughput.mean if case.throughput else 0):
+        for finding in case.findings:
+            by_code.setdefault(finding.code, []).append((case, finding))
+    blocks: list[Block] = []
+    for code, found in by_code.items():
+        first, *others = (
+            f"{case.label}: [{code}] {finding.message} {finding.next_step or ''}".strip()
+            for case, finding in found
+        )
+        # Several parts of one case can have the same kind of finding.
+        likewise = list(dict.fromkeys(case.label for case, _ in found if case is not found[0][0]))
+        if likewise:
+            first += f" It was also found in {text.listed(likewise, 3)}."
+        blocks.append(Paragraph(first, "warning"))
+        blocks += [
+            Paragraph(line, "warning", detail=case is not found[0][0])
+            for line, (case, _) in zip(others, found[1:], strict=True)
+        ]
+    return blocks
+
+
+def _remarks_on(case: Case) -> list[Paragraph]:
+    if case.status == "failed":
+        return [Paragraph(case.error or "failed", "warning")]
+    warnings = case.caveats + case.warnings + wording.host_change(case)
+    said = [Paragraph(warning, "warning") for warning in warnings]
+    details = []
+    if case.latency_ms and case.latency_ms.calls_per_sample > 1:
+        groups = round(median(worker.histogram.group for worker in case.workers))
+        grouped = f"percentiles are of the averages of groups of about {groups:,} calls"
+        details.append(f"Calls were too short to time singly, so {grouped}.")
+    for own in case.models:
+        if case.status == "ok" and own.backend != "call":
+            prefix = f"{own.name}: " if isinstance(own, Part) else ""
+            is_routine = own.check.status == "passed" and not own.check.reference
+            is_routine = is_routine and own.check.reference_dtype not in _QUANTISED
+            said.append(Paragraph(prefix + _about_the_check(own.check), "aside", detail=is_routine))
+    if case.effective.get("dynamic_shapes"):
+        details.append("It ran with dynamic shapes, since fixed ones did not work right.")
+    if not case.whole_instance:
+        said.append(Paragraph("Only part of the instance is used.", "aside"))
+    if case.efficiency_estimated:
+        details.append("Scaling is an estimate, since only a sample of the workers ran alone.")
+    return said + [Paragraph(line, "aside", detail=True) for line in details]
+
+
+def _about_the_check(check: Check) -> str:
+    if check.status == "skipped":
+        return f"Outputs were not checked: {check.reason}."
+    if check.status == "inconclusive":
+        return f"The output check was inconclusive: {check.reason}. Real --inputs may settle it."
+    reference = check.reference or "the same model, run unoptimised on the CPU"
+    line = f"Outputs were checked against {reference}"
+    if check.left_out:
+        line += f", leaving out {text.listed(check.left_out)}"
+    if check.reference and (check.relative_error or 0) > 0.001:
+        line += f". They differ by {check.relative_error:.1%} (cosine {check.cosine:.4f})"
+    if check.reference_dtype in _QUANTISED:
+        return (
+            f"{line}. That is quantised too, so the check does not show what quantising lost; "
+            "for that, give the original as --reference."
+        )
+    return f"{line}."

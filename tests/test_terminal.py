@@ -116,6 +116,12 @@ def test_files_of_other_shapes_are_told_apart_and_never_planned_together():
     ]
 
 
+def test_several_files_keep_their_warnings_and_the_answers_that_no_table_sums_up():
+    warned = results.result("t", results.case(100, warnings=["It was still warming."]))
+    printed = shown({"a.json": warned, "ops.json": percore.load_result(DATA / "format-1-ops.json")})
+    assert "a.json, 2x1: It was still warming." in printed and "Against onnxruntime" in printed
+
+
 def test_overloads_that_were_set_aside_are_named():
     point = Point(rate=351, measured=True, requests=9, overloaded=True, outcomes={"t": "set aside"})
     change = HostChange(kind="set aside", seconds=9, call_ms=20, usual_call_ms=10)

@@ -120,7 +120,7 @@ class Session:
         """Name the sizes that nobody gave, while there is still time to give others."""
         models = (own for case in result.cases for own in case.models)
         chosen = {f"{name}={n}" for own in models for name, n in own.chosen_dimensions.items()}
-        if chosen and self.settings.policy.sizes_instances:
+        if chosen and self.settings.policy.notes_chosen_sizes:
             sizes = text.listed(sorted(chosen))
             self.progress.note(f"percore chose {sizes}; for your own, give --shape or --sizes.")
 

@@ -42,11 +42,14 @@ def describe(subject: Subject | Result) -> list[Block]:
         return describe(*subject.values())
     blocks: list[Block] = []
     for name, result in subject.items():
-        blocks += [Heading(name), *describe(result)]
+        own = [Heading(name), *describe(result)]
+        # The last table sums up a result that gives an instance's rate.
+        blocks += as_details(own) if machines.figures({name: result}) else own
     if not (figures := machines.figures(subject)):
         return [*blocks, *machines.describe([], subject)]
     return [
-        *as_details([*blocks, Heading("Together")]),
+        *blocks,
+        Heading("Together"),
         *machines.describe(figures, subject, each_file=True),
         answer_of(*machines.verdicts(figures)),
     ]

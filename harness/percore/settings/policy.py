@@ -20,4 +20,5 @@ class Policy:
     caches_artifacts: bool = True
     samples_outputs: bool = False  # A case keeps some values of its outputs.
     samples_lines: bool = False  # After its first trial, a case's Python stacks are sampled.
+    notes_chosen_sizes: bool = True  # Sizes that the user did not give are named at the start.
     sizes_instances: bool = True  # Its figures say what an instance can serve.

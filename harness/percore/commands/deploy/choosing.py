@@ -11,6 +11,7 @@ from percore.commands import registry
 from percore.commands.load.settings import LoadSettings
 from percore.errors import UsageError, unknown
 from percore.results.models import Case, Result
+from percore.settings.policy import Policy
 from percore.settings.table import INCIDENTAL
 from percore.settings.toml_file import beside
 
@@ -26,6 +27,7 @@ class DeploySettings(LoadSettings):
     """The settings of the case that is deployed, and of the load that verifies it."""
 
     kind: ClassVar[str] = "deploy"
+    policy: ClassVar[Policy] = Policy(notes_chosen_sizes=False)  # The result has settled them.
 
     @property
     def offers_rates(self) -> bool:

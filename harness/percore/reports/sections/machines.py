@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from percore import text
+from percore.analysis.capacity import wording
 from percore.analysis.sizing import choosing
 from percore.analysis.sizing.choosing import Choice, Found
 from percore.reports.document import Block, Paragraph, Table
@@ -136,6 +137,8 @@ def describe(
         for case in result.cases if each_file else []:
             problems = [case.error.partition("\n")[0]] if case.error and not case.of else []
             problems += [f"[{finding.code}] {finding.message}" for finding in case.findings]
+            if case.is_reported and case.standing != "slower":
+                problems += case.caveats + case.warnings + wording.host_change(case)
             warnings += [f"{file}, {case.label}: {warning}" for warning in problems]
     return blocks + [Paragraph(warning, "warning") for warning in dict.fromkeys(warnings)]
 

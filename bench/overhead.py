@@ -101,7 +101,7 @@ def backends() -> None:
     """
     file, shape = models.minilm(), f"sequence_length={_TOKENS}"
     for backend, model, rounds, duration in [
-        ("onnxruntime", file, 40, 2),
+        ("onnxruntime", file, 20, 2),
         ("openvino", file, 40, 2),
         ("torch", f"hf:{_MINILM}", 12, 4),
         ("torch-compile", f"hf:{_MINILM}", 12, 4),

@@ -22,13 +22,18 @@ def words_for(kind: type[Settings], settings: dict[str, Any]) -> list[str]:
         if value is None or value == default:
             continue
         if name == "models":
-            words += [f"./{word}" if word.startswith("-") else word for word in value]
+            words += map(as_argument, value)
         elif not form:
             words.append(flag(name if value else f"no_{name}"))
         else:
             for word in _typed(value, form):
                 words += [f"{flag(name)}={word}"] if word.startswith("-") else [flag(name), word]
     return words + _of_parts(kind, settings.get("parts") or [])
+
+
+def as_argument(file: str) -> str:
+    """Return a file's name in a form that cannot be taken for a flag."""
+    return f"./{file}" if file.startswith("-") else file
 
 
 def _spelt_out(settings: dict[str, Any]) -> dict[str, Any]:

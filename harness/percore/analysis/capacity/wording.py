@@ -6,7 +6,7 @@ import math
 
 from percore import text
 from percore.analysis.capacity.next_rate import AIM, FIRST_PROOF
-from percore.results.models import Capacity, Case, Result
+from percore.results.models import Capacity, Case, Point, Result
 
 _STARTING_S = 45  # The closed loop and a first window come before the proof.
 
@@ -30,6 +30,11 @@ def races(result: Result) -> int:
     return sum(len({case.queue for case in cases}) for cases in result.by_model().values())
 
 
+def is_set_aside(point: Point) -> bool:
+    """Return whether a rate's real load was left out as a passing disturbance."""
+    return "set aside" in point.outcomes.values()
+
+
 def host_change(case: Case) -> list[str]:
     """Return a warning if the time of a call changed during a case's real load."""
     if not (change := case.host_change):
@@ -45,7 +50,7 @@ def host_change(case: Case) -> list[str]:
     if change.call_ms < 1.05 * change.usual_call_ms:
         what = f"For {seconds}, far more requests were late than predicted, as after a stall."
     if change.kind == "set aside":
-        aside = [point for point in case.curve if "set aside" in point.outcomes.values()]
+        aside = [point for point in case.curve if is_set_aside(point)]
         if rates := [text.number(point.rate, 3) for point in aside if point.overloaded]:
             what += f" It could not keep up with {text.listed(rates, last='or')}/s then."
         return [f"{what} That was set aside; if it recurs or lasts, the capacity is lower."]

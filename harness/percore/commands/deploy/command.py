@@ -34,11 +34,11 @@ from percore.measure.session import Session
 from percore.progress import Progress
 from percore.reports.charts.shapes import Chart
 from percore.reports.document import Block
-from percore.reports.sections import next_steps
 from percore.results.files import load_result
 from percore.results.models import Case, Deployed, Record, Result
 from percore.settings import table, values
 from percore.settings.values import checked
+from percore.settings.words import as_argument
 from percore_workers.deployed import manifest
 
 _TRITON = "triton"
@@ -116,7 +116,7 @@ class Deploy(MeasuringCommand[DeploySettings]):
     def words_to_repeat(cls, result: Result) -> list[str]:
         if not (own := result.deployed):
             return ["deploy", "RESULT", "--for", verifying.SERVER, "--out", "FOLDER", "--verify"]
-        file, folder = map(next_steps.as_argument, (own.result or "RESULT", own.folder))
+        file, folder = map(as_argument, (own.result or "RESULT", own.folder))
         return [
             "deploy",
             file,

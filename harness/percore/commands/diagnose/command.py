@@ -51,7 +51,7 @@ class Diagnose(MeasuringCommand[DiagnoseSettings]):
 
     @classmethod
     def next_step(cls, result: Result, file: str) -> list[Block]:
-        return report.next_step(result, file)
+        return report.next_step(result)
 
     @classmethod
     def words_to_repeat(cls, result: Result) -> list[str]:

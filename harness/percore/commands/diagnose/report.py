@@ -33,7 +33,7 @@ def describe(result: Result) -> list[Block]:
     return blocks
 
 
-def next_step(result: Result, file: str) -> list[Block]:
+def next_step(result: Result) -> list[Block]:
     """Return the step to a search if nothing was found. A finding has its own, in the answer."""
     if result.watch or any(case.findings or case.error for case in result.cases if not case.of):
         return []

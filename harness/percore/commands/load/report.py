@@ -151,7 +151,7 @@ def _step(case: Case, point: Point) -> list[str]:
     outcomes = ", ".join(f"{name} {outcome}" for name, outcome in point.outcomes.items())
     outcomes = outcomes.replace("undecided", "too brief to tell")
     if point.overloaded:
-        outcomes = "overloaded" + (", set aside" if "set aside" in point.outcomes.values() else "")
+        outcomes = "overloaded" + (", set aside" if wording.is_set_aside(point) else "")
     return [
         case.label,
         outcomes,

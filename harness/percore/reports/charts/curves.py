@@ -6,11 +6,11 @@ import math
 from collections.abc import Sequence
 
 from percore import text
+from percore.analysis.capacity.wording import is_set_aside
 from percore.reports.charts.shapes import Plot, Point, Series, Whisker
 from percore.reports.charts.totals import MOST_IN_DETAIL, ranked
 from percore.reports.sections import run
 from percore.results.models import Case
-from percore.results.models import Point as CurvePoint
 
 _WHY_THEY_DIFFER = (
     "A line is a long simulation from the measured times of calls, and a dot is real load. A dot "
@@ -61,7 +61,7 @@ def _curves(cases: list[Case], percentile: int, limits: set[float]) -> Plot:
         (point.rate, latency)
         for case in cases
         for point in case.curve
-        if _is_aside(point) and (latency := getattr(point.latency_ms, f"p{percentile}", None))
+        if is_set_aside(point) and (latency := getattr(point.latency_ms, f"p{percentile}", None))
     ]
     series.append(Series("real load, set aside as disturbed", [aside], None, "dots"))
     series += _answers(cases, percentile)
@@ -107,15 +107,11 @@ def _answers(cases: list[Case], percentile: int) -> list[Series]:
     return series
 
 
-def _is_aside(point: CurvePoint) -> bool:
-    return "set aside" in point.outcomes.values()
-
-
 def _whiskers(case: Case, percentile: int) -> list[Whisker]:
     return [
         (point.rate, *point.latency_intervals_ms[percentile])
         for point in case.curve
-        if percentile in point.latency_intervals_ms and not _is_aside(point)
+        if percentile in point.latency_intervals_ms and not is_set_aside(point)
         if getattr(point.latency_ms, f"p{percentile}")
     ]
 
@@ -125,6 +121,6 @@ def _latencies(case: Case, percentile: int, measured: bool) -> list[Point]:
         (point.rate, latency)
         for point in case.curve
         if point.measured == measured
-        and not _is_aside(point)
+        and not is_set_aside(point)
         and (latency := getattr(point.latency_ms, f"p{percentile}", None))
     ]

@@ -7,16 +7,12 @@ import shlex
 from percore.analysis.sizing import choosing
 from percore.reports.document import Block, Log, Paragraph
 from percore.results.models import Result
+from percore.settings.words import as_argument
 
 
 def step(purpose: str, *words: str) -> list[Block]:
     """Return a line that says what a command is for, and the command."""
     return [Paragraph(f"Next, {purpose}:"), Log(shlex.join(["percore", *words]))]
-
-
-def as_argument(file: str) -> str:
-    """Return a file's name in a form that cannot be taken for a flag."""
-    return f"./{file}" if file.startswith("-") else file
 
 
 def to_plan(results: dict[str, Result]) -> list[Block]:

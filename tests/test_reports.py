@@ -19,9 +19,11 @@ from matplotlib.image import imread
 
 import percore
 from percore.reports import assembling
+from percore.reports.charts import curves
 from percore.reports.charts.shapes import Bar, Bars, Plot, Series
 from percore.reports.formats import png, spreadsheets
 from percore.reports.sections import command
+from percore.results.models import Capacity, Latency, Point
 from percore.settings.table import parse
 from support import results
 from support.running import ROOT, brief, call, cli
@@ -115,6 +117,20 @@ def test_the_chart_of_a_load_marks_the_answer_and_has_whiskers():
     assert [label for series in chart.series for label in series.labels] == ["63.3/s predicted"]
     assert [own for series in chart.series for own in series.whiskers] == [(point.rate, 30, None)]
     assert "lies under its line" in chart.note
+
+
+def test_the_chart_of_a_load_marks_every_answer_that_the_words_give():
+    def loaded(rate, confirmed, queue=None):
+        capacity = Capacity(
+            target="p99 9 ms", percentile=99, limit_ms=9, rate=rate, confirmed=confirmed
+        )
+        curve = [Point(rate=rate, measured=False, requests=1, latency_ms=Latency(p99=5))]
+        return results.case(100, id=str(rate), capacity=[capacity], curve=curve, queue=queue)
+
+    hopeful = [loaded(90 + number, False) for number in range(7)]
+    [chart] = curves.latency_against_rate([*hopeful, loaded(50, True), loaded(30, True, "own")])
+    marks = [label for series in chart.series for label in series.labels]
+    assert marks == ["50.0/s proven", "30.0/s proven"]
 
 
 def test_users_text_stays_text():

@@ -5,6 +5,7 @@ from __future__ import annotations
 from percore import text
 from percore.analysis import parts
 from percore.analysis.capacity import wording
+from percore.analysis.capacity.answers import best_capacities
 from percore.analysis.capacity.stations import stations_of
 from percore.reports.document import Block, Heading, Paragraph, Table, as_details
 from percore.reports.sections import remarks, run, sizes, together
@@ -59,14 +60,10 @@ def _if_not_full(cases: list[Case]) -> str:
 
 def verdicts(cases: list[Case], races: int) -> list[str]:
     """Return an answer for each target; with none, one about the highest rate that was served."""
-    rivals: dict[tuple[str, str | None], list[tuple[Case, Capacity]]] = {}
-    for case in cases:
-        for capacity in case.capacity:
-            rivals.setdefault((capacity.target, case.queue), []).append((case, capacity))
-    if rivals:
+    if answers := best_capacities(cases):
         possible = {own.target for case in cases for own in case.capacity if own.rate}
         shares = races * len(possible)
-        return [_verdict(target, own, shares) for (target, _), own in rivals.items()]
+        return [_verdict(case, capacity, shares) for case, capacity in answers]
     served = [(p, case) for case in cases for p in case.curve if p.measured and p.latency_ms]
     brief = [point.settle_s for point, _ in served if point.settle_s]
     served = [pair for pair in served if not pair[0].settle_s]
@@ -84,11 +81,8 @@ def verdicts(cases: list[Case], races: int) -> list[str]:
     ]
 
 
-def _verdict(target: str, capacities: list[tuple[Case, Capacity]], shares: int) -> str:
-    case, best = max(
-        capacities,
-        key=lambda pair: (pair[1].confirmed, pair[1].rate or 0, -(pair[1].floor_ms or 0)),
-    )
+def _verdict(case: Case, best: Capacity, shares: int) -> str:
+    target = best.target
     if not best.rate:
         floor = f"{case.label} takes {text.number(best.floor_ms, 3)} ms with no queue at all"
         if (best.floor_ms or 0) > (best.limit_ms or 0):

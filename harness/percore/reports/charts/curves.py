@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 
 from percore import text
+from percore.analysis.capacity.answers import Answer, best_capacities
 from percore.analysis.capacity.wording import is_set_aside
 from percore.reports.charts.shapes import Plot, Point, Series, Whisker
 from percore.reports.charts.totals import MOST_IN_DETAIL, ranked
@@ -26,11 +27,14 @@ def latency_against_rate(cases: Sequence[Case]) -> list[Plot]:
             if capacity.percentile and capacity.limit_ms:
                 limits.setdefault(capacity.percentile, set()).add(capacity.limit_ms)
     with_curves = [case for case in ranked(cases) if any(point.latency_ms for point in case.curve)]
-    shown = sorted(with_curves, key=_highest_capacity, reverse=True)[:MOST_IN_DETAIL]
-    if not shown:
+    answers = best_capacities(cases)
+    answering = [case for case, capacity in answers if capacity.rate]
+    with_curves.sort(key=lambda case: (case in answering, _highest_capacity(case)), reverse=True)
+    if not (shown := with_curves[:MOST_IN_DETAIL]):
         return []
     return [
-        _curves(shown, percentile, limits.get(percentile, set())) for percentile in limits or [99]
+        _curves(shown, answers, percentile, limits.get(percentile, set()))
+        for percentile in limits or [99]
     ]
 
 
@@ -38,7 +42,7 @@ def _highest_capacity(case: Case) -> float:
     return max((capacity.rate or 0 for capacity in case.capacity), default=0)
 
 
-def _curves(cases: list[Case], percentile: int, limits: set[float]) -> Plot:
+def _curves(cases: list[Case], answers: list[Answer], percentile: int, limits: set[float]) -> Plot:
     series = []
     lowest_simulated: list[float] = []
     all_measured: list[float] = []
@@ -64,7 +68,7 @@ def _curves(cases: list[Case], percentile: int, limits: set[float]) -> Plot:
         if is_set_aside(point) and (latency := getattr(point.latency_ms, f"p{percentile}", None))
     ]
     series.append(Series("real load, set aside as disturbed", [aside], None, "dots"))
-    series += _answers(cases, percentile)
+    series += _marks(cases, answers, percentile)
     # Latency grows without bound near the peak, which would make the targets too low to see.
     y_limit = max([2 * max([*limits, *lowest_simulated]), *all_measured]) if limits else math.inf
     above = [1.05 * limit for limit in limits]  # A target on the top edge would be hard to see.
@@ -90,17 +94,14 @@ def _curves(cases: list[Case], percentile: int, limits: set[float]) -> Plot:
     )
 
 
-def _answers(cases: list[Case], percentile: int) -> list[Series]:
-    """Return a line up to each target, at the rate that the report gives as its answer."""
+def _marks(cases: list[Case], answers: list[Answer], percentile: int) -> list[Series]:
+    """Return a line up to each target, at each rate that the report gives as an answer."""
     series = []
-    every = [(case, own) for case in cases for own in case.capacity if own.percentile == percentile]
-    for limit_ms in dict.fromkeys(own.limit_ms for _, own in every):
-        rivals = [(case, own) for case, own in every if own.limit_ms == limit_ms]
-        case, best = max(rivals, key=lambda pair: (pair[1].confirmed, pair[1].rate or 0))
-        if best.rate and limit_ms:
+    for case, best in answers:
+        if case in cases and best.percentile == percentile and best.rate and best.limit_ms:
             basis = "proven" if best.confirmed else "predicted"
             mark = f"{text.number(best.rate, 3)}/s {basis}"
-            line = [(best.rate, limit_ms), (best.rate, 0.0)]
+            line = [(best.rate, best.limit_ms), (best.rate, 0.0)]
             series.append(
                 Series(f"the answer: {mark}", [line], cases.index(case), "dashed", [mark])
             )

@@ -13,7 +13,7 @@ from percore.cli.commands import app
 from percore.reports import assembling
 from percore.reports.document import Log, Paragraph, Table
 from percore.reports.formats import terminal
-from percore.results.models import Capacity, Deployed, Finding, HostChange, Point
+from percore.results.models import Capacity, Deployed, Finding, HostChange, Latency, Point
 from support import graphs, results
 from support.running import BRIEF_FLAGS, ROOT, cli
 
@@ -90,6 +90,24 @@ def test_a_plan_goes_on_to_a_proof_or_a_server():
     assert shown(predicted).splitlines()[-1].strip() == predicted.options[0].command_to_prove
     peak = percore.plan("r.json", target=100)
     assert f"percore deploy r.json --case {peak.options[0].case_id} " in shown(peak)
+
+
+def test_a_plan_with_no_order_gives_the_remedy_for_each_cause():
+    def loaded(name, rate, **fields):
+        capacity = Capacity(target="", percentile=99, limit_ms=200, rate=rate, confirmed=True)
+        return results.result(name, results.case(1000, capacity=[capacity], **fields))
+
+    def last_line(*measured):
+        return " ".join(shown(percore.plan(*measured, target=50, p99="200ms")).split())
+
+    waiting = [Point(rate=10, measured=False, requests=1, latency_ms=Latency(p99=300))]
+    assert last_line(loaded("a", 900, batch=8, curve=waiting)).endswith(
+        "Next, run `percore load` again on a, with a lower --max-wait."
+    )
+    assert last_line(loaded("a", None), loaded("b", None), results.result("c")).endswith(
+        "Next, loosen the latency target, or measure a faster instance type; "
+        "or measure this model on c."
+    )
 
 
 def test_a_served_rate_is_proven_through_the_server():

@@ -97,6 +97,7 @@ class Unranked(Record):
     instance_type: str
     reason: str
     command: str | None = None  # Running this would rank it.
+    remedy: str | None = None  # Where no one command would, this says what to do.
 
 
 class Order(Record):

@@ -113,7 +113,8 @@ def _ranked(
                     f"at {text.number(each, 3)}/s an instance, its batches wait too long to fill; "
                     "run `load` again with a lower --max-wait"
                 )
-                answer.unranked.append(Unranked(instance_type=name, reason=reason))
+                remedy = f"run `percore load` again on {name}, with a lower --max-wait"
+                answer.unranked.append(Unranked(instance_type=name, reason=reason, remedy=remedy))
                 continue
             answer.options.append(option)
             if idle := [file for file in files if all(source.file != file for source in sources)]:
@@ -122,7 +123,8 @@ def _ranked(
             reason = f"it has no measured case of this model, in {text.listed(files)}"
             if errors := [node.error for f in files if (node := results[f].node) and node.error]:
                 reason = f"its node failed: {errors[0].rstrip('.')}"
-            answer.unranked.append(Unranked(instance_type=name, reason=reason))
+            remedy = f"measure this model on {name}"
+            answer.unranked.append(Unranked(instance_type=name, reason=reason, remedy=remedy))
         else:
             answer.unranked.append(_unranked(name, own, demand, load_command))
     answer.options.sort(
@@ -153,7 +155,8 @@ def _unranked(
             if not capacity.rate
         )
         reason = f"no rate met the target, where a call alone takes {text.number(floor, 3)} ms"
-        return Unranked(instance_type=name, reason=reason)
+        remedy = "loosen the latency target, or measure a faster instance type"
+        return Unranked(instance_type=name, reason=reason, remedy=remedy)
     reason = "its capacity under this latency target has not been measured"
     return Unranked(
         instance_type=name, reason=reason, command=load_command(sources[0].result, _FIRST_BUDGET_S)

@@ -46,7 +46,8 @@ def describe(order: Order) -> list[Block]:
 def next_step(order: Order) -> list[Block]:
     """Say what stands between this plan and placing the order."""
     if not order.options:
-        return [Paragraph("Next, loosen the latency target, or measure a faster instance type.")]
+        remedies = dict.fromkeys(own.remedy for own in order.unranked if own.remedy)
+        return [Paragraph(f"Next, {'; or '.join(remedies)}.")]
     best = order.options[0]
     if best.basis == "predicted" and best.command_to_prove:
         lead = f"Next, to prove that rate before you order, run on {best.instance_type}:"

@@ -110,6 +110,14 @@ def test_a_plan_with_no_order_gives_the_remedy_for_each_cause():
     )
 
 
+def test_an_order_whose_price_was_mistyped_gives_the_flag_that_would_price_it():
+    order = percore.plan(results.result("my box", results.case(100)), target=50, price="mybx=1")
+    answer = assembling.describe(order)[-1].text
+    assert "It has no price; for costs, give --price 'my box=USD'" in answer
+    unlabelled = percore.plan(results.result(None, results.case(100)), target=50)
+    assert "measure with --instance-type NAME" in assembling.describe(unlabelled)[-1].text
+
+
 def test_a_served_rate_is_proven_through_the_server():
     hoped = Capacity(
         target="p99 1 ms", percentile=99, limit_ms=1, rate=80, predicted=85, confirm_s=99

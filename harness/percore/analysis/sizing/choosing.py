@@ -52,6 +52,11 @@ def type_of(file: str, result: Result) -> str:
     return result.host.instance_type or f"unlabelled ({file})"
 
 
+def is_unlabelled(name: str) -> bool:
+    """Return whether `type_of` made this name up, for a result that has no instance type."""
+    return name.startswith("unlabelled (")
+
+
 def usable(results: dict[str, Result]) -> list[Found]:
     """Return the successful cases whose figures say what an instance can serve."""
     return [

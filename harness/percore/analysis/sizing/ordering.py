@@ -253,7 +253,7 @@ def _warnings(name: str, choice: Choice) -> list[str]:
         warnings.append(
             "It is burstable: once its CPU credits run out, it is slower or costs more."
         )
-    if name.startswith("unlabelled ("):
+    if choosing.is_unlabelled(name):
         warnings.append("It has no instance type; name it with --instance-type when you measure.")
     if choice.basis == "predicted":
         warnings.append("Its capacity is predicted, not proven.")

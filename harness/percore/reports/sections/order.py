@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+import shlex
 from collections.abc import Callable
 
 from percore import text
-from percore.analysis.sizing.choosing import basis_in_words
+from percore.analysis.sizing.choosing import basis_in_words, is_unlabelled
 from percore.analysis.sizing.costing import HOURS_A_MONTH
 from percore.analysis.sizing.models import Option, Order
 from percore.instance_types import RESERVED, SPOT, TERMS
@@ -286,6 +287,13 @@ def money(amount: float | None) -> str:
     return f"{amount:,.2f}" if amount >= 1 else text.number(amount, 3)
 
 
+def _how_to_price(option: Option) -> str:
+    if is_unlabelled(option.instance_type):
+        return "For costs, measure with --instance-type NAME, and give --price NAME=USD."
+    price = shlex.quote(f"{option.instance_type}=USD")
+    return f"It has no price; for costs, give --price {price} or --prices FILE."
+
+
 def _verdict(order: Order) -> str:
     if not order.options:
         return "No instance type can be ranked."
@@ -296,7 +304,7 @@ def _verdict(order: Order) -> str:
     terms = f"Each runs {best.setup}.\nThat is for {conditions(order)}; {basis(best)}."
     if best.cost_per_hour is None:
         fewest = ", which takes the fewest" if others else ""
-        return f"{fleet}{fewest}. For costs, give --prices FILE or --price TYPE=USD.\n{terms}"
+        return f"{fleet}{fewest}. {_how_to_price(best)}\n{terms}"
     period = f"{_with_currency(order, best.cost_per_hour)} an hour"
     if order.demand.traffic:
         period = f"{_with_currency(order, best.cost_per_day)} a day"

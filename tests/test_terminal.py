@@ -142,6 +142,16 @@ def test_files_of_other_shapes_are_told_apart_and_never_planned_together():
     ]
 
 
+def test_files_of_other_arrivals_are_never_planned_together():
+    subject = {name: percore.load_result(DATA / "format-1-load.json") for name in ("a", "b")}
+    assert shown(subject).splitlines()[-1].strip().startswith("percore plan a b ")
+    subject["b"].settings["arrivals"] = "constant"
+    assert " ".join(shown(subject).split()).endswith(
+        "on each file alone, since they have different arrivals: the default in a and "
+        "--arrivals constant in b."
+    )
+
+
 def test_several_files_keep_their_warnings_and_the_answers_that_no_table_sums_up():
     warned = results.result("t", results.case(100, warnings=["It was still warming."]))
     printed = shown({"a.json": warned, "ops.json": percore.load_result(DATA / "format-1-ops.json")})

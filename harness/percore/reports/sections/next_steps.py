@@ -34,8 +34,11 @@ def to_plan(results: dict[str, Result]) -> list[Block]:
     met = [capacity for capacity in capacities if capacity.rate]
     if capacities and not met:
         return []
-    for capacity in met[:1]:
-        words += [f"--p{capacity.percentile}", f"{capacity.limit_ms:g}ms"]
+    limits_ms = {own.percentile: own.limit_ms for own in met[:1] if own.percentile and own.limit_ms}
+    if mixed := choosing.mixed_work(sources, limits_ms):
+        return [Paragraph(f"Next, run `percore plan` on each file alone, since they have {mixed}.")]
+    for percentile, limit_ms in limits_ms.items():
+        words += [f"--p{percentile}", f"{limit_ms:g}ms"]
     return step("to count the instances for RATE requests a second", *words, "--target", "RATE")
 
 

@@ -165,6 +165,11 @@ def test_overloads_that_were_set_aside_are_named():
     assert "could not keep up with 351/s" in shown({"r.json": result})
 
 
+def test_operators_go_on_to_a_whole_model():
+    printed = shown({"r.json": percore.load_result(DATA / "format-1-ops.json")})
+    assert printed.endswith("percore run MODEL --backend onnxruntime,openvino\n")
+
+
 def test_an_unfinished_run_goes_on_to_be_resumed():
     result = results.result("t", results.case(100)).model_copy(update={"status": "partial"})
     assert shown({"r.json": result}).endswith("percore run --resume --out=r.json\n")

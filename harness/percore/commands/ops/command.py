@@ -45,6 +45,10 @@ class Ops(MeasuringCommand[OpsSettings]):
         return report.describe(result)
 
     @classmethod
+    def next_step(cls, result: Result, file: str) -> list[Block]:
+        return report.next_step(result)
+
+    @classmethod
     def headlines(cls, result: Result) -> list[Chart]:
         return [report.speedups_chart(result), *super().headlines(result)]
 

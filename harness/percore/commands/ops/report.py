@@ -10,7 +10,7 @@ from percore import text
 from percore.reports.charts.shapes import Bar, Bars
 from percore.reports.charts.totals import WHISKERS
 from percore.reports.document import Block, Paragraph, Table
-from percore.reports.sections import run
+from percore.reports.sections import next_steps, run
 from percore.results.models import Case, Result
 
 _DATA_MOVEMENT = (
@@ -46,6 +46,15 @@ def describe(result: Result) -> list[Block]:
         *remarks,
         Paragraph(verdict(result), "answer"),
     ]
+
+
+def next_step(result: Result) -> list[Block]:
+    """Return the step to a whole model, on the runtimes that ran any operator."""
+    backends = dict.fromkeys(case.backend for case in result.cases if case.throughput)
+    if not backends:
+        return []
+    purpose = "to measure a whole model, whose operators a runtime may fuse"
+    return next_steps.step(purpose, "run", "MODEL", "--backend", ",".join(backends))
 
 
 def runtime(case: Case) -> str:

@@ -12,7 +12,7 @@ from unittest.mock import patch
 
 import percore
 from bench import models
-from bench.bare import CORES, GROUPS, start, turn
+from bench.bare import CORES, start, turn
 from bench.judging import judge
 from percore.results.models import Case
 
@@ -74,39 +74,48 @@ def against_bare(
     title: str,
     model: str,
     bare: BareLoops,
-    rounds: int,
+    rounds: dict[str, int],
     least: float,
     most: float = math.inf,
     **settings: Any,
 ) -> None:
-    """Judge percore's rate over the bare loops', in each layout."""
-    settings = {"layout": list(GROUPS), "cores": CORES, "slice": _TURN_S, **settings}
-    result = percore.run(model, progress=bare, trials=rounds, solo=False, **settings)
-    for case in result.cases:
-        judge_turns(title, case, bare, least, most)
+    """Judge percore's rate over the bare loops', in each layout for its number of rounds."""
+    settings = {"cores": CORES, "slice": _TURN_S, "solo": False, **settings}
+    for layout, trials in rounds.items():
+        if _is_chosen("LAYOUT", layout):
+            result = percore.run(model, progress=bare, layout=layout, trials=trials, **settings)
+            judge_turns(title, result.cases[0], bare, least, most)
+
+
+def _is_chosen(variable: str, name: str) -> bool:
+    """Return whether an environment variable lists this name, or is not set."""
+    return name in os.environ.get(variable, name).split(",")
 
 
 def harness() -> None:
     """Check percore's overhead on calls that take almost no time."""
-    relu = models.relu()
-    against_bare("no-op", models.call("noop"), BareLoops("noop", ""), 6, 0.67, duration=0.8)
-    against_bare("one Relu", relu, BareLoops("onnxruntime", relu), 16, 0.95, duration=1.2)
+    for title, runtime, model, rounds, least, duration in [
+        ("no-op", "noop", models.call("noop"), {"2x1": 6, "1x2": 6}, 0.67, 0.8),
+        ("one Relu", "onnxruntime", models.relu(), {"2x1": 16, "1x2": 64}, 0.95, 1.2),
+    ]:
+        against_bare(title, model, BareLoops(runtime, model), rounds, least, duration=duration)
 
 
 @patch.dict(os.environ, TOKENS=str(_TOKENS))
 def backends() -> None:
     """Check each backend's rate against a bare loop's, on MiniLM.
 
-    A torch worker takes longer to start than to time, so it gets more turns in fewer rounds.
+    Two threads vary more from one process to the next than one does, so they get more rounds. A
+    torch worker takes longer to start than to time, so its rounds have more turns.
     """
     file, shape = models.minilm(), f"sequence_length={_TOKENS}"
     for backend, model, rounds, duration in [
-        ("onnxruntime", file, 20, 2),
-        ("openvino", file, 40, 2),
-        ("torch", f"hf:{_MINILM}", 12, 4),
-        ("torch-compile", f"hf:{_MINILM}", 12, 4),
+        ("onnxruntime", file, {"2x1": 20, "1x2": 100}, 2),
+        ("openvino", file, {"2x1": 40, "1x2": 40}, 2),
+        ("torch", f"hf:{_MINILM}", {"2x1": 12, "1x2": 56}, 4),
+        ("torch-compile", f"hf:{_MINILM}", {"2x1": 30, "1x2": 40}, 4),
     ]:
-        if backend in os.environ.get("BACKEND", backend).split(","):
+        if _is_chosen("BACKEND", backend):
             bare = BareLoops(backend, model.removeprefix("hf:"))
             settings = {"backend": backend, "duration": duration, "shape": shape}
             against_bare(f"MiniLM, {backend}", model, bare, rounds, 0.98, 1.02, **settings)

@@ -11,7 +11,7 @@ import numpy as np
 import percore
 from bench import models, peers
 from bench.judging import judge_one
-from percore.analysis.capacity.passing import Target
+from percore.targets import Target
 
 _TARGET = Target(99, 0.04)
 

@@ -7,8 +7,9 @@ import pytest
 
 from percore.analysis.capacity import wording
 from percore.analysis.capacity.bracket import Bracket
-from percore.analysis.capacity.passing import SequentialTest, Target
+from percore.analysis.capacity.passing import SequentialTest
 from percore.analysis.capacity.steps import Step
+from percore.targets import Target
 from support import queues, results
 from support.queues import P99, fixed
 

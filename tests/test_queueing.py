@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from percore.analysis.capacity import passing, steps
-from percore.analysis.capacity.passing import Target
 from percore.analysis.capacity.queueing import Arrivals, QueueModel
+from percore.targets import Target
 from percore_workers.timing.batching import next_batch
 from support import queues
 from test_findings import made

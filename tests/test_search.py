@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from percore.analysis.capacity.passing import Target
 from percore.analysis.search import finals
 from percore.analysis.search.exclusions import ruled_out
 from percore.analysis.search.screening import Allowance, Screening
 from percore.analysis.search.space import Candidate, Fault, Step
 from percore.results.models import Result, Screen, Search
+from percore.targets import Target
 from support import landscapes, searching
 from test_analysis import case
 

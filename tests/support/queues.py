@@ -5,10 +5,10 @@ import random
 
 import numpy as np
 
-from percore.analysis.capacity.passing import Target
 from percore.analysis.capacity.queueing import Arrivals, QueueModel
 from percore.analysis.capacity.search import Search
 from percore.analysis.capacity.steps import Served
+from percore.targets import Target
 from percore_workers.timing.batching import Rules
 
 P99 = Target(99, 0.05)

@@ -6,8 +6,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from percore.analysis.capacity.passing import TO_FAIL, TO_PASS, SequentialTest, Target
+from percore.analysis.capacity.passing import TO_FAIL, TO_PASS, SequentialTest
 from percore.analysis.capacity.steps import Step
+from percore.targets import Target
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from percore.targets import Target
+
 TO_PASS = -math.log(0.05)  # So much evidence passes a rate that misses in 5% of runs at most.
 TO_FAIL = -math.log(0.01)  # A failure lowers the answer, which costs the user machines.
 # A pass is weighed as if this range of the allowed share were late. Nearer nothing, one late
@@ -20,26 +22,6 @@ TO_FAIL = -math.log(0.01)  # A failure lowers the answer, which costs the user m
 FEWEST_LATE, MOST_LATE = 0.1, 0.9
 _TIMES_TOO_MANY = (2, 5, 15)  # A failure is weighed as if so many times too many were late.
 _LOADGEN_RISK = 0.01  # MLPerf's rule, which ignores bursts, must hold too.
-
-
-@dataclass(frozen=True)
-class Target:
-    """A limit on one percentile of the latency."""
-
-    percentile: int
-    limit_s: float
-
-    def __str__(self) -> str:
-        return f"p{self.percentile} {self.limit_s * 1e3:g} ms"
-
-    @property
-    def allowed(self) -> float:
-        """The share of requests that may be late."""
-        return 1 - self.percentile / 100
-
-    def late(self, latency_ns: NDArray[np.int64]) -> NDArray[np.bool_]:
-        """Return whether each request is over the limit."""
-        return latency_ns > self.limit_s * 1e9
 
 
 def burst(late: NDArray[np.bool_]) -> float:

@@ -6,9 +6,8 @@ import numpy as np
 
 from percore.analysis.capacity.passing import burst
 from percore.analysis.capacity.queueing import Times
+from percore.targets import PERCENTILES
 from percore_workers.timing.histogram import Histogram
-
-PERCENTS = (50, 90, 95, 99)
 
 
 def tail_bursts(latency: Times) -> dict[int, float]:
@@ -17,9 +16,9 @@ def tail_bursts(latency: Times) -> dict[int, float]:
     A short load sees few of the longest bursts, so each is at least that of a lower percentile.
     """
     if not len(latency):
-        return dict.fromkeys(PERCENTS, 1.0)
-    own = [burst(latency > limit) for limit in np.percentile(latency, PERCENTS)]
-    return dict(zip(PERCENTS, map(float, np.maximum.accumulate(own)), strict=True))
+        return dict.fromkeys(PERCENTILES, 1.0)
+    own = [burst(latency > limit) for limit in np.percentile(latency, PERCENTILES)]
+    return dict(zip(PERCENTILES, map(float, np.maximum.accumulate(own)), strict=True))
 
 
 def percentile_interval(

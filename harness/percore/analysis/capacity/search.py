@@ -14,10 +14,11 @@ from percore import text
 from percore.analysis.capacity import spells
 from percore.analysis.capacity.bracket import Bracket
 from percore.analysis.capacity.next_rate import AIM, Aim, Planner
-from percore.analysis.capacity.passing import FEWEST_LATE, SequentialTest, Target
+from percore.analysis.capacity.passing import FEWEST_LATE, SequentialTest
 from percore.analysis.capacity.queueing import QueueModel, Times
 from percore.analysis.capacity.steps import Served, Step, point_of, rounded_rate
 from percore.results.models import Capacity, HostChange, Point
+from percore.targets import Target
 
 _WINDOW_S, _LONGEST_WINDOW_S = 4.0, 20.0  # Windows lengthen as a search goes on.
 # A window begins with an empty queue, which flatters about one burst's worth of its requests.

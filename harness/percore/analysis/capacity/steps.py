@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from percore.analysis.capacity.passing import SequentialTest, Target, burst
-from percore.analysis.capacity.percentiles import PERCENTS, percentile_interval, tail_bursts
+from percore.analysis.capacity.passing import SequentialTest, burst
+from percore.analysis.capacity.percentiles import percentile_interval, tail_bursts
 from percore.analysis.capacity.queueing import QueueModel, Times
 from percore.analysis.latency import described
 from percore.results.models import Point
+from percore.targets import PERCENTILES, Target
 from percore_workers.timing.histogram import Histogram
 
 _MOST_SERVICE_TIMES = 20_000
@@ -104,7 +105,7 @@ def point_of(steps: Sequence[Step], outcomes: dict[Target, str]) -> Point:
 def _intervals(latency: Histogram, steps: Sequence[Step]) -> dict[int, tuple[float, float | None]]:
     """Return each percentile's interval, allowing for the longest bursts seen or simulated."""
     intervals = {}
-    for percent in PERCENTS:
+    for percent in PERCENTILES:
         bursts = [step.tail_bursts.get(percent, 1) for step in steps]
         bursts += [
             test.burst

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from percore.analysis.capacity.next_rate import AIM
-from percore.analysis.capacity.passing import Target
 from percore.analysis.capacity.queueing import Arrivals, QueueModel
 from percore.results.models import Case
+from percore.targets import Target
 
 # Shares of the time that the target leaves beside a call. With half of it, a lone item that waits
 # in vain for company is still in time.

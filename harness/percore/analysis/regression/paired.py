@@ -11,6 +11,7 @@ from percore.analysis.regression.change import UNKNOWN, WORSE, Change, inverted,
 from percore.analysis.regression.comparison import Comparison, Match
 from percore.analysis.statistics import intervals
 from percore.results.models import Case, Result, Trial
+from percore.targets import targets_in
 
 OLD, NEW = "old", "new"
 # A run that stops as soon as it can tell looks several times, so each look takes half the risk.
@@ -112,8 +113,7 @@ def _is_open(match: Match) -> bool:
 
 
 def _target(result: Result) -> str | None:
-    limits = ((n, own) for n in (99, 95, 90, 50) for own in result.settings.get(f"p{n}") or [])
-    return next((f"p{percentile} {limit * 1e3:g} ms" for percentile, limit in limits), None)
+    return next(map(str, targets_in(result.settings)), None)
 
 
 def _match(old: Case, new: Case, threshold: float, risk: float, target: str | None) -> Match:

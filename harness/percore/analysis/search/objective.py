@@ -8,10 +8,10 @@ from statistics import median
 
 import numpy as np
 
-from percore.analysis.capacity.passing import Target
 from percore.analysis.search.space import Candidate
 from percore.analysis.search.surrogate import Floats, Indices
 from percore.results.models import Screen
+from percore.targets import Target
 
 _LEAST_SHARE = 0.01  # Of its peak, for a set-up that is predicted to miss the target at any rate.
 

@@ -10,12 +10,12 @@ from statistics import fmean, median
 import numpy as np
 from numpy.typing import NDArray
 
-from percore.analysis.capacity.passing import Target
 from percore.analysis.search.exclusions import ruled_out
 from percore.analysis.search.objective import Objective
 from percore.analysis.search.space import Candidate
 from percore.analysis.search.surrogate import Floats, Indices, Surrogate
 from percore.results.models import Screen
+from percore.targets import Target
 
 # The leader is in every round, so that the drift between rounds can be told from a real gain.
 ROUND_SIZE = 6

@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from percore.analysis.capacity.next_rate import AIM
-from percore.analysis.capacity.passing import Target
 from percore.analysis.capacity.queueing import Arrivals, QueueModel
 from percore.analysis.capacity.steps import rounded_rate
 from percore.results.models import Capacity, Case, Result
+from percore.targets import Target
 
 _CALLS = 50_000  # This places a rate within about 2%, in a fraction of a second.
 _MOST_CASES = 4  # Only a result's fastest cases are worth the time.

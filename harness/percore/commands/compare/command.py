@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import Any
 
 from percore import api, text
-from percore.analysis.capacity.passing import Target
 from percore.analysis.capacity.traffic import Traffic
 from percore.analysis.regression import comparison, paired
 from percore.analysis.regression.change import UNKNOWN, WORSE
@@ -84,7 +83,7 @@ class Compare(MeasuringCommand[CompareSettings]):
 
     def measure(self, measurement: Measurement) -> None:
         run, settings = measurement, self.settings
-        targets = [Target(*target) for target in settings.targets]
+        targets = settings.targets
         is_promised = round_loop.is_promised(run.result.cases, settings)
 
         def show(doing: str) -> None:

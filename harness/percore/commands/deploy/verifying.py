@@ -13,7 +13,6 @@ import numpy as np
 
 from percore import text
 from percore.analysis.capacity import steps
-from percore.analysis.capacity.passing import Target
 from percore.analysis.capacity.queueing import Arrivals, QueueModel, Times
 from percore.analysis.capacity.search import Search
 from percore.analysis.capacity.steps import Served, rounded_rate
@@ -138,7 +137,7 @@ class Verifier:
     def _offer_load(self, client: Client, gaps: list[float] | None) -> None:
         run, settings, served = self._run, self._settings, self._served
         assert served.throughput
-        peak, targets = served.throughput.mean, [Target(*own) for own in settings.targets]
+        peak, targets = served.throughput.mean, settings.targets
         model = self._queue_model(client, Arrivals(settings.seed, gaps), peak)
         search, until = (
             Search(model, _Requests(run, client, model), peak, targets),

@@ -14,7 +14,7 @@ from percore.cases.specs import CaseSpec
 from percore.commands import registry
 from percore.commands.base import MeasuringCommand
 from percore.commands.load import closed_loop, open_loop, report
-from percore.commands.load.settings import PERCENTILES, LoadSettings
+from percore.commands.load.settings import LoadSettings
 from percore.inputs import arrivals, typed_text
 from percore.measure.measurement import Measurement
 from percore.progress import Progress
@@ -24,6 +24,7 @@ from percore.reports.document import Block
 from percore.results.models import Result
 from percore.settings.queues import SHARED
 from percore.settings.words import words_for
+from percore.targets import PERCENTILES
 
 # A capacity for a new target does not take these from an earlier run.
 _TIMING = "duration iterations trials margin budget quick slice solo recompile keep_samples rate"

@@ -7,7 +7,6 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from percore.analysis.capacity import steps
-from percore.analysis.capacity.passing import Target
 from percore.analysis.capacity.queueing import Arrivals, QueueModel
 from percore.analysis.capacity.search import Search
 from percore.artifacts.prepared import PreparedCase
@@ -16,6 +15,7 @@ from percore.commands.load.serving import Workers
 from percore.commands.load.settings import LoadSettings
 from percore.measure.measurement import Measurement
 from percore.processes.process import ChildFailed
+from percore.targets import Target
 
 # Real load has moved predictions by about a tenth, so a case that is further behind cannot win.
 _CAN_WIN = 0.87
@@ -54,7 +54,7 @@ def measure(
 class _OpenLoop:
     def __init__(self, run: Measurement, settings: LoadSettings, arrivals: Arrivals) -> None:
         self._run, self._settings, self._arrivals = run, settings, arrivals
-        self._targets = [Target(percentile, limit) for percentile, limit in settings.targets]
+        self._targets = settings.targets
         self._jobs: list[_Job] = []
         self._loaded: _Job | None = None
         self._until = settings.budget - _ENDING_S

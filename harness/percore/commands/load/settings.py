@@ -9,8 +9,8 @@ from percore.errors import UsageError
 from percore.settings import queues, values
 from percore.settings.table import Effect, Settings, setting
 from percore.settings.values import commas, whole
+from percore.targets import Target, targets_in
 
-PERCENTILES = (50, 90, 95, 99)
 PATTERNS = ("poisson", "constant")
 
 
@@ -45,13 +45,9 @@ class TargetSettings(Settings):
 # fmt: on
 
     @property
-    def targets(self) -> list[tuple[int, float]]:
-        """Each percentile, with its limit in seconds."""
-        return [
-            (percentile, limit)
-            for percentile in reversed(PERCENTILES)
-            for limit in getattr(self, f"p{percentile}")
-        ]
+    def targets(self) -> list[Target]:
+        """The latency targets, with the highest percentile first."""
+        return targets_in(vars(self))
 
 
 # fmt: off

@@ -26,6 +26,7 @@ from percore.results.files import Given, listed, load_results
 from percore.settings import values
 from percore.settings.table import flag
 from percore.settings.values import checked
+from percore.targets import PERCENTILES
 
 
 def plan(
@@ -108,7 +109,7 @@ def _demand(given: dict[str, Any]) -> tuple[Demand, Load]:
                 raise UsageError(f"{flag(name)} goes with --traffic")
         load = Load.flat(parsed("target", values.rate))
     limits = {
-        percentile: parsed(f"p{percentile}", values.latency) for percentile in (99, 95, 90, 50)
+        percentile: parsed(f"p{percentile}", values.latency) for percentile in reversed(PERCENTILES)
     }
     demand = Demand(
         target=float(load.rates.max()),

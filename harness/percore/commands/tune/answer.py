@@ -7,16 +7,16 @@ from typing import Any
 
 from percore import text
 from percore.analysis.capacity import wording
-from percore.analysis.capacity.passing import Target
 from percore.analysis.search import finals
 from percore.analysis.sizing.choosing import with_interval
-from percore.commands.load.settings import PERCENTILES, LoadSettings
+from percore.commands.load.settings import LoadSettings
 from percore.commands.tune.settings import TuneSettings
 from percore.reports.sections import run, sizes, verdict
 from percore.results.models import Case, Estimate, Result
 from percore.settings.parts import IN_STEP
 from percore.settings.table import Effect, Settings
 from percore.settings.words import words_for
+from percore.targets import PERCENTILES, targets_in
 
 # The command that repeats a case has every setting that changes its figure and is not the case's
 # own, and also these, which say what the work is, where it runs and how it is checked.
@@ -146,10 +146,7 @@ def gain_of(case: Case) -> Estimate | None:
 
 def target_of(result: Result) -> str | None:
     """Return the search's latency target, if it has one."""
-    for percentile in PERCENTILES:
-        for limit_s in result.settings.get(f"p{percentile}") or []:
-            return str(Target(percentile, limit_s))
-    return None
+    return next(map(str, targets_in(result.settings)), None)
 
 
 def _no_answer(result: Result, target: str | None) -> str:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from percore import api
-from percore.analysis.capacity.passing import Target
 from percore.analysis.capacity.traffic import Traffic
 from percore.analysis.search import finals
 from percore.artifacts.prepared import PreparedCase
@@ -112,7 +111,7 @@ class Tune(MeasuringCommand[TuneSettings]):
     def measure(self, measurement: Measurement) -> None:
         settings, traffic = self.settings, None
         if settings.targets:
-            target = Target(*settings.targets[0])
+            target = settings.targets[0]
             traffic = Traffic(target, self._gaps, settings.seed, settings.max_wait)
         if self._together:
             self._together.measure(measurement, traffic)

@@ -7,7 +7,6 @@ from collections import Counter
 from dataclasses import replace
 
 from percore import text
-from percore.analysis.capacity.passing import Target
 from percore.analysis.capacity.traffic import Traffic
 from percore.analysis.search.budgeting import Budget
 from percore.analysis.search.screening import Screening
@@ -29,7 +28,7 @@ _USABLE_MEMORY = 0.8  # Of what is free. A prediction of a set-up's memory is ro
 def planned(settings: TuneSettings, space: Space) -> tuple[Screening, Budget]:
     """Return a search that has seen nothing yet, and its budget."""
     windows = Windows.of(settings, space.accelerated)
-    target = Target(*settings.targets[0]) if settings.targets else None
+    target = settings.targets[0] if settings.targets else None
     free_bytes = _USABLE_MEMORY * host.free_memory()
     screening = Screening(space.candidates, windows.screening_s, settings.seed, target, free_bytes)
     return screening, Budget(

@@ -1,8 +1,8 @@
-"""From the rates of a case's workers to the rate of the case."""
+"""From the rates of a case's workers to the rate of the case, and the order of cases by it."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from percore.results.models import Case
 
@@ -20,3 +20,8 @@ def total(case: Case, rates: Mapping[int, float]) -> float:
     if not case.parts or case.shares_workers:
         return min(by_part.values())
     return min(rate / case.parts[part].per_request for part, rate in by_part.items())
+
+
+def fastest_first(cases: Iterable[Case]) -> list[Case]:
+    """Return the cases by their throughput. Those that have none come last."""
+    return sorted(cases, key=lambda case: -case.throughput.mean if case.throughput else 0)

@@ -8,6 +8,7 @@ from percore import text
 from percore.analysis.regression.change import WORSE
 from percore.analysis.regression.comparison import Comparison
 from percore.analysis.sizing.choosing import basis_in_words
+from percore.analysis.totals import fastest_first
 from percore.reports.charts.shapes import Bar, Bars, Plot, Point, Series
 from percore.reports.sections import comparison, machines, run
 from percore.results.models import Case, Estimate
@@ -19,7 +20,7 @@ MOST_IN_DETAIL = 6  # There are this many colours.
 def ranked(cases: Sequence[Case]) -> list[Case]:
     """Return the cases that have a throughput, fastest first."""
     measured = [case for case in cases if case.throughput and case.throughput.mean > 0]
-    return sorted(measured, key=lambda case: -case.throughput.mean if case.throughput else 0)
+    return fastest_first(measured)
 
 
 def bar(label: str, figure: Estimate, suffix: str = "", muted: bool = False) -> Bar:

@@ -7,6 +7,7 @@ from statistics import median
 
 from percore import text
 from percore.analysis.capacity import wording
+from percore.analysis.totals import fastest_first
 from percore.reports.document import Block, Log, Paragraph
 from percore.reports.sections.grouping import names_by_remark
 from percore.results.models import Case, Check, Finding, Part
@@ -31,7 +32,7 @@ def describe(cases: list[Case]) -> list[Block]:
 def _findings(cases: list[Case]) -> list[Block]:
     """Return each kind of finding for the fastest case that has it, and the others as details."""
     by_code: dict[str, list[tuple[Case, Finding]]] = {}
-    for case in sorted(cases, key=lambda case: -case.throughput.mean if case.throughput else 0):
+    for case in fastest_first(cases):
         for finding in case.findings:
             by_code.setdefault(finding.code, []).append((case, finding))
     blocks: list[Block] = []

@@ -7,6 +7,7 @@ import re
 from percore import text
 from percore.analysis import parts
 from percore.analysis.sizing import choosing
+from percore.analysis.totals import fastest_first
 from percore.reports.document import Block, Heading, Paragraph, Table, as_details
 from percore.reports.sections import devices, remarks, sizes, start_up, together
 from percore.reports.sections.verdict import verdict
@@ -79,7 +80,7 @@ def hardware(host: Host) -> str:
 
 def layout_key(cases: list[Case]) -> list[Paragraph]:
     """Say how to read a layout, by the example of the fastest case that has one like 2x1."""
-    for case in sorted(cases, key=lambda case: -case.throughput.mean if case.throughput else 0):
+    for case in fastest_first(cases):
         if match := re.match(r"(\d+)x(\d+)\b", case.layout):
             workers = text.counted(int(match[1]), "worker")
             threads = text.counted(int(match[2]), "thread")

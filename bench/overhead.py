@@ -14,6 +14,7 @@ import percore
 from bench import models
 from bench.bare import CORES, start, turn
 from bench.judging import judge
+from percore.measure import schedule
 from percore.results.models import Case
 
 _MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -54,13 +55,24 @@ class BareLoops(percore.Progress):
         return sum(calls / seconds for calls, seconds in counts)
 
 
+def run_in_turns(model: str, bare: BareLoops, **settings: Any) -> Case:
+    """Measure one case, with a turn of the bare loops before each of its slices.
+
+    percore would join the slices of a case that has no rival, and so leave nothing to alternate.
+    """
+    with patch.object(schedule, "turns", lambda counts, _: [(0, 1)] * counts[0]):
+        [case] = percore.run(model, progress=bare, cores=CORES, solo=False, **settings).cases
+    assert case.status == "ok", case.error
+    assert all(len(trial.windows) > 2 for trial in case.trials), "too few turns to alternate"
+    return case
+
+
 def judge_turns(title: str, case: Case, bare: BareLoops, least: float, most: float) -> None:
     """Judge a case's rate over the bare loops', by each round's median ratio of adjacent turns.
 
     A shared host can halve its speed for a second, which a median disregards. The ratio of the
     totals is printed too, since only that would show a stall of percore's own.
     """
-    assert case.status == "ok", case.error
     medians, totals = [], []
     for trial, theirs in zip(case.trials, bare.rates[case.layout], strict=True):
         pairs = zip(trial.windows, theirs, strict=True)
@@ -80,11 +92,12 @@ def against_bare(
     **settings: Any,
 ) -> None:
     """Judge percore's rate over the bare loops', in each layout for its number of rounds."""
-    settings = {"cores": CORES, "slice": _TURN_S, "solo": False, **settings}
     for layout, trials in rounds.items():
         if _is_chosen("LAYOUT", layout):
-            result = percore.run(model, progress=bare, layout=layout, trials=trials, **settings)
-            judge_turns(title, result.cases[0], bare, least, most)
+            case = run_in_turns(
+                model, bare, layout=layout, trials=trials, slice=_TURN_S, **settings
+            )
+            judge_turns(title, case, bare, least, most)
 
 
 def _is_chosen(variable: str, name: str) -> bool:

@@ -16,7 +16,7 @@ import numpy as np
 import percore
 from bench import bare, models
 from bench.judging import judge, judge_one, rates
-from bench.overhead import BareLoops, judge_turns
+from bench.overhead import BareLoops, judge_turns, run_in_turns
 from percore.inputs import observed_sizes
 from percore_workers.timing.cycle import Cycle, ShapeCosts
 
@@ -77,12 +77,13 @@ def real_sentences() -> None:
     tokens = AutoTokenizer.from_pretrained(MINILM)(texts)["input_ids"]
     Path("tokens.json").write_text(json.dumps(tokens))
     loops = BareLoops("sentences", model, 0.2)
-    common: dict[str, Any] = {"layout": "2x1", "cores": bare.CORES, "solo": False}
-    [case] = percore.run(
-        f"hf:{MINILM}", inputs="sentences.txt", progress=loops, trials=8, duration=8, **common
-    ).cases
+    case = run_in_turns(
+        f"hf:{MINILM}", loops, inputs="sentences.txt", layout="2x1", trials=12, duration=8
+    )
     judge_turns("MiniLM on sentences", case, loops, 0.97, 1.03)
-    [fixed] = percore.run(f"hf:{MINILM}", trials=3, **common).cases
+    [fixed] = percore.run(
+        f"hf:{MINILM}", trials=3, layout="2x1", cores=bare.CORES, solo=False
+    ).cases
     print(
         f"    {len(texts)} sentences of {np.mean([*map(len, tokens)]):.1f} tokens on average: "
         f"{np.mean(rates(case)):.0f}/s; at a fixed 128: {np.mean(rates(fixed)):.0f}/s"

@@ -17,8 +17,9 @@ from support.results import case, result
 from support.running import ROOT, cli
 
 
-def holding(rate, limit_ms=200, confirmed=True):
-    return [Capacity(target="", rate=rate, confirmed=confirmed, percentile=99, limit_ms=limit_ms)]
+def holding(rate, limit_ms=200, confirmed=True, **more):
+    fields = {"confirmed": confirmed, "percentile": 99, "limit_ms": limit_ms, **more}
+    return [Capacity(target="", rate=rate, **fields)]
 
 
 def test_counts_and_costs_cheapest_first():
@@ -151,6 +152,22 @@ def test_a_case_that_failed_on_some_machines_is_passed_over():
     unlucky = result("t", case(1, status="failed"), case(61, id="b"))
     [option] = percore.plan(lucky, unlucky, target=1).options
     assert (option.rate.mean, option.machines) == (60.5, 2) and "failed in" in option.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("proven", "predicted", "rate"),
+    [(50, 120, 90), (50, 60, 70), (50, None, 70), (86, 120, 88)],
+    ids=["brief load", "slower machine", "no prediction", "nearly as much"],
+)
+def test_a_brief_proof_gives_way_to_a_longer_one_and_a_slow_machine_does_not(
+    proven, predicted, rate
+):
+    longer = result("t", case(200, capacity=holding(90, predicted=115)))
+    other = result("t", case(200, capacity=holding(proven, predicted=predicted)))
+    [option] = percore.plan(longer, other, target=500, p99="200ms").options
+    assert (option.rate.mean, option.basis) == (rate, "confirmed")
+    said = "Not used, as another file proves more of this set-up: result 2."
+    assert (said in option.warnings) == (rate == 90)
 
 
 def test_machines_of_a_type_are_pooled_and_an_odd_one_is_named():

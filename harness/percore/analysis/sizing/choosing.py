@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from percore import text
+from percore.analysis.capacity.next_rate import AIM
 from percore.analysis.statistics import machines
 from percore.commands import registry
 from percore.errors import UsageError, unknown
@@ -242,7 +243,7 @@ def best(sources: list[Found], limits_ms: dict[int, float]) -> Choice | None:
         )
     pooled_files = {source.file for source in chosen.sources}
     if unused := [file for file in results if file not in pooled_files]:
-        chosen.warnings.extend(_not_pooled(unused, results, chosen, bool(limits_ms)))
+        chosen.warnings.extend(_not_pooled(unused, results, chosen, limits_ms))
     ceiling = max(chosen.rate.mean, predicted_rate(chosen, limits_ms) or 0)
     is_like = highest.sources[0].case.server == chosen.sources[0].case.server
     if highest.rate.mean > 1.02 * ceiling and is_like and not failed_in(highest):
@@ -278,15 +279,19 @@ def predicted_rate(choice: Choice, limits_ms: dict[int, float]) -> float | None:
 
 
 def _not_pooled(
-    files: list[str], results: dict[str, Result], chosen: Choice, under_load: bool
+    files: list[str], results: dict[str, Result], chosen: Choice, limits_ms: dict[int, float]
 ) -> list[str]:
+    under_load, case_id = bool(limits_ms), chosen.sources[0].case.id
     used, by_reason = conditions(chosen.sources[0].result, under_load), dict[str, list[str]]()
     for file in files:
-        reason = "for want of a like figure"
+        reason = "as it has no such figure for this set-up"
+        same = [case for case in results[file].cases if case.id == case_id]
         if (own := conditions(results[file], under_load)) != used:
             reason = f"as measured with {own or 'the defaults'} and not {used or 'the defaults'}"
+        elif same and chosen.basis == "confirmed" and capacity_under(same[0], limits_ms):
+            reason = "as another file proves more of this set-up"
         by_reason.setdefault(reason, []).append(file)
-    return [f"Not pooled, {reason}: {text.listed(names)}." for reason, names in by_reason.items()]
+    return [f"Not used, {reason}: {text.listed(names)}." for reason, names in by_reason.items()]
 
 
 def misses(case: Case, limits_ms: dict[int, float]) -> bool:
@@ -352,7 +357,8 @@ def _pooled(sources: list[Found], limits_ms: dict[int, float], sure_first: bool)
         if len(rates) < len(figures):  # Some machine of the type cannot meet the target.
             return None
         figures = {file: with_interval(figures[file], capacity) for file, capacity in rates.items()}
-        sure = [figures[file].mean for file, capacity in rates.items() if capacity.confirmed]
+        figures = {file: own for file, own in figures.items() if not _is_outdone(file, rates)}
+        sure = [own.mean for file, own in figures.items() if rates[file].confirmed]
         # A prediction can lower a confirmed figure, as on a slow machine, but never raise it.
         figures = {
             file: figure
@@ -362,6 +368,17 @@ def _pooled(sources: list[Found], limits_ms: dict[int, float], sure_first: bool)
         basis = "confirmed" if len(sure) == len(figures) else "predicted"
     used = [source for source in sources if source.file in figures]
     return Choice(used, machines.pooled([*figures.values()]), basis, machines.odd_ones(figures))
+
+
+def _is_outdone(file: str, rates: dict[str, Capacity]) -> bool:
+    """Return whether a file proved far less than another only because its load was too brief.
+
+    Its own prediction then says that it could have proven as much.
+    """
+    own = rates[file]
+    most = max((other.rate or 0 for other in rates.values() if other.confirmed), default=0)
+    is_far_less = (own.rate or 0) < (1 - machines.ODD) * most
+    return own.confirmed and is_far_less and AIM * (own.predicted or 0) >= most
 
 
 def with_interval(peak: Estimate, capacity: Capacity) -> Estimate:

@@ -9,7 +9,7 @@ from percore.analysis.statistics import intervals
 from percore.results.models import Estimate
 
 # Hosts of one cloud type usually lie within a few percent; another CPU generation is beyond this.
-_ODD = 0.1
+ODD = 0.1
 
 
 def pooled(figures: list[Estimate]) -> Estimate:
@@ -35,10 +35,10 @@ def odd_ones(figures: dict[str, Estimate]) -> list[str]:
     sentences = []
     for name, figure in figures.items():
         gap = figure.mean / middle - 1
-        if abs(gap) > _ODD and (
+        if abs(gap) > ODD and (
             figure.high is None or not (figure.low or 0) <= middle <= figure.high
         ):
-            others = "the other machine" if len(figures) == 2 else "the median machine"
+            others = "the other result" if len(figures) == 2 else "the median result"
             way = "slower" if gap < 0 else "faster"
             sentences.append(f"{name} is an odd one out: {abs(gap):.0%} {way} than {others}.")
     return sentences

@@ -170,6 +170,13 @@ def test_a_brief_proof_gives_way_to_a_longer_one_and_a_slow_machine_does_not(
     assert (said in option.warnings) == (rate == 90)
 
 
+def test_the_range_of_a_brief_proof_reaches_down_to_its_predicted_limit():
+    brief = result("brief", case(200, capacity=holding(50, predicted=125)))
+    long = result("long", case(200, capacity=holding(80, predicted=85)))
+    order = percore.plan(brief, long, target=1000, p99="200ms", headroom=0, price="brief=1,long=1")
+    assert [(own.instances_low, own.instances) for own in order.options] == [(11, 13), (8, 20)]
+
+
 def test_machines_of_a_type_are_pooled_and_an_odd_one_is_named():
     machines = [result("t", case(rate, spread=0.001)) for rate in (100, 101, 102, 77)]
     [option] = percore.plan(machines, machines[0], target=1000).options

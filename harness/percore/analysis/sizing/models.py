@@ -46,7 +46,9 @@ class Option(Record):
 
     instance_type: str
     instances: int  # It is the peak.
-    instances_low: int | None = None  # They follow `rate`'s interval, and are null without a bound.
+    # They follow `rate`'s interval, and are null without a bound. Where the rate is proven, the
+    # lower one also allows for the predicted limit.
+    instances_low: int | None = None
     instances_high: int | None = None
     price_per_hour: float | None = None
     cost_per_hour: float | None = None

@@ -202,6 +202,9 @@ def _add_prediction(
         faster = replace(choice, rate=Estimate(mean=predicted))
         costing.complete(hoped_for, faster, demand, load, option.prices)
         option.predicted_cost_per_month = hoped_for.cost_per_month
+        if option.instances_low:  # A proven rate is only a floor, so fewer may do.
+            fewest = instances(demand, (1 + choosing.PREDICTION_ERROR) * predicted)
+            option.instances_low = min(option.instances_low, fewest)
     if not demand.limits_ms:
         return
     proven, hoped = (

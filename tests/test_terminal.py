@@ -13,7 +13,7 @@ from percore.cli.commands import app
 from percore.reports import assembling
 from percore.reports.document import Log, Paragraph, Table
 from percore.reports.formats import terminal
-from percore.results.models import Capacity, Deployed, Finding, HostChange, Latency, Point
+from percore.results.models import Capacity, Deployed, Estimate, Finding, HostChange, Latency, Point
 from support import graphs, results
 from support.running import BRIEF_FLAGS, ROOT, cli
 
@@ -118,13 +118,28 @@ def test_an_order_whose_price_was_mistyped_gives_the_flag_that_would_price_it():
     assert "measure with --instance-type NAME" in assembling.describe(unlabelled)[-1].text
 
 
-def test_a_served_rate_is_proven_through_the_server():
-    hoped = Capacity(
-        target="p99 1 ms", percentile=99, limit_ms=1, rate=80, predicted=85, confirm_s=99
-    )
-    served = results.result("t", results.case(100, server="litserve", capacity=[hoped]))
+def verified(**known):
+    capacity = Capacity(target="p99 1 ms", percentile=99, limit_ms=1, confirm_s=99, **known)
+    case = results.case(100, server="litserve", capacity=[capacity], speedup=Estimate(mean=0.5))
+    served = results.result("t", case, results.case(200, id="b", role="experiment", of="a"))
     served.kind = "deploy"
     served.deployed = Deployed(result="best.json", case="abcd", target="litserve", folder="served")
+    return served
+
+
+def test_an_order_that_a_longer_proof_would_shrink_ends_by_saying_so():
+    def ending(rate):
+        served = verified(rate=rate, confirmed=True, predicted=85)
+        order = percore.plan(served, target=400, p99="1ms", price="t=1")
+        return " ".join(" ".join(shown(order).splitlines()[-5:]).split())
+
+    assert "6 x t would do, and save $5,110 a month" in ending(40)
+    assert ending(40).endswith("--out served --verify --budget 3m --p99 1ms")
+    assert ending(80).endswith("place the order, and start the folder served on each instance.")
+
+
+def test_a_served_rate_is_proven_through_the_server():
+    served = verified(rate=80, predicted=85)
     assert shown(percore.plan(served, target=100, p99="1ms")).endswith(
         "percore deploy best.json --case abcd --for litserve --out served --verify --budget 3m "
         "--p99 1ms\n"

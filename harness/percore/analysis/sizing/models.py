@@ -84,6 +84,7 @@ class Option(Record):
     file: str | None = None  # This result holds the case. It is the first, if several were pooled.
     shapes: dict[str, list[int]] = {}  # These are of the inputs, unless they had a mix of sizes.
     server: str | None = None  # The rate was measured through this.
+    folder: str | None = None  # `deploy` wrote that server here.
     # Where the order is by a proven rate: the predicted one, the order that this would allow, and
     # the command that should prove nearly as much.
     predicted_rate: float | None = None

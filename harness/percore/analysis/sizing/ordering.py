@@ -165,7 +165,7 @@ def _unranked(
 
 def _option(name: str, choice: Choice, demand: Demand) -> Option:
     case, rate = choice.sources[0].case, choice.rate
-    count = instances(demand, rate.mean)
+    count, deployed = instances(demand, rate.mean), choice.sources[0].result.deployed
     return Option(
         instance_type=name,
         instances=count,
@@ -185,6 +185,7 @@ def _option(name: str, choice: Choice, demand: Demand) -> Option:
         file=choice.sources[0].file,
         shapes={} if case.sizes else case.shapes,
         server=case.server,
+        folder=deployed.folder if deployed else None,
         warnings=list(dict.fromkeys(choice.warnings + _warnings(name, choice))),
     )
 

@@ -26,8 +26,8 @@ def describe(order: Order) -> list[Block]:
     blocks += _separately(order)
     blocks += grouped_warnings((option.instance_type, option.warnings) for option in order.options)
     for option in order.options:
-        # Proving the best option's rate is the next step, where that is only predicted.
-        saves = option is order.options[0] and option.basis != "predicted"
+        # Otherwise the terminal ends with the best option's proof, as the next step.
+        saves = option is order.options[0] and option.basis != "predicted" and not option.server
         blocks += _to_prove(order, option) if saves else as_details(_to_prove(order, option))
     for unranked in order.unranked:
         run = ". On such an instance, run:" if unranked.command else "."
@@ -56,9 +56,11 @@ def next_step(order: Order) -> list[Block]:
     if best.server and not order.demand.limits_ms:
         return [Paragraph("Next, before you order at a peak rate, add your target: --p99 TIME.")]
     if best.server:
-        return [
-            Paragraph("Next, place the order, and start the folder that `deploy` wrote on each.")
-        ]
+        folder = best.folder or "that `deploy` wrote"
+        place = f"place the order, and start the folder {folder} on each instance"
+        if best.command_to_prove and (saving := _to_prove(order, best)):
+            return [Paragraph(f"Next, either {place}, or first prove that fewer will do."), *saving]
+        return [Paragraph(f"Next, {place}.")]
     return next_steps.to_deploy(best.file, "--case", best.case_id) if best.file else []
 
 

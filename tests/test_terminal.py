@@ -138,6 +138,14 @@ def test_an_order_that_a_longer_proof_would_shrink_ends_by_saying_so():
     assert ending(80).endswith("place the order, and start the folder served on each instance.")
 
 
+def test_no_load_is_asked_for_where_a_call_alone_misses_the_target():
+    served = verified(rate=80, confirmed=True, floor_ms=0.6)
+    printed = shown(percore.plan(served, target=100, p99="0.5ms"))
+    assert "a call alone takes 0.600 ms" in printed and "Next, loosen the latency" in printed
+    with pytest.raises(percore.UsageError, match="first run"):
+        percore.plan(served, target=100, p99="0.7ms")
+
+
 def test_a_served_rate_is_proven_through_the_server():
     served = verified(rate=80, predicted=85)
     assert shown(percore.plan(served, target=100, p99="1ms")).endswith(

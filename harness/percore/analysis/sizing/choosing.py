@@ -294,16 +294,19 @@ def _not_pooled(
     return [f"Not used, {reason}: {text.listed(names)}." for reason, names in by_reason.items()]
 
 
-def misses(case: Case, limits_ms: dict[int, float]) -> bool:
-    """Return whether `load` found that no rate meets one of these limits, or an easier one."""
-    return any(
-        not capacity.rate
-        and (capacity.percentile or 100) <= percentile
-        and (capacity.limit_ms or 0) >= limit
+def misses(case: Case, limits_ms: dict[int, float]) -> list[Capacity]:
+    """Return the capacities which show that no rate meets one of these limits.
+
+    Either a search found no rate for that limit or an easier one, or a call alone takes longer.
+    """
+    return [
+        capacity
         for capacity in case.capacity
-        if capacity.searched
         for percentile, limit in limits_ms.items()
-    )
+        if (capacity.percentile or 100) <= percentile
+        if (capacity.floor_ms or 0) > limit
+        or (capacity.searched and not capacity.rate and (capacity.limit_ms or 0) >= limit)
+    ]
 
 
 def misses_at(case: Case, limits_ms: dict[int, float], rate: float) -> bool:

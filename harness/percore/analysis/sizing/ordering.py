@@ -146,15 +146,10 @@ def _whole(sources: list[Found], allowed: bool) -> list[Found]:
 def _unranked(
     name: str, sources: list[Found], demand: Demand, load_command: LoadCommand
 ) -> Unranked:
-    missed = [source.case for source in sources if choosing.misses(source.case, demand.limits_ms)]
+    missed = [own for source in sources for own in choosing.misses(source.case, demand.limits_ms)]
     if missed:
-        floor = min(
-            capacity.floor_ms or 0
-            for case in missed
-            for capacity in case.capacity
-            if not capacity.rate
-        )
-        reason = f"no rate met the target, where a call alone takes {text.number(floor, 3)} ms"
+        floor = min(capacity.floor_ms or 0 for capacity in missed)
+        reason = f"no rate meets the target, where a call alone takes {text.number(floor, 3)} ms"
         remedy = "loosen the latency target, or measure a faster instance type"
         return Unranked(instance_type=name, reason=reason, remedy=remedy)
     reason = "its capacity under this latency target has not been measured"

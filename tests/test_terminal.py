@@ -146,6 +146,19 @@ def test_no_load_is_asked_for_where_a_call_alone_misses_the_target():
         percore.plan(served, target=100, p99="0.7ms")
 
 
+def test_a_verification_says_how_to_prove_more_or_what_to_do_about_a_miss():
+    def answer(**known):
+        return assembling.describe(verified(**known))[-1].text
+
+    loose = "Its limit is predicted at 85.0. To prove nearly that, give --budget 3m"
+    assert loose in answer(rate=40, confirmed=True, predicted=85)
+    assert "To prove" not in answer(rate=80, confirmed=True, predicted=85)
+    assert answer(floor_ms=24).endswith(
+        "The server misses p99 1 ms, as a request takes 24.0 ms with no queue at all.\n"
+        "Verify it with a looser --p99, or deploy a set-up whose calls are shorter."
+    )
+
+
 def test_a_served_rate_is_proven_through_the_server():
     served = verified(rate=80, predicted=85)
     assert shown(percore.plan(served, target=100, p99="1ms")).endswith(

@@ -35,7 +35,8 @@ def describe_deployment(deployment: Deployment) -> list[Block]:
     *tables, last = [block for block in describe(result) if not isinstance(block, Heading)]
     if result.cases[0].error:
         return [*blocks, *tables, last]
-    blocks += [*tables, Paragraph("To start the server:"), start, last]
+    saved = [Paragraph(f"Saved in {deployment.saved}", "aside")] if deployment.saved else []
+    blocks += [*tables, *saved, Paragraph("To start the server:"), start, last]
     return blocks + (next_steps.to_plan({deployment.saved: result}) if deployment.saved else [])
 
 
@@ -58,7 +59,6 @@ def describe(result: Result) -> list[Block]:
         "its outputs are right" if checks == {"passed"} else "its outputs could not be checked"
     )
     digits = max(2, 1 - math.floor(math.log10(served.speedup.mean)))  # A tiny ratio is not zero.
-    missed = [own.target for own in served.capacity if not own.rate]
     bare, gain = result.cases[1].throughput, served.speedup
     assert bare
     answer = answer_of(
@@ -67,18 +67,37 @@ def describe(result: Result) -> list[Block]:
         f"Its peak is {run.ratio(gain, digits)} of the {text.number(bare.mean)} without a server"
         f"{verdict.pairing(gain.mean, served.throughput.mean, bare.mean)}.",
         f"Every worker is pinned as measured, and {outputs}.",
-        f"The server misses {text.listed(missed)}." if missed else "",
+        _missed(served),
     )
     return [*blocks, answer]
 
 
 def _to_prove(served: Case) -> str:
-    """Give the budget that would prove a rate that is only predicted."""
-    hoped = [own for own in served.capacity if own.rate and not own.confirmed]
-    if not hoped:
+    """Give the budget that would prove a rate that is only predicted, or a clearly higher one."""
+    loose = [own for own in served.capacity if own.rate and wording.is_loose(own)]
+    if not loose:
         return ""
-    budget_s = max(wording.budget_to_prove_s(own, len(served.capacity)) for own in hoped)
-    return f"To prove that rate, repeat this with --budget {budget_s / 60:.0f}m."
+    budget_s = max(wording.budget_to_prove_s(own, len(served.capacity)) for own in loose)
+    limits = text.listed([text.number(own.predicted or own.rate, 3) for own in loose])
+    return (
+        f"Its limit is predicted at {limits}. To prove nearly that, give "
+        f"--budget {budget_s / 60:.0f}m and a new --save."
+    )
+
+
+def _missed(served: Case) -> str:
+    """Say which targets the server cannot meet, and what to do about it."""
+    missed = [
+        f"{own.target}, as a request takes {text.number(own.floor_ms, 3)} ms with no queue at all"
+        for own in served.capacity
+        if not own.rate
+    ]
+    if not missed:
+        return ""
+    return (
+        f"The server misses {'; and '.join(missed)}.\n"
+        "Verify it with a looser --p99, or deploy a set-up whose calls are shorter."
+    )
 
 
 def chart(result: Result) -> Bars:

@@ -279,6 +279,20 @@ def test_what_cannot_be_served_is_refused_by_name_and_nothing_is_written():
         percore.deploy("shared.json", "litserve", ".")
 
 
+def test_a_file_that_cannot_be_saved_is_refused_with_flags_that_the_command_has():
+    brief(graphs.linear(), out="r.json")
+    flags = ["deploy", "r.json", "--for=litserve", "--out=served", "--verify"]
+    for words, remedy in (
+        ([*flags, "--save=r.json"], "r.json exists; give another --save"),
+        (
+            [*flags, "--save=r.md"],
+            "--save r.md must end in .json; for a report, use `percore report`",
+        ),
+        (["ops", "--out=r.json"], "add --overwrite to replace it, or give another --out"),
+    ):
+        assert " ".join(cli(*words, status=2).stderr.split()).endswith(remedy)
+
+
 def test_variables_that_the_measurement_inherited_are_said():
     result = brief(call("noop"))
     result.cases[0].effective["inherited_variables"] = ["NEURON_RT_LOG_LEVEL"]

@@ -20,6 +20,7 @@ class Output:
         """With no `out`, the file is a new dated one if `dated`, and otherwise there is none."""
         self.path = settings.out
         self.saved = False
+        self._flag, self._offered = settings.policy.result_flag, settings.offered()
         self._dated = dated and not settings.out
         exists = os.path.exists(settings.out or "")
         self._resumed = settings.resume and exists
@@ -29,7 +30,10 @@ class Output:
             files.check_writable("percore-DATE.json")
         if self.path:
             if not self.path.lower().endswith(".json"):
-                raise UsageError(f"--out {self.path} must end in .json; for a report, use --report")
+                report = "--report" if "report" in self._offered else "`percore report`"
+                raise UsageError(
+                    f"{self._flag} {self.path} must end in .json; for a report, use {report}"
+                )
             files.check_writable(self.path)
             if os.path.exists(self.path) and not self._may_exist:
                 raise self._taken()
@@ -50,10 +54,10 @@ class Output:
         self.saved = bool(self.path)
 
     def _taken(self) -> UsageError:
-        return UsageError(
-            f"{self.path} exists; add --resume to complete it, --overwrite to replace it, "
-            "or give another --out"
-        )
+        ways = {"resume": "--resume to complete it", "overwrite": "--overwrite to replace it"}
+        offered = [way for name, way in ways.items() if name in self._offered]
+        add = f"add {', '.join(offered)}, or " if offered else ""
+        return UsageError(f"{self.path} exists; {add}give another {self._flag}")
 
 
 def newest_unfinished() -> str:

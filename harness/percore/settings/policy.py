@@ -22,3 +22,4 @@ class Policy:
     samples_lines: bool = False  # After its first trial, a case's Python stacks are sampled.
     notes_chosen_sizes: bool = True  # Sizes that the user did not give are named at the start.
     sizes_instances: bool = True  # Its figures say what an instance can serve.
+    result_flag: str = "--out"  # This flag names the result file.

@@ -27,7 +27,9 @@ class DeploySettings(LoadSettings):
     """The settings of the case that is deployed, and of the load that verifies it."""
 
     kind: ClassVar[str] = "deploy"
-    policy: ClassVar[Policy] = Policy(notes_chosen_sizes=False)  # The result has settled them.
+    # The result has settled the sizes, and --out names the server's folder.
+    policy: ClassVar[Policy] = Policy(notes_chosen_sizes=False, result_flag="--save")
+    lacks: ClassVar[tuple[str, ...]] = ("resume", "overwrite", "report")
 
     @property
     def offers_rates(self) -> bool:

@@ -118,6 +118,14 @@ def test_an_order_whose_price_was_mistyped_gives_the_flag_that_would_price_it():
     assert "measure with --instance-type NAME" in assembling.describe(unlabelled)[-1].text
 
 
+def test_the_step_to_a_server_names_a_folder_and_a_file_that_are_free():
+    shutil.copy(DATA / "format-1-load.json", "r.json")
+    Path("served").mkdir()
+    Path("served-2.json").touch()
+    printed = shown(percore.plan("r.json", target=100))
+    assert printed.endswith("--out served-3 --verify --save served-3.json\n")
+
+
 def verified(**known):
     capacity = Capacity(target="p99 1 ms", percentile=99, limit_ms=1, confirm_s=99, **known)
     case = results.case(100, server="litserve", capacity=[capacity], speedup=Estimate(mean=0.5))

@@ -269,7 +269,7 @@ def _is_written(folder: str, case: Case, verify: bool) -> bool:
     if verify and Path(folder, "server.py").exists() and Path(folder, manifest.FILE).exists():
         if case.id in Path(folder, manifest.FILE).read_text():
             return True
-        raise UsageError(f"{folder} serves another case; give --case, or another --out")
+        raise UsageError(f"{folder} serves another case; give another --out")
     raise UsageError(f"{folder} exists, and is never overwritten; give another --out")
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import os
 import shlex
 
 from percore.analysis.sizing import choosing
@@ -44,5 +46,8 @@ def to_plan(results: dict[str, Result]) -> list[Block]:
 
 def to_deploy(file: str, *more: str) -> list[Block]:
     """Return the step that writes a server for a result's set-up, and measures it."""
-    words = ["deploy", as_argument(file), *more, "--for", "litserve", "--out", "served", "--verify"]
+    names = (f"served-{number}" if number > 1 else "served" for number in itertools.count(1))
+    free = next(name for name in names if not any(map(os.path.lexists, (name, f"{name}.json"))))
+    words = ["deploy", as_argument(file), *more, "--for", "litserve", "--out", free, "--verify"]
+    words += ["--save", f"{free}.json"]
     return step("to write a server for it and measure that, since a server lowers the rate", *words)

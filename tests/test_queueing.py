@@ -72,6 +72,14 @@ def test_a_batch_leaves_when_full_or_overdue_with_all_that_have_arrived(times, n
     assert after == min(batch, sum(one <= due for one in times)) > 0
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_the_curve_crosses_a_target_at_the_predicted_limit(seed):
+    model = replace(queues.model(0.01, 2, seed=seed), calls=8000)
+    curve = steps.simulated_curve(model, [P99])
+    crossing = np.interp(50, [own.latency_ms.p99 for own in curve], [own.rate for own in curve])
+    assert crossing == pytest.approx(model.highest_rate(P99), rel=0.01)
+
+
 def replaying(gaps):
     return replace(queues.model(0.01, 1), arrivals=Arrivals(0, gaps))
 

@@ -122,18 +122,35 @@ def rounded_rate(rate: float) -> float:
     return float(f"{rate:.3g}")
 
 
-def simulated_curve(model: QueueModel) -> list[Point]:
-    """Return the simulated latency at rates from 2% to 95% of the peak."""
-    points = []
+def simulated_curve(model: QueueModel, targets: Sequence[Target] = ()) -> list[Point]:
+    """Return the simulated latency at rates from 2% to 95% of the peak, and at each target's limit.
+
+    Most points come from brief simulations. One that contradicts a limit is simulated for as long
+    as the limit was, so that the curve crosses each target where the report says that it does.
+    """
+    limits = {target: rate for target in targets if (rate := model.highest_rate(target))}
+    points = {rounded_rate(rate): _simulated(model, rate, model.calls) for rate in limits.values()}
     for share in (0.02, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95):
         rate = rounded_rate(share * model.peak)
-        waits, lengths = model.simulate(rate, calls=min(30_000, model.calls // 4), whole=False)
-        point = Point(rate=rate, measured=False, requests=len(waits))
-        point.latency_ms, point.queue_ms, point.service_ms = (
-            described(_histogram(times)) for times in (waits + lengths, waits, lengths)
-        )
-        points.append(point)
-    return points
+        point = _simulated(model, rate, min(30_000, model.calls // 4))
+        if any(_meets(point, target) != (rate <= limit) for target, limit in limits.items()):
+            point = _simulated(model, rate, model.calls)
+        points.setdefault(rate, point)
+    return [points[rate] for rate in sorted(points)]
+
+
+def _simulated(model: QueueModel, rate: float, calls: int) -> Point:
+    waits, lengths = model.simulate(rate, calls, whole=False)
+    point = Point(rate=rounded_rate(rate), measured=False, requests=len(waits))
+    point.latency_ms, point.queue_ms, point.service_ms = (
+        described(_histogram(times)) for times in (waits + lengths, waits, lengths)
+    )
+    return point
+
+
+def _meets(point: Point, target: Target) -> bool:
+    latency_ms = getattr(point.latency_ms, f"p{target.percentile}", None) or 0
+    return latency_ms <= target.limit_s * 1e3
 
 
 def _histogram(times: Times) -> Histogram:

@@ -153,7 +153,7 @@ class Verifier:
             search.try_rate(rounded_rate(_SHARE_WITHOUT_A_TARGET * peak), seconds, whole=True)
         served.capacity = [search.capacity(target) for target in targets]
         served.host_change = search.host_change()
-        points = [*search.points(), *steps.simulated_curve(search.model)]
+        points = [*search.points(), *steps.simulated_curve(search.model, targets)]
         served.curve = sorted(points, key=lambda point: point.rate)
 
     def _queue_model(self, client: Client, arrivals: Arrivals, peak: float) -> QueueModel:

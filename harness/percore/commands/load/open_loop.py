@@ -183,7 +183,7 @@ class _OpenLoop:
         with self._serving(job):
             job.workers.release()
         if not (case := job.prepared.case).error:
-            points = [*job.search.points(), *steps.simulated_curve(job.search.model)]
+            points = [*job.search.points(), *steps.simulated_curve(job.search.model, self._targets)]
             case.capacity = [job.search.capacity(target) for target in self._targets]
             case.curve = sorted(points, key=lambda point: point.rate)
             case.host_change = job.search.host_change()

@@ -117,6 +117,9 @@ def test_the_chart_of_a_load_marks_the_answer_and_has_whiskers():
     assert [label for series in chart.series for label in series.labels] == ["63.3/s predicted"]
     assert [own for series in chart.series for own in series.whiskers] == [(point.rate, 30, None)]
     assert "lies under its line" in chart.note
+    point.outcomes = {result.cases[0].capacity[0].target: "passed"}
+    [whisker] = (own for s in assembling.headline({"r": result}).series for own in s.whiskers)
+    assert whisker == (point.rate, 30, 60)
 
 
 def test_the_chart_of_a_load_marks_every_answer_that_the_words_give():

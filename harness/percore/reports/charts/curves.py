@@ -109,12 +109,17 @@ def _marks(cases: list[Case], answers: list[Answer], percentile: int) -> list[Se
 
 
 def _whiskers(case: Case, percentile: int) -> list[Whisker]:
-    return [
-        (point.rate, *point.latency_intervals_ms[percentile])
-        for point in case.curve
-        if percentile in point.latency_intervals_ms and not is_set_aside(point)
-        if getattr(point.latency_ms, f"p{percentile}")
-    ]
+    """Return each dot's interval. One that was proven to meet a target ends there at the latest."""
+    limits = {own.target: own.limit_ms for own in case.capacity if own.percentile == percentile}
+    whiskers = []
+    for point in case.curve:
+        latency = getattr(point.latency_ms, f"p{percentile}", None)
+        if latency and percentile in point.latency_intervals_ms and not is_set_aside(point):
+            low, high = point.latency_intervals_ms[percentile]
+            met = [ms for target, ms in limits.items() if point.outcomes.get(target) == "passed"]
+            highs = [max(latency, end) for end in (high, *met) if end]
+            whiskers.append((point.rate, low, min(highs, default=None)))
+    return whiskers
 
 
 def _latencies(case: Case, percentile: int, measured: bool) -> list[Point]:

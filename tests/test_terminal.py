@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 
 import percore
 from percore.cli.commands import app
+from percore.commands.load import report as load_report
 from percore.reports import assembling
 from percore.reports.document import Log, Paragraph, Table
 from percore.reports.formats import terminal
@@ -200,6 +201,18 @@ def test_several_files_keep_their_warnings_and_the_answers_that_no_table_sums_up
     warned = results.result("t", results.case(100, warnings=["It was still warming."]))
     printed = shown({"a.json": warned, "ops.json": percore.load_result(DATA / "format-1-ops.json")})
     assert "a.json, 2x1: It was still warming." in printed and "Against onnxruntime" in printed
+
+
+def test_two_kinds_of_queue_are_compared_by_their_predicted_limits():
+    def loaded(queue, **known):
+        return results.case(200, queue=queue, capacity=[Capacity(target="p99 9 ms", **known)])
+
+    shared = loaded(None, rate=53, confirmed=True, predicted=159)
+    assert load_report.verdicts([shared, loaded("per-worker", rate=140, predicted=149)], 2)[-1] == (
+        "Within p99 9 ms, the predicted limits are 159 items/s with a shared queue and "
+        "149 items/s with a queue for each worker."
+    )
+    assert len(load_report.verdicts([shared], 1)) == 1
 
 
 def test_overloads_that_were_set_aside_are_named():

@@ -5,7 +5,7 @@ from __future__ import annotations
 from percore import text
 from percore.analysis import parts
 from percore.analysis.capacity import wording
-from percore.analysis.capacity.answers import best_capacities
+from percore.analysis.capacity.answers import Answer, best_capacities
 from percore.analysis.capacity.stations import stations_of
 from percore.reports.document import Block, Heading, Paragraph, Table, as_details
 from percore.reports.sections import remarks, run, sizes, together
@@ -63,7 +63,8 @@ def verdicts(cases: list[Case], races: int) -> list[str]:
     if answers := best_capacities(cases):
         possible = {own.target for case in cases for own in case.capacity if own.rate}
         shares = races * len(possible)
-        return [_verdict(case, capacity, shares) for case, capacity in answers]
+        lines = [_verdict(case, capacity, shares) for case, capacity in answers]
+        return [*lines, *_between_queues(answers)]
     served = [(p, case) for case in cases for p in case.curve if p.measured and p.latency_ms]
     brief = [point.settle_s for point, _ in served if point.settle_s]
     served = [pair for pair in served if not pair[0].settle_s]
@@ -104,6 +105,21 @@ def _verdict(case: Case, best: Capacity, shares: int) -> str:
             f"To prove {what}, give --budget {wording.budget_to_prove_s(best, shares) / 60:.0f}m."
         )
     return f"{line}\n{f'{limit} {proof}'.strip()}".strip()
+
+
+def _between_queues(answers: list[Answer]) -> list[str]:
+    """Set the kinds of queue side by side by their limits, since proofs depend on the time given."""
+    limits: dict[str, list[str]] = {}
+    for case, capacity in answers:
+        if capacity.predicted:
+            queue = "a queue for each worker" if case.queue else "a shared queue"
+            rate = text.number(capacity.predicted, 3)
+            limits.setdefault(capacity.target, []).append(f"{rate} {case.unit} with {queue}")
+    return [
+        f"Within {target}, the predicted limits are {text.listed(each)}."
+        for target, each in limits.items()
+        if len(each) > 1
+    ]
 
 
 def _capacities(cases: list[Case]) -> Table:

@@ -8,6 +8,7 @@ from percore import text
 from percore.analysis.capacity.next_rate import AIM, FIRST_PROOF
 from percore.results.models import Capacity, Case, Point, Result
 
+UNPROVEN = "That is under its predicted limit, but is not proven"
 _STARTING_S = 45  # The closed loop and a first window come before the proof.
 
 

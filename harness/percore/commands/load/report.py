@@ -94,7 +94,7 @@ def _verdict(case: Case, best: Capacity, shares: int) -> str:
     rate = f"{text.number(best.rate, 3)} {case.unit} within {target}"
     line = f"{case.label} serves at least {rate}, proven by real load."
     if not best.confirmed:
-        line = f"{case.label} should serve {rate}. That is predicted, not proven."
+        line = f"{case.label} should serve {rate}. {wording.UNPROVEN}."
     limit = proof = ""
     if best.predicted:
         failed = f", and {text.number(best.at_most, 3)} failed" if best.at_most else ""

@@ -99,6 +99,8 @@ def verdict(result: Result) -> str:
             used = {side.effective.get("precision") or side.dtype for side in (cases[0], case)}
             if case.speedup and len(used) == 1:
                 speedups.setdefault(runtime(case), []).append(case.speedup.mean)
+    if all(len(cases) == 1 for cases in groups):
+        return "Only one runtime ran. To compare two, install another and name both in --backend."
     if not speedups:
         return "No case ran on two runtimes in one precision, so there is no overall speed-up."
     parts = [

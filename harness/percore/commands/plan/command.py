@@ -197,7 +197,7 @@ def _command(files: list[str], given: dict[str, Any]) -> str:
 
 
 def _notes(demand: Demand) -> list[str]:
-    notes = ["Preprocessing and network time are left out, unless a call: workload had them."]
+    notes = ["Preprocessing and network time are left out, unless your own code was timed."]
     if not demand.limits_ms:
         notes.append(
             "These are peak rates, with no limit on latency. Near its peak a queue grows long: "

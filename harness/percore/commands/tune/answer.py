@@ -44,7 +44,7 @@ def answer(result: Result) -> str:
                 "Give a looser target, or a larger --budget."
             )
         amount = _with_interval(with_interval(pick.throughput, capacity), pick.unit)
-        rate = f"It should serve {amount} within {target}. That is predicted, not proven"
+        rate = f"It should serve {amount} within {target}. {wording.UNPROVEN}"
         if capacity.confirmed:
             amount = f"{text.number(capacity.rate, 3)} {pick.unit}"
             rate = f"It serves at least {amount} within {target}, proven by real load"

@@ -148,6 +148,8 @@ def _figures(target: str, choice: Choice | None) -> list[str]:
         return [f"{target}, not met", "", "", "", ""]
     case = choice.sources[0].case
     label = case.label if case.whole_instance else f"{case.label} (part of the instance)"
+    if case.server:
+        label += f" through {case.server}"
     # One machine's proven rate is a lower bound, and has no interval of its own.
     is_bound = choice.basis == "confirmed" and len(choice.sources) == 1
     interval = "or more" if is_bound else run.interval(choice.rate)

@@ -164,7 +164,7 @@ def _how_to_run(order: Order) -> list[Block]:
             lines.append(
                 f"{best.instance_type} runs for {hours} instance-hours a day. A fixed fleet of "
                 f"{best.instances:,} would cost {_with_currency(order, best.fixed_cost_per_day)} "
-                "a day, at its own cheapest mix."
+                f"a day{', at its own cheapest mix' if len(best.prices) > 1 else ''}."
             )
         if len(best.prices) > 1:
             lines.append(_mix(best))

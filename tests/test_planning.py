@@ -166,14 +166,14 @@ def test_a_brief_proof_gives_way_to_a_longer_one_and_a_slow_machine_does_not(
     other = result("t", case(200, capacity=holding(proven, predicted=predicted)))
     [option] = percore.plan(longer, other, target=500, p99="200ms").options
     assert (option.rate.mean, option.basis) == (rate, "confirmed")
-    said = "Not used, as another file proves more of this set-up: result 2."
+    said = "Not pooled, as another file proves more of this set-up: result 2."
     assert (said in option.warnings) == (rate == 90)
 
 
 def test_the_range_of_a_brief_proof_reaches_down_to_its_predicted_limit():
     brief = result("brief", case(200, capacity=holding(50, predicted=125)))
     long = result("long", case(200, capacity=holding(80, predicted=85)))
-    order = percore.plan(brief, long, target=1000, p99="200ms", headroom=0, price="brief=1,long=1")
+    order = percore.plan(brief, long, target=1000, p99="200ms", headroom=0)
     assert [(own.instances_low, own.instances) for own in order.options] == [(11, 13), (8, 20)]
 
 

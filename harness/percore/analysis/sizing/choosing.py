@@ -291,7 +291,7 @@ def _not_pooled(
         elif same and chosen.basis == "confirmed" and capacity_under(same[0], limits_ms):
             reason = "as another file proves more of this set-up"
         by_reason.setdefault(reason, []).append(file)
-    return [f"Not used, {reason}: {text.listed(names)}." for reason, names in by_reason.items()]
+    return [f"Not pooled, {reason}: {text.listed(names)}." for reason, names in by_reason.items()]
 
 
 def misses(case: Case, limits_ms: dict[int, float]) -> list[Capacity]:

@@ -47,5 +47,7 @@ def deploy(
         )  # fmt: skip
     finally:
         progress.clear()
+    if done.saved:
+        progress.note(f"saved {done.saved}")
     terminal.show(report.describe_deployment(done), verbose=verbose)
     raise typer.Exit(command.Deploy.exit_status(done.verification) if done.verification else 0)

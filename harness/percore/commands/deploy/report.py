@@ -35,8 +35,7 @@ def describe_deployment(deployment: Deployment) -> list[Block]:
     *tables, last = [block for block in describe(result) if not isinstance(block, Heading)]
     if result.cases[0].error:
         return [*blocks, *tables, last]
-    saved = [Paragraph(f"Saved in {deployment.saved}", "aside")] if deployment.saved else []
-    blocks += [*tables, *saved, Paragraph("To start the server:"), start, last]
+    blocks += [*tables, Paragraph("To start the server:"), start, last]
     return blocks + (next_steps.to_plan({deployment.saved: result}) if deployment.saved else [])
 
 

@@ -108,7 +108,7 @@ def _verdict(case: Case, best: Capacity, shares: int) -> str:
 
 
 def _between_queues(answers: list[Answer]) -> list[str]:
-    """Set the kinds of queue side by side by their limits, since proofs depend on the time given."""
+    """Compare the kinds of queue by their limits, since a proof depends on the time given."""
     limits: dict[str, list[str]] = {}
     for case, capacity in answers:
         if capacity.predicted:

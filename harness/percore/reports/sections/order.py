@@ -56,11 +56,12 @@ def next_step(order: Order) -> list[Block]:
     if best.server and not order.demand.limits_ms:
         return [Paragraph("Next, before you order at a peak rate, add your target: --p99 TIME.")]
     if best.server:
+        if best.command_to_prove and (saving := _to_prove(order, best, "You can order that now. ")):
+            return saving
         folder = best.folder or "that `deploy` wrote"
-        place = f"place the order, and start the folder {folder} on each instance"
-        if best.command_to_prove and (saving := _to_prove(order, best)):
-            return [Paragraph(f"Next, either {place}, or first prove that fewer will do."), *saving]
-        return [Paragraph(f"Next, {place}.")]
+        return [
+            Paragraph(f"Next, place the order, and start the folder {folder} on each instance.")
+        ]
     return next_steps.to_deploy(best.file, "--case", best.case_id) if best.file else []
 
 
@@ -206,16 +207,15 @@ def _setups(order: Order) -> Table:
     return Table(["instance type", "set-up", "rate", *figures], rows, 3).without_empty_columns()
 
 
-def _to_prove(order: Order, option: Option) -> list[Block]:
+def _to_prove(order: Order, option: Option, lead: str = "") -> list[Block]:
     """Say what the predicted rate would save, and give the command that should prove it."""
     name, fewer = option.instance_type, option.predicted_instances or option.instances
     if option.basis == "predicted" and option.command_to_prove:
         return [Paragraph(f"To prove the rate of {name}, run on it:"), Log(option.command_to_prove)]
     if fewer >= option.instances:
         return []
-    line = (
-        f"At its predicted {text.number(option.predicted_rate, 3)}/s, {fewer:,} x {name} would do"
-    )
+    predicted = text.number(option.predicted_rate, 3)
+    line = f"{lead}At its predicted {predicted}/s, {fewer:,} x {name} would do"
     if order.demand.traffic:
         line += " at the peak"
     if option.cost_per_month and option.predicted_cost_per_month:

@@ -47,6 +47,11 @@ class Choice:
     basis: str
     warnings: list[str]
 
+    @property
+    def is_floor(self) -> bool:
+        """Whether the rate is one machine's proof, which is a lower bound with no interval."""
+        return self.basis == "confirmed" and len(self.sources) == 1
+
 
 def type_of(file: str, result: Result) -> str:
     """Return a result's instance type, or a label made from its file's name."""

@@ -67,8 +67,13 @@ def across_files(figures: list[machines.Figure]) -> Bars:
         if leader.choice:
             model = f"{models[leader.model]}, " if len(models) > 1 else ""
             label = f"{leader.instance_type}: {model}{leader.target}"
-            bars.append(bar(label, leader.choice.rate, f" {basis_in_words(leader.choice.basis)}"))
-    note = "Whiskers are 95% intervals: over machines, where a type has several."
+            rate, suffix = leader.choice.rate, f" {basis_in_words(leader.choice.basis)}"
+            if leader.choice.is_floor:
+                rate, suffix = Estimate(mean=rate.mean), f" or more,{suffix}"
+            bars.append(bar(label, rate, suffix))
+    note = "Each bar is the rate of one instance."
+    if any(own.high for own in bars):
+        note += " Whiskers are 95% intervals: over machines, where a type has several."
     if {own.instance_type for own in figures} - {own.instance_type for own in leaders}:
         note += " A type that was measured only at its peak is left out."
     title = "Each instance type, at its best case"

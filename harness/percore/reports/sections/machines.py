@@ -150,9 +150,7 @@ def _figures(target: str, choice: Choice | None) -> list[str]:
     label = case.label if case.whole_instance else f"{case.label} (part of the instance)"
     if case.server:
         label += f" through {case.server}"
-    # One machine's proven rate is a lower bound, and has no interval of its own.
-    is_bound = choice.basis == "confirmed" and len(choice.sources) == 1
-    interval = "or more" if is_bound else run.interval(choice.rate)
+    interval = "or more" if choice.is_floor else run.interval(choice.rate)
     cells = [str(len(choice.sources)), text.number(choice.rate.mean), interval]
     return [f"{target}, {choosing.basis_in_words(choice.basis)}", label, *cells]
 

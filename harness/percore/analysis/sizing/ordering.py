@@ -10,7 +10,7 @@ from functools import partial as bound
 from percore import text
 from percore.analysis import parts as case_parts
 from percore.analysis.capacity import wording
-from percore.analysis.sizing import choosing, costing
+from percore.analysis.sizing import choosing, costing, same_work
 from percore.analysis.sizing.choosing import Choice, Found
 from percore.analysis.sizing.costing import instances
 from percore.analysis.sizing.fleets import Load
@@ -50,7 +50,7 @@ def order(
             "models that ran together are counted in requests, by their --per-request; "
             "leave out --items-per-request"
         )
-    alone = [[own for own in sources if choosing.is_same_work(own.case, part)] for part in parts]
+    alone = [[own for own in sources if same_work.is_same_work(own.case, part)] for part in parts]
     answer = ranked([own for own in sources if not any(own in each for each in alone)], demand)
     answer.unit = "requests/s"
     if lacking := [part.name for part, each in zip(parts, alone, strict=True) if not each]:
@@ -87,7 +87,7 @@ def _ranked(
     if sizes := sources[0].case.sizes:
         title += f" at {mix.described(sizes)}"
     answer = Order(demand=demand, model=title)
-    if mixed := choosing.mismatch(sources) or choosing.mixed_work(sources, demand.limits_ms):
+    if mixed := same_work.mismatch(sources) or same_work.mixed_work(sources, demand.limits_ms):
         if not same_model:
             raise UsageError(
                 f"these are {mixed}. Leave one out (--model chooses within a file), or to count "

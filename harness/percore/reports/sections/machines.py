@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from percore import text
 from percore.analysis.capacity import wording
-from percore.analysis.sizing import choosing
+from percore.analysis.sizing import choosing, same_work
 from percore.analysis.sizing.choosing import Choice, Found
 from percore.reports.document import Block, Paragraph, Table
 from percore.reports.sections import run
@@ -71,7 +71,7 @@ def _name(case: Case) -> str:
 def _sizes(case: Case, every: list[Case]) -> str:
     """Return words for a case's sizes, if the same model was also measured at others."""
     namesakes = [other for other in every if other.model == case.model and not other.parts]
-    alike = [other for other in namesakes if choosing.same_sizes(case, other)]
+    alike = [other for other in namesakes if same_work.same_sizes(case, other)]
     if len(alike) == len(namesakes):
         return ""
     first = min(alike, key=lambda other: other.batch)

@@ -6,7 +6,7 @@ import itertools
 import os
 import shlex
 
-from percore.analysis.sizing import choosing
+from percore.analysis.sizing import choosing, same_work
 from percore.reports.document import Block, Log, Paragraph
 from percore.results.models import Result
 from percore.settings.words import as_argument
@@ -20,7 +20,7 @@ def step(purpose: str, *words: str) -> list[Block]:
 def to_plan(results: dict[str, Result]) -> list[Block]:
     """Return the step that turns some results into an order, or nothing if none can be made."""
     sources = choosing.usable(results)
-    if not sources or (len(results) > 1 and choosing.mismatch(sources)):
+    if not sources or (len(results) > 1 and same_work.mismatch(sources)):
         return []
     cases = [source.case for source in sources]
     words = ["plan", *map(as_argument, results)]
@@ -37,7 +37,7 @@ def to_plan(results: dict[str, Result]) -> list[Block]:
     if capacities and not met:
         return []
     limits_ms = {own.percentile: own.limit_ms for own in met[:1] if own.percentile and own.limit_ms}
-    if mixed := choosing.mixed_work(sources, limits_ms):
+    if mixed := same_work.mixed_work(sources, limits_ms):
         return [Paragraph(f"Next, run `percore plan` on each file alone, since they have {mixed}.")]
     for percentile, limit_ms in limits_ms.items():
         words += [f"--p{percentile}", f"{limit_ms:g}ms"]

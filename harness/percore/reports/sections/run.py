@@ -6,7 +6,7 @@ import re
 
 from percore import text
 from percore.analysis import parts
-from percore.analysis.sizing import choosing
+from percore.analysis.sizing import same_work
 from percore.analysis.totals import fastest_first
 from percore.reports.document import Block, Heading, Paragraph, Table, as_details
 from percore.reports.sections import devices, remarks, sizes, start_up, together
@@ -114,7 +114,7 @@ def models_run(cases: list[Case], counts: bool = True) -> list[Block]:
         blocks.append(Paragraph(prefix + setup_line(own), "aside"))
         if counts and (arithmetic := start_up.counts(own)):
             blocks.append(Paragraph(prefix + arithmetic, "aside", detail=True))
-    if len(names) > 1 and not all(choosing.same_sizes(cases[0], case) for case in cases):
+    if len(names) > 1 and not all(same_work.same_sizes(cases[0], case) for case in cases):
         unlike = "These files ran on inputs of different sizes; to make them alike, give --shape."
         blocks.append(Paragraph(unlike, "warning"))
     return blocks

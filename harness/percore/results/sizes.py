@@ -69,6 +69,7 @@ class Sized(Record):
     positions_per_s: Estimate | None = None  # It leaves the padding out.
     latency_by_size: list[SizeBand] = []
     fixed_lengths: dict[str, int] = {}  # The model's are dynamic, and only these were measured.
+    generative: bool = False  # The model generates tokens, and only one forward pass was timed.
 
     @property
     def bucket_shapes(self) -> list[list[int]]:

@@ -408,7 +408,7 @@ class TurnRequest(TypedDict):
 
     do: Literal["turn"]
     turn: Fields  # This is a `timing.window_sync.Turn`.
-    kind: str  # It is `together`, `solo` or `alone`. The use of the CPU is added up for each.
+    kind: str  # It is `together`, `solo`, `alone` or `uncounted`. CPU use is added up for each.
     model: int | None  # A worker of several models is to call only this one.
 
 
@@ -431,6 +431,7 @@ class CountedReply(TypedDict):
     event: Literal["counted"]
     bins: list[float]  # The calls in each `bin_ns` since the window opened.
     bin_ns: int
+    held_ns: float  # A stream was held back for this long on average, to keep pace with its peers.
     latency: Fields  # This is a `timing.histogram.Histogram`.
     kept: list[tuple[int, float]]  # The start, and the nanoseconds per call, of each kept span.
     # The rest are empty unless the calls' shapes differ.

@@ -67,6 +67,9 @@ class TrialWorker(Record):
     calls: float
     throughput: float
     solo_throughput: float | None = None
+    # It was held back for this share of the time, as its part was ahead of another. Its
+    # `throughput` is over the rest of the time, and its `timeline` and `usage` are over all of it.
+    held_share: float = 0
     timeline: list[float] = []  # It has the items per second in each of the trial's `spans`.
     # `--keep-samples` keeps the first timings together, each as its start and its ms for a call.
     kept: list[tuple[float, float]] = []
@@ -106,6 +109,7 @@ class Trial(Record):
     workers: list[TrialWorker]
     parts: list[TrialPart] = []
     seconds: float | None = None  # It is the counted time together.
+    rest_test_s: float = 0  # Testing whether the case gains from rests took this long.
     p50_ms: float | None = None
     tail_ms: dict[int, float] = {}  # It has each percentile that five calls or more lie beyond.
     # In a search under a latency target: the highest rate that a simulation of its calls allows.
@@ -134,6 +138,14 @@ class CaseWorker(Record):
     band_histograms: list[
         Histogram
     ] = []  # With sizes, `histogram` is split by `call_shapes.bands`.
+
+
+class RestGain(Record):
+    """The rates of a workload that saves up while it rests, in calls per second of all workers."""
+
+    rested: float
+    sustained: float
+    drain_s: float  # Using up what it has saved may take this long.
 
 
 class Artifact(Record):
@@ -324,6 +336,7 @@ class Case(Sized):
     unit: str = "items/s"
     whole_instance: bool = False
     timing: str = "sliced"
+    rest_gain: RestGain | None = None  # If it has one, its timing is sustained.
     status: str = "skipped"
     error: str | None = None
     throughput: Estimate | None = None

@@ -439,6 +439,8 @@ class Host(Record):
     versions: dict[str, str] = {}
     # It is salted anew for each file. It lets `--resume` know the machine, and identifies none.
     fingerprint: str | None = None
+    # Files share it if one machine measured them since it last started. It is a random number.
+    boot: str | None = None
 
 
 class WatchedProcess(Record):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from percore.analysis.latency import latency, pooled, tails
+from percore.analysis.latency import described, pooled, tails
 from percore.analysis.totals import total
 from percore.measure.worker_pool import CountedWindow, WorkerPool
 from percore.processes.process import Child
@@ -37,7 +37,8 @@ def add_trial(pool: WorkerPool, round: int, origin: float) -> None:
     case, together = pool.prepared.case, _windows(pool, None)
     turns = {kind: [w for w in pool.windows if w.kind == kind] for kind in ("together", "solo")}
     samples = [sample for window in together for sample in window.sensed.samples]
-    calls = latency(_histogram(window, index) for window in together for index in window.counts)
+    timed = pooled(_histogram(window, index) for window in together for index in window.counts)
+    calls = described(timed)
     if outputs := pool.starts[0].ready["outputs"]:
         case.output_sample = OutputSample(**outputs)
     case.trials.append(
@@ -49,6 +50,7 @@ def add_trial(pool: WorkerPool, round: int, origin: float) -> None:
             parts=[_part(pool, part) for part in range(len(case.parts))],
             p50_ms=calls.p50 if calls and not case.parts else None,
             tail_ms=tails(calls) if calls and not case.parts else {},
+            histogram=None if case.parts else Histogram(**vars(timed)),
             started_at=_short(pool.started - origin, 9),
             windows=[_window(pool, window, origin) for window in pool.windows],
             sensors={name: summary([w.sensed for w in own]) for name, own in turns.items() if own},

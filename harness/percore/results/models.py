@@ -112,6 +112,7 @@ class Trial(Record):
     rest_test_s: float = 0  # Testing whether the case gains from rests took this long.
     p50_ms: float | None = None
     tail_ms: dict[int, float] = {}  # It has each percentile that five calls or more lie beyond.
+    histogram: Histogram | None = None  # It has all the workers' calls, if they are of one model.
     # In a search under a latency target: the highest rate that a simulation of its calls allows.
     capacity: float | None = None
     started_at: float | None = None
@@ -244,8 +245,8 @@ class Capacity(Record):
 class HostChange(Record):
     """Real load in which calls took another time than usual, or that failed for no clear reason."""
 
-    # It was `set aside` as a passing disturbance, or `counted`; or the calls differed all the time
-    # that they were `under load` from those of the closed loop.
+    # It was `set aside` because the host recovered, or `counted`; or it was `lasting`, and the
+    # capacities are the slowed host's; or all calls `under load` differed from the closed loop's.
     kind: str
     seconds: float
     call_ms: float
@@ -268,7 +269,7 @@ class Point(Record):
     queue_ms: Latency | None = None
     service_ms: Latency | None = None
     band_latency_ms: list[Latency | None] = []  # It is by the band of each request's own size.
-    late: dict[str, int] = {}  # It is by target, as are the outcomes: passed, failed or undecided.
+    late: dict[str, int] = {}  # It is by target, as are the outcomes, such as passed or failed.
     outcomes: dict[str, str] = {}
 
 

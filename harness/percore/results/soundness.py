@@ -32,8 +32,11 @@ def flaws(case: Case) -> Iterator[str]:
         yield "capacity"
     if any(worker.index != index for index, worker in enumerate(case.workers)):
         yield "workers"
-    if any(abs(bucket) > 5000 for worker in case.workers for bucket in worker.histogram.buckets):
-        yield "workers"
+    for name in ("workers", "trials"):
+        histograms = (record.histogram for record in getattr(case, name) if record.histogram)
+        buckets = (bucket for histogram in histograms for bucket in histogram.buckets.items())
+        if any(abs(key) > 5000 or calls < 0 for key, calls in buckets):
+            yield name
     for sized in (case, *case.parts):
         yield from _flawed_sizes(sized)
     if any(min(part.batch, part.per_request) < 1 for part in case.parts) or (

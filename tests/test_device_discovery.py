@@ -9,6 +9,7 @@ import pytest
 import percore
 from percore.cases import placing
 from percore.devices.ascend import discovery as ascend
+from percore.devices.cuda import discovery as cuda
 from percore.devices.inventory import Inventory
 from percore.devices.neuron import discovery as neuron
 from percore.hardware import cpu
@@ -106,7 +107,7 @@ def test_host_cpus_are_near_each_device_and_not_shared(machine, tmp_path):
 
 
 def test_gpus_and_mig_slices_go_by_uuid(machine, monkeypatch):
-    machine(devices=2, mig=["3g.20gb", "1g.5gb"])
+    machine(devices=2, mig=["3g.20gb", "4g.20gb"])
     [every] = placed("cuda")
     assert shown(every, "CUDA_VISIBLE_DEVICES") == ["GPU-0abc", "MIG-0def", "MIG-1def"]
     assert len({place.kind for place in every.places}) == 3 and every.whole_instance
@@ -131,6 +132,9 @@ def test_npus_go_by_logical_id(machine, monkeypatch):
         ("0xd803", 16, 16, 2, True),
         ("0xd500", 2, 4, 2, True),  # The two chips of a 310P Duo are one PCI device.
         ("0xd500", 2, 2, 2, False),
+        ("0xd500", 1, 1, 2, False),
+        ("0xd500", 2, 3, 2, False),
+        ("0xd500", 1, 1, 1, True),
     ],
 )
 def test_a_container_with_some_of_the_npus_is_part_of_the_instance(
@@ -153,6 +157,46 @@ def test_a_container_with_some_of_the_gpus_is_part_of_the_instance(
     bound = {f"0000:{slot:02x}:00.0/vendor": "0x10de" for slot in range(on_host)}
     hosts.write(tmp_path / "sys/bus/pci/drivers/nvidia", {**bound, "new_id": ""})
     assert placed("cuda")[0].whole_instance == whole
+
+
+@pytest.mark.parametrize(
+    ("profiles", "whole"),
+    [
+        (["1g.5gb"], False),
+        (["1g.5gb"] * 6, False),
+        (["1g.5gb+me", *["1g.5gb"] * 6], True),
+        (["4g.20gb"], False),
+        (["3g.20gb"] * 2, True),
+        (["3g.20gb", "2g.10gb", "1g.5gb"], False),
+        (["7g.40gb"], True),
+        (["4c.7g.40gb"], False),
+        (["4c.7g.40gb", "3c.7g.40gb"], True),
+    ],
+)
+def test_mig_slices_are_the_whole_instance_only_if_they_fill_their_gpu(machine, profiles, whole):
+    machine(devices=2, mig=profiles)
+    assert placed("cuda")[0].whole_instance == whole
+
+
+@pytest.mark.parametrize(("name", "share"), [("NVIDIA A30", 1), ("NVIDIA H100 80GB HBM3", 4 / 7)])
+def test_a_slices_share_depends_on_its_gpu(name, share):
+    [listed] = cuda.parse(f"GPU 0: {name} (UUID: GPU-0)\n  MIG 4g.24gb Device 0: (UUID: MIG-0)")
+    assert listed.share == pytest.approx(share)
+
+
+@pytest.mark.parametrize(("percent", "whole"), [("25", False), ("100", True)])
+def test_a_share_of_a_gpu_under_mps_is_part_of_the_instance(machine, monkeypatch, percent, whole):
+    machine(devices=1)
+    monkeypatch.setenv("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", percent)
+    assert placed("cuda")[0].whole_instance == whole
+
+
+@pytest.mark.parametrize("row", ["8  1  0  Ascend 310P3", "8  0  0  Ascend 310P3vir02"])
+def test_a_cards_second_chip_or_a_virtual_npu_is_part_of_the_instance(machine, monkeypatch, row):
+    machine(devices=1)
+    listing = f"NPU ID  Chip ID  Chip Logic ID  Chip Name\n{row}"
+    monkeypatch.setattr(ascend, "chips", lambda: ascend.parse_map(listing))
+    assert not placed("npu")[0].whole_instance
 
 
 def test_accelerators_get_one_long_window_and_are_locked(machine, tmp_path):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
 
 from percore.devices.accelerator import Discovery
 from percore.errors import UsageError
@@ -28,19 +29,25 @@ class Chip:
     chip: int
     logical: int  # Not the card's id: card 8 may hold devices 0 and 1.
     name: str
+    on_card: int = 1  # Its card has at least this many chips, whether or not they are listed.
 
 
 def parse_map(text: str) -> list[Chip]:
     """Return the chips in `npu-smi info -m`. Some models have no column of logical ids."""
     lines = [re.split(r"\s{2,}|\t", line.strip()) for line in text.strip().splitlines()]
     rows = [dict(zip(lines[0], line, strict=False)) for line in lines[1:]]
-    chips = []
+    chips, on_card = [], Counter[int]()
     for row in rows:
         card, chip = row.get("NPU ID", ""), row.get("Chip ID", "0")
         logical, name = row.get("Chip Logic ID", card), row.get("Chip Name", "")
-        if all(map(str.isdecimal, (card, chip, logical))) and name.lower() != "mcu":
+        if not (card.isdecimal() and chip.isdecimal()):
+            continue
+        # A card numbers its chips from 0, and its microcontroller after the last of them.
+        is_mcu = name.lower() == "mcu"
+        on_card[int(card)] = max(on_card[int(card)], int(chip) if is_mcu else int(chip) + 1)
+        if logical.isdecimal() and not is_mcu:
             chips.append(Chip(int(card), int(chip), int(logical), name))
-    return chips
+    return [replace(chip, on_card=on_card[chip.card]) for chip in chips]
 
 
 def parse_topology(text: str) -> dict[int, tuple[int, ...]]:
@@ -89,10 +96,14 @@ def npus(counted: int | None) -> Discovery:
 
 
 def _is_whole_host(listed: list[Chip]) -> bool:
-    """Tell whether these are all of the host's chips.
+    """Tell whether these are all of the host's chips, and the whole of each.
 
-    In a container npu-smi lists only those that are mounted, but the PCI bus shows them all.
+    In a container npu-smi lists only those that are mounted, but the PCI bus shows every card.
     """
+    per_card = Counter(chip.card for chip in listed)
+    # A virtual NPU, which is a share of a chip, has a name such as `310P3vir02`.
+    if any(per_card[chip.card] < chip.on_card or "vir" in chip.name for chip in listed):
+        return False
     on_bus = [
         read(folder / "device")
         for folder in sysfs.find(sysfs.ROOT / "sys/bus/pci/devices", "*")
@@ -102,5 +113,5 @@ def _is_whole_host(listed: list[Chip]) -> bool:
         and not sysfs.find(folder, "physfn")  # A virtual function is a share of another device.
     ]
     if _PCI_310P in on_bus:  # Its card is one PCI device, whether it has one chip or two.
-        return len({chip.card for chip in listed}) >= len(on_bus)
+        return len(per_card) >= len(on_bus)
     return len(listed) >= len(on_bus)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections import defaultdict
 from dataclasses import dataclass
 
 from percore.devices.accelerator import Discovery
@@ -14,6 +15,9 @@ from percore.hardware.sysfs import parse_ranges, read
 from percore.hardware.tools import run_tool
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
+MPS_SHARE = "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"
+# MIG divides a GPU into seven compute slices, apart from these (NVIDIA's MIG user guide).
+_FEWER_SLICES = {r"\bA30\b|RTX PRO 6000": 4, r"RTX PRO (4500|5000)": 2}
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,7 @@ class Listed:
     gpu: int
     name: str
     uuid: str
+    share: float = 1  # It takes up this much of its GPU.
 
 
 def parse(text: str) -> list[Listed]:
@@ -34,8 +39,20 @@ def parse(text: str) -> list[Listed]:
             listed.append(gpu)
         elif listed and (match := re.match(r"\s+MIG (\S+)\s+Device\s+\d+: \(UUID: (\S+)\)", line)):
             listed = [device for device in listed if device is not gpu]
-            listed.append(Listed(gpu.gpu, f"{gpu.name} MIG {match[1]}", match[2]))
+            share = _mig_share(gpu.name, match[1])
+            listed.append(Listed(gpu.gpu, f"{gpu.name} MIG {match[1]}", match[2], share))
     return listed
+
+
+def _mig_share(gpu_name: str, profile: str) -> float:
+    """Return the share of a GPU that a profile such as `2g.10gb` or `1c.3g.20gb` takes up."""
+    if not (match := re.match(r"(?:(\d{1,2})c\.)?([1-9])g\.", profile)):
+        return 0
+    total = next((n for name, n in _FEWER_SLICES.items() if re.search(name, gpu_name, re.I)), 7)
+    slices = int(match[2])
+    # A 3g profile has half of the memory, so two of them leave no room for another.
+    share = 0.5 if (slices, total) == (3, 7) else slices / total
+    return share * int(match[1] or slices) / slices
 
 
 def gpus(counted: int | None) -> Discovery:
@@ -60,7 +77,8 @@ def gpus(counted: int | None) -> Discovery:
             Device("cuda", i, gpu.name, {VISIBLE: gpu.uuid}, near.get(gpu.gpu, ()), (gpu.uuid,))
             for i, gpu in enumerate(visible)
         ]
-        discovery = Discovery(devices, len(visible) == len(listed) and _is_whole_host(listed))
+        whole = len(visible) == len(listed) and _is_whole_host(listed) and not _is_limited_by_mps()
+        discovery = Discovery(devices, whole)
     if not discovery.devices or inherited == "":
         raise UsageError(
             f"{VISIBLE}={inherited!r} hides every GPU; unset it"
@@ -72,12 +90,21 @@ def gpus(counted: int | None) -> Discovery:
 
 
 def _is_whole_host(listed: list[Listed]) -> bool:
-    """Tell whether these are all of the host's GPUs.
+    """Tell whether these are all of the host's GPUs, and the whole of each.
 
-    In a container nvidia-smi lists only those that it was given, but sysfs shows them all.
+    In a container nvidia-smi lists only the GPUs and MIG slices that it was given. Sysfs shows all
+    the GPUs, and the profiles show whether a GPU has room for more slices.
     """
+    shares: dict[int, float] = defaultdict(float)
+    for device in listed:
+        shares[device.gpu] += device.share
     on_host = sysfs.find(sysfs.ROOT / "sys/bus/pci/drivers/nvidia", "*:*")
-    return len({device.gpu for device in listed}) >= len(on_host)
+    return len(shares) >= len(on_host) and round(min(shares.values()), 6) >= 1
+
+
+def _is_limited_by_mps() -> bool:
+    """Tell whether the Multi-Process Service gives this process only part of each GPU."""
+    return bool(re.fullmatch(r"\d\d?(\.\d*)?", os.environ.get(MPS_SHARE, "").strip()))
 
 
 def _visible(listed: list[Listed], text: str) -> list[Listed]:

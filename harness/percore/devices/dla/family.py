@@ -57,7 +57,8 @@ class Dla(Accelerator):
         on_board = [index_of(core) for core in jetson.dla_folders()]
         if usable := on_board if counted is None else list(range(counted)):
             board = host.instance_type(sysfs.ROOT) or "DLA"
-            return Discovery([Device(self.name, index, board) for index in usable])
+            devices = [Device(self.name, index, board) for index in usable]
+            return Discovery(devices, whole=len(usable) >= len(on_board))
         if on_board:
             raise UsageError(
                 f"this board has {len(on_board)} DLAs, and TensorRT counts none. Give a container "

@@ -101,3 +101,15 @@ def test_the_instance_type_is_read_and_its_id_is_not(tmp_path):
     assert "i-0abc" not in described.model_dump_json()
     assert described.fingerprint != host.describe(topology).fingerprint
     assert "burstable" in host_checks.limits(topology, tmp_path)[0]
+
+
+def test_reruns_on_a_machine_share_a_mark_that_does_not_reveal_its_boot_id(tmp_path):
+    topology = cpu.discover(tmp_path, [0])
+
+    def boot(boot_id):
+        hosts.write(tmp_path / "proc/sys/kernel/random", {"boot_id": boot_id})
+        return host.describe(topology, root=tmp_path).boot
+
+    assert boot("") is None
+    assert boot("5ca1ab1e-0") == boot("5ca1ab1e-0") != boot("5ca1ab1e-1")
+    assert "5ca1ab1e" not in boot("5ca1ab1e-0")

@@ -156,7 +156,7 @@ def test_a_case_that_failed_on_some_machines_is_passed_over():
 
 @pytest.mark.parametrize(
     ("proven", "predicted", "rate"),
-    [(50, 120, 90), (50, 60, 70), (50, None, 70), (86, 120, 88)],
+    [(50, 120, 90), (50, 60, 50), (50, None, 50), (86, 120, 88)],
     ids=["brief load", "slower machine", "no prediction", "nearly as much"],
 )
 def test_a_brief_proof_gives_way_to_a_longer_one_and_a_slow_machine_does_not(
@@ -177,10 +177,12 @@ def test_the_range_of_a_brief_proof_reaches_down_to_its_predicted_limit():
     assert [(own.instances_low, own.instances) for own in order.options] == [(11, 13), (8, 20)]
 
 
-def test_machines_of_a_type_are_pooled_and_an_odd_one_is_named():
+def test_machines_of_a_type_are_pooled_unless_one_is_odd():
     machines = [result("t", case(rate, spread=0.001)) for rate in (100, 101, 102, 77)]
-    [option] = percore.plan(machines, machines[0], target=1000).options
-    assert (option.machines, option.rate.mean) == (4, 95) and option.rate.low < 77
+    [option] = percore.plan(machines[:3], machines[0], target=1000).options
+    assert (option.machines, option.rate.mean) == (3, 101) and option.rate.low < 100
+    [option] = percore.plan(machines, target=1000).options
+    assert (option.machines, option.rate.mean) == (4, 77)
     assert [one[:26] for one in option.warnings if "odd" in one] == ["result 4 is an odd one out"]
 
 

@@ -1,10 +1,13 @@
 """Made-up results, for what is computed from them."""
 
+import itertools
 import math
 from random import Random
 
 from percore.analysis.statistics import intervals
 from percore.results.models import Case, Host, Latency, Result, Trial
+
+_BOOTS = itertools.count()
 
 
 def case(rate, spread=0.01, rates=None, **fields):
@@ -17,8 +20,10 @@ def case(rate, spread=0.01, rates=None, **fields):
     return found
 
 
-def result(name, *cases):
-    return Result(status="complete", host=Host(instance_type=name), cases=list(cases))
+def result(name, *cases, **host):
+    """Unless it is given a `boot`, each result is from another machine."""
+    host = Host(**{"instance_type": name, "boot": str(next(_BOOTS))} | host)
+    return Result(status="complete", host=host, cases=list(cases))
 
 
 def gate(runs, loss, cases=1):

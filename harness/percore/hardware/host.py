@@ -32,6 +32,7 @@ def describe(topology: Topology, label: str | None = None, root: Path = ROOT) ->
         kernel=platform.release(),
         versions={"percore": __version__},
         fingerprint=_fingerprint(secrets.token_hex(8)),
+        boot=_boot(root),
     )
 
 
@@ -64,6 +65,16 @@ def _fingerprint(salt: str) -> str:
     # Machines made from one image can share an id, and containers may have none.
     identity = f"{salt} {read(ROOT / 'etc/machine-id')} {platform.node()}"
     return f"{salt}:{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
+
+
+def _boot(root: Path) -> str | None:
+    """Return a digest of the random number that the kernel draws when it starts.
+
+    Containers on one host share that number, and machines made from one image do not. No name or
+    address goes into it, and the digest keeps a result from being matched with the host's logs.
+    """
+    boot_id = read(root / "proc/sys/kernel/random/boot_id")
+    return hashlib.sha256(f"percore {boot_id}".encode()).hexdigest()[:16] if boot_id else None
 
 
 def _cpuinfo(root: Path, field: str) -> str:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Hashable
 from statistics import fmean
 
 from percore import text
 from percore.analysis.capacity.next_rate import AIM
+from percore.analysis.sizing import pooling
+from percore.analysis.sizing.pooling import Choice, Found
 from percore.analysis.statistics import machines
 from percore.commands import registry
 from percore.errors import UsageError, unknown
@@ -18,37 +20,6 @@ from percore.settings.conditions import conditions, like_figures
 _BASES = ("confirmed", "predicted", "sustained", "sliced")
 # Real load has moved predictions by about this much, on a shared host.
 PREDICTION_ERROR = 0.1
-
-
-@dataclass(frozen=True)
-class Found:
-    """A measured case, with the result and the file that it came from."""
-
-    file: str
-    result: Result
-    case: Case
-
-    @property
-    def representative(self) -> Case:
-        """The case that stands for its model: under `--same-model`, one for all of the files."""
-        if not self.result.settings.get("same_model"):
-            return self.case
-        return min(self.result.cases, key=lambda case: case.model_digest or case.model)
-
-
-@dataclass(frozen=True)
-class Choice:
-    """The case to plan on for one instance type, with its rate pooled over machines."""
-
-    sources: list[Found]  # They are one case, on each machine.
-    rate: Estimate
-    basis: str
-    warnings: list[str]
-
-    @property
-    def is_floor(self) -> bool:
-        """Whether the rate is one machine's proof, which is a lower bound with no interval."""
-        return self.basis == "confirmed" and len(self.sources) == 1
 
 
 def type_of(file: str, result: Result) -> str:
@@ -92,48 +63,51 @@ def measured(results: dict[str, Result], model: str | None) -> list[Found]:
 
 
 def best(sources: list[Found], limits_ms: dict[int, float]) -> Choice | None:
-    """Return the best choice among the cases of one instance type, or None if none will do."""
-    groups: dict[tuple[object, ...], list[Found]] = {}
-    for source in sources:
-        if (
-            not limits_ms
-            or capacity_under(source.case, limits_ms)
-            or misses(source.case, limits_ms)
-        ):
-            # Given rates show only that a machine can do so much, and not what its limit is.
-            searched = all(own.searched for own in source.case.capacity) or not limits_ms
-            key = *like_figures(source.case, source.result, bool(limits_ms)), searched
-            groups.setdefault(key, []).append(source)
-    choices = [
-        choice
-        for own in groups.values()
-        for sure_first in (True, False)
-        if (choice := _pooled(own, limits_ms, sure_first))
-    ]
-    if not choices:
-        return None
+    """Return the best choice among the cases of one instance type, or None if none will do.
+
+    If the type's machines differ in their hardware, a set-up's rate is that of the slowest.
+    """
     results = {source.file: source.result for source in sources}
+    kinds = {
+        name: _setups(cases, limits_ms) for name, cases in pooling.by_hardware(sources).items()
+    }
+    missed = {key for setups in kinds.values() for key, choice in setups.items() if not choice}
+    viable = {
+        name: {key: choice for key, choice in setups.items() if choice and key not in missed}
+        for name, setups in kinds.items()
+    }
+    if not viable or not all(viable.values()):
+        return None
 
     def failed_in(choice: Choice) -> list[str]:
-        own = choice.sources[0].case.id
+        case_id = choice.sources[0].case.id
         return [
             file
             for file, result in results.items()
-            if any(case.id == own and case.status == "failed" for case in result.cases)
+            if any(case.id == case_id and case.status == "failed" for case in result.cases)
         ]
 
-    def preference(choice: Choice) -> tuple[int, bool, int, float]:
-        """Prefer the fewest failures, a real server, the strongest basis, and the highest rate."""
-        is_bare = not choice.sources[0].case.server
-        return len(failed_in(choice)), is_bare, _BASES.index(choice.basis), -choice.rate.mean
+    def preference(choice: Choice, untried: int = 0) -> tuple[int, int, int, int, float]:
+        """Prefer no failures, a server, a set-up tried everywhere, a strong basis, a high rate."""
+        unserved = len(pooling.by_hardware(choice.unserved))
+        basis = _BASES.index(choice.basis)
+        return len(failed_in(choice)), unserved, untried, basis, -choice.rate.mean
 
-    chosen = min(choices, key=preference)
-    highest = max(choices, key=lambda choice: choice.rate.mean)
+    # Hardware on which a set-up was not tried is represented by its own best.
+    bests = {name: min(setups.values(), key=preference) for name, setups in viable.items()}
+    candidates = []
+    for key in dict.fromkeys(key for setups in viable.values() for key in setups):
+        each = {name: setups.get(key, bests[name]) for name, setups in viable.items()}
+        untried = sum(key not in setups for setups in viable.values())
+        candidates.append((pooling.slowest(each, "hardware"), untried))
+    chosen, fewest = min(candidates, key=lambda candidate: preference(*candidate))
+    rivals = (choice for choice, untried in candidates if untried <= fewest)
+    highest = max(rivals, key=lambda choice: choice.rate.mean)
     if failing := next(filter(failed_in, (chosen, highest)), None):
         chosen.warnings.append(
             f"{failing.sources[0].case.label} failed in {text.listed(failed_in(failing))}."
         )
-    pooled_files = {source.file for source in chosen.sources}
+    pooled_files = {source.file for source in chosen.considered}
     if unused := [file for file in results if file not in pooled_files]:
         chosen.warnings.extend(_not_pooled(unused, results, chosen, limits_ms))
     ceiling = max(chosen.rate.mean, predicted_rate(chosen, limits_ms) or 0)
@@ -150,6 +124,26 @@ def best(sources: list[Found], limits_ms: dict[int, float]) -> Choice | None:
     elif used and not used.searched:
         chosen.warnings.append("Only given rates were tried; a search may find a higher one.")
     return chosen
+
+
+def _setups(sources: list[Found], limits_ms: dict[int, float]) -> dict[Hashable, Choice | None]:
+    """Return a choice for each set-up that like machines measured, or None if it misses a limit."""
+
+    def setup(source: Found) -> Hashable:
+        # Given rates show only that a machine can do so much, and not what its limit is.
+        searched = not limits_ms or all(capacity.searched for capacity in source.case.capacity)
+        return *like_figures(source.case, source.result, bool(limits_ms)), searched
+
+    answering = (
+        source
+        for source in sources
+        if not limits_ms or capacity_under(source.case, limits_ms) or misses(source.case, limits_ms)
+    )
+    return {
+        (key, sure_first): _pooled(cases, limits_ms, sure_first)
+        for key, cases in pooling.grouped(answering, setup).items()
+        for sure_first in (True, False)
+    }
 
 
 def basis_in_words(basis: str) -> str:
@@ -242,7 +236,8 @@ def capacity_under(
 
 def _pooled(sources: list[Found], limits_ms: dict[int, float], sure_first: bool) -> Choice | None:
     figures = {source.file: source.case.throughput for source in sources if source.case.throughput}
-    basis = "sustained" if sources[0].case.timing == "sustained" else "sliced"
+    timing = "sustained" if sources[0].case.timing == "sustained" else "sliced"
+    bases = dict.fromkeys(figures, timing)
     if limits_ms:
         rates = {
             source.file: capacity
@@ -260,9 +255,9 @@ def _pooled(sources: list[Found], limits_ms: dict[int, float], sure_first: bool)
             for file, figure in figures.items()
             if rates[file].confirmed or figure.mean < min(sure, default=math.inf)
         }
-        basis = "confirmed" if len(sure) == len(figures) else "predicted"
-    used = [source for source in sources if source.file in figures]
-    return Choice(used, machines.pooled([*figures.values()]), basis, machines.odd_ones(figures))
+        bases = {file: "confirmed" if rates[file].confirmed else "predicted" for file in rates}
+    used = (source for source in sources if source.file in figures)
+    return pooling.pooled([Choice([run], figures[run.file], bases[run.file]) for run in used])
 
 
 def _is_outdone(file: str, rates: dict[str, Capacity]) -> bool:

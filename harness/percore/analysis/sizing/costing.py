@@ -8,9 +8,9 @@ import numpy as np
 
 from percore import text
 from percore.analysis.sizing import fleets, predicting
-from percore.analysis.sizing.choosing import Choice
 from percore.analysis.sizing.fleets import Fleet, Load
 from percore.analysis.sizing.models import Demand, Option
+from percore.analysis.sizing.pooling import Choice
 from percore.instance_types import ON_DEMAND
 from percore.results.models import Case
 

@@ -73,7 +73,8 @@ class Option(Record):
     rate: Estimate  # It is for one instance.
     # It is sustained or sliced for a peak, and confirmed or predicted under a latency target.
     basis: str
-    machines: int  # This many files were pooled.
+    machines: int  # The rate rests on this many machines. Reruns on one count once.
+    files: int | None = None
     case_id: str
     backend: str
     layout: str

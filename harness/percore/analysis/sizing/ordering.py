@@ -10,11 +10,11 @@ from functools import partial as bound
 from percore import text
 from percore.analysis import parts as case_parts
 from percore.analysis.capacity import wording
-from percore.analysis.sizing import choosing, costing, same_work
-from percore.analysis.sizing.choosing import Choice, Found
+from percore.analysis.sizing import choosing, costing, pooling, same_work
 from percore.analysis.sizing.costing import instances
 from percore.analysis.sizing.fleets import Load
 from percore.analysis.sizing.models import Demand, Option, Order, Unranked
+from percore.analysis.sizing.pooling import Choice, Found
 from percore.analysis.sizing.predicting import with_predictions
 from percore.errors import UsageError
 from percore.instance_types import is_burstable
@@ -146,13 +146,19 @@ def _whole(sources: list[Found], allowed: bool) -> list[Found]:
 def _unranked(
     name: str, sources: list[Found], demand: Demand, load_command: LoadCommand
 ) -> Unranked:
+    where = ""
+    if len(kinds := pooling.by_hardware(sources)) > 1:
+        for hardware, cases in kinds.items():
+            if not choosing.best(cases, demand.limits_ms):
+                sources, where = cases, f"on its machines with {hardware}, "
     missed = [own for source in sources for own in choosing.misses(source.case, demand.limits_ms)]
     if missed:
         floor = min(capacity.floor_ms or 0 for capacity in missed)
         reason = f"no rate meets the target, where a call alone takes {text.number(floor, 3)} ms"
+        reason = where + reason
         remedy = "loosen the latency target, or measure a faster instance type"
         return Unranked(instance_type=name, reason=reason, remedy=remedy)
-    reason = "its capacity under this latency target has not been measured"
+    reason = f"{where}its capacity under this latency target has not been measured"
     return Unranked(
         instance_type=name, reason=reason, command=load_command(sources[0].result, _FIRST_BUDGET_S)
     )
@@ -169,7 +175,8 @@ def _option(name: str, choice: Choice, demand: Demand) -> Option:
         utilisation=demand.items_per_s / (count * rate.mean),
         rate=rate,
         basis=choice.basis,
-        machines=len(choice.sources),
+        machines=choice.machines,
+        files=len(choice.considered),
         case_id=case.id,
         backend=case.backend,
         layout=case.layout,
@@ -266,14 +273,6 @@ def _warnings(name: str, choice: Choice) -> list[str]:
         warnings += [prefix + warning for warning in _one_length(own)]
     if choice.rate.high is None:
         warnings.append("One trial gives no range; run with --trials 3 or more.")
-    hosts = [source.result.host for source in choice.sources]
-    if len({(host.cpu, host.online_cpus) for host in hosts}) > 1:
-        warnings.append("Machines with different CPUs carry this label, and were pooled.")
-    if len({host.power_mode for host in hosts}) > 1:
-        warnings.append("Machines in different power modes carry this label, and were pooled.")
-    backend = choice.sources[0].case.backend
-    if len({host.versions.get(backend) for host in hosts}) > 1:
-        warnings.append(f"Machines with different versions of {backend} were pooled.")
     for source in choice.sources:
         arrivals = source.result.settings.get("arrivals", "poisson")
         if choice.basis in ("confirmed", "predicted") and arrivals != "poisson":

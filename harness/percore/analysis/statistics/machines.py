@@ -27,18 +27,15 @@ def pooled(figures: list[Estimate]) -> Estimate:
     return Estimate(mean=fmean(means), low=max(0.0, fmean(means) - half), high=fmean(means) + half)
 
 
-def odd_ones(figures: dict[str, Estimate]) -> list[str]:
-    """Return a sentence for each machine that differs from the rest by more than its own noise."""
-    middle = median(figure.mean for figure in figures.values())
-    if len(figures) == 2:  # Neither is the odd one, so the slower is set against the faster.
-        middle = max(figure.mean for figure in figures.values())
-    sentences = []
-    for name, figure in figures.items():
-        gap = figure.mean / middle - 1
-        if abs(gap) > ODD and (
-            figure.high is None or not (figure.low or 0) <= middle <= figure.high
-        ):
-            others = "the other result" if len(figures) == 2 else "the median result"
-            way = "slower" if gap < 0 else "faster"
-            sentences.append(f"{name} is an odd one out: {abs(gap):.0%} {way} than {others}.")
-    return sentences
+def odd_ones(rates: dict[str, float]) -> list[str]:
+    """Return a sentence for each result whose rate is too far from the rest to be averaged."""
+    middle, others = median(rates.values()), "the median result"
+    if len(rates) == 2:  # Neither is the odd one, so the slower is set against the faster.
+        middle, others = max(rates.values()), "the other result"
+    gaps = {name: rate / middle - 1 for name, rate in rates.items()}
+    return [
+        f"{name} is an odd one out: {abs(gap):.0%} {'slower' if gap < 0 else 'faster'} "
+        f"than {others}."
+        for name, gap in gaps.items()
+        if abs(gap) > ODD
+    ]

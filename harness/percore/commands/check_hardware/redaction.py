@@ -53,7 +53,7 @@ def redacted(report: HardwareCheck, python: str | None = None) -> HardwareCheck:
     captures = [report.survey.capture, *(attempt.capture for attempt in report.attempts)]
     without_captures: Any = {"survey": {"capture"}, "attempts": {"__all__": {"capture"}}}
     copy = HardwareCheck(**redactor.everywhere(report.model_dump(exclude=without_captures)))
-    copy.host.fingerprint = None
+    copy.host.fingerprint = copy.host.boot = None
     copy.survey.capture = redactor.capture(captures[0])
     for attempt, raw in zip(copy.attempts, captures[1:], strict=True):
         attempt.capture = redactor.capture(raw)

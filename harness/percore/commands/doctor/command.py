@@ -61,7 +61,7 @@ def doctor(python: str | os.PathLike[str] | None = None) -> Checkup:
     present = {device.family for device in devices if accelerators()[device.family].asks_runtime}
     states = [_backend(name, asked, topology.numbers, present) for name in backends.addresses()]
     return Checkup(
-        host=host.describe(topology).model_copy(update={"fingerprint": None}),
+        host=host.describe(topology).model_copy(update={"fingerprint": None, "boot": None}),
         cores=[f"cpu:{number}" for number in topology.numbers]
         + [device.core for device in devices],
         layouts=families()["cpu"].default_layouts(topology),

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from percore import text
 from percore.analysis.capacity import wording
 from percore.analysis.sizing import choosing, same_work
-from percore.analysis.sizing.choosing import Choice, Found
+from percore.analysis.sizing.pooling import Choice, Found
 from percore.reports.document import Block, Paragraph, Table
 from percore.reports.sections import run
 from percore.results.models import Case, Result
@@ -53,7 +53,9 @@ def figures(results: dict[str, Result]) -> list[Figure]:
         }
         for target, limits_ms in {**targets, "peak": {}}.items():
             choice = choosing.best(candidates, limits_ms)
-            made.append(Figure(name, model, target, choice, candidates[0].case.unit))
+            # Otherwise some of the type's hardware was not measured under this target.
+            if choice or any(choosing.misses(found.case, limits_ms) for found in candidates):
+                made.append(Figure(name, model, target, choice, candidates[0].case.unit))
     return made
 
 
@@ -151,7 +153,7 @@ def _figures(target: str, choice: Choice | None) -> list[str]:
     if case.server:
         label += f" through {case.server}"
     interval = "or more" if choice.is_floor else run.interval(choice.rate)
-    cells = [str(len(choice.sources)), text.number(choice.rate.mean), interval]
+    cells = [str(len(choice.considered)), text.number(choice.rate.mean), interval]
     return [f"{target}, {choosing.basis_in_words(choice.basis)}", label, *cells]
 
 

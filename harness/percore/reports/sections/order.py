@@ -188,7 +188,7 @@ def _mix(option: Option) -> str:
 
 
 def _setups(order: Order) -> Table:
-    pooled = any(option.machines > 1 for option in order.options)
+    pooled = any((option.files or 1) > 1 for option in order.options)
     varies = bool(order.demand.traffic)
     rows = [
         [
@@ -198,12 +198,13 @@ def _setups(order: Order) -> Table:
             f"{option.busy_share or 0:.0%}",
             text.amount(option.instance_hours_per_day or 0, 4) if varies else "",
             money(option.fixed_cost_per_day) if varies else "",
+            str(option.files) if pooled else "",
             str(option.machines) if pooled else "",
         ]
         for option in order.options
     ]
     fixed = f"{order.currency or 'cost'}/day if never scaled"
-    figures = ["workers busy", "instance-hours/day", fixed, "files pooled"]
+    figures = ["workers busy", "instance-hours/day", fixed, "files", "machines"]
     return Table(["instance type", "set-up", "rate", *figures], rows, 3).without_empty_columns()
 
 

@@ -1,0 +1,165 @@
+"""One rate for an instance type, from the results of its machines.
+
+A balancer sends every instance the same load, so an order must hold for the slowest of them.
+Rates are averaged only where the machines are alike and the rates agree.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+from percore import text
+from percore.analysis.statistics import machines
+from percore.results.models import Case, Estimate, Host, Result
+
+T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
+
+
+@dataclass(frozen=True)
+class Found:
+    """A measured case, with the result and the file that it came from."""
+
+    file: str
+    result: Result
+    case: Case
+
+    @property
+    def representative(self) -> Case:
+        """The case that stands for its model: under `--same-model`, one for all of the files."""
+        if not self.result.settings.get("same_model"):
+            return self.case
+        return min(self.result.cases, key=lambda case: case.model_digest or case.model)
+
+    @property
+    def machine(self) -> str | None:
+        """What tells its machine from others, or None if the file does not say."""
+        return self.result.host.boot or (self.result.node.id if self.result.node else None)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The case to plan on for one instance type, with its rate pooled over machines."""
+
+    sources: list[Found]  # The rate is the average of these, which are one case.
+    rate: Estimate
+    basis: str
+    warnings: list[str] = field(default_factory=list)
+    faster: list[Found] = field(default_factory=list)  # These were too unlike them to average.
+
+    @property
+    def considered(self) -> list[Found]:
+        """Every case that the rate holds for."""
+        return self.sources + self.faster
+
+    @property
+    def machines(self) -> int:
+        """The number of machines that are known to be distinct."""
+        return len({source.machine for source in self.considered} - {None}) or 1
+
+    @property
+    def unserved(self) -> list[Found]:
+        """The cases that were measured without a server."""
+        return [source for source in self.considered if not source.case.server]
+
+    @property
+    def is_floor(self) -> bool:
+        """Whether the rate is one file's proof, which is a lower bound with no interval."""
+        return self.basis == "confirmed" and len(self.sources) == 1
+
+
+def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    """Return the items by their keys, in the order in which they came."""
+    groups: dict[K, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
+
+
+def by_hardware(sources: list[Found]) -> dict[str, list[Found]]:
+    """Return an instance type's cases, by the kind of machine that they ran on.
+
+    A case on CPUs belongs with the cases on that machine's accelerators, as their alternative.
+    """
+    kinds: dict[str, list[Found]] = {}
+    for cpus, cases in grouped(sources, lambda source: _cpus(source.result.host)).items():
+        on_cpus = [source for source in cases if not source.case.accelerated]
+        on_devices = (source for source in cases if source.case.accelerated)
+        models = grouped(on_devices, lambda source: ", ".join(source.result.host.devices))
+        accelerated = {f"{name}, {cpus}": alike + on_cpus for name, alike in models.items()}
+        kinds |= accelerated or {cpus: on_cpus}
+    return kinds
+
+
+def _cpus(host: Host) -> str:
+    """Describe a host's CPUs and its power mode."""
+    facts = [host.cpu or host.architecture or "unknown CPU"]
+    if host.online_cpus:
+        facts.append(text.counted(host.online_cpus, "CPU"))
+    if host.power_mode:
+        facts.append(f"power mode {host.power_mode}")
+    return ", ".join(facts)
+
+
+def pooled(runs: list[Choice]) -> Choice:
+    """Return one choice from those of single files, which measured one case on like hardware.
+
+    Each machine counts once, however often it was measured. Files that do not name their machine
+    count as reruns on one.
+    """
+    hosts = [run.sources[0].result.host for run in runs]
+    # A file lists the packages of all its cases, so only those that every file has are compared.
+    shared = set.intersection(*(set(host.versions) for host in hosts)) - {"percore"}
+    differing = sorted(name for name in shared if len({host.versions[name] for host in hosts}) > 1)
+
+    def software(run: Choice) -> str:
+        versions = run.sources[0].result.host.versions
+        return ", ".join(f"{name} {versions[name]}" for name in differing)
+
+    def over_machines(alike: list[Choice]) -> Choice:
+        reruns = grouped(alike, lambda run: run.sources[0].machine)
+        return _averaged([_averaged(machine_runs) for machine_runs in reruns.values()])
+
+    each = {name: over_machines(alike) for name, alike in grouped(runs, software).items()}
+    return slowest(each, "versions")
+
+
+def slowest(choices: dict[str, Choice], difference: str) -> Choice:
+    """Return the slowest of some choices, whose keys say how they differ, and warn of the rest."""
+    choice = _slowest(list(choices.values()))
+    if len(choices) > 1:
+        ranked = sorted(choices.items(), key=lambda entry: entry[1].rate.mean)
+        rates = [f"{text.number(kind.rate.mean, 3)}/s ({name})" for name, kind in ranked]
+        choice.warnings.append(
+            f"Its results differ in their {difference}, so the slowest counts: "
+            f"{text.listed(rates)}."
+        )
+    return choice
+
+
+def _slowest(choices: list[Choice]) -> Choice:
+    first, *others = sorted(choices, key=lambda choice: choice.rate.mean)
+    return replace(
+        first,
+        warnings=[warning for choice in choices for warning in choice.warnings],
+        faster=first.faster + [source for choice in others for source in choice.considered],
+    )
+
+
+def _averaged(choices: list[Choice]) -> Choice:
+    """Return the average of some choices, or the slowest if one is far from the rest."""
+    rates = {choice.sources[0].file: choice.rate.mean for choice in choices}
+    if odd := machines.odd_ones(rates):
+        choice = _slowest(choices)
+        choice.warnings.append(f"{' '.join(odd)} The slowest counts.")
+        return choice
+    bases = {choice.basis for choice in choices}
+    return Choice(
+        sources=[source for choice in choices for source in choice.sources],
+        rate=machines.pooled([choice.rate for choice in choices]),
+        basis="predicted" if "predicted" in bases else choices[0].basis,
+        warnings=[warning for choice in choices for warning in choice.warnings],
+        faster=[source for choice in choices for source in choice.faster],
+    )

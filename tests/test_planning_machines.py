@@ -1,0 +1,86 @@
+"""An order holds for the slowest machine that carries a type's label."""
+
+import pytest
+
+import percore
+from percore.reports import assembling
+from percore.results.models import Capacity, Node
+from support.results import case, result
+
+
+def planned(*results, **settings):
+    [option] = percore.plan(*results, target=10_000, headroom=0, **settings).options
+    return option
+
+
+def within(rate, predicted=None):
+    known = {"rate": rate, "predicted": predicted, "confirmed": bool(rate)}
+    return [Capacity(target="p99 200 ms", percentile=99, limit_ms=200, **known)]
+
+
+@pytest.mark.parametrize(
+    ("field", "slow", "fast"),
+    [
+        ("cpu", "Xeon 8124M", "Xeon 8275CL"),
+        ("online_cpus", 2, 4),
+        ("power_mode", "15W", "MAXN"),
+        ("devices", ["cuda A100 40GB"], ["cuda A100 80GB"]),
+        ("versions", {"torch": "2.1", "onnx": "1"}, {"torch": "2.8"}),
+    ],
+)
+def test_unlike_machines_are_not_averaged_however_near_their_rates(field, slow, fast):
+    option = planned(
+        result("t", case(104, cores=["cuda:0"]), **{field: fast}),
+        result("t", case(100, cores=["cuda:0"]), **{field: slow}),
+    )
+    assert (option.rate.mean, option.instances, option.file) == (100, 100, "result 2")
+    assert "so the slowest counts: 100/s" in option.warnings[0]
+    assert not any("Not pooled" in warning for warning in option.warnings)
+
+
+def test_the_setup_is_the_one_whose_slowest_machine_is_fastest():
+    first = result("t", case(100), case(50, id="b"), case(70, id="c"), cpu="A")
+    second = result("t", case(60), case(90, id="b"), case(75, id="c"), cpu="B")
+    option = planned(first, second)
+    assert (option.case_id, option.rate.mean) == ("c", 70)
+
+
+def test_slower_hardware_counts_even_if_it_ran_another_setup():
+    fast = result("t", case(200, id="4x1", timing="sustained"), cpu="A")
+    assert planned(fast, result("t", case(100), cpu="B")).rate.mean == 100
+
+
+def test_a_run_on_the_cpus_of_a_gpu_machine_is_only_an_alternative():
+    on_gpu = result("t", case(900, id="gpu", cores=["cuda:0"]), devices=["cuda L4"])
+    assert planned(on_gpu, result("t", case(10, cores=["cpu:0"]))).rate.mean == 900
+
+
+def test_a_longer_proof_on_other_hardware_does_not_replace_a_brief_one():
+    longer = result("t", case(200, capacity=within(90, 115)), cpu="A")
+    brief = result("t", case(200, capacity=within(50, 120)), cpu="B")
+    assert planned(longer, brief, p99="200ms").rate.mean == 50
+
+
+def test_a_type_is_not_ranked_while_some_of_its_hardware_has_no_rate():
+    loaded = result("t", case(200, capacity=within(90)), cpu="A")
+    too_slow = result("t", case(20, capacity=within(None)), cpu="B")
+    [unranked] = percore.plan(loaded, too_slow, target=1, p99="200ms").unranked
+    assert unranked.reason.startswith("on its machines with B, no rate meets")
+    peak_only = result("t", case(20), cpu="B")
+    with pytest.raises(percore.UsageError, match="first run"):
+        planned(loaded, peak_only, p99="200ms")
+    assert "does not meet" not in assembling.describe({"a": loaded, "b": peak_only})[-1].text
+
+
+def test_reruns_on_one_machine_count_once():
+    reruns = [result("t", case(rate), boot="first") for rate in (103, 104, 105)]
+    option = planned(*reruns, result("t", case(96), boot="second"))
+    assert (option.machines, option.files, option.rate.mean) == (2, 4, 100)
+
+
+def test_files_that_name_no_machine_count_as_one_unless_ray_told_them_apart():
+    old = [result("t", case(rate), boot=None) for rate in (100, 102)]
+    assert planned(*old).machines == planned(*old, result("t", case(101))).machines == 1
+    for number, older in enumerate(old):
+        older.node = Node(id=str(number), experiment="e")
+    assert planned(*old).machines == 2

@@ -116,7 +116,7 @@ class QueueModel:
     @cached_property
     def _times_alone(self) -> Times:
         times = np.concatenate([*self.service.values()])
-        if not self.stations:
+        if not self.stations and self.items == 1:
             return times
         # Each request arrives long after the last has ended, and no batch waits to fill.
         count = max(1000, self.calls // 10 // self.items)

@@ -110,7 +110,7 @@ class Station:
 
         The servers of each kind go through their `stretches`, each the time of an average call.
         """
-        lanes, paces = items.lanes, {kind: _Pace(stretches[kind]) for kind in set(self.kinds)}
+        lanes, paces = items.lanes, {kind: Pace(stretches[kind]) for kind in set(self.kinds)}
         free, calls = sorted((0, kind) for kind in self.kinds), []
         while lanes.waiting_since() is not None:
             now, kind = free[0]
@@ -213,7 +213,7 @@ def _call_ms_without_samples(
     return 1e3 * (trial.seconds or 1) * station.streams
 
 
-class _Pace:
+class Pace:
     """Does as `as_calls_of` does, one call at a time, going round the stretches if need be."""
 
     def __init__(self, stretches: Times) -> None:
@@ -222,6 +222,7 @@ class _Pace:
         self._lap, self._work, self._spent = int(stretches.sum()), 0.0, 0.0
 
     def time_of(self, cost: float) -> int:
+        """Return the time of the next call, which costs so many average calls."""
         self._work += cost
         laps, index = divmod(int(self._work), len(self._starts))
         before = self._spent

@@ -38,7 +38,8 @@ def complete(
     option.autoscaler_target = usable * rate / demand.items_per_request
     # A flat fleet has no autoscaler, and runs at whatever its rounding leaves.
     each = usable * rate if demand.traffic else demand.items_per_s / option.instances
-    option.busy_share = predicting.busy_share(source.case, source.result, each)
+    per_request = int(demand.items_per_request) if demand.is_grouped else 1
+    option.busy_share = predicting.busy_share(source.case, source.result, each, per_request)
     uses = source.case.memory.get("host", {})
     option.memory_bytes = max((use.peak for n, use in uses.items() if n != "compile"), default=None)
     if demand.traffic:

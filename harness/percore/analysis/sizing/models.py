@@ -40,6 +40,11 @@ class Demand(Record):
         """The target in items per second."""
         return self.target * self.items_per_request
 
+    @property
+    def is_grouped(self) -> bool:
+        """Whether a latency limit is on requests of several items, which wait for their last."""
+        return bool(self.limits_ms) and self.items_per_request > 1
+
 
 class Option(Record):
     """One instance type, at its best case."""

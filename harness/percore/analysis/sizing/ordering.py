@@ -10,12 +10,12 @@ from functools import partial as bound
 from percore import text
 from percore.analysis import parts as case_parts
 from percore.analysis.capacity import wording
-from percore.analysis.sizing import choosing, costing, pooling, same_work
+from percore.analysis.sizing import choosing, costing, pooling, predicting, same_work
 from percore.analysis.sizing.costing import instances
 from percore.analysis.sizing.fleets import Load
+from percore.analysis.sizing.grouped_arrivals import MOST_ITEMS
 from percore.analysis.sizing.models import Demand, Option, Order, Unranked
 from percore.analysis.sizing.pooling import Choice, Found
-from percore.analysis.sizing.predicting import with_predictions
 from percore.errors import UsageError
 from percore.instance_types import is_burstable
 from percore.results.models import Case, Estimate, Result
@@ -38,9 +38,12 @@ def order(
     model: str | None = None,
     same_model: bool = False,
     partial: bool = False,
+    new_folder: str = "served",
 ) -> Order:
-    """Work out the count and cost of each instance type, and rank the types cheapest first."""
-    results = {file: with_predictions(own, demand.limits_ms) for file, own in results.items()}
+    """Work out the count and cost of each instance type, and rank the types cheapest first.
+
+    A command that writes a server is given `new_folder`.
+    """
     sources = choosing.measured(results, model)
     ranked = bound(_ranked, results, load, price_of, load_command, same_model, partial)
     if not (parts := next((source.case.parts for source in sources if source.case.parts), None)):
@@ -80,6 +83,14 @@ def _ranked(
         # The files of the other models are no sign that an instance type was not measured.
         others = {own.file for own in choosing.usable(results)} - {own.file for own in sources}
         results = {file: result for file, result in results.items() if file not in others}
+    size = demand.items_per_request
+    if demand.is_grouped and (size % 1 or size > MOST_ITEMS):
+        raise UsageError(
+            f"under a latency target, percore simulates requests of 1 to {MOST_ITEMS:,} whole "
+            f"items, and not of {size:,.10g}. Large requests set the latency, so give "
+            "--items-per-request the size of those and not an average, or leave out the target"
+        )
+    sources = predicting.with_predictions(sources, demand)
     names = text.short_names(source.case.model for source in sources)
     digests = {source.case.model_digest or source.case.model for source in sources}
     several = len(digests) > 1 and len(names) > 1
@@ -152,13 +163,23 @@ def _unranked(
             if not choosing.best(cases, demand.limits_ms):
                 sources, where = cases, f"on its machines with {hardware}, "
     missed = [own for source in sources for own in choosing.misses(source.case, demand.limits_ms)]
+    size = demand.items_per_request
     if missed:
-        floor = min(capacity.floor_ms or 0 for capacity in missed)
-        reason = f"no rate meets the target, where a call alone takes {text.number(floor, 3)} ms"
-        reason = where + reason
+        floor = text.number(min(capacity.floor_ms or 0 for capacity in missed), 3)
+        what = f"a request of {size:g} items" if demand.is_grouped else "a call"
+        reason = f"{where}no rate meets the target, where {what} alone takes {floor} ms"
         remedy = "loosen the latency target, or measure a faster instance type"
         return Unranked(instance_type=name, reason=reason, remedy=remedy)
+    if demand.is_grouped and not predicting.can_simulate_arrivals(sources[0].result):
+        reason = (
+            f"{where}requests of {size:g} items cannot be simulated, because {sources[0].file} "
+            "does not hold its file of arrivals"
+        )
+        remedy = f"run `percore load` again on {name}, without --arrivals"
+        return Unranked(instance_type=name, reason=reason, remedy=remedy)
     reason = f"{where}its capacity under this latency target has not been measured"
+    if demand.is_grouped:
+        reason = f"{where}it has no saved call times, with which to simulate {size:g} items at once"
     return Unranked(
         instance_type=name, reason=reason, command=load_command(sources[0].result, _FIRST_BUDGET_S)
     )
@@ -208,7 +229,7 @@ def _add_prediction(
         if option.instances_low:  # A proven rate is only a floor, so fewer may do.
             fewest = instances(demand, (1 + choosing.PREDICTION_ERROR) * predicted)
             option.instances_low = min(option.instances_low, fewest)
-    if not demand.limits_ms:
+    if not demand.limits_ms or demand.is_grouped:  # No command sends requests of several items.
         return
     proven, hoped = (
         choosing.capacity_under(source.case, demand.limits_ms, own) for own in (True, False)

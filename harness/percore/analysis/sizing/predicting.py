@@ -9,7 +9,10 @@ import numpy as np
 
 from percore.analysis.capacity.next_rate import AIM
 from percore.analysis.capacity.queueing import Arrivals, QueueModel
-from percore.analysis.capacity.steps import rounded_rate
+from percore.analysis.capacity.steps import rounded_rate, simulated_curve
+from percore.analysis.sizing.grouped_arrivals import GroupedQueue
+from percore.analysis.sizing.models import Demand
+from percore.analysis.sizing.pooling import Found, grouped
 from percore.results.models import Capacity, Case, Result
 from percore.targets import Target
 
@@ -18,40 +21,72 @@ _MOST_CASES = 4  # Only a result's fastest cases are worth the time.
 _GAPS = {"poisson": None, "constant": [1.0]}  # A file of arrivals is not saved in a result.
 
 
-def with_predictions(result: Result, limits_ms: dict[int, float]) -> Result:
-    """Return a copy of a result, with a predicted capacity for each limit that it lacks."""
-    measured = [case for case in result.cases if case.is_reported and case.throughput]
-    fastest = sorted(measured, key=_merit, reverse=True)[:_MOST_CASES]
-    targets = [Target(percentile, limit / 1e3) for percentile, limit in limits_ms.items()]
-    cases = []
-    for case in result.cases:
-        lacking = [own for own in targets if str(own) not in {c.target for c in case.capacity}]
-        has_samples = any(worker.kept for trial in case.trials for worker in trial.workers)
-        is_worth_it = lacking and has_samples and any(case is own for own in fastest)
-        if model := _model(case, result) if is_worth_it else None:
-            more = [_predicted(case, model, target) for target in lacking]
-            case = case.model_copy(update={"capacity": [*case.capacity, *more]})
-        cases.append(case)
-    return result.model_copy(update={"cases": cases})
+def with_predictions(sources: list[Found], demand: Demand) -> list[Found]:
+    """Return the cases with a predicted capacity for each of the demand's limits that they lack.
+
+    What was measured for single items says nothing of requests that hold several. For those, a
+    case has only the capacities that can be simulated.
+    """
+    targets = [Target(percentile, limit / 1e3) for percentile, limit in demand.limits_ms.items()]
+    predicted = []
+    for cases in grouped(sources, lambda source: source.file).values():
+        fastest = sorted(cases, key=lambda source: _merit(source.case), reverse=True)[:_MOST_CASES]
+        for source in cases:
+            case = source.case
+            if demand.is_grouped:
+                case = case.model_copy(update={"capacity": [], "curve": []})
+            known = {capacity.target for capacity in case.capacity}
+            lacking = [target for target in targets if str(target) not in known]
+            if lacking and any(source is fast for fast in fastest):
+                case = _with_capacities(case, source, lacking, demand)
+            predicted.append(replace(source, case=case))
+    return predicted
 
 
-def busy_share(case: Case, result: Result, rate: float) -> float | None:
-    """Return the share of the time for which a case's workers are busy, at a rate of arrivals."""
+def can_simulate_arrivals(result: Result) -> bool:
+    """Return whether a result says all there is to know about when its requests arrived."""
+    return result.settings.get("arrivals", "poisson") in _GAPS
+
+
+def busy_share(case: Case, result: Result, rate: float, per_request: int = 1) -> float | None:
+    """Return the share of the time for which a case's workers are busy, at a rate of items."""
     if not case.throughput:
         return None
     share = min(1.0, rate / case.throughput.mean)
     if case.batch == 1 or case.parts or not (model := _model(case, result)) or share == 1:
         return share
     # A batch that is not full takes more than its share of a full one's time.
-    times = model.arrivals.excerpts(rate, _CALLS // 10)
+    requests = model.arrivals.excerpts(rate / per_request, max(100, _CALLS // 10 // per_request))
+    times = np.repeat(requests, per_request)
     waits, lengths = model.serve(times)
     calls = np.unique(np.stack([times + waits, lengths]), axis=1)
     return min(1.0, float(calls[1].sum() / len(model.kinds) / calls.sum(axis=0).max()))
 
 
-def _merit(case: Case) -> tuple[float, float]:
+def _with_capacities(case: Case, source: Found, targets: list[Target], demand: Demand) -> Case:
+    """Return a copy of a case with a capacity for each target, if its queue can be simulated."""
+    single = _model(case, source.result) if _has_samples(case) else None
+    if demand.is_grouped and case.server:
+        single = _served_model(source.case, source.result)
+    if not single:
+        return case
+    model, curve = single, case.curve
+    if demand.is_grouped:
+        model = GroupedQueue.around(single, int(demand.items_per_request), bool(case.server))
+        if model.rules.batch > 1 and model.rules.max_wait:  # It may miss a limit at low rates.
+            points = simulated_curve(model)
+            curve = [p.model_copy(update={"rate": p.rate * model.items}) for p in points]
+    more = [_predicted(source.case, single, model, target) for target in targets]
+    return case.model_copy(update={"capacity": [*case.capacity, *more], "curve": curve})
+
+
+def _has_samples(case: Case) -> bool:
+    return any(worker.kept for trial in case.trials for worker in trial.workers)
+
+
+def _merit(case: Case) -> tuple[bool, float, float]:
     within = max((own.predicted or own.rate or 0 for own in case.capacity), default=0)
-    return within, case.throughput.mean if case.throughput else 0
+    return case.whole_instance, within, case.throughput.mean if case.throughput else 0
 
 
 def _model(case: Case, result: Result) -> QueueModel | None:
@@ -62,16 +97,43 @@ def _model(case: Case, result: Result) -> QueueModel | None:
     return replace(QueueModel.of(case, wait_s or 0, Arrivals(0, _GAPS[pattern])), calls=_CALLS)
 
 
-def _predicted(case: Case, model: QueueModel, target: Target) -> Capacity:
-    """Return the simulation's capacity, lowered by as much as real load has lowered another's."""
-    rate = model.highest_rate(target) or 0
-    for own in (own for own in case.capacity if own.percentile and own.limit_ms):
-        other = Target(own.percentile or 0, (own.limit_ms or 0) / 1e3)
-        if own.predicted and (simulated := model.highest_rate(other)):
-            rate = min(rate, (model.highest_rate(target) or 0) * own.predicted / simulated)
+def _served_model(served: Case, result: Result) -> QueueModel | None:
+    """Return the queue of the same workers without the server, slowed by what the server costs."""
+    bare = next((case for case in result.cases if case.of == served.id), None)
+    model = _model(bare, result) if bare and _has_samples(bare) else None
+    if not (model and served.throughput):
+        return None
+    slowdown = model.peak / served.throughput.mean
+    service = {kind: (times * slowdown).astype(np.int64) for kind, times in model.service.items()}
+    model = replace(model, service=service)
+    delays_s = [
+        capacity.floor_ms / 1e3 - model.floor_s(capacity.percentile)
+        for capacity in served.capacity
+        if capacity.floor_ms and capacity.percentile
+    ]
+    return replace(model, delay=round(max(0, *delays_s) * 1e9)) if delays_s else None
+
+
+def _predicted(case: Case, single: QueueModel, model: QueueModel, target: Target) -> Capacity:
+    """Return `model`'s capacity, lowered by as much as real load has lowered those of `single`."""
+    per_request = model.items // single.items
+    rate = simulated = per_request * (model.highest_rate(target) or 0)
+    most = math.inf
+    for measured in case.capacity:
+        if not (measured.percentile and measured.limit_ms):
+            continue
+        other = Target(measured.percentile, measured.limit_ms / 1e3)
+        if measured.predicted and (uncorrected := single.highest_rate(other)):
+            rate = min(rate, simulated * measured.predicted / uncorrected)
         if target.percentile >= other.percentile and target.limit_s <= other.limit_s:
-            rate = min(rate, own.at_most or (math.inf if own.rate or not own.searched else 0))
-    aim = rounded_rate(AIM * rate)
+            is_missed = measured.searched and not measured.rate
+            rate = min(rate, measured.at_most or (0 if is_missed else math.inf))
+        if measured.target == str(target) and measured.searched and measured.rate:
+            most = measured.rate  # Larger requests must not need fewer instances than single items.
+    aim = min(rounded_rate(AIM * rate), most)
+    confirm_s = None
+    if aim and per_request == 1:
+        confirm_s = math.ceil(model.test(aim, target).requests_to_pass() / aim)
     return Capacity(
         target=str(target),
         rate=aim or None,
@@ -79,5 +141,5 @@ def _predicted(case: Case, model: QueueModel, target: Target) -> Capacity:
         percentile=target.percentile,
         limit_ms=round(target.limit_s * 1e3, 6),
         floor_ms=model.floor_s(target.percentile) * 1e3,
-        confirm_s=math.ceil(model.test(aim, target).requests_to_pass() / aim) if aim else None,
+        confirm_s=confirm_s,
     )

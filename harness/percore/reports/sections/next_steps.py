@@ -46,8 +46,13 @@ def to_plan(results: dict[str, Result]) -> list[Block]:
 
 def to_deploy(file: str, *more: str) -> list[Block]:
     """Return the step that writes a server for a result's set-up, and measures it."""
-    names = (f"served-{number}" if number > 1 else "served" for number in itertools.count(1))
-    free = next(name for name in names if not any(map(os.path.lexists, (name, f"{name}.json"))))
+    free = new_folder()
     words = ["deploy", as_argument(file), *more, "--for", "litserve", "--out", free, "--verify"]
     words += ["--save", f"{free}.json"]
     return step("to write a server for it and measure that, since a server lowers the rate", *words)
+
+
+def new_folder() -> str:
+    """Return a name that is free for a server's folder, and with `.json`, for its result."""
+    names = (f"served-{number}" if number > 1 else "served" for number in itertools.count(1))
+    return next(name for name in names if not any(map(os.path.lexists, (name, f"{name}.json"))))

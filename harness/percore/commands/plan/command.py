@@ -22,6 +22,7 @@ from percore.inputs import tables, traffic_units
 from percore.inputs import traffic as traffic_file
 from percore.inputs.prices import PriceList
 from percore.instance_types import ON_DEMAND, RESERVED, SPOT, TERMS
+from percore.reports.sections.next_steps import new_folder
 from percore.results.files import Given, listed, load_results
 from percore.settings import values
 from percore.settings.table import flag
@@ -63,7 +64,9 @@ def plan(
     types = [result.host.instance_type or "" for result in loaded.values()]
     known = _prices(prices, price, demand, region, list(filter(None, types)))
     load_command = bound(command_line, demand.limits_ms)
-    order = ordering.order(loaded, demand, load, known.of, load_command, model, same_model, partial)
+    order = ordering.order(
+        loaded, demand, load, known.of, load_command, model, same_model, partial, new_folder()
+    )
     missing = [unranked for unranked in order.unranked if unranked.command]
     if missing and not order.options:
         commands = "".join(f"\n  on {own.instance_type}: {own.command}" for own in missing)
@@ -79,11 +82,6 @@ def plan(
     ]
     _say_what_was_priced(order, known, types)
     order.notes += _notes(demand)
-    if order.separate and demand.limits_ms:
-        order.notes.append(
-            "On its own, each model met the target for items that arrive singly. A request's items "
-            "arrive together, so separate instances may need to be more than this."
-        )
     return order
 
 
@@ -202,11 +200,6 @@ def _notes(demand: Demand) -> list[str]:
         notes.append(
             "These are peak rates, with no limit on latency. Near its peak a queue grows long: "
             "to hold a percentile, measure with `percore load`, and plan with --p99."
-        )
-    elif demand.items_per_request > 1:
-        notes.append(
-            "The latency is that of items arriving singly. A request's items arrive together, "
-            "and it waits for its last; to measure that, replay them with `load --arrivals FILE`."
         )
     if demand.traffic and demand.traffic.step_s > 300:
         step = text.duration(demand.traffic.step_s)

@@ -292,7 +292,7 @@ def test_a_target_that_was_not_measured_is_predicted_beside_the_proven_order():
 
 def test_the_headline_the_page_and_the_table_can_be_audited():
     planned()
-    save_result(results.result("t", results.case(100)), "r.json")
+    save_result(results.result("t", results.case(100, server="litserve")), "r.json")
     Path("p.csv").write_text("instance_type,on_demand_usd,reserved_usd\nt,1,0.6")
     flags = ["r.json", "--traffic=day.csv", "--headroom=0%", "--prices=p.csv"]
     shown = " ".join(cli("plan", *flags, "--out=o.md", "--out=o.csv", "--out=o.png").stdout.split())
@@ -300,7 +300,7 @@ def test_the_headline_the_page_and_the_table_can_be_audited():
     assert shown.partition(" Next, ")[0].endswith(
         "Order 2 to 10 x t as the traffic varies, at $92.80 a day, or $2,823 a month, with 2 "
         "reserved. "
-        "Each runs b, 2x1, batch 1. "
+        "Each runs b, 2x1, batch 1, through litserve. "
         "That is for a peak of 950 items/s, no latency target, 0% headroom; the rate is a "
         "measured peak."
     )

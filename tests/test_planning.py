@@ -24,8 +24,8 @@ def holding(rate, limit_ms=200, confirmed=True, **more):
 
 def test_counts_and_costs_cheapest_first():
     save_result(result("big", case(400), case(500, id="b", layout="1x2")), "big.json")
-    save_result(result("T3.small", case(125)), "small.json")
-    Path("p.csv").write_text("instance_type,price_per_hour\nbig,2\nt3.small,0.5\n")
+    save_result(result("C7.small", case(125)), "small.json")
+    Path("p.csv").write_text("instance_type,price_per_hour\nbig,2\nc7.small,0.5\n")
     flags = [".", "--target=250", "--items-per-request=2", "--prices=p.csv", "--spares=1"]
     small, big = json.loads(cli("plan", *flags, "--json").stdout)["options"]
     assert (small["instances"], small["cost_per_hour"], small["cost_per_month"]) == (6, 3, 2190)
@@ -33,11 +33,7 @@ def test_counts_and_costs_cheapest_first():
     assert (small["instances_low"], small["instances_high"]) == (6, 7)
     assert (big["instances"], big["layout"], big["utilisation"]) == (3, "1x2", pytest.approx(1 / 3))
     shown = cli("plan", *flags).stdout
-    assert (
-        "burstable" in shown
-        and "Preprocessing" in shown
-        and "Order 6 x T3.small, the cheapest" in shown
-    )
+    assert "Preprocessing" in shown and "The floor is 6 x C7.small, the cheapest" in shown
 
 
 def test_sustained_figures_and_whole_instances_are_preferred_and_experiments_ignored():
@@ -250,9 +246,12 @@ STEADY = (
 
 
 @pytest.mark.parametrize("name", [*BURSTABLE.split(), *STEADY.split()])
-def test_only_burstable_types_are_called_so(name):
-    [option] = percore.plan(result(name, case(1)), target=1).options
-    assert any("burstable" in warning for warning in option.warnings) == (name in BURSTABLE.split())
+def test_a_burstable_type_cannot_win_at_its_burst_rate(name):
+    measured = result(name, case(100)), result("c7i", case(100))
+    order = percore.plan(*measured, target=1, price={name: 1, "c7i": 2})
+    is_burstable = name in BURSTABLE.split()
+    assert order.options[0].instance_type == ("c7i" if is_burstable else name)
+    assert ["burstable" in unranked.reason for unranked in order.unranked] == [True] * is_burstable
 
 
 @pytest.mark.parametrize("share", ["30%", "30", 30, "0.3", 0.3])

@@ -46,7 +46,7 @@ def test_eight_cases_fit_in_25_lines_of_100_columns(monkeypatch):
     assert sum(" batch " in line and " to " in line for line in lines) >= 8
     assert len(lines) <= 25 and max(map(len, lines)) <= 100, done.stdout
     words = shlex.split(lines[-1].replace("RATE", "1000"))
-    assert words[:2] == ["percore", "plan"] and "Order 1 x " in cli(*words[1:]).stdout
+    assert words[:2] == ["percore", "plan"] and "The floor is 1 x " in cli(*words[1:]).stdout
 
 
 @pytest.mark.parametrize("path", SAVED, ids=lambda path: path.stem)
@@ -82,7 +82,8 @@ def test_the_next_command_can_be_typed_as_it_is(cases, flags):
         file.write(result.model_dump_json())
     words = shlex.split(shown({"-my $run.json": result}).splitlines()[-1].replace("RATE", "500"))
     assert words == ["percore", "plan", "./-my $run.json", *flags, "--target", "500"]
-    assert "Order 7 x t" in CliRunner().invoke(app, words[1:], catch_exceptions=False).stdout
+    planned = CliRunner().invoke(app, words[1:], catch_exceptions=False)
+    assert "The floor is 7 x t" in planned.stdout
 
 
 def test_a_plan_goes_on_to_a_proof_or_a_server():

@@ -17,6 +17,9 @@ _BURSTABLE = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 
+BURSTS = "it is burstable, so it holds the measured rate only while its CPU credits last"
+STEADY_TYPE = "measure an instance type that is not burstable"
+
 
 def is_burstable(instance_type: str) -> bool:
     """Return whether the type runs at full speed only while it has CPU credits."""

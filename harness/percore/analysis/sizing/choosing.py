@@ -134,9 +134,17 @@ def _setups(sources: list[Found], limits_ms: dict[int, float]) -> dict[Hashable,
         searched = not limits_ms or all(capacity.searched for capacity in source.case.capacity)
         return *like_figures(source.case, source.result, bool(limits_ms)), searched
 
+    # If a case missed a limit through its server, its rate without one is of no use.
+    too_slow = {
+        source.result.deployed.case
+        for source in sources
+        if source.result.deployed and misses(source.case, limits_ms)
+        if not capacity_under(source.case, limits_ms)
+    }
     answering = (
         source
         for source in sources
+        if source.case.id not in too_slow
         if not limits_ms or capacity_under(source.case, limits_ms) or misses(source.case, limits_ms)
     )
     return {

@@ -91,6 +91,10 @@ class Option(Record):
     shapes: dict[str, list[int]] = {}  # These are of the inputs, unless they had a mix of sizes.
     server: str | None = None  # The rate was measured through this.
     folder: str | None = None  # `deploy` wrote that server here.
+    # A server lowers the rate, so without one the counts and costs are a floor, and not an order.
+    is_floor: bool = False
+    command_to_order: str | None = None  # For a floor, this is the next step towards an order.
+    order_on: str | None = None  # It must run on this hardware, if the type has several kinds.
     # Where the order is by a proven rate: the predicted one, the order that this would allow, and
     # the command that should prove nearly as much.
     predicted_rate: float | None = None

@@ -1,4 +1,4 @@
-"""Counts and costs, and what the buyer should know about each."""
+"""Ranks the instance types by what it costs to meet a demand with each."""
 
 from __future__ import annotations
 
@@ -10,18 +10,18 @@ from functools import partial as bound
 from percore import text
 from percore.analysis import parts as case_parts
 from percore.analysis.capacity import wording
-from percore.analysis.sizing import choosing, costing, pooling, predicting, same_work
+from percore.analysis.sizing import choosing, costing, obstacles, pooling, predicting, same_work
 from percore.analysis.sizing.costing import instances
 from percore.analysis.sizing.fleets import Load
 from percore.analysis.sizing.grouped_arrivals import MOST_ITEMS
 from percore.analysis.sizing.models import Demand, Option, Order, Unranked
+from percore.analysis.sizing.option_warnings import option_warnings
 from percore.analysis.sizing.pooling import Choice, Found
 from percore.errors import UsageError
-from percore.instance_types import is_burstable
+from percore.instance_types import BURSTS, STEADY_TYPE, is_burstable
 from percore.results.models import Case, Estimate, Result
 from percore.sizes import mix
 from percore.sizes.batching import BY_SIZE
-from percore_workers.inputs.declared import SEQUENCE, name_matches
 
 _FIRST_BUDGET_S = 600.0
 
@@ -45,7 +45,8 @@ def order(
     A command that writes a server is given `new_folder`.
     """
     sources = choosing.measured(results, model)
-    ranked = bound(_ranked, results, load, price_of, load_command, same_model, partial)
+    obstacles.refuse_other_work(sources)
+    ranked = bound(_ranked, results, load, price_of, load_command, same_model, partial, new_folder)
     if not (parts := next((source.case.parts for source in sources if source.case.parts), None)):
         return ranked(sources, demand)
     if demand.items_per_request != 1:
@@ -75,6 +76,7 @@ def _ranked(
     load_command: LoadCommand,
     same_model: bool,
     partial: bool,
+    new_folder: str,
     sources: list[Found],
     demand: Demand,
 ) -> Order:
@@ -110,11 +112,16 @@ def _ranked(
         types.setdefault(choosing.type_of(file, result).strip().casefold(), []).append(file)
     for files in types.values():
         name = choosing.type_of(files[0], results[files[0]])
+        if is_burstable(name):
+            answer.unranked.append(Unranked(instance_type=name, reason=BURSTS, remedy=STEADY_TYPE))
+            continue
         own = _whole([source for source in sources if source.file in files], partial or same_model)
         if choice := choosing.best(own, demand.limits_ms):
             option = _option(name, choice, demand)
             costing.complete(option, choice, demand, load, price_of(name))
             _add_prediction(option, choice, demand, load, load_command)
+            if choice.unserved:
+                _mark_as_floor(option, choice, demand, new_folder)
             if several:  # The set-up must say which of them to deploy.
                 option.setup = f"{names[choice.sources[0].case.model]}, {option.setup}"
             each = float(load.rates.min() or load.rates.mean()) * demand.items_per_request
@@ -209,8 +216,16 @@ def _option(name: str, choice: Choice, demand: Demand) -> Option:
         shapes={} if case.sizes else case.shapes,
         server=case.server,
         folder=deployed.folder if deployed else None,
-        warnings=list(dict.fromkeys(choice.warnings + _warnings(name, choice))),
+        warnings=list(dict.fromkeys(choice.warnings + option_warnings(name, choice))),
     )
+
+
+def _mark_as_floor(option: Option, choice: Choice, demand: Demand, new_folder: str) -> None:
+    hardware, [source, *_] = next(iter(pooling.by_hardware(choice.unserved).items()))
+    option.is_floor = True
+    option.command_to_order = obstacles.command_to_order(source, demand.limits_ms, new_folder)
+    if len(pooling.by_hardware(choice.considered)) > 1:
+        option.order_on = hardware
 
 
 def _add_prediction(
@@ -272,51 +287,3 @@ def setup_of(case: Case, result: Result) -> str:
         ),
     ]
     return ", ".join(filter(None, parts))
-
-
-def _warnings(name: str, choice: Choice) -> list[str]:
-    warnings = []
-    if is_burstable(name):
-        warnings.append(
-            "It is burstable: once its CPU credits run out, it is slower or costs more."
-        )
-    if choosing.is_unlabelled(name):
-        warnings.append("It has no instance type; name it with --instance-type when you measure.")
-    if choice.basis == "predicted":
-        warnings.append("Its capacity is predicted, not proven.")
-    if choice.basis == "sliced":
-        warnings.append(
-            "It was timed in short slices; for its sustained rate, run with --slice off."
-        )
-    case = choice.sources[0].case
-    names = [f"{part.name}: " for part in case.parts] or [""]
-    for prefix, own in zip(names, case_parts.by_model([case]), strict=True):
-        warnings += [prefix + warning for warning in _one_length(own)]
-    if choice.rate.high is None:
-        warnings.append("One trial gives no range; run with --trials 3 or more.")
-    for source in choice.sources:
-        arrivals = source.result.settings.get("arrivals", "poisson")
-        if choice.basis in ("confirmed", "predicted") and arrivals != "poisson":
-            warnings.append(f"Its capacity holds for --arrivals {arrivals}.")
-        if source.result.status != "complete":
-            warnings.append(f"{source.file} is from an unfinished run.")
-        if not source.case.whole_instance:
-            warnings.append("Only part of the instance was measured, and it is priced as a whole.")
-        warnings += source.case.caveats + source.case.warnings + wording.host_change(source.case)
-        warnings += [f"[{finding.code}] {finding.message}" for finding in source.case.findings]
-    return warnings
-
-
-def _one_length(case: Case) -> list[str]:
-    """Warn if a model whose length is dynamic was measured at only one."""
-    # A file from before `fixed_lengths` tells only of the lengths that percore chose.
-    chosen = {
-        dim: n for dim, n in case.chosen_dimensions.items() if name_matches(SEQUENCE, dim) and n
-    }
-    if case.sizes or not (lengths := case.fixed_lengths or chosen):
-        return []
-    name, size = next(iter(lengths.items()))
-    return [
-        f"It was measured only at {name}={size}, and the model's length is dynamic. Other lengths "
-        f"can change the rate several times over; measure yours with --sizes {name}=FILE."
-    ]

@@ -65,8 +65,8 @@ class Choice:
         return [source for source in self.considered if not source.case.server]
 
     @property
-    def is_floor(self) -> bool:
-        """Whether the rate is one file's proof, which is a lower bound with no interval."""
+    def is_lower_bound(self) -> bool:
+        """Whether the rate is one file's proof, which has no interval."""
         return self.basis == "confirmed" and len(self.sources) == 1
 
 

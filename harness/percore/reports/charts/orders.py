@@ -6,7 +6,16 @@ from percore import text
 from percore.analysis.sizing.costing import HOURS_A_MONTH
 from percore.analysis.sizing.models import Order
 from percore.reports.charts.shapes import Bar, Bars, Chart, Plot, Point, Series
-from percore.reports.sections.order import basis, conditions, cost_of, count, money, monthly
+from percore.reports.sections.order import (
+    NOT_AN_ORDER,
+    as_floor,
+    basis,
+    conditions,
+    cost_of,
+    count,
+    money,
+    monthly,
+)
 
 
 def of(order: Order) -> list[Chart]:
@@ -21,7 +30,9 @@ def of(order: Order) -> list[Chart]:
 def _title(order: Order) -> str:
     best = order.options[0]
     cost = f": {monthly(order, best)}" if best.cost_per_month else ""
-    return f"{count(best)} x {best.instance_type} for {text.without_folders(order.model)}{cost}"
+    floor = "A floor of " if best.is_floor else ""
+    model = text.without_folders(order.model)
+    return f"{floor}{count(best)} x {best.instance_type} for {model}{cost}"
 
 
 def _note(order: Order) -> str:
@@ -31,7 +42,8 @@ def _note(order: Order) -> str:
     inputs = f", on inputs of {shapes}" if shapes else ""
     date = f", as measured on {dates[0]}" if dates else ""
     each = f"{text.number(best.rate.mean, 3)} {order.unit} with {best.setup}{inputs}{date}"
-    return f"For {conditions(order)}; {basis(best)}. Each {best.instance_type} serves {each}."
+    note = f"For {conditions(order)}; {basis(best)}. Each {best.instance_type} serves {each}."
+    return f"{NOT_AN_ORDER} {note}" if best.is_floor else note
 
 
 def _costs(order: Order) -> Bars:
@@ -39,14 +51,17 @@ def _costs(order: Order) -> Bars:
     priced, bars = [option for option in order.options if option.cost_per_month], []
     for index, option in enumerate(priced or order.options):
         counts = option.instances, option.instances_low, option.instances_high
+        if option.is_floor:  # Its range would suggest an upper end.
+            counts = option.instances, None, None
         total, low, high = (
             (cost_of(option, own) or 0) * HOURS_A_MONTH if priced and own else own for own in counts
         )
         shown = f"{order.currency}{money(total)}" if priced else f"{option.instances:,}"
-        label = f"{count(option)} x {option.instance_type}"
+        label = as_floor(option, f"{count(option)} x {option.instance_type}")
         bars.append(Bar(label, [total or 0], shown, low, high, muted=index > 0))
     unit = f"{order.currency or 'cost'} a month" if priced else "instances"
-    return Bars(_title(order), unit, bars, f"{_note(order)} Whiskers are the 95% ranges.")
+    whiskers = " Whiskers are the 95% ranges." if any(bar.low for bar in bars) else ""
+    return Bars(_title(order), unit, bars, _note(order) + whiskers)
 
 
 def _over_time(order: Order) -> Plot:
@@ -60,8 +75,9 @@ def _over_time(order: Order) -> Plot:
         spans = zip(starts, ends, best.timeline, strict=True)
         return [[(x, point[column]) for start, end, point in spans for x in (start, end)]]
 
+    able = "what the fleet can serve" + (" without a server" if best.is_floor else "")
     series = [
         Series("demand", steps(1), 0),
-        Series("what the fleet can serve", steps(2), 1, "dashed"),
+        Series(able, steps(2), 1, "dashed"),
     ]
     return Plot(_title(order), f"{unit} from the start", "requests/s", series, _note(order))

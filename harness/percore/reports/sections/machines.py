@@ -9,6 +9,7 @@ from percore import text
 from percore.analysis.capacity import wording
 from percore.analysis.sizing import choosing, same_work
 from percore.analysis.sizing.pooling import Choice, Found
+from percore.instance_types import BURSTS, is_burstable
 from percore.reports.document import Block, Paragraph, Table
 from percore.reports.sections import run
 from percore.results.models import Case, Result
@@ -117,6 +118,8 @@ def describe(
     rows, warnings = [], []
     for figure in every:
         rows.append([figure.instance_type, figure.model, *_figures(figure.target, figure.choice)])
+        if is_burstable(figure.instance_type):
+            warnings.append(f"{figure.instance_type}: {BURSTS}.")
         if figure.choice:
             warnings += [f"{figure.instance_type}: {warning}" for warning in figure.choice.warnings]
     header = [
@@ -152,7 +155,7 @@ def _figures(target: str, choice: Choice | None) -> list[str]:
     label = case.label if case.whole_instance else f"{case.label} (part of the instance)"
     if case.server:
         label += f" through {case.server}"
-    interval = "or more" if choice.is_floor else run.interval(choice.rate)
+    interval = "or more" if choice.is_lower_bound else run.interval(choice.rate)
     cells = [str(len(choice.considered)), text.number(choice.rate.mean), interval]
     return [f"{target}, {choosing.basis_in_words(choice.basis)}", label, *cells]
 

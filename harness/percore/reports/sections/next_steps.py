@@ -6,7 +6,9 @@ import itertools
 import os
 import shlex
 
-from percore.analysis.sizing import choosing, same_work
+from percore.analysis.sizing import choosing, obstacles, same_work
+from percore.analysis.sizing.pooling import Found
+from percore.instance_types import STEADY_TYPE, is_burstable
 from percore.reports.document import Block, Log, Paragraph
 from percore.results.models import Result
 from percore.settings.words import as_argument
@@ -18,20 +20,25 @@ def step(purpose: str, *words: str) -> list[Block]:
 
 
 def to_plan(results: dict[str, Result]) -> list[Block]:
-    """Return the step that turns some results into an order, or nothing if none can be made."""
+    """Return the step that turns some results into an order, or the one that must come first."""
     sources = choosing.usable(results)
     if not sources or (len(results) > 1 and same_work.mismatch(sources)):
         return []
+    as_one = all(result.settings.get("same_model") for result in results.values())
     cases = [source.case for source in sources]
+    planned = [source for source in sources if as_one or source.case.model == cases[0].model]
+    if instead := _before_planning(planned):
+        return instead
     words = ["plan", *map(as_argument, results)]
     if len({case.model for case in cases}) > 1:
-        if all(result.settings.get("same_model") for result in results.values()):
-            words.append("--same-model")
-        else:
-            words.append(f"--model={cases[0].model}")
-            cases = [case for case in cases if case.model == cases[0].model]
+        words.append("--same-model" if as_one else f"--model={cases[0].model}")
+    cases = [source.case for source in planned]
+    purpose = "to count the instances for RATE requests a second"
+    if not any(case.server for case in cases):
+        purpose = "for a floor on the instances that RATE requests a second need"
     if not any(case.whole_instance for case in cases):
         words.append("--partial")
+        purpose += ", if the rest of each stays idle"
     capacities = [capacity for case in cases for capacity in case.capacity]
     met = [capacity for capacity in capacities if capacity.rate]
     if capacities and not met:
@@ -41,15 +48,26 @@ def to_plan(results: dict[str, Result]) -> list[Block]:
         return [Paragraph(f"Next, run `percore plan` on each file alone, since they have {mixed}.")]
     for percentile, limit_ms in limits_ms.items():
         words += [f"--p{percentile}", f"{limit_ms:g}ms"]
-    return step("to count the instances for RATE requests a second", *words, "--target", "RATE")
+    return step(purpose, *words, "--target", "RATE")
 
 
-def to_deploy(file: str, *more: str) -> list[Block]:
+def _before_planning(sources: list[Found]) -> list[Block]:
+    """Return the step that must come first, if `plan` would give no count for these cases."""
+    for source in sources:
+        if obstacles.is_generative(source.case):
+            return [Paragraph(f"This gives no order: {obstacles.generative_reason(source.case)}.")]
+        if guesses := obstacles.described_guesses(source.case):
+            lead = f"Next, since percore made up {guesses}, measure with your size for each N:"
+            return [Paragraph(lead), Log(obstacles.command_with_sizes(source))]
+    if all(is_burstable(source.result.host.instance_type or "") for source in sources):
+        return [Paragraph(f"Next, for an order, {STEADY_TYPE}.")]
+    return []
+
+
+def to_deploy(file: str) -> list[Block]:
     """Return the step that writes a server for a result's set-up, and measures it."""
-    free = new_folder()
-    words = ["deploy", as_argument(file), *more, "--for", "litserve", "--out", free, "--verify"]
-    words += ["--save", f"{free}.json"]
-    return step("to write a server for it and measure that, since a server lowers the rate", *words)
+    lead = "Next, to write a server for it and measure that, since a server lowers the rate:"
+    return [Paragraph(lead), Log(obstacles.deploy_command(file, new_folder()))]
 
 
 def new_folder() -> str:

@@ -10,14 +10,18 @@ from percore import text
 from percore.analysis.sizing.choosing import basis_in_words, is_unlabelled
 from percore.analysis.sizing.costing import HOURS_A_MONTH
 from percore.analysis.sizing.models import Option, Order
-from percore.instance_types import RESERVED, SPOT, TERMS
+from percore.instance_types import RESERVED, SPOT, TERMS, is_burstable
 from percore.reports.document import Block, Heading, Log, Paragraph, Table, as_details
-from percore.reports.sections import next_steps
 from percore.reports.sections.grouping import grouped_warnings
+
+NOT_AN_ORDER = (
+    "That is not an order: the rate was measured without a server, and a server can need several "
+    "times as many instances. `percore deploy --verify` measures the rate to order by."
+)
 
 
 def describe(order: Order) -> list[Block]:
-    """Return the ranked instance types, the warnings, and last what to order."""
+    """Return the ranked instance types, the warnings, and last the order or its floor."""
     blocks: list[Block] = [Paragraph(order.model, "aside")]
     if order.demand.traffic:
         blocks.append(Paragraph(order.demand.traffic.reading, "aside"))
@@ -27,8 +31,9 @@ def describe(order: Order) -> list[Block]:
     blocks += grouped_warnings((option.instance_type, option.warnings) for option in order.options)
     for option in order.options:
         # Otherwise the terminal ends with the best option's proof, as the next step.
-        saves = option is order.options[0] and option.basis != "predicted" and not option.server
+        saves = option is order.options[0] and option.basis != "predicted" and option.is_floor
         blocks += _to_prove(order, option) if saves else as_details(_to_prove(order, option))
+        blocks += as_details(_to_order(option, "To"))
     for unranked in order.unranked:
         run = ". On such an instance, run:" if unranked.command else "."
         blocks.append(
@@ -50,19 +55,30 @@ def next_step(order: Order) -> list[Block]:
         remedies = dict.fromkeys(own.remedy for own in order.unranked if own.remedy)
         return [Paragraph(f"Next, {'; or '.join(remedies)}.")]
     best = order.options[0]
-    if best.basis == "predicted" and best.command_to_prove:
+    # `deploy --verify` proves a p99 by itself, and takes any other target from a result.
+    deploy_proves = best.is_floor and set(order.demand.limits_ms) == {99}
+    if best.basis == "predicted" and best.command_to_prove and not deploy_proves:
         lead = f"Next, to prove that rate before you order, run on {best.instance_type}:"
         return [Paragraph(lead), Log(best.command_to_prove)]
-    if best.server and not order.demand.limits_ms:
+    if best.is_floor:
+        return _to_order(best, "Next, to")
+    if not order.demand.limits_ms:
         return [Paragraph("Next, before you order at a peak rate, add your target: --p99 TIME.")]
-    if best.server:
-        if best.command_to_prove and (saving := _to_prove(order, best, "You can order that now. ")):
-            return saving
-        folder = best.folder or "that `deploy` wrote"
-        return [
-            Paragraph(f"Next, place the order, and start the folder {folder} on each instance.")
-        ]
-    return next_steps.to_deploy(best.file, "--case", best.case_id) if best.file else []
+    if best.command_to_prove and (saving := _to_prove(order, best, "You can order that now. ")):
+        return saving
+    folder = best.folder or "that `deploy` wrote"
+    return [Paragraph(f"Next, place the order, and start the folder {folder} on each instance.")]
+
+
+def _to_order(option: Option, lead: str) -> list[Block]:
+    """Give the command that leads from a floor to an order."""
+    if not option.command_to_order:
+        return []
+    where = option.instance_type + (f" with {option.order_on}" if option.order_on else "")
+    line = f"{lead} get an order, run this on {where}, and plan on the result that it saves:"
+    if "--verify" not in option.command_to_order:
+        line = f"{lead} get an order, measure a set-up that `deploy` can serve, on {where}:"
+    return [Paragraph(line), Log(option.command_to_order)]
 
 
 def conditions(order: Order) -> str:
@@ -88,6 +104,11 @@ def basis(option: Option) -> str:
     """Say how well an option's rate is known."""
     known = {"confirmed": "proven by real load", "predicted": "predicted, not proven"}
     return f"the rate is {known.get(option.basis, 'a measured peak')}"
+
+
+def as_floor(option: Option, figure: str) -> str:
+    """Return an option's count, or a label that holds it, marked if it is only a floor."""
+    return f"{figure} (floor)" if option.is_floor else figure
 
 
 def count(option: Option) -> str:
@@ -142,7 +163,7 @@ def _table(order: Order) -> Table:
     unit, varies = order.currency or "cost", bool(order.demand.traffic)
     columns: dict[str, Callable[[Option], str]] = {
         "instance type": lambda own: own.instance_type,
-        "instances": count,
+        "instances": lambda option: as_floor(option, count(option)),
         "95% range at peak" if varies else "95% range": _range,
         f"{order.unit} each": lambda own: text.number(own.rate.mean),
     }
@@ -169,7 +190,7 @@ def _how_to_run(order: Order) -> list[Block]:
             )
         if len(best.prices) > 1:
             lines.append(_mix(best))
-        if order.demand.traffic and best.autoscaler_target:
+        if order.demand.traffic and best.autoscaler_target and not best.is_floor:
             rate = text.number(best.autoscaler_target, 3)
             lines.append(
                 f"Have the autoscaler hold each instance at {rate} "
@@ -217,11 +238,14 @@ def _to_prove(order: Order, option: Option, lead: str = "") -> list[Block]:
         return []
     predicted = text.number(option.predicted_rate, 3)
     line = f"{lead}At its predicted {predicted}/s, {fewer:,} x {name} would do"
+    if option.is_floor:
+        line = f"At its predicted {predicted}/s, the floor would be {fewer:,} x {name}"
     if order.demand.traffic:
         line += " at the peak"
     if option.cost_per_month and option.predicted_cost_per_month:
         saving = option.cost_per_month - option.predicted_cost_per_month
-        line += f", and save {_with_currency(order, saving)} a month"
+        amount = f"{_with_currency(order, saving)} a month"
+        line += f", or {amount} less" if option.is_floor else f", and save {amount}"
     if not option.command_to_prove:
         return [Paragraph(f"{line}. No load can prove a rate that near the limit.")]
     return [Paragraph(f"{line}. To prove nearly that rate, run:"), Log(option.command_to_prove)]
@@ -236,7 +260,7 @@ def _separately(order: Order) -> list[Block]:
             figures = [
                 f"{own.demand.items_per_s:,.10g}",
                 text.number(best.rate.mean),
-                f"{best.instances:,}",
+                as_floor(best, f"{best.instances:,}"),
             ]
             rows.append(
                 [own.model, best.instance_type, best.setup, *figures, money(best.cost_per_hour)]
@@ -258,7 +282,10 @@ def _against_separate(order: Order) -> str:
     each = [own.options[0] for own in order.separate if own.options]
     if not order.options or not each or len(each) < len(order.separate):
         return ""
-    line = f"\nSeparate instances for each model would take {sum(own.instances for own in each):,}"
+    if len(floors := {option.is_floor for option in (order.options[0], *each)}) > 1:
+        return "\nTo set this beside separate instances, measure them all through a server."
+    total = f"{'a floor of ' if True in floors else ''}{sum(best.instances for best in each):,}"
+    line = f"\nSeparate instances for each model would take {total}"
     costs, shared = [own.cost_per_hour or 0 for own in each], order.options[0].cost_per_hour
     if not shared or not all(costs):
         return f"{line}."
@@ -275,7 +302,7 @@ def cost_of(option: Option, peak: int | None) -> float | None:
 
 
 def _range(option: Option) -> str:
-    if option.instances_low is None:
+    if option.instances_low is None or option.is_floor:  # A floor has no upper end.
         return "-"
     high = option.instances_high
     return f"{option.instances_low:,} to {'any' if high is None else f'{high:,}'}"
@@ -301,10 +328,12 @@ def _verdict(order: Order) -> str:
     if not order.options:
         return "No instance type can be ranked."
     best, *others = order.options
-    fleet = f"Order {count(best)} x {best.instance_type}"
+    fleet = f"{'The floor is' if best.is_floor else 'Order'} {count(best)} x {best.instance_type}"
     if best.min_instances not in (None, best.instances):
         fleet += " as the traffic varies"
     terms = f"Each runs {best.setup}.\nThat is for {conditions(order)}; {basis(best)}."
+    if best.is_floor:
+        terms += f"\n{NOT_AN_ORDER}"
     if best.cost_per_hour is None:
         fewest = ", which takes the fewest" if others else ""
         return f"{fleet}{fewest}. {_how_to_price(best)}\n{terms}"
@@ -314,7 +343,11 @@ def _verdict(order: Order) -> str:
     cheapest = ", the cheapest" if others else ""
     lines = [f"{fleet}{cheapest}, at {period}, or {monthly(order, best)}.", terms]
     left_out = [other.instance_type for other in others if other.cost_per_hour is None]
-    left_out += [unranked.instance_type for unranked in order.unranked if unranked.command]
+    left_out += [
+        unranked.instance_type
+        for unranked in order.unranked
+        if unranked.command or is_burstable(unranked.instance_type)
+    ]
     most = cost_of(best, best.instances_high) or math.inf
     rivals = [
         other.instance_type

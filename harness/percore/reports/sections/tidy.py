@@ -60,6 +60,8 @@ def options(order: Order) -> list[Row]:
             **{f"{term}_price_per_hour": option.prices.get(term) for term in TERMS},
             **shared,
             "warnings": " ".join(option.warnings),
+            "is_floor": option.is_floor,
+            "command_to_order": option.command_to_order,
         }
         for option in order.options
     ]

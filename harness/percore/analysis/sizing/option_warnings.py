@@ -1,0 +1,50 @@
+"""What a buyer should know about the rate of an instance type."""
+
+from __future__ import annotations
+
+from percore.analysis import parts as case_parts
+from percore.analysis.capacity import wording
+from percore.analysis.sizing import choosing
+from percore.analysis.sizing.pooling import Choice
+from percore.results.models import Case
+
+
+def option_warnings(name: str, choice: Choice) -> list[str]:
+    """Return the limits of a type's rate, and the warnings of the cases that it comes from."""
+    warnings = []
+    if choosing.is_unlabelled(name):
+        warnings.append("It has no instance type; name it with --instance-type when you measure.")
+    if choice.basis == "predicted":
+        warnings.append("Its capacity is predicted, not proven.")
+    if choice.basis == "sliced":
+        warnings.append(
+            "It was timed in short slices; for its sustained rate, run with --slice off."
+        )
+    case = choice.sources[0].case
+    names = [f"{part.name}: " for part in case.parts] or [""]
+    for prefix, part in zip(names, case_parts.by_model([case]), strict=True):
+        warnings += [prefix + warning for warning in _one_length(part)]
+    if choice.rate.high is None:
+        warnings.append("One trial gives no range; run with --trials 3 or more.")
+    for source in choice.sources:
+        arrivals = source.result.settings.get("arrivals", "poisson")
+        if choice.basis in ("confirmed", "predicted") and arrivals != "poisson":
+            warnings.append(f"Its capacity holds for --arrivals {arrivals}.")
+        if source.result.status != "complete":
+            warnings.append(f"{source.file} is from an unfinished run.")
+        if not source.case.whole_instance:
+            warnings.append("Only part of the instance was measured, and it is priced as a whole.")
+        warnings += source.case.caveats + source.case.warnings + wording.host_change(source.case)
+        warnings += [f"[{finding.code}] {finding.message}" for finding in source.case.findings]
+    return warnings
+
+
+def _one_length(case: Case) -> list[str]:
+    """Warn if a model whose length is dynamic was measured at only one."""
+    if case.sizes or not (lengths := case.fixed_lengths):
+        return []
+    name, size = next(iter(lengths.items()))
+    return [
+        f"It was measured only at {name}={size}, and the model's length is dynamic. Other lengths "
+        f"can change the rate several times over; measure yours with --sizes {name}=FILE."
+    ]

@@ -1,0 +1,130 @@
+"""What is only a floor, what gives no count at all, and the commands that lead to an order."""
+
+import csv
+import json
+import shlex
+from pathlib import Path
+
+import pytest
+
+import percore
+from percore.reports import assembling
+from percore.results.files import save_result
+from percore.results.models import Capacity, Deployed, Part
+from support.results import case, result
+
+
+def last_step(measured):
+    return assembling.with_next_step({"r.json": measured})[-1].text
+
+
+def within(rate, **more):
+    target = {"target": "p99 200 ms", "percentile": 99, "limit_ms": 200}
+    return [Capacity(**target, rate=rate, confirmed=bool(rate), **more)]
+
+
+def served(rate, **host):
+    made = result("t", case(100, id="served", server="litserve", capacity=within(rate)), **host)
+    made.kind = "deploy"
+    made.deployed = Deployed(result="r.json", case="a", target="litserve", folder="served")
+    return made
+
+
+def test_a_rate_without_a_server_is_a_floor_in_every_form():
+    save_result(result("t", case(200, capacity=within(160))), "r.json")
+    order = percore.plan("r.json", target=500, p99="200ms", price="t=1")
+    command = (
+        "percore deploy r.json --case a --p99 200ms --for litserve --out served --verify "
+        "--save served.json"
+    )
+    [option] = json.loads(order.model_dump_json())["options"]
+    assert (option["instances"], option["is_floor"]) == (4, True)
+    assert option["command_to_order"] == assembling.with_next_step(order)[-1].text == command
+    percore.report(order, "o.md", "o.html", "o.csv")
+    for page in (Path("o.md").read_text(), Path("o.html").read_text()):
+        assert "The floor is 4 x t" in page and command in page and "Order 4" not in page
+    [row] = csv.DictReader(Path("o.csv").read_text().splitlines())
+    assert row["command_to_order"] == command
+    chart = assembling.headline(order)
+    assert chart.title.startswith("A floor of 4 x t") and "deploy --verify" in chart.note
+    assert (chart.bars[0].label, chart.bars[0].high) == ("4 x t (floor)", None)
+
+
+def test_a_served_rate_is_an_order():
+    bare = result("t", case(200, capacity=within(160)))
+    order = percore.plan(bare, served(45), target=500, p99="200ms")
+    assert not order.options[0].is_floor and not order.options[0].command_to_order
+    assert assembling.describe(order)[-1].text.startswith("Order 14 x t")
+
+
+def test_a_setup_that_missed_through_its_server_gives_no_floor():
+    bare = result("t", case(200, capacity=within(160)))
+    assert not percore.plan(bare, served(None), target=500, p99="200ms").options
+
+
+def test_it_stays_a_floor_until_each_kind_of_hardware_was_served():
+    bare = [result("t", case(200, capacity=within(160)), cpu=cpu) for cpu in "AB"]
+    [option] = percore.plan(*bare, served(45, cpu="A"), target=500, p99="200ms").options
+    assert (option.rate.mean, option.is_floor, option.order_on) == (45, True, "B")
+    assert "'result 2'" in option.command_to_order
+    both = served(45, cpu="A"), served(40, cpu="B")
+    [option] = percore.plan(*bare, *both, target=500, p99="200ms").options
+    assert (option.rate.mean, option.is_floor) == (40, False)
+
+
+def test_a_setup_that_no_server_can_run_is_first_measured_again():
+    measured = result("t", case(200, random_weights=True))
+    measured.settings = {"models": ["hf:m"], "random_weights": True}
+    assert percore.plan(measured, target=1).options[0].command_to_order == "percore run hf:m"
+
+
+@pytest.mark.parametrize(
+    ("chosen", "flags"),
+    [
+        ({"sequence_length": 128}, "--shape sequence_length=N"),
+        ({"channels": 3, "x[2]": 224, "x[3]": 224}, "--shape 'x[2]=N' --shape 'x[3]=N'"),
+    ],
+)
+def test_a_size_that_percore_made_up_gives_no_order(chosen, flags):
+    measured = result("t", case(100, chosen_dimensions=chosen))
+    measured.settings = {"models": ["m.onnx"]}
+    with pytest.raises(percore.UsageError, match="percore made up") as refusal:
+        percore.plan(measured, target=1, same_model=True)
+    assert str(refusal.value).endswith(f"\n  percore run m.onnx {flags}")
+    assert last_step(measured) == f"percore run m.onnx {flags}"
+
+
+@pytest.mark.parametrize(
+    "fields", [{"fixed_lengths": {"sequence_length": 128}}, {"chosen_dimensions": {"channels": 3}}]
+)
+def test_a_stated_length_or_a_number_of_channels_does(fields):
+    measured = result("t", case(100, **fields))
+    assert percore.plan(measured, target=1).options
+    assert last_step(measured).startswith("percore plan")
+
+
+def test_only_the_part_with_a_made_up_size_is_given_one():
+    parts = [
+        Part(model=name, name=name, backend="b", layout="1x1", batch=1, chosen_dimensions=chosen)
+        for name, chosen in (("a", {}), ("b", {"length": 128}))
+    ]
+    measured = result("t", case(100, parts=parts))
+    measured.settings = {"models": ["a", "b"], "together": True}
+    with pytest.raises(percore.UsageError) as refusal:
+        percore.plan(measured, target=1)
+    assert shlex.split(str(refusal.value).splitlines()[-1])[-2:] == ["--shape", "+length=N"]
+
+
+@pytest.mark.parametrize(
+    "fields", [{"generative": True}, {"chosen_dimensions": {"past_sequence_length": 0}}]
+)
+def test_one_pass_of_a_generative_model_gives_no_order(fields):
+    measured = result("t", case(100, **fields), case(100, id="b", model="other"))
+    with pytest.raises(percore.UsageError, match="only one forward pass"):
+        percore.plan(measured, target=1, model="m")
+    assert last_step(measured).startswith("This gives no order: m generates tokens")
+    assert percore.plan(measured, target=1, model="other").options
+
+
+def test_plan_is_not_offered_for_a_burstable_type():
+    assert last_step(result("t3.small", case(100))).endswith("type that is not burstable.")

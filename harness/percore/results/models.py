@@ -109,7 +109,7 @@ class Trial(Record):
     workers: list[TrialWorker]
     parts: list[TrialPart] = []
     seconds: float | None = None  # It is the counted time together.
-    rest_test_s: float = 0  # Testing whether the case gains from rests took this long.
+    pretest_s: float = 0  # This is its share of the time of the pretests before its round.
     p50_ms: float | None = None
     tail_ms: dict[int, float] = {}  # It has each percentile that five calls or more lie beyond.
     histogram: Histogram | None = None  # It has all the workers' calls, if they are of one model.
@@ -338,6 +338,7 @@ class Case(Sized):
     whole_instance: bool = False
     timing: str = "sliced"
     rest_gain: RestGain | None = None  # If it has one, its timing is sustained.
+    least_warmup_s: float | None = None  # Its pretest showed that it needs this much warm-up.
     status: str = "skipped"
     error: str | None = None
     throughput: Estimate | None = None

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from functools import partial
 
 import percore
 from bench import models
@@ -23,6 +24,11 @@ def simulated(runs: int = 2000) -> None:
         "SIMULATED, live: unchanged called worse", drifting.share("worse", 0, runs), most=0.02
     )
     judge_one("SIMULATED, live: a 10% loss caught", drifting.share("worse", 0.1, runs), least=0.95)
+    # Calls of 20 ms, of which one in 200 is stalled. The tail is judged as well.
+    timed = partial(drifting.share, loss=0, runs=runs // 10, call_ms=20)
+    judge_one("SIMULATED, live, with tails: unchanged called same", timed("same"), least=0.9)
+    judge_one("SIMULATED, live, with tails: unchanged called worse", timed("worse"), most=0.02)
+    judge_one("SIMULATED, live: a tripled p99 passed", timed("same", slow_share=1 / 66), most=0.02)
 
 
 def real(runs: int = 5) -> None:

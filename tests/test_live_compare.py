@@ -58,9 +58,19 @@ def live(old, new, **settings):
 def test_rounds_that_agree_by_rounding_do_not_fail_the_gate():
     old, new = results.case(100, spread=0.001), results.case(100, spread=0.001)
     for case, p90_ms in ((old, 12.16), (new, 12.91)):
-        case.trials = [trial.model_copy(update={"tail_ms": {90: p90_ms}}) for trial in case.trials]
         del case.trials[2:]
-    assert paired.compare(live(old, new, trials=2)).verdict == "same"
+        for trial in case.trials:
+            trial.p50_ms, trial.histogram = 10, drifting.histogram([10] * 40 + [p90_ms] * 8)
+    [match] = paired.compare(live(old, new, trials=2)).cases
+    assert match.tail_percentile == 90 and match.latency_tail_ms.verdict == "same"
+
+
+def test_a_rate_within_a_target_is_judged_even_if_a_round_missed_it_on_both_sides():
+    old, new = results.case(0, rates=[100] * 6), results.case(0, rates=[100] * 6)
+    for case, rate in ((old, 70), (new, 50)):
+        for trial in case.trials[1:]:
+            trial.capacity = rate
+    assert paired.compare(live(old, new, p99=[0.05])).verdict == "worse"
 
 
 def test_if_the_new_model_does_not_compile_the_old_one_is_still_tried():
@@ -105,19 +115,6 @@ def test_the_two_forms_are_not_mixed(sides, settings, cause):
         percore.compare(*sides, **settings)
 
 
-def with_tail(p99_ms):
-    case = results.case(100, spread=0.001)
-    for trial in case.trials:
-        trial.tail_ms = {95: 25, 99: p99_ms}
-    return results.result("t", case)
-
-
-@pytest.mark.parametrize(("p99_ms", "verdict"), [(30, "same"), (33, "same"), (60, "worse")])
-def test_a_saved_tail_fails_the_gate_only_if_it_is_shown_longer(p99_ms, verdict):
-    comparison = percore.compare(with_tail(30), with_tail(p99_ms), threshold="10%")
-    assert (comparison.verdict, comparison.cases[0].tail_percentile) == (verdict, 99)
-
-
 def with_capacity(predicted, proven=0.85):
     ends = {"at_least": proven * predicted, "predicted": predicted, "at_most": 1.2 * predicted}
     capacity = Capacity(target="p99 50 ms", rate=ends["at_least"], confirmed=True, **ends)
@@ -125,10 +122,22 @@ def with_capacity(predicted, proven=0.85):
 
 
 @pytest.mark.parametrize(
-    ("new", "verdict"), [(with_capacity(70, proven=0.4), "same"), (with_capacity(45), "worse")]
+    ("new", "verdict"),
+    [
+        (with_capacity(70, proven=0.4), "same"),
+        (with_capacity(64), "cannot tell"),
+        (with_capacity(56), "cannot tell"),
+        (with_capacity(45), "worse"),
+    ],
 )
-def test_a_lower_capacity_fails_the_gate_and_a_shorter_proof_does_not(new, verdict):
-    assert percore.compare(with_capacity(70), new, threshold="10%").verdict == verdict
+def test_a_lower_capacity_does_not_pass_the_gate_and_a_shorter_proof_does(new, verdict):
+    assert percore.compare(with_capacity(70), new).verdict == verdict
+
+
+@pytest.mark.parametrize(("share", "verdict"), [(1, "same"), (0.88, "worse")])
+def test_several_files_decide_a_capacity_that_one_cannot(share, verdict):
+    old, new = ([with_capacity(rate * factor) for rate in (69, 70, 71)] for factor in (1, share))
+    assert percore.compare(old, new).verdict == verdict
 
 
 def test_the_files_for_bencher_and_github_action_benchmark():

@@ -5,16 +5,19 @@ from random import Random
 
 from percore.analysis.regression import paired
 from percore.measure import schedule
-from percore.results.models import Case, Estimate, Result, Trial
+from percore.results.models import Case, Estimate, Histogram, Result, Trial
+from percore_workers.timing.histogram import Histogram as CallTimes
 
 DURATION_S, SLICES, STARTING_S = 1.6, 8, 2.5
 
 
-def gate(seed, loss, drift=0.25, budget_s=60):
+def gate(seed, loss, drift=0.25, budget_s=60, call_ms=None, slow_share=0, stalls=0.005):
     """Return the verdict, and the seconds that it took.
 
     The host's speed swings by `drift` either way, every 5 to 60 s. Each slice has 5% of noise, and
-    each load of a model is off by 1.5%.
+    each load of a model is off by 1.5%. With `call_ms`, two workers' calls are timed too. Each has
+    5% of noise, the host doubles the time of `stalls` of them, and `slow_share` of the new side's
+    take three times as long.
     """
     random = Random(seed)
     period, phase = random.uniform(5, 60), random.uniform(0, 2 * math.pi)
@@ -34,10 +37,29 @@ def gate(seed, loss, drift=0.25, budget_s=60):
             case.trials.append(
                 Trial(round=result.rounds, throughput=rate, p50_ms=2e3 / rate, workers=[])
             )
+            if call_ms:
+                share = slow_share if case.side == "new" else 0
+                times = _calls(own, call_ms * 100 / true, share, stalls, random)
+                case.trials[-1].histogram = histogram(times)
             case.throughput = Estimate(mean=rate)
         result.rounds += 1
     return paired.compare(result).verdict, result.measuring_s
 
 
-def share(verdict, loss, runs):
-    return sum(gate(seed, loss)[0] == verdict for seed in range(runs)) / runs
+def histogram(times_ms):
+    timed = CallTimes()
+    timed.record([round(ms * 1e6) for ms in times_ms], 1)
+    return Histogram(**vars(timed))
+
+
+def _calls(speeds, call_ms, slow_share, stalls, random):
+    times = []
+    for speed in speeds:
+        for _ in range(round(2e3 * DURATION_S / SLICES * speed / call_ms)):
+            factor = (3 if random.random() < slow_share else 1) * (1 + (random.random() < stalls))
+            times.append(call_ms / speed * factor * random.lognormvariate(0, 0.05))
+    return times
+
+
+def share(verdict, loss, runs, **host):
+    return sum(gate(seed, loss, **host)[0] == verdict for seed in range(runs)) / runs

@@ -9,14 +9,21 @@ import math
 from dataclasses import dataclass
 from statistics import fmean, variance
 
+from pydantic import Field
+
 from percore.analysis.sizing.choosing import PREDICTION_ERROR
 from percore.analysis.statistics import intervals
 from percore.results.models import Capacity, Case, Estimate, Record
 
 RUN_NOISE = 0.02
 BETTER, SAME, UNKNOWN, WORSE = ("better", "same", "cannot tell", "worse")
-_RISK = 0.1
-_TAIL_NOISE = 5  # A tail moves between runs by about this many times as much as a mean does.
+RISK = 0.1
+# A percentile is read from a histogram, so trials can agree exactly by chance. This is about the
+# width of its bins.
+ROUNDING = 0.01
+# A rate within a latency target moves by about this many times as much as the calls' times do. So
+# it is allowed that many times the noise, and a pass rules out that many times the threshold.
+_CAPACITY_NOISE = 2
 _MOST = 1000  # More trials or runs than this are not worth suggesting.
 
 
@@ -32,6 +39,8 @@ class Change(Record):
     # These would decide, on each side, if the gap and the noise hold.
     more_trials: int | None = None
     runs: int | None = None
+    # If `same` rules out only a larger change than the threshold, this is its logarithm.
+    tolerance: float = Field(default=0, exclude=True)
 
 
 @dataclass(frozen=True)
@@ -55,41 +64,42 @@ def in_latency(old: list[Case], new: list[Case], threshold: float, noise: float 
     return inverted(_change([*map(_latency, old)], [*map(_latency, new)], threshold, noise))
 
 
-def in_tail(
-    old: list[Case], new: list[Case], percent: int, threshold: float, noise: float | None
+def in_capacity(
+    old: list[Capacity], new: list[Capacity], threshold: float, noise: float | None
 ) -> Change:
-    """Return the change in a high percentile of the latency, which every trial has."""
+    """Return the change in the limit that `load` predicted.
 
-    def run(case: Case) -> _Run:
-        times = [trial.tail_ms[percent] for trial in case.trials]
-        return _Run(-fmean(map(math.log, times)), _spread(times), len(times))
-
-    if noise is not None or len(old + new) < 4:
-        noise = _TAIL_NOISE * (RUN_NOISE if noise is None else noise)
-    return inverted(_change([*map(run, old)], [*map(run, new)], threshold, noise))
-
-
-def in_capacity(old: list[Capacity], new: list[Capacity], threshold: float) -> Change:
-    """Return the change in a rate that `load` found. Its interval is what the brackets allow."""
-    (before, low_before, high_before), (after, low_after, high_after) = map(_bounds, (old, new))
-    low, high = low_after / high_before, high_after / low_before
-    return Change(
-        old=before,
-        new=after,
-        ratio=Estimate(mean=after / before, low=low, high=high),
-        verdict=verdict_on(math.log(low * high) / 2, math.log(high / low) / 2, threshold),
-        run_noise=0,
-    )
+    Unless the files show how much that varies, a loss is shown only if the brackets show it too.
+    """
+    tolerance = -_CAPACITY_NOISE * math.log(1 - threshold)
+    before, after = ([_limit(capacity) for capacity in side] for side in (old, new))
+    if can_estimate_noise(len(old + new), noise):
+        return between_runs(before, after, threshold, None, tolerance)
+    noise = _CAPACITY_NOISE * (RUN_NOISE if noise is None else noise)
+    change = between_runs(before, after, threshold, noise, tolerance)
+    least = fmean(max(c.at_least or 0, (1 - PREDICTION_ERROR) * _limit(c)) for c in old)
+    most = fmean(min(c.at_most or math.inf, (1 + PREDICTION_ERROR) * _limit(c)) for c in new)
+    change.ratio.high = max(change.ratio.high or 0, most / least)
+    if change.verdict == WORSE and change.ratio.high >= 1 - threshold:
+        change.verdict = UNKNOWN
+    return change
 
 
-def _bounds(capacities: list[Capacity]) -> tuple[float, float, float]:
-    """Return one side's predicted rate, and the least and the most that it may really be."""
-    lows, rates, highs = [], [], []
-    for own in capacities:
-        rates.append(own.predicted or own.rate or 0)
-        lows.append(max(own.at_least or 0, (1 - PREDICTION_ERROR) * rates[-1]))
-        highs.append(min(own.at_most or math.inf, (1 + PREDICTION_ERROR) * rates[-1]))
-    return fmean(rates), fmean(lows), fmean(highs)
+def between_runs(
+    old: list[float], new: list[float], threshold: float, noise: float | None, tolerance: float
+) -> Change:
+    """Return the change in a figure that rises with merit, from one value for each file."""
+    before, after = ([_Run(math.log(value), 0, 2) for value in side] for side in (old, new))
+    return _change(before, after, threshold, noise, tolerance)
+
+
+def can_estimate_noise(files: int, noise: float | None) -> bool:
+    """Return whether the noise between runs was not given, and there are files enough to tell."""
+    return noise is None and files >= 4
+
+
+def _limit(capacity: Capacity) -> float:
+    return capacity.predicted or capacity.rate or 0
 
 
 def _spread(figures: list[float]) -> float | None:
@@ -118,10 +128,12 @@ def inverted(change: Change) -> Change:
     return change.model_copy(update={"old": 1 / change.old, "new": 1 / change.new, "ratio": ratio})
 
 
-def _change(old: list[_Run], new: list[_Run], threshold: float, noise: float | None) -> Change:
+def _change(
+    old: list[_Run], new: list[_Run], threshold: float, noise: float | None, tolerance: float = 0
+) -> Change:
     before, after = (fmean(run.log for run in side) for side in (old, new))
     gap, freedom = after - before, len(old) + len(new) - 2
-    estimated = noise is None and freedom >= 2
+    estimated = can_estimate_noise(len(old + new), noise)
     if estimated:  # The files' own scatter holds the trials' noise too.
         squares = sum(
             variance(r.log for r in side) * (len(side) - 1) for side in (old, new) if len(side) > 1
@@ -133,7 +145,7 @@ def _change(old: list[_Run], new: list[_Run], threshold: float, noise: float | N
         sides = [(side, runs or len(side)) for side in (old, new)]
         total = sum(between**2 / count for _, count in sides)
         if estimated:
-            return intervals.t_value(2 * runs - 2 if runs else freedom, _RISK) * math.sqrt(total)
+            return intervals.t_value(2 * runs - 2 if runs else freedom, RISK) * math.sqrt(total)
         if any(run.spread is None for run in old + new):
             return None
         # Welch's degrees of freedom, with the run noise taken as known.
@@ -147,8 +159,11 @@ def _change(old: list[_Run], new: list[_Run], threshold: float, noise: float | N
                     welch_denominator + part**2 / (trials - 1) * len(side) / count,
                 )
         return intervals.t_value(
-            total**2 / welch_denominator if welch_denominator else 1e9, _RISK
+            total**2 / welch_denominator if welch_denominator else 1e9, RISK
         ) * math.sqrt(total)
+
+    def verdict(more_trials: int = 0, runs: int = 0) -> str:
+        return verdict_on(gap, half(more_trials, runs), threshold, tolerance)
 
     width = half()
     low, high = (
@@ -158,33 +173,38 @@ def _change(old: list[_Run], new: list[_Run], threshold: float, noise: float | N
         old=math.exp(before),
         new=math.exp(after),
         ratio=Estimate(mean=math.exp(gap), low=low, high=high),
-        verdict=verdict_on(gap, width, threshold),
+        verdict=verdict(),
+        tolerance=tolerance,
         run_noise=between,
         noise_estimated=estimated,
     )
     if change.verdict == UNKNOWN and width is None:
         change.more_trials = intervals.FEWEST_ROUNDS - 1
     elif change.verdict == UNKNOWN:
-        trials = (n for n in range(1, _MOST) if verdict_on(gap, half(n), threshold) != UNKNOWN)
-        runs = (
-            n
-            for n in range(max(2, len(old), len(new)), _MOST)
-            if verdict_on(gap, half(0, n), threshold) != UNKNOWN
-        )
+        trials = (n for n in range(1, _MOST) if verdict(n) != UNKNOWN)
+        runs = (n for n in range(max(2, len(old), len(new)), _MOST) if verdict(0, n) != UNKNOWN)
         change.more_trials, change.runs = next(trials, None), next(runs, None)
     return change
 
 
-def verdict_on(gap: float, half: float | None, threshold: float) -> str:
-    """Judge a gap between logarithms, given the half-width of its interval.
+def verdict_on(
+    gap: float,
+    half: float | None,
+    threshold: float,
+    tolerance: float = 0,
+    above: float | None = None,
+) -> str:
+    """Judge a gap between logarithms, whose interval reaches `half` to each side, or `above` up.
 
-    `same` claims only what a gate needs: that any loss is under the threshold.
+    `same` claims only what a gate needs: that any loss is under the threshold. With a wider
+    `tolerance` it claims that any loss is under that, and the gap itself must be under half of it.
     """
     limit = -math.log(1 - threshold)
     if half is None:
         return UNKNOWN
-    if gap + half < -limit:
+    if gap + (half if above is None else above) < -limit:
         return WORSE
     if gap - half > 0 and gap > limit:
         return BETTER
-    return SAME if gap - half >= -limit else UNKNOWN
+    is_ruled_out = gap - half >= -max(limit, tolerance) and gap >= -max(limit, tolerance / 2)
+    return SAME if is_ruled_out else UNKNOWN

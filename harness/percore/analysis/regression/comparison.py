@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from percore import text
+from percore.analysis.regression import tails
 from percore.analysis.regression.change import (
     BETTER,
     SAME,
@@ -11,12 +12,11 @@ from percore.analysis.regression.change import (
     Change,
     in_capacity,
     in_latency,
-    in_tail,
     in_throughput,
 )
 from percore.analysis.regression.outputs import OutputDifference
 from percore.errors import UsageError
-from percore.results.models import Case, Record, Result, Trial
+from percore.results.models import Case, Record, Result
 from percore.settings.conditions import like_figures
 from percore.sizes import mix
 
@@ -123,20 +123,25 @@ def overall(verdicts: list[str]) -> str:
     return next(verdict for verdict in (WORSE, UNKNOWN, BETTER, SAME) if verdict in verdicts)
 
 
-def verdict_of(match: Match, *more: Change) -> str:
-    """Return the worst verdict on a match's figures, and on any `more`.
-
-    A tail or a capacity takes far more requests to judge, so it counts only if it is shown worse.
-    """
-    main = (match.throughput, match.latency_p50_ms, *more)
-    others = (match.latency_tail_ms, *match.capacity.values())
-    worse = [change for change in others if change and change.verdict == WORSE]
-    return overall([change.verdict for change in (*main, *worse) if change])
+def verdict_of(match: Match) -> str:
+    """Return the worst verdict on a match's figures. A shorter tail alone is no gain."""
+    changes = (match.throughput, match.latency_p50_ms, *match.capacity.values())
+    verdicts = [change.verdict for change in changes if change]
+    if match.latency_tail_ms and match.latency_tail_ms.verdict != BETTER:
+        verdicts.append(match.latency_tail_ms.verdict)
+    return overall(verdicts)
 
 
-def highest_tail(trials: list[Trial]) -> int | None:
-    """Return the highest percentile that every trial had enough calls for."""
-    return max(set.intersection(*(set(trial.tail_ms) for trial in trials)), default=None)
+def add_tail(match: Match, changes: dict[int, Change], old: list[Case], new: list[Case]) -> None:
+    """Give a match the change in the percentile that decides, and say if calls were too few."""
+    calls = min(tails.calls(old), tails.calls(new))
+    if percent := tails.deciding(changes, calls):
+        match.tail_percentile, match.latency_tail_ms = percent, changes[percent]
+    if changes and percent != 99 and calls < tails.CALLS_FOR[99]:
+        match.notes.append(
+            f"Judging p99 takes {tails.CALLS_FOR[99]} calls on each side, and one side has "
+            f"{calls}; measure for longer to include it."
+        )
 
 
 def unmeasured(old: list[Case], new: list[Case]) -> Match:
@@ -170,28 +175,33 @@ def _match(old: list[Case], new: list[Case], threshold: float, noise: float | No
     match.throughput = in_throughput(before, after, threshold, noise)
     if all(case.latency_ms and case.latency_ms.p50 for case in every):
         match.latency_p50_ms = in_latency(before, after, threshold, noise)
-    if percent := highest_tail([trial for case in every for trial in case.trials]):
-        match.tail_percentile = percent
-        match.latency_tail_ms = in_tail(before, after, percent, threshold, noise)
+    add_tail(match, tails.between_runs(before, after, threshold, noise), before, after)
     if len({case.model_digest for case in every}) > 1:
         match.notes.append("The model's content, or its inputs, differ.")
-    lost = _add_capacities(match, before, after, threshold)
+    lost = _add_capacities(match, before, after, threshold, noise)
     match.verdict = WORSE if lost else verdict_of(match)
     return match
 
 
-def _add_capacities(match: Match, old: list[Case], new: list[Case], threshold: float) -> bool:
+def _add_capacities(
+    match: Match, old: list[Case], new: list[Case], threshold: float, noise: float | None
+) -> bool:
     """Compare the rates that `load` found. Return whether a target is no longer met."""
     lost = []
-    for target in dict.fromkeys(own.target for case in old for own in case.capacity if own.rate):
+    for target in dict.fromkeys(c.target for case in old for c in case.capacity if c.rate):
         before, after = (
-            [own for case in side for own in case.capacity if own.target == target]
-            for side in (old, new)
+            [c for case in side for c in case.capacity if c.target == target] for side in (old, new)
         )
-        if not all(own.rate for own in after):
+        if not all(capacity.rate for capacity in after):
             lost.append(target)
-        elif after and all(own.rate and (own.predicted or own.searched) for own in before + after):
-            match.capacity[target] = in_capacity(before, after, threshold)
+            continue
+        before, after = (
+            [c for c in side if c.rate and (c.predicted or c.searched)] for side in (before, after)
+        )
+        if before and after:
+            match.capacity[target] = in_capacity(before, after, threshold, noise)
+        else:
+            match.notes.append(f"Only one side has a limit for {target}, so it is not compared.")
     if lost:
         match.notes.append(f"It no longer meets {text.listed(sorted(lost))}.")
     return bool(lost)

@@ -6,8 +6,15 @@ import math
 from collections.abc import Callable, Sequence
 from statistics import fmean
 
-from percore.analysis.regression import comparison, outputs
-from percore.analysis.regression.change import UNKNOWN, WORSE, Change, inverted, verdict_on
+from percore.analysis.regression import comparison, outputs, tails
+from percore.analysis.regression.change import (
+    ROUNDING,
+    UNKNOWN,
+    WORSE,
+    Change,
+    inverted,
+    verdict_on,
+)
 from percore.analysis.regression.comparison import Comparison, Match
 from percore.analysis.statistics import intervals
 from percore.results.models import Case, Result, Trial
@@ -16,11 +23,7 @@ from percore.targets import targets_in
 OLD, NEW = "old", "new"
 # A run that stops as soon as it can tell looks several times, so each look takes half the risk.
 _RISK, _RISK_OF_EACH_LOOK = 0.1, 0.05
-_WORTH_A_LOOK = 1.2  # A tail that seems this much longer keeps the run going until it is judged.
 _MOST_ROUNDS = 1000
-# A percentile is read from a histogram, so rounds can agree exactly by chance. This is about the
-# width of its bins.
-_ROUNDING = 0.01
 
 
 def pairs_of(cases: Sequence[Case]) -> list[tuple[Case, Case]]:
@@ -67,7 +70,7 @@ def undecided(result: Result) -> list[Case]:
         return [case for pair, _ in running for case in pair] + untried
     if any(match.verdict == WORSE for _, match in pairs):
         return []
-    return [case for pair, match in running if _is_open(match) for case in pair]
+    return [case for pair, match in running if _is_open(match, pair) for case in pair]
 
 
 def paired_change(
@@ -106,10 +109,10 @@ def paired_change(
     return change
 
 
-def _is_open(match: Match) -> bool:
-    tail = match.latency_tail_ms
-    is_suspect = tail and tail.verdict == UNKNOWN and tail.ratio.mean > _WORTH_A_LOOK
-    return match.verdict == UNKNOWN or bool(is_suspect)
+def _is_open(match: Match, pair: tuple[Case, Case]) -> bool:
+    calls = min(tails.calls([case]) for case in pair)
+    lacks_p99 = bool(match.latency_p50_ms) and 0 < calls < tails.CALLS_FOR[99]
+    return match.verdict == UNKNOWN or lacks_p99
 
 
 def _target(result: Result) -> str | None:
@@ -139,17 +142,14 @@ def _match(old: Case, new: Case, threshold: float, risk: float, target: str | No
             f"The batch was {old.batch} and is {new.batch}, so calls are not compared."
         )
     elif all(trial.p50_ms for trial in every):
-        match.latency_p50_ms = inverted(change(lambda trial: 1 / (trial.p50_ms or 1), _ROUNDING))
-        if percent := comparison.highest_tail(every):
-            match.tail_percentile = percent
-            match.latency_tail_ms = inverted(
-                change(lambda trial: 1 / trial.tail_ms[percent], _ROUNDING)
-            )
-    if target and all(trial.capacity for trial in every):
-        match.capacity[target] = change(lambda trial: trial.capacity or 0)
-    # The user asked about this target, so doubt about it is doubt about the verdict.
-    match.verdict = comparison.verdict_of(match, *match.capacity.values())
-    if target and not match.capacity:
+        match.latency_p50_ms = inverted(change(lambda trial: 1 / (trial.p50_ms or 1), ROUNDING))
+        comparison.add_tail(match, tails.in_rounds(old, new, threshold, risk), [old], [new])
+    rates = [(was.capacity, now.capacity) for was, now in trials if was.capacity and now.capacity]
+    if target and rates:
+        before, after = zip(*rates, strict=True)
+        match.capacity[target] = paired_change(before, after, threshold, risk)
+    match.verdict = comparison.verdict_of(match)
+    if target and len(rates) < len(trials):
         _judge_a_missed_target(match, old, new, target)
     if old.shapes and list(old.shapes.values()) != list(new.shapes.values()):
         match.notes.append("The two models' inputs have different shapes.")
@@ -162,7 +162,7 @@ def _judge_a_missed_target(match: Match, old: Case, new: Case, target: str) -> N
     met = [sum(bool(trial.capacity) for trial in case.trials) for case in (old, new)]
     if met == [len(old.trials), 0]:
         match.verdict = WORSE
-    elif met[0] > met[1]:
+    elif met[0] > met[1] or (met[0] and not match.capacity):
         match.verdict = comparison.overall([match.verdict, UNKNOWN])
     match.notes.append(
         f"Of {len(old.trials)} rounds, the old one could meet {target} in {met[0]}, and the new "

@@ -18,9 +18,7 @@ def describe(comparison: Comparison) -> list[Block]:
     for match in comparison.cases:
         for index, (measure, change) in enumerate(changes(match).items()):
             figures = [text.number(change.old), text.number(change.new), ratio(change.ratio, 3)]
-            rows.append(
-                ["" if index else name(match), measure, _shown_verdict(match, change), *figures]
-            )
+            rows.append(["" if index else name(match), measure, change.verdict, *figures])
         if not changes(match):
             rows.append([name(match), "", match.verdict, "", "", ""])
     header = [
@@ -55,22 +53,41 @@ def _verdict(comparison: Comparison) -> list[str]:
     limit = f"the threshold of {comparison.threshold * 100:g}%"
     deciding = [match for match in comparison.cases if match.verdict == comparison.verdict]
     names = text.listed([name(match) for match in deciding], 2)
-    if comparison.verdict == UNKNOWN:
-        return [f"Cannot tell: a loss beyond {limit} is neither shown nor ruled out."]
     if comparison.verdict == SAME:
-        return [f"Same: a loss beyond {limit} is ruled out, so the change can go in."]
+        return ["Same: the change can go in.", _ruled_out(comparison)]
     figures = [
         f"{measure} went from {text.number(change.old)} to {text.number(change.new)}"
         for measure, change in (changes(deciding[0]) if deciding else {}).items()
         if change.verdict == comparison.verdict
     ]
     how = f"In {name(deciding[0])}, {text.listed(figures)}." if figures else ""
+    if comparison.verdict == UNKNOWN:
+        return [f"Cannot tell: a loss beyond {limit} is neither shown nor ruled out.", how]
     if comparison.verdict == WORSE:
         loss = f"lost more than {limit}" if figures else "now fails, or misses its target"
         return [f"Worse: hold the change back, since {names} {loss}.", how]
     if comparison.verdict == BETTER:
         return [f"Better: {names} gained more than {limit}, so the change can go in.", how]
     return [f"The verdict is: {comparison.verdict}."]
+
+
+def _ruled_out(comparison: Comparison) -> str:
+    """Say how large a loss is ruled out in each figure that every case has."""
+    matches = [match for match in comparison.cases if match.throughput]
+    if not matches:
+        return ""
+    main = "throughput"
+    if all(match.latency_p50_ms for match in matches):
+        main += " or median latency"
+    losses = [f"a loss of over {comparison.threshold * 100:g}% in {main}"]
+    if (tail := matches[0].latency_tail_ms) and all(match.tail_percentile for match in matches):
+        percent = min(match.tail_percentile or 0 for match in matches)
+        losses.append(f"a rise of over {100 * math.expm1(tail.tolerance):.3g}% in p{percent}")
+    for target, change in matches[0].capacity.items():
+        if all(target in match.capacity for match in matches):
+            loss = -math.expm1(-change.tolerance) or comparison.threshold
+            losses.append(f"a loss of over {100 * loss:.2g}% in the rate within {target}")
+    return f"Ruled out: {'; '.join(losses)}."
 
 
 def name(match: Match) -> str:
@@ -87,12 +104,6 @@ def changes(match: Match) -> dict[str, Change]:
         **{f"{match.unit} within {target}": change for target, change in match.capacity.items()},
     }
     return {measure: change for measure, change in each.items() if change}
-
-
-def _shown_verdict(match: Match, change: Change) -> str:
-    if change.verdict == UNKNOWN and match.verdict != UNKNOWN:
-        return "not judged"
-    return change.verdict
 
 
 def _outputs(match: Match) -> list[str]:
@@ -116,8 +127,11 @@ def _more_time(comparison: Comparison) -> str:
         for change in (match.throughput, match.latency_p50_ms, *match.capacity.values())
         if change and change.verdict == UNKNOWN
     ]
-    if not (comparison.rounds and comparison.seconds and more) or comparison.verdict != UNKNOWN:
+    if not (comparison.rounds and comparison.seconds) or comparison.verdict != UNKNOWN:
         return ""
+    if not more:
+        is_the_tail = any(map(_has_undecided_tail, comparison.cases))
+        return "A tail rests on a few slow calls: give a longer --budget." if is_the_tail else ""
     if not all(more):
         return "The change is so near the threshold that more time would not decide."
     rounds = comparison.rounds + max(filter(None, more))
@@ -125,11 +139,17 @@ def _more_time(comparison: Comparison) -> str:
     return f"About {rounds} rounds should decide: give --budget {minutes}m."
 
 
+def _has_undecided_tail(match: Match) -> bool:
+    return match.latency_tail_ms is not None and match.latency_tail_ms.verdict == UNKNOWN
+
+
 def _to_decide(match: Match) -> list[str]:
     main = filter(None, (match.throughput, match.latency_p50_ms))
     undecided = [change for change in main if change.verdict == UNKNOWN]
-    if match.verdict != UNKNOWN or not undecided:
+    if match.verdict != UNKNOWN or not match.throughput:
         return []
+    if not undecided:  # The doubt is about a tail, or a rate within a target.
+        return ["To decide, give several runs on each side, or compare the two models directly."]
     ways = []
     if all(change.more_trials for change in undecided):
         ways.append(

@@ -1,0 +1,84 @@
+"""The gate's verdict on tail latency, which rests on the calls of all the trials."""
+
+import pytest
+
+import percore
+from percore.analysis.regression import paired
+from percore.reports.sections.comparison import describe
+from percore.results.models import CaseWorker, Result
+from support import drifting, results
+
+
+def timed(slow_ms=20, every=66, trials=5, calls=160, slow_trials=None, **fields):
+    """A case whose calls take 20 ms, apart from one in `every`."""
+    case = results.case(0, rates=[100] * trials, **fields)
+    times = [slow_ms if index % every == 0 else 20 for index in range(trials * calls)]
+    for trial in case.trials:
+        is_slow = slow_trials is None or trial.round in slow_trials
+        of_trial = times[trial.round * calls :][:calls] if is_slow else [20] * calls
+        trial.p50_ms, trial.histogram = 20, drifting.histogram(of_trial)
+    return case
+
+
+def live(old, new):
+    old.side, new.side = "old", "new"
+    settings, rounds = {"threshold": 0.05}, len(old.trials)
+    return Result(status="complete", settings=settings, cases=[old, new], rounds=rounds)
+
+
+def saved(old, new):
+    return percore.compare(results.result("t", old), results.result("t", new))
+
+
+@pytest.mark.parametrize("compare", [saved, lambda *sides: paired.compare(live(*sides))])
+@pytest.mark.parametrize(("slow_ms", "verdict"), [(20, "same"), (60, "worse")])
+def test_a_p99_that_no_single_trial_has_calls_enough_for_is_judged(compare, slow_ms, verdict):
+    comparison = compare(timed(), timed(slow_ms))
+    [match] = comparison.cases
+    assert (comparison.verdict, match.tail_percentile) == (verdict, 99)
+    assert match.latency_tail_ms.ratio.mean == pytest.approx(slow_ms / 20, rel=0.01)
+
+
+def test_one_burst_of_slow_calls_neither_fails_nor_passes():
+    result = live(timed(), timed(60, every=8, slow_trials=[2]))
+    assert paired.compare(result).verdict == "cannot tell" and paired.undecided(result)
+
+
+def test_a_burst_that_both_sides_met_cancels():
+    old, new = (timed(60, every=8, slow_trials=[2]) for _ in range(2))
+    assert paired.compare(live(old, new)).verdict == "same"
+
+
+def test_a_longer_p95_is_not_hidden_by_an_unchanged_p99():
+    old, new = timed(40, every=40), timed(40, every=14)
+    [match] = paired.compare(live(old, new)).cases
+    assert (match.verdict, match.tail_percentile) == ("worse", 95)
+
+
+def test_with_too_few_calls_for_p99_it_goes_on_and_claims_only_what_it_judged():
+    result = live(timed(calls=80), timed(calls=80))
+    said = " ".join(getattr(block, "text", "") for block in describe(paired.compare(result)))
+    assert paired.undecided(result) and "50% in p95." in said and "p99 takes 500 calls" in said
+    assert paired.compare(live(timed(calls=80), timed(60, calls=80))).verdict != "same"
+
+
+def test_files_with_no_histogram_for_each_trial_are_judged_by_their_workers():
+    def older(slow_ms):
+        histogram = drifting.histogram([20] * 985 + [slow_ms] * 15)
+        worker = CaseWorker(index=0, core="cpu:0", kind="cpu", cpus=[0], histogram=histogram)
+        return results.case(0, rates=[100] * 3, workers=[worker])
+
+    assert saved(older(20), older(20)).verdict == "same"
+    assert saved(older(20), older(60)).verdict == "cannot tell"
+
+
+def test_several_files_a_side_give_the_noise_of_a_tail():
+    old, new = (
+        [results.result("t", timed(ms * factor)) for ms in (30, 31, 32)] for factor in (1, 1.2)
+    )
+    assert percore.compare(old, new).verdict == "worse"
+
+
+def test_on_a_drifting_host_unchanged_code_passes_and_a_tripled_p99_never_does():
+    assert drifting.share("same", 0, 8, call_ms=20) == 1
+    assert drifting.share("same", 0, 8, call_ms=20, slow_share=1 / 66) == 0

@@ -69,15 +69,44 @@ def test_slow_spells_that_come_again_all_count():
     assert search.host_change().kind == "counted"
 
 
-def slowed_from(moment):
+LOOSE = Target(99, 0.06)
+
+
+@cache
+def slowed_from(moment, budget_s=180, is_server=False):
     times = queues.with_spells(fixed(0.01), moment, seconds=1e9, slower=1.5)
-    return queues.search(times, 2, 180, target=Target(99, 0.06))
+    return queues.search(times, 2, budget_s, target=LOOSE, is_server=is_server)
 
 
 def test_a_proof_does_not_outlive_a_lasting_slowdown():
     capacity, search = slowed_from(86)
     assert "149/s meets p99 60 ms" in search._workers.said
-    assert capacity.at_least < truth(0.015, 2, Target(99, 0.06))
+    assert capacity.at_least < truth(0.015, 2, LOOSE)
+
+
+@pytest.mark.parametrize("is_server", [False, True])
+def test_a_slowdown_that_the_load_ends_in_is_not_set_aside(is_server):
+    capacity, search = slowed_from(48, 60, is_server)
+    assert any(" meets " in line and "trying" not in line for line in search._workers.said)
+    assert capacity.rate < truth(0.015, 2, LOOSE) and search.host_change().kind == "lasting"
+    assert capacity.predicted == pytest.approx(truth(0.015, 2, LOOSE), rel=0.1)
+    outcomes = {point.outcomes[str(LOOSE)] for point in search.points()}
+    assert "outdated" in outcomes and not outcomes & {"set aside", "passed"}
+
+
+def test_a_case_that_had_no_load_since_takes_on_a_lasting_slowdown():
+    _, later = slowed_from(48, 60, False)
+    earlier_capacity, earlier = queues.search(fixed(0.01), 2, 50, target=LOOSE)
+    assert earlier_capacity.at_least > truth(0.015, 2, LOOSE) and earlier.adopt_slowdown(later)
+    capacity = earlier.capacity(LOOSE)
+    assert not capacity.confirmed
+    assert capacity.predicted == pytest.approx(truth(0.015, 2, LOOSE), rel=0.1)
+
+
+def test_a_server_that_recovers_has_its_slow_spell_set_aside():
+    times = queues.with_spells(fixed(0.01), 15)
+    capacity, search = queues.search(times, 2, 70, target=LOOSE, is_server=True)
+    assert search.host_change().kind == "set aside" and capacity.at_least > truth(0.015, 2, LOOSE)
 
 
 def test_an_early_lasting_slowdown_is_told_with_both_figures():

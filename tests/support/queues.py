@@ -72,7 +72,8 @@ def true_rate(times, workers, target=P99, count=600_000):
 
 
 class ImaginedWorkers:
-    def __init__(self, service, workers, clock=0):
+    def __init__(self, service, workers, clock=0, is_server=False):
+        self.is_server = is_server
         self.service, self.workers, self.clock, self.said = service, workers, clock, []
         self.say = self.said.append
 
@@ -95,7 +96,8 @@ class ImaginedWorkers:
         seconds = (moments + waits + lengths)[done].max() - self.clock
         self.clock += seconds + 0.1
         waits, lengths = ((own[done] * 1e9).round().astype(np.int64) for own in (waits, lengths))
-        return Served(waits, lengths, int((~done).sum()), seconds, {"cpu": lengths})
+        service = {} if self.is_server else {"cpu": lengths}  # A client cannot time the workers.
+        return Served(waits, lengths, int((~done).sum()), seconds, service)
 
 
 def model(service_s, workers, seed=0, batch=1, max_wait_s=0):
@@ -105,9 +107,9 @@ def model(service_s, workers, seed=0, batch=1, max_wait_s=0):
     )
 
 
-def search(times, workers, budget_s, seed=0, target=P99, believed=None):
+def search(times, workers, budget_s, seed=0, target=P99, believed=None, is_server=False):
     """Do as `load` does for one case. The closed loop sees the `believed` times, if any."""
-    real = ImaginedWorkers(times(random.Random(seed)), workers)
+    real = ImaginedWorkers(times(random.Random(seed)), workers, is_server=is_server)
     closed = ImaginedWorkers(believed(random.Random(seed)), workers) if believed else real
     service = {"cpu": closed.flat_out(min(9, 0.06 * budget_s))}
     real.clock = closed.clock + min(5, 0.05 * budget_s)  # This is for loading and simulating.

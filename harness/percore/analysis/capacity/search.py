@@ -8,15 +8,20 @@ from dataclasses import replace
 from functools import partial
 from typing import Protocol
 
-import numpy as np
-
 from percore import text
 from percore.analysis.capacity import spells
 from percore.analysis.capacity.bracket import Bracket
 from percore.analysis.capacity.next_rate import AIM, Aim, Planner
 from percore.analysis.capacity.passing import FEWEST_LATE, SequentialTest
 from percore.analysis.capacity.queueing import QueueModel, Times
-from percore.analysis.capacity.steps import Served, Step, point_of, rounded_rate
+from percore.analysis.capacity.steps import (
+    FEWEST_CALLS,
+    Served,
+    Step,
+    point_of,
+    rounded_rate,
+    slowed,
+)
 from percore.results.models import Capacity, HostChange, Point
 from percore.targets import Target
 
@@ -54,6 +59,8 @@ class Search:
         self._closed_loop, self._learnt_from = model, 0
         self.steps: list[Step] = []
         self._aside: list[Step] = []
+        self._slowdown: spells.Slowdown | None = None
+        self.served_at = 0.0  # Its last window ended at this moment.
         self._given: list[float] = []  # These rates were asked for, in place of a search.
         self._checked_again: set[float] = set()  # These had passed before the host slowed.
         self._offered = 1  # The simulation has had the arrivals from 0.
@@ -62,7 +69,11 @@ class Search:
         """Return what the real load has shown about a target."""
         longest_s = self.model.floor_s(target.percentile) + self.model.rules.max_wait / 1e9
         is_monotonic = not self.model.rules.max_wait or longest_s <= target.limit_s
-        return Bracket(target, self._counted, is_monotonic, self._outdated(target))
+        steps = self._counted
+        if self._slowdown:  # Load on the faster host proves no rate that is now out of reach.
+            reach = AIM * (self.model.highest_rate(target) or 0)
+            steps = [step for step in steps if step.rate <= reach or step in self._slowdown.steps]
+        return Bracket(target, steps, is_monotonic, self._outdated(target))
 
     def predicted(self, target: Target) -> float:
         """Return the simulation's highest rate, kept within the bracket; or 0 if it has none."""
@@ -76,6 +87,8 @@ class Search:
         """Return what to try next, or None if nothing more can be shown in this time."""
         if left_s < 1:
             return None
+        if step := self._to_repeat:
+            return Aim(step.rate, True, math.inf)
         bracket = self.bracket(target)
         if (passed := replace(bracket, outdated=()).at_least) and passed != bracket.at_least:
             return Aim(passed, True, math.inf)
@@ -153,13 +166,14 @@ class Search:
     def points(self) -> list[Point]:
         """Return a point for each rate of real load. Windows that were set aside have their own."""
         points = []
-        for steps, is_aside in ((self._counted, False), (self._aside, True)):
+        brackets = [self.bracket(target) for target in self._targets]
+        outdated = [s for s in self._counted if any(s not in b.steps for b in brackets)]
+        current = [step for step in self._counted if step not in outdated]
+        for steps in (current, outdated, self._aside):
             for rate in sorted({step.rate for step in steps}):
-                outcomes = {
-                    target: "set aside" if is_aside else self.bracket(target).outcome(rate)
-                    for target in self._targets
-                }
-                point = point_of([step for step in steps if step.rate == rate], outcomes)
+                windows = [step for step in steps if step.rate == rate]
+                outcomes = {b.target: self._outcome(windows[0], b) for b in brackets}
+                point = point_of(windows, outcomes)
                 if self._given and not point.overloaded and point.requests < self._settling(rate):
                     point.settle_s = math.ceil(self._settling(rate) / rate)
                 points.append(point)
@@ -167,11 +181,53 @@ class Search:
 
     def host_change(self) -> HostChange | None:
         """Return how the service times changed, if they clearly did."""
-        return spells.host_change(self.steps, self._aside, self._closed_loop.service)
+        if not self._slowdown:
+            return spells.host_change(self.steps, self._aside, self._closed_loop.service)
+        call_ms = spells.mean_ms([self.model.service])
+        return HostChange(
+            kind="under load" if self._was_always_slow else "lasting",
+            seconds=sum(step.seconds for step in self._slowdown.steps),
+            call_ms=call_ms,
+            usual_call_ms=call_ms / self.slowed_by,
+        )
+
+    @property
+    def slowed_by(self) -> float:
+        """The factor by which a slowdown that has not ended lengthens calls, or else 1."""
+        return self._slowdown.usual_peak / self.model.peak if self._slowdown else 1.0
+
+    def adopt_slowdown(self, later: Search) -> bool:
+        """Take on a lasting slowdown that another case met after this one's load had ended.
+
+        Return whether that changes anything.
+        """
+        if not later._slowdown or later.served_at <= self.served_at:
+            return False
+        if self.steps and later._was_always_slow:  # That may be the other case's own trait.
+            return False
+        peak = self._closed_loop.peak / later.slowed_by
+        if self.model.peak < _UNLIKE * peak:
+            return False
+        self._slowdown = replace(later._slowdown, usual_peak=self._closed_loop.peak)
+        self.model = slowed(self.model, self.model.peak / peak)
+        return True
 
     @property
     def _counted(self) -> list[Step]:
         return [step for step in self.steps if step not in self._aside]
+
+    @property
+    def _was_always_slow(self) -> bool:
+        return self._slowdown is not None and self._slowdown.steps[:1] == self.steps[:1]
+
+    @property
+    def _to_repeat(self) -> Step | None:
+        return None if self._given else spells.to_repeat(self.steps)
+
+    def _outcome(self, step: Step, bracket: Bracket) -> str:
+        if step in bracket.steps:
+            return bracket.outcome(step.rate)
+        return "set aside" if step in self._aside else "outdated"
 
     def _outdated(self, target: Target) -> set[float]:
         """Return the rates that were last tried before the host slowed, and now seem too high.
@@ -207,13 +263,17 @@ class Search:
 
     def _run_window(self, rate: float, until: float, seconds: float = 0) -> Step | None:
         """Offer one window, of so many `seconds` if given. Return None if no time is left."""
-        tests = [self._test(target, rate) for target in self._targets]
         limit_s = max((target.limit_s for target in self._targets), default=0)
-        usual_s = min(_LONGEST_WINDOW_S, sum(step.seconds for step in self.steps) / 20)
-        wanted = max(seconds, _WINDOW_S, usual_s, 10 * limit_s) * rate
-        # An empty start can only hide a failure, so a rate that should fail needs no long window.
-        if any(test.predicted < test.target.allowed for test in tests) or not tests:
-            wanted = max(wanted, self._settling(rate))
+        if (repeated := self._to_repeat) and repeated.rate == rate:
+            # The model now expects the spell to go on, so it cannot say what recovery looks like.
+            tests, wanted = list(repeated.tests.values()), float(repeated.offered)
+        else:
+            tests = [self._test(target, rate) for target in self._targets]
+            usual_s = min(_LONGEST_WINDOW_S, sum(step.seconds for step in self.steps) / 20)
+            wanted = max(seconds, _WINDOW_S, usual_s, 10 * limit_s) * rate
+            # An empty start can only hide a failure, so a rate that should fail needs no more.
+            if any(test.predicted < test.target.allowed for test in tests) or not tests:
+                wanted = max(wanted, self._settling(rate))
         most = _MOST_CALLS * min(self.model.rules.batch, 8) / self.model.items
         arrivals = self.model.arrivals.times(rate, math.ceil(min(wanted, most)), self._offered)
         left_s = seconds or until - self._workers.now()
@@ -221,7 +281,8 @@ class Search:
         if not len(arrivals) or (left_s < 1 and not self._given):
             return None
         before = [self.bracket(target) for target in self._targets]
-        step = Step.of(rate, tests, self._workers.offer(arrivals, limit_s), self.model)
+        step = Step.of(rate, tests, arrivals, self._workers.offer(arrivals, limit_s), self.model)
+        self.served_at = self._workers.now()
         if any(rate in bracket.outdated for bracket in before):
             self._checked_again.add(rate)
         self._offered += len(arrivals)
@@ -231,26 +292,28 @@ class Search:
         return step
 
     def _learn(self) -> None:
-        """Set aside a spell that is over, and give the model the service times of the rest."""
+        """Set aside a spell that is over, and give the model the service times that now hold."""
         aside = [] if self._given else spells.set_aside(self.steps)
         if aside and not self._aside:
-            self._workers.say(
-                "that went far worse than predicted, so it is set aside as a disturbance"
-            )
-        is_same, self._aside = aside == self._aside, aside
-        if (calls := sum(step.calls for step in self._counted)) < spells.FEWEST_CALLS:
-            return
-        kinds = {kind for step in self._counted for kind in step.service}
-        service = {
-            kind: np.concatenate([s.service[kind] for s in self._counted if kind in s.service])
-            for kind in kinds
-        }
-        model = self._closed_loop.learning(service, afresh=True)
-        if _are_within(_UNLIKE, model.peak, self._closed_loop.peak):
-            model = self._closed_loop.learning(service)
+            self._workers.say("the host has recovered, so its slow period is set aside")
+        earlier = self._aside, self._slowdown and self._slowdown.steps[0]
+        self._aside = aside
+        slowdown = self._slowdown = spells.lasting_slowdown(self._counted, self._closed_loop.peak)
+        model = slowdown.model(self._closed_loop) if slowdown else self._usual_model()
+        calls = sum(step.calls for step in (slowdown.steps if slowdown else self._counted))
+        is_same = earlier == (aside, slowdown and slowdown.steps[0])
         is_same = is_same and _are_within(_CHANGED, model.peak, self.model.peak)
         if not is_same or calls > 2 * self._learnt_from:
             self.model, self._learnt_from = model, calls
+
+    def _usual_model(self) -> QueueModel:
+        if sum(step.calls for step in self._counted) < FEWEST_CALLS:
+            return self._closed_loop
+        service = spells.service_of(self._counted)
+        model = self._closed_loop.learning(service, afresh=True)
+        if _are_within(_UNLIKE, model.peak, self._closed_loop.peak):
+            return self._closed_loop.learning(service)
+        return model
 
     def _say_what_is_new(self, before: list[Bracket]) -> None:
         for old in before:

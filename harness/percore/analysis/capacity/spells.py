@@ -1,19 +1,21 @@
-"""Tells a slow spell of the host from the way that it usually runs.
+"""Tells a slow spell of the host from the way that it usually runs, and from a lasting slowdown.
 
-One spell must not settle a capacity, so it is set aside, and its rate is tried again. A second one
-shows that such spells are usual here, and then they all count.
+One spell must not settle a capacity, so its rate is tried again, and it is set aside if the host
+has recovered. A second one shows that such spells are usual here, and then they all count. If the
+host is still slow when the load ends, the capacity is that of the slowed host.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from itertools import groupby, takewhile
 
 import numpy as np
 
 from percore.analysis.capacity.passing import TO_FAIL
-from percore.analysis.capacity.queueing import Times
-from percore.analysis.capacity.steps import Step
+from percore.analysis.capacity.queueing import QueueModel, Times
+from percore.analysis.capacity.steps import FEWEST_CALLS, Step, slowed
 from percore.results.models import HostChange
 
 # Calls are this many times as long as usual at the edge of a spell, and within one. A shared host
@@ -22,13 +24,72 @@ _SLOWER, _MUCH_SLOWER = 1.1, 1.3
 _WORTH_SAYING = 1.2
 # A spell is at most this long, or this many windows. Anything longer is how the host now runs.
 _LONGEST_S, _MOST_STEPS = 22.0, 2
-FEWEST_CALLS = 20  # Fewer calls say nothing about service times.
+
+
+@dataclass(frozen=True)
+class Slowdown:
+    """The last windows of some real load, all of which were slower than the host had been."""
+
+    steps: list[Step]
+    usual_peak: float
+
+    def model(self, closed_loop: QueueModel) -> QueueModel:
+        """Return the queue of the slowed host. The first window may have begun at full speed."""
+        first, *later = self.steps
+        if not first.service:
+            peak = float(np.median([step.final_peak for step in later or [first]]))
+            return slowed(closed_loop, closed_loop.peak / peak)
+        if later:
+            return closed_loop.learning(service_of(later), afresh=True)
+        ending = {kind: times[len(times) // 2 :] for kind, times in first.service.items()}
+        return closed_loop.learning(ending, afresh=True)
 
 
 def set_aside(steps: Sequence[Step]) -> list[Step]:
-    """Return the windows of the only spell, if it is brief and there are others to tell it from."""
-    spells = _spells(steps)
-    return spells[0] if len(spells) == 1 and _is_brief(spells[0]) and spells[0] != steps else []
+    """Return the windows of the only spell, if it was brief and the host has recovered."""
+    spell = _only_brief_spell(steps)
+    return spell if spell and _has_recovered(spell, steps) else []
+
+
+def to_repeat(steps: Sequence[Step]) -> Step | None:
+    """Return the window to repeat, if that could still show the host to have recovered."""
+    spell = _only_brief_spell(steps)
+    if not spell or _has_recovered(spell, steps) or not _is_brief(steps[steps.index(spell[0]) :]):
+        return None
+    return max(spell, key=lambda step: step.rate)
+
+
+def lasting_slowdown(steps: Sequence[Step], closed_loop_peak: float) -> Slowdown | None:
+    """Return the latest slowdown from which the host has not recovered."""
+    timed = [step for step in steps if step.final_peak]
+    slowdown, since = None, 0
+    for index in range(len(timed)):
+        rest = timed[index:]
+        if index:
+            usual = _upper_quartile(step.final_peak for step in timed[since:index])
+        elif any(step.misses(target) for step in rest for target in step.tests):
+            usual = closed_loop_peak
+        else:
+            continue
+        if any(step.final_peak * _SLOWER >= usual for step in rest):
+            continue
+        is_clear = any(
+            step.final_peak * _WORTH_SAYING < usual or _fails_unexpectedly(step, TO_FAIL)
+            for step in rest
+        )
+        if is_clear or not _is_brief(rest):
+            slowdown = Slowdown(rest, max(usual, slowdown.usual_peak if slowdown else 0))
+            since = index
+    return slowdown
+
+
+def service_of(steps: Sequence[Step]) -> dict[str, Times]:
+    """Return the service times of some windows, for each kind of worker."""
+    kinds = {kind for step in steps for kind in step.service}
+    return {
+        kind: np.concatenate([step.service[kind] for step in steps if kind in step.service])
+        for kind in kinds
+    }
 
 
 def may_be_in_a_spell(steps: Sequence[Step]) -> bool:
@@ -63,13 +124,13 @@ def host_change(
     changed = aside or [step for step in timed if step.peak * _WORTH_SAYING < usual]
     if not (rest := [step.service for step in timed if step not in changed]):
         # No call was timed, as behind a server. The windows that were set aside must still be told.
-        seconds, usual_ms = sum(step.seconds for step in aside), _mean_ms([closed_loop])
+        seconds, usual_ms = sum(step.seconds for step in aside), mean_ms([closed_loop])
         unexplained = HostChange(
             kind="set aside", seconds=seconds, call_ms=usual_ms, usual_call_ms=usual_ms
         )
         return unexplained if aside else None
-    usual_ms, before_ms = _mean_ms(rest), _mean_ms([closed_loop])
-    changed_ms = _mean_ms(step.service for step in changed) if changed else usual_ms
+    usual_ms, before_ms = mean_ms(rest), mean_ms([closed_loop])
+    changed_ms = mean_ms(step.service for step in changed) if changed else usual_ms
     has_moved = max(before_ms, usual_ms) >= _MUCH_SLOWER * min(before_ms, usual_ms)
     # A host that slows for good fails one window first, but the lasting change is the news.
     if has_moved and changed_ms < _WORTH_SAYING * usual_ms:
@@ -84,6 +145,27 @@ def host_change(
         seconds=sum(step.seconds for step in changed),
         call_ms=changed_ms,
         usual_call_ms=usual_ms,
+    )
+
+
+def _only_brief_spell(steps: Sequence[Step]) -> list[Step]:
+    spells = _spells(steps)
+    return spells[0] if len(spells) == 1 and _is_brief(spells[0]) else []
+
+
+def _has_recovered(spell: list[Step], steps: Sequence[Step]) -> bool:
+    """Return whether a later window went as predicted, under as much load as the spell had."""
+    usual, rate = _usual_peak(steps), max(step.rate for step in spell)
+    return any(
+        step.rate >= rate
+        and step.requests >= FEWEST_CALLS
+        and not _is_doubtful(step, usual)
+        and not any(
+            step.misses(target)
+            for target, test in step.tests.items()
+            if test.predicted < target.allowed
+        )
+        for step in steps[steps.index(spell[-1]) + 1 :]
     )
 
 
@@ -122,9 +204,15 @@ def _fails_unexpectedly(step: Step, evidence: float) -> bool:
 
 def _usual_peak(steps: Sequence[Step]) -> float:
     """Return the upper quartile of the windows' speeds, since a host is only ever slowed."""
-    peaks = sorted(step.peak for step in steps if step.calls >= FEWEST_CALLS)
-    return peaks[len(peaks) * 3 // 4] if peaks else 0.0
+    return _upper_quartile(step.peak for step in steps if step.calls >= FEWEST_CALLS)
 
 
-def _mean_ms(services: Iterable[dict[str, Times]]) -> float:
-    return float(np.concatenate([times for own in services for times in own.values()]).mean()) / 1e6
+def _upper_quartile(peaks: Iterable[float]) -> float:
+    ordered = sorted(peaks)
+    return ordered[len(ordered) * 3 // 4] if ordered else 0.0
+
+
+def mean_ms(services: Iterable[dict[str, Times]]) -> float:
+    """Return the mean of some service times, in milliseconds."""
+    times = [times for service in services for times in service.values()]
+    return float(np.concatenate(times).mean()) / 1e6

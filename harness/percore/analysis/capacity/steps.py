@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from percore.analysis.capacity.passing import SequentialTest, burst
 from percore.analysis.capacity.percentiles import percentile_interval, tail_bursts
 from percore.analysis.capacity.queueing import QueueModel, Times
@@ -13,7 +15,9 @@ from percore.results.models import Point
 from percore.targets import PERCENTILES, Target
 from percore_workers.timing.histogram import Histogram
 
+FEWEST_CALLS = 20  # Fewer calls say nothing about service times.
 _MOST_SERVICE_TIMES = 20_000
+_MOST_SLOWDOWN = 16.0  # A server's speed is fitted within this factor of the model's.
 
 
 @dataclass(frozen=True)
@@ -44,10 +48,17 @@ class Step:
     spreads: list[Histogram]  # They hold the whole latency, the wait, the call, and then each band.
     # For each percentile, this many of the requests beyond it count as one.
     tail_bursts: dict[int, float] = field(default_factory=dict)
+    offered: int = 0  # An overload ends before all of these requests have arrived.
+    final_peak: float = 0  # This is `peak` in the window's second half, or 0 if calls were too few.
 
     @classmethod
     def of(
-        cls, rate: float, tests: Sequence[SequentialTest], served: Served, model: QueueModel
+        cls,
+        rate: float,
+        tests: Sequence[SequentialTest],
+        arrivals: Times,
+        served: Served,
+        model: QueueModel,
     ) -> Step:
         """Sum up how a window's requests were served."""
         latency = served.waits + served.lengths
@@ -69,6 +80,8 @@ class Step:
             tail_bursts=tail_bursts(latency),
             service={kind: own[-_MOST_SERVICE_TIMES:] for kind, own in served.service.items()},
             peak=peak,
+            offered=len(arrivals),
+            final_peak=_final_peak(arrivals, served, model),
             spreads=list(map(_histogram, times)),
         )
 
@@ -76,6 +89,49 @@ class Step:
     def calls(self) -> int:
         """The number of calls whose times it holds."""
         return sum(map(len, self.service.values()))
+
+    def misses(self, target: Target) -> bool:
+        """Return whether more of its requests were late than a target allows."""
+        return self.overloaded or self.late[target] > target.allowed * self.requests
+
+
+def slowed(model: QueueModel, factor: float) -> QueueModel:
+    """Return a copy of a model in which every call takes `factor` times as long."""
+    service = {kind: (times * factor).astype(np.int64) for kind, times in model.service.items()}
+    return model.learning(service, afresh=True)
+
+
+def _final_peak(arrivals: Times, served: Served, model: QueueModel) -> float:
+    if not served.service:
+        return _fitted_peak(arrivals, served.waits + served.lengths, model)
+    if sum(map(len, served.service.values())) < FEWEST_CALLS:
+        return 0.0
+    sixths = {kind: np.array_split(times, 6) for kind, times in served.service.items()}
+    services = (
+        {kind: parts[index] for kind, parts in sixths.items() if len(parts[index])}
+        for index in (3, 4, 5)
+    )
+    # The median ignores a single stall that the host got over.
+    return float(np.median([model.learning(service, afresh=True).peak for service in services]))
+
+
+def _fitted_peak(arrivals: Times, latency: Times, model: QueueModel) -> float:
+    """Return the peak at which the simulation gives the median latency of the second half.
+
+    A client cannot time a server's workers, so only the latency shows how fast they are.
+    """
+    if (count := len(latency)) < FEWEST_CALLS:
+        return 0.0
+    seen = np.median(latency[count // 2 :]) - model.delay
+    low, high = 1 / _MOST_SLOWDOWN, _MOST_SLOWDOWN
+    while high > 1.03 * low:
+        factor = (low * high) ** 0.5
+        waits, lengths = slowed(model, factor).serve(arrivals[:count])
+        if np.median((waits + lengths)[count // 2 :]) < seen:
+            low = factor
+        else:
+            high = factor
+    return float(model.peak / (low * high) ** 0.5)
 
 
 def point_of(steps: Sequence[Step], outcomes: dict[Target, str]) -> Point:

@@ -47,6 +47,11 @@ def host_change(case: Case) -> list[str]:
             f"Calls took {then} under real load, and {usual} when the peak was measured. Either "
             "the host changed, or calls take another time when the workers are not all busy."
         ]
+    if change.kind == "lasting":
+        return [
+            f"Calls slowed from {usual} to {then}, and had not recovered when the load ended. "
+            "Rates within a target are for the slower calls, but the peak was measured earlier."
+        ]
     what = f"The host changed: for {seconds}, calls took {then} where they usually took {usual}."
     if change.call_ms < 1.05 * change.usual_call_ms:
         what = f"For {seconds}, far more requests were late than predicted, as after a stall."
@@ -54,5 +59,5 @@ def host_change(case: Case) -> list[str]:
         aside = [point for point in case.curve if is_set_aside(point)]
         if rates := [text.number(point.rate, 3) for point in aside if point.overloaded]:
             what += f" It could not keep up with {text.listed(rates, last='or')}/s then."
-        return [f"{what} That was set aside; if it recurs or lasts, the capacity is lower."]
+        return [f"{what} It then recovered, so the figures leave out that time."]
     return [f"{what} The figures include that time."]

@@ -47,6 +47,7 @@ def measure(
             loop.offer(sorted(settings.rate) or [len(gaps or []) / sum(gaps or [1])])
         else:
             loop.search()
+        loop.share_slowdowns()
     run.result.status = "complete"
     run.save()
 
@@ -106,6 +107,14 @@ class _OpenLoop:
                     seconds = duration or self._time_for(job.search.needed_s(rate), shares)
                     job.search.try_rate(rate, seconds, whole=bool(duration))
             self._record(job)
+
+    def share_slowdowns(self) -> None:
+        """Lower the capacities of the cases that had no load after the host slowed for good."""
+        slowed = [job.search for job in self._jobs if job.search.slowed_by > 1]
+        for job in self._jobs:
+            changes = [job.search.adopt_slowdown(search) for search in slowed]
+            if any(changes):
+                self._record(job)
 
     @property
     def _left_s(self) -> float:

@@ -64,8 +64,7 @@ def measure(
 def complete(session: Session) -> Result:
     """Run a session, and write the reports that it asks for."""
     settings = session.settings
-    for path in settings.report:
-        writing.check(path, settings.overwrite)
+    writing.check_reports(settings, settings.overwrite)
     result = session.run()
     if not settings.dry_run:
         for path in settings.report:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from percore.analysis.regression.comparison import Comparison
 from percore.analysis.sizing.models import Order
 from percore.reports import assembling, writing
 from percore.reports.formats import terminal
+from percore.results import files
 
 
 def present(
@@ -14,10 +17,16 @@ def present(
     page: list[str] | None,
     overwrite: bool,
     verbose: bool | None,
+    results: Sequence[str] = (),
+    tables: Sequence[str | None] = (),
 ) -> None:
-    """Print an answer as text or JSON, and write any pages that were asked for."""
+    """Print an answer as text or JSON, and write any pages that were asked for.
+
+    The answer was made from `results`, as they were typed, and from the files in `tables`.
+    """
     if page:
-        writing.report(answer, *page, overwrite=overwrite)
+        inputs = files.paths_of(name for typed in results for name in files.listed(typed))
+        writing.report(answer, *page, overwrite=overwrite, inputs=[*inputs, *filter(None, tables)])
     if json:
         print(answer.model_dump_json(indent=2))
     else:

@@ -7,12 +7,14 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from pydantic import TypeAdapter
+
 from percore import api
 from percore.cli import INTERRUPTED
 from percore.measure.session import Session
 from percore.reports import assembling
 from percore.reports.formats import terminal
-from percore.results.models import Result
+from percore.results.models import Record, Result
 from percore.settings import toml_file
 from percore.settings.words import words_for
 
@@ -23,17 +25,18 @@ if TYPE_CHECKING:
 def run(
     command: type[MeasuringCommand[Any]],
     flags: dict[str, Any],
-    as_json: Callable[[Result], str] | None = None,
+    as_json: Callable[[Result], Record] | None = None,
 ) -> int:
     """Run a command with its flags as they were typed, and return the exit status.
 
-    What `as_json` makes of the result is printed in place of the report.
+    What `as_json` makes of the result is printed in place of the report. A dry run has measured
+    nothing, so its JSON is the result itself, which lists the cases.
     """
     verbose = bool(flags.pop("verbose", None))
     progress, table = terminal.TerminalProgress(sys.stderr, verbose), command.settings_type
     given = toml_file.parsed(flags, table)
     if given.get("ray"):
-        return _on_ray(command, given, progress, verbose)
+        return _on_ray(command, given, progress, verbose, as_json)
     session = Session(command, given, progress, dated=True)
     try:
         result = api.complete(session)
@@ -48,13 +51,17 @@ def run(
         return INTERRUPTED
     finally:
         progress.clear()
+    if session.settings.dry_run and as_json:
+        progress.note(session.command.intention(session.cases))
+        _print_json(result)
+        return 0
     if session.settings.dry_run:
         terminal.show(session.command.forecast(result, session.cases), verbose=verbose)
         return 0
     path = session.output.path or ""
     progress.note(_saved(path, session.settings.report, verbose))
     if as_json:
-        print(as_json(result))
+        _print_json(as_json(result))
     else:
         terminal.show(assembling.with_next_step({path: result}), verbose=verbose)
     return command.exit_status(result)
@@ -65,6 +72,7 @@ def _on_ray(
     given: dict[str, Any],
     progress: terminal.TerminalProgress,
     verbose: bool,
+    as_json: Callable[[Result], Record] | None,
 ) -> int:
     from percore.fleet.driver import Fleet
 
@@ -79,10 +87,18 @@ def _on_ray(
         progress.clear()
     if results:
         progress.note(_saved(fleet.folder.path, fleet.settings.report, verbose))
+    if as_json:
+        # A node that failed before it had any cases has nothing to make an answer from.
+        _print_json({path: as_json(node) if node.cases else None for path, node in results.items()})
+    elif results:
         terminal.show(assembling.with_next_step(results), verbose=verbose)
     unfinished = any(result.status != "complete" for result in results.values())
     statuses = {command.exit_status(result) for result in results.values()}
     return 1 if unfinished else min(statuses - {0}, default=0)
+
+
+def _print_json(answer: Record | dict[str, Record | None]) -> None:
+    print(TypeAdapter(Any).dump_json(answer, indent=2).decode())
 
 
 def _saved(path: str, reports: list[str], verbose: bool) -> str:

@@ -32,8 +32,7 @@ class Fleet:
     def __init__(self, given: dict[str, Any], kind: type[Settings], progress: Progress) -> None:
         self.settings, self._progress = kind(**given).filled(), progress
         check(self.settings)
-        for path in self.settings.report:
-            writing.check(path, self.settings.overwrite or self.settings.resume)
+        writing.check_reports(self.settings, self.settings.overwrite or self.settings.resume)
         self._bundle = bundling.pack(given, kind, progress)
         self.folder = Folder(self.settings, self._bundle.digest)
         self._stopping, self._lock = threading.Event(), threading.Lock()

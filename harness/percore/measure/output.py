@@ -6,18 +6,23 @@ import glob
 import itertools
 import os
 import time
+from collections.abc import Sequence
 
 from percore.errors import UsageError
 from percore.results import files
 from percore.results.models import Result
+from percore.settings.input_files import input_paths
 from percore.settings.table import Settings
 
 
 class Output:
     """Names the result file, checks that it can be written, and saves to it."""
 
-    def __init__(self, settings: Settings, dated: bool) -> None:
-        """With no `out`, the file is a new dated one if `dated`, and otherwise there is none."""
+    def __init__(self, settings: Settings, dated: bool, inputs: Sequence[str] = ()) -> None:
+        """With no `out`, the file is a new dated one if `dated`, and otherwise there is none.
+
+        `inputs` are any files that the command reads, besides those in its settings.
+        """
         self.path = settings.out
         self.saved = False
         self._flag, self._offered = settings.policy.result_flag, settings.offered()
@@ -34,6 +39,7 @@ class Output:
                 raise UsageError(
                     f"{self._flag} {self.path} must end in .json; for a report, use {report}"
                 )
+            files.check_not_input(self.path, [*input_paths(settings), *inputs])
             files.check_writable(self.path)
             if os.path.exists(self.path) and not self._may_exist:
                 raise self._taken()

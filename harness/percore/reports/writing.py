@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from importlib.util import find_spec
 
 from percore.analysis.sizing.models import Order
@@ -13,6 +14,8 @@ from percore.reports.formats import html, markdown, png, spreadsheets, trace, tr
 from percore.reports.sections import tidy
 from percore.results import files
 from percore.results.models import Result
+from percore.settings.input_files import input_paths
+from percore.settings.table import Settings
 
 _ENDINGS = (".html", ".md", ".png", ".csv", ".xlsx", *files.OTHER_JSON)
 _AS_JSON = {
@@ -22,20 +25,35 @@ _AS_JSON = {
 }
 
 
-def report(subject: Subject, *paths: str | os.PathLike[str], overwrite: bool = False) -> list[str]:
-    """Check every path, then write a report to each. Return the names of the files written."""
+def report(
+    subject: Subject,
+    *paths: str | os.PathLike[str],
+    overwrite: bool = False,
+    inputs: Sequence[str] = (),
+) -> list[str]:
+    """Check every path, then write a report to each. Return the names of the files written.
+
+    None of them may be one of the `inputs`, the files from which the subject was made.
+    """
     for path in paths:
-        check(str(path), overwrite)
+        _check(str(path), overwrite, inputs)
     return [name for path in paths for name in write(subject, str(path))]
 
 
-def check(path: str, overwrite: bool) -> None:
-    """Refuse now what could not be written later."""
+def check_reports(settings: Settings, overwrite: bool, inputs: Sequence[str] = ()) -> None:
+    """Refuse now the reports of a run that could not be written later."""
+    for path in settings.report:
+        if settings.out and os.path.realpath(path) == os.path.realpath(settings.out):
+            raise UsageError(f"{path} is the result file too; give the report another name")
+        _check(path, overwrite, [*input_paths(settings), *inputs])
+
+
+def _check(path: str, overwrite: bool, inputs: Sequence[str]) -> None:
     ending = _ending(path)
     if ending == ".xlsx" and not find_spec("xlsxwriter"):
         raise UsageError(f"{path} needs the extra xlsx: pip install xlsxwriter; or write a .csv")
     for name in [_beside(path, table) for table in tidy.NAMES] if ending == ".csv" else [path]:
-        files.check_free(name, overwrite)
+        files.check_free(name, overwrite, inputs)
 
 
 def write(subject: Subject | Result, path: str) -> list[str]:

@@ -74,7 +74,7 @@ def load_results(given: Iterable[Given]) -> dict[str, Result]:
         if isinstance(source, Result):
             results[str(id(source))] = f"result {index + 1}", source
             continue
-        for path in _expanded(os.path.expanduser(os.fspath(source))):
+        for path in paths_of([source]):
             result = load_result(path)
             # A copy of a file is not a second measurement.
             results.setdefault(result.model_dump_json(), (path, result))
@@ -88,6 +88,12 @@ def listed(given: Given | Sequence[Given]) -> list[Given]:
     if isinstance(given, str) and not os.path.exists(given):
         return list(given.split(","))
     return list(given) if isinstance(given, list | tuple) else [cast(Given, given)]
+
+
+def paths_of(given: Iterable[Given]) -> list[str]:
+    """Return the files that `load_results` reads for these arguments."""
+    names = (os.fspath(source) for source in given if not isinstance(source, Result))
+    return [path for name in names for path in _expanded(os.path.expanduser(name))]
 
 
 def _expanded(path: str) -> list[str]:
@@ -145,8 +151,45 @@ def check_writable(path: str) -> None:
         raise _unwritable(path, error) from error
 
 
-def check_free(path: str, overwrite: bool) -> None:
+def check_not_input(path: str, inputs: Iterable[str]) -> None:
+    """Raise UsageError if writing a file could replace one of the command's own inputs.
+
+    An input that is a folder stands for the files in it, apart from results and pages.
+    """
+    if not os.path.isfile(path):
+        return
+    target = Path(path).resolve()
+    for given in inputs:
+        if os.path.isfile(given) and target.samefile(given):
+            spelling = "" if given == path else f" as {given}"
+            raise UsageError(f"this command reads {path}{spelling}; give the output another name")
+        inside = Path(given).rglob("*") if os.path.isdir(given) and not _is_output(target) else []
+        if any(os.path.isfile(file) and file.samefile(target) for file in inside):
+            raise UsageError(
+                f"this command reads the folder {given}, which holds {path}; "
+                "give the output another name"
+            )
+    # This protects what a model reads by itself, such as its weights or a module that it imports.
+    if target.suffix.lower() != Path(path).suffix.lower():
+        raise UsageError(
+            f"{path} is a link to {target}, which is another kind of file; "
+            "give the output another name"
+        )
+
+
+def _is_output(file: Path) -> bool:
+    """Return whether a file is a result or a page, which is no part of a model or its data."""
+    if file.name.lower().endswith((".html", ".md", *OTHER_JSON)):
+        return True
+    try:
+        return file.suffix.lower() == ".json" and bool(load_result(file))
+    except UsageError:
+        return False
+
+
+def check_free(path: str, overwrite: bool, inputs: Iterable[str] = ()) -> None:
     """Raise UsageError if a file cannot be written, or exists and may not be replaced."""
+    check_not_input(path, inputs)
     check_writable(path)
     if os.path.exists(path) and not overwrite:
         raise UsageError(f"{path} exists; add --overwrite to replace it, or give another name")

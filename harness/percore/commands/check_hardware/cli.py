@@ -28,7 +28,7 @@ def check_hardware(
 
     timeout_s = table.parse({"timeout": timeout}).get("timeout", command.DEFAULT_TIMEOUT_S)
     path = out or time.strftime("percore-hardware-%Y%m%d-%H%M%S.json")
-    files.check_free(path, overwrite)
+    files.check_free(path, overwrite, [python or sys.executable])
     progress = terminal.TerminalProgress(sys.stderr)
     try:
         only = values.commas(values.name)(backend) if backend else []

@@ -44,10 +44,10 @@ def compare(**given: Any) -> None:
     if not command.are_models(sides, run_noise, given):
         comparison = command.of_saved(sides[0], sides[1], shared["threshold"], run_noise)
         pages = [*outs, *(shared["report"] or [])]
-        present(comparison, json, pages, bool(shared["overwrite"]), shared["verbose"])
+        present(comparison, json, pages, bool(shared["overwrite"]), shared["verbose"], sides)
         raise typer.Exit(command.STATUSES.get(comparison.verdict, 0))
     results = [path for path in outs if path.lower().endswith(".json")]
     pages = [*(path for path in outs if path not in results), *(shared["report"] or [])]
     given |= {**shared, "models": sides or None, "out": results[-1] if results else None}
-    as_json = (lambda result: paired.compare(result).model_dump_json(indent=2)) if json else None
+    as_json = paired.compare if json else None
     raise typer.Exit(measuring.run(command.Compare, {**given, "report": pages or None}, as_json))

@@ -95,10 +95,10 @@ def without_measuring(
     if extra := set(given) - {"watch", "out", "overwrite", "report"}:
         raise UsageError(f"nothing is measured here, so {flag(min(extra))} does not apply")
     chosen = DiagnoseSettings(**given)
-    output = Output(chosen, dated and chosen.watch)
-    for path in chosen.report:
-        writing.check(path, chosen.overwrite)
-    result = watching.watch(list(map(os.fspath, words))) if chosen.watch else load_result(words[0])
+    inputs = list(map(os.fspath, words))
+    output = Output(chosen, dated and chosen.watch, inputs)
+    writing.check_reports(chosen, chosen.overwrite, inputs)
+    result = watching.watch(inputs) if chosen.watch else load_result(words[0])
     if result.kind == "run":
         result.kind = "diagnose"
     result = registry.measuring(result.kind).examine(result)

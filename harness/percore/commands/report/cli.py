@@ -27,11 +27,11 @@ def report(
     """
     from percore.reports import assembling, writing
     from percore.reports.formats import terminal
-    from percore.results.files import load_results
+    from percore.results.files import load_results, paths_of
 
     loaded = load_results(results)
     if out:
-        written = writing.report(loaded, *out, overwrite=overwrite)
+        written = writing.report(loaded, *out, overwrite=overwrite, inputs=paths_of(results))
         terminal.TerminalProgress(sys.stderr).note(f"saved {', '.join(written)}")
     else:
         terminal.show(assembling.with_next_step(loaded), verbose=verbose)

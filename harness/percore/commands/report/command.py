@@ -10,7 +10,7 @@ from percore.analysis.regression.comparison import Comparison
 from percore.analysis.sizing.models import Order
 from percore.errors import UsageError
 from percore.reports import writing
-from percore.results.files import Given, load_results
+from percore.results.files import Given, load_results, paths_of
 
 
 def report(
@@ -24,4 +24,6 @@ def report(
     if isinstance(subject, Order | Comparison):
         return writing.report(subject, *out, overwrite=overwrite)
     several: Any = subject if isinstance(subject, list | tuple) else [subject]
-    return writing.report(load_results(several), *out, overwrite=overwrite)
+    return writing.report(
+        load_results(several), *out, overwrite=overwrite, inputs=paths_of(several)
+    )

@@ -1,0 +1,26 @@
+"""The files and folders that a run reads, which none of its outputs may replace."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from percore.settings.table import Settings
+from percore_workers.protocol import Refusal
+from percore_workers.sources import source_for
+
+
+def input_paths(settings: Settings) -> list[str]:
+    """Return the paths that some settings give the run to read. Not all of them need exist."""
+    paths = list(settings.send)
+
+    def noted(path: str) -> str:
+        paths.append(path)
+        return path
+
+    settings.with_paths(vars(settings), noted)
+    references = [settings.reference, *(part.get("reference") for part in settings.parts)]
+    for model in filter(None, [*settings.models, *references]):
+        with suppress(Refusal):  # A MODEL of no known form is refused where it is prepared.
+            # A name such as `hf:FOLDER` has no path, but may be a local copy of a repository.
+            paths += [path] if (path := source_for(model).path) else model.split(":")[1:2]
+    return paths

@@ -48,6 +48,10 @@ def inputs():
 @pytest.mark.parametrize(
     "command",
     [
+        "plan r.json --target 5 --prices prices.csv --report prices.csv",
+        "plan r.json --target 5 --prices prices.csv --out link.csv",
+        "plan r.json --target 5 --prices link.csv --out here/runs/../hard.csv",
+        "plan r.json --traffic day.csv --report day.csv",
         "report runs/r.trace.json --out runs/r.trace.json",
         "report runs --out r.html",
         "compare r.json runs/*.json --out r.html",

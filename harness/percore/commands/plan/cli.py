@@ -62,5 +62,5 @@ def plan(
         traffic_unit=traffic_unit, traffic_column=traffic_column, start_time=start_time,
         spot_share=spot_share, region=region,
     )  # fmt: skip
-    present(order, json, page, overwrite, verbose)
+    present(order, json, page, overwrite, verbose, results, [prices, traffic])
     raise typer.Exit(0 if order.options else 1)

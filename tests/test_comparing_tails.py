@@ -5,7 +5,7 @@ import pytest
 import percore
 from percore.analysis.regression import paired
 from percore.reports.sections.comparison import describe
-from percore.results.models import CaseWorker, Result
+from percore.results.models import CaseWorker, Part, Result, TrialWorker
 from support import drifting, results
 
 
@@ -62,11 +62,29 @@ def test_with_too_few_calls_for_p99_it_goes_on_and_claims_only_what_it_judged():
     assert paired.compare(live(timed(calls=80), timed(60, calls=80))).verdict != "same"
 
 
+def worker(index, slow_ms, slow_calls=15):
+    histogram = drifting.histogram([20] * (1000 - slow_calls) + [slow_ms] * slow_calls)
+    return CaseWorker(index=index, part=index, core="cpu", kind="cpu", cpus=[], histogram=histogram)
+
+
+def test_the_tail_of_each_of_several_models_is_judged():
+    def together(slow_ms):
+        parts = [Part(model=name, name=name, backend="b", layout="1x1", batch=1) for name in "ab"]
+        workers = [worker(0, 20), worker(1, slow_ms, slow_calls=30)]
+        case = results.case(0, rates=[100] * 3, parts=parts, workers=workers)
+        turn = TrialWorker(index=0, core="cpu", pid=1, cpus=[], calls=1, throughput=1)
+        for trial in case.trials:
+            trial.workers = [turn, turn]
+        return case
+
+    assert saved(together(20), together(20)).verdict == "same"
+    [match] = saved(together(20), together(60)).cases
+    assert match.verdict == "worse" and "The tail shown is that of b." in match.notes
+
+
 def test_files_with_no_histogram_for_each_trial_are_judged_by_their_workers():
     def older(slow_ms):
-        histogram = drifting.histogram([20] * 985 + [slow_ms] * 15)
-        worker = CaseWorker(index=0, core="cpu:0", kind="cpu", cpus=[0], histogram=histogram)
-        return results.case(0, rates=[100] * 3, workers=[worker])
+        return results.case(0, rates=[100] * 3, workers=[worker(0, slow_ms)])
 
     assert saved(older(20), older(20)).verdict == "same"
     assert saved(older(20), older(60)).verdict == "cannot tell"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from percore import text
+from percore.analysis import parts
 from percore.analysis.regression import tails
 from percore.analysis.regression.change import (
     BETTER,
@@ -107,14 +108,14 @@ def _unmatched(side: _Side, other_side: _Side) -> list[str]:
         if key in other_side:
             continue
         _, timing, flags = key
-        parts = [f"{case.backend} {case.layout}", f"batch {case.batches}", flags]
+        details = [f"{case.backend} {case.layout}", f"batch {case.batches}", flags]
         if case.parts:
-            parts.append(f"per request {'+'.join(str(part.per_request) for part in case.parts)}")
+            details.append(f"per request {'+'.join(str(part.per_request) for part in case.parts)}")
         if case.sizes:
-            parts += [mix.described(case.sizes), f"buckets {case.bucketing}", case.batching or ""]
+            details += [mix.described(case.sizes), f"buckets {case.bucketing}", case.batching or ""]
         if any(id == case.id and other != timing for id, other, _ in other_side):
-            parts.append(f"{timing} timing")
-        names.append(f"{case.model} ({', '.join(filter(None, parts))})")
+            details.append(f"{timing} timing")
+        names.append(f"{case.model} ({', '.join(filter(None, details))})")
     return names
 
 
@@ -175,12 +176,33 @@ def _match(old: list[Case], new: list[Case], threshold: float, noise: float | No
     match.throughput = in_throughput(before, after, threshold, noise)
     if all(case.latency_ms and case.latency_ms.p50 for case in every):
         match.latency_p50_ms = in_latency(before, after, threshold, noise)
-    add_tail(match, tails.between_runs(before, after, threshold, noise), before, after)
+    if before[0].parts:
+        _add_worst_tail_of_parts(match, before, after, threshold, noise)
+    else:
+        add_tail(match, tails.between_runs(before, after, threshold, noise), before, after)
     if len({case.model_digest for case in every}) > 1:
         match.notes.append("The model's content, or its inputs, differ.")
     lost = _add_capacities(match, before, after, threshold, noise)
     match.verdict = WORSE if lost else verdict_of(match)
     return match
+
+
+def _add_worst_tail_of_parts(
+    match: Match, old: list[Case], new: list[Case], threshold: float, noise: float | None
+) -> None:
+    """Judge each model's calls apart, since different models' calls cannot be pooled."""
+    judged = []
+    for index, part in enumerate(old[0].parts):
+        before, after = ([parts.as_case(case, index) for case in side] for side in (old, new))
+        of_part = match.model_copy(update={"notes": []})
+        add_tail(of_part, tails.between_runs(before, after, threshold, noise), before, after)
+        match.notes += [f"{part.name}: {note}" for note in of_part.notes]
+        if tail := of_part.latency_tail_ms:
+            rank = (WORSE, UNKNOWN, SAME, BETTER).index(tail.verdict)
+            judged.append((rank, of_part.tail_percentile, part.name, tail))
+    if judged:
+        _, match.tail_percentile, name, match.latency_tail_ms = min(judged)
+        match.notes.append(f"The tail shown is that of {name}.")
 
 
 def _add_capacities(

@@ -76,6 +76,7 @@ def _bootstrapped(
     old: list[Case], new: list[Case], threshold: float, risk: float, noise: float, paired: bool
 ) -> dict[int, Change]:
     # With one seed, both sides draw the same rounds, so a round that was slow for both cancels.
+    paired = paired and _has_trial_histograms(old + new)
     logs = _resampled(new, seed=0) - _resampled(old, seed=0 if paired else 1)
     trials = min(sum(len(case.trials) for case in side) for side in (old, new))
     z = NormalDist().inv_cdf(1 - risk / 2)
@@ -111,15 +112,19 @@ def _resampled(cases: list[Case], seed: int) -> NDArray[np.float64]:
     histograms = [histogram for case in cases for histogram in _histograms(case)]
     keys = np.array(sorted({key for histogram in histograms for key in histogram.buckets}))
     counts = np.array([[histogram.buckets.get(key, 0) for key in keys] for histogram in histograms])
-    if all(trial.histogram for case in cases for trial in case.trials):
+    if _has_trial_histograms(cases):
         picks = random.multinomial(len(counts), [1 / len(counts)] * len(counts), _RESAMPLES)
         resamples = picks @ counts
-    else:  # An older file has no histogram for each trial, so single calls are resampled.
+    else:  # Only the workers' totals were saved, so single calls are resampled.
         resamples = random.multinomial(calls(cases), counts.sum(0) / counts.sum(), _RESAMPLES)
     below = resamples.cumsum(axis=1)
     ranks = [(100 * below >= percent * below[:, -1:]).argmax(axis=1) for percent in CALLS_FOR]
     logs: NDArray[np.float64] = keys[np.array(ranks)] * math.log(GROWTH)
     return logs
+
+
+def _has_trial_histograms(cases: list[Case]) -> bool:
+    return all(trial.histogram for case in cases for trial in case.trials)
 
 
 def _ms(cases: list[Case], percent: int) -> float:
@@ -128,7 +133,5 @@ def _ms(cases: list[Case], percent: int) -> float:
 
 
 def _histograms(case: Case) -> list[Histogram]:
-    if case.parts:  # Different models' calls are not pooled.
-        return []
     of_trials = [trial.histogram for trial in case.trials if trial.histogram]
     return of_trials or [worker.histogram for worker in case.workers]

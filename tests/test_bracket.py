@@ -9,6 +9,8 @@ from percore.analysis.capacity import wording
 from percore.analysis.capacity.bracket import Bracket
 from percore.analysis.capacity.passing import SequentialTest
 from percore.analysis.capacity.steps import Step
+from percore.commands.load import report
+from percore.reports.document import Table
 from percore.targets import Target
 from support import queues, results
 from support.queues import P99, fixed
@@ -101,6 +103,15 @@ def test_a_case_that_had_no_load_since_takes_on_a_lasting_slowdown():
     capacity = earlier.capacity(LOOSE)
     assert not capacity.confirmed
     assert capacity.predicted == pytest.approx(truth(0.015, 2, LOOSE), rel=0.1)
+
+
+def test_the_report_gives_the_peak_of_the_slowed_host():
+    capacity, search = slowed_from(48, 60, False)
+    case = results.case(200, capacity=[capacity], host_change=search.host_change())
+    [table] = [
+        block for block in report.describe(results.result("t", case)) if isinstance(block, Table)
+    ]
+    assert table.rows[0][table.header.index("peak")] == "133"
 
 
 def test_a_server_that_recovers_has_its_slow_spell_set_aside():

@@ -16,7 +16,7 @@ import numpy as np
 from percore.analysis.capacity.passing import TO_FAIL
 from percore.analysis.capacity.queueing import QueueModel, Times
 from percore.analysis.capacity.steps import FEWEST_CALLS, Step, slowed
-from percore.results.models import HostChange
+from percore.results.models import Case, Estimate, HostChange
 
 # Calls are this many times as long as usual at the edge of a spell, and within one. A shared host
 # wanders by about the first all the time.
@@ -62,12 +62,14 @@ def to_repeat(steps: Sequence[Step]) -> Step | None:
 def lasting_slowdown(steps: Sequence[Step], closed_loop_peak: float) -> Slowdown | None:
     """Return the latest slowdown from which the host has not recovered."""
     timed = [step for step in steps if step.final_peak]
+    # Try each window as the slowdown's first. Calls can be slower under load than in the closed
+    # loop on an unchanged host, so the very first window qualifies only if some load failed.
     slowdown, since = None, 0
     for index in range(len(timed)):
         rest = timed[index:]
         if index:
             usual = _upper_quartile(step.final_peak for step in timed[since:index])
-        elif any(step.misses(target) for step in rest for target in step.tests):
+        elif any(step.overloaded or any(map(step.misses, step.tests)) for step in rest):
             usual = closed_loop_peak
         else:
             continue
@@ -81,6 +83,23 @@ def lasting_slowdown(steps: Sequence[Step], closed_loop_peak: float) -> Slowdown
             slowdown = Slowdown(rest, max(usual, slowdown.usual_peak if slowdown else 0))
             since = index
     return slowdown
+
+
+def lasting_factor(case: Case) -> float:
+    """Return how many times as long a saved case's calls took after a lasting slowdown, or 1."""
+    change = case.host_change
+    if change and change.kind == "lasting" and change.call_ms > change.usual_call_ms > 0:
+        return change.call_ms / change.usual_call_ms
+    return 1.0
+
+
+def current_peak(case: Case) -> Estimate | None:
+    """Return a case's throughput, lowered by any lasting slowdown since that was measured."""
+    if not (peak := case.throughput):
+        return None
+    factor = lasting_factor(case)
+    low, high = (end and end / factor for end in (peak.low, peak.high))
+    return Estimate(mean=peak.mean / factor, low=low, high=high)
 
 
 def service_of(steps: Sequence[Step]) -> dict[str, Times]:

@@ -36,6 +36,11 @@ def is_set_aside(point: Point) -> bool:
     return "set aside" in point.outcomes.values()
 
 
+def is_outdated(point: Point) -> bool:
+    """Return whether a rate's real load came before a lasting slowdown, and no longer counts."""
+    return set(point.outcomes.values()) == {"outdated"}
+
+
 def host_change(case: Case) -> list[str]:
     """Return a warning if the time of a call changed during a case's real load."""
     if not (change := case.host_change):
@@ -50,7 +55,7 @@ def host_change(case: Case) -> list[str]:
     if change.kind == "lasting":
         return [
             f"Calls slowed from {usual} to {then}, and had not recovered when the load ended. "
-            "Rates within a target are for the slower calls, but the peak was measured earlier."
+            "The capacity is for the slower calls."
         ]
     what = f"The host changed: for {seconds}, calls took {then} where they usually took {usual}."
     if change.call_ms < 1.05 * change.usual_call_ms:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from percore import text
 from percore.analysis import parts
-from percore.analysis.capacity import wording
+from percore.analysis.capacity import spells, wording
 from percore.analysis.capacity.answers import Answer, best_capacities
 from percore.analysis.capacity.stations import stations_of
 from percore.reports.document import Block, Heading, Paragraph, Table, as_details
@@ -125,7 +125,7 @@ def _between_queues(answers: list[Answer]) -> list[str]:
 def _capacities(cases: list[Case]) -> Table:
     rows = []
     for case in cases:
-        peak = case.throughput.mean if case.throughput else None
+        peak = estimate.mean if (estimate := spells.current_peak(case)) else None
         for own in case.capacity:
             # A file from before there were brackets has only the rate.
             at_least = own.rate if own.confirmed else None
@@ -160,7 +160,9 @@ def _step(case: Case, point: Point) -> list[str]:
     times += [_or_empty(point.queue_ms).mean, _or_empty(point.service_ms).mean]
     outcomes = ", ".join(f"{name} {outcome}" for name, outcome in point.outcomes.items())
     outcomes = outcomes.replace("undecided", "too brief to tell")
-    if point.overloaded:
+    if wording.is_outdated(point):
+        outcomes = "before the slowdown"
+    elif point.overloaded:
         outcomes = "overloaded" + (", set aside" if wording.is_set_aside(point) else "")
     return [
         case.label,

@@ -7,12 +7,17 @@ from collections.abc import Sequence
 
 from percore import text
 from percore.analysis.capacity.answers import Answer, best_capacities
-from percore.analysis.capacity.wording import is_set_aside
+from percore.analysis.capacity.wording import is_outdated, is_set_aside
 from percore.reports.charts.shapes import Plot, Point, Series, Whisker
 from percore.reports.charts.totals import MOST_IN_DETAIL, ranked
 from percore.reports.sections import run
+from percore.results import models
 from percore.results.models import Case
 
+_LEFT_OUT = {
+    "real load, set aside as disturbed": is_set_aside,
+    "real load, before the host slowed": is_outdated,
+}
 _WHY_THEY_DIFFER = (
     "A line is a long simulation from the measured times of calls, and a dot is real load. A dot "
     "often lies under its line, because a short load seldom meets the rare long queue."
@@ -61,13 +66,14 @@ def _curves(cases: list[Case], answers: list[Answer], percentile: int, limits: s
         Series(f"target {limit:g} ms", [[(0, limit), (highest_rate, limit)]], None, "dashed")
         for limit in limits
     ]
-    aside = [
-        (point.rate, latency)
-        for case in cases
-        for point in case.curve
-        if is_set_aside(point) and (latency := getattr(point.latency_ms, f"p{percentile}", None))
-    ]
-    series.append(Series("real load, set aside as disturbed", [aside], None, "dots"))
+    for name, is_left_out in _LEFT_OUT.items():
+        dots = [
+            (point.rate, latency)
+            for case in cases
+            for point in filter(is_left_out, case.curve)
+            if (latency := getattr(point.latency_ms, f"p{percentile}", None))
+        ]
+        series.append(Series(name, [dots], None, "dots"))
     series += _marks(cases, answers, percentile)
     # Latency grows without bound near the peak, which would make the targets too low to see.
     y_limit = max([2 * max([*limits, *lowest_simulated]), *all_measured]) if limits else math.inf
@@ -108,13 +114,17 @@ def _marks(cases: list[Case], answers: list[Answer], percentile: int) -> list[Se
     return series
 
 
+def _counts(point: models.Point) -> bool:
+    return not (is_set_aside(point) or is_outdated(point))
+
+
 def _whiskers(case: Case, percentile: int) -> list[Whisker]:
     """Return each dot's interval. One that was proven to meet a target ends there at the latest."""
     limits = {own.target: own.limit_ms for own in case.capacity if own.percentile == percentile}
     whiskers = []
     for point in case.curve:
         latency = getattr(point.latency_ms, f"p{percentile}", None)
-        if latency and percentile in point.latency_intervals_ms and not is_set_aside(point):
+        if latency and percentile in point.latency_intervals_ms and _counts(point):
             low, high = point.latency_intervals_ms[percentile]
             met = [ms for target, ms in limits.items() if point.outcomes.get(target) == "passed"]
             highs = [max(latency, end) for end in (high, *met) if end]
@@ -127,6 +137,6 @@ def _latencies(case: Case, percentile: int, measured: bool) -> list[Point]:
         (point.rate, latency)
         for point in case.curve
         if point.measured == measured
-        and not is_set_aside(point)
+        and _counts(point)
         and (latency := getattr(point.latency_ms, f"p{percentile}", None))
     ]

@@ -84,3 +84,10 @@ def test_files_that_name_no_machine_count_as_one_unless_ray_told_them_apart():
     for number, older in enumerate(old):
         older.node = Node(id=str(number), experiment="e")
     assert planned(*old).machines == 2
+
+
+@pytest.mark.parametrize("fields", [{"status": "failed"}, {"whole_instance": False}])
+def test_a_type_is_not_ranked_if_one_kind_of_cpu_gave_no_whole_rate(fields):
+    measured = result("t", case(100), cpu="A"), result("t", case(10, **fields), cpu="B")
+    order = percore.plan(*measured, target=1)
+    assert not order.options and "with B have no rate" in order.unranked[0].reason

@@ -128,3 +128,15 @@ def test_one_pass_of_a_generative_model_gives_no_order(fields):
 
 def test_plan_is_not_offered_for_a_burstable_type():
     assert last_step(result("t3.small", case(100))).endswith("type that is not burstable.")
+
+
+def test_the_offered_plan_allows_for_a_type_that_was_measured_only_in_part():
+    files = {"a": result("a", case(100)), "b": result("b", case(100, whole_instance=False))}
+    *_, purpose, command = assembling.with_next_step(files)
+    assert "--partial" in command.text and "if the rest of each stays idle" in purpose.text
+
+
+def test_a_servers_peak_is_not_called_sliced():
+    [option] = percore.plan(result("t", case(200)), served(45), target=500).options
+    assert option.basis == "sustained"
+    assert option.warnings == ["Not pooled, as measured without a server: result 1."]

@@ -180,8 +180,10 @@ def _not_pooled(
     for file in files:
         reason = "as it has no such figure for this set-up"
         same = [case for case in results[file].cases if case.id == case_id]
-        if (own := conditions(results[file], under_load)) != used:
-            reason = f"as measured with {own or 'the defaults'} and not {used or 'the defaults'}"
+        if chosen.sources[0].case.server and not results[file].deployed:
+            reason = "as measured without a server"
+        elif (flags := conditions(results[file], under_load)) != used:
+            reason = f"as measured with {flags or 'the defaults'} and not {used or 'the defaults'}"
         elif same and chosen.basis == "confirmed" and capacity_under(same[0], limits_ms):
             reason = "as another file proves more of this set-up"
         by_reason.setdefault(reason, []).append(file)
@@ -244,8 +246,9 @@ def capacity_under(
 
 def _pooled(sources: list[Found], limits_ms: dict[int, float], sure_first: bool) -> Choice | None:
     figures = {source.file: source.case.throughput for source in sources if source.case.throughput}
-    timing = "sustained" if sources[0].case.timing == "sustained" else "sliced"
-    bases = dict.fromkeys(figures, timing)
+    # A server's peak is timed unbroken, however its workers were timed without it.
+    is_sustained = sources[0].case.timing == "sustained" or sources[0].case.server
+    bases = dict.fromkeys(figures, "sustained" if is_sustained else "sliced")
     if limits_ms:
         rates = {
             source.file: capacity

@@ -10,23 +10,26 @@ from functools import partial as bound
 from percore import text
 from percore.analysis import parts as case_parts
 from percore.analysis.capacity import wording
-from percore.analysis.sizing import choosing, costing, obstacles, pooling, predicting, same_work
+from percore.analysis.sizing import (
+    choosing,
+    costing,
+    obstacles,
+    pooling,
+    predicting,
+    same_work,
+    unranked,
+)
 from percore.analysis.sizing.costing import instances
 from percore.analysis.sizing.fleets import Load
 from percore.analysis.sizing.grouped_arrivals import MOST_ITEMS
-from percore.analysis.sizing.models import Demand, Option, Order, Unranked
+from percore.analysis.sizing.models import Demand, Option, Order
 from percore.analysis.sizing.option_warnings import option_warnings
 from percore.analysis.sizing.pooling import Choice, Found
+from percore.analysis.sizing.unranked import LoadCommand
 from percore.errors import UsageError
-from percore.instance_types import BURSTS, STEADY_TYPE, is_burstable
 from percore.results.models import Case, Estimate, Result
 from percore.sizes import mix
 from percore.sizes.batching import BY_SIZE
-
-_FIRST_BUDGET_S = 600.0
-
-# Given a result and a budget in seconds, this returns the `load` command for the same cases.
-LoadCommand = Callable[[Result, float], str]
 
 
 def order(
@@ -112,39 +115,31 @@ def _ranked(
         types.setdefault(choosing.type_of(file, result).strip().casefold(), []).append(file)
     for files in types.values():
         name = choosing.type_of(files[0], results[files[0]])
-        if is_burstable(name):
-            answer.unranked.append(Unranked(instance_type=name, reason=BURSTS, remedy=STEADY_TYPE))
+        cases = [source for source in sources if source.file in files]
+        type_results = {file: results[file] for file in files}
+        if reason := unranked.burstable(name) or unranked.unmeasured(name, type_results, cases):
+            answer.unranked.append(reason)
             continue
-        own = _whole([source for source in sources if source.file in files], partial or same_model)
-        if choice := choosing.best(own, demand.limits_ms):
-            option = _option(name, choice, demand)
-            costing.complete(option, choice, demand, load, price_of(name))
-            _add_prediction(option, choice, demand, load, load_command)
-            if choice.unserved:
-                _mark_as_floor(option, choice, demand, new_folder)
-            if several:  # The set-up must say which of them to deploy.
-                option.setup = f"{names[choice.sources[0].case.model]}, {option.setup}"
-            each = float(load.rates.min() or load.rates.mean()) * demand.items_per_request
-            each /= option.min_instances or option.instances
-            if choosing.misses_at(choice.sources[0].case, demand.limits_ms, each):
-                reason = (
-                    f"at {text.number(each, 3)}/s an instance, its batches wait too long to fill; "
-                    "run `load` again with a lower --max-wait"
-                )
-                remedy = f"run `percore load` again on {name}, with a lower --max-wait"
-                answer.unranked.append(Unranked(instance_type=name, reason=reason, remedy=remedy))
-                continue
-            answer.options.append(option)
-            if idle := [file for file in files if all(source.file != file for source in sources)]:
-                option.warnings.append(f"Nothing was measured in {text.listed(idle)}.")
-        elif not own:
-            reason = f"it has no measured case of this model, in {text.listed(files)}"
-            if errors := [node.error for f in files if (node := results[f].node) and node.error]:
-                reason = f"its node failed: {errors[0].rstrip('.')}"
-            remedy = f"measure this model on {name}"
-            answer.unranked.append(Unranked(instance_type=name, reason=reason, remedy=remedy))
-        else:
-            answer.unranked.append(_unranked(name, own, demand, load_command))
+        cases = _whole(cases, partial or same_model)
+        if reason := unranked.uncovered_hardware(name, type_results, cases):
+            answer.unranked.append(reason)
+            continue
+        if not (choice := choosing.best(cases, demand.limits_ms)):
+            answer.unranked.append(unranked.without_a_rate(name, cases, demand, load_command))
+            continue
+        option = _option(name, choice, demand)
+        costing.complete(option, choice, demand, load, price_of(name))
+        if reason := unranked.waits_for_batches(option, choice, demand, load):
+            answer.unranked.append(reason)
+            continue
+        _add_prediction(option, choice, demand, load, load_command)
+        if choice.unserved:
+            _mark_as_floor(option, choice, demand, new_folder)
+        if several:  # The set-up must say which of them to deploy.
+            option.setup = f"{names[choice.sources[0].case.model]}, {option.setup}"
+        if idle := [file for file in files if all(source.file != file for source in sources)]:
+            option.warnings.append(f"Nothing was measured in {text.listed(idle)}.")
+        answer.options.append(option)
     answer.options.sort(
         key=lambda option: (option.cost_per_hour or math.inf, option.instances, option.utilisation)
     )
@@ -153,43 +148,12 @@ def _ranked(
 
 def _whole(sources: list[Found], allowed: bool) -> list[Found]:
     whole = [source for source in sources if source.case.whole_instance]
-    if sources and not whole and not allowed:
+    if not whole and not allowed:
         raise UsageError(
             f"{sources[0].file} measured only part of the instance ({sources[0].case.label}). "
             "Measure the whole of it, or if you will deploy just that part, add --partial"
         )
     return whole or sources
-
-
-def _unranked(
-    name: str, sources: list[Found], demand: Demand, load_command: LoadCommand
-) -> Unranked:
-    where = ""
-    if len(kinds := pooling.by_hardware(sources)) > 1:
-        for hardware, cases in kinds.items():
-            if not choosing.best(cases, demand.limits_ms):
-                sources, where = cases, f"on its machines with {hardware}, "
-    missed = [own for source in sources for own in choosing.misses(source.case, demand.limits_ms)]
-    size = demand.items_per_request
-    if missed:
-        floor = text.number(min(capacity.floor_ms or 0 for capacity in missed), 3)
-        what = f"a request of {size:g} items" if demand.is_grouped else "a call"
-        reason = f"{where}no rate meets the target, where {what} alone takes {floor} ms"
-        remedy = "loosen the latency target, or measure a faster instance type"
-        return Unranked(instance_type=name, reason=reason, remedy=remedy)
-    if demand.is_grouped and not predicting.can_simulate_arrivals(sources[0].result):
-        reason = (
-            f"{where}requests of {size:g} items cannot be simulated, because {sources[0].file} "
-            "does not hold its file of arrivals"
-        )
-        remedy = f"run `percore load` again on {name}, without --arrivals"
-        return Unranked(instance_type=name, reason=reason, remedy=remedy)
-    reason = f"{where}its capacity under this latency target has not been measured"
-    if demand.is_grouped:
-        reason = f"{where}it has no saved call times, with which to simulate {size:g} items at once"
-    return Unranked(
-        instance_type=name, reason=reason, command=load_command(sources[0].result, _FIRST_BUDGET_S)
-    )
 
 
 def _option(name: str, choice: Choice, demand: Demand) -> Option:

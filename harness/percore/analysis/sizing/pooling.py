@@ -84,7 +84,7 @@ def by_hardware(sources: list[Found]) -> dict[str, list[Found]]:
     A case on CPUs belongs with the cases on that machine's accelerators, as their alternative.
     """
     kinds: dict[str, list[Found]] = {}
-    for cpus, cases in grouped(sources, lambda source: _cpus(source.result.host)).items():
+    for cpus, cases in grouped(sources, lambda source: cpus_of(source.result.host)).items():
         on_cpus = [source for source in cases if not source.case.accelerated]
         on_devices = (source for source in cases if source.case.accelerated)
         models = grouped(on_devices, lambda source: ", ".join(source.result.host.devices))
@@ -93,7 +93,7 @@ def by_hardware(sources: list[Found]) -> dict[str, list[Found]]:
     return kinds
 
 
-def _cpus(host: Host) -> str:
+def cpus_of(host: Host) -> str:
     """Describe a host's CPUs and its power mode."""
     facts = [host.cpu or host.architecture or "unknown CPU"]
     if host.online_cpus:

@@ -7,7 +7,7 @@ import os
 import shlex
 
 from percore.analysis.sizing import choosing, obstacles, same_work
-from percore.analysis.sizing.pooling import Found
+from percore.analysis.sizing.pooling import Found, grouped
 from percore.instance_types import STEADY_TYPE, is_burstable
 from percore.reports.document import Block, Log, Paragraph
 from percore.results.models import Result
@@ -36,7 +36,8 @@ def to_plan(results: dict[str, Result]) -> list[Block]:
     purpose = "to count the instances for RATE requests a second"
     if not any(case.server for case in cases):
         purpose = "for a floor on the instances that RATE requests a second need"
-    if not any(case.whole_instance for case in cases):
+    types = grouped(planned, lambda source: choosing.type_of(source.file, source.result))
+    if not all(any(source.case.whole_instance for source in group) for group in types.values()):
         words.append("--partial")
         purpose += ", if the rest of each stays idle"
     capacities = [capacity for case in cases for capacity in case.capacity]

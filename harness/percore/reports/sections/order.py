@@ -10,7 +10,7 @@ from percore import text
 from percore.analysis.sizing.choosing import basis_in_words, is_unlabelled
 from percore.analysis.sizing.costing import HOURS_A_MONTH
 from percore.analysis.sizing.models import Option, Order
-from percore.instance_types import RESERVED, SPOT, TERMS, is_burstable
+from percore.instance_types import RESERVED, SPOT, TERMS
 from percore.reports.document import Block, Heading, Log, Paragraph, Table, as_details
 from percore.reports.sections.grouping import grouped_warnings
 
@@ -343,11 +343,7 @@ def _verdict(order: Order) -> str:
     cheapest = ", the cheapest" if others else ""
     lines = [f"{fleet}{cheapest}, at {period}, or {monthly(order, best)}.", terms]
     left_out = [other.instance_type for other in others if other.cost_per_hour is None]
-    left_out += [
-        unranked.instance_type
-        for unranked in order.unranked
-        if unranked.command or is_burstable(unranked.instance_type)
-    ]
+    left_out += [unranked.instance_type for unranked in order.unranked]
     most = cost_of(best, best.instances_high) or math.inf
     rivals = [
         other.instance_type

@@ -1,0 +1,100 @@
+"""The reasons for which an instance type gets no count, each with its remedy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from percore import text
+from percore.analysis.sizing import choosing, pooling, predicting
+from percore.analysis.sizing.fleets import Load
+from percore.analysis.sizing.models import Demand, Option, Unranked
+from percore.analysis.sizing.pooling import Choice, Found
+from percore.instance_types import BURSTS, STEADY_TYPE, is_burstable
+from percore.results.models import Result
+
+_FIRST_BUDGET_S = 600.0
+
+# Given a result and a budget in seconds, this returns the `load` command for the same cases.
+LoadCommand = Callable[[Result, float], str]
+
+
+def burstable(name: str) -> Unranked | None:
+    """Leave out a type whose brief measurement spent credits that a service would exhaust."""
+    if not is_burstable(name):
+        return None
+    return Unranked(instance_type=name, reason=BURSTS, remedy=STEADY_TYPE)
+
+
+def unmeasured(name: str, results: dict[str, Result], sources: list[Found]) -> Unranked | None:
+    """Leave out a type whose results have no usable case."""
+    if sources:
+        return None
+    reason = f"it has no measured case of this model, in {text.listed(list(results))}"
+    nodes = (result.node for result in results.values())
+    if errors := [node.error for node in nodes if node and node.error]:
+        reason = f"its node failed: {errors[0].rstrip('.')}"
+    return Unranked(instance_type=name, reason=reason, remedy=f"measure this model on {name}")
+
+
+def uncovered_hardware(
+    name: str, results: dict[str, Result], sources: list[Found]
+) -> Unranked | None:
+    """Leave out a type if one of its kinds of CPU failed, or was measured only in part."""
+    models = {source.case.model for source in sources}
+    covered = {pooling.cpus_of(source.result.host) for source in sources}
+    for file, result in results.items():
+        cpus = pooling.cpus_of(result.host)
+        if cpus not in covered and any(case.model in models for case in result.cases):
+            reason = f"its machines with {cpus} have no rate for the whole instance, in {file}"
+            remedy = f"measure the whole of {name} with {cpus}, or leave out {file}"
+            return Unranked(instance_type=name, reason=reason, remedy=remedy)
+    return None
+
+
+def without_a_rate(
+    name: str, sources: list[Found], demand: Demand, load_command: LoadCommand
+) -> Unranked:
+    """Say why none of a type's cases has a rate within the latency target."""
+    where, size = "", demand.items_per_request
+    if len(kinds := pooling.by_hardware(sources)) > 1:
+        for hardware, cases in kinds.items():
+            if not choosing.best(cases, demand.limits_ms):
+                sources, where = cases, f"on its machines with {hardware}, "
+    # What a server did decides, where there was one.
+    sources = [source for source in sources if source.case.server] or sources
+    missed = [miss for source in sources for miss in choosing.misses(source.case, demand.limits_ms)]
+    if missed:
+        floor = text.number(min(capacity.floor_ms or 0 for capacity in missed), 3)
+        what = f"a request of {size:g} items" if demand.is_grouped else "a call"
+        reason = f"{where}no rate meets the target, where {what} alone takes {floor} ms"
+        remedy = "loosen the latency target, or measure a faster instance type"
+        return Unranked(instance_type=name, reason=reason, remedy=remedy)
+    if demand.is_grouped and not predicting.can_simulate_arrivals(sources[0].result):
+        reason = (
+            f"{where}requests of {size:g} items cannot be simulated, because {sources[0].file} "
+            "does not hold its file of arrivals"
+        )
+        remedy = f"run `percore load` again on {name}, without --arrivals"
+        return Unranked(instance_type=name, reason=reason, remedy=remedy)
+    reason = f"{where}its capacity under this latency target has not been measured"
+    if demand.is_grouped:
+        reason = f"{where}it has no saved call times, with which to simulate {size:g} items at once"
+    command = load_command(sources[0].result, _FIRST_BUDGET_S)
+    return Unranked(instance_type=name, reason=reason, command=command)
+
+
+def waits_for_batches(
+    option: Option, choice: Choice, demand: Demand, load: Load
+) -> Unranked | None:
+    """Leave out a type whose instances would get too few items to fill their batches in time."""
+    name = option.instance_type
+    rate = float(load.rates.min() or load.rates.mean()) * demand.items_per_request
+    rate /= option.min_instances or option.instances
+    if not choosing.misses_at(choice.sources[0].case, demand.limits_ms, rate):
+        return None
+    reason = (
+        f"at {text.number(rate, 3)}/s an instance, its batches wait too long to fill; "
+        "run `load` again with a lower --max-wait"
+    )
+    remedy = f"run `percore load` again on {name}, with a lower --max-wait"
+    return Unranked(instance_type=name, reason=reason, remedy=remedy)

@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 import pytest
 
+import percore
 from percore.analysis.capacity import wording
 from percore.analysis.capacity.bracket import Bracket
 from percore.analysis.capacity.passing import SequentialTest
@@ -112,6 +113,8 @@ def test_the_report_gives_the_peak_of_the_slowed_host():
         block for block in report.describe(results.result("t", case)) if isinstance(block, Table)
     ]
     assert table.rows[0][table.header.index("peak")] == "133"
+    [option] = percore.plan(results.result("t", case), target=400, headroom="0%").options
+    assert option.instances > 2
 
 
 def test_a_server_that_recovers_has_its_slow_spell_set_aside():

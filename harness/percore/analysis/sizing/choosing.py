@@ -8,6 +8,7 @@ from statistics import fmean
 
 from percore import text
 from percore.analysis.capacity.next_rate import AIM
+from percore.analysis.capacity.spells import current_peak
 from percore.analysis.sizing import pooling
 from percore.analysis.sizing.pooling import Choice, Found
 from percore.analysis.statistics import machines
@@ -35,7 +36,7 @@ def is_unlabelled(name: str) -> bool:
 def usable(results: dict[str, Result]) -> list[Found]:
     """Return the successful cases whose figures say what an instance can serve."""
     return [
-        Found(file, result, case)
+        Found(file, result, case.model_copy(update={"throughput": current_peak(case)}))
         for file, result in results.items()
         if registry.measuring(result.kind).settings_type.policy.sizes_instances
         for case in result.cases

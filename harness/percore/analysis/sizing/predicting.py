@@ -9,7 +9,8 @@ import numpy as np
 
 from percore.analysis.capacity.next_rate import AIM
 from percore.analysis.capacity.queueing import Arrivals, QueueModel
-from percore.analysis.capacity.steps import rounded_rate, simulated_curve
+from percore.analysis.capacity.spells import lasting_factor
+from percore.analysis.capacity.steps import rounded_rate, simulated_curve, slowed
 from percore.analysis.sizing.grouped_arrivals import GroupedQueue
 from percore.analysis.sizing.models import Demand
 from percore.analysis.sizing.pooling import Found, grouped
@@ -94,7 +95,8 @@ def _model(case: Case, result: Result) -> QueueModel | None:
     if pattern not in _GAPS or not (case.workers and case.trials):
         return None
     wait_s = result.settings.get("max_wait") if case.max_wait_s is None else case.max_wait_s
-    return replace(QueueModel.of(case, wait_s or 0, Arrivals(0, _GAPS[pattern])), calls=_CALLS)
+    model = replace(QueueModel.of(case, wait_s or 0, Arrivals(0, _GAPS[pattern])), calls=_CALLS)
+    return slowed(model, lasting_factor(case))
 
 
 def _served_model(served: Case, result: Result) -> QueueModel | None:

@@ -6,6 +6,7 @@ import json
 from pathlib import Path
 
 from percore import text
+from percore.analysis.capacity.spells import current_peak
 from percore.analysis.sizing.ordering import setup_of
 from percore.commands.deploy import client
 from percore.commands.deploy.setup import Setup
@@ -17,8 +18,9 @@ from percore.results.models import Case
 
 def expected_rate(case: Case) -> str:
     """Say what a case was measured to serve."""
-    assert case.throughput
-    line = f"{text.number(case.throughput.mean, 3)} {case.unit} at its peak"
+    peak = current_peak(case)
+    assert peak
+    line = f"{text.number(peak.mean, 3)} {case.unit} at its peak"
     for own in (own for own in case.capacity if own.rate):
         figure = "at least" if own.confirmed else "a predicted"
         line += f", and {figure} {text.number(own.rate, 3)} within {own.target}"

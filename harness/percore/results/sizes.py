@@ -69,6 +69,8 @@ class Sized(Record):
     positions_per_s: Estimate | None = None  # It leaves the padding out.
     latency_by_size: list[SizeBand] = []
     fixed_lengths: dict[str, int] = {}  # The model's are dynamic, and only these were measured.
+    # percore made these sizes up, and the rate depends on them. An older file does not say.
+    made_up_sizes: dict[str, int] | None = None
     generative: bool = False  # The model generates tokens, and only one forward pass was timed.
 
     @property

@@ -97,6 +97,13 @@ def test_a_slowdown_that_the_load_ends_in_is_not_set_aside(is_server):
     assert "outdated" in outcomes and not outcomes & {"set aside", "passed"}
 
 
+def test_a_slowdown_late_in_a_servers_last_window_is_measured_in_full():
+    _, usual = queues.search(fixed(0.01), 2, 45, target=LOOSE, is_server=True)
+    times = queues.with_spells(fixed(0.01), usual.served_at - 1.7, seconds=1e9)
+    capacity, _ = queues.search(times, 2, 45, target=LOOSE, is_server=True)
+    assert capacity.predicted == pytest.approx(truth(0.02, 2, LOOSE), rel=0.1)
+
+
 def test_a_case_that_had_no_load_since_takes_on_a_lasting_slowdown():
     _, later = slowed_from(48, 60, False)
     earlier_capacity, earlier = queues.search(fixed(0.01), 2, 50, target=LOOSE)

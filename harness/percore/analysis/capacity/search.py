@@ -34,6 +34,8 @@ _UNLIKE = 1.1  # Calls that differ by this much from the closed loop's replace t
 # Calls that are quick under a light load may contend under a heavy one. So a prediction exceeds the
 # measured peak only up to this many times a rate that has really been served.
 _LONGEST_REACH = 1.3
+# Once a rate is proven, this share of the time is kept to look again if the last window is slow.
+_KEPT_FOR_A_RECHECK = 0.05
 
 
 class LoadTarget(Protocol):
@@ -96,7 +98,7 @@ class Search:
         if aim := planner.next_aim(left_s) if planner.predicted else None:
             return aim
         is_early = not bracket.at_least and spells.may_be_all_one_spell(self.steps)
-        if is_early or spells.may_be_in_a_spell(self.steps):  # Only more load can tell.
+        if is_early or self._may_recover:  # Only more load can tell.
             last = self.steps[-1]
             rate = min(last.rate, 0.85 * planner.predicted or 0.3 * last.peak)
             return Aim(rounded_rate(rate), True, math.inf)
@@ -105,11 +107,17 @@ class Search:
     def narrow(self, target: Target, until: float) -> None:
         """Offer load until the bracket is as narrow as it can get by that moment."""
         announced = None
-        while aim := self.next_aim(target, until - self._workers.now()):
+        kept_s = min(_WINDOW_S, _KEPT_FOR_A_RECHECK * until)
+
+        def deadline() -> float:
+            is_settled = self.bracket(target).at_least and not self._may_recover
+            return until - kept_s if is_settled else until
+
+        while aim := self.next_aim(target, deadline() - self._workers.now()):
             if aim.rate != announced:
                 self._workers.say(_intention(aim, target))
                 announced = aim.rate
-            if not self._run_window(aim.rate, until):
+            if not self._run_window(aim.rate, deadline()):
                 return
 
     def may_meet(self, target: Target) -> bool:
@@ -215,6 +223,12 @@ class Search:
     @property
     def _counted(self) -> list[Step]:
         return [step for step in self.steps if step not in self._aside]
+
+    @property
+    def _may_recover(self) -> bool:
+        """Whether the last windows went badly, but for so short a time that it may be a spell."""
+        is_recent = self._slowdown is not None and spells.is_brief(self._slowdown.steps)
+        return is_recent or spells.may_be_in_a_spell(self.steps)
 
     @property
     def _was_always_slow(self) -> bool:

@@ -41,7 +41,7 @@ class Slowdown:
             return slowed(closed_loop, closed_loop.peak / peak)
         if later:
             return closed_loop.learning(service_of(later), afresh=True)
-        ending = {kind: times[len(times) // 2 :] for kind, times in first.service.items()}
+        ending = {kind: times[len(times) * 2 // 3 :] for kind, times in first.service.items()}
         return closed_loop.learning(ending, afresh=True)
 
 
@@ -54,7 +54,7 @@ def set_aside(steps: Sequence[Step]) -> list[Step]:
 def to_repeat(steps: Sequence[Step]) -> Step | None:
     """Return the window to repeat, if that could still show the host to have recovered."""
     spell = _only_brief_spell(steps)
-    if not spell or _has_recovered(spell, steps) or not _is_brief(steps[steps.index(spell[0]) :]):
+    if not spell or _has_recovered(spell, steps) or not is_brief(steps[steps.index(spell[0]) :]):
         return None
     return max(spell, key=lambda step: step.rate)
 
@@ -79,7 +79,7 @@ def lasting_slowdown(steps: Sequence[Step], closed_loop_peak: float) -> Slowdown
             step.final_peak * _WORTH_SAYING < usual or _fails_unexpectedly(step, TO_FAIL)
             for step in rest
         )
-        if is_clear or not _is_brief(rest):
+        if is_clear or not is_brief(rest):
             slowdown = Slowdown(rest, max(usual, slowdown.usual_peak if slowdown else 0))
             since = index
     return slowdown
@@ -115,7 +115,7 @@ def may_be_in_a_spell(steps: Sequence[Step]) -> bool:
     """Return whether the last windows are doubtful, and brief enough that they may be set aside."""
     usual = _usual_peak(steps)
     last = list(takewhile(lambda step: _is_doubtful(step, usual), reversed(steps)))
-    return bool(last) and _is_brief(last)
+    return bool(last) and is_brief(last)
 
 
 def may_be_all_one_spell(steps: Sequence[Step]) -> bool:
@@ -169,7 +169,7 @@ def host_change(
 
 def _only_brief_spell(steps: Sequence[Step]) -> list[Step]:
     spells = _spells(steps)
-    return spells[0] if len(spells) == 1 and _is_brief(spells[0]) else []
+    return spells[0] if len(spells) == 1 and is_brief(spells[0]) else []
 
 
 def _has_recovered(spell: list[Step], steps: Sequence[Step]) -> bool:
@@ -188,7 +188,8 @@ def _has_recovered(spell: list[Step], steps: Sequence[Step]) -> bool:
     )
 
 
-def _is_brief(spell: Sequence[Step]) -> bool:
+def is_brief(spell: Sequence[Step]) -> bool:
+    """Return whether some slow windows are few or short enough to be a passing spell."""
     return len(spell) <= _MOST_STEPS or sum(step.seconds for step in spell) <= _LONGEST_S
 
 

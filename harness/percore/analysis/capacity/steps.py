@@ -17,6 +17,7 @@ from percore_workers.timing.histogram import Histogram
 
 FEWEST_CALLS = 20  # Fewer calls say nothing about service times.
 _MOST_SERVICE_TIMES = 20_000
+_LONG_QUEUE = 50  # Serving this many requests flat out shows a server's peak.
 _MOST_SLOWDOWN = 16.0  # A server's speed is fitted within this factor of the model's.
 
 
@@ -103,7 +104,8 @@ def slowed(model: QueueModel, factor: float) -> QueueModel:
 
 def _final_peak(arrivals: Times, served: Served, model: QueueModel) -> float:
     if not served.service:
-        return _fitted_peak(arrivals, served.waits + served.lengths, model)
+        latency = served.waits + served.lengths
+        return _rate_of_backlog(arrivals, latency, model) or _fitted_peak(arrivals, latency, model)
     if sum(map(len, served.service.values())) < FEWEST_CALLS:
         return 0.0
     sixths = {kind: np.array_split(times, 6) for kind, times in served.service.items()}
@@ -113,6 +115,16 @@ def _final_peak(arrivals: Times, served: Served, model: QueueModel) -> float:
     )
     # The median ignores a single stall that the host got over.
     return float(np.median([model.learning(service, afresh=True).peak for service in services]))
+
+
+def _rate_of_backlog(arrivals: Times, latency: Times, model: QueueModel) -> float:
+    """Return the rate at which a long queue was served after the last arrival, or 0 if none was."""
+    sent = arrivals[: len(latency)]
+    ends = np.sort(sent + latency)
+    ends = ends[ends > sent.max(initial=0)]
+    if len(ends) < max(_LONG_QUEUE, 8 * model.rules.batch * len(model.kinds)):
+        return 0.0
+    return 1e9 * (len(ends) - 1) / max(1, int(ends[-1] - ends[0]))
 
 
 def _fitted_peak(arrivals: Times, latency: Times, model: QueueModel) -> float:

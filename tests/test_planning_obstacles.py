@@ -95,9 +95,14 @@ def test_a_size_that_percore_made_up_gives_no_order(chosen, flags):
 
 
 @pytest.mark.parametrize(
-    "fields", [{"fixed_lengths": {"sequence_length": 128}}, {"chosen_dimensions": {"channels": 3}}]
+    "fields",
+    [
+        {"fixed_lengths": {"sequence_length": 128}},
+        {"chosen_dimensions": {"channels": 3}},
+        {"chosen_dimensions": {"x[1]": 768}, "made_up_sizes": {}},
+    ],
 )
-def test_a_stated_length_or_a_number_of_channels_does(fields):
+def test_a_size_that_the_user_or_the_model_settles_gives_a_count(fields):
     measured = result("t", case(100, **fields))
     assert percore.plan(measured, target=1).options
     assert last_step(measured).startswith("percore plan")

@@ -15,10 +15,10 @@ from percore.targets import targets_in
 
 
 def made_up_sizes(record: Case | Part) -> dict[str, int]:
-    """Return the lengths and image sizes that percore guessed.
-
-    Its other choices are a batch of 1, 3 channels, and an empty past.
-    """
+    """Return the lengths and image sizes that percore guessed."""
+    if record.made_up_sizes is not None:
+        return record.made_up_sizes
+    # An older file lists them among a batch of 1, 3 channels and an empty past.
     return {name: size for name, size in record.chosen_dimensions.items() if size > 3}
 
 

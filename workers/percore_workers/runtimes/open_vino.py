@@ -54,6 +54,7 @@ class OpenVinoRunner(Runner):
     def __init__(self, compiled: Any, feed: dict[str, Any], task: Task) -> None:
         self._compiled, self._feed, self._task = compiled, feed, task
         self.takes_fewer_items = _has_dynamic_inputs(compiled)
+        self._shapes_that_ran: set[object] = set()
         self._requests = [compiled.create_infer_request() for _ in range(task.streams)]
         for request in self._requests:
             request.set_input_tensors(_tensors(compiled, feed))
@@ -63,10 +64,14 @@ class OpenVinoRunner(Runner):
 
     def call_on(self, stream: int, feed: dict[str, Any]) -> Callable[[], object]:
         request, tensors = self._requests[stream], _tensors(self._compiled, feed)
+        shapes = tuple(array.shape for array in feed.values())
 
         def call() -> object:
             request.set_input_tensors(tensors)
-            return request.infer(share_outputs=True)
+            if shapes in self._shapes_that_ran:
+                return request.infer(share_outputs=True)
+            self._shapes_that_ran.add(shapes)
+            return _infer_or_raise(request)
 
         return call
 
@@ -75,7 +80,7 @@ class OpenVinoRunner(Runner):
 
     def outputs_on(self, stream: int, feed: dict[str, Any]) -> dict[str, Any]:
         self._requests[stream].set_input_tensors(_tensors(self._compiled, feed))
-        return _by_name(self._compiled, self._requests[stream].infer())
+        return _by_name(self._compiled, _infer_or_raise(self._requests[stream]))
 
     def describe(self) -> dict[str, Any]:
         nodes = self._compiled.get_runtime_model().get_ordered_ops()
@@ -110,7 +115,18 @@ def _has_dynamic_inputs(model: Any) -> bool:
 def _outputs(compiled: Any, feed: dict[str, Any]) -> dict[str, Any]:
     request = compiled.create_infer_request()
     request.set_input_tensors(_tensors(compiled, feed))
-    return _by_name(compiled, request.infer())
+    return _by_name(compiled, _infer_or_raise(request))
+
+
+def _infer_or_raise(request: Any) -> Any:
+    """Make a call, and return copies of its outputs.
+
+    With one thread, `infer` raises nothing when the model fails, and returns the outputs of the
+    call before. An asynchronous call does raise.
+    """
+    request.start_async()
+    request.wait()
+    return request.results
 
 
 def _by_name(compiled: Any, results: Any) -> dict[str, Any]:

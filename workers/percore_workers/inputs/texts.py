@@ -10,6 +10,11 @@ from percore_workers.protocol import Refusal
 
 _CHUNK = 2048
 _NO_LIMIT = 100_000  # A tokenizer with no limit of its own reports a huge one.
+# As in fairseq, these number their first token's position one above the pad token's id.
+_POSITIONS_AFTER_THE_PAD_ID = (
+    "camembert data2vec-text esm ibert layoutlmv3 lilt longformer luke markuplm mpnet roberta "
+    "roberta-prelayernorm xlm-roberta xlm-roberta-xl xmod"
+).split()
 
 
 def tokenized(
@@ -49,5 +54,14 @@ def _tokenizer(repository: str) -> tuple[Any, int]:
             f"cannot get the tokenizer of {repository}: {cause}\n"
             "Tokenize the texts yourself, and give an .npz with their attention_mask"
         ) from error
-    positions = getattr(config, "max_position_embeddings", None) or _NO_LIMIT
-    return tokenizer, min(tokenizer.model_max_length, positions, _NO_LIMIT)
+    return tokenizer, min(tokenizer.model_max_length, usable_positions(config) or _NO_LIMIT)
+
+
+def usable_positions(config: Any) -> int | None:
+    """Return the most tokens that a transformers model takes, if its configuration says."""
+    positions: int = getattr(config, "max_position_embeddings", None) or 0
+    if positions <= 0:
+        return None
+    if config.model_type in _POSITIONS_AFTER_THE_PAD_ID:
+        return positions - 1 - (config.pad_token_id or 0)
+    return positions

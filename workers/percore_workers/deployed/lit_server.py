@@ -161,7 +161,7 @@ class BatchingLoop(LitLoop):
         from percore_workers.deployed import wire
 
         encoded = {
-            name: wire.packed(array) if request.is_packed else array.tolist()
+            name: wire.packed(array) if request.is_packed else wire.listed(array)
             for name, array in outputs.items()
         }
         body = json.dumps({"worker": self._api.index, "call_ms": call_ms, "outputs": encoded})

@@ -19,6 +19,16 @@ def packed(array: Any) -> Any:
     return {"dtype": array.dtype.name, "shape": list(array.shape), "base64": data}
 
 
+def listed(array: Any) -> Any:
+    """Return an array as nested lists. JSON has no NaN or infinity, so those are given as text."""
+    if array.dtype.kind != "f" or np.isfinite(array).all():
+        return array.tolist()
+    values = array.astype(object)
+    values[np.isnan(array)] = "NaN"
+    values[array == np.inf], values[array == -np.inf] = "Infinity", "-Infinity"
+    return values.tolist()
+
+
 def unpacked(value: Any) -> Any:
     """Return the array of either form, or raise BadRequest."""
     try:

@@ -49,6 +49,8 @@ class Output:
         first = not self.saved
         if self._replaces and not result.rounds and result.status == "partial":
             return  # The old file is worth more until a round has finished.
+        if result.status == "partial" and "overwrite" not in self._offered:
+            return  # Nothing could complete or replace the file, so it would only block a rerun.
         if not self._resumed:
             result.folder = os.path.relpath(".", os.path.dirname(self.path or "") or ".")
         if first and self._dated:

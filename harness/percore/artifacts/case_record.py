@@ -10,9 +10,11 @@ from percore.artifacts.cache import digest
 from percore.artifacts.prepared import PreparedModel, PreparedPart
 from percore.cases.specs import CaseSpec
 from percore.results.models import Case, CaseWorker, Check, Complexity, Part
-from percore.results.sizes import Sized
+from percore.results.sizes import Sized, Sizes
+from percore.settings.sizes import UNPADDED, fixed_buckets
 from percore.settings.table import Settings
 from percore.settings.timing import Timing
+from percore.sizes import mix
 
 
 def new_case(spec: CaseSpec, parts: list[PreparedPart], settings: Settings, timing: Timing) -> Case:
@@ -137,8 +139,22 @@ def _what_and_where(part: PreparedPart) -> list[list[object]]:
     spec, model, dtype = part.spec, part.model, part.task.dtype
     what = [spec.name, spec.backend.name, model.batch, dtype, model.shapes, _changed_options(part)]
     if spec.sizes:
-        what += [spec.sizes.values, spec.sizes.shares, spec.bucketing, spec.batching]
+        what += [*_by_dimension_name(spec.sizes, spec.bucketing), spec.batching]
     return [what, [spec.cores, spec.placement.layout, spec.placement.lnc, spec.streams]]
+
+
+def _by_dimension_name(sizes: Sizes, bucketing: str | None) -> list[object]:
+    """Return the values, shares and buckets of a mix, whatever order its flags were typed in."""
+    order = sorted(range(len(sizes.dimensions)), key=sizes.dimensions.__getitem__)
+    if order != sorted(order):
+        values = [[size[index] for index in order] for size in sizes.values]
+        sizes = mix.of(sorted(sizes.dimensions), values, sizes.shares)
+        buckets = [
+            b if len(b) == 1 else [b[i] for i in order]
+            for b in fixed_buckets(bucketing or UNPADDED)
+        ]
+        bucketing = "/".join("x".join(map(str, bucket)) for bucket in buckets) or bucketing
+    return [sizes.values, sizes.shares, bucketing]
 
 
 def _changed_options(part: PreparedPart) -> dict[str, str]:

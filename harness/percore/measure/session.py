@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from percore import text
 from percore.artifacts import compiling, fetching
-from percore.artifacts.cache import Cache, size_limit
+from percore.artifacts.cache import Cache, file_digest, size_limit
 from percore.artifacts.model_jobs import ModelJobs, Probes
 from percore.artifacts.prepared import PreparedCase
 from percore.artifacts.preparing import Preparer
@@ -142,6 +142,7 @@ class Session:
             kind=self.settings.kind,
             created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
             settings=resuming.recorded(self.settings),
+            arrivals_digest=_arrivals_digest(self.settings),
             host=self.host,
             cases=[prepared.case for prepared in cases],
         )
@@ -201,6 +202,12 @@ def _settle(given: dict[str, Any], table: type[Settings]) -> tuple[Settings, Res
     if settings.ray:
         raise UsageError("a cluster gives a result for each node; call percore.run_on_ray")
     return settings, earlier
+
+
+def _arrivals_digest(settings: Settings) -> str | None:
+    """Return the digest of the file that some settings take their arrivals from, if they do."""
+    path = Path(getattr(settings, "arrivals", ""))
+    return file_digest(path)[:12] if path.is_file() else None
 
 
 def _scratch_cache(stack: ExitStack) -> Cache:

@@ -538,6 +538,7 @@ class Result(Record):
     created: str | None = None
     settings: dict[str, Any] = {}
     folder: str = "."  # The settings' paths are relative to this, as seen from this file.
+    arrivals_digest: str | None = None  # It is of the content of the file in `--arrivals`.
     host: Host = Host()
     rounds: int = 0
     measuring_s: float = 0

@@ -42,6 +42,8 @@ def _flags(result: Result, under_load: bool, effects: Collection[Effect]) -> str
             # As with models, a file is known by its name, since each machine has its own folders.
             is_file = "FILE" in setting.metadata["form"]
             chosen[name] = posixpath.basename(str(value)) if is_file else value
+            if name == "arrivals" and result.arrivals_digest:
+                chosen[name] = f"{result.arrivals_digest} (a digest of the file)"
             if isinstance(value, dict):
                 chosen[name] = dict(sorted(value.items()))
     return " ".join(words_for(kind, chosen)[1:])

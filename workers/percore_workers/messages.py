@@ -16,7 +16,10 @@ them under `TYPE_CHECKING`, so that they add nothing to a worker's start. Python
 
 from __future__ import annotations
 
-from typing import Any, Dict, Literal, Tuple, TypedDict, Union
+from typing import TYPE_CHECKING, Any, Dict, Literal, Tuple, TypedDict, Union
+
+if TYPE_CHECKING:
+    from percore_workers.inputs.padding import Padding
 
 # A dataclass as `dataclasses.asdict` gives it. Its constructor checks the keys at the other end.
 Fields = Dict[str, Any]
@@ -197,6 +200,81 @@ class ReferenceRequest(_ModelRequest):
     batch: int
     batch_axes: list[Axis]
     folder: str
+
+
+class ItemsRequest(_ModelRequest):
+    """Describes a prepared model, whose items are to be run one at a time on the CPU."""
+
+    inputs: str
+    batch: int
+    batch_axes: list[Axis]
+    smallest: dict[str, int]  # It has the least size of each dimension that items differ in.
+    precision: str
+    skip: list[str]
+
+
+class IsolationRequest(ItemsRequest):
+    """Asks whether an item's outputs change when it is padded, or batched with others."""
+
+    job: Literal["isolation"]
+
+
+class BatchingReport(TypedDict):
+    """Each output's batch axis, if that is known; or why a batch cannot be divided by item."""
+
+    axes: dict[str, int]
+    fault: str | None
+
+
+class PaddingReport(TypedDict):
+    """A way of padding that changes no answer, or why there is none."""
+
+    way: Padding | None
+    fault: str | None
+    changes_outputs: bool  # Otherwise a fault is that it could not be tested.
+
+
+class IsolationReply(TypedDict):
+    """What batching and padding do to an item's outputs."""
+
+    batching: BatchingReport
+    padding: PaddingReport
+
+
+class ServingRequest(ItemsRequest):
+    """Asks for all that a server must know of a model, and for requests to verify it with."""
+
+    job: Literal["serving"]
+    prepared: list[str]  # Each of these feeds gets an `example-N.npz` with none of the user's data.
+    exported: str | None  # This is the model as ONNX, if it was exported.
+    folder: str
+
+
+class LengthReport(TypedDict):
+    """A dimension that may differ between requests."""
+
+    name: str
+    axes: list[Axis]
+    longest: int
+    is_limit: bool  # Otherwise nothing longer was tried.
+
+
+class Probe(TypedDict):
+    """A request of one item. Its folder has the inputs, and the answer unless the model fails."""
+
+    folder: str
+    answer: ReferenceReply | None
+
+
+class ServingReply(TypedDict):
+    """What a server must know. It is nearly empty for a model that cannot be run on the CPU."""
+
+    isolation: IsolationReply
+    lengths: list[LengthReport]
+    tables: dict[str, int]  # Each of these inputs indexes a table of so many rows.
+    outputs: list[str]
+    warms_up: bool  # The model runs on the made-up examples.
+    probes: list[Probe]
 
 
 class ExportRequest(JobOptions):
@@ -526,6 +604,8 @@ JobRequest = Union[
     FeedsRequest,
     CostsRequest,
     ReferenceRequest,
+    IsolationRequest,
+    ServingRequest,
     ExportRequest,
     CompileRequest,
     BareLoopRequest,
@@ -542,6 +622,8 @@ JobReply = Union[
     FeedsReply,
     CostsReply,
     ReferenceReply,
+    IsolationReply,
+    ServingReply,
     ExportReply,
     CompileReply,
     BareLoopReply,

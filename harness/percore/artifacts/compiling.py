@@ -22,7 +22,7 @@ from percore.artifacts.preparing import Preparer
 from percore.hardware.places import Place
 from percore.processes.jobs import Job, Jobs
 from percore.processes.process import ChildFailed
-from percore.results.models import Artifact
+from percore.results.models import Artifact, Check
 from percore.settings.table import Settings
 from percore_workers.messages import CompileReply, CompileRequest, ExportReply, ExportRequest
 from percore_workers.runtimes.base import Task
@@ -55,16 +55,19 @@ class Compiler:
         self.compiles = 0  # How many it has started.
         self._timeout_s = timeout_s
         self._settings, self._cache, self._jobs = settings, cache, jobs
+        self._preparer = preparer
         self._chooser = BucketChooser(preparer, jobs, settings.timeout)
         self._outcomes: dict[str, Entry | ChildFailed] = {}
 
     def compile(self, prepared: PreparedCase) -> None:
         """Give a case's parts their artifacts. A failure makes the case a failed row."""
         case = prepared.case
-        if case.error:
+        if case.error or self._fails_by_padding(prepared):
             return
         try:
             self._choose_buckets(prepared)
+            if self._fails_by_padding(prepared):  # It may have chosen fewer buckets than sizes.
+                return
             parts = [own for part in prepared.parts for own in part.compiled_parts]
             if exports := [entry for part in parts if (entry := self._export(part))]:
                 case.artifact = Artifact(
@@ -79,16 +82,31 @@ class Compiler:
         if entries:
             self._record(prepared, entries)
 
-    def _choose_buckets(self, prepared: PreparedCase) -> None:
-        def build(candidates: PreparedPart) -> None:
-            for part in candidates.compiled_parts:
-                self._export(part)
-                self._artifacts(part)
+    def build(self, part: PreparedPart) -> None:
+        """Give a part that belongs to no case its artifacts, or raise ChildFailed."""
+        for at_one_shape in part.compiled_parts:
+            self._export(at_one_shape)
+            self._artifacts(at_one_shape)
 
+    def _fails_by_padding(self, prepared: PreparedCase) -> bool:
+        """Fail a case's output check if it pads items whose answers that would change."""
+        case = prepared.case
+        for part, record in zip(prepared.parts, case.models, strict=True):
+            if fault := self._preparer.padding_fault(part):
+                record.check = Check(status="failed", reason=fault)
+                case.status = "failed"
+                case.error = (
+                    f"{part.spec.name} failed the output check, since {fault}. Measure it with "
+                    "--batch 1 --buckets none, which pads nothing; to time it anyway, --no-check"
+                )
+                return True
+        return False
+
+    def _choose_buckets(self, prepared: PreparedCase) -> None:
         for index, part in enumerate(prepared.parts):
             if part.calls and part.calls.to_choose:
                 record = prepared.case.parts[index] if prepared.case.parts else prepared.case
-                prepared.parts[index] = self._chooser.chosen(part, record, build)
+                prepared.parts[index] = self._chooser.chosen(part, record, self.build)
                 case_record.record_sizes(record, prepared.parts[index])
 
     def _record(self, prepared: PreparedCase, entries: list[Entry]) -> None:

@@ -13,7 +13,7 @@ from typing import cast
 
 from percore.artifacts import fetching
 from percore.artifacts.cache import Cache, code_digest, digest, file_digest
-from percore.artifacts.prepared import Identity, PreparedModel
+from percore.artifacts.prepared import Identity, PreparedModel, PreparedPart
 from percore.cases import backends, expansion
 from percore.cases.backends import Registered
 from percore.cases.specs import PartSpec
@@ -27,6 +27,7 @@ from percore.results.sizes import Sizes
 from percore.settings.table import Settings
 from percore.sizes import mix
 from percore_workers import messages
+from percore_workers.counts.formulas import coarsest
 from percore_workers.inputs.shapes import follows_others
 from percore_workers.sources.base import Request, Source
 
@@ -191,6 +192,63 @@ class ModelJobs:
         key = self._key("prepare", spec, inputs)
         entry = self._cache.get_or_make(key, f"{spec.name}: inputs, batch {spec.batch or 1}", make)
         return identity, PreparedModel(entry.folder, **entry.facts)
+
+    def isolation(
+        self, spec: PartSpec, model: PreparedModel, shape: Sequence[int]
+    ) -> messages.IsolationReply:
+        """Test what batching, and padding up to a shape, do to an item's outputs."""
+        inputs = self._inputs_request(spec, shape)
+        request: messages.IsolationRequest = {
+            **self._items(spec, model, inputs),
+            "job": "isolation",
+        }
+        # Every batch of a search has the same answer.
+        asked = request["smallest"], request["skip"]
+        key = self._key("isolation", spec, replace(inputs, batch=None), *asked)
+        entry = self._cache.get_or_make(
+            key,
+            f"{spec.name}: the test of batching and padding",
+            lambda folder: self._run(spec, request, messages.IsolationReply),
+        )
+        return cast(messages.IsolationReply, entry.facts)
+
+    def serving(
+        self, part: PreparedPart, prepared: list[str]
+    ) -> tuple[Path, messages.ServingReply]:
+        """Find what a server must know of a part, and make examples like its `prepared` feeds."""
+        spec, model = part.spec, part.model
+        inputs = self._inputs_request(spec, list(part.task.sizes.values()))
+        request: messages.ServingRequest = {
+            **self._items(spec, model, inputs),
+            "job": "serving",
+            "prepared": prepared,
+            "exported": part.task.model if spec.needs_export else None,
+            "folder": "",
+        }
+
+        def make(folder: Path) -> messages.ServingReply:
+            return self._run(spec, {**request, "folder": str(folder)}, messages.ServingReply)
+
+        key = self._key("serving", spec, inputs, request)
+        entry = self._cache.get_or_make(key, f"{spec.name}: requests for its server", make)
+        return entry.folder, cast(messages.ServingReply, entry.facts)
+
+    def _items(
+        self, spec: PartSpec, model: PreparedModel, inputs: Request
+    ) -> messages.ItemsRequest:
+        sizes = spec.sizes
+        return {
+            "model": spec.source.model,
+            "request": asdict(inputs),
+            "inputs": str(model.folder / (model.inputs or "")),
+            "batch": model.batch,
+            "batch_axes": model.batch_axes,
+            "smallest": dict(zip(sizes.dimensions, mix.smallest(sizes), strict=True))
+            if sizes
+            else {},
+            "precision": coarsest(model.dtype, model.details.get("precision")),
+            "skip": self._settings.skip_output,
+        }
 
     def reference(self, spec: PartSpec, model: PreparedModel) -> messages.CheckAgainst | None:
         """Return what a part's workers check their outputs against, if anything."""

@@ -112,6 +112,15 @@ class PreparedPart:
         return self.model.batch if self.spec.batching == ARRIVAL else 1
 
     @property
+    def pads(self) -> bool:
+        """Whether some of its items are padded, to a bucket or to a longer item of their batch."""
+        if not (self.calls and self.spec.sizes and self.spec.source.takes_inputs):
+            return False
+        if self.calls.to_choose:
+            return len(self.spec.sizes.values) > self.calls.to_choose
+        return bool(self.calls.padding)
+
+    @property
     def compiled_parts(self) -> list[PreparedPart]:
         """The part at each shape that has artifacts of its own."""
         return [*self.calls.others, self] if self.calls and self.calls.support == "each" else [self]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from percore.artifacts import sharing
 from percore.artifacts.cache import Cache, digest
@@ -20,6 +21,7 @@ from percore.processes.process import ChildFailed
 from percore.settings.parts import IN_STEP, OWN
 from percore.settings.table import Settings
 from percore.settings.timing import timing_of
+from percore_workers.messages import IsolationReply, ServingReply
 from percore_workers.runtimes.base import ShapeSupport
 
 
@@ -116,6 +118,30 @@ class Preparer:
             return self._calls(spec).largest(spec).model
         except ChildFailed as failure:
             raise bad_model(spec, failure) from None
+
+    def isolation(self, spec: PartSpec) -> IsolationReply | None:
+        """Return what batching and padding do to an item's outputs, or None if it has none."""
+        if not spec.source.takes_inputs:
+            return None
+        try:
+            part = self._calls(spec).largest(spec)
+            shape = list(part.task.sizes.values())
+            return self._models(spec).isolation(part.spec, part.model, shape)
+        except ChildFailed as failure:
+            raise bad_model(spec, failure) from None
+
+    def padding_fault(self, part: PreparedPart) -> str | None:
+        """Return how padding changes a part's answers, if it pads and its outputs are checked."""
+        if not (part.pads and part.reference and (isolation := self.isolation(part.spec))):
+            return None
+        return isolation["padding"]["fault"] if isolation["padding"]["changes_outputs"] else None
+
+    def serving(self, part: PreparedPart, prepared: list[str]) -> tuple[Path, ServingReply]:
+        """Return what a server must know of a part, and the folder of the files that it names."""
+        try:
+            return self._models(part.spec).serving(part, prepared)
+        except ChildFailed as failure:
+            raise bad_model(part.spec, failure) from None
 
     def with_buckets(self, part: PreparedPart, buckets: list[list[int]]) -> PreparedPart:
         """Return a part again, with the buckets that were chosen for it."""

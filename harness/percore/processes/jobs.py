@@ -25,6 +25,8 @@ _PHASES = {
     "feeds": "making inputs",
     "costs": "timing the sizes",
     "reference": "running",
+    "isolation": "running",
+    "serving": "running",
     "export": "exporting",
     "compile": "compiling",
     "bare_loop": "running a bare loop",

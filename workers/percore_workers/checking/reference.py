@@ -22,7 +22,7 @@ Run = Callable[[Arrays], Arrays]
 
 
 @dataclass
-class _Response:
+class Response:
     """How the outputs respond to a nudge of the inputs."""
 
     sensitivity: dict[str, float] = field(default_factory=dict)  # How far the sensitive ones move.
@@ -45,7 +45,7 @@ def write(run: Run, feed: Arrays, axes: Sequence[Axis], batch: int, folder: str)
     if few:
         outputs, response, row_axes = few
     else:
-        outputs, response = _repeatable(run, feed)
+        outputs, response = repeatable(run, feed)
         row_axes = {name: 0 for name, array in outputs.items() if np.shape(array)[:1] == (batch,)}
         outputs.update({name: np.take(outputs[name], rows, 0) for name in row_axes})
     scales = _scales_of_scores(
@@ -95,7 +95,7 @@ def _scales_of_scores(run: Run, feed: Arrays, outputs: Arrays, rows: int) -> dic
     return {name: scale for name, scale in scales.items() if np.isfinite(scale)}
 
 
-def _repeatable(run: Run, feed: Arrays) -> tuple[Arrays, _Response]:
+def repeatable(run: Run, feed: Arrays) -> tuple[Arrays, Response]:
     """Return the outputs, and how they respond to a nudge of the inputs.
 
     An output is None if it varies from call to call, or if the model gives no number for it.
@@ -107,7 +107,7 @@ def _repeatable(run: Run, feed: Arrays) -> tuple[Arrays, _Response]:
         nudged = run(feed)
     moved = [name for name, array in outputs.items() if not _same(array, nudged.get(name))]
     again = run(feed) if moved else {}
-    response = _Response()
+    response = Response()
     for name, array in outputs.items():
         is_random = name in moved and not _same(array, again.get(name))
         if is_random or (array.dtype.kind == "f" and array.size and np.isnan(array).all()):
@@ -134,13 +134,13 @@ def _nudged(value: Any) -> Any:
 
 def _from_few_rows(
     run: Run, feed: Arrays, axes: Sequence[Axis], rows: list[int]
-) -> tuple[Arrays, _Response, dict[str, int]] | None:
+) -> tuple[Arrays, Response, dict[str, int]] | None:
     """Run only `rows`, and return the outputs, their response to a nudge and their batch axes.
 
     Returns None unless each row's outputs depend on that row alone.
     """
     try:
-        outputs, response = _repeatable(run, with_rows(feed, axes, rows))
+        outputs, response = repeatable(run, with_rows(feed, axes, rows))
         fewer = run(with_rows(feed, axes, rows[1:3]))
     except Exception:
         return None

@@ -35,6 +35,8 @@ class Input:
     time_major: bool = False
     splits: tuple[str, int] | None = None  # Its values are the lengths of this axis's parts.
     sets_work: bool = False  # Its values decide a size, a number of steps or a branch.
+    pad_id: int | None = None  # The model compares its values with this one.
+    longest: int | None = None  # The model's configuration limits its length to this.
     # If the user stated the batch axis, this holds it, or is empty where this input has none.
     stated_axes: list[int] | None = None
 

@@ -32,6 +32,8 @@ if TYPE_CHECKING:
         FeedsRequest,
         IdentifyReply,
         IdentifyRequest,
+        IsolationReply,
+        IsolationRequest,
         LocateReply,
         LocateRequest,
         PrepareReply,
@@ -43,6 +45,8 @@ if TYPE_CHECKING:
         RowsReply,
         RowsRequest,
         ServerRequest,
+        ServingReply,
+        ServingRequest,
         VetReply,
         VetRequest,
     )
@@ -112,13 +116,27 @@ def reference(request: ReferenceRequest) -> ReferenceReply:
 
     source, feed = source_for(request["model"]), feeds.load(request["inputs"])
     with _advising_install(source):
-        run = source.as_reference(feed)
+        run = source.as_reference(feed, Request())
         try:
             return write(run, feed, request["batch_axes"], request["batch"], request["folder"])
         except OSError:
             raise
         except Exception as error:
             raise Refusal(f"it does not run on inputs {feeds.describe(feed)}: {error}") from error
+
+
+def isolation(request: IsolationRequest) -> IsolationReply:
+    """Test whether batching and padding leave each item's outputs as they are alone."""
+    from percore_workers.checking import requests
+
+    return requests.isolation(source_for(request["model"]), request)
+
+
+def serving(request: ServingRequest) -> ServingReply:
+    """Find the requests that a model takes, and write some to verify its server with."""
+    from percore_workers.checking import requests
+
+    return requests.serving(source_for(request["model"]), request)
 
 
 def export(request: ExportRequest) -> ExportReply:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import hashlib
 import os
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Callable, Collection
+from typing import TYPE_CHECKING, Any, Collection
 
 from percore_workers.protocol import Refusal
 
 if TYPE_CHECKING:
+    from percore_workers.checking.reference import Run
     from percore_workers.inputs.resolver import ModelInputs
     from percore_workers.messages import IdentifyReply, LocateReply, PrepareReply
     from percore_workers.runtimes.base import Task
@@ -92,8 +93,8 @@ class Source:
         """Read the model once, so that feeds can be made for many requests like this one."""
         raise NotImplementedError
 
-    def as_reference(self, feed: dict[str, Any]) -> Callable[[dict[str, Any]], dict[str, Any]]:
-        """Return the function from another model's inputs, such as `feed`, to its outputs."""
+    def as_reference(self, feed: dict[str, Any], request: Request) -> Run:
+        """Return the function from inputs such as `feed`, even another model's, to its outputs."""
         raise Refusal("it cannot be run on the CPU; give an ONNX file or a torch model")
 
     def restore(self, task: Task) -> Any:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from percore_workers.inputs.declared import Input
 from percore_workers.inputs.shapes import Guess
+from percore_workers.inputs.texts import usable_positions
 from percore_workers.protocol import Refusal
 from percore_workers.sources import hub
 from percore_workers.sources.base import Request
@@ -143,6 +144,8 @@ def _of_text(module: Any, config: Any, accepted: Any) -> TorchModel:
         names.append("token_type_ids")
     inputs = [Input(n, "int64", ["batch", "sequence_length"]) for n in names if n in accepted]
     inputs[0].table_rows = config.vocab_size
+    inputs[0].pad_id = getattr(config, "pad_token_id", None)
+    inputs[0].longest = usable_positions(config)
     config.use_cache = False
     positions = getattr(config, "max_position_embeddings", None) or 0
     # RoBERTa's first two positions are taken.

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, Any, Callable
+from typing import TYPE_CHECKING, Any
 
 from percore_workers.sources.base import ModelFile, Request, Source, identify_files
 
 if TYPE_CHECKING:
+    from percore_workers.checking.reference import Run
     from percore_workers.inputs.resolver import ModelInputs
     from percore_workers.messages import IdentifyReply, PrepareReply
 
@@ -43,7 +44,7 @@ class OnnxFile(ModelFile):
 
         return onnx_prepare.model_inputs(onnx_graph.read(self.path))
 
-    def as_reference(self, feed: dict[str, Any]) -> Callable[[dict[str, Any]], dict[str, Any]]:
+    def as_reference(self, feed: dict[str, Any], request: Request) -> Run:
         from percore_workers.sources import onnx_graph, onnx_prepare
 
         return onnx_prepare.as_reference(self.path, onnx_graph.read(self.path), feed)
@@ -78,7 +79,7 @@ class BuiltIn(Source):
 
         return onnx_prepare.model_inputs(self._build())
 
-    def as_reference(self, feed: dict[str, Any]) -> Callable[[dict[str, Any]], dict[str, Any]]:
+    def as_reference(self, feed: dict[str, Any], request: Request) -> Run:
         from percore_workers.sources import onnx_prepare
 
         model = self._build()

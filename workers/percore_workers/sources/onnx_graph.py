@@ -104,8 +104,9 @@ def inputs(model: Any) -> list[Input]:
     Weights that the file lists among its inputs are left out.
     """
     readers = defaultdict(list)
-    weights = {}
+    weights, integers = {}, {}
     for graph in graphs(model.graph):
+        integers.update(_single_integers(graph))
         weights.update({name: list(tensor.dims) for name, tensor in constants(graph)})
         for node in graph.node:
             for position, name in enumerate(node.input):
@@ -120,7 +121,21 @@ def inputs(model: Any) -> list[Input]:
     for declared in model_inputs:
         _learn_from_readers(declared, declared.name, readers, weights, same_shape=True)
         declared.sets_work = _sets_work(declared.name, readers)
+        for node, position in readers[declared.name]:
+            if node.op_type == "Equal":
+                declared.pad_id = integers.get(node.input[1 - position], declared.pad_id)
     return model_inputs
+
+
+def _single_integers(graph: Any) -> dict[str, int]:
+    """Return the constants that are one whole number each."""
+    return {
+        name: onnx.numpy_helper.to_array(tensor).item()
+        for name, tensor in constants(graph)
+        if tensor.data_type in (TensorProto.INT32, TensorProto.INT64)
+        and math.prod(tensor.dims) == 1
+        and not tensor.external_data
+    }
 
 
 def _sets_work(name: str, readers: dict[str, Any]) -> bool:

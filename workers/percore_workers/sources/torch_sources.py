@@ -9,7 +9,7 @@ import os
 import re
 import sys
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Callable, Collection
+from typing import TYPE_CHECKING, Any, Collection
 
 from percore_workers.process.user_code import (
     check_keywords,
@@ -22,6 +22,7 @@ from percore_workers.sources.base import ModelFile, Request, Source, identify_fi
 from percore_workers.sources.python_file import PythonFile
 
 if TYPE_CHECKING:
+    from percore_workers.checking.reference import Run
     from percore_workers.inputs.resolver import ModelInputs, SettledInputs
     from percore_workers.messages import IdentifyReply, PrepareReply
     from percore_workers.runtimes.base import Task
@@ -66,13 +67,13 @@ class TorchSource(Source):
 
         return torch_model.model_inputs(self.built(request), request)
 
-    def as_reference(self, feed: dict[str, Any]) -> Callable[[dict[str, Any]], dict[str, Any]]:
+    def as_reference(self, feed: dict[str, Any], request: Request) -> Run:
         import torch
 
         from percore_workers.checking import other_model
         from percore_workers.sources.torch_tree import type_name
 
-        model = self.built(Request())
+        model = self.built(request)
         types = {name: type_name(tensor) for name, tensor in model.tensors().items()}
         convert = other_model.converter(types, feed)
 

@@ -6,14 +6,14 @@ import glob
 import json
 import math
 import os
-import re
 from collections import Counter
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Collection, Dict
 
 import numpy as np
 
-from percore_workers.inputs import feeds, texts
+from percore_workers.checking.single_items import is_mask
+from percore_workers.inputs import feeds, row_masks, texts
 from percore_workers.inputs.batch_axis import batch_axes, state_batch_axis
 from percore_workers.inputs.declared import Axis, Input, is_unnamed
 from percore_workers.inputs.resolver import by_input_name
@@ -28,7 +28,7 @@ Row = Dict[str, Any]  # Its arrays keep their batch axes, of one item.
 
 MOST_BYTES = 256 * 2**20  # Every worker holds about this much of its inputs at most.
 _MOST_ROWS = 65_536
-ATTENTION_MASK = re.compile(r"att(entio)?n_?mask|^(input_)?mask$", re.I)
+_MOST_ROWS_IN_A_BATCH = 64  # A file with more is a sample of the traffic, and not one batch.
 
 
 def read(source: Source, job: RowsRequest) -> RowsReply:
@@ -36,7 +36,9 @@ def read(source: Source, job: RowsRequest) -> RowsReply:
     request = Request(**job["request"])
     path = request.inputs or ""
     files = [] if job["texts"] else _files(path)
-    inputs = source.model_inputs(replace(request, inputs=next(iter(files), None))).declared
+    request = replace(request, inputs=next(iter(files), None))
+    model = source.model_inputs(request)
+    inputs = model.declared
     state_batch_axis(inputs, request.batch_axis)
     declared, axes = {own.name: own for own in inputs}, dict(batch_axes(inputs))
     caveats: list[str] = []
@@ -46,16 +48,22 @@ def read(source: Source, job: RowsRequest) -> RowsReply:
     else:
         rows = _rows_in(files, inputs, axes, wanted=())
     axes = {name: axis for name, axis in axes.items() if name in rows[0]}
-    if len(rows) > 1:
-        rows = _fitted(rows, declared, axes, caveats)
+    mask = row_masks.mask_of(rows, declared, axes)
+    if mask and not mask.fixed_length and (index := mask.padded_row(rows)) is not None:
+        row = rows[index] if files == [path] else _rows_in(files, inputs, axes, {index})[index]
+        mask = mask.tested(source, request, model, row)
+    if mask:
+        caveats += mask.caveats(rows)
+        rows = mask.fitted(rows)
     dimensions = _dimensions(rows, declared, path)
     sizes = [[row[own[0][0]].shape[own[0][1]] for own in dimensions.values()] for row in rows]
     fixed = next((declared[name].dims[axis] for name, axis in axes.items()), 1)
-    is_one_file = files == [path] and not dimensions
+    is_one_batch = files == [path] and not dimensions and len(rows) <= _MOST_ROWS_IN_A_BATCH
     kept = _sample(rows, sizes)
-    as_is = is_one_file and len(rows) == 1
+    as_is = is_one_batch and len(rows) == 1
     if len(files) > 1:
-        rows = _fitted(_rows_in(files, inputs, axes, set(kept)), declared, axes, [])
+        rows = _rows_in(files, inputs, axes, set(kept))
+        rows = mask.fitted(rows) if mask else rows
     if not as_is:
         arrays, unbatched = _stacked([rows[index] for index in kept], axes, dimensions)
         kept_sizes = [sizes[index] for index in kept]
@@ -68,7 +76,7 @@ def read(source: Source, job: RowsRequest) -> RowsReply:
         "as_is": as_is,
         "count": len(rows),
         "kept": len(kept),
-        "batch": fixed if isinstance(fixed, int) else None if is_one_file else 1,
+        "batch": fixed if isinstance(fixed, int) else None if is_one_batch else 1,
         "dimensions": list(dimensions),
         "sizes": list(map(list, counts)),
         "counts": list(counts.values()),
@@ -97,7 +105,7 @@ def _rows_in(
         return _rows_of(files[0], inputs, axes)
 
     def held(name: str, array: Any, is_wanted: bool) -> Any:
-        if is_wanted or (ATTENTION_MASK.search(name) and array.ndim == 2):
+        if is_wanted or (is_mask(name, array) and array.ndim == 2):
             return array.copy()  # A view would keep its whole file.
         return np.broadcast_to(np.zeros((), array.dtype), array.shape)
 
@@ -131,60 +139,6 @@ def _rows_of(path: str, inputs: list[Input], axes: dict[str, int]) -> list[Row]:
         {**arrays, **{name: row(name, index) for name in counts}}
         for index in range(max(counts.values(), default=1))
     ]
-
-
-def _fitted(
-    rows: list[Row], declared: dict[str, Input], axes: dict[str, int], caveats: list[str]
-) -> list[Row]:
-    """Take the padding off rows that have an attention mask, if the model's length is dynamic."""
-    masks = [name for name in axes if ATTENTION_MASK.search(name) and rows[0][name].ndim == 2]
-    if len(masks) != 1 or any(row.keys() != rows[0].keys() for row in rows):
-        return rows
-    [mask] = masks
-    along = 1 - axes[mask]
-    used = [np.flatnonzero(row[mask]) for row in rows]
-    spans = [slice(own[0], own[-1] + 1) if len(own) else slice(0, 1) for own in used]
-    if len({span.stop - span.start for span in spans}) == 1:
-        return rows
-    length = declared[mask].dims[along]
-    if isinstance(length, int):
-        caveats.append(
-            f"The rows differ in length, but the model's is fixed at {length}, so all were padded "
-            "to that. Export it with a dynamic length to see what less padding would gain."
-        )
-        return [{**row, **_at_length(row, declared, axes, mask, length)} for row in rows]
-
-    def cut(row: Row, span: slice) -> Row:
-        index = (*[slice(None)] * along, span)
-        return {name: row[name][index] for name in _like_the_mask(row, declared, axes, mask)}
-
-    return [{**row, **cut(row, span)} for row, span in zip(rows, spans)]
-
-
-def _like_the_mask(
-    row: Row, declared: dict[str, Input], axes: dict[str, int], mask: str
-) -> list[str]:
-    """Return the inputs that have the mask's length, along the same axis."""
-    along = 1 - axes[mask]
-    is_fixed = isinstance(declared[mask].dims[along], int)
-    return [
-        name
-        for name in axes
-        if row[name].shape[:2] == row[mask].shape
-        and isinstance(declared[name].dims[along], int) == is_fixed
-    ]
-
-
-def _at_length(
-    row: Row, declared: dict[str, Input], axes: dict[str, int], mask: str, length: int
-) -> Row:
-    along = 1 - axes[mask]
-    return {
-        name: resized(
-            row[name], [length if i == along else n for i, n in enumerate(row[name].shape)]
-        )
-        for name in _like_the_mask(row, declared, axes, mask)
-    }
 
 
 def _dimensions(rows: list[Row], declared: dict[str, Input], path: str) -> dict[str, list[Axis]]:

@@ -182,6 +182,8 @@ class PrepareReply(TypedDict, total=False):
     batch_guessed: bool
     shapes: dict[str, list[int]]
     chosen: dict[str, int]  # The sizes of the dynamic dimensions that nobody specified.
+    made_up: dict[str, int]  # Those of them that change the work, and have nothing behind them.
+    generative: bool  # The model generates tokens, and a call is only one forward pass.
     doubtful: dict[str, str]  # The guesses that have little behind them.
     lengths: dict[str, int]  # The sizes of the dynamic dimensions that are lengths.
     steering: dict[str, str]  # The values that were made up for small inputs.

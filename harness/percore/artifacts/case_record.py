@@ -51,6 +51,8 @@ def _of_one_model(part: PreparedPart, settings: Settings, timing: Timing) -> Cas
         dtype=part.task.dtype,
         shapes=model.shapes,
         chosen_dimensions=model.chosen,
+        made_up_sizes=model.made_up,
+        generative=model.generative,
         batch_axis=model.batch_axis,
         options={**spec.options, **_changed_options(part)},
         whole_instance=spec.placement.whole_instance,

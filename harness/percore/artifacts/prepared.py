@@ -62,6 +62,8 @@ class PreparedModel:
     batch_guessed: bool = False
     shapes: dict[str, list[int]] = field(default_factory=dict)
     chosen: dict[str, int] = field(default_factory=dict)
+    made_up: dict[str, int] = field(default_factory=dict)
+    generative: bool = False
     doubtful: dict[str, str] = field(default_factory=dict)
     lengths: dict[str, int] = field(default_factory=dict)
     steering: dict[str, str] = field(default_factory=dict)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import shlex
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from percore import text
 from percore.artifacts import sharing
 from percore.artifacts.cache import Cache, digest
 from percore.artifacts.calls import CallsPreparer
@@ -100,6 +102,8 @@ class Preparer:
     def case(self, spec: CaseSpec) -> PreparedCase:
         """Prepare one case. If its backend objects, it has an error; a bad model raises one."""
         parts = [self._part(part) for part in spec.parts]
+        for part in parts:
+            _refuse_other_work(part, self._settings)
         timing = timing_of(replace(self._settings, **spec.timing), spec.accelerated)
         if spec.shares_workers:
             sharing.fit(parts)
@@ -164,6 +168,25 @@ class Preparer:
 
     def _calls(self, spec: PartSpec) -> CallsPreparer:
         return CallsPreparer(spec.settings or self._settings, self._models(spec))
+
+
+def _refuse_other_work(part: PreparedPart, settings: Settings) -> None:
+    """Refuse a call that is not the work of the user's requests, if instances are bought by it."""
+    name, model = part.spec.name, part.model
+    if settings.policy.serves and model.generative:
+        raise UsageError(
+            f"{name} generates tokens, and percore would time only one forward pass, so "
+            f"`{settings.kind}` cannot say what it serves. Time your own generation as a "
+            "call:FILE.py:FUNC. If one pass is a whole request, wrap it in a torch:FILE.py:FUNC"
+        )
+    if settings.policy.needs_sizes and model.made_up:
+        shapes = shlex.join(word for dim in model.made_up for word in ("--shape", f"{dim}=N"))
+        sizes = shlex.quote(f"{next(iter(model.made_up))}=FILE")
+        raise UsageError(
+            f"{name} takes any {text.listed(list(model.made_up), 6)}, and the rate depends on "
+            f"that. Give your real inputs with --inputs, their sizes with --sizes {sizes}, or "
+            f"one size for all with {shapes}"
+        )
 
 
 def _key(settings: Settings) -> str:

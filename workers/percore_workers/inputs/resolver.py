@@ -47,6 +47,7 @@ class SettledInputs:
             "batch_guessed": self.batch_guessed,
             "shapes": self.resolved.shapes,
             "chosen": self.resolved.chosen,
+            "made_up": self.resolved.made_up,
             "doubtful": self.resolved.doubtful,
             "lengths": self.resolved.lengths,
             "steering": self.steering,

@@ -60,6 +60,8 @@ class Resolved:
     # Guessed sizes with little behind them, as `chosen` names them, and what each was taken for.
     doubtful: dict[str, str] = field(default_factory=dict)
     lengths: dict[str, int] = field(default_factory=dict)  # These dynamic dimensions are lengths.
+    # The work depends on these of the `chosen`, and neither the model nor the user gave them.
+    made_up: dict[str, int] = field(default_factory=dict)
 
 
 def resolve(inputs: list[Input], batch: int | None, given: Shapes, guess: Guess) -> Resolved:
@@ -92,7 +94,7 @@ def resolve(inputs: list[Input], batch: int | None, given: Shapes, guess: Guess)
                 named.setdefault(dim, size)
 
     shapes: Shapes = {}
-    chosen = {}
+    chosen, made_up = {}, {}
     for declared in inputs:
         shapes[declared.name] = []
         for axis, dim in enumerate(declared.dims):
@@ -106,6 +108,9 @@ def resolve(inputs: list[Input], batch: int | None, given: Shapes, guess: Guess)
                 size = declared.sizes.get(axis) or _guess_size(declared, axis, guess, named)
                 key = dim or f"{declared.name}[{axis}]"
                 chosen[key] = size
+                # Any other size is a batch of 1, 3 channels, an empty past, or a sum of these.
+                if size > 3 and axis not in declared.sizes and not follows_others(dim):
+                    made_up[key] = size
                 if axis not in declared.sizes and not _is_usual(declared, axis, axes):
                     doubtful[key] = str(size)
                 if dim:
@@ -117,7 +122,8 @@ def resolve(inputs: list[Input], batch: int | None, given: Shapes, guess: Guess)
             f"its inputs would have {sum(elements):,} elements; check --shape and --batch"
         )
     named_so = any(name_matches(BATCH, by_name[name].dims[axis]) for name, axis in axes)
-    return Resolved(shapes, batch, axes, chosen, named_so, doubtful, _lengths(inputs, shapes, axes))
+    lengths = _lengths(inputs, shapes, axes)
+    return Resolved(shapes, batch, axes, chosen, named_so, doubtful, lengths, made_up)
 
 
 def follows_others(dim: int | str | None) -> bool:

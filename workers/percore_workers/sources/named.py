@@ -130,7 +130,20 @@ class HuggingFace(NamedModel):
                 f"{type(module).__name__} is not an image or a text encoder; "
                 "build it and its inputs in a function, and give torch:FILE.py:FUNC"
             )
-        return _of_text(module, config, accepted)
+        model = _of_text(module, config, accepted)
+        generates = re.search(r"CausalLM|LMHeadModel|Generation", saved_as)
+        model.generative = bool(generates) and not _is_an_embedder(self.name)
+        return model
+
+
+def _is_an_embedder(repository: str) -> bool:
+    """Return whether sentence-transformers pools one pass of a model, though it is a decoder."""
+    from transformers.utils import cached_file
+
+    try:
+        return bool(cached_file(repository, "modules.json"))
+    except OSError:
+        return False
 
 
 def _of_text(module: Any, config: Any, accepted: Any) -> TorchModel:

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import math
 import os
+import re
 import tempfile
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from percore_workers.checking import other_model, reference
 from percore_workers.counts import formulas, onnx_ops
@@ -64,9 +67,40 @@ def prepare(path: str, request: Request, folder: str) -> PrepareReply:
     except Exception as error:  # The backend will say so, if it fails there too.
         facts["no_reference"] = f"ONNX Runtime cannot run the model on the CPU: {error}"
         return {**facts, **settled.write(folder, None)}
+    facts["generative"] = _predicts_the_next_token(model, session, settled)
     complexity = _count(model, path, settled)
     facts["details"]["runs_as_written"] = bool(request.check or complexity)
     return {**facts, "complexity": complexity}
+
+
+def _predicts_the_next_token(model: Any, session: Any, settled: SettledInputs) -> bool:
+    """Return whether a model scores its own vocabulary, and is a decoder.
+
+    A decoder keeps a cache of keys and values, or else no position of it sees a later one.
+    """
+    ids = max(onnx_graph.inputs(model), key=lambda i: i.table_rows or 0, default=None)
+    outputs = session.get_outputs()
+    if not (ids and ids.table_rows):
+        return False
+    # An axis that the file leaves open may be the vocabulary.
+    scores = [o.name for o in outputs if o.shape[-1:] == [ids.table_rows] or o.name == "logits"]
+    names = [node.name for node in (*session.get_inputs(), *outputs)]
+    if not scores or any(re.match(r"past|present", name) for name in names):
+        return bool(scores)
+    feed = settled.rows(1) if settled.resolved.batch_named else settled.feed
+    tokens = feed[ids.name].copy()
+    if tokens.ndim != 2 or tokens.shape[1] < 2:
+        return False
+    tokens[:, -1] = (tokens[:, -1] + 1) % ids.table_rows
+    try:
+        before, after = (
+            outputs_of(session, f)[scores[0]] for f in (feed, {**feed, ids.name: tokens})
+        )
+    except Exception:  # The backend will say so, if it fails there too.
+        return False
+    return before.shape == (*tokens.shape, ids.table_rows) and np.allclose(
+        before[:, :-1], after[:, :-1], rtol=1e-5, atol=1e-5
+    )
 
 
 def _has_a_dynamic_first_axis(model: Any) -> bool:

@@ -47,6 +47,7 @@ class TorchModel:
     batch: int | None = None  # It is set if the default batch is not that of the examples.
     batch_is_fixed: bool = False
     fixed_axes: list[Axis] = field(default_factory=list)  # Only an exported program states any.
+    generative: bool = False  # It is the body of a model that generates tokens.
     batch_guessed: bool = False  # The batch axis is a guess, though `inputs` call it `batch`.
 
     @cached_property
@@ -169,6 +170,8 @@ def prepare(model: TorchModel, request: Request, folder: str) -> PrepareReply:
         ) from error
     weight_types = [torch_ops.NAMES.get(weight.dtype) for weight in model.module.parameters()]
     facts["dtype"] = next(filter(None, weight_types), "fp32")
+    # transformers gives this method to all its models.
+    facts["generative"] = model.generative or bool(getattr(model.module, "can_generate", bool)())
     facts["details"] = {"module": type(model.module).__name__, "weights": facts["dtype"]}
     if model.batch_guessed or (model.inputs is None and model.batch_axis is None):
         # Examples of several rows may as well be one sequence, whatever --batch says.

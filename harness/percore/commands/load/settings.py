@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from percore.errors import UsageError
 from percore.settings import queues, values
+from percore.settings.policy import Policy
 from percore.settings.table import Effect, Settings, setting
 from percore.settings.values import commas, whole
 from percore.targets import Target, targets_in
@@ -56,6 +57,7 @@ class LoadSettings(TargetSettings):
     """The settings of `percore load`."""
 
     kind: ClassVar[str] = "load"
+    policy: ClassVar[Policy] = Policy(serves=True, needs_sizes=True)
 
     rate: list[float] = setting(
         commas(values.rate), [], "N,..", "Offer these items per second, in place of a search.",

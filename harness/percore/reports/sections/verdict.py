@@ -16,6 +16,11 @@ def verdict(cases: list[Case], margin: float) -> str:
     if not ranked:
         return "No case of this model could be measured." if failed else "Nothing was measured."
     lines = [*_standings(ranked[0], ranked[1:], margin), together.limit(ranked[0])]
+    if any(model.generative for model in ranked[0].models):
+        lines.append(
+            "An item is one forward pass of a model that generates tokens. No text was generated, "
+            "so this is not a rate of requests."
+        )
     if failed:
         lines.append(f"{text.counted(failed, 'other case')} failed.")
     return "\n".join(filter(None, lines))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from percore.results.models import Capacity, Case
+from percore.results.models import Capacity, Case, Result
 
 Answer = tuple[Case, Capacity]
 
@@ -25,3 +25,12 @@ def best_capacities(cases: Iterable[Case]) -> list[Answer]:
 def _merit(answer: Answer) -> tuple[bool, float, float]:
     _, capacity = answer
     return capacity.confirmed, capacity.rate or 0, -(capacity.floor_ms or 0)
+
+
+def misses_a_target(result: Result) -> bool:
+    """Return whether some model has a latency target that none of its cases meets at any rate."""
+    for cases in result.by_model().values():
+        capacities = [capacity for case in cases for capacity in case.capacity]
+        if {c.target for c in capacities} - {c.target for c in capacities if c.rate}:
+            return True
+    return False

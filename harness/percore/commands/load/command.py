@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from percore import api, text
+from percore.analysis.capacity.answers import misses_a_target
 from percore.artifacts.prepared import PreparedCase
 from percore.cases.machine import Machine
 from percore.cases.specs import CaseSpec
@@ -76,6 +77,10 @@ class Load(MeasuringCommand[LoadSettings]):
     def measure(self, measurement: Measurement) -> None:
         closed_loop.measure(measurement, self.settings)
         open_loop.measure(measurement, measurement.cases, self.settings, self._gaps)
+
+    @classmethod
+    def exit_status(cls, result: Result) -> int:
+        return super().exit_status(result) or int(misses_a_target(result))
 
     @classmethod
     def describe(cls, result: Result) -> list[Block]:

@@ -127,8 +127,8 @@ class Tune(MeasuringCommand[TuneSettings]):
 
     @classmethod
     def exit_status(cls, result: Result) -> int:
-        """A search expects some set-ups to fail. That none meets a target is an answer too."""
-        return 0 if result.pick or answer.too_slow(result) else 1
+        """A search expects some set-ups to fail, and fails if none runs and meets its target."""
+        return 0 if answer.usable_pick(result) else 1
 
     @classmethod
     def describe(cls, result: Result) -> list[Block]:

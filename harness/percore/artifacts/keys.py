@@ -51,7 +51,7 @@ def _model(part: PreparedPart) -> list[object]:
         model.append(code_digest())
     if part.task.details.get("built_with_sizes"):
         model.append(part.task.sizes)
-    if part.task.dynamic_axes and part.calls:
-        listed = part.calls.shapes.shapes if part.task.other_inputs else None
+    if part.task.dynamic_axes:
+        listed = part.calls.shapes.shapes if part.calls and part.task.other_inputs else None
         model += [part.task.dynamic_axes, listed]
     return model

@@ -58,8 +58,8 @@ class PinnedApi(litserve.LitAPI):
         for model in self.models.values():
             for stream, thread in enumerate(self.streams):
                 thread.submit(model.attach, stream).result()
-        for runner in (runner for model in self.models.values() for runner in model.runners):
-            runner.warmed()
+        for model in self.models.values():
+            model.warmed()
         if folder := os.environ.get(manifest.REPORTS):
             self._report(folder, worker)  # Whoever asked for that reads the pinning back.
         else:
@@ -78,7 +78,7 @@ class PinnedApi(litserve.LitAPI):
             "pid": os.getpid(),
             "core": worker["core"],
             "device": os.environ.get(worker["device_variable"] or ""),
-            "effective": [model.runners[-1].describe() for model in self.models.values()],
+            "effective": [model.runners[0].describe() for model in self.models.values()],
         }
         with open(os.path.join(folder, f"{self.index}.json"), "w") as file:
             json.dump(report, file)

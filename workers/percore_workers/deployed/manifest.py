@@ -4,7 +4,11 @@ from __future__ import annotations
 
 import json
 import os
-from typing import Any, Dict, List, TypedDict
+from typing import TYPE_CHECKING, Any, Dict, List, TypedDict
+
+if TYPE_CHECKING:
+    from percore_workers.inputs.declared import Axis
+    from percore_workers.inputs.padding import Padding
 
 FILE = "deployment.json"
 FOLDER = "${FOLDER}"  # A path in the file begins with this, which stands for the folder itself.
@@ -12,6 +16,35 @@ FOLDER = "${FOLDER}"  # A path in the file begins with this, which stands for th
 REPORTS = "PERCORE_WORKER_REPORTS"
 
 Shapes = Dict[str, List[int]]
+
+
+class FixedCall(TypedDict):
+    """The shapes of the inputs of a measured call, and which of the model's tasks runs it."""
+
+    shapes: Shapes
+    task: int
+
+
+class LengthEntry(TypedDict):
+    """A dimension that may differ between requests."""
+
+    name: str
+    axes: list[Axis]
+    most: int | None  # With None, the runtime itself raises beyond any limit.
+
+
+class Requests(TypedDict):
+    """The requests that a model takes, and the calls that answer them."""
+
+    lengths: list[LengthEntry]  # Any other axis but the batch must have its measured size.
+    tables: dict[str, int]  # Each of these inputs indexes a table of so many rows.
+    fixed_calls: list[FixedCall]  # The smallest is first.
+    takes_any_length: bool  # The last task runs whatever no fixed call holds.
+    padding: Padding | None  # With None, only items of one shape share a call.
+    outputs: list[str]  # If they are listed, a runtime's other names for them are left out.
+    output_axes: dict[str, int]  # These are the outputs' batch axes, where they are known.
+    single_items: bool  # The outputs of several items cannot be told apart.
+    warms_up: bool  # The model runs on the tasks' inputs, which are made up.
 
 
 class ModelEntry(TypedDict):
@@ -23,14 +56,9 @@ class ModelEntry(TypedDict):
     max_wait_s: float
     backend: str
     plugin: str | None
-    # For each target: the task of each artifact. There is one, or one for each of `padded_to`.
-    tasks: dict[str, list[dict[str, Any]]]
-    # The shapes of the inputs that a call is padded to, smallest first. With none, it is padded
-    # only to its longest item if `varies`, and must otherwise have the measured shapes.
-    padded_to: list[Shapes]
-    varies: bool
-    free_axes: list[tuple[str, int]]  # A request may be shorter only on these axes of its inputs.
-    buckets: list[dict[str, int]]  # The same, as the sizes that a `call:` workload is given.
+    tasks: dict[str, list[dict[str, Any]]]  # For each target, it has the task of each artifact.
+    requests: Requests | None  # A `call:` workload has none, and is given the sizes of a bucket.
+    buckets: list[dict[str, int]]
 
 
 class WorkerEntry(TypedDict):
@@ -54,6 +82,7 @@ class Manifest(TypedDict):
     """The whole file."""
 
     case_id: str
+    written_for: dict[str, Any]  # It has the model's digest, and the flags that shaped the folder.
     host: str
     port: int
     models: list[ModelEntry]

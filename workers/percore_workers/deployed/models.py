@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 from typing import Any, Sequence
 
@@ -9,8 +10,10 @@ import numpy as np
 
 from percore_workers.bootstrap import import_by_location
 from percore_workers.deployed.manifest import ModelEntry, WorkerEntry
-from percore_workers.deployed.padding import Arrays, BadRequest, Layout, joined
+from percore_workers.deployed.padding import BadRequest, Layout
 from percore_workers.inputs import feeds
+from percore_workers.inputs.padding import Arrays
+from percore_workers.inputs.rows import resized
 from percore_workers.protocol import Refusal
 from percore_workers.runtimes import backend_at
 from percore_workers.runtimes.base import Runner, Task, Worker
@@ -23,31 +26,39 @@ _WARM_UP_CALLS = 3
 class DeployedModel:
     """A model that takes arrays. `attach` and `answer` are called on each stream's own thread."""
 
-    def __init__(self, entry: ModelEntry, runners: list[Runner], task: Task) -> None:
+    def __init__(self, entry: ModelEntry, runners: list[Runner], tasks: list[Task]) -> None:
+        assert entry["requests"]
         self.entry, self.runners, self._batch = entry, runners, entry["batch"]
-        axes = dict(map(tuple, task.details["batch_axes"]))
-        free = [(name, axis) for name, axis in entry["free_axes"]]
-        example = feeds.load(task.inputs)
-        self._layout = Layout(example, axes, entry["padded_to"], entry["varies"], free)
-        self._output_axes: dict[str, int] = {}  # An output that has no batch axis is left out.
-        self._takes_fewer = False
+        self._requests = entry["requests"]
+        axes = dict(map(tuple, tasks[-1].details["batch_axes"]))
+        self._layout = Layout(feeds.load(tasks[-1].inputs), axes, self._requests)
+        self._take_fewer: set[Runner] = set()  # These run a batch that is not full as it is.
 
     def attach(self, stream: int) -> None:
         """Warm up a stream at each shape, and find out whether a batch need not be full."""
         for runner in self.runners:
             runner.call(stream)
+        if not self._requests["warms_up"]:
+            return
         example = self._layout.example
-        self._output_axes = self._find_output_axes(stream)
-        for shapes in self.entry["padded_to"] or [{n: own.shape for n, own in example.items()}]:
-            cut = {name: own[tuple(map(slice, shapes[name]))] for name, own in example.items()}
+        calls = [(call["task"], call["shapes"]) for call in self._requests["fixed_calls"]]
+        if self._requests["takes_any_length"]:
+            calls.append((-1, {name: list(array.shape) for name, array in example.items()}))
+        for task, shapes in calls:
+            runner = self.runners[task]
+            feed = {name: resized(array, shapes[name]) for name, array in example.items()}
             for _ in range(_WARM_UP_CALLS):
-                self._call(stream, self._layout.items_of(cut)[: self._batch])
-        if self._batch > 1 and all(runner.takes_fewer_items for runner in self.runners):
-            self._takes_fewer = True
-            try:
-                self._call(stream, self._layout.items_of(example)[:1])
-            except Exception:  # The model's batch is fixed.
-                self._takes_fewer = False
+                _outputs(runner, stream, feed)
+            if self._batch > 1 and runner.takes_fewer_items:
+                with contextlib.suppress(Exception):  # The model's batch is fixed.
+                    _outputs(runner, stream, self._layout.items_of(feed)[0])
+                    self._take_fewer.add(runner)
+        self._call(stream, self._layout.items_of(example)[: self._batch])
+
+    def warmed(self) -> None:
+        """Tell the runners that every stream has warmed up."""
+        for runner in self.runners if self._requests["warms_up"] else ():
+            runner.warmed()
 
     def items_of(self, request: dict[str, Any]) -> list[Any]:
         """Return a request's items, or raise BadRequest."""
@@ -55,74 +66,70 @@ class DeployedModel:
 
     def answer(self, stream: int, requests: Sequence[list[Any]]) -> list[Arrays]:
         """Run the items of some requests in batches, and return each request's outputs."""
-        calls: list[list[Arrays]] = []
-        for item in (item for request in requests for item in request):
-            fits = calls and len(calls[-1]) < self._batch
-            if fits and self._layout.shared_part(item) == self._layout.shared_part(calls[-1][0]):
-                calls[-1].append(item)
-            else:
-                calls.append([item])
-        outputs = iter([own for items in calls for own in self._call(stream, items)])
-        return [self._joined([next(outputs) for _ in request]) for request in requests]
+        items = [item for request in requests for item in request]
+        by_kind: dict[object, list[int]] = {}
+        for index, item in enumerate(items):
+            by_kind.setdefault(self._layout.kind_of(item), []).append(index)
+        outputs: dict[int, Arrays] = {}
+        for indices in by_kind.values():
+            for first in range(0, len(indices), self._batch):
+                batch = indices[first : first + self._batch]
+                outputs.update(zip(batch, self._call(stream, [items[index] for index in batch])))
+        in_order = (outputs[index] for index in range(len(items)))
+        return [self._joined([next(in_order) for _ in request]) for request in requests]
 
     def _call(self, stream: int, items: list[Arrays]) -> list[Arrays]:
         """Make one call, and return the outputs of each item."""
-        index, shapes = self._layout.shapes_for(items)
-        count = len(items) if self._takes_fewer else self._batch
-        runner = self.runners[index if self.runners[1:] else 0]
-        outputs = _outputs(runner, stream, self._layout.feed(items, shapes, count))
-        if self._batch == 1:
-            return [outputs]
-        axes = self._output_axes
-        for name, array in outputs.items():
-            if name not in axes or array.shape[axes[name]] != count:
+        task, sizes = self._layout.call_for(items)
+        runner = self.runners[task]
+        count = len(items) if runner in self._take_fewer else self._batch
+        outputs = _outputs(runner, stream, self._layout.feed(items, sizes, count))
+        outputs = {name: outputs[name] for name in self._requests["outputs"] or outputs}
+        rows = [outputs]
+        if self._batch > 1:
+            axes = {name: self._batch_axis(name, array, count) for name, array in outputs.items()}
+            for name in (name for name, axis in axes.items() if axis is None):
                 raise Refusal(f"its output '{name}' has no row for each item; deploy it at batch 1")
-        return [
-            {name: outputs[name].take([row], axis) for name, axis in axes.items()}
-            for row in range(len(items))
-        ]
-
-    def _find_output_axes(self, stream: int) -> dict[str, int]:
-        """Return each output's batch axis, which is one that is as long as the batch.
-
-        Of several, it is the one along which the output moves when the items change places.
-        """
-        example, axes, runner = self._layout.example, self._layout.batch_axes, self.runners[-1]
-        outputs = {name: own.copy() for name, own in _outputs(runner, stream, example).items()}
-        rolled = {name: np.roll(example[name], 1, axis) for name, axis in axes.items()}
-        moved, found = _outputs(runner, stream, {**example, **rolled}), {}
-        for name, array in outputs.items():
-            ranked = [
-                (_distance(np.roll(array, 1, axis), moved[name]), axis not in axes.values(), axis)
-                for axis, size in enumerate(array.shape)
-                if size == self._batch
+            rows = [
+                {name: outputs[name].take([row], axis) for name, axis in axes.items()}
+                for row in range(len(items))
             ]
-            if ranked:
-                found[name] = min(ranked)[-1]
-        return found
+        return [self._layout.answer(row, item, sizes) for row, item in zip(rows, items)]
+
+    def _batch_axis(self, name: str, array: Any, count: int) -> int | None:
+        """Return an output's batch axis. If that was not tested, it is the first of that length."""
+        axes = [axis for axis, size in enumerate(array.shape) if size == count]
+        tested = self._requests["output_axes"].get(name)
+        return next((axis for axis in axes if tested in (None, axis)), None)
 
     def _joined(self, items: list[Arrays]) -> Arrays:
+        """Return the outputs of a request of some items. One that has no batch axis gains one."""
         if len(items) == 1:
             return items[0]
-        axes = self._output_axes  # An output that has no batch axis gains one.
-        return {
-            name: joined(
-                [own[name] if name in axes else own[name][None] for own in items], axes.get(name, 0)
+        joined = {}
+        for name, first in items[0].items():
+            arrays, axis = (
+                np.stack([item[name] for item in items]),
+                self._batch_axis(name, first, 1),
             )
-            for name in items[0]
-        }
+            joined[name] = arrays if axis is None else np.concatenate(arrays, axis)
+        return joined
 
 
 class DeployedWorkload:
     """A `call:` workload. A request gives only its number of items, and their sizes."""
 
-    def __init__(self, entry: ModelEntry, runners: list[Runner], task: Task) -> None:
-        self.entry, self.runners, self._largest = entry, runners, task.sizes
+    def __init__(self, entry: ModelEntry, runners: list[Runner], tasks: list[Task]) -> None:
+        self.entry, self.runners, self._largest = entry, runners, tasks[-1].sizes
 
     def attach(self, stream: int) -> None:
         """Warm up a stream."""
         self.runners[0].call(stream)
         self.answer(stream, [[self._largest]])
+
+    def warmed(self) -> None:
+        """Tell the runner that every stream has warmed up."""
+        self.runners[0].warmed()
 
     def items_of(self, request: dict[str, Any]) -> list[Any]:
         """Return the sizes of each of a request's items, or raise BadRequest."""
@@ -182,7 +189,7 @@ def load(
     tasks = [Task(**{**task, "threads": threads}) for task in entry["tasks"][worker["target"]]]
     place = Worker(worker["index"], worker["count"], entry["batch"], worker["core"], cpus, threads)
     runners = [backend.load(task, place) for task in tasks]
-    return (DeployedModel if tasks[-1].inputs else DeployedWorkload)(entry, runners, tasks[-1])
+    return (DeployedModel if entry["requests"] else DeployedWorkload)(entry, runners, tasks)
 
 
 def _outputs(runner: Runner, stream: int, feed: Arrays) -> Arrays:
@@ -190,11 +197,3 @@ def _outputs(runner: Runner, stream: int, feed: Arrays) -> Arrays:
     if isinstance(outputs, str):
         raise Refusal(f"it cannot be served: {outputs}")
     return outputs
-
-
-def _distance(array: Any, other: Any) -> float:
-    if array.shape != other.shape:
-        return float("inf")
-    if array.dtype.kind != "f":
-        return float(np.count_nonzero(array != other))
-    return float(np.abs(np.nan_to_num(array - other)).sum(dtype=float))

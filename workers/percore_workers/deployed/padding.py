@@ -1,14 +1,13 @@
-"""Turns requests into the calls that were measured, and the calls' outputs back into answers."""
+"""Checks requests, and chooses the shapes that their items run at."""
 
 from __future__ import annotations
 
-from typing import Any, Collection, Dict, Sequence
+from typing import Any, Sequence
 
 import numpy as np
 
-from percore_workers.inputs.row_files import ATTENTION_MASK
-
-Arrays = Dict[str, Any]
+from percore_workers.deployed.manifest import Requests, Shapes
+from percore_workers.inputs.padding import Arrays, Sizes, padded, unpadded
 
 
 class BadRequest(Exception):
@@ -18,41 +17,34 @@ class BadRequest(Exception):
 class Layout:
     """The inputs of a model: their types, their batch axes, and the shapes that it is run at."""
 
-    def __init__(
-        self,
-        example: Arrays,
-        batch_axes: dict[str, int],
-        padded_to: Sequence[dict[str, list[int]]],
-        varies: bool,
-        free_axes: Collection[tuple[str, int]],
-    ) -> None:
-        """Only `free_axes`, each an input's name and an index, may differ from the example's."""
-        self.example, self.batch_axes = example, batch_axes
-        self._padded_to, self._varies = padded_to, varies
-        self._free_axes = {*free_axes, *batch_axes.items()}
+    def __init__(self, example: Arrays, batch_axes: dict[str, int], requests: Requests) -> None:
+        self.example, self.batch_axes, self._requests = example, batch_axes, requests
+        self._padding = padding = requests["padding"]
+        self._padded_axes = [(name, axis) for name, axis in padding["axes"]] if padding else []
+        lengths = [(name, axis) for length in requests["lengths"] for name, axis in length["axes"]]
+        self._free_axes = {*lengths, *batch_axes.items()}
 
     def checked(self, inputs: Arrays) -> Arrays:
         """Return a request's inputs in the model's own types, or raise BadRequest."""
         if set(inputs) != set(self.example):
             raise BadRequest(f"give the inputs {list(self.example)}, and not {list(inputs)}")
-        arrays = {}
-        for name, like in self.example.items():
-            arrays[name] = _converted(name, np.asarray(inputs[name]), like.dtype)
-            wanted = [
-                None if (name, axis) in self._free_axes else size
-                for axis, size in enumerate(like.shape)
-            ]
-            shape = arrays[name].shape
-            if len(shape) != like.ndim or any(
-                size not in (None, own) for own, size in zip(shape, wanted)
-            ):
-                sizes = ", ".join("*" if size is None else str(size) for size in wanted)
-                raise BadRequest(f"'{name}' must have the shape [{sizes}], and not {list(shape)}")
-        self._check_masks(arrays)
+        arrays = {name: self._checked_input(name, inputs[name]) for name in self.example}
         counts = {arrays[name].shape[axis] for name, axis in self.batch_axes.items()}
         if len(counts) > 1 or 0 in counts:
             raise BadRequest("every input must have the same number of items, and at least one")
-        self.shapes_for([arrays])
+        if self._requests["single_items"] and counts - {1}:
+            raise BadRequest("send one item in each request, as the outputs cannot be divided")
+        for length in self._requests["lengths"]:
+            sizes = {name: arrays[name].shape[axis] for name, axis in length["axes"]}
+            if len({arrays[name].shape[axis] for name, axis in length["axes"]}) > 1:
+                raise BadRequest(
+                    f"{length['name']} must be the same in every input, and is {sizes}"
+                )
+            size, most = max(sizes.values()), length["most"]
+            if not size or (most and size > most):
+                bound = f"at most {most}" if size else "at least 1"
+                raise BadRequest(f"{length['name']} must be {bound}, and is {size}")
+        self.call_for([arrays])
         return arrays
 
     def items_of(self, arrays: Arrays) -> list[Arrays]:
@@ -63,60 +55,72 @@ class Layout:
             for i in range(count)
         ]
 
-    def shared_part(self, item: Arrays) -> list[Any]:
-        """Return an item's inputs that have no batch axis. Those of one call must be equal."""
-        return [array.tolist() for name, array in item.items() if name not in self.batch_axes]
+    def kind_of(self, item: Arrays) -> tuple[Any, ...]:
+        """Return what items must have in common to share a call.
 
-    def shapes_for(self, items: Sequence[Arrays]) -> tuple[int, dict[str, list[int]]]:
-        """Return the smallest shapes that hold some items, and their place in `padded_to`."""
-        longest = {
-            name: [max(sizes) for sizes in zip(*(item[name].shape for item in items))]
-            for name in self.example
-        }
-        for index, shapes in enumerate(self._padded_to):
-            if all(own <= most for own, most in self._pairs(longest, shapes)):
-                return index, shapes
-        measured = {name: list(array.shape) for name, array in self.example.items()}
-        is_measured = all(own == size for own, size in self._pairs(longest, measured))
-        if not self._padded_to and (self._varies or is_measured):
-            return -1, longest
-        limit = "at most" if self._padded_to else "exactly"
-        raise BadRequest(f"apart from the number of items, the shapes must be {limit} {measured}")
+        That is every size that is not padded, and the value of any input with no batch axis.
+        """
+        shared = [repr(item[name].tolist()) for name in item if name not in self.batch_axes]
+        sizes = self._sizes({name: array.shape for name, array in item.items()})
+        return *shared, *(size for axis, size in sizes.items() if axis not in self._padded_axes)
 
-    def feed(self, items: Sequence[Arrays], shapes: dict[str, list[int]], count: int) -> Arrays:
-        """Return a call's inputs: the items padded with zeros, the last repeated to `count`."""
+    def call_for(self, items: Sequence[Arrays]) -> tuple[int, Sizes]:
+        """Return the task that runs some items of one kind, and the sizes to pad them to."""
+        each = [self._sizes({name: array.shape for name, array in item.items()}) for item in items]
+        longest = {axis: max(sizes[axis] for sizes in each) for axis in each[0]}
+        for call in self._requests["fixed_calls"]:
+            sizes = self._sizes(call["shapes"])
+            if all(
+                size <= sizes[axis] if axis in self._padded_axes else size == sizes[axis]
+                for axis, size in longest.items()
+            ):
+                return call["task"], {axis: sizes[axis] for axis in self._padded_axes}
+        if self._requests["takes_any_length"]:
+            return -1, {axis: longest[axis] for axis in self._padded_axes}
+        shapes = [call["shapes"] for call in self._requests["fixed_calls"]]
+        allowed = f"at most {shapes[-1]}" if self._padding else " or ".join(map(str, shapes))
+        raise BadRequest(f"apart from the number of items, the shapes must be {allowed}")
+
+    def feed(self, items: Sequence[Arrays], sizes: Sizes, count: int) -> Arrays:
+        """Return a call's inputs: the items padded to some sizes, the last repeated to `count`."""
+        if self._padding:
+            items = [padded(item, sizes, self._padding) for item in items]
         items = [*items, *[items[-1]] * (count - len(items))]
-        feed = {}
-        for name, shape in shapes.items():
-            axis = self.batch_axes.get(name)
-            each = [
-                _padded(item[name], shape, axis) for item in items[: 1 if axis is None else None]
-            ]
-            feed[name] = each[0] if len(each) == 1 else np.concatenate(each, axis)
-        return feed
+        batched = {
+            name: np.concatenate([item[name] for item in items], axis)
+            for name, axis in self.batch_axes.items()
+        }
+        return {**items[0], **batched}
 
-    def _check_masks(self, arrays: Arrays) -> None:
-        """Refuse a mask of another length than its tokens, which padding would hide."""
-        for mask in filter(ATTENTION_MASK.search, arrays):
-            measured = self.example[mask].shape
-            like_it = [n for n, own in self.example.items() if n != mask and own.shape == measured]
-            if like_it and all(arrays[name].shape != arrays[mask].shape for name in like_it):
-                raise BadRequest(f"'{mask}' must have the same shape as '{like_it[0]}'")
+    def answer(self, outputs: Arrays, item: Arrays, sizes: Sizes) -> Arrays:
+        """Return the outputs of an item that was padded to some sizes, as they would be alone."""
+        return unpadded(outputs, item, sizes, self._padding) if self._padding else outputs
 
-    def _pairs(self, own: dict[str, list[int]], other: dict[str, list[int]]) -> list[Any]:
-        """Return the two sizes of every axis that is no batch axis."""
-        return [
-            pair
-            for name in own
-            for axis, pair in enumerate(zip(own[name], other[name]))
-            if axis != self.batch_axes.get(name)
+    def _checked_input(self, name: str, value: Any) -> Any:
+        like = self.example[name]
+        array = _converted(name, np.asarray(value), like.dtype)
+        wanted = [
+            None if (name, axis) in self._free_axes else size
+            for axis, size in enumerate(like.shape)
         ]
+        if array.ndim != like.ndim or any(w not in (None, n) for w, n in zip(wanted, array.shape)):
+            sizes = ", ".join("*" if size is None else str(size) for size in wanted)
+            raise BadRequest(f"'{name}' must have the shape [{sizes}], and not {list(array.shape)}")
+        # Beyond a table, OpenVINO and GPUs read zeros and raise nothing.
+        if (rows := self._requests["tables"].get(name)) and array.size:
+            for index in (int(array.max()), int(array.min())):
+                if not 0 <= index < rows:
+                    raise BadRequest(f"'{name}' must be from 0 to {rows - 1}, and holds {index}")
+        return array
 
-
-def joined(parts: Sequence[Any], axis: int) -> Any:
-    """Join the outputs of a request's items, which calls of different shapes may have given."""
-    shape = [max(sizes) for sizes in zip(*(part.shape for part in parts))]
-    return np.concatenate([_padded(part, shape, axis) for part in parts], axis)
+    def _sizes(self, shapes: Shapes) -> Sizes:
+        """Return the size of every axis that is no batch axis."""
+        return {
+            (name, axis): size
+            for name in self.example
+            for axis, size in enumerate(shapes[name])
+            if axis != self.batch_axes.get(name)
+        }
 
 
 def _converted(name: str, array: Any, dtype: Any) -> Any:
@@ -127,14 +131,13 @@ def _converted(name: str, array: Any, dtype: Any) -> Any:
         if np.array_equal(converted := array.astype(dtype), array):
             return converted
         raise BadRequest(f"'{name}' has values that {dtype} cannot hold")
-    if not np.can_cast(array.dtype, dtype, "same_kind"):
-        raise BadRequest(f"'{name}' must be an array of {dtype}, and not of {array.dtype}")
-    return array.astype(dtype)
-
-
-def _padded(array: Any, shape: Sequence[int], but_axis: int | None) -> Any:
-    widths = [
-        (0, 0 if axis == but_axis else size - own)
-        for axis, (own, size) in enumerate(zip(array.shape, shape))
-    ]
-    return np.pad(array, widths) if any(after for _, after in widths) else array
+    # An empty list has no type, and numbers that are not finite come as text.
+    casting: Any = (
+        "unsafe" if not array.size or array.dtype.kind + dtype.kind == "Uf" else "same_kind"
+    )
+    try:
+        return array.astype(dtype, casting=casting)
+    except (TypeError, ValueError):
+        raise BadRequest(
+            f"'{name}' must be an array of {dtype}, and not of {array.dtype}"
+        ) from None

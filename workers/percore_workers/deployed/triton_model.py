@@ -30,8 +30,7 @@ class TritonPythonModel:
         self._model = models.load(deployment["models"][worker["models"][0]], worker, cpus)
         self._is_workload = isinstance(self._model, models.DeployedWorkload)
         self._model.attach(0)
-        for runner in self._model.runners:
-            runner.warmed()
+        self._model.warmed()
 
     def execute(self, requests: list[Any]) -> list[Any]:
         """Run the requests that the dynamic batcher has gathered. A bad one fails alone."""

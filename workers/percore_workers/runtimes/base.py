@@ -173,6 +173,7 @@ class Backend:
     compiles = True
     compiles_per_threads = False  # If true, an artifact is specialised to a number of threads.
     takes_compiler_args = False
+    checks_indices = False  # On a CPU, it raises for an index beyond a table, and gives no zeros.
     usual_compile_s = 2.0  # A guess, for planning until a compile has been timed.
     install = ""  # The command that installs its runtime.
     also_needs: tuple[str, ...] = ()  # A server needs these packages, beyond those of `probe`.

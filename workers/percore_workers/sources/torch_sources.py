@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from percore_workers.runtimes.base import Task
     from percore_workers.sources.torch_model import TorchModel
 
-_WEIGHTS = "weights.pt"
+WEIGHTS = "weights.pt"
 
 
 class TorchSource(Source):
@@ -142,8 +142,8 @@ class TorchFile(PythonFile, TorchSource):
         from percore_workers.sources import torch_model
 
         model, own = self._with_batch_axis(request)
-        torch.save(model.module.state_dict(), os.path.join(folder, _WEIGHTS))
-        with open(os.path.join(folder, _WEIGHTS + ".digest"), "w") as file:
+        torch.save(model.module.state_dict(), os.path.join(folder, WEIGHTS))
+        with open(os.path.join(folder, WEIGHTS + ".digest"), "w") as file:
             file.write(model.weights_digest(sampled=True))
         facts = torch_model.prepare(model, own, folder)
         if _typed_sizes(request):
@@ -189,7 +189,7 @@ class TorchFile(PythonFile, TorchSource):
         import torch
 
         model = super().restore(task)
-        path = os.path.join(os.path.dirname(task.inputs or ""), _WEIGHTS)
+        path = os.path.join(os.path.dirname(task.inputs or ""), WEIGHTS)
         with open(path + ".digest") as file:  # Loading would add to its load time and memory.
             if file.read() != model.weights_digest(sampled=True):
                 model.module.load_state_dict(torch.load(path, "cpu", weights_only=False))

@@ -7,13 +7,16 @@ from dataclasses import dataclass, fields
 from typing import Any, ClassVar
 
 from percore import text
+from percore.analysis.search import finals
 from percore.commands import registry
 from percore.commands.load.settings import LoadSettings
 from percore.errors import UsageError, unknown
 from percore.results.models import Case, Result
+from percore.settings import table
 from percore.settings.policy import Policy
 from percore.settings.table import INCIDENTAL
 from percore.settings.toml_file import beside
+from percore.targets import PERCENTILES, Target, targets_in
 
 # These say only how the case was timed.
 _TIMING = (
@@ -28,7 +31,7 @@ class DeploySettings(LoadSettings):
 
     kind: ClassVar[str] = "deploy"
     # The result has settled the sizes, and --out names the server's folder.
-    policy: ClassVar[Policy] = Policy(notes_chosen_sizes=False, result_flag="--save")
+    policy: ClassVar[Policy] = Policy(notes_chosen_sizes=False, result_flag="--save", serves=True)
     lacks: ClassVar[tuple[str, ...]] = ("resume", "overwrite", "report")
 
     @property
@@ -74,6 +77,41 @@ def settings_of(result: Result, case: Case, file: str | None) -> dict[str, Any]:
         if name in known and value is not None
     }
     return given | {"instance_type": result.host.instance_type}
+
+
+def targets_met(case: Case, settings: dict[str, Any], p99: str | None) -> dict[str, Any]:
+    """Return the latency targets to verify, or refuse a case that is known to miss its own.
+
+    Several limits for one percentile are alternatives, and those that it missed are left out.
+    """
+    targets = {f"p{n}": settings.get(f"p{n}") or [] for n in PERCENTILES}
+    targets |= table.parse({"p99": p99}, DeploySettings)
+    for name, limits_s in targets.items():
+        percentile = int(name[1:])
+        targets[name] = [s for s in limits_s if not _misses(case, Target(percentile, s), settings)]
+        if limits_s and not targets[name]:
+            raise UsageError(
+                f"{case.label} cannot be deployed, as it missed "
+                f"{Target(percentile, max(limits_s))}; measure again with a looser target or a "
+                "faster set-up, or give a looser --p99 with --verify"
+            )
+    return targets
+
+
+def _misses(case: Case, target: Target, settings: dict[str, Any]) -> bool:
+    """Return whether a case was found to miss this target, or a looser one, at every rate."""
+    missed = [
+        Target(capacity.percentile, capacity.limit_ms / 1e3)
+        for capacity in case.capacity
+        if not capacity.rate and capacity.percentile and capacity.limit_ms
+    ]
+    # Before any real load, a search has only each trial's simulation.
+    if any(trial.capacity is not None for trial in case.trials) and not finals.meets_target(case):
+        missed += targets_in(settings)
+    return any(
+        other.percentile == target.percentile and other.limit_s >= round(target.limit_s, 9)
+        for other in missed
+    )
 
 
 def _named(result: Result, name: str) -> Case:

@@ -40,12 +40,11 @@ class Reply:
 
 
 def example(setup: Setup, model: int) -> dict[str, Any]:
-    """Return a request of one item, for a user to try. Its values are all ones."""
+    """Return a request of one item, for a user to try. Its values are made up."""
     part = setup.prepared.parts[model]
     if not part.task.inputs:
         return _body(setup, model, part.task.sizes, 1)
-    ones = {name: np.ones_like(own) for name, own in feeds.load(part.task.inputs).items()}
-    return _body(setup, model, ones, 1)
+    return _body(setup, model, feeds.load(str(setup.models[model].examples[part.task.inputs])), 1)
 
 
 def whole_batch(setup: Setup, model: int) -> Post:
@@ -73,6 +72,10 @@ class Client:
     def answers(self, post: Post, count: int) -> list[dict[str, Any]]:
         """Send one request so many times at once, and return the whole answers."""
         return [json.loads(answer) for answer in self._threads.map(self._send, [post] * count)]
+
+    def ask(self, post: Post) -> Future[tuple[int, bytes]]:
+        """Send a request that may be refused. The result is its status and its answer."""
+        return self._threads.submit(self._exchange, post)
 
     def flat_out(self, in_flight: int, seconds: float) -> float:
         """Keep so many requests in flight, and return the rate in a window of that length.
@@ -131,6 +134,12 @@ class Client:
         return Reply(time.monotonic_ns(), round(float(call_ms) * 1e6))
 
     def _send(self, post: Post) -> bytes:
+        status, answer = self._exchange(post)
+        if status != 200:
+            raise ServerFailed(f"the server answered {status}: {answer[:300]!r}")
+        return answer
+
+    def _exchange(self, post: Post) -> tuple[int, bytes]:
         # The server closes a connection that has been idle for five seconds.
         if time.monotonic() > getattr(self._local, "used", 0) + 3:
             self._local.connection = http.client.HTTPConnection("127.0.0.1", self._port, _TIMEOUT_S)
@@ -141,10 +150,8 @@ class Client:
             answer: bytes = response.read()
         except (OSError, http.client.HTTPException) as error:
             raise ServerFailed(f"the server did not answer: {error!r}") from None
-        if response.status != 200:
-            raise ServerFailed(f"the server answered {response.status}: {answer[:300]!r}")
         self._local.used = time.monotonic()
-        return answer
+        return response.status, answer
 
 
 def _traffic(setup: Setup, model: int) -> cycle[list[Post]]:

@@ -14,8 +14,10 @@ from typing import Any
 from pydantic import ValidationError
 
 from percore import text
+from percore.analysis.capacity.answers import misses_a_target
 from percore.analysis.sizing.models import Option, Order
 from percore.analysis.sizing.ordering import setup_of
+from percore.artifacts import servable
 from percore.artifacts.case_record import marked
 from percore.artifacts.prepared import PreparedCase
 from percore.artifacts.preparing import Preparer
@@ -23,6 +25,7 @@ from percore.cases.specs import CaseSpec
 from percore.commands.base import MeasuringCommand
 from percore.commands.deploy import choosing, readme, report, services, triton, verifying
 from percore.commands.deploy.choosing import DeploySettings
+from percore.commands.deploy.served_model import ServedModel
 from percore.commands.deploy.setup import Listening, Setup
 from percore.commands.load import closed_loop
 from percore.commands.load.command import gaps_of
@@ -101,8 +104,12 @@ class Deploy(MeasuringCommand[DeploySettings]):
 
     def measure(self, measurement: Measurement) -> None:
         if error := measurement.cases[0].case.error:
-            raise UsageError(f"{self.recorded.label} is not cached, and cannot be rebuilt: {error}")
+            raise UsageError(f"{self.recorded.label} cannot be deployed: {error}")
         self.finish(measurement)
+
+    @classmethod
+    def exit_status(cls, result: Result) -> int:
+        return super().exit_status(result) or int(misses_a_target(result))
 
     @classmethod
     def describe(cls, result: Result) -> list[Block]:
@@ -169,10 +176,20 @@ def deploy(
     _check_flags(target, verify, image, plan, for_verify=bool(p99 or budget or save))
     listening = _listening(host, port)
     order, zones = _order(plan, recorded) if plan else (None, 1)
-    is_written = _is_written(folder, recorded, verify)
+    written_for = {
+        "model": recorded.model_digest,
+        "--for": target,
+        "--host": host,
+        "--port": port and listening.port,
+        "--image": image,
+        "--plan": order and f"of {order.min_instances} to {order.instances} in {zones} zones",
+    }
+    is_written = _is_written(folder, recorded, written_for, verify)
+    written_for |= {"--host": listening.host, "--port": listening.port}
 
     given = choosing.settings_of(source, recorded, file)
-    given |= table.parse({"p99": p99, "budget": budget}, DeploySettings)
+    given |= choosing.targets_met(recorded, given, p99)
+    given |= table.parse({"budget": budget}, DeploySettings)
     given["out"] = None if isinstance(save, bool) else os.fspath(save)
     session = Session(Deploy, given, progress, dated=save is True)
     command, start = session.command, "python server.py"
@@ -182,12 +199,17 @@ def deploy(
     def finish(run: Measurement) -> None:
         nonlocal start
         run.result.deployed = Deployed(result=file, case=recorded.id, target=target, folder=folder)
+        [prepared], tools = run.cases, run.toolchain
+        with run.paused(), tools.jobs:
+            if cause := servable.case_obstacle(prepared, tools.preparer):
+                raise UsageError(f"{recorded.label} cannot be deployed: {cause}")
+            models = [ServedModel.of(part, tools) for part in prepared.parts]
         setup = Setup(
-            source, recorded, run.cases[0], session.topology, settings.max_wait, listening, image,
-            order, zones, notes,
+            source, recorded, prepared, models, written_for, session.topology, settings.max_wait,
+            listening, image, order, zones, notes,
         )  # fmt: skip
-        setup.refuse_what_no_server_can_do()
         notes.extend(_differences(setup, run.result))
+        notes.extend(note for model in models for note in model.notes)
         if verify:
             _check_litserve(run.cases[0].parts[0].runtime.python)
         if not is_written:
@@ -262,15 +284,26 @@ def _order(plan: Order | str | os.PathLike[str], case: Case) -> tuple[Option, in
     raise UsageError(f"the plan is for {planned}, and not {case.label}; give its case with --case")
 
 
-def _is_written(folder: str, case: Case, verify: bool) -> bool:
-    """Return whether the folder serves this case already, and is only to be verified."""
+def _is_written(folder: str, case: Case, written_for: dict[str, Any], verify: bool) -> bool:
+    """Return whether the folder serves this case as asked already, and is only to be verified."""
     if not os.path.lexists(folder) or (os.path.isdir(folder) and not os.listdir(folder)):
         return False
-    if verify and Path(folder, "server.py").exists() and Path(folder, manifest.FILE).exists():
-        if case.id in Path(folder, manifest.FILE).read_text():
-            return True
-        raise UsageError(f"{folder} serves another case; give another --out")
-    raise UsageError(f"{folder} exists, and is never overwritten; give another --out")
+    if not (verify and Path(folder, manifest.FILE).exists()):
+        raise UsageError(f"{folder} exists, and is never overwritten; give another --out")
+    try:
+        deployment = manifest.read(folder)
+        earlier = deployment["written_for"]
+    except (ValueError, LookupError, TypeError):
+        raise UsageError(f"{folder} is not from this release; give another --out") from None
+    if (deployment["case_id"], earlier["model"]) != (case.id, case.model_digest):
+        raise UsageError(f"{folder} serves another case or model; give another --out")
+    for flag, value in written_for.items():
+        if value is not None and value != earlier[flag]:
+            raise UsageError(
+                f"{folder} was written with {flag} {earlier[flag] or 'left out'}, and is never "
+                f"overwritten; for {flag} {value}, give another --out"
+            )
+    return True
 
 
 def _differences(setup: Setup, now: Result) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shutil
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -12,18 +13,21 @@ from typing import Any
 import percore_workers
 from percore.artifacts.cache import MANIFEST, Cache
 from percore.artifacts.prepared import PreparedPart, PreparedWorker
+from percore.commands.deploy.served_model import ServedModel
 from percore.commands.deploy.setup import Setup
 from percore.devices.registry import families
+from percore.hardware.places import Place
 from percore.processes.process import usual_variables
 from percore_workers.deployed import manifest
-from percore_workers.deployed.manifest import FOLDER, Manifest, ModelEntry, Shapes, WorkerEntry
-from percore_workers.inputs import feed_sets
-from percore_workers.inputs.row_files import ATTENTION_MASK
+from percore_workers.deployed.manifest import FOLDER, Manifest, ModelEntry, WorkerEntry
 from percore_workers.runtimes.base import Task
 from percore_workers.sources.python_file import with_neighbours
+from percore_workers.sources.torch_sources import WEIGHTS
 
 _NOT_COPIED = shutil.ignore_patterns(MANIFEST, "__pycache__")
-_HUB = "hub"
+_MODEL_FILE = re.compile(
+    r"config\.json|(model.*\.safetensors|pytorch_model.*\.bin)(\.index\.json)?"
+)
 
 
 class Packer:
@@ -40,6 +44,7 @@ class Packer:
         models = [self._model(index, needed) for index, needed in enumerate(with_models)]
         deployment = Manifest(
             case_id=setup.case.id,
+            written_for=setup.written_for,
             host=setup.listening.host,
             port=setup.listening.port,
             models=models,
@@ -51,6 +56,7 @@ class Packer:
     def _model(self, index: int, with_files: bool) -> ModelEntry:
         setup = self._setup
         part, name = setup.prepared.parts[index], setup.names[index]
+        served = setup.models[index]
         backend, sizes = part.spec.backend, part.spec.sizes
         buckets = part.calls.buckets if part.calls else []
         return ModelEntry(
@@ -61,12 +67,10 @@ class Packer:
             backend=backend.address,
             plugin=self._copy(backend.plugin) if backend.plugin else None,
             tasks={
-                place.target: [self._task(own, own.task_for(place)) for own in part.compiled_parts]
+                place.target: [self._task(served, built, place) for built in served.artifacts]
                 for place in (part.targets if with_files else ())
             },
-            padded_to=_padded_to(part),
-            varies=bool(sizes),
-            free_axes=_free_axes(part),
+            requests=served.requests,
             buckets=[dict(zip(sizes.dimensions, b, strict=True)) for b in buckets] if sizes else [],
         )
 
@@ -80,8 +84,6 @@ class Packer:
             part = setup.prepared.parts[index]
             for task in models[index]["tasks"].get(place.target, [])[-1:]:
                 variables |= part.environment(place, Task(**task))
-            if (self._folder / _HUB).exists():
-                variables["HF_HUB_CACHE"] = f"{FOLDER}/{_HUB}"
         # A device's own name, such as a UUID, would mean nothing on another machine.
         if variable := families()[place.family].pinning_variable:
             variables[variable] = str(setup.rank_of(place))
@@ -98,32 +100,43 @@ class Packer:
             device_variable=variable,
         )
 
-    def _task(self, part: PreparedPart, task: Task) -> dict[str, Any]:
-        source, is_built_here = part.spec.source, part.spec.format == "torch"
-        model = os.path.basename(task.model)
+    def _task(self, served: ServedModel, part: PreparedPart, place: Place) -> dict[str, Any]:
+        task, source = part.task_for(place), part.spec.source
+        model, model_name = os.path.basename(task.model), source.model
         if task.model and part.spec.backend.about.loads_model_file(task):
             model = self._copy(task.model, files_beside(part, task.model))
-        elif is_built_here and not source.path:
-            self._copy_from_the_hub(part)
-        inputs = None
-        if task.inputs:  # A torch function's weights lie beside its inputs.
-            beside = Path(task.inputs).parent.iterdir() if is_built_here else ()
-            inputs = self._copy(task.inputs, [str(own) for own in beside if own.name != MANIFEST])
+        if source.path:
+            model_name = source.at(model)
+        elif repository := source.tokenizer:
+            model_name = self._copy_repository(repository, part.spec.format == "torch")
+        inputs = task.inputs and self._copy_example(served, task.inputs)
+        if task.inputs and part.spec.format == "torch":
+            for weights in Path(task.inputs).parent.glob(f"{WEIGHTS}*"):
+                self._copy(str(weights))  # A torch function's weights lie beside its inputs.
         moved = replace(
             task,
             model=model,
             inputs=inputs,
             artifact=self._copy(task.artifact) if task.artifact else None,
-            source=source.at(model) if source.path else source.model,
+            source=model_name,
             real_inputs=task.real_inputs and inputs,  # Loading asks only whether there were any.
-            other_inputs=[self._copy(path) for path in task.other_inputs],
+            other_inputs=[self._copy_example(served, path) for path in task.other_inputs],
         )
         return asdict(moved)
+
+    def _home(self, parent: str) -> str:
+        return self._homes.setdefault(parent, f"models/{len(self._homes)}")
+
+    def _copy_example(self, served: ServedModel, prepared: str) -> str:
+        """Put made-up inputs where some prepared ones would go, and return their path."""
+        path = f"{self._home(os.path.dirname(prepared))}/{os.path.basename(prepared)}"
+        copy_file_or_folder(str(served.examples[prepared]), self._folder / path)
+        return f"{FOLDER}/{path}"
 
     def _copy(self, path: str, beside: list[str] | None = None) -> str:
         """Copy a file or a folder, and any files that must lie beside it. Return its new path."""
         parent = path if os.path.isdir(path) and _is_cached(path) else os.path.dirname(path)
-        home = self._homes.setdefault(parent, f"models/{len(self._homes)}")
+        home = self._home(parent)
         for own in (path, *(beside or [])):
             relative = os.path.relpath(own, parent)
             if relative.startswith(os.pardir):
@@ -131,18 +144,19 @@ class Packer:
             copy_file_or_folder(own, self._folder / home / relative)
         return os.path.normpath(f"{FOLDER}/{home}/{os.path.relpath(path, parent)}")
 
-    def _copy_from_the_hub(self, part: PreparedPart) -> None:
-        from huggingface_hub import constants
+    def _copy_repository(self, repository: str, is_loaded: bool) -> str:
+        """Copy the files that transformers builds a model from, and return the copy as a MODEL."""
+        from huggingface_hub import try_to_load_from_cache
 
-        repository = part.spec.source.tokenizer or ""
-        cached = Path(constants.HF_HUB_CACHE, f"models--{repository.replace('/', '--')}")
-        if not repository or not cached.is_dir():
-            raise self._setup.refusal(
-                f"{part.spec.name} keeps its weights in its library's own cache; measure it with "
-                "--backend onnxruntime or openvino, or build it in a torch:FILE.py:FUNC"
-            )
-        for name in ("refs", "snapshots"):
-            copy_file_or_folder(str(cached / name), self._folder / _HUB / cached.name / name)
+        home = self._home(repository)
+        if is_loaded:
+            folder = repository
+            if not os.path.isdir(repository):
+                folder = os.path.dirname(str(try_to_load_from_cache(repository, "config.json")))
+            # A folder from training may hold data and checkpoints too.
+            for file in filter(_MODEL_FILE.fullmatch, os.listdir(folder)):
+                copy_file_or_folder(os.path.join(folder, file), self._folder / home / file)
+        return f"hf:{FOLDER}/{home}"
 
 
 def copy_file_or_folder(source: str, copy: Path) -> None:
@@ -165,31 +179,3 @@ def files_beside(part: PreparedPart, path: str) -> list[str]:
 
 def _is_cached(path: str) -> bool:
     return Path(path).is_relative_to(Cache().root)
-
-
-def _padded_to(part: PreparedPart) -> list[Shapes]:
-    """Return the inputs' shapes at each bucket. One fixed length with a mask is like a bucket."""
-    calls, shapes = part.calls, part.model.shapes
-    if not part.spec.sizes:
-        return [shapes] if any(map(ATTENTION_MASK.search, shapes)) else []
-    if not (calls and calls.feeds and calls.buckets):
-        return []
-    by_shape, _ = feed_sets.load(calls.feeds, part.task.inputs)
-    return [{name: list(array.shape) for name, array in first.items()} for first, *_ in by_shape]
-
-
-def _free_axes(part: PreparedPart) -> list[tuple[str, int]]:
-    """Return the axes that are lengths. Padding any other would give a wrong answer in silence."""
-    shapes, batch_axes = part.model.shapes, dict(part.model.batch_axes)
-    others = [other.model.shapes for other in part.calls.others] if part.calls else []
-    # With one shape there is nothing to compare, so an axis is known by its size.
-    masks = filter(ATTENTION_MASK.search, shapes)
-    lengths = {n for own in masks for at, n in enumerate(shapes[own]) if at != batch_axes.get(own)}
-    if part.spec.sizes:
-        lengths = set() if others and len(part.task.sizes) == 1 else set(part.task.sizes.values())
-    return [
-        (name, axis)
-        for name, sizes in shapes.items()
-        for axis, size in enumerate(sizes)
-        if size in lengths or any(other[name][axis] != size for other in others)
-    ]

@@ -67,7 +67,7 @@ def _how_to_call(setup: Setup, folder: Path) -> list[Block]:
         Paragraph(
             "A request has one item or more along the batch axis. An input is nested lists; or, "
             "which is far quicker for large arrays, an object with its dtype, its shape and its "
-            "bytes as base64. The outputs come back in the same form. If an input was padded, its "
-            "outputs are padded too."
+            "bytes as base64. The outputs come back in the same form. In lists, values that are "
+            'not finite are written "NaN", "Infinity" and "-Infinity".'
         ),
     ]

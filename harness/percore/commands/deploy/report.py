@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from percore import text
 from percore.analysis.capacity import wording
+from percore.analysis.capacity.answers import misses_a_target
 from percore.commands.deploy.readme import expected_rate
 from percore.commands.load import report as load_report
 from percore.reports.charts import totals
@@ -33,7 +34,7 @@ def describe_deployment(deployment: Deployment) -> list[Block]:
         )
         return [*blocks, answer, Paragraph("Next, to start it:"), start]
     *tables, last = [block for block in describe(result) if not isinstance(block, Heading)]
-    if result.cases[0].error:
+    if result.cases[0].error or misses_a_target(result):
         return [*blocks, *tables, last]
     blocks += [*tables, Paragraph("To start the server:"), start, last]
     return blocks + (next_steps.to_plan({deployment.saved: result}) if deployment.saved else [])

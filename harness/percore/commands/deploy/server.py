@@ -18,18 +18,12 @@ from typing import Any
 import psutil
 
 from percore import text
-from percore.commands.deploy import client as requests
-from percore.commands.deploy.client import Client, ServerFailed
+from percore.commands.deploy.client import ServerFailed
 from percore.commands.deploy.setup import Setup
 from percore.devices.registry import families
 from percore.processes.process import Child, stop, usual_variables
-from percore.results.models import Check
-from percore_workers.checking import compare
-from percore_workers.counts.formulas import coarsest
-from percore_workers.deployed import manifest, wire
+from percore_workers.deployed import manifest
 from percore_workers.messages import ServerRequest
-
-_CHECKS_FOR_EACH_WORKER, _MOST_TRIES = 3, 20
 
 
 @dataclass(frozen=True)
@@ -99,36 +93,6 @@ def check_pinning(setup: Setup, server: RunningServer) -> None:
         for effective in report["effective"]:
             if (threads := effective.get("threads") or place.threads) != place.threads:
                 raise ServerFailed(f"{name} has {threads} threads, and not {place.threads}")
-
-
-def check_outputs(setup: Setup, server: RunningServer, client: Client) -> list[Check]:
-    """Return each model's check, of every worker that answers. Raise ServerFailed if one fails."""
-    checks = []
-    for model, part in enumerate(setup.prepared.parts):
-        own = {n for n, w in enumerate(setup.prepared.workers) if id(part) in map(id, w.parts)}
-        post = requests.whole_batch(setup, model)
-        answers: dict[int, dict[str, Any]] = {}
-        for _ in range(_MOST_TRIES):  # No client can choose which worker answers.
-            if own - set(answers):
-                each = client.answers(post, _CHECKS_FOR_EACH_WORKER * len(own))
-                answers |= {answer["worker"]: answer["outputs"] for answer in each}
-        if silent := sorted(own - set(answers)):
-            raise ServerFailed(f"worker {silent[0]} never answered")
-        if not part.reference:
-            checks.append(setup.case.models[model].check)
-            continue
-        for index, outputs in answers.items():
-            effective = server.reports[index]["effective"][
-                model if setup.case.shares_workers else 0
-            ]
-            used = [part.task.dtype, part.task.details.get("precision"), part.task.details["dtype"]]
-            precision = coarsest(*used, effective.get("precision"), effective.get("rounding"))
-            arrays = {name: wire.unpacked(value) for name, value in outputs.items()}
-            check = Check(**compare.check(arrays, part.reference, precision))
-            if check.status == "failed":
-                raise ServerFailed(f"worker {index} failed the output check: {check.reason}")
-        checks.append(check)
-    return checks
 
 
 def _devices(setup: Setup) -> dict[str, str]:

@@ -184,6 +184,10 @@ def _write_container(setup: Setup, folder: Path) -> list[ContainerNeeds]:
 def _container(setup: Setup, needs: list[ContainerNeeds]) -> dict[str, Any]:
     host = setup.case.memory.get("host", {})
     measured = max((use.peak or 0 for phase, use in host.items() if phase != "compile"), default=0)
+    measured *= max(  # A model may be loaded once more, for other lengths.
+        math.ceil(len(served.artifacts) / len(part.compiled_parts))
+        for served, part in zip(setup.models, setup.prepared.parts, strict=True)
+    )
     mebibytes = math.ceil((1.5 * measured + _SERVER_BYTES * (len(setup.places) + 3)) / 2**20)
     resources: dict[str, Any] = {"cpu": str(len(setup.cpus)), "memory": f"{mebibytes}Mi"}
     for own in needs:

@@ -10,6 +10,7 @@ from typing import Any
 
 from percore.artifacts.prepared import PreparedPart
 from percore.commands.deploy.packing import Packer, copy_file_or_folder, files_beside
+from percore.commands.deploy.served_model import ServedModel
 from percore.commands.deploy.setup import Setup
 from percore.devices.registry import families
 from percore_workers.deployed import triton_start
@@ -70,18 +71,30 @@ def _own_backend(setup: Setup, part: PreparedPart) -> TritonModel | None:
     """Return how one of Triton's own backends runs a part, if one can do all that was measured."""
     place, *other_targets = part.targets
     model = part.spec.backend.about.for_triton(part.task_for(place))
-    pads = part.spec.sizes and (part.task.batch > 1 or (part.calls and part.calls.buckets))
-    if not model or other_targets or pads or not families()[place.family].triton_instance(place, 0):
+    served = _served(setup, part)
+    if not model or other_targets or part.pads or served.artifacts[1:]:
         return None
-    return model if part.task.batch == 1 or _is_batched(part, model) else None
+    if not families()[place.family].triton_instance(place, 0):
+        return None
+    if part.task.batch == 1 or (model.batches and _has_leading_batch(setup, part)):
+        return model
+    return None
 
 
-def _is_batched(part: PreparedPart, model: TritonModel) -> bool:
-    return model.batches and _has_leading_batch(part)
+def _served(setup: Setup, part: PreparedPart) -> ServedModel:
+    return next(
+        m for m, other in zip(setup.models, setup.prepared.parts, strict=True) if other is part
+    )
 
 
-def _has_leading_batch(part: PreparedPart) -> bool:
-    return dict(part.model.batch_axes) == dict.fromkeys(part.model.shapes, 0)
+def _has_leading_batch(setup: Setup, part: PreparedPart) -> bool:
+    """Return whether the first axis of every input and output is the batch, as Triton assumes.
+
+    Triton would otherwise cut each output's first axis to the request's number of items.
+    """
+    requests = _served(setup, part).requests
+    outputs = set(requests["output_axes"].values()) if requests else set()
+    return dict(part.model.batch_axes) == dict.fromkeys(part.model.shapes, 0) and outputs == {0}
 
 
 def _in_its_own_backend(part: PreparedPart, model: TritonModel, version: Path) -> list[str]:
@@ -91,7 +104,7 @@ def _in_its_own_backend(part: PreparedPart, model: TritonModel, version: Path) -
             relative = os.path.relpath(weights, os.path.dirname(model.file))
             copy_file_or_folder(weights, version / relative)
     lines = [f'backend: "{model.backend}"']  # It reads the inputs and outputs from the file.
-    if _is_batched(part, model):
+    if part.task.batch > 1:
         lines.append(f"max_batch_size: {part.task.batch}")
     for key, value in model.parameters.items():
         lines.append(f'parameters {{ key: "{key}" value: {{ string_value: "{value}" }} }}')
@@ -113,7 +126,7 @@ def _in_the_python_backend(setup: Setup, part: PreparedPart) -> list[str]:
         ]
     if not part.reference:
         raise setup.refusal(f"Triton must be told the outputs of {name}, and they were not checked")
-    is_batched = _has_leading_batch(part) and set(part.reference["axes"].values()) <= {0}
+    is_batched = _has_leading_batch(setup, part)
     if is_batched:
         lines.append(f"max_batch_size: {batch}")
     elif batch > 1:

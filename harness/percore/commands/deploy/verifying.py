@@ -18,6 +18,7 @@ from percore.analysis.capacity.search import Search
 from percore.analysis.capacity.steps import Served, rounded_rate
 from percore.analysis.statistics import intervals
 from percore.artifacts.case_record import marked
+from percore.commands.deploy import answers
 from percore.commands.deploy import server as servers
 from percore.commands.deploy.choosing import DeploySettings
 from percore.commands.deploy.client import Client, ServerFailed
@@ -53,7 +54,7 @@ class Verifier:
                 self._harness_round()
             with self._started(folder) as (server, client):
                 servers.check_pinning(self._setup, server)
-                checks = servers.check_outputs(self._setup, server, client)
+                checks = answers.check(self._setup, server, client)
                 self._measure_peak(server, client)
                 self._offer_load(client, gaps)
                 servers.check_pinning(self._setup, server)

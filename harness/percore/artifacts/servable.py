@@ -1,0 +1,55 @@
+"""Why no server of percore's could run a set-up as it was measured."""
+
+from __future__ import annotations
+
+from percore.artifacts.prepared import PreparedCase, PreparedPart
+from percore.artifacts.preparing import Preparer
+from percore.cases.specs import PartSpec
+from percore.sizes.batching import BY_SIZE
+from percore_workers.messages import IsolationReply
+
+
+def case_obstacle(prepared: PreparedCase, preparer: Preparer) -> str | None:
+    """Return the cause and the remedy, if a case cannot be deployed."""
+    if prepared.case.random_weights:
+        return "its weights are made up; measure it without --random-weights"
+    if len({part.runtime.python for part in prepared.parts}) > 1:
+        return "its parts have different values of --python, and a server has one interpreter"
+    causes = (
+        _part_obstacle(part, prepared.spec.shares_workers, preparer) for part in prepared.parts
+    )
+    return next(filter(None, causes), None)
+
+
+def obstacle(
+    spec: PartSpec, batch: int, pads: bool, isolation: IsolationReply | None
+) -> str | None:
+    """Return the cause and the remedy, as far as they show before a part is prepared."""
+    if spec.batching == BY_SIZE and batch > 1:
+        return "no target forms batches by size; measure it with --batching arrival"
+    if spec.format == "torch" and not (spec.source.path or spec.source.tokenizer):
+        return (
+            f"{spec.name} keeps its weights in its library's own cache; measure it with "
+            "--backend onnxruntime or openvino, or build it in a torch:FILE.py:FUNC"
+        )
+    if isolation and batch > 1 and (fault := isolation["batching"]["fault"]):
+        return f"{fault}; measure it with --batch 1"
+    if isolation and pads and (fault := isolation["padding"]["fault"]):
+        return f"{fault}; measure it with --batch 1 --buckets none"
+    return None
+
+
+def _part_obstacle(part: PreparedPart, shares_workers: bool, preparer: Preparer) -> str | None:
+    spec, batch = part.spec, part.task.batch
+    for place in part.targets:
+        if cause := spec.backend.about.why_not_served(part.task_for(place)):
+            return cause
+    if shares_workers and batch > spec.per_request:
+        return (
+            f"a worker that serves several models batches only within a request, and "
+            f"{spec.name} has batch {batch} for {spec.per_request} a request"
+        )
+    if part.task.inputs and batch > 1 and not part.model.batch_axes:
+        return "its inputs have no batch axis; measure it with --batch-axis INPUT:N"
+    isolation = preparer.isolation(spec) if batch > 1 or part.pads else None
+    return obstacle(spec, batch, part.pads, isolation)

@@ -1,0 +1,149 @@
+"""Decides which requests a deployed model takes, and which artifact answers each."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from percore.artifacts.prepared import PreparedPart
+from percore.measure.measurement import Toolchain
+from percore.processes.process import ChildFailed
+from percore_workers.deployed.manifest import FixedCall, LengthEntry, Requests
+from percore_workers.inputs import feed_sets
+from percore_workers.inputs.declared import Axis
+from percore_workers.messages import LengthReport, Probe, ServingReply
+
+
+@dataclass
+class ServedModel:
+    """One part of a case, as its server runs it. A `call:` workload has only its artifacts."""
+
+    artifacts: list[PreparedPart]
+    requests: Requests | None = None
+    # For each prepared feed, which may hold the user's data, this has one that holds none.
+    examples: dict[str, Path] = field(default_factory=dict)
+    folder: Path = Path()  # The probes' own folders are in this one.
+    probes: list[Probe] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, part: PreparedPart, tools: Toolchain) -> ServedModel:
+        """Test a compiled part's model, and compile it for any length if that is needed too."""
+        served = cls(part.compiled_parts)
+        if not part.task.inputs:
+            return served
+        smaller = [other.task.inputs or "" for other in part.calls.others] if part.calls else []
+        feeds = [*smaller, part.task.inputs]
+        served.folder, facts = tools.preparer.serving(part, feeds)
+        served.examples = {path: served.folder / f"example-{n}.npz" for n, path in enumerate(feeds)}
+        served.probes = facts["probes"]
+        axes = [(name, axis) for length in facts["lengths"] for name, axis in length["axes"]]
+        any_length = _for_any_length(part, axes, tools) if axes else None
+        if any_length and any_length is not part:
+            served.artifacts.append(any_length)
+            served.notes.append(
+                "Each worker also loads a copy of the model that takes any length, for the "
+                "requests that the measured shapes do not hold. That takes more memory."
+            )
+        served.requests = _requests(part, facts, takes_any_length=any_length is not None)
+        served.notes += _limits_in_words(served.requests, facts["lengths"])
+        return served
+
+
+def _for_any_length(part: PreparedPart, axes: list[Axis], tools: Toolchain) -> PreparedPart | None:
+    """Return the part, or a new artifact, that takes any size on some axes; or else None."""
+    about, task = part.spec.backend.about, part.task_for(part.targets[0])
+    unpadded, padded = (about.shape_support(task, p, part.runtime.versions) for p in (False, True))
+    is_built_for_each_size = padded == "any" and len(part.compiled_parts) > 1
+    if unpadded != "any" or is_built_for_each_size:
+        return None
+    if part.spec.needs_export:
+        if set(axes) <= set(task.dynamic_axes):
+            return part
+    elif padded == "any" or task.dynamic_axes:
+        return part
+    if task.batch > 1:
+        axes = [*axes, *((name, axis) for name, axis in part.model.batch_axes)]
+    dynamic = replace(part, task=replace(part.task, dynamic_axes=axes), artifacts={}, calls=None)
+    try:
+        tools.compiler.build(dynamic)
+    except ChildFailed as failure:
+        tools.jobs.progress.detail(f"it cannot be compiled for any length: {failure.cause}")
+        return None
+    return dynamic
+
+
+def _requests(part: PreparedPart, facts: ServingReply, takes_any_length: bool) -> Requests:
+    batching, padding = facts["isolation"]["batching"], facts["isolation"]["padding"]["way"]
+    fixed_calls = _fixed_calls(part)
+    if takes_any_length and not part.pads:
+        padding = None
+    is_checked = part.spec.backend.about.checks_indices and not part.spec.placement.accelerated
+    lengths = [
+        LengthEntry(
+            name=length["name"],
+            axes=length["axes"],
+            most=length["longest"] if length["is_limit"] or not is_checked else None,
+        )
+        for length in facts["lengths"]
+    ]
+    if padding and not lengths:  # The model's length is fixed, and its mask hides the padding.
+        lengths = [LengthEntry(name="the length", axes=padding["axes"], most=None)]
+    if not facts["outputs"]:  # Nothing could be tested, so only the measured shapes are taken.
+        lengths = [
+            LengthEntry(name=f"{n}[{a}]", axes=[(n, a)], most=None) for n, a in _varied(part)
+        ]
+    return Requests(
+        lengths=lengths,
+        tables=facts["tables"],
+        fixed_calls=fixed_calls,
+        takes_any_length=takes_any_length or not fixed_calls,
+        padding=padding,
+        outputs=facts["outputs"],
+        output_axes=batching["axes"],
+        single_items=bool(batching["fault"]),
+        warms_up=facts["warms_up"],
+    )
+
+
+def _fixed_calls(part: PreparedPart) -> list[FixedCall]:
+    """Return the calls that were measured at a bucket, or at a shape that was compiled for."""
+    calls = part.calls
+    if not (part.spec.sizes and calls and calls.feeds):
+        return [FixedCall(shapes=part.model.shapes, task=0)]
+    if not calls.buckets and calls.support == "any":
+        return []
+    by_shape, _ = feed_sets.load(calls.feeds, part.task.inputs)
+    return [
+        FixedCall(
+            shapes={name: list(array.shape) for name, array in first.items()},
+            task=index if calls.support == "each" else 0,
+        )
+        for index, (first, *_) in enumerate(by_shape)
+    ]
+
+
+def _varied(part: PreparedPart) -> list[Axis]:
+    """Return the axes whose sizes differed between the measured calls."""
+    others = part.calls.others if part.calls else []
+    return [
+        (name, axis)
+        for name, sizes in part.model.shapes.items()
+        for axis, size in enumerate(sizes)
+        if any(other.model.shapes[name][axis] != size for other in others)
+    ]
+
+
+def _limits_in_words(requests: Requests, found: list[LengthReport]) -> list[str]:
+    """Say where the server takes less than the model might."""
+    if not requests["takes_any_length"] and found:
+        largest = requests["fixed_calls"][-1]["shapes"]
+        if requests["padding"]:
+            return [f"Its backend needs fixed shapes, so it takes at most {largest}."]
+        return ["Its backend needs fixed shapes, so it takes only those that were measured."]
+    return [
+        f"It refuses a {report['name']} above {report['longest']:,}, the longest that percore "
+        "tried. For more, measure it with a longer one in --sizes."
+        for entry, report in zip(requests["lengths"], found, strict=False)
+        if entry["most"] and not report["is_limit"]
+    ]

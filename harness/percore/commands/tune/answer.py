@@ -24,7 +24,7 @@ _ALSO_CARRIED_OVER = (
     "shape", "batch_axis", "sizes", "check", "reference", "skip_output", "oversubscribe", "python",
     "instance_type", *(f"p{percentile}" for percentile in PERCENTILES),
 )  # fmt: skip
-CORRECTED = "Real load has corrected the prediction for the best set-up, and for no other."
+SIMULATED = "These limits are all simulated alike, before real load corrects that of the best."
 
 
 def answer(result: Result) -> str:
@@ -69,7 +69,8 @@ def usable_pick(result: Result) -> Case | None:
     pick = result.pick
     if not pick or not pick.throughput:
         return None
-    return pick if not target_of(result) or (finals.meets_target(pick) and rate_of(pick)) else None
+    is_met = finals.meets_target(pick) and all(capacity.rate for capacity in pick.capacity)
+    return pick if is_met or not target_of(result) else None
 
 
 def command_to_repeat(result: Result, pick: Case) -> str:
@@ -123,27 +124,6 @@ def default_of(result: Result) -> Case:
     return next(case for case in result.cases if case.id == result.search.default)
 
 
-def rate_of(case: Case) -> float:
-    """Return the rate that the search maximises, as corrected by any real load.
-
-    Under a target it is a prediction. A proven rate is lower by as much as time was short, so it
-    cannot be set beside the predictions for other set-ups.
-    """
-    if not case.capacity:
-        return finals.mean_rate(case)
-    capacity = case.capacity[0]
-    return (capacity.predicted or capacity.rate) if capacity.rate else 0
-
-
-def gain_of(case: Case) -> Estimate | None:
-    """Return a finalist's gain over the default, at the rate that is reported for it."""
-    if not (gain := case.speedup):
-        return None
-    scale = rate_of(case) / finals.mean_rate(case)
-    low, high = (None if end is None else scale * end for end in (gain.low, gain.high))
-    return Estimate(mean=scale * gain.mean, low=low, high=high)
-
-
 def target_of(result: Result) -> str | None:
     """Return the search's latency target, if it has one."""
     return next(map(str, targets_in(result.settings)), None)
@@ -170,18 +150,23 @@ def _gain(result: Result, pick: Case, target: str | None) -> str:
     if default.parts and (default.shares_workers or result.settings.get("layout")):
         what = "the first set-up"
     name = f"{what} ({default.label})"
-    rate = text.number(rate_of(pick), 3 if target else 4)
+    limit = "".join(
+        f"Its limit is predicted at {text.number(capacity.predicted or capacity.rate, 3)}.\n"
+        for capacity in pick.capacity
+    )
     if default is pick:
-        return f"It is {what}" + (f", and its limit is predicted at {rate}" if target else "")
-    if not (gain := gain_of(pick)):
-        return f"It ran where {name} failed"
+        return f"{limit}It is {what}"
+    if not (gain := pick.speedup):
+        return f"{limit}It ran where {name} failed"
     if target and not finals.meets_target(default):
-        return f"Its limit is predicted at {rate}, where {name} cannot meet the target"
+        return f"{limit}{name[0].upper()}{name[1:]} cannot meet the target"
     bounds = f" ({gain.low:.2f} to {gain.high:.2f})" if gain.low and gain.high else ""
-    baseline = text.number(rate_of(default), 3 if target else 4)
+    if target:  # Real load has corrected only the pick's limit, so that would be no fair ratio.
+        return f"{limit}Simulated alike, it serves {gain.mean:.2f}x{bounds} as much as {name}"
+    rate, baseline = finals.mean_rate(pick), finals.mean_rate(default)
     return (
-        f"{f'Its predicted limit of {rate}' if target else 'That'} is {gain.mean:.2f}x{bounds} the "
-        f"{baseline} of {name}{verdict.pairing(gain.mean, rate_of(pick), rate_of(default))}"
+        f"That is {gain.mean:.2f}x{bounds} the {text.number(baseline, 4)} of {name}"
+        f"{verdict.pairing(gain.mean, rate, baseline)}"
     )
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from percore import text
 from percore.analysis.search import finals
 from percore.analysis.statistics import intervals
-from percore.commands.tune.answer import CORRECTED, default_of, rate_of, target_of, usable_pick
+from percore.commands.tune.answer import SIMULATED, default_of, target_of, usable_pick
 from percore.reports.charts import totals
 from percore.reports.charts.shapes import Bars, Plot, Series
 from percore.reports.sections import run
@@ -20,7 +20,7 @@ def finalists(result: Result) -> Bars:
         return Bars("", "", [])
     target, bars = target_of(result), []
     cases = [case for case in result.cases if case.standing != "screened" and case.throughput]
-    for case in sorted(cases, key=lambda case: (case is not pick, -rate_of(case))):
+    for case in sorted(cases, key=lambda case: (case is not pick, -finals.mean_rate(case))):
         roles = ["the best"] if case is pick else []
         if case is default_of(result):
             roles.append("the default")
@@ -28,10 +28,10 @@ def finalists(result: Result) -> Bars:
         rate = _limit(case) if target else case.throughput
         assert rate
         bars.append(totals.bar(case.label, rate, suffix, muted=case is not pick))
-    what = f"Predicted limit within {target}" if target else "Peak throughput"
+    what = f"Simulated limit within {target}" if target else "Peak throughput"
     notes = [*(key.text for key in run.layout_key([pick])), totals.WHISKERS]
     if pick.capacity:
-        notes.append(CORRECTED)
+        notes.append(SIMULATED)
     for proven in (own.at_least for own in pick.capacity if own.at_least):
         bars[0] = replace(bars[0], reference=proven)
         notes.append(
@@ -41,13 +41,12 @@ def finalists(result: Result) -> Bars:
 
 
 def _limit(case: Case) -> Estimate:
-    """Return a finalist's predicted limit, with the interval of its trials' predictions."""
+    """Return a finalist's simulated limit, with the interval over its trials."""
     if not finals.meets_target(case):
         return Estimate(mean=0)
-    scale = rate_of(case) / finals.mean_rate(case)
-    limit = intervals.estimate([scale * (trial.capacity or 0) for trial in case.trials], 0.05)
+    limit = intervals.estimate([trial.capacity or 0 for trial in case.trials], 0.05)
     assert limit
-    return limit.model_copy(update={"mean": rate_of(case)})
+    return limit.model_copy(update={"mean": finals.mean_rate(case)})
 
 
 def all_tried(result: Result) -> Plot:

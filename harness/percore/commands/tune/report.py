@@ -8,12 +8,10 @@ from percore.analysis.search import finals
 from percore.analysis.search.space import Fault
 from percore.commands.load import report as load_report
 from percore.commands.tune.answer import (
-    CORRECTED,
+    SIMULATED,
     answer,
     command_to_repeat,
     default_of,
-    gain_of,
-    rate_of,
     rivals,
     target_of,
     usable_pick,
@@ -51,7 +49,7 @@ def describe(result: Result) -> list[Block]:
     if finalists:
         blocks += [_finalists(finalists, result), *run.layout_key(finalists)]
     if any(case.capacity for case in finalists):
-        blocks.append(Paragraph(CORRECTED, "aside"))
+        blocks.append(Paragraph(SIMULATED, "aside"))
     tables = [_peaks(finalists), _screened(screened), load_report.steps(fresh)]
     blocks += as_details(table.without_empty_columns() for table in tables if table.rows)
     blocks += as_details(together.describe(fresh) + sizes.describe(parts.by_model(fresh)))
@@ -127,7 +125,7 @@ def _finalists(cases: list[Case], result: Result) -> Table:
     rows, default = [], default_of(result)
     for case in cases:
         assert case.throughput
-        gain = gain_of(case)
+        gain = case.speedup
         over_default = f"{gain.mean:.2f}x" if gain else "-"
         if case is default:
             over_default = "the default"
@@ -138,7 +136,7 @@ def _finalists(cases: list[Case], result: Result) -> Table:
         rows.append([case.label, case.standing or "", *figures])
     header = [run.unit_of(cases), "95% interval", "over default"]
     if target_of(result):
-        header = ["predicted limit", "over default", f"peak {header[0]}"]
+        header = ["simulated limit", "over default", f"peak {header[0]}"]
     return Table(["finalist", "standing", *header], rows, 2).without_empty_columns()
 
 
@@ -147,7 +145,7 @@ def _peaks(cases: list[Case]) -> Table:
         [
             case.label,
             run.interval(case.throughput),
-            run.ratio(gain_of(case), 2),
+            run.ratio(case.speedup, 2),
             text.number(case.latency_ms.p50 if case.latency_ms else None, 3),
         ]
         for case in cases
@@ -171,13 +169,13 @@ def _screened(cases: list[Case]) -> Table:
         for case in best[:_MOST_SCREENED_ROWS]
     ]
     title = "screened out" if len(best) == len(rows) else f"best of {len(best):,} screened out"
-    return Table([title, "brief trials", "predicted limit", run.unit_of(cases), "median ms"], rows)
+    return Table([title, "brief trials", "simulated limit", run.unit_of(cases), "median ms"], rows)
 
 
 def _within_target(case: Case) -> str:
     if case.trials[0].capacity is None:
         return ""
-    return text.number(rate_of(case), 3) if finals.meets_target(case) else "none"
+    return text.number(finals.mean_rate(case), 3) if finals.meets_target(case) else "none"
 
 
 def _failures(cases: list[Case]) -> list[Block]:

@@ -509,6 +509,7 @@ class Search(Record):
     finalists: list[str] = []  # It is empty until screening has ended.
     final_duration_s: float | None = None
     pick: str | None = None
+    pick_not_deployable: str | None = None  # It says why `deploy` would refuse the pick.
 
 
 class Node(Record):

@@ -9,6 +9,7 @@ from percore import text
 from percore.analysis.capacity.traffic import Traffic
 from percore.analysis.search import finals
 from percore.analysis.statistics import stopping
+from percore.artifacts import servable
 from percore.commands.load import open_loop
 from percore.commands.load.settings import LoadSettings, TargetSettings
 from percore.commands.tune import trials
@@ -51,10 +52,15 @@ def measure(
 
 def finish(run: Measurement, settings: TuneSettings, traffic: Traffic | None) -> None:
     """Offer real load to the pick if there is a target, and mark the result complete."""
-    pick = run.result.pick
+    pick, tools = run.result.pick, run.toolchain
+    picked = [prepared for prepared in run.cases if prepared.case is pick]
+    if picked and run.result.search:
+        with run.paused(), tools.jobs:
+            run.result.search.pick_not_deployable = servable.case_obstacle(
+                picked[0], tools.preparer
+            )
     if traffic and pick and finals.meets_target(pick):
         shared = {own.name: getattr(settings, own.name) for own in fields(TargetSettings)}
-        picked = [prepared for prepared in run.cases if prepared.case is pick]
         loading = LoadSettings(**shared, max_wait=pick.max_wait_s or 0)
         open_loop.measure(run, picked, loading, traffic.gaps)
     else:

@@ -30,7 +30,7 @@ class Paddings:
         if (usual := self.usual(spec)) is None:
             return [(None, ARRIVAL)]
         settings = self._settings
-        batchings = (settings.batching or [ARRIVAL, BY_SIZE]) if batch > 1 else [ARRIVAL]
+        batchings = (settings.batching or [ARRIVAL]) if batch > 1 else [ARRIVAL]
         if settings.buckets:
             return [(own, batching) for own in settings.buckets for batching in batchings]
         pairs: list[tuple[str | None, str]] = []

@@ -22,7 +22,6 @@ from percore.reports.sections import devices, next_steps, remarks, run, sizes, t
 from percore.reports.sections.grouping import names_by_remark
 from percore.results.models import Case, Result, Search
 from percore.settings.table import flag
-from percore.sizes.batching import BY_SIZE
 
 _MOST_SCREENED_ROWS = 5
 _FAULTS = {
@@ -69,13 +68,11 @@ def describe(result: Result) -> list[Block]:
 
 def next_step(result: Result, file: str) -> list[Block]:
     """Return the step that deploys the pick, or that plans on it if no server can run it."""
-    if not (pick := usable_pick(result)):
+    if not (result.search and usable_pick(result)):
         return []
-    if any(own.batching == BY_SIZE and own.batch > 1 for own in pick.models):
-        reason = "No server of percore's forms batches by size; for one, add --batching arrival."
-        return [Paragraph(reason, "warning"), *next_steps.to_plan({file: result})]
-    if pick.random_weights:
-        return next_steps.to_plan({file: result})
+    if cause := result.search.pick_not_deployable:
+        reason = Paragraph(f"It cannot be deployed: {cause}.", "warning")
+        return [reason, *next_steps.to_plan({file: result})]
     return next_steps.to_deploy(file)
 
 

@@ -44,7 +44,7 @@ class TuneSettings(TargetSettings):
         Effect.CASE)
     batching: list[str] = setting(
         commas(size_values.batching), [], "arrival|by-size,..",
-        "How batches are formed from items of several sizes. Default: both ways.", Effect.CASE)
+        "How batches are formed from items of several sizes. Default: arrival.", Effect.CASE)
     duration: float | None = setting(
         values.seconds, None, "TIME",
         "Counted time in each trial of a finalist. Default: what the budget allows.", Effect.NONE)

@@ -9,6 +9,7 @@ from typing import Any
 
 from percore import text
 from percore.analysis.search.space import Candidate, Step
+from percore.artifacts import servable
 from percore.artifacts.prepared import PreparedModel
 from percore.artifacts.preparing import Preparer
 from percore.cases import expansion
@@ -20,7 +21,8 @@ from percore.commands.tune.settings import TuneSettings
 from percore.devices.registry import families
 from percore.errors import UsageError
 from percore.settings.sizes import UNPADDED, buckets_to_choose, fixed_buckets
-from percore.sizes.batching import BY_SIZE
+from percore.sizes.batching import ARRIVAL, BY_SIZE
+from percore_workers.messages import IsolationReply
 
 # These are guesses, for a model of ordinary size, until the steps have been timed.
 _PREPARE_S, _EXPORT_S = 2.0, 10.0
@@ -66,6 +68,7 @@ def build(placements: Placements, settings: TuneSettings, preparer: Preparer) ->
             for bucketing, batching in paddings.of(spec, batch)
         ]
         expansion.check_count(len(specs), settings)
+    specs = _deployable(specs, settings, preparer, left_out)
     default = replace(placements.default, batch=models[placements.default.name].batch)
     default = replace(default, bucketing=paddings.usual(default))
     keys = [_identity(spec, models[spec.name]) for spec in specs]
@@ -127,6 +130,35 @@ def batches_of(
         return [model.batch]
     largest = families()[spec.placement.places[0].family].largest_batch_to_tune
     return [2**power for power in range(largest.bit_length())]
+
+
+def _deployable(
+    specs: list[PartSpec], settings: TuneSettings, preparer: Preparer, left_out: dict[str, str]
+) -> list[PartSpec]:
+    """Return the set-ups that `deploy` can serve, or all of them if it can serve none."""
+    if not settings.batching and any(spec.bucketing and spec.batch != 1 for spec in specs):
+        left_out["batching by size"] = (
+            "it may be faster, but cannot be deployed. For an offline job, give --batching by-size"
+        )
+    isolations: dict[str, IsolationReply | None] = {}
+    kept, causes = [], Counter[str]()
+    for spec in specs:
+        batch = spec.batch or 1
+        is_mixed = batch > 1 and spec.batching != BY_SIZE
+        pads = bool(spec.bucketing) and (spec.bucketing != UNPADDED or is_mixed)
+        if (batch > 1 or pads) and spec.name not in isolations:
+            isolations[spec.name] = preparer.isolation(spec)
+        # Whoever asks for batches by size has no server in mind.
+        as_served = replace(spec, batching=ARRIVAL)
+        if cause := servable.obstacle(as_served, batch, pads, isolations.get(spec.name)):
+            causes[cause.rpartition(";")[0]] += 1
+        else:
+            kept.append(spec)
+    if kept and causes:
+        left_out[f"{text.counted(causes.total(), 'set-up')} that cannot be deployed"] = (
+            "; and ".join(causes)
+        )
+    return kept or specs
 
 
 def _resolved_dtype(spec: PartSpec, model: PreparedModel) -> str | None:

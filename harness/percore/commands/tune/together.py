@@ -13,6 +13,7 @@ from percore import text
 from percore.analysis.capacity.traffic import Traffic
 from percore.analysis.search import dividing
 from percore.analysis.statistics.intervals import FEWEST_ROUNDS
+from percore.artifacts import servable
 from percore.artifacts.prepared import PreparedCase
 from percore.artifacts.preparing import Preparer
 from percore.cases import together
@@ -101,6 +102,11 @@ class TogetherSearch:
         if not self._is_given("batch", index):
             possible = space.batches_of(specs[0], preparer.model(specs[0]), preparer, {})
             batches = [own for own in possible[::2] if own <= _LARGEST_BATCH] or [None]
+            if batches[1:]:
+                pads, isolation = bool(specs[0].sizes), preparer.isolation(specs[0])
+                batches = (
+                    batches[:1] if servable.obstacle(specs[0], 2, pads, isolation) else batches
+                )
         choices = [
             own | {"batch": own["batch"] or batch} | ({"backend": backend} if backends[1:] else {})
             for batch, backend, own in product(batches, backends, given)
@@ -201,7 +207,15 @@ class TogetherSearch:
                 ]
                 lists = [{name: [own] for name, own in one.items()} for one in each]
                 divided += self._specs({"parts": lists, "lnc": placed[0].settings.lnc})
-        return divided + [spec for spec in specs if spec.shares_workers]
+        return divided + [self._within_requests(spec) for spec in specs if spec.shares_workers]
+
+    def _within_requests(self, shared: CaseSpec) -> CaseSpec:
+        """Return a case of shared workers, with no batch that a server could not form for it."""
+        chosen = [_choice_of(part) for part in shared.parts]
+        for index, (choice, part) in enumerate(zip(chosen, shared.parts, strict=True)):
+            if len({other["batch"] for other in self._choices[index]}) > 1:
+                choice["batch"] = min(choice["batch"], part.per_request)
+        return self._specs(_with(shared, chosen))[0]
 
     def _with_parts(self, lists: list[dict[str, Any]], keeps_places: bool) -> Settings:
         """Return the run's settings, with these lists in place of those that go in step."""

@@ -1,0 +1,233 @@
+"""A served answer is the model's answer to that request alone."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import percore
+from percore_workers.checking import requests
+from percore_workers.deployed import manifest, models, wire
+from percore_workers.deployed.padding import BadRequest
+from percore_workers.inputs import padding
+from percore_workers.runtimes.open_vino import OpenVino
+from percore_workers.sources import source_for
+from percore_workers.sources.base import Request
+from support import graphs
+from support.in_process import task_for, worker_for
+from support.padded_models import LIMIT, alone, build, item
+from support.running import BRIEF, CPUS, brief, cli
+
+
+def isolation(name, length="length"):
+    """Test a model whose items are 3 to 16 long, as a run does, but in this process."""
+    source = source_for(build(name, length))
+    smallest = {} if isinstance(length, int) else {"length": 3}
+    request = Request(sizes=dict.fromkeys(smallest, 16))
+    prepared = source.prepare(request, ".")
+    job = {"request": asdict(request), "smallest": smallest, "precision": "fp32", "skip": []}
+    return requests.isolation(source, {**prepared, **job})
+
+
+def deployed(**settings):
+    brief("model.onnx", **settings, out="r.json")
+    percore.deploy("r.json", "litserve", "out")
+    deployment = manifest.read("out")
+    model = models.load(deployment["models"][0], deployment["workers"][0], CPUS)
+    model.attach(0)
+    return model
+
+
+def ask(model, *feeds):
+    return [own["y"] for own in model.answer(0, [model.items_of({"inputs": f}) for f in feeds])]
+
+
+def assert_same(actual, expected):
+    assert actual.shape == expected.shape
+    np.testing.assert_allclose(actual, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "name", ["mean", "last token", "inverted mask", "additive mask", "pad id", "each token"]
+)
+def test_a_way_of_padding_is_found_that_leaves_other_items_as_they_are(name):
+    way = isolation(name)["padding"]["way"]
+    for length in (1, 5, 30):
+        short, sizes = item(name, length), dict.fromkeys(way["axes"], 30)
+        outputs = {"y": alone(padding.padded(short, sizes, way))}
+        assert_same(padding.unpadded(outputs, short, sizes, way)["y"], alone(short))
+
+
+@pytest.mark.parametrize("name", ["audio", "loudest", "ignored mask", "strided"])
+def test_padding_that_changes_an_answer_is_found_out(name):
+    report = isolation(name)["padding"]
+    assert (report["way"], report["changes_outputs"]) == (None, True)
+
+
+@pytest.mark.parametrize(
+    ("name", "fill"),
+    [("mean", {"attention_mask": 0}), ("inverted mask", {"mask": 1}), ("last token", None)],
+)
+def test_a_fixed_length_is_padded_only_if_the_mask_hides_the_padding(name, fill):
+    way = isolation(name, length=16)["padding"]["way"]
+    assert (way and way["fill"]) == fill
+
+
+def test_items_that_affect_each_other_or_share_an_output_cannot_be_batched():
+    assert isolation("mean")["batching"] == {"axes": {"y": 0}, "fault": None}
+    assert (
+        "depends on the other items" in isolation("normalised over the batch")["batching"]["fault"]
+    )
+    assert "no row for each item" in isolation("detector")["batching"]["fault"]
+
+
+def test_a_set_up_whose_padding_changes_answers_fails_its_check_and_is_never_deployed():
+    settings = {"sizes": "length=3,16", "batch": "1,2"}
+    single, batched = brief(build("audio"), **settings).cases
+    assert (single.status, batched.status, batched.check.status) == ("ok", "failed", "failed")
+    unchecked = brief("model.onnx", **settings | {"batch": 2}, check=False)
+    with pytest.raises(percore.UsageError, match="padding changes its answers"):
+        percore.deploy(unchecked, "litserve", "out")
+
+
+def test_a_batch_is_padded_as_the_model_needs_and_beyond_its_buckets_runs_as_it_is():
+    build("last token")
+    served = deployed(sizes="length=3,16", buckets="8/16", batch=2)
+    feeds = [item("last token", length, length) for length in (2, 7, 5, 100)]
+    for answer, feed in zip(ask(served, *feeds), feeds, strict=True):
+        assert_same(answer, alone(feed))
+
+
+@pytest.mark.parametrize("backend", ["onnxruntime", "openvino"])
+def test_a_dynamic_length_is_served_as_it_is_up_to_the_models_limit(backend):
+    build("each token")
+    served = deployed(shape="length=16", backend=backend, batch=2)
+    feeds = [item("each token", length) for length in (3, 16, 17, LIMIT)]
+    for answer, feed in zip(ask(served, *feeds), feeds, strict=True):
+        assert_same(answer, alone(feed))
+    # OpenVINO would read zeros beyond either table.
+    with pytest.raises(BadRequest, match=f"length must be at most {LIMIT}, and is {LIMIT + 1}"):
+        ask(served, item("each token", LIMIT + 1))
+    with pytest.raises(BadRequest, match="'input_ids' must be from 0 to 49"):
+        ask(served, {**feeds[0], "input_ids": [[1, 2, 50]]})
+
+
+def test_openvino_on_one_thread_never_returns_the_outputs_of_the_call_before():
+    backend, short, long = OpenVino(), item("sliced positions", 3), item("sliced positions", 41)
+    task = task_for(backend, build("sliced positions"), short, dynamic_axes=[("input_ids", 1)])
+    backend.compile(task)
+    runner = backend.load(task, worker_for(task))
+    first = runner.outputs_on(0, short)["y"]
+    runner.outputs_on(0, item("sliced positions", 3, seed=1))
+    assert_same(first, alone(short))
+    for call in (lambda: runner.outputs_on(0, long), runner.call_on(0, long)):
+        with pytest.raises(RuntimeError):
+            call()
+
+
+def test_numbers_that_are_not_finite_are_json():
+    array = np.array([[1, np.nan], [np.inf, -np.inf]], np.float32)
+    text = json.dumps(wire.listed(array), allow_nan=False)
+    np.testing.assert_array_equal(wire.unpacked(json.loads(text)).astype(np.float32), array)
+
+
+@pytest.mark.long
+def test_verify_fails_on_a_server_that_pads_wrongly_or_answers_beyond_the_limit():
+    settings = {"sizes": "length=3,16", "batch": 2, "backend": "openvino"}
+    brief(build("each token"), **settings, out="r.json")
+    percore.deploy("r.json", "litserve", "out")
+    file = Path("out", manifest.FILE)
+    right = file.read_text()
+    file.write_text(right.replace(f'"most": {LIMIT}', '"most": null'))
+    [served, _] = percore.deploy("r.json", "litserve", "out", verify=True).verification.cases
+    assert "though the model itself fails on it" in served.error
+    # Only an item that shares a call with a longer one is padded, and so shows this fault.
+    deployment = json.loads(right)
+    deployment["models"][0]["requests"]["padding"]["outputs"] = {}
+    file.write_text(json.dumps(deployment))
+    [served, _] = percore.deploy("r.json", "litserve", "out", verify=True).verification.cases
+    assert "sent beside others" in served.error
+
+
+def test_a_folder_holds_none_of_the_users_inputs_nor_the_outputs_for_them():
+    secret = np.random.default_rng(0).random((3, 64), np.float32)
+    np.savez("rows.npz", x=secret)
+    brief(graphs.relu(shape=("batch", 64)), inputs="rows.npz", batch=2, out="r.json")
+    percore.deploy("r.json", "compose", "out")
+    shipped = [file.read_bytes() for file in Path("out").rglob("*") if file.is_file()]
+    assert not any(row[:4].tobytes() in content for row in secret for content in shipped)
+    [example] = json.loads(Path("out/request-relu.json").read_text())["inputs"].values()
+    assert not np.isin(wire.unpacked(example), secret).any()
+
+
+def test_a_folder_is_verified_only_for_the_flags_that_it_was_written_with():
+    brief(graphs.linear(), out="r.json")
+    percore.deploy("r.json", "systemd", "out", port=9000)
+    for target, flags, cause in (
+        ("litserve", {}, "written with --for systemd"),
+        ("systemd", {"port": 9001}, "written with --port 9000"),
+        ("systemd", {"host": "0.0.0.0"}, "written with --host 127.0.0.1"),
+    ):
+        with pytest.raises(percore.UsageError, match=cause):
+            percore.deploy("r.json", target, "out", verify=True, **flags)
+
+
+def test_an_interrupted_verification_leaves_no_file_to_block_the_next():
+    class Interrupting(percore.Progress):
+        def status(self, doing, *_):
+            if doing == "starting the server":
+                raise KeyboardInterrupt
+
+    brief(graphs.linear(), out="r.json")
+    with pytest.raises(KeyboardInterrupt):
+        percore.deploy(
+            "r.json", "litserve", "out", verify=True, save="v.json", progress=Interrupting()
+        )
+    assert not Path("v.json").exists()
+
+
+def test_triton_is_never_told_that_a_detectors_first_axis_is_the_batch():
+    brief(build("detector"), shape="length=4", out="r.json")
+    percore.deploy("r.json", "triton", "out")
+    assert "max_batch_size" not in Path("out/repository/model/config.pbtxt").read_text()
+
+
+@pytest.mark.parametrize(("name", "real"), [("inverted mask", False), ("mean", True)])
+def test_rows_lose_their_padding_by_the_value_that_the_model_ignores(name, real):
+    is_real = np.arange(8) < np.array([[2], [3], [8]])
+    ids, mask = item(name, 8).items()
+    np.savez("rows.npz", **{ids[0]: ids[1] * is_real, mask[0]: is_real == real})
+    [case] = brief(build(name), inputs="rows.npz", dry_run=True).cases
+    assert case.sizes.values == [[2], [3], [8]]
+
+
+def test_rows_stay_whole_if_the_model_reads_what_their_mask_hides():
+    mask = np.arange(8) < np.array([[2], [3], [8]])
+    np.savez("rows.npz", input_ids=np.full((3, 8), 9) + mask, attention_mask=mask)
+    [case] = brief(build("ignored mask"), inputs="rows.npz", dry_run=True).cases
+    assert (case.sizes, case.shapes["input_ids"][1]) == (None, 8)
+
+
+def test_a_file_of_many_rows_of_one_size_is_not_one_batch():
+    np.savez("rows.npz", x=np.ones((1000, 4), np.float32))
+    assert brief(graphs.relu(), inputs="rows.npz", dry_run=True).cases[0].batch == 1
+
+
+def test_tune_picks_only_what_can_be_deployed():
+    settings = {**BRIEF, "backend": "onnxruntime", "layout": "1x1", "dry_run": True}
+    for name, sizes, count in (
+        ("detector", "length=8", 1),
+        ("audio", "length=3,16", 1),
+        ("mean", "length=3,16", 2),
+    ):
+        search = percore.tune(build(name), sizes=sizes, batch="1,8", **settings).search
+        assert search.space == count
+        assert any("cannot be deployed" in what for what in search.left_out) == (count == 1)
+
+
+def test_tune_offers_no_server_for_a_pick_that_has_none():
+    flags = ["--backend=onnxruntime", "--layout=1x1", "--batch=2", "--shape=length=4", "--trials=1"]
+    shown = cli("tune", build("detector"), *flags, "--duration=50ms", "--budget=1s").stdout
+    assert "It cannot be deployed: its output 'y'" in shown and "percore deploy" not in shown

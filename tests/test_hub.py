@@ -67,5 +67,6 @@ def test_a_fetched_repository_runs_offline_with_its_external_weights(tmp_path, m
     cases = brief("hf:org/name", backend="onnxruntime,openvino").cases
     assert [(case.error, case.check.status) for case in cases] == [(None, "passed")] * 2
     assert (cases[0].model, cases[0].complexity.macs) == ("hf:org/name:onnx/model.onnx", 64 * 64)
+    assert percore.complexity(str(folder / "model.onnx")).macs == 64 * 64
     with pytest.raises(percore.UsageError, match="cannot get org/other"):
         brief("hf:org/other:model.onnx")

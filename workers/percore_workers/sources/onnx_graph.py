@@ -65,9 +65,28 @@ def read(path: str) -> Any:
 
 def weight_locations(model: Any) -> list[str]:
     """Return the names of the files that hold a model's external weights."""
+    return sorted({entry.value for entry in _location_entries(model)})
+
+
+def follow_weight_links(model: Any, path: str) -> str:
+    """Point a model at the real files of its external weights, and return the folder of those.
+
+    ONNX Runtime follows no link out of a model's folder, and the Hub's cache is made of such links.
+    """
+    folder = os.path.dirname(os.path.abspath(path))
+    real = {name: os.path.realpath(os.path.join(folder, name)) for name in weight_locations(model)}
+    if real:
+        folder = os.path.commonpath([os.path.dirname(file) for file in real.values()])
+    for entry in _location_entries(model):
+        entry.value = os.path.relpath(real[entry.value], folder)
+    return folder
+
+
+def _location_entries(model: Any) -> list[Any]:
     tensors = [tensor for graph in graphs(model.graph) for _, tensor in constants(graph)]
-    entries = [entry for tensor in tensors for entry in tensor.external_data]
-    return sorted({entry.value for entry in entries if entry.key == "location"})
+    return [
+        entry for tensor in tensors for entry in tensor.external_data if entry.key == "location"
+    ]
 
 
 def weight_files(model: Any, path: str) -> list[str]:

@@ -177,7 +177,6 @@ def _first_that_runs(session: Any, resolver: InputResolver) -> shapes.Guess:
 def _count(model: Any, path: str, settled: SettledInputs) -> dict[str, Any] | None:
     def count(rows: int) -> formulas.Counts:
         with tempfile.TemporaryDirectory() as scratch:
-            weights = os.path.dirname(os.path.abspath(path))
             session = _as_written(named, weights, os.path.join(scratch, "profile"))
             try:
                 bind(session, settled.rows(rows))()
@@ -187,6 +186,7 @@ def _count(model: Any, path: str, settled: SettledInputs) -> dict[str, Any] | No
 
     try:
         nodes = onnx_ops.name_nodes(model)
+        weights = onnx_graph.follow_weight_links(model, path)
         named = model.SerializeToString()
         return formulas.at_batch(count, settled.resolved.batch).summary(onnx_ops.parameters(model))
     except Exception as error:  # Unknown counts are no reason to refuse a measurement.

@@ -58,10 +58,11 @@ def _is_quantised(case: Case) -> bool:
 
 
 def counts(cases: list[Case]) -> str | None:
-    """Give a model's parameters and arithmetic in one line, or None if they are unknown."""
+    """Give a model's parameters and arithmetic in one line, or None if it has no one count."""
     case = next((case for case in cases if case.complexity), None)
     if case is None or case.complexity is None:
-        return None
+        is_countable = any(case.shapes and not case.sizes for case in cases)
+        return "Its operations could not be counted." if is_countable else None
     complexity = case.complexity
     work = f"{text.large(complexity.flops)}FLOPs"
     if integer := complexity.operations - complexity.flops:

@@ -134,10 +134,13 @@ def test_requests_are_padded_to_their_bucket_and_each_gets_its_own_rows(empty_ca
     Path(model).unlink()
     served = loaded(Path("first").rename("moved"))
     short, long = ask(served, {"x": [[1, -1]]}, {"x": [[2, 2, 2], [3, 3, 3]]})
-    assert short["y"].tolist() == [[1, 0, 0, 0]]
-    assert long["y"].tolist() == [[2, 2, 2, 0], [3, 3, 3, 0]]
-    assert ask(served, {"x": np.ones((1, 5))})[0]["y"].shape == (1, 8)
-    for inputs, cause in (({"x": np.ones((1, 9))}, "at most"), ({"z": [[1]]}, "give the inputs")):
+    assert short["y"].tolist() == [[1, 0]]
+    assert long["y"].tolist() == [[2, 2, 2], [3, 3, 3]]
+    assert ask(served, {"x": np.ones((1, 5))})[0]["y"].shape == (1, 5)
+    for inputs, cause in (
+        ({"x": np.ones((1, 0))}, "at least 1"),
+        ({"z": [[1]]}, "give the inputs"),
+    ):
         with pytest.raises(BadRequest, match=cause):
             ask(served, inputs)
 
@@ -146,10 +149,12 @@ def test_a_request_that_is_malformed_or_fails_the_model_fails_alone():
     brief(graphs.embedding(), shape="sequence_length=4", batch=2, out="r.json")
     percore.deploy("r.json", "litserve", "out")
     served = loaded("out")
-    requests = [{"input_ids": [[1, token]], "attention_mask": [[1, 1]]} for token in (2, 999)]
-    good, bad = models.answer_each(served, 0, [served.items_of({"inputs": r}) for r in requests])
+    requests = [{"input_ids": [[1, 2]], "attention_mask": [[1, 1]]}] * 2
+    items = [served.items_of({"inputs": request}) for request in requests]
+    items[1][0]["input_ids"] += 999  # It has passed the checks, so the model itself fails on it.
+    good, bad = models.answer_each(served, 0, items)
     assert good["y"].tolist() == [[2] * 8] and bad is None
-    with pytest.raises(BadRequest, match="the same shape as 'input_ids'"):
+    with pytest.raises(BadRequest, match="sequence_length must be the same in every input"):
         ask(served, {"input_ids": [[1, 2]], "attention_mask": [[1, 1, 1]]})
     with pytest.raises(BadRequest, match="dtype, shape and base64"):
         wire.unpacked({"dtype": "i8,(", "shape": [1], "base64": ""})
@@ -190,12 +195,12 @@ model = runpy.run_path("t/repository/relu/1/model.py")["TritonPythonModel"]()
 config = {"input": [{"name": "x"}], "output": [{"name": "y", "data_type": "TYPE_FP32"}]}
 model.initialize({"model_config": json.dumps(config), "model_instance_name": "worker_0_0",
                   "model_repository": os.path.abspath("t/repository/relu")})
-good, bad = model.execute([[triton.Tensor("x", np.ones((1, n), "float32"))] for n in (3, 9)])
+good, bad = model.execute([[triton.Tensor("x", np.ones((1, n), "float32"))] for n in (3, 0)])
 print(good.output_tensors[0].as_numpy().tolist(), bad.error.message)
 """
     with_stand_in = {**os.environ, "PYTHONPATH": str(STAND_INS / "site")}
     printed = subprocess.check_output([sys.executable, "-c", script], env=with_stand_in, text=True)
-    assert printed.startswith("[[1.0, 1.0, 1.0, 0.0]]") and "at most" in printed
+    assert printed.startswith("[[1.0, 1.0, 1.0]]") and "at least 1" in printed
 
 
 def test_each_neuron_worker_has_its_own_core_in_every_target(machine):

@@ -27,6 +27,7 @@ def test_a_search_goes_on_to_a_plan():
         "--arrivals=constant",
         "--out=r.json",
         "-v",
+        status=1,  # One of the targets is missed.
     )
     assert done.stderr.startswith("Expected time: up to 15 s") and "/s meets p50" in done.stderr
     assert "p50 1 ms cannot be met, since" in done.stdout and "mean wait" in done.stdout

@@ -87,9 +87,10 @@ def test_under_a_target_the_pick_is_what_serves_most_within_it_and_goes_into_a_p
     )
     [default] = [case for case in result.cases if case.id == result.search.default]
     gain = float(re.search(r"([\d.]+)x \(", answer(result))[1])
-    assert gain == pytest.approx(capacity.predicted / finals.mean_rate(default), rel=0.05)
-    brief = result.model_copy(deep=True)  # A shorter proof must not change the gain.
+    assert gain == pytest.approx(finals.mean_rate(pick) / finals.mean_rate(default), rel=0.05)
+    brief = result.model_copy(deep=True)  # What real load shows of the pick alone is no gain.
     brief.pick.capacity[0].rate = brief.pick.capacity[0].at_least = capacity.rate / 3
+    brief.pick.capacity[0].predicted *= 1.4
     assert f"{gain:.2f}x (" in answer(brief)
     [option] = percore.plan(result, target=100, p50="150ms", partial=True).options
     assert (option.case_id, option.rate.mean) == (pick.id, capacity.rate)

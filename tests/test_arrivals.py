@@ -1,14 +1,21 @@
 """The file of `--arrivals`, as people save it."""
 
+import json
+from datetime import datetime, timezone
 from pathlib import Path
 from random import Random
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from percore import UsageError
+from percore.commands.load.command import arrival_gaps
+from percore.commands.load.settings import LoadSettings
 from percore.inputs import arrivals, typed_text
+from percore.settings import toml_file
 
 
 def gaps(text):
@@ -61,7 +68,7 @@ def test_any_timestamps_are_read_or_refused(text):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("1,250\n1,500", "could be 1500 or 1.500"),
+        ("1,250\n1,500", "could be 1250 or 1.250"),
         ("0,5\n1,7\n2,12", "decimal comma, or a row's number"),
         ("0.5,7.5\n1.5,9.5", "several columns"),
         ("time,status\n0,5,200\n1,5,200", "line 2 has more cells than the header"),
@@ -140,3 +147,102 @@ def test_text_is_read_as_it_was_saved(text, encoding):
 def test_a_byte_that_windows_does_not_define_spoils_nothing_else(tmp_path, caplog):
     (tmp_path / "f").write_bytes(b"c7i.large;1\xa0200,5;\x81")
     assert typed_text.read("f").startswith("c7i.large;1 200,5;") and not caplog.records
+
+
+def p99_ms(arrival_gaps, service_s=0.01):
+    """The latency at two workers that serve one queue."""
+    free, latencies = [0.0, 0.0], []
+    for arrival in np.cumsum(arrival_gaps):
+        free.sort()
+        free[0] = max(free[0], arrival) + service_s
+        latencies.append(free[0] - arrival)
+    return 1000 * np.percentile(latencies, 99)
+
+
+RANDOM = 1767225600 + np.cumsum(np.random.default_rng(0).exponential(1 / 80, 4000))
+
+
+def clock(moment, spelling):
+    return f"{datetime.fromtimestamp(moment, timezone.utc):{spelling}}"
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("", lambda at: f"{int(at)}"),
+        ("timestamp", lambda at: f"{at // 1:.1f}"),
+        ("time", lambda at: f"{at - RANDOM[0]:.1f}"),
+        ("Timestamp,Model,Request tokens,Response tokens", lambda at: f"{at % 1e4:.0f},GPT-4,9,7"),
+        ("", lambda at: f'::1 - - [{clock(at, "%d/%b/%Y:%T %z")}] "GET /a HTTP/1.1" 200 5 "-" "b"'),
+        ("", lambda at: f'[{clock(at, "%FT%TZ")}] "POST /a HTTP/2" 204 - 154 0 226 100'),
+        ("", lambda at: f'h2 {clock(at, "%FT%TZ")} app/a 0.1 200 "GET http://a/ HTTP/2.0" "b" -'),
+        ("", lambda at: json.dumps({"request": {"time": clock(at, "%F %T"), "status": 200}})),
+        (
+            "metric_name,timestamp,metric_value",
+            lambda at: f"http_reqs,{int(at)},1\nhttp_req_duration,{int(at)},9.5\nvus,{int(at)},5",
+        ),
+    ],
+    ids=["list", "floats", "tenths", "BurstGPT", "nginx", "Envoy", "ALB", "JSON", "k6"],
+)
+def test_a_coarse_clock_makes_no_bursts(header, row):
+    read = gaps("\n".join([header, *map(row, RANDOM)]))
+    assert len(read) == 3999 and p99_ms(read) == pytest.approx(p99_ms(np.diff(RANDOM)), rel=0.25)
+
+
+@pytest.mark.parametrize("times", [[0, 0, 0, 10, 10, 20], [0.1, 0.1, 0.2, 0.2, 0.3, 0.3]])
+def test_the_items_of_one_request_stay_together(times):
+    assert gaps("\n".join(map(str, times))) == pytest.approx(np.diff(times))
+
+
+def minutes(heading, counts):
+    rows = (f"1998-06-30 20:{minute:02}:00,{count}" for minute, count in enumerate(counts))
+    return "\n".join([f"period,{heading}", *rows])
+
+
+BURST = [60] * 5 + [900] + [60] * 5
+
+
+@pytest.mark.parametrize(("heading", "unit"), [("count", None), ("Anzahl", "count")])
+def test_counts_are_expanded(heading, unit):
+    moments = np.cumsum([0, *arrivals.read(minutes(heading, BURST), "f", unit).gaps])
+    assert np.histogram(moments, 11, (0, 660))[0] == pytest.approx(BURST, abs=20)
+    assert len(moments) == sum(BURST)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (minutes("Anzahl", BURST), "--arrivals-unit count +1,500 arrivals"),
+        (minutes("rps", BURST), "may stand for many requests"),
+        (minutes("latency_ms", BURST), "may stand for many requests"),
+        (minutes("count", range(0, 200, 10)), "running total"),
+        (minutes("count", [10**6, 5]), "keep its busiest part"),
+        (minutes("count", BURST) + "\n1998-06-30 20:30:00,5", "for every step"),
+        ("Timestamp,User Count,Requests/s\n1767225600,5,9.5\n1767225601,5,7", "many requests"),
+        ('{"timestamp": 0}\n{"timestamp": 250}', "no unit"),
+        ('{"timestamp": 0}\n{"timestamp": 2', "line 2 is not one row"),
+        ("timestamp\n1.76723E+12\n1.76724E+12", "rounded by a spreadsheet"),
+        ("timestamp\n202601310930\n202601310931", "not a timestamp"),
+    ],
+    ids=range(11),
+)
+def test_what_is_no_row_for_each_request_is_refused(text, cause):
+    with pytest.raises(UsageError, match=cause):
+        gaps(text)
+
+
+def test_mooncakes_trace_counts_milliseconds():
+    rows = [{"timestamp": at, "input_length": 9, "hash_ids": [0, 1]} for at in (0, 500, 2000)]
+    assert gaps("\n".join(map(json.dumps, rows))) == gaps(json.dumps(rows, indent=1)) == [0.5, 1.5]
+
+
+@pytest.mark.parametrize(("order", "span"), [("mdy", "60 s"), ("dmy", "27 days")])
+def test_a_setting_gives_the_order_of_day_and_month(order, span):
+    Path("f").write_text("3/2/26 23:59\n3/3/26 0:00")
+    Path("e.toml").write_text(
+        f'models = ["resnet50"]\narrivals = "f"\ndate_order = "{order}"\np99 = "1s"'
+    )
+    notes = []
+    settings = LoadSettings(**toml_file.read("e.toml", LoadSettings))
+    arrival_gaps(settings, SimpleNamespace(note=notes.append))
+    assert f"they span {span}" in notes[0]

@@ -1,5 +1,6 @@
 """`--sizes`, `--buckets` and files of texts, as people type and save them."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -59,6 +60,32 @@ def test_files(typed, content, encoding):
     assert read(typed) == CLEAN
 
 
+@pytest.mark.parametrize("heading", ["n", "freq", "proportion", "Number of requests", "%"])
+@pytest.mark.parametrize("typed", ["f", "length=f"])
+def test_sizes_are_weighted_by_their_counts(typed, heading):
+    Path("f").write_text(f"length,{heading}\n5,75\n1024,25")
+    assert read(typed) == (["length"], *CLEAN[1:])
+
+
+@pytest.mark.parametrize("header", ["length,Anzahl", "length,件数", "tokens,cnt"])
+def test_a_column_that_could_be_of_counts_is_not_dropped(header):
+    Path("f").write_text(f"{header}\n5,3\n1024,1")
+    with pytest.raises(UsageError, match=rf"--sizes 'length=f#{header}' .*\(mean 259.8\)"):
+        read("length=f")
+    with pytest.raises(UsageError, match=f"f#{header}"):
+        read("f")
+    assert read(f"length=f#{header}")[1:] == CLEAN[1:]
+    assert read(f"length=f#{header.split(',')[0]}")[2] == [0.5, 0.5]
+
+
+def test_a_log_in_json_lines_gives_any_of_its_fields():
+    rows = [{"time": 0.5, "usage": {"prompt_tokens": n, "tokens": 7}} for n in (5, 5, 1024, 5)]
+    Path("f").write_text("\n".join(map(json.dumps, rows)))
+    with pytest.raises(UsageError, match=r"n=f#usage\.prompt_tokens"):
+        read("n=f")
+    assert read("n=f#usage.prompt_tokens") == CLEAN
+
+
 def test_the_order_of_dimensions_does_not_make_other_work():
     tall = observed_sizes.read(["h=4,8", "w=2,3"])
     assert mix.same(tall, observed_sizes.read(["w=2,3", "h=4,8"]))
@@ -83,7 +110,7 @@ def test_a_table_keeps_its_dimensions_together_and_two_flags_do_not():
         ("f", "5\n6\n", "no header.*--sizes sequence_length=f"),
         ("n=f", "5\n6\nlong\n7\n", "line 3: 'long' is not a whole number"),
         ("n=f", "5\n6.5\n", "line 2: '6.5'"),
-        ("n=f", "16,70\n64,30\n", "line 1.*give the columns a header"),
+        ("n=f", "16,70\n64,30\n", "has no header.*give the columns a header"),
         ("n=f", "16,700\n64,300\n", "could be one size, or a size and its count"),
         ("n=f", "16,700\n64,300", "could be one size, or a size and its count"),
         ("n=f", "  70 128\n  30 256\n", "could be one size, or a size and its count"),
@@ -92,12 +119,14 @@ def test_a_table_keeps_its_dimensions_together_and_two_flags_do_not():
         ("f", "n,count\n5,3\n#N/A,90\n", "line 3: '#N/A'"),
         ("f", "h,w\n,4\n2,4\n6,8\n", "line 2: ''"),
         ("f", "h,w\nNaN,4\n2,4\n6,8\n", "line 2: 'NaN'"),
-        ("n=f", "a,b\n1,2\n", "rename the one that holds the sizes to n"),
+        ("n=f", "a,b\n1,2\n", "--sizes 'n=f#b,a'   n 2"),
         ("f", "n,count\n5,3\nTotal,3\n", "line 3: 'Total'"),
         ("n=f", "id,n\na,5\nb,6\nTotal,11\n,\n", "line 4 is a total"),
         ("n=f", "id,n\na,NaN\nb,5\n", "line 2: 'NaN'"),
-        ("f", "n,count\n5,-3\n", "line 2: the count '-3'"),
-        ("f", "n,count\n5,3\n6\n", "line 3: the count ''"),
+        ("n=f", "7\n" * 20 + "140", "line 21 is a total"),
+        ("n=f#c", "a,b\n1,2\n", "needs a header with c"),
+        ("f", "n,count\n5,-3\n", "line 2: '-3' is not a count"),
+        ("f", "n,count\n5,3\n6\n", "line 3: '' is not a count"),
     ],
 )
 def test_what_is_refused(typed, content, message):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import percore
 from percore.analysis.sizing import fleets
-from percore.inputs import offer_files, prices, traffic
+from percore.inputs import price_columns, prices, traffic
 from percore.instance_types import TERMS
 from percore.results.files import save_result
 from percore.results.models import Capacity, Part, TrialPart
@@ -96,6 +96,7 @@ CLOUDWATCH = (
 SUMS = [
     {"Timestamp": at.isoformat(), "Sum": 3600 * rate} for at, rate in zip(MOMENTS, DAY, strict=True)
 ]
+RECORDED = {"__name__": "job:requests:rate5m", "path": "/count"}
 SAMPLES = [[at.timestamp(), str(rate)] for at, rate in zip(MOMENTS, DAY, strict=True)]
 
 
@@ -114,9 +115,10 @@ SAMPLES = [[at.timestamp(), str(rate)] for at, rate in zip(MOMENTS, DAY, strict=
         ),
         lines("date,time,count", lambda at, rate: f"{at:%d.%m.%Y,%H:%M},{3600 * rate}"),
         json.dumps({"Label": "RequestCount", "Datapoints": SUMS[::-1]}),
-        json.dumps({"status": "success", "data": {"result": [{"metric": {}, "values": SAMPLES}]}}),
+        json.dumps({"data": {"result": [{"metric": RECORDED, "values": SAMPLES}]}}),
         "time,rps\nmidnight,190\n4 p.m.,950\nTotal,1140",
         "time,rps\n00:00:00,190\n08:00:00,190\n16:00:00,950\n23:00:00,950",
+        "time,rate,note\n00:00,190,quiet\n16:00,950,busy\n24:00,190,quiet",
         "hours,count\n0-15,10944000\n16-23,27360000",
         lines("Requests per minute\nhour,value", lambda at, rate: f"{at.hour},{60 * rate}"),
         lines("In a day, one row per hour\nhour,rate", lambda at, rate: f"{at.hour},{rate}"),
@@ -125,7 +127,6 @@ SAMPLES = [[at.timestamp(), str(rate)] for at, rate in zip(MOMENTS, DAY, strict=
         lines("Series;Time;Value", lambda at, rate: f"api rpm;{at:%FT%TZ};{60 * rate}"),
         lines("Time,app/web/5d3f RequestCount", lambda at, rate: f"{at:%F %T},{3600 * rate}"),
         lines("Time,web", lambda at, rate: f"{at:%F %T},{60 * rate} c/m"),
-        json.dumps({"data": {"result": [{"metric": {"path": "/count"}, "values": SAMPLES}]}}),
         lines("when,count", lambda at, rate: f"{46_035 + at.hour / 24},{3600 * rate}"),
     ],
     ids=range(22),
@@ -147,36 +148,34 @@ def test_a_week_by_the_names_of_its_days(between):
 
 def test_being_told_of_a_rate_keeps_the_period_in_the_heading():
     Path("t").write_text("hour,rpm\n0,60\n12,120")
-    assert traffic.read("t", "rate").rates.tolist() == [1, 2]
+    assert traffic.read("t", {"--traffic-unit": "rate"}).rates.tolist() == [1, 2]
 
 
-def test_gaps_are_left_out_and_a_counter_may_start_again():
+def test_a_counter_spans_its_gaps_and_may_start_again():
     totals = [100 * n for n in range(40)] + [100 * n for n in range(1, 21)]
     rows = [f"{1_767_225_600 + 10 * n},{total}" for n, total in enumerate(totals) if not 9 < n < 16]
     Path("t").write_text("\n".join(["timestamp,http_requests_total", *rows]))
-    read = traffic.read("t")
-    assert (
-        set(read.rates) == {10} and "a running total" in read.reading and "gaps of" in read.reading
-    )
+    read = traffic.read("t", {"--traffic-gaps": "skip"})
+    assert read.rates.tolist() == [10] * 59 and "a running total" in read.reading
 
 
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("hour,requests\n0,5\n1,6", "add --traffic-unit"),
-        ("hour,web,api\n0,5,1\n1,6,2", "choose one with --traffic-column"),
+        ("hour,requests\n0,5\n1,6", "--traffic-unit count"),
+        ("hour,web,api\n0,5,1\n1,6,2", "--traffic-column web"),
         ("hour,rate\n0,1,250\n1,6", "split a number in two"),
         ("hour,rate\n0,5\n1,lots\n2,7", "line 3: 'lots' is not a rate"),
         ("hour,rate\n0,5\n1,-6", "not a number of requests"),
-        ("hour,rate\n0,5\n0,6\n1,5\n1,7", "several values for one time"),
-        ("hour,count\n9,5\n10,6\n11,7", "counts at uneven times"),
+        ("hour,rate\n0,5\n0,6\n1,5\n1,7", "the series '#1 rate' and '#2 rate'"),
+        ("hour,count\n9,5\n10,7\n11,6", "lacks 21 h of its 24 h"),
         ("hour,rate\n0-6,5\n9-24,6", "no time begins where '0-6' ends"),
         ("time,rate\n9:00,5\n11:00,6\n1:00,7", "'1:00' could be am or pm"),
         ("time,rate\nMon 9:00,5\nTue 9:00,6", "only some days"),
         ("hour;rate\n0;950\n12;1,250", "could be 1250 or 1.250"),
         ("hour,rps (thousands)\n0,5\n12,6", "scaled"),
         ("hour,RequestCountPerTarget\n0,5\n12,6", "one instance's share"),
-        (lines("hour,Total", lambda at, rate: f"{at.hour},{rate}"), "add --traffic-unit"),
+        (lines("hour,Total", lambda at, rate: f"{at.hour},{rate}"), "--traffic-unit count"),
         (lines("hour,seconds_count", lambda at, _: f"{at.hour},{at.hour}"), "only rises"),
         ("StatusCode,Complete\nLabel,web\n2026-01-01 00:00,5\n2026-01-01 00:05,6", "traffic-unit"),
         ('{"MetricDataResults": [], "NextToken": "x"}', "only one page"),
@@ -229,7 +228,7 @@ def offer_file():
 
 @pytest.mark.parametrize("large_bytes", [1, 10**6])
 def test_awss_offer_file(monkeypatch, large_bytes):
-    monkeypatch.setattr(offer_files, "_LARGE_BYTES", large_bytes)
+    monkeypatch.setattr(price_columns, "_LARGE_BYTES", large_bytes)
     offer_file()
     order = planned(prices="p.csv", region="us-east-1")
     assert (order.options[0].cost_per_day, order.currency) == (92.8, "$")

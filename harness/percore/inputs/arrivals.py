@@ -3,25 +3,22 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain, islice, pairwise
+from http import HTTPStatus
 
-from percore.errors import UsageError
-from percore.inputs import lookalikes, tables, timestamps
-from percore.inputs.tables import Row
-from percore.text import duration, number
+import numpy as np
+
+from percore.inputs import ambiguity, tables, timeline, timestamps, units
+from percore.inputs.ambiguity import Ambiguous, Flags
+from percore.inputs.columns import Column, Kind, Numbers
+from percore.inputs.tables import Table
+from percore.inputs.units import COUNT, REQUESTS, Unit
+from percore.text import duration, listed, number
 
 MOST_TIMESTAMPS = 1_000_000  # Every prediction is checked by simulating the whole file.
-_SAMPLE_ROWS = 200  # This is enough to tell what a column holds.
-_UNITS_S = {"ms|millis(econds)?": 1e-3, "us|μs|micros(econds)?": 1e-6, "ns|nanos(econds)?": 1e-9}
-_TIME_COLUMN = re.compile(
-    r"(arrival|arrived|request|start|event|created|received|unix|epoch|rel(ative)?)*"
-    r"(timestamps?|times?|datetime|date|ts|t|at|arrivals?|seconds|epoch|offset)"
-    rf"(utc|s|secs?|seconds|{'|'.join(_UNITS_S)})?"
-)
-# Logs also use the other names, such as `time_ms` and `request_time`, for how long a request took.
-_NEVER_A_DURATION = re.compile(r"stamp|arriv|start|created|received|epoch|unix|offset|^ts", re.I)
+UNIT = "--arrivals-unit"
+_HEAD_THEM = "head the times timestamp"
+_STATUSES = {str(status.value) for status in HTTPStatus}
 
 
 @dataclass(frozen=True)
@@ -29,240 +26,116 @@ class Trace:
     """What a file of arrivals holds."""
 
     gaps: list[float]  # They are in seconds.
-    description: str  # This sentence says how the file was read.
+    description: str  # This says how the file was read.
 
 
-@dataclass(frozen=True)
-class _Column:
-    """Where a file keeps its timestamps."""
+def read(text: str, path: str, unit: str | None = None, date_order: str | None = None) -> Trace:
+    """Return the gaps between the arrivals of a list, a log or a table of counts."""
+    table = tables.read(text, path, MOST_TIMESTAMPS)
 
-    rows: Iterator[Row]
-    indices: list[int]  # They are one column, or a date and a time.
-    heading: str = ""
-    decimal_mark: str = "."
-    width: int | None = None  # It is the header's, set if a decimal comma would split a number.
-    title: str = ""  # Messages call it this. It is empty for a plain list.
+    def outcome(trace: Trace) -> str:
+        return f"{len(trace.gaps) + 1:,} arrivals over {duration(sum(trace.gaps))}"
+
+    given = {UNIT: unit, timestamps.DATE_ORDER: date_order}
+    return ambiguity.settle(lambda flags: _trace(table, flags), given, outcome, text)
 
 
-def read(text: str, path: str) -> Trace:
-    """Return the gaps between the timestamps of a list or a table, and say how it was read."""
-    column = _named_column(text, path) or _unnamed_column(text, path)
-    lines, cells = _cells(column, path)
-    moments = _moments(column, lines, cells, path)
-    _refuse_lookalikes(column, cells, moments, path)
-    moments.sort()
-    if len(moments) < 2 or not 1e-9 < moments[-1] - moments[0] < 1e18:
-        raise UsageError(f"{path} needs at least two different timestamps, one on each line")
-    gaps = [after - before for before, after in pairwise(moments)]
-    span_s = moments[-1] - moments[0]
-    origin = f"{column.title} of {path}" if column.title else path
+def _trace(table: Table, flags: Flags) -> Trace:
+    found = timestamps.find(table) or (table.numbers() if table.columns[1:] else table.columns)
+    if len(found) > 1 and not timestamps.find(table):
+        raise table.refusal(f"has several columns that could hold the times; {_HEAD_THEM}")
+    if not found or units.stated(found[0].name):
+        raise table.refusal("needs the time of each request, one on each line")
+    times = timestamps.joined(found)
+    mark = table.usual_mark if table.columns[1:] or "," not in table.content else ""
+    moments, unit_s = timestamps.seconds(times, mark, flags[timestamps.DATE_ORDER])
+    if times.kind == Kind.NUMBER:
+        _refuse_lookalikes(table, times, moments, unit_s)
+    beside = [] if table.is_log else table.numbers(but=found)
+    counts = units.possible_counts(beside)
+    if (flags[UNIT] or _meaning_of_rows(table.path, beside, moments)) == COUNT:
+        moments, spread_s = _expanded(table, counts, moments)
+        remark = f" Each row stands for its {counts[0].name or 'count'}."
+    else:
+        spread_s, unused = _rounding_s(moments), listed([repr(column.name) for column in counts])
+        remark = f" Not used: {unused}." if unused else ""
+    if spread_s:
+        remark += f" Those that share a time are spread at random over {duration(spread_s)}."
+        moments = moments + np.random.default_rng(0).uniform(0, spread_s, len(moments))
+    if len(moments) < 2 or not (span_s := np.ptp(moments)) > 1e-9:
+        raise table.refusal("needs at least two different timestamps, one on each line")
+    column = f"the column {times.name!r} of " if times.name and table.columns[1:] else ""
     return Trace(
-        gaps,
-        f"Read {len(moments):,} arrivals from {origin}: they span {duration(span_s)}, "
-        f"at {number(len(gaps) / span_s)} a second.",
+        np.diff(np.sort(moments)).tolist(),
+        f"Read {len(moments):,} arrivals from {column}{table.path}: they span {duration(span_s)}, "
+        f"at {number((len(moments) - 1) / span_s)} a second.{remark}",
     )
 
 
-def _moments(column: _Column, lines: list[int], cells: list[str], path: str) -> list[float]:
-    """Return a column's cells as seconds, in the file's order."""
-    try:
-        return timestamps.seconds(cells, _unit_s(column.heading), column.decimal_mark)
-    except timestamps.NotATimestamp as error:
-        raise UsageError(
-            f"{path}, line {lines[error.index]}: {cells[error.index][:40]!r} is not a timestamp; "
-            "give one on each line, as seconds (12.5) or as 2026-01-31T09:30:00.250"
-        ) from None
-    except UsageError as error:
-        raise UsageError(f"{path}: {error}") from None
-
-
-def _refuse_lookalikes(column: _Column, cells: list[str], moments: list[float], path: str) -> None:
+def _refuse_lookalikes(table: Table, times: Column, moments: Numbers, unit: float | None) -> None:
     """Raise UsageError if what was read as timestamps may be something else."""
-    if not column.title and lookalikes.may_be_two_columns(cells):
-        raise UsageError(
-            f"{path}: {cells[0]} could be a number with a decimal comma, or a time and another "
-            "column; write decimals with a point, or add a header such as timestamp,status"
+    if not times.name and table.separator == ",":  # It may be 0,5 and 1,7, with decimal commas.
+        is_doubtful = not timestamps.is_clock(times) and not (moments % 1).any()
+    else:  # It may be 1767225600,404. Times that are in order are so within each second too.
+        endings = {cell.partition(",")[2] for cell in times.cells}
+        is_unordered = min(np.diff(moments), default=0) < 0 <= min(np.diff(moments // 1))
+        is_status = endings <= _STATUSES and len(endings) > 1
+        is_doubtful = not table.columns[1:] and "" not in endings and (is_unordered or is_status)
+    if is_doubtful:
+        raise table.refusal(
+            "could hold numbers with a decimal comma, or a row's number and a time, or a time and "
+            "another column; write decimals with a point, or add a header such as timestamp,status"
         )
-    is_doubtful = column.title and cells and _may_be_a_duration(column.heading, cells[0])
-    if is_doubtful and lookalikes.is_scattered(moments):
-        raise UsageError(
-            f"{path}: the values in {column.title} are in no order, so they may be durations; "
-            "name the column that holds the arrivals timestamp (or timestamp_ms)"
-        )
+    if timestamps.is_clock(times):
+        return
+    # Whole numbers in JSON are often milliseconds, and 46035.5 may be a spreadsheet's date.
+    may_be_dates = unit == timestamps.DAY_S and not re.search("(?i)da[ty]", times.name)
+    if may_be_dates or not (table.separator or unit or (moments % 1).any()):
+        raise table.refusal("has times with no unit; name them timestamp_s, timestamp_ms or date")
+    is_sure = timestamps.NEVER_A_DURATION.search(times.name)
+    is_a_list = not table.columns[1:] and (not times.name or timestamps.is_named(times))
+    # Times are near their neighbours, even in a log that is reversed or in order of completion.
+    is_scattered = len(moments) >= 10 and np.abs(np.diff(moments)).mean() > moments.std() / 2
+    if is_scattered and not is_sure and not is_a_list:
+        raise table.refusal(f"has values in no order, so they may be durations; {_HEAD_THEM}")
 
 
-def _may_be_a_duration(heading: str, cell: str) -> bool:
-    """Return whether neither a column's name nor its first cell shows that it holds moments."""
-    return not _NEVER_A_DURATION.search(heading) and not lookalikes.is_clock_time(cell)
+def _meaning_of_rows(path: str, beside: list[Column], moments: Numbers) -> str:
+    """Return REQUESTS if each row is plainly one, or COUNT if its only number is headed so."""
+    counts = units.possible_counts(beside)
+    stated = [units.stated(column.name) for column in counts]
+    if stated == [Unit(COUNT)]:
+        return COUNT
+    # A table for each period has whole seconds for its times, or the same time on several rows.
+    is_coarse = timeline.resolution_s(moments) >= 1 or len(set(moments)) < 0.6 * len(moments)
+    is_periodic = beside and timeline.is_periodic(moments, beside)
+    if any(stated) or (counts and is_coarse) or is_periodic:
+        names = listed([repr(column.name or column.cells[0]) for column in counts or beside])
+        cause = f"{path} has {names} beside its times, so a row may stand for many requests"
+        choices = [] if any(stated) else [{UNIT: REQUESTS}, {UNIT: COUNT}]
+        raise Ambiguous(f"{cause}. It needs a row for each, or one column of counts", choices)
+    return REQUESTS
 
 
-def _cells(column: _Column, path: str) -> tuple[list[int], list[str]]:
-    lines, cells, first, last = [], [], column.indices[0], column.indices[-1]
-    for line, row in islice(column.rows, MOST_TIMESTAMPS + 1):
-        if column.width and any(row[column.width :]):
-            raise UsageError(
-                f"{path}, line {line} has more cells than the header, so a decimal comma may have "
-                "split a number in two; write the timestamps with a point"
-            )
-        cell = row[last] if last < len(row) else ""
-        lines.append(line)
-        cells.append(cell if first == last else f"{''.join(row[first : first + 1])} {cell}")
-    if len(cells) > MOST_TIMESTAMPS:
-        raise UsageError(f"{path} has over {MOST_TIMESTAMPS:,} timestamps; keep its busiest part")
-    return lines, cells
+def _rounding_s(moments: Numbers) -> float:
+    """Return the tick of a clock so coarse that it gave requests the same time, or else 0."""
+    tick_s = timeline.resolution_s(moments)
+    distinct, repeats = np.unique(moments, return_counts=True)
+    # The items of one request are meant to share a time. Such groups are alike, or far apart.
+    are_apart = moments.min() < 1e8 and np.isclose(np.diff(distinct), tick_s).sum() < 2
+    are_alike = tick_s < 1 and np.ptp(repeats) == 0
+    return 0 if repeats.max() == 1 or are_apart or are_alike else tick_s
 
 
-def _unit_s(heading: str) -> float:
-    words = re.split(r"[\W_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", heading).casefold())
-    last = next(filter(None, reversed(words)), "")
-    is_time = _TIME_COLUMN.fullmatch(tables.column_name(heading)) or heading.casefold() == last
-    units = (size for names, size in _UNITS_S.items() if is_time and re.fullmatch(names, last))
-    return next(units, 1.0)
-
-
-def _named_column(text: str, path: str) -> _Column | None:
-    """Find the timestamps by the header of a table that has several columns."""
-
-    def named(header: list[str], row: list[str]) -> list[int]:
-        return [
-            index
-            for index, (name, cell) in enumerate(zip(header, row, strict=False))
-            if _TIME_COLUMN.fullmatch(tables.column_name(name))
-            if timestamps.looks_like_one(cell) or timestamps.is_day(cell)
-        ]
-
-    def is_header(header: list[str], row: list[str]) -> bool:
-        is_data = any(map(timestamps.looks_like_one, header))
-        return any(header[1:]) and not is_data and bool(named(header, row))
-
-    if not (table := tables.find(text, path, is_header)):
-        return None
-    if not (sample := list(islice(table.rows, _SAMPLE_ROWS))):
-        return None
-    first = sample[0]
-    indices = named(table.header, first[1])
-    stamps = [index for index in indices if "stamp" in table.header[index].casefold()]
-    indices = stamps or _day_then_time(indices, first[1])
-    if not indices or len(stamps) > 1:
-        raise _several_columns(table.header, named(table.header, first[1]), path)
-    if _may_be_a_duration(table.header[indices[-1]], first[1][indices[-1]]):
-        indices = _clock_columns_instead(table, sample, indices[-1], path) or indices
-    heading = table.header[indices[-1]]
-    width = len(table.header) if table.separator == "," else None
-    rows = chain(sample, table.rows)
-    return _Column(rows, indices, heading, table.decimal_mark, width, f"the column {heading!r}")
-
-
-def _clock_columns_instead(
-    table: tables.Table, sample: list[Row], named: int, path: str
-) -> list[int]:
-    """Return the columns of dates and times to take in place of `named`, if there are any.
-
-    Raises UsageError if there are several, or if `named` is in order as timestamps would be.
-    """
-    rows = [row for _, row in sample]
-    columns = [cells[1:] for cells in zip(table.header, *rows, strict=False)]
-    clocks = [
-        index
-        for index, cells in enumerate(columns)
-        if all(map(lookalikes.is_clock_time, cells)) and len(set(cells)) > 1
-    ]
-    if not clocks:
-        return []
-    numbers = _Column(iter(sample), [named], table.header[named], table.decimal_mark)
-    if len(clocks) > 1 or lookalikes.is_ordered(_moments(numbers, *_cells(numbers, path), path)):
-        raise _several_columns(table.header, sorted([*clocks, named]), path)
-    days = [index for index, cells in enumerate(columns) if all(map(timestamps.is_day, cells))]
-    return _day_then_time(days + clocks, rows[0]) or clocks
-
-
-def _several_columns(header: list[str], indices: list[int], path: str) -> UsageError:
-    """Return the error for a table in which any of these columns could hold the arrivals."""
-    names = " and ".join(repr(header[index]) for index in indices)
-    return UsageError(f"{path} has the columns {names}; name only the arrivals' one timestamp")
-
-
-def _day_then_time(indices: list[int], row: list[str]) -> list[int]:
-    """Return the columns if they are one, or a date and a time in that order; or else nothing."""
-    days = [index for index in indices if timestamps.is_day(row[index])]
-    times = [index for index in indices if index not in days]
-    if len(times) != 1 or len(days) > 1:
-        return []
-    return days + times if re.match(r"\d\d?:", row[times[0]]) else times
-
-
-def _unnamed_column(text: str, path: str) -> _Column:
-    """Find the timestamps in a plain list, or in a table by what its columns hold."""
-    lines = text.split("\n")
-    if re.match(r",0\r?\n0,", text):  # pandas gives a column with no name the header 0.
-        lines[0] = ""
-    start = next((n for n, line in enumerate(lines) if _begins_data(_bare(line))), len(lines))
-    heading = next(filter(None, map(_bare, reversed(lines[:start]))), "")
-    listed = (
-        (line, [cell])
-        for line, cell in enumerate(map(_bare, lines[start:]), start + 1)
-        if cell and cell[0] != "#" and cell != heading
-    )
-    sample = list(islice(listed, _SAMPLE_ROWS))
-    whole_lines = _Column(chain(sample, listed), [0], heading)
-    cells = [row[0] for _, row in sample]
-    if all(map(timestamps.looks_like_one, cells)) and not _is_index_and_time(cells, path):
-        return whole_lines
-    body = "\n" * start + "\n".join(lines[start:])  # The lines keep their numbers.
-    for separator in (*reversed(tables.SEPARATORS), " "):  # A comma may be a decimal one.
-        rows = (row for row in tables.rows(body, separator, path) if row[1][0][:1] != "#")
-        sample = list(islice(rows, _SAMPLE_ROWS))
-        if len(sample[0][1]) > 1 and (indices := _columns_of_times(sample, path)):
-            mark = "," if separator == ";" else "."
-            title = f"column {indices[-1] + 1}"
-            return _Column(chain(sample, rows), indices, decimal_mark=mark, title=title)
-    return whole_lines  # Reading them will name the line that is no timestamp.
-
-
-def _bare(line: str) -> str:
-    return line.strip().strip(",;").strip("\"' ")
-
-
-def _begins_data(line: str) -> bool:
-    """Words above the first timestamp are a title or a header."""
-    return line[:1].isdigit() or timestamps.looks_like_one(line)
-
-
-def _is_index(cells: list[str]) -> bool:
-    return any(cells == [str(first + n) for n in range(len(cells))] for first in (0, 1))
-
-
-def _is_index_and_time(cells: list[str], path: str) -> bool:
-    """Tell `1,1767225600` from a number with a decimal comma."""
-    pattern = re.compile(r"\d{1,3},(0|[1-9]\d{0,19})")
-    if len(cells) < 3 or not all(map(pattern.fullmatch, cells)):
-        return False
-    before, after = zip(*(cell.split(",") for cell in cells), strict=True)
-    numbers = list(map(int, after))
-    if not _is_index(list(before)) or numbers != sorted(numbers) or numbers[0] == numbers[-1]:
-        return False
-    if numbers[0] < 1e9:
-        raise UsageError(
-            f"{path}: {cells[1]} could be a number with a decimal comma, or a row's number and a "
-            "time; write decimals with a point, or add the header index,timestamp"
-        )
-    return True
-
-
-def _columns_of_times(sample: list[Row], path: str) -> list[int]:
-    columns = [list(cells) for cells in zip(*(row for _, row in sample), strict=False)]
-    possible = [
-        index
-        for index, cells in enumerate(columns)
-        if all(timestamps.looks_like_one(cell) or timestamps.is_day(cell) for cell in cells)
-    ]
-    indices = [index for index in possible if index or not _is_index(columns[0])]
-    # Dates and Unix times are unmistakable beside a status or a duration.
-    evident = [index for index in indices if re.search(r"[:/]|\d-|^\d{10}", columns[index][0])]
-    indices = evident or indices
-    if indices and not (indices := _day_then_time(indices, sample[0][1])):
-        raise UsageError(
-            f"{path}, line {sample[0][0]}: several columns could hold the timestamps; "
-            "add a header in which that column is named timestamp"
-        )
-    return indices
+def _expanded(table: Table, counts: list[Column], moments: Numbers) -> tuple[Numbers, float]:
+    """Return each row's time as often as its count says, and the step between the rows."""
+    grid = timeline.grid(moments, table.path)
+    if len(counts) != 1 or grid.lengths.max() > 1:
+        raise table.refusal("needs one count for every step, with 0 for no requests")
+    values = counts[0].numbers(table.mark, "a count")
+    counts[0].refuse(~(values >= 0) | (values % 1 > 0), "is not a whole count")
+    if units.may_be_counter(values, 10):
+        raise table.refusal("only rises, as a running total does; give the count for each step")
+    if values.sum() > MOST_TIMESTAMPS:
+        raise table.refusal(f"counts over {MOST_TIMESTAMPS:,} requests; keep its busiest part")
+    return np.repeat(moments, values.astype(np.int64)), grid.step_s

@@ -3,29 +3,29 @@
 from __future__ import annotations
 
 import re
-import unicodedata
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
 
 from percore import text
 from percore.errors import UsageError
-from percore.inputs import offer_files, price_columns, tables, typed_text
-from percore.inputs.tables import key
-from percore.instance_types import ON_DEMAND, TERMS
+from percore.inputs import ambiguity, price_columns, tables, typed_text
+from percore.inputs.columns import DOUBTFUL, Column, Kind, Numbers, digits_of, either, key, unit_of
+from percore.inputs.tables import Table, letters
+from percore.instance_types import ON_DEMAND, RESERVED, SPOT, TERMS
 
+PERIODS = ("hour", "month", "year", "day", "week", "minute", "second")
+_PERIOD = "--price-period"
 _SIGNS = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£"}
-_CELL = re.compile(
-    r"(?P<before>[^\d\s.,()+-]*)\s*(?P<digits>[\d.,' ]*\d(e[-+]?\d\d?)?)\s*"
-    r"(?P<after>[^\d\s.,/]*)\s*(/\s*h(ou)?r?)?",
-    re.IGNORECASE,
+# Few instances cost less or more than this for an hour, and most do for a second or a month.
+_USUAL_HOURLY = (0.002, 10)
+# A title with one of these may give the prices a period, or may say how often they are updated.
+_PERIOD_WORD = re.compile(
+    r"(?i)mon[at]|mois|mensu|\b(mes|mo|yr|min|sec)\b|year|jahr|annu|año|week|da[iy]|t[aä]g|jour"
+    "|minut|se[ck][ou]nd|[月年日]"
 )
-_CURRENCY_IN_A_HEADING = re.compile(
-    r"[$€£¥₹]|USD|EUR|GBP|\b(CAD|AUD|NZD|SGD|CHF|JPY|CNY|INR|KRW|BRL|SEK|NOK|DKK|PLN)\b",
-    re.IGNORECASE,
-)
-_NO_PRICE = ("", "-", "n/a", "#n/a", "tbd", "unavailable")
-# ec2instances.info ends each price with the period that was chosen on its page.
-_HOURS = {"hourly": 1, "daily": 24, "weekly": 168, "monthly": 730, "annually": 8760}
 
 
 @dataclass
@@ -47,180 +47,134 @@ class PriceList:
         return {term: prices[name] for term, prices in self.by_term.items() if name in prices}
 
 
-@dataclass(frozen=True)
-class _Entry:
-    where: str
-    name: str
-    digits: str
-    currency: str
-    hours: float = 1
-
-
 def read(
     path: str | None,
     typed: list[tuple[str, str, str]],
     terms: Collection[str] = (ON_DEMAND,),
     region: str | None = None,
     wanted: Collection[str] = (),
+    period: str | None = None,
 ) -> PriceList:
     """Return the prices of some terms. The `typed` ones, as a term, a type and a price, come last.
 
-    Of a file that is too large to read whole, only the `wanted` instance types are read.
+    Of a file that is too large to read whole, only the `wanted` instance types are read. `period`
+    is what its prices are for, where it does not say.
     """
-    prices, mark = PriceList(), "."
-    entries: dict[str, list[_Entry]] = {}
+    prices, notes = PriceList(), list[str]()
     if path:
-        entries, mark = _from_file(path, terms, region, wanted, prices.notes)
-    given = [(term, _entry(f"--price {name}", name, cell)) for term, name, cell in typed]
-    every = [entry for own in entries.values() for entry in own] + [entry for _, entry in given]
-    named = [entry for entry in every if entry.currency]
-    for entry in named:
-        if entry.currency != named[0].currency:
-            raise UsageError(
-                f"{entry.where} is in {entry.currency}, and {named[0].where} in "
-                f"{named[0].currency}; give all the prices in one currency"
-            )
-    prices.currency = named[0].currency if named else ""
-    marks = _marks_shown([entry for own in entries.values() for entry in own]) or {mark}
-    for term in terms:
-        own = [entry for its_term, entry in given if its_term == term]
-        prices.by_term[term] = _amounts(entries.get(term, []), marks)
-        prices.by_term[term] |= _amounts(own, _marks_shown(own) or {"."})
-    return prices
+        content = price_columns.shortened(path, wanted) or typed_text.read(path)
+        table = _in_region(tables.read(content, path), region, notes)
+        table = price_columns.plain_offers(table, notes)
+        of_flags = partial(_of_table, table, terms)
+        prices = ambiguity.settle(of_flags, {_PERIOD: period}, _cheapest, content)
+    for term, name, cell in typed:
+        column = Column("", [cell.strip()], f"--price {name}")
+        [amount] = column.numbers(".", "a price; write it as 0.34", ".*")
+        hours = _hours(prices, column, 0, amount, []) or 1
+        if term in terms:
+            prices.by_term[term][key(name)] = float(amount / hours)
+    return replace(prices, notes=notes + prices.notes)
 
 
-def _marks_shown(entries: list[_Entry]) -> set[str]:
-    return {mark for entry in entries if (mark := tables.decimal_mark_shown(entry.digits))}
+def _cheapest(prices: PriceList) -> str:
+    return f"from {text.number(min(prices.on_demand.values()), 3)} an hour"
 
 
-def _from_file(
-    path: str, terms: Collection[str], region: str | None, wanted: Collection[str], notes: list[str]
-) -> tuple[dict[str, list[_Entry]], str]:
-    """Return the entries of each term, and the decimal mark that goes with the file's separator."""
-    content = offer_files.shortened(path, wanted) or typed_text.read(path)
-
-    def is_header(row: list[str], _: list[str]) -> bool:
-        return offer_files.is_header(row) or price_columns.is_header(row)
-
-    if (table := tables.find(content, path, is_header)) is None:
-        raise UsageError(f"{path} needs a header with the columns instance_type and price_per_hour")
-    rows = _in_region(table, region, path, notes)
-    if offer_files.is_header(table.header):
-        entries: dict[str, list[_Entry]] = {term: [] for term in terms}
-        for line, term, name, price, currency in offer_files.offers(table.header, rows):
-            if term in terms:
-                entries[term].append(_entry(f"{path}, line {line}", name, price, currency))
-        notes.append(f"From {path}: {offer_files.described(terms)}.")
-    else:
-        columns = price_columns.of(table.header, path)
-        used = {term: index for term, index in columns.prices.items() if term in terms}
-        entries = {t: _entries(table, rows, columns.types, i, path) for t, i in used.items()}
-        notes += columns.described(table.header, used, path)
-    if not entries[ON_DEMAND]:
-        raise UsageError(f"{path} has no price below its header")
-    return entries, table.decimal_mark
-
-
-def _in_region(
-    table: tables.Table, region: str | None, path: str, notes: list[str]
-) -> list[tables.Row]:
+def _in_region(table: Table, region: str | None, notes: list[str]) -> Table:
     """Return the rows of a region. Without one, the file may price each type in only one."""
-    rows = [(line, row + [""] * (len(table.header) - len(row))) for line, row in table.rows]
-    names = list(map(tables.column_name, table.header))
-    columns = [names.index(name) for name in ("regioncode", "region", "location") if name in names]
-    if not columns:
-        if region:
-            notes.append(f"{path} does not say its region, so it is taken to be {region}.")
-        return rows
-    present = sorted({row[columns[0]] for _, row in rows} - {""})
-    if not region:
-        if len(present) > 1 and offer_files.is_header(table.header):
-            raise UsageError(f"{path} has the regions {text.listed(present)}; choose with --region")
-        if len(present) > 1:
-            notes.append(f"{path} mixes the regions {text.listed(present)}; choose with --region.")
-        return rows
-    chosen = [row for row in rows if any(key(row[1][index]) == key(region) for index in columns)]
-    if not chosen:
-        raise UsageError(f"{path} has no prices for {region}; it has {text.listed(present)}")
-    return chosen
+    columns = list(filter(None, map(table.named, ("region code", "region", "location"))))
+    present = sorted(set(columns[0].cells) - {""}) if columns else []
+    listed = text.listed(present)
+    if region and not columns:
+        notes.append(f"{table.path} does not say its region, so it is taken to be {region}.")
+    if not region and present[1:]:
+        if table.named("TermType"):
+            raise UsageError(f"{table.path} has the regions {listed}; choose with --region")
+        notes.append(f"{table.path} mixes the regions {listed}; choose with --region.")
+    if not region or not columns:
+        return table
+    rows = zip(*(column.cells for column in columns), strict=True)
+    if not (chosen := [row for row, names in enumerate(rows) if key(region) in map(key, names)]):
+        raise UsageError(f"{table.path} has no prices for {region}; it has {listed}")
+    return table.at(chosen)
 
 
-def _entries(
-    table: tables.Table, rows: list[tables.Row], name: int, price: int, path: str
-) -> list[_Entry]:
-    entries, header = [], table.header
-    unit = _CURRENCY_IN_A_HEADING.search(header[price])
-    if not price_columns.is_hourly(header[price]):
-        raise UsageError(f"{path}: the column {header[price]!r} must be whole currency an hour")
-    currency = next((i for i, cell in enumerate(header) if key(cell) == "currency"), None)
-    for line, row in rows:
-        where = f"{path}, cell {chr(ord('A') + price) if price < 26 else 'price '}{line}"
-        if key(row[price]) in _NO_PRICE or re.fullmatch(r"\$0\.0+ [a-z]+ly", row[price]):
-            continue
-        pair = ",".join(row[price : price + 2])
-        split = "," not in row[price] and re.fullmatch(r"[^\d.]*\d+,\d+\D*", pair)
-        # Two whole prices side by side are no such thing.
-        may_split = table.separator == "," and not price_columns.is_price(header[price + 1 :][:1])
-        if any(row[table.width :]) or (may_split and split):
-            raise UsageError(
-                f"{where} (line {line}): {pair} may be one price, split in two by its decimal "
-                "comma; write the price with a point, in no more cells than the header has"
-            )
-        if not row[name]:
-            raise UsageError(f"{where} (line {line}): {row[price]!r} has no instance type")
-        stated = unit[0] if unit else ""
-        if currency is not None:
-            stated = row[currency]
-        entries.append(_entry(f"{where} (line {line})", row[name], row[price], stated))
-    return entries
+def _of_table(table: Table, terms: Collection[str], flags: ambiguity.Flags) -> PriceList:
+    """Return a table's prices, each converted by the period that the file or the user gives it."""
+    types, columns = price_columns.find(table)
+    used = {term: column for term, column in columns.items() if term in terms}
+    prices, beside = PriceList(), price_columns.unit_columns(table)
+    for term, column in used.items():
+        cells, amounts = _amounts(table, column)
+        cells.refuse(~np.isnan(amounts) & np.equal(types.cells, ""), "has no instance type")
+        above = price_columns.heading_units(table, column)
+        for row in np.flatnonzero(~np.isnan(amounts)).tolist():
+            phrases = [*above, *(other.cells[row] for other in beside)]
+            hours = _hours(prices, cells, row, amounts[row], phrases)
+            hours = hours or _unstated_hours(table, column, amounts[row], flags[_PERIOD])
+            name, amount = types.cells[row], float(amounts[row] / hours)
+            if prices.by_term[term].setdefault(key(name), amount) != amount:
+                raise UsageError(
+                    f"{cells.where(row)}: {name} already has another price; keep one, or if they "
+                    "are for different regions, give --region"
+                )
+    if not prices.on_demand:
+        raise table.refusal("has no price below its header")
+    taken = [f"{column.name!r} as {term.replace('_', ' ')}" for term, column in used.items()]
+    note = f"From {table.path}: the prices in {text.listed(taken)}."
+    if unused := price_columns.unused(table, [types, *beside, *used.values()]):
+        note += f" Not used: {text.listed(unused, 6)}."
+    for term, flag in ((RESERVED, "--traffic"), (SPOT, "--spot-share")):
+        if term in columns and term not in used:
+            note += f" {term.capitalize()} prices count with {flag}."
+    return replace(prices, notes=[note])
 
 
-def _entry(where: str, name: str, cell: str, stated: str = "") -> _Entry:
-    """Parse a price. `stated` is the currency that the header or another column gives."""
-    amount, _, period = unicodedata.normalize("NFKC", cell).strip().rpartition(" ")
-    if (hours := _HOURS.get(period.lower())) is None:
-        amount = f"{amount} {period}"
-    match = _CELL.fullmatch(amount.strip().lstrip("'+"))
-    signs = list(filter(None, match.group("before", "after"))) if match else []
-    if not match or not all(map(_is_currency, signs)):
-        raise UsageError(f"{where}: {cell!r} is not a price per hour; write it as 0.34")
-    currencies = {_SIGNS.get(sign.upper(), sign) for sign in [*signs, stated] if sign}
-    if len(currencies) > 1:
-        raise UsageError(f"{where} is in {' and '.join(sorted(currencies))}; give one currency")
-    return _Entry(where, name, match["digits"].strip(), "".join(currencies), hours or 1)
+def _amounts(table: Table, column: Column) -> tuple[Column, Numbers]:
+    """Return a column that gives its cells' places as a spreadsheet does, and its numbers."""
+    index = table.columns.index(column)
+    cells = [re.sub(r"^\$0\.0+ [a-z]+ly$", "", cell) for cell in column.cells]  # It is not sold.
+    located = replace(column, cells=cells, place=f"{table.path}, cell {letters(index)}")
+    for after in table.columns[index + 1 : index + 2]:
+        if table.separator == "," and not price_columns.is_price(after.name):
+            pairs = map(",".join, zip(cells, after.cells, strict=True))
+            is_split = [bool(re.fullmatch(r"[^\d.]*\d+,\d+\D*", pair)) for pair in pairs]
+            located.refuse(is_split, "may be part of a price, split in two by its decimal comma")
+    return located, located.numbers(table.usual_mark, "a price; write it as 0.34", ".*")
 
 
-def _is_currency(sign: str) -> bool:
-    symbol = unicodedata.category(sign[-1]) == "Sc" and sign != "¢"
-    return symbol or bool(re.fullmatch("[A-Z]{3}|usd|eur|kr|zł", sign))
+def _hours(prices: PriceList, column: Column, row: int, amount: float, phrases: list[str]) -> float:
+    """Return the hours that a cell and some phrases give a price, or 0, and note its currency."""
+    periods, where, cell = set(), column.where(row), column.cells[row]
+    for phrase in filter(None, [unit_of(cell), *phrases]):
+        sign = price_columns.currency_in(phrase)
+        if price_columns.unexplained(phrase) not in ("", "1"):
+            raise UsageError(f"{where}: {phrase!r} is not a currency, or a period such as an hour")
+        periods |= price_columns.hours_in(phrase)
+        sign = _SIGNS.get(sign.upper(), sign)
+        prices.currency = prices.currency or sign
+        if sign not in ("", prices.currency):
+            raise UsageError(f"{where} is in {sign}, and not {prices.currency}; give one currency")
+    if not amount > 0 or len(periods) > 1:
+        raise UsageError(f"{where}: {cell!r} is not a price above zero, for one period")
+    # A mark before three digits sets off thousands in the price of a month, and not of an hour.
+    if DOUBTFUL.fullmatch(digits_of(cell)) and (amount >= 1000) != (max(periods, default=1) >= 730):
+        raise UsageError(f"{where}: {either(digits_of(cell))}")
+    return next(iter(periods), 0)
 
 
-def _amounts(entries: list[_Entry], marks: set[str]) -> dict[str, float]:
-    amounts: dict[str, float] = {}
-    for entry in entries:
-        amount = _amount(entry, marks) / entry.hours
-        if amounts.setdefault(key(entry.name), amount) != amount:
-            raise UsageError(
-                f"{entry.where}: {entry.name} already has another price; keep one, or if they are "
-                "for different regions, give --region"
-            )
-    return amounts
-
-
-def _amount(entry: _Entry, marks: set[str]) -> float:
-    digits, mark = entry.digits, tables.decimal_mark_shown(entry.digits)
-    if mark is None and (own := re.findall("[.,]", digits)):
-        if marks != set(own):
-            raise UsageError(
-                f"{entry.where}: {digits} could be {digits.replace(own[0], '')} or "
-                f"{digits.replace(',', '.')}; write it as one of those, or with a fourth decimal"
-            )
-        mark = own[0]
-    whole, _, fraction = digits.partition(mark or ".")
-    plain = re.sub("[.,' ]", "", whole)
-    if fraction:
-        plain += f".{fraction}"
-    tidy = re.fullmatch(r"[\de+-]*|\d{1,3}([.,' ]\d{3})+", whole, re.IGNORECASE)
-    if not tidy or not re.fullmatch(r"[\de+-]*", fraction, re.IGNORECASE) or not float(plain):
-        raise UsageError(f"{entry.where}: {digits!r} is not a price above zero; write it as 0.34")
-    return float(plain)
+def _unstated_hours(table: Table, column: Column, amount: float, told: str | None) -> float:
+    """Return the hours of a price with no period: one, unless anything in the file casts doubt."""
+    if told:
+        return price_columns.hours_in(told).pop()
+    on_demand = price_columns.find(table)[1][ON_DEMAND]
+    stated = price_columns.hours_in(on_demand.name)
+    notes = " ".join(other.cells[0] for other in table.of_kind(Kind.TEXT))
+    has_other_words = table.title or _PERIOD_WORD.search(notes)
+    is_as_documented = "demand" in key(on_demand.name) and not has_other_words
+    is_usual = _USUAL_HOURLY[0] <= amount <= _USUAL_HOURLY[1] or "hour" in key(table.title)
+    is_plain = is_as_documented or (is_usual and not _PERIOD_WORD.search(table.title))
+    if stated == {1} or (is_plain and not stated):
+        return 1
+    cause = f"{table.path} does not say what period the prices in {column.name!r} are for"
+    raise ambiguity.Ambiguous(cause, [{_PERIOD: choice} for choice in PERIODS])

@@ -1,81 +1,279 @@
-"""Tables as people save them: with any separator, a title above the header, and empty rows."""
+"""The one reader of tables: CSV as people save it, JSON lines, and web servers' access logs."""
 
 from __future__ import annotations
 
+import contextlib
 import csv
 import io
+import json
 import re
-import unicodedata
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from itertools import chain, islice, pairwise
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain, compress, islice, repeat
+from operator import itemgetter
+from typing import Any
 
 from percore.errors import UsageError
+from percore.inputs import ambiguity
+from percore.inputs.columns import SAMPLE_ROWS, VALUES, Column, Kind, kind_of, mark_shown, words
 
-SEPARATORS = ",;\t|"
-_MOST_TITLE_ROWS = 1000
+_MOST_CELLS = 40_000_000  # They take about 2 GB.
+_WHOLE_LINE = "\x1f"  # As a separator, this leaves each line one cell.
+_RULED = re.compile(r"[-=:+|]{2,}|```\w*|sep=.?|")  # Markdown and Excel add such lines.
+_SUMMARY = re.compile(r"((grand|daily) )?(totals?|sum|average|avg|mean|max|min|peak):?", re.I)
+_LOGGED_REQUEST = re.compile(r'\s*[^\n]*[^,;\s] "[A-Z]+ \S+ HTTP/[\d.]+" ')
+_BRACKETED_TIME = re.compile(r"\[([\w/ -]+\d\d:\d\d[\w:. +-]*|\d\d/\w+/[\d: +-]+)\]")
 
-Row = tuple[int, list[str]]  # A row is the number of its line, and its cells.
+Row = Sequence[str]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Table:
-    """A table's header and its rows, which can be read only once."""
+    """The columns of a file, and what it says above them."""
 
-    header: list[str]
-    rows: Iterator[Row]
-    separator: str
+    path: str
+    content: str
+    columns: list[Column]
+    separator: str  # It is empty for JSON and for an access log.
+    above: Sequence[Row] = ()  # These rows are above the header, as a title is.
+    is_log: bool = False  # Its format is known to have a row for each request.
+
+    @cached_property
+    def title(self) -> str:
+        """The text above the header."""
+        return " ".join(cell for row in self.above for cell in row if cell)
+
+    @cached_property
+    def mark(self) -> str:
+        """The decimal mark, if it is sure. A sheet with commas between cells, or PM, has points."""
+        firsts = (column.cells[:SAMPLE_ROWS] for column in self.of_kind(Kind.NUMBER))
+        has_points = self.separator in ("", ",") or re.search(r" [AP]M\t\d+,", self.content)
+        return mark_shown(chain.from_iterable(firsts)) or ("." if has_points else "")
 
     @property
-    def width(self) -> int:
-        """The number of columns up to the last that has a name."""
-        return max(index for index, cell in enumerate(self.header) if cell) + 1
+    def usual_mark(self) -> str:
+        """The decimal mark, or else the one that spreadsheets write with this separator."""
+        return self.mark or ("," if self.separator == ";" else ".")
 
-    @property
-    def decimal_mark(self) -> str:
-        """The mark that spreadsheets write with this separator."""
-        return "," if self.separator == ";" else "."
+    def of_kind(self, kind: Kind) -> list[Column]:
+        """Return the columns that hold one kind of cell."""
+        return [column for column in self.columns if column.kind == kind]
+
+    def numbers(self, but: Sequence[Column] = ()) -> list[Column]:
+        """Return the columns of numbers, leaving out one that only numbers the rows."""
+        found = [column for column in self.of_kind(Kind.NUMBER) if column not in but]
+        if found and words(found[0].name) in ("", "id", "index", "unnamed 0", "row"):
+            first = list(found[0].cells[:SAMPLE_ROWS])
+            if any(first == [str(start + n) for n in range(len(first))] for start in (0, 1)):
+                return found[1:]
+        return found
+
+    def named(self, name: str) -> Column | None:
+        """Return the column whose heading has these words, however they are spaced."""
+        wanted = words(name).replace(" ", "")
+        return next((c for c in self.columns if words(c.name).replace(" ", "") == wanted), None)
+
+    def ends_in_a_summary(self) -> bool:
+        """Return whether the last row is labelled as a total, an average or the like."""
+        last = (cell for column in self.columns for cell in column.cells[-1:] if cell)
+        return bool(_SUMMARY.fullmatch(next(last, "")))
+
+    def at(self, rows: Sequence[int]) -> Table:
+        """Return the table with only some of its rows."""
+        return replace(self, columns=[column.at(rows) for column in self.columns])
+
+    def refusal(self, cause: str) -> UsageError:
+        """Return an error that names the file, and shows its first lines."""
+        return UsageError(f"{self.path} {cause}. {ambiguity.beginning(self.content)}")
 
 
-def find(text: str, path: str, is_header: Callable[[list[str], list[str]], bool]) -> Table | None:
-    """Return the table under the first row that `is_header(row, next_row)` accepts, if any does."""
-    for separator in SEPARATORS:
-        remaining = rows(text, separator, path)
-        for (_, header), first in islice(pairwise(chain(remaining, [(0, [])])), _MOST_TITLE_ROWS):
-            if is_header(header, first[1]):
-                return Table(header, _body(chain([first], remaining), header), separator)
-    return None
+def read(content: str, path: str, most_rows: int = 2_000_000) -> Table:
+    """Return the table that a file's text holds."""
+    lines, cells = content.count("\n"), max(map(content.count, ",;\t|"))
+    if lines > most_rows + SAMPLE_ROWS or cells > _MOST_CELLS:
+        limits = f"{most_rows:,} rows or {_MOST_CELLS:,} cells"
+        raise UsageError(f"{path} has over {limits}; give a part of it, or use a longer step")
+    table = _parsed(re.sub(r"\A,0\n", "\n", content), path)  # pandas heads a nameless column 0.
+    metrics = table.named("metric_name") or table.named("metric")
+    if metrics and "http_reqs" in metrics.cells:  # k6 writes a row for each metric of a request.
+        rows = [row for row, metric in enumerate(metrics.cells) if metric == "http_reqs"]
+        return replace(table.at(rows), is_log=True)
+    times = table.named("timestamp")
+    if times and table.named("input_length") and "hash_ids" in table.content[:10_000]:
+        times.name, table.is_log = "timestamp (ms)", True  # This is Mooncake's trace.
+    elif times and table.named("Request tokens") and table.named("Response tokens"):
+        times.name, table.is_log = "Timestamp (s)", True  # This is BurstGPT's.
+    return table
 
 
-def rows(text: str, separator: str, path: str) -> Iterator[Row]:
-    """Yield each row that is not empty."""
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+def _parsed(content: str, path: str) -> Table:
+    head = content[: 2**20]
+    if re.match(r'\s*(\[\s*)?\{\s*["}]', head):
+        return Table(path, content, _of_json(content, path), "")
+    if _LOGGED_REQUEST.match(head):
+        return Table(path, content, _of_access_log(content, path), "", is_log=True)
+    separator = _separator(head)
+    above, header, first_line = _split(_sample(head, separator))
+    body = (
+        (line, row)
+        for line, row in _rows(content, separator, path)
+        if line >= first_line and row != header and not (row[0][:1] in "#`" and _is_comment(row))
+    )
+    names = [cell.lstrip("# ") or cell for cell in header]
+    columns = _columns(names, body, path)
+    if separator == " " and 1 < len(columns) < len(names):  # The last heading may have spaces.
+        columns[-1].name = " ".join(names[len(columns) - 1 :])
+    if separator == "," and names and len(columns) > len(names):
+        line, last = next(compress(columns[-1].lines, columns[-1].cells)), letters(len(names) - 1)
+        raise UsageError(
+            f"{path}, line {line} has more cells than the header; cell {last}{line} may be cut "
+            "short, if a decimal comma split a number in two"
+        )
+    return Table(path, content, columns, separator, above)
+
+
+def letters(index: int) -> str:
+    """Return what a spreadsheet calls a column."""
+    return (letters(index // 26 - 1) if index >= 26 else "") + chr(ord("A") + index % 26)
+
+
+def _of_json(content: str, path: str) -> list[Column]:
+    """Return a column for each field of some JSON lines, or of a JSON list of objects."""
+    decode, body = json.JSONDecoder(parse_int=str, parse_float=str).decode, content.strip()
+    header: dict[str, str] = {}
+    rows, number = [], 1
+    with contextlib.suppress(ValueError, AttributeError, RecursionError):
+        for number, line in enumerate(decode(body) if body[0] == "[" else content.split("\n"), 1):
+            if body[0] == "[" or line.strip():
+                header |= (fields := dict(_fields(line if body[0] == "[" else decode(line))))
+                rows.append((number, tuple(fields.get(name, "") for name in islice(header, 1000))))
+        if rows[1:] or "[" not in body[1:]:  # A single object with lists is some API's answer.
+            return _columns(list(header), rows, path)
+    raise UsageError(
+        f"{path}, line {number} is not one row; give a JSON object for each row, on a line of its "
+        "own, or save the rows as CSV"
+    )
+
+
+def _fields(record: Any, prefix: str = "") -> Iterator[tuple[str, str]]:
+    """Yield an object's fields, with those of an inner one named as in `usage.tokens`."""
+    for name, value in record.items():
+        if isinstance(value, dict):
+            yield from _fields(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value.strip() if isinstance(value, str) else ""
+
+
+def _of_access_log(content: str, path: str) -> list[Column]:
+    """Return the columns of an access log, which is CSV with spaces once its times are quoted."""
+    quoted = _BRACKETED_TIME.sub(r'"\1"', content.replace('\\"', "'"))
+    first = next(_rows(quoted, " ", path))[1]
+    start = next((index for index, cell in enumerate(first) if kind_of(cell) == Kind.TIME), 0)
+    rows = ((line, row[start : start + 4] or row[:1]) for line, row in _rows(quoted, " ", path))
+    columns = _columns(["time", "request", "status", "bytes"], rows, path)
+    return columns if _BRACKETED_TIME.search(content, 0, 1000) else columns[:1]
+
+
+def _columns(header: Row, numbered: Iterable[tuple[int, Row]], path: str) -> list[Column]:
+    lines, rows = [], []
+    for line, row in numbered:
+        lines.append(line)
+        rows.append(row)
+    width = max(map(len, rows), default=0)
+    if width * len(rows) > _MOST_CELLS:
+        raise UsageError(f"{path} has a row of {width:,} cells; keep the columns that are needed")
+    rows = [row if len(row) == width else (*row, *[""] * (width - len(row))) for row in rows]
+    cells = (list(map(str.strip, map(itemgetter(index), rows))) for index in range(width))
+    columns = map(Column, chain(header, repeat("")), cells, repeat(f"{path}, line "), repeat(lines))
+    return [column for column in columns if column.name or any(column.cells)]
+
+
+def _rows(content: str, separator: str, path: str) -> Iterator[tuple[int, Row]]:
+    """Yield each row that is not empty, with the number of its line."""
+    reader = csv.reader(io.StringIO(content), delimiter=separator, skipinitialspace=True)
     try:
         for row in reader:
-            if any(cells := [cell.strip() for cell in row]):
-                yield reader.line_num, cells
+            if any(row):  # The garbage collector skips tuples, but would revisit a year's lists.
+                yield reader.line_num, tuple(row)
     except csv.Error as error:
         raise UsageError(f"{path}, line {reader.line_num}: {error}; save it as CSV") from None
 
 
-def _body(every: Iterator[Row], header: list[str]) -> Iterator[Row]:
-    """Leave out comments, and the header where files were joined end to end."""
-    return (row for row in every if row[1] and row[1] != header and row[1][0][:1] != "#")
+def _sample(head: str, separator: str) -> list[tuple[int, Row]]:
+    sample: list[tuple[int, Row]] = []
+    with contextlib.suppress(UsageError):  # Quotes for another separator can run on and on.
+        for line, row in islice(_rows(head, separator, ""), SAMPLE_ROWS):
+            sample.append((line, tuple(map(str.strip, row))))
+    return [(line, row) for line, row in sample if not _RULED.fullmatch("".join(row))]
 
 
-def key(name: str) -> str:
-    """Return a name without its letter case and spacing, by which names match."""
-    return re.sub(r"[\s\u200b\ufeff]", "", unicodedata.normalize("NFKC", name).casefold())
+def _is_comment(row: Row) -> bool:
+    """Return whether a row is a comment, and not a hashtag with its values or a failed formula."""
+    is_tag = re.match(r"#[^\W\d]", row[0]) and any(kind_of(cell) in VALUES for cell in row[1:])
+    return bool(re.match(r"```|#(?!N/A|[A-Z/0]+[!?]).", row[0])) and not is_tag
 
 
-def column_name(cell: str) -> str:
-    """Return a header's letters and digits, leaving out any unit in brackets."""
-    return re.sub(r"\(.*\)|\[.*\]|[\W_]", "", key(cell))
+def _separator(head: str) -> str:
+    """Return the separator that splits most rows, and finds the most values in them."""
+    values: dict[str, int] = {}
+    for separator in "\t;|, ":
+        rows = [row for _, row in _sample(head, separator)]
+        rows = rows[len(rows) // 2 :]  # The first ones may be a title.
+        splits_most = 2 * sum(len(row) > 1 for row in rows) >= len(rows) > 0
+        if splits_most and not (separator == " " and values):
+            values[separator] = sum(kind_of(cell) in VALUES for row in rows for cell in row)
+    best = max(values, key=values.__getitem__, default=_WHOLE_LINE)
+    return _WHOLE_LINE if best in ", " and _is_one_column(head, best) else best
 
 
-def decimal_mark_shown(digits: str) -> str | None:
-    """Return a number's decimal mark, where the number alone leaves no doubt."""
-    marks = re.findall("[.,]", digits)
-    if not marks or re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", digits):
-        return None
-    return marks[-1] if marks.count(marks[-1]) == 1 else {".": ",", ",": "."}[marks[-1]]
+def _is_one_column(head: str, separator: str) -> bool:
+    """Return whether each line is one value with a comma or a space in it, such as `190,5`."""
+    _, _, first_line = _split(sample := _sample(head, _WHOLE_LINE))
+    lines = [row[0] for line, row in sample if line >= first_line and not _is_comment(row)]
+    if not lines or 2 * sum(kind_of(line) in VALUES for line in lines) <= len(lines):
+        return False
+    if separator == "," and len(_split(_sample(head, separator))[1]) > 1:
+        return False
+    # A first column tells the rows apart: it holds the hours of a day, or it is in order.
+    pairs = [line.partition(separator)[::2] for line in lines]
+    if not all(re.fullmatch(r"(0|[1-9]\d*)(\.\d+)?", second) for _, second in pairs):
+        return True
+    firsts = [first.zfill(20) for first, _ in pairs]
+    is_in_order = sorted(firsts) in (firsts, firsts[::-1]) or max(firsts) <= "24".zfill(20)
+    return len(set(firsts)) < max(2, len(firsts)) or not is_in_order
+
+
+def _is_mistyped(row: Row, above: Row) -> bool:
+    """Return whether a row with text for a value has digits, below a full row that has none."""
+    has_digits = [bool(re.search(r"\d", "".join(cells))) for cells in (row, above)]
+    return has_digits == [True, False] and len(row) == len(above) > 1 and all(above)
+
+
+def _split(sample: list[tuple[int, Row]]) -> tuple[list[Row], Row, int]:
+    """Return the rows above the header, the header if there is one, and the body's first line.
+
+    The body's commonest kind of row shows which columns hold values. The header is the nearest
+    row above that has text in the first of those.
+    """
+    shapes = {line: tuple(map(kind_of, row)) for line, row in sample if not _is_comment(row)}
+    with_values = [shape for shape in reversed(shapes.values()) if set(shape) & set(VALUES)]
+    if not with_values:
+        return [], next(iter(dict(sample).values()), ()), min(shapes, default=0) + 1
+    [(shape, _)] = Counter(with_values).most_common(1)
+    places = [index for index, kind in enumerate(shape) if kind in VALUES]
+    places.sort(key=lambda index: shape[index] == Kind.NUMBER)  # A time tells more surely.
+    rows, start = dict(sample), min(line for line in shapes if shapes[line] == shape)
+    for line in reversed([line for line in shapes if line < start]):
+        kinds = [shapes[line][index] for index in places if any(rows[line][index : index + 1])]
+        if kinds[:1] == [Kind.TEXT] and not _is_mistyped(rows[line], rows.get(line - 1, ())):
+            break
+        if kinds or any(rows[line][1:]) or len(rows[line]) == len(shape) > 1:
+            start = line
+    above = [row for line, row in sample if line < start]
+    is_list = sum(kind != Kind.MISSING for kind in shape) == 1
+    # A comment may hold the header, but else it is a title, wherever it is.
+    headers = [row for row in above if any(row[1:]) or not _is_comment(row)][-1:]
+    header = next((row for row in headers if is_list or any(row[1:])), ())
+    return [row for row in above if row != header], header, start

@@ -1,156 +1,156 @@
-"""A column of timestamps, in the spellings of logs and spreadsheets, as seconds."""
+"""Finds a table's times, and reads them in the spellings of logs and spreadsheets."""
 
 from __future__ import annotations
 
 import contextlib
 import math
 import re
-from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime, timezone
-from functools import cache
-from itertools import pairwise
+from functools import lru_cache
 
+import numpy as np
 from dateutil import parser as dates
 
-from percore.errors import UsageError
-from percore.inputs import tables
+from percore.inputs.ambiguity import Ambiguous
+from percore.inputs.columns import DAY, TIMESTAMP, Column, Kind, Numbers, period_s, words
+from percore.inputs.tables import Table
 
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?")
-_WITH_MARKS = re.compile(r"[-+]?(\d+|\d{1,3}([.,' ]\d{3})+)([.,]\d+)?([eE][-+]?\d{1,2})?")
-_DAY = r"\d{1,4}[-/. ]+(?:\d{1,2}|[a-z]{3,9})[-/. ,]+\d{1,4}|[a-z]{3,9}\.? \d{1,2},? \d{4}"
-_DAY_AND_CLOCK = re.compile(
-    rf"(?:(?P<day>{_DAY})[T ,:@]+)?(?P<hour>\d\d?):(?P<minute>[0-5]\d)"
-    r"(?::(?P<second>[0-6]\d(?:[.,]\d+)?))? ?(?P<half>[ap]m)? ?"
-    r"(?:Z|UTC|GMT)? ?(?:(?P<sign>[-+])(?P<zone>\d\d):?(?P<zone_minutes>\d\d)?)?",
-    re.IGNORECASE,
+DATE_ORDER, DATE_ORDERS = "--date-order", ("dmy", "mdy")
+DAY_S = 86_400
+_PARTS_S = {"ms|millis(econds)?": 1e-3, "[uμ]s|micros(econds)?": 1e-6, "ns|nanos(econds)?": 1e-9}
+_UNIT = "|".join([*_PARTS_S, "s|secs?|seconds?|mins?|minutes?|hours?|days?"])
+_TIME_HEADING = re.compile(
+    r"((arrival|arrived|request|start|event|created|received|unix|epoch|rel|relative) ?)*"
+    r"(time ?stamps?|times?|date ?time|date|ts|t|at|arrivals?|epoch|offset|start|from|when"
+    r"|seconds?|minutes?|hours?|days?)"
+    rf"( utc| of day| since \w+| in)?( ({_UNIT}))?"
 )
+# Logs also use the other names, such as `time_ms` and `request_time`, for how long a request took.
+NEVER_A_DURATION = re.compile(r"stamp|arriv|start|created|received|epoch|unix|offset|^ts", re.I)
+_UNIX_TIME = re.compile(r"1\d{9}(\d{3}){0,3}([.,]\d+)?")  # It spans 2001 to 2033.
+_ROUNDED_BY_A_SPREADSHEET = re.compile(r"1[.,]\d{2,5}E\+(09|1\d)")
+_SPREADSHEET_DAYS = (36_526, 73_051)  # They count from 1900, so these are 2000 and 2100.
+_LATEST_S = 5e9  # A larger number may be a date, such as 202601310930.
 _NUMERIC_DAY = re.compile(r"(\d\d?)[-/](\d\d?)[-/]\d{2,4}\b")
 
 
-class NotATimestamp(ValueError):
-    """The cell at `index` cannot be read."""
-
-    def __init__(self, index: int) -> None:
-        self.index = index
+def is_named(column: Column) -> bool:
+    """Return whether a heading names times. In JSON, it may be a field of an inner object."""
+    return bool(_TIME_HEADING.fullmatch(words(column.name.rpartition(".")[2])))
 
 
-def looks_like_one(cell: str) -> bool:
-    """Return whether the cell would be a timestamp in some column."""
-    patterns = (_NUMBER, _WITH_MARKS, _DAY_AND_CLOCK)
-    return any(pattern.fullmatch(cell) for pattern in patterns) or _iso(cell) is not None
+def is_clock(column: Column) -> bool:
+    """Return whether the cells are dates, times of day or Unix times, and so are no durations."""
+    return column.kind in (Kind.TIME, Kind.DAY) or bool(_UNIX_TIME.fullmatch(column.cells[0]))
 
 
-def is_day(cell: str) -> bool:
-    """Return whether the cell is a date with no time."""
-    return bool(re.fullmatch(_DAY, cell, re.IGNORECASE))
+def find(table: Table) -> list[Column]:
+    """Return the column of times, or those of a day and a time, or nothing if none is evident."""
+    found = [c for c in table.columns if is_clock(c) or (c.kind == Kind.NUMBER and is_named(c))]
+    days = [column for column in found if column.kind == Kind.DAY]
+    times = [column for column in found if column not in days]
+    clocks = list(filter(is_clock, times))
+    firsts = {column: [cell.zfill(20) for cell in column.cells[:100]] for column in times}
+    ordered = [column for column in times if firsts[column] == sorted(firsts[column])]
+    preferences = [
+        [column for column in times if "stamp" in column.name.casefold()],
+        list(filter(is_named, clocks)),
+        [c for c in times if is_clock(c) or c in ordered or NEVER_A_DURATION.search(c.name)],
+        times or days,
+    ]
+    best = next((columns for columns in preferences if len(columns) == 1), None)
+    if not best and found:
+        names = " and ".join(repr(column.name or column.cells[0]) for column in found)
+        raise table.refusal(f"has the times {names}; head only the one to use timestamp")
+    if not best or best == days or not re.match(r"\d\d?(:|$|\.0$| ?[ap]m)", best[0].cells[0], re.I):
+        return best or []
+    weekdays = [column for column in table.of_kind(Kind.WEEKDAY) if len(set(column.cells)) > 1]
+    return (days or weekdays)[:1] + best
 
 
-def seconds(cells: Sequence[str], unit_s: float, usual_mark: str) -> list[float]:
-    """Read a whole column, since one cell can settle how the others are to be read.
-
-    `unit_s` is the unit of plain numbers, as the header gives it. Raises NotATimestamp, or
-    UsageError if the column could mean two things.
-    """
-    with contextlib.suppress(ValueError):  # Most long files hold plain numbers, so be quick.
-        numbers = list(map(float, cells))
-        if math.isfinite(sum(numbers)) and max(numbers) <= 1e12 and unit_s == 1:
-            return numbers
-    mark, day_first = _decimal_mark(cells, usual_mark), _is_day_first(cells)
-    moments = []
-    for index, cell in enumerate(cells):
-        if (number := _number(cell, mark)) is not None:
-            moments.append(_from_number(number, unit_s))
-        elif (moment := _iso(cell) or _day_and_clock(cell, day_first)) is not None:
-            moments.append(moment)
-        else:
-            raise NotATimestamp(index)
-    has_no_days = bool(cells) and re.match(r"\d\d?:", cells[0])
-    if has_no_days and any(abs(after - before) > 12 * 3600 for before, after in pairwise(moments)):
-        raise UsageError("its times of day seem to pass midnight; give each its date")
-    return moments
+def joined(columns: list[Column]) -> Column:
+    """Return one column of times, from those that `find` gave."""
+    if len(columns) == 1:
+        return columns[0]
+    pairs = zip(columns[0].cells, columns[1].cells, strict=True)
+    cells = [re.sub(r" (\d\d?)(\.0)?$", r" \1:00", f"{day} {time}") for day, time in pairs]
+    return replace(columns[1], cells=cells)
 
 
-def _decimal_mark(cells: Sequence[str], usual_mark: str) -> str:
-    doubtful = None
-    for cell in (cell for cell in cells if "," in cell and _WITH_MARKS.fullmatch(cell)):
-        if mark := tables.decimal_mark_shown(cell):
-            return mark
-        doubtful = cell
-    if doubtful is None or any("." in cell for cell in cells):
-        return "."
-    if usual_mark == ",":
-        return ","
-    raise UsageError(
-        f"{doubtful} could be {doubtful.replace(',', '')} or {doubtful.replace(',', '.')}; "
-        "write the timestamps with a decimal point, and no other mark"
-    )
+def unit_s(heading: str) -> float | None:
+    """Return the unit of times that are plain numbers, if their heading gives it."""
+    said = words(heading).replace(" of day", "")
+    if not _TIME_HEADING.fullmatch(said):  # `Requests per hour` names no unit of the times.
+        said = "" if " per " in said else said.rpartition(" ")[2]
+    unit = next((word for word in reversed(said.split()) if re.fullmatch(_UNIT, word)), "")
+    return period_s(unit) or next((_PARTS_S[n] for n in _PARTS_S if re.fullmatch(n, unit)), None)
 
 
-def _number(cell: str, mark: str) -> float | None:
-    if mark == "." and _NUMBER.fullmatch(cell):
-        return float(cell)
-    if ":" in cell or not _WITH_MARKS.fullmatch(cell):
-        return None
-    whole, _, fraction = cell.partition(mark)
-    if not whole.isdecimal():
-        if not re.fullmatch(r"[-+]?(\d+|[1-9]\d{0,2}([.,' ]\d{3})+)", whole):
-            return None
-        whole = re.sub("[.,' ]", "", whole)
-    plain = f"{whole}.{fraction}"
-    return float(plain) if _NUMBER.fullmatch(plain) else None
+def seconds(column: Column, mark: str, date_order: str | None) -> tuple[Numbers, float | None]:
+    """Return the times in seconds, and the unit that the file gave them, if it gave one."""
+    is_rounded = bool(_ROUNDED_BY_A_SPREADSHEET.fullmatch(column.cells[0]))
+    column.refuse([is_rounded], "was rounded by a spreadsheet; save the times with every digit")
+    if column.kind == Kind.NUMBER:
+        values = column.numbers(mark, "a timestamp")
+        unit = _unit_of_numbers(values, column.name)
+        moments = np.round(values * DAY_S, 3) if unit == DAY_S else values * (unit or 1)
+    else:
+        day_first, unit = _is_day_first(column, date_order), 1
+        moments = np.array([_moment(cell, day_first) for cell in column.cells])
+    cause = "is not a timestamp; write it as 2026-01-31 09:30:00, or as seconds"
+    column.refuse(~(np.abs(moments) < _LATEST_S), cause)
+    if re.match(r"\d\d?:", column.cells[0]):
+        jumps = np.abs(np.diff(moments, prepend=moments[0])) > DAY_S / 2
+        column.refuse(jumps, "seems to pass midnight; give each time its date")
+    return moments, unit
 
 
-def _from_number(number: float, unit_s: float) -> float:
-    if number <= 1e12 or unit_s != 1:
-        return number * unit_s
-    # Since 1970, seconds have ten digits; more are milli-, micro- or nanoseconds.
-    return number / next(scale for scale in (1e9, 1e6, 1e3) if number > scale * 1e9)
+def _unit_of_numbers(values: Numbers, heading: str) -> float | None:
+    """Return the unit that a heading gives, or that of Unix times or of a spreadsheet's dates."""
+    if (unit := unit_s(heading)) and (unit < 1 or values[0] < 1e9):
+        return unit
+    if unix := [unit for unit in (1, 1e-3, 1e-6, 1e-9) if 1e9 <= values[0] * unit < 2e9]:
+        return unix[0]
+    are_dates = values.min() >= _SPREADSHEET_DAYS[0] and values.max() < _SPREADSHEET_DAYS[1]
+    have_hours = np.ptp(values) < 400 and (values % 1).any()
+    return DAY_S if are_dates and ("date" in heading.casefold() or have_hours) else None
 
 
-def _iso(cell: str) -> float | None:
-    try:
-        moment = datetime.fromisoformat(cell)
-        return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp()
-    except ValueError:
-        return None
-
-
-def _is_day_first(cells: Sequence[str]) -> bool:
+def _is_day_first(column: Column, date_order: str | None) -> bool:
     """Return whether 01/02/2026 is in February, which matters only if the days differ."""
-    if not cells or not _NUMERIC_DAY.match(cells[0]):
+    if not _NUMERIC_DAY.match(column.cells[0]):
         return True
-    days = {day.groups() for day in map(_NUMERIC_DAY.match, cells) if day}
-    firsts, seconds = (max(map(int, fields)) for fields in zip(*days, strict=True))
-    if len(days) > 1 and max(firsts, seconds) <= 12:
-        raise UsageError(
-            f"in {cells[0]}, either the day or the month could come first; "
-            "write the dates as 2026-01-31"
-        )
-    return seconds <= 12
+    days = {day.groups() for day in map(_NUMERIC_DAY.match, column.cells) if day}
+    first, second = (max(map(int, fields)) for fields in zip(*days, strict=True))
+    if len(days) == 1 or max(first, second) > 12:
+        return second <= 12
+    if not date_order:
+        cause = f"{column.where(0)}: in {column.cells[0]}, the day or the month could come first"
+        raise Ambiguous(cause, [{DATE_ORDER: order} for order in DATE_ORDERS])
+    return date_order == "dmy"
 
 
-def _day_and_clock(cell: str, day_first: bool) -> float | None:
-    parts = _DAY_AND_CLOCK.fullmatch(cell)
-    midnight = _midnight(parts["day"], day_first) if parts else None
-    if not parts or midnight is None or int(parts["hour"]) > (12 if parts["half"] else 24):
-        return None
-    hour = int(parts["hour"])
-    if parts["half"]:
-        hour = hour % 12 + (12 if parts["half"].lower() == "pm" else 0)
-    minutes = 60 * hour + int(parts["minute"])
-    if parts["sign"]:
-        ahead = 60 * int(parts["zone"]) + int(parts["zone_minutes"] or 0)
-        minutes -= ahead if parts["sign"] == "+" else -ahead
-    return midnight + 60 * minutes + float((parts["second"] or "0").replace(",", "."))
+def _moment(cell: str, day_first: bool) -> float:
+    """Return a timestamp in seconds. Its parts are parsed apart, since few of them differ."""
+    if cell[4:5] == "-":
+        with contextlib.suppress(ValueError):
+            return _since_1970(datetime.fromisoformat(cell))
+    if not (parts := TIMESTAMP.fullmatch(cell)):
+        return _parsed(cell, day_first) if DAY.fullmatch(cell) else math.nan
+    day, clock, second, half, zone = parts.groups("")
+    time_s = _parsed(f"{clock} {half} {zone}", day_first) + float(second.replace(",", ".") or 0)
+    return _parsed(day, day_first) + time_s if day else time_s
 
 
-@cache
-def _midnight(day: str | None, day_first: bool) -> float | None:
-    """Return when a day began. This is slow, but a file has few different days."""
-    if day is None:
-        return 0.0
+@lru_cache(maxsize=2**14)
+def _parsed(part: str, day_first: bool) -> float:
+    day_first = day_first and not part[:4].isdecimal()
     try:
-        parsed = dates.parse(day, dayfirst=day_first and not day[:4].isdecimal())
+        return _since_1970(dates.parse(part, default=datetime(1970, 1, 1), dayfirst=day_first))
     except (ValueError, OverflowError):
-        return None
-    return parsed.replace(tzinfo=timezone.utc).timestamp()
+        return math.nan
+
+
+def _since_1970(moment: datetime) -> float:
+    return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp()

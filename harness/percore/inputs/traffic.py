@@ -2,256 +2,183 @@
 
 from __future__ import annotations
 
-import math
-import re
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
-from numpy.typing import NDArray
 
 from percore import text
-from percore.errors import UsageError
-from percore.inputs import (
-    tables,
-    timestamps,
-    traffic_clocks,
-    traffic_files,
-    traffic_units,
-    typed_text,
-)
-from percore.inputs.traffic_clocks import DAY_S, Cycle
-from percore.inputs.traffic_files import VALUE, Series
-from percore.inputs.traffic_units import COUNT, COUNTER, Unit
+from percore.errors import UsageError, unknown
+from percore.inputs import ambiguity, series, tables, timeline, typed_text, units
+from percore.inputs.ambiguity import Ambiguous, Flags
+from percore.inputs.columns import Numbers, key, words
+from percore.inputs.series import Samples, Series
+from percore.inputs.timeline import HOLD, ZERO, Grid
+from percore.inputs.timestamps import DATE_ORDER, DAY_S
+from percore.inputs.units import COUNT, COUNTER, RATE, REQUESTS, Unit
 
-Numbers = NDArray[np.float64]
-
-_MISSING = ("", "-", "null", "nan", "n/a", "#n/a", "none", "undefined")
-_SCALES = {"": 1, "k": 1e3, "m": 1e6, "mil": 1e6}
-_LEAST_UNIX_TIME = 1e8
-_SPREADSHEET_DAYS = (36_526, 73_051)  # They count from 1900, so these are 2000 and 2100.
+UNIT, COLUMN, SUM, GAPS = (f"--traffic-{name}" for name in ("unit", "column", "sum", "gaps"))
 _LEAST_TYPED_STEP_S = 900  # Times of day that are closer than this come from a tool.
 
 
 @dataclass(frozen=True)
 class Traffic:
-    """Requests a second, each for one step. Any gaps in the file are left out."""
+    """Requests a second, each for one step."""
 
     rates: Numbers
     step_s: float
     reading: str  # This says how the file was read.
 
 
-@dataclass(frozen=True)
-class _Timing:
-    """How long the samples of a file last, in seconds."""
+def read(path: str, told: Flags | None = None) -> Traffic:
+    """Read a file of traffic. The flags in `told` say what the file itself does not."""
+    content = typed_text.read(path)
+    exported = series.of_export(content, path)
+    samples = cache(lambda order: exported or series.of_table(tables.read(content, path), order))
 
-    lengths: Numbers
-    step_s: float  # It is the usual one of the lengths.
-    span_s: float  # It includes any gaps.
+    def of_flags(flags: Flags) -> Traffic:
+        return _traffic(samples(flags[DATE_ORDER]), flags, path)
 
+    def outcome(traffic: Traffic) -> str:
+        peak, mean = (text.number(rate, 3) for rate in (traffic.rates.max(), traffic.rates.mean()))
+        return f"peak {peak}/s, mean {mean}/s"
 
-def read(path: str, unit: str | None = None, column: str | None = None) -> Traffic:
-    """Read a file of traffic. `unit` is one of `traffic_units.UNITS`, if the file does not say."""
-    series = traffic_files.find(typed_text.read(path), path, column)
-    values, cell_unit = _values(series, path)
-    cycle = _cycle(series, path)
-    moments = cycle.starts_s if cycle else _moments(series, path)
-    order = np.argsort(moments, kind="stable")
-    moments, values = _without_repeats(moments[order], values[order], path)
-    timing = _timing(moments, cycle, path)
-    heading = f"{cell_unit} {series.heading}"
-    meaning = traffic_units.of(heading, series.title, values, path, unit, series.from_cloudwatch)
-    is_even = np.ptp(timing.lengths) == 0
-    if meaning.kind == COUNT and cycle and not (is_even or cycle.has_ranges):
-        raise UsageError(
-            f"{path} has counts at uneven times, so the time that each is for is in doubt; give "
-            "every hour, with 0 for no traffic, or give ranges such as 09:00-17:00"
-        )
-    rates = _rates(values, moments, timing, meaning)
-    is_known = ~np.isnan(rates)
-    if not is_known.any() or not np.nanmax(rates):
-        raise UsageError(f"{path} has no traffic in it")
-    rates, lengths = rates[is_known], timing.lengths[is_known]
-    what = f"{series.name!r} in {path}" if series.name else path
-    reading = f"Read {what} as {meaning}: {_described(lengths, timing)}"
-    if is_even:
-        return Traffic(rates, timing.step_s, reading)
-    whole_lengths = np.ceil(lengths).astype(int)
-    step_s = math.gcd(*whole_lengths.tolist())
-    return Traffic(np.repeat(rates, whole_lengths // step_s), step_s, reading)
+    given = dict.fromkeys([UNIT, COLUMN, SUM, GAPS, DATE_ORDER]) | dict(told or {})
+    return ambiguity.settle(of_flags, given, outcome, content)
 
 
-def _timing(moments: Numbers, cycle: Cycle | None, path: str) -> _Timing:
-    """Return how long each sample lasts: until the next if it was typed, or else for one step."""
-    if cycle:
-        until_next = np.diff(moments, append=moments[0] + cycle.length_s)
-        if (step_s := float(np.median(until_next))) >= _LEAST_TYPED_STEP_S:
-            return _Timing(until_next, step_s, cycle.length_s)
-    if len(moments) < 2:
-        raise UsageError(f"{path} has one sample; for a flat rate, give --target")
-    steps = np.diff(moments)
-    step_s = float(np.quantile(steps, 0.5, method="lower"))
-    span_s = float(moments[-1] - moments[0] + step_s)
-    if len(moments) * step_s > 1.1 * span_s:
-        raise UsageError(f"{path} has samples at uneven steps; export it with one step")
-    return _Timing(np.full(len(moments), step_s), step_s, span_s)
+def _traffic(samples: Samples, flags: Flags, path: str) -> Traffic:
+    is_log = samples.is_log and not flags[UNIT] and not flags[COLUMN]
+    if samples.row_times is not None and (is_log or flags[UNIT] == REQUESTS):
+        return _of_requests(samples.row_times, flags[GAPS], path)
+    if samples.is_log is None and not flags[UNIT]:
+        choices = [{UNIT: kind} for kind in (REQUESTS, *units.RATES, COUNT, COUNTER)]
+        raise Ambiguous(f"{path} may have a row for each request, or for each period", choices)
+    chosen, unused = _chosen(samples.series, flags, path)
+    their_units = [_unit(one, bool(samples.cycle), flags[UNIT], path) for one in chosen]
+    moments = np.concatenate([one.moments for one in chosen])
+    grid = timeline.grid(moments, path, samples.cycle.length_s if samples.cycle else None)
+    places = (np.searchsorted(grid.moments, np.sort(one.moments)) for one in chosen)
+    if chosen[1:] and not any(1 in np.diff(indices) for indices in places):
+        raise UsageError(f"{path} has series with different times; export their sum")
+    gaps = flags[GAPS] or _meaning_of_gaps(samples, chosen, grid, their_units[0])
+    pairs = zip(chosen, their_units, strict=True)
+    each = [timeline.rates(grid, s.moments, s.values, unit, gaps == HOLD) for s, unit in pairs]
+    is_unknown = np.isnan(each).all(axis=0) if gaps == ZERO else np.isnan(each).any(axis=0)
+    rates = np.where(is_unknown, np.nan, np.nansum(each, axis=0))
+    names = ("the sum of " if chosen[1:] else "") + text.listed([repr(one.name) for one in chosen])
+    names += f" (and not {text.listed(unused, last='or')})" if unused else ""
+    what = f"{names} in {path}" if chosen[0].name else path
+    is_held = grid.lengths.max() > 1 and (gaps == HOLD or their_units[0].kind == COUNTER)
+    often = "each lasting until the next" if is_held else f"every {text.duration(grid.step_s)}"
+    reading = f"Read {what} as {their_units[0]}: {len(grid.moments):,} samples, {often}"
+    return _over_whole_days(Traffic(rates, grid.step_s, reading), gaps, path)
 
 
-def _described(lengths: Numbers, timing: _Timing) -> str:
-    """Say how many samples are known, how long they last, and what they leave out."""
-    how_often = f"every {text.duration(lengths[0])}"
-    if np.ptp(lengths):
-        how_often = f"each holding until the next (for up to {text.duration(lengths.max())})"
-    gaps, missing_s = "no gaps", timing.span_s - lengths.sum()
-    if missing_s > lengths.min() / 2:
-        gaps = f"gaps of {text.duration(missing_s)} in all, which are left out"
-    samples, days = text.counted(len(lengths), "sample"), timing.span_s / DAY_S
-    line = f"{samples}, {how_often}, over {text.duration(timing.span_s)}, with {gaps}."
-    if days < 0.99:
-        return f"{line} That is less than a day, and is taken to repeat."
-    if abs(days - round(days)) > 0.05 * days:
-        return f"{line} That is not whole days, so some hours of the day count more in the cost."
-    return line
+def _of_requests(moments: Numbers, gaps: str | None, path: str) -> Traffic:
+    """Count the rows of a log in each minute, or in each second if it is only a few minutes."""
+    step_s = 60 if np.ptp(moments) >= 600 or timeline.resolution_s(moments) == 60 else 1
+    if np.ptp(moments) / step_s > timeline.MOST_STEPS:
+        raise UsageError(f"{path} spans {text.duration(np.ptp(moments))}; remove its stray times")
+    places = (moments // step_s - moments.min() // step_s).astype(np.int64)
+    rows, step = text.counted(len(moments), "request"), text.duration(step_s)
+    reading = f"Read {path} as a row for each request: {rows}, counted every {step}"
+    return _over_whole_days(Traffic(np.bincount(places) / step_s, step_s, reading), gaps, path)
 
 
-def _where(series: Series, index: int, path: str) -> str:
-    return f"{path}, line {series.lines[index]}" if series.lines else path
+def _chosen(every: list[Series], flags: Flags, path: str) -> tuple[list[Series], list[str]]:
+    """Return the series to add up, and the names of those that their headings rule out."""
+    if not every:
+        raise Ambiguous(f"{path} has no column of rates or counts, or over a thousand series")
+    unused = [one for one in every if units.is_other_measure(one.heading)]
+    chosen = [one for one in every if one not in unused] or every[:1]
+    if wanted := key(flags[COLUMN] or ""):
+        unused, chosen = [], [one for one in every if wanted == key(one.name)]
+        chosen = chosen or [one for one in every if wanted in key(one.name)]
+        if not chosen:
+            raise unknown(COLUMN, flags[COLUMN], [one.name for one in every])
+    names = text.listed([repr(one.name) for one in chosen])
+    headings = list(dict.fromkeys(one.heading for one in chosen))
+    if chosen[1:] and not flags[SUM]:
+        choices: list[Flags] = [{SUM: True}]
+        if 1 < len(headings) < len(chosen):
+            choices += [{COLUMN: heading, SUM: True} for heading in headings]
+        chosen.sort(key=lambda one: not units.stated(one.heading))
+        choices += [{COLUMN: one.name} for one in chosen if key(one.name) not in ("", wanted)]
+        raise Ambiguous(f"{path} has the series {names}", choices)
+    has_a_total = any(words(one.name) in ("total", "all", "sum") for one in chosen)
+    if chosen[1:] and (has_a_total or len({not units.stated(name) for name in headings}) > 1):
+        raise UsageError(f"{path}: {names} are not parts of one whole; choose with {COLUMN}")
+    return chosen, [repr(one.name) for one in unused]
 
 
-def _values(series: Series, path: str) -> tuple[Numbers, str]:
-    """Return the values, with NaN for a missing one, and any unit that their cells have."""
-    cells, unit = series.values, ""
-    _refuse_a_doubtful_mark(series, path)
-    try:  # Most long files hold plain numbers, so be quick.
-        if series.decimal_mark == "," and any("." in cell for cell in cells):
-            raise ValueError
-        values = np.array([float(cell or "nan") for cell in cells])
-    except ValueError:
-        matches = {cell: VALUE.fullmatch(cell) for cell in dict.fromkeys(cells)}
-        shown = {tables.decimal_mark_shown(own["digits"]) for own in matches.values() if own}
-        marks = shown - {None} or {series.decimal_mark}
-        numbers = {}
-        for cell, match in matches.items():
-            numbers[cell] = _number(match, marks) if match else math.nan
-            if math.isnan(numbers[cell]) and cell.casefold() not in _MISSING:
-                where = _where(series, cells.index(cell), path)
-                raise UsageError(
-                    f"{where}: {cell[:40]!r} is not a rate; write it as 1250.5"
-                ) from None
-        units = {own["unit"].lower() for own in matches.values() if own and own["unit"]}
-        if len(units) > 1:
-            raise UsageError(f"{path} mixes the units {text.listed(sorted(units))}") from None
-        values, unit = np.array([numbers[cell] for cell in cells]), "".join(units)
-    for index in np.flatnonzero((values < 0) | (values > 1e15))[:1]:
-        raise UsageError(
-            f"{_where(series, index, path)}: {cells[index]} is not a number of requests"
-        )
-    return values, unit
+def _unit(one: Series, is_typed: bool, told: str | None, path: str) -> Unit:
+    """Return the unit that the user gives, or else the only one that the file states."""
+    said = {unit for unit in map(units.rate_in, (one.cell_unit, *one.context)) if unit}
+    name = repr(one.name) if one.name else "the series"
+    if told == RATE:
+        return units.rate_in(one.heading) or next(iter(said), Unit(RATE))
+    stated = units.stated(one.heading)
+    is_counter = stated == Unit(COUNTER) and units.may_be_counter(one.values, least_rises=5)
+    if told == COUNTER or (is_counter and not told):
+        gains = np.diff(one.values, prepend=np.nan)
+        most_after_a_start = 10 * np.median(gains[gains > 0]) if (gains > 0).any() else 0
+        cause = "is a fall, but not to zero, as in a sum of counters; export the sum of their rates"
+        one.column.refuse((gains < 0) & (one.values > most_after_a_start), cause)
+        return Unit(COUNTER)
+    if told and told != REQUESTS:
+        return units.parse(told)
+    if objection := units.objection(f"{one.heading} {one.cell_unit}", one.context):
+        raise Ambiguous(f"{path}: {name} {objection}")
+    if is_typed and not (one.heading or one.cell_unit or any(one.context)):
+        return Unit(RATE)
+    if stated and not (said and words(one.heading).endswith("rate")):  # `rate` has no period.
+        said.add(stated)
+    rises = units.may_be_counter(one.values)
+    if len(said) == 1 and (not one.cell_unit or units.stated(one.cell_unit)):
+        unit = said.pop()
+        if unit.kind == RATE or (unit.kind == COUNT and not rises):
+            return unit
+    kinds = [*([COUNTER] if rises else []), *units.RATES, COUNT]
+    cause = "only rises, so it could be a running total" if rises else "does not state its unit"
+    raise Ambiguous(f"{path}: {name} {cause}", [{UNIT: kind} for kind in kinds])
 
 
-def _refuse_a_doubtful_mark(series: Series, path: str) -> None:
-    """Refuse 1,250 or 1.250 as a decimal, if only the habit of the separator would make it one."""
-    if not series.may_group_thousands:
-        return
-    marked = [cell for cell in series.values if "," in cell or "." in cell]
-    matches = filter(None, map(VALUE.fullmatch, marked))
-    if any(match["scale"] or tables.decimal_mark_shown(match["digits"]) for match in matches):
-        return
-    if cell := next((own for own in marked if series.decimal_mark in own), None):
-        grouped, decimal = (cell.replace(series.decimal_mark, mark) for mark in ("", "."))
-        raise UsageError(
-            f"{_where(series, series.values.index(cell), path)}: {cell[:40]!r} could be "
-            f"{grouped[:40]} or {decimal[:40]}; write it with no mark, or with a fourth decimal"
-        )
-
-
-def _number(match: re.Match[str], marks: set[str | None]) -> float:
-    """Return a cell's number, or NaN if the file's decimal `marks` leave it in doubt."""
-    digits = match["digits"]
-    mark = tables.decimal_mark_shown(digits) or (next(iter(marks)) if len(marks) == 1 else None)
-    if mark is None and re.search("[.,]", digits):
-        return math.nan
-    whole, _, fraction = digits.partition(mark or ".")
-    try:
-        plain = float(re.sub("[.,' ]", "", whole) + (f".{fraction}" if fraction else ""))
-    except ValueError:
-        return math.nan
-    return plain * _SCALES[match["scale"].lower()]
-
-
-def _cycle(series: Series, path: str) -> Cycle | None:
-    """Return the times as those of one day or week, unless they are something else."""
-    cells = series.times or [str(hour) for hour in range(24)]
-    are_numbers = cells[-1].isdecimal()
-    if are_numbers and _time_unit_s(series) not in (None, 3600):
+def _meaning_of_gaps(samples: Samples, chosen: list[Series], grid: Grid, unit: Unit) -> str | None:
+    """Return what the source of a file means by leaving out a time, if that is known."""
+    if chosen[0].from_cloudwatch and unit.kind == COUNT:
+        # Its file does not show how many empty periods it left out at its ends.
+        days = (np.ptp(grid.moments) + grid.step_s) / DAY_S
+        return ZERO if round(days) and abs(days - round(days)) < 0.01 * days else None
+    if not samples.cycle or any(np.isnan(one.values).any() for one in chosen):
         return None
-    return traffic_clocks.read(cells, path)
+    # In a table of every hour, a row that is not there may be an hour without traffic.
+    is_regular = (grid.lengths == 1).sum() >= max(3, len(grid.lengths) / 2)
+    is_typed = np.median(grid.lengths) * grid.step_s >= _LEAST_TYPED_STEP_S and not is_regular
+    return HOLD if samples.cycle.has_ranges or (is_typed and unit.kind == RATE) else None
 
 
-def _moments(series: Series, path: str) -> Numbers:
-    """Return each sample's time in seconds."""
-    cells = series.times
-    try:
-        if timestamps.is_day(cells[0]):
-            cells = [f"{cell} 00:00" for cell in cells]
-        moments = np.array(
-            timestamps.seconds(cells, _time_unit_s(series) or 1, series.decimal_mark)
+def _over_whole_days(traffic: Traffic, gaps: str | None, path: str) -> Traffic:
+    """Return the traffic with its gaps as the user or its source means them."""
+    rates, step_s = traffic.rates, traffic.step_s
+    if not (rates > 0).any():
+        raise UsageError(f"{path} has no traffic in it")
+    span, missing_s = text.duration(len(rates) * step_s), np.isnan(rates).sum() * step_s
+    is_short = len(rates) * step_s < 0.99 * DAY_S
+    if (missing_s or is_short) and not gaps:
+        lack = f"lacks {text.duration(missing_s)} of its" if missing_s else "covers only"
+        raise Ambiguous(
+            f"{path} {lack} {span}. The rest of a day may have had no requests (zero), or be like "
+            "the samples (skip); or each sample may last until the next (hold)",
+            [{GAPS: meaning} for meaning in timeline.GAPS if missing_s or meaning != HOLD],
         )
-    except timestamps.NotATimestamp as error:
-        raise UsageError(
-            f"{_where(series, error.index, path)}: {cells[error.index][:40]!r} is not a time; "
-            "write it as 09:30 or 2026-01-31 09:30"
-        ) from None
-    except UsageError as error:
-        raise UsageError(f"{path}: {error}") from None
-    are_small_numbers = moments.max() < _LEAST_UNIX_TIME and ":" not in cells[0]
-    if are_small_numbers and not _time_unit_s(series):
-        return _from_spreadsheet_days(moments, series, path)
-    return moments
-
-
-def _from_spreadsheet_days(numbers: Numbers, series: Series, path: str) -> Numbers:
-    """Return the seconds of a spreadsheet's dates, and refuse other numbers that have no unit."""
-    are_dates = numbers.min() >= _SPREADSHEET_DAYS[0] and numbers.max() < _SPREADSHEET_DAYS[1]
-    if not (are_dates and ((numbers % 1).any() or "date" in series.time_name.lower())):
-        raise UsageError(
-            f"{path} has times such as {series.times[-1][:40]!r}, with no unit; write them as "
-            "09:30, or head them seconds, minutes, hours or days"
-        )
-    return np.round(numbers * DAY_S)
-
-
-def _time_unit_s(series: Series) -> float | None:
-    """Return the unit of times that are plain numbers, if their heading gives it."""
-    units = {
-        r"\bhours?\b": 3600,
-        r"\bmin(ute)?s?\b": 60,
-        r"\bdays?\b": DAY_S,
-        r"\b(s|secs?|seconds?)\b": 1,
-    }
-    words = series.time_name.lower().replace("_", " ")
-    return next((seconds for name, seconds in units.items() if re.search(name, words)), None)
-
-
-def _without_repeats(moments: Numbers, values: Numbers, path: str) -> tuple[Numbers, Numbers]:
-    """Keep the highest value of each time. Few may differ, as when the clocks go back."""
-    firsts = np.flatnonzero(np.diff(moments, prepend=-math.inf))
-    highest, lowest = np.fmax.reduceat(values, firsts), np.fmin.reduceat(values, firsts)
-    if (highest > lowest).mean() > 0.01:
-        raise UsageError(
-            f"{path} has several values for one time; give one series, such as their sum, and "
-            "give each time its date if they span more than a day"
-        )
-    return moments[firsts], highest
-
-
-def _rates(values: Numbers, moments: Numbers, timing: _Timing, unit: Unit) -> Numbers:
-    """Return the requests a second, with NaN where they are not known."""
-    if unit.kind == COUNT:
-        return values / timing.lengths
-    if unit.kind == COUNTER:
-        gains, steps = (np.diff(own, append=math.nan) for own in (values, moments))
-        gains = np.where(gains < 0, np.roll(values, -1), gains)  # It began again from zero.
-        # What it gained across a gap is no one step's.
-        return np.where(steps > 1.5 * timing.lengths, math.nan, gains / steps)
-    return values / unit.period_s
+    treated = "taken as no requests" if gaps == ZERO else "left out"
+    said = f"gaps of {text.duration(missing_s)} in all, {treated}" if missing_s else "no gaps"
+    reading = f"{traffic.reading}, over {span}, with {said}."
+    whole = timeline.whole_days(rates, step_s)
+    if is_short:
+        reading += f" The rest of the day is {treated if gaps == ZERO else 'taken to be alike'}."
+    elif len(whole) > 1.01 * len(rates):
+        reading += " Its last day is completed from the day before."
+    known = np.nan_to_num(whole) if gaps == ZERO else whole[~np.isnan(whole)]
+    return Traffic(known, step_s, reading)

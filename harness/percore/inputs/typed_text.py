@@ -28,4 +28,4 @@ def read(path: str) -> str:
     if data.startswith(_ARCHIVES):
         raise UsageError(f"{path} is a workbook or an archive; save it as plain text, such as CSV")
     decoded = UnicodeDammit(data, user_encodings=_ENCODINGS).unicode_markup if data else ""
-    return re.sub(r"\r+\n|\r", "\n", decoded or "").replace("\xa0", " ")
+    return re.sub(r"\r(?:\r*\n)?", "\n", decoded or "").replace("\xa0", " ").replace("\u202f", " ")

@@ -29,6 +29,7 @@ class Entry:
     dimension: str | None
     weights: dict[int, float]
     path: str | None = None
+    columns: tuple[str, ...] = ()  # After a #, they name the sizes' column and any of their counts.
 
     @classmethod
     def of(cls, typed: str) -> Entry:
@@ -42,12 +43,21 @@ class Entry:
             raise UsageError(f"'{typed}' must have the form DIM=16:70,64:30, DIM=FILE or FILE.csv")
         if _WEIGHTS.fullmatch(rest) or re.match(r"\d+\s*:", rest):
             return cls(dimension, _weights(rest))
-        return cls(dimension, {}, os.path.expanduser(rest))
+        path, mark, columns = rest.rpartition("#")
+        if not mark or os.sep in columns or os.path.exists(rest):
+            return cls(dimension, {}, os.path.expanduser(rest))
+        if not path or not re.fullmatch("[^,]+(,[^,]+)?", columns):
+            raise UsageError(
+                f"'{typed}' must have the form DIM=FILE#COLUMN or DIM=FILE#COLUMN,COUNT"
+            )
+        return cls(dimension, {}, os.path.expanduser(path), tuple(columns.split(",")))
 
     def typed(self, moved: Callable[[str], str] = str) -> str:
         """Return it as it would be typed, with any path `moved`."""
         pairs = (f"{size}:{weight:.10g}" for size, weight in self.weights.items())
         rest = moved(self.path) if self.path else ",".join(pairs)
+        if self.columns:
+            rest += f"#{','.join(self.columns)}"
         return f"{self.dimension}={rest}" if self.dimension else rest
 
 

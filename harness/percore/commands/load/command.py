@@ -15,7 +15,7 @@ from percore.cases.specs import CaseSpec
 from percore.commands import registry
 from percore.commands.base import MeasuringCommand
 from percore.commands.load import closed_loop, open_loop, report
-from percore.commands.load.settings import LoadSettings
+from percore.commands.load.settings import LoadSettings, TargetSettings
 from percore.inputs import arrivals, typed_text
 from percore.measure.measurement import Measurement
 from percore.progress import Progress
@@ -38,7 +38,7 @@ class Load(MeasuringCommand[LoadSettings]):
 
     def __init__(self, settings: LoadSettings, progress: Progress) -> None:
         super().__init__(settings, progress)
-        self._gaps = gaps_of(settings.arrivals, progress)
+        self._gaps = arrival_gaps(settings, progress)
 
     def specs(self, machine: Machine) -> list[CaseSpec]:
         specs, queues = super().specs(machine), self.settings.queue or [SHARED]
@@ -108,18 +108,24 @@ def load(
     return api.measure(Load, models, args, kwargs, progress, settings)
 
 
-def gaps_of(pattern: str, progress: Progress) -> list[float] | None:
+def arrival_gaps(settings: TargetSettings, progress: Progress) -> list[float] | None:
     """Return the seconds between arrivals, to be repeated and scaled to each rate.
 
     None stands for Poisson arrivals.
     """
-    if pattern == "poisson":
+    if (pattern := settings.arrivals) == "poisson":
         return None
     if pattern == "constant":
         return [1.0]
-    trace = arrivals.read(typed_text.read(pattern), pattern)
+    content = typed_text.read(pattern)
+    trace = arrivals.read(content, pattern, settings.arrivals_unit, settings.date_order)
     progress.note(trace.description)
     return trace.gaps
+
+
+def gaps_of(pattern: str, progress: Progress) -> list[float] | None:
+    """Return the `arrival_gaps` of a file that needs no flag to be read."""
+    return arrival_gaps(TargetSettings(arrivals=pattern), progress)
 
 
 def command_line(limits_ms: dict[int, float], result: Result, budget_s: float) -> str:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-from percore.errors import UsageError
+from percore.errors import UsageError, unknown
 from percore.settings import queues, values
 from percore.settings.policy import Policy
 from percore.settings.table import Effect, Settings, setting
@@ -17,6 +18,17 @@ PATTERNS = ("poisson", "constant")
 
 def _arrivals(value: Any) -> str:
     return values.name(value) if values.path(value).lower() in PATTERNS else values.path(value)
+
+
+def one_of(*choices: str) -> Callable[[Any], str]:
+    """Make a parser of some words."""
+
+    def parse(value: Any) -> str:
+        if values.name(value) not in choices:
+            raise unknown("value", values.name(value), choices)
+        return values.name(value)
+
+    return parse
 
 
 def wait(value: Any) -> float:
@@ -40,8 +52,15 @@ class TargetSettings(Settings):
     p50: list[float] = _target(50)
     arrivals: str = setting(
         _arrivals, "poisson", "poisson|constant|FILE",
-        "How items arrive. A file has a timestamp on each line. Default: poisson.", Effect.WORK,
+        "How items arrive. A file has the time of each request. Default: poisson.", Effect.WORK,
         with_paths=lambda value, moved: value if value in PATTERNS else moved(value))
+    arrivals_unit: str | None = setting(
+        one_of("requests", "count"), None, "requests|count",
+        "Whether each row of that file is one request, or holds a count, if it does not say.",
+        Effect.WORK)
+    date_order: str | None = setting(
+        one_of("dmy", "mdy"), None, "dmy|mdy",
+        "Whether the day or the month comes first in that file's dates.", Effect.WORK)
     solo: bool = setting(values.switch, False, "", "Also time workers alone.", Effect.NONE)
 # fmt: on
 

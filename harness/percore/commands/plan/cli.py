@@ -9,12 +9,17 @@ import typer
 from percore.cli.flags import Json, Overwrite, Page, Results, Verbose, option
 
 _PRICES = "CSV with instance_type, price_per_hour, and any reserved and spot; or AWS's offer file."
+_UNIT = (
+    "What the traffic's values are, if it does not say: per-second, per-minute, per-5min, count, "
+    "counter; or requests, if each row is one."
+)
+_GAPS = "Time with no sample had no requests, is unknown, or belongs to the sample before."
 
 
 def plan(
     results: Results,
     target: Annotated[str | None, option("N", "Requests per second to serve, all day.")] = None,
-    traffic: Annotated[str | None, option("FILE", "Or demand over time: times and rates.")] = None,
+    traffic: Annotated[str | None, option("FILE", "Or rates over time, or a request log.")] = None,
     p99: Annotated[str | None, option("TIME", "The latency that 99% must meet.")] = None,
     p95: Annotated[str | None, option("TIME", "The latency that 95% must meet.")] = None,
     p90: Annotated[str | None, option("TIME", "The latency that 90% must meet.")] = None,
@@ -29,10 +34,18 @@ def plan(
     start_time: Annotated[str | None, option("TIME", "How long a machine takes to boot.")] = None,
     spot_share: Annotated[str | None, option("PERCENT", "The most that may be spot.")] = None,
     region: Annotated[str | None, option("NAME", "Take this region's prices.")] = None,
-    traffic_unit: Annotated[
-        str | None, option("rate|count|counter", "What its values are, if it does not say.")
+    price_period: Annotated[
+        str | None, option("hour|month|..", "What the file's prices are for, if it does not say.")
     ] = None,
+    traffic_unit: Annotated[str | None, option("UNIT", _UNIT)] = None,
     traffic_column: Annotated[str | None, option("NAME", "The series, if it has several.")] = None,
+    traffic_sum: Annotated[
+        bool, typer.Option("--traffic-sum", help="Add up its series, or those with that NAME.")
+    ] = False,
+    traffic_gaps: Annotated[str | None, option("zero|skip|hold", _GAPS)] = None,
+    date_order: Annotated[
+        str | None, option("dmy|mdy", "Whether the day or the month comes first in its dates.")
+    ] = None,
     items_per_request: Annotated[str, option("N", "The items that one request has.")] = "1",
     model: Annotated[str | None, option("NAME", "Only this model's cases.")] = None,
     same_model: Annotated[
@@ -60,7 +73,8 @@ def plan(
         price=price or (), headroom=headroom, spares=spares, items_per_request=items_per_request,
         model=model, same_model=same_model, partial=partial, traffic=traffic, zones=zones,
         traffic_unit=traffic_unit, traffic_column=traffic_column, start_time=start_time,
-        spot_share=spot_share, region=region,
+        spot_share=spot_share, region=region, traffic_sum=traffic_sum, traffic_gaps=traffic_gaps,
+        date_order=date_order, price_period=price_period,
     )  # fmt: skip
     present(order, json, page, overwrite, verbose, results, [prices, traffic])
     raise typer.Exit(0 if order.options else 1)

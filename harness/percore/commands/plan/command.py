@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 import os
 import re
 import shlex
@@ -16,11 +17,15 @@ from percore.analysis.sizing import ordering
 from percore.analysis.sizing.fleets import Load
 from percore.analysis.sizing.models import Demand, Order, Source, TrafficSummary
 from percore.commands.load.command import command_line
+from percore.commands.load.settings import one_of
 from percore.errors import UsageError, unknown
 from percore.inputs import prices as price_lists
-from percore.inputs import tables, traffic_units
+from percore.inputs import timeline, timestamps, units
 from percore.inputs import traffic as traffic_file
+from percore.inputs.ambiguity import Ambiguous
+from percore.inputs.columns import key
 from percore.inputs.prices import PriceList
+from percore.inputs.traffic import Traffic
 from percore.instance_types import ON_DEMAND, RESERVED, SPOT, TERMS
 from percore.reports.sections.next_steps import new_folder
 from percore.results.files import Given, listed, load_results
@@ -28,6 +33,10 @@ from percore.settings import values
 from percore.settings.table import flag
 from percore.settings.values import checked
 from percore.targets import PERCENTILES
+
+_WITH_TRAFFIC = (
+    "traffic_unit", "traffic_column", "traffic_sum", "traffic_gaps", "date_order", "start_time"
+)  # fmt: skip
 
 
 def plan(
@@ -52,6 +61,10 @@ def plan(
     zones: int | str | None = None,
     spot_share: float | str | None = None,
     region: str | None = None,
+    traffic_sum: bool = False,
+    traffic_gaps: str | None = None,
+    date_order: str | None = None,
+    price_period: str | None = None,
 ) -> Order:
     """Rank instance types, as `percore plan` does. A result may be a file, or a folder of them.
 
@@ -59,14 +72,19 @@ def plan(
     `reserved` and `spot`.
     """
     given = dict(locals())
-    demand, load = _demand(given)
+    if (target is None) == (traffic is None):
+        raise UsageError("give either --target for a flat rate, or --traffic FILE")
+    readings, doubt = _traffic(given)
+    demands = [_demand(given, reading) for reading in readings]
+    demand = demands[0][0]
     loaded = load_results(source for own in results for source in listed(own))
     types = [result.host.instance_type or "" for result in loaded.values()]
-    known = _prices(prices, price, demand, region, list(filter(None, types)))
+    known = _prices(given, demand, list(filter(None, types)))
     load_command = bound(command_line, demand.limits_ms)
-    order = ordering.order(
-        loaded, demand, load, known.of, load_command, model, same_model, partial, new_folder()
-    )
+    rest = (known.of, load_command, model, same_model, partial, new_folder())
+    order, *others = (ordering.order(loaded, wanted, load, *rest) for wanted, load in demands)
+    if doubt and not all(_is_the_same(order, other) for other in others):
+        raise doubt
     missing = [unranked for unranked in order.unranked if unranked.command]
     if missing and not order.options:
         commands = "".join(f"\n  on {own.instance_type}: {own.command}" for own in missing)
@@ -85,26 +103,61 @@ def plan(
     return order
 
 
-def _demand(given: dict[str, Any]) -> tuple[Demand, Load]:
-    """Parse the settings that say what must be served, and read any file of traffic."""
+def _parsed(
+    given: dict[str, Any], name: str, parse: Callable[[Any], Any], default: Any = None
+) -> Any:
+    return default if given[name] is None else checked(flag(name), parse, given[name])
 
-    def parsed(name: str, parse: Callable[[Any], Any], default: Any = None) -> Any:
-        return default if given[name] is None else checked(flag(name), parse, given[name])
 
-    if (given["target"] is None) == (given["traffic"] is None):
-        raise UsageError("give either --target for a flat rate, or --traffic FILE")
-    summary = None
-    if path := parsed("traffic", values.path):
-        if (unit := parsed("traffic_unit", values.name)) not in (None, *traffic_units.UNITS):
-            raise unknown("--traffic-unit", unit, traffic_units.UNITS)
-        read = traffic_file.read(path, unit, given["traffic_column"])
-        load, span_s = Load(read.rates, read.step_s), len(read.rates) * read.step_s
-        mean = float(read.rates.mean())
-        summary = TrafficSummary(reading=read.reading, step_s=read.step_s, span_s=span_s, mean=mean)
-    else:
-        for name in ("traffic_unit", "traffic_column", "start_time"):
-            if given[name] is not None:
+def _traffic(given: dict[str, Any]) -> tuple[list[Traffic | None], Ambiguous | None]:
+    """Read any file of traffic. If only its gaps are in doubt, return each reading, and the doubt.
+
+    A few missing samples seldom change the order, and then there is nothing to ask.
+    """
+    parsed = bound(_parsed, given)
+    if not (path := parsed("traffic", values.path)):
+        for name in _WITH_TRAFFIC:
+            if given[name] is not None and given[name] is not False:
                 raise UsageError(f"{flag(name)} goes with --traffic")
+        return [None], None
+    parsed("traffic_unit", lambda unit: units.parse(values.name(unit)))
+    parsers: dict[str, Callable[[Any], Any]] = {
+        "traffic_unit": values.name,
+        "traffic_column": values.word,
+        "traffic_sum": values.switch,
+        "traffic_gaps": one_of(*timeline.GAPS),
+        "date_order": one_of(*timestamps.DATE_ORDERS),
+    }
+    told = {flag(name): parsed(name, parse) for name, parse in parsers.items()}
+    try:
+        return [traffic_file.read(path, told)], None
+    except Ambiguous as doubt:
+        if not doubt.readings or any(list(f) != [traffic_file.GAPS] for f, _ in doubt.readings):
+            raise
+        readings = {flags[traffic_file.GAPS]: reading for flags, reading in doubt.readings}
+        return [readings.pop(timeline.SKIP), *readings.values()], doubt
+
+
+def _is_the_same(order: Order, other: Order) -> bool:
+    """Return whether two orders have one peak, and fleets whose hours agree to within 0.5%."""
+    hours = [[option.instance_hours_per_day or 0 for option in o.options] for o in (order, other)]
+    return math.isclose(order.demand.target, other.demand.target) and all(
+        math.isclose(ours, theirs, rel_tol=0.005) for ours, theirs in zip(*hours, strict=False)
+    )
+
+
+def _demand(given: dict[str, Any], traffic: Traffic | None) -> tuple[Demand, Load]:
+    """Parse the settings that say what must be served."""
+    parsed, summary = bound(_parsed, given), None
+    if traffic:
+        load = Load(traffic.rates, traffic.step_s)
+        summary = TrafficSummary(
+            reading=traffic.reading,
+            step_s=traffic.step_s,
+            span_s=len(traffic.rates) * traffic.step_s,
+            mean=float(traffic.rates.mean()),
+        )
+    else:
         load = Load.flat(parsed("target", values.rate))
     limits = {
         percentile: parsed(f"p{percentile}", values.latency) for percentile in reversed(PERCENTILES)
@@ -133,10 +186,9 @@ def _spot_share(value: Any) -> float:
     return 1.0 if values.name(value) in ("100%", "100") else values.share(least_percent=1)(value)
 
 
-def _prices(
-    prices: Any, price: Any, demand: Demand, region: str | None, types: list[str]
-) -> PriceList:
+def _prices(given: dict[str, Any], demand: Demand, types: list[str]) -> PriceList:
     """Read the prices. A flat plan is on demand, unless it is given a share of spot instances."""
+    prices, price, region = given["prices"], given["price"], given["region"]
     terms = [ON_DEMAND]
     if demand.traffic or demand.spot_share:
         terms.append(RESERVED)
@@ -153,15 +205,20 @@ def _prices(
         path = checked("--prices", values.path, prices)
     if region and not path:
         raise UsageError("--region chooses among the rows of --prices FILE; give that too")
+    if (period := _parsed(given, "price_period", one_of(*price_lists.PERIODS))) and not path:
+        raise UsageError("--price-period goes with --prices FILE; or write --price TYPE=124/month")
     pairs = checked("--price", lambda own: values.pairs(own, "TYPE=USD"), price)
     typed = [own for own in typed if own[0] != ON_DEMAND or own[1] not in dict(pairs)]
     typed += [(ON_DEMAND, name, str(amount)) for name, amount in pairs]
-    known = price_lists.read(path, typed, terms, region, types)
+    known = price_lists.read(path, typed, terms, region, types, period)
     known.currency = known.currency or ("$" if typed and not path else "")
     if unused := sorted({term for term, _, _ in typed} - set(terms)):
         known.notes.append(f"The {text.listed(unused)} prices need --traffic or --spot-share.")
     if demand.spot_share and not known.by_term[SPOT]:
-        raise UsageError("--spot-share needs spot prices; give --prices a column named spot")
+        raise UsageError(
+            "--spot-share needs spot prices; give --prices a column named spot, or of "
+            "their average. The minimum is not what one pays"
+        )
     return known
 
 
@@ -177,7 +234,7 @@ def _say_what_was_priced(order: Order, known: PriceList, types: list[str]) -> No
                     "check that it is for an hour."
                 )
     order.notes += known.notes
-    if unmeasured := [name for name in priced if name not in set(map(tables.key, types))]:
+    if unmeasured := [name for name in priced if name not in set(map(key, types))]:
         order.notes.append(f"Priced but not measured, so left out: {text.listed(unmeasured)}.")
 
 
@@ -188,7 +245,7 @@ def _command(files: list[str], given: dict[str, Any]) -> str:
         if name == "results" or str(value := given[name]) == str(parameter.default):
             continue
         if name == "price":
-            words += [f"--price={key}={own}" for key, own in values.pairs(value, "TYPE=USD")]
+            words += [f"--price={kind}={cost}" for kind, cost in values.pairs(value, "TYPE=USD")]
         else:
             words += [flag(name)] if value is True else [flag(name), str(value)]
     return shlex.join(words)

@@ -1,0 +1,186 @@
+"""The series in a file of traffic: a table, or the JSON of CloudWatch or Prometheus."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise, product
+from typing import Any
+
+import numpy as np
+
+from percore.errors import UsageError
+from percore.inputs import timeline, timestamps, units
+from percore.inputs.columns import SAMPLE_ROWS, Column, Kind, Numbers, unit_of
+from percore.inputs.tables import Table
+from percore.inputs.timeline import Cycle
+
+_MOST_SERIES = 1000
+_NEEDS_SUM = "export CloudWatch's statistic Sum; the others do not count requests"
+
+
+@dataclass(eq=False)
+class Series:
+    """Some values over time, and all that the file says of them."""
+
+    name: str  # `--traffic-column` chooses by it.
+    heading: str
+    moments: Numbers
+    column: Column
+    mark: str = "."
+    context: tuple[str, ...] = ()  # These are the title, and the cells of text beside the values.
+    from_cloudwatch: bool = False
+
+    @cached_property
+    def cell_unit(self) -> str:
+        """The unit that follows the first values, if any does."""
+        return next(filter(None, map(unit_of, self.column.cells[:SAMPLE_ROWS])), "")
+
+    @cached_property
+    def values(self) -> Numbers:
+        """The values, with NaN for a missing one."""
+        unit = f"({re.escape(self.cell_unit)})"
+        values = self.column.numbers(self.mark, "a rate; write it as 1250.5", unit)
+        self.column.refuse((values < 0) | (values > 1e15), "is not a number of requests")
+        # CloudWatch's Average of a count is 1, and a label need not name its statistic.
+        is_named = re.search(r"\b(Average|Maximum|Minimum|SampleCount)\b", self.heading)
+        is_average = "Sum" not in self.heading and not (values > 1).any()
+        if self.from_cloudwatch and (is_named or is_average) and not units.rate_in(self.heading):
+            raise UsageError(f"{self.column.where(0)}: {self.name!r} is no sum; {_NEEDS_SUM}")
+        return values
+
+
+@dataclass(frozen=True)
+class Samples:
+    """What a file of traffic holds."""
+
+    series: list[Series]
+    cycle: Cycle | None = None  # The times are those of a day or a week.
+    row_times: Numbers | None = None  # A table has them, and JSON from a monitor does not.
+    is_log: bool | None = False  # It is None if the file leaves that in doubt.
+
+
+def of_table(table: Table, date_order: str | None) -> Samples:
+    """Return the series of a table, and whether its rows are requests."""
+    while table.ends_in_a_summary() and len(table.columns[0].cells) > 1:
+        table = table.at(range(len(table.columns[0].cells) - 1))
+    found = timestamps.find(table) or table.of_kind(Kind.NUMBER)[:-1][:1]
+    moments, cycle = _times(table, found, date_order)
+    columns = table.numbers(but=found)
+    is_periodic = bool(cycle) or timeline.is_periodic(moments, columns)
+    if table.is_log or not (is_periodic or units.possible_counts(columns)):
+        return Samples([], None, moments, is_log=True)
+    has_unit = any(units.stated(column.name) for column in columns)
+    are_samples = has_unit or (is_periodic and 2 * len(np.unique(moments)) > len(moments))
+    return Samples(_series(table, columns, moments), cycle, moments, False if are_samples else None)
+
+
+def _times(table: Table, found: list[Column], order: str | None) -> tuple[Numbers, Cycle | None]:
+    if found:
+        times = timestamps.joined(found)
+    elif [len(column.cells) for column in table.columns] == [24]:
+        times = Column("", list(map(str, range(24))), table.path)
+    else:
+        raise table.refusal("needs a time and a rate on each line, or 24 hourly rates, or a log")
+    # Bare numbers under an unknown heading might be days or minutes.
+    is_unknown = times.name and not timestamps.is_named(times) and len(times.cells) != 24
+    are_hours = timestamps.unit_s(times.name) in (None, 3600) and not is_unknown
+    if (times.kind != Kind.NUMBER or are_hours) and (cycle := timeline.cycle(times)):
+        return cycle.starts_s, cycle
+    moments, unit_s = timestamps.seconds(times, table.usual_mark, order)
+    cause = "is a time with no unit; head its column time_ms, seconds, minutes, hours or days"
+    times.refuse([not unit_s], cause)
+    return moments, None
+
+
+def _series(table: Table, columns: list[Column], moments: Numbers) -> list[Series]:
+    """Return a series for each of some columns, and for each label that divides the rows."""
+    above = {row[0]: row[1:] for row in table.above}
+    if "StatusCode" in above:  # The CSV of CloudWatch's console has such rows above its header.
+        labels = above.get("Full label") or [column.name for column in table.columns[1:]]
+        pairs = zip(labels, table.columns[1:], strict=False)
+        return [_of_cloudwatch(*pair, moments, above["StatusCode"]) for pair in pairs]
+    texts, mark, every = table.of_kind(Kind.TEXT), table.mark, []
+    constant = [column.cells[0] for column in texts if len(set(column.cells)) == 1]
+    groups = _groups([column for column in texts if len(set(column.cells)) > 1], moments)
+    if len(groups) * len(columns) > _MOST_SERIES:
+        return []
+    for column, (label, rows) in product(columns, groups.items()):
+        heading = column.name
+        if table.columns[0].name == "Series":  # Older Grafanas name it on each row.
+            heading = table.columns[0].cells[rows[0]]
+        name, context = f"{label} {column.name}".strip(), (table.title, label, *constant)
+        every.append(Series(name, heading, moments[rows], column.at(rows), mark, context))
+    return every
+
+
+def _groups(labels: list[Column], moments: Numbers) -> dict[str, list[int]]:
+    """Return the rows of each series that is given in the same columns as the others."""
+    order = np.argsort(moments, kind="stable")
+    names = [" ".join(cells) for cells in zip(*(column.cells for column in labels), strict=True)]
+    distinct = len(np.unique(moments))
+    # A few times repeat when the clocks go back, or where two exports overlap.
+    repeats = len(moments) - distinct > max(1, len(moments) / 100)
+    repeats |= len(set(zip(names, moments, strict=False))) > distinct
+    changes = sum(names[a] != names[b] for a, b in pairwise(order)) if names else 0
+    take_turns = 2 * changes > len(names) >= 4 * len(set(names))
+    if not repeats and not take_turns:
+        return {"": order.tolist()}
+    groups, seen = defaultdict(list), Counter[tuple[str, float]]()
+    for row in order.tolist():
+        label = names[row] if names else ""
+        seen[label, moments[row]] += 1  # Rows that no label tells apart are numbered.
+        place = seen[label, moments[row]]
+        groups[label if label and place == 1 else f"{label}#{place}"].append(row)
+    return groups
+
+
+def of_export(content: str, path: str) -> Samples | None:
+    """Return the series in an answer of CloudWatch's API or of Prometheus's, if that is given."""
+    if not re.match(r'(?s)\s*\{.{0,2000}"(Datapoints|MetricDataResults|result)"\s*:\s*\[', content):
+        return None
+    try:
+        return Samples(_of_json(json.loads(content), path))
+    except (json.JSONDecodeError, LookupError, TypeError, AttributeError, RecursionError):
+        raise UsageError(f"{path} has no samples in the JSON of CloudWatch or Prometheus") from None
+
+
+def _of_json(data: dict[str, Any], path: str) -> list[Series]:
+    def samples(pairs: list[Any]) -> tuple[Column, Numbers]:
+        pairs.sort()
+        times, values = (Column("", [str(p[i]) for p in pairs], path) for i in (0, 1))
+        return values, timestamps.seconds(times, ".", None)[0]
+
+    if "Datapoints" in data:  # This is from `aws cloudwatch get-metric-statistics`.
+        points, label = data["Datapoints"], data.get("Label", "")
+        if "Sum" not in points[0] or points[0].get("Unit", "None") not in ("Count", "None"):
+            raise UsageError(f"{path}: {label!r} is no count of requests; {_NEEDS_SUM}")
+        pairs = [(point["Timestamp"], point["Sum"]) for point in points]
+        return [_of_cloudwatch(f"{label} Sum".strip(), *samples(pairs), [])]
+    if "MetricDataResults" in data:
+        if data.get("NextToken"):
+            raise UsageError(f"{path} is only one page of CloudWatch's answer; export all of it")
+        pages, statuses = defaultdict[Any, list[Any]](list), {}
+        for page in data["MetricDataResults"]:  # The CLI lists each page of a series apart.
+            name = page.get("Id"), page["Label"]
+            pages[name] += zip(page["Timestamps"], page["Values"], strict=False)
+            statuses[name] = page.get("StatusCode", "Complete")
+        sampled = [(label, pairs) for (_, label), pairs in pages.items() if pairs]
+        return [_of_cloudwatch(name, *samples(pairs), statuses.values()) for name, pairs in sampled]
+    every = []
+    for result in data["data"]["result"]:  # Only the metric's name says what the values are.
+        labels, (column, moments) = result["metric"], samples(result["values"])
+        every.append(Series(" ".join(labels.values()), labels.get("__name__", ""), moments, column))
+    return every
+
+
+def _of_cloudwatch(label: str, values: Column, times: Numbers, statuses: Iterable[str]) -> Series:
+    for status in set(statuses) - {"Complete", ""}:
+        raise UsageError(f"{values.where(0)}: {label!r} is incomplete ({status}); export it again")
+    # A label may also have the namespace, the dimensions and the period, which give no unit.
+    heading = " ".join(word for word in label.split() if not re.search(r"[:/]|^\d+$", word))
+    return Series(label, heading, times, values, from_cloudwatch=True)

@@ -1,0 +1,78 @@
+"""A price is converted by the period that its file states, or else refused."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import percore
+from percore.inputs import prices
+from percore.instance_types import TERMS
+from support import results
+
+
+def hourly(content, **settings):
+    Path("p.csv").write_text(content)
+    return prices.read("p.csv", [], TERMS, **settings).of("t")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "instance_type,price\nt,0.2",
+        "instance_type,On demand ($/mo)\nt,146",
+        "instance_type,on_demand (USD/yr)\nt,1752",
+        'instance_type,Price per year\nt,"$1,752"',
+        "instance_type,On demand ($/min)\nt,0.00333333333",
+        "instance_type,monthly cost\nt,146",
+        "instance_type,price_per_month,price_per_hour\nt,150,0.2",
+        "Updated daily;\ninstance_type;EUR per day\nt;4,8",
+        "EC2 prices for May 2026\ninstance_type,on_demand\nt,0.2",
+        "instance_type,on_demand,unit\nu,1,Hrs\nt,146,USD/month",
+        "instance_type,price,basis\nt,146,monthly",
+        "instance_type,price\nt,$146/mo",
+        "instance_type,price_per_hour\nt,ZAR 0.2",
+        "type,on_demand,gpu\nt,0.2,none\nu,32.77,A100",
+        json.dumps({"instance_type": "t", "price_per_hour": 0.2}),
+    ],
+)
+def test_a_price_is_converted(content):
+    assert hourly(content) == {"on_demand": pytest.approx(0.2)}
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("instance_type,price\nt,146", "--price-period month +from 0.200 an hour"),
+        ("Monthly prices\n\ninstance_type,on_demand\nt,146", "--price-period month +from 0.200"),
+        ("Monatspreise\ninstance_type,on_demand\nt,146", "--price-period month"),
+        ("Preise pro Tag\ninstance_type,on_demand\nt,4.8", "--price-period day +from 0.200"),
+        ("instance_type,on_demand,Einheit\nt,146,Monat", "--price-period month"),
+        ("instance_type,on_demand ($/mo),reserved\nt,146,0.1", "'reserved'"),
+        ("instance_type,on_demand (pro Monat)\nt,146", "whole currency an hour"),
+        ("instance_type,price per 1000 hours\nt,200", "needs a header"),
+        ("instance_type,price per vCPU\nt,0.05", "needs a header"),
+        ("instance_type,on_demand,unit\nt,146,Monat", "'Monat' is not a currency, or a period"),
+        ("instance_type,on_demand,unit\nt,2.0,10 hours", "'10 hours'"),
+        ("instance_type,price_per_hour,unit\nt,146,month", "for one period"),
+        (json.dumps({"SpotPriceHistory": [{"InstanceType": "t"}]}, indent=4), "rows as CSV"),
+        (json.dumps({"PriceList": ["{}"], "FormatVersion": "aws_v1"}), "rows as CSV"),
+    ],
+)
+def test_a_price_for_an_unknown_period_is_refused(content, cause):
+    with pytest.raises(percore.UsageError, match=cause):
+        hourly(content)
+
+
+def test_a_flag_gives_the_period_and_other_numbers_are_named():
+    Path("p.csv").write_text("instance_type,price,discount\nt,146,0.1")
+    measured = results.result("t", results.case(100))
+    order = percore.plan(measured, target=1, prices="p.csv", price_period="month")
+    assert order.options[0].cost_per_month == pytest.approx(146)
+    assert "Not used: 'discount'" in order.notes[0]
+    assert percore.plan(measured, target=1, price="t=146/month").options[0].price_per_hour == 0.2
+
+
+def test_the_least_spot_price_is_not_taken_for_what_one_pays():
+    content = "API Name,On Demand,Linux Spot Minimum cost\nt,$0.20 hourly,$0.01 hourly"
+    assert hourly(content) == {"on_demand": 0.2}

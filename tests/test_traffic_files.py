@@ -1,0 +1,307 @@
+"""One known day, in every form of file: `plan` gives its true peak and cost, or refuses."""
+
+import csv
+import io
+import json
+import re
+import shlex
+from datetime import datetime, timedelta, timezone
+from pathlib import Path
+from random import Random
+
+import numpy as np
+import pytest
+
+import percore
+from percore.inputs import arrivals, observed_sizes, traffic
+from percore.results.files import save_result
+from support import results
+from support.running import cli
+
+MONDAY = datetime(2026, 3, 2, tzinfo=timezone.utc)
+HOURLY = [0] * 7 + [50, 250, 500, 450, 350, 300, 350, 400, 250, 150, 50] + [0] * 6
+# An instance serves 100 requests a second, at 1 an hour, and at least one always runs.
+TRUTH = (500, sum(max(1, -(-rate // 100)) for rate in HOURLY))
+MEASURED = results.result("t", results.case(100))
+
+
+def day(step_s=300, days=1):
+    """Each step's start and rate."""
+    starts = range(0, 86_400 * days, step_s)
+    return [(MONDAY + timedelta(seconds=at), HOURLY[at // 3600 % 24]) for at in starts]
+
+
+def table(header, factor=1, samples=None):
+    rows = (f"{at:%F %T},{rate * factor:.10g}" for at, rate in samples or day())
+    return "\n".join([header, *rows])
+
+
+def planned(content, **settings):
+    Path("f").write_bytes(content.encode() if isinstance(content, str) else content)
+    order = percore.plan(MEASURED, traffic="f", price="t=1", headroom=0, **settings)
+    return round(order.demand.target, 6), round(order.options[0].cost_per_day, 6)
+
+
+def refusal(content):
+    with pytest.raises(percore.UsageError) as error:
+        planned(content)
+    return str(error.value)
+
+
+def offers(message):
+    """The settings that a refusal offers, each with the peak that it promises."""
+    for flags, peak in re.findall(r"^  (--.*?) +peak ([\d,.]+)/s", message, re.MULTILINE):
+        pairs = (shlex.split(part) for part in f" {flags}".split(" --")[1:])
+        settings = {name.replace("-", "_"): next(iter(value), True) for name, *value in pairs}
+        yield settings, float(peak.replace(",", ""))
+
+
+def assert_one_step_from_the_truth(content, message):
+    right = [settings for settings, peak in offers(message) if peak == TRUTH[0]]
+    assert any(planned(content, **settings) == TRUTH for settings in right), message
+
+
+def counter(step_s=300):
+    totals = 52_000 + np.cumsum([0] + [rate * step_s for _, rate in day(step_s)])
+    return [(MONDAY + timedelta(seconds=n * step_s), total) for n, total in enumerate(totals)]
+
+
+def prometheus(name, samples, factor=1):
+    values = [[at.timestamp(), str(value * factor)] for at, value in samples]
+    series = {"metric": {"__name__": name} if name else {}, "values": values}
+    return json.dumps({"status": "success", "data": {"resultType": "matrix", "result": [series]}})
+
+
+def statistics(label, counts, unit="Count"):
+    points = [{"Timestamp": at.isoformat(), "Sum": count, "Unit": unit} for at, count in counts]
+    return json.dumps({"Label": label, "Datapoints": points})
+
+
+def metric_data(label, counts, status="Complete"):
+    times, values = [at.isoformat() for at, _ in counts], [count for _, count in counts]
+    result = {"Label": label, "Timestamps": times, "Values": values, "StatusCode": status}
+    return json.dumps({"MetricDataResults": [result]})
+
+
+COUNTS = [(at, 300 * rate) for at, rate in day()]
+BUSY = [(at, rate) for at, rate in day() if rate]
+STATED = {
+    "increase": table("Time,sum(increase(x_total[5m]))", 300),
+    "labels": table('Time,sum by (job) (rate(x{path="/errors/s"}[1m]))'.replace('"', "'")),
+    "reqpm": table("Time,reqpm", 60),
+    "reqpm cells": table("Time,web", 60).replace("0\n", "0 reqpm\n"),
+    "unit column": table("time,rate", 60).replace("\n", ",rpm\n").replace(",rpm", ",unit", 1)
+    + ",rpm",
+    "Triton": prometheus("nv_inference_request_success", counter()),
+    "Triton's count": prometheus("nv_inference_count", counter()),
+    "total": table("time,http_requests_total", samples=counter()),
+    "resource": metric_data("EndpointName:click-through-rate Invocations Sum 300", COUNTS),
+    "console": table(
+        "Id,m1,m2\nStatusCode,Complete,Complete\n"
+        "Full label,AWS/ApplicationELB RequestCount Sum 300,TargetResponseTime Average 300\n"
+        "Label,a,b",
+        300,
+    ).replace("0\n2026", "0,0.1\n2026"),
+    "JSON lines": "\n".join(json.dumps({"ts": at.timestamp(), "rps": n}) for at, n in day()),
+    "a day and a half": table("time,rps", samples=day(days=2)[:420]),
+    "both ends": table("time,rps", samples=day(days=2)[:289]),
+    "jitter": table("time,rps", 1, [(at + timedelta(seconds=n % 7), n) for at, n in day()]),
+}
+
+
+@pytest.mark.parametrize("name", STATED)
+def test_what_a_file_states_is_taken(name):
+    assert planned(STATED[name]) == TRUTH
+
+
+def zones(names):
+    rows = (f"{at:%F %T},{zone},{rate / 2}" for at, rate in day() for zone in names)
+    return "\n".join(["time,zone,rps", *rows])
+
+
+UNSTATED = {
+    **{
+        heading: table(f"time,{heading}", 60)
+        for heading in ("cnt", "events", "Value", "Anfragen pro Minute", "Rate pro Minute", "")
+    },
+    "nameless increase": prometheus("", COUNTS),
+    "nameless counter": prometheus("", counter()),
+    "rising count": table("time,count", samples=counter()),
+    "text output": "\n".join(
+        ["RequestCount", *(f"DATAPOINTS\t{n}.0\t{at:%FT%TZ}\tCount" for at, n in COUNTS)]
+    ),
+    "empty steps": table("time,count", 300, BUSY),
+    "office hours": table("time,rps", 1, [(at, n) for at, n in day(days=7) if n]),
+    "CloudWatch's": statistics("RequestCount", [(at, 300 * n) for at, n in day(days=7) if n]),
+    "typed hours": "\n".join(f"{hour}:00,{rate}" for hour, rate in enumerate(HOURLY) if rate),
+    "two steps": table("time,count", 1, [*COUNTS[:120], *((t, 60 * n) for t, n in day(60)[600:])]),
+    "services": "\n".join(
+        ["time,account-service,search,ranking", *(f"{t},{n / 2},{n / 4},{n / 4}" for t, n in day())]
+    ),
+    "zones": zones("ab"),
+    "numbered zones": zones("12"),
+    "dates": "\n".join(["time,rps", *(f"3/{t.day}/26 {t.hour}:00,{n}" for t, n in day(3600, 2))]),
+}
+
+
+@pytest.mark.parametrize("name", UNSTATED)
+def test_what_it_leaves_open_is_refused_with_the_flags_that_settle_it(name):
+    message = refusal(UNSTATED[name])
+    assert (
+        UNSTATED[name].split("\n")[0][:40].expandtabs() in message.expandtabs() or "\t" in message
+    )
+    assert_one_step_from_the_truth(UNSTATED[name], message)
+
+
+WRONG = {
+    "seems to be scaled": [table("time,rps (x1000)"), table("In thousands\ntime,rps")],
+    "statistic Sum": [
+        metric_data("RequestCount", [(at, 1.0) for at, _ in COUNTS]),
+        metric_data("Invocations Average", COUNTS),
+    ],
+    "is not traffic": [
+        metric_data("ModelLatency Sum", COUNTS),
+        statistics("ProcessedBytes", COUNTS, "None"),
+        table("time,bytes/s"),
+        table("time,status_500", samples=day(30)),
+        table("time,error rate"),
+        table("Time,sum(rate(http_request_duration_seconds_sum[5m]))"),
+    ],
+    "is no count of requests": [statistics("Overhead", COUNTS, "Microseconds")],
+    "one instance's share": [statistics("InvocationsPerCopy", COUNTS)],
+    "is incomplete": [metric_data("Count", COUNTS, s) for s in ("PartialData", "InternalError")],
+    "not to zero": [
+        table("time,requests_total", 1, [(t, n * (1 - (t.hour == 15) / 2)) for t, n in counter()])
+    ],
+    "rows as CSV": [json.dumps({"status": "ok", "series": [{"pointlist": [[0, 1]]}]})],
+    "over 2,000,000 rows": ["1,1\n" * 2_100_000],
+}
+
+
+@pytest.mark.parametrize("cause", WRONG)
+def test_what_is_not_the_whole_traffic_is_refused(cause):
+    assert [content[:60] for content in WRONG[cause] if cause not in refusal(content)] == []
+
+
+def test_series_that_are_no_parts_of_a_whole_are_not_added():
+    staggered = [f"{at + timedelta(seconds=150 * z)},z{z},{n}" for at, n in day() for z in (0, 1)]
+    for content in (
+        "\n".join(["time,zone,rps", *staggered]),
+        "\n".join(["time,a,b,Total", *(f"{at},{n},{n},{2 * n}" for at, n in day())]),
+    ):
+        with pytest.raises(percore.UsageError, match=r"different times|one whole"):
+            planned(content, traffic_sum=True, traffic_unit="rate")
+
+
+def test_cloudwatch_leaves_out_minutes_without_requests():
+    counts = dict.fromkeys(range(0, 1440, 5), 1) | dict.fromkeys(range(120, 150), 60_000)
+    content = statistics(
+        "RequestCount", [(MONDAY + timedelta(minutes=m), counts[m]) for m in counts]
+    )
+    assert planned(content) == (1000, 23.5 + 0.5 * 10)
+
+
+def test_gaps_are_asked_about_only_if_they_change_the_order():
+    assert planned(table("time,rps", 1, day()[:30] + day()[31:])) == pytest.approx(TRUTH, rel=0.005)
+    assert planned(table("time,rps", 0.1, day()[108:120])) == (50, 24)
+    one_hour = table("time,rps", 1, day()[108:120])
+    assert "covers only 60 min" in refusal(one_hour)
+    assert planned(one_hour, traffic_gaps="zero") == (500, 23 + 5)
+    assert planned(one_hour, traffic_gaps="skip") == (500, 24 * 5)
+
+
+def test_the_command_line_takes_the_flags_that_it_offers():
+    save_result(MEASURED, "r.json")
+    Path("f").write_text(zones("ab").replace("rps", "Wert"))
+    said = cli("plan", "r.json", "--traffic=f", status=2).stderr
+    [flags] = re.findall(r"  (--.*per-second.*?) +peak 500/s", said)
+    shown = " ".join(cli("plan", "r.json", "--traffic=f", *shlex.split(flags)).stdout.split())
+    assert "the sum of 'a Wert' and 'b Wert'" in shown and "a peak of 500 items/s" in shown
+
+
+def requests(per_minute):
+    """Random times, with so many in each minute."""
+    random = Random(0)
+    offsets = (60 * (m + random.random()) for m, n in enumerate(per_minute) for _ in range(n))
+    return [MONDAY + timedelta(seconds=offset) for offset in sorted(offsets)]
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "column"),
+    [
+        ("TIMESTAMP,ContextTokens,GeneratedTokens", "{:%F %T.%f},{},900", "ContextTokens"),
+        ("time,path,status,length", "{:%FT%TZ},/a,200,{}", "length"),
+        ("", '::1 - - [{:%d/%b/%Y:%T %z}] "GET /\\"a HTTP/1.1" 200 {} "-" "b, c"', "bytes"),
+        ("", '{{"ts": "{:%FT%T.%fZ}", "usage": {{"tokens": {}}}}}', "usage.tokens"),
+    ],
+    ids=["Azure", "statuses", "access log", "JSON lines"],
+)
+def test_one_log_gives_the_traffic_the_arrivals_and_the_sizes(header, row, column):
+    per_minute = [1] * 600 + [120] * 5 + [1] * 835
+    rows = [row.format(at, 16 << n % 5 // 4) for n, at in enumerate(requests(per_minute)[:2035])]
+    Path("f").write_text("\n".join([header, *rows]))
+    assert (traffic.read("f").rates * 60).tolist() == pytest.approx(per_minute)
+    assert len(arrivals.read(Path("f").read_text(), "f").gaps) == 2034
+    assert observed_sizes.read([f"n=f#{column}"]).shares == [0.8, 0.2]
+
+
+def test_a_log_with_an_unknown_number_is_counted_if_the_user_says_so():
+    content = "\n".join(["time,Anzahl", *(f"{at:%F %T},3" for at in requests([6] * 1440))])
+    assert ({"traffic_unit": "requests"}, 0.1) in offers(refusal(content))
+
+
+# Each heading has the seconds that its values are for. None is a step, and 0 a running total.
+HEADINGS = {
+    1: "rps|req/s|Requests per second|rate|Anfragen/s|requêtes par seconde|每秒请求数|Value|Wert",
+    60: "rpm|Requests/min|Anfragen pro Minute|solicitudes por minuto|запросов в минуту|Rate/Min.",
+    3600: "requests per hour|Anfragen je Stunde|richieste all'ora|hourly rate|1時間あたり",
+    None: "count|RequestCount|cnt|Anzahl|nombre de requêtes|件数|events|requests|Summe|total",
+    0: "requests_total|counter|Zähler|cumul|累計|count",
+}
+TIMES = "time|Time|timestamp|Zeit|heure|fecha|时间|Время"
+SPELLINGS = "%F %T|%FT%TZ|%d.%m.%Y %H:%M|%m/%d/%Y %I:%M %p|%d/%m/%y %H:%M|%Y/%m/%d %T|%H:%M|s|ms"
+
+
+def written(random):
+    """The known day, as some person or tool might save it."""
+    step_s, period_s = random.choice([300, 900, 3600]), random.choice(list(HEADINGS))
+    samples = [(at, rate * (period_s or step_s)) for at, rate in day(step_s)]
+    spelling = random.choice(SPELLINGS.split("|"))
+    if period_s == 0:
+        samples, spelling = counter(step_s), spelling.replace("%H:%M", "%F %R", spelling == "%H:%M")
+    elif random.random() < 0.3:
+        samples = [(at, value) for at, value in samples if value]
+    header = [random.choice(names.split("|")) for names in (TIMES, HEADINGS[period_s])]
+    unix = {"s": 1, "ms": 1000}.get(spelling)
+    times = [int(at.timestamp() * unix) if unix else f"{at:{spelling}}" for at, _ in samples]
+    rows = list(zip(times, (int(value) for _, value in samples), strict=True))
+    rows = rows[:: random.choice([1, 1, -1])]
+    if random.random() < 0.15:
+        return "\n".join(json.dumps(dict(zip(header, row, strict=True))) for row in rows).encode()
+    separator, form = random.choice(",;\t"), random.choice(["d", ".2f", ",.2f", ",d", ".3f"])
+    marks = str.maketrans(",.", ".," if separator != "," and random.random() < 0.6 else ",.")
+    file = io.StringIO()
+    quoting = random.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+    csv.writer(file, delimiter=separator, quoting=quoting).writerows(
+        [
+            *random.choice([[], [["Export, März 2026", ""], []]]),
+            header,
+            *((at, format(value, form).translate(marks)) for at, value in rows),
+            *random.choice([[], [["", ""]]]),
+        ]
+    )
+    return file.getvalue().encode(random.choice(["utf-8", "utf-8-sig", "utf-16"]))
+
+
+def test_a_known_day_gives_its_peak_and_its_cost_or_a_refusal():
+    read = settled = 0
+    for seed in range(200):
+        content = written(Random(seed))
+        try:
+            assert planned(content) == TRUTH, seed
+            read += 1
+        except percore.UsageError as error:
+            if "fourth decimal" not in str(error):
+                assert_one_step_from_the_truth(content, str(error))
+                settled += 1
+    assert read > 25 and settled > 100

@@ -23,7 +23,7 @@ from percore.cases.machine import Machine
 from percore.cases.specs import CaseSpec
 from percore.commands.base import MeasuringCommand
 from percore.commands.compare.settings import CompareSettings
-from percore.commands.load.command import gaps_of
+from percore.commands.load.command import arrival_gaps
 from percore.errors import UsageError
 from percore.hardware.cpu import Topology
 from percore.measure import round_loop
@@ -53,7 +53,7 @@ class Compare(MeasuringCommand[CompareSettings]):
 
     def __init__(self, settings: CompareSettings, progress: Progress) -> None:
         super().__init__(settings, progress)
-        self._gaps = gaps_of(settings.arrivals, progress)
+        self._gaps = arrival_gaps(settings, progress)
 
     def specs(self, machine: Machine) -> list[CaseSpec]:
         settings = self.settings

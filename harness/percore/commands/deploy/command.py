@@ -28,7 +28,7 @@ from percore.commands.deploy.choosing import DeploySettings
 from percore.commands.deploy.served_model import ServedModel
 from percore.commands.deploy.setup import Listening, Setup
 from percore.commands.load import closed_loop
-from percore.commands.load.command import gaps_of
+from percore.commands.load.command import arrival_gaps
 from percore.errors import UsageError, unknown
 from percore.hardware.cpu import Topology
 from percore.inputs import typed_text
@@ -215,7 +215,7 @@ def deploy(
         if not is_written:
             start = _write(setup, target, folder)
         if verify:
-            gaps = gaps_of(settings.arrivals, progress)
+            gaps = arrival_gaps(settings, progress)
             verifying.Verifier(run, settings, setup, _ROUNDS).verify(folder, gaps)
 
     command.recorded, command.finish = recorded, finish

@@ -123,11 +123,6 @@ def arrival_gaps(settings: TargetSettings, progress: Progress) -> list[float] | 
     return trace.gaps
 
 
-def gaps_of(pattern: str, progress: Progress) -> list[float] | None:
-    """Return the `arrival_gaps` of a file that needs no flag to be read."""
-    return arrival_gaps(TargetSettings(arrivals=pattern), progress)
-
-
 def command_line(limits_ms: dict[int, float], result: Result, budget_s: float) -> str:
     """Return the command that would find the capacities of a result's cases under some limits.
 

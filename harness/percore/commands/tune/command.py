@@ -12,7 +12,7 @@ from percore.artifacts.preparing import Preparer
 from percore.cases.machine import Machine
 from percore.cases.specs import CaseSpec
 from percore.commands.base import MeasuringCommand
-from percore.commands.load.command import gaps_of
+from percore.commands.load.command import arrival_gaps
 from percore.commands.tune import (
     answer,
     building,
@@ -43,7 +43,7 @@ class Tune(MeasuringCommand[TuneSettings]):
 
     def __init__(self, settings: TuneSettings, progress: Progress) -> None:
         super().__init__(settings, progress)
-        self._gaps = gaps_of(settings.arrivals, progress)
+        self._gaps = arrival_gaps(settings, progress)
         self._together: TogetherSearch | None = None
 
     def specs(self, machine: Machine) -> list[CaseSpec]:

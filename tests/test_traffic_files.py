@@ -140,6 +140,9 @@ UNSTATED = {
     ),
     "zones": zones("ab"),
     "numbered zones": zones("12"),
+    "ten zones of counts": "\n".join(
+        ["time,zone,Anzahl", *(f"{at},z{z},{90 * n}" for at, n in day(900) for z in range(10))]
+    ),
     "dates": "\n".join(["time,rps", *(f"3/{t.day}/26 {t.hour}:00,{n}" for t, n in day(3600, 2))]),
 }
 

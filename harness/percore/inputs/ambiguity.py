@@ -11,7 +11,7 @@ from percore.errors import UsageError
 
 Flags = Mapping[str, Any]  # The keys are flags as they are typed. A switch has the value True.
 Reading = TypeVar("Reading")
-_MOST_READINGS = 20
+_MOST_READINGS = 24
 
 
 class Ambiguous(UsageError):

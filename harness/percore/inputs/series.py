@@ -75,7 +75,8 @@ def of_table(table: Table, date_order: str | None) -> Samples:
     if table.is_log or not (is_periodic or units.possible_counts(columns)):
         return Samples([], None, moments, is_log=True)
     has_unit = any(units.stated(column.name) for column in columns)
-    are_samples = has_unit or (is_periodic and 2 * len(np.unique(moments)) > len(moments))
+    _, repeats = np.unique(moments, return_counts=True)  # Each series has a row for each time.
+    are_samples = has_unit or (is_periodic and np.mean(repeats == np.median(repeats)) > 0.9)
     return Samples(_series(table, columns, moments), cycle, moments, False if are_samples else None)
 
 

@@ -104,7 +104,7 @@ def _chosen(every: list[Series], flags: Flags, path: str) -> tuple[list[Series],
         if 1 < len(headings) < len(chosen):
             choices += [{COLUMN: heading, SUM: True} for heading in headings]
         chosen.sort(key=lambda one: not units.stated(one.heading))
-        choices += [{COLUMN: one.name} for one in chosen if key(one.name) not in ("", wanted)]
+        choices += [{COLUMN: one.name} for one in chosen[:3] if key(one.name) not in ("", wanted)]
         raise Ambiguous(f"{path} has the series {names}", choices)
     has_a_total = any(words(one.name) in ("total", "all", "sum") for one in chosen)
     if chosen[1:] and (has_a_total or len({not units.stated(name) for name in headings}) > 1):
@@ -168,8 +168,8 @@ def _over_whole_days(traffic: Traffic, gaps: str | None, path: str) -> Traffic:
     if (missing_s or is_short) and not gaps:
         lack = f"lacks {text.duration(missing_s)} of its" if missing_s else "covers only"
         raise Ambiguous(
-            f"{path} {lack} {span}. The rest of a day may have had no requests (zero), or be like "
-            "the samples (skip); or each sample may last until the next (hold)",
+            f"{path} {lack} {span}. The missing time may have had no requests (zero), or be like "
+            f"the rest (skip){', or belong to the sample before (hold)' if missing_s else ''}",
             [{GAPS: meaning} for meaning in timeline.GAPS if missing_s or meaning != HOLD],
         )
     treated = "taken as no requests" if gaps == ZERO else "left out"

@@ -119,3 +119,14 @@ def test_a_saved_folder_is_deployed_with_its_weights_and_nothing_else():
     copy = Path(task["source"].replace("hf:${FOLDER}", "out"))
     assert sorted(file.name for file in copy.iterdir()) == ["config.json", "model.safetensors"]
     assert model["requests"]["lengths"][0]["most"] == 32
+
+
+def test_a_guessed_batch_or_a_value_that_sets_the_work_gives_no_capacity_and_no_order():
+    inputs = {"x": [8, 20], "k": (7, [1])}
+    model = graphs.save("tile.onnx", [("Expand", "x k", "y", {})], inputs)
+    with pytest.raises(percore.UsageError, match=r"--value k=N and --batch-axis x:0 \(or none\)"):
+        percore.load(model, p99="1s", dry_run=True)
+    assert percore.load(model, p99="1s", dry_run=True, value="k=1", batch_axis="x:0").cases
+    guessed = results.result("t", results.case(9, missing_flags=["--value k=N"]))
+    with pytest.raises(percore.UsageError, match="Measure again with --value k=N"):
+        percore.plan(guessed, target=10)

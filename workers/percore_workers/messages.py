@@ -187,6 +187,7 @@ class PrepareReply(TypedDict, total=False):
     doubtful: dict[str, str]  # The guesses that have little behind them.
     lengths: dict[str, int]  # The sizes of the dynamic dimensions that are lengths.
     steering: dict[str, str]  # The values that were made up for small inputs.
+    sets_work: list[str]  # Those of them that decide a size, a number of steps or a branch.
     dtype: str | None
     unit: str
     reference: ReferenceReply | None

@@ -52,6 +52,7 @@ def _of_one_model(part: PreparedPart, settings: Settings, timing: Timing) -> Cas
         shapes=model.shapes,
         chosen_dimensions=model.chosen,
         made_up_sizes=model.made_up,
+        missing_flags=model.missing_flags,
         generative=model.generative,
         batch_axis=model.batch_axis,
         options={**spec.options, **_changed_options(part)},

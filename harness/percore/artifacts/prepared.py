@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -67,11 +68,21 @@ class PreparedModel:
     doubtful: dict[str, str] = field(default_factory=dict)
     lengths: dict[str, int] = field(default_factory=dict)
     steering: dict[str, str] = field(default_factory=dict)
+    sets_work: list[str] = field(default_factory=list)
     dtype: str | None = None
     unit: str = "items/s"
     reference: ReferenceReply | None = None
     no_reference: str = "there is no reference to compare with"
     complexity: dict[str, Any] | None = None
+
+    @property
+    def missing_flags(self) -> list[str]:
+        """The flags that would settle the guesses, other than sizes, that its rate depends on."""
+        flags = [shlex.join(["--value", f"{name}=N"]) for name in self.sets_work]
+        if self.batch_guessed and self.batch_axis:
+            axis = ":".join(map(str, self.batch_axis))
+            flags.append(f"--batch-axis {shlex.quote(axis)} (or none)")
+        return flags
 
 
 @dataclass

@@ -179,13 +179,18 @@ def _refuse_other_work(part: PreparedPart, settings: Settings) -> None:
             f"`{settings.kind}` cannot say what it serves. Time your own generation as a "
             "call:FILE.py:FUNC. If one pass is a whole request, wrap it in a torch:FILE.py:FUNC"
         )
-    if settings.policy.needs_sizes and model.made_up:
+    if settings.policy.refuses_guesses and model.made_up:
         shapes = shlex.join(word for dim in model.made_up for word in ("--shape", f"{dim}=N"))
         sizes = shlex.quote(f"{next(iter(model.made_up))}=FILE")
         raise UsageError(
             f"{name} takes any {text.listed(list(model.made_up), 6)}, and the rate depends on "
             f"that. Give your real inputs with --inputs, their sizes with --sizes {sizes}, or "
             f"one size for all with {shapes}"
+        )
+    if settings.policy.refuses_guesses and model.missing_flags:
+        raise UsageError(
+            f"the rate of {name} depends on something that percore would have to guess; give "
+            f"{text.listed(model.missing_flags)}"
         )
 
 

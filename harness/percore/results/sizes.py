@@ -71,6 +71,7 @@ class Sized(Record):
     fixed_lengths: dict[str, int] = {}  # The model's are dynamic, and only these were measured.
     # percore made these sizes up, and the rate depends on them. An older file does not say.
     made_up_sizes: dict[str, int] | None = None
+    missing_flags: list[str] = []  # These would settle any other guess that the rate depends on.
     generative: bool = False  # The model generates tokens, and only one forward pass was timed.
 
     @property

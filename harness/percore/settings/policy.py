@@ -23,5 +23,5 @@ class Policy:
     notes_chosen_sizes: bool = True  # Sizes that the user did not give are named at the start.
     sizes_instances: bool = True  # Its figures say what an instance can serve.
     serves: bool = False  # It presents a case as a service, which one pass of a generator is not.
-    needs_sizes: bool = False  # It refuses a length that percore would have to make up.
+    refuses_guesses: bool = False  # It makes up no size or value that the rate depends on.
     result_flag: str = "--out"  # This flag names the result file.

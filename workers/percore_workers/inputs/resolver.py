@@ -28,6 +28,7 @@ class SettledInputs:
     batch_guessed: bool  # A call counts as several items, and neither model nor user said so.
     # These are the values that were made up for small inputs, as they would be typed.
     steering: dict[str, str] = field(default_factory=dict)
+    sets_work: list[str] = field(default_factory=list)  # Those decide how much work a call is.
 
     def rows(self, count: int) -> dict[str, Any]:
         """Return the feed with only its first `count` items."""
@@ -51,6 +52,7 @@ class SettledInputs:
             "doubtful": self.resolved.doubtful,
             "lengths": self.resolved.lengths,
             "steering": self.steering,
+            "sets_work": self.sets_work,
             "reference": reference.write(run, self.feed, axes, batch, folder) if run else None,
         }
 
@@ -108,7 +110,10 @@ class InputResolver:
         stated = (
             resolved.batch_named or batch or any(declared.stated_axes for declared in self._inputs)
         )
-        return SettledInputs(feed, resolved, resolved.batch > 1 and not stated, made_up)
+        # A length's value follows from the shapes, so it is no guess.
+        deciding = [d.name for d in self._inputs if d.sets_work and "len" not in d.name.lower()]
+        sets_work = [name for name in made_up if name in deciding]
+        return SettledInputs(feed, resolved, resolved.batch > 1 and not stated, made_up, sets_work)
 
 
 def by_input_name(real: dict[str, Any], inputs: list[Input], path: str) -> dict[str, Any]:

@@ -46,6 +46,11 @@ def described_guesses(case: Case) -> str:
     return text.listed(list(dict.fromkeys(f"{name}={size}" for name, size in sizes)))
 
 
+def missing_flags(case: Case) -> str:
+    """Return the flags that would settle a case's other guesses in words, or nothing."""
+    return text.listed([flag for record in case.models for flag in record.missing_flags])
+
+
 def refuse_other_work(sources: list[Found]) -> None:
     """Raise UsageError if a case timed something other than the user's requests."""
     for source in sources:
@@ -56,6 +61,11 @@ def refuse_other_work(sources: list[Found]) -> None:
                 f"{source.file} gives no order: percore made up {guesses}, and the rate depends on "
                 "that. Measure again with your size for each N, or for a mix of sizes, with "
                 f"--sizes in place of --shape:\n  {command_with_sizes(source)}"
+            )
+        if flags := missing_flags(source.case):
+            raise UsageError(
+                f"{source.file} gives no order: its rate depends on a guess. "
+                f"Measure again with {flags}"
             )
 
 

@@ -76,7 +76,7 @@ class LoadSettings(TargetSettings):
     """The settings of `percore load`."""
 
     kind: ClassVar[str] = "load"
-    policy: ClassVar[Policy] = Policy(serves=True, needs_sizes=True)
+    policy: ClassVar[Policy] = Policy(serves=True, refuses_guesses=True)
 
     rate: list[float] = setting(
         commas(values.rate), [], "N,..", "Offer these items per second, in place of a search.",

@@ -23,7 +23,7 @@ class TuneSettings(TargetSettings):
     kind: ClassVar[str] = "tune"
     lacks: ClassVar[tuple[str, ...]] = ("iterations", "quick", "recompile")
     # Choosing a round takes time in proportion to this, and about a second at the limit.
-    policy: ClassVar[Policy] = Policy(most_cases=10_000, serves=True, needs_sizes=True)
+    policy: ClassVar[Policy] = Policy(most_cases=10_000, serves=True, refuses_guesses=True)
 
     backend: list[str] = setting(
         commas(values.name), [], "NAME,..", "Runtimes to try. Default: all that are installed.",

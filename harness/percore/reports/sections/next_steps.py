@@ -60,6 +60,8 @@ def _before_planning(sources: list[Found]) -> list[Block]:
         if guesses := obstacles.described_guesses(source.case):
             lead = f"Next, since percore made up {guesses}, measure with your size for each N:"
             return [Paragraph(lead), Log(obstacles.command_with_sizes(source))]
+        if flags := obstacles.missing_flags(source.case):
+            return [Paragraph(f"Next, since its rate depends on a guess, measure with {flags}.")]
     if all(is_burstable(source.result.host.instance_type or "") for source in sources):
         return [Paragraph(f"Next, for an order, {STEADY_TYPE}.")]
     return []

@@ -244,6 +244,9 @@ def test_a_plan_gives_kubernetes_its_replicas_zones_and_autoscaler():
     rate = case.throughput.mean
     Path("t.csv").write_text(f"hour,rps\n0,{rate}\n12,{4.5 * rate}")
     order = percore.plan("r.json", traffic="t.csv", zones=2, headroom="25%", partial=True)
+    with pytest.raises(percore.UsageError, match="the plan is only a floor"):
+        percore.deploy("r.json", "kubernetes", "k", plan=order)
+    order.options[0].server = "litserve"
     Path("plan.json").write_text(order.model_dump_json())
     cli("deploy", "r.json", "--for=kubernetes", "--out=k", "--plan=plan.json", "--host=0.0.0.0")
     objects = kubernetes_objects("k")

@@ -271,7 +271,7 @@ def _listening(host: str | None, port: int | str | None) -> Listening:
 
 
 def _order(plan: Order | str | os.PathLike[str], case: Case) -> tuple[Option, int]:
-    """Return a plan's option for this case, with or without its server; and the plan's zones."""
+    """Return a plan's option for this case through its server, and the plan's zones."""
     if not isinstance(plan, Order):
         try:
             plan = Order.model_validate_json(typed_text.read(os.fspath(plan)))
@@ -279,6 +279,11 @@ def _order(plan: Order | str | os.PathLike[str], case: Case) -> tuple[Option, in
             raise UsageError(f"{plan} is no plan; save what `percore plan --json` prints") from None
     ids = case.id, marked(case, {"server": verifying.SERVER}).id
     for option in (option for option in plan.options if option.case_id in ids):
+        if not option.server:
+            raise UsageError(
+                "the plan is only a floor, as its rate was measured without a server, so it has "
+                "too few replicas; plan on the result of `percore deploy --verify --save`"
+            )
         return option, plan.demand.zones
     planned = text.listed([option.setup for option in plan.options]) or "nothing"
     raise UsageError(f"the plan is for {planned}, and not {case.label}; give its case with --case")

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from percore import text
 from percore.analysis.capacity import wording
 from percore.analysis.capacity.answers import misses_a_target
+from percore.analysis.capacity.spells import lasting_factor
 from percore.commands.deploy.readme import expected_rate
 from percore.commands.load import report as load_report
 from percore.reports.charts import totals
@@ -61,10 +62,11 @@ def describe(result: Result) -> list[Block]:
     digits = max(2, 1 - math.floor(math.log10(served.speedup.mean)))  # A tiny ratio is not zero.
     bare, gain = result.cases[1].throughput, served.speedup
     assert bare
+    peak = "Before the host slowed, its peak was" if lasting_factor(served) > 1 else "Its peak is"
     answer = answer_of(
         f"The server gives {expected_rate(served)}.",
         _to_prove(served),
-        f"Its peak is {run.ratio(gain, digits)} of the {text.number(bare.mean)} without a server"
+        f"{peak} {run.ratio(gain, digits)} of the {text.number(bare.mean)} without a server"
         f"{verdict.pairing(gain.mean, served.throughput.mean, bare.mean)}.",
         f"Every worker is pinned as measured, and {outputs}.",
         _missed(served),

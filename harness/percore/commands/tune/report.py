@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from percore import text
 from percore.analysis import parts
+from percore.analysis.capacity.spells import current_peak
 from percore.analysis.search import finals
 from percore.analysis.search.space import Fault
 from percore.commands.load import report as load_report
@@ -121,13 +122,14 @@ def _finalists(cases: list[Case], result: Result) -> Table:
     """Return the figure that the search maximised, for each finalist."""
     rows, default = [], default_of(result)
     for case in cases:
-        assert case.throughput
+        rate = current_peak(case)
+        assert rate
         gain = case.speedup
         over_default = f"{gain.mean:.2f}x" if gain else "-"
         if case is default:
             over_default = "the default"
-        peak = text.number(case.throughput.mean)
-        figures = [peak, run.interval(case.throughput), over_default]
+        peak = text.number(rate.mean)
+        figures = [peak, run.interval(rate), over_default]
         if target_of(result):
             figures = [_within_target(case), over_default, peak]
         rows.append([case.label, case.standing or "", *figures])

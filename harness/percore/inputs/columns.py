@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import re
 import unicodedata
@@ -97,19 +96,18 @@ class Column:
 
         `assumed_mark` is the decimal mark if no cell shows one. Without it, 1,250 is refused.
         """
-        mark = mark_shown(self.cells) or assumed_mark
-        plain = str.maketrans(dict.fromkeys(".,_", "x") | ({mark: "."} if mark else {}))
-        with contextlib.suppress(ValueError):  # Most long files hold plain numbers, so be quick.
-            cells = "\0".join(self.cells).translate(plain).split("\0")
-            values = np.array([float(cell or "nan") for cell in cells])
-            if len(values) == len(self.cells) and not (np.abs(values) > 1e100).any():
-                return values
-        for index, digits in enumerate(() if mark else map(digits_of, self.cells)):
-            if DOUBTFUL.fullmatch(digits):
-                raise UsageError(f"{self.where(index)}: {either(digits)}")
-        parsed = {cell: _number(cell, mark or ".", unit) for cell in set(self.cells)}
-        self.refuse([parsed[cell] is None for cell in self.cells], f"is not {noun}")
-        return np.array([parsed[cell] for cell in self.cells], float)
+        parsed: dict[str, float | None] = dict.fromkeys(self.cells)
+        mark = mark_shown(parsed) or assumed_mark
+        for cell in () if mark else parsed:
+            if DOUBTFUL.fullmatch(digits := digits_of(cell)):
+                raise UsageError(f"{self.where(self.cells.index(cell))}: {either(digits)}")
+        plain = re.compile(rf"\d{{1,20}}([{mark or '.'}]\d*)?")  # Most cells are so, and quick.
+        for cell in parsed:
+            is_plain = plain.fullmatch(cell)
+            parsed[cell] = float(cell.replace(",", ".")) if is_plain else _number(cell, mark, unit)
+        if None in parsed.values():
+            self.refuse([parsed[cell] is None for cell in self.cells], f"is not {noun}")
+        return np.fromiter(map(parsed.__getitem__, self.cells), float)
 
 
 def _number(cell: str, mark: str, unit: str) -> float | None:
@@ -117,7 +115,7 @@ def _number(cell: str, mark: str, unit: str) -> float | None:
         return math.nan
     if not (match := NUMBER.fullmatch(cell)) or not re.fullmatch(f"|{unit}", unit_of(cell)):
         return None
-    digits, scale = digits_of(cell), (match["scale"] or "").lower()
+    digits, scale, mark = digits_of(cell), (match["scale"] or "").lower(), mark or "."
     grouping = "[,' ]" if mark == "." else "[.' ]"
     whole = rf"\d*|[1-9]\d{{0,2}}({grouping}\d\d\d?)*{grouping}\d{{3}}"
     if not re.fullmatch(rf"[-+]?({whole})([{mark}]\d+)?([eE].+)?", digits) or (scale and not unit):

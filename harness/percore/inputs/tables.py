@@ -184,7 +184,8 @@ def _columns(header: Row, numbered: Iterable[tuple[int, Row]], path: str) -> lis
     width = max(map(len, rows), default=0)
     if width * len(rows) > _MOST_CELLS:
         raise UsageError(f"{path} has a row of {width:,} cells; keep the columns that are needed")
-    rows = [row if len(row) == width else (*row, *[""] * (width - len(row))) for row in rows]
+    if min(map(len, rows), default=0) < width:
+        rows = [(*row, *[""] * (width - len(row))) for row in rows]
     cells = (list(map(str.strip, map(itemgetter(index), rows))) for index in range(width))
     columns = map(Column, chain(header, repeat("")), cells, repeat(f"{path}, line "), repeat(lines))
     return [column for column in columns if column.name or any(column.cells)]

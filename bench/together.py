@@ -19,6 +19,10 @@ def known_rates() -> None:
         judge(f"{case.label}: / true", [r / known[case.layout] for r in rates(case)], 0.97, 1.03)
 
     sharing = models.call("shares_a_server")
+    paced = {**usual, "per_request": "1+8", "layout": "1x1+1x1"}
+    [case] = percore.run(sharing, sharing, **paced).cases
+    judge("1+8 on one server: / true", [rate * 0.09 for rate in rates(case)], 0.97, 1.03)
+
     case = percore.diagnose(sharing, sharing, **usual).cases[0]
     for index, part in enumerate(case.parts):
         turns = [trial.parts[index] for trial in case.trials]

@@ -44,6 +44,28 @@ def test_a_case_counts_the_requests_of_the_part_that_runs_out_first():
     assert ",reranks,items/s" in Path("r.workers.csv").read_text()
 
 
+def test_a_part_with_time_to_spare_leaves_a_shared_lock_to_the_others():
+    models = [call("holds_a_lock")] * 3
+    settings = {"per_request": "1+16+1", "batch": "1+2+1", "layout": "1x1+1x1+1x1", "duration": 0.9}
+    [case] = percore.run(*models, **TOGETHER | settings).cases
+    [trial] = case.trials
+    first, limit, third = trial.workers
+    assert case.throughput.mean == pytest.approx(limit.calls / 8 / trial.seconds)
+    assert [first.calls, third.calls] == pytest.approx([limit.calls / 8] * 2, abs=3)
+    assert limit.held_share < min(first.held_share, third.held_share)
+    assert first.throughput == pytest.approx(first.calls / trial.seconds / (1 - first.held_share))
+    assert first.usage["together"].cpu < 0.2
+
+
+def test_a_part_that_no_window_needed_still_has_its_figures():
+    [case] = percore.run(*PAIR, **TOGETHER, layout="1x1+1x1", batch="100000+1").cases
+    rare, limit = case.parts
+    assert case.trials[0].workers[0].calls == 0
+    assert case.throughput.mean == limit.throughput.mean
+    assert rare.throughput.mean == pytest.approx(rare.alone_throughput.mean)
+    assert rare.latency_ms.min >= 10
+
+
 def test_a_part_is_alone_only_while_the_other_rests():
     result = percore.run(*PAIR, **TOGETHER | {"duration": 0.5}, layout="1x1+1x1")
     [case] = result.cases
@@ -85,7 +107,9 @@ def test_each_part_has_its_own_backend_batch_streams_sizes_and_check():
     assert (sized.sizes.values, relu.sizes, relu.shapes) == ([[2], [6]], None, {"x": [2, 4]})
     assert (sized.check.status, relu.check.status) == ("skipped", "passed")
     [trial] = case.trials
-    items_per_call = [w.throughput * trial.seconds / w.calls for w in trial.workers]
+    items_per_call = [
+        w.throughput * trial.seconds * (1 - w.held_share) / w.calls for w in trial.workers
+    ]
     assert items_per_call == pytest.approx([4, 4, 2])
     # Little's law gives the calls that each worker had in flight.
     in_flight = [w.throughput.mean / 4 * w.latency_ms.mean / 1e3 for w in case.workers[:2]]

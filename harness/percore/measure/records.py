@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from statistics import fmean
 from typing import Any
 
 from percore.analysis.latency import described, pooled, tails
@@ -39,13 +40,14 @@ def add_trial(pool: WorkerPool, round: int, origin: float) -> None:
     samples = [sample for window in together for sample in window.sensed.samples]
     timed = pooled(_histogram(window, index) for window in together for index in window.counts)
     calls = described(timed)
+    rates, held = _rates(pool, together), _held_shares(pool, together)
     if outputs := pool.starts[0].ready["outputs"]:
         case.output_sample = OutputSample(**outputs)
     case.trials.append(
         Trial(
             round=round,
             throughput=throughput(pool),
-            workers=[_worker(pool, worker.index, origin) for worker in case.workers],
+            workers=[_worker(pool, index, rates[index], held[index], origin) for index in rates],
             seconds=sum(window.seconds for window in together),
             parts=[_part(pool, part) for part in range(len(case.parts))],
             p50_ms=calls.p50 if calls and not case.parts else None,
@@ -66,10 +68,10 @@ def add_trial(pool: WorkerPool, round: int, origin: float) -> None:
         )
     )
     for worker in case.workers:
-        alone = _windows(pool, worker.index)
-        worker.histogram = _merged(worker.histogram, together, worker.index)
+        alone, windows = _windows(pool, worker.index), _timed_windows(pool, worker.index)
+        worker.histogram = _merged(worker.histogram, windows, worker.index)
         worker.solo_histogram = _merged(worker.solo_histogram, alone, worker.index)
-        worker.band_histograms = _merged_bands(worker.band_histograms, together, worker.index)
+        worker.band_histograms = _merged_bands(worker.band_histograms, windows, worker.index)
     case.status = "ok"
     for record, _, reports in models_of(pool):
         record.effective = _effective([model["effective"] for _, model in reports])
@@ -97,8 +99,11 @@ def models_of(
 
 def throughput(pool: WorkerPool) -> float:
     """Return a pool's throughput over the windows in which all its workers ran."""
-    case, together = pool.prepared.case, _windows(pool, None)
-    return total(case, {w.index: _rate(pool, w.index, together) for w in case.workers})
+    return _total(pool, _windows(pool, None))
+
+
+def _total(pool: WorkerPool, windows: list[CountedWindow]) -> float:
+    return total(pool.prepared.case, _rates(pool, windows))
 
 
 def _windows(pool: WorkerPool, solo: int | None) -> list[CountedWindow]:
@@ -115,6 +120,51 @@ def _rate(pool: WorkerPool, index: int, windows: list[CountedWindow]) -> float:
     return _calls(index, windows) * each / sum(window.seconds for window in windows)
 
 
+def _held_shares(pool: WorkerPool, windows: list[CountedWindow]) -> dict[int, float]:
+    """Return the share of some windows that each worker spent waiting for a slower part.
+
+    The part that was held least sets the pace. Any time that it was held is lost to the case, so
+    that counts as time spent working.
+    """
+    case, length_ns = pool.prepared.case, sum(window.closed - window.opened for window in windows)
+    held = {
+        index: sum(window.counts[index]["held_ns"] for window in windows) / length_ns
+        for index in windows[0].counts
+    }
+    if not any(held.values()):
+        return held
+    limit = min(
+        (case.workers_of(part) for part in range(len(case.parts))),
+        key=lambda workers: fmean(held[worker.index] for worker in workers),
+    )
+    return held | {worker.index: 0.0 for worker in limit}
+
+
+def _rates(pool: WorkerPool, windows: list[CountedWindow]) -> dict[int, float]:
+    """Return each worker's items per second, over the time in which it was not held."""
+    rates = {}
+    for index, held in _held_shares(pool, windows).items():
+        if held and not _calls(index, windows):
+            rates[index] = _rate(pool, index, _windows_of_its_part(pool, index))
+        else:
+            rates[index] = _rate(pool, index, windows) / (1 - held)
+    return rates
+
+
+def _windows_of_its_part(pool: WorkerPool, index: int) -> list[CountedWindow]:
+    """Return those in which a worker's part ran alone. They stand in if it was never needed."""
+    return [w for w in pool.windows if w.part == pool.prepared.case.workers[index].part]
+
+
+def _timed_windows(pool: WorkerPool, index: int) -> list[CountedWindow]:
+    """Return the windows that give a worker's latency."""
+    together = _windows(pool, None)
+    was_held = any(window.counts[index]["held_ns"] for window in together)
+    if was_held and not any(_histogram(window, index).samples for window in together):
+        return _windows_of_its_part(pool, index)
+    return together
+
+
 def _rate_alone(pool: WorkerPool, part: int, windows: list[CountedWindow]) -> float:
     """Return a part's items per second, over some windows in which only it ran."""
     calls = sum(_calls(index, windows) for index in windows[0].counts)
@@ -124,7 +174,8 @@ def _rate_alone(pool: WorkerPool, part: int, windows: list[CountedWindow]) -> fl
 def _part(pool: WorkerPool, part: int) -> TrialPart:
     case, together = pool.prepared.case, _windows(pool, None)
     alone = [window for window in pool.windows if window.part == part]
-    rate = sum(_rate(pool, worker.index, together) for worker in case.workers_of(part))
+    rates = _rates(pool, together)
+    rate = sum(rates[worker.index] for worker in case.workers_of(part))
     loading = [model["loading"] for _, model in models_of(pool)[part][2]]
     return TrialPart(
         throughput=rate * case.parts[part].per_request if case.shares_workers else rate,
@@ -169,7 +220,7 @@ def _effective(reported: list[dict[str, Any]]) -> dict[str, Any]:
     return effective
 
 
-def _worker(pool: WorkerPool, index: int, origin: float) -> TrialWorker:
+def _worker(pool: WorkerPool, index: int, rate: float, held: float, origin: float) -> TrialWorker:
     worker, start, finish = pool.prepared.workers[index], pool.starts[index], pool.finishes[index]
     together, alone = _windows(pool, None), _windows(pool, index)
     if len(pool.children) == 1 and pool.timing.solos:
@@ -181,7 +232,8 @@ def _worker(pool: WorkerPool, index: int, origin: float) -> TrialWorker:
         pid=pool.children[index].pid or 0,
         cpus=worker.place.cpus,
         calls=_calls(index, together),
-        throughput=_rate(pool, index, together),
+        throughput=rate,
+        held_share=held,
         solo_throughput=_rate(pool, index, alone) if alone else None,
         timeline=[
             _short(calls * pool.prepared.case.counted_per_call(index) / length)
@@ -220,9 +272,9 @@ def _worker(pool: WorkerPool, index: int, origin: float) -> TrialWorker:
 
 
 def _window(pool: WorkerPool, window: CountedWindow, origin: float) -> Window:
-    rates = {index: _rate(pool, index, [window]) for index in window.counts}
-    rate = total(pool.prepared.case, rates)
-    if window.part is not None:
+    if window.part is None:
+        rate = _total(pool, [window])
+    else:
         rate = _rate_alone(pool, window.part, [window])
     return Window(
         opened_at=_short(window.opened / 1e9 - origin, 9),

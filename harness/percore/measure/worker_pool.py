@@ -11,12 +11,14 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, replace
 from random import Random
+from statistics import harmonic_mean
 from typing import cast
 
 from filelock import FileLock
 
 from percore.artifacts.prepared import PreparedCase, PreparedWorker
 from percore.errors import UsageError
+from percore.measure import pacing
 from percore.processes.process import Child, stop
 from percore.processes.waiting import Arrival, gather
 from percore.progress import Progress
@@ -32,13 +34,14 @@ from percore_workers.messages import (
 )
 from percore_workers.timing.batching import Lanes, Rules
 from percore_workers.timing.queue import Queue
-from percore_workers.timing.window_sync import ALIVE, BEGAN, Turn, WindowSync
+from percore_workers.timing.window_sync import ALIVE, BEGAN, Pace, Turn, WindowSync
 
 _TIMELINE_POINTS = 64
 # In their first turn, a worker's threads often run at half speed for about this long.
 _SPREAD_NS = 80_000_000
 _SAMPLE_S = 0.4  # This gives about 200 samples of a worker's stack.
 _LEAD_NS = 50_000_000  # For every worker to have read its request before the first arrival.
+_GOLDEN = (math.sqrt(5) - 1) / 2  # Steps of this size spread any number of trials evenly.
 
 
 @dataclass(frozen=True)
@@ -249,7 +252,23 @@ class WorkerPool:
             bin_ns=round(max(0.25, self.timing.duration_s / _TIMELINE_POINTS) * 1e9),
             lead_ns=_SPREAD_NS if threaded and not self.windows else 0,
             keep=self._room_for_samples() if together else 0,
+            paces=self._paces(longest_s) if together else [],
         )
+
+    def _paces(self, longest_call_s: float) -> list[Pace]:
+        """Return the pace of each part that has workers of its own."""
+        case = self.prepared.case
+        if not case.parts or case.shares_workers:
+            return []
+        parts = []
+        for number, part in enumerate(case.parts):
+            indices = [worker.index for worker in case.workers_of(number)]
+            first, last = self._workers[indices[0]], self._workers[indices[-1]]
+            call_s = harmonic_mean([self.starts[i].ready["warmup"]["call_s"] for i in indices])
+            slots = range(first.slots.start, last.slots.stop)
+            parts.append(pacing.PartStreams(slots, part.batch / part.per_request, call_s))
+        phase = (Random(self._settings.seed).random() + _GOLDEN * len(case.trials)) % 1
+        return pacing.paces(parts, longest_call_s, phase)
 
     @property
     def _quota(self) -> int:

@@ -21,7 +21,7 @@ from percore_workers.timing.histogram import Histogram
 from percore_workers.timing.queue import Queue
 from percore_workers.timing.stream import Stream
 from percore_workers.timing.warmup import WarmupResult
-from percore_workers.timing.window_sync import Turn, WindowSync
+from percore_workers.timing.window_sync import Pace, Turn, WindowSync
 
 if TYPE_CHECKING:
     from percore_workers.messages import (
@@ -141,7 +141,8 @@ def _take_turns(
         if request["do"] == "sample":
             channel.send(_sample(server, on_each_stream, request["seconds"]))
             continue
-        turn = Turn(**request["turn"])
+        paces = [Pace(**pace) for pace in request["turn"]["paces"]]
+        turn = Turn(**{**request["turn"], "paces": paces})
         server.choose(request["model"])
         counting = usage.setdefault(request["kind"], CpuUsage()).counting()
         with meter.watching(), counting, ranges.phase("window"):
@@ -219,6 +220,7 @@ def _count(streams: list[Stream], opened: int, closed: int) -> CountedReply:
         "event": "counted",
         "bins": [sum(calls) for calls in zip(*(tally.bins for tally in tallies))],
         "bin_ns": tallies[0].bin_ns,
+        "held_ns": sum(stream.pacer.held_ns(opened, closed) for stream in streams) / len(streams),
         "latency": _merged([tally.latency for tally in tallies]),
         "kept": [kept[index] for index in order],
         "kept_shapes": [shapes[index] for index in order] if len(shapes) == len(kept) else [],

@@ -11,6 +11,7 @@ from typing import Any, Callable
 
 from percore_workers.protocol import Refusal
 from percore_workers.timing.cycle import Cycle
+from percore_workers.timing.pacing import Pacer
 from percore_workers.timing.tally import NEVER, Tally
 from percore_workers.timing.window_sync import ALIVE, BEGAN, DONE, PASSED, Turn, WindowSync
 
@@ -44,6 +45,7 @@ class Stream:
     ) -> None:
         self.group = 1
         self.clock = clock
+        self.pacer = Pacer(sync, slot)
         self._call = self._step = call
         self._sync = sync
         self._slot = slot
@@ -108,9 +110,12 @@ class Stream:
         self._tally = Tally(self.group, turn.bin_ns, quota, turn.keep, costs)
         self._place = self._cycle.next_place() if self._cycle else 0  # It is of the oldest span.
         self._dropped_until = self._counted_until = 0
+        self.pacer.begin(turn.paces)
         sync = self._sync
 
-        began = self._call_until(self.clock() + turn.lead_ns if turn.lead_ns else 0)
+        lead_ends = self.clock() + turn.lead_ns if turn.lead_ns else 0
+        while (began := self._call_until(lead_ends)) < lead_ends:
+            pass
         sync.mark(BEGAN, self._slot, began)
         now = began
         while (opened := sync.when_all(BEGAN, turn)) is None:
@@ -133,25 +138,44 @@ class Stream:
         # A peer's last call counts by its fraction inside, so all of it must run under load.
         while sync.when_all(PASSED, turn) is None and now < closed + turn.patience_ns:
             now = self._call_until(now + _POLL_NS)
+        self._stopped = now
 
     def count(self, opened: int, closed: int) -> Tally:
         """Return the last turn's work inside the window that the coordinator read from the marks.
 
         Raises Refusal if spans were already dropped, or counted, on the wrong side of an edge.
         """
-        if self._dropped_until > opened or not self._counted_until <= closed <= self._ends[-1]:
+        if self._dropped_until > opened or not self._counted_until <= closed <= self._stopped:
             raise Refusal("the host stalled while the workers agreed on a window; run it again")
-        self._tally.absorb(self._starts, self._ends, opened, closed, self._shapes(len(self._ends)))
+        if self._ends:  # Otherwise it was held for the whole turn.
+            shapes = self._shapes(len(self._ends))
+            self._tally.absorb(self._starts, self._ends, opened, closed, shapes)
         self._tally.reach(closed - opened)
         return self._tally
 
     def _call_until(self, until: int, most: int = BUFFER) -> int:
-        """Run at least one span, and more up to `until` or `most`. Return when the last ended."""
+        """Run at least one span, and more up to `until` or `most`. Return when the last ended.
+
+        A paced stream may stop sooner, and while it is held it only sleeps for a moment.
+        """
         if len(self._ends) >= BUFFER:
             self._make_room()
+        before, pacer = len(self._ends), self.pacer
+        most = min(most, BUFFER - before)
+        if not pacer.paces:
+            now = self._run_spans(until, most)
+        elif claimed := pacer.claim(self.group, self.clock()):
+            now = self._run_spans(until, min(most, claimed))
+            pacer.add((len(self._ends) - before - claimed) * self.group)
+        else:
+            now = pacer.wait(until, self.clock)
+        self._sync.mark(ALIVE, self._slot, now)
+        return now
+
+    def _run_spans(self, until: int, most: int) -> int:
         step, clock = self._step, self.clock
         start, end = self._starts.append, self._ends.append
-        spans = repeat(None, min(most, BUFFER - len(self._ends)))
+        spans = repeat(None, most)
         now = clock()
         for _ in spans:
             start(now)
@@ -160,7 +184,6 @@ class Stream:
             end(now)
             if now >= until:
                 break
-        self._sync.mark(ALIVE, self._slot, now)
         return now
 
     def _started_since(self, opened: int) -> int:

@@ -7,13 +7,25 @@ a function of those marks, so everyone who reads them finds the same one.
 from __future__ import annotations
 
 import mmap
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 BEGAN = 0  # The stream has finished its uncounted call.
 DONE = 1  # It has done all that the turn asks of it.
 PASSED = 2  # It has finished the call that straddles the close.
 ALIVE = 3  # This is when it last finished a call.
-_COLUMNS = 4
+CALLS = 4  # This is no moment, but the number of calls that it has begun in paced turns.
+_COLUMNS = 5
+
+
+@dataclass(frozen=True)
+class Pace:
+    """How one part of a case keeps step with the others. Progress is counted in requests."""
+
+    slots: tuple[int, int]  # Its streams are from the first of these up to the second.
+    requests_per_call: float
+    call_ns: int  # A call takes about this long.
+    most_lead: float  # It is held while it is further than this ahead of another part.
+    head_start: float  # This is its progress before its first call.
 
 
 @dataclass(frozen=True)
@@ -31,6 +43,7 @@ class Turn:
     bin_ns: int = 250_000_000
     lead_ns: int = 0  # Uncounted calls go on for at least this long.
     keep: int = 0  # Each stream reports this many spans one by one.
+    paces: list[Pace] = field(default_factory=list)  # With none, every stream runs flat out.
 
 
 class WindowSync:
@@ -49,8 +62,8 @@ class WindowSync:
         return cls(path)
 
     def clear(self) -> None:
-        """Erase every mark. Call it only between turns."""
-        for cell in range(len(self._cells)):
+        """Erase every moment. Call it only between turns."""
+        for cell in range(CALLS * self._slots):
             self._cells[cell] = 0
 
     def mark(self, column: int, slot: int, moment: int) -> None:

@@ -73,6 +73,20 @@ class Evidence:
             if turn in worker.usage and index in (None, worker.index)
         )
 
+    def busy(self, turn: str, index: int | None = None) -> float:
+        """Return how many of a worker's threads were running or ready, while it was not held back.
+
+        With no `index`, it is the mean over all the workers.
+        """
+        ready = (self.usage("cpu", turn, index) or 0) + (self.usage("waiting", turn, index) or 0)
+        held = mean(
+            worker.held_share
+            for trial in self.case.trials
+            for worker in trial.workers
+            if turn == "together" and index in (None, worker.index)
+        )
+        return ready / max(1e-9, 1 - (held or 0))
+
     def gain(self, experiment: str) -> float | None:
         """Return an experiment's throughput over the case's, paired within rounds."""
         if experiment not in self.experiments:
@@ -87,8 +101,7 @@ class Evidence:
             return False
         asleep = {}
         for turn, stretch in (("solo", 1), ("together", 1 / self.efficiency)):
-            busy = (self.usage("cpu", turn) or 0) + (self.usage("waiting", turn) or 0)
-            asleep[turn] = max(0, 1 - busy) * stretch  # The unit is a solo call's time.
+            asleep[turn] = max(0, 1 - self.busy(turn)) * stretch  # The unit is a solo call's time.
         return asleep["together"] - asleep["solo"] >= (1 / self.efficiency - 1) / 2
 
     def waiting_line(self, kept: float, part: int = 0) -> str | None:

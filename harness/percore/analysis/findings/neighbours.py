@@ -155,11 +155,7 @@ def _sleeps_more(evidence: Evidence, index: int, kept: float) -> bool:
         return False
 
     def asleep(turn: str) -> float:
-        busy = mean(
-            (evidence.usage("cpu", turn, own.index) or 0)
-            + (evidence.usage("waiting", turn, own.index) or 0)
-            for own in workers
-        )
+        busy = mean(evidence.busy(turn, worker.index) for worker in workers)
         return max(0, 1 - (busy or 0))
 
     return asleep("together") / kept - asleep("alone") >= (1 / kept - 1) / 2

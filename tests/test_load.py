@@ -76,7 +76,7 @@ def test_a_queue_for_each_worker_gets_every_other_request():
     [
         (["--p99=200ms", "--budget=15m"], "up to 15 min"),
         (["--p99=200ms"], "up to 3 min"),
-        (["--rate=10", "--duration=10m"], "about 10 min: about 14 s for the service times"),
+        (["--rate=10", "--duration=10m"], "about 10 min: about 24 s for the service times"),
         (["--p99=200ms", "--budget=1s"], "the least, although over --budget"),
     ],
 )

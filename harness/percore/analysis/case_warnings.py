@@ -6,6 +6,7 @@ from statistics import median
 
 from percore import text
 from percore.analysis import by_size, parts
+from percore.analysis.findings.host import trends
 from percore.devices.registry import families_of
 from percore.results.models import Case
 
@@ -13,6 +14,8 @@ from percore.results.models import Case
 _RESTLESS_CPU = 0.02
 # Warm-up's last tenth of a second is a rough figure: on a shared host it is often 20% out.
 _FASTER_THAN_WARM = 1.4
+# Workers that share a lock warm up unevenly, so the rate must also rise this much within a trial.
+_RISING = 1.2
 
 
 def case_warnings(case: Case) -> list[str]:
@@ -27,11 +30,16 @@ def case_warnings(case: Case) -> list[str]:
     warnings += [warning for own in case.models for warning in by_size.untimed(own)]
     if any(worker.warmup and worker.warmup.steady is False for worker in workers):
         warnings.append("The rate was still rising when warm-up ended; give a longer --warmup.")
-    elif (gain := _gain_since_warm_up(case)) > _FASTER_THAN_WARM:
+    elif _gain_since_warm_up(case) > _FASTER_THAN_WARM and min(trends(case), default=1) > _RISING:
         warnings.append(
-            f"It ran {gain:.1f}x as fast as at the end of warm-up. Either it was still warming "
-            "(give a longer --warmup), or pauses between turns make it look faster than it is, as "
-            "they do for a prefetching queue (use --slice off --no-solo)."
+            f"It sped up during every trial, and ran {_gain_since_warm_up(case):.1f}x as fast as "
+            "at the end of warm-up; give a longer --warmup."
+        )
+    if gain := case.rest_gain:
+        warnings.append(
+            f"It runs {gain.rested / gain.sustained:.1f}x as fast just after a rest, as with a "
+            "quota that refills or a prefetch queue. Its figures are for unbroken running, with "
+            "nothing saved up."
         )
     busy = sorted({worker.core for worker in workers if (worker.resting_cpu or 0) > _RESTLESS_CPU})
     cpus = [cpu for worker in case.workers for cpu in worker.cpus]

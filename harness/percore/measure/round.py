@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
 from random import Random
 
 from percore import text
 from percore.artifacts.prepared import PreparedCase
 from percore.hardware import host
 from percore.hardware.places import MOST_WORKERS
-from percore.measure import records, schedule, verifying
+from percore.measure import pretest, records, schedule, verifying
 from percore.measure.verifying import InvalidTrial
 from percore.measure.worker_pool import WorkerPool
 from percore.processes.process import Child, ChildFailed, stop
 from percore.progress import Progress
+from percore.results.models import Result
 from percore.sensors.sampler import SensorSampler
 from percore.settings.table import Settings
 
@@ -52,9 +53,42 @@ class Round:
         self._finished: list[WorkerPool] = []
         self._spare: dict[str, Child] | None = {} if settings.policy.shares_processes else None
 
+    def pretest(self, cases: list[PreparedCase], result: Result) -> None:
+        """Give a pretest to those of these cases that need one, and record what it finds.
+
+        It has workers of its own, so that those of the first trial are as fresh as any other's.
+        """
+        # The case that asks most of a quota has the longest test. Experiments follow their cases.
+        ordered = sorted(
+            cases, key=lambda prepared: (bool(prepared.case.of), -_in_flight(prepared))
+        )
+        is_first = not result.rounds
+        for prepared in ordered:
+            case, trial_s = prepared.case, prepared.timing.duration_s
+            seconds = pretest.unbroken_s(self._settings, trial_s, is_first, result.cases)
+            if not seconds or not pretest.is_due(case, result):
+                continue
+            is_first = False
+            pool = WorkerPool(prepared, self._settings, self._progress, self._sampler)
+            with closing(pool), self._supervising(pool, "pretesting"):
+                _start(pool)
+                cold_s, case.rest_gain = pretest.examine(pool, seconds)
+                if cold_s and self._settings.warmup == "auto":
+                    warmups = (start.ready["warmup"] for start in pool.starts)
+                    case.least_warmup_s = cold_s + max(
+                        warmup["seconds"] - warmup["first_call_s"] for warmup in warmups
+                    )
+            if case.rest_gain:
+                self._progress.note(
+                    f"{prepared.name} runs faster after a rest, so its trials will be unbroken, "
+                    "and take longer."
+                )
+
     def run(self, cases: list[PreparedCase]) -> list[WorkerPool]:
         """Return the pools that finished. The cases of the others are marked as failed."""
-        waiting = self._shuffled(cases)
+        waiting = self._shuffled([prepared for prepared in cases if not prepared.case.error])
+        for prepared in waiting:
+            _follow_pretest(prepared)
         try:
             while waiting:
                 self._run_some(waiting)
@@ -71,9 +105,7 @@ class Round:
                 )
                 stack.callback(pool.close)
                 with self._supervising(pool, "loading"):
-                    verifying.check_files(pool)
-                    pool.start()
-                    verifying.check_outputs(pool)
+                    _start(pool)
                     loaded.append(pool)
             self._take_turns(loaded)
             for pool in filter(_alive, loaded):
@@ -174,6 +206,26 @@ class Round:
 
     def _note(self, pool: WorkerPool, outcome: str) -> None:
         self._progress.detail(f"round {self._number + 1}: {pool.prepared.name}: {outcome}")
+
+
+def _in_flight(prepared: PreparedCase) -> int:
+    """Return how many items a case works on at once."""
+    return sum(len(worker.slots) * worker.part.task.batch for worker in prepared.workers)
+
+
+def _follow_pretest(prepared: PreparedCase) -> None:
+    """Time a case as its pretest called for, which may have been before the run was resumed."""
+    case = prepared.case
+    if case.rest_gain:
+        prepared.timing, case.timing = replace(prepared.timing, slice_s=0.0), "sustained"
+    if case.least_warmup_s:
+        prepared.timing = replace(prepared.timing, warmup_s=case.least_warmup_s)
+
+
+def _start(pool: WorkerPool) -> None:
+    verifying.check_files(pool)
+    pool.start()
+    verifying.check_outputs(pool)
 
 
 def _alive(pool: WorkerPool) -> bool:

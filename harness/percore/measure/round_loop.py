@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from percore import text
 from percore.analysis.statistics import intervals, stopping
 from percore.artifacts.prepared import PreparedCase
-from percore.measure import records
+from percore.measure import pretest, records
 from percore.measure.measurement import Measurement
 from percore.measure.round import Round
 from percore.results.models import Case, Result
@@ -61,10 +61,15 @@ def add_round(
     """Run one trial of each of these cases. No signal comes between its end and `conclude`'s."""
     result, settings = measurement.result, measurement.settings
     progress, sampler = measurement.progress, measurement.sampler
-    pools = Round(result.rounds, settings, progress, sampler, show, notes_rates).run(cases)
+    round = Round(result.rounds, settings, progress, sampler, show, notes_rates)
+    began_s = measurement.elapsed_s
+    round.pretest(cases, result)
+    testing_s = measurement.elapsed_s - began_s
+    pools = round.run(cases)
     with _uninterrupted():
         for pool in pools:
             records.add_trial(pool, result.rounds, measurement.origin)
+            pool.prepared.case.trials[-1].pretest_s = testing_s / len(pools)
         if pools:
             result.rounds += 1
         result.measuring_s = measurement.elapsed_s
@@ -121,6 +126,8 @@ def expected(result: Result, settings: Settings) -> tuple[int, float]:
     if result.rounds:
         round_s = stopping.next_round_s(result)
     else:
+        pretests_s = pretest.expected_s(result.cases, settings, timing.duration_s)
+        result = result.model_copy(update={"measuring_s": pretests_s})
         round_s = sum(
             timing_of(settings, case.accelerated).expected_s(len(case.workers), case.has_parts)
             for case in result.cases

@@ -18,7 +18,7 @@ from filelock import FileLock
 
 from percore.artifacts.prepared import PreparedCase, PreparedWorker
 from percore.errors import UsageError
-from percore.measure import pacing
+from percore.measure import pacing, pretest
 from percore.processes.process import Child, stop
 from percore.processes.waiting import Arrival, gather
 from percore.progress import Progress
@@ -108,6 +108,7 @@ class WorkerPool:
         self._settings, self._progress, self._sampler = settings, progress, sampler
         self._workers, self._spare, self._handed_on = prepared.workers, spare, False
         self._cleanup = ExitStack()
+        self._has_run = False
 
     @property
     def call_s(self) -> float:
@@ -156,8 +157,48 @@ class WorkerPool:
         if part is not None:
             own = self.prepared.case.workers_of(part)
             indices = range(own[0].index, own[-1].index + 1)
-        working, kind = [self.children[index] for index in indices], _kind(solo, part)
-        turn = self._turn(indices, kind == "together", seconds, stretch)
+        kind, gain = _kind(solo, part), self.prepared.case.rest_gain
+        if gain:
+            pretest.drain(self, gain)
+        # A quota may come in lumps, and a window that ends between two would hold one too many.
+        turn = self._turn(indices, kind == "together", seconds, stretch or bool(gain))
+        self.windows.append(self._run(turn, indices, kind, solo, part))
+        return self.windows[-1]
+
+    def run_uncounted(self, seconds: float, pieces: int = 1) -> list[float]:
+        """Run all the workers outside the trial's windows, and return their calls per second.
+
+        There is a rate for each piece of the time. A single piece ends with the end of a call.
+        """
+        indices, piece_ns = range(len(self.children)), round(seconds / pieces * 1e9)
+        turn = replace(
+            self._turn(indices, True, seconds, stretch=pieces == 1),
+            length_ns=piece_ns * pieces,
+            bin_ns=piece_ns,
+            calls=0,
+            keep=0,
+        )
+        window = self._run(turn, indices, "uncounted")
+        bins = zip(*(count["bins"] for count in window.counts.values()), strict=True)
+        calls = [sum(of_workers) for of_workers in bins]
+        if pieces == 1:
+            return [sum(calls) / window.seconds]
+        return [count / piece_ns * 1e9 for count in calls]
+
+    def rest(self, seconds: float) -> None:
+        """Leave the workers resting, as they do during the turns of others."""
+        time.sleep(seconds)
+
+    def _run(
+        self,
+        turn: Turn,
+        indices: range,
+        kind: str,
+        solo: int | None = None,
+        part: int | None = None,
+    ) -> CountedWindow:
+        working = [self.children[index] for index in indices]
+        self._has_run = True
         self._sync.clear()
         self._sampler.begin()
         for child in working:
@@ -181,8 +222,7 @@ class WorkerPool:
             for index, arrival in zip(indices, arrivals, strict=True)
             if not self._workers[index].place.neighbour
         }
-        self.windows.append(CountedWindow(solo, part, opened, closed, counts, worked, sensed))
-        return self.windows[-1]
+        return CountedWindow(solo, part, opened, closed, counts, worked, sensed)
 
     def sample_lines(self) -> None:
         """Find where the workers spend their time: all together, and one of each part alone."""
@@ -207,6 +247,8 @@ class WorkerPool:
                 queue.fill(own)
         except OSError as error:
             raise UsageError(f"cannot write the queue: {error}; free some space") from error
+        if gain := self.prepared.case.rest_gain:
+            pretest.drain(self, gain)
         for child in self.children:
             child.phase = "serving"
             child.signal(signal.SIGCONT)
@@ -250,7 +292,7 @@ class WorkerPool:
             stretch=stretch,
             patience_ns=round(max(1, 4 * longest_s * (last - first)) * 1e9),
             bin_ns=round(max(0.25, self.timing.duration_s / _TIMELINE_POINTS) * 1e9),
-            lead_ns=_SPREAD_NS if threaded and not self.windows else 0,
+            lead_ns=_SPREAD_NS if threaded and not self._has_run else 0,
             keep=self._room_for_samples() if together else 0,
             paces=self._paces(longest_s) if together else [],
         )

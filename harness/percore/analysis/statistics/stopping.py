@@ -15,10 +15,16 @@ def needs_trials(case: Case) -> bool:
     return not case.error and not case.eliminated
 
 
+def rounds_s(result: Result) -> float:
+    """Return the time of the rounds so far, without the pretests, which are not repeated."""
+    testing_s = sum(trial.pretest_s for case in result.cases for trial in case.trials)
+    return result.measuring_s - testing_s
+
+
 def next_round_s(result: Result) -> float:
     """Predict the length of the next round, from the mean time of the trials so far."""
     trials = sum(len(case.trials) for case in result.cases)
-    return result.measuring_s / trials * sum(map(needs_trials, result.cases))
+    return rounds_s(result) / trials * sum(map(needs_trials, result.cases))
 
 
 def most_rounds(result: Result, fixed: int | None, budget_s: float, round_s: float) -> int:

@@ -6,7 +6,7 @@ from percore.analysis.statistics import stopping
 from percore.analysis.statistics.intervals import FEWEST_ROUNDS
 from percore.artifacts.prepared import PreparedCase
 from percore.commands.load.settings import LoadSettings
-from percore.measure import round_loop
+from percore.measure import pretest, round_loop
 from percore.measure.measurement import Measurement
 from percore.settings.timing import timing_of
 
@@ -32,7 +32,9 @@ def expected_s(settings: LoadSettings, cases: list[PreparedCase]) -> float:
     round_s = sum(
         own.timing.expected_s(len(own.case.workers), own.case.has_parts) for own in runnable
     )
-    return round_s * _rounds(settings, round_s)
+    trial_s = max((prepared.timing.duration_s for prepared in runnable), default=0)
+    pretests_s = pretest.expected_s([prepared.case for prepared in runnable], settings, trial_s)
+    return pretests_s + round_s * _rounds(settings, round_s)
 
 
 def measure(run: Measurement, settings: LoadSettings) -> None:
@@ -46,7 +48,7 @@ def measure(run: Measurement, settings: LoadSettings) -> None:
         result = run.result
         if all(case.error for case in result.cases):
             result.stopped_by = "failure"
-        elif result.rounds >= _rounds(settings, result.measuring_s / max(1, result.rounds)):
+        elif result.rounds >= _rounds(settings, stopping.rounds_s(result) / max(1, result.rounds)):
             result.stopped_by = "trials"
         run.save()
 

@@ -76,7 +76,11 @@ class Workers:
         self._windows += 1
         items = [own.items(arrivals, [model.arrivals.seed, self._windows]) for own in self._queues]
         logs = self._pool.serve([own.lanes for own in items], seconds, rules)
-        return served_from(arrivals, self._queues, items, logs)
+        served = served_from(arrivals, self._queues, items, logs)
+        if self._prepared.case.rest_gain:
+            # Calls that spend what was saved between requests would overstate the sustained rate.
+            return replace(served, service=model.service)
+        return served
 
 
 def affordable(model: QueueModel, seconds: float) -> QueueModel:

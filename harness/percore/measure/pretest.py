@@ -1,0 +1,166 @@
+"""Finds, before a case's first trial, whether its rate depends on how long it has run or rested.
+
+A refilling quota or a prefetch queue runs faster after a rest than it can go on running, so slices,
+solo turns and even loading would inflate its rate. A workload that speeds up in a late step looks
+steady to warm-up, and would be timed too soon.
+"""
+
+from __future__ import annotations
+
+import math
+from itertools import takewhile
+from statistics import fmean
+from typing import Protocol
+
+from percore.hardware import cgroups
+from percore.results.models import Case, RestGain, Result
+from percore.settings.table import Settings
+from percore_workers.runtimes import BUILT_IN
+
+_SLICE_S, _REST_S = 0.2, 0.4
+_USUAL_S = 3.0  # An unbroken run lasts this long, unless the user gave a duration.
+# A user who sets the warm-up, and trials shorter than this, is not after the sustained rate.
+_BRIEF_S = 2.0
+# A run's first pretest lasts up to this many times as long, within this share of the budget.
+_LONGER, _SHARE_OF_BUDGET = 8 / 3, 0.25
+# Its rate is taken in pieces of this length, which hold whole periods of most quotas, or in three.
+_PIECE_S, _FEWEST_PIECES = 1.0, 3
+_SLICED = 1.5  # Slices and their rests go on for the time of this many pieces in each comparison.
+_STARTING_S = 1.1  # Loading and warming up are guessed to take this long.
+# A gain is believed once it has reached the first of these in one comparison, the second in two, or
+# the third in three. A shared host's speed wanders by up to a fifth, but seldom in step with rests.
+_CLEAR_GAINS = (1.5, 1.15, 1.04)
+_STEP = 1.2  # A change of rate by this factor is taken to be the workload's, and not the host's.
+_DRAINED = 1.1  # A rate this far above the sustained one shows that savings are left.
+
+
+class Workload(Protocol):
+    """All the workers of a case, outside any counted window. Rates are calls per second."""
+
+    @property
+    def call_s(self) -> float:
+        """The time of a call at the end of warm-up."""
+
+    def run_uncounted(self, seconds: float, pieces: int = 1) -> list[float]:
+        """Run for about so long, and return the rate in each piece of that time."""
+
+    def rest(self, seconds: float) -> None:
+        """Do nothing for so long."""
+
+
+def applies_to(case: Case) -> bool:
+    """Return whether a case has anywhere to keep such state: in the user's code, or a CPU quota.
+
+    A runtime that is given the same graph in every call has not, and is spared the time.
+    """
+    cpus = {cpu for worker in case.workers for cpu in worker.cpus}
+    return (cgroups.cpu_quota() or math.inf) < len(cpus) or any(
+        record.backend == "call"
+        or record.backend not in BUILT_IN
+        or (record.backend == "torch" and record.model.startswith("torch:"))
+        for record in case.models
+    )
+
+
+def is_due(case: Case, result: Result) -> bool:
+    """Return whether a case needs a pretest before the next round.
+
+    Experiments and a search's brief trials are many, and nothing is ordered by their figures. So
+    they have one only if the pretest of the case that they vary has found something.
+    """
+    if case.trials or case.error or _has_finding(case) or not applies_to(case):
+        return False
+    if case.of:
+        return any(_has_finding(other) for other in result.cases if other.id == case.of)
+    if result.rounds and result.search and not result.search.finalists:
+        return any(_has_finding(other) for other in result.cases if other.model == case.model)
+    return True
+
+
+def unbroken_s(settings: Settings, trial_s: float, is_first: bool, cases: list[Case]) -> float:
+    """Return the length of a pretest's unbroken run, or 0 if the run is to have no pretests.
+
+    It follows the length of a trial only if the user chose that. It is long enough to use up the
+    largest savings that were found in any of `cases`.
+    """
+    seconds = trial_s if settings.duration or settings.quick or settings.iterations else _USUAL_S
+    if seconds < _BRIEF_S and settings.warmup != "auto":
+        return 0.0
+    longer_s = min(_LONGER * seconds, _SHARE_OF_BUDGET * settings.budget) if is_first else 0
+    return max(seconds, longer_s, *(case.rest_gain.drain_s for case in cases if case.rest_gain))
+
+
+def expected_s(cases: list[Case], settings: Settings, trial_s: float) -> float:
+    """Return how long the pretests before the first round should take, if they find nothing."""
+    result = Result(cases=cases)
+    due = sum(is_due(case, result) for case in cases)
+    lengths = [unbroken_s(settings, trial_s, not place, []) for place in range(due)]
+    return sum(_STARTING_S + whole + _SLICED * _piece_s(whole) for whole in lengths if whole)
+
+
+def examine(workload: Workload, seconds: float) -> tuple[float, RestGain | None]:
+    """Run a workload unbroken for so many seconds, and then after rests.
+
+    Return how much more warm-up it needed, and what it gains from rests, if anything.
+    """
+    piece_s = _piece_s(seconds)
+    if workload.call_s > piece_s:  # The run would hold too few calls to show a change.
+        return 0.0, None
+    pieces = round(seconds / piece_s)
+    rates = workload.run_uncounted(pieces * piece_s, pieces)
+    if max(rates[-2:]) > _STEP * min(rates[-2:]):
+        rates += workload.run_uncounted(2 * piece_s, 2)
+    sustained = fmean(rates[-2:])
+    slow = len(list(takewhile(lambda rate: _STEP * rate < sustained, rates)))
+    fast = len(list(takewhile(lambda rate: rate > _DRAINED * sustained, rates)))
+    drain_s = min(seconds, _USUAL_S) + fast * piece_s
+    cold_s = (slow + 1) * piece_s if slow else 0.0  # The step may have come in the next piece.
+    return cold_s, _rest_gain(workload, sustained, drain_s, piece_s)
+
+
+def drain(workload: Workload, gain: RestGain) -> None:
+    """Run until the rate is back at the sustained one.
+
+    A host that has become faster never gets there, so it gives up after twice the usual time.
+    """
+    drained = min(_DRAINED * gain.sustained, math.sqrt(gain.rested * gain.sustained))
+    for _ in range(math.ceil(2 * gain.drain_s / (_SLICE_S + 2 * workload.call_s))):
+        if workload.run_uncounted(_SLICE_S)[0] <= drained:
+            return
+
+
+def _piece_s(seconds: float) -> float:
+    return min(_PIECE_S, seconds / _FEWEST_PIECES)
+
+
+def _has_finding(case: Case) -> bool:
+    return bool(case.rest_gain or case.least_warmup_s)
+
+
+def _rest_gain(
+    workload: Workload, sustained: float, drain_s: float, piece_s: float
+) -> RestGain | None:
+    """Alternate slices with unbroken running, and compare the slowest with the fastest."""
+    rested = math.inf
+    for clear_gain in _CLEAR_GAINS:
+        rested = min(rested, _rate_after_rests(workload, _SLICED * piece_s))
+        if not sustained or rested < _CLEAR_GAINS[-1] * sustained:
+            break
+        gain = RestGain(rested=rested, sustained=sustained, drain_s=drain_s)
+        if rested >= clear_gain * sustained:
+            return gain
+        drain(workload, gain)
+        sustained = max(sustained, *workload.run_uncounted(piece_s))
+        if rested < _CLEAR_GAINS[-1] * sustained:
+            break
+    return None
+
+
+def _rate_after_rests(workload: Workload, seconds: float) -> float:
+    # The first call of a slice is not counted, so a rest must save up for more than that one.
+    rest_s = max(_REST_S, 3 * workload.call_s)
+    rates = []
+    for _ in range(math.ceil(seconds / (rest_s + _SLICE_S))):
+        workload.rest(rest_s)
+        rates += workload.run_uncounted(_SLICE_S)
+    return fmean(rates)

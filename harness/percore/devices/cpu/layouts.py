@@ -60,7 +60,7 @@ def place(topology: Topology, workers: int, threads: int) -> Placement:
     if topology.quota and topology.quota < min(needed, len(topology.cpus)):
         warnings.append(
             f"A quota allows {topology.quota:g} CPUs' worth of time to {needed} threads, so they "
-            "may be throttled, and slices flatter them; use --slice off, or a smaller --layout."
+            "may be throttled; a smaller --layout avoids that."
         )
     whole = topology.whole and needed >= len(topology.physical)
     return Placement(f"{workers}x{threads}", places, whole, warnings=warnings)

@@ -1,6 +1,7 @@
 """The promises to those who wrote against a release, or saved a result with it."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -65,3 +66,11 @@ def test_stored_trials_give_the_stored_figures_findings_and_standings(path):
     if result.kind == "load":  # Its open loop has added to the time of a round since.
         stored["cases"][1]["to_decide"]["seconds"] = None
     assert differences(stored["cases"], json.loads(result.model_dump_json())["cases"]) == []
+
+
+@pytest.mark.parametrize("path", sorted(DATA.glob("release-2-*.json")), ids=lambda path: path.stem)
+def test_a_file_of_the_second_release_opens_whole_and_is_reported(path):
+    stored, result = json.loads(path.read_text()), percore.load_result(path)
+    assert differences(stored, json.loads(result.model_dump_json())) == []
+    percore.report(path, "report.md")
+    assert result.cases[0].layout in Path("report.md").read_text()

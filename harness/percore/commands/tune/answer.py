@@ -161,13 +161,15 @@ def _gain(result: Result, pick: Case, target: str | None) -> str:
     if target and not finals.meets_target(default):
         return f"{limit}{name[0].upper()}{name[1:]} cannot meet the target"
     bounds = f" ({gain.low:.2f} to {gain.high:.2f})" if gain.low and gain.high else ""
-    if target:  # Real load has corrected only the pick's limit, so that would be no fair ratio.
-        return f"{limit}Simulated alike, it serves {gain.mean:.2f}x{bounds} as much as {name}"
     rate, baseline = finals.mean_rate(pick), finals.mean_rate(default)
-    return (
-        f"That is {gain.mean:.2f}x{bounds} the {text.number(baseline, 4)} of {name}"
-        f"{verdict.pairing(gain.mean, rate, baseline)}"
-    )
+    doubt = verdict.pairing(gain.mean, rate, baseline)
+    if gain.low and gain.low <= 1:
+        doubt += ", so it may be no faster"
+    if target:  # Real load has corrected only the pick's limit, so that would be no fair ratio.
+        return (
+            f"{limit}Simulated alike, it serves {gain.mean:.2f}x{bounds} as much as {name}{doubt}"
+        )
+    return f"That is {gain.mean:.2f}x{bounds} the {text.number(baseline, 4)} of {name}{doubt}"
 
 
 def _with_interval(rate: Estimate, unit: str) -> str:

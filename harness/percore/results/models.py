@@ -245,12 +245,13 @@ class Capacity(Record):
 class HostChange(Record):
     """Real load in which calls took another time than usual, or that failed for no clear reason."""
 
-    # It was `set aside` because the host recovered, or `counted`; or it was `lasting`, and the
-    # capacities are the slowed host's; or all calls `under load` differed from the closed loop's.
+    # It was `set aside`, or `counted`; or it was `lasting`, and the capacities are the slowed
+    # host's; or all calls `under load` differed from the closed loop's.
     kind: str
     seconds: float
     call_ms: float
     usual_call_ms: float
+    recovered: bool = False  # Earlier releases set load aside without seeing the host recover.
 
 
 class Point(Record):

@@ -65,6 +65,7 @@ class Search:
         self.served_at = 0.0  # Its last window ended at this moment.
         self._given: list[float] = []  # These rates were asked for, in place of a search.
         self._checked_again: set[float] = set()  # These had passed before the host slowed.
+        self._once_proven: dict[Target, float] = {}
         self._offered = 1  # The simulation has had the arrivals from 0.
 
     def bracket(self, target: Target) -> Bracket:
@@ -97,6 +98,8 @@ class Search:
         planner = Planner(bracket, self.predicted(target), partial(self._test, target))
         if aim := planner.next_aim(left_s) if planner.predicted else None:
             return aim
+        if bracket.at_least and spells.has_long_calls(self.steps[-1], target):
+            return Aim(bracket.at_least, True, math.inf)
         is_early = not bracket.at_least and spells.may_be_all_one_spell(self.steps)
         if is_early or self._may_recover:  # Only more load can tell.
             last = self.steps[-1]
@@ -111,6 +114,7 @@ class Search:
 
         def deadline() -> float:
             is_settled = self.bracket(target).at_least and not self._may_recover
+            is_settled = is_settled and not spells.has_long_calls(self.steps[-1], target)
             return until - kept_s if is_settled else until
 
         while aim := self.next_aim(target, deadline() - self._workers.now()):
@@ -157,6 +161,8 @@ class Search:
             allowed = (own for own in self._given if own < predicted)
             aim = max((own for own in allowed if own != bracket.at_most), default=0)
         needed_s = self.model.test(aim, target).requests_to_pass() / aim if aim else 0
+        # The loss of a proof must not raise the rate to plan on.
+        aim = min(aim, self._once_proven.get(target, aim))
         return Capacity(
             target=str(target),
             rate=bracket.at_least or aim or None,
@@ -299,6 +305,7 @@ class Search:
         self.served_at = self._workers.now()
         if any(rate in bracket.outdated for bracket in before):
             self._checked_again.add(rate)
+        self._once_proven |= {b.target: b.at_least for b in before if b.at_least}
         self._offered += len(arrivals)
         self.steps.append(step)
         self._learn()

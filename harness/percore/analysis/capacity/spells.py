@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby, takewhile
+from statistics import fmean, median_low
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from percore.analysis.capacity.passing import TO_FAIL
 from percore.analysis.capacity.queueing import QueueModel, Times
 from percore.analysis.capacity.steps import FEWEST_CALLS, Step, slowed
 from percore.results.models import Case, Estimate, HostChange
+from percore.targets import Target
 
 # Calls are this many times as long as usual at the edge of a spell, and within one. A shared host
 # wanders by about the first all the time.
@@ -68,7 +70,8 @@ def lasting_slowdown(steps: Sequence[Step], closed_loop_peak: float) -> Slowdown
     for index in range(len(timed)):
         rest = timed[index:]
         if index:
-            usual = _upper_quartile(step.final_peak for step in timed[since:index])
+            before = timed[since:index]
+            usual = _upper_quartile(_speed_to_expect(s, rest, closed_loop_peak) for s in before)
         elif any(step.overloaded or any(map(step.misses, step.tests)) for step in rest):
             usual = closed_loop_peak
         else:
@@ -85,10 +88,39 @@ def lasting_slowdown(steps: Sequence[Step], closed_loop_peak: float) -> Slowdown
     return slowdown
 
 
-def lasting_factor(case: Case) -> float:
-    """Return how many times as long a saved case's calls took after a lasting slowdown, or 1."""
+def _speed_to_expect(earlier: Step, later: Sequence[Step], closed_loop_peak: float) -> float:
+    """Return the peak that an earlier window gives reason to expect of some later ones.
+
+    Calls that contend are quicker under a lighter load, and a server's speed is only fitted.
+    Neither shows that the host was ever faster than when its peak was measured.
+    """
+    is_alike = earlier.service and all(step.rate <= earlier.rate for step in later)
+    return earlier.final_peak if is_alike else min(earlier.final_peak, closed_loop_peak)
+
+
+def slowed_trials(case: Case) -> list[float]:
+    """Return the rates of a case's last trials, if all were much slower than every earlier one.
+
+    Real load comes after the trials, so where there was any, it tells how the host ended.
+    """
+    rates = [] if case.curve else [trial.throughput for trial in case.trials if trial.throughput]
+    splits = ((rates[:index], rates[index:]) for index in reversed(range(2, len(rates))))
+    return next((last for first, last in splits if _MUCH_SLOWER * max(last) < min(first)), [])
+
+
+def is_unchecked(case: Case) -> bool:
+    """Return whether an earlier release set some load aside, without seeing the host recover."""
     change = case.host_change
-    if change and change.kind == "lasting" and change.call_ms > change.usual_call_ms > 0:
+    return change is not None and change.kind == "set aside" and not change.recovered
+
+
+def lasting_factor(case: Case) -> float:
+    """Return the factor by which a slowdown that was not seen to end lowers a case's throughput."""
+    if last := slowed_trials(case):
+        return max(1.0, fmean(trial.throughput for trial in case.trials) / median_low(last))
+    change = case.host_change
+    is_lasting = change and (change.kind == "lasting" or is_unchecked(case))
+    if change and is_lasting and change.call_ms > change.usual_call_ms > 0:
         return change.call_ms / change.usual_call_ms
     return 1.0
 
@@ -118,6 +150,15 @@ def may_be_in_a_spell(steps: Sequence[Step]) -> bool:
     return bool(last) and is_brief(last)
 
 
+def has_long_calls(step: Step, target: Target) -> bool:
+    """Return whether a window's calls alone made half as many requests late as is allowed.
+
+    Such calls are late at any rate, and may be too few to change the mean.
+    """
+    _, _, calls, *_ = step.spreads
+    return calls.percentile(100 - 50 * target.allowed) > target.limit_s * 1e9
+
+
 def may_be_all_one_spell(steps: Sequence[Step]) -> bool:
     """Return whether there has been too little load to know how the host usually runs."""
     return 0 < sum(step.seconds for step in steps) <= _LONGEST_S
@@ -145,7 +186,11 @@ def host_change(
         # No call was timed, as behind a server. The windows that were set aside must still be told.
         seconds, usual_ms = sum(step.seconds for step in aside), mean_ms([closed_loop])
         unexplained = HostChange(
-            kind="set aside", seconds=seconds, call_ms=usual_ms, usual_call_ms=usual_ms
+            kind="set aside",
+            seconds=seconds,
+            call_ms=usual_ms,
+            usual_call_ms=usual_ms,
+            recovered=True,
         )
         return unexplained if aside else None
     usual_ms, before_ms = mean_ms(rest), mean_ms([closed_loop])
@@ -164,6 +209,7 @@ def host_change(
         seconds=sum(step.seconds for step in changed),
         call_ms=changed_ms,
         usual_call_ms=usual_ms,
+        recovered=bool(aside),
     )
 
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+from statistics import median, median_low
 
 from percore import text
+from percore.analysis.capacity import spells
 from percore.analysis.capacity.next_rate import AIM, FIRST_PROOF
 from percore.results.models import Capacity, Case, Point, Result
 
@@ -42,7 +44,14 @@ def is_outdated(point: Point) -> bool:
 
 
 def host_change(case: Case) -> list[str]:
-    """Return a warning if the time of a call changed during a case's real load."""
+    """Return a warning if the time of a call changed during a case's trials or real load."""
+    if last := spells.slowed_trials(case):
+        earlier = [trial.throughput for trial in case.trials[: -len(last)]]
+        return [
+            f"The rate fell from {text.number(median(earlier), 3)} to "
+            f"{text.number(median_low(last), 3)}/s, and had not recovered when the trials ended. "
+            "`plan` uses the lower rate. If the host was only disturbed, measure again."
+        ]
     if not (change := case.host_change):
         return []
     seconds = text.duration(change.seconds)
@@ -64,5 +73,10 @@ def host_change(case: Case) -> list[str]:
         aside = [point for point in case.curve if is_set_aside(point)]
         if rates := [text.number(point.rate, 3) for point in aside if point.overloaded]:
             what += f" It could not keep up with {text.listed(rates, last='or')}/s then."
+        if not change.recovered:
+            return [
+                f"{what} An earlier release left that time out without seeing the host recover, so "
+                "its rates may be too high, and `plan` assumes that it lasted. Measure again."
+            ]
         return [f"{what} It then recovered, so the figures leave out that time."]
     return [f"{what} The figures include that time."]

@@ -6,7 +6,7 @@ import pytest
 
 import percore
 from percore.results.files import save_result
-from percore.results.models import Capacity, Latency
+from percore.results.models import Capacity, HostChange, Latency
 from support.results import case, gate, result
 from support.running import cli
 
@@ -24,12 +24,12 @@ def test_the_gate_rarely_cries_wolf_and_catches_a_real_loss():
     [(100, "same", 0), (120, "better", 0), (97, "cannot tell", 3), (80, "worse", 1)],
 )
 def test_verdicts_and_exit_statuses(rate, verdict, status):
-    save_result(result("t", case(100), case(1, id="gone", model="lost")), "old.json")
-    save_result(result("u", case(rate)), "new.json")
+    save_result(result("t", case(100)), "old.json")
+    save_result(result("u", case(rate), case(1, id="b", model="added")), "new.json")
     found = json.loads(cli("compare", "old.json", "new.json", "--json", status=status).stdout)
     assert found["verdict"] == verdict and found["differences"] == {"instance_type": ["t", "u"]}
     assert found["cases"][0]["latency_p50_ms"]["ratio"]["mean"] == pytest.approx(100 / rate)
-    assert "lost" in found["only_old"][0]
+    assert "added" in found["only_new"][0]
 
 
 def test_latency_alone_can_be_worse():
@@ -73,3 +73,50 @@ def test_a_lost_target_and_an_unfinished_run_do_not_pass():
     assert compared(met, unmet).verdict == "worse"
     cut = result("t", met).model_copy(update={"status": "partial"})
     assert percore.compare(result("t", met), cut).verdict == "cannot tell"
+
+
+def loaded(target="p99 60 ms", rate=50, **fields):
+    capacity = Capacity(target=target, rate=rate, predicted=rate, searched=True)
+    return result("t", case(100, spread=0.001, capacity=[capacity], **fields))
+
+
+def slowed(kind, **fields):
+    change = HostChange(kind=kind, seconds=8, call_ms=20, usual_call_ms=10, **fields)
+    return loaded(host_change=change)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "reason"),
+    [
+        (loaded(), loaded("p99 200 ms"), "Only one side has a limit for p99 60 ms"),
+        (loaded(), result("t", case(100)), "Only one side has a limit for p99 60 ms"),
+        (loaded(), slowed("lasting"), "NEW slowed during its run"),
+        (slowed("lasting"), loaded(), "OLD slowed during its run"),
+        (loaded(), slowed("set aside"), "NEW slowed during its run"),
+        (result("t", case(100), case(1, id="b")), result("t", case(100)), "NEW lacks some"),
+        (*[result("t", case(100, latency_ms=Latency()))] * 2, "Latency was not judged"),
+    ],
+)
+def test_what_could_not_be_compared_does_not_pass(old, new, reason):
+    save_result(old, "old.json")
+    save_result(new, "new.json")
+    assert reason in " ".join(cli("compare", "old.json", "new.json", status=3).stdout.split())
+
+
+def test_a_slowdown_that_was_seen_to_end_does_not_prevent_a_pass():
+    assert percore.compare(loaded(), slowed("set aside", recovered=True)).verdict == "same"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "verdict"),
+    [
+        ([50, None], [50, None], "cannot tell"),
+        ([50, 50], [50, None], "cannot tell"),
+        ([50, None], [None, None], "cannot tell"),
+        ([50, None], [50, 50], "same"),
+        ([50, 50], [None, None], "worse"),
+    ],
+)
+def test_a_target_is_lost_only_if_every_old_run_met_it_and_no_new_one_did(old, new, verdict):
+    sides = ([loaded(rate=rate) for rate in rates] for rates in (old, new))
+    assert percore.compare(*sides).verdict == verdict

@@ -55,11 +55,29 @@ def test_a_longer_p95_is_not_hidden_by_an_unchanged_p99():
     assert (match.verdict, match.tail_percentile) == ("worse", 95)
 
 
-def test_with_too_few_calls_for_p99_it_goes_on_and_claims_only_what_it_judged():
-    result = live(timed(calls=80), timed(calls=80))
-    said = " ".join(getattr(block, "text", "") for block in describe(paired.compare(result)))
-    assert paired.undecided(result) and "50% in p95." in said and "p99 takes 500 calls" in said
-    assert paired.compare(live(timed(calls=80), timed(60, calls=80))).verdict != "same"
+def test_too_few_calls_for_p99_are_undecided_and_it_names_the_budget_that_decides():
+    result = live(timed(calls=20), timed(calls=20))
+    result.measuring_s = 50
+    comparison = paired.compare(result)
+    said = " ".join(getattr(block, "text", "") for block in describe(comparison))
+    assert comparison.verdict == "cannot tell" and paired.undecided(result)
+    assert "About 25 rounds should decide: give --budget 6m." in said
+    assert paired.compare(live(*(timed(calls=20, trials=25) for _ in range(2)))).verdict == "same"
+    assert saved(timed(calls=20), timed(calls=20)).verdict == "cannot tell"
+
+
+def test_few_calls_can_still_show_a_tail_to_be_worse():
+    assert paired.compare(live(timed(calls=20), timed(60, every=4, calls=20))).verdict == "worse"
+
+
+def test_models_with_different_batches_pass_only_under_a_latency_target():
+    result = live(timed(), timed(batch=8))
+    assert paired.compare(result).verdict == "cannot tell"
+    result.settings["p99"] = [0.2]
+    for case in result.cases:
+        for trial in case.trials:
+            trial.capacity = 70
+    assert paired.compare(result).verdict == "same"
 
 
 def worker(index, slow_ms, slow_calls=15):

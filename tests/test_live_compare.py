@@ -60,9 +60,9 @@ def test_rounds_that_agree_by_rounding_do_not_fail_the_gate():
     for case, p90_ms in ((old, 12.16), (new, 12.91)):
         del case.trials[2:]
         for trial in case.trials:
-            trial.p50_ms, trial.histogram = 10, drifting.histogram([10] * 40 + [p90_ms] * 8)
+            trial.p50_ms, trial.histogram = 10, drifting.histogram([10] * 400 + [p90_ms] * 80)
     [match] = paired.compare(live(old, new, trials=2)).cases
-    assert match.tail_percentile == 90 and match.latency_tail_ms.verdict == "same"
+    assert match.latency_tail_ms.verdict == "same"
 
 
 def test_a_rate_within_a_target_is_judged_even_if_a_round_missed_it_on_both_sides():

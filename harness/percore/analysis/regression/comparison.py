@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
+
 from percore import text
 from percore.analysis import parts
+from percore.analysis.capacity import spells
 from percore.analysis.regression import tails
 from percore.analysis.regression.change import (
     BETTER,
@@ -17,7 +20,7 @@ from percore.analysis.regression.change import (
 )
 from percore.analysis.regression.outputs import OutputDifference
 from percore.errors import UsageError
-from percore.results.models import Case, Record, Result
+from percore.results.models import Capacity, Case, Record, Result
 from percore.settings.conditions import like_figures
 from percore.sizes import mix
 
@@ -78,7 +81,7 @@ def compare(
         )
     unfinished = any(result.status != "complete" for result in new)
     verdicts = [match.verdict for match in matches]
-    if unfinished:
+    if unfinished or only_old:
         verdicts.append(UNKNOWN)
     return Comparison(
         verdict=overall(verdicts),
@@ -124,25 +127,42 @@ def overall(verdicts: list[str]) -> str:
     return next(verdict for verdict in (WORSE, UNKNOWN, BETTER, SAME) if verdict in verdicts)
 
 
-def verdict_of(match: Match) -> str:
-    """Return the worst verdict on a match's figures. A shorter tail alone is no gain."""
+def judge(match: Match) -> None:
+    """Give a match the worst verdict on its figures. A shorter tail alone is no gain."""
     changes = (match.throughput, match.latency_p50_ms, *match.capacity.values())
     verdicts = [change.verdict for change in changes if change]
     if match.latency_tail_ms and match.latency_tail_ms.verdict != BETTER:
         verdicts.append(match.latency_tail_ms.verdict)
-    return overall(verdicts)
+    match.verdict = overall(verdicts)
+    if not (match.latency_p50_ms or match.latency_tail_ms or match.capacity):
+        withhold_pass(
+            match, "Latency was not judged; give both sides a target, such as --p99 200ms."
+        )
+
+
+def withhold_pass(match: Match, reason: str) -> None:
+    """Keep a judged match from passing, since something about it could not be compared."""
+    match.verdict = overall([match.verdict, UNKNOWN])
+    match.notes.append(reason)
 
 
 def add_tail(match: Match, changes: dict[int, Change], old: list[Case], new: list[Case]) -> None:
-    """Give a match the change in the percentile that decides, and say if calls were too few."""
-    calls = min(tails.calls(old), tails.calls(new))
-    if percent := tails.deciding(changes, calls):
-        match.tail_percentile, match.latency_tail_ms = percent, changes[percent]
-    if changes and percent != 99 and calls < tails.CALLS_FOR[99]:
+    """Give a match the change in the percentile that decides.
+
+    Too few calls can show a tail to be worse, but cannot clear it.
+    """
+    if not changes:
+        return
+    fewer = min(old, new, key=tails.calls)
+    calls, trials = tails.calls(fewer), sum(len(case.trials) for case in fewer)
+    if calls < tails.FEWEST_CALLS and all(tail.verdict != WORSE for tail in changes.values()):
+        changes[99].verdict = UNKNOWN
+        changes[99].more_trials = math.ceil(trials * (tails.FEWEST_CALLS / calls - 1))
         match.notes.append(
-            f"Judging p99 takes {tails.CALLS_FOR[99]} calls on each side, and one side has "
-            f"{calls}; measure for longer to include it."
+            f"Judging p99 takes {tails.FEWEST_CALLS} calls on each side, and one side has {calls}."
         )
+    match.tail_percentile = tails.deciding(changes)
+    match.latency_tail_ms = changes[match.tail_percentile]
 
 
 def unmeasured(old: list[Case], new: list[Case]) -> Match:
@@ -182,8 +202,20 @@ def _match(old: list[Case], new: list[Case], threshold: float, noise: float | No
         add_tail(match, tails.between_runs(before, after, threshold, noise), before, after)
     if len({case.model_digest for case in every}) > 1:
         match.notes.append("The model's content, or its inputs, differ.")
-    lost = _add_capacities(match, before, after, threshold, noise)
-    match.verdict = WORSE if lost else verdict_of(match)
+    targets = dict.fromkeys(c.target for case in before for c in case.capacity if c.rate)
+    for target in targets:
+        limits = [_limits(side, target) for side in (before, after)]
+        if all(limits):
+            match.capacity[target] = in_capacity(limits[0], limits[1], threshold, noise)
+    judge(match)
+    for target in targets:
+        _judge_missing_limits(match, before, after, target)
+    for name, side in (("OLD", before), ("NEW", after)):
+        if any(spells.lasting_factor(case) > 1 for case in side):
+            withhold_pass(
+                match,
+                f"{name} slowed during its run, and was not seen to recover; measure it again.",
+            )
     return match
 
 
@@ -205,28 +237,30 @@ def _add_worst_tail_of_parts(
         match.notes.append(f"The tail shown is that of {name}.")
 
 
-def _add_capacities(
-    match: Match, old: list[Case], new: list[Case], threshold: float, noise: float | None
-) -> bool:
-    """Compare the rates that `load` found. Return whether a target is no longer met."""
-    lost = []
-    for target in dict.fromkeys(c.target for case in old for c in case.capacity if c.rate):
-        before, after = (
-            [c for case in side for c in case.capacity if c.target == target] for side in (old, new)
+def _capacities(side: list[Case], target: str) -> list[Capacity]:
+    return [capacity for case in side for capacity in case.capacity if capacity.target == target]
+
+
+def _limits(side: list[Case], target: str) -> list[Capacity]:
+    return [c for c in _capacities(side, target) if c.rate and (c.predicted or c.searched)]
+
+
+def _judge_missing_limits(match: Match, old: list[Case], new: list[Case], target: str) -> None:
+    """Judge a target that an old run met, if a new run missed it or the rates were not compared."""
+    before, after = ([bool(c.rate) for c in _capacities(side, target)] for side in (old, new))
+    if all(before) and after and not any(after):
+        match.verdict = WORSE
+        match.notes.append(f"It no longer meets {target}.")
+    elif not all(after):
+        withhold_pass(
+            match,
+            f"OLD met {target} in {sum(before)} of {text.counted(len(before), 'run')}, and NEW in "
+            f"{sum(after)} of {len(after)}. To decide, measure both under a looser target.",
         )
-        if not all(capacity.rate for capacity in after):
-            lost.append(target)
-            continue
-        before, after = (
-            [c for c in side if c.rate and (c.predicted or c.searched)] for side in (before, after)
+    elif target not in match.capacity:
+        withhold_pass(
+            match, f"Only one side has a limit for {target}; give both sides that target."
         )
-        if before and after:
-            match.capacity[target] = in_capacity(before, after, threshold, noise)
-        else:
-            match.notes.append(f"Only one side has a limit for {target}, so it is not compared.")
-    if lost:
-        match.notes.append(f"It no longer meets {text.listed(sorted(lost))}.")
-    return bool(lost)
 
 
 def _differences(old: list[Result], new: list[Result]) -> dict[str, tuple[str, str]]:

@@ -70,7 +70,7 @@ def undecided(result: Result) -> list[Case]:
         return [case for pair, _ in running for case in pair] + untried
     if any(match.verdict == WORSE for _, match in pairs):
         return []
-    return [case for pair, match in running if _is_open(match, pair) for case in pair]
+    return [case for pair, match in running if match.verdict == UNKNOWN for case in pair]
 
 
 def paired_change(
@@ -109,12 +109,6 @@ def paired_change(
     return change
 
 
-def _is_open(match: Match, pair: tuple[Case, Case]) -> bool:
-    calls = min(tails.calls([case]) for case in pair)
-    lacks_p99 = bool(match.latency_p50_ms) and 0 < calls < tails.CALLS_FOR[99]
-    return match.verdict == UNKNOWN or lacks_p99
-
-
 def _target(result: Result) -> str | None:
     return next(map(str, targets_in(result.settings)), None)
 
@@ -141,14 +135,15 @@ def _match(old: Case, new: Case, threshold: float, risk: float, target: str | No
         match.notes.append(
             f"The batch was {old.batch} and is {new.batch}, so calls are not compared."
         )
-    elif all(trial.p50_ms for trial in every):
-        match.latency_p50_ms = inverted(change(lambda trial: 1 / (trial.p50_ms or 1), ROUNDING))
+    else:
+        if all(trial.p50_ms for trial in every):
+            match.latency_p50_ms = inverted(change(lambda trial: 1 / (trial.p50_ms or 1), ROUNDING))
         comparison.add_tail(match, tails.in_rounds(old, new, threshold, risk), [old], [new])
     rates = [(was.capacity, now.capacity) for was, now in trials if was.capacity and now.capacity]
     if target and rates:
         before, after = zip(*rates, strict=True)
         match.capacity[target] = paired_change(before, after, threshold, risk)
-    match.verdict = comparison.verdict_of(match)
+    comparison.judge(match)
     if target and len(rates) < len(trials):
         _judge_a_missed_target(match, old, new, target)
     if old.shapes and list(old.shapes.values()) != list(new.shapes.values()):

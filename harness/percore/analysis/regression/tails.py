@@ -19,8 +19,8 @@ from percore.analysis.statistics import intervals
 from percore.results.models import Case, Estimate, Histogram
 from percore_workers.timing.histogram import GROWTH
 
-# With this many calls, five lie beyond each percentile.
-CALLS_FOR = {99: 500, 95: 100, 90: 50}
+PERCENTS = (99, 95, 90)
+FEWEST_CALLS = 500  # With this many, five lie beyond the p99.
 _NOISE = 5  # A tail moves between runs by about this many times as much as a mean does.
 # No affordable run could rule out a change of 5% in a p99, so a pass rules out this many times the
 # threshold. A tail that is shown to be longer by the threshold itself still fails.
@@ -43,7 +43,7 @@ def between_runs(
         noise = _NOISE * (change.RUN_NOISE if noise is None else noise)
         return _bootstrapped(old, new, threshold, change.RISK, noise, paired=False)
     changes = {}
-    for percent in CALLS_FOR:
+    for percent in PERCENTS:
         before, after = ([1 / _ms([case], percent) for case in side] for side in (old, new))
         speed = change.between_runs(before, after, threshold, None, _tolerance(threshold))
         changes[percent] = change.inverted(speed)
@@ -57,15 +57,12 @@ def in_rounds(old: Case, new: Case, threshold: float, risk: float) -> dict[int, 
     return _bootstrapped([old], [new], threshold, risk, noise=0, paired=True)
 
 
-def deciding(changes: dict[int, Change], fewest_calls: int) -> int | None:
-    """Return the percentile with the worst verdict, or else the highest that has enough calls.
-
-    Too few calls cannot clear a percentile, but the slowest of them can still cast doubt on it.
-    """
+def deciding(changes: dict[int, Change]) -> int:
+    """Return the highest of the percentiles that have the worst verdict."""
     for verdict in (WORSE, UNKNOWN):
         if percents := [percent for percent in changes if changes[percent].verdict == verdict]:
             return max(percents)
-    return max((percent for percent in changes if fewest_calls >= CALLS_FOR[percent]), default=None)
+    return max(changes)
 
 
 def _tolerance(threshold: float) -> float:
@@ -82,7 +79,7 @@ def _bootstrapped(
     z = NormalDist().inv_cdf(1 - risk / 2)
     drift = z * noise * math.sqrt(1 / len(old) + 1 / len(new))
     changes = {}
-    for percent, resampled in zip(CALLS_FOR, logs, strict=True):
+    for percent, resampled in zip(PERCENTS, logs, strict=True):
         before, after = _ms(old, percent), _ms(new, percent)
         gap = math.log(after / before)
         ratio, verdict = Estimate(mean=after / before), UNKNOWN
@@ -118,7 +115,7 @@ def _resampled(cases: list[Case], seed: int) -> NDArray[np.float64]:
     else:  # Only the workers' totals were saved, so single calls are resampled.
         resamples = random.multinomial(calls(cases), counts.sum(0) / counts.sum(), _RESAMPLES)
     below = resamples.cumsum(axis=1)
-    ranks = [(100 * below >= percent * below[:, -1:]).argmax(axis=1) for percent in CALLS_FOR]
+    ranks = [(100 * below >= percent * below[:, -1:]).argmax(axis=1) for percent in PERCENTS]
     logs: NDArray[np.float64] = keys[np.array(ranks)] * math.log(GROWTH)
     return logs
 

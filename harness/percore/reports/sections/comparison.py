@@ -59,9 +59,14 @@ def _verdict(comparison: Comparison) -> list[str]:
         f"{measure} went from {text.number(change.old)} to {text.number(change.new)}"
         for measure, change in (changes(deciding[0]) if deciding else {}).items()
         if change.verdict == comparison.verdict
+        if not (change is deciding[0].latency_tail_ms and change.more_trials)
     ]
     how = f"In {name(deciding[0])}, {text.listed(figures)}." if figures else ""
     if comparison.verdict == UNKNOWN:
+        if comparison.only_old and not deciding:
+            how = "NEW lacks some of OLD's cases; measure both with the same command."
+        elif deciding and not figures:
+            how = f"The notes on {names} say what is missing."
         return [f"Cannot tell: a loss beyond {limit} is neither shown nor ruled out.", how]
     if comparison.verdict == WORSE:
         loss = f"lost more than {limit}" if figures else "now fails, or misses its target"
@@ -80,9 +85,8 @@ def _ruled_out(comparison: Comparison) -> str:
     if all(match.latency_p50_ms for match in matches):
         main += " or median latency"
     losses = [f"a loss of over {comparison.threshold * 100:g}% in {main}"]
-    if (tail := matches[0].latency_tail_ms) and all(match.tail_percentile for match in matches):
-        percent = min(match.tail_percentile or 0 for match in matches)
-        losses.append(f"a rise of over {100 * math.expm1(tail.tolerance):.3g}% in p{percent}")
+    if (tail := matches[0].latency_tail_ms) and all(match.latency_tail_ms for match in matches):
+        losses.append(f"a rise of over {100 * math.expm1(tail.tolerance):.3g}% in p99")
     for target, change in matches[0].capacity.items():
         if all(target in match.capacity for match in matches):
             loss = -math.expm1(-change.tolerance) or comparison.threshold
@@ -127,6 +131,7 @@ def _more_time(comparison: Comparison) -> str:
         for change in (match.throughput, match.latency_p50_ms, *match.capacity.values())
         if change and change.verdict == UNKNOWN
     ]
+    more += filter(None, map(_trials_for_the_tail, comparison.cases))
     if not (comparison.rounds and comparison.seconds) or comparison.verdict != UNKNOWN:
         return ""
     if not more:
@@ -139,6 +144,10 @@ def _more_time(comparison: Comparison) -> str:
     return f"About {rounds} rounds should decide: give --budget {minutes}m."
 
 
+def _trials_for_the_tail(match: Match) -> int | None:
+    return match.latency_tail_ms.more_trials if match.latency_tail_ms else None
+
+
 def _has_undecided_tail(match: Match) -> bool:
     return match.latency_tail_ms is not None and match.latency_tail_ms.verdict == UNKNOWN
 
@@ -146,8 +155,10 @@ def _has_undecided_tail(match: Match) -> bool:
 def _to_decide(match: Match) -> list[str]:
     main = filter(None, (match.throughput, match.latency_p50_ms))
     undecided = [change for change in main if change.verdict == UNKNOWN]
-    if match.verdict != UNKNOWN or not match.throughput:
+    if match.verdict != UNKNOWN or all(c.verdict != UNKNOWN for c in changes(match).values()):
         return []
+    if not undecided and (trials := _trials_for_the_tail(match)):
+        return [f"About {text.counted(trials, 'more trial')} on each side would give enough calls."]
     if not undecided:  # The doubt is about a tail, or a rate within a target.
         return ["To decide, give several runs on each side, or compare the two models directly."]
     ways = []

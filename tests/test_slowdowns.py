@@ -8,7 +8,7 @@ import pytest
 import percore
 from percore.analysis.capacity import spells, wording
 from percore.analysis.capacity.steps import Step
-from percore.results.models import HostChange
+from percore.results.models import Capacity, HostChange
 from percore.targets import Target
 from support import queues, results
 
@@ -82,3 +82,11 @@ def test_load_that_an_earlier_release_set_aside_is_not_taken_to_have_recovered(s
     case = results.case(198, host_change=change)
     [warning] = wording.host_change(case)
     assert instances(case) == count and ("It then recovered" in warning) == bool(saved)
+
+
+def test_a_proof_is_not_planned_on_if_an_earlier_release_set_load_aside():
+    change = HostChange(kind="set aside", seconds=8, call_ms=20, usual_call_ms=10)
+    proof = Capacity(target="p99 60 ms", percentile=99, limit_ms=60, rate=150, confirmed=True)
+    measured = results.result("t", results.case(198, host_change=change, capacity=[proof]))
+    with pytest.raises(percore.UsageError, match="no result holds a capacity"):
+        percore.plan(measured, target=550, p99="60ms")

@@ -9,7 +9,7 @@ import numpy as np
 
 from percore.analysis.capacity.next_rate import AIM
 from percore.analysis.capacity.queueing import Arrivals, QueueModel
-from percore.analysis.capacity.spells import lasting_factor
+from percore.analysis.capacity.spells import is_unchecked, lasting_factor
 from percore.analysis.capacity.steps import rounded_rate, simulated_curve, slowed
 from percore.analysis.sizing.grouped_arrivals import GroupedQueue
 from percore.analysis.sizing.models import Demand
@@ -26,7 +26,7 @@ def with_predictions(sources: list[Found], demand: Demand) -> list[Found]:
     """Return the cases with a predicted capacity for each of the demand's limits that they lack.
 
     What was measured for single items says nothing of requests that hold several. For those, a
-    case has only the capacities that can be simulated.
+    case has only the capacities that can be simulated. So has one whose host may have stayed slow.
     """
     targets = [Target(percentile, limit / 1e3) for percentile, limit in demand.limits_ms.items()]
     predicted = []
@@ -34,7 +34,7 @@ def with_predictions(sources: list[Found], demand: Demand) -> list[Found]:
         fastest = sorted(cases, key=lambda source: _merit(source.case), reverse=True)[:_MOST_CASES]
         for source in cases:
             case = source.case
-            if demand.is_grouped:
+            if demand.is_grouped or is_unchecked(case):
                 case = case.model_copy(update={"capacity": [], "curve": []})
             known = {capacity.target for capacity in case.capacity}
             lacking = [target for target in targets if str(target) not in known]

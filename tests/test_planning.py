@@ -237,11 +237,11 @@ def test_a_price_with_two_decimals_is_read_in_any_convention(cents, marks):
 
 BURSTABLE = (
     "t2.micro T3.small t3a.large t4g.xlarge ml.t3.medium c7i-flex.large Standard_B2s B2ats_v2 "
-    "Standard_B20ms e2-medium g1-small ecs.t6-c1m1.large"
+    "Standard_B20ms e2-medium g1-small ecs.t6-c1m1.large aws-t3.large aws/t3.large gcp:e2-small"
 )
 STEADY = (
     "t2d-standard-4 t2a-standard-8 b200 B300 b200-8x p6-b200.48xlarge t4-gpu T4.host b2-7 "
-    "e2-standard-4 trn2.3xlarge VM.Standard.E4.Flex Standard_D2s_v5"
+    "e2-standard-4 trn2.3xlarge VM.Standard.E4.Flex Standard_D2s_v5 t3-baseline host1.large"
 )
 
 

@@ -8,11 +8,13 @@ ON_DEMAND, RESERVED, SPOT = TERMS = ("on_demand", "reserved", "spot")
 
 _BURSTABLE = re.compile(
     r"""
-    (ml\.)?(t1|t2|t3|t3a|t4g)\.\w+          # AWS, and SageMaker's names for the same types
-    | (ml\.)?[cmr]\d\w*-flex\.\w+           # AWS's flex types, which are not at full speed for ever
-    | (standard_)?b\d{1,2}[a-z]{0,2}s(_|\b) # Azure's B series, such as B2s and B2ats_v2
+    (?<![a-z0-9])(                 # The name may have a prefix, as in aws/t3.large or ml.t3.large.
+    (t1|t2|t3|t3a|t4g)\.\w+        # AWS
+    | [cmr]\d\w*-flex\.\w+         # AWS's flex types, which are not at full speed for ever
+    | b\d{1,2}[a-z]{0,2}s(_|\b)    # Azure's B series, such as B2s and B2ats_v2
     | e2-(micro|small|medium) | f1-micro | g1-small   # Google's shared cores
-    | ecs\.t[56]-[\w.]+                     # Alibaba
+    | ecs\.t[56]-[\w.]+            # Alibaba
+    )
     """,
     re.IGNORECASE | re.VERBOSE,
 )
@@ -23,4 +25,4 @@ STEADY_TYPE = "measure an instance type that is not burstable"
 
 def is_burstable(instance_type: str) -> bool:
     """Return whether the type runs at full speed only while it has CPU credits."""
-    return bool(_BURSTABLE.match(instance_type.strip()))
+    return bool(_BURSTABLE.search(instance_type))

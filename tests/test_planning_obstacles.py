@@ -141,6 +141,11 @@ def test_the_offered_plan_allows_for_a_type_that_was_measured_only_in_part():
     assert "--partial" in command.text and "if the rest of each stays idle" in purpose.text
 
 
+def test_a_sliced_peak_needs_no_warning():
+    [option] = percore.plan(result("t", case(200)), target=500).options
+    assert (option.basis, option.is_floor, option.warnings) == ("sliced", True, [])
+
+
 def test_a_servers_peak_is_not_called_sliced():
     [option] = percore.plan(result("t", case(200)), served(45), target=500).options
     assert option.basis == "sustained"

@@ -16,10 +16,6 @@ def option_warnings(name: str, choice: Choice) -> list[str]:
         warnings.append("It has no instance type; name it with --instance-type when you measure.")
     if choice.basis == "predicted":
         warnings.append("Its capacity is predicted, not proven.")
-    if choice.basis == "sliced":
-        warnings.append(
-            "It was timed in short slices; for its sustained rate, run with --slice off."
-        )
     case = choice.sources[0].case
     names = [f"{part.name}: " for part in case.parts] or [""]
     for prefix, part in zip(names, case_parts.by_model([case]), strict=True):

@@ -131,6 +131,16 @@ def test_one_pass_of_a_generative_model_gives_no_order(fields):
     assert percore.plan(measured, target=1, model="other").options
 
 
+def test_an_older_file_shows_a_decoder_by_its_module():
+    older = result("t", case(100, module="GPT2Model"))
+    with pytest.raises(percore.UsageError, match="measure it again"):
+        percore.plan(older, target=1)
+    assert last_step(older).startswith("This gives no order: m is a decoder")
+    embedder = case(100, module="Qwen3Model", made_up_sizes={})
+    for measured in (embedder, case(100, module="BertModel")):
+        assert percore.plan(result("t", measured), target=1).options
+
+
 def test_plan_is_not_offered_for_a_burstable_type():
     assert last_step(result("t3.small", case(100))).endswith("type that is not burstable.")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from typing import Any
 
@@ -12,6 +13,12 @@ from percore.errors import UsageError
 from percore.results.models import Case, Part, Result
 from percore.sizes.batching import ARRIVAL, BY_SIZE
 from percore.targets import targets_in
+
+# These are the transformers classes of the common decoders.
+_DECODER = re.compile(
+    r"(OpenAI)?GPT|Bloom|CodeGen|Cohere|Deepseek|Falcon|Gemma|Granite|Llama|Mamba|Mistral|Mixtral"
+    r"|Mpt|Olmo|OPT|Phi|Qwen|SmolLM|StableLm|Starcoder|XGLM|\w+(CausalLM|LMHeadModel)$"
+)
 
 
 def made_up_sizes(record: Case | Part) -> dict[str, int]:
@@ -25,14 +32,24 @@ def made_up_sizes(record: Case | Part) -> dict[str, int]:
 def is_generative(case: Case) -> bool:
     """Return whether only one forward pass was timed, of a model that generates tokens."""
     # A file from before `generative` shows a decoder by the empty past that percore gave it.
-    return any(
+    return _is_an_older_decoder(case) or any(
         record.generative or any("past" in name for name in record.chosen_dimensions)
         for record in case.models
     )
 
 
+def _is_an_older_decoder(case: Case) -> bool:
+    """Return whether a file from before `generative` names a decoder as its torch module."""
+    return case.made_up_sizes is None and bool(_DECODER.match(case.module or ""))
+
+
 def generative_reason(case: Case) -> str:
     """Say why a generative model's rate gives no order."""
+    if _is_an_older_decoder(case):
+        return (
+            f"{case.model} is a decoder ({case.module}), and percore timed only one forward pass. "
+            "This older file does not say whether that is a whole request, so measure it again"
+        )
     return (
         f"{case.model} generates tokens, and percore timed only one forward pass, where a request "
         "takes one for each token. To time whole requests, measure a function that generates "

@@ -4,7 +4,7 @@ import pytest
 
 import percore
 from percore.reports import assembling
-from percore.results.models import Capacity, Node
+from percore.results.models import Capacity, Deployed, Node
 from support.results import case, result
 
 
@@ -91,3 +91,45 @@ def test_a_type_is_not_ranked_if_one_kind_of_cpu_gave_no_whole_rate(fields):
     measured = result("t", case(100), cpu="A"), result("t", case(10, **fields), cpu="B")
     order = percore.plan(*measured, target=1)
     assert not order.options and "with B have no rate" in order.unranked[0].reason
+
+
+def served(**host):
+    """Its server takes 80 items a second, and the workers alone have a peak of 200."""
+    through_server = case(100, id="served", server="litserve", capacity=within(80, 85))
+    made = result("t", through_server, case(200, role="experiment", of="served"), **host)
+    made.kind = "deploy"
+    made.deployed = Deployed(result="r.json", case="a", target="litserve", folder="served")
+    return made
+
+
+@pytest.mark.parametrize(
+    ("peak", "capacity", "rate", "is_floor"),
+    [(60, 45, 45, True), (200, 45, 45, True), (140, 110, 80, True), (195, 160, 80, False)],
+    ids=["slower", "slower only under load", "slower than the server's workers", "as fast"],
+)
+def test_a_slower_machine_counts_though_it_had_no_server(peak, capacity, rate, is_floor):
+    other = result("t", case(peak, capacity=within(capacity, 1.1 * capacity)))
+    option = planned(served(), other, p99="200ms")
+    assert (option.rate.mean, option.is_floor) == (rate, is_floor)
+    assert ("as slow as in result 2" in (option.order_on or "")) == is_floor
+
+
+def test_a_machine_that_misses_the_target_without_a_server_leaves_its_type_unranked():
+    missed = result("t", case(200, capacity=within(None)))
+    [unranked] = percore.plan(served(), missed, target=1, p99="200ms").unranked
+    assert unranked.reason.endswith("were late even at the lowest rate, in result 2")
+
+
+def test_a_served_rate_replaces_an_earlier_one_of_the_same_machine():
+    earlier = result("t", case(140, capacity=within(110, 120)), boot="same")
+    assert not planned(served(boot="same"), earlier, p99="200ms").is_floor
+
+
+@pytest.mark.parametrize("host", [{}, {"boot": None}])
+def test_a_slower_machine_counts_though_it_was_timed_in_slices(host):
+    loaded = result("t", case(200, timing="sustained", capacity=within(160)), **host)
+    slower = result("t", case(100), **host)
+    assert planned(loaded, slower).rate.mean == 100
+    assert planned(loaded, result("t", case(195), **host)).rate.mean == 200
+    with pytest.raises(percore.UsageError, match="percore load"):
+        planned(loaded, slower, p99="200ms")

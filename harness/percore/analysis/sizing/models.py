@@ -110,6 +110,7 @@ class Unranked(Record):
     instance_type: str
     reason: str
     command: str | None = None  # Running this would rank it.
+    run_on: str | None = None  # It must run on this hardware, if the type has several kinds.
     remedy: str | None = None  # Where no one command would, this says what to do.
 
 

@@ -25,6 +25,7 @@ class Found:
     file: str
     result: Result
     case: Case
+    slower_in: str | None = None  # This file shows its machine to be slower than others like it.
 
     @property
     def representative(self) -> Case:
@@ -82,9 +83,15 @@ def by_hardware(sources: list[Found]) -> dict[str, list[Found]]:
     """Return an instance type's cases, by the kind of machine that they ran on.
 
     A case on CPUs belongs with the cases on that machine's accelerators, as their alternative.
+    A machine that was found to be slower is a kind of its own.
     """
+
+    def kind(source: Found) -> str:
+        slower = f", as slow as in {source.slower_in}" if source.slower_in else ""
+        return cpus_of(source.result.host) + slower
+
     kinds: dict[str, list[Found]] = {}
-    for cpus, cases in grouped(sources, lambda source: cpus_of(source.result.host)).items():
+    for cpus, cases in grouped(sources, kind).items():
         on_cpus = [source for source in cases if not source.case.accelerated]
         on_devices = (source for source in cases if source.case.accelerated)
         models = grouped(on_devices, lambda source: ", ".join(source.result.host.devices))

@@ -55,18 +55,27 @@ def without_a_rate(
     name: str, sources: list[Found], demand: Demand, load_command: LoadCommand
 ) -> Unranked:
     """Say why none of a type's cases has a rate within the latency target."""
-    where, size = "", demand.items_per_request
-    if len(kinds := pooling.by_hardware(sources)) > 1:
+    where, run_on, size = "", None, demand.items_per_request
+    kinds = pooling.by_hardware(choosing.with_slower_machines(sources, demand.limits_ms))
+    if len(kinds) > 1:
         for hardware, cases in kinds.items():
             if not choosing.best(cases, demand.limits_ms):
-                sources, where = cases, f"on its machines with {hardware}, "
+                sources, where, run_on = cases, f"on its machines with {hardware}, ", hardware
     # What a server did decides, where there was one.
     sources = [source for source in sources if source.case.server] or sources
-    missed = [miss for source in sources for miss in choosing.misses(source.case, demand.limits_ms)]
+    missed = [
+        (capacity.floor_ms or 0, limit, source.file)
+        for source in sources
+        for percentile, limit in demand.limits_ms.items()
+        for capacity in choosing.misses(source.case, {percentile: limit})
+    ]
     if missed:
-        floor = text.number(min(capacity.floor_ms or 0 for capacity in missed), 3)
+        alone_ms, limit, file = min(missed)
         what = f"a request of {size:g} items" if demand.is_grouped else "a call"
-        reason = f"{where}no rate meets the target, where {what} alone takes {floor} ms"
+        cause = f"{what} alone takes {text.number(alone_ms, 3)} ms"
+        if alone_ms <= limit:
+            cause = f"too many requests were late even at the lowest rate, in {file}"
+        reason = f"{where}no rate meets the target, as {cause}"
         remedy = "loosen the latency target, or measure a faster instance type"
         return Unranked(instance_type=name, reason=reason, remedy=remedy)
     if demand.is_grouped and not predicting.can_simulate_arrivals(sources[0].result):
@@ -80,7 +89,7 @@ def without_a_rate(
     if demand.is_grouped:
         reason = f"{where}it has no saved call times, with which to simulate {size:g} items at once"
     command = load_command(sources[0].result, _FIRST_BUDGET_S)
-    return Unranked(instance_type=name, reason=reason, command=command)
+    return Unranked(instance_type=name, reason=reason, command=command, run_on=run_on)
 
 
 def waits_for_batches(

@@ -72,6 +72,21 @@ def test_it_stays_a_floor_until_each_kind_of_hardware_was_served():
     assert (option.rate.mean, option.is_floor) == (40, False)
 
 
+def test_a_target_that_deploy_has_no_flag_for_is_first_measured_by_load():
+    def loaded(percentile, rate, is_proven):
+        target = {"target": f"p{percentile} 200 ms", "percentile": percentile, "limit_ms": 200}
+        made = result("t", case(200, capacity=[Capacity(**target, rate=rate, confirmed=is_proven)]))
+        made.kind, made.settings = "load", {"models": ["m"], f"p{percentile}": [0.2]}
+        return made
+
+    def command(*results):
+        return percore.plan(*results, target=1, p95="200ms").options[0].command_to_order
+
+    first = loaded(99, 150, False)
+    assert command(first).startswith("percore load m") and command(first).endswith("--p95 200ms")
+    assert command(first, loaded(95, 160, True)).startswith("percore deploy 'result 2'")
+
+
 def test_a_setup_that_no_server_can_run_is_first_measured_again():
     measured = result("t", case(200, random_weights=True))
     measured.settings = {"models": ["hf:m"], "random_weights": True}

@@ -86,10 +86,11 @@ def test_the_next_command_can_be_typed_as_it_is(cases, flags):
     assert "The floor is 7 x t" in planned.stdout
 
 
-def test_a_plan_goes_on_to_a_proof_or_a_server():
+def test_a_floor_goes_on_to_a_server():
     shutil.copy(DATA / "format-1-load.json", "r.json")
     predicted = percore.plan("r.json", target=100, p95="60ms")
-    assert shown(predicted).splitlines()[-1].strip() == predicted.options[0].command_to_prove
+    assert shown(predicted).splitlines()[-1].strip() == predicted.options[0].command_to_order
+    assert predicted.options[0].command_to_order.startswith("percore deploy r.json")
     peak = percore.plan("r.json", target=100)
     assert f"percore deploy r.json --case {peak.options[0].case_id} " in shown(peak)
 

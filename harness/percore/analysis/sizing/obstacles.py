@@ -101,8 +101,20 @@ def command_with_sizes(source: Found) -> str:
     return _measuring_command(source.result, settings)
 
 
-def command_to_order(source: Found, limits_ms: dict[int, float], folder: str) -> str:
-    """Return the command that measures a case through a server, or first makes it fit for one."""
+def can_verify(source: Found, limits_ms: dict[int, float]) -> bool:
+    """Return whether `deploy` would verify these limits. It takes all but a p99 from the result."""
+    known = {
+        (target.percentile, round(target.limit_s * 1e3, 6))
+        for target in targets_in(source.result.settings)
+    }
+    return all(limit[0] == 99 or limit in known for limit in limits_ms.items())
+
+
+def command_to_order(source: Found, limits_ms: dict[int, float], folder: str, load: str) -> str:
+    """Return the command that measures a case through a server, or first makes it fit for one.
+
+    `load` is the command that measures it under these limits without a server.
+    """
     changes: dict[str, Any] = {"random_weights": False} if source.case.random_weights else {}
     if any(record.batching == BY_SIZE and record.batch > 1 for record in source.case.models):
         changes["batching"] = [ARRIVAL]
@@ -113,6 +125,8 @@ def command_to_order(source: Found, limits_ms: dict[int, float], folder: str) ->
             for part in settings.get("parts") or []
         ]
         return _measuring_command(source.result, {**settings, **changes, "parts": parts})
+    if not can_verify(source, limits_ms):
+        return load
     target = ["--p99", f"{limits_ms[99]:g}ms"] if 99 in limits_ms else []
     return deploy_command(source.file, folder, "--case", source.case.id, *target)
 

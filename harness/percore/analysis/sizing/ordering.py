@@ -134,7 +134,7 @@ def _ranked(
             continue
         _add_prediction(option, choice, demand, load, load_command)
         if choice.unserved:
-            _mark_as_floor(option, choice, demand, new_folder)
+            _mark_as_floor(option, choice, demand, new_folder, load_command)
         if several:  # The set-up must say which of them to deploy.
             option.setup = f"{names[choice.sources[0].case.model]}, {option.setup}"
         if idle := [file for file in files if all(source.file != file for source in sources)]:
@@ -184,10 +184,14 @@ def _option(name: str, choice: Choice, demand: Demand) -> Option:
     )
 
 
-def _mark_as_floor(option: Option, choice: Choice, demand: Demand, new_folder: str) -> None:
-    hardware, [source, *_] = next(iter(pooling.by_hardware(choice.unserved).items()))
+def _mark_as_floor(
+    option: Option, choice: Choice, demand: Demand, new_folder: str, load_command: LoadCommand
+) -> None:
+    hardware, sources = next(iter(pooling.by_hardware(choice.unserved).items()))
+    source = max(sources, key=lambda source: obstacles.can_verify(source, demand.limits_ms))
+    load = load_command(source.result, unranked.FIRST_BUDGET_S)
     option.is_floor = True
-    option.command_to_order = obstacles.command_to_order(source, demand.limits_ms, new_folder)
+    option.command_to_order = obstacles.command_to_order(source, demand.limits_ms, new_folder, load)
     if len(pooling.by_hardware(choice.considered)) > 1:
         option.order_on = hardware
 

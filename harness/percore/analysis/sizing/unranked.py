@@ -12,7 +12,7 @@ from percore.analysis.sizing.pooling import Choice, Found
 from percore.instance_types import BURSTS, STEADY_TYPE, is_burstable
 from percore.results.models import Result
 
-_FIRST_BUDGET_S = 600.0
+FIRST_BUDGET_S = 600.0
 
 # Given a result and a budget in seconds, this returns the `load` command for the same cases.
 LoadCommand = Callable[[Result, float], str]
@@ -88,7 +88,7 @@ def without_a_rate(
     reason = f"{where}its capacity under this latency target has not been measured"
     if demand.is_grouped:
         reason = f"{where}it has no saved call times, with which to simulate {size:g} items at once"
-    command = load_command(sources[0].result, _FIRST_BUDGET_S)
+    command = load_command(sources[0].result, FIRST_BUDGET_S)
     return Unranked(instance_type=name, reason=reason, command=command, run_on=run_on)
 
 

@@ -55,13 +55,11 @@ def next_step(order: Order) -> list[Block]:
         remedies = dict.fromkeys(own.remedy for own in order.unranked if own.remedy)
         return [Paragraph(f"Next, {'; or '.join(remedies)}.")]
     best = order.options[0]
-    # `deploy --verify` proves a p99 by itself, and takes any other target from a result.
-    deploy_proves = best.is_floor and set(order.demand.limits_ms) == {99}
-    if best.basis == "predicted" and best.command_to_prove and not deploy_proves:
-        lead = f"Next, to prove that rate before you order, run on {best.instance_type}:"
-        return [Paragraph(lead), Log(best.command_to_prove)]
     if best.is_floor:
         return _to_order(best, "Next, to")
+    if best.basis == "predicted" and best.command_to_prove:
+        lead = f"Next, to prove that rate before you order, run on {best.instance_type}:"
+        return [Paragraph(lead), Log(best.command_to_prove)]
     if not order.demand.limits_ms:
         return [Paragraph("Next, before you order at a peak rate, add your target: --p99 TIME.")]
     if best.command_to_prove and (saving := _to_prove(order, best, "You can order that now. ")):
@@ -77,7 +75,9 @@ def _to_order(option: Option, lead: str) -> list[Block]:
     where = option.instance_type + (f" with {option.order_on}" if option.order_on else "")
     line = f"{lead} get an order, run this on {where}, and plan on the result that it saves:"
     if "--verify" not in option.command_to_order:
-        line = f"{lead} get an order, measure a set-up that `deploy` can serve, on {where}:"
+        line = (
+            f"{lead} get a result that `deploy` can verify, run this on {where}, and plan on that:"
+        )
     return [Paragraph(line), Log(option.command_to_order)]
 
 

@@ -170,7 +170,7 @@ def test_the_range_of_a_brief_proof_reaches_down_to_its_predicted_limit():
     brief = result("brief", case(200, capacity=holding(50, predicted=125)))
     long = result("long", case(200, capacity=holding(80, predicted=85)))
     order = percore.plan(brief, long, target=1000, p99="200ms", headroom=0)
-    assert [(own.instances_low, own.instances) for own in order.options] == [(11, 13), (8, 20)]
+    assert [(own.instances_low, own.instances) for own in order.options] == [(8, 20), (11, 13)]
 
 
 def test_machines_of_a_type_are_pooled_unless_one_is_odd():

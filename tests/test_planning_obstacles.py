@@ -50,6 +50,26 @@ def test_a_rate_without_a_server_is_a_floor_in_every_form():
     assert (chart.bars[0].label, chart.bars[0].high) == ("4 x t (floor)", None)
 
 
+def test_a_floor_is_at_the_predicted_limit_and_types_are_ranked_by_it():
+    brief = result("brief", case(200, capacity=within(50, predicted=180)))
+    order = percore.plan(served(110), brief, target=500, p99="200ms", price={"t": 1, "brief": 1})
+    first, second = json.loads(order.model_dump_json())["options"]
+    assert (first["rate"]["mean"], first["instances"], first["cost_per_hour"]) == (50, 13, 13)
+    assert (first["floor"]["instances"], first["floor"]["cost_per_hour"]) == (4, 4)
+    assert (second["instances"], second["floor"]) == (6, None)
+    verdict = assembling.describe(order)[-1].text
+    assert verdict.startswith("The floor is 4 x brief, the cheapest, at $4.00 an hour")
+    assert "could be cheaper" not in verdict
+    assert assembling.headline(order).title.startswith("A floor of 4 x brief")
+
+
+def test_a_floor_is_at_the_lowest_limit_of_a_types_machines():
+    brief = result("t", case(200, capacity=within(50, predicted=180)), cpu="A")
+    slower = result("t", case(120, capacity=within(90, predicted=100)), cpu="B")
+    [option] = percore.plan(brief, slower, target=500, p99="200ms").options
+    assert (option.rate.mean, option.floor.rate.mean) == (50, 100)
+
+
 def test_a_served_rate_is_an_order():
     bare = result("t", case(200, capacity=within(160)))
     order = percore.plan(bare, served(45), target=500, p99="200ms")

@@ -235,6 +235,18 @@ def predicted_rate(choice: Choice, limits_ms: dict[int, float]) -> float | None:
     return fmean(rates) if all(rates) else None
 
 
+def highest_rate(choice: Choice, limits_ms: dict[int, float]) -> float:
+    """Return the most that a choice's slowest machines could serve: their predicted limit.
+
+    A proven rate can be far below that, if the load was brief. Without a prediction, it must do.
+    """
+    faster = (
+        predicted_rate(replace(choice, sources=[source]), limits_ms) for source in choice.faster
+    )
+    limit = min([predicted_rate(choice, limits_ms) or 0, *(rate or 0 for rate in faster)])
+    return max(choice.rate.mean, limit)
+
+
 def _not_pooled(
     files: list[str], results: dict[str, Result], chosen: Choice, limits_ms: dict[int, float]
 ) -> list[str]:

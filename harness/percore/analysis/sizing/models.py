@@ -91,8 +91,11 @@ class Option(Record):
     shapes: dict[str, list[int]] = {}  # These are of the inputs, unless they had a mix of sizes.
     server: str | None = None  # The rate was measured through this.
     folder: str | None = None  # `deploy` wrote that server here.
-    # A server lowers the rate, so without one the counts and costs are a floor, and not an order.
+    # A server lowers the rate, so without one there is only a floor, and not an order.
     is_floor: bool = False
+    # It has the floor's counts and costs. They are for the most that the model could serve without
+    # a server, which is its predicted limit or its peak, where those above are for `rate`.
+    floor: Option | None = None
     command_to_order: str | None = None  # For a floor, this is the next step towards an order.
     order_on: str | None = None  # It must run on this hardware, if the type has several kinds.
     # Where the order is by a proven rate: the predicted one, the order that this would allow, and
@@ -121,7 +124,8 @@ class Order(Record):
     model: str
     unit: str = "items/s"  # Models that run together are counted in requests.
     currency: str = ""
-    options: list[Option] = []  # The cheapest is first. Those without a price come last, by count.
+    # The cheapest is first, by its floor if it has one. Those without a price come last, by count.
+    options: list[Option] = []
     unranked: list[Unranked] = []
     notes: list[str] = []
     created: str | None = None
@@ -129,3 +133,9 @@ class Order(Record):
     sources: list[Source] = []
     # For models that run together: the order for each of them on instances of its own.
     separate: list[Order] = []
+
+    def at_floors(self) -> Order:
+        """Return a copy in which each option that has a floor is replaced by it."""
+        options = [option.floor or option for option in self.options]
+        separate = [order.at_floors() for order in self.separate]
+        return self.model_copy(update={"options": options, "separate": separate})

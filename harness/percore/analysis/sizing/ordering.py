@@ -133,17 +133,36 @@ def _ranked(
             answer.unranked.append(reason)
             continue
         _add_prediction(option, choice, demand, load, load_command)
-        if choice.unserved:
-            _mark_as_floor(option, choice, demand, new_folder, load_command)
         if several:  # The set-up must say which of them to deploy.
             option.setup = f"{names[choice.sources[0].case.model]}, {option.setup}"
         if idle := [file for file in files if all(source.file != file for source in sources)]:
             option.warnings.append(f"Nothing was measured in {text.listed(idle)}.")
+        if choice.unserved:
+            _mark_as_floor(option, choice, demand, new_folder, load_command)
+            rate = choosing.highest_rate(choice, demand.limits_ms)
+            is_higher = rate > choice.rate.mean
+            option.floor = (
+                _at_rate(option, choice, rate, demand, load) if is_higher else option.model_copy()
+            )
         answer.options.append(option)
-    answer.options.sort(
-        key=lambda option: (option.cost_per_hour or math.inf, option.instances, option.utilisation)
-    )
+    answer.options.sort(key=lambda option: _rank(option.floor or option))
     return answer
+
+
+def _rank(option: Option) -> tuple[float, int, float]:
+    return option.cost_per_hour or math.inf, option.instances, option.utilisation
+
+
+def _at_rate(option: Option, choice: Choice, rate: float, demand: Demand, load: Load) -> Option:
+    """Return a copy of an option, with the counts and costs for a predicted rate."""
+    faster = replace(choice, rate=Estimate(mean=rate), basis="predicted")
+    figures = _option(option.instance_type, faster, demand)
+    names = ("rate", "basis", "instances", "instances_high", "utilisation")
+    changed = option.model_copy(update={name: getattr(figures, name) for name in names})
+    changed.instances_low = instances(demand, (1 + choosing.PREDICTION_ERROR) * rate)
+    changed.warnings = []
+    costing.complete(changed, faster, demand, load, option.prices)
+    return changed
 
 
 def _whole(sources: list[Found], allowed: bool) -> list[Found]:
@@ -202,16 +221,11 @@ def _add_prediction(
     """Add what the predicted rate would save, and the command that would prove it."""
     source, predicted = choice.sources[0], choosing.predicted_rate(choice, demand.limits_ms)
     if predicted and choice.basis == "confirmed":
-        option.predicted_rate, option.predicted_instances = predicted, instances(demand, predicted)
-        hoped_for = option.model_copy(
-            update={"instances": option.predicted_instances, "warnings": []}
-        )
-        faster = replace(choice, rate=Estimate(mean=predicted))
-        costing.complete(hoped_for, faster, demand, load, option.prices)
+        hoped_for = _at_rate(option, choice, predicted, demand, load)
+        option.predicted_rate, option.predicted_instances = predicted, hoped_for.instances
         option.predicted_cost_per_month = hoped_for.cost_per_month
-        if option.instances_low:  # A proven rate is only a floor, so fewer may do.
-            fewest = instances(demand, (1 + choosing.PREDICTION_ERROR) * predicted)
-            option.instances_low = min(option.instances_low, fewest)
+        if option.instances_low and hoped_for.instances_low:  # The limit may be above the proof.
+            option.instances_low = min(option.instances_low, hoped_for.instances_low)
     if not demand.limits_ms or demand.is_grouped:  # No command sends requests of several items.
         return
     proven, hoped = (

@@ -22,6 +22,7 @@ def of(order: Order) -> list[Chart]:
     """Return a plan's charts, the one that best stands for it first."""
     if not order.options:
         return []
+    order = order.at_floors()
     if not order.options[0].timeline:
         return [_costs(order)]
     return [_over_time(order), _costs(order)] if order.options[1:] else [_over_time(order)]

@@ -25,15 +25,13 @@ def describe(order: Order) -> list[Block]:
     blocks: list[Block] = [Paragraph(order.model, "aside")]
     if order.demand.traffic:
         blocks.append(Paragraph(order.demand.traffic.reading, "aside"))
+    floors = order.at_floors()
     if order.options:
-        blocks += [_table(order), *as_details([_setups(order)])]
+        blocks += [_table(floors), *as_details([_setups(floors)])]
     blocks += _separately(order)
     blocks += grouped_warnings((option.instance_type, option.warnings) for option in order.options)
     for option in order.options:
-        # Otherwise the terminal ends with the best option's proof, as the next step.
-        saves = option is order.options[0] and option.basis != "predicted" and option.is_floor
-        blocks += _to_prove(order, option) if saves else as_details(_to_prove(order, option))
-        blocks += as_details(_to_order(option, "To"))
+        blocks += as_details([*_to_prove(order, option), *_to_order(option, "To")])
     for unranked in order.unranked:
         run = ". On such an instance, run:" if unranked.command else "."
         blocks.append(
@@ -44,8 +42,8 @@ def describe(order: Order) -> list[Block]:
     blocks += [Paragraph(note, "aside") for note in order.notes]
     return [
         *blocks,
-        *_how_to_run(order),
-        Paragraph(_verdict(order) + _against_separate(order), "answer"),
+        *_how_to_run(floors),
+        Paragraph(_verdict(floors) + _against_separate(floors), "answer"),
     ]
 
 
@@ -102,6 +100,8 @@ def conditions(order: Order) -> str:
 
 def basis(option: Option) -> str:
     """Say how well an option's rate is known."""
+    if option.is_floor and option.basis == "predicted":
+        return "the rate is its predicted limit"
     known = {"confirmed": "proven by real load", "predicted": "predicted, not proven"}
     return f"the rate is {known.get(option.basis, 'a measured peak')}"
 
@@ -239,7 +239,8 @@ def _to_prove(order: Order, option: Option, lead: str = "") -> list[Block]:
     predicted = text.number(option.predicted_rate, 3)
     line = f"{lead}At its predicted {predicted}/s, {fewer:,} x {name} would do"
     if option.is_floor:
-        line = f"At its predicted {predicted}/s, the floor would be {fewer:,} x {name}"
+        proven = f"{text.number(option.rate.mean, 3)}/s, which takes {option.instances:,}"
+        line = f"Real load proved {proven} x {name}. Its predicted {predicted}/s takes {fewer:,}"
     if order.demand.traffic:
         line += " at the peak"
     if option.cost_per_month and option.predicted_cost_per_month:
@@ -257,14 +258,14 @@ def _separately(order: Order) -> list[Block]:
     said = {warning for option in order.options for warning in option.warnings}
     for own in order.separate:
         for best in own.options[:1]:
+            shown = best.floor or best
             figures = [
                 f"{own.demand.items_per_s:,.10g}",
-                text.number(best.rate.mean),
-                as_floor(best, f"{best.instances:,}"),
+                text.number(shown.rate.mean),
+                as_floor(shown, f"{shown.instances:,}"),
+                money(shown.cost_per_hour),
             ]
-            rows.append(
-                [own.model, best.instance_type, best.setup, *figures, money(best.cost_per_hour)]
-            )
+            rows.append([own.model, best.instance_type, best.setup, *figures])
             new = [line for line in best.warnings if f"{own.model}: {line}" not in said]
             warnings.append((f"{own.model} on its own", new))
         if not own.options:
@@ -350,7 +351,7 @@ def _verdict(order: Order) -> str:
         for other in others
         if best.instances_low and (cost_of(other, other.instances_low) or math.inf) < most
     ]
-    if rivals:
+    if rivals and not best.is_floor:  # A floor has no range.
         lines.append(f"Within the 95% ranges, {text.listed(rivals)} could be cheaper.")
     if left_out:
         lines.append(f"That leaves out {text.listed(left_out)}.")

@@ -62,6 +62,8 @@ def options(order: Order) -> list[Row]:
             "warnings": " ".join(option.warnings),
             "is_floor": option.is_floor,
             "command_to_order": option.command_to_order,
+            "floor_instances": option.floor.instances if option.floor else None,
+            "floor_cost_per_month": option.floor.cost_per_month if option.floor else None,
         }
         for option in order.options
     ]

@@ -17,6 +17,7 @@ from percore.analysis.sizing import (
     pooling,
     predicting,
     same_work,
+    slower_machines,
     unranked,
 )
 from percore.analysis.sizing.costing import instances
@@ -124,6 +125,7 @@ def _ranked(
         if reason := unranked.uncovered_hardware(name, type_results, cases):
             answer.unranked.append(reason)
             continue
+        cases = slower_machines.marked(cases, demand.limits_ms)
         if not (choice := choosing.best(cases, demand.limits_ms)):
             answer.unranked.append(unranked.without_a_rate(name, cases, demand, load_command))
             continue

@@ -56,8 +56,7 @@ def without_a_rate(
 ) -> Unranked:
     """Say why none of a type's cases has a rate within the latency target."""
     where, run_on, size = "", None, demand.items_per_request
-    kinds = pooling.by_hardware(choosing.with_slower_machines(sources, demand.limits_ms))
-    if len(kinds) > 1:
+    if len(kinds := pooling.by_hardware(sources)) > 1:
         for hardware, cases in kinds.items():
             if not choosing.best(cases, demand.limits_ms):
                 sources, where, run_on = cases, f"on its machines with {hardware}, ", hardware

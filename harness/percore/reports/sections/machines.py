@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from percore import text
 from percore.analysis.capacity import wording
-from percore.analysis.sizing import choosing, same_work
+from percore.analysis.sizing import choosing, same_work, slower_machines
 from percore.analysis.sizing.pooling import Choice, Found
 from percore.instance_types import BURSTS, is_burstable
 from percore.reports.document import Block, Paragraph, Table
@@ -53,7 +53,7 @@ def figures(results: dict[str, Result]) -> list[Figure]:
             if capacity.percentile and capacity.limit_ms
         }
         for target, limits_ms in {**targets, "peak": {}}.items():
-            choice = choosing.best(candidates, limits_ms)
+            choice = choosing.best(slower_machines.marked(candidates, limits_ms), limits_ms)
             # Otherwise some of the type's hardware was not measured under this target.
             if choice or any(choosing.misses(found.case, limits_ms) for found in candidates):
                 made.append(Figure(name, model, target, choice, candidates[0].case.unit))

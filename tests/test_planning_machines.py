@@ -67,7 +67,7 @@ def test_a_type_is_not_ranked_while_some_of_its_hardware_has_no_rate():
     [unranked] = percore.plan(loaded, too_slow, target=1, p99="200ms").unranked
     assert unranked.reason.startswith("on its machines with B, no rate meets")
     peak_only = result("t", case(20), cpu="B")
-    with pytest.raises(percore.UsageError, match="first run"):
+    with pytest.raises(percore.UsageError, match="first run:\n  on t with B: percore load"):
         planned(loaded, peak_only, p99="200ms")
     assert "does not meet" not in assembling.describe({"a": loaded, "b": peak_only})[-1].text
 
@@ -131,5 +131,5 @@ def test_a_slower_machine_counts_though_it_was_timed_in_slices(host):
     slower = result("t", case(100), **host)
     assert planned(loaded, slower).rate.mean == 100
     assert planned(loaded, result("t", case(195), **host)).rate.mean == 200
-    with pytest.raises(percore.UsageError, match="percore load"):
+    with pytest.raises(percore.UsageError, match="as slow as in result 2: percore load"):
         planned(loaded, slower, p99="200ms")

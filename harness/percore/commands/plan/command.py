@@ -87,10 +87,12 @@ def plan(
         raise doubt
     missing = [unranked for unranked in order.unranked if unranked.command]
     if missing and not order.options:
-        commands = "".join(f"\n  on {own.instance_type}: {own.command}" for own in missing)
-        raise UsageError(
-            f"no result holds a capacity for this latency target; first run:{commands}"
+        commands = "".join(
+            f"\n  on {' with '.join(filter(None, [lacking.instance_type, lacking.run_on]))}: "
+            f"{lacking.command}"
+            for lacking in missing
         )
+        raise UsageError(f"a capacity for this latency target is missing; first run:{commands}")
     order.currency = known.currency
     order.created = datetime.now(timezone.utc).isoformat(timespec="seconds")
     order.command = _command(list(loaded), given)

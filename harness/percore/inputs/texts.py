@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import random
 import re
-from itertools import pairwise
 from typing import Any
 
 from percore import text
@@ -23,26 +22,15 @@ def holds_texts(path: str) -> bool:
 
 
 def read(path: str) -> tuple[list[Text], int]:
-    """Return a file's texts, or an even sample of too many, and how many it has."""
+    """Return a file's texts, or a random sample of too many, and how many it has."""
     numbered = enumerate(typed_text.read(path).split("\n"), start=1)
     lines = [(number, line.strip()) for number, line in numbered if line.strip()]
     if not lines:
         raise UsageError(f"{path} holds no text; write one on each line")
-    sample = [lines[index] for index in _even_sample(len(lines))]
+    sample = sorted(random.Random(0).sample(lines, min(len(lines), MOST_TEXTS)))
     if path.lower().endswith(".txt"):
         return [line for _, line in sample], len(lines)
     return [_parsed(line, f"{path}, line {number}") for number, line in sample], len(lines)
-
-
-def _even_sample(count: int) -> list[int]:
-    """Return a line from each of some equal stretches of a file.
-
-    It is drawn at random, since a fixed step would take only the queries of a file in which
-    queries and passages alternate.
-    """
-    stretches, source = min(count, MOST_TEXTS), random.Random(0)
-    edges = (count * stretch // stretches for stretch in range(stretches + 1))
-    return [source.randrange(low, high) for low, high in pairwise(edges)]
 
 
 def _text_in(record: dict[str, Any]) -> Any:

@@ -45,12 +45,13 @@ def gaps(text):
         "01.02.2026 23:59:59.5\n02.02.2026 00:00:00\n02.02.2026 00:00:01.5",
         "31/Jan/2026:09:30:00 +0100\n31/Jan/2026:08:30:00.5 +0000\n31/Jan/2026:08:30:02 +0000",
         "9:30:00\n9:30:00.5\n9:30:02",
-        "2026-01-01T00:00:00Z,200\n2026-01-01T00:00:00.5Z,200\n2026-01-01T00:00:02Z,404",
+        "time,status\n2026-01-01T00:00:00Z,200\n2026-01-01T00:00:00.5Z,200\n2026-01-01T00:00:02Z,404",
         "999.5\n1,000.0\n1,001.5",
         "sent,time_ms\n2026-01-01T00:00:00,70\n2026-01-01T00:00:00.5,84\n2026-01-01T00:00:02,3",
         "request_time,when\n7,1767225600\n9,1767225600.5\n3,1767225602",
         "day,sent,time\n2026-01-31,23:59:59.5,7\n2026-02-01,00:00:00,9\n2026-02-01,00:00:01.5,3",
-        "1767225600,200\n1767225600,700\n1767225602,200",
+        "timestamp\n1767225600,200\n1767225600,700\n1767225602,200",
+        "sent,time_ms\n10:00:00,1\n10:00:00.5,2\n10:00:02,3",
     ],
 )
 def test_timestamps(text):
@@ -72,9 +73,8 @@ def test_any_timestamps_are_read_or_refused(text):
         ("0,5\n1,7\n2,12", "decimal comma, or a row's number"),
         ("0.5,7.5\n1.5,9.5", "several columns"),
         ("time,status\n0,5,200\n1,5,200", "line 2 has more cells than the header"),
-        ("start_time,time\n1,2\n3,4", "'start_time' and 'time'"),
+        ("t,time\n1,2\n3,4", "'t' and 'time'"),
         ("01/02/2026 10:00:00\n02/02/2026 10:00:00", "the day or the month"),
-        ("sent,time_ms\n10:00:00,1\n10:00:01,2", "'sent' and 'time_ms'"),
         ("sent,done,time\n9:00,9:07,7\n9:01,9:10,9\n9:02,9:05,3", "'sent' and 'done' and 'time'"),
         ("1767225600,200\n1767225600,404\n1767225601,200", "a time and another column"),
         ("0.5,0.32534565487\n1.5,0.87162150742", "several columns"),
@@ -97,7 +97,9 @@ def table(header, values):
     return "\n".join([header, *(f"{n},{value}" for n, value in enumerate(values))])
 
 
-@pytest.mark.parametrize("header", ["id,time_ms", "id,request_time", "id,latency", ""])
+@pytest.mark.parametrize(
+    "header", ["id,time_ms", "id,request_time", "id,latency", "id,inter_arrival", ""]
+)
 def test_a_column_in_no_order_is_not_taken_for_times(header):
     with pytest.raises(UsageError, match="in no order, so they may be durations"):
         gaps(table(header, SHUFFLED))
@@ -118,8 +120,8 @@ def test_whole_seconds_and_durations_are_not_taken_for_decimal_commas():
         table("id,time", sorted(TIMES, key=lambda time: time + Random(time).random() / 2)),
         table("id,timestamp", SHUFFLED),
         table("id,time", [1767225600 + time for time in SHUFFLED]),
-        "\n".join(map(str, SHUFFLED)),
-        "\n".join(f"{time:.2f}".replace(".", ",") for time in SHUFFLED),
+        "\n".join(map(str, ["timestamp", *SHUFFLED])),
+        "timestamp\n" + "\n".join(f"{time:.2f}".replace(".", ",") for time in SHUFFLED),
         "\n".join(f"{time:.2f}".replace(".", ",") for time in TIMES[::-1]),
     ],
     ids=["reversed", "joined", "completed", "named", "unix", "list", "commas", "reversed commas"],
@@ -222,9 +224,12 @@ def test_counts_are_expanded(heading, unit):
         ('{"timestamp": 0}\n{"timestamp": 250}', "no unit"),
         ('{"timestamp": 0}\n{"timestamp": 2', "line 2 is not one row"),
         ("timestamp\n1.76723E+12\n1.76724E+12", "rounded by a spreadsheet"),
-        ("timestamp\n202601310930\n202601310931", "not a timestamp"),
+        ("timestamp\n902601310930\n902601310931", "not a timestamp"),
+        (minutes("status,COUNT(request_id)", [f"200,{n}" for n in BURST]), "count +1,500 arrivals"),
+        ("time,msg\n" + "".join(f"{n}.1,started\n{n}.3,done\n" for n in range(9)), "several rows"),
+        ("\n".join(map(str, SHUFFLED)), "in no order"),
     ],
-    ids=range(11),
+    ids=range(14),
 )
 def test_what_is_no_row_for_each_request_is_refused(text, cause):
     with pytest.raises(UsageError, match=cause):
@@ -246,3 +251,12 @@ def test_a_setting_gives_the_order_of_day_and_month(order, span):
     settings = LoadSettings(**toml_file.read("e.toml", LoadSettings))
     arrival_gaps(settings, SimpleNamespace(note=notes.append))
     assert f"they span {span}" in notes[0]
+
+
+@pytest.mark.parametrize("first", ['"-"', '""', '"\\x16\\x03"'])
+def test_an_access_log_may_have_broken_requests_and_forwarded_addresses(first):
+    lines = [
+        f"10.0.0.1 - - [02/Mar/2026:09:00:00 +0000] {first} 400 0",
+        '10.0.0.1, 10.0.0.2 - - [02/Mar/2026:09:00:03 +0000] "GET / HTTP/1.1" 200 5',
+    ]
+    assert gaps("\n".join(lines)) == [3]

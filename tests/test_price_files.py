@@ -27,10 +27,11 @@ def hourly(content, **settings):
         "instance_type,monthly cost\nt,146",
         "instance_type,price_per_month,price_per_hour\nt,150,0.2",
         "Updated daily;\ninstance_type;EUR per day\nt;4,8",
-        "EC2 prices for May 2026\ninstance_type,on_demand\nt,0.2",
+        "EC2 prices for May 2026\ninstance_type,price_per_hour\nt,0.2",
         "instance_type,on_demand,unit\nu,1,Hrs\nt,146,USD/month",
         "instance_type,price,basis\nt,146,monthly",
         "instance_type,price\nt,$146/mo",
+        "instance_type,price per month,vcpus\nt,146,4",
         "instance_type,price_per_hour\nt,ZAR 0.2",
         "type,on_demand,gpu\nt,0.2,none\nu,32.77,A100",
         json.dumps({"instance_type": "t", "price_per_hour": 0.2}),
@@ -48,8 +49,13 @@ def test_a_price_is_converted(content):
         ("Monatspreise\ninstance_type,on_demand\nt,146", "--price-period month"),
         ("Preise pro Tag\ninstance_type,on_demand\nt,4.8", "--price-period day +from 0.200"),
         ("instance_type,on_demand,Einheit\nt,146,Monat", "--price-period month"),
-        ("instance_type,on_demand ($/mo),reserved\nt,146,0.1", "'reserved'"),
-        ("instance_type,on_demand (pro Monat)\nt,146", "whole currency an hour"),
+        ("instance_type,on_demand ($/mo),reserved\nt,146,0.1", "reserved per hour"),
+        ("instance_type,on_demand,reserved\nt,0.17,78.11", "far from the price on demand"),
+        ("instance_type,on_demand\nt,146", "--price-period month +from 0.200"),
+        ("instance_type,price_per_hour,reserved,upfront\nt,0.2,0.05,446", "an upfront cost"),
+        ("instance_type,price ($/m)\nt,146", "a minute or a month"),
+        ("instance_type,price\nt,$146/M", "a minute or a month"),
+        ("instance_type,on_demand (pro Monat)\nt,146", "'pro monat' is not a currency"),
         ("instance_type,price per 1000 hours\nt,200", "needs a header"),
         ("instance_type,price per vCPU\nt,0.05", "needs a header"),
         ("instance_type,on_demand,unit\nt,146,Monat", "'Monat' is not a currency, or a period"),
@@ -76,3 +82,31 @@ def test_a_flag_gives_the_period_and_other_numbers_are_named():
 def test_the_least_spot_price_is_not_taken_for_what_one_pays():
     content = "API Name,On Demand,Linux Spot Minimum cost\nt,$0.20 hourly,$0.01 hourly"
     assert hourly(content) == {"on_demand": 0.2}
+
+
+@pytest.mark.parametrize("remark", ["Precios por día", "Per 24 hours", "US cents", "Цена за сутки"])
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "{0}\ninstance_type,{1}\nt,4.8",
+        "instance_type,{1}\nu.1,1.2\nv.1,2.4\nt,4.8\n{0}",
+        "instance_type,{1}\nt,4.8\n# {0}",
+        "instance_type,{1},notes\nu,2.4,\nt,4.8,{0}",
+    ],
+    ids=["title", "footer", "comment", "note"],
+)
+def test_no_text_that_could_qualify_a_price_is_ignored(layout, remark):
+    for heading in ("on_demand", "price_per_hour"):
+        with pytest.raises(percore.UsageError, match="may change what its prices are for"):
+            hourly(layout.format(remark, heading))
+    assert hourly(layout.format(remark, "price"), period="day")["on_demand"] == pytest.approx(0.2)
+
+
+def test_the_flag_does_not_yield_to_a_heading_in_silence():
+    with pytest.raises(percore.UsageError, match="--price-period"):
+        hourly("instance_type,price_per_hour\nt,146", period="month")
+
+
+def test_a_reserved_price_has_the_period_of_that_on_demand():
+    content = "instance_type,on_demand ($/mo),reserved\nt,146,73"
+    assert hourly(content) == pytest.approx({"on_demand": 0.2, "reserved": 0.1})

@@ -1,6 +1,7 @@
 """`--sizes`, `--buckets` and files of texts, as people type and save them."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -67,12 +68,23 @@ def test_sizes_are_weighted_by_their_counts(typed, heading):
     assert read(typed) == (["length"], *CLEAN[1:])
 
 
-@pytest.mark.parametrize("header", ["length,Anzahl", "length,件数", "tokens,cnt"])
+@pytest.mark.parametrize(
+    "header",
+    [
+        "length,Anzahl",
+        "length,件数",
+        "tokens,cnt",
+        "length,COUNT(id)",
+        "length,len_count",
+        "length,N",
+        "length,#",
+    ],
+)
 def test_a_column_that_could_be_of_counts_is_not_dropped(header):
     Path("f").write_text(f"{header}\n5,3\n1024,1")
-    with pytest.raises(UsageError, match=rf"--sizes 'length=f#{header}' .*\(mean 259.8\)"):
+    with pytest.raises(UsageError, match=rf"'length=f#{re.escape(header)}' .*\(mean 259.8\)"):
         read("length=f")
-    with pytest.raises(UsageError, match=f"f#{header}"):
+    with pytest.raises(UsageError, match=re.escape(f"f#{header}")):
         read("f")
     assert read(f"length=f#{header}")[1:] == CLEAN[1:]
     assert read(f"length=f#{header.split(',')[0]}")[2] == [0.5, 0.5]
@@ -84,6 +96,12 @@ def test_a_log_in_json_lines_gives_any_of_its_fields():
     with pytest.raises(UsageError, match=r"n=f#usage\.prompt_tokens"):
         read("n=f")
     assert read("n=f#usage.prompt_tokens") == CLEAN
+
+
+def test_a_failed_request_in_burstgpts_trace_has_no_size():
+    rows = (f"{at},{tokens},1" for at, tokens in enumerate([5, 5, 0, 1024, 5]))
+    Path("f").write_text("\n".join(["Timestamp,Request tokens,Response tokens", *rows]))
+    assert read("n=f#Request tokens") == CLEAN
 
 
 def test_the_order_of_dimensions_does_not_make_other_work():
@@ -124,6 +142,8 @@ def test_a_table_keeps_its_dimensions_together_and_two_flags_do_not():
         ("n=f", "id,n\na,5\nb,6\nTotal,11\n,\n", "line 4 is a total"),
         ("n=f", "id,n\na,NaN\nb,5\n", "line 2: 'NaN'"),
         ("n=f", "7\n" * 20 + "140", "line 21 is a total"),
+        ("n=f", "n,weight,count\n5,1,3\n9,1,1", "n=f#n,count"),
+        ("f", "height,width,cnt\n2,4,9\n2,8,1", "one column headed count"),
         ("n=f#c", "a,b\n1,2\n", "needs a header with c"),
         ("f", "n,count\n5,-3\n", "line 2: '-3' is not a count"),
         ("f", "n,count\n5,3\n6\n", "line 3: '' is not a count"),

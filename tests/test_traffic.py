@@ -106,7 +106,7 @@ SAMPLES = [[at.timestamp(), str(rate)] for at, rate in zip(MOMENTS, DAY, strict=
         "\n".join(map(str, DAY)),
         "Monday\n\nTime;Requests per second\n00:00;190,0\n16:00;950,0\n",
         "0-16 190\n16-24 950",
-        lines("when\trpm", lambda at, rate: f"{at:%I %p}\t{60 * rate:,}"),
+        lines("when\trpm", lambda at, rate: f"{at:%I %p}\t{60 * rate:,.1f}"),
         lines(CLOUDWATCH, lambda at, rate: f"{at:%Y/%m/%d %H:%M:%S},{3600 * rate}"),
         lines('sep=,\n"Time","api"', lambda at, rate: f"{at:%F %T},{rate / 1000} K req/s"),
         lines(
@@ -118,10 +118,10 @@ SAMPLES = [[at.timestamp(), str(rate)] for at, rate in zip(MOMENTS, DAY, strict=
         json.dumps({"data": {"result": [{"metric": RECORDED, "values": SAMPLES}]}}),
         "time,rps\nmidnight,190\n4 p.m.,950\nTotal,1140",
         "time,rps\n00:00:00,190\n08:00:00,190\n16:00:00,950\n23:00:00,950",
-        "time,rate,note\n00:00,190,quiet\n16:00,950,busy\n24:00,190,quiet",
+        "time,rps,note\n00:00,190,quiet\n16:00,950,busy\n24:00,190,quiet",
         "hours,count\n0-15,10944000\n16-23,27360000",
         lines("Requests per minute\nhour,value", lambda at, rate: f"{at.hour},{60 * rate}"),
-        lines("In a day, one row per hour\nhour,rate", lambda at, rate: f"{at.hour},{rate}"),
+        lines("A usual day in May\nhour,rps", lambda at, rate: f"{at.hour},{rate}"),
         lines("| hour | rpm |\n|---|--:|", lambda at, rate: f"| {at.hour} | {60 * rate} |"),
         lines("date,hour,requests per 5 min", lambda at, rate: f"{at:%F},{at.hour},{300 * rate}"),
         lines("Series;Time;Value", lambda at, rate: f"api rpm;{at:%FT%TZ};{60 * rate}"),
@@ -176,7 +176,10 @@ def test_a_counter_spans_its_gaps_and_may_start_again():
         ("hour,rps (thousands)\n0,5\n12,6", "scaled"),
         ("hour,RequestCountPerTarget\n0,5\n12,6", "one instance's share"),
         (lines("hour,Total", lambda at, rate: f"{at.hour},{rate}"), "--traffic-unit count"),
-        (lines("hour,seconds_count", lambda at, _: f"{at.hour},{at.hour}"), "only rises"),
+        (
+            lines("hour,seconds_count", lambda at, _: f"{at.hour},{at.hour}"),
+            "--traffic-unit counter",
+        ),
         ("StatusCode,Complete\nLabel,web\n2026-01-01 00:00,5\n2026-01-01 00:05,6", "traffic-unit"),
         ('{"MetricDataResults": [], "NextToken": "x"}', "only one page"),
         ("time,rate\n00:00,about 5\n08:00,6\n16:00,7", "line 2: 'about 5' is not a rate"),
@@ -257,15 +260,17 @@ def test_prices_of_each_term(content):
 @pytest.mark.parametrize("heading", ["reserved (upfront)", "spot (% off)", "reserved (annual)"])
 def test_a_column_that_is_not_for_an_hour_is_refused(heading):
     Path("p.csv").write_text(f"type,on_demand,{heading}\nt,1,70")
-    with pytest.raises(percore.UsageError, match="whole currency an hour"):
+    with pytest.raises(
+        percore.UsageError, match=r"is not a currency, or a period|far from the price"
+    ):
         prices.read("p.csv", [], TERMS)
 
 
 def test_odd_prices_are_pointed_out():
-    Path("p.csv").write_text("type,region,on_demand (CAD),reserved\nt,a,1,438\nu,b,2,1")
+    Path("p.csv").write_text("type,region,on_demand (CAD),reserved\nt,a,1,1.5\nu,b,2,1")
     order = planned(prices="p.csv")
     assert order.currency == "CAD" and "mixes the regions a and b" in order.notes[0]
-    assert "reserved price, 438, is above" in order.options[0].warnings[-1]
+    assert "reserved price, 1.5, is above" in order.options[0].warnings[-1]
 
 
 def test_a_flat_plan_stays_on_demand_and_names_what_it_left_out():

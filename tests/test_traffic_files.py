@@ -66,10 +66,19 @@ def counter(step_s=300):
     return [(MONDAY + timedelta(seconds=n * step_s), total) for n, total in enumerate(totals)]
 
 
-def prometheus(name, samples, factor=1):
-    values = [[at.timestamp(), str(value * factor)] for at, value in samples]
-    series = {"metric": {"__name__": name} if name else {}, "values": values}
-    return json.dumps({"status": "success", "data": {"resultType": "matrix", "result": [series]}})
+def prometheus(name, *pods):
+    result = [
+        {
+            "metric": {"pod": f"p{pod}"} | ({"__name__": name} if name else {}),
+            "values": [[at.timestamp(), str(value)] for at, value in samples],
+        }
+        for pod, samples in enumerate(pods)
+    ]
+    return json.dumps({"status": "success", "data": {"resultType": "matrix", "result": result}})
+
+
+def lines(header, row, samples=None):
+    return "\n".join([header, *(row(at, rate) for at, rate in samples or day())])
 
 
 def statistics(label, counts, unit="Count"):
@@ -102,6 +111,20 @@ STATED = {
         "Label,a,b",
         300,
     ).replace("0\n2026", "0,0.1\n2026"),
+    "CloudWatch's": statistics("RequestCount", [(at, 300 * n) for at, n in day(days=7) if n]),
+    "endpoint": metric_data("gpu-endpoint Invocations", COUNTS),
+    "a service's name": table("time,ms-marco rps"),
+    "a harmless title": table("Export, March 2026\ntime,rps"),
+    "a row of units": table("time,rate\nUTC,1/min", 60),
+    "a comment": table("time,rate", 60) + "\n# These are requests per minute.",
+    "start and end": lines(
+        "start,end,count", lambda at, n: f"{at},{at + timedelta(minutes=5)},{300 * n}"
+    ),
+    "day and hour": lines("day,hour,rps", lambda at, n: f"{at.day},{at.hour},{n}", day(3600, 2)),
+    **{
+        spelling: lines("time,rps", lambda at, n, s=spelling: f"{at:{s}},{n}", day(3600))
+        for spelling in ("%F %H", "%FT%H", "%Y%m%dT%H%M%SZ", "%Y%m%d%H", "%Y%m%d%H%M")
+    },
     "JSON lines": "\n".join(json.dumps({"ts": at.timestamp(), "rps": n}) for at, n in day()),
     "a day and a half": table("time,rps", samples=day(days=2)[:420]),
     "both ends": table("time,rps", samples=day(days=2)[:289]),
@@ -132,7 +155,25 @@ UNSTATED = {
     ),
     "empty steps": table("time,count", 300, BUSY),
     "office hours": table("time,rps", 1, [(at, n) for at, n in day(days=7) if n]),
-    "CloudWatch's": statistics("RequestCount", [(at, 300 * n) for at, n in day(days=7) if n]),
+    "counts by status": lines(
+        "Time,status_code,count(id)", lambda at, n: f"{at},200,{30 * n}", day(30)
+    ),
+    "pools": lines("time,cpu,embed-gpu,4xx", lambda at, n: f"{at},{n / 2},{n / 4},{n / 4}"),
+    "pods in turn": prometheus("", day()[:144], day()[144:]),
+    "an idle pod": prometheus("http_requests_total", counter(), [(at, 3) for at, _ in counter()]),
+    "a title": table("Hourly traffic\ntime,rate", 3600),
+    "a title against the heading": table("Anfragen pro Minute\ntime,rps", 60),
+    "a footer": table("time,rate", 60) + "\n# 1 min",
+    "a unit column": lines("time,rate,unit", lambda at, n: f"{at},{60 * n},min"),
+    "a window": table("time,1h request count", 3600),
+    "an end": lines("start,end,count", lambda at, n: f"{at},{at + timedelta(minutes=1)},{60 * n}"),
+    "a bare total": table("time,total", samples=counter()),
+    "a percentile": table("time,RPS (p95)"),
+    "thousands": lines("time\trpm", lambda at, n: f"{at:%I:%M %p}\t{60 * n:,}"),
+    **{
+        spelling: lines("time,rps", lambda at, n, s=spelling: f"{at:{s} %R},{n}", day(3600, 2))
+        for spelling in ("%m.%d.%Y", "%y-%m-%d")
+    },
     "typed hours": "\n".join(f"{hour}:00,{rate}" for hour, rate in enumerate(HOURLY) if rate),
     "two steps": table("time,count", 1, [*COUNTS[:120], *((t, 60 * n) for t, n in day(60)[600:])]),
     "services": "\n".join(
@@ -157,24 +198,34 @@ def test_what_it_leaves_open_is_refused_with_the_flags_that_settle_it(name):
 
 
 WRONG = {
-    "seems to be scaled": [table("time,rps (x1000)"), table("In thousands\ntime,rps")],
+    "seems to be scaled": [
+        table("In thousands\ntime,rps"),
+        *(
+            table(f"time,{heading}")
+            for heading in ("rps (x1000)", "M requests per day", "lakh rpm")
+        ),
+    ],
+    "may qualify it": [lines("Timestamp,Sum,Unit", lambda at, n: f"{at},{n},Milliseconds")],
+    "with no unit": ["month,count\n" + "".join(f"{month + 1},5\n" for month in range(24))],
     "statistic Sum": [
         metric_data("RequestCount", [(at, 1.0) for at, _ in COUNTS]),
         metric_data("Invocations Average", COUNTS),
+        table("Label,Invocations", 1, [(at, 1) for at, _ in COUNTS]),
     ],
     "is not traffic": [
         metric_data("ModelLatency Sum", COUNTS),
         statistics("ProcessedBytes", COUNTS, "None"),
         table("time,bytes/s"),
-        table("time,status_500", samples=day(30)),
+        table("ModelLatency\nTimestamp,Sum"),
         table("time,error rate"),
         table("Time,sum(rate(http_request_duration_seconds_sum[5m]))"),
     ],
     "is no count of requests": [statistics("Overhead", COUNTS, "Microseconds")],
     "one instance's share": [statistics("InvocationsPerCopy", COUNTS)],
     "is incomplete": [metric_data("Count", COUNTS, s) for s in ("PartialData", "InternalError")],
-    "not to zero": [
-        table("time,requests_total", 1, [(t, n * (1 - (t.hour == 15) / 2)) for t, n in counter()])
+    "no restart": [
+        table("time,requests_total", 1, [(t, n * (f"{t:%R}" != "15:00")) for t, n in counter()]),
+        table("time,requests_total", 1, [(t, n * (1 - (t.hour == 15) / 2)) for t, n in counter()]),
     ],
     "rows as CSV": [json.dumps({"status": "ok", "series": [{"pointlist": [[0, 1]]}]})],
     "over 2,000,000 rows": ["1,1\n" * 2_100_000],
@@ -202,6 +253,27 @@ def test_cloudwatch_leaves_out_minutes_without_requests():
         "RequestCount", [(MONDAY + timedelta(minutes=m), counts[m]) for m in counts]
     )
     assert planned(content) == (1000, 23.5 + 0.5 * 10)
+
+
+def test_cloudwatchs_label_gives_the_period():
+    counts = [(at, 30_000) for at, _ in day(900)]
+    assert planned(metric_data("Invocations Sum 60", counts)) == pytest.approx(
+        (500, 30.4), rel=0.01
+    )
+
+
+def test_a_file_from_monday_to_friday_lacks_its_weekend():
+    for samples in (day(3600, 5), [(at, n) for at, n in day(3600, 5) if n]):
+        assert "not a whole week" in refusal(table("time,rps", 1, samples))
+        cost = planned(table("time,rps", 1, samples), traffic_gaps="zero")[1]
+        assert cost == pytest.approx((5 * TRUTH[1] + 2 * 24) / 7)
+    fortnight = [(at, n * (at.weekday() < 5)) for at, n in day(3600, 12)]
+    assert planned(table("time,rps", 1, fortnight))[1] == pytest.approx(cost)
+
+
+def test_the_hour_that_repeats_when_the_clocks_go_back_is_no_other_series():
+    samples = day(days=2)
+    assert planned(table("time,rps", 1, samples[:36] + samples[24:])) == TRUTH
 
 
 def test_gaps_are_asked_about_only_if_they_change_the_order():
@@ -261,6 +333,13 @@ HEADINGS = {
     None: "count|RequestCount|cnt|Anzahl|nombre de requêtes|件数|events|requests|Summe|total",
     0: "requests_total|counter|Zähler|cumul|累計|count",
 }
+# These give the period where the heading does not, in words that percore may not know.
+REMARKS = {
+    1: "All values are requests per second|Anfragen pro Sekunde|Export, März 2026",
+    60: "Requests per minute|Predictions per minute|min|Requêtes par minute|毎分|Minutenwerte",
+    3600: "Hourly traffic|images/h|Rolling 1 hour window|uur|Richieste orarie",
+}
+SERIES = "web|gpu|embed-cpu|ms-marco|cache|4xx|errors|status-api|size-model|time-series|count(id)"
 TIMES = "time|Time|timestamp|Zeit|heure|fecha|时间|Время"
 SPELLINGS = "%F %T|%FT%TZ|%d.%m.%Y %H:%M|%m/%d/%Y %I:%M %p|%d/%m/%y %H:%M|%Y/%m/%d %T|%H:%M|s|ms"
 
@@ -278,18 +357,32 @@ def written(random):
     unix = {"s": 1, "ms": 1000}.get(spelling)
     times = [int(at.timestamp() * unix) if unix else f"{at:{spelling}}" for at, _ in samples]
     rows = list(zip(times, (int(value) for _, value in samples), strict=True))
-    rows = rows[:: random.choice([1, 1, -1])]
-    if random.random() < 0.15:
+    rows, title, footer = rows[:: random.choice([1, 1, -1])], [], []
+    if period_s in REMARKS and random.random() < 0.5:
+        header[1] = random.choice(["rate", "count", "Sum", "total"])
+        remark, place = random.choice(REMARKS[period_s].split("|")), random.randrange(3)
+        title, footer = [[remark]] * (place == 0), [[f"# {remark}"]] * (place == 1)
+        if place == 2:
+            header, rows = [*header, "note"], [(*row, remark) for row in rows]
+    elif random.random() < 0.2:
+        header[1:] = random.sample(SERIES.split("|"), 2)
+        rows = [(at, value // 5, value - value // 5) for at, value in rows]
+    if random.random() < 0.15 and not title + footer:
         return "\n".join(json.dumps(dict(zip(header, row, strict=True))) for row in rows).encode()
     separator, form = random.choice(",;\t"), random.choice(["d", ".2f", ",.2f", ",d", ".3f"])
     marks = str.maketrans(",.", ".," if separator != "," and random.random() < 0.6 else ",.")
+
+    def spelled(cell):
+        return cell if isinstance(cell, str) else format(cell, form).translate(marks)
+
     file = io.StringIO()
     quoting = random.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
     csv.writer(file, delimiter=separator, quoting=quoting).writerows(
         [
-            *random.choice([[], [["Export, März 2026", ""], []]]),
+            *(title or random.choice([[], [], [["Export, März 2026", ""], []]])),
             header,
-            *((at, format(value, form).translate(marks)) for at, value in rows),
+            *([row[0], *map(spelled, row[1:])] for row in rows),
+            *footer,
             *random.choice([[], [["", ""]]]),
         ]
     )
@@ -304,7 +397,6 @@ def test_a_known_day_gives_its_peak_and_its_cost_or_a_refusal():
             assert planned(content) == TRUTH, seed
             read += 1
         except percore.UsageError as error:
-            if "fourth decimal" not in str(error):
-                assert_one_step_from_the_truth(content, str(error))
-                settled += 1
-    assert read > 25 and settled > 100
+            assert_one_step_from_the_truth(content, str(error))
+            settled += 1
+    assert read > 20 and settled > 100

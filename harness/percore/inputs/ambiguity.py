@@ -30,7 +30,10 @@ def settle(
         return read(given)
     except Ambiguous as doubt:
         readings = list(islice(_readings(read, given, {}, doubt), _MOST_READINGS))
-        offers = {_typed(flags): outcome(reading) for flags, reading in readings}
+        offers = {}
+        for flags, reading in readings:
+            typed = (word for pair in flags.items() for word in pair if word is not True)
+            offers[shlex.join(typed)] = outcome(reading)
         width = max(map(len, offers), default=0)
         lines = "".join(f"\n  {flags:{width}}   {result}" for flags, result in offers.items())
         cause = f"{doubt}. {beginning(content)}" + (lines and f"\nSay which is meant:{lines}")
@@ -55,7 +58,3 @@ def _readings(
             yield from _readings(read, given, flags, further)
         except UsageError:
             continue  # The file rules this choice out.
-
-
-def _typed(flags: Flags) -> str:
-    return shlex.join(word for pair in flags.items() for word in pair if word is not True)

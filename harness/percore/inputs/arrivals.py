@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
-from http import HTTPStatus
 
 import numpy as np
 
@@ -18,7 +17,6 @@ from percore.text import duration, listed, number
 MOST_TIMESTAMPS = 1_000_000  # Every prediction is checked by simulating the whole file.
 UNIT = "--arrivals-unit"
 _HEAD_THEM = "head the times timestamp"
-_STATUSES = {str(status.value) for status in HTTPStatus}
 
 
 @dataclass(frozen=True)
@@ -53,12 +51,11 @@ def _trace(table: Table, flags: Flags) -> Trace:
         _refuse_lookalikes(table, times, moments, unit_s)
     beside = [] if table.is_log else table.numbers(but=found)
     counts = units.possible_counts(beside)
-    if (flags[UNIT] or _meaning_of_rows(table.path, beside, moments)) == COUNT:
+    if (flags[UNIT] or _meaning_of_rows(table, beside, moments)) == COUNT:
         moments, spread_s = _expanded(table, counts, moments)
         remark = f" Each row stands for its {counts[0].name or 'count'}."
     else:
-        spread_s, unused = _rounding_s(moments), listed([repr(column.name) for column in counts])
-        remark = f" Not used: {unused}." if unused else ""
+        spread_s, remark = _rounding_s(moments), ""
     if spread_s:
         remark += f" Those that share a time are spread at random over {duration(spread_s)}."
         moments = moments + np.random.default_rng(0).uniform(0, spread_s, len(moments))
@@ -74,47 +71,39 @@ def _trace(table: Table, flags: Flags) -> Trace:
 
 def _refuse_lookalikes(table: Table, times: Column, moments: Numbers, unit: float | None) -> None:
     """Raise UsageError if what was read as timestamps may be something else."""
-    if not times.name and table.separator == ",":  # It may be 0,5 and 1,7, with decimal commas.
+    if table.separator == ",":  # It may be 0,5 and 1,7, with decimal commas.
         is_doubtful = not timestamps.is_clock(times) and not (moments % 1).any()
-    else:  # It may be 1767225600,404. Times that are in order are so within each second too.
-        endings = {cell.partition(",")[2] for cell in times.cells}
-        is_unordered = min(np.diff(moments), default=0) < 0 <= min(np.diff(moments // 1))
-        is_status = endings <= _STATUSES and len(endings) > 1
-        is_doubtful = not table.columns[1:] and "" not in endings and (is_unordered or is_status)
-    if is_doubtful:
+    else:  # It may be 1767225600,404.
+        have_statuses = all(re.fullmatch(r"\d+,[1-5]\d\d", cell) for cell in times.cells)
+        is_doubtful = have_statuses or (timestamps.is_clock(times) and "," in times.cells[0])
+    if is_doubtful and not times.name:
         raise table.refusal(
             "could hold numbers with a decimal comma, or a row's number and a time, or a time and "
             "another column; write decimals with a point, or add a header such as timestamp,status"
         )
-    if timestamps.is_clock(times):
-        return
     # Whole numbers in JSON are often milliseconds, and 46035.5 may be a spreadsheet's date.
     may_be_dates = unit == timestamps.DAY_S and not re.search("(?i)da[ty]", times.name)
     if may_be_dates or not (table.separator or unit or (moments % 1).any()):
         raise table.refusal("has times with no unit; name them timestamp_s, timestamp_ms or date")
-    is_sure = timestamps.NEVER_A_DURATION.search(times.name)
-    is_a_list = not table.columns[1:] and (not times.name or timestamps.is_named(times))
+    is_sure = timestamps.is_named(times) and timestamps.NEVER_A_DURATION.search(times.name)
     # Times are near their neighbours, even in a log that is reversed or in order of completion.
     is_scattered = len(moments) >= 10 and np.abs(np.diff(moments)).mean() > moments.std() / 2
-    if is_scattered and not is_sure and not is_a_list:
+    if is_scattered and not is_sure and not timestamps.is_clock(times):
         raise table.refusal(f"has values in no order, so they may be durations; {_HEAD_THEM}")
 
 
-def _meaning_of_rows(path: str, beside: list[Column], moments: Numbers) -> str:
+def _meaning_of_rows(table: Table, beside: list[Column], moments: Numbers) -> str:
     """Return REQUESTS if each row is plainly one, or COUNT if its only number is headed so."""
-    counts = units.possible_counts(beside)
-    stated = [units.stated(column.name) for column in counts]
-    if stated == [Unit(COUNT)]:
+    counts, is_periodic = units.possible_counts(beside), timeline.is_periodic(moments)
+    if [units.stated(c.name) for c in counts] == [Unit(COUNT)] and is_periodic and not table.title:
         return COUNT
-    # A table for each period has whole seconds for its times, or the same time on several rows.
-    is_coarse = timeline.resolution_s(moments) >= 1 or len(set(moments)) < 0.6 * len(moments)
-    is_periodic = beside and timeline.is_periodic(moments, beside)
-    if any(stated) or (counts and is_coarse) or is_periodic:
-        names = listed([repr(column.name or column.cells[0]) for column in counts or beside])
-        cause = f"{path} has {names} beside its times, so a row may stand for many requests"
-        choices = [] if any(stated) else [{UNIT: REQUESTS}, {UNIT: COUNT}]
-        raise Ambiguous(f"{cause}. It needs a row for each, or one column of counts", choices)
-    return REQUESTS
+    if names := [repr(c.name or c.cells[0]) for c in (beside if is_periodic else counts)]:
+        cause = f"has {listed(names)} beside its times, so a row may stand for many requests"
+    elif table.may_repeat_requests() and not table.is_log:
+        cause = "may have several rows for each request; if so, keep only the first of each"
+    else:
+        return REQUESTS
+    raise Ambiguous(f"{table.path} {cause}", [{UNIT: REQUESTS}, {UNIT: COUNT}])
 
 
 def _rounding_s(moments: Numbers) -> float:
@@ -134,7 +123,7 @@ def _expanded(table: Table, counts: list[Column], moments: Numbers) -> tuple[Num
         raise table.refusal("needs one count for every step, with 0 for no requests")
     values = counts[0].numbers(table.mark, "a count")
     counts[0].refuse(~(values >= 0) | (values % 1 > 0), "is not a whole count")
-    if units.may_be_counter(values, 10):
+    if timeline.may_be_counter(values, 10):
         raise table.refusal("only rises, as a running total does; give the count for each step")
     if values.sum() > MOST_TIMESTAMPS:
         raise table.refusal(f"counts over {MOST_TIMESTAMPS:,} requests; keep its busiest part")

@@ -16,11 +16,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from percore.errors import UsageError
+from percore.inputs.ambiguity import Ambiguous
 
 Numbers = NDArray[np.float64]
 Kind = Enum("Kind", "MISSING NUMBER TIME DAY WEEKDAY TEXT")
 VALUES = (Kind.NUMBER, Kind.TIME, Kind.DAY, Kind.WEEKDAY)
 SAMPLE_ROWS = 250  # A column, and the layout of a table, are judged by this many.
+DECIMAL_MARK, MARKS = "--decimal-mark", {"point": ".", "comma": ","}
 
 CURRENCY = "[A-Z]{0,2}[$€£¥₹₩]|USD|EUR|GBP|CAD|AUD|NZD|SGD|CHF|JPY|CNY|INR|KRW|BRL|SEK|NOK|DKK|PLN"
 DOUBTFUL = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")  # Its mark could set off decimals or thousands.
@@ -41,6 +43,7 @@ TIMESTAMP = re.compile(
     r"(?:Z|UTC|GMT)? ?(?P<zone>[-+][01]\d(?::?[0-5]\d)?)?",
     re.IGNORECASE,
 )
+COMPACT = re.compile(r"(20\d\d)-?([01]\d)-?([0-3]\d)[T ]?([012]\d)(\d\d)?(\d\d)?Z?")
 _CLOCK = r"\d\d?(?::\d\d){0,2}\s*(?:[ap]\.?m\.?|h)?|noon|midnight"
 TIME_OF_DAY = re.compile(
     rf"(?:(?P<day>{WEEKDAY.pattern}),?\s+)?(?P<start>{_CLOCK})"
@@ -100,7 +103,8 @@ class Column:
         mark = mark_shown(parsed) or assumed_mark
         for cell in () if mark else parsed:
             if DOUBTFUL.fullmatch(digits := digits_of(cell)):
-                raise UsageError(f"{self.where(self.cells.index(cell))}: {either(digits)}")
+                cause = f"{self.where(self.cells.index(cell))}: {either(digits)}"
+                raise Ambiguous(cause, [{DECIMAL_MARK: name} for name in MARKS])
         plain = re.compile(rf"\d{{1,20}}([{mark or '.'}]\d*)?")  # Most cells are so, and quick.
         for cell in parsed:
             is_plain = plain.fullmatch(cell)
@@ -154,8 +158,8 @@ def kind_of(cell: str) -> Kind:
         return Kind.MISSING
     if not cell.isdecimal() and (TIMESTAMP.fullmatch(cell) or TIME_OF_DAY.fullmatch(cell)):
         return Kind.TIME
-    patterns = ((DAY, Kind.DAY), (WEEKDAY, Kind.WEEKDAY), (NUMBER, Kind.NUMBER))
-    return next((kind for pattern, kind in patterns if pattern.fullmatch(cell)), Kind.TEXT)
+    kinds = {COMPACT: Kind.TIME, DAY: Kind.DAY, WEEKDAY: Kind.WEEKDAY, NUMBER: Kind.NUMBER}
+    return next((kinds[pattern] for pattern in kinds if pattern.fullmatch(cell)), Kind.TEXT)
 
 
 def key(name: str) -> str:

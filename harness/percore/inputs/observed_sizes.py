@@ -23,7 +23,7 @@ _MOST_DIMENSIONS = 4
 _MOST_ROWS = 10_000_000
 _COUNTS = "counts?|weights?|freq(uency)?|share|proportion|fraction|probability|percent(age)?|%"
 _COUNTS += "|((number of|num|n) )?requests|request count"
-_NOT_A_SIZE = re.compile(r"(.* )?(id|index|time|timestamp|ts|date|status)")
+_NOT_A_SIZE = re.compile(r"((?!count|num|sum|n )[a-z]+ )?(id|index|time(stamp)?|ts|date|status)")
 _TWO_NUMBERS = re.compile(r"\d+(,| +)\d+")
 
 
@@ -54,14 +54,15 @@ def _of_entry(entry: Entry) -> Sizes:
 def _of_table(table: Table, flags: ambiguity.Flags) -> Sizes:
     (dimensions, count), mark = _chosen(table, Entry.of(flags["--sizes"])), table.usual_mark
     columns = [*dimensions.values(), *filter(None, [count])]
-    if not all(columns[0].cells):  # A row with nothing in any of them was not measured.
+    # A row with nothing in any of them was not measured. BurstGPT gives a failed request 0 tokens.
+    if empty := {"", "0" if table.is_log else ""} & set(columns[0].cells):
         rows = zip(*(column.cells for column in columns), strict=True)
-        filled = [index for index, cells in enumerate(rows) if any(cells)]
+        filled = [index for index, cells in enumerate(rows) if set(cells) - empty]
         columns = [column.at(filled or [0]) for column in columns]
     sizes = np.column_stack([_sizes(column) for column in columns[: len(dimensions)]])
     is_sum = len(sizes) > 10 and (sizes[-1] == sizes[:-1].sum(axis=0)).any()
     if is_sum or table.ends_in_a_summary():
-        raise UsageError(f"{columns[0].where(-1)} is a total, and not a size; remove it")
+        raise UsageError(f"{columns[0].where(-1)} is a total; remove it, or if not, move it up")
     weights = columns[-1].numbers(mark, "a count", "%") if count else np.ones(len(sizes))
     columns[-1].refuse(~(weights >= 0) | (not weights.any()), "is not a count above 0")
     return mix.of(list(dimensions), sizes, weights)
@@ -75,18 +76,14 @@ def _chosen(table: Table, entry: Entry) -> tuple[dict[str, Column], Column | Non
             raise table.refusal(f"needs a header with {' and '.join(entry.columns)}")
         return {entry.dimension: picked[0]}, picked[1] if picked[1:] else None
     named = table.named(entry.dimension) if entry.dimension else None
-    numeric = [
-        column
-        for column in table.numbers(but=[named] if named else [])
-        if not _NOT_A_SIZE.fullmatch(words(column.name)) and column.name != "#"
-        if not timestamps.is_clock(column)
-    ]
+    numeric = table.numbers(but=[c for c in table.columns if c is named or timestamps.is_clock(c)])
+    numeric = [column for column in numeric if not _NOT_A_SIZE.fullmatch(words(column.name))]
     counts = [column for column in numeric if re.fullmatch(_COUNTS, words(column.name))]
     if not counts and (named or any(len(column.name) > 1 for column in numeric)):
         counts = [column for column in numeric if column.name == "n"]  # But not in `m,n,k`.
-    others, count = [column for column in numeric if column not in counts], next(iter(counts), None)
+    others = [column for column in numeric if column not in counts]
     if len(table.columns) == 1:
-        others, count = [] if named else table.columns, None
+        others, counts = [] if named else table.columns, []
     is_unnamed = not all(column.name for column in others or table.columns)
     if is_unnamed and (others[1:] or not entry.dimension):
         raise table.refusal(
@@ -94,19 +91,20 @@ def _chosen(table: Table, entry: Entry) -> tuple[dict[str, Column], Column | Non
             f"a header, or name the dimension of one as in --sizes sequence_length={table.path}"
         )
     # A column that does not say what it holds could count the items of each size.
-    sizes = [named] if named else others
-    unclear = [count] if count else units.possible_counts(others)
+    sizes, count = [named] if named else others, next(iter(counts), None)
+    unclear = counts or units.possible_counts(others)
+    is_settled = len(counts) == 1 or (len(sizes) == 1 and set(unclear) <= set(sizes))
     if not entry.dimension and sizes:
-        is_histogram = len(set(sizes[0].cells)) == len(sizes[0].cells) and len(sizes[-1].name) > 1
-        if count or not (is_histogram and sizes[-1] in unclear and sizes[1:]):
+        if is_settled or not unclear or all(len(column.name) == 1 for column in numeric):
             return {_dimension(column.name): column for column in sizes}, count
         entry, sizes = replace(entry, dimension=_dimension(sizes[0].name)), sizes[:1]
-    elif entry.dimension and len(sizes) == 1 and (count or set(unclear) <= set(sizes)):
+    elif entry.dimension and len(sizes) == 1 and is_settled:
         return {entry.dimension: sizes[0]}, count
     choices = [(a.name, b.name) for a, b in product(sizes, unclear) if a is not b and b.name]
     alone = [(size.name,) for size in sizes if not count]
     raise ambiguity.Ambiguous(
-        f"{table.path} does not say which column holds the sizes, and which any counts of them",
+        f"{table.path} does not say which column holds the sizes, and which any counts of them; "
+        "for several dimensions, give it one column headed count",
         [{"--sizes": replace(entry, columns=choice).typed()} for choice in [*choices, *alone]],
     )
 

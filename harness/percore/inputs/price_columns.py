@@ -6,9 +6,12 @@ import os
 import re
 from collections.abc import Collection
 from dataclasses import replace
-from itertools import islice
+from itertools import compress, islice
 
-from percore.inputs.columns import CURRENCY, PERIOD, Column, Kind, key, period_s, words
+import numpy as np
+
+from percore.inputs import units
+from percore.inputs.columns import CURRENCY, PERIOD, Column, Numbers, key, period_s, unit_of, words
 from percore.inputs.tables import Table
 from percore.instance_types import ON_DEMAND, RESERVED, SPOT
 
@@ -24,8 +27,11 @@ _FILLER = rf"\b(linux|prices?|costs?|rate|per|an?|in|instances?|no upfront|{PERI
 _ANY_CODE = rf"^(?!({PERIOD})$)(?-i:[A-Z]{{3}})$"  # Alone, three capitals name a currency.
 _CURRENCY = re.compile(rf"(?<![a-z])({CURRENCY}|kr|zł)(?![a-z])|{_ANY_CODE}", re.IGNORECASE)
 _LENGTH_OF_RESERVATION = re.compile(r"(?<!per )\b[13] (years?|yrs?|y)\b")
-_PRICE_WORD = re.compile(r"price|cost|spot|reserved|demand|saving|hourly|monthly|^ri\b", re.I)
-_UNIT_COLUMN = re.compile(r"(price |billing |time )?(units?|period|per|uom)|billed|currency")
+PRICE = re.compile(rf"price|cost|spot|reserved|demand|saving|hourly|monthly|^ri\b|{CURRENCY}", re.I)
+_UNIT_COLUMN = re.compile(r"(price |billing |time )?(units?|period|per|uom)|billed|basis|currency")
+# Such a column describes the instance, and cannot change what its price is for.
+QUANTITY = r"(v ?)?cpus?|cores|gpus?|accelerator count|(instance )?(memory|ram)( gi? ?b)?"
+_FEATURE = r"(\w+ )?(name|family|storage|zone)|gpu info|network.*|os|region( code)?|location"
 _LARGE_BYTES = 20 * 2**20  # One region's offer file has hundreds of megabytes.
 # A plain Linux instance has these values, in whichever of the columns an offer file has.
 _PLAIN_OFFER = {
@@ -69,7 +75,7 @@ def plain_offers(table: Table, notes: list[str]) -> Table:
     for term in ("OnDemand", "Reserved"):
         pairs = zip(terms.cells, prices.cells, strict=True)
         cells = [price if key(offered) == key(term) else "" for offered, price in pairs]
-        columns.append(replace(prices, name=term, cells=cells))
+        columns.append(replace(prices, name=f"{term} per hour", cells=cells))
     notes.append("AWS's offers are for shared Linux; reserved is 1 year, standard, no upfront.")
     return replace(table, columns=columns, above=()).at(rows)
 
@@ -77,7 +83,7 @@ def plain_offers(table: Table, notes: list[str]) -> Table:
 def find(table: Table) -> tuple[Column, dict[str, Column]]:
     """Return the column of instance types, and that of each term's prices."""
     types = _matching({column: words(column.name) for column in table.columns}, _TYPES)
-    priced = [column for column in table.columns if is_price(column.name)]
+    priced = [column for column in table.columns if PRICE.search(column.name)]
     headings = {c: unexplained(re.sub(r"\(.*\)|\[.*\]", "", c.name)) for c in priced}
     prices = {term: _matching(headings, patterns) for term, patterns in _PRICES.items()}
     for columns in (types, prices[ON_DEMAND]):
@@ -97,35 +103,35 @@ def _matching(headings: dict[Column, str], patterns: tuple[str, ...]) -> list[Co
     return [column for column in found if hours_in(column.name) == {1}] or found
 
 
-def is_price(heading: str) -> bool:
-    """Return whether a heading is that of some kind of price."""
-    return bool(_PRICE_WORD.search(heading) or re.search(CURRENCY, heading.upper()))
+def doubt(table: Table, types: Column, prices: Column, amounts: Numbers, hours: Numbers) -> str:
+    """Say why prices may not be for their stated `hours`, or for one hour where those are 0."""
+    known = [c for c in table.columns if re.fullmatch(f"{QUANTITY}|{_FEATURE}", words(c.name))]
+    known += [types, *unit_columns(table), *(c for c in table.numbers() if PRICE.search(c.name))]
+    notes = [f"{c.name} {v}" for c in table.columns if c not in known for v in c.cells if v]
+    footers = [t for t in compress(types.cells, np.isnan(amounts)) if not re.match(r"\S+\d\S*$", t)]
+    stated = set(hours[~np.isnan(hours)])
+    if 0 not in stated and any(hours_in(unit_of(cell)) for cell in prices.cells):
+        return ""
+    for remark in filter(None, dict.fromkeys([table.title, *footers, *notes])):
+        periods = hours_in(re.sub(r"(?<!/)\b\w\b", "", remark))
+        is_scaled = units.objection(re.sub(rf"\bper ({PERIOD})\b", "", words(remark)))
+        if 0 in stated or periods - stated or is_scaled or re.search(r"\d ?h(ou)?rs", remark):
+            return f"{table.path} has {remark[:60]!r}, which may change what its prices are for"
+    # Few instances cost under 0.002 or over 10 for an hour, and none costs under 1 for a month.
+    least, most = np.nanmin(amounts), np.nanmax(amounts)
+    is_usual = least >= 0.002 and (most <= 10 or least < 1) and stated <= {0, 1}
+    return "" if is_usual or 0 not in stated else f"{table.path} states no period for prices"
 
 
-def unused(table: Table, used: list[Column]) -> list[str]:
-    """Return the headings of the other columns of prices, and then of any other numbers."""
-    priced = [column for column in table.columns if is_price(column.name)]
-    return [repr(c.name) for c in dict.fromkeys(priced + table.numbers()) if c not in used]
-
-
-def heading_units(table: Table, column: Column) -> list[str]:
-    """Return the currency and the period that a column's heading names."""
-    terms = "|".join(pattern for patterns in _PRICES.values() for pattern in patterns)
-    # An annual reservation may be priced by the year or by the hour.
-    is_annual = re.search("(?=.*reserved).*(annual|yearly)", key(column.name))
-    if is_annual or not re.fullmatch(terms, unexplained(column.name)):
-        raise table.refusal(
-            f"needs whole currency an hour, or for another period, under {column.name!r}; "
-            "head that column as in on_demand (USD per month)"
-        )
-    return [currency_in(column.name), *filter(period_s, _words(column.name).split())]
+def heading_units(heading: str) -> list[str]:
+    """Return the currency that a heading names, and its words apart from those for the term."""
+    terms = "|".join(filter(None, (pattern for each in _PRICES.values() for pattern in each[::-1])))
+    return [currency_in(heading), re.sub(rf"\b({terms})\b", "", _words(heading)).strip()]
 
 
 def unit_columns(table: Table) -> list[Column]:
     """Return the columns that give each row's currency or period."""
-    evident = [column for column in table.of_kind(Kind.TEXT) if hours_in(column.cells[0])]
-    evident = [column for column in evident if not unexplained(column.cells[0])]
-    return [c for c in table.columns if _UNIT_COLUMN.fullmatch(words(c.name)) or c in evident]
+    return [column for column in table.columns if _UNIT_COLUMN.fullmatch(words(column.name))]
 
 
 def hours_in(phrase: str) -> set[float]:

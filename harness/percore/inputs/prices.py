@@ -12,20 +12,14 @@ import numpy as np
 from percore import text
 from percore.errors import UsageError
 from percore.inputs import ambiguity, price_columns, tables, typed_text
-from percore.inputs.columns import DOUBTFUL, Column, Kind, Numbers, digits_of, either, key, unit_of
+from percore.inputs.columns import DOUBTFUL, Column, Numbers, digits_of, either, key, unit_of
 from percore.inputs.tables import Table, letters
 from percore.instance_types import ON_DEMAND, RESERVED, SPOT, TERMS
 
 PERIODS = ("hour", "month", "year", "day", "week", "minute", "second")
 _PERIOD = "--price-period"
+_KNOWN_NUMBER = f"(?i){price_columns.PRICE.pattern}|^({price_columns.QUANTITY})$"
 _SIGNS = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£"}
-# Few instances cost less or more than this for an hour, and most do for a second or a month.
-_USUAL_HOURLY = (0.002, 10)
-# A title with one of these may give the prices a period, or may say how often they are updated.
-_PERIOD_WORD = re.compile(
-    r"(?i)mon[at]|mois|mensu|\b(mes|mo|yr|min|sec)\b|year|jahr|annu|año|week|da[iy]|t[aä]g|jour"
-    "|minut|se[ck][ou]nd|[月年日]"
-)
 
 
 @dataclass
@@ -40,6 +34,10 @@ class PriceList:
     def on_demand(self) -> dict[str, float]:
         """The prices that need no commitment."""
         return self.by_term[ON_DEMAND]
+
+    def cheapest(self) -> str:
+        """Say what the cheapest instance costs."""
+        return f"from {text.number(min(self.on_demand.values()), 3)} an hour"
 
     def of(self, instance_type: str) -> dict[str, float]:
         """Return an instance type's prices, by their term."""
@@ -66,7 +64,7 @@ def read(
         table = _in_region(tables.read(content, path), region, notes)
         table = price_columns.plain_offers(table, notes)
         of_flags = partial(_of_table, table, terms)
-        prices = ambiguity.settle(of_flags, {_PERIOD: period}, _cheapest, content)
+        prices = ambiguity.settle(of_flags, {_PERIOD: period}, PriceList.cheapest, content)
     for term, name, cell in typed:
         column = Column("", [cell.strip()], f"--price {name}")
         [amount] = column.numbers(".", "a price; write it as 0.34", ".*")
@@ -74,10 +72,6 @@ def read(
         if term in terms:
             prices.by_term[term][key(name)] = float(amount / hours)
     return replace(prices, notes=notes + prices.notes)
-
-
-def _cheapest(prices: PriceList) -> str:
-    return f"from {text.number(min(prices.on_demand.values()), 3)} an hour"
 
 
 def _in_region(table: Table, region: str | None, notes: list[str]) -> Table:
@@ -104,25 +98,38 @@ def _of_table(table: Table, terms: Collection[str], flags: ambiguity.Flags) -> P
     types, columns = price_columns.find(table)
     used = {term: column for term, column in columns.items() if term in terms}
     prices, beside = PriceList(), price_columns.unit_columns(table)
-    for term, column in used.items():
+    if RESERVED in used and any(key(c.name).startswith("upfront") for c in table.numbers()):
+        raise table.refusal("has an upfront cost; spread it over the reserved price, and remove it")
+    for term, column in used.items():  # The price on demand is the first.
         cells, amounts = _amounts(table, column)
         cells.refuse(~np.isnan(amounts) & np.equal(types.cells, ""), "has no instance type")
-        above = price_columns.heading_units(table, column)
-        for row in np.flatnonzero(~np.isnan(amounts)).tolist():
+        told = flags[_PERIOD] if term == ON_DEMAND else None
+        above, hours = [*price_columns.heading_units(column.name), told or ""], amounts.copy()
+        for row in (priced := np.flatnonzero(~np.isnan(amounts)).tolist()):
             phrases = [*above, *(other.cells[row] for other in beside)]
-            hours = _hours(prices, cells, row, amounts[row], phrases)
-            hours = hours or _unstated_hours(table, column, amounts[row], flags[_PERIOD])
-            name, amount = types.cells[row], float(amounts[row] / hours)
+            hours[row] = _hours(prices, cells, row, amounts[row], phrases)
+        if term == ON_DEMAND:
+            if not priced:
+                raise table.refusal("has no price below its header")
+            if not told and (doubt := price_columns.doubt(table, types, column, amounts, hours)):
+                raise ambiguity.Ambiguous(doubt, [{_PERIOD: period} for period in PERIODS])
+            usual_hours = np.where(hours > 0, hours, 1)
+            on_demand = amounts / usual_hours
+        hourly = amounts / np.where(hours > 0, hours, usual_hours)
+        is_far = (hourly < on_demand / 20) | (hourly > 2 * on_demand)
+        cause = f"is far from the price on demand; head it {term} per hour, or with its true period"
+        cells.refuse(is_far & ((hours == 0) | is_far[priced].all()), cause)
+        for row in priced:
+            name, amount = types.cells[row], float(hourly[row])
             if prices.by_term[term].setdefault(key(name), amount) != amount:
                 raise UsageError(
                     f"{cells.where(row)}: {name} already has another price; keep one, or if they "
                     "are for different regions, give --region"
                 )
-    if not prices.on_demand:
-        raise table.refusal("has no price below its header")
     taken = [f"{column.name!r} as {term.replace('_', ' ')}" for term, column in used.items()]
     note = f"From {table.path}: the prices in {text.listed(taken)}."
-    if unused := price_columns.unused(table, [types, *beside, *used.values()]):
+    others = [c for c in table.columns if price_columns.PRICE.search(c.name)] + table.numbers()
+    if unused := [repr(c.name) for c in dict.fromkeys(others) if c not in (*used.values(), types)]:
         note += f" Not used: {text.listed(unused, 6)}."
     for term, flag in ((RESERVED, "--traffic"), (SPOT, "--spot-share")):
         if term in columns and term not in used:
@@ -136,7 +143,7 @@ def _amounts(table: Table, column: Column) -> tuple[Column, Numbers]:
     cells = [re.sub(r"^\$0\.0+ [a-z]+ly$", "", cell) for cell in column.cells]  # It is not sold.
     located = replace(column, cells=cells, place=f"{table.path}, cell {letters(index)}")
     for after in table.columns[index + 1 : index + 2]:
-        if table.separator == "," and not price_columns.is_price(after.name):
+        if table.separator == "," and not re.search(_KNOWN_NUMBER, after.name):
             pairs = map(",".join, zip(cells, after.cells, strict=True))
             is_split = [bool(re.fullmatch(r"[^\d.]*\d+,\d+\D*", pair)) for pair in pairs]
             located.refuse(is_split, "may be part of a price, split in two by its decimal comma")
@@ -150,31 +157,17 @@ def _hours(prices: PriceList, column: Column, row: int, amount: float, phrases: 
         sign = price_columns.currency_in(phrase)
         if price_columns.unexplained(phrase) not in ("", "1"):
             raise UsageError(f"{where}: {phrase!r} is not a currency, or a period such as an hour")
+        if re.search(r"(?i)\bm\b", phrase):
+            raise UsageError(f"{where}: m could be a minute or a month; write /min or /month")
         periods |= price_columns.hours_in(phrase)
         sign = _SIGNS.get(sign.upper(), sign)
         prices.currency = prices.currency or sign
         if sign not in ("", prices.currency):
             raise UsageError(f"{where} is in {sign}, and not {prices.currency}; give one currency")
     if not amount > 0 or len(periods) > 1:
-        raise UsageError(f"{where}: {cell!r} is not a price above zero, for one period")
+        cause = f"is not a price above zero, for one period (see its heading and any {_PERIOD})"
+        raise UsageError(f"{where}: {cell!r} {cause}")
     # A mark before three digits sets off thousands in the price of a month, and not of an hour.
     if DOUBTFUL.fullmatch(digits_of(cell)) and (amount >= 1000) != (max(periods, default=1) >= 730):
         raise UsageError(f"{where}: {either(digits_of(cell))}")
     return next(iter(periods), 0)
-
-
-def _unstated_hours(table: Table, column: Column, amount: float, told: str | None) -> float:
-    """Return the hours of a price with no period: one, unless anything in the file casts doubt."""
-    if told:
-        return price_columns.hours_in(told).pop()
-    on_demand = price_columns.find(table)[1][ON_DEMAND]
-    stated = price_columns.hours_in(on_demand.name)
-    notes = " ".join(other.cells[0] for other in table.of_kind(Kind.TEXT))
-    has_other_words = table.title or _PERIOD_WORD.search(notes)
-    is_as_documented = "demand" in key(on_demand.name) and not has_other_words
-    is_usual = _USUAL_HOURLY[0] <= amount <= _USUAL_HOURLY[1] or "hour" in key(table.title)
-    is_plain = is_as_documented or (is_usual and not _PERIOD_WORD.search(table.title))
-    if stated == {1} or (is_plain and not stated):
-        return 1
-    cause = f"{table.path} does not say what period the prices in {column.name!r} are for"
-    raise ambiguity.Ambiguous(cause, [{_PERIOD: choice} for choice in PERIODS])

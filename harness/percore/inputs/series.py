@@ -8,19 +8,19 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise, product
+from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
 
 from percore.errors import UsageError
 from percore.inputs import timeline, timestamps, units
-from percore.inputs.columns import SAMPLE_ROWS, Column, Kind, Numbers, unit_of
+from percore.inputs.columns import SAMPLE_ROWS, Column, Kind, Numbers, unit_of, words
 from percore.inputs.tables import Table
 from percore.inputs.timeline import Cycle
 
 _MOST_SERIES = 1000
-_NEEDS_SUM = "export CloudWatch's statistic Sum; the others do not count requests"
+_HOURS = re.compile(r"(.* )?(hours?|hr?|stunde|(uhr)?zeit|heure|h?ora|uur)( utc)?")
 
 
 @dataclass(eq=False)
@@ -34,6 +34,7 @@ class Series:
     mark: str = "."
     context: tuple[str, ...] = ()  # These are the title, and the cells of text beside the values.
     from_cloudwatch: bool = False
+    step_s: int = 0  # It is 0 unless the file states it.
 
     @cached_property
     def cell_unit(self) -> str:
@@ -46,11 +47,6 @@ class Series:
         unit = f"({re.escape(self.cell_unit)})"
         values = self.column.numbers(self.mark, "a rate; write it as 1250.5", unit)
         self.column.refuse((values < 0) | (values > 1e15), "is not a number of requests")
-        # CloudWatch's Average of a count is 1, and a label need not name its statistic.
-        is_named = re.search(r"\b(Average|Maximum|Minimum|SampleCount)\b", self.heading)
-        is_average = "Sum" not in self.heading and not (values > 1).any()
-        if self.from_cloudwatch and (is_named or is_average) and not units.rate_in(self.heading):
-            raise UsageError(f"{self.column.where(0)}: {self.name!r} is no sum; {_NEEDS_SUM}")
         return values
 
 
@@ -64,20 +60,22 @@ class Samples:
     is_log: bool | None = False  # It is None if the file leaves that in doubt.
 
 
-def of_table(table: Table, date_order: str | None) -> Samples:
+def of_table(table: Table, date_order: str | None, mark: str | None) -> Samples:
     """Return the series of a table, and whether its rows are requests."""
     while table.ends_in_a_summary() and len(table.columns[0].cells) > 1:
         table = table.at(range(len(table.columns[0].cells) - 1))
-    found = timestamps.find(table) or table.of_kind(Kind.NUMBER)[:-1][:1]
-    moments, cycle = _times(table, found, date_order)
-    columns = table.numbers(but=found)
-    is_periodic = bool(cycle) or timeline.is_periodic(moments, columns)
-    if table.is_log or not (is_periodic or units.possible_counts(columns)):
+    found = [c for c in table.of_kind(Kind.NUMBER) if words(c.name) in ("day", "hour")]
+    if len(found) == 2 and not any(map(timestamps.is_clock, table.columns)):
+        moments, cycle = np.add(*(timestamps.seconds(c, ".", None)[0] for c in found)), None
+    else:
+        found = timestamps.find(table) or table.of_kind(Kind.NUMBER)[:-1][:1]
+        moments, cycle = _times(table, found, date_order)
+    is_periodic = cycle or timeline.is_periodic(moments)
+    counts = units.possible_counts(table.numbers(but=found))
+    if table.is_log or not (is_periodic or counts or table.may_repeat_requests()):
         return Samples([], None, moments, is_log=True)
-    has_unit = any(units.stated(column.name) for column in columns)
-    _, repeats = np.unique(moments, return_counts=True)  # Each series has a row for each time.
-    are_samples = has_unit or (is_periodic and np.mean(repeats == np.median(repeats)) > 0.9)
-    return Samples(_series(table, columns, moments), cycle, moments, False if are_samples else None)
+    every = _series(table, found, moments, mark or table.mark)
+    return Samples(every, cycle, moments, False if is_periodic and counts else None)
 
 
 def _times(table: Table, found: list[Column], order: str | None) -> tuple[Numbers, Cycle | None]:
@@ -88,8 +86,8 @@ def _times(table: Table, found: list[Column], order: str | None) -> tuple[Number
     else:
         raise table.refusal("needs a time and a rate on each line, or 24 hourly rates, or a log")
     # Bare numbers under an unknown heading might be days or minutes.
-    is_unknown = times.name and not timestamps.is_named(times) and len(times.cells) != 24
-    are_hours = timestamps.unit_s(times.name) in (None, 3600) and not is_unknown
+    is_known = not times.name or timestamps.is_named(times) or _HOURS.fullmatch(words(times.name))
+    are_hours = is_known and timestamps.unit_s(times.name) in (None, 3600)
     if (times.kind != Kind.NUMBER or are_hours) and (cycle := timeline.cycle(times)):
         return cycle.starts_s, cycle
     moments, unit_s = timestamps.seconds(times, table.usual_mark, order)
@@ -98,24 +96,26 @@ def _times(table: Table, found: list[Column], order: str | None) -> tuple[Number
     return moments, None
 
 
-def _series(table: Table, columns: list[Column], moments: Numbers) -> list[Series]:
-    """Return a series for each of some columns, and for each label that divides the rows."""
+def _series(table: Table, times: list[Column], moments: Numbers, mark: str) -> list[Series]:
+    """Return a series for each column of numbers, and for each label that divides the rows."""
     above = {row[0]: row[1:] for row in table.above}
     if "StatusCode" in above:  # The CSV of CloudWatch's console has such rows above its header.
         labels = above.get("Full label") or [column.name for column in table.columns[1:]]
         pairs = zip(labels, table.columns[1:], strict=False)
         return [_of_cloudwatch(*pair, moments, above["StatusCode"]) for pair in pairs]
-    texts, mark, every = table.of_kind(Kind.TEXT), table.mark, []
-    constant = [column.cells[0] for column in texts if len(set(column.cells)) == 1]
+    texts, columns, every = table.of_kind(Kind.TEXT), table.numbers(but=times), []
     groups = _groups([column for column in texts if len(set(column.cells)) > 1], moments)
     if len(groups) * len(columns) > _MOST_SERIES:
         return []
-    for column, (label, rows) in product(columns, groups.items()):
-        heading = column.name
-        if table.columns[0].name == "Series":  # Older Grafanas name it on each row.
-            heading = table.columns[0].cells[rows[0]]
-        name, context = f"{label} {column.name}".strip(), (table.title, label, *constant)
-        every.append(Series(name, heading, moments[rows], column.at(rows), mark, context))
+    # Another time may end each row's period. That says nothing new if the next row starts then.
+    others = [column for column in table.of_kind(Kind.TIME) if times and column not in times]
+    ends = [column.name for column in others if column.cells[0] not in times[-1].cells]
+    for label, rows in groups.items():
+        notes = dict.fromkeys(column.cells[row] for column in texts for row in rows)
+        context = tuple(filter(None, [table.title, *ends, *islice(notes, _MOST_SERIES)]))
+        for column in columns:
+            name = f"{label} {column.name}".strip()
+            every.append(Series(name, column.name, moments[rows], column.at(rows), mark, context))
     return every
 
 
@@ -123,10 +123,11 @@ def _groups(labels: list[Column], moments: Numbers) -> dict[str, list[int]]:
     """Return the rows of each series that is given in the same columns as the others."""
     order = np.argsort(moments, kind="stable")
     names = [" ".join(cells) for cells in zip(*(column.cells for column in labels), strict=True)]
-    distinct = len(np.unique(moments))
-    # A few times repeat when the clocks go back, or where two exports overlap.
-    repeats = len(moments) - distinct > max(1, len(moments) / 100)
-    repeats |= len(set(zip(names, moments, strict=False))) > distinct
+    repeated = moments[order][1:][np.diff(moments[order]) == 0]
+    # The times of one hour repeat when the clocks go back, and a few where two exports overlap.
+    repeats = len(repeated) > max(1, len(moments) / 100)
+    repeats = repeats and np.ptp(repeated) >= min(3600, np.ptp(moments) / 20)
+    repeats |= len(set(zip(names, moments, strict=False))) > len(moments) - len(repeated)
     changes = sum(names[a] != names[b] for a, b in pairwise(order)) if names else 0
     take_turns = 2 * changes > len(names) >= 4 * len(set(names))
     if not repeats and not take_turns:
@@ -159,7 +160,7 @@ def _of_json(data: dict[str, Any], path: str) -> list[Series]:
     if "Datapoints" in data:  # This is from `aws cloudwatch get-metric-statistics`.
         points, label = data["Datapoints"], data.get("Label", "")
         if "Sum" not in points[0] or points[0].get("Unit", "None") not in ("Count", "None"):
-            raise UsageError(f"{path}: {label!r} is no count of requests; {_NEEDS_SUM}")
+            raise UsageError(f"{path}: {label!r} is no count of requests; {units.NEEDS_SUM}")
         pairs = [(point["Timestamp"], point["Sum"]) for point in points]
         return [_of_cloudwatch(f"{label} Sum".strip(), *samples(pairs), [])]
     if "MetricDataResults" in data:
@@ -184,4 +185,5 @@ def _of_cloudwatch(label: str, values: Column, times: Numbers, statuses: Iterabl
         raise UsageError(f"{values.where(0)}: {label!r} is incomplete ({status}); export it again")
     # A label may also have the namespace, the dimensions and the period, which give no unit.
     heading = " ".join(word for word in label.split() if not re.search(r"[:/]|^\d+$", word))
-    return Series(label, heading, times, values, from_cloudwatch=True)
+    step_s = int(period[1]) if (period := re.search(r" Sum (\d{1,6})$", label)) else 0
+    return Series(label, heading, times, values, from_cloudwatch=True, step_s=step_s)

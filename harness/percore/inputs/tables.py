@@ -8,7 +8,7 @@ import io
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, compress, islice, repeat
@@ -23,8 +23,10 @@ _MOST_CELLS = 40_000_000  # They take about 2 GB.
 _WHOLE_LINE = "\x1f"  # As a separator, this leaves each line one cell.
 _RULED = re.compile(r"[-=:+|]{2,}|```\w*|sep=.?|")  # Markdown and Excel add such lines.
 _SUMMARY = re.compile(r"((grand|daily) )?(totals?|sum|average|avg|mean|max|min|peak):?", re.I)
-_LOGGED_REQUEST = re.compile(r'\s*[^\n]*[^,;\s] "[A-Z]+ \S+ HTTP/[\d.]+" ')
-_BRACKETED_TIME = re.compile(r"\[([\w/ -]+\d\d:\d\d[\w:. +-]*|\d\d/\w+/[\d: +-]+)\]")
+_LOGGED_REQUEST = re.compile(r'\s*[^\n]*[^,;\s] "[A-Z]+ \S+ HTTP/[\d.]+" |\s*[^\n"]* \[\S+ \S+\] "')
+_BRACKETED_TIME = re.compile(r'(?m)^[^\n"]*?\[([\w/ -]+\d\d:\d\d[\w:. +-]*)\]')
+_DOTTED_DAY = r"\d\d\.\d\d\.\d{4}"  # Where dates are written so, decimals have a comma.
+_EVENT_OR_ID = re.compile(r"((req|request|trace) )?id|msg|message|event( type)?|metric( name)?")
 
 Row = Sequence[str]
 
@@ -37,19 +39,19 @@ class Table:
     content: str
     columns: list[Column]
     separator: str  # It is empty for JSON and for an access log.
-    above: Sequence[Row] = ()  # These rows are above the header, as a title is.
+    above: Sequence[Row] = ()  # These are the rows above the header, and any comments below it.
     is_log: bool = False  # Its format is known to have a row for each request.
 
     @cached_property
     def title(self) -> str:
-        """The text above the header."""
+        """The text above the header, and that of comments."""
         return " ".join(cell for row in self.above for cell in row if cell)
 
     @cached_property
     def mark(self) -> str:
-        """The decimal mark, if it is sure. A sheet with commas between cells, or PM, has points."""
+        """The decimal mark, if it is sure. A sheet with commas between cells has points."""
         firsts = (column.cells[:SAMPLE_ROWS] for column in self.of_kind(Kind.NUMBER))
-        has_points = self.separator in ("", ",") or re.search(r" [AP]M\t\d+,", self.content)
+        has_points = self.separator in "," and not re.search(_DOTTED_DAY, self.content[:1000])
         return mark_shown(chain.from_iterable(firsts)) or ("." if has_points else "")
 
     @property
@@ -79,6 +81,11 @@ class Table:
         """Return whether the last row is labelled as a total, an average or the like."""
         last = (cell for column in self.columns for cell in column.cells[-1:] if cell)
         return bool(_SUMMARY.fullmatch(next(last, "")))
+
+    def may_repeat_requests(self) -> bool:
+        """Return whether a log's ids repeat, or its rows tell of several kinds of event."""
+        telling = (c.cells for c in self.columns if _EVENT_OR_ID.fullmatch(words(c.name)))
+        return any(1 < len(set(cells)) < 0.6 * len(cells) for cells in telling)
 
     def at(self, rows: Sequence[int]) -> Table:
         """Return the table with only some of its rows."""
@@ -116,11 +123,12 @@ def _parsed(content: str, path: str) -> Table:
         return Table(path, content, _of_access_log(content, path), "", is_log=True)
     separator = _separator(head)
     above, header, first_line = _split(_sample(head, separator))
-    body = (
-        (line, row)
-        for line, row in _rows(content, separator, path)
-        if line >= first_line and row != header and not (row[0][:1] in "#`" and _is_comment(row))
-    )
+    body = []
+    for line, row in _rows(content, separator, path):
+        if line >= first_line and row[0][:1] in "#`" and row != header and _is_comment(row):
+            above.append(row)
+        elif line >= first_line and row != header:
+            body.append((line, row))
     names = [cell.lstrip("# ") or cell for cell in header]
     columns = _columns(names, body, path)
     if separator == " " and 1 < len(columns) < len(names):  # The last heading may have spaces.
@@ -171,16 +179,13 @@ def _of_access_log(content: str, path: str) -> list[Column]:
     quoted = _BRACKETED_TIME.sub(r'"\1"', content.replace('\\"', "'"))
     first = next(_rows(quoted, " ", path))[1]
     start = next((index for index, cell in enumerate(first) if kind_of(cell) == Kind.TIME), 0)
-    rows = ((line, row[start : start + 4] or row[:1]) for line, row in _rows(quoted, " ", path))
+    rows = [(line, row[start : start + 4] or row[:1]) for line, row in _rows(quoted, " ", path)]
     columns = _columns(["time", "request", "status", "bytes"], rows, path)
     return columns if _BRACKETED_TIME.search(content, 0, 1000) else columns[:1]
 
 
-def _columns(header: Row, numbered: Iterable[tuple[int, Row]], path: str) -> list[Column]:
-    lines, rows = [], []
-    for line, row in numbered:
-        lines.append(line)
-        rows.append(row)
+def _columns(header: Row, numbered: Sequence[tuple[int, Row]], path: str) -> list[Column]:
+    lines, rows = [line for line, _ in numbered], [row for _, row in numbered]
     width = max(map(len, rows), default=0)
     if width * len(rows) > _MOST_CELLS:
         raise UsageError(f"{path} has a row of {width:,} cells; keep the columns that are needed")
@@ -246,12 +251,6 @@ def _is_one_column(head: str, separator: str) -> bool:
     return len(set(firsts)) < max(2, len(firsts)) or not is_in_order
 
 
-def _is_mistyped(row: Row, above: Row) -> bool:
-    """Return whether a row with text for a value has digits, below a full row that has none."""
-    has_digits = [bool(re.search(r"\d", "".join(cells))) for cells in (row, above)]
-    return has_digits == [True, False] and len(row) == len(above) > 1 and all(above)
-
-
 def _split(sample: list[tuple[int, Row]]) -> tuple[list[Row], Row, int]:
     """Return the rows above the header, the header if there is one, and the body's first line.
 
@@ -268,7 +267,7 @@ def _split(sample: list[tuple[int, Row]]) -> tuple[list[Row], Row, int]:
     rows, start = dict(sample), min(line for line in shapes if shapes[line] == shape)
     for line in reversed([line for line in shapes if line < start]):
         kinds = [shapes[line][index] for index in places if any(rows[line][index : index + 1])]
-        if kinds[:1] == [Kind.TEXT] and not _is_mistyped(rows[line], rows.get(line - 1, ())):
+        if kinds[:1] == [Kind.TEXT]:
             break
         if kinds or any(rows[line][1:]) or len(rows[line]) == len(shape) > 1:
             start = line

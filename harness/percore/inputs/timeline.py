@@ -16,6 +16,7 @@ from percore.inputs.units import COUNT, COUNTER, Unit
 # In a gap there were no requests, or nothing is known, or the sample before it still held.
 ZERO, SKIP, HOLD = GAPS = ("zero", "skip", "hold")
 MOST_STEPS = 10_000_000
+WEEK_S = 7 * DAY_S
 _MOST_TYPED_TIMES = 2016  # This is a week at steps of five minutes.
 _DAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 
@@ -71,13 +72,13 @@ def _since_midnight(clock: str) -> int:
     return 3600 * hour + 60 * minute + second
 
 
-def grid(moments: Numbers, path: str, cycle_s: int | None = None) -> Grid:
-    """Return the longest step on which the times lie, allowing for a monitor's jitter."""
+def grid(moments: Numbers, path: str, cycle_s: int | None = None, stated_s: int = 0) -> Grid:
+    """Return the stated step, or the longest on which the times lie, allowing for jitter."""
     moments = np.unique(moments)
     between = np.diff(moments, append=[moments[0] + cycle_s] if cycle_s else [])
     if not len(between):
         raise UsageError(f"{path} has only one time; for a flat rate, give --target")
-    step_s = float(np.median(between[between < 1.5 * between.min()]))
+    step_s = float(stated_s or np.median(between[between < 1.5 * between.min()]))
     step_s = max(0.001, round(step_s, 0 if step_s > 5 else 3))
     jitter = np.abs(between / step_s - np.round(between / step_s))[between < 50 * step_s].max()
     if jitter > (0 if cycle_s or resolution_s(moments) == 60 else 0.2):
@@ -104,30 +105,38 @@ def rates(on: Grid, moments: Numbers, values: Numbers, unit: Unit, hold: bool) -
 
 
 def whole_days(step_rates: Numbers, step_s: float) -> Numbers:
-    """Return rates that cover whole days, so that no hour counts more than another in the cost.
-
-    A last day is completed from the day before it, and an only day with NaN.
-    """
+    """Return rates that cover whole days, so that no hour counts more than another in the cost."""
     per_day = max(1, round(DAY_S / step_s))
-    lacking = -len(step_rates) % per_day
-    if len(step_rates) < per_day:
-        return np.append(step_rates, np.full(lacking, np.nan))
-    if lacking == per_day - 1 > 0:  # An export often has the same time of day at both its ends.
+    if len(step_rates) % per_day == 1 < len(step_rates):  # Both ends have the same time of day.
         return np.append(np.fmax(step_rates[0], step_rates[-1]), step_rates[1:-1])
-    return np.append(step_rates, step_rates[-per_day:][:lacking])
+    return _completed(step_rates, per_day)
 
 
-def is_periodic(moments: Numbers, columns: list[Column]) -> bool:
-    """Return whether the rows come at steps of a second or more, as a monitor's samples do.
+def whole_weeks(days: Numbers, step_s: float, start_s: float) -> Numbers:
+    """Return whole days with their last weekend, if they are working weeks that stop before it."""
+    lacking_s = -len(days) * step_s % WEEK_S
+    since_sunday_s = (start_s + 4 * DAY_S) % WEEK_S  # 1970 began on a Thursday.
+    stops_short = 0 < lacking_s <= 2 * DAY_S and since_sunday_s < 2 * DAY_S and step_s <= DAY_S
+    return _completed(days, round(WEEK_S / step_s)) if stops_short else days
 
-    Requests come at random, so that many follow closely on the one before. Those of a load test
-    may not, but then each has its status.
-    """
+
+def _completed(step_rates: Numbers, steps: int) -> Numbers:
+    """Complete a last period of some `steps` from the one before it, and an only one with NaN."""
+    earlier = step_rates[-steps:] if len(step_rates) > steps else np.full(steps, np.nan)
+    return np.append(step_rates, earlier[: -len(step_rates) % steps])
+
+
+def may_be_counter(values: Numbers, least_rises: int = 2) -> bool:
+    """Return whether a series rises, and falls as seldom as a process starts again."""
+    gains = np.diff(values[~np.isnan(values)])
+    return bool((gains > 0).sum() >= max(least_rises, 4 * (gains < 0).sum()))
+
+
+def is_periodic(moments: Numbers) -> bool:
+    """Return whether the rows come at steps of a second or more, and not at random."""
     distinct, repeats = np.unique(moments, return_counts=True)
     if len(distinct) < 2 or resolution_s(moments) >= 60:
         return True
-    if any(re.search("(?i)status.?(code)?$", column.name) for column in columns):
-        return False
     shortest, usual = np.quantile(np.diff(distinct), [0.1, 0.5])
     return bool(shortest > max(usual / 2, 0.9) and np.mean(repeats == np.median(repeats)) > 0.9)
 

@@ -13,10 +13,10 @@ import numpy as np
 from dateutil import parser as dates
 
 from percore.inputs.ambiguity import Ambiguous
-from percore.inputs.columns import DAY, TIMESTAMP, Column, Kind, Numbers, period_s, words
+from percore.inputs.columns import COMPACT, DAY, TIMESTAMP, Column, Kind, Numbers, period_s, words
 from percore.inputs.tables import Table
 
-DATE_ORDER, DATE_ORDERS = "--date-order", ("dmy", "mdy")
+DATE_ORDER, DATE_ORDERS = "--date-order", ("dmy", "mdy", "ymd")
 DAY_S = 86_400
 _PARTS_S = {"ms|millis(econds)?": 1e-3, "[uμ]s|micros(econds)?": 1e-6, "ns|nanos(econds)?": 1e-9}
 _UNIT = "|".join([*_PARTS_S, "s|secs?|seconds?|mins?|minutes?|hours?|days?"])
@@ -31,8 +31,8 @@ NEVER_A_DURATION = re.compile(r"stamp|arriv|start|created|received|epoch|unix|of
 _UNIX_TIME = re.compile(r"1\d{9}(\d{3}){0,3}([.,]\d+)?")  # It spans 2001 to 2033.
 _ROUNDED_BY_A_SPREADSHEET = re.compile(r"1[.,]\d{2,5}E\+(09|1\d)")
 _SPREADSHEET_DAYS = (36_526, 73_051)  # They count from 1900, so these are 2000 and 2100.
-_LATEST_S = 5e9  # A larger number may be a date, such as 202601310930.
-_NUMERIC_DAY = re.compile(r"(\d\d?)[-/](\d\d?)[-/]\d{2,4}\b")
+_LATEST_S = 5e9  # This is in 2128.
+_NUMERIC_DAY = re.compile(r"(\d\d?)[-/.](\d\d?)[-/.](\d{2,4})\b")
 
 
 def is_named(column: Column) -> bool:
@@ -48,15 +48,12 @@ def is_clock(column: Column) -> bool:
 def find(table: Table) -> list[Column]:
     """Return the column of times, or those of a day and a time, or nothing if none is evident."""
     found = [c for c in table.columns if is_clock(c) or (c.kind == Kind.NUMBER and is_named(c))]
-    days = [column for column in found if column.kind == Kind.DAY]
+    days = table.of_kind(Kind.DAY)
     times = [column for column in found if column not in days]
-    clocks = list(filter(is_clock, times))
-    firsts = {column: [cell.zfill(20) for cell in column.cells[:100]] for column in times}
-    ordered = [column for column in times if firsts[column] == sorted(firsts[column])]
     preferences = [
         [column for column in times if "stamp" in column.name.casefold()],
-        list(filter(is_named, clocks)),
-        [c for c in times if is_clock(c) or c in ordered or NEVER_A_DURATION.search(c.name)],
+        [column for column in times if is_clock(column) and is_named(column)],
+        [c for c in times if is_clock(c) or NEVER_A_DURATION.search(c.name)],
         times or days,
     ]
     best = next((columns for columns in preferences if len(columns) == 1), None)
@@ -96,8 +93,8 @@ def seconds(column: Column, mark: str, date_order: str | None) -> tuple[Numbers,
         unit = _unit_of_numbers(values, column.name)
         moments = np.round(values * DAY_S, 3) if unit == DAY_S else values * (unit or 1)
     else:
-        day_first, unit = _is_day_first(column, date_order), 1
-        moments = np.array([_moment(cell, day_first) for cell in column.cells])
+        order, unit = _date_order(column, date_order), 1
+        moments = np.array([_moment(cell, order) for cell in column.cells])
     cause = "is not a timestamp; write it as 2026-01-31 09:30:00, or as seconds"
     column.refuse(~(np.abs(moments) < _LATEST_S), cause)
     if re.match(r"\d\d?:", column.cells[0]):
@@ -117,37 +114,41 @@ def _unit_of_numbers(values: Numbers, heading: str) -> float | None:
     return DAY_S if are_dates and ("date" in heading.casefold() or have_hours) else None
 
 
-def _is_day_first(column: Column, date_order: str | None) -> bool:
-    """Return whether 01/02/2026 is in February, which matters only if the days differ."""
-    if not _NUMERIC_DAY.match(column.cells[0]):
-        return True
-    days = {day.groups() for day in map(_NUMERIC_DAY.match, column.cells) if day}
-    first, second = (max(map(int, fields)) for fields in zip(*days, strict=True))
-    if len(days) == 1 or max(first, second) > 12:
-        return second <= 12
-    if not date_order:
-        cause = f"{column.where(0)}: in {column.cells[0]}, the day or the month could come first"
-        raise Ambiguous(cause, [{DATE_ORDER: order} for order in DATE_ORDERS])
-    return date_order == "dmy"
+def _date_order(column: Column, told: str | None) -> str:
+    """Return the order of the fields in 01/02/26, which matters only if the days differ."""
+    cells = column.cells if _NUMERIC_DAY.match(column.cells[0]) else ()
+    days = {day.groups() for day in map(_NUMERIC_DAY.match, cells) if day}
+    firsts, middles = ({int(day[place]) for day in days} for place in (0, 1))
+    if len(days) < 2 or told == "ymd":
+        return told or "dmy"
+    if max(middles) > 12 or (len(firsts) > 1 and (max(firsts) > 12 or "." in cells[0][:3])):
+        return "mdy" if max(middles) > 12 else "dmy"
+    if not told:
+        other, name = ("ymd", "year") if max(firsts) > 12 else ("mdy", "month")
+        cause = f"{column.where(0)}: in {column.cells[0]}, the day or the {name} could come first"
+        raise Ambiguous(cause, [{DATE_ORDER: "dmy"}, {DATE_ORDER: other}])
+    return told
 
 
-def _moment(cell: str, day_first: bool) -> float:
+def _moment(cell: str, order: str) -> float:
     """Return a timestamp in seconds. Its parts are parsed apart, since few of them differ."""
     if cell[4:5] == "-":
         with contextlib.suppress(ValueError):
             return _since_1970(datetime.fromisoformat(cell))
+    if compact := COMPACT.fullmatch(cell):
+        cell = "{}-{}-{} {}:{}:{}".format(*compact.groups("00"))
     if not (parts := TIMESTAMP.fullmatch(cell)):
-        return _parsed(cell, day_first) if DAY.fullmatch(cell) else math.nan
+        return _parsed(cell, order) if DAY.fullmatch(cell) else math.nan
     day, clock, second, half, zone = parts.groups("")
-    time_s = _parsed(f"{clock} {half} {zone}", day_first) + float(second.replace(",", ".") or 0)
-    return _parsed(day, day_first) + time_s if day else time_s
+    time_s = _parsed(f"{clock} {half} {zone}", order) + float(second.replace(",", ".") or 0)
+    return _parsed(day, order) + time_s if day else time_s
 
 
 @lru_cache(maxsize=2**14)
-def _parsed(part: str, day_first: bool) -> float:
-    day_first = day_first and not part[:4].isdecimal()
+def _parsed(part: str, order: str) -> float:
+    fields = dates.parserinfo(order == "dmy" and not part[:4].isdecimal(), order == "ymd")
     try:
-        return _since_1970(dates.parse(part, default=datetime(1970, 1, 1), dayfirst=day_first))
+        return _since_1970(dates.parse(part, fields, default=datetime(1970, 1, 1)))
     except (ValueError, OverflowError):
         return math.nan
 

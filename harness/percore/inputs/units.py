@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
-
-import numpy as np
 
 from percore import text
 from percore.errors import unknown
-from percore.inputs.columns import PERIOD, Column, Numbers, period_s, words
+from percore.inputs.columns import PERIOD, Column, period_s, words
 
 RATE, COUNT, COUNTER, REQUESTS = "rate", "count", "counter", "requests"
 RATES = ("per-second", "per-minute", "per-hour")
@@ -18,7 +15,7 @@ RATES = ("per-second", "per-minute", "per-hour")
 _REQUEST = (
     "(?:req(?:uest)?s?|queries|calls|items|hits|invocations|inferences?|transactions|events|ops)"
 )
-_PER = rf"(?:per|an?) (?:(?P<many>[1-9]\d*) )?(?P<period>{PERIOD})"
+_PER = rf"(?:per|an?) (?:(?P<many>[1-9]\d*) )?(?P<period>{PERIOD})\b"
 _ABBREVIATION = "(?P<short>(?:req|[rq])p[smhd]|[tc]ps|[co]pm)"  # Its last letter is its period.
 _NAME = r"(?:(?!per )[a-z\d]+ ){0,20}"  # A service's name may come first.
 _FILLER = "(?:total|all|avg|average|mean|peak|max)"
@@ -29,31 +26,40 @@ _RATE = re.compile(
 )
 _RATE_IN_A_SENTENCE = re.compile(rf"\b(?:(?:{_REQUEST}|count) {_PER}|{_ABBREVIATION})\b")
 _COUNT = re.compile(
-    rf"{_SUBJECT}(?:count|count sum|sum)|{_NAME}(?:hits|invocations)|count \*"
-    rf"|(?:total|number of|num) {_REQUEST}"
+    rf"(?!.*\b(avg|average|mean|max|maximum|minimum)\b)({_SUBJECT}(?:count|count sum|sum)|count \*"
+    rf"|{_NAME}(?:hits|invocations)|(?:total|number of|num) {_REQUEST}|count of records)"
 )
+# A suffix of `_total` is Prometheus's convention, and the names with `nv_` are Triton's.
 _COUNTER = re.compile(
-    rf"(?:sum )?(?:{_NAME}{_REQUEST} {_NAME})?(?:total|counter|cumulative)"
-    r"|(?:sum )?nv inference (?:request success|count)"  # These are Triton's.
+    rf"(?i)(sum\()?([\w:]*{_REQUEST}\w*_total|nv_inference_(request_success|count))\)?"
+    r"|(\w*requests?[ _])?(counter|cumulative)"
 )
 _QUERY = re.compile(
     r"(?:sum\s*(?:by\s*\([^)]*\)\s*)?\()?(?P<function>i?rate|increase)\([\w:]+"
     r"\[(?:(?P<many>[1-9]\d*)(?P<period>[smhd])|\$\w+)\]\)\)?(?:\s*by\s*\([^)]*\))?"
 )
-_SCALED = re.compile(
-    r"\b(?:thousands?|millions?|k(?! 8 s)|kreq|k[rq]p[sm]|x 10+|10+ x|1?000 ?s?"
-    r"|tausend|tsd|mio|mil\w*s)\b|[%^\xd7]|\* \d|\d \*"
-)
 _LABELS = re.compile(r"\{.*\}")  # Prometheus's labels say nothing of the unit.
-_OTHER_MEASURE = re.compile(
-    r"\b(latency|duration|response time|(?<!per )seconds|ms|p \d\d+|bytes|[kmg]i?b|tokens|cpu|gpu"
-    r"|memory|percent|utili[sz]ation|errors?|fail\w*|[45] xx|cache|concurren\w+|pending|status)\b"
+NEEDS_SUM = "export CloudWatch's statistic Sum; the others do not count requests"
+# These words only ever make percore ask. They never choose a unit, or leave a column out.
+_OBJECTIONS = {
+    r"\b(count|invocations) (average|maximum|minimum|sample count)\b": f"is no sum; {NEEDS_SUM}",
+    r"\b(latency|duration|seconds|bytes|tokens|packets|errors?|fail\w*|[45] xx|cache|pending"
+    r"|concurren\w+)\b": "suggests that this is not traffic, or only a part of it",
+    r"\b([km](?! \d)|k(req|[rq]p[sm])|mm|[mb]l?n|x 10+|10+ x|100+|000|\d e \d|1 in \d+|sampled?"
+    r"|tens|dozens?|hundreds?|thousands?|lakhs?|crores?|[mb]il+([ij][oa]\w+|es?|s)?|tausend|tsd"
+    r"|mio|mrd|cents)\b|[%^\xd7¢]|\* \d|\d \*": "seems to be scaled; give whole requests",
+    r"\b(per|pro|par|por|je)\b|[^\0-\u024f]": "may mean another period, or one instance's share",
+}
+# A heading is that of something other than requests if it has only such words, and a measure.
+_MEASURE = (
+    r"status|code|pid|port|level|latency|elapsed|ms|p \d\d+|length|len|height|width|memory|delay"
+    r"|((num|total) )?(tokens|words|chars|frames|channels|bytes|size|time|duration)|token count"
+    r"|utili[sz]ation|(grp |all )?threads|^connect|dns( dialup)?|request write"
+    r"|(response|bytes) read|model latency|word count|((?!count|num|sum|total|n )[a-z]+ )?id"
 )
-# A log has such a column for each request, and none of them counts requests.
-_OF_ONE_REQUEST = re.compile(
-    r"\b(status|code|id|pid|port|level|latency|duration|elapsed|time|ms|bytes|size|length|len"
-    r"|tokens|words|chars|height|width|frames)\b"
-)
+_DETAIL = "request|response|target|http|upstream|remote|body|sent|received|idle|taken|[cg]pu"
+_DETAIL += "|usage|input|output|prompt|completion|context|generated|seq(uence)?|batch|avg|average|s"
+_OTHER_MEASURE = re.compile(rf"(?=.*\b({_MEASURE}) )(({_MEASURE}|{_DETAIL}) ){{1,8}}")
 
 
 @dataclass(frozen=True)
@@ -89,14 +95,13 @@ def stated(heading: str) -> Unit | None:
         return _rate(query) if query["function"] == "increase" else Unit(RATE)
     if match := _RATE.fullmatch(said):
         return _rate(match)
-    if re.search(rf"\b(?=\w\w)(per|{PERIOD})\b", said):
+    if re.search(rf"\b(?=\w\w)({PERIOD}|rolling|moving)\b|\d [smhd] (?!\d)", said):
         return None
     if re.fullmatch(f"{_SUBJECT}rate", said) or re.search(r":i?rate\d+[smh]$", heading):
         return Unit(RATE)
-    if _COUNTER.fullmatch(said):
+    if _COUNTER.fullmatch(heading):
         return Unit(COUNTER)
-    is_statistic = re.search(r"\b(avg|average|mean|max|maximum|minimum|sample)\b", said)
-    return Unit(COUNT) if _COUNT.fullmatch(said) and not is_statistic else None
+    return Unit(COUNT) if _COUNT.fullmatch(said) else None
 
 
 def rate_in(sentence: str) -> Unit | None:
@@ -105,33 +110,23 @@ def rate_in(sentence: str) -> Unit | None:
     return _rate(match) if match else None
 
 
-def may_be_counter(values: Numbers, least_rises: int = 2) -> bool:
-    """Return whether a series rises, and falls as seldom as a process starts again."""
-    gains = np.diff(values[~np.isnan(values)])
-    return bool((gains > 0).sum() >= max(least_rises, 4 * (gains < 0).sum()))
-
-
 def is_other_measure(heading: str) -> bool:
-    """Return whether a heading names something other than requests, such as their latency."""
-    # A histogram's `_count` is that of the requests, whatever it measured of them.
-    said = re.sub(r"\w*seconds_count\b|\d+ seconds", "", _LABELS.sub("", heading))
-    return bool(_OTHER_MEASURE.search(words(said)))
+    """Return whether the whole of a heading names something other than a number of requests."""
+    return bool(_OTHER_MEASURE.fullmatch(f"{words(heading)} "))
 
 
-def possible_counts(columns: Iterable[Column]) -> list[Column]:
+def possible_counts(columns: list[Column]) -> list[Column]:
     """Return the columns whose numbers could say how many requests a row stands for."""
-    return [c for c in columns if stated(c.name) or not _OF_ONE_REQUEST.search(words(c.name))]
+    return [column for column in columns if not is_other_measure(column.name)]
 
 
-def objection(heading: str, context: Iterable[str] = ()) -> str | None:
-    """Return why the values under a heading are not the whole traffic, if it shows that."""
-    if is_other_measure(heading):
-        return "is not traffic; export the rate or the count of requests"
-    if any(_SCALED.search(words(said)) for said in (_LABELS.sub("", heading), *context)):
-        return "seems to be scaled; give whole requests, under a heading such as rps or rpm"
-    if re.search(r"\bper (target|instance|pod|host|replica|copy|node|worker)\b", words(heading)):
-        return "is one instance's share; export the whole traffic, such as RequestCount"
-    return None
+def objection(phrase: str) -> str | None:
+    """Return how a heading, a title or a note may change the meaning of the values, if it may."""
+    # A histogram's `_count` is that of the requests, whatever it measured of them.
+    said = words(re.sub(r"\[\w+\]\)|\w*seconds_count\b|rate\d+m$", "", _LABELS.sub("", phrase)))
+    said = re.sub(_PER, "", said, count=1) if rate_in(phrase) else said
+    causes = (cause for pattern, cause in _OBJECTIONS.items() if re.search(pattern, said))
+    return next((f"{phrase[:60]!r} {cause}" for cause in causes), None)
 
 
 def _rate(match: re.Match[str]) -> Unit:

@@ -43,7 +43,8 @@ class Entry:
             raise UsageError(f"'{typed}' must have the form DIM=16:70,64:30, DIM=FILE or FILE.csv")
         if _WEIGHTS.fullmatch(rest) or re.match(r"\d+\s*:", rest):
             return cls(dimension, _weights(rest))
-        path, mark, columns = rest.rpartition("#")
+        path, mark, columns = rest.removesuffix(",#").rpartition("#")
+        columns += ",#" if rest.endswith(",#") else ""  # A column of counts may be headed #.
         if not mark or os.sep in columns or os.path.exists(rest):
             return cls(dimension, {}, os.path.expanduser(rest))
         if not path or not re.fullmatch("[^,]+(,[^,]+)?", columns):

@@ -59,7 +59,7 @@ class TargetSettings(Settings):
         "Whether each row of that file is one request, or holds a count, if it does not say.",
         Effect.WORK)
     date_order: str | None = setting(
-        one_of("dmy", "mdy"), None, "dmy|mdy",
+        one_of("dmy", "mdy", "ymd"), None, "dmy|mdy|ymd",
         "Whether the day or the month comes first in that file's dates.", Effect.WORK)
     solo: bool = setting(values.switch, False, "", "Also time workers alone.", Effect.NONE)
 # fmt: on

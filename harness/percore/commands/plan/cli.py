@@ -44,7 +44,10 @@ def plan(
     ] = False,
     traffic_gaps: Annotated[str | None, option("zero|skip|hold", _GAPS)] = None,
     date_order: Annotated[
-        str | None, option("dmy|mdy", "Whether the day or the month comes first in its dates.")
+        str | None, option("dmy|mdy|ymd", "The order of day, month and year in its dates.")
+    ] = None,
+    decimal_mark: Annotated[
+        str | None, option("point|comma", "The traffic's decimal mark, if 1,250 could be either.")
     ] = None,
     items_per_request: Annotated[str, option("N", "The items that one request has.")] = "1",
     model: Annotated[str | None, option("NAME", "Only this model's cases.")] = None,
@@ -74,7 +77,7 @@ def plan(
         model=model, same_model=same_model, partial=partial, traffic=traffic, zones=zones,
         traffic_unit=traffic_unit, traffic_column=traffic_column, start_time=start_time,
         spot_share=spot_share, region=region, traffic_sum=traffic_sum, traffic_gaps=traffic_gaps,
-        date_order=date_order, price_period=price_period,
+        date_order=date_order, price_period=price_period, decimal_mark=decimal_mark,
     )  # fmt: skip
     present(order, json, page, overwrite, verbose, results, [prices, traffic])
     raise typer.Exit(0 if order.options else 1)

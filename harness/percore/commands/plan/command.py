@@ -23,7 +23,7 @@ from percore.inputs import prices as price_lists
 from percore.inputs import timeline, timestamps, units
 from percore.inputs import traffic as traffic_file
 from percore.inputs.ambiguity import Ambiguous
-from percore.inputs.columns import key
+from percore.inputs.columns import MARKS, key
 from percore.inputs.prices import PriceList
 from percore.inputs.traffic import Traffic
 from percore.instance_types import ON_DEMAND, RESERVED, SPOT, TERMS
@@ -35,7 +35,8 @@ from percore.settings.values import checked
 from percore.targets import PERCENTILES
 
 _WITH_TRAFFIC = (
-    "traffic_unit", "traffic_column", "traffic_sum", "traffic_gaps", "date_order", "start_time"
+    "traffic_unit", "traffic_column", "traffic_sum", "traffic_gaps", "date_order", "start_time",
+    "decimal_mark",
 )  # fmt: skip
 
 
@@ -65,6 +66,7 @@ def plan(
     traffic_gaps: str | None = None,
     date_order: str | None = None,
     price_period: str | None = None,
+    decimal_mark: str | None = None,
 ) -> Order:
     """Rank instance types, as `percore plan` does. A result may be a file, or a folder of them.
 
@@ -129,14 +131,16 @@ def _traffic(given: dict[str, Any]) -> tuple[list[Traffic | None], Ambiguous | N
         "traffic_sum": values.switch,
         "traffic_gaps": one_of(*timeline.GAPS),
         "date_order": one_of(*timestamps.DATE_ORDERS),
+        "decimal_mark": one_of(*MARKS),
     }
     told = {flag(name): parsed(name, parse) for name, parse in parsers.items()}
     try:
         return [traffic_file.read(path, told)], None
     except Ambiguous as doubt:
-        if not doubt.readings or any(list(f) != [traffic_file.GAPS] for f, _ in doubt.readings):
+        readings = {flags.get(traffic_file.GAPS): reading for flags, reading in doubt.readings}
+        only_gaps = (list(flags) == [traffic_file.GAPS] for flags, _ in doubt.readings)
+        if timeline.SKIP not in readings or not all(only_gaps):
             raise
-        readings = {flags[traffic_file.GAPS]: reading for flags, reading in doubt.readings}
         return [readings.pop(timeline.SKIP), *readings.values()], doubt
 
 

@@ -44,6 +44,7 @@ def test_weights(typed):
         ("n=f", '\r\n5.0\r\n# a comment\r\n 5 \r\n\r\n1,024\r\n"5"\r\n'),
         ("n=f", "Lengths in May\n\ntokens\n5\n5\ntokens\n1,024\n5\n"),
         ("n=f", "time,request_id,tokens\n1.5,1,5\n1.6,2,5\n1.7,3,1024\n1.8,4,5\n"),
+        ("n=f", "timestamp (ms),n\n70,5\n80,5\n95,1024\n99,5\n"),
         ("n=f", "bytes,N\n9,5\n9,5\n9,1024\n9,5\n"),
         ("n=f", "query,n\na,\ntotal,5\nc,5\nd,5\ne,1024\n"),
         ("f", "n,count\n5,3\n1024,1\n"),

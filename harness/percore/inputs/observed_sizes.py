@@ -23,7 +23,8 @@ _MOST_DIMENSIONS = 4
 _MOST_ROWS = 10_000_000
 _COUNTS = "counts?|weights?|freq(uency)?|share|proportion|fraction|probability|percent(age)?|%"
 _COUNTS += "|((number of|num|n) )?requests|request count"
-_NOT_A_SIZE = re.compile(r"((?!count|num|sum|n )[a-z]+ )?(id|index|time(stamp)?|ts|date|status)")
+_LABEL = "id|index|time(stamp)?|ts|date|status|latency"
+_NOT_A_SIZE = re.compile(rf"((?!count|num|sum|n )[a-z]+ )?({_LABEL})( m?s)?")
 _TWO_NUMBERS = re.compile(r"\d+(,| +)\d+")
 
 

@@ -47,6 +47,13 @@ MODELS = {
     "loudest": (_SAMPLES, "y = ReduceMax<axes=[1]>(x)"),
     "strided": (_SAMPLES, "y = Slice(x, zero, far, one, two)"),
     "normalised over the batch": (_SAMPLES, "mean = ReduceMean<axes=[0]>(x) y = Sub(x, mean)"),
+    "scaled by the batch's peak": (_SAMPLES, "a = Abs(x) peak = ReduceMax(a) y = Div(x, peak)"),
+    "shifted ids": (_IDS, "shifted = Add(input_ids, seven) y = Gather(table, shifted)"),
+    "pairs": (
+        f"{_SAMPLES}, float[batch,length] mask",
+        "m = Mul(x, mask) m3 = Unsqueeze(m, one) p = MaxPool<kernel_shape=[2],strides=[2]>(m3) "
+        "a = Abs(p) y = ReduceSum(a, two)",
+    ),
     "detector": (_SAMPLES, "high = Greater(x, tiny) y = NonZero(high)"),
 }
 LIMIT = 40  # Only two of the models have positions, and take no more than this.

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import math
 import time
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from percore_workers.checking.single_items import Length, SingleItems, sizes_of
 from percore_workers.inputs.declared import Axis, is_unnamed
 from percore_workers.inputs.padding import Arrays
+
+if TYPE_CHECKING:
+    from percore_workers.messages import LengthReport
 
 # A length is doubled until a call takes this long, since attention's memory grows as its square.
 _LONGEST_CALL_S = 0.5
@@ -37,17 +41,31 @@ def other_lengths(model: SingleItems) -> list[Length]:
     return lengths
 
 
-def longest(model: SingleItems, length: Length) -> tuple[int, bool]:
+def reports(model: SingleItems) -> list[LengthReport]:
+    """Return how far each length may go."""
+    found = [_longest(model, length) for length in model.lengths]
+    limited = [length for length, (_, is_limit) in zip(model.lengths, found) if is_limit]
+    corner = sizes_of(limited, [size for size, is_limit in found if is_limit])
+    if len(limited) > 1 and not model.takes(model.resized(corner)):
+        # They share one limit, as a query and its document do, so none has its own.
+        found = [(length.measured, False) for length in model.lengths]
+    return [
+        {"name": length.name, "axes": length.axes, "longest": size, "is_limit": is_limit}
+        for length, (size, is_limit) in zip(model.lengths, found)
+    ]
+
+
+def _longest(model: SingleItems, length: Length) -> tuple[int, bool]:
     """Return the largest size that the model was seen to take, and whether that is its limit."""
     arrays = [model.item[name] for name, _ in length.axes]
-    is_text = all(array.dtype.kind != "f" for array in arrays[:1]) and arrays[0].ndim < 3
+    is_text = arrays[0].dtype.kind != "f" and arrays[0].ndim < 3
     most = _MOST_ELEMENTS * length.measured // max(array.size for array in arrays)
     stated = min(model.declared[name].longest or math.inf for name, _ in length.axes)
     good, call_s = length.measured, 0.0
     while good < stated:
-        size = int(min(2 ** good.bit_length(), stated))
+        size = int(min(2 * good, stated))  # A model may take only multiples of some size.
         is_costly = call_s > _LONGEST_CALL_S or size > (_MOST_TOKENS if is_text else most)
-        if is_costly and not (is_text and size <= _ALWAYS_TRIED_TOKENS):
+        if is_costly and not (is_text and good < _ALWAYS_TRIED_TOKENS):
             return good, False
         began = time.monotonic()
         if not model.takes(of_length(model, length, size)):
@@ -66,7 +84,7 @@ def of_length(model: SingleItems, length: Length, size: int) -> Arrays:
 
 
 def _bisected(model: SingleItems, length: Length, good: int, bad: int) -> int:
-    size = good + 1  # A limit is usually a power of two, and a call that fails is quick.
+    size = good + 1  # The limit is often the power of two that has just run.
     while good + 1 < bad:
         if model.takes(of_length(model, length, size)):
             good = size

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _MINUS_INFINITY = -1e4  # An additive mask holds this or less, and fp16 can hold it.
 # A label may stay the same by chance, so a model with no real numbers to compare gets more items.
-_ITEMS, _ITEMS_FOR_LABELS = 4, 32
+_ITEMS, _ITEMS_FOR_LABELS = 7, 35
 
 
 def test(model: SingleItems) -> PaddingReport:
@@ -89,10 +89,8 @@ def _short_items(model: SingleItems, lengths: list[Length]) -> list[Arrays]:
     has_reals = any(array.dtype.kind == "f" for array in model.alone(model.item).values())
     items = []
     for number in range(_ITEMS if has_reals else _ITEMS_FOR_LABELS):
-        # Each length grows by another amount, which tells which one an output's axis follows.
         sizes = [
-            length.short + (length.measured - length.short) // (2 + place) * (number % 4 > 1)
-            for place, length in enumerate(lengths)
+            _sizes_to_try(length, place)[number % _ITEMS] for place, length in enumerate(lengths)
         ]
         item = model.resized(sizes_of(lengths, sizes), offset=number)
         if number % 2:
@@ -100,6 +98,18 @@ def _short_items(model: SingleItems, lengths: list[Length]) -> list[Arrays]:
             item.update({name: -item[name] for name in names if item[name].dtype.kind == "f"})
         items.append(item)
     return items
+
+
+def _sizes_to_try(length: Length, place: int) -> list[int]:
+    """Return sizes below the measured one, some of which end within a stride of a convolution.
+
+    The middle one differs by the length's `place`, which tells which an output's axis follows.
+    """
+    short, largest = length.short, length.measured - 1
+    middle = short + (largest - short) // (2 + place)
+    return [
+        min(n, largest) for n in (short, short, short + 1, short + 2, short + 3, middle, largest)
+    ]
 
 
 def _mask_values(

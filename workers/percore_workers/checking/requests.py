@@ -25,6 +25,8 @@ if TYPE_CHECKING:
         ServingRequest,
     )
 
+_LONG = 1025  # Code often treats anything longer than 512 or 1,024 in another way.
+
 
 def isolation(source: Source, job: IsolationRequest) -> IsolationReply:
     """Test whether batching and padding leave each item's outputs as they are alone."""
@@ -52,11 +54,7 @@ def serving(source: Source, job: ServingRequest) -> ServingReply:
     model.lengths += others
     if way := reply["isolation"]["padding"]["way"]:
         model.item = padding.real_masks(model.item, way)
-    for length in model.lengths:
-        longest, is_limit = limits.longest(model, length)
-        reply["lengths"].append(
-            {"name": length.name, "axes": length.axes, "longest": longest, "is_limit": is_limit}
-        )
+    reply["lengths"] = limits.reports(model)
     reply["tables"] = _tables(model, job["exported"])
     reply["outputs"] = list(model.alone(model.item))
     reply["warms_up"] = model.tried(examples[-1]) is not None
@@ -116,15 +114,16 @@ def _probe_items(
     """Yield items that are short, as measured, long, too long, and beyond a table."""
     shortest = sizes_of(model.lengths, [length.short for length in model.lengths])
     yield model.item
-    yield {name: batching.other_values(name, array) for name, array in model.item.items()}
+    for scale in (1 / 4, -4):
+        yield batching.other_item(model.item, scale)
     if model.lengths:
         yield model.resized(shortest, offset=1)
     for length, report in zip(model.lengths, lengths):
-        longest = report["longest"] if report["is_limit"] else 2 * length.measured
-        for size in {(length.short + length.measured) // 2, min(longest, report["longest"])}:
+        long = min(report["longest"], max(2 * length.measured, _LONG))
+        for size in sorted({(length.short + length.measured) // 2 | 1, long}):
             yield model.resized(sizes_of([length], [size]), offset=2)
         if report["is_limit"]:
-            yield limits.of_length(model, length, longest + 1)
+            yield limits.of_length(model, length, report["longest"] + 1)
     for name, rows in tables.items():
         if model.item[name].size and rows <= np.iinfo(model.item[name].dtype).max:
             yield {**model.item, name: np.full_like(model.item[name], rows)}

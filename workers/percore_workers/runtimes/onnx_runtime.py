@@ -180,6 +180,16 @@ class OnnxRuntime(Backend):
     def loads_model_file(self, task: Task) -> bool:
         return _graph_to_load(task) == task.model
 
+    def why_not_served(self, task: Task) -> str | None:
+        if task.converted and task.dtype == "int8" and task.batch > 1:
+            with open(_unoptimised(task), "rb") as file:
+                if b"DynamicQuantize" in file.read():
+                    return (
+                        "dynamic int8 has one scale for a batch, so an item's answer would depend "
+                        "on the others; measure it with --batch 1"
+                    )
+        return super().why_not_served(task)
+
     def for_triton(self, task: Task) -> TritonModel | None:
         options = task.options
         if options["provider"] != "auto" or options["spin"] != "on" or task.streams > 1:

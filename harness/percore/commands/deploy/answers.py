@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NoReturn, cast
 
+import numpy as np
 import psutil
 
 from percore.commands.deploy import client as requests
@@ -74,6 +75,9 @@ class _Checker:
             time.sleep(_QUEUEING_S)
         for probe, reply in zip(mixed, replies, strict=True):
             self._judge_probe(probe, reply.result(), "beside others")
+        answered = [feeds.load(probe.answer["file"]) for probe in probes if probe.answer]
+        if answered and all(_are_equal(outputs, answered[0]) for outputs in answered):
+            return Check(status="inconclusive", reason="the model gave every item the same answer")
         return checks[-1]
 
     def _from_every_worker(self) -> list[dict[str, Any]]:
@@ -151,6 +155,10 @@ def _array(value: Any, like: Any) -> Any:
     if isinstance(value, dict) or like is None:
         return array
     return like if array.size == like.size == 0 else array.astype(like.dtype)
+
+
+def _are_equal(first: dict[str, Any], second: dict[str, Any]) -> bool:
+    return all(np.array_equal(array, second.get(name, [])) for name, array in first.items())
 
 
 def _refuse_constant(name: str) -> NoReturn:

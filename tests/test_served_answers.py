@@ -60,7 +60,7 @@ def test_a_way_of_padding_is_found_that_leaves_other_items_as_they_are(name):
         assert_same(padding.unpadded(outputs, short, sizes, way)["y"], alone(short))
 
 
-@pytest.mark.parametrize("name", ["audio", "loudest", "ignored mask", "strided"])
+@pytest.mark.parametrize("name", ["audio", "loudest", "ignored mask", "strided", "pairs"])
 def test_padding_that_changes_an_answer_is_found_out(name):
     report = isolation(name)["padding"]
     assert (report["way"], report["changes_outputs"]) == (None, True)
@@ -80,6 +80,7 @@ def test_items_that_affect_each_other_or_share_an_output_cannot_be_batched():
     assert (
         "depends on the other items" in isolation("normalised over the batch")["batching"]["fault"]
     )
+    assert "depends on" in isolation("scaled by the batch's peak")["batching"]["fault"]
     assert "no row for each item" in isolation("detector")["batching"]["fault"]
 
 
@@ -110,8 +111,27 @@ def test_a_dynamic_length_is_served_as_it_is_up_to_the_models_limit(backend):
     # OpenVINO would read zeros beyond either table.
     with pytest.raises(BadRequest, match=f"length must be at most {LIMIT}, and is {LIMIT + 1}"):
         ask(served, item("each token", LIMIT + 1))
-    with pytest.raises(BadRequest, match="'input_ids' must be from 0 to 49"):
+    with pytest.raises(BadRequest, match="'input_ids' must be from -50 to 49"):
         ask(served, {**feeds[0], "input_ids": [[1, 2, 50]]})
+
+
+def test_openvino_fails_on_an_index_that_the_graph_itself_takes_beyond_a_table():
+    build("shifted ids")
+    served, good = (
+        deployed(shape="length=2", backend="openvino"),
+        {"input_ids": np.array([[-8, 42]])},
+    )
+    assert_same(ask(served, good)[0], alone(good))
+    with pytest.raises(IndexError):
+        ask(served, {"input_ids": [[1, 43]]})
+    with pytest.raises(BadRequest, match="must be from -16777216 to 16777216"):
+        ask(served, {"input_ids": [[1, 2**32]]})
+
+
+def test_dynamic_int8_is_never_served_in_batches():
+    result = brief(graphs.dense(), dtype="int8", batch=2)
+    with pytest.raises(percore.UsageError, match="one scale for a batch"):
+        percore.deploy(result, "litserve", "out")
 
 
 def test_openvino_on_one_thread_never_returns_the_outputs_of_the_call_before():
@@ -135,14 +155,16 @@ def test_numbers_that_are_not_finite_are_json():
 
 @pytest.mark.long
 def test_verify_fails_on_a_server_that_pads_wrongly_or_answers_beyond_the_limit():
-    settings = {"sizes": "length=3,16", "batch": 2, "backend": "openvino"}
-    brief(build("each token"), **settings, out="r.json")
+    brief(build("each token"), sizes="length=3,16", batch=2, out="r.json")
     percore.deploy("r.json", "litserve", "out")
     file = Path("out", manifest.FILE)
     right = file.read_text()
-    file.write_text(right.replace(f'"most": {LIMIT}', '"most": null'))
+    source = Path("out/percore_workers/deployed/wire.py")
+    unedited = source.read_text()
+    source.write_text(unedited.replace("np.asarray(value)", f"np.asarray(value)[:, :{LIMIT}]"))
     [served, _] = percore.deploy("r.json", "litserve", "out", verify=True).verification.cases
     assert "though the model itself fails on it" in served.error
+    source.write_text(unedited)
     # Only an item that shares a call with a longer one is padded, and so shows this fault.
     deployment = json.loads(right)
     deployment["models"][0]["requests"]["padding"]["outputs"] = {}
@@ -231,3 +253,18 @@ def test_tune_offers_no_server_for_a_pick_that_has_none():
     flags = ["--backend=onnxruntime", "--layout=1x1", "--batch=2", "--shape=length=4", "--trials=1"]
     shown = cli("tune", build("detector"), *flags, "--duration=50ms", "--budget=1s").stdout
     assert "It cannot be deployed: its output 'y'" in shown and "percore deploy" not in shown
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+def test_an_export_tells_the_lengths_that_it_holds_for():
+    import torch
+
+    from percore_workers.sources.torch_model import TorchModel, export_onnx
+
+    class KeepsTheEnd(torch.nn.Module):
+        def forward(self, x):
+            return (x[:, -48:] if x.shape[1] > 48 else x).mean(1)
+
+    model = TorchModel(KeepsTheEnd(), (torch.ones(1, 16),))
+    assert export_onnx(model, ".", [("x", 1)]) == [(("x", 1), 1, 48)]

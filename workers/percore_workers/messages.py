@@ -16,7 +16,7 @@ them under `TYPE_CHECKING`, so that they add nothing to a worker's start. Python
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Dict, Literal, Tuple, TypedDict, Union
+from typing import TYPE_CHECKING, Any, Dict, Literal, Optional, Tuple, TypedDict, Union
 
 if TYPE_CHECKING:
     from percore_workers.inputs.padding import Padding
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 Fields = Dict[str, Any]
 # An input's name and the index of one of its axes. JSON turns the pair into a list.
 Axis = Tuple[str, int]
+# An axis, with its least size and any greatest.
+Bound = Tuple[Axis, int, Optional[int]]
 # The `begin`, `mean`, `peak` and `end` in bytes, for each kind of memory: `own`, `files`, `device`.
 MemorySummary = Dict[str, Dict[str, int]]
 
@@ -288,9 +290,10 @@ class ExportRequest(JobOptions):
 
 
 class ExportReply(TypedDict):
-    """How long an export took."""
+    """How long an export took, and the sizes that it holds for."""
 
     export_s: float
+    bounds: list[Bound]
 
 
 class CompileRequest(JobOptions):

@@ -143,7 +143,8 @@ class Compiler:
 
         entry = self._once(key, lambda: self._cache.get_or_make(key, title, make))
         outside = any(path.suffix == ".data" for path in entry.folder.iterdir())
-        details = {**part.task.details, "external_weights": outside}
+        bounds = entry.facts.get("bounds", [])
+        details = {**part.task.details, "external_weights": outside, "bounds": bounds}
         part.task = replace(part.task, model=str(entry.folder / "model.onnx"), details=details)
         return entry
 

@@ -10,7 +10,7 @@ from percore_workers.runtimes import BUILT_IN
 
 # Compiling can take hours, so percore's own version is no part of a key. Raise this, or a backend's
 # number, with any change to percore that changes what is exported or compiled.
-_EXPORT_VERSION = 1
+_EXPORT_VERSION, _DYNAMIC_EXPORT_VERSION = 1, 2
 _ARTIFACT_VERSIONS = dict.fromkeys(BUILT_IN, 1)
 
 
@@ -18,7 +18,8 @@ def export_key(part: PreparedPart) -> str | None:
     """Return the key of a part's model as ONNX, or None if it needs no export."""
     if part.exporter is None:
         return None
-    return digest("export", _EXPORT_VERSION, _model(part), part.exporter.versions)
+    version = _DYNAMIC_EXPORT_VERSION if part.task.dynamic_axes else _EXPORT_VERSION
+    return digest("export", version, _model(part), part.exporter.versions)
 
 
 def artifact_key(part: PreparedPart, place: Place) -> str | None:
@@ -27,12 +28,14 @@ def artifact_key(part: PreparedPart, place: Place) -> str | None:
     if not about.compiles:
         return None
     threading = [task.threads, task.streams] if about.compiles_per_threads else False
+    checks = ["checks_indices"] if task.details.get("checks_indices") else []
     return digest(
         [_model(part), export_key(part), part.spec.backend.address, part.runtime.versions],
         {key: value for key, value in task.options.items() if about.options[key].compiled_in},
         [task.dtype, task.lnc, task.compiler_args, task.target or host.cpu_target()],
         [about.compile_variables(task), _ARTIFACT_VERSIONS.get(part.spec.backend.name)],
         threading,
+        *checks,
     )
 
 

@@ -30,6 +30,7 @@ class LengthEntry(TypedDict):
 
     name: str
     axes: list[Axis]
+    least: int
     most: int | None  # With None, the runtime itself raises beyond any limit.
 
 
@@ -37,7 +38,7 @@ class Requests(TypedDict):
     """The requests that a model takes, and the calls that answer them."""
 
     lengths: list[LengthEntry]  # Any other axis but the batch must have its measured size.
-    tables: dict[str, int]  # Each of these inputs indexes a table of so many rows.
+    ranges: dict[str, tuple[int, int]]  # Each of these inputs has a least and a greatest value.
     fixed_calls: list[FixedCall]  # The smallest is first.
     takes_any_length: bool  # The last task runs whatever no fixed call holds.
     padding: Padding | None  # With None, only items of one shape share a call.

@@ -40,9 +40,9 @@ class Layout:
                 raise BadRequest(
                     f"{length['name']} must be the same in every input, and is {sizes}"
                 )
-            size, most = max(sizes.values()), length["most"]
-            if not size or (most and size > most):
-                bound = f"at most {most}" if size else "at least 1"
+            size, least, most = max(sizes.values()), length["least"], length["most"]
+            if size < least or (most and size > most):
+                bound = f"at least {least}" if size < least else f"at most {most}"
                 raise BadRequest(f"{length['name']} must be {bound}, and is {size}")
         self.call_for([arrays])
         return arrays
@@ -106,11 +106,11 @@ class Layout:
         if array.ndim != like.ndim or any(w not in (None, n) for w, n in zip(wanted, array.shape)):
             sizes = ", ".join("*" if size is None else str(size) for size in wanted)
             raise BadRequest(f"'{name}' must have the shape [{sizes}], and not {list(array.shape)}")
-        # Beyond a table, OpenVINO and GPUs read zeros and raise nothing.
-        if (rows := self._requests["tables"].get(name)) and array.size:
-            for index in (int(array.max()), int(array.min())):
-                if not 0 <= index < rows:
-                    raise BadRequest(f"'{name}' must be from 0 to {rows - 1}, and holds {index}")
+        if array.size and name in self._requests["ranges"]:
+            low, high = self._requests["ranges"][name]
+            for value in (int(array.max()), int(array.min())):
+                if not low <= value <= high:
+                    raise BadRequest(f"'{name}' must be from {low} to {high}, and holds {value}")
         return array
 
     def _sizes(self, shapes: Shapes) -> Sizes:

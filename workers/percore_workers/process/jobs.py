@@ -116,7 +116,7 @@ def reference(request: ReferenceRequest) -> ReferenceReply:
 
     source, feed = source_for(request["model"]), feeds.load(request["inputs"])
     with _advising_install(source):
-        run = source.as_reference(feed, Request())
+        run = source.as_reference(feed)
         try:
             return write(run, feed, request["batch_axes"], request["batch"], request["folder"])
         except OSError:
@@ -144,8 +144,8 @@ def export(request: ExportRequest) -> ExportReply:
     task = Task(**request["task"])
     source, began = source_for(task.source), time.monotonic()
     with _advising_install(source):
-        source.export(task, task.artifact or "")
-    return {"export_s": time.monotonic() - began}
+        bounds = source.export(task, task.artifact or "")
+    return {"export_s": time.monotonic() - began, "bounds": bounds}
 
 
 def compile(request: CompileRequest) -> CompileReply:

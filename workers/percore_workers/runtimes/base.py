@@ -173,7 +173,10 @@ class Backend:
     compiles = True
     compiles_per_threads = False  # If true, an artifact is specialised to a number of threads.
     takes_compiler_args = False
-    checks_indices = False  # On a CPU, it raises for an index beyond a table, and gives no zeros.
+    # A runtime may read zeros beyond a table. With this, it can compile an artifact that raises
+    # instead, and does so if `Task.details` has `checks_indices`.
+    can_add_index_checks = False
+    largest_integer: int | None = None  # Its arithmetic on larger inputs may not be exact.
     usual_compile_s = 2.0  # A guess, for planning until a compile has been timed.
     install = ""  # The command that installs its runtime.
     also_needs: tuple[str, ...] = ()  # A server needs these packages, beyond those of `probe`.

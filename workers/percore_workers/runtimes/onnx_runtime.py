@@ -122,7 +122,6 @@ class OnnxRuntime(Backend):
     formats = ("onnx",)
     kinds = ("cpu", "cuda")
     dtypes = ("fp16", "int8")
-    checks_indices = True
     install = "pip install onnxruntime"
     options = {
         "provider": Option("auto", "execution provider; auto is the CPU's or CUDA's, by the cores"),

@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter
-from functools import partial
+from functools import partial, reduce
 from typing import Any, Callable
 
 from percore_workers.counts.formulas import coarsest
 from percore_workers.protocol import Fallback, Refusal
 from percore_workers.runtimes.base import Backend, Runner, ShapeSupport, Task, Worker
 
-_BLOB = "model.blob"
+_BLOB, _BAD_INDEX = "model.blob", "percore.bad_index"
 _HINTS = {"fp32": "f32", "bf16": "bf16", "fp16": "f16"}
 _PRECISIONS = {**{hint: name for name, hint in _HINTS.items()}, "i8": "int8", "u8": "int8"}
 _PRODUCTS = ("Convolution", "Deconvolution", "FullyConnected", "MatMul", "RNNCell", "RNNSeq")
@@ -130,7 +130,30 @@ def _infer_or_raise(request: Any) -> Any:
 
 
 def _by_name(compiled: Any, results: Any) -> dict[str, Any]:
-    return {name: results[i] for i, port in enumerate(compiled.outputs) for name in port.names}
+    outputs = {name: results[i] for i, port in enumerate(compiled.outputs) for name in port.names}
+    if outputs.pop(_BAD_INDEX, False):
+        raise IndexError("the model reads beyond the end of a table")
+    return outputs
+
+
+def _add_index_checks(model: Any) -> None:
+    """Add an output that is true if a `Gather` is out of range, since OpenVINO then gives zeros."""
+    import numpy as np
+    from openvino import opset13 as ops
+
+    flags = []
+    for node in model.get_ordered_ops():
+        if node.get_type_name() == "Gather":
+            data, indices, axis = node.input_values()
+            if indices.node.get_type_name() != "Constant":
+                rows = ops.gather(ops.shape_of(data), axis, np.int64(0))
+                flat = ops.convert(ops.reshape(indices, np.array([-1]), False), "i64")
+                beyond = ops.greater_equal(flat, rows), ops.less(flat, ops.negative(rows))
+                flags += [ops.reduce_logical_or(each, np.array([0])) for each in beyond]
+    if flags:
+        output = reduce(ops.logical_or, flags).output(0)
+        output.set_names({_BAD_INDEX})
+        model.add_results([ops.result(output)])
 
 
 def _in_order(model: Any, feed: dict[str, Any]) -> list[Any]:
@@ -161,6 +184,8 @@ class OpenVino(Backend):
     formats = ("onnx",)
     dtypes = tuple(_HINTS)
     compiles_per_threads = True
+    can_add_index_checks = True
+    largest_integer = 2**24  # It computes in 32 bits, and some operators through fp32.
     also_needs = ("openvino-telemetry>=2026.5.1",)  # Earlier ones ignore the opt-out.
     install = "pip install openvino (the extra percore[openvino])"
 
@@ -205,6 +230,8 @@ class OpenVino(Backend):
         def build(fixed: bool) -> Any:
             self.stopwatch.restart()  # Only the compile that is kept counts.
             model = core.read_model(task.model)
+            if task.details.get("checks_indices"):
+                _add_index_checks(model)
             if fixed:
                 model.reshape({i: list(a.shape) for i, a in enumerate(_in_order(model, feed))})
             return core.compile_model(model, "CPU", _config(core, task))

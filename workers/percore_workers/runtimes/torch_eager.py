@@ -148,7 +148,6 @@ class Torch(Backend):
     kinds: tuple[str, ...] = ("cpu", "cuda", "npu")
     dtypes: tuple[str, ...] = tuple(TYPES)
     compiles = False
-    checks_indices = True
     install = "pip install torch onnxscript (the extra percore[torch])"
     options = {
         "cast": Option(

@@ -12,7 +12,7 @@ from percore_workers.protocol import Refusal
 if TYPE_CHECKING:
     from percore_workers.checking.reference import Run
     from percore_workers.inputs.resolver import ModelInputs
-    from percore_workers.messages import IdentifyReply, LocateReply, PrepareReply
+    from percore_workers.messages import Bound, IdentifyReply, LocateReply, PrepareReply
     from percore_workers.runtimes.base import Task
 
 
@@ -93,7 +93,7 @@ class Source:
         """Read the model once, so that feeds can be made for many requests like this one."""
         raise NotImplementedError
 
-    def as_reference(self, feed: dict[str, Any], request: Request) -> Run:
+    def as_reference(self, feed: dict[str, Any], request: Request | None = None) -> Run:
         """Return the function from inputs such as `feed`, even another model's, to its outputs."""
         raise Refusal("it cannot be run on the CPU; give an ONNX file or a torch model")
 
@@ -101,8 +101,11 @@ class Source:
         """Return the torch module with its inputs. Only the format `torch` needs this."""
         raise NotImplementedError
 
-    def export(self, task: Task, folder: str) -> None:
-        """Write `model.onnx` into `folder`. A source whose first format is ONNX need not."""
+    def export(self, task: Task, folder: str) -> list[Bound]:
+        """Write `model.onnx` into `folder`, and return the bounds of its dynamic axes.
+
+        A source whose first format is ONNX need not.
+        """
         raise NotImplementedError
 
 

@@ -44,7 +44,7 @@ class OnnxFile(ModelFile):
 
         return onnx_prepare.model_inputs(onnx_graph.read(self.path))
 
-    def as_reference(self, feed: dict[str, Any], request: Request) -> Run:
+    def as_reference(self, feed: dict[str, Any], request: Request | None = None) -> Run:
         from percore_workers.sources import onnx_graph, onnx_prepare
 
         return onnx_prepare.as_reference(self.path, onnx_graph.read(self.path), feed)
@@ -79,7 +79,7 @@ class BuiltIn(Source):
 
         return onnx_prepare.model_inputs(self._build())
 
-    def as_reference(self, feed: dict[str, Any], request: Request) -> Run:
+    def as_reference(self, feed: dict[str, Any], request: Request | None = None) -> Run:
         from percore_workers.sources import onnx_prepare
 
         model = self._build()

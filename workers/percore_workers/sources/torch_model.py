@@ -23,7 +23,7 @@ from percore_workers.sources import torch_tree
 from percore_workers.sources.base import Request
 
 if TYPE_CHECKING:
-    from percore_workers.messages import PrepareReply
+    from percore_workers.messages import Bound, PrepareReply
 
 
 def seed() -> None:
@@ -280,8 +280,12 @@ def make_dynamic(inputs: list[Input], dimension: str) -> None:
                 declared.dims[axis] = dimension
 
 
-def export_onnx(model: TorchModel, folder: str, dynamic_axes: Sequence[Axis] = ()) -> None:
-    """Write the model as `model.onnx` in `folder`, with all its other axes fixed."""
+def export_onnx(model: TorchModel, folder: str, dynamic_axes: Sequence[Axis] = ()) -> list[Bound]:
+    """Write the model as `model.onnx` in `folder`, with all its other axes fixed.
+
+    Return the sizes that each dynamic axis may have, since an export takes only one of any
+    branches that depend on a size.
+    """
     path, inputs = os.path.join(folder, "model.onnx"), model.tensors()
     with torch.no_grad():
         outputs = list(torch_tree.results(model.call(), inputs))
@@ -300,7 +304,7 @@ def export_onnx(model: TorchModel, folder: str, dynamic_axes: Sequence[Axis] = (
         options.update(input_names=list(inputs), output_names=outputs)
         if not options.get("dynamo"):
             torch.onnx.export(flat, tensors, path, **options)
-            return
+            return []
         program = torch.onnx.export(flat, tensors, **options)
     from onnxscript import ir
 
@@ -308,6 +312,24 @@ def export_onnx(model: TorchModel, folder: str, dynamic_axes: Sequence[Axis] = (
         node.metadata_props.clear()  # They hold stack traces, with this machine's paths.
     # Write one file, as a user would deploy it. Beyond 2 GB the weights go outside anyway.
     program.save(path, external_data=False)
+    return _bounds(program.exported_program, list(inputs))
+
+
+def _bounds(program: Any, names: list[str]) -> list[Bound]:
+    users = set(program.graph_signature.user_inputs)
+    values = [node.meta["val"] for node in program.graph.nodes if node.name in users]
+    bounds: list[Bound] = []
+    for name, value in zip(names, values):
+        for axis, size in enumerate(value.shape):
+            if not isinstance(size, int) and (
+                limits := program.range_constraints.get(size.node.expr)
+            ):
+                # A lower bound of 2 is torch's way of writing "any".
+                least = int(limits.lower) if limits.lower > 2 else 1
+                bounds.append(
+                    ((name, axis), least, int(limits.upper) if limits.upper < 2**31 else None)
+                )
+    return bounds
 
 
 def _dynamic(names: list[str], axes: Sequence[Axis], is_new_exporter: bool) -> dict[str, Any]:

@@ -24,7 +24,7 @@ from percore_workers.sources.python_file import PythonFile
 if TYPE_CHECKING:
     from percore_workers.checking.reference import Run
     from percore_workers.inputs.resolver import ModelInputs, SettledInputs
-    from percore_workers.messages import IdentifyReply, PrepareReply
+    from percore_workers.messages import Bound, IdentifyReply, PrepareReply
     from percore_workers.runtimes.base import Task
     from percore_workers.sources.torch_model import TorchModel
 
@@ -67,13 +67,13 @@ class TorchSource(Source):
 
         return torch_model.model_inputs(self.built(request), request)
 
-    def as_reference(self, feed: dict[str, Any], request: Request) -> Run:
+    def as_reference(self, feed: dict[str, Any], request: Request | None = None) -> Run:
         import torch
 
         from percore_workers.checking import other_model
         from percore_workers.sources.torch_tree import type_name
 
-        model = self.built(request)
+        model = self.built(request or Request())
         types = {name: type_name(tensor) for name, tensor in model.tensors().items()}
         convert = other_model.converter(types, feed)
 
@@ -94,10 +94,10 @@ class TorchSource(Source):
             request = replace(request, sizes=task.sizes)
         return self.built(request).fed(feeds.load(task.inputs))
 
-    def export(self, task: Task, folder: str) -> None:
+    def export(self, task: Task, folder: str) -> list[Bound]:
         from percore_workers.sources import torch_model
 
-        torch_model.export_onnx(self.restore(task), folder, task.dynamic_axes)
+        return torch_model.export_onnx(self.restore(task), folder, task.dynamic_axes)
 
 
 class TorchFile(PythonFile, TorchSource):

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from percore.artifacts.prepared import PreparedPart
+from percore.errors import UsageError
 from percore.measure.measurement import Toolchain
 from percore.processes.process import ChildFailed
 from percore_workers.deployed.manifest import FixedCall, LengthEntry, Requests
-from percore_workers.inputs import feed_sets
+from percore_workers.inputs import feed_sets, feeds
 from percore_workers.inputs.declared import Axis
 from percore_workers.messages import LengthReport, Probe, ServingReply
 
@@ -33,9 +34,9 @@ class ServedModel:
         if not part.task.inputs:
             return served
         smaller = [other.task.inputs or "" for other in part.calls.others] if part.calls else []
-        feeds = [*smaller, part.task.inputs]
-        served.folder, facts = tools.preparer.serving(part, feeds)
-        served.examples = {path: served.folder / f"example-{n}.npz" for n, path in enumerate(feeds)}
+        paths = [*smaller, part.task.inputs]
+        served.folder, facts = tools.preparer.serving(part, paths)
+        served.examples = {path: served.folder / f"example-{n}.npz" for n, path in enumerate(paths)}
         served.probes = facts["probes"]
         axes = [(name, axis) for length in facts["lengths"] for name, axis in length["axes"]]
         any_length = _for_any_length(part, axes, tools) if axes else None
@@ -45,7 +46,9 @@ class ServedModel:
                 "Each worker also loads a copy of the model that takes any length, for the "
                 "requests that the measured shapes do not hold. That takes more memory."
             )
-        served.requests = _requests(part, facts, takes_any_length=any_length is not None)
+        if part.spec.backend.about.can_add_index_checks:
+            served.artifacts = [_with_index_checks(built, tools) for built in served.artifacts]
+        served.requests = _requests(part, facts, any_length)
         served.notes += _limits_in_words(served.requests, facts["lengths"])
         return served
 
@@ -73,31 +76,60 @@ def _for_any_length(part: PreparedPart, axes: list[Axis], tools: Toolchain) -> P
     return dynamic
 
 
-def _requests(part: PreparedPart, facts: ServingReply, takes_any_length: bool) -> Requests:
+def _with_index_checks(part: PreparedPart, tools: Toolchain) -> PreparedPart:
+    """Return an artifact that raises where the measured one would read zeros beyond a table."""
+    task = replace(part.task, details={**part.task.details, "checks_indices": True})
+    checking = replace(part, task=task, artifacts={}, calls=None)
+    try:
+        tools.compiler.build(checking)
+    except ChildFailed as failure:
+        raise UsageError(f"{part.spec.name} cannot be compiled for serving: {failure}") from None
+    return checking
+
+
+def _length(report: LengthReport, any_length: PreparedPart | None) -> LengthEntry:
+    """Return the sizes that a length may have. Without `any_length`, the fixed calls bound it."""
+    entry = LengthEntry(name=report["name"], axes=report["axes"], least=1, most=None)
+    if not any_length:
+        return entry
+    # An accelerator reads beyond a table without an error, so it takes only what was tried.
+    if report["is_limit"] or any_length.spec.placement.accelerated:
+        entry["most"] = report["longest"]
+    for axis, least, most in any_length.task.details.get("bounds", []):
+        if axis in report["axes"]:
+            entry["least"] = max(entry["least"], least)
+            entry["most"] = min(filter(None, (entry["most"], most)), default=None)
+    return entry
+
+
+def _ranges(part: PreparedPart, tables: dict[str, int]) -> dict[str, tuple[int, int]]:
+    """Return the values that each input of whole numbers may hold."""
+    ranges = {}
+    if largest := part.spec.backend.about.largest_integer:
+        inputs = feeds.load(part.task.inputs).items()
+        ranges = {name: (-largest, largest) for name, array in inputs if array.dtype.kind in "iu"}
+    counts_from_the_end = part.spec.source.formats[0] == "onnx"  # torch's embeddings do not.
+    return ranges | {name: (-rows * counts_from_the_end, rows - 1) for name, rows in tables.items()}
+
+
+def _requests(part: PreparedPart, facts: ServingReply, any_length: PreparedPart | None) -> Requests:
     batching, padding = facts["isolation"]["batching"], facts["isolation"]["padding"]["way"]
     fixed_calls = _fixed_calls(part)
-    if takes_any_length and not part.pads:
+    if any_length and not part.pads:
         padding = None
-    is_checked = part.spec.backend.about.checks_indices and not part.spec.placement.accelerated
-    lengths = [
-        LengthEntry(
-            name=length["name"],
-            axes=length["axes"],
-            most=length["longest"] if length["is_limit"] or not is_checked else None,
-        )
-        for length in facts["lengths"]
-    ]
+    lengths = [_length(report, any_length) for report in facts["lengths"]]
     if padding and not lengths:  # The model's length is fixed, and its mask hides the padding.
-        lengths = [LengthEntry(name="the length", axes=padding["axes"], most=None)]
+        lengths = [LengthEntry(name="the length", axes=padding["axes"], least=1, most=None)]
     if not facts["outputs"]:  # Nothing could be tested, so only the measured shapes are taken.
         lengths = [
-            LengthEntry(name=f"{n}[{a}]", axes=[(n, a)], most=None) for n, a in _varied(part)
+            LengthEntry(name=f"{n}[{a}]", axes=[(n, a)], least=1, most=None)
+            for n, a in _varied(part)
         ]
     return Requests(
         lengths=lengths,
-        tables=facts["tables"],
+        ranges=_ranges(part, facts["tables"]),
         fixed_calls=fixed_calls,
-        takes_any_length=takes_any_length or not fixed_calls,
+        takes_any_length=bool(any_length or not fixed_calls),
         padding=padding,
         outputs=facts["outputs"],
         output_axes=batching["axes"],
@@ -141,9 +173,13 @@ def _limits_in_words(requests: Requests, found: list[LengthReport]) -> list[str]
         if requests["padding"]:
             return [f"Its backend needs fixed shapes, so it takes at most {largest}."]
         return ["Its backend needs fixed shapes, so it takes only those that were measured."]
-    return [
-        f"It refuses a {report['name']} above {report['longest']:,}, the longest that percore "
-        "tried. For more, measure it with a longer one in --sizes."
-        for entry, report in zip(requests["lengths"], found, strict=False)
-        if entry["most"] and not report["is_limit"]
-    ]
+    notes = []
+    for entry, report in zip(requests["lengths"], found, strict=False):
+        limit = report["longest"] if report["is_limit"] else None
+        if entry["least"] > 1 or entry["most"] != limit:
+            most = f"to {entry['most']:,}" if entry["most"] else "up"
+            notes.append(
+                f"It takes a {entry['name']} only from {entry['least']:,} {most}, since its "
+                "compiled form is not known to hold beyond that."
+            )
+    return notes

@@ -136,7 +136,7 @@ def _pad_ids(model: SingleItems, sizes: Sizes) -> list[dict[str, float]]:
     for name, _ in sizes:
         if model.item[name].dtype.kind == "i" and not is_mask(name, model.item[name]):
             declared = model.declared[name]
-            ids = [declared.pad_id, 0, 1, declared.table_rows and declared.table_rows - 1]
+            ids = [declared.pad_id, 0, 1, declared.table_rows and declared.table_rows - 1, -1]
             return [{name: pad_id} for pad_id in dict.fromkeys(ids) if pad_id is not None]
     return [{}]
 

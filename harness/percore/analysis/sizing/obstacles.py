@@ -142,5 +142,6 @@ def _measuring_command(result: Result, settings: dict[str, Any]) -> str:
     kind = result.kind
     if result.deployed:  # It can only repeat the case that it was given.
         kind = "load" if targets_in(settings) else "run"
+        settings = {**settings, "keep_samples": False}  # It set that itself.
     changed = result.model_copy(update={"settings": settings})
     return shlex.join(["percore", *registry.measuring(kind).words_to_repeat(changed)])

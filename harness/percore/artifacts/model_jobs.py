@@ -120,9 +120,7 @@ class ModelJobs:
                 listed = folder / "texts.json"
                 listed.write_text(json.dumps(sample))
                 if len(sample) < count:
-                    caveats.append(
-                        f"Only {len(sample):,} of the {count:,} texts were read, evenly."
-                    )
+                    caveats.append(f"A random {len(sample):,} of the {count:,} texts were read.")
             request = messages.RowsRequest(
                 job="rows",
                 model=source.model,

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 from percore_workers.inputs.declared import Input
 from percore_workers.inputs.shapes import Guess
-from percore_workers.inputs.texts import usable_positions
 from percore_workers.protocol import Refusal
 from percore_workers.sources import hub
 from percore_workers.sources.base import Request
@@ -150,6 +149,7 @@ def _of_text(module: Any, config: Any, accepted: Any) -> TorchModel:
     """Return a model that takes token ids, and whichever masks it accepts."""
     import torch
 
+    from percore_workers.inputs.texts import usable_positions
     from percore_workers.sources.torch_model import TorchModel
 
     names = ["input_ids", "attention_mask"]

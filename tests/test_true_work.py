@@ -9,6 +9,7 @@ import transformers
 
 import percore
 from percore.commands.deploy.command import Deploy
+from percore.commands.deploy.packing import repository_files
 from percore.commands.load.command import Load
 from percore.commands.tune.command import Tune
 from percore.results.models import Capacity, Search
@@ -108,7 +109,15 @@ def test_robertas_first_two_positions_hold_no_token():
     assert usable_positions(transformers.BertConfig(max_position_embeddings=512)) == 512
 
 
-@pytest.mark.long
+def test_only_a_saved_folders_model_is_shipped():
+    names = ["config.json", "model-00001-of-00002.safetensors", "model.safetensors.index.json"]
+    Path("tuned").mkdir()
+    for name in (*names, "train.csv", "optimizer.pt", "training_args.bin"):
+        Path("tuned", name).touch()
+    assert [file.name for file in repository_files("tuned")] == names
+
+
+@pytest.mark.slow
 def test_a_saved_folder_is_deployed_with_its_weights_and_nothing_else():
     config = transformers.GPT2Config(**SMALL_GPT2, n_positions=32)
     transformers.GPT2ForSequenceClassification(config).save_pretrained("tuned")

@@ -145,18 +145,24 @@ class Packer:
         return os.path.normpath(f"{FOLDER}/{home}/{os.path.relpath(path, parent)}")
 
     def _copy_repository(self, repository: str, is_loaded: bool) -> str:
-        """Copy the files that transformers builds a model from, and return the copy as a MODEL."""
-        from huggingface_hub import try_to_load_from_cache
-
+        """Copy an `hf:` model if the server loads it, and return the copy as a MODEL."""
         home = self._home(repository)
-        if is_loaded:
-            folder = repository
-            if not os.path.isdir(repository):
-                folder = os.path.dirname(str(try_to_load_from_cache(repository, "config.json")))
-            # A folder from training may hold data and checkpoints too.
-            for file in filter(_MODEL_FILE.fullmatch, os.listdir(folder)):
-                copy_file_or_folder(os.path.join(folder, file), self._folder / home / file)
+        for file in repository_files(repository) if is_loaded else ():
+            copy_file_or_folder(str(file), self._folder / home / file.name)
         return f"hf:{FOLDER}/{home}"
+
+
+def repository_files(repository: str) -> list[Path]:
+    """Return the files that transformers builds a model from, in a folder or the Hub's cache.
+
+    A folder from training may hold data and checkpoints too.
+    """
+    from huggingface_hub import try_to_load_from_cache
+
+    folder = Path(repository)
+    if not folder.is_dir():
+        folder = Path(str(try_to_load_from_cache(repository, "config.json"))).parent
+    return sorted(file for file in folder.iterdir() if _MODEL_FILE.fullmatch(file.name))
 
 
 def copy_file_or_folder(source: str, copy: Path) -> None:

@@ -67,6 +67,12 @@ def test_a_bucket_or_a_queue_of_any_size_is_found_and_used_up(share, fastest, st
         assert fresh.run_uncounted(3) == pytest.approx([100])
 
 
+@pytest.mark.parametrize("lasts_s", [4.2, 4.6, 4.8, 4.9])
+def test_savings_that_end_in_the_last_second_are_not_in_the_sustained_rate(lasts_s):
+    _, gain = pretest.examine(Bucket(100 * lasts_s, 100 * lasts_s, 200), 5)
+    assert gain.sustained == pytest.approx(100) and gain.drain_s > lasts_s
+
+
 def test_a_wandering_host_seldom_passes_for_a_quota():
     def wandering(seed):
         """The speed has a spread of 10%, and forgets itself in about a second."""

@@ -108,7 +108,9 @@ def examine(workload: Workload, seconds: float) -> tuple[float, RestGain | None]
         return 0.0, None
     pieces = round(seconds / piece_s)
     rates = workload.run_uncounted(pieces * piece_s, pieces)
-    if max(rates[-2:]) > _STEP * min(rates[-2:]):
+    # Savings that run out near the end lower the last piece only a little.
+    starts_to_fall = _CLEAR_GAINS[-1] * rates[-1] < min(rates[:-1])
+    if starts_to_fall or max(rates[-2:]) > _STEP * min(rates[-2:]):
         rates += workload.run_uncounted(2 * piece_s, 2)
     sustained = fmean(rates[-2:])
     slow = len(list(takewhile(lambda rate: _STEP * rate < sustained, rates)))

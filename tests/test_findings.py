@@ -6,7 +6,16 @@ from hypothesis import strategies as st
 
 import percore
 from percore.commands.run.command import Run
-from percore.results.models import Case, CaseWorker, Histogram, Host, Result, Trial, TrialWorker
+from percore.results.models import (
+    Case,
+    CaseWorker,
+    Histogram,
+    Host,
+    RestGain,
+    Result,
+    Trial,
+    TrialWorker,
+)
 from test_analysis import timed
 
 BUSY = {"cpu:0.busy": 1, "cpu:1.busy": 1}
@@ -76,6 +85,14 @@ HALF = {"cpu:0.busy": 0.5, "cpu:1.busy": 0.5}
 def test_each_cause_is_named_alone_with_its_share(case, expected):
     assert findings(case) == expected
     assert all(one.evidence and one.next_step for one in analysed(case)[0].findings)
+
+
+@pytest.mark.parametrize(("later", "expected"), [(2, []), (1, ["drift"])])
+def test_a_quota_that_is_spent_early_in_each_period_is_no_drift(later, expected):
+    case = made([100], rest_gain=RestGain(rested=2, sustained=1, drain_s=3))
+    for trial in case.trials:
+        trial.workers[0].timeline = [2, 2, 0, 0, later, later, 0, 0, 0]
+    assert [code for code, _ in findings(case)] == expected
 
 
 @pytest.mark.parametrize("workers", [1, 2])

@@ -7,7 +7,7 @@ from statistics import fmean
 
 from percore import text
 from percore.analysis.findings.evidence import Evidence, finding, mean
-from percore.results.models import Case, Finding
+from percore.results.models import Case, Finding, Trial
 
 # An undisturbed worker waits for its CPU under 3% of the time; beside one busy process, half.
 _WAITING = 0.15
@@ -18,6 +18,7 @@ _CROWDED = 1.1
 _FOREIGN = 0.15
 # A quota that is never reached throttles no period at all.
 _THROTTLED = 0.2
+_RECOVERED = 0.95  # This share of the best early rate counts as a return to it.
 # Workers that use less of a quota than this are not what exhausts it.
 _OWN_PART = 0.5
 # Two experiments of a few seconds each differ by up to a tenth through noise alone.
@@ -222,11 +223,25 @@ def trends(case: Case) -> list[float]:
     """Return each trial's rate in the last third of its time together, over that in the first."""
     ratios = []
     for trial in case.trials:
-        totals = [fsum(point) for point in zip(*(w.timeline for w in trial.workers), strict=True)]
+        totals = _total_rates(trial)
         third = len(totals) // 3
         if first := fsum(totals[:third]):
             ratios.append(fsum(totals[-third:]) / first)
     return ratios
+
+
+def recovers(case: Case) -> bool:
+    """Return whether every trial came back to its first rate, as with a quota for each period."""
+    for trial in case.trials:
+        totals = _total_rates(trial)
+        half = len(totals) // 2
+        if not half or max(totals[half:]) < _RECOVERED * max(totals[:half]):
+            return False
+    return True
+
+
+def _total_rates(trial: Trial) -> list[float]:
+    return [fsum(point) for point in zip(*(w.timeline for w in trial.workers), strict=True)]
 
 
 def trend(case: Case) -> float:

@@ -6,7 +6,7 @@ from statistics import median
 
 from percore import text
 from percore.analysis.findings.evidence import Evidence, finding
-from percore.analysis.findings.host import trend, trends
+from percore.analysis.findings.host import recovers, trend, trends
 from percore.results.models import Finding
 
 # A shared host's speed wanders by up to a fifth within seconds, and differs as much between CPUs.
@@ -32,7 +32,9 @@ def drift(evidence: Evidence, findings: list[Finding]) -> Finding | None:
     if evidence.case.timing == "sliced" and evidence.sleeps_off_its_loss:
         return None
     for case in (evidence.case, evidence.experiments.get("sustained")):
-        if case and trends(case) and max(trends(case)) < _limit(evidence) and not findings:
+        if not case or (case.rest_gain and recovers(case)):
+            continue
+        if trends(case) and max(trends(case)) < _limit(evidence) and not findings:
             return finding(
                 "drift",
                 f"The rate fell as it ran: the last third of each trial gave {trend(case):.0%} of "

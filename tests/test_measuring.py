@@ -92,7 +92,8 @@ def test_printing_cannot_corrupt_a_result():
 
 
 def test_a_busy_thread_is_frozen_between_turns():
-    restless, _ = brief(call("never_rests"), call("sleeps"), duration=1).cases
+    # The thread runs until the coordinator gets to it, so the rests must outweigh a stall there.
+    restless, _ = brief(call("never_rests"), call("sleeps"), duration=1.9).cases
     assert restless.trials[0].workers[0].resting_cpu < 0.1
 
 

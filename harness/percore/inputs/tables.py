@@ -8,7 +8,7 @@ import io
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, compress, islice, repeat
@@ -123,12 +123,11 @@ def _parsed(content: str, path: str) -> Table:
         return Table(path, content, _of_access_log(content, path), "", is_log=True)
     separator = _separator(head)
     above, header, first_line = _split(_sample(head, separator))
-    body = []
-    for line, row in _rows(content, separator, path):
-        if line >= first_line and row[0][:1] in "#`" and row != header and _is_comment(row):
-            above.append(row)
-        elif line >= first_line and row != header:
-            body.append((line, row))
+    rows = _rows(content, separator, path)
+    body = {line: row for line, row in rows if line >= first_line and row != header}
+    if "#" in content or "`" in content:
+        comments = [line for line, row in body.items() if row[0][:1] in "#`" and _is_comment(row)]
+        above += map(body.pop, comments)
     names = [cell.lstrip("# ") or cell for cell in header]
     columns = _columns(names, body, path)
     if separator == " " and 1 < len(columns) < len(names):  # The last heading may have spaces.
@@ -151,13 +150,13 @@ def _of_json(content: str, path: str) -> list[Column]:
     """Return a column for each field of some JSON lines, or of a JSON list of objects."""
     decode, body = json.JSONDecoder(parse_int=str, parse_float=str).decode, content.strip()
     header: dict[str, str] = {}
-    rows, number = [], 1
+    rows, number = {}, 1
     with contextlib.suppress(ValueError, AttributeError, RecursionError):
         for number, line in enumerate(decode(body) if body[0] == "[" else content.split("\n"), 1):
             if body[0] == "[" or line.strip():
                 header |= (fields := dict(_fields(line if body[0] == "[" else decode(line))))
-                rows.append((number, tuple(fields.get(name, "") for name in islice(header, 1000))))
-        if rows[1:] or "[" not in body[1:]:  # A single object with lists is some API's answer.
+                rows[number] = tuple(fields.get(name, "") for name in islice(header, 1000))
+        if len(rows) > 1 or "[" not in body[1:]:  # A single object with lists is some API's answer.
             return _columns(list(header), rows, path)
     raise UsageError(
         f"{path}, line {number} is not one row; give a JSON object for each row, on a line of its "
@@ -179,13 +178,13 @@ def _of_access_log(content: str, path: str) -> list[Column]:
     quoted = _BRACKETED_TIME.sub(r'"\1"', content.replace('\\"', "'"))
     first = next(_rows(quoted, " ", path))[1]
     start = next((index for index, cell in enumerate(first) if kind_of(cell) == Kind.TIME), 0)
-    rows = [(line, row[start : start + 4] or row[:1]) for line, row in _rows(quoted, " ", path)]
+    rows = {line: row[start : start + 4] or row[:1] for line, row in _rows(quoted, " ", path)}
     columns = _columns(["time", "request", "status", "bytes"], rows, path)
     return columns if _BRACKETED_TIME.search(content, 0, 1000) else columns[:1]
 
 
-def _columns(header: Row, numbered: Sequence[tuple[int, Row]], path: str) -> list[Column]:
-    lines, rows = [line for line, _ in numbered], [row for _, row in numbered]
+def _columns(header: Row, by_line: Mapping[int, Row], path: str) -> list[Column]:
+    lines, rows = list(by_line), list(by_line.values())
     width = max(map(len, rows), default=0)
     if width * len(rows) > _MOST_CELLS:
         raise UsageError(f"{path} has a row of {width:,} cells; keep the columns that are needed")

@@ -66,9 +66,10 @@ def busy_share(case: Case, result: Result, rate: float, per_request: int = 1) ->
 
 def _with_capacities(case: Case, source: Found, targets: list[Target], demand: Demand) -> Case:
     """Return a copy of a case with a capacity for each target, if its queue can be simulated."""
-    single = _model(case, source.result) if _has_samples(case) else None
     if demand.is_grouped and case.server:
         single = _served_model(source.case, source.result)
+    else:
+        single = _model(case, source.result) if _has_samples(case) else None
     if not single:
         return case
     model, curve = single, case.curve
@@ -105,9 +106,7 @@ def _served_model(served: Case, result: Result) -> QueueModel | None:
     model = _model(bare, result) if bare and _has_samples(bare) else None
     if not (model and served.throughput):
         return None
-    slowdown = model.peak / served.throughput.mean
-    service = {kind: (times * slowdown).astype(np.int64) for kind, times in model.service.items()}
-    model = replace(model, service=service)
+    model = slowed(model, model.peak / served.throughput.mean)
     delays_s = [
         capacity.floor_ms / 1e3 - model.floor_s(capacity.percentile)
         for capacity in served.capacity

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from numbers import Integral, Real
 from typing import Any, TypeVar
 
-from percore.errors import UsageError
+from percore.errors import UsageError, unknown
 
 T = TypeVar("T")
 
@@ -42,6 +42,17 @@ def word(value: Any) -> str:
 def name(value: Any) -> str:
     """Parse a word in which letter case does not matter."""
     return word(value).lower()
+
+
+def one_of(*choices: str) -> Callable[[Any], str]:
+    """Make a parser of some words."""
+
+    def parse(value: Any) -> str:
+        if name(value) not in choices:
+            raise unknown("value", name(value), choices)
+        return name(value)
+
+    return parse
 
 
 def dtype(value: Any) -> str:

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-from percore.errors import UsageError, unknown
+from percore.errors import UsageError
 from percore.settings import queues, values
 from percore.settings.policy import Policy
 from percore.settings.table import Effect, Settings, setting
-from percore.settings.values import commas, whole
+from percore.settings.values import commas, one_of, whole
 from percore.targets import Target, targets_in
 
 PATTERNS = ("poisson", "constant")
@@ -18,17 +17,6 @@ PATTERNS = ("poisson", "constant")
 
 def _arrivals(value: Any) -> str:
     return values.name(value) if values.path(value).lower() in PATTERNS else values.path(value)
-
-
-def one_of(*choices: str) -> Callable[[Any], str]:
-    """Make a parser of some words."""
-
-    def parse(value: Any) -> str:
-        if values.name(value) not in choices:
-            raise unknown("value", values.name(value), choices)
-        return values.name(value)
-
-    return parse
 
 
 def wait(value: Any) -> float:

@@ -17,7 +17,6 @@ from percore.analysis.sizing import ordering
 from percore.analysis.sizing.fleets import Load
 from percore.analysis.sizing.models import Demand, Order, Source, TrafficSummary
 from percore.commands.load.command import command_line
-from percore.commands.load.settings import one_of
 from percore.errors import UsageError, unknown
 from percore.inputs import prices as price_lists
 from percore.inputs import timeline, timestamps, units
@@ -31,7 +30,7 @@ from percore.reports.sections.next_steps import new_folder
 from percore.results.files import Given, listed, load_results
 from percore.settings import values
 from percore.settings.table import flag
-from percore.settings.values import checked
+from percore.settings.values import checked, one_of
 from percore.targets import PERCENTILES
 
 _WITH_TRAFFIC = (

@@ -11,7 +11,7 @@ import numpy as np
 from percore_workers.checking import compare, reference
 from percore_workers.inputs import feeds
 from percore_workers.inputs.declared import Axis, Input
-from percore_workers.inputs.padding import Arrays, Sizes
+from percore_workers.inputs.padding import Arrays, Sizes, batched
 from percore_workers.protocol import Refusal
 from percore_workers.sources.base import Request, Source
 
@@ -83,11 +83,7 @@ class SingleItems:
 
     def batch_of(self, items: list[Arrays]) -> Arrays:
         """Return the feed that holds some items of one shape."""
-        batched = {
-            name: np.concatenate([item[name] for item in items], axis)
-            for name, axis in self.batch_axes.items()
-        }
-        return {**items[0], **batched}
+        return batched(items, self.batch_axes)
 
     def alone(self, item: Arrays) -> Arrays:
         """Return the outputs of a call that holds no other item. A fixed batch holds copies."""

@@ -7,7 +7,7 @@ from typing import Any, Sequence
 import numpy as np
 
 from percore_workers.deployed.manifest import Requests, Shapes
-from percore_workers.inputs.padding import Arrays, Sizes, padded, unpadded
+from percore_workers.inputs.padding import Arrays, Sizes, batched, padded, unpadded
 
 
 class BadRequest(Exception):
@@ -86,11 +86,7 @@ class Layout:
         if self._padding:
             items = [padded(item, sizes, self._padding) for item in items]
         items = [*items, *[items[-1]] * (count - len(items))]
-        batched = {
-            name: np.concatenate([item[name] for item in items], axis)
-            for name, axis in self.batch_axes.items()
-        }
-        return {**items[0], **batched}
+        return batched(items, self.batch_axes)
 
     def answer(self, outputs: Arrays, item: Arrays, sizes: Sizes) -> Arrays:
         """Return the outputs of an item that was padded to some sizes, as they would be alone."""

@@ -1,8 +1,8 @@
-"""Pads an item's inputs, and takes the padding off its outputs."""
+"""Pads items and joins them into a batch, and takes the padding off their outputs."""
 
 from __future__ import annotations
 
-from typing import Any, Dict, Tuple, TypedDict
+from typing import Any, Dict, Sequence, Tuple, TypedDict
 
 import numpy as np
 
@@ -33,6 +33,15 @@ def padded(item: Arrays, sizes: Sizes, padding: Padding) -> Arrays:
             parts = [filler, array] if padding["at_start"] else [array, filler]
             item[name] = np.concatenate(parts, axis)
     return item
+
+
+def batched(items: Sequence[Arrays], batch_axes: dict[str, int]) -> Arrays:
+    """Return the feed that holds some items of one shape. Other inputs are the first item's."""
+    joined = {
+        name: np.concatenate([item[name] for item in items], axis)
+        for name, axis in batch_axes.items()
+    }
+    return {**items[0], **joined}
 
 
 def unpadded(outputs: Arrays, item: Arrays, sizes: Sizes, padding: Padding) -> Arrays:

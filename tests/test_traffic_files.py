@@ -150,6 +150,7 @@ UNSTATED = {
     "nameless increase": prometheus("", COUNTS),
     "nameless counter": prometheus("", counter()),
     "rising count": table("time,count", samples=counter()),
+    "rising rate": table("time,rps", samples=counter()),
     "text output": "\n".join(
         ["RequestCount", *(f"DATAPOINTS\t{n}.0\t{at:%FT%TZ}\tCount" for at, n in COUNTS)]
     ),
@@ -260,6 +261,13 @@ def test_cloudwatchs_label_gives_the_period():
     assert planned(metric_data("Invocations Sum 60", counts)) == pytest.approx(
         (500, 30.4), rel=0.01
     )
+
+
+def test_a_sparse_series_of_cloudwatch_does_not_show_its_period():
+    minutes = [m for m in range(0, 1440, 15) if m % 105 in (0, 15, 45, 75)]
+    content = statistics("RequestCount", [(MONDAY + timedelta(minutes=m), 30_000) for m in minutes])
+    assert {peak for _, peak in offers(refusal(content))} == {500, 100, 33.3}
+    assert planned(content, traffic_unit="per-minute", traffic_gaps="zero")[0] == 500
 
 
 def test_a_file_from_monday_to_friday_lacks_its_weekend():

@@ -107,7 +107,7 @@ class ModelJobs:
     def _read_rows(self, spec: PartSpec, path: str) -> RealRows:
         source = spec.source
         inputs = replace(self._plain_request(spec), batch=None)
-        if texts.holds_texts(path) and not source.tokenizer:
+        if path.lower().endswith(texts.ENDINGS) and not source.tokenizer:
             raise UsageError(
                 f"{path} holds texts, and only an hf: model comes with its tokenizer. For "
                 f"{spec.name}, tokenize them yourself, and give an .npz with their attention_mask"
@@ -115,7 +115,7 @@ class ModelJobs:
 
         def make(folder: Path) -> messages.RowsReply:
             listed, caveats = None, []
-            if texts.holds_texts(path):
+            if path.lower().endswith(texts.ENDINGS):
                 sample, count = texts.read(path)
                 listed = folder / "texts.json"
                 listed.write_text(json.dumps(sample))

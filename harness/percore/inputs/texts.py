@@ -11,14 +11,10 @@ from percore import text
 from percore.errors import UsageError
 from percore.inputs import typed_text
 
+ENDINGS = (".txt", ".jsonl")
 MOST_TEXTS = 100_000  # A sample of this many gives the mix of lengths to within 1%.
 _NOT_A_TEXT = re.compile(r"(.*_)?(id|uuid|key|url|time|timestamp|date|text_pair)", re.I)
 Text = str | list[str]  # A reranker takes a pair.
-
-
-def holds_texts(path: str) -> bool:
-    """Return whether a file for `--inputs` is one of texts, by its name."""
-    return path.lower().endswith((".txt", ".jsonl"))
 
 
 def read(path: str) -> tuple[list[Text], int]:

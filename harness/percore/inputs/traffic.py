@@ -19,6 +19,7 @@ from percore.inputs.units import COUNT, COUNTER, RATE, REQUESTS, Unit
 
 UNIT, COLUMN, SUM, GAPS = (f"--traffic-{name}" for name in ("unit", "column", "sum", "gaps"))
 _UNITS = [{UNIT: kind} for kind in (*units.RATES, COUNT, COUNTER)]
+_PERIODS = [{UNIT: kind} for kind in ("per-minute", "per-5min", COUNT)]
 _LEAST_TYPED_STEP_S = 900  # Times of day that are closer than this come from a tool.
 
 
@@ -68,6 +69,9 @@ def _traffic(samples: Samples, flags: Flags, path: str) -> Traffic:
     each = [timeline.rates(grid, s.moments, s.values, unit, gaps == HOLD) for s, unit in pairs]
     is_unknown = np.isnan(each).all(axis=0) if gaps == ZERO else np.isnan(each).any(axis=0)
     omits_zeros = chosen[0].from_cloudwatch and their_units[0].kind == COUNT and not gaps
+    is_sparse = grid.step_s > 60 and np.mean(grid.lengths == 1) < 0.5
+    if omits_zeros and is_sparse and not chosen[0].step_s and not flags[UNIT]:
+        raise Ambiguous(f"{path} has too many gaps to show the period of its counts", _PERIODS)
     rates = np.where(is_unknown & (not omits_zeros), np.nan, np.nansum(each, axis=0))
     names = ("the sum of " if chosen[1:] else "") + text.listed([repr(one.name) for one in chosen])
     names += f" (and not {text.listed(unused, last='or')})" if unused else ""
@@ -158,8 +162,9 @@ def _stated_unit(one: Series, is_typed: bool) -> Unit | str:
     if len(said) != 1 or is_contradicted or (one.cell_unit and not units.stated(one.cell_unit)):
         return f"{name} does not state {'one' if said else 'its'} unit"
     unit = said.pop()
-    rises = timeline.may_be_counter(one.values, 0 if unit.kind == COUNTER else 2)
-    if unit.kind != RATE and rises != (unit.kind == COUNTER):
+    rises = timeline.may_be_counter(one.values, {COUNTER: 0, COUNT: 2, RATE: 100}[unit.kind])
+    rises &= unit.kind != RATE or not (np.diff(one.values) < 0).any()  # A sawtooth is a rate.
+    if rises != (unit.kind == COUNTER):
         return f"{name} {'only rises, like' if rises else 'often falls, unlike'} a running total"
     if unit.kind == COUNT and "Sum" not in one.heading and np.nanmax(one.values) == 1:
         return f"{name} is never over 1, like an average; {units.NEEDS_SUM}"

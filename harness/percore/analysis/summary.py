@@ -66,6 +66,8 @@ def summarised(case: Case, risk: float) -> Case:
             **_energy(case, trials, throughput),
         }
     )
+    if by_size.untimed(case):
+        case.latency_ms = None
     return case.model_copy(update={"warnings": case_warnings(case) if trials else []})
 
 

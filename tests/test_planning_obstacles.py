@@ -10,7 +10,7 @@ import pytest
 import percore
 from percore.reports import assembling
 from percore.results.files import save_result
-from percore.results.models import Capacity, Deployed, Part
+from percore.results.models import Capacity, Deployed, Finding, Part, TrialWorker, Warmup
 from support.results import case, result
 
 
@@ -195,3 +195,30 @@ def test_a_servers_peak_is_not_called_sliced():
     [option] = percore.plan(result("t", case(200)), served(45), target=500).options
     assert option.basis == "sustained"
     assert option.warnings == ["Not pooled, as measured without a server: result 1."]
+
+
+COLD = Warmup(first_call_s=0.01, call_s=0.01, calls=1000, seconds=10, steady=False)
+
+
+@pytest.mark.parametrize(
+    ("worker", "finding", "reason"),
+    [
+        ({"timeline": [130, 100, 70]}, "drift", "54% of the rate of the first"),
+        ({"timeline": [110, 100, 90]}, "thermal", "82% of the rate of the first"),
+        ({"timeline": [70, 100, 130], "warmup": COLD}, None, "186% of the rate of the first"),
+        ({"compiles_ms": [400, 400]}, None, "compiled new shapes"),
+        ({"timeline": [100, 100, 100], "warmup": COLD, "compiles_ms": [50]}, "thermal", None),
+    ],
+)
+def test_a_rate_that_had_not_settled_gives_no_count(worker, finding, reason):
+    measured = case(100, findings=[Finding(code=finding, message="")] if finding else [])
+    for trial in measured.trials:
+        place = {"index": 0, "core": "cpu:0", "pid": 1, "cpus": [0]}
+        trial.seconds, trial.workers = (
+            3,
+            [TrialWorker(**place, calls=300, throughput=100, **worker)],
+        )
+    order = percore.plan(result("t", measured), result("steady", case(50)), target=400)
+    counts = {option.instance_type: option.instances for option in order.options}
+    assert counts == ({"steady": 10} if reason else {"t": 5, "steady": 10})
+    assert all(reason in left.reason and "--warmup" in left.remedy for left in order.unranked)

@@ -28,9 +28,9 @@ def case_warnings(case: Case) -> list[str]:
         ]
     warnings += by_size.warnings(workers)
     warnings += [warning for own in case.models for warning in by_size.untimed(own)]
-    if any(worker.warmup and worker.warmup.steady is False for worker in workers):
+    if _ended_cold(case):
         warnings.append("The rate was still rising when warm-up ended; give a longer --warmup.")
-    elif _gain_since_warm_up(case) > _FASTER_THAN_WARM and min(trends(case), default=1) > _RISING:
+    elif sped_up(case):
         warnings.append(
             f"It sped up during every trial, and ran {_gain_since_warm_up(case):.1f}x as fast as "
             "at the end of warm-up; give a longer --warmup."
@@ -46,6 +46,17 @@ def case_warnings(case: Case) -> list[str]:
     if busy and case.efficiency and len(cpus) > len(set(cpus)):
         warnings.append(f"Workers on {text.listed(busy)} used CPUs that others needed to run solo.")
     return warnings
+
+
+def sped_up(case: Case) -> bool:
+    """Return whether a case was timed before it was warm, and got faster during every trial."""
+    was_cold = _ended_cold(case) or _gain_since_warm_up(case) > _FASTER_THAN_WARM
+    return was_cold and min(trends(case), default=1) > _RISING
+
+
+def _ended_cold(case: Case) -> bool:
+    warmups = (worker.warmup for trial in case.trials for worker in trial.workers)
+    return any(warmup and warmup.steady is False for warmup in warmups)
 
 
 def _about_the_runtime(case: Case) -> list[str]:

@@ -131,7 +131,8 @@ def _ranked(
             continue
         option = _option(name, choice, demand)
         costing.complete(option, choice, demand, load, price_of(name))
-        if reason := unranked.waits_for_batches(option, choice, demand, load):
+        reason = unranked.unsettled(name, choice)
+        if reason := reason or unranked.waits_for_batches(option, choice, demand, load):
             answer.unranked.append(reason)
             continue
         _add_prediction(option, choice, demand, load, load_command)

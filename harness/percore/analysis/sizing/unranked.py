@@ -5,14 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from percore import text
+from percore.analysis.case_warnings import sped_up
+from percore.analysis.findings.host import trend
 from percore.analysis.sizing import choosing, pooling, predicting
 from percore.analysis.sizing.fleets import Load
 from percore.analysis.sizing.models import Demand, Option, Unranked
 from percore.analysis.sizing.pooling import Choice, Found
 from percore.instance_types import BURSTS, STEADY_TYPE, is_burstable
-from percore.results.models import Result
+from percore.results.models import Case, Result
 
 FIRST_BUDGET_S = 600.0
+# Either of these moves a mean by 5%, which is more than the usual margin of a measurement.
+_COMPILING, _FALLEN = 0.05, 0.9
 
 # Given a result and a budget in seconds, this returns the `load` command for the same cases.
 LoadCommand = Callable[[Result, float], str]
@@ -89,6 +93,28 @@ def without_a_rate(
         reason = f"{where}it has no saved call times, with which to simulate {size:g} items at once"
     command = load_command(sources[0].result, FIRST_BUDGET_S)
     return Unranked(instance_type=name, reason=reason, command=command, run_on=run_on)
+
+
+def unsettled(name: str, choice: Choice) -> Unranked | None:
+    """Leave out a type whose rate was still changing, unless real load has proven a rate."""
+    for source in choice.sources if choice.basis != "confirmed" else ():
+        if change := _change_within_trials(source.case):
+            remedy = f"measure {name} again with --slice off and a longer --warmup, such as 2m"
+            reason = f"its rate had not settled in {source.file}: {change}"
+            return Unranked(instance_type=name, reason=reason, remedy=remedy)
+    return None
+
+
+def _change_within_trials(case: Case) -> str:
+    """Say how a case's rate changed while it was timed, or return nothing if it was steady."""
+    workers = [worker for trial in case.trials for worker in trial.workers]
+    timed_s = sum((trial.seconds or 0) * len(trial.workers) for trial in case.trials)
+    if sum(sum(worker.compiles_ms) for worker in workers) / 1e3 > _COMPILING * timed_s:
+        return "the runtime compiled new shapes while it was timed"
+    fell = any(finding.code in ("drift", "thermal") for finding in case.findings)
+    if (fell and trend(case) < _FALLEN) or sped_up(case):
+        return f"the last third of each trial ran at {trend(case):.0%} of the rate of the first"
+    return ""
 
 
 def waits_for_batches(

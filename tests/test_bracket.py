@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import percore
-from percore.analysis.capacity import wording
-from percore.analysis.capacity.bracket import Bracket
-from percore.analysis.capacity.passing import SequentialTest
-from percore.analysis.capacity.steps import Step
+from percore.capacity import sentences
+from percore.capacity.bracket import Bracket
+from percore.capacity.sequential_test import SequentialTest
+from percore.capacity.steps import Step
 from percore.commands.load import report
 from percore.reports.document import Table
 from percore.targets import Target
@@ -29,12 +29,12 @@ def test_a_long_budget_closes_the_bracket_round_the_true_rate():
     ends = np.array([capacity.at_least, capacity.predicted, capacity.at_most]) / truth(0.01, 1)
     assert 0.9 <= ends[0] < 1 < ends[2] <= 1.15 and ends[1] == pytest.approx(1, abs=0.03)
     assert (capacity.rate, capacity.confirmed) == (capacity.at_least, True)
-    assert search._workers.clock < 0.8 * 3000 and not wording.is_loose(capacity)
+    assert search._workers.clock < 0.8 * 3000 and not sentences.is_loose(capacity)
 
 
 def test_a_short_budget_proves_a_lower_rate_and_a_tiny_one_only_predicts():
     capacity, _ = queues.search(fixed(0.01), 2, budget_s=90, target=STRICT)
-    assert 0.8 <= capacity.at_least / truth(0.01, 2, STRICT) < 0.94 and wording.is_loose(capacity)
+    assert 0.8 <= capacity.at_least / truth(0.01, 2, STRICT) < 0.94 and sentences.is_loose(capacity)
     capacity, _ = queues.search(fixed(0.01), 1, budget_s=8)
     assert (capacity.confirmed, capacity.at_least) == (False, None) and capacity.confirm_s > 8
     assert 0.9 <= capacity.rate / truth(0.01, 1) <= 1
@@ -52,7 +52,7 @@ def test_one_slow_spell_is_set_aside_and_told_with_both_figures():
     assert capacity.at_least >= 0.9 * usual.at_least
     change = search.host_change()
     assert change.kind == "set aside" and change.call_ms > 1.5 * change.usual_call_ms
-    [warning] = wording.host_change(results.case(1, host_change=change))
+    [warning] = sentences.host_change(results.case(1, host_change=change))
     assert "The host changed" in warning and "usually took 10.0 ms" in warning
     assert "set aside" in [point.outcomes[str(STRICT)] for point in search.points()]
 

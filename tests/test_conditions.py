@@ -6,8 +6,8 @@ import pytest
 
 import percore
 from percore.commands.load.command import Load
-from percore.commands.load.settings import LoadSettings
 from percore.results.models import Capacity
+from percore.settings.load import LoadSettings
 from percore.settings.table import Effect, switch
 from support.results import case, result
 

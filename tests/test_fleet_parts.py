@@ -8,9 +8,9 @@ import onnx
 import pytest
 
 import percore
-from percore.commands.load.settings import LoadSettings
 from percore.fleet import bundling, driver
 from percore.fleet.agent import Agent
+from percore.settings.load import LoadSettings
 from percore.settings.table import parse
 from support import graphs
 

@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 
 from percore import UsageError, text
 from percore.cases import placing
-from percore.commands.load.settings import LoadSettings
 from percore.devices.ascend import discovery as ascend
 from percore.devices.ascend import sensors as ascend_sensors
 from percore.devices.cuda import discovery as nvidia
@@ -22,6 +21,7 @@ from percore.hardware import sysfs
 from percore.inputs import prices
 from percore.processes.process import Child, stop
 from percore.settings import toml_file
+from percore.settings.load import LoadSettings
 from percore.settings.table import flag, parse
 from percore.settings.words import words_for
 from support.running import CPUS, ROOT

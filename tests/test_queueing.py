@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from percore.analysis.capacity import passing, steps
-from percore.analysis.capacity.queueing import Arrivals, QueueModel
+from percore.capacity import sequential_test, steps
+from percore.capacity.queue_model import Arrivals, QueueModel
 from percore.targets import Target
 from percore_workers.timing.batching import next_batch
 from support import queues
@@ -31,14 +31,16 @@ def test_bursts_keep_a_rate_that_just_misses_from_passing():
 
     def passes(one):
         evidence = [[one.for_pass(500 * (i + 1), n) for i, n in enumerate(run)] for run in counts]
-        return np.mean(np.max(evidence, axis=1) > passing.TO_PASS)
+        return np.mean(np.max(evidence, axis=1) > sequential_test.TO_PASS)
 
-    assert passes(test) <= 0.05 < passes(passing.SequentialTest(P99, test.predicted, burst=1))
+    assert (
+        passes(test) <= 0.05 < passes(sequential_test.SequentialTest(P99, test.predicted, burst=1))
+    )
 
 
 @pytest.mark.parametrize(("percentile", "fewest"), [(99, 459), (95, 90), (90, 44)])
 def test_no_rate_passes_on_fewer_requests_than_loadgen_needs(percentile, fewest):
-    test = passing.SequentialTest(Target(percentile, 1), 0, burst=1)
+    test = sequential_test.SequentialTest(Target(percentile, 1), 0, burst=1)
     assert [test.is_enough(fewest + more, 0) for more in (-1, 0)] == [False, True]
 
 

@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from percore.analysis.capacity.costs import CallCosts, as_average_calls, as_calls_of
-from percore.analysis.capacity.stations import Station
+from percore.capacity.costs import CallCosts, as_average_calls, as_calls_of
+from percore.capacity.stations import Station
 from percore.sizes import buckets, mix, padding
 from percore_workers.timing.batching import BatchShapes, Rules
 from percore_workers.timing.cycle import spread_order

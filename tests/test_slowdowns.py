@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import percore
-from percore.analysis.capacity import spells, wording
-from percore.analysis.capacity.steps import Step
+from percore.capacity import host_slowdowns, sentences
+from percore.capacity.steps import Step
 from percore.results.models import Capacity, HostChange
 from percore.targets import Target
 from support import queues, results
@@ -23,11 +23,14 @@ def windows(*rates_and_peaks, is_server=False):
 
 def test_a_server_that_first_seemed_faster_than_its_peak_has_not_slowed():
     steps = windows((172, 206), (167, 177), (132, 178), (112, 177), is_server=True)
-    assert spells.lasting_slowdown(steps, closed_loop_peak=179) is None
+    assert host_slowdowns.lasting_slowdown(steps, closed_loop_peak=179) is None
 
 
 def test_calls_that_contend_under_a_heavier_load_have_not_slowed():
-    assert spells.lasting_slowdown(windows((100, 280), (190, 205)), closed_loop_peak=200) is None
+    assert (
+        host_slowdowns.lasting_slowdown(windows((100, 280), (190, 205)), closed_loop_peak=200)
+        is None
+    )
 
 
 @pytest.mark.parametrize(
@@ -39,7 +42,7 @@ def test_calls_that_contend_under_a_heavier_load_have_not_slowed():
     ],
 )
 def test_a_slowdown_is_measured_against_like_load_or_else_the_peak(steps, usual_peak):
-    assert spells.lasting_slowdown(steps, closed_loop_peak=200).usual_peak == usual_peak
+    assert host_slowdowns.lasting_slowdown(steps, closed_loop_peak=200).usual_peak == usual_peak
 
 
 def test_a_proof_is_tested_again_if_the_load_ends_in_calls_that_are_too_long():
@@ -67,20 +70,22 @@ def instances(case):
 )
 def test_trials_that_end_far_slower_are_planned_at_the_slower_rate(rates, count):
     case = results.case(0, rates=rates)
-    assert instances(case) == count and bool(wording.host_change(case)) == (count == 7)
+    assert instances(case) == count and bool(sentences.host_change(case)) == (count == 7)
 
 
 def test_noisy_trials_are_rarely_taken_for_a_slowdown():
     random = Random(0)
     runs = ([random.lognormvariate(5, 0.1) for _ in range(5)] for _ in range(500))
-    assert sum(bool(spells.slowed_trials(results.case(0, rates=rates))) for rates in runs) <= 5
+    assert (
+        sum(bool(host_slowdowns.slowed_trials(results.case(0, rates=rates))) for rates in runs) <= 5
+    )
 
 
 @pytest.mark.parametrize(("saved", "count"), [({}, 7), ({"recovered": True}, 4)])
 def test_load_that_an_earlier_release_set_aside_is_not_taken_to_have_recovered(saved, count):
     change = HostChange(kind="set aside", seconds=8, call_ms=20, usual_call_ms=10, **saved)
     case = results.case(198, host_change=change)
-    [warning] = wording.host_change(case)
+    [warning] = sentences.host_change(case)
     assert instances(case) == count and ("It then recovered" in warning) == bool(saved)
 
 

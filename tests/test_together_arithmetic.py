@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import percore
-from percore.analysis.capacity.stations import last_items
 from percore.analysis.parts import shares_of_time
 from percore.analysis.search.dividing import best_division
+from percore.capacity.stations import last_items
 from percore.cases import together
 from percore.cases.dividing import sensible_divisions
 from percore.cases.machine import Machine

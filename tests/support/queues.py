@@ -5,9 +5,9 @@ import random
 
 import numpy as np
 
-from percore.analysis.capacity.queueing import Arrivals, QueueModel
-from percore.analysis.capacity.search import Search
-from percore.analysis.capacity.steps import Served
+from percore.capacity.queue_model import Arrivals, QueueModel
+from percore.capacity.rate_search import Search
+from percore.capacity.steps import Served
 from percore.targets import Target
 from percore_workers.timing.batching import Rules
 

@@ -6,7 +6,6 @@ import math
 
 from percore import text
 from percore.analysis import parts
-from percore.analysis.capacity import spells
 from percore.analysis.regression import tails
 from percore.analysis.regression.change import (
     BETTER,
@@ -19,6 +18,7 @@ from percore.analysis.regression.change import (
     in_throughput,
 )
 from percore.analysis.regression.outputs import OutputDifference
+from percore.capacity import host_slowdowns
 from percore.errors import UsageError
 from percore.results.models import Capacity, Case, Record, Result
 from percore.settings.conditions import like_figures
@@ -211,7 +211,7 @@ def _match(old: list[Case], new: list[Case], threshold: float, noise: float | No
     for target in targets:
         _judge_missing_limits(match, before, after, target)
     for name, side in (("OLD", before), ("NEW", after)):
-        if any(spells.lasting_factor(case) > 1 for case in side):
+        if any(host_slowdowns.lasting_factor(case) > 1 for case in side):
             withhold_pass(
                 match,
                 f"{name} slowed during its run, and was not seen to recover; measure it again.",

@@ -8,11 +8,11 @@ from dataclasses import replace
 from statistics import fmean
 
 from percore import text
-from percore.analysis.capacity.next_rate import AIM
-from percore.analysis.capacity.spells import current_peak
 from percore.analysis.sizing import pooling
 from percore.analysis.sizing.pooling import Choice, Found
 from percore.analysis.statistics import machines
+from percore.capacity.host_slowdowns import current_peak
+from percore.capacity.next_rate import AIM
 from percore.commands import registry
 from percore.errors import UsageError, unknown
 from percore.results.models import Capacity, Case, Estimate, Result

@@ -8,8 +8,8 @@ from heapq import heapreplace
 
 import numpy as np
 
-from percore.analysis.capacity.queueing import QueueModel, Times
-from percore.analysis.capacity.stations import Pace
+from percore.capacity.queue_model import QueueModel, Times
+from percore.capacity.stations import Pace
 from percore_workers.timing.batching import next_batch
 
 MOST_ITEMS = 1000  # Simulating enough larger requests would take minutes.

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from percore.analysis import parts as case_parts
-from percore.analysis.capacity import wording
 from percore.analysis.sizing import choosing
 from percore.analysis.sizing.pooling import Choice
+from percore.capacity import sentences
 from percore.results.models import Case
 
 
@@ -30,7 +30,7 @@ def option_warnings(name: str, choice: Choice) -> list[str]:
             warnings.append(f"{source.file} is from an unfinished run.")
         if not source.case.whole_instance:
             warnings.append("Only part of the instance was measured, and it is priced as a whole.")
-        warnings += source.case.caveats + source.case.warnings + wording.host_change(source.case)
+        warnings += source.case.caveats + source.case.warnings + sentences.host_change(source.case)
         warnings += [f"[{finding.code}] {finding.message}" for finding in source.case.findings]
     return warnings
 

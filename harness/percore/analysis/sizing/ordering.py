@@ -9,7 +9,6 @@ from functools import partial as bound
 
 from percore import text
 from percore.analysis import parts as case_parts
-from percore.analysis.capacity import wording
 from percore.analysis.sizing import (
     choosing,
     costing,
@@ -27,6 +26,7 @@ from percore.analysis.sizing.models import Demand, Option, Order
 from percore.analysis.sizing.option_warnings import option_warnings
 from percore.analysis.sizing.pooling import Choice, Found
 from percore.analysis.sizing.unranked import LoadCommand
+from percore.capacity import sentences
 from percore.errors import UsageError
 from percore.results.models import Case, Estimate, Result
 from percore.sizes import mix
@@ -234,9 +234,9 @@ def _add_prediction(
     proven, hoped = (
         choosing.capacity_under(source.case, demand.limits_ms, own) for own in (True, False)
     )
-    if proven and hoped and wording.is_loose(proven.model_copy(update={"predicted": predicted})):
-        shares = wording.races(source.result) * len(demand.limits_ms)
-        budget_s = wording.budget_to_prove_s(hoped, shares)
+    if proven and hoped and sentences.is_loose(proven.model_copy(update={"predicted": predicted})):
+        shares = sentences.races(source.result) * len(demand.limits_ms)
+        budget_s = sentences.budget_to_prove_s(hoped, shares)
         option.command_to_prove = load_command(source.result, budget_s)
 
 

@@ -7,13 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from percore.analysis.capacity.next_rate import AIM
-from percore.analysis.capacity.queueing import Arrivals, QueueModel
-from percore.analysis.capacity.spells import is_unchecked, lasting_factor
-from percore.analysis.capacity.steps import rounded_rate, simulated_curve, slowed
 from percore.analysis.sizing.grouped_arrivals import GroupedQueue
 from percore.analysis.sizing.models import Demand
 from percore.analysis.sizing.pooling import Found, grouped
+from percore.capacity.host_slowdowns import is_unchecked, lasting_factor
+from percore.capacity.next_rate import AIM
+from percore.capacity.queue_model import Arrivals, QueueModel
+from percore.capacity.steps import rounded_rate, simulated_curve, slowed
 from percore.results.models import Capacity, Case, Result
 from percore.targets import Target
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from percore.analysis.capacity.spells import current_peak
 from percore.analysis.sizing import choosing
 from percore.analysis.sizing.pooling import Choice, Found
 from percore.analysis.statistics import machines
+from percore.capacity.host_slowdowns import current_peak
 from percore.results.models import Result
 from percore.settings.conditions import conditions
 

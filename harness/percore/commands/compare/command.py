@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import Any
 
 from percore import api, text
-from percore.analysis.capacity.traffic import Traffic
 from percore.analysis.regression import comparison, paired
 from percore.analysis.regression.change import UNKNOWN, WORSE
 from percore.analysis.regression.comparison import Comparison
@@ -17,6 +16,7 @@ from percore.analysis.statistics import stopping
 from percore.analysis.summary import summarise
 from percore.artifacts.prepared import PreparedCase
 from percore.artifacts.preparing import Preparer
+from percore.capacity.trial_capacity import Traffic
 from percore.cases import expansion
 from percore.cases.labels import labels
 from percore.cases.machine import Machine

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from percore.commands.load.settings import TargetSettings
 from percore.errors import UsageError
 from percore.settings import values
+from percore.settings.load import TargetSettings
 from percore.settings.policy import Policy
 from percore.settings.table import Effect, Settings, setting
 

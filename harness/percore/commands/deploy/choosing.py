@@ -9,10 +9,10 @@ from typing import Any, ClassVar
 from percore import text
 from percore.analysis.search import finals
 from percore.commands import registry
-from percore.commands.load.settings import LoadSettings
 from percore.errors import UsageError, unknown
 from percore.results.models import Case, Result
 from percore.settings import table
+from percore.settings.load import LoadSettings
 from percore.settings.policy import Policy
 from percore.settings.table import INCIDENTAL
 from percore.settings.toml_file import beside

@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from percore.analysis.capacity.queueing import Times
 from percore.artifacts.prepared import PreparedPart
+from percore.capacity.queue_model import Times
 from percore.commands.deploy.setup import Setup
 from percore_workers.deployed import wire
 from percore_workers.inputs import feed_sets, feeds

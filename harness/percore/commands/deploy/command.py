@@ -14,24 +14,24 @@ from typing import Any
 from pydantic import ValidationError
 
 from percore import text
-from percore.analysis.capacity.answers import misses_a_target
 from percore.analysis.sizing.models import Option, Order
 from percore.analysis.sizing.ordering import setup_of
 from percore.artifacts import servable
 from percore.artifacts.case_record import marked
 from percore.artifacts.prepared import PreparedCase
 from percore.artifacts.preparing import Preparer
+from percore.capacity.answers import misses_a_target
 from percore.cases.specs import CaseSpec
 from percore.commands.base import MeasuringCommand
 from percore.commands.deploy import choosing, readme, report, services, triton, verifying
 from percore.commands.deploy.choosing import DeploySettings
 from percore.commands.deploy.served_model import ServedModel
 from percore.commands.deploy.setup import Listening, Setup
-from percore.commands.load import closed_loop
 from percore.commands.load.command import arrival_gaps
 from percore.errors import UsageError, unknown
 from percore.hardware.cpu import Topology
 from percore.inputs import typed_text
+from percore.measure import closed_loop
 from percore.measure.measurement import Measurement
 from percore.measure.session import Session
 from percore.progress import Progress

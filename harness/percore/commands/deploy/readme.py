@@ -6,8 +6,8 @@ import json
 from pathlib import Path
 
 from percore import text
-from percore.analysis.capacity.spells import current_peak
 from percore.analysis.sizing.ordering import setup_of
+from percore.capacity.host_slowdowns import current_peak
 from percore.commands.deploy import client
 from percore.commands.deploy.setup import Setup
 from percore.reports.assembling import Page

@@ -7,9 +7,9 @@ import shlex
 from typing import TYPE_CHECKING
 
 from percore import text
-from percore.analysis.capacity import wording
-from percore.analysis.capacity.answers import misses_a_target
-from percore.analysis.capacity.spells import lasting_factor
+from percore.capacity import sentences
+from percore.capacity.answers import misses_a_target
+from percore.capacity.host_slowdowns import lasting_factor
 from percore.commands.deploy.readme import expected_rate
 from percore.commands.load import report as load_report
 from percore.reports.charts import totals
@@ -54,7 +54,7 @@ def describe(result: Result) -> list[Block]:
     blocks.append(Table([served.label, served.unit, "95% interval"], rows).without_empty_columns())
     if (steps := load_report.steps([served])).rows:
         blocks += as_details([steps])
-    blocks += [Paragraph(own, "warning") for own in served.caveats + wording.host_change(served)]
+    blocks += [Paragraph(own, "warning") for own in served.caveats + sentences.host_change(served)]
     checks = {own.check.status for own in served.models}
     outputs = (
         "its outputs are right" if checks == {"passed"} else "its outputs could not be checked"
@@ -76,10 +76,10 @@ def describe(result: Result) -> list[Block]:
 
 def _to_prove(served: Case) -> str:
     """Give the budget that would prove a rate that is only predicted, or a clearly higher one."""
-    loose = [own for own in served.capacity if own.rate and wording.is_loose(own)]
+    loose = [own for own in served.capacity if own.rate and sentences.is_loose(own)]
     if not loose:
         return ""
-    budget_s = max(wording.budget_to_prove_s(own, len(served.capacity)) for own in loose)
+    budget_s = max(sentences.budget_to_prove_s(own, len(served.capacity)) for own in loose)
     limits = text.listed([text.number(own.predicted or own.rate, 3) for own in loose])
     return (
         f"Its limit is predicted at {limits}. To prove nearly that, give "

@@ -12,19 +12,18 @@ from dataclasses import replace
 import numpy as np
 
 from percore import text
-from percore.analysis.capacity import steps
-from percore.analysis.capacity.queueing import Arrivals, QueueModel, Times
-from percore.analysis.capacity.search import Search
-from percore.analysis.capacity.steps import Served, rounded_rate
 from percore.analysis.statistics import intervals
 from percore.artifacts.case_record import marked
+from percore.capacity import steps
+from percore.capacity.queue_model import Arrivals, QueueModel, Times
+from percore.capacity.rate_search import Search
+from percore.capacity.steps import Served, rounded_rate
 from percore.commands.deploy import answers
 from percore.commands.deploy import server as servers
 from percore.commands.deploy.choosing import DeploySettings
 from percore.commands.deploy.client import Client, ServerFailed
 from percore.commands.deploy.setup import Setup
-from percore.commands.load import serving
-from percore.measure import round_loop
+from percore.measure import load_workers, round_loop
 from percore.measure.measurement import Measurement
 from percore.processes.process import ChildFailed
 from percore.results.models import Trial, TrialPart
@@ -163,7 +162,9 @@ class Verifier:
         slower = {
             kind: (own * (bare.peak / peak)).astype(np.int64) for kind, own in bare.service.items()
         }
-        model = serving.affordable(bare.learning(slower, afresh=True), self._settings.budget / 1500)
+        model = load_workers.affordable(
+            bare.learning(slower, afresh=True), self._settings.budget / 1500
+        )
         alone = [client.offer(np.zeros(1, np.int64), math.inf)[0][0] for _ in range(7)]
         expected = model.floor_s(50) * 1e9 + (model.rules.max_wait if model.rules.batch > 1 else 0)
         return replace(model, delay=max(0, round(float(np.median(alone)) - expected)))

@@ -7,7 +7,7 @@ from typing import Any
 import typer
 
 from percore.cli.flags import with_flags
-from percore.commands.load.settings import LoadSettings
+from percore.settings.load import LoadSettings
 
 
 @with_flags(LoadSettings)

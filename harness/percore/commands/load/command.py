@@ -8,21 +8,22 @@ from functools import partial
 from typing import Any
 
 from percore import api, text
-from percore.analysis.capacity.answers import misses_a_target
 from percore.artifacts.prepared import PreparedCase
+from percore.capacity.answers import misses_a_target
 from percore.cases.machine import Machine
 from percore.cases.specs import CaseSpec
 from percore.commands import registry
 from percore.commands.base import MeasuringCommand
-from percore.commands.load import closed_loop, open_loop, report
-from percore.commands.load.settings import LoadSettings, TargetSettings
+from percore.commands.load import report
 from percore.inputs import arrivals, typed_text
+from percore.measure import closed_loop, open_loop
 from percore.measure.measurement import Measurement
 from percore.progress import Progress
 from percore.reports.charts import curves
 from percore.reports.charts.shapes import Chart
 from percore.reports.document import Block
 from percore.results.models import Result
+from percore.settings.load import LoadSettings, TargetSettings
 from percore.settings.queues import SHARED
 from percore.settings.words import words_for
 from percore.targets import PERCENTILES

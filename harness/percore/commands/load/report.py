@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from percore import text
 from percore.analysis import parts
-from percore.analysis.capacity import spells, wording
-from percore.analysis.capacity.answers import Answer, best_capacities
-from percore.analysis.capacity.stations import stations_of
+from percore.capacity import host_slowdowns, sentences
+from percore.capacity.answers import Answer, best_capacities
+from percore.capacity.stations import stations_of
 from percore.reports.document import Block, Heading, Paragraph, Table, as_details
 from percore.reports.sections import remarks, run, sizes, together
 from percore.results.models import Capacity, Case, Latency, Point, Result
@@ -38,7 +38,7 @@ def describe(result: Result) -> list[Block]:
             + sizes.request_latencies(cases)
         )
         blocks += remarks.describe(cases) + _waiting_warnings(cases, wait_s) + _too_brief(cases)
-        blocks += [Paragraph(line, "answer") for line in verdicts(cases, wording.races(result))]
+        blocks += [Paragraph(line, "answer") for line in verdicts(cases, sentences.races(result))]
     return blocks
 
 
@@ -94,15 +94,15 @@ def _verdict(case: Case, best: Capacity, shares: int) -> str:
     rate = f"{text.number(best.rate, 3)} {case.unit} within {target}"
     line = f"{case.label} serves at least {rate}, proven by real load."
     if not best.confirmed:
-        line = f"{case.label} should serve {rate}. {wording.UNPROVEN}."
+        line = f"{case.label} should serve {rate}. {sentences.UNPROVEN}."
     limit = proof = ""
     if best.predicted:
         failed = f", and {text.number(best.at_most, 3)} failed" if best.at_most else ""
         limit = f"Its limit is predicted at {text.number(best.predicted, 3)}{failed}."
-    if best.confirm_s and wording.is_loose(best) and (best.searched or not best.confirmed):
+    if best.confirm_s and sentences.is_loose(best) and (best.searched or not best.confirmed):
         what = "nearly that" if best.confirmed else text.number(best.rate, 3)
         proof = (
-            f"To prove {what}, give --budget {wording.budget_to_prove_s(best, shares) / 60:.0f}m."
+            f"To prove {what}, give --budget {sentences.budget_to_prove_s(best, shares) / 60:.0f}m."
         )
     return f"{line}\n{f'{limit} {proof}'.strip()}".strip()
 
@@ -125,7 +125,7 @@ def _between_queues(answers: list[Answer]) -> list[str]:
 def _capacities(cases: list[Case]) -> Table:
     rows = []
     for case in cases:
-        peak = estimate.mean if (estimate := spells.current_peak(case)) else None
+        peak = estimate.mean if (estimate := host_slowdowns.current_peak(case)) else None
         for own in case.capacity:
             # A file from before there were brackets has only the rate.
             at_least = own.rate if own.confirmed else None
@@ -160,10 +160,10 @@ def _step(case: Case, point: Point) -> list[str]:
     times += [_or_empty(point.queue_ms).mean, _or_empty(point.service_ms).mean]
     outcomes = ", ".join(f"{name} {outcome}" for name, outcome in point.outcomes.items())
     outcomes = outcomes.replace("undecided", "too brief to tell")
-    if wording.is_outdated(point):
+    if sentences.is_outdated(point):
         outcomes = "before the slowdown"
     elif point.overloaded:
-        outcomes = "overloaded" + (", set aside" if wording.is_set_aside(point) else "")
+        outcomes = "overloaded" + (", set aside" if sentences.is_set_aside(point) else "")
     return [
         case.label,
         outcomes,

@@ -6,13 +6,13 @@ import shlex
 from typing import Any
 
 from percore import text
-from percore.analysis.capacity import wording
 from percore.analysis.search import finals
 from percore.analysis.sizing.choosing import with_interval
-from percore.commands.load.settings import LoadSettings
+from percore.capacity import sentences
 from percore.commands.tune.settings import TuneSettings
 from percore.reports.sections import run, sizes, verdict
 from percore.results.models import Case, Estimate, Result
+from percore.settings.load import LoadSettings
 from percore.settings.parts import IN_STEP
 from percore.settings.table import Effect, Settings
 from percore.settings.words import words_for
@@ -44,11 +44,11 @@ def answer(result: Result) -> str:
                 "Give a looser target, or a larger --budget."
             )
         amount = _with_interval(with_interval(pick.throughput, capacity), pick.unit)
-        rate = f"It should serve {amount} within {target}. {wording.UNPROVEN}"
+        rate = f"It should serve {amount} within {target}. {sentences.UNPROVEN}"
         if capacity.confirmed:
             amount = f"{text.number(capacity.rate, 3)} {pick.unit}"
             rate = f"It serves at least {amount} within {target}, proven by real load"
-            if wording.is_loose(capacity):
+            if sentences.is_loose(capacity):
                 rate += " in the time given"
     elif target:
         rate += " at its peak"
@@ -76,8 +76,8 @@ def usable_pick(result: Result) -> Case | None:
 def command_to_repeat(result: Result, pick: Case) -> str:
     """Return the command that measures the pick alone, for long enough to prove its limit."""
     settings = settings_of_case(result, pick)
-    for loose in filter(wording.is_loose, pick.capacity):
-        settings["budget"] = wording.budget_to_prove_s(loose)
+    for loose in filter(sentences.is_loose, pick.capacity):
+        settings["budget"] = sentences.budget_to_prove_s(loose)
     words = words_for(LoadSettings if target_of(result) else Settings, settings)
     return shlex.join(["percore", *words])
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from percore import api
-from percore.analysis.capacity.traffic import Traffic
 from percore.analysis.search import finals
 from percore.artifacts.prepared import PreparedCase
 from percore.artifacts.preparing import Preparer
+from percore.capacity.trial_capacity import Traffic
 from percore.cases.machine import Machine
 from percore.cases.specs import CaseSpec
 from percore.commands.base import MeasuringCommand

@@ -6,17 +6,16 @@ from collections.abc import Callable, Iterable
 from dataclasses import fields, replace
 
 from percore import text
-from percore.analysis.capacity.traffic import Traffic
 from percore.analysis.search import finals
 from percore.analysis.statistics import stopping
 from percore.artifacts import servable
-from percore.commands.load import open_loop
-from percore.commands.load.settings import LoadSettings, TargetSettings
+from percore.capacity.trial_capacity import Traffic
 from percore.commands.tune import trials
 from percore.commands.tune.settings import TuneSettings
-from percore.measure import round_loop
+from percore.measure import open_loop, round_loop
 from percore.measure.measurement import Measurement
 from percore.results.models import Case, Histogram
+from percore.settings.load import LoadSettings, TargetSettings
 from percore.settings.timing import timing_of
 
 OnFailure = Callable[[list[Case]], None]

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from percore import text
 from percore.analysis import parts
-from percore.analysis.capacity.spells import current_peak
 from percore.analysis.search import finals
 from percore.analysis.search.space import Fault
+from percore.capacity.host_slowdowns import current_peak
 from percore.commands.load import report as load_report
 from percore.commands.tune.answer import (
     SIMULATED,

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from percore.commands.load.settings import TargetSettings, wait
 from percore.errors import UsageError
 from percore.hardware.places import MOST_WORKERS
 from percore.settings import sizes as size_values
 from percore.settings import values
+from percore.settings.load import TargetSettings, wait
 from percore.settings.policy import Policy
 from percore.settings.table import Effect, Settings, setting
 from percore.settings.values import commas, whole

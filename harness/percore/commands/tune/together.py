@@ -10,12 +10,12 @@ from itertools import product
 from typing import Any
 
 from percore import text
-from percore.analysis.capacity.traffic import Traffic
 from percore.analysis.search import dividing
 from percore.analysis.statistics.intervals import FEWEST_ROUNDS
 from percore.artifacts import servable
 from percore.artifacts.prepared import PreparedCase
 from percore.artifacts.preparing import Preparer
+from percore.capacity.trial_capacity import Traffic
 from percore.cases import together
 from percore.cases.dividing import core_numbers
 from percore.cases.machine import Machine

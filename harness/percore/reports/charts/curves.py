@@ -6,8 +6,8 @@ import math
 from collections.abc import Sequence
 
 from percore import text
-from percore.analysis.capacity.answers import Answer, best_capacities
-from percore.analysis.capacity.wording import is_outdated, is_set_aside
+from percore.capacity.answers import Answer, best_capacities
+from percore.capacity.sentences import is_outdated, is_set_aside
 from percore.reports.charts.shapes import Plot, Point, Series, Whisker
 from percore.reports.charts.totals import MOST_IN_DETAIL, ranked
 from percore.reports.sections import run

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from percore import text
-from percore.analysis.capacity import wording
 from percore.analysis.sizing import choosing, same_work, slower_machines
 from percore.analysis.sizing.pooling import Choice, Found
+from percore.capacity import sentences
 from percore.instance_types import BURSTS, is_burstable
 from percore.reports.document import Block, Paragraph, Table
 from percore.reports.sections import run
@@ -143,7 +143,7 @@ def describe(
             problems = [case.error.partition("\n")[0]] if case.error and not case.of else []
             problems += [f"[{finding.code}] {finding.message}" for finding in case.findings]
             if case.is_reported and case.standing != "slower":
-                problems += case.caveats + case.warnings + wording.host_change(case)
+                problems += case.caveats + case.warnings + sentences.host_change(case)
             warnings += [f"{file}, {case.label}: {warning}" for warning in problems]
     return blocks + [Paragraph(warning, "warning") for warning in dict.fromkeys(warnings)]
 

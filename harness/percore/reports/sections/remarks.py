@@ -6,8 +6,8 @@ from dataclasses import replace
 from statistics import median
 
 from percore import text
-from percore.analysis.capacity import wording
 from percore.analysis.totals import fastest_first
+from percore.capacity import sentences
 from percore.reports.document import Block, Log, Paragraph
 from percore.reports.sections.grouping import names_by_remark
 from percore.results.models import Case, Check, Finding, Part
@@ -56,7 +56,7 @@ def _findings(cases: list[Case]) -> list[Block]:
 def _remarks_on(case: Case) -> list[Paragraph]:
     if case.status == "failed":
         return [Paragraph(case.error or "failed", "warning")]
-    warnings = case.caveats + case.warnings + wording.host_change(case)
+    warnings = case.caveats + case.warnings + sentences.host_change(case)
     said = [Paragraph(warning, "warning") for warning in warnings]
     details = []
     if case.latency_ms and case.latency_ms.calls_per_sample > 1:

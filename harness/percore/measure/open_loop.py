@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-from percore.analysis.capacity import steps
-from percore.analysis.capacity.queueing import Arrivals, QueueModel
-from percore.analysis.capacity.search import Search
 from percore.artifacts.prepared import PreparedCase
-from percore.commands.load import serving
-from percore.commands.load.serving import Workers
-from percore.commands.load.settings import LoadSettings
+from percore.capacity import steps
+from percore.capacity.queue_model import Arrivals, QueueModel
+from percore.capacity.rate_search import Search
+from percore.measure import load_workers
+from percore.measure.load_workers import Workers
 from percore.measure.measurement import Measurement
 from percore.processes.process import ChildFailed
+from percore.settings.load import LoadSettings
 from percore.targets import Target
 
 # Real load has moved predictions by about a tenth, so a case that is further behind cannot win.
@@ -66,7 +66,7 @@ class _OpenLoop:
         assert case.throughput
         run.progress.status(f"simulating the queue of {prepared.name}")
         model = QueueModel.of(case, self._settings.max_wait, self._arrivals)
-        model = serving.affordable(model, self._settings.budget / _SIMULATIONS / cases**0.5)
+        model = load_workers.affordable(model, self._settings.budget / _SIMULATIONS / cases**0.5)
         workers = Workers(run, prepared, model)
         search = Search(model, workers, case.throughput.mean, self._targets)
         for target in self._targets:

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from percore.analysis.capacity.costs import Times, as_average_calls
-from percore.analysis.capacity.stations import Items, Station, last_items
-from percore.analysis.capacity.steps import Served
+from percore.capacity.costs import Times, as_average_calls
+from percore.capacity.stations import Items, Station, last_items
+from percore.capacity.steps import Served
 from percore_workers.timing.batching import COLUMNS
 
 _NEVER = 2**62  # An item that was left unserved is taken to begin now.

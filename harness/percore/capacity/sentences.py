@@ -6,8 +6,8 @@ import math
 from statistics import median, median_low
 
 from percore import text
-from percore.analysis.capacity import spells
-from percore.analysis.capacity.next_rate import AIM, FIRST_PROOF
+from percore.capacity import host_slowdowns
+from percore.capacity.next_rate import AIM, FIRST_PROOF
 from percore.results.models import Capacity, Case, Point, Result
 
 UNPROVEN = "That is under its predicted limit, but is not proven"
@@ -45,7 +45,7 @@ def is_outdated(point: Point) -> bool:
 
 def host_change(case: Case) -> list[str]:
     """Return a warning if the time of a call changed during a case's trials or real load."""
-    if last := spells.slowed_trials(case):
+    if last := host_slowdowns.slowed_trials(case):
         earlier = [trial.throughput for trial in case.trials[: -len(last)]]
         return [
             f"The rate fell from {text.number(median(earlier), 3)} to "

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from percore.analysis.capacity.next_rate import AIM
-from percore.analysis.capacity.queueing import Arrivals, QueueModel
+from percore.capacity.next_rate import AIM
+from percore.capacity.queue_model import Arrivals, QueueModel
 from percore.results.models import Case
 from percore.targets import Target
 

@@ -6,11 +6,11 @@ import time
 from dataclasses import replace
 
 from percore import text
-from percore.analysis.capacity.logs import served_from
-from percore.analysis.capacity.queueing import QueueModel, Times
-from percore.analysis.capacity.stations import stations_of
-from percore.analysis.capacity.steps import Served
 from percore.artifacts.prepared import PreparedCase
+from percore.capacity.queue_model import QueueModel, Times
+from percore.capacity.request_logs import served_from
+from percore.capacity.stations import stations_of
+from percore.capacity.steps import Served
 from percore.measure.measurement import Measurement
 from percore.measure.worker_pool import WorkerPool
 

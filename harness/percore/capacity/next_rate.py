@@ -10,9 +10,9 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from percore.analysis.capacity.bracket import Bracket
-from percore.analysis.capacity.passing import MOST_LATE, SequentialTest
-from percore.analysis.capacity.steps import rounded_rate
+from percore.capacity.bracket import Bracket
+from percore.capacity.sequential_test import MOST_LATE, SequentialTest
+from percore.capacity.steps import rounded_rate
 
 # At the very limit, no number of requests could show that a rate passes. At this share of it, about
 # half as many are late as may be.

@@ -11,9 +11,9 @@ from heapq import heapreplace
 import numpy as np
 from numpy.typing import NDArray
 
-from percore.analysis.capacity.costs import as_calls_of
-from percore.analysis.capacity.passing import SequentialTest, burst
-from percore.analysis.capacity.stations import Station, last_items, service_times, stations_of
+from percore.capacity.costs import as_calls_of
+from percore.capacity.sequential_test import SequentialTest, burst
+from percore.capacity.stations import Station, last_items, service_times, stations_of
 from percore.results.models import Case
 from percore.targets import Target
 from percore_workers.timing.batching import Rules, next_batch

@@ -14,9 +14,9 @@ from statistics import fmean, median_low
 
 import numpy as np
 
-from percore.analysis.capacity.passing import TO_FAIL
-from percore.analysis.capacity.queueing import QueueModel, Times
-from percore.analysis.capacity.steps import FEWEST_CALLS, Step, slowed
+from percore.capacity.queue_model import QueueModel, Times
+from percore.capacity.sequential_test import TO_FAIL
+from percore.capacity.steps import FEWEST_CALLS, Step, slowed
 from percore.results.models import Case, Estimate, HostChange
 from percore.targets import Target
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from percore.analysis.capacity.passing import burst
-from percore.analysis.capacity.queueing import Times
+from percore.capacity.queue_model import Times
+from percore.capacity.sequential_test import burst
 from percore.targets import PERCENTILES
 from percore_workers.timing.histogram import Histogram
 

@@ -6,8 +6,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from percore.analysis.capacity.passing import TO_FAIL, TO_PASS, SequentialTest
-from percore.analysis.capacity.steps import Step
+from percore.capacity.sequential_test import TO_FAIL, TO_PASS, SequentialTest
+from percore.capacity.steps import Step
 from percore.targets import Target
 
 

@@ -14,7 +14,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from percore.analysis.capacity.costs import CallCosts, Times, as_average_calls
+from percore.capacity.costs import CallCosts, Times, as_average_calls
 from percore.results.models import Case, CaseWorker, Part, Trial, TrialWorker
 from percore_workers.timing.batching import Lanes
 

@@ -9,12 +9,12 @@ from functools import partial
 from typing import Protocol
 
 from percore import text
-from percore.analysis.capacity import spells
-from percore.analysis.capacity.bracket import Bracket
-from percore.analysis.capacity.next_rate import AIM, Aim, Planner
-from percore.analysis.capacity.passing import FEWEST_LATE, SequentialTest
-from percore.analysis.capacity.queueing import QueueModel, Times
-from percore.analysis.capacity.steps import (
+from percore.capacity import host_slowdowns
+from percore.capacity.bracket import Bracket
+from percore.capacity.next_rate import AIM, Aim, Planner
+from percore.capacity.queue_model import QueueModel, Times
+from percore.capacity.sequential_test import FEWEST_LATE, SequentialTest
+from percore.capacity.steps import (
     FEWEST_CALLS,
     Served,
     Step,
@@ -61,7 +61,7 @@ class Search:
         self._closed_loop, self._learnt_from = model, 0
         self.steps: list[Step] = []
         self._aside: list[Step] = []
-        self._slowdown: spells.Slowdown | None = None
+        self._slowdown: host_slowdowns.Slowdown | None = None
         self.served_at = 0.0  # Its last window ended at this moment.
         self._given: list[float] = []  # These rates were asked for, in place of a search.
         self._checked_again: set[float] = set()  # These had passed before the host slowed.
@@ -98,9 +98,9 @@ class Search:
         planner = Planner(bracket, self.predicted(target), partial(self._test, target))
         if aim := planner.next_aim(left_s) if planner.predicted else None:
             return aim
-        if bracket.at_least and spells.has_long_calls(self.steps[-1], target):
+        if bracket.at_least and host_slowdowns.has_long_calls(self.steps[-1], target):
             return Aim(bracket.at_least, True, math.inf)
-        is_early = not bracket.at_least and spells.may_be_all_one_spell(self.steps)
+        is_early = not bracket.at_least and host_slowdowns.may_be_all_one_spell(self.steps)
         if is_early or self._may_recover:  # Only more load can tell.
             last = self.steps[-1]
             rate = min(last.rate, 0.85 * planner.predicted or 0.3 * last.peak)
@@ -114,7 +114,7 @@ class Search:
 
         def deadline() -> float:
             is_settled = self.bracket(target).at_least and not self._may_recover
-            is_settled = is_settled and not spells.has_long_calls(self.steps[-1], target)
+            is_settled = is_settled and not host_slowdowns.has_long_calls(self.steps[-1], target)
             return until - kept_s if is_settled else until
 
         while aim := self.next_aim(target, deadline() - self._workers.now()):
@@ -196,8 +196,8 @@ class Search:
     def host_change(self) -> HostChange | None:
         """Return how the service times changed, if they clearly did."""
         if not self._slowdown:
-            return spells.host_change(self.steps, self._aside, self._closed_loop.service)
-        call_ms = spells.mean_ms([self.model.service])
+            return host_slowdowns.host_change(self.steps, self._aside, self._closed_loop.service)
+        call_ms = host_slowdowns.mean_ms([self.model.service])
         return HostChange(
             kind="under load" if self._was_always_slow else "lasting",
             seconds=sum(step.seconds for step in self._slowdown.steps),
@@ -233,8 +233,8 @@ class Search:
     @property
     def _may_recover(self) -> bool:
         """Whether the last windows went badly, but for so short a time that it may be a spell."""
-        is_recent = self._slowdown is not None and spells.is_brief(self._slowdown.steps)
-        return is_recent or spells.may_be_in_a_spell(self.steps)
+        is_recent = self._slowdown is not None and host_slowdowns.is_brief(self._slowdown.steps)
+        return is_recent or host_slowdowns.may_be_in_a_spell(self.steps)
 
     @property
     def _was_always_slow(self) -> bool:
@@ -242,7 +242,7 @@ class Search:
 
     @property
     def _to_repeat(self) -> Step | None:
-        return None if self._given else spells.to_repeat(self.steps)
+        return None if self._given else host_slowdowns.to_repeat(self.steps)
 
     def _outcome(self, step: Step, bracket: Bracket) -> str:
         if step in bracket.steps:
@@ -254,7 +254,7 @@ class Search:
 
         Each is tried once more, since calls may instead have been slow because of a higher rate.
         """
-        earlier = set() if self._given else spells.rates_before_slowing(self._counted)
+        earlier = set() if self._given else host_slowdowns.rates_before_slowing(self._counted)
         earlier -= self._checked_again
         return {rate for rate in earlier if rate > (self.model.highest_rate(target) or 0)}
 
@@ -314,12 +314,14 @@ class Search:
 
     def _learn(self) -> None:
         """Set aside a spell that is over, and give the model the service times that now hold."""
-        aside = [] if self._given else spells.set_aside(self.steps)
+        aside = [] if self._given else host_slowdowns.set_aside(self.steps)
         if aside and not self._aside:
             self._workers.say("the host has recovered, so its slow period is set aside")
         earlier = self._aside, self._slowdown and self._slowdown.steps[0]
         self._aside = aside
-        slowdown = self._slowdown = spells.lasting_slowdown(self._counted, self._closed_loop.peak)
+        slowdown = self._slowdown = host_slowdowns.lasting_slowdown(
+            self._counted, self._closed_loop.peak
+        )
         model = slowdown.model(self._closed_loop) if slowdown else self._usual_model()
         calls = sum(step.calls for step in (slowdown.steps if slowdown else self._counted))
         is_same = earlier == (aside, slowdown and slowdown.steps[0])
@@ -330,7 +332,7 @@ class Search:
     def _usual_model(self) -> QueueModel:
         if sum(step.calls for step in self._counted) < FEWEST_CALLS:
             return self._closed_loop
-        service = spells.service_of(self._counted)
+        service = host_slowdowns.service_of(self._counted)
         model = self._closed_loop.learning(service, afresh=True)
         if _are_within(_UNLIKE, model.peak, self._closed_loop.peak):
             return self._closed_loop.learning(service)

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from percore.analysis.capacity.passing import SequentialTest, burst
-from percore.analysis.capacity.percentiles import percentile_interval, tail_bursts
-from percore.analysis.capacity.queueing import QueueModel, Times
 from percore.analysis.latency import described
+from percore.capacity.percentiles import percentile_interval, tail_bursts
+from percore.capacity.queue_model import QueueModel, Times
+from percore.capacity.sequential_test import SequentialTest, burst
 from percore.results.models import Point
 from percore.targets import PERCENTILES, Target
 from percore_workers.timing.histogram import Histogram

@@ -5,9 +5,9 @@ from __future__ import annotations
 from percore.analysis.statistics import stopping
 from percore.analysis.statistics.intervals import FEWEST_ROUNDS
 from percore.artifacts.prepared import PreparedCase
-from percore.commands.load.settings import LoadSettings
 from percore.measure import pretest, round_loop
 from percore.measure.measurement import Measurement
+from percore.settings.load import LoadSettings
 from percore.settings.timing import timing_of
 
 # Real load corrects the service times, so these rounds count for only this share of the budget.

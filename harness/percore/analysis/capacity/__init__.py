@@ -1,1 +1,0 @@
-"""The highest rate that meets a latency target: predicted by simulation, then put to the test."""

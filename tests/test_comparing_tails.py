@@ -3,8 +3,8 @@
 import pytest
 
 import percore
-from percore.analysis.regression import paired
-from percore.reports.sections.comparison import describe
+from percore.commands.compare import paired
+from percore.commands.compare.report import describe
 from percore.results.models import CaseWorker, Part, Result, TrialWorker
 from support import drifting, results
 

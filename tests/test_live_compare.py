@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import percore
-from percore.analysis.regression import outputs, paired
+from percore.commands.compare import outputs, paired
 from percore.reports.charts import totals
 from percore.results.models import Capacity, OutputSample, Result
 from support import drifting, graphs, results

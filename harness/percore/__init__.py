@@ -10,10 +10,10 @@ from percore.progress import Progress
 from percore.version import __version__
 
 if TYPE_CHECKING:
-    from percore.analysis.regression.comparison import Comparison
     from percore.analysis.sizing.models import Order
     from percore.api import run_on_ray
     from percore.commands.compare.command import compare
+    from percore.commands.compare.comparison import Comparison
     from percore.commands.deploy.command import Deployment, deploy
     from percore.commands.diagnose.command import diagnose
     from percore.commands.doctor.command import doctor
@@ -38,7 +38,7 @@ _HOMES = {
     "complexity": "commands.run.command",
     "run_on_ray": "api",
     "Order": "analysis.sizing.models",
-    "Comparison": "analysis.regression.comparison",
+    "Comparison": "commands.compare.comparison",
     "Complexity": "results.models",
     "load_result": "results.files",
     "Case": "results.models",

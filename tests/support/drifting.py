@@ -3,7 +3,7 @@
 import math
 from random import Random
 
-from percore.analysis.regression import paired
+from percore.commands.compare import paired
 from percore.measure import schedule
 from percore.results.models import Case, Estimate, Histogram, Result, Trial
 from percore_workers.timing.histogram import Histogram as CallTimes

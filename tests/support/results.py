@@ -28,7 +28,7 @@ def result(name, *cases, **host):
 
 def gate(runs, loss, cases=1):
     """The share of comparisons that come out worse, with 2% noise a file and 2% a trial."""
-    from percore.analysis.regression.comparison import compare
+    from percore.commands.compare.comparison import compare
 
     random = Random(loss)
 

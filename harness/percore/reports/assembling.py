@@ -6,13 +6,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from percore import text
-from percore.analysis.regression.comparison import Comparison
 from percore.analysis.sizing.models import Order
 from percore.commands import registry
+from percore.commands.compare import report
+from percore.commands.compare.comparison import Comparison
 from percore.reports.charts import details, orders, totals
 from percore.reports.charts.shapes import Bars, Chart
 from percore.reports.document import Block, Heading, Log, Paragraph, Table, answer_of, as_details
-from percore.reports.sections import command, comparison, machines, next_steps, order, run
+from percore.reports.sections import command, machines, next_steps, order, run
 from percore.results.models import Case, Result
 
 Subject = dict[str, Result] | Order | Comparison
@@ -35,7 +36,7 @@ def describe(subject: Subject | Result) -> list[Block]:
     if isinstance(subject, Order):
         return order.describe(subject)
     if isinstance(subject, Comparison):
-        return comparison.describe(subject)
+        return report.describe(subject)
     if isinstance(subject, Result):
         return registry.measuring(subject.kind).describe(subject)
     if len(subject) == 1:

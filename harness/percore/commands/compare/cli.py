@@ -33,10 +33,9 @@ def compare(**given: Any) -> None:
     For example:
       percore compare old.onnx new.onnx --threshold 5%
     """
-    from percore.analysis.regression import paired
     from percore.cli import measuring
     from percore.cli.answering import present
-    from percore.commands.compare import command
+    from percore.commands.compare import command, paired
 
     sides, json, run_noise = given.pop("models") or [], given.pop("json"), given.pop("run_noise")
     outs = given.pop("out") or []

@@ -8,10 +8,6 @@ from dataclasses import replace
 from typing import Any
 
 from percore import api, text
-from percore.analysis.regression import comparison, paired
-from percore.analysis.regression.change import UNKNOWN, WORSE
-from percore.analysis.regression.comparison import Comparison
-from percore.analysis.regression.paired import NEW, OLD
 from percore.analysis.statistics import stopping
 from percore.analysis.summary import summarise
 from percore.artifacts.prepared import PreparedCase
@@ -22,6 +18,10 @@ from percore.cases.labels import labels
 from percore.cases.machine import Machine
 from percore.cases.specs import CaseSpec
 from percore.commands.base import MeasuringCommand
+from percore.commands.compare import comparison, paired, report
+from percore.commands.compare.change import UNKNOWN, WORSE
+from percore.commands.compare.comparison import Comparison
+from percore.commands.compare.paired import NEW, OLD
 from percore.commands.compare.settings import CompareSettings
 from percore.commands.load.command import arrival_gaps
 from percore.errors import UsageError
@@ -32,7 +32,6 @@ from percore.progress import Progress
 from percore.reports.charts import totals
 from percore.reports.charts.shapes import Chart
 from percore.reports.document import Block
-from percore.reports.sections import comparison as comparison_report
 from percore.results.files import Given, listed, load_results
 from percore.results.models import Result
 from percore.settings import values
@@ -115,7 +114,7 @@ class Compare(MeasuringCommand[CompareSettings]):
 
     @classmethod
     def describe(cls, result: Result) -> list[Block]:
-        return comparison_report.describe(paired.compare(result))
+        return report.describe(paired.compare(result))
 
     @classmethod
     def headlines(cls, result: Result) -> list[Chart]:

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from percore import text
-from percore.analysis.regression.change import WORSE
-from percore.analysis.regression.comparison import Comparison
 from percore.analysis.sizing.choosing import basis_in_words
 from percore.analysis.totals import fastest_first
+from percore.commands.compare import report
+from percore.commands.compare.change import WORSE
+from percore.commands.compare.comparison import Comparison
 from percore.reports.charts.shapes import Bar, Bars, Plot, Point, Series
-from percore.reports.sections import comparison, machines, run
+from percore.reports.sections import machines, run
 from percore.results.models import Case, Estimate
 
 WHISKERS = "Whiskers are 95% intervals over trials."
@@ -150,7 +151,7 @@ def changes(compared: Comparison) -> Bars:
     """Chart the ratio of new to old for each measure of each case, with regressions in colour."""
     bars = [
         Bar(
-            f"{comparison.name(match)}: {measure}, was {text.number(change.old, 3)}",
+            f"{report.name(match)}: {measure}, was {text.number(change.old, 3)}",
             [change.ratio.mean],
             f"{change.ratio.mean:.3f} {change.verdict}",
             change.ratio.low,
@@ -159,10 +160,10 @@ def changes(compared: Comparison) -> Bars:
             muted=change.verdict != WORSE,
         )
         for match in compared.cases
-        for measure, change in comparison.changes(match).items()
+        for measure, change in report.changes(match).items()
     ]
     note = f"The tick is no change. Whiskers are {compared.confidence:.0%} intervals."
     for match in compared.cases:
-        if not comparison.changes(match):
-            note += f" {comparison.name(match)} has no figures, and its verdict is {match.verdict}."
+        if not report.changes(match):
+            note += f" {report.name(match)} has no figures, and its verdict is {match.verdict}."
     return Bars(f"New over old: {compared.verdict}", "new over old", bars, note)

@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from percore.analysis.latency import pooled
-from percore.analysis.regression import change
-from percore.analysis.regression.change import UNKNOWN, WORSE, Change
 from percore.analysis.statistics import intervals
+from percore.commands.compare import change
+from percore.commands.compare.change import UNKNOWN, WORSE, Change
 from percore.results.models import Case, Estimate, Histogram
 from percore_workers.timing.histogram import GROWTH
 

@@ -6,8 +6,9 @@ import math
 
 from percore import text
 from percore.analysis import parts
-from percore.analysis.regression import tails
-from percore.analysis.regression.change import (
+from percore.capacity import host_slowdowns
+from percore.commands.compare import tails
+from percore.commands.compare.change import (
     BETTER,
     SAME,
     UNKNOWN,
@@ -17,8 +18,7 @@ from percore.analysis.regression.change import (
     in_latency,
     in_throughput,
 )
-from percore.analysis.regression.outputs import OutputDifference
-from percore.capacity import host_slowdowns
+from percore.commands.compare.outputs import OutputDifference
 from percore.errors import UsageError
 from percore.results.models import Capacity, Case, Record, Result
 from percore.settings.conditions import like_figures

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 
 from percore import text
-from percore.analysis.regression.change import BETTER, SAME, UNKNOWN, WORSE, Change
-from percore.analysis.regression.comparison import Comparison, Match
+from percore.commands.compare.change import BETTER, SAME, UNKNOWN, WORSE, Change
+from percore.commands.compare.comparison import Comparison, Match
 from percore.reports.document import Block, Paragraph, Table, answer_of
 from percore.reports.sections.grouping import grouped_warnings
 from percore.reports.sections.run import ratio

@@ -6,8 +6,9 @@ import math
 from collections.abc import Callable, Sequence
 from statistics import fmean
 
-from percore.analysis.regression import comparison, outputs, tails
-from percore.analysis.regression.change import (
+from percore.analysis.statistics import intervals
+from percore.commands.compare import comparison, outputs, tails
+from percore.commands.compare.change import (
     ROUNDING,
     UNKNOWN,
     WORSE,
@@ -15,8 +16,7 @@ from percore.analysis.regression.change import (
     inverted,
     verdict_on,
 )
-from percore.analysis.regression.comparison import Comparison, Match
-from percore.analysis.statistics import intervals
+from percore.commands.compare.comparison import Comparison, Match
 from percore.results.models import Case, Result, Trial
 from percore.targets import targets_in
 

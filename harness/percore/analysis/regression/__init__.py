@@ -1,1 +1,0 @@
-"""Old figures against new ones."""

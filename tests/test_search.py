@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from percore.analysis.search import finals
-from percore.analysis.search.exclusions import ruled_out
-from percore.analysis.search.screening import Allowance, Screening
-from percore.analysis.search.space import Candidate, Fault, Step
+from percore.commands.tune import finals
+from percore.commands.tune.screening.candidates import Candidate, Fault, Step
+from percore.commands.tune.screening.exclusions import ruled_out
+from percore.commands.tune.screening.scheduler import Allowance, Screening
 from percore.results.models import Result, Screen, Search
 from percore.targets import Target
 from support import landscapes, searching

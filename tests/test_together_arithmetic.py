@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 
 import percore
 from percore.analysis.parts import shares_of_time
-from percore.analysis.search.dividing import best_division
 from percore.capacity.stations import last_items
 from percore.cases import together
 from percore.cases.dividing import sensible_divisions
 from percore.cases.machine import Machine
+from percore.commands.tune.core_allocation import best_division
 from percore.results.models import Part, TrialPart
 from percore.settings import toml_file
 from percore.settings.table import Settings

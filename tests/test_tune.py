@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import percore
-from percore.analysis.search import finals
+from percore.commands.tune import finals
 from percore.commands.tune.answer import command_to_repeat
 from percore.commands.tune.settings import TuneSettings
 from percore.reports import assembling

@@ -7,7 +7,7 @@ import math
 from itertools import product
 from random import Random
 
-from percore.analysis.search.space import Candidate
+from percore.commands.tune.screening.candidates import Candidate
 
 BATCHES = (1, 2, 4, 8, 16, 32, 64)
 

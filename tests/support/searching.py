@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from random import Random
 from statistics import fmean
 
-from percore.analysis.search import finals
-from percore.analysis.search.budgeting import Budget
-from percore.analysis.search.screening import ROUND_SIZE, Screening
-from percore.analysis.search.space import Fault
 from percore.analysis.statistics import stopping
+from percore.commands.tune import finals
+from percore.commands.tune.budget_split import Budget
+from percore.commands.tune.screening.candidates import Fault
+from percore.commands.tune.screening.scheduler import ROUND_SIZE, Screening
 from percore.results.models import Case, Result, Screen, Search, Trial
 
 NOISE, DRIFT, START_S, WINDOW_S = 0.05, 0.05, 1.0, 0.5

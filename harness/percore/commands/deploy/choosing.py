@@ -7,8 +7,8 @@ from dataclasses import dataclass, fields
 from typing import Any, ClassVar
 
 from percore import text
-from percore.analysis.search import finals
 from percore.commands import registry
+from percore.commands.tune import finals
 from percore.errors import UsageError, unknown
 from percore.results.models import Case, Result
 from percore.settings import table

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from percore import text
-from percore.analysis.search import finals
 from percore.analysis.statistics import intervals
+from percore.commands.tune import finals
 from percore.commands.tune.answer import SIMULATED, default_of, target_of, usable_pick
 from percore.reports.charts import totals
 from percore.reports.charts.shapes import Bars, Plot, Series

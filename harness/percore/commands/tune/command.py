@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from percore import api
-from percore.analysis.search import finals
 from percore.artifacts.prepared import PreparedCase
 from percore.artifacts.preparing import Preparer
 from percore.capacity.trial_capacity import Traffic
@@ -15,9 +14,10 @@ from percore.commands.base import MeasuringCommand
 from percore.commands.load.command import arrival_gaps
 from percore.commands.tune import (
     answer,
-    building,
+    case_builder,
     charts,
     final_rounds,
+    finals,
     forecast,
     report,
     runtimes,
@@ -70,7 +70,8 @@ class Tune(MeasuringCommand[TuneSettings]):
                 )
             indices = [earlier.search.setups[case.id].candidate for case in earlier.cases]
         return [
-            building.prepared_candidate(i, self._space, self.settings, preparer) for i in indices
+            case_builder.prepared_candidate(i, self._space, self.settings, preparer)
+            for i in indices
         ]
 
     @property
@@ -84,7 +85,7 @@ class Tune(MeasuringCommand[TuneSettings]):
         [default], own = result.cases, self._space
         steps = {step for candidate in own.candidates for step in candidate.steps}
         costs = [step.guess_s for step in steps if step.name == "compile"]
-        left_s, planned = building.compile_budget_s(self.settings, own), 0
+        left_s, planned = case_builder.compile_budget_s(self.settings, own), 0
         for seconds in sorted(costs):
             left_s -= seconds
             if left_s >= 0 or not planned:

@@ -6,11 +6,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import fields, replace
 
 from percore import text
-from percore.analysis.search import finals
 from percore.analysis.statistics import stopping
 from percore.artifacts import servable
 from percore.capacity.trial_capacity import Traffic
-from percore.commands.tune import trials
+from percore.commands.tune import finals, trials
 from percore.commands.tune.settings import TuneSettings
 from percore.measure import open_loop, round_loop
 from percore.measure.measurement import Measurement

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from percore import text
-from percore.commands.tune.building import compile_budget_s
+from percore.commands.tune.case_builder import compile_budget_s
 from percore.commands.tune.report import left_out
 from percore.commands.tune.search import planned
 from percore.commands.tune.settings import TuneSettings

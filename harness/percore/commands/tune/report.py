@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from percore import text
 from percore.analysis import parts
-from percore.analysis.search import finals
-from percore.analysis.search.space import Fault
 from percore.capacity.host_slowdowns import current_peak
 from percore.commands.load import report as load_report
+from percore.commands.tune import finals
 from percore.commands.tune.answer import (
     SIMULATED,
     answer,
@@ -17,6 +16,7 @@ from percore.commands.tune.answer import (
     target_of,
     usable_pick,
 )
+from percore.commands.tune.screening.candidates import Fault
 from percore.reports.charts import totals
 from percore.reports.document import Block, Heading, Log, Paragraph, Table, as_details
 from percore.reports.sections import devices, next_steps, remarks, run, sizes, together, verdict

@@ -7,12 +7,12 @@ from collections import Counter
 from dataclasses import replace
 
 from percore import text
-from percore.analysis.search.budgeting import Budget
-from percore.analysis.search.screening import Screening
 from percore.artifacts.prepared import PreparedCase
 from percore.capacity.trial_capacity import Traffic
 from percore.commands.tune import final_rounds, trials
-from percore.commands.tune.building import Builder, compile_budget_s
+from percore.commands.tune.budget_split import Budget
+from percore.commands.tune.case_builder import Builder, compile_budget_s
+from percore.commands.tune.screening.scheduler import Screening
 from percore.commands.tune.settings import TuneSettings
 from percore.commands.tune.space import Space
 from percore.commands.tune.trials import Windows

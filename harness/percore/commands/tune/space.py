@@ -8,7 +8,6 @@ from itertools import product
 from typing import Any
 
 from percore import text
-from percore.analysis.search.space import Candidate, Step
 from percore.artifacts import servable
 from percore.artifacts.prepared import PreparedModel
 from percore.artifacts.preparing import Preparer
@@ -17,6 +16,7 @@ from percore.cases.labels import bucketing as bucketing_label
 from percore.cases.specs import CaseSpec, PartSpec
 from percore.commands.tune.paddings import Paddings
 from percore.commands.tune.runtimes import Placements
+from percore.commands.tune.screening.candidates import Candidate, Step
 from percore.commands.tune.settings import TuneSettings
 from percore.devices.registry import families
 from percore.errors import UsageError

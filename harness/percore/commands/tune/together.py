@@ -10,7 +10,6 @@ from itertools import product
 from typing import Any
 
 from percore import text
-from percore.analysis.search import dividing
 from percore.analysis.statistics.intervals import FEWEST_ROUNDS
 from percore.artifacts import servable
 from percore.artifacts.prepared import PreparedCase
@@ -20,7 +19,7 @@ from percore.cases import together
 from percore.cases.dividing import core_numbers
 from percore.cases.machine import Machine
 from percore.cases.specs import CaseSpec, PartSpec
-from percore.commands.tune import final_rounds, runtimes, space, trials
+from percore.commands.tune import core_allocation, final_rounds, runtimes, space, trials
 from percore.commands.tune.settings import TuneSettings
 from percore.commands.tune.trials import Windows
 from percore.errors import UsageError
@@ -196,10 +195,10 @@ class TogetherSearch:
         for claims in divisible:
             rivals = together.rivals_of(claims)
             rates = [per_core[index] for index in rivals]
-            counts = dividing.best_division(
+            counts = core_allocation.best_division(
                 rates, len(core_numbers(claims[rivals[0]], self._machine))
             )
-            for own in filter(None, [counts, dividing.runner_up(rates, counts)]):
+            for own in filter(None, [counts, core_allocation.runner_up(rates, counts)]):
                 placed = together.divided(claims, own, self._machine)
                 each = [
                     {**one, "cores": at.cores, "layout": at.layout}

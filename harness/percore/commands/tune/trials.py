@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Any
 
-from percore.analysis.search.space import Fault
 from percore.capacity.trial_capacity import Traffic
+from percore.commands.tune.screening.candidates import Fault
 from percore.commands.tune.settings import TuneSettings
 from percore.results.models import Case, Screen
 

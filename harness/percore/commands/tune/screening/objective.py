@@ -8,8 +8,8 @@ from statistics import median
 
 import numpy as np
 
-from percore.analysis.search.space import Candidate
-from percore.analysis.search.surrogate import Floats, Indices
+from percore.commands.tune.screening.candidates import Candidate
+from percore.commands.tune.screening.surrogate import Floats, Indices
 from percore.results.models import Screen
 from percore.targets import Target
 

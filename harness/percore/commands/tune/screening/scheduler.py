@@ -10,10 +10,10 @@ from statistics import fmean, median
 import numpy as np
 from numpy.typing import NDArray
 
-from percore.analysis.search.exclusions import ruled_out
-from percore.analysis.search.objective import Objective
-from percore.analysis.search.space import Candidate
-from percore.analysis.search.surrogate import Floats, Indices, Surrogate
+from percore.commands.tune.screening.candidates import Candidate
+from percore.commands.tune.screening.exclusions import ruled_out
+from percore.commands.tune.screening.objective import Objective
+from percore.commands.tune.screening.surrogate import Floats, Indices, Surrogate
 from percore.results.models import Screen
 from percore.targets import Target
 

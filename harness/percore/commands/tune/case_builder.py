@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import time
 
-from percore.analysis.search.space import Fault
 from percore.artifacts.prepared import PreparedCase
 from percore.artifacts.preparing import Preparer
 from percore.cases.specs import CaseSpec
 from percore.commands.tune import trials
+from percore.commands.tune.screening.candidates import Fault
 from percore.commands.tune.settings import TuneSettings
 from percore.commands.tune.space import Space, settings_of
 from percore.errors import UsageError

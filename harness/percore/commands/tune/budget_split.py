@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from percore.analysis.search.screening import Allowance, Screening
 from percore.analysis.statistics.intervals import FEWEST_ROUNDS
+from percore.commands.tune.screening.scheduler import Allowance, Screening
 
 _MOST_FINALISTS = 3
 # The shares of the budget by which screening ends, and by which the final rounds do. Under a

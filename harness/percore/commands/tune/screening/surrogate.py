@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from scipy.linalg import cho_factor, cho_solve, solve_triangular
 from scipy.optimize import minimize
 
-from percore.analysis.search.space import Candidate
+from percore.commands.tune.screening.candidates import Candidate
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from percore.analysis.search.space import Candidate, Fault
+from percore.commands.tune.screening.candidates import Candidate, Fault
 from percore.results.models import Screen
 
 # A runtime that has failed this often, and has never run, is given up.

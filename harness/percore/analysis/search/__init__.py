@@ -1,1 +1,0 @@
-"""Which set-ups `tune` should measure next, from those that it has measured."""

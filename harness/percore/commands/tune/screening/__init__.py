@@ -1,0 +1,1 @@
+"""Chooses the set-ups that get brief trials. It measures nothing itself."""

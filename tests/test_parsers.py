@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from percore import UsageError, text
 from percore.cases import placing
+from percore.commands.plan.readers import prices
 from percore.devices.ascend import discovery as ascend
 from percore.devices.ascend import sensors as ascend_sensors
 from percore.devices.cuda import discovery as nvidia
@@ -18,7 +19,6 @@ from percore.devices.cuda import jetson
 from percore.devices.neuron import discovery as neuron
 from percore.devices.neuron import monitor as neuron_monitor
 from percore.hardware import sysfs
-from percore.inputs import prices
 from percore.processes.process import Child, stop
 from percore.settings import toml_file
 from percore.settings.load import LoadSettings

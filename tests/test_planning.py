@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import percore
 from percore.commands.load.report import describe as describe_load
-from percore.inputs import prices
+from percore.commands.plan.readers import prices
 from percore.results.files import save_result
 from percore.results.models import Capacity, Latency, Point
 from support.results import case, result

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import percore
-from percore.analysis.sizing.grouped_arrivals import GroupedQueue
 from percore.capacity.queue_model import Arrivals, QueueModel
+from percore.commands.plan.grouped_arrivals import GroupedQueue
 from percore.results.models import Capacity, CaseWorker, Deployed, Part, TrialPart, TrialWorker
 from support.results import case, result
 

@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import percore
-from percore.analysis.sizing import fleets
-from percore.inputs import price_columns, prices, traffic
-from percore.instance_types import TERMS
+from percore.commands.plan import fleets
+from percore.commands.plan.readers import price_columns, prices, traffic
+from percore.instance_types.burstable import TERMS
 from percore.results.files import save_result
 from percore.results.models import Capacity, Part, TrialPart
 from support import results
@@ -339,7 +339,7 @@ def test_models_that_ran_together_are_planned_in_requests():
 
 @pytest.mark.parametrize(("start_s", "rise"), [(120, (40, 250)), (2, None)])
 def test_a_steep_rise_is_only_claimed_if_the_samples_could_show_it(start_s, rise):
-    from percore.analysis.sizing.fleets import Load, steepest_rise
+    from percore.commands.plan.fleets import Load, steepest_rise
 
     hourly = Load(np.array([40.0, 250.0]), 3600)
     assert steepest_rise(hourly, np.array([100.0, 300.0]), start_s) == rise

@@ -13,7 +13,8 @@ import numpy as np
 import pytest
 
 import percore
-from percore.inputs import arrivals, observed_sizes, traffic
+from percore.commands.plan.readers import traffic
+from percore.inputs import arrivals, observed_sizes
 from percore.results.files import save_result
 from support import results
 from support.running import cli

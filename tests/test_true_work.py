@@ -12,8 +12,8 @@ from percore.commands.deploy.command import Deploy
 from percore.commands.deploy.packing import repository_files
 from percore.commands.load.command import Load
 from percore.commands.tune.command import Tune
+from percore.instance_types.conditions import work_conditions
 from percore.results.models import Capacity, Search
-from percore.settings.conditions import work_conditions
 from percore_workers.inputs.texts import usable_positions
 from percore_workers.sources import source_for
 from percore_workers.sources.base import Request

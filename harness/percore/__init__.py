@@ -10,7 +10,6 @@ from percore.progress import Progress
 from percore.version import __version__
 
 if TYPE_CHECKING:
-    from percore.analysis.sizing.models import Order
     from percore.api import run_on_ray
     from percore.commands.compare.command import compare
     from percore.commands.compare.comparison import Comparison
@@ -20,6 +19,7 @@ if TYPE_CHECKING:
     from percore.commands.load.command import load
     from percore.commands.ops.command import ops
     from percore.commands.plan.command import plan
+    from percore.commands.plan.order import Order
     from percore.commands.report.command import report
     from percore.commands.run.command import complexity, run
     from percore.commands.tune.command import tune
@@ -37,7 +37,7 @@ _HOMES = {
     "Deployment": "commands.deploy.command",
     "complexity": "commands.run.command",
     "run_on_ray": "api",
-    "Order": "analysis.sizing.models",
+    "Order": "commands.plan.order",
     "Comparison": "commands.compare.comparison",
     "Complexity": "results.models",
     "load_result": "results.files",

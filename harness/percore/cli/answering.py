@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from percore.analysis.sizing.models import Order
 from percore.commands.compare.comparison import Comparison
+from percore.commands.plan.order import Order
 from percore.reports import assembling, writing
 from percore.reports.formats import terminal
 from percore.results import files

@@ -6,14 +6,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from percore import text
-from percore.analysis.sizing.models import Order
 from percore.commands import registry
 from percore.commands.compare import report
 from percore.commands.compare.comparison import Comparison
-from percore.reports.charts import details, orders, totals
+from percore.commands.plan import report as order
+from percore.commands.plan.charts import of
+from percore.commands.plan.order import Order
+from percore.reports.charts import details, totals
 from percore.reports.charts.shapes import Bars, Chart
 from percore.reports.document import Block, Heading, Log, Paragraph, Table, answer_of, as_details
-from percore.reports.sections import command, machines, next_steps, order, run
+from percore.reports.sections import command, machines, next_steps, run
 from percore.results.models import Case, Result
 
 Subject = dict[str, Result] | Order | Comparison
@@ -81,7 +83,7 @@ def page(subject: Subject) -> Page:
         *blocks, answer = describe(subject)
         assert isinstance(answer, Paragraph)
         if isinstance(subject, Order):
-            body = [*opening, *_drawn(orders.of(subject)[1:]), *blocks, *order.audit(subject)]
+            body = [*opening, *_drawn(of(subject)[1:]), *blocks, *order.audit(subject)]
             return Page("Capacity plan", [("", answer.text)], body)
         return Page("Comparison", [("", answer.text)], [*opening, *blocks])
     made = Page(_title(subject), [], opening)
@@ -102,7 +104,7 @@ def headline(subject: Subject) -> Chart | None:
     It may be sent on alone, so it says where its figures were measured.
     """
     if isinstance(subject, Order):
-        return next(iter(_drawn(orders.of(subject))), None)
+        return next(iter(_drawn(of(subject))), None)
     if isinstance(subject, Comparison):
         charts = _drawn([totals.changes(subject)])
         where = f"The new side was measured on {subject.machine}." if subject.machine else ""

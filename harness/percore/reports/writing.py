@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from importlib.util import find_spec
 
-from percore.analysis.sizing.models import Order
+from percore.commands.plan.order import Order
 from percore.errors import UsageError
 from percore.reports import assembling
 from percore.reports.assembling import Subject

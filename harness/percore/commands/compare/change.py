@@ -11,8 +11,8 @@ from statistics import fmean, variance
 
 from pydantic import Field
 
-from percore.analysis.sizing.choosing import PREDICTION_ERROR
 from percore.analysis.statistics import intervals
+from percore.instance_types.best_case import PREDICTION_ERROR
 from percore.results.models import Capacity, Case, Estimate, Record
 
 RUN_NOISE = 0.02

@@ -14,8 +14,6 @@ from typing import Any
 from pydantic import ValidationError
 
 from percore import text
-from percore.analysis.sizing.models import Option, Order
-from percore.analysis.sizing.ordering import setup_of
 from percore.artifacts import servable
 from percore.artifacts.case_record import marked
 from percore.artifacts.prepared import PreparedCase
@@ -28,6 +26,8 @@ from percore.commands.deploy.choosing import DeploySettings
 from percore.commands.deploy.served_model import ServedModel
 from percore.commands.deploy.setup import Listening, Setup
 from percore.commands.load.command import arrival_gaps
+from percore.commands.plan.order import Option, Order
+from percore.commands.plan.ranking import setup_of
 from percore.errors import UsageError, unknown
 from percore.hardware.cpu import Topology
 from percore.inputs import typed_text

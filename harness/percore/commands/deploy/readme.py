@@ -6,10 +6,10 @@ import json
 from pathlib import Path
 
 from percore import text
-from percore.analysis.sizing.ordering import setup_of
 from percore.capacity.host_slowdowns import current_peak
 from percore.commands.deploy import client
 from percore.commands.deploy.setup import Setup
+from percore.commands.plan.ranking import setup_of
 from percore.reports.assembling import Page
 from percore.reports.document import Block, Heading, Log, Paragraph, Table
 from percore.reports.formats import markdown

@@ -11,10 +11,10 @@ from typing import Any
 import yaml
 
 from percore import text
-from percore.analysis.sizing.models import Option
 from percore.artifacts.prepared import PreparedPart
 from percore.commands.deploy.packing import Packer
 from percore.commands.deploy.setup import Setup
+from percore.commands.plan.order import Option
 from percore.devices.family import ContainerNeeds
 
 LITSERVE = "litserve==0.2.19"  # The server's loop uses parts of it that may not last.

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from percore.analysis.sizing.models import Option
 from percore.artifacts.prepared import PreparedCase
 from percore.commands.deploy.served_model import ServedModel
+from percore.commands.plan.order import Option
 from percore.devices.family import Family
 from percore.devices.registry import families
 from percore.errors import UsageError

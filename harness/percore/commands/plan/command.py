@@ -13,19 +13,18 @@ from functools import partial as bound
 from typing import Any
 
 from percore import text
-from percore.analysis.sizing import ordering
-from percore.analysis.sizing.fleets import Load
-from percore.analysis.sizing.models import Demand, Order, Source, TrafficSummary
 from percore.commands.load.command import command_line
+from percore.commands.plan import ranking
+from percore.commands.plan.fleets import Load
+from percore.commands.plan.order import Demand, Order, Source, TrafficSummary
+from percore.commands.plan.readers import traffic as traffic_file
+from percore.commands.plan.readers.prices import PERIODS, PriceList, read
+from percore.commands.plan.readers.traffic import Traffic
 from percore.errors import UsageError, unknown
-from percore.inputs import prices as price_lists
 from percore.inputs import timeline, timestamps, units
-from percore.inputs import traffic as traffic_file
 from percore.inputs.ambiguity import Ambiguous
 from percore.inputs.columns import MARKS, key
-from percore.inputs.prices import PriceList
-from percore.inputs.traffic import Traffic
-from percore.instance_types import ON_DEMAND, RESERVED, SPOT, TERMS
+from percore.instance_types.burstable import ON_DEMAND, RESERVED, SPOT, TERMS
 from percore.reports.sections.next_steps import new_folder
 from percore.results.files import Given, listed, load_results
 from percore.settings import values
@@ -83,7 +82,7 @@ def plan(
     known = _prices(given, demand, list(filter(None, types)))
     load_command = bound(command_line, demand.limits_ms)
     rest = (known.of, load_command, model, same_model, partial, new_folder())
-    order, *others = (ordering.order(loaded, wanted, load, *rest) for wanted, load in demands)
+    order, *others = (ranking.order(loaded, wanted, load, *rest) for wanted, load in demands)
     if doubt and not all(_is_the_same(order, other) for other in others):
         raise doubt
     missing = [unranked for unranked in order.unranked if unranked.command]
@@ -210,12 +209,12 @@ def _prices(given: dict[str, Any], demand: Demand, types: list[str]) -> PriceLis
         path = checked("--prices", values.path, prices)
     if region and not path:
         raise UsageError("--region chooses among the rows of --prices FILE; give that too")
-    if (period := _parsed(given, "price_period", one_of(*price_lists.PERIODS))) and not path:
+    if (period := _parsed(given, "price_period", one_of(*PERIODS))) and not path:
         raise UsageError("--price-period goes with --prices FILE; or write --price TYPE=124/month")
     pairs = checked("--price", lambda own: values.pairs(own, "TYPE=USD"), price)
     typed = [own for own in typed if own[0] != ON_DEMAND or own[1] not in dict(pairs)]
     typed += [(ON_DEMAND, name, str(amount)) for name, amount in pairs]
-    known = price_lists.read(path, typed, terms, region, types, period)
+    known = read(path, typed, terms, region, types, period)
     known.currency = known.currency or ("$" if typed and not path else "")
     if unused := sorted({term for term, _, _ in typed} - set(terms)):
         known.notes.append(f"The {text.listed(unused)} prices need --traffic or --spot-share.")

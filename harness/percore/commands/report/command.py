@@ -6,8 +6,8 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from percore.analysis.sizing.models import Order
 from percore.commands.compare.comparison import Comparison
+from percore.commands.plan.order import Order
 from percore.errors import UsageError
 from percore.reports import writing
 from percore.results.files import Given, load_results, paths_of

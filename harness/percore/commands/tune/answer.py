@@ -6,10 +6,10 @@ import shlex
 from typing import Any
 
 from percore import text
-from percore.analysis.sizing.choosing import with_interval
 from percore.capacity import sentences
 from percore.commands.tune import finals
 from percore.commands.tune.settings import TuneSettings
+from percore.instance_types.best_case import with_interval
 from percore.reports.sections import run, sizes, verdict
 from percore.results.models import Case, Estimate, Result
 from percore.settings.load import LoadSettings

@@ -11,7 +11,7 @@ import psutil
 from percore import text
 from percore.hardware import cpu, host
 from percore.hardware.sysfs import ROOT, read
-from percore.instance_types import is_burstable
+from percore.instance_types.burstable import is_burstable
 
 # Above what an idle host's daemons use, and enough to move a result beyond the default margin.
 _BUSY_PERCENT = 10

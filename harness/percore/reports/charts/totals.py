@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from percore import text
-from percore.analysis.sizing.choosing import basis_in_words
 from percore.analysis.totals import fastest_first
 from percore.commands.compare import report
 from percore.commands.compare.change import WORSE
 from percore.commands.compare.comparison import Comparison
+from percore.instance_types.best_case import basis_in_words
 from percore.reports.charts.shapes import Bar, Bars, Plot, Point, Series
 from percore.reports.sections import machines, run
 from percore.results.models import Case, Estimate

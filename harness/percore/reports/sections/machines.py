@@ -6,14 +6,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from percore import text
-from percore.analysis.sizing import choosing, same_work, slower_machines
-from percore.analysis.sizing.pooling import Choice, Found
 from percore.capacity import sentences
-from percore.instance_types import BURSTS, is_burstable
+from percore.instance_types import best_case, same_work, slower_machines
+from percore.instance_types.burstable import BURSTS, is_burstable
+from percore.instance_types.conditions import work_conditions
+from percore.instance_types.pooling import Choice, Found
 from percore.reports.document import Block, Paragraph, Table
 from percore.reports.sections import run
 from percore.results.models import Case, Result
-from percore.settings.conditions import work_conditions
 from percore.sizes import mix
 
 
@@ -31,7 +31,7 @@ class Figure:
 def figures(results: dict[str, Result]) -> list[Figure]:
     """Return a figure for each instance type and model: under each target, and at its peak."""
     groups: dict[tuple[str, str, str | None], list[Found]] = {}
-    usable = choosing.usable(results)
+    usable = best_case.usable(results)
     for candidate in usable:
         model = _name(candidate.case)
         if candidate.result.settings.get("same_model"):
@@ -39,7 +39,7 @@ def figures(results: dict[str, Result]) -> list[Figure]:
         model += _sizes(candidate.case, [own.case for own in usable])
         model = f"{model} {work_conditions(candidate.result, under_load=True)}".strip()
         key = (
-            choosing.type_of(candidate.file, candidate.result),
+            best_case.type_of(candidate.file, candidate.result),
             model,
             candidate.representative.model_digest,
         )
@@ -53,9 +53,9 @@ def figures(results: dict[str, Result]) -> list[Figure]:
             if capacity.percentile and capacity.limit_ms
         }
         for target, limits_ms in {**targets, "peak": {}}.items():
-            choice = choosing.best(slower_machines.marked(candidates, limits_ms), limits_ms)
+            choice = best_case.best(slower_machines.marked(candidates, limits_ms), limits_ms)
             # Otherwise some of the type's hardware was not measured under this target.
-            if choice or any(choosing.misses(found.case, limits_ms) for found in candidates):
+            if choice or any(best_case.misses(found.case, limits_ms) for found in candidates):
                 made.append(Figure(name, model, target, choice, candidates[0].case.unit))
     return made
 
@@ -157,7 +157,7 @@ def _figures(target: str, choice: Choice | None) -> list[str]:
         label += f" through {case.server}"
     interval = "or more" if choice.is_lower_bound else run.interval(choice.rate)
     cells = [str(len(choice.considered)), text.number(choice.rate.mean), interval]
-    return [f"{target}, {choosing.basis_in_words(choice.basis)}", label, *cells]
+    return [f"{target}, {best_case.basis_in_words(choice.basis)}", label, *cells]
 
 
 def _files(results: dict[str, Result]) -> Table:
@@ -165,7 +165,7 @@ def _files(results: dict[str, Result]) -> Table:
     for file, result in results.items():
         rates = [
             candidate.case.throughput.mean
-            for candidate in choosing.usable({file: result})
+            for candidate in best_case.usable({file: result})
             if candidate.case.throughput
         ]
         failed = (result.node and result.node.error) or result.stopped_by == "failure"

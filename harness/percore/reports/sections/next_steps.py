@@ -6,9 +6,9 @@ import itertools
 import os
 import shlex
 
-from percore.analysis.sizing import choosing, obstacles, same_work
-from percore.analysis.sizing.pooling import Found, grouped
-from percore.instance_types import STEADY_TYPE, is_burstable
+from percore.instance_types import best_case, obstacles, same_work
+from percore.instance_types.burstable import STEADY_TYPE, is_burstable
+from percore.instance_types.pooling import Found, grouped
 from percore.reports.document import Block, Log, Paragraph
 from percore.results.models import Result
 from percore.settings.words import as_argument
@@ -21,7 +21,7 @@ def step(purpose: str, *words: str) -> list[Block]:
 
 def to_plan(results: dict[str, Result]) -> list[Block]:
     """Return the step that turns some results into an order, or the one that must come first."""
-    sources = choosing.usable(results)
+    sources = best_case.usable(results)
     if not sources or (len(results) > 1 and same_work.mismatch(sources)):
         return []
     as_one = all(result.settings.get("same_model") for result in results.values())
@@ -36,7 +36,7 @@ def to_plan(results: dict[str, Result]) -> list[Block]:
     purpose = "to count the instances for RATE requests a second"
     if not any(case.server for case in cases):
         purpose = "for a floor on the instances that RATE requests a second need"
-    types = grouped(planned, lambda source: choosing.type_of(source.file, source.result))
+    types = grouped(planned, lambda source: best_case.type_of(source.file, source.result))
     if not all(any(source.case.whole_instance for source in group) for group in types.values()):
         words.append("--partial")
         purpose += ", if the rest of each stays idle"

@@ -6,8 +6,8 @@ import re
 
 from percore import text
 from percore.analysis import parts
-from percore.analysis.sizing import same_work
 from percore.analysis.totals import fastest_first
+from percore.instance_types import same_work
 from percore.reports.document import Block, Heading, Paragraph, Table, as_details
 from percore.reports.sections import devices, remarks, sizes, start_up, together
 from percore.reports.sections.verdict import verdict

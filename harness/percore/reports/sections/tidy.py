@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
-from percore.analysis.sizing.models import Order
 from percore.analysis.statistics.intervals import deviation
-from percore.instance_types import TERMS
+from percore.commands.plan.order import Order
+from percore.instance_types.burstable import TERMS
 from percore.reports.sections.sizes import buckets_of
 from percore.results.models import Case, Estimate, Latency, Result
 from percore.sizes import mix

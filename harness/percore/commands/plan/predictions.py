@@ -7,13 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from percore.analysis.sizing.grouped_arrivals import GroupedQueue
-from percore.analysis.sizing.models import Demand
-from percore.analysis.sizing.pooling import Found, grouped
 from percore.capacity.host_slowdowns import is_unchecked, lasting_factor
 from percore.capacity.next_rate import AIM
 from percore.capacity.queue_model import Arrivals, QueueModel
 from percore.capacity.steps import rounded_rate, simulated_curve, slowed
+from percore.commands.plan.grouped_arrivals import GroupedQueue
+from percore.commands.plan.order import Demand
+from percore.instance_types.pooling import Found, grouped
 from percore.results.models import Capacity, Case, Result
 from percore.targets import Target
 

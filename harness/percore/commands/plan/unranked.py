@@ -7,11 +7,12 @@ from collections.abc import Callable
 from percore import text
 from percore.analysis.case_warnings import sped_up
 from percore.analysis.findings.host import trend
-from percore.analysis.sizing import choosing, pooling, predicting
-from percore.analysis.sizing.fleets import Load
-from percore.analysis.sizing.models import Demand, Option, Unranked
-from percore.analysis.sizing.pooling import Choice, Found
-from percore.instance_types import BURSTS, STEADY_TYPE, is_burstable
+from percore.commands.plan import predictions
+from percore.commands.plan.fleets import Load
+from percore.commands.plan.order import Demand, Option, Unranked
+from percore.instance_types import best_case, pooling
+from percore.instance_types.burstable import BURSTS, STEADY_TYPE, is_burstable
+from percore.instance_types.pooling import Choice, Found
 from percore.results.models import Case, Result
 
 FIRST_BUDGET_S = 600.0
@@ -62,7 +63,7 @@ def without_a_rate(
     where, run_on, size = "", None, demand.items_per_request
     if len(kinds := pooling.by_hardware(sources)) > 1:
         for hardware, cases in kinds.items():
-            if not choosing.best(cases, demand.limits_ms):
+            if not best_case.best(cases, demand.limits_ms):
                 sources, where, run_on = cases, f"on its machines with {hardware}, ", hardware
     # What a server did decides, where there was one.
     sources = [source for source in sources if source.case.server] or sources
@@ -70,7 +71,7 @@ def without_a_rate(
         (capacity.floor_ms or 0, limit, source.file)
         for source in sources
         for percentile, limit in demand.limits_ms.items()
-        for capacity in choosing.misses(source.case, {percentile: limit})
+        for capacity in best_case.misses(source.case, {percentile: limit})
     ]
     if missed:
         alone_ms, limit, file = min(missed)
@@ -81,7 +82,7 @@ def without_a_rate(
         reason = f"{where}no rate meets the target, as {cause}"
         remedy = "loosen the latency target, or measure a faster instance type"
         return Unranked(instance_type=name, reason=reason, remedy=remedy)
-    if demand.is_grouped and not predicting.can_simulate_arrivals(sources[0].result):
+    if demand.is_grouped and not predictions.can_simulate_arrivals(sources[0].result):
         reason = (
             f"{where}requests of {size:g} items cannot be simulated, because {sources[0].file} "
             "does not hold its file of arrivals"
@@ -124,7 +125,7 @@ def waits_for_batches(
     name = option.instance_type
     rate = float(load.rates.min() or load.rates.mean()) * demand.items_per_request
     rate /= option.min_instances or option.instances
-    if not choosing.misses_at(choice.sources[0].case, demand.limits_ms, rate):
+    if not best_case.misses_at(choice.sources[0].case, demand.limits_ms, rate):
         return None
     reason = (
         f"at {text.number(rate, 3)}/s an instance, its batches wait too long to fill; "

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from percore import text
-from percore.analysis.sizing.costing import HOURS_A_MONTH
-from percore.analysis.sizing.models import Order
-from percore.reports.charts.shapes import Bar, Bars, Chart, Plot, Point, Series
-from percore.reports.sections.order import (
+from percore.commands.plan.costs import HOURS_A_MONTH
+from percore.commands.plan.order import Order
+from percore.commands.plan.report import (
     NOT_AN_ORDER,
     as_floor,
     basis,
@@ -16,6 +15,7 @@ from percore.reports.sections.order import (
     money,
     monthly,
 )
+from percore.reports.charts.shapes import Bar, Bars, Chart, Plot, Point, Series
 
 
 def of(order: Order) -> list[Chart]:

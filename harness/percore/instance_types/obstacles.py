@@ -7,9 +7,9 @@ import shlex
 from typing import Any
 
 from percore import text
-from percore.analysis.sizing.pooling import Found
 from percore.commands import registry
 from percore.errors import UsageError
+from percore.instance_types.pooling import Found
 from percore.results.models import Case, Part, Result
 from percore.sizes.batching import ARRIVAL, BY_SIZE
 from percore.targets import targets_in

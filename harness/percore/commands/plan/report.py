@@ -7,10 +7,10 @@ import shlex
 from collections.abc import Callable
 
 from percore import text
-from percore.analysis.sizing.choosing import basis_in_words, is_unlabelled
-from percore.analysis.sizing.costing import HOURS_A_MONTH
-from percore.analysis.sizing.models import Option, Order
-from percore.instance_types import RESERVED, SPOT, TERMS
+from percore.commands.plan.costs import HOURS_A_MONTH
+from percore.commands.plan.order import Option, Order
+from percore.instance_types.best_case import basis_in_words, is_unlabelled
+from percore.instance_types.burstable import RESERVED, SPOT, TERMS
 from percore.reports.document import Block, Heading, Log, Paragraph, Table, as_details
 from percore.reports.sections.grouping import grouped_warnings
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from percore.analysis.sizing import choosing
-from percore.analysis.sizing.pooling import Choice, Found
 from percore.analysis.statistics import machines
 from percore.capacity.host_slowdowns import current_peak
+from percore.instance_types import best_case
+from percore.instance_types.conditions import conditions
+from percore.instance_types.pooling import Choice, Found
 from percore.results.models import Result
-from percore.settings.conditions import conditions
 
 
 def marked(sources: list[Found], limits_ms: dict[int, float]) -> list[Found]:
@@ -23,7 +23,7 @@ def marked(sources: list[Found], limits_ms: dict[int, float]) -> list[Found]:
     def machine(source: Found) -> str:
         return source.machine or source.file
 
-    while choice := choosing.best(sources, limits_ms):
+    while choice := best_case.best(sources, limits_ms):
         counted = set(map(machine, choice.considered))
         results = [source.result for source in sources if machine(source) in counted]
         slower = {
@@ -67,4 +67,4 @@ def _has_a_lower_limit(source: Found, choice: Choice, limits_ms: dict[int, float
         for percentile, limit in limits_ms.items()
         if (capacity.percentile or 100) <= percentile and (capacity.limit_ms or 0) >= limit
     )
-    return is_chosen and (is_lower or bool(choosing.misses(source.case, limits_ms)))
+    return is_chosen and (is_lower or bool(best_case.misses(source.case, limits_ms)))

@@ -8,11 +8,12 @@ from functools import cache
 import numpy as np
 
 from percore import text
+from percore.commands.plan.readers import series
+from percore.commands.plan.readers.series import Samples, Series
 from percore.errors import UsageError, unknown
-from percore.inputs import ambiguity, series, tables, timeline, typed_text, units
+from percore.inputs import ambiguity, tables, timeline, typed_text, units
 from percore.inputs.ambiguity import Ambiguous, Flags
 from percore.inputs.columns import DECIMAL_MARK, MARKS, Numbers, key, words
-from percore.inputs.series import Samples, Series
 from percore.inputs.timeline import HOLD, WEEK_S, ZERO, Grid
 from percore.inputs.timestamps import DATE_ORDER, DAY_S
 from percore.inputs.units import COUNT, COUNTER, RATE, REQUESTS, Unit

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from percore.analysis import parts as case_parts
-from percore.analysis.sizing import choosing
-from percore.analysis.sizing.pooling import Choice
 from percore.capacity import sentences
+from percore.instance_types import best_case
+from percore.instance_types.pooling import Choice
 from percore.results.models import Case
 
 
 def option_warnings(name: str, choice: Choice) -> list[str]:
     """Return the limits of a type's rate, and the warnings of the cases that it comes from."""
     warnings = []
-    if choosing.is_unlabelled(name):
+    if best_case.is_unlabelled(name):
         warnings.append("It has no instance type; name it with --instance-type when you measure.")
     if choice.basis == "predicted":
         warnings.append("Its capacity is predicted, not proven.")

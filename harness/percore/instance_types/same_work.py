@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 
 from percore import text
-from percore.analysis.sizing.choosing import capacity_under
-from percore.analysis.sizing.pooling import Found
+from percore.instance_types.best_case import capacity_under
+from percore.instance_types.conditions import work_conditions
+from percore.instance_types.pooling import Found
 from percore.results.models import Case, Part, Result
-from percore.settings.conditions import work_conditions
 from percore.sizes import mix
 
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from percore.analysis.sizing.models import Demand
-from percore.instance_types import ON_DEMAND, RESERVED, SPOT
+from percore.commands.plan.order import Demand
+from percore.instance_types.burstable import ON_DEMAND, RESERVED, SPOT
 
 Numbers = NDArray[np.float64]
 

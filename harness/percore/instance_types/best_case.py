@@ -8,15 +8,15 @@ from dataclasses import replace
 from statistics import fmean
 
 from percore import text
-from percore.analysis.sizing import pooling
-from percore.analysis.sizing.pooling import Choice, Found
 from percore.analysis.statistics import machines
 from percore.capacity.host_slowdowns import current_peak
 from percore.capacity.next_rate import AIM
 from percore.commands import registry
 from percore.errors import UsageError, unknown
+from percore.instance_types import pooling
+from percore.instance_types.conditions import conditions, like_figures
+from percore.instance_types.pooling import Choice, Found
 from percore.results.models import Capacity, Case, Estimate, Result
-from percore.settings.conditions import conditions, like_figures
 
 # The best is first. A higher figure of a weaker kind never displaces one of a stronger kind.
 _BASES = ("confirmed", "predicted", "sustained", "sliced")

@@ -7,11 +7,11 @@ from statistics import fmean
 import numpy as np
 
 from percore import text
-from percore.analysis.sizing import fleets, predicting
-from percore.analysis.sizing.fleets import Fleet, Load
-from percore.analysis.sizing.models import Demand, Option
-from percore.analysis.sizing.pooling import Choice
-from percore.instance_types import ON_DEMAND
+from percore.commands.plan import fleets, predictions
+from percore.commands.plan.fleets import Fleet, Load
+from percore.commands.plan.order import Demand, Option
+from percore.instance_types.burstable import ON_DEMAND
+from percore.instance_types.pooling import Choice
 from percore.results.models import Case
 
 HOURS_A_MONTH = 730
@@ -39,7 +39,7 @@ def complete(
     # A flat fleet has no autoscaler, and runs at whatever its rounding leaves.
     each = usable * rate if demand.traffic else demand.items_per_s / option.instances
     per_request = int(demand.items_per_request) if demand.is_grouped else 1
-    option.busy_share = predicting.busy_share(source.case, source.result, each, per_request)
+    option.busy_share = predictions.busy_share(source.case, source.result, each, per_request)
     uses = source.case.memory.get("host", {})
     option.memory_bytes = max((use.peak for n, use in uses.items() if n != "compile"), default=None)
     if demand.traffic:

@@ -9,25 +9,17 @@ from functools import partial as bound
 
 from percore import text
 from percore.analysis import parts as case_parts
-from percore.analysis.sizing import (
-    choosing,
-    costing,
-    obstacles,
-    pooling,
-    predicting,
-    same_work,
-    slower_machines,
-    unranked,
-)
-from percore.analysis.sizing.costing import instances
-from percore.analysis.sizing.fleets import Load
-from percore.analysis.sizing.grouped_arrivals import MOST_ITEMS
-from percore.analysis.sizing.models import Demand, Option, Order
-from percore.analysis.sizing.option_warnings import option_warnings
-from percore.analysis.sizing.pooling import Choice, Found
-from percore.analysis.sizing.unranked import LoadCommand
 from percore.capacity import sentences
+from percore.commands.plan import costs, predictions, unranked
+from percore.commands.plan.costs import instances
+from percore.commands.plan.fleets import Load
+from percore.commands.plan.grouped_arrivals import MOST_ITEMS
+from percore.commands.plan.option_warnings import option_warnings
+from percore.commands.plan.order import Demand, Option, Order
+from percore.commands.plan.unranked import LoadCommand
 from percore.errors import UsageError
+from percore.instance_types import best_case, obstacles, pooling, same_work, slower_machines
+from percore.instance_types.pooling import Choice, Found
 from percore.results.models import Case, Estimate, Result
 from percore.sizes import mix
 from percore.sizes.batching import BY_SIZE
@@ -48,7 +40,7 @@ def order(
 
     A command that writes a server is given `new_folder`.
     """
-    sources = choosing.measured(results, model)
+    sources = best_case.measured(results, model)
     obstacles.refuse_other_work(sources)
     ranked = bound(_ranked, results, load, price_of, load_command, same_model, partial, new_folder)
     if not (parts := next((source.case.parts for source in sources if source.case.parts), None)):
@@ -87,7 +79,7 @@ def _ranked(
     """Return the order for some cases, which are of one model or of the same several."""
     if any(case.parts for result in results.values() for case in result.cases):
         # The files of the other models are no sign that an instance type was not measured.
-        others = {own.file for own in choosing.usable(results)} - {own.file for own in sources}
+        others = {own.file for own in best_case.usable(results)} - {own.file for own in sources}
         results = {file: result for file, result in results.items() if file not in others}
     size = demand.items_per_request
     if demand.is_grouped and (size % 1 or size > MOST_ITEMS):
@@ -96,7 +88,7 @@ def _ranked(
             f"items, and not of {size:,.10g}. Large requests set the latency, so give "
             "--items-per-request the size of those and not an average, or leave out the target"
         )
-    sources = predicting.with_predictions(sources, demand)
+    sources = predictions.with_predictions(sources, demand)
     names = text.short_names(source.case.model for source in sources)
     digests = {source.case.model_digest or source.case.model for source in sources}
     several = len(digests) > 1 and len(names) > 1
@@ -113,9 +105,9 @@ def _ranked(
         answer.notes.append(f"As told, these count as one, though they are {mixed}.")
     types: dict[str, list[str]] = {}
     for file, result in results.items():
-        types.setdefault(choosing.type_of(file, result).strip().casefold(), []).append(file)
+        types.setdefault(best_case.type_of(file, result).strip().casefold(), []).append(file)
     for files in types.values():
-        name = choosing.type_of(files[0], results[files[0]])
+        name = best_case.type_of(files[0], results[files[0]])
         cases = [source for source in sources if source.file in files]
         type_results = {file: results[file] for file in files}
         if reason := unranked.burstable(name) or unranked.unmeasured(name, type_results, cases):
@@ -126,11 +118,11 @@ def _ranked(
             answer.unranked.append(reason)
             continue
         cases = slower_machines.marked(cases, demand.limits_ms)
-        if not (choice := choosing.best(cases, demand.limits_ms)):
+        if not (choice := best_case.best(cases, demand.limits_ms)):
             answer.unranked.append(unranked.without_a_rate(name, cases, demand, load_command))
             continue
         option = _option(name, choice, demand)
-        costing.complete(option, choice, demand, load, price_of(name))
+        costs.complete(option, choice, demand, load, price_of(name))
         reason = unranked.unsettled(name, choice)
         if reason := reason or unranked.waits_for_batches(option, choice, demand, load):
             answer.unranked.append(reason)
@@ -142,7 +134,7 @@ def _ranked(
             option.warnings.append(f"Nothing was measured in {text.listed(idle)}.")
         if choice.unserved:
             _mark_as_floor(option, choice, demand, new_folder, load_command)
-            rate = choosing.highest_rate(choice, demand.limits_ms)
+            rate = best_case.highest_rate(choice, demand.limits_ms)
             is_higher = rate > choice.rate.mean
             option.floor = (
                 _at_rate(option, choice, rate, demand, load) if is_higher else option.model_copy()
@@ -162,9 +154,9 @@ def _at_rate(option: Option, choice: Choice, rate: float, demand: Demand, load: 
     figures = _option(option.instance_type, faster, demand)
     names = ("rate", "basis", "instances", "instances_high", "utilisation")
     changed = option.model_copy(update={name: getattr(figures, name) for name in names})
-    changed.instances_low = instances(demand, (1 + choosing.PREDICTION_ERROR) * rate)
+    changed.instances_low = instances(demand, (1 + best_case.PREDICTION_ERROR) * rate)
     changed.warnings = []
-    costing.complete(changed, faster, demand, load, option.prices)
+    costs.complete(changed, faster, demand, load, option.prices)
     return changed
 
 
@@ -222,7 +214,7 @@ def _add_prediction(
     option: Option, choice: Choice, demand: Demand, load: Load, load_command: LoadCommand
 ) -> None:
     """Add what the predicted rate would save, and the command that would prove it."""
-    source, predicted = choice.sources[0], choosing.predicted_rate(choice, demand.limits_ms)
+    source, predicted = choice.sources[0], best_case.predicted_rate(choice, demand.limits_ms)
     if predicted and choice.basis == "confirmed":
         hoped_for = _at_rate(option, choice, predicted, demand, load)
         option.predicted_rate, option.predicted_instances = predicted, hoped_for.instances
@@ -232,7 +224,7 @@ def _add_prediction(
     if not demand.limits_ms or demand.is_grouped:  # No command sends requests of several items.
         return
     proven, hoped = (
-        choosing.capacity_under(source.case, demand.limits_ms, own) for own in (True, False)
+        best_case.capacity_under(source.case, demand.limits_ms, own) for own in (True, False)
     )
     if proven and hoped and sentences.is_loose(proven.model_copy(update={"predicted": predicted})):
         shares = sentences.races(source.result) * len(demand.limits_ms)

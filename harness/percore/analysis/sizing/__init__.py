@@ -1,1 +1,0 @@
-"""From results to an order: which instance type, how many, and at what cost."""

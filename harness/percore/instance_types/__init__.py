@@ -1,0 +1,1 @@
+"""One rate for each instance type, from the saved results of its machines."""

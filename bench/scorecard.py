@@ -87,7 +87,7 @@ def _busy_process() -> Iterator[None]:
 @contextlib.contextmanager
 def _quota_of_one_cpu() -> Iterator[bool]:
     """Moves this process into a cgroup of its own making, and back."""
-    from percore.hardware import cgroups
+    from percore.host import cgroups
 
     limits = {"cpu.cfs_quota_us": "100000", "cpu.max": "100000 100000"}
     home = next(

@@ -17,7 +17,7 @@ import percore
 from bench import bare, models
 from bench.judging import judge, judge_one, rates
 from bench.overhead import BareLoops, judge_turns, run_in_turns
-from percore.inputs import observed_sizes
+from percore.readers import observed_sizes
 from percore_workers.timing.cycle import Cycle, ShapeCosts
 
 MINILM = "Xenova/all-MiniLM-L6-v2"

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from percore import UsageError
 from percore.commands.load.command import arrival_gaps
-from percore.inputs import arrivals, typed_text
+from percore.readers import arrivals, typed_text
 from percore.settings import toml_file
 from percore.settings.load import LoadSettings
 

@@ -15,9 +15,9 @@ from percore.commands.check_hardware.redaction import redacted
 from percore.commands.check_hardware.surveying import survey
 from percore.devices.ascend import discovery as ascend
 from percore.devices.ascend import sensors as ascend_sensors
-from percore.hardware import cpu, sysfs
-from percore.hardware.capture import Capture, ToolOutput
-from percore.hardware.outcome import Outcome, agreement
+from percore.host import cpu, sysfs
+from percore.host.capture import Capture, ToolOutput
+from percore.host.outcome import Outcome, agreement
 from percore.results.models import Finding, Host
 from support import hosts, results
 from support.machines import STAND_INS

@@ -12,7 +12,7 @@ from percore.devices.ascend import discovery as ascend
 from percore.devices.cuda import discovery as cuda
 from percore.devices.inventory import Inventory
 from percore.devices.neuron import discovery as neuron
-from percore.hardware import cpu
+from percore.host import cpu
 from percore.settings.table import Settings, parse
 from percore_workers.runtimes.tensor_rt.layout import count_layers
 from support import graphs, hosts

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import percore
-from percore.hardware import host
+from percore.host import description
 from percore_workers.process.memory import MemoryMeter
 from support import graphs
 from support.running import BRIEF, CPUS, ROOT, brief, call
@@ -63,7 +63,7 @@ def test_cases_and_solos_take_turns_and_never_overlap():
 
 
 def test_cases_that_do_not_fit_together_run_one_by_one(monkeypatch):
-    monkeypatch.setattr(host, "free_memory", lambda: 1000)
+    monkeypatch.setattr(description, "free_memory", lambda: 1000)
     trials = [case.trials[0] for case in brief(call("sleeps"), batch="1,2").cases]
     first, second = sorted(trials, key=lambda trial: trial.started_at)
     assert first.windows[-1].opened_at < second.started_at

@@ -18,8 +18,8 @@ from percore.devices.cuda import discovery as nvidia
 from percore.devices.cuda import jetson
 from percore.devices.neuron import discovery as neuron
 from percore.devices.neuron import monitor as neuron_monitor
-from percore.hardware import sysfs
-from percore.processes.process import Child, stop
+from percore.host import sysfs
+from percore.host.process import Child, stop
 from percore.settings import toml_file
 from percore.settings.load import LoadSettings
 from percore.settings.table import flag, parse

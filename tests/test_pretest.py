@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import percore
 from percore.analysis.statistics import stopping
-from percore.hardware import cgroups
+from percore.host import cgroups
 from percore.measure import pretest
 from percore.results.models import RestGain, Result, Search
 from percore.settings.table import Settings

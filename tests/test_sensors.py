@@ -15,8 +15,8 @@ from percore.devices.cpu import sensors as linux
 from percore.devices.cuda import jetson, nvml
 from percore.devices.dla import power as dla_power
 from percore.devices.neuron import monitor as neuron_monitor
-from percore.hardware.places import Device
-from percore.sensors import sampler
+from percore.host.places import Device
+from percore.measure import sampler
 from support import hosts
 from support.machines import STAND_INS
 from support.running import brief, call, wait_for

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import percore
 from percore.cases import expansion
 from percore.commands import registry
-from percore.hardware import cpu
+from percore.host import cpu
 from percore.settings import toml_file
 from percore.settings.table import Settings, parse
 from support import graphs

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from percore.errors import UsageError
-from percore.inputs import observed_sizes, texts
+from percore.readers import observed_sizes, texts
 from percore.settings import table, toml_file
 from percore.settings.words import words_for
 from percore.sizes import mix

@@ -14,7 +14,7 @@ import pytest
 
 import percore
 from percore.commands.plan.readers import traffic
-from percore.inputs import arrivals, observed_sizes
+from percore.readers import arrivals, observed_sizes
 from percore.results.files import save_result
 from support import results
 from support.running import cli

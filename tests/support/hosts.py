@@ -1,6 +1,6 @@
 """Made-up sysfs trees with the shapes of real machines."""
 
-from percore.hardware import cpu
+from percore.host import cpu
 
 
 def write(root, files):

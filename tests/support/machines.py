@@ -6,8 +6,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from percore.hardware import sysfs
-from percore.processes import process
+from percore.host import process, sysfs
 from support import dla_driver
 from support.running import ROOT
 

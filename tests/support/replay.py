@@ -13,7 +13,7 @@ from types import SimpleNamespace
 from percore.commands.check_hardware.models import HardwareCheck
 from percore.commands.check_hardware.surveying import survey
 from percore.devices import inventory
-from percore.hardware import sysfs
+from percore.host import sysfs
 
 _TOOL = """#!{python} -S
 import json, os, sys, time

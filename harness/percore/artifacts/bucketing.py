@@ -8,7 +8,7 @@ from percore import text
 from percore.artifacts.cache import digest
 from percore.artifacts.prepared import PreparedPart, PreparedWorker
 from percore.artifacts.preparing import Preparer
-from percore.processes.jobs import Job, Jobs
+from percore.host.jobs import Job, Jobs
 from percore.results.sizes import Sized
 from percore.sizes import buckets
 from percore_workers.messages import CostsReply, CostsRequest

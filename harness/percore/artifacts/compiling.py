@@ -19,9 +19,9 @@ from percore.artifacts.cache import Cache, Entry, digest
 from percore.artifacts.keys import artifact_key, artifact_keys, export_key
 from percore.artifacts.prepared import PreparedCase, PreparedPart
 from percore.artifacts.preparing import Preparer
-from percore.hardware.places import Place
-from percore.processes.jobs import Job, Jobs
-from percore.processes.process import ChildFailed
+from percore.host.jobs import Job, Jobs
+from percore.host.places import Place
+from percore.host.process import ChildFailed
 from percore.results.models import Artifact, Check
 from percore.settings.table import Settings
 from percore_workers.messages import CompileReply, CompileRequest, ExportReply, ExportRequest

@@ -10,8 +10,8 @@ from pathlib import Path
 from percore import text
 from percore.artifacts.cache import Cache, digest
 from percore.errors import UsageError
-from percore.processes.jobs import Job, Jobs
-from percore.processes.process import ChildFailed
+from percore.host.jobs import Job, Jobs
+from percore.host.process import ChildFailed
 from percore.progress import Progress
 from percore_workers.messages import LocateReply, LocateRequest
 from percore_workers.sources.base import Source

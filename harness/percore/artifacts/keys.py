@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from percore.artifacts.cache import code_digest, digest
 from percore.artifacts.prepared import PreparedPart
-from percore.hardware import host
-from percore.hardware.places import Place
+from percore.host import description
+from percore.host.places import Place
 from percore_workers.runtimes import BUILT_IN
 
 # Compiling can take hours, so percore's own version is no part of a key. Raise this, or a backend's
@@ -32,7 +32,7 @@ def artifact_key(part: PreparedPart, place: Place) -> str | None:
     return digest(
         [_model(part), export_key(part), part.spec.backend.address, part.runtime.versions],
         {key: value for key, value in task.options.items() if about.options[key].compiled_in},
-        [task.dtype, task.lnc, task.compiler_args, task.target or host.cpu_target()],
+        [task.dtype, task.lnc, task.compiler_args, task.target or description.cpu_target()],
         [about.compile_variables(task), _ARTIFACT_VERSIONS.get(part.spec.backend.name)],
         threading,
         *checks,

@@ -11,18 +11,17 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import cast
 
-from percore.artifacts import fetching
+from percore.artifacts import fetching, interpreters
 from percore.artifacts.cache import Cache, code_digest, digest, file_digest
+from percore.artifacts.interpreters import Probed
 from percore.artifacts.prepared import Identity, PreparedModel, PreparedPart
 from percore.cases import backends, expansion
 from percore.cases.backends import Registered
 from percore.cases.specs import PartSpec
 from percore.errors import UsageError
-from percore.inputs import texts
-from percore.processes import interpreters
-from percore.processes.interpreters import Probed
-from percore.processes.jobs import Job, Jobs, Reply
-from percore.processes.process import ChildFailed
+from percore.host.jobs import Job, Jobs, Reply
+from percore.host.process import ChildFailed
+from percore.readers import texts
 from percore.results.sizes import Sizes
 from percore.settings.table import Settings
 from percore.sizes import mix

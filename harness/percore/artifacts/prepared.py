@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from percore import text
+from percore.artifacts.interpreters import Probed
 from percore.cases.specs import CaseSpec, PartSpec
 from percore.errors import UsageError
-from percore.hardware.places import Place
-from percore.processes.interpreters import Probed
-from percore.processes.process import ChildFailed
+from percore.host.places import Place
+from percore.host.process import ChildFailed
 from percore.results.models import Case
 from percore.results.sizes import BucketChoice, CallShapes
 from percore.settings.policy import Policy

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from percore import text
-from percore.artifacts import sharing
+from percore.artifacts import interpreters, sharing
 from percore.artifacts.cache import Cache, digest
 from percore.artifacts.calls import CallsPreparer
 from percore.artifacts.case_record import new_case
@@ -17,9 +17,8 @@ from percore.artifacts.parts import declined_part
 from percore.artifacts.prepared import PreparedCase, PreparedModel, PreparedPart
 from percore.cases.specs import CaseSpec, PartSpec
 from percore.errors import UsageError, unknown
-from percore.processes import interpreters
-from percore.processes.jobs import Jobs
-from percore.processes.process import ChildFailed
+from percore.host.jobs import Jobs
+from percore.host.process import ChildFailed
 from percore.settings.parts import IN_STEP, OWN
 from percore.settings.table import Settings
 from percore.settings.timing import timing_of

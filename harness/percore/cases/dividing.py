@@ -12,8 +12,8 @@ from percore.cases import placing
 from percore.cases.machine import Machine
 from percore.devices.registry import families
 from percore.errors import UsageError
-from percore.hardware.cpu import Topology
-from percore.hardware.places import Placement
+from percore.host.cpu import Topology
+from percore.host.places import Placement
 from percore.settings.table import Settings
 
 _MOST_DIVISIONS = 7

@@ -17,9 +17,9 @@ from percore.devices import registry
 from percore.devices.family import Family
 from percore.devices.inventory import Inventory
 from percore.errors import UsageError, unknown
-from percore.hardware.cpu import Topology
-from percore.hardware.places import Placement
-from percore.inputs import observed_sizes
+from percore.host.cpu import Topology
+from percore.host.places import Placement
+from percore.readers import observed_sizes
 from percore.results.sizes import Sizes
 from percore.settings.table import Settings
 from percore.sizes.batching import ARRIVAL

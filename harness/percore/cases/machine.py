@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from percore.cases.backends import Registered
 from percore.devices.inventory import Inventory
-from percore.hardware.cpu import Topology
+from percore.host.cpu import Topology
 from percore_workers.sources.base import Source
 
 

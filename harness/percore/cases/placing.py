@@ -8,8 +8,8 @@ from percore.devices.family import CoreRequest
 from percore.devices.inventory import Inventory
 from percore.devices.registry import families
 from percore.errors import UsageError
-from percore.hardware.cpu import Topology
-from percore.hardware.places import Placement
+from percore.host.cpu import Topology
+from percore.host.places import Placement
 from percore.settings.table import Settings
 
 _CORES = re.compile(

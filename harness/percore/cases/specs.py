@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from percore.cases.backends import Registered
-from percore.hardware.places import Place, Placement
+from percore.host.places import Place, Placement
 from percore.results.sizes import Sizes
 from percore.settings.table import Settings
 from percore.sizes.batching import ARRIVAL

@@ -15,8 +15,8 @@ from percore.cases.machine import Machine
 from percore.cases.specs import CaseSpec, PartSpec
 from percore.devices.registry import families
 from percore.errors import UsageError
-from percore.hardware.places import Placement
-from percore.inputs import observed_sizes
+from percore.host.places import Placement
+from percore.readers import observed_sizes
 from percore.results.sizes import Sizes
 from percore.settings import parts
 from percore.settings.table import Settings, check_sizes

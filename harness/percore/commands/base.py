@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from percore.artifacts.preparing import Preparer
     from percore.cases.machine import Machine
     from percore.cases.specs import CaseSpec
-    from percore.hardware.cpu import Topology
+    from percore.host.cpu import Topology
     from percore.measure.measurement import Measurement
     from percore.progress import Progress
     from percore.reports.charts.shapes import Chart

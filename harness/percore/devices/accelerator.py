@@ -10,9 +10,9 @@ from percore import text
 from percore.devices.family import CoreRequest, Family
 from percore.devices.registry import families_of
 from percore.errors import UsageError
-from percore.hardware import sysfs
-from percore.hardware.cpu import Topology
-from percore.hardware.places import MOST_WORKERS, Device, Place, Placement, family_of
+from percore.host import sysfs
+from percore.host.cpu import Topology
+from percore.host.places import MOST_WORKERS, Device, Place, Placement, family_of
 from percore.results.models import Case
 
 if TYPE_CHECKING:

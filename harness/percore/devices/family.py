@@ -17,9 +17,9 @@ if TYPE_CHECKING:
     from percore.artifacts.prepared import PreparedPart
     from percore.cases.specs import PartSpec
     from percore.devices.inventory import Inventory
-    from percore.hardware.cpu import Topology
-    from percore.hardware.outcome import Outcome
-    from percore.hardware.places import Device, Place, Placement
+    from percore.host.cpu import Topology
+    from percore.host.outcome import Outcome
+    from percore.host.places import Device, Place, Placement
     from percore.results.models import Case, Finding, Part
     from percore.settings.table import Settings
     from percore_workers.runtimes.base import Backend

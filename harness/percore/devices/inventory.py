@@ -9,8 +9,8 @@ from functools import cache
 from percore.devices.accelerator import Accelerator, Discovery
 from percore.devices.registry import families
 from percore.errors import UsageError
-from percore.hardware import sysfs
-from percore.hardware.places import Device
+from percore.host import sysfs
+from percore.host.places import Device
 
 # How many cores of a family a backend's runtime sees: None if it cannot tell. Raises UsageError,
 # with what to install, if the runtime cannot use that family at all.

@@ -9,7 +9,7 @@ from importlib.metadata import entry_points
 
 from percore.devices.family import Family
 from percore.errors import UsageError
-from percore.hardware.places import family_of
+from percore.host.places import family_of
 
 # Findings of equal cost are listed in this order, so the most specific causes come first.
 BUILT_IN = {

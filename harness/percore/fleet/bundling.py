@@ -11,8 +11,8 @@ from typing import Any
 
 from percore.artifacts.cache import digest, file_digest
 from percore.errors import UsageError
-from percore.processes.jobs import Job, Jobs
-from percore.processes.process import ChildFailed
+from percore.host.jobs import Job, Jobs
+from percore.host.process import ChildFailed
 from percore.progress import Progress
 from percore.settings.table import INCIDENTAL, Settings
 from percore.settings.words import words_for

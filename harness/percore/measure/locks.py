@@ -14,7 +14,7 @@ import psutil
 
 from percore import text
 from percore.errors import UsageError
-from percore.hardware import sysfs
+from percore.host import sysfs
 from percore.progress import Progress
 
 

@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 from percore.artifacts.compiling import Compiler
 from percore.artifacts.prepared import PreparedCase
 from percore.artifacts.preparing import Preparer
+from percore.host.jobs import Jobs
 from percore.measure.output import Output
-from percore.processes.jobs import Jobs
+from percore.measure.sampler import SensorSampler
 from percore.progress import Progress
 from percore.results.models import Result
-from percore.sensors.sampler import SensorSampler
 from percore.settings.table import Settings
 
 

@@ -10,10 +10,10 @@ from percore.artifacts.prepared import PreparedCase
 from percore.capacity import steps
 from percore.capacity.queue_model import Arrivals, QueueModel
 from percore.capacity.rate_search import Search
+from percore.host.process import ChildFailed
 from percore.measure import load_workers
 from percore.measure.load_workers import Workers
 from percore.measure.measurement import Measurement
-from percore.processes.process import ChildFailed
 from percore.settings.load import LoadSettings
 from percore.targets import Target
 

@@ -12,7 +12,7 @@ from itertools import takewhile
 from statistics import fmean
 from typing import Protocol
 
-from percore.hardware import cgroups
+from percore.host import cgroups
 from percore.results.models import Case, RestGain, Result
 from percore.settings.table import Settings
 from percore_workers.runtimes import BUILT_IN

@@ -7,8 +7,9 @@ from typing import Any
 
 from percore.analysis.latency import described, pooled, tails
 from percore.analysis.totals import total
+from percore.host.process import Child
+from percore.measure.sampler import summary
 from percore.measure.worker_pool import CountedWindow, WorkerPool
-from percore.processes.process import Child
 from percore.results.models import (
     Case,
     Histogram,
@@ -22,7 +23,6 @@ from percore.results.models import (
     Window,
 )
 from percore.results.sizes import CallsWarmup
-from percore.sensors.sampler import summary
 from percore_workers.messages import CallsReport, ModelReport
 
 _MOST_READINGS = 64

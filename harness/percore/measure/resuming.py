@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from percore.artifacts.prepared import PreparedCase
 from percore.errors import UsageError
-from percore.hardware import host
+from percore.host import description
 from percore.results.models import Host, Result
 from percore.settings.table import INCIDENTAL, Settings, flag
 from percore.settings.toml_file import beside
@@ -70,7 +70,7 @@ def check_host(earlier: Result, now: Host) -> None:
     then = earlier.host
     if changes := _changes(_hardware(then), _hardware(now)):
         raise _refusal(f"the host differs: {changes}")
-    if not host.is_this_machine(then):
+    if not description.is_this_machine(then):
         raise _refusal("the host differs: it was begun on another machine")
 
 

@@ -9,15 +9,15 @@ from random import Random
 
 from percore import text
 from percore.artifacts.prepared import PreparedCase
-from percore.hardware import host
-from percore.hardware.places import MOST_WORKERS
+from percore.host import description
+from percore.host.places import MOST_WORKERS
+from percore.host.process import Child, ChildFailed, stop
 from percore.measure import pretest, records, schedule, verifying
+from percore.measure.sampler import SensorSampler
 from percore.measure.verifying import InvalidTrial
 from percore.measure.worker_pool import WorkerPool
-from percore.processes.process import Child, ChildFailed, stop
 from percore.progress import Progress
 from percore.results.models import Result
-from percore.sensors.sampler import SensorSampler
 from percore.settings.table import Settings
 
 # Peaks vary from load to load, and a host near its limit starts to drop the files that it maps.
@@ -127,7 +127,7 @@ class Round:
             return prepared.case.model == loaded[0].prepared.case.model
         if sum(len(other.case.workers) for other in cases) > MOST_WORKERS:
             return False
-        return self._expected_bytes(prepared, loaded) * _MEMORY_HEADROOM < host.free_memory()
+        return self._expected_bytes(prepared, loaded) * _MEMORY_HEADROOM < description.free_memory()
 
     def _expected_bytes(self, prepared: PreparedCase, loaded: list[WorkerPool]) -> float:
         case = prepared.case

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from percore import text
-from percore.artifacts import compiling, fetching
+from percore.artifacts import compiling, fetching, interpreters
 from percore.artifacts.cache import Cache, file_digest, size_limit
 from percore.artifacts.model_jobs import ModelJobs, Probes
 from percore.artifacts.prepared import PreparedCase
@@ -22,16 +22,15 @@ from percore.cases import backends
 from percore.cases.machine import Machine
 from percore.devices.inventory import Inventory, power_mode
 from percore.errors import UsageError
-from percore.hardware import cpu, host
-from percore.hardware.places import MOST_WORKERS
+from percore.host import cpu, description
+from percore.host.jobs import Jobs
+from percore.host.places import MOST_WORKERS
 from percore.measure import locks, output, resuming
 from percore.measure.measurement import Measurement, Toolchain
-from percore.processes import interpreters
-from percore.processes.jobs import Jobs
+from percore.measure.sampler import SensorSampler
 from percore.progress import Progress
 from percore.results.files import load_result
 from percore.results.models import Result
-from percore.sensors.sampler import SensorSampler
 from percore.settings.table import INCIDENTAL, Settings, check
 
 if TYPE_CHECKING:
@@ -67,7 +66,7 @@ class Session:
         self.output = output.Output(self.settings, dated and not self.settings.dry_run)
         self._places = [place for spec in self.specs for place in spec.places]
         self.cpus = sorted({number for place in self._places for number in place.cpus})
-        self.host = host.describe(self.topology, self.settings.instance_type)
+        self.host = description.describe(self.topology, self.settings.instance_type)
         self.host.instance_type = self.host.instance_type or inventory.instance_type
         self.host.devices = sorted({place.target for place in self._places if place.target})
         self.host.power_mode = power_mode()

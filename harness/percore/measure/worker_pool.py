@@ -18,11 +18,11 @@ from filelock import FileLock
 
 from percore.artifacts.prepared import PreparedCase, PreparedWorker
 from percore.errors import UsageError
+from percore.host.child_replies import Arrival, gather
+from percore.host.process import Child, stop
 from percore.measure import pacing, pretest
-from percore.processes.process import Child, stop
-from percore.processes.waiting import Arrival, gather
+from percore.measure.sampler import SensorSampler, SensorWindow
 from percore.progress import Progress
-from percore.sensors.sampler import SensorSampler, SensorWindow
 from percore.settings.table import MOST_SAMPLES, Settings
 from percore_workers.messages import (
     CountedReply,

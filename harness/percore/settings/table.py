@@ -9,7 +9,7 @@ from enum import Enum, auto
 from typing import Any, ClassVar
 
 from percore.errors import UsageError
-from percore.hardware.places import MOST_WORKERS
+from percore.host.places import MOST_WORKERS
 from percore.settings import sizes as size_values
 from percore.settings import values
 from percore.settings.policy import Policy

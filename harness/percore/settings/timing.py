@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from percore.hardware.places import MOST_WORKERS
+from percore.host.places import MOST_WORKERS
 from percore.settings.table import Settings
 
 # Each sampled worker gets a quarter of the duration, so solo turns never take more than one.

@@ -8,7 +8,7 @@ import sys
 from typing import Any
 
 from percore.errors import UsageError
-from percore.inputs import typed_text
+from percore.readers import typed_text
 from percore.settings import parts, table
 from percore_workers.protocol import Refusal
 from percore_workers.sources import source_for

@@ -13,8 +13,8 @@ from pathlib import Path
 from percore import UsageError
 from percore.analysis.findings.evidence import finding
 from percore.devices.accelerator import Accelerator, Discovery
-from percore.hardware.places import Device
-from percore.sensors.base import Sensor
+from percore.host.places import Device
+from percore.host.sensor import Sensor
 
 
 def core_folders():

@@ -6,9 +6,9 @@ from statistics import median
 
 from percore.artifacts.prepared import PreparedCase
 from percore.devices.registry import families
-from percore.hardware.outcome import Outcome, agreement
-from percore.processes.jobs import Job, Jobs
-from percore.processes.process import ChildFailed
+from percore.host.jobs import Job, Jobs
+from percore.host.outcome import Outcome, agreement
+from percore.host.process import ChildFailed
 from percore.progress import Progress
 from percore.results.models import Case
 from percore_workers.messages import BareLoopReply, BareLoopRequest

@@ -15,9 +15,9 @@ from percore.commands.check_hardware.surveying import survey
 from percore.commands.run.command import Run
 from percore.devices.registry import families
 from percore.errors import UsageError
-from percore.hardware import capture, cpu, host
-from percore.hardware.capture import Capture
-from percore.hardware.outcome import Outcome
+from percore.host import capture, cpu, description
+from percore.host.capture import Capture
+from percore.host.outcome import Outcome
 from percore.measure.session import Session
 from percore.progress import Progress
 from percore.settings.table import parse
@@ -47,7 +47,7 @@ class _Checker:
 
     def __init__(self, settings: dict[str, Any], progress: Progress) -> None:
         self._settings, self._progress, self._began = settings, progress, time.monotonic()
-        self._host = host.describe(cpu.discover())
+        self._host = description.describe(cpu.discover())
         self._survey = Survey()
         self._attempts: list[Attempt] = []
 

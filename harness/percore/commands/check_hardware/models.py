@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from percore.hardware.capture import Capture
-from percore.hardware.outcome import Outcome
+from percore.host.capture import Capture
+from percore.host.outcome import Outcome
 from percore.results.models import Case, Host, Record
 
 

@@ -19,7 +19,7 @@ from percore.artifacts.cache import Cache
 from percore.cases import backends
 from percore.commands.check_hardware.models import HardwareCheck
 from percore.devices.registry import families
-from percore.hardware.capture import Capture, ToolOutput
+from percore.host.capture import Capture, ToolOutput
 
 # Only these files and the drivers' are kept. /etc/machine-id is read too, and must not be.
 _KEPT_FILES = ("/sys/", "/proc/", "/dev/")

@@ -12,10 +12,10 @@ from percore.commands.check_hardware.models import Cores, Survey
 from percore.devices import inventory
 from percore.devices.inventory import Inventory
 from percore.errors import UsageError
-from percore.hardware import capture, cpu, host, sysfs
-from percore.hardware.capture import Capture
-from percore.sensors.base import Readings
-from percore.sensors.sampler import SensorSampler
+from percore.host import capture, cpu, description, sysfs
+from percore.host.capture import Capture
+from percore.host.sensor import Readings
+from percore.measure.sampler import SensorSampler
 
 # The slowest monitor prints once a second, and its first record is not used.
 _MONITOR_WAIT_S = 4
@@ -37,7 +37,7 @@ def survey(cpus: list[int]) -> Survey:
 
 def _look(cpus: list[int], raw: Capture) -> Survey:
     drivers = inventory.driver_versions()
-    described = host.describe(cpu.discover(sysfs.ROOT, cpus), root=sysfs.ROOT)
+    described = description.describe(cpu.discover(sysfs.ROOT, cpus), root=sysfs.ROOT)
     machine = Inventory()
     devices = _discover(machine)
     with closing(SensorSampler(cpus, machine.present())) as sampler:

@@ -25,7 +25,7 @@ from percore.commands.compare.paired import NEW, OLD
 from percore.commands.compare.settings import CompareSettings
 from percore.commands.load.command import arrival_gaps
 from percore.errors import UsageError
-from percore.hardware.cpu import Topology
+from percore.host.cpu import Topology
 from percore.measure import round_loop
 from percore.measure.measurement import Measurement
 from percore.progress import Progress

@@ -29,12 +29,12 @@ from percore.commands.load.command import arrival_gaps
 from percore.commands.plan.order import Option, Order
 from percore.commands.plan.ranking import setup_of
 from percore.errors import UsageError, unknown
-from percore.hardware.cpu import Topology
-from percore.inputs import typed_text
+from percore.host.cpu import Topology
 from percore.measure import closed_loop
 from percore.measure.measurement import Measurement
 from percore.measure.session import Session
 from percore.progress import Progress
+from percore.readers import typed_text
 from percore.reports.charts.shapes import Chart
 from percore.reports.document import Block
 from percore.results.files import load_result

@@ -16,8 +16,8 @@ from percore.artifacts.prepared import PreparedPart, PreparedWorker
 from percore.commands.deploy.served_model import ServedModel
 from percore.commands.deploy.setup import Setup
 from percore.devices.registry import families
-from percore.hardware.places import Place
-from percore.processes.process import usual_variables
+from percore.host.places import Place
+from percore.host.process import usual_variables
 from percore_workers.deployed import manifest
 from percore_workers.deployed.manifest import FOLDER, Manifest, ModelEntry, WorkerEntry
 from percore_workers.runtimes.base import Task

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from percore.artifacts.prepared import PreparedPart
 from percore.errors import UsageError
+from percore.host.process import ChildFailed
 from percore.measure.measurement import Toolchain
-from percore.processes.process import ChildFailed
 from percore_workers.deployed.manifest import FixedCall, LengthEntry, Requests
 from percore_workers.inputs import feed_sets, feeds
 from percore_workers.inputs.declared import Axis

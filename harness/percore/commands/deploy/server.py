@@ -21,7 +21,7 @@ from percore import text
 from percore.commands.deploy.client import ServerFailed
 from percore.commands.deploy.setup import Setup
 from percore.devices.registry import families
-from percore.processes.process import Child, stop, usual_variables
+from percore.host.process import Child, stop, usual_variables
 from percore_workers.deployed import manifest
 from percore_workers.messages import ServerRequest
 

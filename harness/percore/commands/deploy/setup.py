@@ -13,8 +13,8 @@ from percore.commands.plan.order import Option
 from percore.devices.family import Family
 from percore.devices.registry import families
 from percore.errors import UsageError
-from percore.hardware.cpu import Topology
-from percore.hardware.places import Place, index_of
+from percore.host.cpu import Topology
+from percore.host.places import Place, index_of
 from percore.results.models import Case, Part, Result
 
 

@@ -23,9 +23,9 @@ from percore.commands.deploy import server as servers
 from percore.commands.deploy.choosing import DeploySettings
 from percore.commands.deploy.client import Client, ServerFailed
 from percore.commands.deploy.setup import Setup
+from percore.host.process import ChildFailed
 from percore.measure import load_workers, round_loop
 from percore.measure.measurement import Measurement
-from percore.processes.process import ChildFailed
 from percore.results.models import Trial, TrialPart
 
 SERVER = "litserve"

@@ -15,7 +15,7 @@ from percore.commands.diagnose import report, watching
 from percore.commands.diagnose.experiments import experiments
 from percore.commands.diagnose.settings import DiagnoseSettings
 from percore.errors import UsageError
-from percore.hardware.cpu import Topology
+from percore.host.cpu import Topology
 from percore.measure.output import Output
 from percore.progress import Progress
 from percore.reports import writing

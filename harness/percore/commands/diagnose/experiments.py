@@ -10,8 +10,8 @@ from percore.analysis.findings.neighbours import beside
 from percore.cases.specs import CaseSpec, PartSpec
 from percore.devices.family import Experiment, Family
 from percore.devices.registry import families, families_of
-from percore.hardware.cpu import Topology
-from percore.hardware.places import Place
+from percore.host.cpu import Topology
+from percore.host.places import Place
 from percore.settings.table import Settings
 from percore.settings.timing import timing_of
 

@@ -11,9 +11,9 @@ import psutil
 from percore.analysis.findings import watched
 from percore.devices.inventory import Inventory
 from percore.errors import UsageError
-from percore.hardware import cpu, host
+from percore.host import cpu, description
+from percore.measure import sampler
 from percore.results.models import Result, Watch, WatchedProcess
-from percore.sensors import sampler
 
 _PERIOD_S = 0.25  # Some cores show that they worked for only half a second after a job.
 
@@ -52,7 +52,7 @@ def watch(command: list[str]) -> Result:
     )
     record.findings = watched.examine(record)
     created = datetime.now(timezone.utc).isoformat(timespec="seconds")
-    described = host.describe(topology)
+    described = description.describe(topology)
     return Result(kind="diagnose", status="complete", created=created, host=described, watch=record)
 
 

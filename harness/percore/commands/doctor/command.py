@@ -5,17 +5,18 @@ from __future__ import annotations
 import contextlib
 import os
 
+from percore.artifacts import interpreters
 from percore.artifacts.cache import Cache
 from percore.cases import backends
 from percore.devices.inventory import Inventory, accelerators
 from percore.devices.registry import families
 from percore.errors import UsageError
-from percore.hardware import cpu, host
-from percore.processes import interpreters
-from percore.processes.jobs import Jobs
+from percore.host import cpu
+from percore.host import description as host
+from percore.host.jobs import Jobs
+from percore.measure.sampler import SensorSampler
 from percore.progress import Progress
 from percore.results.models import Host, Record
-from percore.sensors.sampler import SensorSampler
 
 
 class BackendState(Record):

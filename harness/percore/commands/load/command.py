@@ -15,10 +15,10 @@ from percore.cases.specs import CaseSpec
 from percore.commands import registry
 from percore.commands.base import MeasuringCommand
 from percore.commands.load import report
-from percore.inputs import arrivals, typed_text
 from percore.measure import closed_loop, open_loop
 from percore.measure.measurement import Measurement
 from percore.progress import Progress
+from percore.readers import arrivals, typed_text
 from percore.reports.charts import curves
 from percore.reports.charts.shapes import Chart
 from percore.reports.document import Block

@@ -21,10 +21,10 @@ from percore.commands.plan.readers import traffic as traffic_file
 from percore.commands.plan.readers.prices import PERIODS, PriceList, read
 from percore.commands.plan.readers.traffic import Traffic
 from percore.errors import UsageError, unknown
-from percore.inputs import timeline, timestamps, units
-from percore.inputs.ambiguity import Ambiguous
-from percore.inputs.columns import MARKS, key
 from percore.instance_types.burstable import ON_DEMAND, RESERVED, SPOT, TERMS
+from percore.readers import timeline, timestamps, units
+from percore.readers.ambiguity import Ambiguous
+from percore.readers.columns import MARKS, key
 from percore.reports.sections.next_steps import new_folder
 from percore.results.files import Given, listed, load_results
 from percore.settings import values

@@ -27,7 +27,7 @@ from percore.commands.tune import (
 from percore.commands.tune.settings import TuneSettings
 from percore.commands.tune.together import TogetherSearch
 from percore.errors import UsageError
-from percore.hardware.cpu import Topology
+from percore.host.cpu import Topology
 from percore.measure.measurement import Measurement
 from percore.progress import Progress
 from percore.reports.charts.shapes import Chart

@@ -15,7 +15,7 @@ from percore.devices.family import CoreRequest
 from percore.devices.inventory import Inventory
 from percore.devices.registry import families
 from percore.errors import UsageError
-from percore.inputs import observed_sizes
+from percore.readers import observed_sizes
 from percore_workers.sources.base import Source
 
 # These lists are filled in once the model has been read.

@@ -16,7 +16,7 @@ from percore.commands.tune.screening.scheduler import Screening
 from percore.commands.tune.settings import TuneSettings
 from percore.commands.tune.space import Space
 from percore.commands.tune.trials import Windows
-from percore.hardware import host
+from percore.host import description
 from percore.measure import round_loop
 from percore.measure.measurement import Measurement
 from percore.results.models import Case, Screen, Search
@@ -29,7 +29,7 @@ def planned(settings: TuneSettings, space: Space) -> tuple[Screening, Budget]:
     """Return a search that has seen nothing yet, and its budget."""
     windows = Windows.of(settings, space.accelerated)
     target = settings.targets[0] if settings.targets else None
-    free_bytes = _USABLE_MEMORY * host.free_memory()
+    free_bytes = _USABLE_MEMORY * description.free_memory()
     screening = Screening(space.candidates, windows.screening_s, settings.seed, target, free_bytes)
     return screening, Budget(
         measuring_s=settings.budget,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from percore.errors import UsageError
-from percore.hardware.places import MOST_WORKERS
+from percore.host.places import MOST_WORKERS
 from percore.settings import sizes as size_values
 from percore.settings import values
 from percore.settings.load import TargetSettings, wait

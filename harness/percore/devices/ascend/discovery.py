@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 
 from percore.devices.accelerator import Discovery
 from percore.errors import UsageError
-from percore.hardware import sysfs
-from percore.hardware.places import Device
-from percore.hardware.sysfs import parse_ranges, read
-from percore.hardware.tools import run_tool
+from percore.host import sysfs
+from percore.host.places import Device
+from percore.host.sysfs import parse_ranges, read
+from percore.host.tools import run_tool
 
 TOOLS = ["/usr/local/sbin", "/usr/local/bin", "/usr/local/Ascend/driver/tools"]
 VISIBLE = "ASCEND_RT_VISIBLE_DEVICES"

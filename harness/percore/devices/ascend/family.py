@@ -11,7 +11,7 @@ from percore.devices.accelerator import Accelerator, Discovery
 from percore.devices.ascend import discovery
 from percore.devices.ascend.sensors import NpuSmi
 from percore.devices.family import ContainerNeeds
-from percore.hardware.places import Device, Place
+from percore.host.places import Device, Place
 from percore.results.models import Case
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 
 from percore.devices.ascend import discovery
-from percore.hardware.tools import run_tool
-from percore.sensors.base import Readings, Sensor
+from percore.host.sensor import Readings, Sensor
+from percore.host.tools import run_tool
 
 _NPU_FIELDS = {
     "load": (r"Aicore Usage Rate\(%\)", 100),

@@ -12,9 +12,9 @@ from percore.devices.cpu import host_checks, layouts
 from percore.devices.cpu.sensors import Linux
 from percore.devices.family import ContainerNeeds, CoreRequest, Family
 from percore.errors import UsageError
-from percore.hardware import sysfs
-from percore.hardware.cpu import Topology
-from percore.hardware.places import MOST_WORKERS, Device, Place, Placement
+from percore.host import sysfs
+from percore.host.cpu import Topology
+from percore.host.places import MOST_WORKERS, Device, Place, Placement
 from percore.results.models import Case
 from percore_workers.runtimes.base import Backend
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import psutil
 
 from percore import text
-from percore.hardware import cpu, host
-from percore.hardware.sysfs import ROOT, read
+from percore.host import cpu, description
+from percore.host.sysfs import ROOT, read
 from percore.instance_types.burstable import is_burstable
 
 # Above what an idle host's daemons use, and enough to move a result beyond the default margin.
@@ -40,7 +40,7 @@ def limits(topology: cpu.Topology, root: Path = ROOT) -> list[str]:
     clock = read(root / "sys/devices/system/clocksource/clocksource0/current_clocksource")
     if clock in ("hpet", "acpi_pm", "xen", "jiffies"):
         warnings.append(f"The clock source is {clock}, which is slow to read. Switch it to tsc.")
-    if is_burstable(host.instance_type(root) or ""):
+    if is_burstable(description.instance_type(root) or ""):
         warnings.append("This instance type is burstable: it slows when its CPU credits run out.")
     warnings += [
         f"{name} is set, and moves threads off their workers' CPUs. Unset it."

@@ -6,8 +6,8 @@ import math
 from collections import Counter
 from collections.abc import Callable
 
-from percore.hardware.cpu import Cpu, Topology
-from percore.hardware.places import Place, Placement
+from percore.host.cpu import Cpu, Topology
+from percore.host.places import Place, Placement
 
 # From the closest neighbours to the farthest.
 _DOMAINS: list[Callable[[Cpu], object]] = [

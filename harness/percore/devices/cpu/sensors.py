@@ -8,9 +8,9 @@ import re
 from pathlib import Path
 from statistics import fmean
 
-from percore.hardware import cgroups
-from percore.hardware.sysfs import find, read, read_int
-from percore.sensors.base import Readings, Sensor, known
+from percore.host import cgroups
+from percore.host.sensor import Readings, Sensor, known
+from percore.host.sysfs import find, read, read_int
 
 # Reading a CPU's frequency can interrupt it, so a few stand for all.
 _CLOCKS_SAMPLED = 4

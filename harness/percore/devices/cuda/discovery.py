@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 from percore.devices.accelerator import Discovery
 from percore.errors import UsageError
-from percore.hardware import host, sysfs
-from percore.hardware.places import Device
-from percore.hardware.sysfs import parse_ranges, read
-from percore.hardware.tools import run_tool
+from percore.host import description, sysfs
+from percore.host.places import Device
+from percore.host.sysfs import parse_ranges, read
+from percore.host.tools import run_tool
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 MPS_SHARE = "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"
@@ -67,7 +67,7 @@ def gpus(counted: int | None) -> Discovery:
     if not listed or not listed[0].uuid.startswith(("GPU-", "MIG-")):
         count = len(listed) or counted or len(sysfs.find(sysfs.ROOT, "etc/nv_tegra_release"))
         ids = inherited.split(",")[:count] if inherited else list(map(str, range(count)))
-        name = host.instance_type(sysfs.ROOT) or "GPU"
+        name = description.instance_type(sysfs.ROOT) or "GPU"
         devices = [Device("cuda", i, name, {VISIBLE: gpu_id}) for i, gpu_id in enumerate(ids)]
         discovery = Discovery(devices, inherited is None)
     else:

@@ -11,10 +11,10 @@ from percore.devices.accelerator import Accelerator, Discovery
 from percore.devices.cuda import discovery, findings, jetson, tensorrt
 from percore.devices.cuda.nvml import Nvml
 from percore.devices.family import ContainerNeeds, Experiment
-from percore.hardware import sysfs
-from percore.hardware.cpu import Topology
-from percore.hardware.outcome import Outcome
-from percore.hardware.places import Device, Place
+from percore.host import sysfs
+from percore.host.cpu import Topology
+from percore.host.outcome import Outcome
+from percore.host.places import Device, Place
 from percore.results.models import Case
 
 if TYPE_CHECKING:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from percore.hardware import sysfs
-from percore.hardware.sysfs import find, read, read_int
-from percore.hardware.tools import run_tool
-from percore.sensors.base import Readings, Sensor, known
-from percore.sensors.lines import Lines
+from percore.host import sysfs
+from percore.host.monitor_lines import Lines
+from percore.host.sensor import Readings, Sensor, known
+from percore.host.sysfs import find, read, read_int
+from percore.host.tools import run_tool
 
 _WHOLE_BOARD = ("VDD_IN", "VIN", "POM_5V_IN")
 

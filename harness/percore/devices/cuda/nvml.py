@@ -6,8 +6,8 @@ import contextlib
 from collections.abc import Callable
 from typing import Any
 
-from percore.hardware import capture
-from percore.sensors.base import Readings, Sensor, known
+from percore.host import capture
+from percore.host.sensor import Readings, Sensor, known
 
 _HEAT = 0x20 | 0x40  # Software and hardware thermal slowdown.
 _POWER = 0x4 | 0x80  # The power cap, and the power brake.

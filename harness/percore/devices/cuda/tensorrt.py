@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from percore.devices.family import Experiment
-from percore.hardware.outcome import Outcome, agreement
-from percore.hardware.places import Place, index_of
-from percore.hardware.tools import run_tool
+from percore.host.outcome import Outcome, agreement
+from percore.host.places import Place, index_of
+from percore.host.tools import run_tool
 
 if TYPE_CHECKING:
     from percore.artifacts.prepared import PreparedPart

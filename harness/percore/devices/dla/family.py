@@ -14,9 +14,9 @@ from percore.devices.dla import findings
 from percore.devices.dla.power import DlaPower
 from percore.devices.family import ContainerNeeds, Experiment
 from percore.errors import UsageError
-from percore.hardware import host, sysfs
-from percore.hardware.outcome import Outcome
-from percore.hardware.places import Device, Place, family_of, index_of
+from percore.host import description, sysfs
+from percore.host.outcome import Outcome
+from percore.host.places import Device, Place, family_of, index_of
 from percore.results.models import Case, Part
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ class Dla(Accelerator):
         """
         on_board = [index_of(core) for core in jetson.dla_folders()]
         if usable := on_board if counted is None else list(range(counted)):
-            board = host.instance_type(sysfs.ROOT) or "DLA"
+            board = description.instance_type(sysfs.ROOT) or "DLA"
             devices = [Device(self.name, index, board) for index in usable]
             return Discovery(devices, whole=len(usable) >= len(on_board))
         if on_board:

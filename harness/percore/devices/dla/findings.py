@@ -6,7 +6,7 @@ from percore import text
 from percore.analysis.findings.accelerators import CLEAR_GAIN, recovered
 from percore.analysis.findings.evidence import Evidence, finding
 from percore.devices.accelerator import idle_cores, worked_together
-from percore.hardware.places import family_of
+from percore.host.places import family_of
 from percore.results.models import Finding, Part
 
 # An engine that is wholly on a DLA still shows 7 to 10% of load on the GPU.

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from percore.devices.cuda import jetson
-from percore.hardware.sysfs import read, read_int
-from percore.sensors.base import Readings, Sensor
+from percore.host.sensor import Readings, Sensor
+from percore.host.sysfs import read, read_int
 
 # The driver keeps a DLA powered for 500 ms after its last job, so that much time may be left over
 # from earlier work. A DLA that worked in a turn and then was suspended has a second or more.

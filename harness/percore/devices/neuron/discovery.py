@@ -10,10 +10,10 @@ from typing import Any
 
 from percore.devices.accelerator import Discovery
 from percore.errors import UsageError
-from percore.hardware import host, sysfs
-from percore.hardware.places import Device, Place
-from percore.hardware.sysfs import parse_ranges
-from percore.hardware.tools import run_tool
+from percore.host import description, sysfs
+from percore.host.places import Device, Place
+from percore.host.sysfs import parse_ranges
+from percore.host.tools import run_tool
 
 TOOLS = ["/opt/aws/neuron/bin"]
 VISIBLE, LNC = "NEURON_RT_VISIBLE_CORES", "NEURON_LOGICAL_NC_CONFIG"
@@ -114,7 +114,7 @@ def cores(listing: Listing, lnc: int) -> Discovery:
         raise UsageError(
             f"--lnc {lnc} needs trn2 or later, and this is {listing.instance_type or 'older'}"
         )
-    instance_type = listing.instance_type or host.instance_type(sysfs.ROOT)
+    instance_type = listing.instance_type or description.instance_type(sysfs.ROOT)
     family = re.match(r"trn1n|[a-z]+\d", instance_type or "")
     target = family[0] if family else "unknown"
     if listing.has_lnc:

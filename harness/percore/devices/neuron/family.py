@@ -11,8 +11,8 @@ from percore.devices.accelerator import Accelerator, Discovery
 from percore.devices.family import ContainerNeeds, CoreRequest
 from percore.devices.neuron import discovery
 from percore.devices.neuron.monitor import NeuronMonitor
-from percore.hardware.cpu import Topology
-from percore.hardware.places import Device, Place, Placement
+from percore.host.cpu import Topology
+from percore.host.places import Device, Place, Placement
 from percore.results.models import Case
 from percore_workers.runtimes.base import Backend
 

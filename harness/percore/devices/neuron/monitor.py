@@ -9,9 +9,9 @@ from contextlib import suppress
 from typing import Any
 
 from percore.devices.neuron import discovery
-from percore.hardware.places import Place
-from percore.sensors.base import Readings, Sensor
-from percore.sensors.lines import Lines
+from percore.host.monitor_lines import Lines
+from percore.host.places import Place
+from percore.host.sensor import Readings, Sensor
 
 _MONITORED = {
     "period": "1s",

@@ -10,10 +10,10 @@ from itertools import compress, islice
 
 import numpy as np
 
-from percore.inputs import units
-from percore.inputs.columns import CURRENCY, PERIOD, Column, Numbers, key, period_s, unit_of, words
-from percore.inputs.tables import Table
 from percore.instance_types.burstable import ON_DEMAND, RESERVED, SPOT
+from percore.readers import units
+from percore.readers.columns import CURRENCY, PERIOD, Column, Numbers, key, period_s, unit_of, words
+from percore.readers.tables import Table
 
 # Each list of names is in the order of preference. A bare `price` is on demand.
 _TYPES = ("instance ?type|api name", "instance( name)?|type|machine type")

@@ -12,10 +12,10 @@ import numpy as np
 from percore import text
 from percore.commands.plan.readers import price_columns
 from percore.errors import UsageError
-from percore.inputs import ambiguity, tables, typed_text
-from percore.inputs.columns import DOUBTFUL, Column, Numbers, digits_of, either, key, unit_of
-from percore.inputs.tables import Table, letters
 from percore.instance_types.burstable import ON_DEMAND, RESERVED, SPOT, TERMS
+from percore.readers import ambiguity, tables, typed_text
+from percore.readers.columns import DOUBTFUL, Column, Numbers, digits_of, either, key, unit_of
+from percore.readers.tables import Table, letters
 
 PERIODS = ("hour", "month", "year", "day", "week", "minute", "second")
 _PERIOD = "--price-period"

@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 
 from percore.errors import UsageError
-from percore.inputs import timeline, timestamps, units
-from percore.inputs.columns import SAMPLE_ROWS, Column, Kind, Numbers, unit_of, words
-from percore.inputs.tables import Table
-from percore.inputs.timeline import Cycle
+from percore.readers import timeline, timestamps, units
+from percore.readers.columns import SAMPLE_ROWS, Column, Kind, Numbers, unit_of, words
+from percore.readers.tables import Table
+from percore.readers.timeline import Cycle
 
 _MOST_SERIES = 1000
 _HOURS = re.compile(r"(.* )?(hours?|hr?|stunde|(uhr)?zeit|heure|h?ora|uur)( utc)?")

@@ -11,12 +11,12 @@ from percore import text
 from percore.commands.plan.readers import series
 from percore.commands.plan.readers.series import Samples, Series
 from percore.errors import UsageError, unknown
-from percore.inputs import ambiguity, tables, timeline, typed_text, units
-from percore.inputs.ambiguity import Ambiguous, Flags
-from percore.inputs.columns import DECIMAL_MARK, MARKS, Numbers, key, words
-from percore.inputs.timeline import HOLD, WEEK_S, ZERO, Grid
-from percore.inputs.timestamps import DATE_ORDER, DAY_S
-from percore.inputs.units import COUNT, COUNTER, RATE, REQUESTS, Unit
+from percore.readers import ambiguity, tables, timeline, typed_text, units
+from percore.readers.ambiguity import Ambiguous, Flags
+from percore.readers.columns import DECIMAL_MARK, MARKS, Numbers, key, words
+from percore.readers.timeline import HOLD, WEEK_S, ZERO, Grid
+from percore.readers.timestamps import DATE_ORDER, DAY_S
+from percore.readers.units import COUNT, COUNTER, RATE, REQUESTS, Unit
 
 UNIT, COLUMN, SUM, GAPS = (f"--traffic-{name}" for name in ("unit", "column", "sum", "gaps"))
 _UNITS = [{UNIT: kind} for kind in (*units.RATES, COUNT, COUNTER)]

@@ -7,7 +7,7 @@ import os
 from functools import partial
 from pathlib import Path
 
-from percore.hardware import capture
+from percore.host import capture
 
 ROOT = Path("/")
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from percore import text
 from percore.errors import UsageError
-from percore.inputs import typed_text
+from percore.readers import typed_text
 
 ENDINGS = (".txt", ".jsonl")
 MOST_TEXTS = 100_000  # A sample of this many gives the mix of lengths to within 1%.

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from percore import text
 from percore.errors import unknown
-from percore.inputs.columns import PERIOD, Column, period_s, words
+from percore.readers.columns import PERIOD, Column, period_s, words
 
 RATE, COUNT, COUNTER, REQUESTS = "rate", "count", "counter", "requests"
 RATES = ("per-second", "per-minute", "per-hour")

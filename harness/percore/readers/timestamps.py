@@ -12,9 +12,9 @@ from functools import lru_cache
 import numpy as np
 from dateutil import parser as dates
 
-from percore.inputs.ambiguity import Ambiguous
-from percore.inputs.columns import COMPACT, DAY, TIMESTAMP, Column, Kind, Numbers, period_s, words
-from percore.inputs.tables import Table
+from percore.readers.ambiguity import Ambiguous
+from percore.readers.columns import COMPACT, DAY, TIMESTAMP, Column, Kind, Numbers, period_s, words
+from percore.readers.tables import Table
 
 DATE_ORDER, DATE_ORDERS = "--date-order", ("dmy", "mdy", "ymd")
 DAY_S = 86_400

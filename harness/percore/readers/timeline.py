@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from percore.errors import UsageError
-from percore.inputs.columns import TIME_OF_DAY, Column, Numbers
-from percore.inputs.timestamps import DAY_S
-from percore.inputs.units import COUNT, COUNTER, Unit
+from percore.readers.columns import TIME_OF_DAY, Column, Numbers
+from percore.readers.timestamps import DAY_S
+from percore.readers.units import COUNT, COUNTER, Unit
 
 # In a gap there were no requests, or nothing is known, or the sample before it still held.
 ZERO, SKIP, HOLD = GAPS = ("zero", "skip", "hold")

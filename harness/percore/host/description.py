@@ -9,9 +9,9 @@ from pathlib import Path
 
 import psutil
 
-from percore.hardware import cgroups
-from percore.hardware.cpu import Topology
-from percore.hardware.sysfs import ROOT, read
+from percore.host import cgroups
+from percore.host.cpu import Topology
+from percore.host.sysfs import ROOT, read
 from percore.results.models import Host
 from percore.version import __version__
 

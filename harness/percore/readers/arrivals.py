@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from percore.inputs import ambiguity, tables, timeline, timestamps, units
-from percore.inputs.ambiguity import Ambiguous, Flags
-from percore.inputs.columns import Column, Kind, Numbers
-from percore.inputs.tables import Table
-from percore.inputs.units import COUNT, REQUESTS, Unit
+from percore.readers import ambiguity, tables, timeline, timestamps, units
+from percore.readers.ambiguity import Ambiguous, Flags
+from percore.readers.columns import Column, Kind, Numbers
+from percore.readers.tables import Table
+from percore.readers.units import COUNT, REQUESTS, Unit
 from percore.text import duration, listed, number
 
 MOST_TIMESTAMPS = 1_000_000  # Every prediction is checked by simulating the whole file.

@@ -7,8 +7,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from percore.hardware import cgroups
-from percore.hardware.sysfs import ROOT, find, parse_ranges, read, read_int
+from percore.host import cgroups
+from percore.host.sysfs import ROOT, find, parse_ranges, read, read_int
 
 # Favoured cores of one design differ by a few percent; big and little ones by a third or more.
 _LITTLE = 0.85

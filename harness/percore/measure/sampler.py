@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from statistics import fmean
 
 from percore.devices.registry import families
-from percore.hardware import capture
-from percore.hardware.places import Device, Place
-from percore.sensors.base import Readings, Sensor
+from percore.host import capture
+from percore.host.places import Device, Place
+from percore.host.sensor import Readings, Sensor
 
 # Sampling may take this share of the time, which leaves the coordinator well under 1% of a core.
 _SHARE = 0.003

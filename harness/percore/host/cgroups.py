@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-from percore.hardware.sysfs import ROOT, read, read_int
+from percore.host.sysfs import ROOT, read, read_int
 
 
 def folders(controller: str, root: Path = ROOT) -> Iterator[Path]:

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from percore.errors import UsageError
-from percore.inputs.ambiguity import Ambiguous
+from percore.readers.ambiguity import Ambiguous
 
 Numbers = NDArray[np.float64]
 Kind = Enum("Kind", "MISSING NUMBER TIME DAY WEEKDAY TEXT")

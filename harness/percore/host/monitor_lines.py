@@ -7,9 +7,9 @@ import subprocess
 import threading
 from collections.abc import Sequence
 
-from percore.hardware import capture
-from percore.hardware.capture import ToolOutput
-from percore.hardware.tools import find_tool, tool_environment
+from percore.host import capture
+from percore.host.capture import ToolOutput
+from percore.host.tools import find_tool, tool_environment
 
 
 class Lines:

@@ -16,8 +16,8 @@ from operator import itemgetter
 from typing import Any
 
 from percore.errors import UsageError
-from percore.inputs import ambiguity
-from percore.inputs.columns import SAMPLE_ROWS, VALUES, Column, Kind, kind_of, mark_shown, words
+from percore.readers import ambiguity
+from percore.readers.columns import SAMPLE_ROWS, VALUES, Column, Kind, kind_of, mark_shown, words
 
 _MOST_CELLS = 40_000_000  # They take about 2 GB.
 _WHOLE_LINE = "\x1f"  # As a separator, this leaves each line one cell.

@@ -12,9 +12,9 @@ import numpy as np
 
 from percore import text
 from percore.errors import UsageError
-from percore.inputs import ambiguity, tables, timestamps, typed_text, units
-from percore.inputs.columns import Column, Numbers, words
-from percore.inputs.tables import Table
+from percore.readers import ambiguity, tables, timestamps, typed_text, units
+from percore.readers.columns import Column, Numbers, words
+from percore.readers.tables import Table
 from percore.results.sizes import Sizes
 from percore.settings.sizes import LARGEST_SIZE, Entry
 from percore.sizes import mix

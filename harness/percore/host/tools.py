@@ -7,8 +7,8 @@ import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
 
-from percore.hardware import capture
-from percore.hardware.capture import ToolOutput
+from percore.host import capture
+from percore.host.capture import ToolOutput
 
 
 def find_tool(name: str, folders: Sequence[str] = ()) -> str | None:

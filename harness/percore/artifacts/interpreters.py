@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 
 from percore.cases.backends import Registered
 from percore.errors import UsageError
-from percore.processes.jobs import Job, Jobs
-from percore.processes.process import ChildFailed
+from percore.host.jobs import Job, Jobs
+from percore.host.process import ChildFailed
 from percore_workers.messages import ProbeReply, ProbeRequest
 
 

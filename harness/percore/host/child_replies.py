@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from percore.processes.process import Child
+from percore.host.process import Child
 
 _TICK_S = 0.5
 

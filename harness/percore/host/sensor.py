@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from percore.hardware.places import Place
+from percore.host.places import Place
 
 # By name, such as `cpu:0.busy` or `board.watts`. Loads and flags run from 0 to 1.
 Readings = dict[str, float]

@@ -1,1 +1,0 @@
-"""What this machine has, and where on it each worker goes."""

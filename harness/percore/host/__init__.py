@@ -1,0 +1,1 @@
+"""This machine: its topology, its sensors, and child processes on it."""

@@ -1,1 +1,0 @@
-"""The users' own tables, such as prices and arrivals."""

@@ -1,0 +1,1 @@
+"""Reads the user's files: tables, timestamps, arrivals, sizes and texts."""

@@ -2,7 +2,7 @@ import pytest
 
 import percore
 from percore.analysis.latency import latency
-from percore.analysis.statistics import stopping
+from percore.analysis.statistics import stopping_rules
 from percore.analysis.summary import summarise
 from percore.commands import registry
 from percore.reports.sections.verdict import verdict
@@ -141,7 +141,7 @@ def test_too_few_calls_give_no_p99():
     ],
 )
 def test_stopping(rates, fixed, budget, reason):
-    assert stopping.reason_to_stop(ranked(case("a", rates)), fixed, 0.02, budget) == reason
+    assert stopping_rules.reason_to_stop(ranked(case("a", rates)), fixed, 0.02, budget) == reason
 
 
 def in_rounds(label, rates):

@@ -10,9 +10,9 @@ import percore
 from percore.commands.check_hardware import command as hardware_check
 from percore.commands.check_hardware.checks import allowing_for_load
 from percore.commands.check_hardware.command import check_hardware
+from percore.commands.check_hardware.hardware_survey import survey
 from percore.commands.check_hardware.models import Attempt, HardwareCheck
 from percore.commands.check_hardware.redaction import redacted
-from percore.commands.check_hardware.surveying import survey
 from percore.devices.ascend import discovery as ascend
 from percore.devices.ascend import sensors as ascend_sensors
 from percore.host import cpu, sysfs

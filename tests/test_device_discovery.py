@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import percore
-from percore.cases import placing
+from percore.cases import worker_places
 from percore.devices.ascend import discovery as ascend
 from percore.devices.cuda import discovery as cuda
 from percore.devices.inventory import Inventory
@@ -25,7 +25,7 @@ needs_samples = pytest.mark.skipif(not SAMPLES.is_dir(), reason="no vendors' sam
 
 def placed(cores, topology=None, **settings):
     inventory, settings = Inventory(), Settings(**parse(settings))
-    return placing.placements(cores, "call", settings, topology or cpu.discover(), inventory)
+    return worker_places.placements(cores, "call", settings, topology or cpu.discover(), inventory)
 
 
 def shown(placement, variable):

@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import percore
-from percore.fleet import bundling, driver
+from percore.fleet import bundle, driver
 from percore.fleet.agent import Agent
 from percore.settings.load import LoadSettings
 from percore.settings.table import parse
@@ -22,7 +22,7 @@ def test_weights_in_another_file_travel_and_the_words_keep_the_settings():
     Path("a/t.txt").write_text("1\n2")
     given = {"models": ["a/b/m.onnx", "resnet50"], "arrivals": "a/t.txt", "p99": "0.2s", "out": "x"}
     given["reference"] = graphs.relu("a/r.onnx")
-    packed = bundling.pack(parse(given, LoadSettings), LoadSettings, percore.Progress())
+    packed = bundle.pack(parse(given, LoadSettings), LoadSettings, percore.Progress())
     assert set(packed.files) == {"b/m.onnx", "b/w", "t.txt", "r.onnx"}
     words = "load b/m.onnx resnet50 --reference r.onnx --p99 200ms --arrivals ./t.txt"
     assert " ".join(packed.words) == words

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import percore
-from percore.artifacts import fetching
+from percore.artifacts import hub_files
 from percore.progress import Progress
 from percore_workers.protocol import Refusal
 from percore_workers.sources import source_for
@@ -47,7 +47,7 @@ def test_the_choice_of_file_need_not_be_announced_again():
     progress, notes = Progress(), []
     progress.note = notes.append
     for announce in (True, False):
-        fetching.fetched(source_for("hf:org/name"), False, progress, announce)
+        hub_files.fetched(source_for("hf:org/name"), False, progress, announce)
     assert len(notes) == 1 and notes[0].startswith("using hf:org/name:onnx/model.onnx")
 
 

@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from percore import UsageError, text
-from percore.cases import placing
+from percore.cases import worker_places
 from percore.commands.plan.readers import prices
 from percore.devices.ascend import discovery as ascend
 from percore.devices.ascend import sensors as ascend_sensors
@@ -50,8 +50,8 @@ NPU_COMMON = (
     "Chip Name : mcu\nTemperature(C) : 40"
 )
 PARSERS = [
-    (placing.parse_cores, "cpu:0-3,8"),
-    (placing.parse_cores, "dla:0-1,3,dla:2,cuda"),
+    (worker_places.parse_cores, "cpu:0-3,8"),
+    (worker_places.parse_cores, "dla:0-1,3,dla:2,cuda"),
     (neuron.parse, NEURON_LS),
     (nvidia.parse, NVIDIA_SMI),
     (

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import percore
-from percore.analysis.statistics import stopping
+from percore.analysis.statistics import stopping_rules
 from percore.host import cgroups
 from percore.measure import pretest
 from percore.results.models import RestGain, Result, Search
@@ -127,7 +127,7 @@ def test_later_rounds_are_not_expected_to_repeat_the_pretest():
     result = results.result("c7i", results.case(100))
     [case] = result.cases
     case.trials[0].pretest_s, result.measuring_s = 10, 10 + 4 * len(case.trials)
-    assert stopping.next_round_s(result) == pytest.approx(4)
+    assert stopping_rules.next_round_s(result) == pytest.approx(4)
 
 
 def test_a_quota_is_timed_unbroken_and_stays_so_when_resumed():

@@ -196,7 +196,7 @@ def test_a_png_says_that_there_is_no_chart():
 
 
 def test_drawing_libraries_are_imported_only_to_draw():
-    code = "import sys, percore.cli, percore.reports.writing; print(*sys.modules)"
+    code = "import sys, percore.cli, percore.reports.report_files; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"jinja2", "matplotlib", "resvg_py"} & set(modules)
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from percore.analysis.statistics import intervals, stopping
+from percore.analysis.statistics import intervals, stopping_rules
 from support.simulation import coverage, false_slower, simulate
 
 
@@ -62,4 +62,7 @@ def test_a_slower_case_gives_its_time_to_the_rest():
     fixed, _ = simulate(0, [100, 40], load_noise=0.05, trials=6)
     assert [len(case.trials) for case in fixed.cases] == [6, 6]
     decided, _ = simulate(0, [100, 40], load_noise=0.05)
-    assert (decided.rounds, stopping.reason_to_stop(decided, None, 0.02, 120)) == (5, "decision")
+    assert (decided.rounds, stopping_rules.reason_to_stop(decided, None, 0.02, 120)) == (
+        5,
+        "decision",
+    )

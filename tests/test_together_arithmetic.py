@@ -12,7 +12,7 @@ import percore
 from percore.analysis.parts import shares_of_time
 from percore.capacity.stations import last_items
 from percore.cases import together
-from percore.cases.dividing import sensible_divisions
+from percore.cases.core_partitions import sensible_divisions
 from percore.cases.machine import Machine
 from percore.commands.tune.core_allocation import best_division
 from percore.results.models import Part, TrialPart

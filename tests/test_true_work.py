@@ -9,7 +9,7 @@ import transformers
 
 import percore
 from percore.commands.deploy.command import Deploy
-from percore.commands.deploy.packing import repository_files
+from percore.commands.deploy.model_files import repository_files
 from percore.commands.load.command import Load
 from percore.commands.tune.command import Tune
 from percore.instance_types.conditions import work_conditions

@@ -11,7 +11,7 @@ from percore.commands import registry
 from percore.errors import UsageError, unknown
 from percore.measure.session import Session
 from percore.progress import Progress
-from percore.reports import writing
+from percore.reports import report_files
 from percore.results.models import Result
 from percore.settings import toml_file
 from percore_workers.sources.torch_sources import LiveModule
@@ -64,11 +64,11 @@ def measure(
 def complete(session: Session) -> Result:
     """Run a session, and write the reports that it asks for."""
     settings = session.settings
-    writing.check_reports(settings, settings.overwrite)
+    report_files.check_reports(settings, settings.overwrite)
     result = session.run()
     if not settings.dry_run:
         for path in settings.report:
-            writing.write(result, path)
+            report_files.write(result, path)
     return result
 
 

@@ -10,8 +10,8 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+from percore.commands.check_hardware.hardware_survey import survey
 from percore.commands.check_hardware.models import HardwareCheck
-from percore.commands.check_hardware.surveying import survey
 from percore.devices import inventory
 from percore.host import sysfs
 

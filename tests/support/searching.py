@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from random import Random
 from statistics import fmean
 
-from percore.analysis.statistics import stopping
+from percore.analysis.statistics import stopping_rules
 from percore.commands.tune import finals
 from percore.commands.tune.budget_split import Budget
 from percore.commands.tune.screening.candidates import Fault
@@ -96,7 +96,7 @@ def final_rounds(host, budget, finalists, duration_s):
     while not finals.reason_to_stop(
         result, None, 0.02, host.seconds + round_s <= budget.measuring_s
     ):
-        running, began_s = list(filter(stopping.needs_trials, result.cases)), host.seconds
+        running, began_s = list(filter(stopping_rules.needs_trials, result.cases)), host.seconds
         number = len(host.speeds)
         measured = host.round([int(case.id) for case in running], duration_s + 0.5)
         for case, rate in zip(running, measured, strict=True):

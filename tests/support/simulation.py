@@ -3,7 +3,7 @@
 import math
 from random import Random
 
-from percore.analysis.statistics import stopping
+from percore.analysis.statistics import stopping_rules
 from percore.analysis.summary import summarise
 from percore.measure import schedule
 from percore.results.models import Case, Result, Trial
@@ -25,8 +25,10 @@ def simulate(seed, rates, load_noise, drift=0.05, margin=0.02, budget_s=120, tri
     result, speeds_of = Result(cases=cases), [[] for _ in rates]
     wander, slide = random.gauss(0, drift), random.gauss(0, drift / 100)
     keep = math.exp(-SLICE_S / 5)
-    while not stopping.reason_to_stop(result, trials, margin, budget_s):
-        running = [index for index, case in enumerate(result.cases) if stopping.needs_trials(case)]
+    while not stopping_rules.reason_to_stop(result, trials, margin, budget_s):
+        running = [
+            index for index, case in enumerate(result.cases) if stopping_rules.needs_trials(case)
+        ]
         sums = dict.fromkeys(running, 0.0)
         for turn, slices in schedule.turns([SLICES] * len(running), random):
             index = running[turn]

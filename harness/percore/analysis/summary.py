@@ -9,7 +9,7 @@ from typing import Any
 from percore.analysis import by_size, memory, parts
 from percore.analysis.case_warnings import case_warnings
 from percore.analysis.latency import latency
-from percore.analysis.statistics import intervals, standing, stopping
+from percore.analysis.statistics import intervals, standing, stopping_rules
 from percore.analysis.totals import total
 from percore.devices.registry import families_of
 from percore.results.models import Case, CaseWorker, Estimate, Result, Trial
@@ -28,7 +28,7 @@ def summarise(result: Result, margin: float, adaptive: bool) -> Result:
 
 def ranked(result: Result, margin: float, adaptive: bool) -> Result:
     """Return a copy of a result whose cases have their figures, with their standings too."""
-    round_s = stopping.rounds_s(result) / max(1, result.rounds)
+    round_s = stopping_rules.rounds_s(result) / max(1, result.rounds)
     standings, margins, eliminated = {}, [], set()
     for rivals in result.by_model().values():
         ranking = standing.rank(rivals, margin, adaptive, round_s)

@@ -11,7 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import cast
 
-from percore.artifacts import fetching, interpreters
+from percore.artifacts import hub_files, interpreters
 from percore.artifacts.cache import Cache, code_digest, digest, file_digest
 from percore.artifacts.interpreters import Probed
 from percore.artifacts.prepared import Identity, PreparedModel, PreparedPart
@@ -299,7 +299,7 @@ class ModelJobs:
         try:
             source = expansion.checked_source(self._settings.reference or "")
             is_new = source.model not in self._settings.models
-            return fetching.fetched(source, False, self._jobs.progress, announce=is_new)
+            return hub_files.fetched(source, False, self._jobs.progress, announce=is_new)
         except UsageError as error:
             raise UsageError(f"--reference: {error}") from None
 

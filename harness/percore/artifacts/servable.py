@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from percore.artifacts.prepared import PreparedCase, PreparedPart
-from percore.artifacts.preparing import Preparer
+from percore.artifacts.preparer import Preparer
 from percore.cases.specs import PartSpec
 from percore.sizes.batching import BY_SIZE
 from percore_workers.messages import IsolationReply

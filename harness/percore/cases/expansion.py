@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import product
 from pathlib import PurePath
 
-from percore.cases import backends, placing
+from percore.cases import backends, worker_places
 from percore.cases.backends import Registered
 from percore.cases.specs import CaseSpec, PartSpec
 from percore.devices import registry
@@ -68,7 +68,9 @@ def multiplied(
 
     The `earlier` cases count towards the limit.
     """
-    placed = placing.placements(runtime.cores, runtime.backend.name, settings, topology, inventory)
+    placed = worker_places.placements(
+        runtime.cores, runtime.backend.name, settings, topology, inventory
+    )
     return on_placements(runtime, settings, placed, earlier)
 
 
@@ -164,7 +166,7 @@ def backends_and_cores(source: Source, settings: Settings) -> list[tuple[Registe
         return [(backend, backend.families[0]) for backend in asked or able[:1]]
     pairs = []
     for cores in groups:
-        families = set(placing.parse_cores(cores))
+        families = set(worker_places.parse_cores(cores))
         fitting = [backend for backend in asked or able if families <= set(backend.families)]
         if not fitting:
             others = [backend.name for backend in able if families <= set(backend.families)]
@@ -193,7 +195,7 @@ def check_used(settings: Settings, runtimes: list[Runtime]) -> None:
     for key in settings.option:
         if key not in keys:
             raise unknown(f"option for {' and '.join(used)}:", key, keys)
-    families = {family for cores in groups for family in placing.parse_cores(cores)}
+    families = {family for cores in groups for family in worker_places.parse_cores(cores)}
     if settings.lnc and not any(family.name in families for family in _families_with_lnc()):
         titles = " and ".join(family.title for family in _families_with_lnc())
         raise UsageError(f"--lnc applies to {titles} cores only; leave it out")

@@ -8,8 +8,8 @@ from itertools import product
 from typing import Any
 
 from percore import text
-from percore.cases import dividing, expansion, placing
-from percore.cases.dividing import Claim
+from percore.cases import core_partitions, expansion, worker_places
+from percore.cases.core_partitions import Claim
 from percore.cases.expansion import Runtime
 from percore.cases.machine import Machine
 from percore.cases.specs import CaseSpec, PartSpec
@@ -100,7 +100,7 @@ def arrangements(
                 [] if is_left_to_us and is_one_group else [claims]
             )
             for own in divisions[: settings.policy.default_layouts]:
-                yield Arrangement(own, dividing.placements(own, machine, not cores_joined))
+                yield Arrangement(own, core_partitions.placements(own, machine, not cores_joined))
             if (
                 is_left_to_us
                 and is_one_group
@@ -154,7 +154,7 @@ def _with_values(model: Model, values: dict[str, Any]) -> Model:
 def _claim(model: Model, cores: str | None, layout: str | None) -> Claim:
     settings = replace(model.settings, cores=[cores] if cores else [], layout=[])
     [(backend, cores)] = expansion.backends_and_cores(model.source, settings)
-    on_cpus = "cpu" in placing.parse_cores(cores)
+    on_cpus = "cpu" in worker_places.parse_cores(cores)
     return Claim(model.name, backend.name, cores, layout if on_cpus else None, settings)
 
 
@@ -183,7 +183,7 @@ def rivals_of(claims: Sequence[Claim]) -> list[int]:
 def divided(claims: Sequence[Claim], counts: Sequence[int], machine: Machine) -> list[Claim]:
     """Return the claims, with so many of their cores for each of the `rivals_of` them."""
     rivals = rivals_of(claims)
-    own = dividing.with_counts([claims[index] for index in rivals], counts, machine)
+    own = core_partitions.with_counts([claims[index] for index in rivals], counts, machine)
     changed = dict(zip(rivals, own, strict=True))
     return [changed.get(index, claim) for index, claim in enumerate(claims)]
 
@@ -191,8 +191,8 @@ def divided(claims: Sequence[Claim], counts: Sequence[int], machine: Machine) ->
 def _divisions(claims: list[Claim], machine: Machine) -> list[list[Claim]]:
     if not (rivals := rivals_of(claims)):
         return [claims]
-    cores = len(dividing.core_numbers(claims[rivals[0]], machine))
-    each = dividing.sensible_divisions(cores, len(rivals))
+    cores = len(core_partitions.core_numbers(claims[rivals[0]], machine))
+    each = core_partitions.sensible_divisions(cores, len(rivals))
     return [own for counts in each for own in _divisions(divided(claims, counts, machine), machine)]
 
 
@@ -208,7 +208,7 @@ def _shared(claims: list[Claim], machine: Machine, most: int | None = None) -> l
                 "give it without +, or give each model its own workers, as in --layout 1x1+1x1"
             )
     settings = replace(first.settings, layout=[first.layout] if first.layout else [])
-    placed = placing.placements(
+    placed = worker_places.placements(
         first.cores, first.backend, settings, machine.topology, machine.inventory
     )
     return [Arrangement(claims, [own] * len(claims), True) for own in placed[:most]]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from percore.commands.compare.comparison import Comparison
 from percore.commands.plan.order import Order
-from percore.reports import assembling, writing
+from percore.reports import assembling, report_files
 from percore.reports.formats import terminal
 from percore.results import files
 
@@ -26,7 +26,9 @@ def present(
     """
     if page:
         inputs = files.paths_of(name for typed in results for name in files.listed(typed))
-        writing.report(answer, *page, overwrite=overwrite, inputs=[*inputs, *filter(None, tables)])
+        report_files.report(
+            answer, *page, overwrite=overwrite, inputs=[*inputs, *filter(None, tables)]
+        )
     if json:
         print(answer.model_dump_json(indent=2))
     else:

@@ -18,7 +18,7 @@ from percore.settings.words import words_for
 
 if TYPE_CHECKING:
     from percore.artifacts.prepared import PreparedCase
-    from percore.artifacts.preparing import Preparer
+    from percore.artifacts.preparer import Preparer
     from percore.cases.machine import Machine
     from percore.cases.specs import CaseSpec
     from percore.host.cpu import Topology

@@ -14,11 +14,11 @@ from pydantic import ValidationError
 
 from percore import text
 from percore.errors import UsageError
-from percore.fleet import bundling, cluster
+from percore.fleet import bundle, cluster
 from percore.fleet.cluster import Hold, Machine, NodeFailed
 from percore.fleet.folder import Folder
 from percore.progress import Progress
-from percore.reports import writing
+from percore.reports import report_files
 from percore.results.models import Host, Node, Result
 from percore.settings.table import Settings, check
 
@@ -32,8 +32,8 @@ class Fleet:
     def __init__(self, given: dict[str, Any], kind: type[Settings], progress: Progress) -> None:
         self.settings, self._progress = kind(**given).filled(), progress
         check(self.settings)
-        writing.check_reports(self.settings, self.settings.overwrite or self.settings.resume)
-        self._bundle = bundling.pack(given, kind, progress)
+        report_files.check_reports(self.settings, self.settings.overwrite or self.settings.resume)
+        self._bundle = bundle.pack(given, kind, progress)
         self.folder = Folder(self.settings, self._bundle.digest)
         self._stopping, self._lock = threading.Event(), threading.Lock()
 
@@ -68,7 +68,7 @@ class Fleet:
                 f"no round finished, so {self.folder.path} still holds the old results"
             )
         for path in self.settings.report:
-            writing.write(results, path)
+            report_files.write(results, path)
         return results
 
     def _chosen(self, live: list[Machine]) -> list[Machine]:

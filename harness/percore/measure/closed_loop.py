@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from percore.analysis.statistics import stopping
+from percore.analysis.statistics import stopping_rules
 from percore.analysis.statistics.intervals import FEWEST_ROUNDS
 from percore.artifacts.prepared import PreparedCase
 from percore.measure import pretest, round_loop
@@ -48,14 +48,16 @@ def measure(run: Measurement, settings: LoadSettings) -> None:
         result = run.result
         if all(case.error for case in result.cases):
             result.stopped_by = "failure"
-        elif result.rounds >= _rounds(settings, stopping.rounds_s(result) / max(1, result.rounds)):
+        elif result.rounds >= _rounds(
+            settings, stopping_rules.rounds_s(result) / max(1, result.rounds)
+        ):
             result.stopped_by = "trials"
         run.save()
 
     if not run.result.stopped_by:
         conclude()
     while not run.result.stopped_by:
-        alive = [prepared for prepared in run.cases if stopping.needs_trials(prepared.case)]
+        alive = [prepared for prepared in run.cases if stopping_rules.needs_trials(prepared.case)]
         round_loop.add_round(run, alive, show, conclude)
 
 

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from percore.artifacts.compiling import Compiler
+from percore.artifacts.compiler import Compiler
 from percore.artifacts.prepared import PreparedCase
-from percore.artifacts.preparing import Preparer
+from percore.artifacts.preparer import Preparer
 from percore.host.jobs import Jobs
 from percore.measure.output import Output
 from percore.measure.sampler import SensorSampler

@@ -12,9 +12,9 @@ from percore.artifacts.prepared import PreparedCase
 from percore.host import description
 from percore.host.places import MOST_WORKERS
 from percore.host.process import Child, ChildFailed, stop
-from percore.measure import pretest, records, schedule, verifying
+from percore.measure import pretest, records, schedule, trial_checks
 from percore.measure.sampler import SensorSampler
-from percore.measure.verifying import InvalidTrial
+from percore.measure.trial_checks import InvalidTrial
 from percore.measure.worker_pool import WorkerPool
 from percore.progress import Progress
 from percore.results.models import Result
@@ -184,7 +184,7 @@ class Round:
             if is_wanted and len(case.workers) > 1:
                 pool.sample_lines()
             pool.finish()
-            verifying.check_placement(pool)
+            trial_checks.check_placement(pool)
             self._finished.append(pool)
             if self._notes_rates:
                 self._note(
@@ -223,9 +223,9 @@ def _follow_pretest(prepared: PreparedCase) -> None:
 
 
 def _start(pool: WorkerPool) -> None:
-    verifying.check_files(pool)
+    trial_checks.check_files(pool)
     pool.start()
-    verifying.check_outputs(pool)
+    trial_checks.check_outputs(pool)
 
 
 def _alive(pool: WorkerPool) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from percore import text
-from percore.analysis.statistics import intervals, stopping
+from percore.analysis.statistics import intervals, stopping_rules
 from percore.artifacts.prepared import PreparedCase
 from percore.measure import pretest, records
 from percore.measure.measurement import Measurement
@@ -32,11 +32,13 @@ def measure(measurement: Measurement) -> None:
     def conclude() -> None:
         measurement.analyse(adaptive=not fixed)
         result = measurement.result
-        result.stopped_by = stopping.reason_to_stop(result, fixed, settings.margin, settings.budget)
+        result.stopped_by = stopping_rules.reason_to_stop(
+            result, fixed, settings.margin, settings.budget
+        )
         if (
             keeps_budget
             and not result.stopped_by
-            and stopping.would_overrun(result, settings.budget)
+            and stopping_rules.would_overrun(result, settings.budget)
         ):
             result.stopped_by = "budget"
         if result.stopped_by:
@@ -47,7 +49,9 @@ def measure(measurement: Measurement) -> None:
         intervals.t_value(1, 0.05)  # Imports scipy now, rather than between a round and its saving.
     conclude()
     while not measurement.result.stopped_by:
-        alive = [prepared for prepared in measurement.cases if stopping.needs_trials(prepared.case)]
+        alive = [
+            prepared for prepared in measurement.cases if stopping_rules.needs_trials(prepared.case)
+        ]
         add_round(measurement, alive, show, conclude)
 
 
@@ -124,7 +128,7 @@ def expected(result: Result, settings: Settings) -> tuple[int, float]:
     """Return the most rounds that the run will have, and their seconds."""
     timing = timing_of(settings)
     if result.rounds:
-        round_s = stopping.next_round_s(result)
+        round_s = stopping_rules.next_round_s(result)
     else:
         pretests_s = pretest.expected_s(result.cases, settings, timing.duration_s)
         result = result.model_copy(update={"measuring_s": pretests_s})
@@ -135,5 +139,5 @@ def expected(result: Result, settings: Settings) -> tuple[int, float]:
         )
     if not round_s:  # No case can run.
         return 0, 0.0
-    rounds = stopping.most_rounds(result, timing.rounds, settings.budget, round_s)
+    rounds = stopping_rules.most_rounds(result, timing.rounds, settings.budget, round_s)
     return rounds, result.measuring_s + (rounds - result.rounds) * round_s

@@ -13,11 +13,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from percore import text
-from percore.artifacts import compiling, fetching, interpreters
+from percore.artifacts import hub_files, interpreters
 from percore.artifacts.cache import Cache, file_digest, size_limit
+from percore.artifacts.compiler import Compiler, forecast
 from percore.artifacts.model_jobs import ModelJobs, Probes
 from percore.artifacts.prepared import PreparedCase
-from percore.artifacts.preparing import Preparer
+from percore.artifacts.preparer import Preparer
 from percore.cases import backends
 from percore.cases.machine import Machine
 from percore.devices.inventory import Inventory, power_mode
@@ -25,7 +26,7 @@ from percore.errors import UsageError
 from percore.host import cpu, description
 from percore.host.jobs import Jobs
 from percore.host.places import MOST_WORKERS
-from percore.measure import locks, output, resuming
+from percore.measure import locks, output, resume
 from percore.measure.measurement import Measurement, Toolchain
 from percore.measure.sampler import SensorSampler
 from percore.progress import Progress
@@ -60,7 +61,7 @@ class Session:
         self._probes: Probes = {}
         inventory = Inventory(self._count_cores)
         random_weights = self.settings.random_weights
-        fetch = partial(fetching.fetched, random_weights=random_weights, progress=progress)
+        fetch = partial(hub_files.fetched, random_weights=random_weights, progress=progress)
         self.specs = self.command.specs(Machine(self.topology, inventory, fetch, self._installed))
         self.cases: list[PreparedCase] = []
         self.output = output.Output(self.settings, dated and not self.settings.dry_run)
@@ -71,7 +72,7 @@ class Session:
         self.host.devices = sorted({place.target for place in self._places if place.target})
         self.host.power_mode = power_mode()
         if self._earlier:
-            resuming.check_host(self._earlier, self.host)
+            resume.check_host(self._earlier, self.host)
 
     def run(self, compile_timeout_s: float | None = None) -> Result:
         """Compile and measure. A compile that outlasts `compile_timeout_s` fails its case."""
@@ -98,7 +99,7 @@ class Session:
             stack.enter_context(locks.holding(self._cores_to_lock(), self.progress, vet))
             jobs = Jobs(self.cpus, self.progress)
             preparer = Preparer(self.settings, cache, jobs, self._probes)
-            compiler = compiling.Compiler(self.settings, cache, jobs, preparer, compile_timeout_s)
+            compiler = Compiler(self.settings, cache, jobs, preparer, compile_timeout_s)
             with jobs:
                 result, cases = self._begin(preparer)
                 self.output.save(result)
@@ -135,12 +136,12 @@ class Session:
         cases = self.cases = self.command.prepare(self.specs, preparer, self.topology, earlier)
         self.host.versions.update(preparer.versions)
         if earlier:
-            resuming.adopt(earlier, cases, self.host.versions)
+            resume.adopt(earlier, cases, self.host.versions)
             return earlier, cases
         result = Result(
             kind=self.settings.kind,
             created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
-            settings=resuming.recorded(self.settings),
+            settings=resume.recorded(self.settings),
             arrivals_digest=_arrivals_digest(self.settings),
             host=self.host,
             cases=[prepared.case for prepared in cases],
@@ -152,7 +153,7 @@ class Session:
         with ExitStack() as stack, Jobs(self.cpus, self.progress) as jobs:
             preparer = Preparer(self.settings, _scratch_cache(stack), jobs, self._probes)
             result, cases = self._begin(preparer)
-        compiling.forecast(cases, Cache(), self.settings.recompile)
+        forecast(cases, Cache(), self.settings.recompile)
         return result
 
     def _cores_to_lock(self) -> list[str]:
@@ -194,7 +195,7 @@ def _settle(given: dict[str, Any], table: type[Settings]) -> tuple[Settings, Res
         elif set(values) <= set(INCIDENTAL):
             raise UsageError(f"cannot resume {values['out']}: there is no such file")
     if earlier:
-        settings = resuming.settings_for(earlier, values, table)
+        settings = resume.settings_for(earlier, values, table)
     else:
         settings = table(**values).filled()
     check(settings)

@@ -9,7 +9,7 @@ from statistics import fmean
 
 from percore.analysis.statistics import intervals, noise
 from percore.analysis.statistics.noise import Noise
-from percore.analysis.statistics.pairing import log_ratios
+from percore.analysis.statistics.paired_trials import log_ratios
 from percore.results.models import Case, Estimate, ToDecide
 
 # Two loads of one model differ by about this much, through where memory happens to fall.

@@ -9,9 +9,9 @@ from typing import Any
 
 from percore.cases import backends
 from percore.commands.check_hardware.checks import run_checks
+from percore.commands.check_hardware.hardware_survey import survey
 from percore.commands.check_hardware.models import Attempt, HardwareCheck, Survey
 from percore.commands.check_hardware.redaction import redacted
-from percore.commands.check_hardware.surveying import survey
 from percore.commands.run.command import Run
 from percore.devices.registry import families
 from percore.errors import UsageError

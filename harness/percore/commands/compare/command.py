@@ -8,10 +8,10 @@ from dataclasses import replace
 from typing import Any
 
 from percore import api, text
-from percore.analysis.statistics import stopping
+from percore.analysis.statistics import stopping_rules
 from percore.analysis.summary import summarise
 from percore.artifacts.prepared import PreparedCase
-from percore.artifacts.preparing import Preparer
+from percore.artifacts.preparer import Preparer
 from percore.capacity.trial_capacity import Traffic
 from percore.cases import expansion
 from percore.cases.labels import labels
@@ -133,8 +133,12 @@ class Compare(MeasuringCommand[CompareSettings]):
             return "failure" if any(case.error for case in result.cases) else "decision"
         if not result.rounds:
             return None
-        most = stopping.most_rounds(result, fixed, budget_s, stopping.next_round_s(result))
-        if result.rounds >= most or (is_promised and stopping.would_overrun(result, budget_s)):
+        most = stopping_rules.most_rounds(
+            result, fixed, budget_s, stopping_rules.next_round_s(result)
+        )
+        if result.rounds >= most or (
+            is_promised and stopping_rules.would_overrun(result, budget_s)
+        ):
             return "trials" if fixed else "budget"
         return None
 

@@ -8,7 +8,7 @@ from percore import text
 from percore.commands.compare.change import BETTER, SAME, UNKNOWN, WORSE, Change
 from percore.commands.compare.comparison import Comparison, Match
 from percore.reports.document import Block, Paragraph, Table, answer_of
-from percore.reports.sections.grouping import grouped_warnings
+from percore.reports.sections.remark_groups import grouped_warnings
 from percore.reports.sections.run import ratio
 
 

@@ -17,12 +17,12 @@ from percore import text
 from percore.artifacts import servable
 from percore.artifacts.case_record import marked
 from percore.artifacts.prepared import PreparedCase
-from percore.artifacts.preparing import Preparer
+from percore.artifacts.preparer import Preparer
 from percore.capacity.answers import misses_a_target
 from percore.cases.specs import CaseSpec
 from percore.commands.base import MeasuringCommand
-from percore.commands.deploy import choosing, readme, report, services, triton, verifying
-from percore.commands.deploy.choosing import DeploySettings
+from percore.commands.deploy import readme, recorded_case, report, services, triton, verifier
+from percore.commands.deploy.recorded_case import DeploySettings
 from percore.commands.deploy.served_model import ServedModel
 from percore.commands.deploy.setup import Listening, Setup
 from percore.commands.load.command import arrival_gaps
@@ -122,7 +122,7 @@ class Deploy(MeasuringCommand[DeploySettings]):
     @classmethod
     def words_to_repeat(cls, result: Result) -> list[str]:
         if not (own := result.deployed):
-            return ["deploy", "RESULT", "--for", verifying.SERVER, "--out", "FOLDER", "--verify"]
+            return ["deploy", "RESULT", "--for", verifier.SERVER, "--out", "FOLDER", "--verify"]
         file, folder = map(as_argument, (own.result or "RESULT", own.folder))
         return [
             "deploy",
@@ -171,7 +171,7 @@ def deploy(
     """
     file = None if isinstance(result, Result) else os.fspath(result)
     source = result if isinstance(result, Result) else load_result(result)
-    recorded, notes = choosing.chosen(source, case)
+    recorded, notes = recorded_case.chosen(source, case)
     folder, target, progress = os.fspath(out), target.strip().lower(), progress or Progress()
     _check_flags(target, verify, image, plan, for_verify=bool(p99 or budget or save))
     listening = _listening(host, port)
@@ -187,8 +187,8 @@ def deploy(
     is_written = _is_written(folder, recorded, written_for, verify)
     written_for |= {"--host": listening.host, "--port": listening.port}
 
-    given = choosing.settings_of(source, recorded, file)
-    given |= choosing.targets_met(recorded, given, p99)
+    given = recorded_case.settings_of(source, recorded, file)
+    given |= recorded_case.targets_met(recorded, given, p99)
     given |= table.parse({"budget": budget}, DeploySettings)
     given["out"] = None if isinstance(save, bool) else os.fspath(save)
     session = Session(Deploy, given, progress, dated=save is True)
@@ -216,14 +216,14 @@ def deploy(
             start = _write(setup, target, folder)
         if verify:
             gaps = arrival_gaps(settings, progress)
-            verifying.Verifier(run, settings, setup, _ROUNDS).verify(folder, gaps)
+            verifier.Verifier(run, settings, setup, _ROUNDS).verify(folder, gaps)
 
     command.recorded, command.finish = recorded, finish
     command.says = _intention(settings) if verify else f"Writing {folder} for {recorded.label}."
     verification = session.run()
     if is_written:
         notes.append(f"{folder} was there already, and was verified as it is.")
-    elif verify and target != verifying.SERVER:
+    elif verify and target != verifier.SERVER:
         notes.append(f"The server was started directly, and not through {target}.")
     return Deployment(
         folder=folder,
@@ -277,7 +277,7 @@ def _order(plan: Order | str | os.PathLike[str], case: Case) -> tuple[Option, in
             plan = Order.model_validate_json(typed_text.read(os.fspath(plan)))
         except ValidationError:
             raise UsageError(f"{plan} is no plan; save what `percore plan --json` prints") from None
-    ids = case.id, marked(case, {"server": verifying.SERVER}).id
+    ids = case.id, marked(case, {"server": verifier.SERVER}).id
     for option in (option for option in plan.options if option.case_id in ids):
         if not option.server:
             raise UsageError(

@@ -12,7 +12,7 @@ import yaml
 
 from percore import text
 from percore.artifacts.prepared import PreparedPart
-from percore.commands.deploy.packing import Packer
+from percore.commands.deploy.model_files import Packer
 from percore.commands.deploy.setup import Setup
 from percore.commands.plan.order import Option
 from percore.devices.family import ContainerNeeds

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from percore.artifacts.prepared import PreparedPart
-from percore.commands.deploy.packing import Packer, copy_file_or_folder, files_beside
+from percore.commands.deploy.model_files import Packer, copy_file_or_folder, files_beside
 from percore.commands.deploy.served_model import ServedModel
 from percore.commands.deploy.setup import Setup
 from percore.devices.registry import families

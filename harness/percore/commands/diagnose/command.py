@@ -7,18 +7,18 @@ from typing import Any
 
 from percore import api
 from percore.artifacts.prepared import PreparedCase
-from percore.artifacts.preparing import Preparer
+from percore.artifacts.preparer import Preparer
 from percore.cases.specs import CaseSpec
 from percore.commands import registry
 from percore.commands.base import MeasuringCommand
-from percore.commands.diagnose import report, watching
+from percore.commands.diagnose import report, watcher
 from percore.commands.diagnose.experiments import experiments
 from percore.commands.diagnose.settings import DiagnoseSettings
 from percore.errors import UsageError
 from percore.host.cpu import Topology
 from percore.measure.output import Output
 from percore.progress import Progress
-from percore.reports import writing
+from percore.reports import report_files
 from percore.reports.charts import details
 from percore.reports.charts.shapes import Chart
 from percore.reports.document import Block
@@ -97,12 +97,12 @@ def without_measuring(
     chosen = DiagnoseSettings(**given)
     inputs = list(map(os.fspath, words))
     output = Output(chosen, dated and chosen.watch, inputs)
-    writing.check_reports(chosen, chosen.overwrite, inputs)
-    result = watching.watch(inputs) if chosen.watch else load_result(words[0])
+    report_files.check_reports(chosen, chosen.overwrite, inputs)
+    result = watcher.watch(inputs) if chosen.watch else load_result(words[0])
     if result.kind == "run":
         result.kind = "diagnose"
     result = registry.measuring(result.kind).examine(result)
     output.save(result)
     for path in chosen.report:
-        writing.write(result, path)
+        report_files.write(result, path)
     return result, output.path

@@ -12,7 +12,7 @@ from percore.commands.plan.order import Option, Order
 from percore.instance_types.best_case import basis_in_words, is_unlabelled
 from percore.instance_types.burstable import RESERVED, SPOT, TERMS
 from percore.reports.document import Block, Heading, Log, Paragraph, Table, as_details
-from percore.reports.sections.grouping import grouped_warnings
+from percore.reports.sections.remark_groups import grouped_warnings
 
 NOT_AN_ORDER = (
     "That is not an order: the rate was measured without a server, and a server can need several "

@@ -25,13 +25,13 @@ def report(
     For example:
       percore report best.json --out best.html
     """
-    from percore.reports import assembling, writing
+    from percore.reports import assembling, report_files
     from percore.reports.formats import terminal
     from percore.results.files import load_results, paths_of
 
     loaded = load_results(results)
     if out:
-        written = writing.report(loaded, *out, overwrite=overwrite, inputs=paths_of(results))
+        written = report_files.report(loaded, *out, overwrite=overwrite, inputs=paths_of(results))
         terminal.TerminalProgress(sys.stderr).note(f"saved {', '.join(written)}")
     else:
         terminal.show(assembling.with_next_step(loaded), verbose=verbose)

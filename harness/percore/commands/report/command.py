@@ -9,7 +9,7 @@ from typing import Any
 from percore.commands.compare.comparison import Comparison
 from percore.commands.plan.order import Order
 from percore.errors import UsageError
-from percore.reports import writing
+from percore.reports import report_files
 from percore.results.files import Given, load_results, paths_of
 
 
@@ -22,8 +22,8 @@ def report(
     if not out:
         raise UsageError("name a file to write, as in report(result, 'report.html')")
     if isinstance(subject, Order | Comparison):
-        return writing.report(subject, *out, overwrite=overwrite)
+        return report_files.report(subject, *out, overwrite=overwrite)
     several: Any = subject if isinstance(subject, list | tuple) else [subject]
-    return writing.report(
+    return report_files.report(
         load_results(several), *out, overwrite=overwrite, inputs=paths_of(several)
     )

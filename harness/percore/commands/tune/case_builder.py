@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 
 from percore.artifacts.prepared import PreparedCase
-from percore.artifacts.preparing import Preparer
+from percore.artifacts.preparer import Preparer
 from percore.cases.specs import CaseSpec
 from percore.commands.tune import trials
 from percore.commands.tune.screening.candidates import Fault

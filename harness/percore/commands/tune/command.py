@@ -6,7 +6,7 @@ from typing import Any
 
 from percore import api
 from percore.artifacts.prepared import PreparedCase
-from percore.artifacts.preparing import Preparer
+from percore.artifacts.preparer import Preparer
 from percore.capacity.trial_capacity import Traffic
 from percore.cases.machine import Machine
 from percore.cases.specs import CaseSpec

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import fields, replace
 
 from percore import text
-from percore.analysis.statistics import stopping
+from percore.analysis.statistics import stopping_rules
 from percore.artifacts import servable
 from percore.capacity.trial_capacity import Traffic
 from percore.commands.tune import finals, trials
@@ -75,7 +75,7 @@ def _round(
         prepared
         for prepared in run.cases
         if prepared.case.id in (*search.finalists, search.default)
-        and stopping.needs_trials(prepared.case)
+        and stopping_rules.needs_trials(prepared.case)
     ]
     timed = replace(settings, **trials.final_timing(settings, search.final_duration_s))
     for prepared in running:

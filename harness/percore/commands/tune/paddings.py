@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from percore.artifacts.preparing import Preparer
+from percore.artifacts.preparer import Preparer
 from percore.cases.specs import PartSpec
 from percore.commands.tune.settings import TuneSettings
 from percore.settings.sizes import UNPADDED, USUAL_BUCKETS

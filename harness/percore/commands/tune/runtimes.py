@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
-from percore.cases import backends, expansion, placing
+from percore.cases import backends, expansion, worker_places
 from percore.cases.backends import Registered
 from percore.cases.expansion import Runtime
 from percore.cases.machine import Machine
@@ -50,7 +50,7 @@ def placements(settings: TuneSettings, machine: Machine) -> Placements:
 
 def installed_for(spec: PartSpec, machine: Machine) -> list[str]:
     """Return the installed backends that can run a part's model on its cores, its own first."""
-    needed = set(placing.parse_cores(spec.cores))
+    needed = set(worker_places.parse_cores(spec.cores))
     able = [own for own in _backends_for(spec.source) if needed <= set(own.families)]
     return list(
         dict.fromkeys([spec.backend.name, *(b.name for b in able if machine.is_installed(b))])
@@ -105,7 +105,7 @@ def _usable(
 ) -> list[tuple[Registered, str]]:
     pairs = []
     for cores in groups:
-        names = set(placing.parse_cores(cores))
+        names = set(worker_places.parse_cores(cores))
         for backend in (backend for backend in able if names <= set(backend.families)):
             if not machine.is_installed(backend):
                 left_out[backend.name] = f"it is not installed ({backend.about.install})"
@@ -125,7 +125,7 @@ def _lists_for(runtime: Runtime, settings: TuneSettings, machine: Machine) -> Tu
     if not runtime.source.takes_inputs:
         # Nothing says that a call: workload is safe to run twice at once on one core.
         return replace(plain, per_core=settings.per_core or [1])
-    [placement, *_] = placing.placements(
+    [placement, *_] = worker_places.placements(
         runtime.cores, runtime.backend.name, plain, machine.topology, machine.inventory
     )
     place = placement.places[0]
@@ -142,7 +142,7 @@ def _default(runtime: Runtime, settings: TuneSettings, machine: Machine) -> Part
 
     An option whose default the user has excluded stays as given, since the model may need it.
     """
-    backend, wanted = runtime.backend, placing.parse_cores(runtime.cores)
+    backend, wanted = runtime.backend, worker_places.parse_cores(runtime.cores)
     request = CoreRequest(wanted, backend.name, settings, machine.topology, machine.inventory)
     untuned = families()[next(iter(wanted))].untuned(request)
     own = replace(settings, **_LEFT_FOR_THE_MODEL, dtype=[], streams=[1], per_core=[1], **untuned)

@@ -10,7 +10,7 @@ from typing import Any
 from percore import text
 from percore.artifacts import servable
 from percore.artifacts.prepared import PreparedModel
-from percore.artifacts.preparing import Preparer
+from percore.artifacts.preparer import Preparer
 from percore.cases import expansion
 from percore.cases.labels import bucketing as bucketing_label
 from percore.cases.specs import CaseSpec, PartSpec

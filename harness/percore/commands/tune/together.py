@@ -13,10 +13,10 @@ from percore import text
 from percore.analysis.statistics.intervals import FEWEST_ROUNDS
 from percore.artifacts import servable
 from percore.artifacts.prepared import PreparedCase
-from percore.artifacts.preparing import Preparer
+from percore.artifacts.preparer import Preparer
 from percore.capacity.trial_capacity import Traffic
 from percore.cases import together
-from percore.cases.dividing import core_numbers
+from percore.cases.core_partitions import core_numbers
 from percore.cases.machine import Machine
 from percore.cases.specs import CaseSpec, PartSpec
 from percore.commands.tune import core_allocation, final_rounds, runtimes, space, trials

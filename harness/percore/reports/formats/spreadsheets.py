@@ -7,7 +7,7 @@ import io
 import re
 
 from percore import text
-from percore.reports.sections.tidy import Row
+from percore.reports.sections.export_tables import Row
 
 _MOST_ROWS = 1_000_000  # Excel's limit for a sheet is just above it.
 

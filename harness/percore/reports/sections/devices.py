@@ -7,7 +7,7 @@ import shlex
 from percore import text
 from percore.devices.registry import families
 from percore.reports.document import Block, Paragraph, Table
-from percore.reports.sections.grouping import names_by_remark
+from percore.reports.sections.remark_groups import names_by_remark
 from percore.results.models import Case
 
 

@@ -9,7 +9,7 @@ from percore import text
 from percore.analysis.totals import fastest_first
 from percore.capacity import sentences
 from percore.reports.document import Block, Log, Paragraph
-from percore.reports.sections.grouping import names_by_remark
+from percore.reports.sections.remark_groups import names_by_remark
 from percore.results.models import Case, Check, Finding, Part
 
 _QUANTISED = ("int8", "int4")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from percore import text
 from percore.reports.document import Block, Paragraph, Table
-from percore.reports.sections.grouping import names_by_remark
+from percore.reports.sections.remark_groups import names_by_remark
 from percore.results.models import Case, Latency
 from percore.results.sizes import SizeBand, Sized
 

@@ -14,11 +14,11 @@ from typing import Any
 from percore import text
 from percore.analysis import memory
 from percore.artifacts import case_record
-from percore.artifacts.bucketing import BucketChooser
+from percore.artifacts.auto_buckets import BucketChooser
 from percore.artifacts.cache import Cache, Entry, digest
 from percore.artifacts.keys import artifact_key, artifact_keys, export_key
 from percore.artifacts.prepared import PreparedCase, PreparedPart
-from percore.artifacts.preparing import Preparer
+from percore.artifacts.preparer import Preparer
 from percore.host.jobs import Job, Jobs
 from percore.host.places import Place
 from percore.host.process import ChildFailed

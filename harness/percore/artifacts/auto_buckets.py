@@ -7,7 +7,7 @@ from collections.abc import Callable
 from percore import text
 from percore.artifacts.cache import digest
 from percore.artifacts.prepared import PreparedPart, PreparedWorker
-from percore.artifacts.preparing import Preparer
+from percore.artifacts.preparer import Preparer
 from percore.host.jobs import Job, Jobs
 from percore.results.sizes import Sized
 from percore.sizes import buckets

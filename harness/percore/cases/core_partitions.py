@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, combinations, pairwise
 
 from percore import text
-from percore.cases import placing
+from percore.cases import worker_places
 from percore.cases.machine import Machine
 from percore.devices.registry import families
 from percore.errors import UsageError
@@ -32,12 +32,12 @@ class Claim:
     @property
     def family(self) -> str:
         """The family of its first core."""
-        return next(iter(placing.parse_cores(self.cores)))
+        return next(iter(worker_places.parse_cores(self.cores)))
 
 
 def core_numbers(claim: Claim, machine: Machine) -> list[int]:
     """Return the cores that can be dealt out, of those that a claim names: one for each worker."""
-    asked = placing.parse_cores(claim.cores)[claim.family]
+    asked = worker_places.parse_cores(claim.cores)[claim.family]
     if claim.family == "cpu":
         topology = machine.topology.only(asked or machine.topology.numbers)
         return [cpu.number for cpu in topology.physical][: int(topology.quota or 0) or None]
@@ -98,7 +98,7 @@ def placements(claims: Sequence[Claim], machine: Machine, divides_cpus: bool) ->
 def _placed(claim: Claim, topology: Topology, machine: Machine, cores: str = "") -> Placement:
     settings = replace(claim.settings, layout=[claim.layout] if claim.layout else [])
     cores = cores or claim.cores
-    return placing.placements(cores, claim.backend, settings, topology, machine.inventory)[0]
+    return worker_places.placements(cores, claim.backend, settings, topology, machine.inventory)[0]
 
 
 def _on_cpus(
@@ -187,7 +187,7 @@ def _is_whole(claims: Sequence[Claim], placed: list[Placement], machine: Machine
     discovered = [
         machine.inventory.find(family, claim.backend, lnc)
         for claim in claims
-        for family in placing.parse_cores(claim.cores)
+        for family in worker_places.parse_cores(claim.cores)
         if family != "cpu"
     ]
     return all(own.whole and {device.core for device in own.devices} <= cores for own in discovered)

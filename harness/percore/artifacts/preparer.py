@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from percore import text
-from percore.artifacts import interpreters, sharing
+from percore.artifacts import interpreters, shared_workers
 from percore.artifacts.cache import Cache, digest
 from percore.artifacts.calls import CallsPreparer
 from percore.artifacts.case_record import new_case
@@ -105,7 +105,7 @@ class Preparer:
             _refuse_other_work(part, self._settings)
         timing = timing_of(replace(self._settings, **spec.timing), spec.accelerated)
         if spec.shares_workers:
-            sharing.fit(parts)
+            shared_workers.fit(parts)
         return PreparedCase(spec, parts, timing, new_case(spec, parts, self._settings, timing))
 
     def shape_support(self, spec: PartSpec, padded: bool) -> ShapeSupport | None:

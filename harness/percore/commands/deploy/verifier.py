@@ -20,8 +20,8 @@ from percore.capacity.rate_search import Search
 from percore.capacity.steps import Served, rounded_rate
 from percore.commands.deploy import answers
 from percore.commands.deploy import server as servers
-from percore.commands.deploy.choosing import DeploySettings
 from percore.commands.deploy.client import Client, ServerFailed
+from percore.commands.deploy.recorded_case import DeploySettings
 from percore.commands.deploy.setup import Setup
 from percore.host.process import ChildFailed
 from percore.measure import load_workers, round_loop

@@ -11,7 +11,7 @@ from percore.errors import UsageError
 from percore.reports import assembling
 from percore.reports.assembling import Subject
 from percore.reports.formats import html, markdown, png, spreadsheets, trace, trackers
-from percore.reports.sections import tidy
+from percore.reports.sections import export_tables
 from percore.results import files
 from percore.results.models import Result
 from percore.settings.input_files import input_paths
@@ -52,7 +52,9 @@ def _check(path: str, overwrite: bool, inputs: Sequence[str]) -> None:
     ending = _ending(path)
     if ending == ".xlsx" and not find_spec("xlsxwriter"):
         raise UsageError(f"{path} needs the extra xlsx: pip install xlsxwriter; or write a .csv")
-    for name in [_beside(path, table) for table in tidy.NAMES] if ending == ".csv" else [path]:
+    for name in (
+        [_beside(path, table) for table in export_tables.NAMES] if ending == ".csv" else [path]
+    ):
         files.check_free(name, overwrite, inputs)
 
 
@@ -72,12 +74,12 @@ def _render(subject: Subject, path: str) -> dict[str, bytes]:
     if ending == ".png":
         return {path: png.render(assembling.headline(subject))}
     if isinstance(subject, Order) and ending == ".csv":
-        return {path: spreadsheets.csv_file(tidy.options(subject))}
+        return {path: spreadsheets.csv_file(export_tables.options(subject))}
     if not isinstance(subject, dict):
         raise UsageError(f"write this as .html, .md or .png, and not as {ending}; or use --json")
     if ending in _AS_JSON:
         return {path: _AS_JSON[ending](subject)}
-    tables = tidy.tables(subject)
+    tables = export_tables.tables(subject)
     if ending == ".xlsx":
         return {path: spreadsheets.workbook(tables)}
     # An emptied table replaces its old file, which would otherwise pass for part of this report.

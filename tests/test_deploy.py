@@ -19,7 +19,7 @@ from google.protobuf import text_format
 
 import percore
 from percore.results.files import save_result
-from percore_workers.deployed import manifest, models, placing, wire
+from percore_workers.deployed import manifest, models, wire, worker_places
 from percore_workers.deployed.padding import BadRequest
 from support import graphs, results
 from support.machines import STAND_INS
@@ -231,12 +231,12 @@ def test_each_jetson_worker_has_its_own_dla_in_every_target(machine):
 
 def test_cpus_and_devices_are_relative_to_those_that_the_server_is_given(monkeypatch):
     worker = {"cpus": [1, 2], "device_variable": "VISIBLE", "environment": {"VISIBLE": "2"}}
-    assert placing.cpus_of(worker, [8, 12, 13]) == [12, 13]
+    assert worker_places.cpus_of(worker, [8, 12, 13]) == [12, 13]
     monkeypatch.setenv("VISIBLE", "4-5,9")
-    placing.place(worker, CPUS)
+    worker_places.place(worker, CPUS)
     assert os.environ["VISIBLE"] == "9"
     with pytest.raises(SystemExit, match="was measured on 1000 CPUs"):
-        placing.given_cpus({"workers": [{"cpus": [999]}]})
+        worker_places.given_cpus({"workers": [{"cpus": [999]}]})
 
 
 def test_a_plan_gives_kubernetes_its_replicas_zones_and_autoscaler():

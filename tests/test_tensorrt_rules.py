@@ -23,7 +23,9 @@ ELEVEN = "11.4.0.106"
 @pytest.fixture(autouse=True)
 def stand_ins(monkeypatch):
     monkeypatch.setattr(ctypes, "CDLL", ctypes.CDLL)  # The stand-in for CUDA replaces it.
-    modules = [f"percore_workers.runtimes.tensor_rt.{name}" for name in ("building", "running")]
+    modules = [
+        f"percore_workers.runtimes.tensor_rt.{name}" for name in ("engine_builder", "runner")
+    ]
     with stand_ins_importable(*modules):
         yield
 

@@ -18,7 +18,7 @@ from fastapi import HTTPException, Response
 from litserve.loops import LitLoop
 from litserve.utils import LitAPIStatus, LoopResponseType
 
-from percore_workers.deployed import manifest, placing
+from percore_workers.deployed import manifest, worker_places
 from percore_workers.deployed.manifest import Manifest, WorkerEntry
 from percore_workers.process import pinning
 
@@ -48,8 +48,8 @@ class PinnedApi(litserve.LitAPI):
         """Pin this worker, load its models, and warm them up on each stream's thread."""
         worker = self._workers[int(os.environ["LITSERVE_WORKER_ID"])]
         self.index = self._deployment["workers"].index(worker)
-        cpus = placing.cpus_of(worker, self._given)
-        placing.place(worker, cpus)
+        cpus = worker_places.cpus_of(worker, self._given)
+        worker_places.place(worker, cpus)
         from percore_workers.deployed import models
 
         self.streams = [ThreadPoolExecutor(1) for _ in range(worker["streams"])]
@@ -180,12 +180,12 @@ def main(folder: str) -> None:
     flags = argparse.ArgumentParser(description="Serve the set-up that percore measured.")
     flags.add_argument("--host", default=deployment["host"], choices=["127.0.0.1", "0.0.0.0", "::"])
     flags.add_argument("--port", default=deployment["port"], type=int)
-    asked, given = flags.parse_args(), placing.given_cpus(deployment)
+    asked, given = flags.parse_args(), worker_places.given_cpus(deployment)
     queues: dict[int, list[WorkerEntry]] = {}
     for worker in deployment["workers"]:
         queues.setdefault(worker["models"][0], []).append(worker)
     # The processes that handle HTTP keep off the workers' CPUs, if there are any others.
-    used = {cpu for worker in deployment["workers"] for cpu in placing.cpus_of(worker, given)}
+    used = {cpu for worker in deployment["workers"] for cpu in worker_places.cpus_of(worker, given)}
     os.sched_setaffinity(0, set(given) - used or given)
     # LitServe stops its processes only on Ctrl-C. Those that it forks must not take it as one.
     signal.signal(signal.SIGTERM, signal.default_int_handler)

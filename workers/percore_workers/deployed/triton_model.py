@@ -9,7 +9,7 @@ from typing import Any
 
 import triton_python_backend_utils as triton
 
-from percore_workers.deployed import manifest, placing
+from percore_workers.deployed import manifest, worker_places
 
 
 class TritonPythonModel:
@@ -21,7 +21,7 @@ class TritonPythonModel:
         deployment = manifest.read(os.path.dirname(os.path.dirname(args["model_repository"])))
         [index] = re.findall(r"^worker_(\d+)", args["model_instance_name"])
         worker, cpus = deployment["workers"][int(index)], sorted(os.sched_getaffinity(0))
-        placing.place(worker, cpus)
+        worker_places.place(worker, cpus)
         from percore_workers.deployed import models
 
         config = json.loads(args["model_config"])

@@ -6,7 +6,7 @@ import os
 import sys
 from typing import Sequence
 
-from percore_workers.deployed import manifest, placing
+from percore_workers.deployed import manifest, worker_places
 from percore_workers.deployed.manifest import Manifest
 
 REPOSITORY = "repository"
@@ -22,7 +22,7 @@ def command(deployment: Manifest, given: Sequence[int], repository: str) -> list
     words.append("--backend-config=default-max-batch-size=0")
     for index, worker in enumerate(deployment["workers"]):
         # Triton takes only ranges, even of one CPU.
-        cores = ",".join(f"{cpu}-{cpu}" for cpu in placing.cpus_of(worker, given))
+        cores = ",".join(f"{cpu}-{cpu}" for cpu in worker_places.cpus_of(worker, given))
         words.append(f"--host-policy=worker_{index},cpu-cores={cores}")
     return words
 
@@ -30,7 +30,7 @@ def command(deployment: Manifest, given: Sequence[int], repository: str) -> list
 def main(folder: str) -> None:
     """Replace this process by Triton. Any arguments are passed on."""
     deployment, repository = manifest.read(folder), os.path.join(folder, REPOSITORY)
-    words = command(deployment, placing.given_cpus(deployment), repository)
+    words = command(deployment, worker_places.given_cpus(deployment), repository)
     try:
         os.execvp(words[0], [*words, *sys.argv[1:]])
     except OSError as error:

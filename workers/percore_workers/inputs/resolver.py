@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Callable
 
 from percore_workers.checking import reference
-from percore_workers.inputs import feeds, rows, shapes, steering, values
+from percore_workers.inputs import control_inputs as steering
+from percore_workers.inputs import feeds, rows, shapes, values
 from percore_workers.inputs.batch_axis import batch_axes, state_batch_axis
 from percore_workers.inputs.declared import Input, show
 from percore_workers.inputs.shapes import Guess, Resolved, Shapes

@@ -95,11 +95,11 @@ def rows(request: RowsRequest) -> RowsReply:
 
 def feeds(request: FeedsRequest) -> FeedsReply:
     """Write the inputs of all the calls that a worker will go round."""
-    from percore_workers.inputs import feed_making
+    from percore_workers.inputs import feed_builder
 
     source = source_for(request["model"])
     with _advising_install(source):
-        return feed_making.write(source, request)
+        return feed_builder.write(source, request)
 
 
 def prepare(request: PrepareRequest) -> PrepareReply:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Callable, Sequence
 from percore_workers.process import pinning
 from percore_workers.process.memory import MemoryMeter
 from percore_workers.process.nvtx import NvtxRanges
-from percore_workers.process.serving import OnEachStream, ServedModel, Server
+from percore_workers.process.open_loop import OnEachStream, ServedModel, Server
 from percore_workers.process.usage import CpuUsage
 from percore_workers.protocol import Channel
 from percore_workers.runtimes import backend_at

@@ -41,7 +41,7 @@ class EnginePlan(ModelFile):
 
     def prepare(self, request: Request, folder: str) -> PrepareReply:
         from percore_workers.inputs.resolver import InputResolver
-        from percore_workers.runtimes.tensor_rt.running import declared_inputs
+        from percore_workers.runtimes.tensor_rt.runner import declared_inputs
 
         inputs, least = declared_inputs(self.path)
         batch = request.batch or (None if request.inputs or request.shapes else least)
@@ -52,7 +52,7 @@ class EnginePlan(ModelFile):
 
     def model_inputs(self, request: Request) -> ModelInputs:
         from percore_workers.inputs.resolver import ModelInputs
-        from percore_workers.runtimes.tensor_rt.running import declared_inputs
+        from percore_workers.runtimes.tensor_rt.runner import declared_inputs
 
         return ModelInputs.of(declared_inputs(self.path)[0], Guess())
 

@@ -106,27 +106,28 @@ class TensorRt(Backend):
         return {"versions": {"tensorrt": tensorrt.__version__, "pycuda": pycuda.VERSION_TEXT}}
 
     def cores(self, kind: str) -> int | None:
-        from percore_workers.runtimes.tensor_rt import running
+        from percore_workers.runtimes.tensor_rt.runner import count_cores
 
-        return running.count_cores(kind)
+        return count_cores(kind)
 
     def compile(self, task: Task) -> None:
-        from percore_workers.runtimes.tensor_rt import building, running
+        from percore_workers.runtimes.tensor_rt import engine_builder
+        from percore_workers.runtimes.tensor_rt.runner import primary_context
 
         if task.model.lower().endswith(".onnx"):
-            with running.primary_context():
-                building.build(task, os.path.join(task.artifact or "", PLAN))
+            with primary_context():
+                engine_builder.build(task, os.path.join(task.artifact or "", PLAN))
 
     def load(self, task: Task, worker: Worker) -> Runner:
-        from percore_workers.runtimes.tensor_rt import running
+        from percore_workers.runtimes.tensor_rt.runner import EngineRunner, OnePerStream
 
         built = os.path.join(task.artifact or "", PLAN)
         path = built if os.path.exists(built) else task.model
         core = int(worker.core.partition(":")[2]) if task.kind == "dla" else None
         if cores := task.details.get("dla_cores"):
             single = replace(task, streams=1)
-            return running.OnePerStream([running.EngineRunner(path, n, single) for n in cores])
-        runner = running.EngineRunner(path, core, task)
+            return OnePerStream([EngineRunner(path, n, single) for n in cores])
+        runner = EngineRunner(path, core, task)
         self._runners.append(runner)
         return runner
 

@@ -17,7 +17,7 @@ from percore_workers.inputs.declared import Input
 from percore_workers.protocol import Fallback, Refusal
 from percore_workers.runtimes.base import Runner, Task
 from percore_workers.runtimes.tensor_rt.layout import Layout, count_layers
-from percore_workers.runtimes.tensor_rt.spinning import request_spinning
+from percore_workers.runtimes.tensor_rt.spin_wait import request_spinning
 
 # This stands in for `trt.nptype`, which in 8.5 breaks on numpy 1.24.
 _TYPES = {"FLOAT": "float32", "HALF": "float16", "BF16": "bfloat16"}

@@ -14,7 +14,7 @@ from percore_workers.inputs import feeds
 from percore_workers.inputs.rows import resized
 from percore_workers.protocol import Refusal
 from percore_workers.runtimes.base import Task
-from percore_workers.runtimes.tensor_rt.running import LOGGER, MAJOR, checked, type_name
+from percore_workers.runtimes.tensor_rt.runner import LOGGER, MAJOR, checked, type_name
 
 
 def build(task: Task, path: str) -> None:

@@ -73,9 +73,9 @@ class ServedModel:
 
     def sample_outputs(self) -> dict[str, Any] | None:
         """Return some values of the first stream's outputs."""
-        from percore_workers.checking import sampling
+        from percore_workers.checking import output_samples
 
-        return sampling.sample(self.loaded.runners[-1].outputs(0), self.loaded.task.inputs)
+        return output_samples.sample(self.loaded.runners[-1].outputs(0), self.loaded.task.inputs)
 
 
 class Server:

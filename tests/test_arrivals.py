@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from percore import UsageError
-from percore.commands.load.command import arrival_gaps
+from percore.measure.open_loop import arrival_gaps
 from percore.readers import arrivals, typed_text
 from percore.settings import toml_file
 from percore.settings.load import LoadSettings

@@ -44,3 +44,8 @@ class Traffic:
             return [0.0]
         spare_s = max(0, self.target.limit_s - model.floor_s(self.target.percentile))
         return sorted(self.waits or {float(f"{share * spare_s:.2g}") for share in _WAITS})
+
+
+def meets_target(case: Case) -> bool:
+    """Return whether some rate met the latency target, in most of a case's trials."""
+    return 2 * sum(bool(trial.capacity) for trial in case.trials) > len(case.trials)

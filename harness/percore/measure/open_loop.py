@@ -14,7 +14,9 @@ from percore.host.process import ChildFailed
 from percore.measure import load_workers
 from percore.measure.load_workers import Workers
 from percore.measure.measurement import Measurement
-from percore.settings.load import LoadSettings
+from percore.progress import Progress
+from percore.readers import arrivals, typed_text
+from percore.settings.load import LoadSettings, TargetSettings
 from percore.targets import Target
 
 # Real load has moved predictions by about a tenth, so a case that is further behind cannot win.
@@ -198,3 +200,18 @@ class _OpenLoop:
             case.host_change = job.search.host_change()
         self._run.result.measuring_s = self._run.elapsed_s
         self._run.save()
+
+
+def arrival_gaps(settings: TargetSettings, progress: Progress) -> list[float] | None:
+    """Return the seconds between arrivals, to be repeated and scaled to each rate.
+
+    None stands for Poisson arrivals.
+    """
+    if (pattern := settings.arrivals) == "poisson":
+        return None
+    if pattern == "constant":
+        return [1.0]
+    content = typed_text.read(pattern)
+    trace = arrivals.read(content, pattern, settings.arrivals_unit, settings.date_order)
+    progress.note(trace.description)
+    return trace.gaps

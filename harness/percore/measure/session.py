@@ -194,10 +194,7 @@ def _settle(given: dict[str, Any], table: type[Settings]) -> tuple[Settings, Res
                 raise UsageError(f"{values['out']} is from `percore {earlier.kind}`; resume it so")
         elif set(values) <= set(INCIDENTAL):
             raise UsageError(f"cannot resume {values['out']}: there is no such file")
-    if earlier:
-        settings = resume.settings_for(earlier, values, table)
-    else:
-        settings = table(**values).filled()
+    settings = resume.settings_for(earlier, values, table) if earlier else table(**values).filled()
     check(settings)
     if settings.ray:
         raise UsageError("a cluster gives a result for each node; call percore.run_on_ray")

@@ -23,11 +23,11 @@ from percore.commands.compare.change import UNKNOWN, WORSE
 from percore.commands.compare.comparison import Comparison
 from percore.commands.compare.paired import NEW, OLD
 from percore.commands.compare.settings import CompareSettings
-from percore.commands.load.command import arrival_gaps
 from percore.errors import UsageError
 from percore.host.cpu import Topology
 from percore.measure import round_loop
 from percore.measure.measurement import Measurement
+from percore.measure.open_loop import arrival_gaps
 from percore.progress import Progress
 from percore.reports.charts import totals
 from percore.reports.charts.shapes import Chart

@@ -11,8 +11,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 from percore import text
 from percore.artifacts import servable
 from percore.artifacts.case_record import marked
@@ -23,20 +21,19 @@ from percore.cases.specs import CaseSpec
 from percore.commands.base import MeasuringCommand
 from percore.commands.deploy import readme, recorded_case, report, services, triton, verifier
 from percore.commands.deploy.recorded_case import DeploySettings
+from percore.commands.deploy.replicas import replicas_for
 from percore.commands.deploy.served_model import ServedModel
 from percore.commands.deploy.setup import Listening, Setup
-from percore.commands.load.command import arrival_gaps
-from percore.commands.plan.order import Option, Order
-from percore.commands.plan.ranking import setup_of
 from percore.errors import UsageError, unknown
 from percore.host.cpu import Topology
 from percore.measure import closed_loop
 from percore.measure.measurement import Measurement
+from percore.measure.open_loop import arrival_gaps
 from percore.measure.session import Session
 from percore.progress import Progress
-from percore.readers import typed_text
 from percore.reports.charts.shapes import Chart
 from percore.reports.document import Block
+from percore.reports.sections.setup import setup_of
 from percore.results.files import load_result
 from percore.results.models import Case, Deployed, Record, Result
 from percore.settings import table, values
@@ -158,7 +155,7 @@ def deploy(
     host: str | None = None,
     port: int | str | None = None,
     image: str | None = None,
-    plan: Order | str | os.PathLike[str] | None = None,
+    plan: Record | str | os.PathLike[str] | None = None,
     verify: bool = False,
     p99: str | None = None,
     budget: float | str | None = None,
@@ -175,7 +172,7 @@ def deploy(
     folder, target, progress = os.fspath(out), target.strip().lower(), progress or Progress()
     _check_flags(target, verify, image, plan, for_verify=bool(p99 or budget or save))
     listening = _listening(host, port)
-    order, zones = _order(plan, recorded) if plan else (None, 1)
+    order, zones = replicas_for(plan, recorded, verifier.SERVER) if plan else (None, 1)
     written_for = {
         "model": recorded.model_digest,
         "--for": target,
@@ -268,25 +265,6 @@ def _listening(host: str | None, port: int | str | None) -> Listening:
         raise unknown("--host", host or "", _HOSTS)
     number = checked("--port", values.whole(1024, 65_533), 8000 if port is None else port)
     return Listening(host or services.LOOPBACK, number)
-
-
-def _order(plan: Order | str | os.PathLike[str], case: Case) -> tuple[Option, int]:
-    """Return a plan's option for this case through its server, and the plan's zones."""
-    if not isinstance(plan, Order):
-        try:
-            plan = Order.model_validate_json(typed_text.read(os.fspath(plan)))
-        except ValidationError:
-            raise UsageError(f"{plan} is no plan; save what `percore plan --json` prints") from None
-    ids = case.id, marked(case, {"server": verifier.SERVER}).id
-    for option in (option for option in plan.options if option.case_id in ids):
-        if not option.server:
-            raise UsageError(
-                "the plan is only a floor, as its rate was measured without a server, so it has "
-                "too few replicas; plan on the result of `percore deploy --verify --save`"
-            )
-        return option, plan.demand.zones
-    planned = text.listed([option.setup for option in plan.options]) or "nothing"
-    raise UsageError(f"the plan is for {planned}, and not {case.label}; give its case with --case")
 
 
 def _is_written(folder: str, case: Case, written_for: dict[str, Any], verify: bool) -> bool:

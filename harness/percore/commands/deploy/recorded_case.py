@@ -7,8 +7,8 @@ from dataclasses import dataclass, fields
 from typing import Any, ClassVar
 
 from percore import text
+from percore.capacity.trial_capacity import meets_target
 from percore.commands import registry
-from percore.commands.tune import finals
 from percore.errors import UsageError, unknown
 from percore.results.models import Case, Result
 from percore.settings import table
@@ -106,7 +106,7 @@ def _misses(case: Case, target: Target, settings: dict[str, Any]) -> bool:
         if not capacity.rate and capacity.percentile and capacity.limit_ms
     ]
     # Before any real load, a search has only each trial's simulation.
-    if any(trial.capacity is not None for trial in case.trials) and not finals.meets_target(case):
+    if any(trial.capacity is not None for trial in case.trials) and not meets_target(case):
         missed += targets_in(settings)
     return any(
         other.percentile == target.percentile and other.limit_s >= round(target.limit_s, 9)

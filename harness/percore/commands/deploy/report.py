@@ -11,11 +11,11 @@ from percore.capacity import sentences
 from percore.capacity.answers import misses_a_target
 from percore.capacity.host_slowdowns import lasting_factor
 from percore.commands.deploy.readme import expected_rate
-from percore.commands.load import report as load_report
 from percore.reports.charts import totals
 from percore.reports.charts.shapes import Bar, Bars
 from percore.reports.document import Block, Heading, Log, Paragraph, Table, answer_of, as_details
 from percore.reports.sections import next_steps, run, verdict
+from percore.reports.sections.real_load import real_load_table
 from percore.results.models import Case, Result
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ def describe(result: Result) -> list[Block]:
         return [*blocks, Paragraph(f"The server failed verification: {cause}.", "answer")]
     rows = [_row("through the server", served), _row("without a server", result.cases[1])]
     blocks.append(Table([served.label, served.unit, "95% interval"], rows).without_empty_columns())
-    if (steps := load_report.steps([served])).rows:
+    if (steps := real_load_table([served])).rows:
         blocks += as_details([steps])
     blocks += [Paragraph(own, "warning") for own in served.caveats + sentences.host_change(served)]
     checks = {own.check.status for own in served.models}

@@ -13,8 +13,8 @@ import yaml
 from percore import text
 from percore.artifacts.prepared import PreparedPart
 from percore.commands.deploy.model_files import Packer
+from percore.commands.deploy.replicas import Replicas
 from percore.commands.deploy.setup import Setup
-from percore.commands.plan.order import Option
 from percore.devices.family import ContainerNeeds
 
 LITSERVE = "litserve==0.2.19"  # The server's loop uses parts of it that may not last.
@@ -210,7 +210,7 @@ def _container(setup: Setup, needs: list[ContainerNeeds]) -> dict[str, Any]:
     }
 
 
-def _autoscaler(setup: Setup, order: Option) -> dict[str, Any]:
+def _autoscaler(setup: Setup, order: Replicas) -> dict[str, Any]:
     """Return the autoscaler of a plan for traffic that rises and falls."""
     # Only workers of one thread on CPUs use a CPU exactly when they are busy.
     if setup.case.accelerated or setup.case.parts or setup.places[0].threads > 1:

@@ -8,8 +8,8 @@ from functools import cached_property
 from typing import Any
 
 from percore.artifacts.prepared import PreparedCase
+from percore.commands.deploy.replicas import Replicas
 from percore.commands.deploy.served_model import ServedModel
-from percore.commands.plan.order import Option
 from percore.devices.family import Family
 from percore.devices.registry import families
 from percore.errors import UsageError
@@ -39,7 +39,7 @@ class Setup:
     max_wait_s: float
     listening: Listening
     image: str | None = None
-    order: Option | None = None
+    order: Replicas | None = None
     zones: int = 1
     notes: list[str] = field(default_factory=list)
 

@@ -17,13 +17,13 @@ from percore.commands.base import MeasuringCommand
 from percore.commands.load import report
 from percore.measure import closed_loop, open_loop
 from percore.measure.measurement import Measurement
+from percore.measure.open_loop import arrival_gaps
 from percore.progress import Progress
-from percore.readers import arrivals, typed_text
 from percore.reports.charts import curves
 from percore.reports.charts.shapes import Chart
 from percore.reports.document import Block
 from percore.results.models import Result
-from percore.settings.load import LoadSettings, TargetSettings
+from percore.settings.load import LoadSettings
 from percore.settings.queues import SHARED
 from percore.settings.words import words_for
 from percore.targets import PERCENTILES
@@ -107,21 +107,6 @@ def load(
 ) -> Result:
     """Find each case's `capacity` under a latency target, as `percore load` does."""
     return api.measure(Load, models, args, kwargs, progress, settings)
-
-
-def arrival_gaps(settings: TargetSettings, progress: Progress) -> list[float] | None:
-    """Return the seconds between arrivals, to be repeated and scaled to each rate.
-
-    None stands for Poisson arrivals.
-    """
-    if (pattern := settings.arrivals) == "poisson":
-        return None
-    if pattern == "constant":
-        return [1.0]
-    content = typed_text.read(pattern)
-    trace = arrivals.read(content, pattern, settings.arrivals_unit, settings.date_order)
-    progress.note(trace.description)
-    return trace.gaps
 
 
 def command_line(limits_ms: dict[int, float], result: Result, budget_s: float) -> str:

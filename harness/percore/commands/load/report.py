@@ -9,7 +9,8 @@ from percore.capacity.answers import Answer, best_capacities
 from percore.capacity.stations import stations_of
 from percore.reports.document import Block, Heading, Paragraph, Table, as_details
 from percore.reports.sections import remarks, run, sizes, together
-from percore.results.models import Capacity, Case, Latency, Point, Result
+from percore.reports.sections.real_load import real_load_table
+from percore.results.models import Capacity, Case, Latency, Result
 
 _PATTERNS = {"poisson": "at random (Poisson)", "constant": "at even intervals"}
 _LOOSEN = "Give a looser target, or try more threads for each worker, or a smaller --batch."
@@ -29,7 +30,7 @@ def describe(result: Result) -> list[Block]:
             how += f"; a batch {waits}, and {_if_not_full(cases)}"
         blocks += [Heading(model, cases), *run.models_run(cases, counts=False)]
         blocks.append(Paragraph(f"{how}.", "aside"))
-        tables = [table for table in (_capacities(cases), steps(cases)) if table.rows]
+        tables = [table for table in (_capacities(cases), real_load_table(cases)) if table.rows]
         first, others = tables[:1], tables[1:]
         blocks += [*first, *run.layout_key(cases), *as_details(others)]
         blocks += as_details(
@@ -135,43 +136,6 @@ def _capacities(cases: list[Case]) -> Table:
             rows.append([case.label, own.target, *figures, text.number(own.floor_ms, 3)])
     rates = [f"proven {run.unit_of(cases)}", "predicted", "fails at", "peak"]
     return Table(["case", "target", *rates, "ms if no queue"], rows, 2).without_empty_columns()
-
-
-def steps(cases: list[Case]) -> Table:
-    """Return a row for each rate at which some cases served real load."""
-    rows = [_step(case, point) for case in cases for point in case.curve if point.measured]
-    header = [
-        "real load",
-        "outcome",
-        run.unit_of(cases),
-        "requests",
-        "late",
-        "p50 ms",
-        "p90",
-        "p95",
-        "p99",
-    ]
-    return Table([*header, "mean wait", "mean call"], rows, 2).without_empty_columns()
-
-
-def _step(case: Case, point: Point) -> list[str]:
-    whole = _or_empty(point.latency_ms)
-    times = [whole.p50, whole.p90, whole.p95, whole.p99]
-    times += [_or_empty(point.queue_ms).mean, _or_empty(point.service_ms).mean]
-    outcomes = ", ".join(f"{name} {outcome}" for name, outcome in point.outcomes.items())
-    outcomes = outcomes.replace("undecided", "too brief to tell")
-    if sentences.is_outdated(point):
-        outcomes = "before the slowdown"
-    elif point.overloaded:
-        outcomes = "overloaded" + (", set aside" if sentences.is_set_aside(point) else "")
-    return [
-        case.label,
-        outcomes,
-        text.number(point.rate, 3),
-        f"{point.requests:,}",
-        ", ".join(f"{count:,}" for count in point.late.values()),
-        *(text.number(time_ms, 3) for time_ms in times),
-    ]
 
 
 def _waiting_warnings(cases: list[Case], wait_s: float) -> list[Block]:

@@ -8,7 +8,6 @@ from dataclasses import replace
 from functools import partial as bound
 
 from percore import text
-from percore.analysis import parts as case_parts
 from percore.capacity import sentences
 from percore.commands.plan import costs, predictions, unranked
 from percore.commands.plan.costs import instances
@@ -20,9 +19,9 @@ from percore.commands.plan.unranked import LoadCommand
 from percore.errors import UsageError
 from percore.instance_types import best_case, obstacles, pooling, same_work, slower_machines
 from percore.instance_types.pooling import Choice, Found
-from percore.results.models import Case, Estimate, Result
+from percore.reports.sections.setup import setup_of
+from percore.results.models import Estimate, Result
 from percore.sizes import mix
-from percore.sizes.batching import BY_SIZE
 
 
 def order(
@@ -230,37 +229,3 @@ def _add_prediction(
         shares = sentences.races(source.result) * len(demand.limits_ms)
         budget_s = sentences.budget_to_prove_s(hoped, shares)
         option.command_to_prove = load_command(source.result, budget_s)
-
-
-def setup_of(case: Case, result: Result) -> str:
-    """Describe what must be deployed to get a case's rate."""
-    if case.parts:
-        each = (
-            f"{part.name}: {setup_of(case_parts.as_case(case, index), result)}"
-            for index, part in enumerate(case.parts)
-        )
-        return "; ".join([*each, *(["on shared workers"] if case.shares_workers else [])])
-    every = [result.settings, *(result.settings.get("parts") or [])]
-    asked = {key for own in every for key in own.get("option") or {}}
-    wait_s = result.settings.get("max_wait") if case.max_wait_s is None else case.max_wait_s
-    if result.search:  # Its options were chosen for the user, who must be told of them.
-        asked |= set(result.search.setups[case.id].settings.get("option", {}))
-    parts = [
-        case.backend,
-        f"LNC={case.lnc}" if case.lnc else "",
-        case.layout,
-        f"batch {case.batch}",
-        f"buckets {'/'.join(map(text.shape, case.bucket_shapes))}" if case.buckets else "",
-        "batched by size" if case.batching == BY_SIZE else "",
-        f"max wait {text.duration(wait_s)}" if wait_s and case.batch > 1 else "",
-        case.dtype,
-        "a queue for each worker" if case.queue else "",
-        f"through {case.server}" if case.server else "",
-        f"{case.streams} streams" if case.streams > 1 else "",
-        *(
-            f"{key}={value}"
-            for key, value in case.options.items()
-            if f"{case.backend}.{key}" in asked or key == "compiler_args"
-        ),
-    ]
-    return ", ".join(filter(None, parts))

@@ -7,6 +7,7 @@ from typing import Any
 
 from percore import text
 from percore.capacity import sentences
+from percore.capacity.trial_capacity import meets_target
 from percore.commands.tune import finals
 from percore.commands.tune.settings import TuneSettings
 from percore.instance_types.best_case import with_interval
@@ -30,7 +31,7 @@ SIMULATED = "These limits are all simulated alike, before real load corrects tha
 def answer(result: Result) -> str:
     """Return the set-up, its rate and its gain over the default, with a line for each."""
     pick, target = result.pick, target_of(result)
-    if not pick or not pick.throughput or (target and not finals.meets_target(pick)):
+    if not pick or not pick.throughput or (target and not meets_target(pick)):
         return _no_answer(result, target)
     setup = pick.label
     if pick.max_wait_s:
@@ -69,7 +70,7 @@ def usable_pick(result: Result) -> Case | None:
     pick = result.pick
     if not pick or not pick.throughput:
         return None
-    is_met = finals.meets_target(pick) and all(capacity.rate for capacity in pick.capacity)
+    is_met = meets_target(pick) and all(capacity.rate for capacity in pick.capacity)
     return pick if is_met or not target_of(result) else None
 
 
@@ -139,7 +140,7 @@ def _no_answer(result: Result, target: str | None) -> str:
         f"No set-up that was tried meets {target}: the quickest is {label}, whose calls take "
         f"{text.number(call_ms, 3)} ms at the median with no queue at all."
     )
-    if default.role != "measurement" and finals.meets_target(default):
+    if default.role != "measurement" and meets_target(default):
         line += f" Your lists leave out {default.label}, which does meet it."
     return f"{line}\nGive a looser target, or try a smaller model or a faster machine."
 
@@ -158,7 +159,7 @@ def _gain(result: Result, pick: Case, target: str | None) -> str:
         return f"{limit}It is {what}"
     if not (gain := pick.speedup):
         return f"{limit}It ran where {name} failed"
-    if target and not finals.meets_target(default):
+    if target and not meets_target(default):
         return f"{limit}{name[0].upper()}{name[1:]} cannot meet the target"
     bounds = f" ({gain.low:.2f} to {gain.high:.2f})" if gain.low and gain.high else ""
     rate, baseline = finals.mean_rate(pick), finals.mean_rate(default)

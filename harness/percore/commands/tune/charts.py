@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from percore import text
 from percore.analysis.statistics import intervals
+from percore.capacity.trial_capacity import meets_target
 from percore.commands.tune import finals
 from percore.commands.tune.answer import SIMULATED, default_of, target_of, usable_pick
 from percore.reports.charts import totals
@@ -42,7 +43,7 @@ def finalists(result: Result) -> Bars:
 
 def _limit(case: Case) -> Estimate:
     """Return a finalist's simulated limit, with the interval over its trials."""
-    if not finals.meets_target(case):
+    if not meets_target(case):
         return Estimate(mean=0)
     limit = intervals.estimate([trial.capacity or 0 for trial in case.trials], 0.05)
     assert limit

@@ -11,7 +11,6 @@ from percore.capacity.trial_capacity import Traffic
 from percore.cases.machine import Machine
 from percore.cases.specs import CaseSpec
 from percore.commands.base import MeasuringCommand
-from percore.commands.load.command import arrival_gaps
 from percore.commands.tune import (
     answer,
     case_builder,
@@ -29,6 +28,7 @@ from percore.commands.tune.together import TogetherSearch
 from percore.errors import UsageError
 from percore.host.cpu import Topology
 from percore.measure.measurement import Measurement
+from percore.measure.open_loop import arrival_gaps
 from percore.progress import Progress
 from percore.reports.charts.shapes import Chart
 from percore.reports.document import Block, Paragraph

@@ -8,7 +8,7 @@ from dataclasses import fields, replace
 from percore import text
 from percore.analysis.statistics import stopping_rules
 from percore.artifacts import servable
-from percore.capacity.trial_capacity import Traffic
+from percore.capacity.trial_capacity import Traffic, meets_target
 from percore.commands.tune import finals, trials
 from percore.commands.tune.settings import TuneSettings
 from percore.measure import open_loop, round_loop
@@ -57,7 +57,7 @@ def finish(run: Measurement, settings: TuneSettings, traffic: Traffic | None) ->
             run.result.search.pick_not_deployable = servable.case_obstacle(
                 picked[0], tools.preparer
             )
-    if traffic and pick and finals.meets_target(pick):
+    if traffic and pick and meets_target(pick):
         shared = {own.name: getattr(settings, own.name) for own in fields(TargetSettings)}
         loading = LoadSettings(**shared, max_wait=pick.max_wait_s or 0)
         open_loop.measure(run, picked, loading, traffic.gaps)

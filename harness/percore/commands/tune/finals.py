@@ -77,11 +77,6 @@ def mean_rate(case: Case) -> float:
     return fmean(trial.throughput for trial in _scored(case).trials)
 
 
-def meets_target(case: Case) -> bool:
-    """Return whether some rate met the latency target, in most of a case's trials."""
-    return 2 * sum(bool(trial.capacity) for trial in case.trials) > len(case.trials)
-
-
 def _scored(case: Case) -> Case:
     """Return a copy of a case whose trials' throughput is the rate that the search maximises."""
     trials = [

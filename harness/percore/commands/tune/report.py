@@ -5,7 +5,7 @@ from __future__ import annotations
 from percore import text
 from percore.analysis import parts
 from percore.capacity.host_slowdowns import current_peak
-from percore.commands.load import report as load_report
+from percore.capacity.trial_capacity import meets_target
 from percore.commands.tune import finals
 from percore.commands.tune.answer import (
     SIMULATED,
@@ -20,6 +20,7 @@ from percore.commands.tune.screening.candidates import Fault
 from percore.reports.charts import totals
 from percore.reports.document import Block, Heading, Log, Paragraph, Table, as_details
 from percore.reports.sections import devices, next_steps, remarks, run, sizes, together, verdict
+from percore.reports.sections.real_load import real_load_table
 from percore.reports.sections.remark_groups import names_by_remark
 from percore.results.models import Case, Result, Search
 from percore.settings.table import flag
@@ -50,7 +51,7 @@ def describe(result: Result) -> list[Block]:
         blocks += [_finalists(finalists, result), *run.layout_key(finalists)]
     if any(case.capacity for case in finalists):
         blocks.append(Paragraph(SIMULATED, "aside"))
-    tables = [_peaks(finalists), _screened(screened), load_report.steps(fresh)]
+    tables = [_peaks(finalists), _screened(screened), real_load_table(fresh)]
     blocks += as_details(table.without_empty_columns() for table in tables if table.rows)
     blocks += as_details(together.describe(fresh) + sizes.describe(parts.by_model(fresh)))
     blocks += devices.describe(parts.by_model(finalists))
@@ -174,7 +175,7 @@ def _screened(cases: list[Case]) -> Table:
 def _within_target(case: Case) -> str:
     if case.trials[0].capacity is None:
         return ""
-    return text.number(finals.mean_rate(case), 3) if finals.meets_target(case) else "none"
+    return text.number(finals.mean_rate(case), 3) if meets_target(case) else "none"
 
 
 def _failures(cases: list[Case]) -> list[Block]:

@@ -1,0 +1,46 @@
+"""The table of the rates at which cases served real load."""
+
+from __future__ import annotations
+
+from percore import text
+from percore.capacity import sentences
+from percore.reports.document import Table
+from percore.reports.sections import run
+from percore.results.models import Case, Latency, Point
+
+
+def real_load_table(cases: list[Case]) -> Table:
+    """Return a row for each rate at which some cases served real load."""
+    rows = [_step(case, point) for case in cases for point in case.curve if point.measured]
+    header = [
+        "real load",
+        "outcome",
+        run.unit_of(cases),
+        "requests",
+        "late",
+        "p50 ms",
+        "p90",
+        "p95",
+        "p99",
+    ]
+    return Table([*header, "mean wait", "mean call"], rows, 2).without_empty_columns()
+
+
+def _step(case: Case, point: Point) -> list[str]:
+    whole = point.latency_ms or Latency()
+    times = [whole.p50, whole.p90, whole.p95, whole.p99]
+    times += [(point.queue_ms or Latency()).mean, (point.service_ms or Latency()).mean]
+    outcomes = ", ".join(f"{name} {outcome}" for name, outcome in point.outcomes.items())
+    outcomes = outcomes.replace("undecided", "too brief to tell")
+    if sentences.is_outdated(point):
+        outcomes = "before the slowdown"
+    elif point.overloaded:
+        outcomes = "overloaded" + (", set aside" if sentences.is_set_aside(point) else "")
+    return [
+        case.label,
+        outcomes,
+        text.number(point.rate, 3),
+        f"{point.requests:,}",
+        ", ".join(f"{count:,}" for count in point.late.values()),
+        *(text.number(time_ms, 3) for time_ms in times),
+    ]

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import percore
+from percore.commands.plan.order import TERMS
 from percore.commands.plan.readers import prices
-from percore.instance_types.burstable import TERMS
 from support import results
 
 

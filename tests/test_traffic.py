@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 import percore
 from percore.commands.plan import fleets
+from percore.commands.plan.order import TERMS
 from percore.commands.plan.readers import price_columns, prices, traffic
-from percore.instance_types.burstable import TERMS
 from percore.results.files import save_result
 from percore.results.models import Capacity, Part, TrialPart
 from support import results

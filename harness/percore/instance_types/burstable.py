@@ -1,10 +1,8 @@
-"""The terms on which cloud instances are sold, and what the name of a type says about it."""
+"""Tells from its name whether an instance type runs on CPU credits."""
 
 from __future__ import annotations
 
 import re
-
-ON_DEMAND, RESERVED, SPOT = TERMS = ("on_demand", "reserved", "spot")
 
 _BURSTABLE = re.compile(
     r"""

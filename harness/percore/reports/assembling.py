@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from percore import text
 from percore.commands import registry
 from percore.commands.compare import report
+from percore.commands.compare.charts import changes
 from percore.commands.compare.comparison import Comparison
 from percore.commands.plan import report as order
 from percore.commands.plan.charts import of
@@ -106,7 +107,7 @@ def headline(subject: Subject) -> Chart | None:
     if isinstance(subject, Order):
         return next(iter(_drawn(of(subject))), None)
     if isinstance(subject, Comparison):
-        charts = _drawn([totals.changes(subject)])
+        charts = _drawn([changes(subject)])
         where = f"The new side was measured on {subject.machine}." if subject.machine else ""
     else:
         first, *others = subject.values()

@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from importlib.util import find_spec
 
+from percore.commands.plan.export import options
 from percore.commands.plan.order import Order
 from percore.errors import UsageError
 from percore.reports import assembling
@@ -74,7 +75,7 @@ def _render(subject: Subject, path: str) -> dict[str, bytes]:
     if ending == ".png":
         return {path: png.render(assembling.headline(subject))}
     if isinstance(subject, Order) and ending == ".csv":
-        return {path: spreadsheets.csv_file(export_tables.options(subject))}
+        return {path: spreadsheets.csv_file(options(subject))}
     if not isinstance(subject, dict):
         raise UsageError(f"write this as .html, .md or .png, and not as {ending}; or use --json")
     if ending in _AS_JSON:

@@ -20,6 +20,7 @@ from percore.cases.specs import CaseSpec
 from percore.commands.base import MeasuringCommand
 from percore.commands.compare import comparison, paired, report
 from percore.commands.compare.change import UNKNOWN, WORSE
+from percore.commands.compare.charts import changes
 from percore.commands.compare.comparison import Comparison
 from percore.commands.compare.paired import NEW, OLD
 from percore.commands.compare.settings import CompareSettings
@@ -29,7 +30,6 @@ from percore.measure import round_loop
 from percore.measure.measurement import Measurement
 from percore.measure.open_loop import arrival_gaps
 from percore.progress import Progress
-from percore.reports.charts import totals
 from percore.reports.charts.shapes import Chart
 from percore.reports.document import Block
 from percore.results.files import Given, listed, load_results
@@ -118,7 +118,7 @@ class Compare(MeasuringCommand[CompareSettings]):
 
     @classmethod
     def headlines(cls, result: Result) -> list[Chart]:
-        return [totals.changes(paired.compare(result))]
+        return [changes(paired.compare(result))]
 
     def _side(self, side: str, model: str, python: str | None, machine: Machine) -> list[CaseSpec]:
         own = replace(self.settings, models=[model], python=python or self.settings.python)

@@ -16,12 +16,20 @@ from percore import text
 from percore.commands.load.command import command_line
 from percore.commands.plan import ranking
 from percore.commands.plan.fleets import Load
-from percore.commands.plan.order import Demand, Order, Source, TrafficSummary
+from percore.commands.plan.order import (
+    ON_DEMAND,
+    RESERVED,
+    SPOT,
+    TERMS,
+    Demand,
+    Order,
+    Source,
+    TrafficSummary,
+)
 from percore.commands.plan.readers import traffic as traffic_file
 from percore.commands.plan.readers.prices import PERIODS, PriceList, read
 from percore.commands.plan.readers.traffic import Traffic
 from percore.errors import UsageError, unknown
-from percore.instance_types.burstable import ON_DEMAND, RESERVED, SPOT, TERMS
 from percore.readers import timeline, timestamps, units
 from percore.readers.ambiguity import Ambiguous
 from percore.readers.columns import MARKS, key

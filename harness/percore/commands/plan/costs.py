@@ -9,8 +9,7 @@ import numpy as np
 from percore import text
 from percore.commands.plan import fleets, predictions
 from percore.commands.plan.fleets import Fleet, Load
-from percore.commands.plan.order import Demand, Option
-from percore.instance_types.burstable import ON_DEMAND
+from percore.commands.plan.order import ON_DEMAND, Demand, Option
 from percore.instance_types.pooling import Choice
 from percore.results.models import Case
 

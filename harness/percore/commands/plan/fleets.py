@@ -9,8 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from percore.commands.plan.order import Demand
-from percore.instance_types.burstable import ON_DEMAND, RESERVED, SPOT
+from percore.commands.plan.order import ON_DEMAND, RESERVED, SPOT, Demand
 
 Numbers = NDArray[np.float64]
 

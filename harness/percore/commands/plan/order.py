@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from percore.results.models import Estimate, Record
 
+# These are the terms on which cloud instances are sold.
+ON_DEMAND, RESERVED, SPOT = TERMS = ("on_demand", "reserved", "spot")
+
 
 class TrafficSummary(Record):
     """Demand that rises and falls, in requests per second."""

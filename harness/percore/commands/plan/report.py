@@ -8,9 +8,8 @@ from collections.abc import Callable
 
 from percore import text
 from percore.commands.plan.costs import HOURS_A_MONTH
-from percore.commands.plan.order import Option, Order
+from percore.commands.plan.order import RESERVED, SPOT, TERMS, Option, Order
 from percore.instance_types.best_case import basis_in_words, is_unlabelled
-from percore.instance_types.burstable import RESERVED, SPOT, TERMS
 from percore.reports.document import Block, Heading, Log, Paragraph, Table, as_details
 from percore.reports.sections.remark_groups import grouped_warnings
 

@@ -6,9 +6,6 @@ from collections.abc import Sequence
 
 from percore import text
 from percore.analysis.totals import fastest_first
-from percore.commands.compare import report
-from percore.commands.compare.change import WORSE
-from percore.commands.compare.comparison import Comparison
 from percore.instance_types.best_case import basis_in_words
 from percore.reports.charts.shapes import Bar, Bars, Plot, Point, Series
 from percore.reports.sections import machines, run
@@ -145,25 +142,3 @@ def memory(cases: Sequence[Case]) -> Bars:
 def _omission(cases: Sequence[Case], most: int) -> str:
     """Return a sentence to add to a note if some cases are left out."""
     return f" Only the {most} fastest cases are drawn." if len(ranked(cases)) > most else ""
-
-
-def changes(compared: Comparison) -> Bars:
-    """Chart the ratio of new to old for each measure of each case, with regressions in colour."""
-    bars = [
-        Bar(
-            f"{report.name(match)}: {measure}, was {text.number(change.old, 3)}",
-            [change.ratio.mean],
-            f"{change.ratio.mean:.3f} {change.verdict}",
-            change.ratio.low,
-            change.ratio.high,
-            reference=1,
-            muted=change.verdict != WORSE,
-        )
-        for match in compared.cases
-        for measure, change in report.changes(match).items()
-    ]
-    note = f"The tick is no change. Whiskers are {compared.confidence:.0%} intervals."
-    for match in compared.cases:
-        if not report.changes(match):
-            note += f" {report.name(match)} has no figures, and its verdict is {match.verdict}."
-    return Bars(f"New over old: {compared.verdict}", "new over old", bars, note)

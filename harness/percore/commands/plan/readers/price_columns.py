@@ -10,7 +10,7 @@ from itertools import compress, islice
 
 import numpy as np
 
-from percore.instance_types.burstable import ON_DEMAND, RESERVED, SPOT
+from percore.commands.plan.order import ON_DEMAND, RESERVED, SPOT
 from percore.readers import units
 from percore.readers.columns import CURRENCY, PERIOD, Column, Numbers, key, period_s, unit_of, words
 from percore.readers.tables import Table

@@ -10,9 +10,9 @@ from functools import partial
 import numpy as np
 
 from percore import text
+from percore.commands.plan.order import ON_DEMAND, RESERVED, SPOT, TERMS
 from percore.commands.plan.readers import price_columns
 from percore.errors import UsageError
-from percore.instance_types.burstable import ON_DEMAND, RESERVED, SPOT, TERMS
 from percore.readers import ambiguity, tables, typed_text
 from percore.readers.columns import DOUBTFUL, Column, Numbers, digits_of, either, key, unit_of
 from percore.readers.tables import Table, letters

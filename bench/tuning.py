@@ -11,7 +11,7 @@ from typing import Any
 
 import percore
 from bench.judging import judge, judge_one, rates
-from percore.commands.tune.answer import settings_of_case
+from percore.settings.from_result import settings_of_case
 
 _SEEDS = 200
 _MODELS = {

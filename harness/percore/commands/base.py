@@ -126,18 +126,6 @@ class MeasuringCommand(Generic[S]):
         return words_for(cls.settings_type, cls.settings_to_repeat(result))
 
     @classmethod
-    def words_to_prove(
-        cls, result: Result, limits_ms: dict[int, float], budget_s: float
-    ) -> list[str]:
-        """Return the words that would prove a result's capacity, or none if `load` does that."""
-        return []
-
-    @classmethod
     def settings_to_repeat(cls, result: Result) -> dict[str, Any]:
         """Return the settings that a user would give to measure a result again."""
-        return dict(result.settings)
-
-    @classmethod
-    def settings_to_sweep(cls, result: Result, case: Case | None = None) -> dict[str, Any]:
-        """Return the settings with which another command gets a case, or those worth measuring."""
         return dict(result.settings)

@@ -11,7 +11,6 @@ from percore import text
 from percore.analysis.statistics import machines
 from percore.capacity.host_slowdowns import current_peak
 from percore.capacity.next_rate import AIM
-from percore.commands import registry
 from percore.errors import UsageError, unknown
 from percore.instance_types import pooling
 from percore.instance_types.conditions import conditions, like_figures
@@ -39,7 +38,7 @@ def usable(results: dict[str, Result]) -> list[Found]:
     return [
         Found(file, result, case.model_copy(update={"throughput": current_peak(case)}))
         for file, result in results.items()
-        if registry.measuring(result.kind).settings_type.policy.sizes_instances
+        if result.usable_for_planning
         for case in result.cases
         if case.is_reported and case.status == "ok"
         if case.throughput and case.throughput.mean > 0

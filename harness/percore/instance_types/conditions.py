@@ -5,8 +5,8 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Collection
 
-from percore.commands import registry
 from percore.results.models import Case, Result
+from percore.settings.load import LoadSettings
 from percore.settings.table import Effect, Settings
 from percore.settings.words import words_for
 
@@ -34,10 +34,11 @@ def work_conditions(result: Result, under_load: bool) -> str:
 
 
 def _flags(result: Result, under_load: bool, effects: Collection[Effect]) -> str:
-    kind = registry.measuring(result.kind).settings_type if under_load else Settings
+    kind = LoadSettings if under_load else Settings
     chosen = {}
     for name, setting in kind.offered().items():
-        value = result.settings.get(name)
+        # A search is given several waits to try, and each of its cases records the one chosen.
+        value = None if name == "max_wait" and result.search else result.settings.get(name)
         if setting.metadata["effect"] in effects and value is not None:
             # As with models, a file is known by its name, since each machine has its own folders.
             is_file = "FILE" in setting.metadata["form"]

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import re
 import shlex
-from typing import Any
 
 from percore import text
-from percore.commands import registry
-from percore.errors import UsageError
 from percore.instance_types.pooling import Found
-from percore.results.models import Case, Part, Result
-from percore.sizes.batching import ARRIVAL, BY_SIZE
-from percore.targets import targets_in
+from percore.results.models import Case, Part
+from percore.settings.from_result import command_to_measure
+from percore.settings.words import as_argument
 
 # These are the transformers classes of the common decoders.
 _DECODER = re.compile(
@@ -68,24 +65,6 @@ def missing_flags(case: Case) -> str:
     return text.listed([flag for record in case.models for flag in record.missing_flags])
 
 
-def refuse_other_work(sources: list[Found]) -> None:
-    """Raise UsageError if a case timed something other than the user's requests."""
-    for source in sources:
-        if is_generative(source.case):
-            raise UsageError(f"{source.file} gives no order: {generative_reason(source.case)}")
-        if guesses := described_guesses(source.case):
-            raise UsageError(
-                f"{source.file} gives no order: percore made up {guesses}, and the rate depends on "
-                "that. Measure again with your size for each N, or for a mix of sizes, with "
-                f"--sizes in place of --shape:\n  {command_with_sizes(source)}"
-            )
-        if flags := missing_flags(source.case):
-            raise UsageError(
-                f"{source.file} gives no order: its rate depends on a guess. "
-                f"Measure again with {flags}"
-            )
-
-
 def command_with_sizes(source: Found) -> str:
     """Return the command that measures a case again, with N for each size that was made up."""
     settings = dict(source.result.settings)
@@ -98,50 +77,10 @@ def command_with_sizes(source: Found) -> str:
         ]
     else:
         settings["shape"] = (settings.get("shape") or {}) | shapes[0]
-    return _measuring_command(source.result, settings)
-
-
-def can_verify(source: Found, limits_ms: dict[int, float]) -> bool:
-    """Return whether `deploy` would verify these limits. It takes all but a p99 from the result."""
-    known = {
-        (target.percentile, round(target.limit_s * 1e3, 6))
-        for target in targets_in(source.result.settings)
-    }
-    return all(limit[0] == 99 or limit in known for limit in limits_ms.items())
-
-
-def command_to_order(source: Found, limits_ms: dict[int, float], folder: str, load: str) -> str:
-    """Return the command that measures a case through a server, or first makes it fit for one.
-
-    `load` is the command that measures it under these limits without a server.
-    """
-    changes: dict[str, Any] = {"random_weights": False} if source.case.random_weights else {}
-    if any(record.batching == BY_SIZE and record.batch > 1 for record in source.case.models):
-        changes["batching"] = [ARRIVAL]
-    if changes:
-        settings = source.result.settings
-        parts = [
-            {name: value for name, value in part.items() if name not in changes}
-            for part in settings.get("parts") or []
-        ]
-        return _measuring_command(source.result, {**settings, **changes, "parts": parts})
-    if not can_verify(source, limits_ms):
-        return load
-    target = ["--p99", f"{limits_ms[99]:g}ms"] if 99 in limits_ms else []
-    return deploy_command(source.file, folder, "--case", source.case.id, *target)
+    return command_to_measure(source.result, settings)
 
 
 def deploy_command(file: str, folder: str, *flags: str) -> str:
     """Return the command that writes a server for a result, measures it, and saves that."""
-    words = ["deploy", f"./{file}" if file.startswith("-") else file, *flags, "--for", "litserve"]
+    words = ["deploy", as_argument(file), *flags, "--for", "litserve"]
     return shlex.join(["percore", *words, "--out", folder, "--verify", "--save", f"{folder}.json"])
-
-
-def _measuring_command(result: Result, settings: dict[str, Any]) -> str:
-    """Return the command that made a result, with other settings."""
-    kind = result.kind
-    if result.deployed:  # It can only repeat the case that it was given.
-        kind = "load" if targets_in(settings) else "run"
-        settings = {**settings, "keep_samples": False}  # It set that itself.
-    changed = result.model_copy(update={"settings": settings})
-    return shlex.join(["percore", *registry.measuring(kind).words_to_repeat(changed)])

@@ -18,6 +18,8 @@ from percore.results.sizes import CallsWarmup, Sized
 
 # 1: the first format. Adding a field or a code needs no new version; changing a meaning does.
 SCHEMA_VERSION = 1
+# Files of these kinds set runtimes or versions against each other, on a part of the machine.
+_KINDS_OF_RATIOS = ("ops", "compare")
 
 
 class Window(Record):
@@ -551,6 +553,11 @@ class Result(Record):
     watch: Watch | None = None
     node: Node | None = None
     deployed: Deployed | None = None
+
+    @property
+    def usable_for_planning(self) -> bool:
+        """Whether its figures say what an instance can serve."""
+        return self.kind not in _KINDS_OF_RATIOS
 
     @property
     def pick(self) -> Case | None:

@@ -21,7 +21,6 @@ class Policy:
     samples_outputs: bool = False  # A case keeps some values of its outputs.
     samples_lines: bool = False  # After its first trial, a case's Python stacks are sampled.
     notes_chosen_sizes: bool = True  # Sizes that the user did not give are named at the start.
-    sizes_instances: bool = True  # Its figures say what an instance can serve.
     serves: bool = False  # It presents a case as a service, which one pass of a generator is not.
     refuses_guesses: bool = False  # It makes up no size or value that the rate depends on.
     result_flag: str = "--out"  # This flag names the result file.

@@ -25,7 +25,7 @@ class CompareSettings(TargetSettings):
 
     kind: ClassVar[str] = "compare"
     policy: ClassVar[Policy] = Policy(
-        default_layouts=1, samples_outputs=True, sizes_instances=False)
+        default_layouts=1, samples_outputs=True)
     lacks: ClassVar[tuple[str, ...]] = ("together", "per_request", "same_model", "margin")
 
     threshold: float = setting(

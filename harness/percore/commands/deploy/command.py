@@ -37,8 +37,8 @@ from percore.reports.sections.setup import setup_of
 from percore.results.files import load_result
 from percore.results.models import Case, Deployed, Record, Result
 from percore.settings import table, values
+from percore.settings.from_result import words_to_verify
 from percore.settings.values import checked
-from percore.settings.words import as_argument
 from percore_workers.deployed import manifest
 
 _TRITON = "triton"
@@ -118,32 +118,9 @@ class Deploy(MeasuringCommand[DeploySettings]):
 
     @classmethod
     def words_to_repeat(cls, result: Result) -> list[str]:
-        if not (own := result.deployed):
-            return ["deploy", "RESULT", "--for", verifier.SERVER, "--out", "FOLDER", "--verify"]
-        file, folder = map(as_argument, (own.result or "RESULT", own.folder))
-        return [
-            "deploy",
-            file,
-            "--case",
-            own.case,
-            "--for",
-            own.target,
-            "--out",
-            folder,
-            "--verify",
-        ]
-
-    @classmethod
-    def words_to_prove(
-        cls, result: Result, limits_ms: dict[int, float], budget_s: float
-    ) -> list[str]:
-        words = [*cls.words_to_repeat(result), "--budget", f"{budget_s / 60:g}m"]
-        for percentile, limit_ms in limits_ms.items():
-            if percentile == 99:
-                words += ["--p99", f"{limit_ms:g}ms"]
-            elif limit_ms / 1e3 not in (result.settings.get(f"p{percentile}") or []):
-                return []  # It has no flag for another percentile, so `load` must find that first.
-        return words
+        if result.deployed:
+            return words_to_verify(result.deployed)
+        return ["deploy", "RESULT", "--for", verifier.SERVER, "--out", "FOLDER", "--verify"]
 
 
 def deploy(

@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 
 from percore import text
 from percore.capacity.trial_capacity import meets_target
-from percore.commands import registry
 from percore.errors import UsageError, unknown
 from percore.results.models import Case, Result
 from percore.settings import table
+from percore.settings.from_result import settings_to_sweep
 from percore.settings.load import LoadSettings
 from percore.settings.policy import Policy
 from percore.settings.table import INCIDENTAL
@@ -45,7 +45,7 @@ class DeploySettings(LoadSettings):
 
 def chosen(result: Result, name: str | None) -> tuple[Case, list[str]]:
     """Return the case of that label or id, or else the best; and what is in doubt about it."""
-    if not registry.measuring(result.kind).settings_type.policy.sizes_instances:
+    if not result.usable_for_planning:
         raise UsageError(
             f"a result of `{result.kind}` has no set-up; give one of run, tune or load"
         )
@@ -68,7 +68,7 @@ def chosen(result: Result, name: str | None) -> tuple[Case, list[str]]:
 
 def settings_of(result: Result, case: Case, file: str | None) -> dict[str, Any]:
     """Return the parsed settings that give a case, with their paths as seen from here."""
-    stored = registry.measuring(result.kind).settings_to_sweep(result, case)
+    stored = settings_to_sweep(result, case)
     known = {entry.name for entry in fields(DeploySettings)} - set(_TIMING)
     folder = os.path.relpath(os.path.join(os.path.dirname(file), result.folder)) if file else ""
     given = {

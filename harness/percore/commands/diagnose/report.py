@@ -10,10 +10,10 @@ from percore.analysis import parts
 from percore.analysis.findings import watched
 from percore.analysis.findings.evidence import Evidence
 from percore.analysis.findings.neighbours import beside
-from percore.commands import registry
 from percore.reports.document import Block, Heading, Paragraph, Table, answer_of, as_details
 from percore.reports.sections import devices, next_steps, remarks, run, together, verdict
 from percore.results.models import Case, Finding, Result, Watch
+from percore.settings.table import Settings
 from percore.settings.words import words_for
 
 _THE_WORK = ("models", "shape", "sizes", "inputs", "value", "cores", "python", "instance_type")
@@ -40,8 +40,8 @@ def next_step(result: Result) -> list[Block]:
     if len(result.settings.get("models", [])) != 1:
         return []
     same_work = {name: result.settings.get(name) for name in _THE_WORK}
-    words = words_for(registry.measuring("tune").settings_type, same_work)
-    return next_steps.step("to search for the best set-up", *words)
+    _, *flags = words_for(Settings, same_work)
+    return next_steps.step("to search for the best set-up", "tune", *flags)
 
 
 def answer(case: Case) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,7 +11,6 @@ from percore.artifacts.prepared import PreparedCase
 from percore.capacity.answers import misses_a_target
 from percore.cases.machine import Machine
 from percore.cases.specs import CaseSpec
-from percore.commands import registry
 from percore.commands.base import MeasuringCommand
 from percore.commands.load import report
 from percore.measure import closed_loop, open_loop
@@ -25,11 +23,6 @@ from percore.reports.document import Block
 from percore.results.models import Result
 from percore.settings.load import LoadSettings
 from percore.settings.queues import SHARED
-from percore.settings.words import words_for
-from percore.targets import PERCENTILES
-
-# A capacity for a new target does not take these from an earlier run.
-_TIMING = "duration iterations trials margin budget quick slice solo recompile keep_samples rate"
 
 
 class Load(MeasuringCommand[LoadSettings]):
@@ -107,20 +100,3 @@ def load(
 ) -> Result:
     """Find each case's `capacity` under a latency target, as `percore load` does."""
     return api.measure(Load, models, args, kwargs, progress, settings)
-
-
-def command_line(limits_ms: dict[int, float], result: Result, budget_s: float) -> str:
-    """Return the command that would find the capacities of a result's cases under some limits.
-
-    It repeats the whole sweep, since the split with the best peak need not have the best latency.
-    """
-    command = registry.measuring(result.kind)
-    if words := command.words_to_prove(result, limits_ms, budget_s):
-        return shlex.join(["percore", *words])
-    left_out = {*_TIMING.split(), *(f"p{percentile}" for percentile in PERCENTILES)}
-    swept = command.settings_to_sweep(result)
-    settings = {name: value for name, value in swept.items() if name not in left_out}
-    settings |= {f"p{percentile}": [limit / 1e3] for percentile, limit in limits_ms.items()}
-    settings.setdefault("models", list(dict.fromkeys(case.model for case in result.cases)))
-    settings |= {"budget": budget_s, "instance_type": result.host.instance_type}
-    return shlex.join(["percore", *words_for(LoadSettings, settings)])

@@ -33,7 +33,7 @@ class OpsSettings(Settings):
     # Its cases are many, and each is made and timed in less time than an import takes.
     policy: ClassVar[Policy] = Policy(
         limits_cases_per_model=True, skips_declined=True, shares_processes=True,
-        caches_artifacts=False, sizes_instances=False)
+        caches_artifacts=False)
     lacks: ClassVar[tuple[str, ...]] = (
         "layout", "lnc", "per_core", "streams", "batch", "dtype", "shape", "inputs", "batch_axis",
         "iterations", "same_model", "value", "reference", "together", "per_request", "sizes",

@@ -13,7 +13,6 @@ from functools import partial as bound
 from typing import Any
 
 from percore import text
-from percore.commands.load.command import command_line
 from percore.commands.plan import ranking
 from percore.commands.plan.fleets import Load
 from percore.commands.plan.order import (
@@ -29,6 +28,7 @@ from percore.commands.plan.order import (
 from percore.commands.plan.readers import traffic as traffic_file
 from percore.commands.plan.readers.prices import PERIODS, PriceList, read
 from percore.commands.plan.readers.traffic import Traffic
+from percore.commands.plan.remedies import command_line
 from percore.errors import UsageError, unknown
 from percore.readers import timeline, timestamps, units
 from percore.readers.ambiguity import Ambiguous

@@ -15,9 +15,10 @@ from percore.commands.plan.fleets import Load
 from percore.commands.plan.grouped_arrivals import MOST_ITEMS
 from percore.commands.plan.option_warnings import option_warnings
 from percore.commands.plan.order import Demand, Option, Order
+from percore.commands.plan.remedies import can_verify, command_to_order, refuse_other_work
 from percore.commands.plan.unranked import LoadCommand
 from percore.errors import UsageError
-from percore.instance_types import best_case, obstacles, pooling, same_work, slower_machines
+from percore.instance_types import best_case, pooling, same_work, slower_machines
 from percore.instance_types.pooling import Choice, Found
 from percore.reports.sections.setup import setup_of
 from percore.results.models import Estimate, Result
@@ -40,7 +41,7 @@ def order(
     A command that writes a server is given `new_folder`.
     """
     sources = best_case.measured(results, model)
-    obstacles.refuse_other_work(sources)
+    refuse_other_work(sources)
     ranked = bound(_ranked, results, load, price_of, load_command, same_model, partial, new_folder)
     if not (parts := next((source.case.parts for source in sources if source.case.parts), None)):
         return ranked(sources, demand)
@@ -201,10 +202,10 @@ def _mark_as_floor(
     option: Option, choice: Choice, demand: Demand, new_folder: str, load_command: LoadCommand
 ) -> None:
     hardware, sources = next(iter(pooling.by_hardware(choice.unserved).items()))
-    source = max(sources, key=lambda source: obstacles.can_verify(source, demand.limits_ms))
+    source = max(sources, key=lambda source: can_verify(source.result, demand.limits_ms))
     load = load_command(source.result, unranked.FIRST_BUDGET_S)
     option.is_floor = True
-    option.command_to_order = obstacles.command_to_order(source, demand.limits_ms, new_folder, load)
+    option.command_to_order = command_to_order(source, demand.limits_ms, new_folder, load)
     if len(pooling.by_hardware(choice.considered)) > 1:
         option.order_on = hardware
 

@@ -3,28 +3,20 @@
 from __future__ import annotations
 
 import shlex
-from typing import Any
 
 from percore import text
 from percore.capacity import sentences
 from percore.capacity.trial_capacity import meets_target
 from percore.commands.tune import finals
-from percore.commands.tune.settings import TuneSettings
 from percore.instance_types.best_case import with_interval
-from percore.reports.sections import run, sizes, verdict
+from percore.reports.sections import run, verdict
 from percore.results.models import Case, Estimate, Result
+from percore.settings.from_result import settings_of_case
 from percore.settings.load import LoadSettings
-from percore.settings.parts import IN_STEP
-from percore.settings.table import Effect, Settings
+from percore.settings.table import Settings
 from percore.settings.words import words_for
-from percore.targets import PERCENTILES, targets_in
+from percore.targets import targets_in
 
-# The command that repeats a case has every setting that changes its figure and is not the case's
-# own, and also these, which say what the work is, where it runs and how it is checked.
-_ALSO_CARRIED_OVER = (
-    "shape", "batch_axis", "sizes", "check", "reference", "skip_output", "oversubscribe", "python",
-    "instance_type", *(f"p{percentile}" for percentile in PERCENTILES),
-)  # fmt: skip
 SIMULATED = "These limits are all simulated alike, before real load corrects that of the best."
 
 
@@ -81,26 +73,6 @@ def command_to_repeat(result: Result, pick: Case) -> str:
         settings["budget"] = sentences.budget_to_prove_s(loose)
     words = words_for(LoadSettings if target_of(result) else Settings, settings)
     return shlex.join(["percore", *words])
-
-
-def settings_of_case(result: Result, case: Case) -> dict[str, Any]:
-    """Return the settings with which `run`, or `load`, measures one case of a search."""
-    assert result.search
-    carried = {
-        name: result.settings.get(name)
-        for name, setting in TuneSettings.offered().items()
-        if name in _ALSO_CARRIED_OVER or setting.metadata["effect"] in (Effect.FIGURE, Effect.WORK)
-    }
-    own = {**carried, **result.search.setups[case.id].settings, "max_wait": case.max_wait_s}
-    if case.parts:
-        before = result.settings.get("parts") or [{} for _ in case.parts]
-        own["parts"] = [
-            {name: value for name, value in old.items() if name not in IN_STEP} | new
-            for old, new in zip(before, own["parts"], strict=True)
-        ]
-        shared = ("models", "together", "per_request", "option", "compiler_args")
-        own |= {name: result.settings.get(name) for name in shared}
-    return {**own, "buckets": [sizes.buckets_of(case)]} if case.buckets else own
 
 
 def too_slow(result: Result) -> list[tuple[float, str]]:

@@ -33,7 +33,7 @@ from percore.progress import Progress
 from percore.reports.charts.shapes import Chart
 from percore.reports.document import Block, Paragraph
 from percore.reports.sections import run
-from percore.results.models import Case, Result, Search, Setup
+from percore.results.models import Result, Search, Setup
 
 
 class Tune(MeasuringCommand[TuneSettings]):
@@ -150,14 +150,6 @@ class Tune(MeasuringCommand[TuneSettings]):
     @classmethod
     def settings_to_repeat(cls, result: Result) -> dict[str, Any]:
         return {name: value for name, value in result.settings.items() if name != "keep_samples"}
-
-    @classmethod
-    def settings_to_sweep(cls, result: Result, case: Case | None = None) -> dict[str, Any]:
-        if case:  # Its id depends on how its buckets were asked for.
-            buckets = {"buckets": [case.bucketing]} if case.bucketing else {}
-            return answer.settings_of_case(result, case) | buckets
-        shown = result.pick or next(iter(result.cases), None)
-        return answer.settings_of_case(result, shown) if shown else {}
 
 
 def tune(

@@ -6,14 +6,10 @@ from percore import text
 from percore.reports.document import Block, Paragraph, Table
 from percore.reports.sections.remark_groups import names_by_remark
 from percore.results.models import Case, Latency
-from percore.results.sizes import SizeBand, Sized
+from percore.results.sizes import SizeBand
+from percore.settings.from_result import buckets_of
 
 _WORTH_A_BUCKET = 1.01
-
-
-def buckets_of(sized: Sized) -> str:
-    """Return the buckets as they would be typed."""
-    return "/".join(map(text.shape, sized.bucket_shapes)) or "none"
 
 
 def describe(cases: list[Case], heading: str = "case") -> list[Block]:

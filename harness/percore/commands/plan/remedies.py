@@ -1,0 +1,96 @@
+"""The commands that turn a floor, or a result that gives no count, into an order."""
+
+from __future__ import annotations
+
+import shlex
+from typing import Any
+
+from percore.errors import UsageError
+from percore.instance_types.obstacles import (
+    command_with_sizes,
+    deploy_command,
+    described_guesses,
+    generative_reason,
+    is_generative,
+    missing_flags,
+)
+from percore.instance_types.pooling import Found
+from percore.results.models import Result
+from percore.settings.from_result import command_to_measure, settings_to_sweep, words_to_verify
+from percore.settings.load import LoadSettings
+from percore.settings.words import words_for
+from percore.sizes.batching import ARRIVAL, BY_SIZE
+from percore.targets import PERCENTILES, targets_in
+
+
+def refuse_other_work(sources: list[Found]) -> None:
+    """Raise UsageError if a case timed something other than the user's requests."""
+    for source in sources:
+        if is_generative(source.case):
+            raise UsageError(f"{source.file} gives no order: {generative_reason(source.case)}")
+        if guesses := described_guesses(source.case):
+            raise UsageError(
+                f"{source.file} gives no order: percore made up {guesses}, and the rate depends on "
+                "that. Measure again with your size for each N, or for a mix of sizes, with "
+                f"--sizes in place of --shape:\n  {command_with_sizes(source)}"
+            )
+        if flags := missing_flags(source.case):
+            raise UsageError(
+                f"{source.file} gives no order: its rate depends on a guess. "
+                f"Measure again with {flags}"
+            )
+
+
+def can_verify(result: Result, limits_ms: dict[int, float]) -> bool:
+    """Return whether `deploy` would verify these limits. It takes all but a p99 from the result."""
+    known = {
+        (target.percentile, round(target.limit_s * 1e3, 6))
+        for target in targets_in(result.settings)
+    }
+    return all(limit[0] == 99 or limit in known for limit in limits_ms.items())
+
+
+def command_to_order(source: Found, limits_ms: dict[int, float], folder: str, load: str) -> str:
+    """Return the command that measures a case through a server, or first makes it fit for one.
+
+    `load` is the command that measures it under these limits without a server.
+    """
+    changes: dict[str, Any] = {"random_weights": False} if source.case.random_weights else {}
+    if any(record.batching == BY_SIZE and record.batch > 1 for record in source.case.models):
+        changes["batching"] = [ARRIVAL]
+    if changes:
+        settings = source.result.settings
+        parts = [
+            {name: value for name, value in part.items() if name not in changes}
+            for part in settings.get("parts") or []
+        ]
+        return command_to_measure(source.result, {**settings, **changes, "parts": parts})
+    if not can_verify(source.result, limits_ms):
+        return load
+    return deploy_command(source.file, folder, "--case", source.case.id, *_p99(limits_ms))
+
+
+# A capacity for a new target does not take these from an earlier run.
+_TIMING = "duration iterations trials margin budget quick slice solo recompile keep_samples rate"
+
+
+def command_line(limits_ms: dict[int, float], result: Result, budget_s: float) -> str:
+    """Return the command that would find the capacities of a result's cases under some limits.
+
+    It repeats the whole sweep, since the split with the best peak need not have the best latency.
+    """
+    # `deploy` has a flag only for p99, so `load` must first find any other percentile.
+    if result.deployed and can_verify(result, limits_ms):
+        budget = ["--budget", f"{budget_s / 60:g}m"]
+        return shlex.join(["percore", *words_to_verify(result.deployed), *budget, *_p99(limits_ms)])
+    left_out = {*_TIMING.split(), *(f"p{percentile}" for percentile in PERCENTILES)}
+    swept = settings_to_sweep(result)
+    settings = {name: value for name, value in swept.items() if name not in left_out}
+    settings |= {f"p{percentile}": [limit / 1e3] for percentile, limit in limits_ms.items()}
+    settings.setdefault("models", list(dict.fromkeys(case.model for case in result.cases)))
+    settings |= {"budget": budget_s, "instance_type": result.host.instance_type}
+    return shlex.join(["percore", *words_for(LoadSettings, settings)])
+
+
+def _p99(limits_ms: dict[int, float]) -> list[str]:
+    return ["--p99", f"{limits_ms[99]:g}ms"] if 99 in limits_ms else []

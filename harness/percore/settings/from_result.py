@@ -1,0 +1,78 @@
+"""The settings and the commands that measure a saved result's cases again."""
+
+from __future__ import annotations
+
+import shlex
+from typing import Any
+
+from percore import text
+from percore.results.models import Case, Deployed, Result
+from percore.results.sizes import Sized
+from percore.settings.load import LoadSettings, TargetSettings
+from percore.settings.parts import IN_STEP
+from percore.settings.table import Effect, Settings
+from percore.settings.words import as_argument, words_for
+from percore.targets import PERCENTILES, targets_in
+
+
+def buckets_of(sized: Sized) -> str:
+    """Return the buckets as they would be typed."""
+    return "/".join(map(text.shape, sized.bucket_shapes)) or "none"
+
+
+# The command that repeats a case has every setting that changes its figure and is not the case's
+# own, and also these, which say what the work is, where it runs and how it is checked.
+_ALSO_CARRIED_OVER = (
+    "shape", "batch_axis", "sizes", "check", "reference", "skip_output", "oversubscribe", "python",
+    "instance_type", *(f"p{percentile}" for percentile in PERCENTILES),
+)  # fmt: skip
+
+
+def settings_of_case(result: Result, case: Case) -> dict[str, Any]:
+    """Return the settings with which `run`, or `load`, measures one case of a search."""
+    assert result.search
+    carried = {
+        name: result.settings.get(name)
+        for name, setting in TargetSettings.offered().items()
+        if name in _ALSO_CARRIED_OVER or setting.metadata["effect"] in (Effect.FIGURE, Effect.WORK)
+    }
+    own = {**carried, **result.search.setups[case.id].settings, "max_wait": case.max_wait_s}
+    if case.parts:
+        before = result.settings.get("parts") or [{} for _ in case.parts]
+        own["parts"] = [
+            {name: value for name, value in old.items() if name not in IN_STEP} | new
+            for old, new in zip(before, own["parts"], strict=True)
+        ]
+        shared = ("models", "together", "per_request", "option", "compiler_args")
+        own |= {name: result.settings.get(name) for name in shared}
+    return {**own, "buckets": [buckets_of(case)]} if case.buckets else own
+
+
+def settings_to_sweep(result: Result, case: Case | None = None) -> dict[str, Any]:
+    """Return the settings with which another command gets a case, or those worth measuring."""
+    if not result.search:
+        return dict(result.settings)
+    if case:  # Its id depends on how its buckets were asked for.
+        buckets = {"buckets": [case.bucketing]} if case.bucketing else {}
+        return settings_of_case(result, case) | buckets
+    shown = result.pick or next(iter(result.cases), None)
+    return settings_of_case(result, shown) if shown else {}
+
+
+def command_to_measure(result: Result, settings: dict[str, Any]) -> str:
+    """Return the command that made a result, with other settings."""
+    kind = result.kind
+    if result.deployed:  # It can only repeat the case that it was given.
+        kind = "load" if targets_in(settings) else "run"
+    # A command that serves arrivals keeps its samples unasked.
+    table = LoadSettings if kind != "run" and "arrivals" in settings else Settings
+    if table is LoadSettings or result.deployed:
+        settings = {**settings, "keep_samples": False}
+    return shlex.join(["percore", kind, *words_for(table, settings)[1:]])
+
+
+def words_to_verify(deployed: Deployed) -> list[str]:
+    """Return the words after `percore` that measure a deployed folder's server again."""
+    file, folder = map(as_argument, (deployed.result or "RESULT", deployed.folder))
+    choice = ["--case", deployed.case, "--for", deployed.target]
+    return ["deploy", file, *choice, "--out", folder, "--verify"]

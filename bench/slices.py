@@ -12,7 +12,8 @@ from statistics import fmean, stdev
 from bench import models
 from bench.bare import CORES, GROUPS
 from bench.judging import judge, report
-from percore import Progress, api
+from percore import Progress
+from percore.commands.common import python_api
 from percore.commands.run.command import Run
 from percore.measure import schedule
 from percore.measure.measurement import Measurement
@@ -68,7 +69,7 @@ def sliced_over_unbroken() -> None:
                         _pair(pools, random, sliced, unbroken)
 
     given = parse({"models": models.minilm(), "layout": list(GROUPS), "cores": CORES})
-    api.complete(Session(BothWays, given, Progress()))
+    python_api.complete(Session(BothWays, given, Progress()))
     pairs = zip(sliced.rates, unbroken.rates, strict=True)
     judge("MiniLM: sliced / unbroken", [sum(a) / sum(b) for a, b in pairs], 0.98, 1.02)
     _time_to_know(sliced, unbroken)

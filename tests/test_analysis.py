@@ -1,10 +1,10 @@
 import pytest
 
 import percore
+from percore import registry
 from percore.analysis.latency import latency
 from percore.analysis.statistics import stopping_rules
 from percore.analysis.summary import summarise
-from percore.commands import registry
 from percore.reports.sections.verdict import verdict
 from percore.results.models import Case, CaseWorker, Histogram, Result, Trial, TrialWorker
 from percore_workers.timing import histogram

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from percore.commands import registry
+from percore import registry
 from support.running import ROOT
 
 PACKAGE = ROOT / "harness/percore"
@@ -44,11 +44,11 @@ def imported_by(code):
 
 
 def test_the_help_imports_nothing_heavy():
-    assert not imported_by("import sys, percore.cli.commands") & {"pydantic", "numpy", "scipy"}
+    assert not imported_by("import sys, percore.cli.app") & {"pydantic", "numpy", "scipy"}
 
 
 def test_a_run_imports_no_other_command_and_no_cluster():
-    modules = imported_by("import sys, percore.cli.measuring, percore.commands.run.command")
+    modules = imported_by("import sys, percore.commands.common.shell, percore.commands.run.command")
     assert not modules & {"percore.commands.load", "percore.commands.ops", "percore.fleet"}
 
 

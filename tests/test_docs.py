@@ -11,9 +11,9 @@ import typer
 from typer.testing import CliRunner
 
 import percore
+from percore import registry
 from percore.cases import backends
-from percore.cli.commands import app
-from percore.commands import registry
+from percore.cli.app import app
 from percore.settings import toml_file
 from percore.settings.table import flag
 from support import graphs

@@ -9,7 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 from percore import UsageError
-from percore.cli.commands import app
+from percore.cli.app import app
 from percore.results.files import check_not_input, save_result
 from support import results
 from support.running import WORKLOADS, call, cli

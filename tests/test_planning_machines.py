@@ -3,8 +3,8 @@
 import pytest
 
 import percore
-from percore.reports import assembling
 from percore.results.models import Capacity, Deployed, Node
+from support import reporting
 from support.results import case, result
 
 
@@ -69,7 +69,7 @@ def test_a_type_is_not_ranked_while_some_of_its_hardware_has_no_rate():
     peak_only = result("t", case(20), cpu="B")
     with pytest.raises(percore.UsageError, match="first run:\n  on t with B: percore load"):
         planned(loaded, peak_only, p99="200ms")
-    assert "does not meet" not in assembling.describe({"a": loaded, "b": peak_only})[-1].text
+    assert "does not meet" not in reporting.describe({"a": loaded, "b": peak_only})[-1].text
 
 
 def test_reruns_on_one_machine_count_once():

@@ -8,14 +8,14 @@ from pathlib import Path
 import pytest
 
 import percore
-from percore.reports import assembling
 from percore.results.files import save_result
 from percore.results.models import Capacity, Deployed, Finding, Part, TrialWorker, Warmup
+from support import reporting
 from support.results import case, result
 
 
 def last_step(measured):
-    return assembling.with_next_step({"r.json": measured})[-1].text
+    return reporting.with_next_step({"r.json": measured})[-1].text
 
 
 def within(rate, **more):
@@ -39,13 +39,13 @@ def test_a_rate_without_a_server_is_a_floor_in_every_form():
     )
     [option] = json.loads(order.model_dump_json())["options"]
     assert (option["instances"], option["is_floor"]) == (4, True)
-    assert option["command_to_order"] == assembling.with_next_step(order)[-1].text == command
+    assert option["command_to_order"] == reporting.with_next_step(order)[-1].text == command
     percore.report(order, "o.md", "o.html", "o.csv")
     for page in (Path("o.md").read_text(), Path("o.html").read_text()):
         assert "The floor is 4 x t" in page and command in page and "Order 4" not in page
     [row] = csv.DictReader(Path("o.csv").read_text().splitlines())
     assert row["command_to_order"] == command
-    chart = assembling.headline(order)
+    chart = reporting.headline(order)
     assert chart.title.startswith("A floor of 4 x t") and "deploy --verify" in chart.note
     assert (chart.bars[0].label, chart.bars[0].high) == ("4 x t (floor)", None)
 
@@ -57,10 +57,10 @@ def test_a_floor_is_at_the_predicted_limit_and_types_are_ranked_by_it():
     assert (first["rate"]["mean"], first["instances"], first["cost_per_hour"]) == (50, 13, 13)
     assert (first["floor"]["instances"], first["floor"]["cost_per_hour"]) == (4, 4)
     assert (second["instances"], second["floor"]) == (6, None)
-    verdict = assembling.describe(order)[-1].text
+    verdict = reporting.describe(order)[-1].text
     assert verdict.startswith("The floor is 4 x brief, the cheapest, at $4.00 an hour")
     assert "could be cheaper" not in verdict
-    assert assembling.headline(order).title.startswith("A floor of 4 x brief")
+    assert reporting.headline(order).title.startswith("A floor of 4 x brief")
 
 
 def test_a_floor_is_at_the_lowest_limit_of_a_types_machines():
@@ -74,7 +74,7 @@ def test_a_served_rate_is_an_order():
     bare = result("t", case(200, capacity=within(160)))
     order = percore.plan(bare, served(45), target=500, p99="200ms")
     assert not order.options[0].is_floor and not order.options[0].command_to_order
-    assert assembling.describe(order)[-1].text.startswith("Order 14 x t")
+    assert reporting.describe(order)[-1].text.startswith("Order 14 x t")
 
 
 def test_a_setup_that_missed_through_its_server_gives_no_floor():
@@ -182,7 +182,7 @@ def test_plan_is_not_offered_for_a_burstable_type():
 
 def test_the_offered_plan_allows_for_a_type_that_was_measured_only_in_part():
     files = {"a": result("a", case(100)), "b": result("b", case(100, whole_instance=False))}
-    *_, purpose, command = assembling.with_next_step(files)
+    *_, purpose, command = reporting.with_next_step(files)
     assert "--partial" in command.text and "if the rest of each stays idle" in purpose.text
 
 

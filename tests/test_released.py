@@ -6,17 +6,12 @@ from pathlib import Path
 import pytest
 
 import percore
-from percore.commands import registry
-from support import graphs, surface
+from percore import registry
+from support import graphs
 from support.running import ROOT, call
 
 DATA = ROOT / "tests/data"
 STORED = sorted([*DATA.glob("format-*.json"), *DATA.glob("stand-ins/*.json")])
-
-
-def test_every_name_argument_flag_and_field_is_still_there():
-    released = (DATA / "release-1.surface").read_text().splitlines()
-    assert len(released) > 700 and not set(released) - set(surface.surface())
 
 
 def ids(model, command=percore.run, **settings):

@@ -18,14 +18,13 @@ import pytest
 from matplotlib.image import imread
 
 import percore
-from percore.reports import assembling
 from percore.reports.charts import curves
 from percore.reports.charts.shapes import Bar, Bars, Plot, Series
 from percore.reports.formats import png, spreadsheets
 from percore.reports.sections import command
 from percore.results.models import Capacity, Latency, Point
 from percore.settings.table import parse
-from support import results
+from support import reporting, results
 from support.running import ROOT, brief, call, cli
 
 DATA = ROOT / "tests/data"
@@ -103,7 +102,7 @@ def test_pages_open_in_a_browser_with_no_error_request_or_overflow():
 @pytest.mark.parametrize("path", SAVED, ids=lambda path: path.stem)
 def test_a_chart_that_is_sent_alone_says_where_it_was_measured(path):
     result = percore.load_result(path)
-    chart = assembling.headline({"r.json": result})
+    chart = reporting.headline({"r.json": result})
     assert f"{result.host.cpu}, 2 CPUs, on {result.created[:10]}" in chart.note
     if result.kind == "run":
         assert "onnxruntime, fp32, batch 1; input 1x3x224x224" in chart.note
@@ -113,12 +112,12 @@ def test_the_chart_of_a_load_marks_the_answer_and_has_whiskers():
     result = percore.load_result(DATA / "format-1-load.json")
     point = next(point for point in result.cases[0].curve if point.measured)
     point.latency_intervals_ms = {95: (30, None)}
-    chart = assembling.headline({"r.json": result})
+    chart = reporting.headline({"r.json": result})
     assert [label for series in chart.series for label in series.labels] == ["63.3/s predicted"]
     assert [own for series in chart.series for own in series.whiskers] == [(point.rate, 30, None)]
     assert "lies under its line" in chart.note
     point.outcomes = {result.cases[0].capacity[0].target: "passed"}
-    [whisker] = (own for s in assembling.headline({"r": result}).series for own in s.whiskers)
+    [whisker] = (own for s in reporting.headline({"r": result}).series for own in s.whiskers)
     assert whisker == (point.rate, 30, 60)
 
 
@@ -139,7 +138,7 @@ def test_the_chart_of_a_load_marks_every_answer_that_the_words_give():
 def test_one_machines_proven_rate_is_charted_as_a_floor():
     proof = Capacity(target="p99 9 ms", percentile=99, limit_ms=9, rate=50, confirmed=True)
     names = {"a.json": "a", "b.json": "b", "c.json": "b"}
-    chart = assembling.headline(
+    chart = reporting.headline(
         {file: results.result(n, results.case(100, capacity=[proof])) for file, n in names.items()}
     )
     alone, pooled = chart.bars

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import percore
+from percore import registry
 from percore.cases import expansion
-from percore.commands import registry
 from percore.host import cpu
 from percore.settings import toml_file
 from percore.settings.table import Settings, parse

@@ -10,12 +10,11 @@ import numpy as np
 import pytest
 
 import percore
-from percore.reports import assembling
 from percore_workers.checking import compare, reference
 from percore_workers.inputs import row_files, rows
 from percore_workers.sources import source_for
 from percore_workers.sources.base import Request
-from support import graphs
+from support import graphs, reporting
 from support.machines import recorded
 from support.running import BRIEF, ROOT, brief, call, cli
 
@@ -25,7 +24,7 @@ TORCH = f"torch:{ROOT}/tests/support/torch_models.py"
 
 
 def said(result):
-    return "\n".join(str(vars(block)) for block in assembling.describe(result))
+    return "\n".join(str(vars(block)) for block in reporting.describe(result))
 
 
 @pytest.fixture

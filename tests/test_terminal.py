@@ -9,13 +9,12 @@ import pytest
 from typer.testing import CliRunner
 
 import percore
-from percore.cli.commands import app
+from percore.cli.app import app
 from percore.commands.load import report as load_report
-from percore.reports import assembling
 from percore.reports.document import Log, Paragraph, Table
 from percore.reports.formats import terminal
 from percore.results.models import Capacity, Deployed, Estimate, Finding, HostChange, Latency, Point
-from support import graphs, results
+from support import graphs, reporting, results
 from support.running import BRIEF_FLAGS, ROOT, cli
 
 DATA = ROOT / "tests/data"
@@ -24,12 +23,12 @@ SAVED = sorted([*DATA.glob("format-1*.json"), *DATA.glob("stand-ins/*.json")])
 
 def shown(subject, verbose=False):
     file = io.StringIO()
-    terminal.show(assembling.with_next_step(subject), file, verbose)
+    terminal.show(reporting.with_next_step(subject), file, verbose)
     return file.getvalue()
 
 
 def tables(subject):
-    blocks = assembling.with_next_step(subject)
+    blocks = reporting.with_next_step(subject)
     return [block for block in blocks if isinstance(block, Table) and not block.detail]
 
 
@@ -53,7 +52,7 @@ def test_eight_cases_fit_in_25_lines_of_100_columns(monkeypatch):
 def test_every_kind_of_result_has_one_table_and_ends_with_its_answer(path):
     subject = {"r.json": percore.load_result(path)}
     assert len(tables(subject)) == 1
-    *_, answer = assembling.describe(subject)
+    *_, answer = reporting.describe(subject)
     assert answer.style == "answer"
     assert answer.text.splitlines()[0] in shown(subject).splitlines()[-5:]
     assert len(shown(subject, verbose=True)) > len(shown(subject))
@@ -115,10 +114,10 @@ def test_a_plan_with_no_order_gives_the_remedy_for_each_cause():
 
 def test_an_order_whose_price_was_mistyped_gives_the_flag_that_would_price_it():
     order = percore.plan(results.result("my box", results.case(100)), target=50, price="mybx=1")
-    answer = assembling.describe(order)[-1].text
+    answer = reporting.describe(order)[-1].text
     assert "It has no price; for costs, give --price 'my box=USD'" in answer
     unlabelled = percore.plan(results.result(None, results.case(100)), target=50)
-    assert "measure with --instance-type NAME" in assembling.describe(unlabelled)[-1].text
+    assert "measure with --instance-type NAME" in reporting.describe(unlabelled)[-1].text
 
 
 def test_the_step_to_a_server_names_a_folder_and_a_file_that_are_free():
@@ -159,7 +158,7 @@ def test_no_load_is_asked_for_where_a_call_alone_misses_the_target():
 
 def test_a_verification_says_how_to_prove_more_or_what_to_do_about_a_miss():
     def answer(**known):
-        return assembling.describe(verified(**known))[-1].text
+        return reporting.describe(verified(**known))[-1].text
 
     loose = "Its limit is predicted at 85.0. To prove nearly that, give --budget 3m"
     assert loose in answer(rate=40, confirmed=True, predicted=85)

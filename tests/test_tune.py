@@ -10,8 +10,7 @@ import percore
 from percore.commands.tune import finals
 from percore.commands.tune.answer import command_to_repeat
 from percore.commands.tune.settings import TuneSettings
-from percore.reports import assembling
-from support import graphs
+from support import graphs, reporting
 from support.machines import recorded
 from support.running import CPUS, ROOT, call, cli
 from test_neuron import MODEL as TORCH_MODEL
@@ -23,7 +22,7 @@ ONE_CPU = {**BRIEF, "cores": f"cpu:{CPUS[0]}"}
 
 
 def answer(result):
-    return assembling.describe(result)[-1].text
+    return reporting.describe(result)[-1].text
 
 
 def space_of(*models, **settings):
@@ -110,7 +109,7 @@ def test_the_next_best_takes_the_place_of_a_finalist_that_fails():
 
 def test_a_search_that_was_cut_short_says_so_and_names_the_budget():
     given = {**ONE_CPU, "backend": "onnxruntime,openvino", "compile_budget": "10ms", "trials": 1}
-    *_, warning, _ = assembling.describe(percore.tune(graphs.relu(), **given))
+    *_, warning, _ = reporting.describe(percore.tune(graphs.relu(), **given))
     assert warning.text == (
         "The search was cut short: throughput was still rising at the largest batch tried, and "
         "nothing like openvino 1x1 batch 1 was tried. Give a larger --compile-budget."

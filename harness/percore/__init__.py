@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from percore.commands.compare.command import compare
     from percore.commands.compare.comparison import Comparison
     from percore.commands.deploy.command import Deployment, deploy
-    from percore.commands.diagnose.command import diagnose
+    from percore.commands.diagnose.api import diagnose
     from percore.commands.doctor.command import doctor
     from percore.commands.load.command import load
     from percore.commands.ops.command import ops
@@ -30,10 +30,9 @@ if TYPE_CHECKING:
 _HOMES = {
     **{
         name: f"commands.{name}.command"
-        for name in ("run", "diagnose", "load", "ops", "plan", "compare", "report", "doctor")
+        for name in ("run", "tune", "load", "ops", "plan", "compare", "deploy", "report", "doctor")
     },
-    "tune": "commands.tune.command",
-    "deploy": "commands.deploy.command",
+    "diagnose": "commands.diagnose.api",
     "Deployment": "commands.deploy.command",
     "complexity": "commands.run.command",
     "run_on_ray": "api",

@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+# These are the exit statuses of the failures that any command can have.
+BAD_USAGE, BUG, INTERRUPTED = 2, 70, 130
+
 
 class UsageError(ValueError):
     """Bad usage or input. Its text names the cause and the next step."""

@@ -10,9 +10,7 @@ import traceback
 from typing import NoReturn
 
 from percore import text
-from percore.errors import UsageError
-
-BAD_USAGE, BUG, INTERRUPTED = 2, 70, 130
+from percore.errors import BAD_USAGE, BUG, INTERRUPTED, UsageError
 
 
 def main() -> NoReturn:
@@ -25,7 +23,7 @@ def main() -> NoReturn:
     try:
         if sys.platform != "linux":
             raise UsageError("percore needs Linux, whose CPU pinning it relies on")
-        from percore.cli.commands import app
+        from percore.cli.app import app
 
         app(prog_name="percore")
         sys.exit(0)

@@ -67,8 +67,6 @@ class Fleet:
             raise UsageError(
                 f"no round finished, so {self.folder.path} still holds the old results"
             )
-        for path in self.settings.report:
-            report_files.write(results, path)
         return results
 
     def _chosen(self, live: list[Machine]) -> list[Machine]:

@@ -35,7 +35,7 @@ from percore.results.models import Result
 from percore.settings.table import INCIDENTAL, Settings, check
 
 if TYPE_CHECKING:
-    from percore.commands.base import MeasuringCommand
+    from percore.commands.common.base import MeasuringCommand
 
 
 class Session:

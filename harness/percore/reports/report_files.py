@@ -6,12 +6,9 @@ import os
 from collections.abc import Sequence
 from importlib.util import find_spec
 
-from percore.commands.plan.export import options
-from percore.commands.plan.order import Order
 from percore.errors import UsageError
-from percore.reports import assembling
-from percore.reports.assembling import Subject
 from percore.reports.formats import html, markdown, png, spreadsheets, trace, trackers
+from percore.reports.report import Report
 from percore.reports.sections import export_tables
 from percore.results import files
 from percore.results.models import Result
@@ -26,8 +23,8 @@ _AS_JSON = {
 }
 
 
-def report(
-    subject: Subject,
+def write_all(
+    subject: Report,
     *paths: str | os.PathLike[str],
     overwrite: bool = False,
     inputs: Sequence[str] = (),
@@ -59,28 +56,26 @@ def _check(path: str, overwrite: bool, inputs: Sequence[str]) -> None:
         files.check_free(name, overwrite, inputs)
 
 
-def write(subject: Subject | Result, path: str) -> list[str]:
+def write(subject: Report, path: str) -> list[str]:
     """Write a report, and return the files written: a CSV file holds only one table."""
-    made = _render({"result": subject} if isinstance(subject, Result) else subject, path)
-    for name, data in made.items():
-        files.write_atomically(name, data)
-    return list(made)
-
-
-def _render(subject: Subject, path: str) -> dict[str, bytes]:
     ending = _ending(path)
     if ending in (".html", ".md"):
         render = html.render if ending == ".html" else markdown.render
-        return {path: render(assembling.page(subject)).encode()}
-    if ending == ".png":
-        return {path: png.render(assembling.headline(subject))}
-    if isinstance(subject, Order) and ending == ".csv":
-        return {path: spreadsheets.csv_file(options(subject))}
-    if not isinstance(subject, dict):
-        raise UsageError(f"write this as .html, .md or .png, and not as {ending}; or use --json")
+        contents = {path: render(subject.page()).encode()}
+    elif ending == ".png":
+        contents = {path: png.render(subject.headline())}
+    else:
+        contents = subject.data_files(path, ending)
+    for name, data in contents.items():
+        files.write_atomically(name, data)
+    return list(contents)
+
+
+def of_results(results: dict[str, Result], path: str, ending: str) -> dict[str, bytes]:
+    """Return some results in a format that holds data, by the path of each file."""
     if ending in _AS_JSON:
-        return {path: _AS_JSON[ending](subject)}
-    tables = export_tables.tables(subject)
+        return {path: _AS_JSON[ending](results)}
+    tables = export_tables.tables(results)
     if ending == ".xlsx":
         return {path: spreadsheets.workbook(tables)}
     # An emptied table replaces its old file, which would otherwise pass for part of this report.

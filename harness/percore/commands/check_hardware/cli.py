@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from percore.cli.flags import Overwrite, Python
+from percore.commands.common.flags import Overwrite, Python
 
 
 def check_hardware(

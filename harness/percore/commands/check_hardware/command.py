@@ -12,7 +12,7 @@ from percore.commands.check_hardware.checks import run_checks
 from percore.commands.check_hardware.hardware_survey import survey
 from percore.commands.check_hardware.models import Attempt, HardwareCheck, Survey
 from percore.commands.check_hardware.redaction import redacted
-from percore.commands.run.command import Run
+from percore.commands.common.base import MeasuringCommand
 from percore.devices.registry import families
 from percore.errors import UsageError
 from percore.host import capture, cpu, description
@@ -97,7 +97,7 @@ class _Checker:
                 raise UsageError(f"time ran out; try it alone, with --backend {name}")
             settings = _settings(backend, family, len(self._host.usable_cpus))
             given = parse({**settings, **self._settings, "cores": cores or family})
-            session = Session(Run, given, self._progress)
+            session = Session(MeasuringCommand, given, self._progress)
             self._host.versions.update(session.run(timeout_s).host.versions)
             return [
                 Attempt(

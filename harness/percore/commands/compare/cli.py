@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from percore.cli.flags import Json, option, with_flags
+from percore.commands.common.flags import Json, option, with_flags
 from percore.commands.compare.settings import CompareSettings
 
 _SIDES = typer.Argument(
@@ -33,9 +33,10 @@ def compare(**given: Any) -> None:
     For example:
       percore compare old.onnx new.onnx --threshold 5%
     """
-    from percore.cli import measuring
-    from percore.cli.answering import present
+    from percore.commands.common import shell
+    from percore.commands.common.answers import present
     from percore.commands.compare import command, paired
+    from percore.commands.compare.comparison_report import ComparisonReport
 
     sides, json, run_noise = given.pop("models") or [], given.pop("json"), given.pop("run_noise")
     outs = given.pop("out") or []
@@ -43,10 +44,11 @@ def compare(**given: Any) -> None:
     if not command.are_models(sides, run_noise, given):
         comparison = command.of_saved(sides[0], sides[1], shared["threshold"], run_noise)
         pages = [*outs, *(shared["report"] or [])]
-        present(comparison, json, pages, bool(shared["overwrite"]), shared["verbose"], sides)
+        report, overwrite = ComparisonReport(comparison), bool(shared["overwrite"])
+        present(report, comparison if json else None, pages, overwrite, shared["verbose"], sides)
         raise typer.Exit(command.STATUSES.get(comparison.verdict, 0))
     results = [path for path in outs if path.lower().endswith(".json")]
     pages = [*(path for path in outs if path not in results), *(shared["report"] or [])]
     given |= {**shared, "models": sides or None, "out": results[-1] if results else None}
     as_json = paired.compare if json else None
-    raise typer.Exit(measuring.run(command.Compare, {**given, "report": pages or None}, as_json))
+    raise typer.Exit(shell.run(command.Compare, {**given, "report": pages or None}, as_json))

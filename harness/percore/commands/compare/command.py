@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from percore import api, text
+from percore import text
 from percore.analysis.statistics import stopping_rules
 from percore.analysis.summary import summarise
 from percore.artifacts.prepared import PreparedCase
@@ -17,7 +17,8 @@ from percore.cases import expansion
 from percore.cases.labels import labels
 from percore.cases.machine import Machine
 from percore.cases.specs import CaseSpec
-from percore.commands.base import MeasuringCommand
+from percore.commands.common import python_api
+from percore.commands.common.base import MeasuringCommand
 from percore.commands.compare import comparison, paired, report
 from percore.commands.compare.change import UNKNOWN, WORSE
 from percore.commands.compare.charts import changes
@@ -164,13 +165,15 @@ def compare(
         return of_saved(old, new, threshold, run_noise)
     if threshold != _THRESHOLD:  # The default must not override an experiment file.
         settings["threshold"] = threshold
-    return paired.compare(api.measure(Compare, tuple(sides), args, kwargs, progress, settings))
+    return paired.compare(
+        python_api.measure(Compare, tuple(sides), args, kwargs, progress, settings)
+    )
 
 
 def are_models(sides: Sequence[Any], run_noise: Any, settings: dict[str, Any]) -> bool:
     """Return whether the sides are to be measured. Refuse what suits only the other form."""
     given = [name_of(name) for name, value in settings.items() if value is not None]
-    kinds = {api.is_module(side) or _is_model(side) for side in sides} or {"resume" in given}
+    kinds = {python_api.is_module(side) or _is_model(side) for side in sides} or {"resume" in given}
     if len(kinds) > 1:
         raise UsageError("give two saved results, or two models, and not one of each")
     if kinds == {False}:

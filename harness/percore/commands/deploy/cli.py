@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from percore.cli.flags import Verbose, option
+from percore.commands.common.flags import Verbose, option
 
 _TARGETS = "litserve, triton, systemd, compose or kubernetes."
 _VERIFY = "Start the server here; check its pinning and its outputs, and measure its rate."

@@ -18,7 +18,7 @@ from percore.artifacts.prepared import PreparedCase
 from percore.artifacts.preparer import Preparer
 from percore.capacity.answers import misses_a_target
 from percore.cases.specs import CaseSpec
-from percore.commands.base import MeasuringCommand
+from percore.commands.common.base import MeasuringCommand
 from percore.commands.deploy import readme, recorded_case, report, services, triton, verifier
 from percore.commands.deploy.recorded_case import DeploySettings
 from percore.commands.deploy.replicas import replicas_for

@@ -7,7 +7,7 @@ from typing import Any
 
 import typer
 
-from percore.cli.flags import with_flags
+from percore.commands.common.flags import with_flags
 from percore.commands.diagnose.settings import DiagnoseSettings
 
 
@@ -21,17 +21,19 @@ def diagnose(**given: Any) -> None:
     For example:
       percore diagnose model.onnx --layout 8x1
     """
-    from percore.cli import measuring
-    from percore.commands.diagnose.command import Diagnose, without_measuring
-    from percore.reports import assembling
+    from percore import registry
+    from percore.commands.common import shell
+    from percore.commands.common.results_report import ResultsReport
+    from percore.commands.diagnose.api import without_measuring
+    from percore.commands.diagnose.command import Diagnose
     from percore.reports.formats import terminal
 
     flags = {name: value for name, value in given.items() if name not in ("models", "verbose")}
     result, path = without_measuring(given["models"] or [], flags, dated=True)
     if result is None:
-        raise typer.Exit(measuring.run(Diagnose, given))
+        raise typer.Exit(shell.run(Diagnose, given))
     if path:
         terminal.TerminalProgress(sys.stderr).note(f"saved {path}")
     file = path or given["models"][0]
-    terminal.show(assembling.with_next_step({file: result}), verbose=given["verbose"])
+    shell.show(ResultsReport({file: result}, registry.measuring), given["verbose"])
     raise typer.Exit(1 if given["watch"] and result.watch and result.watch.exit_status else 0)

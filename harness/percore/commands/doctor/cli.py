@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from percore.cli.flags import Json, Python
+from percore.commands.common.flags import Json, Python
 
 
 def doctor(

@@ -6,7 +6,7 @@ from typing import Any
 
 import typer
 
-from percore.cli.flags import with_flags
+from percore.commands.common.flags import with_flags
 from percore.settings.load import LoadSettings
 
 
@@ -21,7 +21,7 @@ def load(**given: Any) -> None:
     For example:
       percore load model.onnx --p99 200ms --out load.json
     """
-    from percore.cli import measuring
+    from percore.commands.common import shell
     from percore.commands.load.command import Load
 
-    raise typer.Exit(measuring.run(Load, given))
+    raise typer.Exit(shell.run(Load, given))

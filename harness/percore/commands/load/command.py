@@ -6,12 +6,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from percore import api, text
+from percore import text
 from percore.artifacts.prepared import PreparedCase
 from percore.capacity.answers import misses_a_target
 from percore.cases.machine import Machine
 from percore.cases.specs import CaseSpec
-from percore.commands.base import MeasuringCommand
+from percore.commands.common import python_api
+from percore.commands.common.base import MeasuringCommand
 from percore.commands.load import report
 from percore.measure import closed_loop, open_loop
 from percore.measure.measurement import Measurement
@@ -99,4 +100,4 @@ def load(
     **settings: Any,
 ) -> Result:
     """Find each case's `capacity` under a latency target, as `percore load` does."""
-    return api.measure(Load, models, args, kwargs, progress, settings)
+    return python_api.measure(Load, models, args, kwargs, progress, settings)

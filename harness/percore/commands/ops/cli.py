@@ -6,7 +6,7 @@ from typing import Any
 
 import typer
 
-from percore.cli.flags import with_flags
+from percore.commands.common.flags import with_flags
 from percore.commands.ops.settings import OpsSettings
 
 
@@ -16,7 +16,7 @@ def ops(**given: Any) -> None:
 
     The cases are generated, or come from a FOLDER of ONNX backend test cases.
     """
-    from percore.cli import measuring
+    from percore.commands.common import shell
     from percore.commands.ops.command import Ops
 
-    raise typer.Exit(measuring.run(Ops, given))
+    raise typer.Exit(shell.run(Ops, given))

@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from percore import api
 from percore.analysis.statistics import intervals, standing
-from percore.commands.base import MeasuringCommand
+from percore.commands.common import python_api
+from percore.commands.common.base import MeasuringCommand
 from percore.commands.ops import report
 from percore.commands.ops.settings import OpsSettings
 from percore.progress import Progress
@@ -70,4 +70,4 @@ def ops(
     *folders: str | os.PathLike[str], progress: Progress | None = None, **settings: Any
 ) -> Result:
     """Compare runtimes on single operators, as `percore ops` does."""
-    return api.measure(Ops, folders, None, None, progress, settings)
+    return python_api.measure(Ops, folders, None, None, progress, settings)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from percore.cli.flags import Json, Overwrite, Page, Results, Verbose, option
+from percore.commands.common.flags import Json, Overwrite, Page, Results, Verbose, option
 
 _PRICES = "CSV with instance_type, price_per_hour, and any reserved and spot; or AWS's offer file."
 _UNIT = (
@@ -68,8 +68,9 @@ def plan(
     For example:
       percore plan load.json --p99 200ms --target 500 --prices prices.csv
     """
-    from percore.cli.answering import present
+    from percore.commands.common.answers import present
     from percore.commands.plan import command
+    from percore.commands.plan.order_report import OrderReport
 
     order = command.plan(
         results, target=target, p99=p99, p95=p95, p90=p90, p50=p50, prices=prices,
@@ -79,5 +80,6 @@ def plan(
         spot_share=spot_share, region=region, traffic_sum=traffic_sum, traffic_gaps=traffic_gaps,
         date_order=date_order, price_period=price_period, decimal_mark=decimal_mark,
     )  # fmt: skip
-    present(order, json, page, overwrite, verbose, results, [prices, traffic])
+    as_json = order if json else None
+    present(OrderReport(order), as_json, page, overwrite, verbose, results, [prices, traffic])
     raise typer.Exit(0 if order.options else 1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Annotated
 
-from percore.cli.flags import Overwrite, Results, Verbose, option
+from percore.commands.common.flags import Overwrite, Results, Verbose, option
 
 _FORMATS = (
     "Write .html, .md, .png, .csv, .xlsx, .trace.json, .bencher.json, or .benchmark.json for "
@@ -25,13 +25,15 @@ def report(
     For example:
       percore report best.json --out best.html
     """
-    from percore.reports import assembling, report_files
+    from percore import registry
+    from percore.commands.common.results_report import ResultsReport
+    from percore.commands.report import command
     from percore.reports.formats import terminal
-    from percore.results.files import load_results, paths_of
+    from percore.results.files import load_results
 
-    loaded = load_results(results)
     if out:
-        written = report_files.report(loaded, *out, overwrite=overwrite, inputs=paths_of(results))
+        written = command.report(results, *out, overwrite=overwrite)
         terminal.TerminalProgress(sys.stderr).note(f"saved {', '.join(written)}")
     else:
-        terminal.show(assembling.with_next_step(loaded), verbose=verbose)
+        loaded = ResultsReport(load_results(results), registry.measuring)
+        terminal.show(loaded.blocks() + loaded.next_step(), verbose=verbose)

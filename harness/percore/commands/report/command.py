@@ -6,24 +6,24 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from percore.commands.compare.comparison import Comparison
-from percore.commands.plan.order import Order
+from percore import registry
+from percore.commands.common.results_report import ResultsReport
 from percore.errors import UsageError
 from percore.reports import report_files
 from percore.results.files import Given, load_results, paths_of
+from percore.results.models import Record
 
 
 def report(
-    subject: Given | Sequence[Given] | Order | Comparison,
+    subject: Given | Sequence[Given] | Record,
     *out: str | os.PathLike[str],
     overwrite: bool = False,
 ) -> list[str]:
     """Write results, a plan or a comparison, as `percore report` does. Returns the files' names."""
     if not out:
         raise UsageError("name a file to write, as in report(result, 'report.html')")
-    if isinstance(subject, Order | Comparison):
-        return report_files.report(subject, *out, overwrite=overwrite)
+    if answer := registry.report_of(subject):
+        return report_files.write_all(answer, *out, overwrite=overwrite)
     several: Any = subject if isinstance(subject, list | tuple) else [subject]
-    return report_files.report(
-        load_results(several), *out, overwrite=overwrite, inputs=paths_of(several)
-    )
+    results = ResultsReport(load_results(several), registry.measuring)
+    return report_files.write_all(results, *out, overwrite=overwrite, inputs=paths_of(several))

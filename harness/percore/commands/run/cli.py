@@ -6,7 +6,7 @@ from typing import Any
 
 import typer
 
-from percore.cli.flags import with_flags
+from percore.commands.common.flags import with_flags
 from percore.settings.table import Settings
 
 
@@ -20,7 +20,7 @@ def run(**given: Any) -> None:
     For example:
       percore run model.onnx --layout 2x1,1x2 --batch 1,8
     """
-    from percore.cli import measuring
+    from percore.commands.common import shell
     from percore.commands.run.command import Run
 
-    raise typer.Exit(measuring.run(Run, given))
+    raise typer.Exit(shell.run(Run, given))

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from percore import api
-from percore.commands.base import MeasuringCommand
+from percore.commands.common import python_api
+from percore.commands.common.base import MeasuringCommand
 from percore.errors import UsageError
 from percore.progress import Progress
 from percore.reports.charts import totals
@@ -18,8 +18,6 @@ from percore_workers.sources.torch_sources import as_args
 
 class Run(MeasuringCommand[Settings]):
     """A plain sweep."""
-
-    settings_type = Settings
 
     @classmethod
     def section_charts(cls, cases: Sequence[Case], in_depth: bool) -> list[Chart]:
@@ -40,16 +38,16 @@ def run(
     A file is written only if `out` names one. Bad input raises UsageError; a case that fails is
     returned with the status `failed`.
     """
-    return api.measure(Run, models, args, kwargs, progress, settings)
+    return python_api.measure(Run, models, args, kwargs, progress, settings)
 
 
 def complexity(
     model: Any, args: Any = None, kwargs: dict[str, Any] | None = None, **settings: Any
 ) -> Complexity:
     """Count the parameters, MACs and FLOPs of one call of a module on `args`, or of a MODEL."""
-    if api.is_module(model) and settings:
+    if python_api.is_module(model) and settings:
         raise UsageError(f"a module is counted on its args, and takes no {', '.join(settings)}")
-    if not api.is_module(model):
+    if not python_api.is_module(model):
         settings.update(args=args, kwargs=kwargs)
         counted = run(model, **{**settings, "dry_run": True, "check": False}).cases[0].complexity
         if counted is None:

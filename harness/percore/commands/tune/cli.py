@@ -6,7 +6,7 @@ from typing import Any
 
 import typer
 
-from percore.cli.flags import with_flags
+from percore.commands.common.flags import with_flags
 from percore.commands.tune.settings import TuneSettings
 
 
@@ -21,7 +21,7 @@ def tune(**given: Any) -> None:
     For example:
       percore tune model.onnx --p99 200ms --budget 10m --out best.json
     """
-    from percore.cli import measuring
+    from percore.commands.common import shell
     from percore.commands.tune.command import Tune
 
-    raise typer.Exit(measuring.run(Tune, given))
+    raise typer.Exit(shell.run(Tune, given))

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from percore import api
 from percore.artifacts.prepared import PreparedCase
 from percore.artifacts.preparer import Preparer
 from percore.capacity.trial_capacity import Traffic
 from percore.cases.machine import Machine
 from percore.cases.specs import CaseSpec
-from percore.commands.base import MeasuringCommand
+from percore.commands.common import python_api
+from percore.commands.common.base import MeasuringCommand
 from percore.commands.tune import (
     answer,
     case_builder,
@@ -160,4 +160,4 @@ def tune(
     **settings: Any,
 ) -> Result:
     """Search for the best set-up, as `percore tune` does. It is the result's `pick`."""
-    return api.measure(Tune, models, args, kwargs, progress, settings)
+    return python_api.measure(Tune, models, args, kwargs, progress, settings)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from percore.reports.assembling import Page
 from percore.reports.formats.templates import render_template
+from percore.reports.report import Page
 
 
 def render(page: Page) -> str:

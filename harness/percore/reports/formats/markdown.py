@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 
 from percore import text
-from percore.reports.assembling import Page
 from percore.reports.document import Block, Heading, Log, Paragraph, Table
+from percore.reports.report import Page
 
 
 def render(page: Page) -> str:

@@ -36,7 +36,7 @@ class MeasuringCommand(Generic[S]):
     An instance serves one run. The class methods see only a result, which may be a saved one.
     """
 
-    settings_type: ClassVar[type[Settings]]
+    settings_type: ClassVar[type[Settings]] = Settings
 
     def __init__(self, settings: S, progress: Progress) -> None:
         """Read the files that the settings name, so that a bad one is refused before compiling."""

@@ -1,4 +1,4 @@
-"""What the measuring commands print, and the status that they exit with."""
+"""Runs a command for the shell: what it prints, and the status that it exits with."""
 
 from __future__ import annotations
 
@@ -9,17 +9,18 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import TypeAdapter
 
-from percore import api
-from percore.cli import INTERRUPTED
+from percore.commands.common import python_api
+from percore.commands.common.results_report import ResultsReport
+from percore.errors import INTERRUPTED
 from percore.measure.session import Session
-from percore.reports import assembling
 from percore.reports.formats import terminal
+from percore.reports.report import Report
 from percore.results.models import Record, Result
 from percore.settings import toml_file
 from percore.settings.words import words_for
 
 if TYPE_CHECKING:
-    from percore.commands.base import MeasuringCommand
+    from percore.commands.common.base import MeasuringCommand
 
 
 def run(
@@ -39,7 +40,7 @@ def run(
         return _on_ray(command, given, progress, verbose, as_json)
     session = Session(command, given, progress, dated=True)
     try:
-        result = api.complete(session)
+        result = python_api.complete(session)
     except KeyboardInterrupt:
         progress.note("interrupted")
         if session.output.saved and "resume" in table.offered():
@@ -63,8 +64,13 @@ def run(
     if as_json:
         _print_json(as_json(result))
     else:
-        terminal.show(assembling.with_next_step({path: result}), verbose=verbose)
+        show(ResultsReport({path: result}, lambda _: command), verbose)
     return command.exit_status(result)
+
+
+def show(report: Report, verbose: bool | None) -> None:
+    """Print a report, and what to do next."""
+    terminal.show(report.blocks() + report.next_step(), verbose=verbose)
 
 
 def _on_ray(
@@ -78,7 +84,7 @@ def _on_ray(
 
     fleet = Fleet(given, command.settings_type, progress)
     try:
-        results = fleet.run()
+        results = python_api.complete_on_ray(command, fleet)
     except KeyboardInterrupt:
         out = shlex.quote(fleet.folder.path)
         progress.note(f"interrupted; to go on, repeat the command with --resume --out {out}")
@@ -91,7 +97,7 @@ def _on_ray(
         # A node that failed before it had any cases has nothing to make an answer from.
         _print_json({path: as_json(node) if node.cases else None for path, node in results.items()})
     elif results:
-        terminal.show(assembling.with_next_step(results), verbose=verbose)
+        show(ResultsReport(results, lambda _: command), verbose)
     unfinished = any(result.status != "complete" for result in results.values())
     statuses = {command.exit_status(result) for result in results.values()}
     return 1 if unfinished else min(statuses - {0}, default=0)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import pkgutil
 from typing import Annotated
 
 import typer
 
-from percore.cli.flags import ListsOptions
-from percore.commands import registry
+from percore import registry
+from percore.commands.common.flags import ListsOptions
 from percore.version import __version__
 
 app = typer.Typer(
@@ -42,7 +43,7 @@ def percore(
 
 
 for _name in (*registry.MEASURING, *registry.OTHERS):
-    _function = registry.cli_function(_name)
+    _function = pkgutil.resolve_name(f"percore.commands.{_name}.cli:{_name}")
     app.command(
         cls=ListsOptions if _name in registry.MEASURING else None,
         short_help=(_function.__doc__ or "").partition("\n")[0],  # Left unset, it is cut short.

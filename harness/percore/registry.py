@@ -1,24 +1,26 @@
-"""The commands on offer. Shared code reaches a command only through here."""
+"""The commands on offer.
+
+Only the ways in use this, and the two commands that show a saved result of any kind.
+"""
 
 from __future__ import annotations
 
 import pkgutil
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from percore.commands.base import MeasuringCommand
+    from percore.commands.common.base import MeasuringCommand
+    from percore.reports.report import Report
 
 # In the order of the help. Those that measure save their names as the `kind` of a result.
 MEASURING = ("run", "tune", "diagnose", "load", "compare", "ops")
 OTHERS = ("plan", "deploy", "report", "doctor", "check_hardware", "cache")
 _SAVING = (*MEASURING, "deploy")  # The last has flags of its own, but can save a result too.
-
-
-def cli_function(name: str) -> Callable[..., None]:
-    """Return the function that typer makes into the command of that name."""
-    function: Callable[..., None] = pkgutil.resolve_name(f"percore.commands.{name}.cli:{name}")
-    return function
+# Some commands answer with something other than a result. These report it, by its class's name.
+_REPORTS = {
+    "Order": "plan.order_report:OrderReport",
+    "Comparison": "compare.comparison_report:ComparisonReport",
+}
 
 
 def measuring(kind: str) -> type[MeasuringCommand[Any]]:
@@ -28,6 +30,12 @@ def measuring(kind: str) -> type[MeasuringCommand[Any]]:
     """
     name = kind if kind in _SAVING else MEASURING[0]
     command: type[MeasuringCommand[Any]] = pkgutil.resolve_name(
-        f"percore.commands.{name}.command:{name.title().replace('_', '')}"
+        f"percore.commands.{name}.command:{name.title()}"
     )
     return command
+
+
+def report_of(answer: object) -> Report | None:
+    """Return the report of a command's answer, or None if that is no such answer."""
+    home = _REPORTS.get(type(answer).__name__)
+    return pkgutil.resolve_name(f"percore.commands.{home}")(answer) if home else None

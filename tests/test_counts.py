@@ -5,8 +5,8 @@ import torch
 from torch import nn
 
 import percore
+from percore_workers.inputs.request import Request
 from percore_workers.sources import source_for
-from percore_workers.sources.base import Request
 from support import graphs
 
 

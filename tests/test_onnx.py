@@ -12,11 +12,11 @@ from onnx import TensorProto
 import percore
 from percore.artifacts.cache import Cache
 from percore_workers.inputs import feeds, shapes
+from percore_workers.inputs.request import Request
 from percore_workers.protocol import Refusal
 from percore_workers.runtimes import backend_at
 from percore_workers.runtimes.base import Task
 from percore_workers.sources import source_for
-from percore_workers.sources.base import Request
 from support import graphs
 from support.running import brief, cli
 

@@ -12,9 +12,9 @@ from percore_workers.checking import requests
 from percore_workers.deployed import manifest, models, wire
 from percore_workers.deployed.padding import BadRequest
 from percore_workers.inputs import padding
+from percore_workers.inputs.request import Request
 from percore_workers.runtimes.open_vino import OpenVino
 from percore_workers.sources import source_for
-from percore_workers.sources.base import Request
 from support import graphs
 from support.in_process import task_for, worker_for
 from support.padded_models import LIMIT, alone, build, item

@@ -12,8 +12,8 @@ import pytest
 import percore
 from percore_workers.checking import compare, reference
 from percore_workers.inputs import row_files, rows
+from percore_workers.inputs.request import Request
 from percore_workers.sources import source_for
-from percore_workers.sources.base import Request
 from support import graphs, reporting
 from support.machines import recorded
 from support.running import BRIEF, ROOT, brief, call, cli

@@ -9,11 +9,11 @@ import torch
 import transformers
 
 from percore_workers.inputs import feeds
+from percore_workers.inputs.request import Request
 from percore_workers.process import user_code
 from percore_workers.protocol import Refusal
 from percore_workers.runtimes.base import Task
 from percore_workers.sources import source_for
-from percore_workers.sources.base import Request
 from support.running import ROOT
 
 pytestmark = pytest.mark.filterwarnings("ignore")

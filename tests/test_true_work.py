@@ -14,9 +14,9 @@ from percore.commands.load.command import Load
 from percore.commands.tune.command import Tune
 from percore.instance_types.conditions import work_conditions
 from percore.results.models import Capacity, Search
+from percore_workers.inputs.request import Request
 from percore_workers.inputs.texts import usable_positions
 from percore_workers.sources import source_for
-from percore_workers.sources.base import Request
 from support import graphs, results
 from support.running import BRIEF, brief, call, cli
 

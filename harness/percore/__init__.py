@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from percore.api import run_on_ray
     from percore.commands.compare.command import compare
     from percore.commands.compare.comparison import Comparison
-    from percore.commands.deploy.command import Deployment, deploy
+    from percore.commands.deploy.command import deploy
+    from percore.commands.deploy.deployment import Deployment
     from percore.commands.diagnose.api import diagnose
     from percore.commands.doctor.command import doctor
     from percore.commands.load.command import load
@@ -33,7 +34,7 @@ _HOMES = {
         for name in ("run", "tune", "load", "ops", "plan", "compare", "deploy", "report", "doctor")
     },
     "diagnose": "commands.diagnose.api",
-    "Deployment": "commands.deploy.command",
+    "Deployment": "commands.deploy.deployment",
     "complexity": "commands.run.command",
     "run_on_ray": "api",
     "Order": "commands.plan.order",

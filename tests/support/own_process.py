@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 import torch
 
+from percore_workers.inputs.request import Request
 from percore_workers.sources import source_for
-from percore_workers.sources.base import Request
 from support import machines
 from support.in_process import task_for, worker_for
 from support.running import ROOT

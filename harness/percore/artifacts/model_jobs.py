@@ -27,8 +27,9 @@ from percore.settings.table import Settings
 from percore.sizes import mix
 from percore_workers import messages
 from percore_workers.counts.formulas import coarsest
+from percore_workers.inputs.request import Request
 from percore_workers.inputs.shapes import follows_others
-from percore_workers.sources.base import Request, Source
+from percore_workers.sources.base import Source
 
 # A short --timeout is meant for workers, and importing torch from a cold disk takes this long.
 _LEAST_TIMEOUT_S = 90

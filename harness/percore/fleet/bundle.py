@@ -16,10 +16,11 @@ from percore.host.process import ChildFailed
 from percore.progress import Progress
 from percore.settings.table import INCIDENTAL, Settings
 from percore.settings.words import words_for
+from percore_workers.inputs.request import Request
 from percore_workers.messages import IdentifyReply, IdentifyRequest
 from percore_workers.protocol import Refusal
 from percore_workers.sources import source_for
-from percore_workers.sources.base import Request, Source
+from percore_workers.sources.base import Source
 from percore_workers.sources.python_file import with_neighbours
 
 

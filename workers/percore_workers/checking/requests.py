@@ -11,8 +11,9 @@ from percore_workers.checking import batching, limits, padding, reference
 from percore_workers.checking.single_items import SingleItems, sizes_of
 from percore_workers.inputs import feeds, values
 from percore_workers.inputs.padding import Arrays
+from percore_workers.inputs.request import Request
 from percore_workers.inputs.shapes import Resolved
-from percore_workers.sources.base import Request, Source
+from percore_workers.sources.base import Source
 
 if TYPE_CHECKING:
     from percore_workers.messages import (

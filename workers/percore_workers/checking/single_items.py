@@ -12,8 +12,9 @@ from percore_workers.checking import compare, reference
 from percore_workers.inputs import feeds
 from percore_workers.inputs.declared import Axis, Input
 from percore_workers.inputs.padding import Arrays, Sizes, batched
+from percore_workers.inputs.request import Request
 from percore_workers.protocol import Refusal
-from percore_workers.sources.base import Request, Source
+from percore_workers.sources.base import Source
 
 if TYPE_CHECKING:
     from percore_workers.messages import CheckReport, ItemsRequest

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, Callable, Iterator
 import numpy as np
 
 from percore_workers.inputs import feed_sets, rows, values
+from percore_workers.inputs.request import Request
 from percore_workers.inputs.resolver import SettledInputs
 from percore_workers.inputs.row_files import MOST_BYTES
-from percore_workers.sources.base import Request, Source
+from percore_workers.sources.base import Source
 from percore_workers.timing.batching import BatchShapes
 
 if TYPE_CHECKING:

@@ -12,9 +12,9 @@ from percore_workers.inputs import control_inputs as steering
 from percore_workers.inputs import feeds, rows, shapes, values
 from percore_workers.inputs.batch_axis import batch_axes, state_batch_axis
 from percore_workers.inputs.declared import Input, show
+from percore_workers.inputs.request import Request
 from percore_workers.inputs.shapes import Guess, Resolved, Shapes
 from percore_workers.protocol import Refusal
-from percore_workers.sources.base import Request
 
 if TYPE_CHECKING:
     from percore_workers.messages import PrepareReply

@@ -16,10 +16,11 @@ from percore_workers.checking.single_items import is_mask
 from percore_workers.inputs import feeds, row_masks, texts
 from percore_workers.inputs.batch_axis import batch_axes, state_batch_axis
 from percore_workers.inputs.declared import Axis, Input, is_unnamed
+from percore_workers.inputs.request import Request
 from percore_workers.inputs.resolver import by_input_name
 from percore_workers.inputs.rows import Rows, resized
 from percore_workers.protocol import Refusal
-from percore_workers.sources.base import Request, Source
+from percore_workers.sources.base import Source
 
 if TYPE_CHECKING:
     from percore_workers.messages import RowsReply, RowsRequest

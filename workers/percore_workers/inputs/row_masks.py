@@ -12,9 +12,10 @@ from percore_workers.checking import padding
 from percore_workers.checking.single_items import SingleItems, is_mask
 from percore_workers.inputs.declared import Input
 from percore_workers.inputs.padding import Arrays
+from percore_workers.inputs.request import Request
 from percore_workers.inputs.resolver import ModelInputs
 from percore_workers.inputs.rows import resized
-from percore_workers.sources.base import Request, Source
+from percore_workers.sources.base import Source
 
 # Positions that a model reads move its answer by far more than this precision's rounding does.
 _PRECISION = "bf16"

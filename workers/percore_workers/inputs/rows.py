@@ -11,7 +11,7 @@ from typing import Any, Sequence
 import numpy as np
 
 from percore_workers.inputs import feeds
-from percore_workers.sources.base import Request
+from percore_workers.inputs.request import Request
 
 FILE = "rows.npz"  # It has the form of a file for `--inputs`.
 _UNBATCHED, _INDEX = "unbatched.npz", "rows.json"

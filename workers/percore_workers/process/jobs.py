@@ -11,12 +11,13 @@ import sys
 import time
 from typing import TYPE_CHECKING, Iterator, NoReturn, cast
 
+from percore_workers.inputs.request import Request
 from percore_workers.process.memory import MemoryMeter
 from percore_workers.protocol import Refusal
 from percore_workers.runtimes import backend_at
 from percore_workers.runtimes.base import Task, Worker
 from percore_workers.sources import source_for
-from percore_workers.sources.base import Request, Source
+from percore_workers.sources.base import Source
 
 if TYPE_CHECKING:
     from percore_workers.messages import (

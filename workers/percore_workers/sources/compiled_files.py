@@ -9,9 +9,10 @@ import zipfile
 from typing import TYPE_CHECKING, Any
 
 from percore_workers.inputs.declared import Input
+from percore_workers.inputs.request import Request
 from percore_workers.inputs.shapes import Guess
 from percore_workers.protocol import Refusal
-from percore_workers.sources.base import ModelFile, Request
+from percore_workers.sources.base import ModelFile
 
 if TYPE_CHECKING:
     from percore_workers.inputs.resolver import ModelInputs

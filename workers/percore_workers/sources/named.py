@@ -8,10 +8,10 @@ import re
 from typing import TYPE_CHECKING, Any
 
 from percore_workers.inputs.declared import Input
+from percore_workers.inputs.request import Request
 from percore_workers.inputs.shapes import Guess
 from percore_workers.protocol import Refusal
 from percore_workers.sources import hub
-from percore_workers.sources.base import Request
 from percore_workers.sources.torch_sources import TorchSource
 
 if TYPE_CHECKING:

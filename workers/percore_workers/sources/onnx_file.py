@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Any
 
-from percore_workers.sources.base import ModelFile, Request, Source, identify_files
+from percore_workers.inputs.request import Request
+from percore_workers.sources.base import ModelFile, Source, identify_files
 
 if TYPE_CHECKING:
     from percore_workers.checking.reference import Run

@@ -13,11 +13,11 @@ import numpy as np
 from percore_workers.checking import other_model, reference
 from percore_workers.counts import formulas, onnx_ops
 from percore_workers.inputs import shapes
+from percore_workers.inputs.request import Request
 from percore_workers.inputs.resolver import InputResolver, ModelInputs, SettledInputs
 from percore_workers.protocol import Refusal
 from percore_workers.runtimes.onnx_session import CPU, bind, import_runtime, outputs_of
 from percore_workers.sources import onnx_graph
-from percore_workers.sources.base import Request
 
 if TYPE_CHECKING:
     from percore_workers.messages import PrepareReply

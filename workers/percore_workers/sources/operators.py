@@ -7,8 +7,9 @@ import os
 import re
 from typing import TYPE_CHECKING, Any
 
+from percore_workers.inputs.request import Request
 from percore_workers.protocol import Refusal
-from percore_workers.sources.base import Request, Source, identify_files
+from percore_workers.sources.base import Source, identify_files
 
 if TYPE_CHECKING:
     from percore_workers.messages import IdentifyReply, PrepareReply

@@ -11,8 +11,9 @@ import re
 import symtable
 from typing import TYPE_CHECKING
 
+from percore_workers.inputs.request import Request
 from percore_workers.protocol import Refusal
-from percore_workers.sources.base import Request, Source, identify_files
+from percore_workers.sources.base import Source, identify_files
 
 if TYPE_CHECKING:
     from percore_workers.messages import IdentifyReply, PrepareReply

@@ -16,11 +16,11 @@ from percore_workers.counts import formulas, torch_ops
 from percore_workers.inputs import feeds, rows
 from percore_workers.inputs.batch_axis import batch_axes, state_batch_axis
 from percore_workers.inputs.declared import Axis, Input
+from percore_workers.inputs.request import Request
 from percore_workers.inputs.resolver import InputResolver, ModelInputs, SettledInputs
 from percore_workers.inputs.shapes import Guess
 from percore_workers.protocol import Refusal
 from percore_workers.sources import torch_tree
-from percore_workers.sources.base import Request
 
 if TYPE_CHECKING:
     from percore_workers.messages import Bound, PrepareReply

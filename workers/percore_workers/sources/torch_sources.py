@@ -11,6 +11,7 @@ import sys
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Collection
 
+from percore_workers.inputs.request import Request
 from percore_workers.process.user_code import (
     check_keywords,
     import_function,
@@ -18,7 +19,7 @@ from percore_workers.process.user_code import (
     own_modules,
 )
 from percore_workers.protocol import Refusal
-from percore_workers.sources.base import ModelFile, Request, Source, identify_files
+from percore_workers.sources.base import ModelFile, Source, identify_files
 from percore_workers.sources.python_file import PythonFile
 
 if TYPE_CHECKING:

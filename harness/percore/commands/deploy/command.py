@@ -20,6 +20,7 @@ from percore.capacity.answers import misses_a_target
 from percore.cases.specs import CaseSpec
 from percore.commands.common.base import MeasuringCommand
 from percore.commands.deploy import readme, recorded_case, report, services, triton, verifier
+from percore.commands.deploy.deployment import Deployment
 from percore.commands.deploy.recorded_case import DeploySettings
 from percore.commands.deploy.replicas import replicas_for
 from percore.commands.deploy.served_model import ServedModel
@@ -45,20 +46,6 @@ _TRITON = "triton"
 _WRITERS = {**services.WRITERS, _TRITON: triton.write}
 _HOSTS = (services.LOOPBACK, "0.0.0.0", "::")  # LitServe takes no others.
 _ROUNDS = 3
-
-
-class Deployment(Record):
-    """A folder that serves a case."""
-
-    folder: str
-    case_id: str
-    setup: str
-    rate: str  # It says what was measured without a server.
-    start: str  # These commands start the server, from within the folder.
-    notes: list[str] = []
-    can_verify: bool = True
-    verification: Result | None = None
-    saved: str | None = None  # This file holds the verification.
 
 
 class Deploy(MeasuringCommand[DeploySettings]):

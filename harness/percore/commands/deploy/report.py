@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 import shlex
-from typing import TYPE_CHECKING
 
 from percore import text
 from percore.capacity import sentences
 from percore.capacity.answers import misses_a_target
 from percore.capacity.host_slowdowns import lasting_factor
+from percore.commands.deploy.deployment import Deployment
 from percore.commands.deploy.readme import expected_rate
 from percore.reports.charts import totals
 from percore.reports.charts.shapes import Bar, Bars
@@ -17,9 +17,6 @@ from percore.reports.document import Block, Heading, Log, Paragraph, Table, answ
 from percore.reports.sections import next_steps, run, verdict
 from percore.reports.sections.real_load import real_load_table
 from percore.results.models import Case, Result
-
-if TYPE_CHECKING:
-    from percore.commands.deploy.command import Deployment
 
 
 def describe_deployment(deployment: Deployment) -> list[Block]:

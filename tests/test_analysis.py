@@ -6,7 +6,8 @@ from percore.analysis.latency import latency
 from percore.analysis.statistics import stopping_rules
 from percore.analysis.summary import summarise
 from percore.reports.sections.verdict import verdict
-from percore.results.models import Case, CaseWorker, Histogram, Result, Trial, TrialWorker
+from percore.results.figures import Histogram
+from percore.results.models import Case, CaseWorker, Result, Trial, TrialWorker
 from percore_workers.timing import histogram
 from support.running import ROOT
 

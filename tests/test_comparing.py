@@ -5,8 +5,9 @@ import json
 import pytest
 
 import percore
+from percore.results.figures import Latency
 from percore.results.files import save_result
-from percore.results.models import Capacity, HostChange, Latency
+from percore.results.models import Capacity, HostChange
 from support.results import case, gate, result
 from support.running import cli
 

@@ -6,16 +6,8 @@ from hypothesis import strategies as st
 
 import percore
 from percore.commands.run.command import Run
-from percore.results.models import (
-    Case,
-    CaseWorker,
-    Histogram,
-    Host,
-    RestGain,
-    Result,
-    Trial,
-    TrialWorker,
-)
+from percore.results.figures import Histogram
+from percore.results.models import Case, CaseWorker, Host, RestGain, Result, Trial, TrialWorker
 from test_analysis import timed
 
 BUSY = {"cpu:0.busy": 1, "cpu:1.busy": 1}

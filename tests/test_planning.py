@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 import percore
 from percore.commands.load.report import describe as describe_load
 from percore.commands.plan.readers import prices
+from percore.results.figures import Latency
 from percore.results.files import save_result
-from percore.results.models import Capacity, Latency, Point
+from percore.results.models import Capacity, Point
 from support.results import case, result
 from support.running import ROOT, cli
 

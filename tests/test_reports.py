@@ -22,7 +22,8 @@ from percore.reports.charts import curves
 from percore.reports.charts.shapes import Bar, Bars, Plot, Series
 from percore.reports.formats import png, spreadsheets
 from percore.reports.sections import command
-from percore.results.models import Capacity, Latency, Point
+from percore.results.figures import Latency
+from percore.results.models import Capacity, Point
 from percore.settings.table import parse
 from support import reporting, results
 from support.running import ROOT, brief, call, cli

@@ -13,7 +13,8 @@ from percore.cli.app import app
 from percore.commands.load import report as load_report
 from percore.reports.document import Log, Paragraph, Table
 from percore.reports.formats import terminal
-from percore.results.models import Capacity, Deployed, Estimate, Finding, HostChange, Latency, Point
+from percore.results.figures import Estimate, Latency
+from percore.results.models import Capacity, Deployed, Finding, HostChange, Point
 from support import graphs, reporting, results
 from support.running import BRIEF_FLAGS, ROOT, cli
 

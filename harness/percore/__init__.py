@@ -24,8 +24,9 @@ if TYPE_CHECKING:
     from percore.commands.report.command import report
     from percore.commands.run.command import complexity, run
     from percore.commands.tune.command import tune
+    from percore.results.figures import Estimate
     from percore.results.files import load_result
-    from percore.results.models import Case, Complexity, Estimate, Result
+    from percore.results.models import Case, Complexity, Result
 
 # Imported on first use, so that `percore --help` does not wait for pydantic.
 _HOMES = {
@@ -42,7 +43,7 @@ _HOMES = {
     "Complexity": "results.models",
     "load_result": "results.files",
     "Case": "results.models",
-    "Estimate": "results.models",
+    "Estimate": "results.figures",
     "Result": "results.models",
 }
 

@@ -5,7 +5,8 @@ from random import Random
 
 from percore.commands.compare import paired
 from percore.measure import schedule
-from percore.results.models import Case, Estimate, Histogram, Result, Trial
+from percore.results.figures import Estimate, Histogram
+from percore.results.models import Case, Result, Trial
 from percore_workers.timing.histogram import Histogram as CallTimes
 
 DURATION_S, SLICES, STARTING_S = 1.6, 8, 2.5

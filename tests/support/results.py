@@ -5,7 +5,8 @@ import math
 from random import Random
 
 from percore.analysis.statistics import intervals
-from percore.results.models import Case, Host, Latency, Result, Trial
+from percore.results.figures import Latency
+from percore.results.models import Case, Host, Result, Trial
 
 _BOOTS = itertools.count()
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from percore import text
 from percore.analysis.latency import latency
-from percore.results.models import CaseWorker, Estimate, TrialWorker
+from percore.results.figures import Estimate
+from percore.results.models import CaseWorker, TrialWorker
 from percore.results.sizes import SizeBand, Sized
 from percore.sizes import mix
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import fields
 
-from percore.results.models import Histogram, Latency
+from percore.results.figures import Histogram, Latency
 from percore_workers.timing import histogram
 
 # With fewer samples than this, a percentile would only be the minimum or the maximum again.

@@ -8,7 +8,8 @@ from statistics import fmean
 from percore.analysis import by_size, memory
 from percore.analysis.latency import latency, pooled
 from percore.analysis.statistics import intervals
-from percore.results.models import Case, CaseWorker, Histogram, Part, Trial
+from percore.results.figures import Histogram
+from percore.results.models import Case, CaseWorker, Part, Trial
 
 
 def summarised(case: Case, trials: list[Trial], risk: float) -> list[Part]:

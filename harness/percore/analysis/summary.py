@@ -12,7 +12,8 @@ from percore.analysis.latency import latency
 from percore.analysis.statistics import intervals, standing, stopping_rules
 from percore.analysis.totals import total
 from percore.devices.registry import families_of
-from percore.results.models import Case, CaseWorker, Estimate, Result, Trial
+from percore.results.figures import Estimate
+from percore.results.models import Case, CaseWorker, Result, Trial
 
 Fields = dict[str, Any]  # These are new values for some of a case's fields.
 

@@ -17,7 +17,8 @@ import numpy as np
 from percore.capacity.queue_model import QueueModel, Times
 from percore.capacity.sequential_test import TO_FAIL
 from percore.capacity.steps import FEWEST_CALLS, Step, slowed
-from percore.results.models import Case, Estimate, HostChange
+from percore.results.figures import Estimate
+from percore.results.models import Case, HostChange
 from percore.targets import Target
 
 # Calls are this many times as long as usual at the edge of a spell, and within one. A shared host

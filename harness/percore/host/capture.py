@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from percore.results.models import Record
+from percore.results.figures import Record
 
 
 class ToolOutput(Record):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from percore.results.models import Record
+from percore.results.figures import Record
 
 # This looks for wrong figures, not for overhead: a shared host drifts by a fifth within seconds.
 _LEAST_RATIO, _MOST_RATIO = 0.75, 1.33

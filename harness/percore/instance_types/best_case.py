@@ -15,7 +15,8 @@ from percore.errors import UsageError, unknown
 from percore.instance_types import pooling
 from percore.instance_types.conditions import conditions, like_figures
 from percore.instance_types.pooling import Choice, Found
-from percore.results.models import Capacity, Case, Estimate, Result
+from percore.results.figures import Estimate
+from percore.results.models import Capacity, Case, Result
 
 # The best is first. A higher figure of a weaker kind never displaces one of a stronger kind.
 _BASES = ("confirmed", "predicted", "sustained", "sliced")

@@ -12,7 +12,8 @@ from typing import TypeVar
 
 from percore import text
 from percore.analysis.statistics import machines
-from percore.results.models import Case, Estimate, Host, Result
+from percore.results.figures import Estimate
+from percore.results.models import Case, Host, Result
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)

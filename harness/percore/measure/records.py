@@ -10,9 +10,9 @@ from percore.analysis.totals import total
 from percore.host.process import Child
 from percore.measure.sampler import summary
 from percore.measure.worker_pool import CountedWindow, WorkerPool
+from percore.results.figures import Histogram
 from percore.results.models import (
     Case,
-    Histogram,
     OutputSample,
     Part,
     Trial,

@@ -10,10 +10,7 @@ import html
 from typing import Any
 
 from percore import text
-from percore.results.figures import Estimate as Estimate
-from percore.results.figures import Histogram as Histogram
-from percore.results.figures import Latency as Latency
-from percore.results.figures import Record as Record
+from percore.results.figures import Estimate, Histogram, Latency, Record
 from percore.results.sizes import CallsWarmup, Sized
 
 # 1: the first format. Adding a field or a code needs no new version; changing a meaning does.

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from percore.results.models import Case, Record
+from percore.results.figures import Record
+from percore.results.models import Case
 from percore.results.sizes import Sized
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from statistics import fmean
 
-from percore.results.models import Estimate
+from percore.results.figures import Estimate
 
 FEWEST_ROUNDS = 3
 FEWEST_TO_STOP_EARLY = 5

@@ -6,7 +6,7 @@ import math
 from statistics import fmean, median
 
 from percore.analysis.statistics import intervals
-from percore.results.models import Estimate
+from percore.results.figures import Estimate
 
 # Hosts of one cloud type usually lie within a few percent; another CPU generation is beyond this.
 ODD = 0.1

@@ -10,7 +10,8 @@ from statistics import fmean
 from percore.analysis.statistics import intervals, noise
 from percore.analysis.statistics.noise import Noise
 from percore.analysis.statistics.paired_trials import log_ratios
-from percore.results.models import Case, Estimate, ToDecide
+from percore.results.figures import Estimate
+from percore.results.models import Case, ToDecide
 
 # Two loads of one model differ by about this much, through where memory happens to fall.
 _NEGLIGIBLE = 0.005

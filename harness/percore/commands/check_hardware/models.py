@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from percore.host.capture import Capture
 from percore.host.outcome import Outcome
-from percore.results.models import Case, Host, Record
+from percore.results.figures import Record
+from percore.results.models import Case, Host
 
 
 class Attempt(Record):

@@ -8,7 +8,7 @@ from percore.reports import report_files
 from percore.reports.formats import terminal
 from percore.reports.report import Report
 from percore.results import files
-from percore.results.models import Record
+from percore.results.figures import Record
 
 
 def present(

@@ -15,7 +15,8 @@ from percore.errors import INTERRUPTED
 from percore.measure.session import Session
 from percore.reports.formats import terminal
 from percore.reports.report import Report
-from percore.results.models import Record, Result
+from percore.results.figures import Record
+from percore.results.models import Result
 from percore.settings import toml_file
 from percore.settings.words import words_for
 

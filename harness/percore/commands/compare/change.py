@@ -13,7 +13,8 @@ from pydantic import Field
 
 from percore.analysis.statistics import intervals
 from percore.instance_types.best_case import PREDICTION_ERROR
-from percore.results.models import Capacity, Case, Estimate, Record
+from percore.results.figures import Estimate, Record
+from percore.results.models import Capacity, Case
 
 RUN_NOISE = 0.02
 BETTER, SAME, UNKNOWN, WORSE = ("better", "same", "cannot tell", "worse")

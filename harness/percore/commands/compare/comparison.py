@@ -21,7 +21,8 @@ from percore.commands.compare.change import (
 from percore.commands.compare.outputs import OutputDifference
 from percore.errors import UsageError
 from percore.instance_types.conditions import like_figures
-from percore.results.models import Capacity, Case, Record, Result
+from percore.results.figures import Record
+from percore.results.models import Capacity, Case, Result
 from percore.sizes import mix
 
 _HOST = (

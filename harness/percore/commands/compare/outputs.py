@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from percore.results.models import OutputSample, Record
+from percore.results.figures import Record
+from percore.results.models import OutputSample
 
 
 class OutputDifference(Record):

@@ -16,7 +16,8 @@ from percore.analysis.latency import pooled
 from percore.analysis.statistics import intervals
 from percore.commands.compare import change
 from percore.commands.compare.change import UNKNOWN, WORSE, Change
-from percore.results.models import Case, Estimate, Histogram
+from percore.results.figures import Estimate, Histogram
+from percore.results.models import Case
 from percore_workers.timing.histogram import GROWTH
 
 PERCENTS = (99, 95, 90)

@@ -35,8 +35,9 @@ from percore.progress import Progress
 from percore.reports.charts.shapes import Chart
 from percore.reports.document import Block
 from percore.reports.sections.setup import setup_of
+from percore.results.figures import Record
 from percore.results.files import load_result
-from percore.results.models import Case, Deployed, Record, Result
+from percore.results.models import Case, Deployed, Result
 from percore.settings import table, values
 from percore.settings.from_result import words_to_verify
 from percore.settings.values import checked

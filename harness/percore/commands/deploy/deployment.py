@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from percore.results.models import Record, Result
+from percore.results.figures import Record
+from percore.results.models import Result
 
 
 class Deployment(Record):

@@ -10,7 +10,8 @@ from percore import text
 from percore.artifacts.case_record import marked
 from percore.errors import UsageError
 from percore.readers import typed_text
-from percore.results.models import Case, Record
+from percore.results.figures import Record
+from percore.results.models import Case
 
 
 class Replicas(Record):

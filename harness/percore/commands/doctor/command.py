@@ -16,7 +16,8 @@ from percore.host import description as host
 from percore.host.jobs import Jobs
 from percore.measure.sampler import SensorSampler
 from percore.progress import Progress
-from percore.results.models import Host, Record
+from percore.results.figures import Record
+from percore.results.models import Host
 
 
 class BackendState(Record):

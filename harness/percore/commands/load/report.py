@@ -10,7 +10,8 @@ from percore.capacity.stations import stations_of
 from percore.reports.document import Block, Heading, Paragraph, Table, as_details
 from percore.reports.sections import remarks, run, sizes, together
 from percore.reports.sections.real_load import real_load_table
-from percore.results.models import Capacity, Case, Latency, Result
+from percore.results.figures import Latency
+from percore.results.models import Capacity, Case, Result
 
 _PATTERNS = {"poisson": "at random (Poisson)", "constant": "at even intervals"}
 _LOOSEN = "Give a looser target, or try more threads for each worker, or a smaller --batch."

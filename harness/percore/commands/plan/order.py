@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from percore.results.models import Estimate, Record
+from percore.results.figures import Estimate, Record
 
 # These are the terms on which cloud instances are sold.
 ON_DEMAND, RESERVED, SPOT = TERMS = ("on_demand", "reserved", "spot")

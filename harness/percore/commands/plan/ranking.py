@@ -21,7 +21,8 @@ from percore.errors import UsageError
 from percore.instance_types import best_case, pooling, same_work, slower_machines
 from percore.instance_types.pooling import Choice, Found
 from percore.reports.sections.setup import setup_of
-from percore.results.models import Estimate, Result
+from percore.results.figures import Estimate
+from percore.results.models import Result
 from percore.sizes import mix
 
 

@@ -10,8 +10,8 @@ from percore import registry
 from percore.commands.common.results_report import ResultsReport
 from percore.errors import UsageError
 from percore.reports import report_files
+from percore.results.figures import Record
 from percore.results.files import Given, load_results, paths_of
-from percore.results.models import Record
 
 
 def report(

@@ -10,7 +10,8 @@ from percore.capacity.trial_capacity import meets_target
 from percore.commands.tune import finals
 from percore.instance_types.best_case import with_interval
 from percore.reports.sections import run, verdict
-from percore.results.models import Case, Estimate, Result
+from percore.results.figures import Estimate
+from percore.results.models import Case, Result
 from percore.settings.from_result import settings_of_case
 from percore.settings.load import LoadSettings
 from percore.settings.table import Settings

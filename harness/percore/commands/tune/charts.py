@@ -12,7 +12,8 @@ from percore.commands.tune.answer import SIMULATED, default_of, target_of, usabl
 from percore.reports.charts import totals
 from percore.reports.charts.shapes import Bars, Plot, Series
 from percore.reports.sections import run
-from percore.results.models import Case, Estimate, Result
+from percore.results.figures import Estimate
+from percore.results.models import Case, Result
 
 
 def finalists(result: Result) -> Bars:

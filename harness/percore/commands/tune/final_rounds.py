@@ -13,7 +13,8 @@ from percore.commands.tune import finals, trials
 from percore.commands.tune.settings import TuneSettings
 from percore.measure import open_loop, round_loop
 from percore.measure.measurement import Measurement
-from percore.results.models import Case, Histogram
+from percore.results.figures import Histogram
+from percore.results.models import Case
 from percore.settings.load import LoadSettings, TargetSettings
 from percore.settings.timing import timing_of
 

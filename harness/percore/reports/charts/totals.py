@@ -9,7 +9,8 @@ from percore.analysis.totals import fastest_first
 from percore.instance_types.best_case import basis_in_words
 from percore.reports.charts.shapes import Bar, Bars, Plot, Point, Series
 from percore.reports.sections import machines, run
-from percore.results.models import Case, Estimate
+from percore.results.figures import Estimate
+from percore.results.models import Case
 
 WHISKERS = "Whiskers are 95% intervals over trials."
 MOST_IN_DETAIL = 6  # There are this many colours.

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 from percore.analysis.statistics.intervals import deviation
-from percore.results.models import Case, Estimate, Latency, Result
+from percore.results.figures import Estimate, Latency
+from percore.results.models import Case, Result
 from percore.settings.from_result import buckets_of
 from percore.sizes import mix
 

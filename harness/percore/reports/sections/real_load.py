@@ -6,7 +6,8 @@ from percore import text
 from percore.capacity import sentences
 from percore.reports.document import Table
 from percore.reports.sections import run
-from percore.results.models import Case, Latency, Point
+from percore.results.figures import Latency
+from percore.results.models import Case, Point
 
 
 def real_load_table(cases: list[Case]) -> Table:

@@ -11,7 +11,8 @@ from percore.instance_types import same_work
 from percore.reports.document import Block, Heading, Paragraph, Table, as_details
 from percore.reports.sections import devices, remarks, sizes, start_up, together
 from percore.reports.sections.verdict import verdict
-from percore.results.models import Case, Estimate, Host, Latency, Result
+from percore.results.figures import Estimate, Latency
+from percore.results.models import Case, Host, Result
 from percore.sizes import mix
 
 # Beyond this, a row for every worker would bury the rest of the report.

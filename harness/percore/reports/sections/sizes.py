@@ -5,7 +5,8 @@ from __future__ import annotations
 from percore import text
 from percore.reports.document import Block, Paragraph, Table
 from percore.reports.sections.remark_groups import names_by_remark
-from percore.results.models import Case, Latency
+from percore.results.figures import Latency
+from percore.results.models import Case
 from percore.results.sizes import SizeBand
 from percore.settings.from_result import buckets_of
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from percore import text
 from percore.analysis import parts
 from percore.reports.document import Block, Paragraph, Table
-from percore.results.models import Case, Estimate, Part
+from percore.results.figures import Estimate
+from percore.results.models import Case, Part
 
 _SPARE = 0.03  # A part with less to spare runs out at the same time as the first.
 

@@ -6,7 +6,8 @@ import math
 
 from percore import text
 from percore.reports.sections import together
-from percore.results.models import Case, Estimate
+from percore.results.figures import Estimate
+from percore.results.models import Case
 
 
 def verdict(cases: list[Case], margin: float) -> str:

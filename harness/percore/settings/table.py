@@ -247,10 +247,7 @@ class Settings:
 # These do not change what is measured, so a resumed run may differ in them.
 FLEET = ("ray", "node", "send", "node_timeout")
 INCIDENTAL = ("dry_run", "timeout", "out", "resume", "overwrite", "report", *FLEET)
-_ALIASES = {"model": "models"} | {
-    f"{name}s": name
-    for name in ("backend", "layout", "dtype", "option", "shape", "report", "value")
-} | {"size": "sizes", "bucket": "buckets", "part": "parts"}
+_SINGULARS = {"model": "models", "part": "parts"}  # A `[[part]]` table names one `model`.
 
 
 def flag(name: str) -> str:
@@ -261,7 +258,7 @@ def flag(name: str) -> str:
 def name_of(key: str) -> str:
     """Return a setting's own name, however its key is spelt."""
     name = key.strip().lstrip("-").lower().replace("-", "_").replace(" ", "_")
-    return _ALIASES.get(name, name)
+    return _SINGULARS.get(name, name)
 
 
 def parse_one(key: str, value: Any, kind: type[Settings] = Settings) -> tuple[str, Any]:

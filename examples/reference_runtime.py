@@ -46,6 +46,4 @@ class Reference(Backend):
     def load(self, task: Task, worker: Worker) -> Runner:
         from onnx.reference import ReferenceEvaluator
 
-        from percore_workers.models import feeds
-
-        return ReferenceRunner(ReferenceEvaluator(task.model), feeds.load(task.inputs))
+        return ReferenceRunner(ReferenceEvaluator(task.model), task.feed())

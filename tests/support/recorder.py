@@ -3,7 +3,6 @@
 import json
 import os
 
-from percore_workers.models import feeds
 from percore_workers.runtimes.base import Backend, Runner
 
 
@@ -34,7 +33,7 @@ class Plain(Backend):
     formats, compiles, runner = ("onnx",), False, PlainRunner
 
     def load(self, task, worker):
-        return self.runner(feeds.load(task.inputs))
+        return self.runner(task.feed())
 
 
 class Recording(Plain):

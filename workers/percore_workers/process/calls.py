@@ -76,9 +76,8 @@ class LoadedModel:
 
     @lru_cache(maxsize=1)  # noqa: B019  # A worker has one model.
     def _own_feed(self) -> dict[str, Any]:
-        from percore_workers.inputs import feeds
 
-        return feeds.load(self.task.inputs)
+        return self.task.feed()
 
 
 class StreamCalls:

@@ -46,7 +46,7 @@ class Task:
     """One case, as a backend sees it."""
 
     model: str  # The model's file.
-    inputs: str | None  # Read it with `percore_workers.models.feeds.load`.
+    inputs: str | None  # This file holds the inputs, which `feed` reads.
     artifact: str | None  # The folder that `compile` fills and `load` reads.
     batch: int
     dtype: str | None
@@ -70,6 +70,12 @@ class Task:
     # index; and if it is compiled for listed shapes, a file like `inputs` for each of the others.
     dynamic_axes: list[tuple[str, int]] = field(default_factory=list)
     other_inputs: list[str] = field(default_factory=list)
+
+    def feed(self) -> dict[str, Any]:
+        """Return the inputs of one call by name, as numpy arrays."""
+        from percore_workers.inputs import feeds  # The coordinator's help must not import numpy.
+
+        return feeds.load(self.inputs)
 
     @property
     def converted(self) -> bool:

@@ -242,8 +242,6 @@ class Neuron(Torch):
     def load(self, task: Task, worker: Worker) -> Runner:
         import torch
 
-        from percore_workers.inputs import feeds
-
         ready_made = "types" in task.details
         if not _traces():
             if ready_made:
@@ -252,7 +250,7 @@ class Neuron(Torch):
         if task.options["copies"] == "off":
             raise Refusal("a traced model's calls always copy; leave out neuron.copies=off")
         torch.set_num_threads(task.threads)
-        feed = feeds.load(task.inputs)
+        feed = task.feed()
         if ready_made:
             path, types = task.model, dict(zip(feed, task.details["types"]))
         else:

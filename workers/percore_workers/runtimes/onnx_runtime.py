@@ -220,9 +220,8 @@ class OnnxRuntime(Backend):
         }
 
     def compile(self, task: Task) -> None:
-        from percore_workers.inputs import feeds
 
-        feed = feeds.load(task.inputs)
+        feed = task.feed()
         if task.converted:
             from percore_workers.runtimes.onnx_convert import convert
 
@@ -236,9 +235,8 @@ class OnnxRuntime(Backend):
             self._save_kernels(task, feed)
 
     def load(self, task: Task, worker: Worker) -> Runner:
-        from percore_workers.inputs import feeds
 
-        return OnnxRunner(self._session(task, _graph_to_load(task)), feeds.load(task.inputs), task)
+        return OnnxRunner(self._session(task, _graph_to_load(task)), task.feed(), task)
 
     def _try_once(self, task: Task, feed: dict[str, Any]) -> None:
         from percore_workers.inputs import feeds

@@ -210,9 +210,8 @@ class OpenVino(Backend):
         return [dtype for dtype in self.dtypes if not _cpu_has(core, dtype)]
 
     def compile(self, task: Task) -> None:
-        from percore_workers.inputs import feeds
 
-        compiled = self._compile(_import_runtime().Core(), feeds.load(task.inputs), task)
+        compiled = self._compile(_import_runtime().Core(), task.feed(), task)
         if task.converted and _precision(compiled) != task.dtype:
             raise Fallback(
                 f"this CPU has no {task.dtype} for OpenVINO, which would run {_precision(compiled)}"
@@ -255,9 +254,8 @@ class OpenVino(Backend):
         return build(fixed=False)
 
     def load(self, task: Task, worker: Worker) -> Runner:
-        from percore_workers.inputs import feeds
 
         core = _import_runtime().Core()
         with open(os.path.join(task.artifact or "", _BLOB), "rb") as file:
             compiled = core.import_model(file.read(), "CPU", _config(core, task))
-        return OpenVinoRunner(compiled, feeds.load(task.inputs), task)
+        return OpenVinoRunner(compiled, task.feed(), task)

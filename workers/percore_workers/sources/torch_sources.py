@@ -86,14 +86,13 @@ class TorchSource(Source):
 
     def restore(self, task: Task) -> TorchModel:
         """Return the model as it was prepared, with the inputs that were saved then."""
-        from percore_workers.inputs import feeds
 
         # All was fetched when it was prepared, and a hub may have a newer revision by now.
         os.environ["HF_HUB_OFFLINE"] = "1"
         request = Request(batch=task.batch, random_weights=task.random_weights, saved=task.inputs)
         if task.details.get("built_with_sizes"):
             request = replace(request, sizes=task.sizes)
-        return self.built(request).fed(feeds.load(task.inputs))
+        return self.built(request).fed(task.feed())
 
     def export(self, task: Task, folder: str) -> list[Bound]:
         from percore_workers.sources import torch_model

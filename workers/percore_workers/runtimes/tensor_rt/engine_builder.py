@@ -35,7 +35,7 @@ def build(task: Task, path: str) -> None:
     if not parser.parse_from_file(task.model):
         errors = "; ".join(str(parser.get_error(i)) for i in range(parser.num_errors))
         raise Refusal(f"TensorRT cannot parse the model: {errors}")
-    feed = feeds.load(task.inputs)
+    feed = task.feed()
     inputs = [network.get_input(i) for i in range(network.num_inputs)]
     _fix_shapes(inputs, feed, task)
 

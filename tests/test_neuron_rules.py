@@ -15,7 +15,7 @@ from percore.cases import backends
 from percore.reports.sections import devices as devices_report
 from percore_workers.protocol import Fallback
 from percore_workers.runtimes.base import Task
-from percore_workers.runtimes.neuron import Neuron
+from percore_workers.runtimes.neuron import NeuronBackend
 from support import results
 from support.in_process import call_each_stream
 from support.machines import recorded
@@ -28,7 +28,7 @@ CORE = {"NEURON_RT_VISIBLE_CORES": "0", "NEURON_LOGICAL_NC_CONFIG": "2"}
 
 
 def called(task):
-    runner = load(Neuron(), task, **CORE)
+    runner = load(NeuronBackend(), task, **CORE)
     call_each_stream(runner, 1)
     return runner
 
@@ -44,7 +44,7 @@ def ready_made(module, **fields):
     """Save a module as a user would, and return the task that runs the file."""
     os.environ.update(CORE)
     torch.jit.save(torch.jit.trace(module, torch.rand(2, 4), strict=False), "m.pt")
-    return prepared(Neuron(), "m.pt", **ON_TRN2, **fields)
+    return prepared(NeuronBackend(), "m.pt", **ON_TRN2, **fields)
 
 
 class Reshaped(torch.nn.Sequential):
@@ -58,13 +58,13 @@ def test_one_compile_serves_every_seed(machine, dtype):
     machine(lnc_ms=[1, 1])
     torch.jit.save(torch.jit.trace(torch.nn.Linear(16, 4), torch.rand(3, 16)), "source.pt")
     first, second = (
-        prepared(Neuron(), "source.pt", seed, dtype=dtype, **ON_TRN2) for seed in (0, 1)
+        prepared(NeuronBackend(), "source.pt", seed, dtype=dtype, **ON_TRN2) for seed in (0, 1)
     )
-    enter(Neuron(), first, **CORE)
-    Neuron().compile(first)
+    enter(NeuronBackend(), first, **CORE)
+    NeuronBackend().compile(first)
     outputs = [called(task).outputs(0)["output"] for task in (first, second)]
     assert not np.allclose(*outputs, atol=0.1)
-    expected = Neuron().model(replace(second, dtype="fp32")).call().detach()
+    expected = NeuronBackend().model(replace(second, dtype="fp32")).call().detach()
     assert outputs[1] == pytest.approx(expected.numpy(), abs=0.03)
 
 
@@ -99,7 +99,9 @@ def test_a_file_that_computes_partly_on_the_cpu_fails_unless_allowed(machine):
 @in_own_process
 def test_the_native_product_reports_the_flags_and_precision_in_effect(machine):
     machine(product="native", call_ms=1)
-    task = prepared(Neuron(), f"{MODELS}:linear", compiler_args="--auto-cast matmult", **ON_TRN2)
+    task = prepared(
+        NeuronBackend(), f"{MODELS}:linear", compiler_args="--auto-cast matmult", **ON_TRN2
+    )
     described = called(task).describe()
     assert described["compiler_flags"] == recorded("compiles")[0]["flags"]
     assert (described["precision"], described["model_type"]) == ("bf16", "transformer")
@@ -117,7 +119,7 @@ def test_inherited_settings_change_no_compile_or_are_named(machine):
         "TORCH_NEURONX_ENABLE_NKI_SDPA": "0",
     }
     os.environ.update(overridden, NEURON_RT_EXEC_TIMEOUT="5", NEURON_RT_VISIBLE_CORES="0-3")
-    described = called(prepared(Neuron(), f"{MODELS}:linear", **ON_TRN2)).describe()
+    described = called(prepared(NeuronBackend(), f"{MODELS}:linear", **ON_TRN2)).describe()
     assert recorded("compiles")[0]["flags"][0] == "-O2" and not set(overridden) & set(os.environ)
     assert described["inherited_variables"] == ["NEURON_RT_EXEC_TIMEOUT"]
     case = results.case(100, cores=["neuron:0"], effective=described)

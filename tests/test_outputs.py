@@ -89,6 +89,6 @@ def test_a_dry_run_prints_its_cases_as_json():
 def test_a_run_on_a_cluster_prints_each_nodes_answer_as_json(monkeypatch):
     sides = [results.case(100, side="old"), results.case(50, side="new")]
     node = results.result("t", *sides).model_copy(update={"settings": {"threshold": 0.05}})
-    monkeypatch.setattr("percore.fleet.driver.Fleet.run", lambda fleet: {"t.json": node})
+    monkeypatch.setattr("percore.fleet.driver.ClusterRun.run", lambda fleet: {"t.json": node})
     done = CliRunner().invoke(app, ["compare", call("sleeps"), call("noop"), "--ray=x", "--json"])
     assert (done.exit_code, json.loads(done.stdout)["t.json"]["verdict"]) == (1, "worse")

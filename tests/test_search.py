@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from percore.commands.tune import finals
-from percore.commands.tune.screening.candidates import Candidate, Fault, Step
+from percore.commands.tune.screening.candidates import BuildStep, Candidate, Fault
 from percore.commands.tune.screening.exclusions import ruled_out
 from percore.commands.tune.screening.scheduler import Allowance, Screening
 from percore.results.models import Result, Screen, Search
@@ -109,7 +109,7 @@ def test_a_target_turns_the_search_from_the_peak_to_a_quicker_batch():
 
 def test_set_ups_that_share_an_artifact_go_first_and_the_compile_budget_holds():
     space = [
-        replace(own, steps=(Step("compile", f"batch {own.batch}", "a", 300),))
+        replace(own, steps=(BuildStep("compile", f"batch {own.batch}", "a", 300),))
         for own in grid("a", (1, 2, 3, 4), (1, 2, 4))
     ]
     for compiling_s, artifacts in ((299, 1), (400, 2)):
@@ -121,7 +121,9 @@ def test_set_ups_that_share_an_artifact_go_first_and_the_compile_budget_holds():
 
 def test_a_slow_export_is_not_charged_again_to_the_set_ups_that_share_it():
     def steps(own):
-        return Step("export", str(own.batch), "m", 10), Step("compile", str(own), own.runtime, 2)
+        return BuildStep("export", str(own.batch), "m", 10), BuildStep(
+            "compile", str(own), own.runtime, 2
+        )
 
     screening = Screening(
         [replace(own, steps=steps(own)) for own in grid("a", batches=(1, 2))], 0.5

@@ -20,7 +20,7 @@ def run_on_ray(
     **settings: Any,
 ) -> dict[str, Result]:
     """Run a measuring command on the nodes of the cluster at `ray`. Return results by file name."""
-    from percore.fleet.driver import Fleet
+    from percore.fleet.driver import ClusterRun
 
     tables = {name: registry.measuring(name).settings_type for name in registry.MEASURING}
     able = {name: table for name, table in tables.items() if "ray" in table.offered()}
@@ -29,5 +29,5 @@ def run_on_ray(
     given = toml_file.parsed(with_models(models, settings), able[command])
     if not given.get("ray"):
         raise UsageError("give the cluster's address, as ray='HOST:PORT'")
-    fleet = Fleet(given, able[command], progress or Progress())
+    fleet = ClusterRun(given, able[command], progress or Progress())
     return complete_on_ray(registry.measuring(command), fleet)

@@ -6,7 +6,7 @@ import random
 import numpy as np
 
 from percore.capacity.queue_model import Arrivals, QueueModel
-from percore.capacity.rate_search import Search
+from percore.capacity.rate_search import RateSearch
 from percore.capacity.steps import Served
 from percore.targets import Target
 from percore_workers.timing.batching import Rules
@@ -114,7 +114,7 @@ def search(times, workers, budget_s, seed=0, target=P99, believed=None, is_serve
     service = {"cpu": closed.flat_out(min(9, 0.06 * budget_s))}
     real.clock = closed.clock + min(5, 0.05 * budget_s)  # This is for loading and simulating.
     queue = QueueModel(["cpu"] * workers, service, Rules(1, 0), Arrivals(seed), calls=60_000)
-    looking = Search(queue, real, queue.peak, [target])
+    looking = RateSearch(queue, real, queue.peak, [target])
     if looking.may_meet(target):
         looking.spot_check(target, budget_s)
         looking.narrow(target, budget_s)

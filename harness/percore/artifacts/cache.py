@@ -29,7 +29,7 @@ _OURS = re.compile(r"percore-[0-9a-f]{24}(\.lock|\.part|\.work)?")
 
 
 @dataclass(frozen=True)
-class Entry:
+class CacheEntry:
     """One finished folder of the cache."""
 
     folder: Path
@@ -67,11 +67,13 @@ class Cache:
         default = os.environ.get("PERCORE_CACHE_DIR") or platformdirs.user_cache_dir("percore")
         self.root = (root or Path(default)).expanduser().absolute()
 
-    def get(self, key: str) -> Entry | None:
+    def get(self, key: str) -> CacheEntry | None:
         """Return the entry with that key, or None if it is absent or damaged."""
         return _read(self.root / f"percore-{key}")
 
-    def get_or_make(self, key: str, title: str, make: Callable[[Path], Mapping[str, Any]]) -> Entry:
+    def get_or_make(
+        self, key: str, title: str, make: Callable[[Path], Mapping[str, Any]]
+    ) -> CacheEntry:
         """Return the entry with that key, making it first if need be.
 
         `make` fills the folder that it is given, and returns the facts to keep with it.
@@ -93,7 +95,9 @@ class Cache:
                 os.utime(part.rename(folder))
             finally:
                 shutil.rmtree(part, ignore_errors=True)
-        return Entry(folder, title, facts, sum(size for size, _, _ in files.values()), cached=False)
+        return CacheEntry(
+            folder, title, facts, sum(size for size, _, _ in files.values()), cached=False
+        )
 
     def work_folder(self, key: str, fresh: bool = False) -> Path:
         """Return a folder for a compiler's log and intermediate files.
@@ -125,7 +129,7 @@ class Cache:
         finally:
             os.close(descriptor)
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[CacheEntry]:
         """Return every whole entry, in the order of their titles."""
         entries = (_read(path) for path in self._ours() if not path.suffix)
         return sorted(filter(None, entries), key=lambda entry: entry.title)
@@ -191,7 +195,7 @@ def _list(folder: Path) -> dict[str, tuple[int, int, str]]:
     return files
 
 
-def _read(folder: Path) -> Entry | None:
+def _read(folder: Path) -> CacheEntry | None:
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
         for name, (size, changed, content) in manifest["files"].items():
@@ -202,6 +206,6 @@ def _read(folder: Path) -> Entry | None:
             ):
                 return None
         total = sum(size for size, _, _ in manifest["files"].values())
-        return Entry(folder, manifest["title"], manifest["facts"], total)
+        return CacheEntry(folder, manifest["title"], manifest["facts"], total)
     except (OSError, ValueError, KeyError, TypeError):
         return None

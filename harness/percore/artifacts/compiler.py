@@ -15,7 +15,7 @@ from percore import text
 from percore.analysis import memory
 from percore.artifacts import case_record
 from percore.artifacts.auto_buckets import BucketChooser
-from percore.artifacts.cache import Cache, Entry, digest
+from percore.artifacts.cache import Cache, CacheEntry, digest
 from percore.artifacts.keys import artifact_key, artifact_keys, export_key
 from percore.artifacts.prepared import PreparedCase, PreparedPart
 from percore.artifacts.preparer import Preparer
@@ -57,7 +57,7 @@ class Compiler:
         self._settings, self._cache, self._jobs = settings, cache, jobs
         self._preparer = preparer
         self._chooser = BucketChooser(preparer, jobs, settings.timeout)
-        self._outcomes: dict[str, Entry | ChildFailed] = {}
+        self._outcomes: dict[str, CacheEntry | ChildFailed] = {}
 
     def compile(self, prepared: PreparedCase) -> None:
         """Give a case's parts their artifacts. A failure makes the case a failed row."""
@@ -109,7 +109,7 @@ class Compiler:
                 prepared.parts[index] = self._chooser.chosen(part, record, self.build)
                 case_record.record_sizes(record, prepared.parts[index])
 
-    def _record(self, prepared: PreparedCase, entries: list[Entry]) -> None:
+    def _record(self, prepared: PreparedCase, entries: list[CacheEntry]) -> None:
         case, compiles = prepared.case, [entry.facts for entry in entries]
         artifact = case.artifact
         artifact.cached = all(entry.cached for entry in entries)
@@ -125,7 +125,7 @@ class Compiler:
         processes = [[facts["memory"]] for facts in compiles]
         case.memory = memory.with_phase(case.memory, "compile", processes)
 
-    def _export(self, part: PreparedPart) -> Entry | None:
+    def _export(self, part: PreparedPart) -> CacheEntry | None:
         """Export a part's model if its backend needs that, and point its task at the export."""
         if not part.exporter or not (key := export_key(part)):
             return None
@@ -148,7 +148,7 @@ class Compiler:
         part.task = replace(part.task, model=str(entry.folder / "model.onnx"), details=details)
         return entry
 
-    def _artifacts(self, part: PreparedPart) -> list[Entry]:
+    def _artifacts(self, part: PreparedPart) -> list[CacheEntry]:
         entries = []
         for place in part.targets:
             if key := artifact_key(part, place):
@@ -156,7 +156,7 @@ class Compiler:
                 part.artifacts[place.target] = str(entries[-1].folder)
         return entries
 
-    def _artifact(self, part: PreparedPart, place: Place, key: str) -> Entry:
+    def _artifact(self, part: PreparedPart, place: Place, key: str) -> CacheEntry:
         """Return an artifact, with the times of any cold compiles that `--recompile` asks for."""
         task, count = part.task_for(place), self._settings.recompile
         backend, title = part.spec.backend.name, _title(part, task)
@@ -211,7 +211,7 @@ class Compiler:
             )
         return {**reply, "log": str(log)}
 
-    def _once(self, key: str, make: Callable[[], Entry]) -> Entry:
+    def _once(self, key: str, make: Callable[[], CacheEntry]) -> CacheEntry:
         """Make an entry the first time. Cases that share an artifact share its failure too."""
         if key not in self._outcomes:
             try:

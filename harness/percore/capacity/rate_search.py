@@ -51,7 +51,7 @@ class LoadTarget(Protocol):
         """Show a line of progress."""
 
 
-class Search:
+class RateSearch:
     """The real load of one case, under some targets. Every window tells about all of them."""
 
     def __init__(
@@ -210,7 +210,7 @@ class Search:
         """The factor by which a slowdown that has not ended lengthens calls, or else 1."""
         return self._slowdown.usual_peak / self.model.peak if self._slowdown else 1.0
 
-    def adopt_slowdown(self, later: Search) -> bool:
+    def adopt_slowdown(self, later: RateSearch) -> bool:
         """Take on a lasting slowdown that another case met after this one's load had ended.
 
         Return whether that changes anything.

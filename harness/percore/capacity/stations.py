@@ -110,7 +110,7 @@ class Station:
 
         The servers of each kind go through their `stretches`, each the time of an average call.
         """
-        lanes, paces = items.lanes, {kind: Pace(stretches[kind]) for kind in set(self.kinds)}
+        lanes, paces = items.lanes, {kind: StationPace(stretches[kind]) for kind in set(self.kinds)}
         free, calls = sorted((0, kind) for kind in self.kinds), []
         while lanes.waiting_since() is not None:
             now, kind = free[0]
@@ -213,7 +213,7 @@ def _call_ms_without_samples(
     return 1e3 * (trial.seconds or 1) * station.streams
 
 
-class Pace:
+class StationPace:
     """Does as `as_calls_of` does, one call at a time, going round the stretches if need be."""
 
     def __init__(self, stretches: Times) -> None:

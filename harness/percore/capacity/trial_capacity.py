@@ -16,7 +16,7 @@ _WORTH_WAITING = 1.03  # Below this gain, a rough simulation cannot tell two wai
 
 
 @dataclass(frozen=True)
-class Traffic:
+class TrialLoad:
     """A latency target, and how requests arrive."""
 
     target: Target

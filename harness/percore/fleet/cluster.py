@@ -35,7 +35,7 @@ class NodeFailed(Exception):
 
 
 @dataclass(frozen=True)
-class Machine:
+class ClusterNode:
     """A live node, as Ray describes it."""
 
     id: str
@@ -56,7 +56,7 @@ class Machine:
 
 
 @contextlib.contextmanager
-def connected(address: str) -> Iterator[list[Machine]]:
+def connected(address: str) -> Iterator[list[ClusterNode]]:
     """Connect to a running cluster, and yield its live nodes."""
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     _check_reachable(address)
@@ -85,7 +85,7 @@ def connected(address: str) -> Iterator[list[Machine]]:
                 signal.signal(signal.SIGTERM, on_term)  # Ray's own handler exits at once.
         ray.cloudpickle.register_pickle_by_value(agent)
         yield [
-            Machine(node["NodeID"], node.get("Labels") or {}, node["Resources"])
+            ClusterNode(node["NodeID"], node.get("Labels") or {}, node["Resources"])
             for node in ray.nodes()
             if node["Alive"]
         ]
@@ -116,7 +116,7 @@ def _check_reachable(address: str) -> None:
 class Hold:
     """A node, held whole. Always call `close`."""
 
-    def __init__(self, machine: Machine, timeout_s: float, stopping: threading.Event) -> None:
+    def __init__(self, machine: ClusterNode, timeout_s: float, stopping: threading.Event) -> None:
         import ray
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 

@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from percore import text
 from percore.errors import UsageError
 from percore.fleet import bundle, cluster
-from percore.fleet.cluster import Hold, Machine, NodeFailed
+from percore.fleet.cluster import ClusterNode, Hold, NodeFailed
 from percore.fleet.folder import Folder
 from percore.progress import Progress
 from percore.reports import report_files
@@ -26,7 +26,7 @@ _CHUNK_BYTES = 16 * 2**20  # A model may be larger than a node's object store.
 _POLL_S = 2.0  # An answer costs the node about a millisecond.
 
 
-class Fleet:
+class ClusterRun:
     """One experiment, run on the nodes of a Ray cluster."""
 
     def __init__(self, given: dict[str, Any], kind: type[Settings], progress: Progress) -> None:
@@ -69,7 +69,7 @@ class Fleet:
             )
         return results
 
-    def _chosen(self, live: list[Machine]) -> list[Machine]:
+    def _chosen(self, live: list[ClusterNode]) -> list[ClusterNode]:
         chosen = [machine for machine in live if all(map(machine.matches, self.settings.node))]
         usable = [machine for machine in chosen if machine.resources.get("CPU")]
         if not usable:
@@ -92,7 +92,7 @@ class Fleet:
             self._progress.note(f"left out: {text.counted(skipped, 'node')} that Ray gives no CPU")
         return usable
 
-    def _on_node(self, machine: Machine, path: str) -> None:
+    def _on_node(self, machine: ClusterNode, path: str) -> None:
         node = Node(id=machine.id, label=machine.label, experiment=self._bundle.digest)
         label = machine.label or self.settings.instance_type
         before = self.folder.results.get(path)

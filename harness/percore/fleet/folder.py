@@ -8,7 +8,7 @@ import re
 import time
 
 from percore.errors import UsageError
-from percore.fleet.cluster import Machine
+from percore.fleet.cluster import ClusterNode
 from percore.results import files
 from percore.results.models import Result
 from percore.settings.table import Settings
@@ -47,7 +47,7 @@ class Folder:
             raise UsageError(f"cannot make {self.path}: {error.strerror}") from error
         files.check_writable(os.path.join(self.path, "node.json"))
 
-    def missing(self, machines: list[Machine]) -> list[tuple[Machine, str]]:
+    def missing(self, machines: list[ClusterNode]) -> list[tuple[ClusterNode, str]]:
         """Return the nodes to run, each with its file.
 
         A new node stands in for a lost one of its type.

@@ -15,7 +15,7 @@ _LITTLE = 0.85
 
 
 @dataclass(frozen=True)
-class Cpu:
+class LogicalCpu:
     """One logical CPU, and what it shares with others."""
 
     number: int
@@ -29,7 +29,7 @@ class Cpu:
 class Topology:
     """The usable CPUs, and how much of the host they are."""
 
-    cpus: list[Cpu]  # Fast ones first; then neighbours are adjacent.
+    cpus: list[LogicalCpu]  # Fast ones first; then neighbours are adjacent.
     online: int
     quota: float | None
 
@@ -39,9 +39,9 @@ class Topology:
         return sorted(cpu.number for cpu in self.cpus)
 
     @property
-    def physical(self) -> list[Cpu]:
+    def physical(self) -> list[LogicalCpu]:
         """One CPU of each physical core."""
-        first: dict[tuple[int, ...], Cpu] = {}
+        first: dict[tuple[int, ...], LogicalCpu] = {}
         for cpu in self.cpus:
             first.setdefault(cpu.siblings, cpu)
         return list(first.values())
@@ -72,7 +72,7 @@ def online_cpus(root: Path = ROOT) -> list[int]:
     return parse_ranges(read(root / "sys/devices/system/cpu/online"))
 
 
-def _describe(folder: Path, number: int, efficient: bool) -> Cpu:
+def _describe(folder: Path, number: int, efficient: bool) -> LogicalCpu:
     topology = folder / "topology"
     siblings = read(topology / "core_cpus_list") or read(topology / "thread_siblings_list")
     shared = [
@@ -82,7 +82,7 @@ def _describe(folder: Path, number: int, efficient: bool) -> Cpu:
     ]
     node = next((int(path.name[4:]) for path in find(folder, "node[0-9]*")), 0)
     l3 = min(parse_ranges(shared[0] if shared else None), default=0)
-    return Cpu(number, tuple(parse_ranges(siblings) or [number]), node, l3, efficient)
+    return LogicalCpu(number, tuple(parse_ranges(siblings) or [number]), node, l3, efficient)
 
 
 def _efficient(root: Path, online: list[int]) -> set[int]:

@@ -14,7 +14,7 @@ from percore.capacity.next_rate import AIM
 from percore.errors import UsageError, unknown
 from percore.instance_types import pooling
 from percore.instance_types.conditions import conditions, like_figures
-from percore.instance_types.pooling import Choice, Found
+from percore.instance_types.pooling import MeasuredCase, PooledRate
 from percore.results.figures import Estimate
 from percore.results.models import Capacity, Case, Result
 
@@ -34,10 +34,10 @@ def is_unlabelled(name: str) -> bool:
     return name.startswith("unlabelled (")
 
 
-def usable(results: dict[str, Result]) -> list[Found]:
+def usable(results: dict[str, Result]) -> list[MeasuredCase]:
     """Return the successful cases whose figures say what an instance can serve."""
     return [
-        Found(file, result, case.model_copy(update={"throughput": current_peak(case)}))
+        MeasuredCase(file, result, case.model_copy(update={"throughput": current_peak(case)}))
         for file, result in results.items()
         if result.usable_for_planning
         for case in result.cases
@@ -46,7 +46,7 @@ def usable(results: dict[str, Result]) -> list[Found]:
     ]
 
 
-def measured(results: dict[str, Result], model: str | None) -> list[Found]:
+def measured(results: dict[str, Result], model: str | None) -> list[MeasuredCase]:
     """Return the usable cases, of one model if it is named. Raise UsageError if there are none."""
     if not (sources := usable(results)):
         raise UsageError(
@@ -64,7 +64,7 @@ def measured(results: dict[str, Result], model: str | None) -> list[Found]:
     raise unknown("--model", model, dict.fromkeys(source.case.model for source in sources))
 
 
-def best(sources: list[Found], limits_ms: dict[int, float]) -> Choice | None:
+def best(sources: list[MeasuredCase], limits_ms: dict[int, float]) -> PooledRate | None:
     """Return the best choice among the cases of one instance type, or None if none will do.
 
     If the type's machines differ in their hardware, a set-up's rate is that of the slowest.
@@ -81,7 +81,7 @@ def best(sources: list[Found], limits_ms: dict[int, float]) -> Choice | None:
     if not viable or not all(viable.values()):
         return None
 
-    def failed_in(choice: Choice) -> list[str]:
+    def failed_in(choice: PooledRate) -> list[str]:
         case_id = choice.sources[0].case.id
         return [
             file
@@ -89,7 +89,7 @@ def best(sources: list[Found], limits_ms: dict[int, float]) -> Choice | None:
             if any(case.id == case_id and case.status == "failed" for case in result.cases)
         ]
 
-    def preference(choice: Choice, untried: int = 0) -> tuple[int, int, int, int, float]:
+    def preference(choice: PooledRate, untried: int = 0) -> tuple[int, int, int, int, float]:
         """Prefer no failures, a server, a set-up tried everywhere, a strong basis, a high rate."""
         unserved = len(pooling.by_hardware(choice.unserved))
         basis = _BASES.index(choice.basis)
@@ -128,10 +128,12 @@ def best(sources: list[Found], limits_ms: dict[int, float]) -> Choice | None:
     return chosen
 
 
-def _setups(sources: list[Found], limits_ms: dict[int, float]) -> dict[Hashable, Choice | None]:
+def _setups(
+    sources: list[MeasuredCase], limits_ms: dict[int, float]
+) -> dict[Hashable, PooledRate | None]:
     """Return a choice for each set-up that like machines measured, or None if it misses a limit."""
 
-    def setup(source: Found) -> Hashable:
+    def setup(source: MeasuredCase) -> Hashable:
         # Given rates show only that a machine can do so much, and not what its limit is.
         searched = not limits_ms or all(capacity.searched for capacity in source.case.capacity)
         return *like_figures(source.case, source.result, bool(limits_ms)), searched
@@ -161,7 +163,7 @@ def basis_in_words(basis: str) -> str:
     return "proven" if basis == "confirmed" else basis
 
 
-def predicted_rate(choice: Choice, limits_ms: dict[int, float]) -> float | None:
+def predicted_rate(choice: PooledRate, limits_ms: dict[int, float]) -> float | None:
     """Return the rate that is predicted for a choice under some limits, over all its machines."""
     each = [
         [
@@ -174,7 +176,7 @@ def predicted_rate(choice: Choice, limits_ms: dict[int, float]) -> float | None:
     return fmean(rates) if all(rates) else None
 
 
-def highest_rate(choice: Choice, limits_ms: dict[int, float]) -> float:
+def highest_rate(choice: PooledRate, limits_ms: dict[int, float]) -> float:
     """Return the most that a choice's slowest machines could serve: their predicted limit.
 
     A proven rate can be far below that, if the load was brief. Without a prediction, it must do.
@@ -187,7 +189,7 @@ def highest_rate(choice: Choice, limits_ms: dict[int, float]) -> float:
 
 
 def _not_pooled(
-    files: list[str], results: dict[str, Result], chosen: Choice, limits_ms: dict[int, float]
+    files: list[str], results: dict[str, Result], chosen: PooledRate, limits_ms: dict[int, float]
 ) -> list[str]:
     under_load, case_id = bool(limits_ms), chosen.sources[0].case.id
     used, by_reason = conditions(chosen.sources[0].result, under_load), dict[str, list[str]]()
@@ -258,7 +260,9 @@ def capacity_under(
     return binding.model_copy(update={"confirmed": all(capacity.confirmed for capacity in each)})
 
 
-def _pooled(sources: list[Found], limits_ms: dict[int, float], sure_first: bool) -> Choice | None:
+def _pooled(
+    sources: list[MeasuredCase], limits_ms: dict[int, float], sure_first: bool
+) -> PooledRate | None:
     figures = {source.file: source.case.throughput for source in sources if source.case.throughput}
     # A server's peak is timed unbroken, however its workers were timed without it.
     is_sustained = sources[0].case.timing == "sustained" or sources[0].case.server
@@ -282,7 +286,7 @@ def _pooled(sources: list[Found], limits_ms: dict[int, float], sure_first: bool)
         }
         bases = {file: "confirmed" if rates[file].confirmed else "predicted" for file in rates}
     used = (source for source in sources if source.file in figures)
-    return pooling.pooled([Choice([run], figures[run.file], bases[run.file]) for run in used])
+    return pooling.pooled([PooledRate([run], figures[run.file], bases[run.file]) for run in used])
 
 
 def _is_outdone(file: str, rates: dict[str, Capacity]) -> bool:

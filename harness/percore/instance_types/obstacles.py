@@ -6,7 +6,7 @@ import re
 import shlex
 
 from percore import text
-from percore.instance_types.pooling import Found
+from percore.instance_types.pooling import MeasuredCase
 from percore.results.models import Case, Part
 from percore.settings.from_result import command_to_measure
 from percore.settings.words import as_argument
@@ -65,7 +65,7 @@ def missing_flags(case: Case) -> str:
     return text.listed([flag for record in case.models for flag in record.missing_flags])
 
 
-def command_with_sizes(source: Found) -> str:
+def command_with_sizes(source: MeasuredCase) -> str:
     """Return the command that measures a case again, with N for each size that was made up."""
     settings = dict(source.result.settings)
     shapes = [{name: ["N"] for name in made_up_sizes(record)} for record in source.case.models]

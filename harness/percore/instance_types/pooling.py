@@ -20,7 +20,7 @@ K = TypeVar("K", bound=Hashable)
 
 
 @dataclass(frozen=True)
-class Found:
+class MeasuredCase:
     """A measured case, with the result and the file that it came from."""
 
     file: str
@@ -42,17 +42,19 @@ class Found:
 
 
 @dataclass(frozen=True)
-class Choice:
+class PooledRate:
     """The case to plan on for one instance type, with its rate pooled over machines."""
 
-    sources: list[Found]  # The rate is the average of these, which are one case.
+    sources: list[MeasuredCase]  # The rate is the average of these, which are one case.
     rate: Estimate
     basis: str
     warnings: list[str] = field(default_factory=list)
-    faster: list[Found] = field(default_factory=list)  # These were too unlike them to average.
+    faster: list[MeasuredCase] = field(
+        default_factory=list
+    )  # These were too unlike them to average.
 
     @property
-    def considered(self) -> list[Found]:
+    def considered(self) -> list[MeasuredCase]:
         """Every case that the rate holds for."""
         return self.sources + self.faster
 
@@ -62,7 +64,7 @@ class Choice:
         return len({source.machine for source in self.considered} - {None}) or 1
 
     @property
-    def unserved(self) -> list[Found]:
+    def unserved(self) -> list[MeasuredCase]:
         """The cases that were measured without a server."""
         return [source for source in self.considered if not source.case.server]
 
@@ -80,18 +82,18 @@ def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     return groups
 
 
-def by_hardware(sources: list[Found]) -> dict[str, list[Found]]:
+def by_hardware(sources: list[MeasuredCase]) -> dict[str, list[MeasuredCase]]:
     """Return an instance type's cases, by the kind of machine that they ran on.
 
     A case on CPUs belongs with the cases on that machine's accelerators, as their alternative.
     A machine that was found to be slower is a kind of its own.
     """
 
-    def kind(source: Found) -> str:
+    def kind(source: MeasuredCase) -> str:
         slower = f", as slow as in {source.slower_in}" if source.slower_in else ""
         return cpus_of(source.result.host) + slower
 
-    kinds: dict[str, list[Found]] = {}
+    kinds: dict[str, list[MeasuredCase]] = {}
     for cpus, cases in grouped(sources, kind).items():
         on_cpus = [source for source in cases if not source.case.accelerated]
         on_devices = (source for source in cases if source.case.accelerated)
@@ -111,7 +113,7 @@ def cpus_of(host: Host) -> str:
     return ", ".join(facts)
 
 
-def pooled(runs: list[Choice]) -> Choice:
+def pooled(runs: list[PooledRate]) -> PooledRate:
     """Return one choice from those of single files, which measured one case on like hardware.
 
     Each machine counts once, however often it was measured. Files that do not name their machine
@@ -122,11 +124,11 @@ def pooled(runs: list[Choice]) -> Choice:
     shared = set.intersection(*(set(host.versions) for host in hosts)) - {"percore"}
     differing = sorted(name for name in shared if len({host.versions[name] for host in hosts}) > 1)
 
-    def software(run: Choice) -> str:
+    def software(run: PooledRate) -> str:
         versions = run.sources[0].result.host.versions
         return ", ".join(f"{name} {versions[name]}" for name in differing)
 
-    def over_machines(alike: list[Choice]) -> Choice:
+    def over_machines(alike: list[PooledRate]) -> PooledRate:
         reruns = grouped(alike, lambda run: run.sources[0].machine)
         return _averaged([_averaged(machine_runs) for machine_runs in reruns.values()])
 
@@ -134,7 +136,7 @@ def pooled(runs: list[Choice]) -> Choice:
     return slowest(each, "versions")
 
 
-def slowest(choices: dict[str, Choice], difference: str) -> Choice:
+def slowest(choices: dict[str, PooledRate], difference: str) -> PooledRate:
     """Return the slowest of some choices, whose keys say how they differ, and warn of the rest."""
     choice = _slowest(list(choices.values()))
     if len(choices) > 1:
@@ -147,7 +149,7 @@ def slowest(choices: dict[str, Choice], difference: str) -> Choice:
     return choice
 
 
-def _slowest(choices: list[Choice]) -> Choice:
+def _slowest(choices: list[PooledRate]) -> PooledRate:
     first, *others = sorted(choices, key=lambda choice: choice.rate.mean)
     return replace(
         first,
@@ -156,7 +158,7 @@ def _slowest(choices: list[Choice]) -> Choice:
     )
 
 
-def _averaged(choices: list[Choice]) -> Choice:
+def _averaged(choices: list[PooledRate]) -> PooledRate:
     """Return the average of some choices, or the slowest if one is far from the rest."""
     rates = {choice.sources[0].file: choice.rate.mean for choice in choices}
     if odd := machines.odd_ones(rates):
@@ -164,7 +166,7 @@ def _averaged(choices: list[Choice]) -> Choice:
         choice.warnings.append(f"{' '.join(odd)} The slowest counts.")
         return choice
     bases = {choice.basis for choice in choices}
-    return Choice(
+    return PooledRate(
         sources=[source for choice in choices for source in choice.sources],
         rate=machines.pooled([choice.rate for choice in choices]),
         basis="predicted" if "predicted" in bases else choices[0].basis,

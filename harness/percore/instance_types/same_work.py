@@ -7,12 +7,12 @@ import re
 from percore import text
 from percore.instance_types.best_case import capacity_under
 from percore.instance_types.conditions import work_conditions
-from percore.instance_types.pooling import Found
+from percore.instance_types.pooling import MeasuredCase
 from percore.results.models import Case, Part, Result
 from percore.sizes import mix
 
 
-def mismatch(sources: list[Found]) -> str | None:
+def mismatch(sources: list[MeasuredCase]) -> str | None:
     """Say why the cases are not all of one model and shape, or return None if they are."""
     first = sources[0]
     for other in sources[1:]:
@@ -109,7 +109,7 @@ def _largest(case: Case | Part) -> list[int]:
     return mix.largest(case.sizes) if case.sizes else []
 
 
-def mixed_work(sources: list[Found], limits_ms: dict[int, float]) -> str | None:
+def mixed_work(sources: list[MeasuredCase], limits_ms: dict[int, float]) -> str | None:
     """Say how the settings make these figures ones for different work, if they do."""
     files = {
         work_conditions(source.result, bool(limits_ms)): source.file

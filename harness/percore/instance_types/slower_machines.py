@@ -9,18 +9,18 @@ from percore.analysis.statistics import machines
 from percore.capacity.host_slowdowns import current_peak
 from percore.instance_types import best_case
 from percore.instance_types.conditions import conditions
-from percore.instance_types.pooling import Choice, Found
+from percore.instance_types.pooling import MeasuredCase, PooledRate
 from percore.results.models import Result
 
 
-def marked(sources: list[Found], limits_ms: dict[int, float]) -> list[Found]:
+def marked(sources: list[MeasuredCase], limits_ms: dict[int, float]) -> list[MeasuredCase]:
     """Mark the cases of each machine that is slower than those which would give the rate.
 
     A weaker kind of figure is never pooled with a stronger one, so such a machine would be left
     out. Once it is marked, it counts as other hardware.
     """
 
-    def machine(source: Found) -> str:
+    def machine(source: MeasuredCase) -> str:
         return source.machine or source.file
 
     while choice := best_case.best(sources, limits_ms):
@@ -41,7 +41,7 @@ def marked(sources: list[Found], limits_ms: dict[int, float]) -> list[Found]:
     return sources
 
 
-def _has_a_lower_peak(source: Found, results: list[Result]) -> bool:
+def _has_a_lower_peak(source: MeasuredCase, results: list[Result]) -> bool:
     """Return whether a case was clearly slower than it was in any of these results."""
     peaks = [
         peak.mean
@@ -54,7 +54,9 @@ def _has_a_lower_peak(source: Found, results: list[Result]) -> bool:
     return bool(found and found.mean < (1 - machines.ODD) * min(peaks, default=0))
 
 
-def _has_a_lower_limit(source: Found, choice: Choice, limits_ms: dict[int, float]) -> bool:
+def _has_a_lower_limit(
+    source: MeasuredCase, choice: PooledRate, limits_ms: dict[int, float]
+) -> bool:
     """Return whether a case is a chosen set-up, and cannot nearly serve the chosen rate."""
     is_chosen = any(
         source.case.id in (used.case.id, used.result.deployed and used.result.deployed.case)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from percore.artifacts.prepared import PreparedCase
 from percore.capacity import steps
 from percore.capacity.queue_model import Arrivals, QueueModel
-from percore.capacity.rate_search import Search
+from percore.capacity.rate_search import RateSearch
 from percore.host.process import ChildFailed
 from percore.measure import load_workers
 from percore.measure.load_workers import Workers
@@ -32,7 +32,7 @@ _ENDING_S = 0.7  # The last requests are served, and the workers finish.
 class _Job:
     prepared: PreparedCase
     workers: Workers
-    search: Search
+    search: RateSearch
 
 
 def measure(
@@ -70,7 +70,7 @@ class _OpenLoop:
         model = QueueModel.of(case, self._settings.max_wait, self._arrivals)
         model = load_workers.affordable(model, self._settings.budget / _SIMULATIONS / cases**0.5)
         workers = Workers(run, prepared, model)
-        search = Search(model, workers, case.throughput.mean, self._targets)
+        search = RateSearch(model, workers, case.throughput.mean, self._targets)
         for target in self._targets:
             search.predicted(target)
         self._until -= (run.elapsed_s - began) / 2

@@ -10,7 +10,7 @@ import numpy as np
 from percore.readers import ambiguity, tables, timeline, timestamps, units
 from percore.readers.ambiguity import Ambiguous, Flags
 from percore.readers.columns import Column, Kind, Numbers
-from percore.readers.tables import Table
+from percore.readers.tables import InputTable
 from percore.readers.units import COUNT, REQUESTS, Unit
 from percore.text import duration, listed, number
 
@@ -38,7 +38,7 @@ def read(text: str, path: str, unit: str | None = None, date_order: str | None =
     return ambiguity.settle(lambda flags: _trace(table, flags), given, outcome, text)
 
 
-def _trace(table: Table, flags: Flags) -> Trace:
+def _trace(table: InputTable, flags: Flags) -> Trace:
     found = timestamps.find(table) or (table.numbers() if table.columns[1:] else table.columns)
     if len(found) > 1 and not timestamps.find(table):
         raise table.refusal(f"has several columns that could hold the times; {_HEAD_THEM}")
@@ -69,7 +69,9 @@ def _trace(table: Table, flags: Flags) -> Trace:
     )
 
 
-def _refuse_lookalikes(table: Table, times: Column, moments: Numbers, unit: float | None) -> None:
+def _refuse_lookalikes(
+    table: InputTable, times: Column, moments: Numbers, unit: float | None
+) -> None:
     """Raise UsageError if what was read as timestamps may be something else."""
     if table.separator == ",":  # It may be 0,5 and 1,7, with decimal commas.
         is_doubtful = not timestamps.is_clock(times) and not (moments % 1).any()
@@ -92,7 +94,7 @@ def _refuse_lookalikes(table: Table, times: Column, moments: Numbers, unit: floa
         raise table.refusal(f"has values in no order, so they may be durations; {_HEAD_THEM}")
 
 
-def _meaning_of_rows(table: Table, beside: list[Column], moments: Numbers) -> str:
+def _meaning_of_rows(table: InputTable, beside: list[Column], moments: Numbers) -> str:
     """Return REQUESTS if each row is plainly one, or COUNT if its only number is headed so."""
     counts, is_periodic = units.possible_counts(beside), timeline.is_periodic(moments)
     if [units.stated(c.name) for c in counts] == [Unit(COUNT)] and is_periodic and not table.title:
@@ -116,7 +118,7 @@ def _rounding_s(moments: Numbers) -> float:
     return 0 if repeats.max() == 1 or are_apart or are_alike else tick_s
 
 
-def _expanded(table: Table, counts: list[Column], moments: Numbers) -> tuple[Numbers, float]:
+def _expanded(table: InputTable, counts: list[Column], moments: Numbers) -> tuple[Numbers, float]:
     """Return each row's time as often as its count says, and the step between the rows."""
     grid = timeline.grid(moments, table.path)
     if len(counts) != 1 or grid.lengths.max() > 1:

@@ -14,9 +14,9 @@ from percore import text
 from percore.errors import UsageError
 from percore.readers import ambiguity, tables, timestamps, typed_text, units
 from percore.readers.columns import Column, Numbers, words
-from percore.readers.tables import Table
+from percore.readers.tables import InputTable
 from percore.results.sizes import Sizes
-from percore.settings.sizes import LARGEST_SIZE, Entry
+from percore.settings.sizes import LARGEST_SIZE, SizesEntry
 from percore.sizes import mix
 
 _MOST_DIMENSIONS = 4
@@ -30,7 +30,7 @@ _TWO_NUMBERS = re.compile(r"\d+(,| +)\d+")
 
 def read(typed: list[str]) -> Sizes | None:
     """Return the distribution of all the entries of `--sizes`, which vary independently."""
-    each = [_of_entry(Entry.of(entry)) for entry in typed]
+    each = [_of_entry(SizesEntry.of(entry)) for entry in typed]
     names = [name for sizes in each for name in sizes.dimensions]
     if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise UsageError(f"--sizes gives {twice[0]} twice; a run has one mix of sizes")
@@ -42,7 +42,7 @@ def read(typed: list[str]) -> Sizes | None:
     return reduce(mix.independent, each) if each else None
 
 
-def _of_entry(entry: Entry) -> Sizes:
+def _of_entry(entry: SizesEntry) -> Sizes:
     if not entry.path:
         return mix.of([entry.dimension or ""], list(entry.weights), list(entry.weights.values()))
     table = tables.read(typed_text.read(entry.path), entry.path, _MOST_ROWS)
@@ -52,8 +52,8 @@ def _of_entry(entry: Entry) -> Sizes:
     return ambiguity.settle(partial(_of_table, table), given, mix.described, table.content)
 
 
-def _of_table(table: Table, flags: ambiguity.Flags) -> Sizes:
-    (dimensions, count), mark = _chosen(table, Entry.of(flags["--sizes"])), table.usual_mark
+def _of_table(table: InputTable, flags: ambiguity.Flags) -> Sizes:
+    (dimensions, count), mark = _chosen(table, SizesEntry.of(flags["--sizes"])), table.usual_mark
     columns = [*dimensions.values(), *filter(None, [count])]
     # A row with nothing in any of them was not measured. BurstGPT gives a failed request 0 tokens.
     if empty := {"", "0" if table.is_log else ""} & set(columns[0].cells):
@@ -69,7 +69,7 @@ def _of_table(table: Table, flags: ambiguity.Flags) -> Sizes:
     return mix.of(list(dimensions), sizes, weights)
 
 
-def _chosen(table: Table, entry: Entry) -> tuple[dict[str, Column], Column | None]:
+def _chosen(table: InputTable, entry: SizesEntry) -> tuple[dict[str, Column], Column | None]:
     """Return the column of each dimension, and any column of counts."""
     if entry.dimension and entry.columns:
         picked = list(filter(None, map(table.named, entry.columns)))

@@ -32,7 +32,7 @@ Row = Sequence[str]
 
 
 @dataclass
-class Table:
+class InputTable:
     """The columns of a file, and what it says above them."""
 
     path: str
@@ -87,7 +87,7 @@ class Table:
         telling = (c.cells for c in self.columns if _EVENT_OR_ID.fullmatch(words(c.name)))
         return any(1 < len(set(cells)) < 0.6 * len(cells) for cells in telling)
 
-    def at(self, rows: Sequence[int]) -> Table:
+    def at(self, rows: Sequence[int]) -> InputTable:
         """Return the table with only some of its rows."""
         return replace(self, columns=[column.at(rows) for column in self.columns])
 
@@ -96,7 +96,7 @@ class Table:
         return UsageError(f"{self.path} {cause}. {ambiguity.beginning(self.content)}")
 
 
-def read(content: str, path: str, most_rows: int = 2_000_000) -> Table:
+def read(content: str, path: str, most_rows: int = 2_000_000) -> InputTable:
     """Return the table that a file's text holds."""
     lines, cells = content.count("\n"), max(map(content.count, ",;\t|"))
     if lines > most_rows + SAMPLE_ROWS or cells > _MOST_CELLS:
@@ -115,12 +115,12 @@ def read(content: str, path: str, most_rows: int = 2_000_000) -> Table:
     return table
 
 
-def _parsed(content: str, path: str) -> Table:
+def _parsed(content: str, path: str) -> InputTable:
     head = content[: 2**20]
     if re.match(r'\s*(\[\s*)?\{\s*["}]', head):
-        return Table(path, content, _of_json(content, path), "")
+        return InputTable(path, content, _of_json(content, path), "")
     if _LOGGED_REQUEST.match(head):
-        return Table(path, content, _of_access_log(content, path), "", is_log=True)
+        return InputTable(path, content, _of_access_log(content, path), "", is_log=True)
     separator = _separator(head)
     above, header, first_line = _split(_sample(head, separator))
     rows = _rows(content, separator, path)
@@ -138,7 +138,7 @@ def _parsed(content: str, path: str) -> Table:
             f"{path}, line {line} has more cells than the header; cell {last}{line} may be cut "
             "short, if a decimal comma split a number in two"
         )
-    return Table(path, content, columns, separator, above)
+    return InputTable(path, content, columns, separator, above)
 
 
 def letters(index: int) -> str:

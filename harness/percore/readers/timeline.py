@@ -22,7 +22,7 @@ _DAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 
 
 @dataclass(frozen=True)
-class Cycle:
+class RepeatingTimes:
     """Times within a day or a week, which then repeats."""
 
     starts_s: Numbers
@@ -39,7 +39,7 @@ class Grid:
     lengths: NDArray[np.int64]  # They are the steps from each sample to the next.
 
 
-def cycle(column: Column) -> Cycle | None:
+def cycle(column: Column) -> RepeatingTimes | None:
     """Return the day or the week that some times describe, unless they are of another kind."""
     times = list(filter(None, map(TIME_OF_DAY.fullmatch, column.cells[:_MOST_TYPED_TIMES])))
     starts = np.array([_since_midnight(time["start"]) for time in times], float)
@@ -61,7 +61,7 @@ def cycle(column: Column) -> Cycle | None:
         if end and (next_starts[index] - _since_midnight(end)) % DAY_S not in allowed_s:
             where = f"{column.where(index)}: no time begins where {column.cells[index]!r} ends"
             raise UsageError(f"{where}; give a rate for each part of the day, even if it is 0")
-    return Cycle(starts, length_s, all(time["end"] for time in times))
+    return RepeatingTimes(starts, length_s, all(time["end"] for time in times))
 
 
 def _since_midnight(clock: str) -> int:

@@ -14,7 +14,7 @@ from dateutil import parser as dates
 
 from percore.readers.ambiguity import Ambiguous
 from percore.readers.columns import COMPACT, DAY, TIMESTAMP, Column, Kind, Numbers, period_s, words
-from percore.readers.tables import Table
+from percore.readers.tables import InputTable
 
 DATE_ORDER, DATE_ORDERS = "--date-order", ("dmy", "mdy", "ymd")
 DAY_S = 86_400
@@ -45,7 +45,7 @@ def is_clock(column: Column) -> bool:
     return column.kind in (Kind.TIME, Kind.DAY) or bool(_UNIX_TIME.fullmatch(column.cells[0]))
 
 
-def find(table: Table) -> list[Column]:
+def find(table: InputTable) -> list[Column]:
     """Return the column of times, or those of a day and a time, or nothing if none is evident."""
     found = [c for c in table.columns if is_clock(c) or (c.kind == Kind.NUMBER and is_named(c))]
     days = table.of_kind(Kind.DAY)

@@ -23,7 +23,7 @@ _WEIGHT = re.compile(r"(\d{1,10})(?:\s*:\s*(\d+\.?\d*(?:e[-+]?\d{1,2})?|\.\d+)\s
 
 
 @dataclass(frozen=True)
-class Entry:
+class SizesEntry:
     """One `--sizes`: a dimension's weights, or a file with or without a dimension."""
 
     dimension: str | None
@@ -32,7 +32,7 @@ class Entry:
     columns: tuple[str, ...] = ()  # After a #, they name the sizes' column and any of their counts.
 
     @classmethod
-    def of(cls, typed: str) -> Entry:
+    def of(cls, typed: str) -> SizesEntry:
         """Parse what was typed."""
         dimension, equals, rest = (part.strip() for part in typed.partition("="))
         if _WEIGHTS.fullmatch(typed) and not os.path.exists(typed):
@@ -87,7 +87,7 @@ def sizes(value: Any) -> list[str]:
     """Parse `--sizes`. A table maps dimensions to text, to weights or to observed sizes."""
     if isinstance(value, Mapping):
         value = [f"{values.text(name)}={_as_text(own)}" for name, own in value.items()]
-    return [Entry.of(typed).typed() for typed in values.repeated(values.text)(value)]
+    return [SizesEntry.of(typed).typed() for typed in values.repeated(values.text)(value)]
 
 
 def _as_text(given: Any) -> str:
@@ -100,7 +100,7 @@ def _as_text(given: Any) -> str:
 
 def with_paths(typed: list[str], moved: Callable[[str], str]) -> list[str]:
     """Return the entries of `--sizes`, with each file's path moved."""
-    return [Entry.of(own).typed(moved) for own in typed]
+    return [SizesEntry.of(own).typed(moved) for own in typed]
 
 
 def buckets(value: Any) -> list[str]:

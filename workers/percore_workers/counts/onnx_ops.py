@@ -53,7 +53,7 @@ _INDICES = (TensorProto.INT64, TensorProto.BOOL, TensorProto.STRING)
 
 
 @dataclass(frozen=True)
-class Node:
+class GraphNode:
     """What counting needs to know of a node, and the profile does not say."""
 
     attributes: dict[str, Any]
@@ -87,7 +87,7 @@ def parameters(model: Any) -> int:
     return sum(sizes.get(name, 0) for name in learnt)
 
 
-def name_nodes(model: Any) -> dict[str, Node]:
+def name_nodes(model: Any) -> dict[str, GraphNode]:
     """Give every node a unique name for the profile to use, and describe each under that name.
 
     This changes `model` in place.
@@ -111,17 +111,17 @@ def name_nodes(model: Any) -> dict[str, Node]:
             dequantised.update(node.output)
         is_product = node.op_type in ("MatMul", "Gemm", "Conv", "ConvTranspose")
         quantised = is_product and dequantised.issuperset(node.input[:2])
-        nodes[node.name] = Node(attributes, on_weights, quantised)
+        nodes[node.name] = GraphNode(attributes, on_weights, quantised)
     return nodes
 
 
-def count(profile: str, nodes: dict[str, Node]) -> Counts:
+def count(profile: str, nodes: dict[str, GraphNode]) -> Counts:
     """Count the operations in ONNX Runtime's profile of one run. `nodes` is from `name_nodes`."""
     counts = Counts()
     with open(profile) as file:
         events = [event for event in json.load(file) if event["name"].endswith("_kernel_time")]
     for event in events:
-        node = nodes.get(event["name"][: -len("_kernel_time")], Node({}, False))
+        node = nodes.get(event["name"][: -len("_kernel_time")], GraphNode({}, False))
         operator = event["args"]["op_name"]
         inputs, outputs = (
             [next(iter(tensor.items())) for tensor in event["args"].get(f"{side}_type_shape", [])]

@@ -10,7 +10,7 @@ import numpy as np
 
 from percore_workers.bootstrap import import_by_location
 from percore_workers.deployed.manifest import ModelEntry, WorkerEntry
-from percore_workers.deployed.padding import BadRequest, Layout
+from percore_workers.deployed.padding import BadRequest, RequestLayout
 from percore_workers.inputs.padding import Arrays
 from percore_workers.inputs.rows import resized
 from percore_workers.protocol import Refusal
@@ -30,7 +30,7 @@ class DeployedModel:
         self.entry, self.runners, self._batch = entry, runners, entry["batch"]
         self._requests = entry["requests"]
         axes = dict(map(tuple, tasks[-1].details["batch_axes"]))
-        self._layout = Layout(tasks[-1].feed(), axes, self._requests)
+        self._layout = RequestLayout(tasks[-1].feed(), axes, self._requests)
         self._take_fewer: set[Runner] = set()  # These run a batch that is not full as it is.
 
     def attach(self, stream: int) -> None:

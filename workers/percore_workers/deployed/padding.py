@@ -14,7 +14,7 @@ class BadRequest(Exception):
     """A request that the model cannot take. Its text is for the client."""
 
 
-class Layout:
+class RequestLayout:
     """The inputs of a model: their types, their batch axes, and the shapes that it is run at."""
 
     def __init__(self, example: Arrays, batch_axes: dict[str, int], requests: Requests) -> None:

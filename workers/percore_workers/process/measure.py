@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Callable, Sequence
 from percore_workers.process import pinning
 from percore_workers.process.memory import MemoryMeter
 from percore_workers.process.nvtx import NvtxRanges
-from percore_workers.process.open_loop import OnEachStream, ServedModel, Server
+from percore_workers.process.open_loop import OnEachStream, Server, WorkerModel
 from percore_workers.process.usage import CpuUsage
 from percore_workers.protocol import Channel
 from percore_workers.runtimes import backend_at
@@ -57,7 +57,7 @@ def measure(request: MeasureRequest, channel: Channel) -> MeasureReply:
     ranges = NvtxRanges(request["nvtx"], worker.core)
     import_s, loading = time.monotonic() - spawned, MemoryMeter(0.02, device_bytes)
     with loading.watching(), ranges.phase("load"):
-        models = [ServedModel(*own, on_each_stream, ranges) for own in zip(backends, setups)]
+        models = [WorkerModel(*own, on_each_stream, ranges) for own in zip(backends, setups)]
         server, load_s = Server(models, sync, request), sum(model.load_s for model in models)
         channel.send({"event": "loaded", "import_s": import_s, "load_s": load_s})
         for model in models:

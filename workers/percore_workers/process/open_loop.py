@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 OnEachStream = Callable[[Callable[..., Any]], "list[Any]"]
 
 
-class ServedModel:
+class WorkerModel:
     """One model, with its calls on each stream. Making it loads the model."""
 
     def __init__(
@@ -82,7 +82,7 @@ class Server:
     """A worker's streams, and the models whose calls they make."""
 
     def __init__(
-        self, models: list[ServedModel], sync: WindowSync, request: MeasureRequest
+        self, models: list[WorkerModel], sync: WindowSync, request: MeasureRequest
     ) -> None:
         self.models, self._request = models, request
         self.streams = [

@@ -12,7 +12,7 @@ BUILT_IN = {
     "torch": "percore_workers.runtimes.torch_eager:Torch",
     "torch-compile": "percore_workers.runtimes.torch_compile:TorchCompile",
     "tensorrt": "percore_workers.runtimes.tensor_rt:TensorRt",
-    "neuron": "percore_workers.runtimes.neuron:Neuron",
+    "neuron": "percore_workers.runtimes.neuron:NeuronBackend",
     "call": "percore_workers.runtimes.call:CallBackend",
 }
 

@@ -160,7 +160,7 @@ class NativeRunner(CompiledRunner):
         }
 
 
-class Neuron(Torch):
+class NeuronBackend(Torch):
     """Runs torch models and traced files on Neuron cores, with whichever product is installed."""
 
     formats = ("torch", "neuron")

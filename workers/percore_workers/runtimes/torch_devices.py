@@ -44,7 +44,7 @@ def held_bytes(kind: str | None) -> int | None:
     return int(api.memory_reserved()) if api and api.is_initialized() else None
 
 
-class Device:
+class TorchDevice:
     """The one device that the worker's environment shows it."""
 
     def __init__(self, kind: str, streams: int) -> None:

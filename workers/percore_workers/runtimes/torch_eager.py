@@ -33,7 +33,9 @@ class TorchRunner(Runner):
 
     def __init__(self, model: TorchModel, task: Task) -> None:
         self.model, self.task = model, task
-        self.device = None if task.kind == "cpu" else torch_devices.Device(task.kind, task.streams)
+        self.device = (
+            None if task.kind == "cpu" else torch_devices.TorchDevice(task.kind, task.streams)
+        )
         if self.device:
             if task.kind == "npu":
                 torch_ascend.set_up(self.device.api, task)

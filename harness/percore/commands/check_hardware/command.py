@@ -35,14 +35,14 @@ def check_hardware(
 ) -> HardwareCheck:
     """Try the backends in `only`, or all of them. The report names no user and no machine."""
     chosen = [backends.find(name) for name in only or backends.addresses() if name != "call"]
-    checker = _Checker({"python": python, "timeout": timeout_s}, progress)
+    checker = _HardwareChecker({"python": python, "timeout": timeout_s}, progress)
     checker.survey()
     for family in families():  # Accelerators come first there, and they are the least tried.
         checker.try_family(family, [backend for backend in chosen if family in backend.families])
     return redacted(checker.report(), python)
 
 
-class _Checker:
+class _HardwareChecker:
     """Builds the report step by step. Even a crash is only the outcome of its step."""
 
     def __init__(self, settings: dict[str, Any], progress: Progress) -> None:

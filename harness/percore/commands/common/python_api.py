@@ -18,7 +18,7 @@ from percore_workers.sources.torch_sources import LiveModule
 
 if TYPE_CHECKING:
     from percore.commands.common.base import MeasuringCommand
-    from percore.fleet.driver import Fleet
+    from percore.fleet.driver import ClusterRun
 
 
 def measure(
@@ -53,7 +53,7 @@ def complete(session: Session) -> Result:
     return result
 
 
-def complete_on_ray(command: type[MeasuringCommand[Any]], fleet: Fleet) -> dict[str, Result]:
+def complete_on_ray(command: type[MeasuringCommand[Any]], fleet: ClusterRun) -> dict[str, Result]:
     """Run a command on a cluster's nodes, and write the reports that it asks for."""
     results = fleet.run()
     if not fleet.settings.dry_run:

@@ -81,9 +81,9 @@ def _on_ray(
     verbose: bool,
     as_json: Callable[[Result], Record] | None,
 ) -> int:
-    from percore.fleet.driver import Fleet
+    from percore.fleet.driver import ClusterRun
 
-    fleet = Fleet(given, command.settings_type, progress)
+    fleet = ClusterRun(given, command.settings_type, progress)
     try:
         results = python_api.complete_on_ray(command, fleet)
     except KeyboardInterrupt:

@@ -12,7 +12,7 @@ from percore.analysis.statistics import stopping_rules
 from percore.analysis.summary import summarise
 from percore.artifacts.prepared import PreparedCase
 from percore.artifacts.preparer import Preparer
-from percore.capacity.trial_capacity import Traffic
+from percore.capacity.trial_capacity import TrialLoad
 from percore.cases import expansion
 from percore.cases.labels import labels
 from percore.cases.machine import Machine
@@ -92,7 +92,7 @@ class Compare(MeasuringCommand[CompareSettings]):
         def conclude() -> None:
             for case in run.result.cases:
                 if targets and case.trials and case.trials[-1].capacity is None:
-                    Traffic(targets[0], self._gaps, settings.seed, []).predict(case, False)
+                    TrialLoad(targets[0], self._gaps, settings.seed, []).predict(case, False)
             run.analyse(adaptive=False)
             run.result.stopped_by = self._reason_to_stop(run.result, is_promised)
             if run.result.stopped_by:

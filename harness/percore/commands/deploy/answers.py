@@ -15,12 +15,12 @@ import psutil
 from percore.commands.deploy import client as requests
 from percore.commands.deploy.client import Client, Post, ServerFailed
 from percore.commands.deploy.server import RunningServer
-from percore.commands.deploy.setup import Setup
+from percore.commands.deploy.setup import DeployedSetup
 from percore.results.models import Check
 from percore_workers.checking import compare, reference
 from percore_workers.counts.formulas import coarsest
 from percore_workers.deployed import wire
-from percore_workers.deployed.padding import BadRequest, Layout
+from percore_workers.deployed.padding import BadRequest, RequestLayout
 from percore_workers.inputs import feeds
 from percore_workers.messages import CheckAgainst
 
@@ -37,15 +37,19 @@ class _Probe:
     may_be_refused: bool
 
 
-def check(setup: Setup, server: RunningServer, client: Client) -> list[Check]:
+def check(setup: DeployedSetup, server: RunningServer, client: Client) -> list[Check]:
     """Return each model's check, or raise ServerFailed if an answer is wrong."""
-    return [_Checker(setup, server, client, model).check() for model in range(len(setup.names))]
+    return [
+        _AnswerChecker(setup, server, client, model).check() for model in range(len(setup.names))
+    ]
 
 
-class _Checker:
+class _AnswerChecker:
     """Checks the answers of one model."""
 
-    def __init__(self, setup: Setup, server: RunningServer, client: Client, model: int) -> None:
+    def __init__(
+        self, setup: DeployedSetup, server: RunningServer, client: Client, model: int
+    ) -> None:
         self._setup, self._server, self._client, self._model = setup, server, client, model
         self._part = setup.prepared.parts[model]
         self._workers = {
@@ -93,7 +97,9 @@ class _Checker:
     def _probes(self) -> Iterator[_Probe]:
         served, part = self._setup.models[self._model], self._part
         assert served.requests and part.reference
-        layout = Layout(feeds.load(part.task.inputs), dict(part.model.batch_axes), served.requests)
+        layout = RequestLayout(
+            feeds.load(part.task.inputs), dict(part.model.batch_axes), served.requests
+        )
         for probe in served.probes:
             folder = served.folder / probe["folder"]
             inputs, answer = feeds.load(str(folder / feeds.FILE)), None

@@ -16,7 +16,7 @@ import numpy as np
 
 from percore.artifacts.prepared import PreparedPart
 from percore.capacity.queue_model import Times
-from percore.commands.deploy.setup import Setup
+from percore.commands.deploy.setup import DeployedSetup
 from percore_workers.deployed import wire
 from percore_workers.inputs import feed_sets, feeds
 from percore_workers.timing.cycle import spread_order
@@ -39,7 +39,7 @@ class Reply:
     call: int
 
 
-def example(setup: Setup, model: int) -> dict[str, Any]:
+def example(setup: DeployedSetup, model: int) -> dict[str, Any]:
     """Return a request of one item, for a user to try. Its values are made up."""
     part = setup.prepared.parts[model]
     if not part.task.inputs:
@@ -47,7 +47,7 @@ def example(setup: Setup, model: int) -> dict[str, Any]:
     return _body(setup, model, feeds.load(str(setup.models[model].examples[part.task.inputs])), 1)
 
 
-def whole_batch(setup: Setup, model: int) -> Post:
+def whole_batch(setup: DeployedSetup, model: int) -> Post:
     """Return the request whose outputs the reference has."""
     part = setup.prepared.parts[model]
     feed = feeds.load(part.task.inputs) or part.task.sizes
@@ -57,7 +57,7 @@ def whole_batch(setup: Setup, model: int) -> Post:
 class Client:
     """Its threads each keep a connection. Always call `close`."""
 
-    def __init__(self, setup: Setup, port: int) -> None:
+    def __init__(self, setup: DeployedSetup, port: int) -> None:
         self._port, self._local = port, threading.local()
         self._connections: list[http.client.HTTPConnection] = []
         self._threads = ThreadPoolExecutor(_MOST_IN_FLIGHT)
@@ -154,7 +154,7 @@ class Client:
         return response.status, answer
 
 
-def _traffic(setup: Setup, model: int) -> cycle[list[Post]]:
+def _traffic(setup: DeployedSetup, model: int) -> cycle[list[Post]]:
     """Return the posts of one request after another, whose sizes have the measured mix."""
     part, path = setup.prepared.parts[model], setup.path_of(model)
     count, calls = part.spec.per_request, part.calls
@@ -181,7 +181,7 @@ def _feed_of_each_shape(part: PreparedPart) -> list[dict[str, Any]]:
     return [dict(zip(dimensions, shape, strict=True)) for shape in part.calls.shapes.shapes]
 
 
-def _body(setup: Setup, model: int, feed: dict[str, Any], items: int) -> dict[str, Any]:
+def _body(setup: DeployedSetup, model: int, feed: dict[str, Any], items: int) -> dict[str, Any]:
     part, named = setup.prepared.parts[model], {"model": setup.names[model]}
     if not part.task.inputs:
         return {**named, "items": items, "sizes": feed}

@@ -24,7 +24,7 @@ from percore.commands.deploy.deployment import Deployment
 from percore.commands.deploy.recorded_case import DeploySettings
 from percore.commands.deploy.replicas import replicas_for
 from percore.commands.deploy.served_model import ServedModel
-from percore.commands.deploy.setup import Listening, Setup
+from percore.commands.deploy.setup import DeployedSetup, Listening
 from percore.errors import UsageError, unknown
 from percore.host.cpu import Topology
 from percore.measure import closed_loop
@@ -166,7 +166,7 @@ def deploy(
             if cause := servable.case_obstacle(prepared, tools.preparer):
                 raise UsageError(f"{recorded.label} cannot be deployed: {cause}")
             models = [ServedModel.of(part, tools) for part in prepared.parts]
-        setup = Setup(
+        setup = DeployedSetup(
             source, recorded, prepared, models, written_for, session.topology, settings.max_wait,
             listening, image, order, zones, notes,
         )  # fmt: skip
@@ -254,7 +254,7 @@ def _is_written(folder: str, case: Case, written_for: dict[str, Any], verify: bo
     return True
 
 
-def _differences(setup: Setup, now: Result) -> list[str]:
+def _differences(setup: DeployedSetup, now: Result) -> list[str]:
     """Say what will differ from the case as it was measured."""
     then, said = setup.result.host, []
     for name, number in now.host.versions.items():
@@ -281,7 +281,7 @@ def _check_litserve(python: str) -> None:
         raise UsageError(f"--verify needs LitServe: {python} -m pip install {services.LITSERVE}")
 
 
-def _write(setup: Setup, target: str, folder: str) -> str:
+def _write(setup: DeployedSetup, target: str, folder: str) -> str:
     """Write the folder whole or not at all, and return the commands that start its server."""
     whole = Path(folder).absolute()
     try:

@@ -14,7 +14,7 @@ import percore_workers
 from percore.artifacts.cache import MANIFEST, Cache
 from percore.artifacts.prepared import PreparedPart, PreparedWorker
 from percore.commands.deploy.served_model import ServedModel
-from percore.commands.deploy.setup import Setup
+from percore.commands.deploy.setup import DeployedSetup
 from percore.devices.registry import families
 from percore.host.places import Place
 from percore.host.process import usual_variables
@@ -33,7 +33,7 @@ _MODEL_FILE = re.compile(
 class Packer:
     """Fills one folder."""
 
-    def __init__(self, setup: Setup, folder: Path) -> None:
+    def __init__(self, setup: DeployedSetup, folder: Path) -> None:
         self._setup, self._folder = setup, folder
         self._homes: dict[str, str] = {}  # Each folder here has a name in the new one.
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from percore import text
 from percore.capacity.host_slowdowns import current_peak
 from percore.commands.deploy import client
-from percore.commands.deploy.setup import Setup
+from percore.commands.deploy.setup import DeployedSetup
 from percore.reports.document import Block, Heading, Log, Paragraph, Table
 from percore.reports.formats import markdown
 from percore.reports.report import Page
@@ -27,7 +27,7 @@ def expected_rate(case: Case) -> str:
     return line
 
 
-def write(setup: Setup, folder: Path, start: str, is_litserve: bool) -> None:
+def write(setup: DeployedSetup, folder: Path, start: str, is_litserve: bool) -> None:
     """Write how to start the server, what to expect of it, and how to call it."""
     case, host = setup.case, setup.result.host
     machine = host.instance_type or f"{host.cpu} with {text.counted(host.online_cpus or 0, 'CPU')}"
@@ -54,7 +54,7 @@ def write(setup: Setup, folder: Path, start: str, is_litserve: bool) -> None:
     (folder / "README.md").write_text(f"# {setup.name}\n\n{page}", encoding="utf-8")
 
 
-def _how_to_call(setup: Setup, folder: Path) -> list[Block]:
+def _how_to_call(setup: DeployedSetup, folder: Path) -> list[Block]:
     commands = []
     for index, name in enumerate(setup.names):
         example = client.example(setup, index)

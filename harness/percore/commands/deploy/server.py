@@ -19,7 +19,7 @@ import psutil
 
 from percore import text
 from percore.commands.deploy.client import ServerFailed
-from percore.commands.deploy.setup import Setup
+from percore.commands.deploy.setup import DeployedSetup
 from percore.devices.registry import families
 from percore.host.process import Child, stop, usual_variables
 from percore_workers.deployed import manifest
@@ -44,7 +44,7 @@ class RunningServer:
 
 
 @contextlib.contextmanager
-def running(setup: Setup, folder: str, timeout_s: float) -> Iterator[RunningServer]:
+def running(setup: DeployedSetup, folder: str, timeout_s: float) -> Iterator[RunningServer]:
     """Start the server on the loopback address. Every process of it ends with the block."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -70,7 +70,7 @@ def running(setup: Setup, folder: str, timeout_s: float) -> Iterator[RunningServ
             stop([child])
 
 
-def check_pinning(setup: Setup, server: RunningServer) -> None:
+def check_pinning(setup: DeployedSetup, server: RunningServer) -> None:
     """Read every thread's affinity from the kernel. Raise ServerFailed on any difference."""
     if len(server.reports) != len(setup.places):
         raise ServerFailed(f"it has {len(server.reports)} workers, and not {len(setup.places)}")
@@ -95,7 +95,7 @@ def check_pinning(setup: Setup, server: RunningServer) -> None:
                 raise ServerFailed(f"{name} has {threads} threads, and not {place.threads}")
 
 
-def _devices(setup: Setup) -> dict[str, str]:
+def _devices(setup: DeployedSetup) -> dict[str, str]:
     """Return the variables that list the measured devices, in the order of their ranks."""
     return {
         name: ",".join(

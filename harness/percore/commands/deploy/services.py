@@ -14,7 +14,7 @@ from percore import text
 from percore.artifacts.prepared import PreparedPart
 from percore.commands.deploy.model_files import Packer
 from percore.commands.deploy.replicas import Replicas
-from percore.commands.deploy.setup import Setup
+from percore.commands.deploy.setup import DeployedSetup
 from percore.devices.family import ContainerNeeds
 
 LITSERVE = "litserve==0.2.19"  # The server's loop uses parts of it that may not last.
@@ -34,7 +34,7 @@ _LONGEST_START_S = 600
 _RATE_METRIC = "http_requests_per_second"
 
 
-def litserve(setup: Setup, folder: Path) -> str:
+def litserve(setup: DeployedSetup, folder: Path) -> str:
     """Write the server. Each function here returns the commands that start what it wrote."""
     Packer(setup, folder).pack([True] * len(setup.names))
     (folder / "server.py").write_text(_SERVER)
@@ -53,7 +53,7 @@ def litserve(setup: Setup, folder: Path) -> str:
     return f"{_INSTALL}\npython server.py"
 
 
-def systemd(setup: Setup, folder: Path) -> str:
+def systemd(setup: DeployedSetup, folder: Path) -> str:
     """Write the server, and a unit that starts it from a folder under /opt."""
     litserve(setup, folder)
     name, home = setup.name, f"/opt/{setup.name}"
@@ -84,7 +84,7 @@ def systemd(setup: Setup, folder: Path) -> str:
     )
 
 
-def compose(setup: Setup, folder: Path) -> str:
+def compose(setup: DeployedSetup, folder: Path) -> str:
     """Write the server, its Dockerfile, and a Compose file."""
     service = {
         "build": ".",
@@ -100,7 +100,7 @@ def compose(setup: Setup, folder: Path) -> str:
     return f"docker compose build{base}\ndocker compose up --detach"
 
 
-def kubernetes(setup: Setup, folder: Path) -> str:
+def kubernetes(setup: DeployedSetup, folder: Path) -> str:
     """Write the server, its Dockerfile, and a Deployment whose pods have whole CPUs."""
     needs, name = _write_container(setup, folder), setup.name
     pod: dict[str, Any] = {"containers": [_container(setup, needs)]}
@@ -144,7 +144,7 @@ def kubernetes(setup: Setup, folder: Path) -> str:
     return f"{build}\nkubectl apply -f kubernetes.yaml"
 
 
-WRITERS: dict[str, Callable[[Setup, Path], str]] = {
+WRITERS: dict[str, Callable[[DeployedSetup, Path], str]] = {
     write.__name__: write for write in (litserve, systemd, compose, kubernetes)
 }
 
@@ -153,11 +153,11 @@ def _packages(part: PreparedPart) -> dict[str, str]:
     return {name: number for name, number in part.runtime.versions.items() if name != "python"}
 
 
-def _image(setup: Setup) -> str:
+def _image(setup: DeployedSetup) -> str:
     return setup.image or f"{setup.name}:{setup.case.id}"
 
 
-def _write_container(setup: Setup, folder: Path) -> list[ContainerNeeds]:
+def _write_container(setup: DeployedSetup, folder: Path) -> list[ContainerNeeds]:
     """Write the server and its Dockerfile, and return what each family's devices need."""
     each = []
     for family, places in setup.places_by_family():
@@ -181,7 +181,7 @@ def _write_container(setup: Setup, folder: Path) -> list[ContainerNeeds]:
     return each
 
 
-def _container(setup: Setup, needs: list[ContainerNeeds]) -> dict[str, Any]:
+def _container(setup: DeployedSetup, needs: list[ContainerNeeds]) -> dict[str, Any]:
     host = setup.case.memory.get("host", {})
     measured = max((use.peak or 0 for phase, use in host.items() if phase != "compile"), default=0)
     measured *= max(  # A model may be loaded once more, for other lengths.
@@ -210,7 +210,7 @@ def _container(setup: Setup, needs: list[ContainerNeeds]) -> dict[str, Any]:
     }
 
 
-def _autoscaler(setup: Setup, order: Replicas) -> dict[str, Any]:
+def _autoscaler(setup: DeployedSetup, order: Replicas) -> dict[str, Any]:
     """Return the autoscaler of a plan for traffic that rises and falls."""
     # Only workers of one thread on CPUs use a CPU exactly when they are busy.
     if setup.case.accelerated or setup.case.parts or setup.places[0].threads > 1:

@@ -27,7 +27,7 @@ class Listening:
 
 
 @dataclass
-class Setup:
+class DeployedSetup:
     """All that the files of a folder are written from."""
 
     result: Result

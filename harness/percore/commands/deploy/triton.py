@@ -11,7 +11,7 @@ from typing import Any
 from percore.artifacts.prepared import PreparedPart
 from percore.commands.deploy.model_files import Packer, copy_file_or_folder, files_beside
 from percore.commands.deploy.served_model import ServedModel
-from percore.commands.deploy.setup import Setup
+from percore.commands.deploy.setup import DeployedSetup
 from percore.devices.registry import families
 from percore_workers.deployed import triton_start
 from percore_workers.inputs import feeds
@@ -36,7 +36,7 @@ from percore_workers.deployed.triton_model import TritonPythonModel  # noqa: F40
 '''
 
 
-def write(setup: Setup, folder: Path) -> str:
+def write(setup: DeployedSetup, folder: Path) -> str:
     """Fill the folder, and return the command that starts Triton on it."""
     if setup.case.shares_workers:
         raise setup.refusal(
@@ -67,7 +67,7 @@ def write(setup: Setup, folder: Path) -> str:
     )
 
 
-def _own_backend(setup: Setup, part: PreparedPart) -> TritonModel | None:
+def _own_backend(setup: DeployedSetup, part: PreparedPart) -> TritonModel | None:
     """Return how one of Triton's own backends runs a part, if one can do all that was measured."""
     place, *other_targets = part.targets
     model = part.spec.backend.about.for_triton(part.task_for(place))
@@ -81,13 +81,13 @@ def _own_backend(setup: Setup, part: PreparedPart) -> TritonModel | None:
     return None
 
 
-def _served(setup: Setup, part: PreparedPart) -> ServedModel:
+def _served(setup: DeployedSetup, part: PreparedPart) -> ServedModel:
     return next(
         m for m, other in zip(setup.models, setup.prepared.parts, strict=True) if other is part
     )
 
 
-def _has_leading_batch(setup: Setup, part: PreparedPart) -> bool:
+def _has_leading_batch(setup: DeployedSetup, part: PreparedPart) -> bool:
     """Return whether the first axis of every input and output is the batch, as Triton assumes.
 
     Triton would otherwise cut each output's first axis to the request's number of items.
@@ -111,7 +111,7 @@ def _in_its_own_backend(part: PreparedPart, model: TritonModel, version: Path) -
     return [*lines, model.more_config] if model.more_config else lines
 
 
-def _in_the_python_backend(setup: Setup, part: PreparedPart) -> list[str]:
+def _in_the_python_backend(setup: DeployedSetup, part: PreparedPart) -> list[str]:
     batch, name = part.task.batch, part.spec.name
     if part.spec.streams > 1:
         raise setup.refusal(
@@ -153,7 +153,7 @@ def _data_type(array: Any) -> str:
     return f"TYPE_{name.upper()}"
 
 
-def _instance_groups(setup: Setup, part: PreparedPart, is_own_backend: bool) -> list[str]:
+def _instance_groups(setup: DeployedSetup, part: PreparedPart, is_own_backend: bool) -> list[str]:
     lines = []
     for index, worker in enumerate(setup.prepared.workers):
         if worker.part is not part:

@@ -16,13 +16,13 @@ from percore.analysis.statistics import intervals
 from percore.artifacts.case_record import marked
 from percore.capacity import steps
 from percore.capacity.queue_model import Arrivals, QueueModel, Times
-from percore.capacity.rate_search import Search
+from percore.capacity.rate_search import RateSearch
 from percore.capacity.steps import Served, rounded_rate
 from percore.commands.deploy import answers
 from percore.commands.deploy import server as servers
 from percore.commands.deploy.client import Client, ServerFailed
 from percore.commands.deploy.recorded_case import DeploySettings
-from percore.commands.deploy.setup import Setup
+from percore.commands.deploy.setup import DeployedSetup
 from percore.host.process import ChildFailed
 from percore.measure import load_workers, round_loop
 from percore.measure.measurement import Measurement
@@ -38,7 +38,7 @@ class Verifier:
     """Verifies one folder. The result gets the served case, and the harness's beside it."""
 
     def __init__(
-        self, run: Measurement, settings: DeploySettings, setup: Setup, rounds: int
+        self, run: Measurement, settings: DeploySettings, setup: DeployedSetup, rounds: int
     ) -> None:
         self._run, self._settings, self._setup, self._rounds = run, settings, setup, rounds
         self._served = marked(setup.prepared.case.model_copy(deep=True), {"server": SERVER})
@@ -140,7 +140,7 @@ class Verifier:
         peak, targets = served.throughput.mean, settings.targets
         model = self._queue_model(client, Arrivals(settings.seed, gaps), peak)
         search, until = (
-            Search(model, _Requests(run, client, model), peak, targets),
+            RateSearch(model, _Requests(run, client, model), peak, targets),
             settings.budget - 2,
         )
         for index, target in enumerate(targets):

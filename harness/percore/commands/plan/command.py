@@ -14,7 +14,7 @@ from typing import Any
 
 from percore import text
 from percore.commands.plan import ranking
-from percore.commands.plan.fleets import Load
+from percore.commands.plan.fleets import LoadProfile
 from percore.commands.plan.order import (
     ON_DEMAND,
     RESERVED,
@@ -22,7 +22,7 @@ from percore.commands.plan.order import (
     TERMS,
     Demand,
     Order,
-    Source,
+    PlanSource,
     TrafficSummary,
 )
 from percore.commands.plan.readers import traffic as traffic_file
@@ -105,7 +105,7 @@ def plan(
     order.created = datetime.now(timezone.utc).isoformat(timespec="seconds")
     order.command = _command(list(loaded), given)
     order.sources = [
-        Source(file=file, instance_type=result.host.instance_type, created=result.created)
+        PlanSource(file=file, instance_type=result.host.instance_type, created=result.created)
         for file, result in loaded.items()
     ]
     _say_what_was_priced(order, known, types)
@@ -158,11 +158,11 @@ def _is_the_same(order: Order, other: Order) -> bool:
     )
 
 
-def _demand(given: dict[str, Any], traffic: Traffic | None) -> tuple[Demand, Load]:
+def _demand(given: dict[str, Any], traffic: Traffic | None) -> tuple[Demand, LoadProfile]:
     """Parse the settings that say what must be served."""
     parsed, summary = bound(_parsed, given), None
     if traffic:
-        load = Load(traffic.rates, traffic.step_s)
+        load = LoadProfile(traffic.rates, traffic.step_s)
         summary = TrafficSummary(
             reading=traffic.reading,
             step_s=traffic.step_s,
@@ -170,7 +170,7 @@ def _demand(given: dict[str, Any], traffic: Traffic | None) -> tuple[Demand, Loa
             mean=float(traffic.rates.mean()),
         )
     else:
-        load = Load.flat(parsed("target", values.rate))
+        load = LoadProfile.flat(parsed("target", values.rate))
     limits = {
         percentile: parsed(f"p{percentile}", values.latency) for percentile in reversed(PERCENTILES)
     }

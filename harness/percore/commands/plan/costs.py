@@ -8,9 +8,9 @@ import numpy as np
 
 from percore import text
 from percore.commands.plan import fleets, predictions
-from percore.commands.plan.fleets import Fleet, Load
-from percore.commands.plan.order import ON_DEMAND, Demand, Option
-from percore.instance_types.pooling import Choice
+from percore.commands.plan.fleets import Fleet, LoadProfile
+from percore.commands.plan.order import ON_DEMAND, Demand, InstanceOption
+from percore.instance_types.pooling import PooledRate
 from percore.results.models import Case
 
 HOURS_A_MONTH = 730
@@ -22,7 +22,11 @@ def instances(demand: Demand, rate: float) -> int:
 
 
 def complete(
-    option: Option, choice: Choice, demand: Demand, load: Load, prices: dict[str, float]
+    option: InstanceOption,
+    choice: PooledRate,
+    demand: Demand,
+    load: LoadProfile,
+    prices: dict[str, float],
 ) -> None:
     """Fill in an option's fleet and its costs."""
     source, rate = choice.sources[0], choice.rate.mean
@@ -55,7 +59,7 @@ def complete(
 
 
 def _add_costs(
-    option: Option, demand: Demand, fleet: Fleet, prices: dict[str, float], mean_rate: float
+    option: InstanceOption, demand: Demand, fleet: Fleet, prices: dict[str, float], mean_rate: float
 ) -> None:
     bill = fleets.cheapest(fleet, prices, demand.spot_share)
     option.prices, option.price_per_hour = prices, prices[ON_DEMAND]

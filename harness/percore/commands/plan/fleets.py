@@ -17,14 +17,14 @@ _MOST_POINTS = 400
 
 
 @dataclass(frozen=True)
-class Load:
+class LoadProfile:
     """Requests a second, each for one step. They repeat after the last."""
 
     rates: Numbers
     step_s: float
 
     @classmethod
-    def flat(cls, rate: float) -> Load:
+    def flat(cls, rate: float) -> LoadProfile:
         """Return a day at one rate."""
         return cls(np.array([rate]), 86_400)
 
@@ -72,7 +72,7 @@ def fleet(sizes: Numbers, step_s: float, start_s: float) -> Fleet:
     return Fleet(levels, np.bincount(which, weights[weights > 0]).astype(float))
 
 
-def steepest_rise(load: Load, able: Numbers, start_s: float) -> tuple[float, float] | None:
+def steepest_rise(load: LoadProfile, able: Numbers, start_s: float) -> tuple[float, float] | None:
     """Return the worst rise beyond what the fleet is `able` to serve, before more can start.
 
     Samples that are hours apart do not show how traffic rises within seconds, so give None.
@@ -108,7 +108,7 @@ def bill(fleet: Fleet, prices: dict[str, float], spot_share: float, reserved: in
     return Bill(cost, reserved, spot_hours)
 
 
-def timeline(load: Load, able: Numbers) -> list[tuple[float, float, float]]:
+def timeline(load: LoadProfile, able: Numbers) -> list[tuple[float, float, float]]:
     """Return few enough points to draw. Each has the highest of the steps that it stands for."""
     firsts = np.arange(0, len(able), math.ceil(len(able) / _MOST_POINTS))
     demands, capacities = (np.maximum.reduceat(own, firsts).tolist() for own in (load.rates, able))

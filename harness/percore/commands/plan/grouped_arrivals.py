@@ -9,7 +9,7 @@ from heapq import heapreplace
 import numpy as np
 
 from percore.capacity.queue_model import QueueModel, Times
-from percore.capacity.stations import Pace
+from percore.capacity.stations import StationPace
 from percore_workers.timing.batching import next_batch
 
 MOST_ITEMS = 1000  # Simulating enough larger requests would take minutes.
@@ -78,7 +78,9 @@ class GroupedQueue(QueueModel):
             return sum(self.stations[0].cost(0, shapes[i : min(i + batch, after)]) for i in starts)
 
         calls = count * math.ceil(size / batch)
-        paces = {kind: Pace(self._resampled(each, calls)) for kind, each in self.service.items()}
+        paces = {
+            kind: StationPace(self._resampled(each, calls)) for kind, each in self.service.items()
+        }
         free = sorted((0, kind) for kind in self.kinds)
         arrivals, dues, lengths = times.tolist(), np.empty_like(times), np.empty_like(times)
         head, most = 0, math.ceil(batch / size)

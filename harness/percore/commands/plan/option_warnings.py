@@ -5,11 +5,11 @@ from __future__ import annotations
 from percore.analysis import parts as case_parts
 from percore.capacity import sentences
 from percore.instance_types import best_case
-from percore.instance_types.pooling import Choice
+from percore.instance_types.pooling import PooledRate
 from percore.results.models import Case
 
 
-def option_warnings(name: str, choice: Choice) -> list[str]:
+def option_warnings(name: str, choice: PooledRate) -> list[str]:
     """Return the limits of a type's rate, and the warnings of the cases that it comes from."""
     warnings = []
     if best_case.is_unlabelled(name):

@@ -17,7 +17,7 @@ class TrafficSummary(Record):
     mean: float
 
 
-class Source(Record):
+class PlanSource(Record):
     """A result that a plan rests on."""
 
     file: str
@@ -49,7 +49,7 @@ class Demand(Record):
         return bool(self.limits_ms) and self.items_per_request > 1
 
 
-class Option(Record):
+class InstanceOption(Record):
     """One instance type, at its best case."""
 
     instance_type: str
@@ -98,7 +98,7 @@ class Option(Record):
     is_floor: bool = False
     # It has the floor's counts and costs. They are for the most that the model could serve without
     # a server, which is its predicted limit or its peak, where those above are for `rate`.
-    floor: Option | None = None
+    floor: InstanceOption | None = None
     command_to_order: str | None = None  # For a floor, this is the next step towards an order.
     order_on: str | None = None  # It must run on this hardware, if the type has several kinds.
     # Where the order is by a proven rate: the predicted one, the order that this would allow, and
@@ -128,12 +128,12 @@ class Order(Record):
     unit: str = "items/s"  # Models that run together are counted in requests.
     currency: str = ""
     # The cheapest is first, by its floor if it has one. Those without a price come last, by count.
-    options: list[Option] = []
+    options: list[InstanceOption] = []
     unranked: list[Unranked] = []
     notes: list[str] = []
     created: str | None = None
     command: str | None = None
-    sources: list[Source] = []
+    sources: list[PlanSource] = []
     # For models that run together: the order for each of them on instances of its own.
     separate: list[Order] = []
 

@@ -13,7 +13,7 @@ from percore.capacity.queue_model import Arrivals, QueueModel
 from percore.capacity.steps import rounded_rate, simulated_curve, slowed
 from percore.commands.plan.grouped_arrivals import GroupedQueue
 from percore.commands.plan.order import Demand
-from percore.instance_types.pooling import Found, grouped
+from percore.instance_types.pooling import MeasuredCase, grouped
 from percore.results.models import Capacity, Case, Result
 from percore.targets import Target
 
@@ -22,7 +22,7 @@ _MOST_CASES = 4  # Only a result's fastest cases are worth the time.
 _GAPS = {"poisson": None, "constant": [1.0]}  # A file of arrivals is not saved in a result.
 
 
-def with_predictions(sources: list[Found], demand: Demand) -> list[Found]:
+def with_predictions(sources: list[MeasuredCase], demand: Demand) -> list[MeasuredCase]:
     """Return the cases with a predicted capacity for each of the demand's limits that they lack.
 
     What was measured for single items says nothing of requests that hold several. For those, a
@@ -64,7 +64,9 @@ def busy_share(case: Case, result: Result, rate: float, per_request: int = 1) ->
     return min(1.0, float(calls[1].sum() / len(model.kinds) / calls.sum(axis=0).max()))
 
 
-def _with_capacities(case: Case, source: Found, targets: list[Target], demand: Demand) -> Case:
+def _with_capacities(
+    case: Case, source: MeasuredCase, targets: list[Target], demand: Demand
+) -> Case:
     """Return a copy of a case with a capacity for each target, if its queue can be simulated."""
     if demand.is_grouped and case.server:
         single = _served_model(source.case, source.result)

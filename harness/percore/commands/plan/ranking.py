@@ -11,15 +11,15 @@ from percore import text
 from percore.capacity import sentences
 from percore.commands.plan import costs, predictions, unranked
 from percore.commands.plan.costs import instances
-from percore.commands.plan.fleets import Load
+from percore.commands.plan.fleets import LoadProfile
 from percore.commands.plan.grouped_arrivals import MOST_ITEMS
 from percore.commands.plan.option_warnings import option_warnings
-from percore.commands.plan.order import Demand, Option, Order
+from percore.commands.plan.order import Demand, InstanceOption, Order
 from percore.commands.plan.remedies import can_verify, command_to_order, refuse_other_work
 from percore.commands.plan.unranked import LoadCommand
 from percore.errors import UsageError
 from percore.instance_types import best_case, pooling, same_work, slower_machines
-from percore.instance_types.pooling import Choice, Found
+from percore.instance_types.pooling import MeasuredCase, PooledRate
 from percore.reports.sections.setup import setup_of
 from percore.results.figures import Estimate
 from percore.results.models import Result
@@ -29,7 +29,7 @@ from percore.sizes import mix
 def order(
     results: dict[str, Result],
     demand: Demand,
-    load: Load,
+    load: LoadProfile,
     price_of: Callable[[str], dict[str, float]],
     load_command: LoadCommand,
     model: str | None = None,
@@ -68,13 +68,13 @@ def order(
 
 def _ranked(
     results: dict[str, Result],
-    load: Load,
+    load: LoadProfile,
     price_of: Callable[[str], dict[str, float]],
     load_command: LoadCommand,
     same_model: bool,
     partial: bool,
     new_folder: str,
-    sources: list[Found],
+    sources: list[MeasuredCase],
     demand: Demand,
 ) -> Order:
     """Return the order for some cases, which are of one model or of the same several."""
@@ -145,11 +145,13 @@ def _ranked(
     return answer
 
 
-def _rank(option: Option) -> tuple[float, int, float]:
+def _rank(option: InstanceOption) -> tuple[float, int, float]:
     return option.cost_per_hour or math.inf, option.instances, option.utilisation
 
 
-def _at_rate(option: Option, choice: Choice, rate: float, demand: Demand, load: Load) -> Option:
+def _at_rate(
+    option: InstanceOption, choice: PooledRate, rate: float, demand: Demand, load: LoadProfile
+) -> InstanceOption:
     """Return a copy of an option, with the counts and costs for a predicted rate."""
     faster = replace(choice, rate=Estimate(mean=rate), basis="predicted")
     figures = _option(option.instance_type, faster, demand)
@@ -161,7 +163,7 @@ def _at_rate(option: Option, choice: Choice, rate: float, demand: Demand, load: 
     return changed
 
 
-def _whole(sources: list[Found], allowed: bool) -> list[Found]:
+def _whole(sources: list[MeasuredCase], allowed: bool) -> list[MeasuredCase]:
     whole = [source for source in sources if source.case.whole_instance]
     if not whole and not allowed:
         raise UsageError(
@@ -171,10 +173,10 @@ def _whole(sources: list[Found], allowed: bool) -> list[Found]:
     return whole or sources
 
 
-def _option(name: str, choice: Choice, demand: Demand) -> Option:
+def _option(name: str, choice: PooledRate, demand: Demand) -> InstanceOption:
     case, rate = choice.sources[0].case, choice.rate
     count, deployed = instances(demand, rate.mean), choice.sources[0].result.deployed
-    return Option(
+    return InstanceOption(
         instance_type=name,
         instances=count,
         instances_low=instances(demand, rate.high) if rate.high else None,
@@ -200,7 +202,11 @@ def _option(name: str, choice: Choice, demand: Demand) -> Option:
 
 
 def _mark_as_floor(
-    option: Option, choice: Choice, demand: Demand, new_folder: str, load_command: LoadCommand
+    option: InstanceOption,
+    choice: PooledRate,
+    demand: Demand,
+    new_folder: str,
+    load_command: LoadCommand,
 ) -> None:
     hardware, sources = next(iter(pooling.by_hardware(choice.unserved).items()))
     source = max(sources, key=lambda source: can_verify(source.result, demand.limits_ms))
@@ -212,7 +218,11 @@ def _mark_as_floor(
 
 
 def _add_prediction(
-    option: Option, choice: Choice, demand: Demand, load: Load, load_command: LoadCommand
+    option: InstanceOption,
+    choice: PooledRate,
+    demand: Demand,
+    load: LoadProfile,
+    load_command: LoadCommand,
 ) -> None:
     """Add what the predicted rate would save, and the command that would prove it."""
     source, predicted = choice.sources[0], best_case.predicted_rate(choice, demand.limits_ms)

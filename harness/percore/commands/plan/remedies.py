@@ -14,7 +14,7 @@ from percore.instance_types.obstacles import (
     is_generative,
     missing_flags,
 )
-from percore.instance_types.pooling import Found
+from percore.instance_types.pooling import MeasuredCase
 from percore.results.models import Result
 from percore.settings.from_result import command_to_measure, settings_to_sweep, words_to_verify
 from percore.settings.load import LoadSettings
@@ -23,7 +23,7 @@ from percore.sizes.batching import ARRIVAL, BY_SIZE
 from percore.targets import PERCENTILES, targets_in
 
 
-def refuse_other_work(sources: list[Found]) -> None:
+def refuse_other_work(sources: list[MeasuredCase]) -> None:
     """Raise UsageError if a case timed something other than the user's requests."""
     for source in sources:
         if is_generative(source.case):
@@ -50,7 +50,9 @@ def can_verify(result: Result, limits_ms: dict[int, float]) -> bool:
     return all(limit[0] == 99 or limit in known for limit in limits_ms.items())
 
 
-def command_to_order(source: Found, limits_ms: dict[int, float], folder: str, load: str) -> str:
+def command_to_order(
+    source: MeasuredCase, limits_ms: dict[int, float], folder: str, load: str
+) -> str:
     """Return the command that measures a case through a server, or first makes it fit for one.
 
     `load` is the command that measures it under these limits without a server.

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from percore import text
 from percore.commands.plan.costs import HOURS_A_MONTH
-from percore.commands.plan.order import RESERVED, SPOT, TERMS, Option, Order
+from percore.commands.plan.order import RESERVED, SPOT, TERMS, InstanceOption, Order
 from percore.instance_types.best_case import basis_in_words, is_unlabelled
 from percore.reports.document import Block, Heading, Log, Paragraph, Table, as_details
 from percore.reports.sections.remark_groups import grouped_warnings
@@ -65,7 +65,7 @@ def next_step(order: Order) -> list[Block]:
     return [Paragraph(f"Next, place the order, and start the folder {folder} on each instance.")]
 
 
-def _to_order(option: Option, lead: str) -> list[Block]:
+def _to_order(option: InstanceOption, lead: str) -> list[Block]:
     """Give the command that leads from a floor to an order."""
     if not option.command_to_order:
         return []
@@ -97,7 +97,7 @@ def conditions(order: Order) -> str:
     return ", ".join(parts)
 
 
-def basis(option: Option) -> str:
+def basis(option: InstanceOption) -> str:
     """Say how well an option's rate is known."""
     if option.is_floor and option.basis == "predicted":
         return "the rate is its predicted limit"
@@ -105,19 +105,19 @@ def basis(option: Option) -> str:
     return f"the rate is {known.get(option.basis, 'a measured peak')}"
 
 
-def as_floor(option: Option, figure: str) -> str:
+def as_floor(option: InstanceOption, figure: str) -> str:
     """Return an option's count, or a label that holds it, marked if it is only a floor."""
     return f"{figure} (floor)" if option.is_floor else figure
 
 
-def count(option: Option) -> str:
+def count(option: InstanceOption) -> str:
     """Return an option's number of instances, or the fewest and the most."""
     if option.min_instances in (None, option.instances):
         return f"{option.instances:,}"
     return f"{option.min_instances:,} to {option.instances:,}"
 
 
-def monthly(order: Order, option: Option) -> str:
+def monthly(order: Order, option: InstanceOption) -> str:
     """Return an option's cost a month, with its currency and the terms that it rests on."""
     cost = f"{_with_currency(order, option.cost_per_month)} a month"
     if not order.currency:
@@ -160,7 +160,7 @@ def _with_currency(order: Order, amount: float | None) -> str:
 
 def _table(order: Order) -> Table:
     unit, varies = order.currency or "cost", bool(order.demand.traffic)
-    columns: dict[str, Callable[[Option], str]] = {
+    columns: dict[str, Callable[[InstanceOption], str]] = {
         "instance type": lambda own: own.instance_type,
         "instances": lambda option: as_floor(option, count(option)),
         "95% range at peak" if varies else "95% range": _range,
@@ -200,7 +200,7 @@ def _how_to_run(order: Order) -> list[Block]:
     return [Paragraph(line) for line in lines]
 
 
-def _mix(option: Option) -> str:
+def _mix(option: InstanceOption) -> str:
     ways = [f"{option.reserved_instances:,} reserved"] if RESERVED in option.prices else []
     if SPOT in option.prices:
         ways.append(f"{text.amount(option.spot_hours_per_day, 4)} instance-hours a day as spot")
@@ -228,7 +228,7 @@ def _setups(order: Order) -> Table:
     return Table(["instance type", "set-up", "rate", *figures], rows, 3).without_empty_columns()
 
 
-def _to_prove(order: Order, option: Option, lead: str = "") -> list[Block]:
+def _to_prove(order: Order, option: InstanceOption, lead: str = "") -> list[Block]:
     """Say what the predicted rate would save, and give the command that should prove it."""
     name, fewer = option.instance_type, option.predicted_instances or option.instances
     if option.basis == "predicted" and option.command_to_prove:
@@ -294,14 +294,14 @@ def _against_separate(order: Order) -> str:
     return f"{line}, and cost {outcome if abs(saving) > 1e-9 else 'the same'}."
 
 
-def cost_of(option: Option, peak: int | None) -> float | None:
+def cost_of(option: InstanceOption, peak: int | None) -> float | None:
     """Return an option's cost an hour, scaled to another number of instances at the peak."""
     if option.cost_per_hour is None or peak is None:
         return None
     return option.cost_per_hour * peak / option.instances
 
 
-def _range(option: Option) -> str:
+def _range(option: InstanceOption) -> str:
     if option.instances_low is None or option.is_floor:  # A floor has no upper end.
         return "-"
     high = option.instances_high
@@ -317,7 +317,7 @@ def money(amount: float | None) -> str:
     return f"{amount:,.2f}" if amount >= 1 else text.number(amount, 3)
 
 
-def _how_to_price(option: Option) -> str:
+def _how_to_price(option: InstanceOption) -> str:
     if is_unlabelled(option.instance_type):
         return "For costs, measure with --instance-type NAME, and give --price NAME=USD."
     price = shlex.quote(f"{option.instance_type}=USD")

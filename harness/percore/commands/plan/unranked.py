@@ -8,11 +8,11 @@ from percore import text
 from percore.analysis.case_warnings import sped_up
 from percore.analysis.findings.host import trend
 from percore.commands.plan import predictions
-from percore.commands.plan.fleets import Load
-from percore.commands.plan.order import Demand, Option, Unranked
+from percore.commands.plan.fleets import LoadProfile
+from percore.commands.plan.order import Demand, InstanceOption, Unranked
 from percore.instance_types import best_case, pooling
 from percore.instance_types.burstable import BURSTS, STEADY_TYPE, is_burstable
-from percore.instance_types.pooling import Choice, Found
+from percore.instance_types.pooling import MeasuredCase, PooledRate
 from percore.results.models import Case, Result
 
 FIRST_BUDGET_S = 600.0
@@ -30,7 +30,9 @@ def burstable(name: str) -> Unranked | None:
     return Unranked(instance_type=name, reason=BURSTS, remedy=STEADY_TYPE)
 
 
-def unmeasured(name: str, results: dict[str, Result], sources: list[Found]) -> Unranked | None:
+def unmeasured(
+    name: str, results: dict[str, Result], sources: list[MeasuredCase]
+) -> Unranked | None:
     """Leave out a type whose results have no usable case."""
     if sources:
         return None
@@ -42,7 +44,7 @@ def unmeasured(name: str, results: dict[str, Result], sources: list[Found]) -> U
 
 
 def uncovered_hardware(
-    name: str, results: dict[str, Result], sources: list[Found]
+    name: str, results: dict[str, Result], sources: list[MeasuredCase]
 ) -> Unranked | None:
     """Leave out a type if one of its kinds of CPU failed, or was measured only in part."""
     models = {source.case.model for source in sources}
@@ -57,7 +59,7 @@ def uncovered_hardware(
 
 
 def without_a_rate(
-    name: str, sources: list[Found], demand: Demand, load_command: LoadCommand
+    name: str, sources: list[MeasuredCase], demand: Demand, load_command: LoadCommand
 ) -> Unranked:
     """Say why none of a type's cases has a rate within the latency target."""
     where, run_on, size = "", None, demand.items_per_request
@@ -96,7 +98,7 @@ def without_a_rate(
     return Unranked(instance_type=name, reason=reason, command=command, run_on=run_on)
 
 
-def unsettled(name: str, choice: Choice) -> Unranked | None:
+def unsettled(name: str, choice: PooledRate) -> Unranked | None:
     """Leave out a type whose rate was still changing, unless real load has proven a rate."""
     for source in choice.sources if choice.basis != "confirmed" else ():
         if change := _change_within_trials(source.case):
@@ -119,7 +121,7 @@ def _change_within_trials(case: Case) -> str:
 
 
 def waits_for_batches(
-    option: Option, choice: Choice, demand: Demand, load: Load
+    option: InstanceOption, choice: PooledRate, demand: Demand, load: LoadProfile
 ) -> Unranked | None:
     """Leave out a type whose instances would get too few items to fill their batches in time."""
     name = option.instance_type

@@ -6,7 +6,7 @@ from typing import Any
 
 from percore.artifacts.prepared import PreparedCase
 from percore.artifacts.preparer import Preparer
-from percore.capacity.trial_capacity import Traffic
+from percore.capacity.trial_capacity import TrialLoad
 from percore.cases.machine import Machine
 from percore.cases.specs import CaseSpec
 from percore.commands.common import python_api
@@ -113,7 +113,7 @@ class Tune(MeasuringCommand[TuneSettings]):
         settings, traffic = self.settings, None
         if settings.targets:
             target = settings.targets[0]
-            traffic = Traffic(target, self._gaps, settings.seed, settings.max_wait)
+            traffic = TrialLoad(target, self._gaps, settings.seed, settings.max_wait)
         if self._together:
             self._together.measure(measurement, traffic)
         else:

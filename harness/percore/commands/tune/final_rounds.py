@@ -8,7 +8,7 @@ from dataclasses import fields, replace
 from percore import text
 from percore.analysis.statistics import stopping_rules
 from percore.artifacts import servable
-from percore.capacity.trial_capacity import Traffic, meets_target
+from percore.capacity.trial_capacity import TrialLoad, meets_target
 from percore.commands.tune import finals, trials
 from percore.commands.tune.settings import TuneSettings
 from percore.measure import open_loop, round_loop
@@ -33,7 +33,7 @@ def forget_trials(cases: Iterable[Case]) -> None:
 def measure(
     run: Measurement,
     settings: TuneSettings,
-    traffic: Traffic | None,
+    traffic: TrialLoad | None,
     until_s: float,
     on_failure: OnFailure = lambda failed: None,
 ) -> None:
@@ -49,7 +49,7 @@ def measure(
             round_s = run.elapsed_s - began_s
 
 
-def finish(run: Measurement, settings: TuneSettings, traffic: Traffic | None) -> None:
+def finish(run: Measurement, settings: TuneSettings, traffic: TrialLoad | None) -> None:
     """Offer real load to the pick if there is a target, and mark the result complete."""
     pick, tools = run.result.pick, run.toolchain
     picked = [prepared for prepared in run.cases if prepared.case is pick]
@@ -68,7 +68,7 @@ def finish(run: Measurement, settings: TuneSettings, traffic: Traffic | None) ->
 
 
 def _round(
-    run: Measurement, settings: TuneSettings, traffic: Traffic | None, on_failure: OnFailure
+    run: Measurement, settings: TuneSettings, traffic: TrialLoad | None, on_failure: OnFailure
 ) -> None:
     search = run.result.search
     assert search

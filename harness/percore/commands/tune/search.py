@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from percore import text
 from percore.artifacts.prepared import PreparedCase
-from percore.capacity.trial_capacity import Traffic
+from percore.capacity.trial_capacity import TrialLoad
 from percore.commands.tune import final_rounds, trials
 from percore.commands.tune.budget_split import Budget
 from percore.commands.tune.case_builder import Builder, compile_budget_s
@@ -46,7 +46,7 @@ class Tuner:
     """Carries a search on from wherever its result has got to."""
 
     def __init__(
-        self, run: Measurement, settings: TuneSettings, space: Space, traffic: Traffic | None
+        self, run: Measurement, settings: TuneSettings, space: Space, traffic: TrialLoad | None
     ) -> None:
         self._run, self._settings, self._space, self._traffic = run, settings, space, traffic
         self._screening, self._budget = planned(settings, space)

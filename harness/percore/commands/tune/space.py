@@ -16,7 +16,7 @@ from percore.cases.labels import bucketing as bucketing_label
 from percore.cases.specs import CaseSpec, PartSpec
 from percore.commands.tune.paddings import Paddings
 from percore.commands.tune.runtimes import Placements
-from percore.commands.tune.screening.candidates import Candidate, Step
+from percore.commands.tune.screening.candidates import BuildStep, Candidate
 from percore.commands.tune.settings import TuneSettings
 from percore.devices.registry import families
 from percore.errors import UsageError
@@ -230,12 +230,12 @@ def _candidate(spec: PartSpec, option_keys: list[str], choosable: bool) -> Candi
     )
 
 
-def _steps(spec: PartSpec, runtime: str) -> tuple[Step, ...]:
+def _steps(spec: PartSpec, runtime: str) -> tuple[BuildStep, ...]:
     """Return the work before a set-up's first trial. Most of it is shared by all of one batch."""
     about, model = spec.backend.about, f"{spec.name}, batch {spec.batch}"
-    steps = [Step("prepare", model, spec.name, _PREPARE_S)]
+    steps = [BuildStep("prepare", model, spec.name, _PREPARE_S)]
     if spec.needs_export:
-        steps.append(Step("export", model, spec.name, _EXPORT_S))
+        steps.append(BuildStep("export", model, spec.name, _EXPORT_S))
     if about.compiles:
         compiled_in = {
             k: value for k, value in spec.options.items() if about.options[k].compiled_in
@@ -248,7 +248,7 @@ def _steps(spec: PartSpec, runtime: str) -> tuple[Step, ...]:
             artifact += f", buckets {spec.bucketing}, {spec.batching}"
             runtime += " with buckets"
             shapes = len(fixed_buckets(spec.bucketing)) or 2 * buckets_to_choose(spec.bucketing)
-        steps.append(Step("compile", artifact, runtime, shapes * about.usual_compile_s))
+        steps.append(BuildStep("compile", artifact, runtime, shapes * about.usual_compile_s))
     return tuple(steps)
 
 

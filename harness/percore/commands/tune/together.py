@@ -14,7 +14,7 @@ from percore.analysis.statistics.intervals import FEWEST_ROUNDS
 from percore.artifacts import servable
 from percore.artifacts.prepared import PreparedCase
 from percore.artifacts.preparer import Preparer
-from percore.capacity.trial_capacity import Traffic
+from percore.capacity.trial_capacity import TrialLoad
 from percore.cases import together
 from percore.cases.core_partitions import core_numbers
 from percore.cases.machine import Machine
@@ -81,7 +81,7 @@ class TogetherSearch:
         least_s = trial_s * (1 + finalists * (settings.trials or FEWEST_ROUNDS))
         return least_s / _FINALS_UNDER_A_TARGET if settings.targets else least_s
 
-    def measure(self, run: Measurement, traffic: Traffic | None) -> None:
+    def measure(self, run: Measurement, traffic: TrialLoad | None) -> None:
         """Carry the search on from wherever its result has got to."""
         search, budget_s = _record(run), self._settings.budget
         until_s = budget_s * (_FINALS_UNDER_A_TARGET if traffic else 1)
@@ -116,7 +116,7 @@ class TogetherSearch:
         own = self._settings.parts[index] if self._settings.parts else {}
         return bool(getattr(self._settings, name) or any(own.get(name, [])))
 
-    def _screen(self, run: Measurement, traffic: Traffic | None) -> None:
+    def _screen(self, run: Measurement, traffic: TrialLoad | None) -> None:
         search, settings = _record(run), self._settings
         for step in range(len(search.screens), search.space):
             compiling_s = settings.compile_budget or settings.budget
@@ -131,7 +131,11 @@ class TogetherSearch:
             self._try(run, [prepared], traffic, step)
 
     def _try(
-        self, run: Measurement, cases: list[PreparedCase], traffic: Traffic | None, step: int | None
+        self,
+        run: Measurement,
+        cases: list[PreparedCase],
+        traffic: TrialLoad | None,
+        step: int | None,
     ) -> None:
         """Give some cases a brief trial. With a `step`, it is one of the screens."""
 
@@ -149,7 +153,9 @@ class TogetherSearch:
 
         round_loop.add_round(run, [own for own in cases if not own.case.error], show, conclude)
 
-    def _choose_finalists(self, run: Measurement, traffic: Traffic | None, until_s: float) -> None:
+    def _choose_finalists(
+        self, run: Measurement, traffic: TrialLoad | None, until_s: float
+    ) -> None:
         search, tried = _record(run), [own for own in run.cases if own.case.throughput]
         if not tried:
             return
@@ -268,7 +274,7 @@ def _record(run: Measurement) -> Search:
 
 
 def _best_for(
-    index: int, tried: list[PreparedCase], traffic: Traffic | None
+    index: int, tried: list[PreparedCase], traffic: TrialLoad | None
 ) -> tuple[PreparedCase, float]:
     """Return the case in which a part did best, and the requests a second of each of its cores."""
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Any
 
-from percore.capacity.trial_capacity import Traffic
+from percore.capacity.trial_capacity import TrialLoad
 from percore.commands.tune.screening.candidates import Fault
 from percore.commands.tune.settings import TuneSettings
 from percore.results.models import Case, Screen
@@ -57,7 +57,7 @@ def final_timing(settings: TuneSettings, duration_s: float | None) -> dict[str, 
     return {"duration": duration_s}
 
 
-def screen_of(case: Case, candidate: int, round: int, traffic: Traffic | None) -> Screen:
+def screen_of(case: Case, candidate: int, round: int, traffic: TrialLoad | None) -> Screen:
     """Return what a case's latest brief trial showed, or why it failed."""
     if case.error:
         fault = Fault.MEMORY if _OUT_OF_MEMORY.search(case.error) else Fault.ERROR

@@ -22,7 +22,7 @@ _PCI_ASCEND = "0xd"
 
 
 @dataclass(frozen=True)
-class Chip:
+class AscendChip:
     """One chip, as `npu-smi` lists it."""
 
     card: int
@@ -32,7 +32,7 @@ class Chip:
     on_card: int = 1  # Its card has at least this many chips, whether or not they are listed.
 
 
-def parse_map(text: str) -> list[Chip]:
+def parse_map(text: str) -> list[AscendChip]:
     """Return the chips in `npu-smi info -m`. Some models have no column of logical ids."""
     lines = [re.split(r"\s{2,}|\t", line.strip()) for line in text.strip().splitlines()]
     rows = [dict(zip(lines[0], line, strict=False)) for line in lines[1:]]
@@ -46,7 +46,7 @@ def parse_map(text: str) -> list[Chip]:
         is_mcu = name.lower() == "mcu"
         on_card[int(card)] = max(on_card[int(card)], int(chip) if is_mcu else int(chip) + 1)
         if logical.isdecimal() and not is_mcu:
-            chips.append(Chip(int(card), int(chip), int(logical), name))
+            chips.append(AscendChip(int(card), int(chip), int(logical), name))
     return [replace(chip, on_card=on_card[chip.card]) for chip in chips]
 
 
@@ -56,7 +56,7 @@ def parse_topology(text: str) -> dict[int, tuple[int, ...]]:
     return {int(number): tuple(parse_ranges(cpus)) for number, cpus in rows}
 
 
-def chips() -> list[Chip]:
+def chips() -> list[AscendChip]:
     """Return the chips that `npu-smi` lists, or none if it does not answer."""
     answer = run_tool(["npu-smi", "info", "-m"], TOOLS)
     return parse_map(answer.stdout) if answer else []
@@ -67,7 +67,7 @@ def npus(counted: int | None) -> Discovery:
 
     `counted` is what the runtime sees, for where npu-smi lists none.
     """
-    listed = chips() or [Chip(i, 0, i, "NPU") for i in range(counted or 0)]
+    listed = chips() or [AscendChip(i, 0, i, "NPU") for i in range(counted or 0)]
     topology = run_tool(["npu-smi", "info", "-t", "topo"], TOOLS)
     near = parse_topology(topology.stdout) if topology else {}
     visible = listed
@@ -95,7 +95,7 @@ def npus(counted: int | None) -> Discovery:
     return Discovery(devices, len(visible) == len(listed) and _is_whole_host(listed))
 
 
-def _is_whole_host(listed: list[Chip]) -> bool:
+def _is_whole_host(listed: list[AscendChip]) -> bool:
     """Tell whether these are all of the host's chips, and the whole of each.
 
     In a container npu-smi lists only those that are mounted, but the PCI bus shows every card.

@@ -6,11 +6,11 @@ import math
 from collections import Counter
 from collections.abc import Callable
 
-from percore.host.cpu import Cpu, Topology
+from percore.host.cpu import LogicalCpu, Topology
 from percore.host.places import Place, Placement
 
 # From the closest neighbours to the farthest.
-_DOMAINS: list[Callable[[Cpu], object]] = [
+_DOMAINS: list[Callable[[LogicalCpu], object]] = [
     lambda cpu: (cpu.efficient, cpu.node, cpu.l3),
     lambda cpu: (cpu.efficient, cpu.node),
     lambda cpu: cpu.efficient,
@@ -66,7 +66,7 @@ def place(topology: Topology, workers: int, threads: int) -> Placement:
     return Placement(f"{workers}x{threads}", places, whole, warnings=warnings)
 
 
-def _share(topology: Topology, workers: int, threads: int) -> list[list[Cpu]]:
+def _share(topology: Topology, workers: int, threads: int) -> list[list[LogicalCpu]]:
     cpus, needed = topology.cpus, workers * threads
     if needed > len(cpus):
         width = min(threads, len(cpus))
@@ -82,11 +82,11 @@ def _share(topology: Topology, workers: int, threads: int) -> list[list[Cpu]]:
     return groups
 
 
-def _neighbours(free: list[Cpu], count: int) -> list[Cpu]:
+def _neighbours(free: list[LogicalCpu], count: int) -> list[LogicalCpu]:
     """Pick free CPUs that share the most, in the fastest and then emptiest part of the host."""
     on_node = Counter(cpu.node for cpu in free)
     for domain in _DOMAINS:
-        parts: dict[object, list[Cpu]] = {}
+        parts: dict[object, list[LogicalCpu]] = {}
         for cpu in free:
             parts.setdefault(domain(cpu), []).append(cpu)
         if roomy := [part for part in parts.values() if len(part) >= count]:

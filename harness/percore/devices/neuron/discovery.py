@@ -22,7 +22,7 @@ _CONFLICTING = dict.fromkeys(["NEURON_RT_NUM_CORES", "NEURON_RT_VIRTUAL_CORE_SIZ
 
 
 @dataclass(frozen=True)
-class Chip:
+class NeuronChip:
     """One chip, as `neuron-ls` lists it."""
 
     number: int  # In a container, chips are numbered from 0 whichever of the host's they are.
@@ -41,7 +41,7 @@ class Chip:
 class Listing:
     """What `neuron-ls` says of the instance."""
 
-    chips: list[Chip]
+    chips: list[NeuronChip]
     instance_type: str | None
     has_lnc: bool  # From trn2 on, physical cores can be paired.
 
@@ -62,10 +62,10 @@ def parse(text: str) -> Listing:
         raise ValueError(f"it lists no device ({error!r})") from None
 
 
-def _chip(device: dict[str, Any]) -> Chip:
+def _chip(device: dict[str, Any]) -> NeuronChip:
     size, count = device.get("logical_neuroncore_config") or 1, device["nc_count"]
     first = min(device.get("neuroncore_ids") or [device["neuron_device"] * count])
-    return Chip(
+    return NeuronChip(
         device["neuron_device"],
         range(first * size, (first + count) * size),
         tuple(parse_ranges(device.get("cpu_affinity"))),
@@ -152,7 +152,7 @@ def cores(listing: Listing, lnc: int) -> Discovery:
     )
 
 
-def _openable(chips: list[Chip]) -> list[Chip]:
+def _openable(chips: list[NeuronChip]) -> list[NeuronChip]:
     """Return the chips whose device files are here.
 
     A listing that is no longer than the list of files already holds just those chips. It may
@@ -164,7 +164,7 @@ def _openable(chips: list[Chip]) -> list[Chip]:
     return [chip for chip in chips if f"neuron{chip.number}" in files]
 
 
-def _is_whole_host(chips: list[Chip]) -> bool:
+def _is_whole_host(chips: list[NeuronChip]) -> bool:
     """Tell whether these are all of the host's chips, which sysfs shows even to a container."""
     if on_host := sysfs.find(sysfs.ROOT / "sys/devices/virtual/neuron_device", "neuron[0-9]*"):
         return len(on_host) <= len(chips)

@@ -10,7 +10,7 @@ from percore.capacity import sentences
 from percore.instance_types import best_case, same_work, slower_machines
 from percore.instance_types.burstable import BURSTS, is_burstable
 from percore.instance_types.conditions import work_conditions
-from percore.instance_types.pooling import Choice, Found
+from percore.instance_types.pooling import MeasuredCase, PooledRate
 from percore.reports.document import Block, Paragraph, Table
 from percore.reports.sections import run
 from percore.results.models import Case, Result
@@ -24,13 +24,13 @@ class Figure:
     instance_type: str
     model: str
     target: str  # Or `peak`.
-    choice: Choice | None
+    choice: PooledRate | None
     unit: str = "items/s"
 
 
 def figures(results: dict[str, Result]) -> list[Figure]:
     """Return a figure for each instance type and model: under each target, and at its peak."""
-    groups: dict[tuple[str, str, str | None], list[Found]] = {}
+    groups: dict[tuple[str, str, str | None], list[MeasuredCase]] = {}
     usable = best_case.usable(results)
     for candidate in usable:
         model = _name(candidate.case)
@@ -148,7 +148,7 @@ def describe(
     return blocks + [Paragraph(warning, "warning") for warning in dict.fromkeys(warnings)]
 
 
-def _figures(target: str, choice: Choice | None) -> list[str]:
+def _figures(target: str, choice: PooledRate | None) -> list[str]:
     if choice is None:
         return [f"{target}, not met", "", "", "", ""]
     case = choice.sources[0].case

@@ -8,7 +8,7 @@ import shlex
 
 from percore.instance_types import best_case, obstacles, same_work
 from percore.instance_types.burstable import STEADY_TYPE, is_burstable
-from percore.instance_types.pooling import Found, grouped
+from percore.instance_types.pooling import MeasuredCase, grouped
 from percore.reports.document import Block, Log, Paragraph
 from percore.results.models import Result
 from percore.settings.words import as_argument
@@ -52,7 +52,7 @@ def to_plan(results: dict[str, Result]) -> list[Block]:
     return step(purpose, *words, "--target", "RATE")
 
 
-def _before_planning(sources: list[Found]) -> list[Block]:
+def _before_planning(sources: list[MeasuredCase]) -> list[Block]:
     """Return the step that must come first, if `plan` would give no count for these cases."""
     for source in sources:
         if obstacles.is_generative(source.case):

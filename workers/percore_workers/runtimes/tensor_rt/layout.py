@@ -13,7 +13,7 @@ _FREE = ("NoOp", "Constant", "shape_call")
 
 
 @dataclass(frozen=True)
-class Layout:
+class TensorLayout:
     """Where a tensor's values lie in its buffer.
 
     Formats such as CHW16 group `components` of one axis into vectors, which the strides count.

@@ -16,7 +16,7 @@ from percore_workers.inputs import feeds
 from percore_workers.inputs.declared import Input
 from percore_workers.protocol import Fallback, Refusal
 from percore_workers.runtimes.base import Runner, Task
-from percore_workers.runtimes.tensor_rt.layout import Layout, count_layers
+from percore_workers.runtimes.tensor_rt.layout import TensorLayout, count_layers
 from percore_workers.runtimes.tensor_rt.spin_wait import request_spinning
 
 # This stands in for `trt.nptype`, which in 8.5 breaks on numpy 1.24.
@@ -122,7 +122,7 @@ class _Buffer:
             raise Refusal(f"the shape of '{name}' depends on the data; export it with a fixed size")
         axis = engine.get_tensor_vectorized_dim(name)
         components = engine.get_tensor_components_per_element(name) if axis >= 0 else 1
-        self.layout = Layout(shape, tuple(context.get_tensor_strides(name)), axis, components)
+        self.layout = TensorLayout(shape, tuple(context.get_tensor_strides(name)), axis, components)
         self.type = type_name(engine.get_tensor_dtype(name))
         dtype = np.dtype("uint16" if self.type == "bfloat16" else self.type)
         self.host = cuda.pagelocked_empty(self.layout.elements, dtype)

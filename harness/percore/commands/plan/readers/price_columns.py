@@ -13,7 +13,7 @@ import numpy as np
 from percore.commands.plan.order import ON_DEMAND, RESERVED, SPOT
 from percore.readers import units
 from percore.readers.columns import CURRENCY, PERIOD, Column, Numbers, key, period_s, unit_of, words
-from percore.readers.tables import Table
+from percore.readers.tables import InputTable
 
 # Each list of names is in the order of preference. A bare `price` is on demand.
 _TYPES = ("instance ?type|api name", "instance( name)?|type|machine type")
@@ -62,7 +62,7 @@ def shortened(path: str, wanted: Collection[str]) -> str | None:
         return b"".join([top, *rows]).decode(errors="replace")
 
 
-def plain_offers(table: Table, notes: list[str]) -> Table:
+def plain_offers(table: InputTable, notes: list[str]) -> InputTable:
     """Return AWS's offer file as a table with a column for each term, and any other as it is."""
     terms, prices, types = map(table.named, ("TermType", "PricePerUnit", "Instance Type"))
     if not (terms and prices and types):
@@ -80,7 +80,7 @@ def plain_offers(table: Table, notes: list[str]) -> Table:
     return replace(table, columns=columns, above=()).at(rows)
 
 
-def find(table: Table) -> tuple[Column, dict[str, Column]]:
+def find(table: InputTable) -> tuple[Column, dict[str, Column]]:
     """Return the column of instance types, and that of each term's prices."""
     types = _matching({column: words(column.name) for column in table.columns}, _TYPES)
     priced = [column for column in table.columns if PRICE.search(column.name)]
@@ -103,7 +103,9 @@ def _matching(headings: dict[Column, str], patterns: tuple[str, ...]) -> list[Co
     return [column for column in found if hours_in(column.name) == {1}] or found
 
 
-def doubt(table: Table, types: Column, prices: Column, amounts: Numbers, hours: Numbers) -> str:
+def doubt(
+    table: InputTable, types: Column, prices: Column, amounts: Numbers, hours: Numbers
+) -> str:
     """Say why prices may not be for their stated `hours`, or for one hour where those are 0."""
     known = [c for c in table.columns if re.fullmatch(f"{QUANTITY}|{_FEATURE}", words(c.name))]
     known += [types, *unit_columns(table), *(c for c in table.numbers() if PRICE.search(c.name))]
@@ -129,7 +131,7 @@ def heading_units(heading: str) -> list[str]:
     return [currency_in(heading), re.sub(rf"\b({terms})\b", "", _words(heading)).strip()]
 
 
-def unit_columns(table: Table) -> list[Column]:
+def unit_columns(table: InputTable) -> list[Column]:
     """Return the columns that give each row's currency or period."""
     return [column for column in table.columns if _UNIT_COLUMN.fullmatch(words(column.name))]
 

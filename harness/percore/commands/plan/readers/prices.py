@@ -15,7 +15,7 @@ from percore.commands.plan.readers import price_columns
 from percore.errors import UsageError
 from percore.readers import ambiguity, tables, typed_text
 from percore.readers.columns import DOUBTFUL, Column, Numbers, digits_of, either, key, unit_of
-from percore.readers.tables import Table, letters
+from percore.readers.tables import InputTable, letters
 
 PERIODS = ("hour", "month", "year", "day", "week", "minute", "second")
 _PERIOD = "--price-period"
@@ -75,7 +75,7 @@ def read(
     return replace(prices, notes=notes + prices.notes)
 
 
-def _in_region(table: Table, region: str | None, notes: list[str]) -> Table:
+def _in_region(table: InputTable, region: str | None, notes: list[str]) -> InputTable:
     """Return the rows of a region. Without one, the file may price each type in only one."""
     columns = list(filter(None, map(table.named, ("region code", "region", "location"))))
     present = sorted(set(columns[0].cells) - {""}) if columns else []
@@ -94,7 +94,7 @@ def _in_region(table: Table, region: str | None, notes: list[str]) -> Table:
     return table.at(chosen)
 
 
-def _of_table(table: Table, terms: Collection[str], flags: ambiguity.Flags) -> PriceList:
+def _of_table(table: InputTable, terms: Collection[str], flags: ambiguity.Flags) -> PriceList:
     """Return a table's prices, each converted by the period that the file or the user gives it."""
     types, columns = price_columns.find(table)
     used = {term: column for term, column in columns.items() if term in terms}
@@ -138,7 +138,7 @@ def _of_table(table: Table, terms: Collection[str], flags: ambiguity.Flags) -> P
     return replace(prices, notes=[note])
 
 
-def _amounts(table: Table, column: Column) -> tuple[Column, Numbers]:
+def _amounts(table: InputTable, column: Column) -> tuple[Column, Numbers]:
     """Return a column that gives its cells' places as a spreadsheet does, and its numbers."""
     index = table.columns.index(column)
     cells = [re.sub(r"^\$0\.0+ [a-z]+ly$", "", cell) for cell in column.cells]  # It is not sold.

@@ -16,15 +16,15 @@ import numpy as np
 from percore.errors import UsageError
 from percore.readers import timeline, timestamps, units
 from percore.readers.columns import SAMPLE_ROWS, Column, Kind, Numbers, unit_of, words
-from percore.readers.tables import Table
-from percore.readers.timeline import Cycle
+from percore.readers.tables import InputTable
+from percore.readers.timeline import RepeatingTimes
 
 _MOST_SERIES = 1000
 _HOURS = re.compile(r"(.* )?(hours?|hr?|stunde|(uhr)?zeit|heure|h?ora|uur)( utc)?")
 
 
 @dataclass(eq=False)
-class Series:
+class TrafficSeries:
     """Some values over time, and all that the file says of them."""
 
     name: str  # `--traffic-column` chooses by it.
@@ -54,13 +54,13 @@ class Series:
 class Samples:
     """What a file of traffic holds."""
 
-    series: list[Series]
-    cycle: Cycle | None = None  # The times are those of a day or a week.
+    series: list[TrafficSeries]
+    cycle: RepeatingTimes | None = None  # The times are those of a day or a week.
     row_times: Numbers | None = None  # A table has them, and JSON from a monitor does not.
     is_log: bool | None = False  # It is None if the file leaves that in doubt.
 
 
-def of_table(table: Table, date_order: str | None, mark: str | None) -> Samples:
+def of_table(table: InputTable, date_order: str | None, mark: str | None) -> Samples:
     """Return the series of a table, and whether its rows are requests."""
     while table.ends_in_a_summary() and len(table.columns[0].cells) > 1:
         table = table.at(range(len(table.columns[0].cells) - 1))
@@ -78,7 +78,9 @@ def of_table(table: Table, date_order: str | None, mark: str | None) -> Samples:
     return Samples(every, cycle, moments, False if is_periodic and counts else None)
 
 
-def _times(table: Table, found: list[Column], order: str | None) -> tuple[Numbers, Cycle | None]:
+def _times(
+    table: InputTable, found: list[Column], order: str | None
+) -> tuple[Numbers, RepeatingTimes | None]:
     if found:
         times = timestamps.joined(found)
     elif [len(column.cells) for column in table.columns] == [24]:
@@ -96,7 +98,9 @@ def _times(table: Table, found: list[Column], order: str | None) -> tuple[Number
     return moments, None
 
 
-def _series(table: Table, times: list[Column], moments: Numbers, mark: str) -> list[Series]:
+def _series(
+    table: InputTable, times: list[Column], moments: Numbers, mark: str
+) -> list[TrafficSeries]:
     """Return a series for each column of numbers, and for each label that divides the rows."""
     above = {row[0]: row[1:] for row in table.above}
     if "StatusCode" in above:  # The CSV of CloudWatch's console has such rows above its header.
@@ -115,7 +119,9 @@ def _series(table: Table, times: list[Column], moments: Numbers, mark: str) -> l
         context = tuple(filter(None, [table.title, *ends, *islice(notes, _MOST_SERIES)]))
         for column in columns:
             name = f"{label} {column.name}".strip()
-            every.append(Series(name, column.name, moments[rows], column.at(rows), mark, context))
+            every.append(
+                TrafficSeries(name, column.name, moments[rows], column.at(rows), mark, context)
+            )
     return every
 
 
@@ -151,7 +157,7 @@ def of_export(content: str, path: str) -> Samples | None:
         raise UsageError(f"{path} has no samples in the JSON of CloudWatch or Prometheus") from None
 
 
-def _of_json(data: dict[str, Any], path: str) -> list[Series]:
+def _of_json(data: dict[str, Any], path: str) -> list[TrafficSeries]:
     def samples(pairs: list[Any]) -> tuple[Column, Numbers]:
         pairs.sort()
         times, values = (Column("", [str(p[i]) for p in pairs], path) for i in (0, 1))
@@ -176,14 +182,18 @@ def _of_json(data: dict[str, Any], path: str) -> list[Series]:
     every = []
     for result in data["data"]["result"]:  # Only the metric's name says what the values are.
         labels, (column, moments) = result["metric"], samples(result["values"])
-        every.append(Series(" ".join(labels.values()), labels.get("__name__", ""), moments, column))
+        every.append(
+            TrafficSeries(" ".join(labels.values()), labels.get("__name__", ""), moments, column)
+        )
     return every
 
 
-def _of_cloudwatch(label: str, values: Column, times: Numbers, statuses: Iterable[str]) -> Series:
+def _of_cloudwatch(
+    label: str, values: Column, times: Numbers, statuses: Iterable[str]
+) -> TrafficSeries:
     for status in set(statuses) - {"Complete", ""}:
         raise UsageError(f"{values.where(0)}: {label!r} is incomplete ({status}); export it again")
     # A label may also have the namespace, the dimensions and the period, which give no unit.
     heading = " ".join(word for word in label.split() if not re.search(r"[:/]|^\d+$", word))
     step_s = int(period[1]) if (period := re.search(r" Sum (\d{1,6})$", label)) else 0
-    return Series(label, heading, times, values, from_cloudwatch=True, step_s=step_s)
+    return TrafficSeries(label, heading, times, values, from_cloudwatch=True, step_s=step_s)

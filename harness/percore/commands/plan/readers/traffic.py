@@ -9,7 +9,7 @@ import numpy as np
 
 from percore import text
 from percore.commands.plan.readers import series
-from percore.commands.plan.readers.series import Samples, Series
+from percore.commands.plan.readers.series import Samples, TrafficSeries
 from percore.errors import UsageError, unknown
 from percore.readers import ambiguity, tables, timeline, typed_text, units
 from percore.readers.ambiguity import Ambiguous, Flags
@@ -98,7 +98,9 @@ def _of_requests(moments: Numbers, gaps: str | None, path: str) -> Traffic:
     return _over_whole_days(counted, moments.min(), gaps, path)
 
 
-def _chosen(every: list[Series], flags: Flags, path: str) -> tuple[list[Series], list[str]]:
+def _chosen(
+    every: list[TrafficSeries], flags: Flags, path: str
+) -> tuple[list[TrafficSeries], list[str]]:
     """Return the series to add up, and the names of those that their headings rule out."""
     if not every:
         raise Ambiguous(f"{path} has no rates or counts, or over 1,000 series", [{UNIT: REQUESTS}])
@@ -125,7 +127,7 @@ def _chosen(every: list[Series], flags: Flags, path: str) -> tuple[list[Series],
     return chosen, [repr(one.name) for one in unused]
 
 
-def _unit(one: Series, is_typed: bool, told: str | None, path: str) -> Unit:
+def _unit(one: TrafficSeries, is_typed: bool, told: str | None, path: str) -> Unit:
     """Return the unit that the user gives, or else the only one that the file states."""
     if told == RATE:
         mentioned = map(units.rate_in, (one.heading, one.cell_unit, *one.context))
@@ -144,7 +146,7 @@ def _unit(one: Series, is_typed: bool, told: str | None, path: str) -> Unit:
     return unit
 
 
-def _stated_unit(one: Series, is_typed: bool) -> Unit | str:
+def _stated_unit(one: TrafficSeries, is_typed: bool) -> Unit | str:
     """Return the unit that a file leaves in no doubt, or else the cause of the doubt."""
     name = repr(one.name) if one.name else "the series"
     phrases = list(filter(None, [one.cell_unit, *one.context]))
@@ -172,7 +174,9 @@ def _stated_unit(one: Series, is_typed: bool) -> Unit | str:
     return unit
 
 
-def _meaning_of_gaps(samples: Samples, chosen: list[Series], grid: Grid, unit: Unit) -> str | None:
+def _meaning_of_gaps(
+    samples: Samples, chosen: list[TrafficSeries], grid: Grid, unit: Unit
+) -> str | None:
     """Return HOLD if the times are those of a typed day, in which each value lasts."""
     if not samples.cycle or any(np.isnan(one.values).any() for one in chosen):
         return None

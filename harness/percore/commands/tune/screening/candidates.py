@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Step:
+class BuildStep:
     """Work that comes before timing. It is done once, however many candidates need it."""
 
     name: str  # It is `prepare`, `export` or `compile`.
@@ -28,7 +28,7 @@ class Candidate:
     workers: int = 1
     threads: int = 1
     streams: int = 1
-    steps: tuple[Step, ...] = ()  # These must be done before it can run.
+    steps: tuple[BuildStep, ...] = ()  # These must be done before it can run.
     choosable: bool = True  # Otherwise it is measured only to be compared with.
 
     @property

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import pytest
 
 import percore
-from percore.commands.load.command import Load
+from percore import registry
+from percore.instance_types import conditions
 from percore.results.models import Capacity
 from percore.settings.load import LoadSettings
 from percore.settings.table import Effect, switch
@@ -64,11 +65,19 @@ def test_a_new_setting_keeps_cases_apart_unless_it_says_otherwise(monkeypatch):
     class Later(LoadSettings):
         turbo: bool = switch("Something new.")
 
-    monkeypatch.setattr(Load, "settings_type", Later)
+    monkeypatch.setattr(conditions, "LoadSettings", Later)
     assert order(loaded(500), loaded(900, turbo=True)).rate.mean == 900
     table = LoadSettings.offered()
     harmless = {name for name in table if table[name].metadata["effect"] is Effect.NONE}
     assert harmless == set(HARMLESS.split())
+
+
+@pytest.mark.parametrize("kind", ["run", "tune", "diagnose", "load", "deploy"])
+def test_every_setting_that_changes_a_figure_is_among_the_conditions(kind):
+    table = registry.measuring(kind).settings_type.offered()
+    effects = (Effect.FIGURE, Effect.WORK)
+    changing = {name for name in table if table[name].metadata["effect"] in effects}
+    assert "inputs" in changing and changing <= set(LoadSettings.offered())
 
 
 def test_what_changes_only_the_precision_or_the_folder_is_pooled():

@@ -88,7 +88,7 @@ def test_the_server_is_verified_and_one_without_its_pinning_fails(tmp_path):
         [option] = percore.plan("v.json", target=10, **latency, partial=True).options
         assert option.case_id == served.id and "through litserve" in option.setup
 
-    source = Path("served/percore_workers/deployed/placing.py")
+    source = Path("served/percore_workers/deployed/worker_places.py")
     source.write_text(source.read_text().replace("pinning.pin_every_thread(cpus)", "pass"))
     assert "is not pinned" in cli("deploy", *flags, status=1).stdout
     here = (own for own in psutil.process_iter(["cwd"]) if own.info["cwd"] == str(tmp_path))

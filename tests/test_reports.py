@@ -18,10 +18,10 @@ import pytest
 from matplotlib.image import imread
 
 import percore
+from percore import registry
 from percore.reports.charts import curves
 from percore.reports.charts.shapes import Bar, Bars, Plot, Series
 from percore.reports.formats import png, spreadsheets
-from percore.reports.sections import command
 from percore.results.figures import Latency
 from percore.results.models import Capacity, Point
 from percore.settings.table import parse
@@ -32,6 +32,10 @@ DATA = ROOT / "tests/data"
 SAVED = sorted(DATA.glob("format-1*.json"))
 NASTY = "=1+1 <img src=x onerror=alert(1)> $\\frac$ [a](http://b) \x1b[31m"
 ENDINGS = (".html", ".md", ".png", ".csv", ".xlsx", ".trace.json")
+
+
+def repeating(result):
+    return shlex.join(["percore", *registry.measuring(result.kind).words_to_repeat(result)])
 
 
 def nasty():
@@ -245,7 +249,7 @@ def test_the_command_on_the_page_gives_the_same_settings():
     given = {"layout": "2x1,1x2", "slice": "off", "no_solo": True, "margin": "0.5%", "warmup": "2s"}
     given |= {"option": "onnxruntime.spin=on,off", "models": "resnet50", "oversubscribe": True}
     given |= {"shape": "input=1x3x64x64", "instance_type": "a 'b' $c", "duration": "90s"}
-    line = command.repeating(percore.Result(settings=parse(given)))
+    line = repeating(percore.Result(settings=parse(given)))
     assert line == (
         "percore run resnet50 --layout 2x1,1x2 --oversubscribe --option onnxruntime.spin=on,off "
         "--shape input=1x3x64x64 --duration 90s --warmup 2s --margin 0.5% --slice off --no-solo "

@@ -37,7 +37,7 @@ def recorded(name):
 def without_the_dla_core_line(patch, folder):
     """Have the workers make the usual mistake, which puts every engine on the first DLA."""
     line = "        runtime.DLA_core = dla_core\n"
-    mutate_workers(patch, folder, "runtimes/tensor_rt/running.py", line, "")
+    mutate_workers(patch, folder, "runtimes/tensor_rt/runner.py", line, "")
 
 
 def mutate_workers(patch, folder, file, right, wrong):

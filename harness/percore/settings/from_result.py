@@ -61,14 +61,12 @@ def settings_to_sweep(result: Result, case: Case | None = None) -> dict[str, Any
 
 def command_to_measure(result: Result, settings: dict[str, Any]) -> str:
     """Return the command that made a result, with other settings."""
-    kind = result.kind
-    if result.deployed:  # It can only repeat the case that it was given.
-        kind = "load" if targets_in(settings) else "run"
-    # A command that serves arrivals keeps its samples unasked.
-    table = LoadSettings if kind != "run" and "arrivals" in settings else Settings
-    if table is LoadSettings or result.deployed:
+    takes_targets = bool(targets_in(settings)) if result.deployed else "arrivals" in settings
+    if "arrivals" in settings:  # A command that takes a target keeps its samples unasked.
         settings = {**settings, "keep_samples": False}
-    return shlex.join(["percore", kind, *words_for(table, settings)[1:]])
+    sweep, *flags = words_for(LoadSettings if takes_targets else Settings, settings)
+    # `deploy` can only repeat the case that it was given.
+    return shlex.join(["percore", sweep if result.deployed else result.kind, *flags])
 
 
 def words_to_verify(deployed: Deployed) -> list[str]:

@@ -117,7 +117,7 @@ def test_unknown_fields_and_codes_are_kept():
         ('{"schema_version": 1, "ca', "cut short"),
         ("[]", "not a percore result"),
         ('{"schema_version": 99}', "upgrade percore"),
-        ('{"schema_version": 1, "cases": [{}]}', r"damaged at cases\.0\.id"),
+        ('{"schema_version": 1, "cases": [{}]}', r"damaged at cases\.0\.model"),
     ],
 )
 def test_a_bad_result_file_gets_the_cause(content, cause):

@@ -121,8 +121,10 @@ def test_a_request_is_as_late_as_its_last_item():
 def test_workers_of_different_parts_are_neither_compared_nor_averaged():
     case = made([100, 50], solo=(100, 50))
     case.workers[1].part = 1
+    case.parts = [Part(name=name, model=name, backend="b", layout="1x1", batch=1) for name in "ab"]
     for trial in case.trials:
         trial.throughput = 50
+        trial.parts = [TrialPart(throughput=100), TrialPart(throughput=50)]
     [case] = analysed(case)
     assert (case.efficiency.mean, case.findings, case.solo_throughput) == (1, [], None)
 

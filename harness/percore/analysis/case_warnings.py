@@ -21,11 +21,7 @@ _RISING = 1.2
 def case_warnings(case: Case) -> list[str]:
     """Return a sentence for each sign that a case's figures may mislead."""
     workers = [worker for trial in case.trials for worker in trial.workers]
-    warnings = [] if case.parts else _about_the_runtime(case)
-    for index, part in enumerate(case.parts):
-        warnings += [
-            f"{part.name}: {own}" for own in _about_the_runtime(parts.as_case(case, index))
-        ]
+    warnings = parts.remarks(case, _about_the_runtime)
     warnings += by_size.warnings(workers)
     warnings += [warning for own in case.models for warning in by_size.untimed(own)]
     if _ended_cold(case):
@@ -80,7 +76,7 @@ def _gain_since_warm_up(case: Case) -> float:
         [
             worker.throughput
             / case.counted_per_call(worker.index)
-            / _streams(case, worker.index)
+            / case.model_of(worker.index).streams
             * worker.warmup.call_s
             for worker in trial.workers
             if worker.warmup and worker.warmup.seconds - worker.warmup.first_call_s > 0.2
@@ -88,7 +84,3 @@ def _gain_since_warm_up(case: Case) -> float:
         for trial in case.trials
     ]
     return min((median(of_trial) if of_trial else 0.0 for of_trial in gains), default=0.0)
-
-
-def _streams(case: Case, worker: int) -> int:
-    return case.parts[case.workers[worker].part].streams if case.parts else case.streams

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from statistics import fmean
 
 from percore.analysis import by_size, memory
@@ -65,6 +66,13 @@ def by_model(cases: list[Case]) -> list[Case]:
         for case in cases
         for own in [as_case(case, index) for index in range(len(case.parts))] or [case]
     ]
+
+
+def remarks(case: Case, about: Callable[[Case], list[str]]) -> list[str]:
+    """Return what is said `about` each of a case's models, under its name if there are several."""
+    prefixes = [f"{part.name}: " for part in case.parts] or [""]
+    pairs = zip(prefixes, by_model([case]), strict=True)
+    return [prefix + remark for prefix, model in pairs for remark in about(model)]
 
 
 def _summarised(case: Case, index: int, trials: list[Trial], risk: float) -> Part:

@@ -109,9 +109,7 @@ def _scaling(case: Case, trials: list[Trial], risk: float) -> Fields:
     took_turns = count > 1 or case.of
     alone = (worker.solo_histogram if took_turns else worker.histogram for worker in case.workers)
     return {
-        "solo_throughput": None
-        if case.has_parts and not case.shares_workers
-        else intervals.estimate(per_worker, risk),
+        "solo_throughput": None if case.divides_workers else intervals.estimate(per_worker, risk),
         "solo_latency_ms": latency(alone) if ideals and not case.parts else None,
         "efficiency": intervals.estimate([t.throughput / ideal for t, ideal in ideals], risk),
         "efficiency_estimated": any(

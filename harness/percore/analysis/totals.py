@@ -17,7 +17,7 @@ def total(case: Case, rates: Mapping[int, float]) -> float:
     for index, rate in rates.items():
         part = case.workers[index].part
         by_part[part] = by_part.get(part, 0.0) + rate
-    if not case.parts or case.shares_workers:
+    if not case.divides_workers:
         return min(by_part.values())
     return min(rate / case.parts[part].per_request for part, rate in by_part.items())
 

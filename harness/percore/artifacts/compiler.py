@@ -105,7 +105,7 @@ class Compiler:
     def _choose_buckets(self, prepared: PreparedCase) -> None:
         for index, part in enumerate(prepared.parts):
             if part.calls and part.calls.to_choose:
-                record = prepared.case.parts[index] if prepared.case.parts else prepared.case
+                record = prepared.case.models[index]
                 prepared.parts[index] = self._chooser.chosen(part, record, self.build)
                 case_record.record_sizes(record, prepared.parts[index])
 

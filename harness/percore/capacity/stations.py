@@ -15,7 +15,7 @@ from itertools import accumulate
 import numpy as np
 
 from percore.capacity.costs import CallCosts, Times, as_average_calls
-from percore.results.models import Case, CaseWorker, Part, Trial, TrialWorker
+from percore.results.models import Case, CaseWorker, ModelRecord, Part, Trial, TrialWorker
 from percore_workers.timing.batching import Lanes
 
 
@@ -181,7 +181,7 @@ def _kind(case: Case, worker: CaseWorker) -> str:
     return f"{worker.kind} of part {worker.part}" if case.parts else worker.kind
 
 
-def _costs(records: Sequence[Case | Part], workers: list[TrialWorker]) -> list[CallCosts]:
+def _costs(records: Sequence[ModelRecord], workers: list[TrialWorker]) -> list[CallCosts]:
     """Return the costs of a station's models, whose shapes are numbered one model after another."""
     counts = [len(own.call_shapes.shapes) if own.call_shapes else 1 for own in records]
     kept = [

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from percore import text
-from percore.results.models import Case, Part
+from percore.results.models import Case, ModelRecord
 from percore.settings.sizes import UNPADDED
 
 
@@ -42,7 +42,7 @@ def _cores(case: Case) -> str:
 
 def _describe(case: Case) -> dict[str, str]:
     """Return the words for each setting. Those of several parts are joined as they are typed."""
-    each = [_traits(part) for part in case.parts] or [_traits(case)]
+    each = [_traits(record) for record in case.models]
     traits = {}
     for key in dict.fromkeys(key for own in each for key in own):
         words = [own.get(key, "") for own in each]
@@ -56,7 +56,7 @@ def _describe(case: Case) -> dict[str, str]:
     }
 
 
-def _traits(case: Case | Part) -> dict[str, str]:
+def _traits(case: ModelRecord) -> dict[str, str]:
     return {
         "backend": case.backend,
         "dtype": case.dtype or "own type",

@@ -7,7 +7,7 @@ import shlex
 
 from percore import text
 from percore.instance_types.pooling import MeasuredCase
-from percore.results.models import Case, Part
+from percore.results.models import Case, ModelRecord
 from percore.settings.from_result import command_to_measure
 from percore.settings.words import as_argument
 
@@ -18,7 +18,7 @@ _DECODER = re.compile(
 )
 
 
-def made_up_sizes(record: Case | Part) -> dict[str, int]:
+def made_up_sizes(record: ModelRecord) -> dict[str, int]:
     """Return the lengths and image sizes that percore guessed."""
     if record.made_up_sizes is not None:
         return record.made_up_sizes

@@ -8,7 +8,7 @@ from percore import text
 from percore.instance_types.best_case import capacity_under
 from percore.instance_types.conditions import work_conditions
 from percore.instance_types.pooling import MeasuredCase
-from percore.results.models import Case, Part, Result
+from percore.results.models import Case, ModelRecord, Result
 from percore.sizes import mix
 
 
@@ -35,7 +35,7 @@ def mismatch(sources: list[MeasuredCase]) -> str | None:
     return None
 
 
-def is_same_work(first: Case | Part, second: Case | Part) -> bool:
+def is_same_work(first: ModelRecord, second: ModelRecord) -> bool:
     """Return whether two cases or parts ran the same model on the same sizes."""
     return first.model_digest == second.model_digest and _same_shapes(first, second)
 
@@ -54,7 +54,7 @@ def _per_request(case: Case) -> str:
     )
 
 
-def _at_its_sizes(case: Case | Part) -> str:
+def _at_its_sizes(case: ModelRecord) -> str:
     if case.sizes:
         return f"{case.model} at {mix.described(case.sizes)}"
     return f"{case.model} at {', '.join(map(text.shape, case.shapes.values())) or 'no --sizes'}"
@@ -80,12 +80,12 @@ def _input_flags(result: Result) -> str:
     return " ".join(flags)
 
 
-def _same_shapes(first: Case | Part, second: Case | Part) -> bool:
+def _same_shapes(first: ModelRecord, second: ModelRecord) -> bool:
     """Return whether the inputs have the same names and sizes, apart from the batch."""
     return first.shapes.keys() == second.shapes.keys() and same_sizes(first, second)
 
 
-def same_sizes(first: Case | Part, second: Case | Part) -> bool:
+def same_sizes(first: ModelRecord, second: ModelRecord) -> bool:
     """Return whether the inputs agree apart from the batch: by name, or failing that in order."""
     if not mix.same(first.sizes, second.sizes):
         return False
@@ -103,7 +103,7 @@ def same_sizes(first: Case | Part, second: Case | Part) -> bool:
     )
 
 
-def _largest(case: Case | Part) -> list[int]:
+def _largest(case: ModelRecord) -> list[int]:
     if case.call_shapes:
         return case.call_shapes.shapes[-1]
     return mix.largest(case.sizes) if case.sizes else []

@@ -12,9 +12,8 @@ from percore.measure.sampler import summary
 from percore.measure.worker_pool import CountedWindow, WorkerPool
 from percore.results.figures import Histogram
 from percore.results.models import (
-    Case,
+    ModelRecord,
     OutputSample,
-    Part,
     Trial,
     TrialPart,
     TrialWorker,
@@ -79,21 +78,19 @@ def add_trial(pool: WorkerPool, round: int, origin: float) -> None:
 
 def models_of(
     pool: WorkerPool,
-) -> list[tuple[Case | Part, int | None, list[tuple[Child, ModelReport]]]]:
+) -> list[tuple[ModelRecord, int | None, list[tuple[Child, ModelReport]]]]:
     """Return each model's record, its part if there are several, and what its workers reported."""
     case, reports = pool.prepared.case, [start.ready["models"] for start in pool.starts]
-    if not case.parts:
-        return [(case, None, [(pool.children[w.index], reports[w.index][0]) for w in case.workers])]
     return [
         (
             record,
-            part,
+            part if case.has_parts else None,
             [
                 (pool.children[own.index], reports[own.index][part if case.shares_workers else 0])
                 for own in case.workers_of(part)
             ],
         )
-        for part, record in enumerate(case.parts)
+        for part, record in enumerate(case.models)
     ]
 
 

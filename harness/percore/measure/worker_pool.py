@@ -300,7 +300,7 @@ class WorkerPool:
     def _paces(self, longest_call_s: float) -> list[Pace]:
         """Return the pace of each part that has workers of its own."""
         case = self.prepared.case
-        if not case.parts or case.shares_workers:
+        if not case.divides_workers:
             return []
         parts = []
         for number, part in enumerate(case.parts):
@@ -348,9 +348,8 @@ class WorkerPool:
             "stay": self._spare is not None,
         }
         name = f"{'neighbour' if place.neighbour else 'worker'} {index} on {place.core}"
-        case = self.prepared.case
-        if case.parts and not case.shares_workers:
-            name += f" ({case.parts[case.workers[index].part].name})"
+        if part := self.prepared.case.part_name(index):
+            name += f" ({part})"
         if child := (self._spare or {}).pop(self._reuse_key(index), None):
             child.assign(name, "loading", request)
             return child

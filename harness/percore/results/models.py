@@ -281,13 +281,11 @@ class OutputSample(Record):
     values: dict[str, list[float | None]]
 
 
-class Part(Sized):
-    """One model of a case that has several. A field that a case has too means the same."""
+class ModelRecord(Sized):
+    """How one model is run, and its figures. A case of one model is that model's record."""
 
     model: str
-    name: str  # It is short, and differs from those of the case's other parts.
     model_digest: str | None = None
-    per_request: int = 1
     backend: str
     layout: str
     cores: list[str] = []
@@ -295,21 +293,28 @@ class Part(Sized):
     streams: int = 1
     dtype: str | None = None
     shapes: dict[str, list[int]] = {}
-    chosen_dimensions: dict[str, int] = {}
+    chosen_dimensions: dict[str, int] = {}  # These were dynamic, and percore gave them a size.
     batch_axis: tuple[str, int] | None = None
     options: dict[str, str] = {}
-    effective: dict[str, Any] = {}
+    effective: dict[str, Any] = {}  # The runtime reported this once loaded.
     check: Check = Check()
-    throughput: Estimate | None = None  # It is in items per second, as is the next.
-    alone_throughput: Estimate | None = None  # The same workers ran, with the other parts at rest.
-    kept: Estimate | None = None  # This is the first over the second, paired within trials.
-    spare: float | None = None  # It could serve this share more requests than the case does.
+    throughput: Estimate | None = None
     latency_ms: Latency | None = None
-    memory: dict[str, dict[str, MemoryUse]] = {}
+    memory: dict[str, dict[str, MemoryUse]] = {}  # It is by host or device, then by phase.
+
+
+class Part(ModelRecord):
+    """One model of a case that has several. Its rates are in items per second."""
+
+    name: str  # It is short, and differs from those of the case's other parts.
+    per_request: int = 1
+    alone_throughput: Estimate | None = None  # The same workers ran, with the other parts at rest.
+    kept: Estimate | None = None  # This is `throughput` over that, paired within trials.
+    spare: float | None = None  # It could serve this share more requests than the case does.
     loaded_bytes: int | None = None  # Loading it added this much to its workers, in all.
 
 
-class Case(Sized):
+class Case(ModelRecord):
     """One set-up that is measured: its settings, its trials and the figures that follow."""
 
     id: str
@@ -318,22 +323,9 @@ class Case(Sized):
     # These say what an experiment tries, and the id of the case that it is `of`.
     experiment: str | None = None
     of: str | None = None
-    model: str
-    model_digest: str | None = None
     module: str | None = None  # It is the class of a torch model.
     random_weights: bool = False
-    backend: str
-    layout: str
-    batch: int
     lnc: int | None = None
-    streams: int = 1
-    cores: list[str] = []
-    dtype: str | None = None
-    shapes: dict[str, list[int]] = {}
-    chosen_dimensions: dict[str, int] = {}  # These were dynamic, and percore gave them a size.
-    batch_axis: tuple[str, int] | None = None
-    options: dict[str, str] = {}
-    effective: dict[str, Any] = {}  # The runtime reported this once loaded.
     unit: str = "items/s"
     whole_instance: bool = False
     timing: str = "sliced"
@@ -341,7 +333,6 @@ class Case(Sized):
     least_warmup_s: float | None = None  # Its pretest showed that it needs this much warm-up.
     status: str = "skipped"
     error: str | None = None
-    throughput: Estimate | None = None
     subtotals: dict[str, Estimate] | None = None  # They are by kind of core, if there are several.
     solo_throughput: Estimate | None = None
     efficiency: Estimate | None = None
@@ -353,15 +344,12 @@ class Case(Sized):
     standing: str | None = None
     to_decide: ToDecide | None = None
     eliminated: bool = False  # It was so clearly slower that it got no more trials.
-    latency_ms: Latency | None = None
     solo_latency_ms: Latency | None = None
     call_parts_ms: dict[str, float] = {}  # The device's events give: device, copies, enqueue.
     # By what the operating system shows, it is confirmed, contradicted or unverified.
     placement: str | None = None
     artifact: Artifact = Artifact()
-    check: Check = Check()
     start_s: dict[str, float] = {}  # It has a worker's mean time for: import, load, first_call.
-    memory: dict[str, dict[str, MemoryUse]] = {}  # It is by host or device, then by phase.
     complexity: Complexity | None = None
     max_wait_s: float | None = None  # A search chose it. Otherwise it is among the settings.
     capacity: list[Capacity] = []
@@ -389,17 +377,22 @@ class Case(Sized):
     @property
     def has_parts(self) -> bool:
         """Whether it runs several models, whose items cannot be added up or averaged."""
-        return bool(self.parts) or any(worker.part for worker in self.workers)
+        return bool(self.parts)
 
     @property
-    def models(self) -> list[Case | Part]:
+    def divides_workers(self) -> bool:
+        """Whether its workers serve different models, so that their rates cannot be compared."""
+        return self.has_parts and not self.shares_workers
+
+    @property
+    def models(self) -> list[ModelRecord]:
         """The record of each model that it runs: its parts, or else the case itself."""
         return [*self.parts] or [self]
 
     @property
     def batches(self) -> str:
         """The batch of each of its models, as they are typed."""
-        return "+".join(str(own.batch) for own in self.models)
+        return "+".join(str(record.batch) for record in self.models)
 
     def __repr__(self) -> str:
         return f"<Case {text.case_name(self.model, self.label)}: {_rate_of(self) or self.status}>"
@@ -410,11 +403,19 @@ class Case(Sized):
         """Return the workers that serve a part."""
         return [worker for worker in self.workers if self.shares_workers or worker.part == part]
 
+    def model_of(self, worker: int) -> ModelRecord:
+        """Return the model that a worker runs, or the first if it runs them all."""
+        return self.models[self.workers[worker].part]
+
+    def part_name(self, worker: int) -> str:
+        """Return the name of the part that a worker is given to, or nothing if it serves all."""
+        return self.parts[self.workers[worker].part].name if self.divides_workers else ""
+
     def counted_per_call(self, worker: int) -> float:
         """Return what a worker's average call adds to its throughput: items, or else requests."""
         if self.shares_workers:
             return 1 / sum(part.per_request / part.batch for part in self.parts)
-        return self.parts[self.workers[worker].part].batch if self.parts else self.batch
+        return self.model_of(worker).batch
 
     @property
     def accelerated(self) -> bool:

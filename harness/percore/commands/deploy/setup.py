@@ -15,7 +15,7 @@ from percore.devices.registry import families
 from percore.errors import UsageError
 from percore.host.cpu import Topology
 from percore.host.places import Place, index_of
-from percore.results.models import Case, Part, Result
+from percore.results.models import Case, Result
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class DeployedSetup:
     @cached_property
     def names(self) -> list[str]:
         """A name for each model, which is safe in a path, a URL, a unit and a Kubernetes label."""
-        each = [_safe(own.name if isinstance(own, Part) else own.model) for own in self.case.models]
+        each = [_safe(part.name) for part in self.case.parts] or [_safe(self.case.model)]
         return [f"{name}-{n}" if each.count(name) > 1 else name for n, name in enumerate(each, 1)]
 
     @property
@@ -70,7 +70,7 @@ class DeployedSetup:
 
     def path_of(self, model: int) -> str:
         """Return the path that a model's requests are posted to."""
-        has_own_queue = self.case.parts and not self.case.shares_workers
+        has_own_queue = self.case.divides_workers
         return f"/predict/{self.names[model]}" if has_own_queue else "/predict"
 
     def places_by_family(self) -> list[tuple[Family, list[Place]]]:

@@ -49,7 +49,7 @@ def answer(case: Case) -> str:
     if not case.throughput:
         return "It could not be measured."
     count = len(case.workers)
-    if case.parts and not case.shares_workers:
+    if case.divides_workers:
         lead = f"Together they serve {text.number(case.throughput.mean)} {case.unit}."
     elif count == 1:
         lead = "One worker has no scaling to explain; give several --cores, or a --layout like 2x1."
@@ -71,7 +71,7 @@ def _case(case: Case, result: Result) -> list[Block]:
         *run.models_run([case], counts=False),
     ]
     if case.throughput:
-        if case.parts and not case.shares_workers:
+        if case.divides_workers:
             blocks += [*together.describe([case]), *as_details([_part_experiments(case, result)])]
         else:
             blocks += [_experiments(case, result), *as_details(together.describe([case]))]

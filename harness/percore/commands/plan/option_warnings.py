@@ -16,10 +16,7 @@ def option_warnings(name: str, choice: PooledRate) -> list[str]:
         warnings.append("It has no instance type; name it with --instance-type when you measure.")
     if choice.basis == "predicted":
         warnings.append("Its capacity is predicted, not proven.")
-    case = choice.sources[0].case
-    names = [f"{part.name}: " for part in case.parts] or [""]
-    for prefix, part in zip(names, case_parts.by_model([case]), strict=True):
-        warnings += [prefix + warning for warning in _one_length(part)]
+    warnings += case_parts.remarks(choice.sources[0].case, _one_length)
     if choice.rate.high is None:
         warnings.append("One trial gives no range; run with --trials 3 or more.")
     for source in choice.sources:

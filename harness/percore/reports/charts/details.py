@@ -49,8 +49,8 @@ def _worker_unit(case: Case) -> str:
 
 
 def _worker_name(case: Case, worker: CaseWorker) -> str:
-    if case.parts and not case.shares_workers:
-        return f"{worker.core} {case.parts[worker.part].name}"
+    if part := case.part_name(worker.index):
+        return f"{worker.core} {part}"
     if len(case.cores) < len(case.workers):
         return f"{worker.core} #{worker.index}"
     return worker.core
@@ -86,12 +86,7 @@ def experiments(case: Case, result: Result) -> Bars:
     variants = _experiments_on(case, result)
     bars = []
     for variant in [case, *variants]:
-        if (
-            variants
-            and variant.throughput
-            and case.workers
-            and (case.shares_workers or not case.parts)
-        ):
+        if variants and variant.throughput and case.workers and not case.divides_workers:
             workers = text.counted(len(variant.workers), "worker")
             label = f"{variant.experiment or 'as asked'} ({workers})"
             bars.append(bar(label, variant.throughput, muted=variant is not case))

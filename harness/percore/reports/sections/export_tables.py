@@ -139,8 +139,8 @@ def _serving(case: Case, worker: int) -> Row:
     """Return the part that a worker serves, and what its rate counts."""
     if case.shares_workers:
         return {"part": "all", "unit": case.unit}
-    if case.parts:
-        return {"part": case.parts[case.workers[worker].part].name, "unit": "items/s"}
+    if part := case.part_name(worker):
+        return {"part": part, "unit": "items/s"}
     return {"part": None, "unit": case.unit}
 
 

@@ -12,7 +12,7 @@ from percore.reports.document import Block, Heading, Paragraph, Table, as_detail
 from percore.reports.sections import devices, remarks, sizes, start_up, together
 from percore.reports.sections.verdict import verdict
 from percore.results.figures import Estimate, Latency
-from percore.results.models import Case, Host, Result
+from percore.results.models import Case, CaseWorker, Host, Result
 from percore.sizes import mix
 
 # Beyond this, a row for every worker would bury the rest of the report.
@@ -220,8 +220,8 @@ def workers_table(cases: list[Case]) -> Table:
     rows = []
     for case in cases:
         workers = [worker for worker in case.workers if worker.throughput]
-        names = {worker.index: worker.core + _serving(case, worker.part) for worker in workers}
-        if len(workers) > _MOST_WORKER_ROWS and (case.shares_workers or not case.parts):
+        names = {worker.index: _worker_name(case, worker) for worker in workers}
+        if len(workers) > _MOST_WORKER_ROWS and not case.divides_workers:
             workers.sort(key=lambda worker: worker.throughput.mean if worker.throughput else 0)
             workers = [workers[0], workers[len(workers) // 2], workers[-1]]
             for worker, rank in zip(workers, ("slowest", "median", "fastest"), strict=True):
@@ -245,10 +245,9 @@ def workers_table(cases: list[Case]) -> Table:
     ).without_empty_columns()
 
 
-def _serving(case: Case, part: int) -> str:
-    if case.shares_workers:
-        return " (requests)"
-    return f" {case.parts[part].name}" if case.parts else ""
+def _worker_name(case: Case, worker: CaseWorker) -> str:
+    serves = "(requests)" if case.shares_workers else case.part_name(worker.index)
+    return f"{worker.core} {serves}".strip()
 
 
 def interval(estimate: Estimate | None) -> str:

@@ -21,11 +21,11 @@ from support.padded_models import LIMIT, alone, build, item
 from support.running import BRIEF, CPUS, brief, cli
 
 
-def isolation(name, length="length"):
-    """Test a model whose items are 3 to 16 long, as a run does, but in this process."""
+def isolation(name, length="length", shortest=3, longest=16):
+    """Test a model whose items vary in length, as a run does, but in this process."""
     source = source_for(build(name, length))
-    smallest = {} if isinstance(length, int) else {"length": 3}
-    request = Request(sizes=dict.fromkeys(smallest, 16))
+    smallest = {} if isinstance(length, int) else {"length": shortest}
+    request = Request(sizes=dict.fromkeys(smallest, longest))
     prepared = source.prepare(request, ".")
     job = {"request": asdict(request), "smallest": smallest, "precision": "fp32", "skip": []}
     return requests.isolation(source, {**prepared, **job})
@@ -64,6 +64,10 @@ def test_a_way_of_padding_is_found_that_leaves_other_items_as_they_are(name):
 def test_padding_that_changes_an_answer_is_found_out(name):
     report = isolation(name)["padding"]
     assert (report["way"], report["changes_outputs"]) == (None, True)
+
+
+def test_padding_is_also_tested_on_requests_shorter_than_any_that_was_measured():
+    assert isolation("masked maximum", shortest=32, longest=128)["padding"]["changes_outputs"]
 
 
 @pytest.mark.parametrize(

@@ -40,6 +40,7 @@ MODELS = {
         _IDS,
         "pad = Equal(input_ids, seven) real = Not(pad) " + _WEIGH.format("real") + _MEAN,
     ),
+    "masked maximum": (_MASKED, _WEIGH.format("attention_mask") + "y = ReduceMax<axes=[1]>(kept)"),
     "ignored mask": (_MASKED, "e = Gather(table, input_ids) y = ReduceMean<axes=[1]>(e)"),
     "each token": (_MASKED, _POSITIONS),
     "sliced positions": (_IDS, _SLICED),

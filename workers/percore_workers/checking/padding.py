@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _MINUS_INFINITY = -1e4  # An additive mask holds this or less, and fp16 can hold it.
 # A label may stay the same by chance, so a model with no real numbers to compare gets more items.
-_ITEMS, _ITEMS_FOR_LABELS = 7, 35
+_ITEMS, _ITEMS_FOR_LABELS = 9, 36
 
 
 def test(model: SingleItems) -> PaddingReport:
@@ -104,12 +104,12 @@ def _sizes_to_try(length: Length, place: int) -> list[int]:
     """Return sizes below the measured one, some of which end within a stride of a convolution.
 
     The middle one differs by the length's `place`, which tells which an output's axis follows.
+    The last two are the least, since a server also pads requests shorter than any measured.
     """
     short, largest = length.short, length.measured - 1
     middle = short + (largest - short) // (2 + place)
-    return [
-        min(n, largest) for n in (short, short, short + 1, short + 2, short + 3, middle, largest)
-    ]
+    sizes = (short, short, short + 1, short + 2, short + 3, middle, largest, 1, 2)
+    return [min(size, largest) for size in sizes]
 
 
 def _mask_values(

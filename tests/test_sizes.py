@@ -290,4 +290,4 @@ def test_a_size_that_no_timed_call_had_is_named():
         call("costs_its_size"), sizes="n=1:49,2:49,20:2", iterations=3, duration=None
     ).cases
     assert [warning for warning in case.warnings if "No timed call had the size 20" in warning]
-    assert case.latency_ms is None and case.latency_by_size[0].latency_ms
+    assert case.latency_ms.p50 and case.latency_ms.max is None

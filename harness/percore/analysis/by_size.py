@@ -65,13 +65,13 @@ def warnings(workers: list[TrialWorker]) -> list[str]:
 
 
 def untimed(sized: Sized) -> list[str]:
-    """Say that the latency is unknown, if some sizes had no timed call."""
+    """Say that the tail of the latency is unknown, if some sizes had no timed call."""
     missing = [band for band in sized.latency_by_size if not band.latency_ms]
     share = sum(band.share for band in missing)
     if share < _RARE or len(missing) == len(sized.latency_by_size):
         return []
     return [
         f"No timed call had the size {text.listed([text.shape(band.high) for band in missing])} "
-        f"({share:.0%} of calls). The throughput allows for that; to see the latency, "
-        "measure for longer."
+        f"({share:.0%} of calls). The throughput allows for that; to see the tail of the "
+        "latency, measure for longer."
     ]

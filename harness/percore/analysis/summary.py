@@ -15,6 +15,7 @@ from percore.devices.registry import families_of
 from percore.results.figures import Estimate
 from percore.results.models import Case, CaseWorker, Result, Trial
 
+_TAIL = ("p90", "p95", "p99", "max")  # One size that was never timed can set any of these.
 Fields = dict[str, Any]  # These are new values for some of a case's fields.
 
 
@@ -67,8 +68,8 @@ def summarised(case: Case, risk: float) -> Case:
             **_energy(case, trials, throughput),
         }
     )
-    if by_size.untimed(case):
-        case.latency_ms = None
+    if case.latency_ms and by_size.untimed(case):
+        case.latency_ms = case.latency_ms.model_copy(update=dict.fromkeys(_TAIL))
     return case.model_copy(update={"warnings": case_warnings(case) if trials else []})
 
 

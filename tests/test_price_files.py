@@ -70,6 +70,11 @@ def test_a_price_for_an_unknown_period_is_refused(content, cause):
         hourly(content)
 
 
+def test_a_row_for_spot_is_not_taken_as_on_demand():
+    with pytest.raises(percore.UsageError, match="'Spot' is not on demand"):
+        hourly("instance_type,term,price_per_hour\nt,Spot,0.06")
+
+
 def test_a_flag_gives_the_period_and_other_numbers_are_named():
     Path("p.csv").write_text("instance_type,price,discount\nt,146,0.1")
     measured = results.result("t", results.case(100))

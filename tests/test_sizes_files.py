@@ -79,6 +79,8 @@ def test_sizes_are_weighted_by_their_counts(typed, heading):
         "length,len_count",
         "length,N",
         "length,#",
+        "length,size",
+        "length,len",
     ],
 )
 def test_a_column_that_could_be_of_counts_is_not_dropped(header):

@@ -121,6 +121,7 @@ STATED = {
     "start and end": lines(
         "start,end,count", lambda at, n: f"{at},{at + timedelta(minutes=5)},{300 * n}"
     ),
+    "compact day": lines("day,hour,rps", lambda at, n: f"{at:%Y%m%d},{at.hour},{n}", day(3600, 2)),
     "day and hour": lines("day,hour,rps", lambda at, n: f"{at.day},{at.hour},{n}", day(3600, 2)),
     **{
         spelling: lines("time,rps", lambda at, n, s=spelling: f"{at:{s}},{n}", day(3600))
@@ -151,6 +152,10 @@ UNSTATED = {
     "nameless increase": prometheus("", COUNTS),
     "nameless counter": prometheus("", counter()),
     "rising count": table("time,count", samples=counter()),
+    **{
+        metric: table(f"time,sum(rate({metric}[5m]))")
+        for metric in ("request_size_sum", "nv_inference_exec_count", "requests{code='500'}")
+    },
     "rising rate": table("time,rps", samples=counter()),
     "text output": "\n".join(
         ["RequestCount", *(f"DATAPOINTS\t{n}.0\t{at:%FT%TZ}\tCount" for at, n in COUNTS)]
@@ -255,6 +260,23 @@ def test_cloudwatch_leaves_out_minutes_without_requests():
         "RequestCount", [(MONDAY + timedelta(minutes=m), counts[m]) for m in counts]
     )
     assert planned(content) == (1000, 23.5 + 0.5 * 10)
+
+
+def test_rows_that_a_number_tells_apart_are_not_dropped():
+    def rows(at, rate):
+        return f"{at},200,{60 * rate}" + f"\n{at},429,24000" * (at.hour == 9 and at.minute < 40)
+
+    content = lines("time,status,count", rows, day(60))
+    assert 900 in {peak for _, peak in offers(refusal(content))}
+
+
+@pytest.mark.parametrize("step_s", [15, 45])
+def test_a_counter_that_is_exported_more_often_than_it_is_scraped_is_refused(step_s):
+    scraped = counter(60)
+    samples = [
+        (MONDAY + timedelta(seconds=s), scraped[s // 60][1]) for s in range(0, 86_400, step_s)
+    ]
+    assert "export it at that step" in refusal(table("time,requests_total", samples=samples))
 
 
 def test_cloudwatchs_label_gives_the_period():

@@ -93,7 +93,8 @@ def _chosen(table: InputTable, entry: SizesEntry) -> tuple[dict[str, Column], Co
         )
     # A column that does not say what it holds could count the items of each size.
     sizes, count = [named] if named else others, next(iter(counts), None)
-    unclear = counts or units.possible_counts(others)
+    of_groups = [column for column in others if column.name in ("size", "len")]  # As in pandas.
+    unclear = counts or units.possible_counts(others) + of_groups
     is_settled = len(counts) == 1 or (len(sizes) == 1 and set(unclear) <= set(sizes))
     if not entry.dimension and sizes:
         if is_settled or not unclear or all(len(column.name) == 1 for column in numeric):

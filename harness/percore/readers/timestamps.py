@@ -88,6 +88,8 @@ def seconds(column: Column, mark: str, date_order: str | None) -> tuple[Numbers,
     """Return the times in seconds, and the unit that the file gave them, if it gave one."""
     is_rounded = bool(_ROUNDED_BY_A_SPREADSHEET.fullmatch(column.cells[0]))
     column.refuse([is_rounded], "was rounded by a spreadsheet; save the times with every digit")
+    if is_named(column) and COMPACT.fullmatch(f"{column.cells[0]}T00"):  # It is as in 20260302.
+        column = replace(column, cells=[f"{day}T00" for day in column.cells])
     if column.kind == Kind.NUMBER:
         values = column.numbers(mark, "a timestamp")
         unit = _unit_of_numbers(values, column.name)

@@ -35,9 +35,10 @@ _COUNTER = re.compile(
     r"|(\w*requests?[ _])?(counter|cumulative)"
 )
 _QUERY = re.compile(
-    r"(?:sum\s*(?:by\s*\([^)]*\)\s*)?\()?(?P<function>i?rate|increase)\([\w:]+"
+    r"(?:sum\s*(?:by\s*\([^)]*\)\s*)?\()?(?P<function>i?rate|increase)\((?P<metric>[\w:]+)"
     r"\[(?:(?P<many>[1-9]\d*)(?P<period>[smhd])|\$\w+)\]\)\)?(?:\s*by\s*\([^)]*\))?"
 )
+_OTHER_METRIC = re.compile(r"_(sum|bucket)$|(^|_)(size|cpu|memory|exec|batch(es)?)(_|$)")
 _LABELS = re.compile(r"\{.*\}")  # Prometheus's labels say nothing of the unit.
 NEEDS_SUM = "export CloudWatch's statistic Sum; the others do not count requests"
 # These words only ever make percore ask. They never choose a unit, or leave a column out.
@@ -87,15 +88,15 @@ def parse(typed: str) -> Unit:
 
 def stated(heading: str) -> Unit | None:
     """Return the unit that a heading states, or that its PromQL query gives."""
-    heading = _LABELS.sub("", heading).strip()
+    heading = _LABELS.sub("", re.sub(r"\{.*(status|code)=~?\W[45].*", "errors", heading)).strip()
     said, query = words(heading), _QUERY.fullmatch(heading)
     if objection(heading) or (query and query["function"] == "increase" and not query["period"]):
         return None
-    if query:
+    if query and not _OTHER_METRIC.search(query["metric"]):
         return _rate(query) if query["function"] == "increase" else Unit(RATE)
     if match := _RATE.fullmatch(said):
         return _rate(match)
-    if re.search(rf"\b(?=\w\w)({PERIOD}|rolling|moving)\b|\d [smhd] (?!\d)", said):
+    if query or re.search(rf"\b(?=\w\w)({PERIOD}|rolling|moving)\b|\d [smhd] (?!\d)", said):
         return None
     if re.fullmatch(f"{_SUBJECT}rate", said) or re.search(r":i?rate\d+[smh]$", heading):
         return Unit(RATE)

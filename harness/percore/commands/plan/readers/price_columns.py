@@ -92,6 +92,9 @@ def find(table: InputTable) -> tuple[Column, dict[str, Column]]:
         if columns[1:]:
             twins = " and ".join(repr(column.name) for column in columns)
             raise table.refusal(f"has the columns {twins}; keep one of them")
+    for column in table.columns:  # A table may have a row, and not a column, for each term.
+        is_other = [key(cell) in (SPOT, RESERVED, "preemptible") for cell in column.cells]
+        column.refuse(is_other, "is not on demand; give each term a column of prices")
     prices[RESERVED].sort(key=lambda column: "3" in column.name)  # The shortest term is taken.
     return types[0], {term: columns[0] for term, columns in prices.items() if columns}
 

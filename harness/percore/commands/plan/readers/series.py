@@ -20,6 +20,7 @@ from percore.readers.tables import InputTable
 from percore.readers.timeline import RepeatingTimes
 
 _MOST_SERIES = 1000
+_MOST_CODES = 50  # A column with no more values than this, such as a status, may label the rows.
 _HOURS = re.compile(r"(.* )?(hours?|hr?|stunde|(uhr)?zeit|heure|h?ora|uur)( utc)?")
 
 
@@ -64,7 +65,7 @@ def of_table(table: InputTable, date_order: str | None, mark: str | None) -> Sam
     """Return the series of a table, and whether its rows are requests."""
     while table.ends_in_a_summary() and len(table.columns[0].cells) > 1:
         table = table.at(range(len(table.columns[0].cells) - 1))
-    found = [c for c in table.of_kind(Kind.NUMBER) if words(c.name) in ("day", "hour")]
+    found = [c for c in table.of_kind(Kind.NUMBER) if words(c.name) in ("day", "date", "hour")]
     if len(found) == 2 and not any(map(timestamps.is_clock, table.columns)):
         moments, cycle = np.add(*(timestamps.seconds(c, ".", None)[0] for c in found)), None
     else:
@@ -108,7 +109,8 @@ def _series(
         pairs = zip(labels, table.columns[1:], strict=False)
         return [_of_cloudwatch(*pair, moments, above["StatusCode"]) for pair in pairs]
     texts, columns, every = table.of_kind(Kind.TEXT), table.numbers(but=times), []
-    groups = _groups([column for column in texts if len(set(column.cells)) > 1], moments)
+    codes = [column for column in columns if columns[1:] and len(set(column.cells)) <= _MOST_CODES]
+    groups = _groups([column for column in texts if len(set(column.cells)) > 1], codes, moments)
     if len(groups) * len(columns) > _MOST_SERIES:
         return []
     # Another time may end each row's period. That says nothing new if the next row starts then.
@@ -125,7 +127,7 @@ def _series(
     return every
 
 
-def _groups(labels: list[Column], moments: Numbers) -> dict[str, list[int]]:
+def _groups(labels: list[Column], codes: list[Column], moments: Numbers) -> dict[str, list[int]]:
     """Return the rows of each series that is given in the same columns as the others."""
     order = np.argsort(moments, kind="stable")
     names = [" ".join(cells) for cells in zip(*(column.cells for column in labels), strict=True)]
@@ -133,7 +135,8 @@ def _groups(labels: list[Column], moments: Numbers) -> dict[str, list[int]]:
     # The times of one hour repeat when the clocks go back, and a few where two exports overlap.
     repeats = len(repeated) > max(1, len(moments) / 100)
     repeats = repeats and np.ptp(repeated) >= min(3600, np.ptp(moments) / 20)
-    repeats |= len(set(zip(names, moments, strict=False))) > len(moments) - len(repeated)
+    labelled = zip(moments, *(column.cells for column in labels + codes), strict=True)
+    repeats |= len(set(labelled)) > len(moments) - len(repeated)
     changes = sum(names[a] != names[b] for a, b in pairwise(order)) if names else 0
     take_turns = 2 * changes > len(names) >= 4 * len(set(names))
     if not repeats and not take_turns:

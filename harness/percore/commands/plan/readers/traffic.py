@@ -143,6 +143,14 @@ def _unit(one: TrafficSeries, is_typed: bool, told: str | None, path: str) -> Un
         after[changes[:-1]] = np.maximum(after[changes[:-1]], np.abs(gains[changes[1:]]))
         cause = "is a fall but no restart, as after a failed scrape or a change of the clocks"
         one.column.refuse((gains < 0) & (after > small), f"{cause}; export the sum of the rates")
+        # Steady traffic does not stop for a few samples between two large gains, again and again.
+        are_large = np.minimum(gains[changes[1:]], gains[changes[:-1]]) >= 20
+        pauses = (are_large & (np.diff(changes) > 1) & (np.diff(changes) <= 20)).sum()
+        if pauses > max(5, len(changes) / 20):
+            cause = (
+                "has a counter that rises only every few samples, as if it is scraped less often"
+            )
+            raise UsageError(f"{path} {cause}; export it at that step, or export its rate")
     return unit
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from percore.readers import ambiguity, tables, timeline, timestamps, units
+from percore.readers import ambiguity, tables, timestamps, units
 from percore.readers.ambiguity import Ambiguous, Flags
 from percore.readers.columns import Column, Kind, Numbers
 from percore.readers.tables import InputTable
@@ -96,7 +96,7 @@ def _refuse_lookalikes(
 
 def _meaning_of_rows(table: InputTable, beside: list[Column], moments: Numbers) -> str:
     """Return REQUESTS if each row is plainly one, or COUNT if its only number is headed so."""
-    counts, is_periodic = units.possible_counts(beside), timeline.is_periodic(moments)
+    counts, is_periodic = units.possible_counts(beside), timestamps.is_periodic(moments)
     if [units.stated(c.name) for c in counts] == [Unit(COUNT)] and is_periodic and not table.title:
         return COUNT
     if names := [repr(c.name or c.cells[0]) for c in (beside if is_periodic else counts)]:
@@ -110,7 +110,7 @@ def _meaning_of_rows(table: InputTable, beside: list[Column], moments: Numbers) 
 
 def _rounding_s(moments: Numbers) -> float:
     """Return the tick of a clock so coarse that it gave requests the same time, or else 0."""
-    tick_s = timeline.resolution_s(moments)
+    tick_s = timestamps.resolution_s(moments)
     distinct, repeats = np.unique(moments, return_counts=True)
     # The items of one request are meant to share a time. Such groups are alike, or far apart.
     are_apart = moments.min() < 1e8 and np.isclose(np.diff(distinct), tick_s).sum() < 2
@@ -120,12 +120,12 @@ def _rounding_s(moments: Numbers) -> float:
 
 def _expanded(table: InputTable, counts: list[Column], moments: Numbers) -> tuple[Numbers, float]:
     """Return each row's time as often as its count says, and the step between the rows."""
-    grid = timeline.grid(moments, table.path)
+    grid = timestamps.grid(moments, table.path)
     if len(counts) != 1 or grid.lengths.max() > 1:
         raise table.refusal("needs one count for every step, with 0 for no requests")
     values = counts[0].numbers(table.mark, "a count")
     counts[0].refuse(~(values >= 0) | (values % 1 > 0), "is not a whole count")
-    if timeline.may_be_counter(values, 10):
+    if units.may_be_counter(values, 10):
         raise table.refusal("only rises, as a running total does; give the count for each step")
     if values.sum() > MOST_TIMESTAMPS:
         raise table.refusal(f"counts over {MOST_TIMESTAMPS:,} requests; keep its busiest part")

@@ -1,23 +1,26 @@
-"""Finds a table's times, and reads them in the spellings of logs and spreadsheets."""
+"""Finds a table's times, reads them however they are spelt, and finds their step."""
 
 from __future__ import annotations
 
 import contextlib
 import math
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from functools import lru_cache
 
 import numpy as np
 from dateutil import parser as dates
+from numpy.typing import NDArray
 
+from percore.errors import UsageError
 from percore.readers.ambiguity import Ambiguous
 from percore.readers.columns import COMPACT, DAY, TIMESTAMP, Column, Kind, Numbers, period_s, words
 from percore.readers.tables import InputTable
 
 DATE_ORDER, DATE_ORDERS = "--date-order", ("dmy", "mdy", "ymd")
 DAY_S = 86_400
+MOST_STEPS = 10_000_000
 _PARTS_S = {"ms|millis(econds)?": 1e-3, "[uμ]s|micros(econds)?": 1e-6, "ns|nanos(econds)?": 1e-9}
 _UNIT = "|".join([*_PARTS_S, "s|secs?|seconds?|mins?|minutes?|hours?|days?"])
 _TIME_HEADING = re.compile(
@@ -157,3 +160,44 @@ def _parsed(part: str, order: str) -> float:
 
 def _since_1970(moment: datetime) -> float:
     return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp()
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The distinct times of some samples, as whole numbers of steps."""
+
+    moments: Numbers
+    step_s: float
+    lengths: NDArray[np.int64]  # They are the steps from each sample to the next.
+
+
+def grid(moments: Numbers, path: str, cycle_s: int | None = None, stated_s: int = 0) -> Grid:
+    """Return the stated step, or the longest on which the times lie, allowing for jitter."""
+    moments = np.unique(moments)
+    between = np.diff(moments, append=[moments[0] + cycle_s] if cycle_s else [])
+    if not len(between):
+        raise UsageError(f"{path} has only one time; for a flat rate, give --target")
+    step_s = float(stated_s or np.median(between[between < 1.5 * between.min()]))
+    step_s = max(0.001, round(step_s, 0 if step_s > 5 else 3))
+    jitter = np.abs(between / step_s - np.round(between / step_s))[between < 50 * step_s].max()
+    if jitter > (0 if cycle_s or resolution_s(moments) == 60 else 0.2):
+        step_s = float(max(1, np.gcd.reduce(np.round(between).astype(np.int64))))
+    if between.sum() / step_s > MOST_STEPS or between.min() < step_s / 2:
+        raise UsageError(f"{path} has samples at uneven steps; export it with one step")
+    return Grid(moments, step_s, np.round(between / step_s).astype(np.int64))
+
+
+def is_periodic(moments: Numbers) -> bool:
+    """Return whether the rows come at steps of a second or more, and not at random."""
+    distinct, repeats = np.unique(moments, return_counts=True)
+    if len(distinct) < 2 or resolution_s(moments) >= 60:
+        return True
+    shortest, usual = np.quantile(np.diff(distinct), [0.1, 0.5])
+    return bool(shortest > max(usual / 2, 0.9) and np.mean(repeats == np.median(repeats)) > 0.9)
+
+
+def resolution_s(moments: Numbers) -> float:
+    """Return the tick of the clock that wrote some times, or 0 if it is finer than 10 ms."""
+    ticks = (60, 1, 0.1, 0.01) if moments.min() > 1e8 else (1, 0.1, 0.01)
+    errors = {tick: np.abs(moments - np.round(moments / tick) * tick).max() for tick in ticks}
+    return next((tick for tick in ticks if errors[tick] < 1e-6), 0)

@@ -5,9 +5,11 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
+import numpy as np
+
 from percore import text
 from percore.errors import unknown
-from percore.readers.columns import PERIOD, Column, period_s, words
+from percore.readers.columns import PERIOD, Column, Numbers, period_s, words
 
 RATE, COUNT, COUNTER, REQUESTS = "rate", "count", "counter", "requests"
 RATES = ("per-second", "per-minute", "per-hour")
@@ -134,3 +136,9 @@ def _rate(match: re.Match[str]) -> Unit:
     if match["period"]:
         return Unit(RATE, int(match["many"] or 1) * (period_s(match["period"]) or 1))
     return Unit(RATE, period_s(match["short"][-1]) or 1)
+
+
+def may_be_counter(values: Numbers, least_rises: int = 2) -> bool:
+    """Return whether a series rises, and falls as seldom as a process starts again."""
+    gains = np.diff(values[~np.isnan(values)])
+    return bool((gains > 0).sum() >= max(least_rises, 4 * (gains < 0).sum()))

@@ -30,7 +30,7 @@ from percore.commands.plan.readers.prices import PERIODS, PriceList, read
 from percore.commands.plan.readers.traffic import Traffic
 from percore.commands.plan.remedies import command_line
 from percore.errors import UsageError, unknown
-from percore.readers import timeline, timestamps, units
+from percore.readers import timestamps, units
 from percore.readers.ambiguity import Ambiguous
 from percore.readers.columns import MARKS, key
 from percore.reports.sections.next_steps import new_folder
@@ -135,7 +135,7 @@ def _traffic(given: dict[str, Any]) -> tuple[list[Traffic | None], Ambiguous | N
         "traffic_unit": values.name,
         "traffic_column": values.word,
         "traffic_sum": values.switch,
-        "traffic_gaps": one_of(*timeline.GAPS),
+        "traffic_gaps": one_of(*traffic_file.GAP_MEANINGS),
         "date_order": one_of(*timestamps.DATE_ORDERS),
         "decimal_mark": one_of(*MARKS),
     }
@@ -145,9 +145,9 @@ def _traffic(given: dict[str, Any]) -> tuple[list[Traffic | None], Ambiguous | N
     except Ambiguous as doubt:
         readings = {flags.get(traffic_file.GAPS): reading for flags, reading in doubt.readings}
         only_gaps = (list(flags) == [traffic_file.GAPS] for flags, _ in doubt.readings)
-        if timeline.SKIP not in readings or not all(only_gaps):
+        if traffic_file.SKIP not in readings or not all(only_gaps):
             raise
-        return [readings.pop(timeline.SKIP), *readings.values()], doubt
+        return [readings.pop(traffic_file.SKIP), *readings.values()], doubt
 
 
 def _is_the_same(order: Order, other: Order) -> bool:

@@ -14,14 +14,25 @@ from typing import Any
 import numpy as np
 
 from percore.errors import UsageError
-from percore.readers import timeline, timestamps, units
-from percore.readers.columns import SAMPLE_ROWS, Column, Kind, Numbers, unit_of, words
+from percore.readers import timestamps, units
+from percore.readers.columns import SAMPLE_ROWS, TIME_OF_DAY, Column, Kind, Numbers, unit_of, words
 from percore.readers.tables import InputTable
-from percore.readers.timeline import RepeatingTimes
+from percore.readers.timestamps import DAY_S
 
 _MOST_SERIES = 1000
 _MOST_CODES = 50  # A column with no more values than this, such as a status, may label the rows.
 _HOURS = re.compile(r"(.* )?(hours?|hr?|stunde|(uhr)?zeit|heure|h?ora|uur)( utc)?")
+_MOST_TYPED_TIMES = 2016  # This is a week at steps of five minutes.
+_DAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
+
+
+@dataclass(frozen=True)
+class RepeatingTimes:
+    """Times within a day or a week, which then repeats."""
+
+    starts_s: Numbers
+    length_s: int
+    has_ranges: bool  # If so, the file itself says how long each value lasts.
 
 
 @dataclass(eq=False)
@@ -71,7 +82,7 @@ def of_table(table: InputTable, date_order: str | None, mark: str | None) -> Sam
     else:
         found = timestamps.find(table) or table.of_kind(Kind.NUMBER)[:-1][:1]
         moments, cycle = _times(table, found, date_order)
-    is_periodic = cycle or timeline.is_periodic(moments)
+    is_periodic = cycle or timestamps.is_periodic(moments)
     counts = units.possible_counts(table.numbers(but=found))
     if table.is_log or not (is_periodic or counts or table.may_repeat_requests()):
         return Samples([], None, moments, is_log=True)
@@ -91,12 +102,45 @@ def _times(
     # Bare numbers under an unknown heading might be days or minutes.
     is_known = not times.name or timestamps.is_named(times) or _HOURS.fullmatch(words(times.name))
     are_hours = is_known and timestamps.unit_s(times.name) in (None, 3600)
-    if (times.kind != Kind.NUMBER or are_hours) and (cycle := timeline.cycle(times)):
+    if (times.kind != Kind.NUMBER or are_hours) and (cycle := _repeating_times(times)):
         return cycle.starts_s, cycle
     moments, unit_s = timestamps.seconds(times, table.usual_mark, order)
     cause = "is a time with no unit; head its column time_ms, seconds, minutes, hours or days"
     times.refuse([not unit_s], cause)
     return moments, None
+
+
+def _repeating_times(column: Column) -> RepeatingTimes | None:
+    """Return the day or the week that some times describe, unless they are of another kind."""
+    times = list(filter(None, map(TIME_OF_DAY.fullmatch, column.cells[:_MOST_TYPED_TIMES])))
+    starts = np.array([_since_midnight(time["start"]) for time in times], float)
+    if len(times) < len(column.cells) or starts.max() > DAY_S:
+        return None
+    days = [_DAYS.index(time["day"][:3].lower()) for time in times if time["day"]]
+    if days and (len(days) < len(times) or len(set(days)) < len(_DAYS)):
+        raise UsageError(f"{column.where(0)}: only some days are named; give all seven")
+    steps = np.diff(starts, prepend=starts[0])
+    is_morning = starts.min() >= 3600 and starts.max() < 13 * 3600 and (steps > 0).any()
+    if is_morning and not days and not re.search(r"[ap]\.?m", "".join(column.cells), re.I):
+        column.refuse(steps < 0, "could be am or pm; say which, or count to 24 hours")
+    length_s = DAY_S * (len(_DAYS) if days else 1)
+    starts = (starts + DAY_S * np.array(days or 0)) % length_s
+    next_starts = np.sort(starts)[np.searchsorted(np.sort(starts), starts, "right") % len(starts)]
+    for index, end in enumerate(time["end"] or "" for time in times):
+        # A range may name its last hour, minute or second, as 0-15 and 00:00-15:59 do.
+        allowed_s = (0, 1, 60) if ":" in end else (0, 3600)
+        if end and (next_starts[index] - _since_midnight(end)) % DAY_S not in allowed_s:
+            where = f"{column.where(index)}: no time begins where {column.cells[index]!r} ends"
+            raise UsageError(f"{where}; give a rate for each part of the day, even if it is 0")
+    return RepeatingTimes(starts, length_s, all(time["end"] for time in times))
+
+
+def _since_midnight(clock: str) -> int:
+    clock = {"noon": "12pm", "midnight": "12am"}.get(clock.lower(), clock.lower())
+    hour, minute, second, *_ = [*map(int, re.findall(r"\d+", clock)), 0, 0]
+    if half := re.search(r"([ap])\.?m", clock):
+        hour = hour % 12 + (12 if half[1] == "p" else 0)
+    return 3600 * hour + 60 * minute + second
 
 
 def _series(

@@ -27,8 +27,8 @@ def bands(sized: Sized, workers: list[CaseWorker]) -> list[SizeBand]:
         return []
     described = []
     for band in sorted(set(calls.bands)):
-        members = [index for index, own in enumerate(calls.bands) if own == band]
-        histograms = [own.band_histograms[band] for own in workers if own.band_histograms[band:]]
+        members = [index for index, number in enumerate(calls.bands) if number == band]
+        histograms = [w.band_histograms[band] for w in workers if w.band_histograms[band:]]
         described.append(
             SizeBand(
                 low=calls.shapes[members[0]],
@@ -42,26 +42,28 @@ def bands(sized: Sized, workers: list[CaseWorker]) -> list[SizeBand]:
 
 def warnings(workers: list[TrialWorker]) -> list[str]:
     """Return a sentence for each way in which the calls may not have been warm, or the user's."""
-    said = []
+    sentences = []
     warmups = [warmup for worker in workers for warmup in worker.calls_warmups]
     if compiles := [length for worker in workers for length in worker.compiles_ms]:
-        said.append(
+        sentences.append(
             f"The runtime seems to compile each new shape while being timed: "
             f"{text.counted(len(compiles), 'call')} that were the first of their shapes took up to "
             f"{text.duration(max(compiles) / 1e3)}. That lowers the rate; give --buckets auto:4, "
             "or a longer --warmup."
         )
-    if unfinished := [own for own in warmups if own.cold_share > (0 if compiles else _RARE)]:
-        least = min(unfinished, key=lambda own: own.shapes_warmed)
-        said.append(
+    if unfinished := [
+        warmup for warmup in warmups if warmup.cold_share > (0 if compiles else _RARE)
+    ]:
+        least = min(unfinished, key=lambda warmup: warmup.shapes_warmed)
+        sentences.append(
             f"Warm-up had time for only {least.shapes_warmed:,} of the {least.shapes:,} shapes, "
             "the commonest first; to cover them all, give a longer --warmup, such as 60s."
         )
-    if not all(own.all_feeds for own in warmups):
-        said.append(
+    if not all(warmup.all_feeds for warmup in warmups):
+        sentences.append(
             "This backend cannot change its inputs, so it repeated one batch of each shape."
         )
-    return said
+    return sentences
 
 
 def untimed(sized: Sized) -> list[str]:

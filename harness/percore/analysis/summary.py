@@ -40,8 +40,8 @@ def ranked(result: Result, margin: float, adaptive: bool) -> Result:
             margins.append(ranking.margin_reached)
     cases = []
     for case in result.cases:
-        own = standings.get(case.id, standing.Standing())
-        cases.append(case.model_copy(update={**vars(own), "eliminated": case.id in eliminated}))
+        fields = vars(standings.get(case.id, standing.Standing()))
+        cases.append(case.model_copy(update={**fields, "eliminated": case.id in eliminated}))
     return result.model_copy(update={"cases": cases, "margin_reached": max(margins, default=None)})
 
 
@@ -74,11 +74,11 @@ def summarised(case: Case, risk: float) -> Case:
 
 
 def _summarised_worker(worker: CaseWorker, trials: list[Trial], risk: float) -> CaseWorker:
-    own = [trial.workers[worker.index] for trial in trials]
+    turns = [trial.workers[worker.index] for trial in trials]
     return worker.model_copy(
         update={
-            "throughput": intervals.estimate([turn.throughput for turn in own], risk),
-            "solo_throughput": intervals.estimate(_known(w.solo_throughput for w in own), risk),
+            "throughput": intervals.estimate([turn.throughput for turn in turns], risk),
+            "solo_throughput": intervals.estimate(_known(w.solo_throughput for w in turns), risk),
             "latency_ms": latency([worker.histogram]) if trials else None,
         }
     )
@@ -140,7 +140,7 @@ def _costs(case: Case, trials: list[Trial], throughput: Estimate | None) -> Fiel
         "load": _known(worker.load_s for worker in workers),
         "first_call": [worker.warmup.first_call_s for worker in workers if worker.warmup],
     }
-    profiles = [own.call_parts_ms for own in workers if own.call_parts_ms and not case.parts]
+    profiles = [w.call_parts_ms for w in workers if w.call_parts_ms and not case.has_parts]
     steps = profiles[0] if profiles else {}
     used = case.memory
     if workers and all(worker.memory for worker in workers):

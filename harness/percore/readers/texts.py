@@ -31,17 +31,19 @@ def read(path: str) -> tuple[list[Text], int]:
 
 def _text_in(record: dict[str, Any]) -> Any:
     """Return a record's text or pair, or None if which one is meant is not plain."""
-    fields = {key.lower(): own for key, own in record.items()}
+    fields = {key.lower(): value for key, value in record.items()}
     if "text" in fields:
         pair = fields.get("text_pair")
         return fields["text"] if pair is None else [fields["text"], pair]
     # Lists and objects may hold the texts, as with a query and its documents.
     others = {
-        key: own
-        for key, own in fields.items()
-        if isinstance(own, str | list | dict) and not _NOT_A_TEXT.fullmatch(key)
+        key: value
+        for key, value in fields.items()
+        if isinstance(value, str | list | dict) and not _NOT_A_TEXT.fullmatch(key)
     }
-    return next((own for own in others.values() if isinstance(own, str) and len(others) == 1), None)
+    return next(
+        (value for value in others.values() if isinstance(value, str) and len(others) == 1), None
+    )
 
 
 def _parsed(line: str, where: str) -> Text:

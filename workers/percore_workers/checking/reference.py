@@ -65,7 +65,9 @@ def save(
 ) -> ReferenceReply:
     """Save expected outputs, and describe them. An output that is None is left out of the check."""
     arrays = {name: array for name, array in outputs.items() if array is not None}
-    arrays.update({compare.SCALE_OF + name: np.array(own) for name, own in (scales or {}).items()})
+    arrays.update(
+        {compare.SCALE_OF + name: np.array(scale) for name, scale in (scales or {}).items()}
+    )
     feeds.save(os.path.join(folder, FILE), arrays)
     return {"outputs": list(outputs), "rows": list(rows), "axes": axes or {}, "batch": batch}
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice, pairwise
 from typing import Any
@@ -24,15 +24,6 @@ _MOST_CODES = 50  # A column with no more values than this, such as a status, ma
 _HOURS = re.compile(r"(.* )?(hours?|hr?|stunde|(uhr)?zeit|heure|h?ora|uur)( utc)?")
 _MOST_TYPED_TIMES = 2016  # This is a week at steps of five minutes.
 _DAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
-
-
-@dataclass(frozen=True)
-class RepeatingTimes:
-    """Times within a day or a week, which then repeats."""
-
-    starts_s: Numbers
-    length_s: int
-    has_ranges: bool  # If so, the file itself says how long each value lasts.
 
 
 @dataclass(eq=False)
@@ -66,9 +57,10 @@ class TrafficSeries:
 class Samples:
     """What a file of traffic holds."""
 
-    series: list[TrafficSeries]
-    cycle: RepeatingTimes | None = None  # The times are those of a day or a week.
-    row_times: Numbers | None = None  # A table has them, and JSON from a monitor does not.
+    row_times: Numbers  # A table has them, and JSON from a monitor has none.
+    cycle_s: int | None = None  # If the times are within a day or a week, this is its length.
+    has_ranges: bool = False  # If so, the file itself says how long each value lasts.
+    series: Sequence[TrafficSeries] = ()
     is_log: bool | None = False  # It is None if the file leaves that in doubt.
 
 
@@ -76,25 +68,23 @@ def of_table(table: InputTable, date_order: str | None, mark: str | None) -> Sam
     """Return the series of a table, and whether its rows are requests."""
     while table.ends_in_a_summary() and len(table.columns[0].cells) > 1:
         table = table.at(range(len(table.columns[0].cells) - 1))
-    found = [c for c in table.of_kind(Kind.NUMBER) if words(c.name) in ("day", "date", "hour")]
-    if len(found) == 2 and not any(map(timestamps.is_clock, table.columns)):
-        moments, cycle = np.add(*(timestamps.seconds(c, ".", None)[0] for c in found)), None
+    times = [c for c in table.of_kind(Kind.NUMBER) if words(c.name) in ("day", "date", "hour")]
+    if len(times) == 2 and not any(map(timestamps.is_clock, table.columns)):
+        samples = Samples(np.add(*(timestamps.seconds(c, ".", None)[0] for c in times)))
     else:
-        found = timestamps.find(table) or table.of_kind(Kind.NUMBER)[:-1][:1]
-        moments, cycle = _times(table, found, date_order)
-    is_periodic = cycle or timestamps.is_periodic(moments)
-    counts = units.possible_counts(table.numbers(but=found))
+        times = timestamps.find(table) or table.of_kind(Kind.NUMBER)[:-1][:1]
+        samples = _read_times(table, times, date_order)
+    is_periodic = samples.cycle_s or timestamps.is_periodic(samples.row_times)
+    counts = units.possible_counts(table.numbers(but=times))
     if table.is_log or not (is_periodic or counts or table.may_repeat_requests()):
-        return Samples([], None, moments, is_log=True)
-    every = _series(table, found, moments, mark or table.mark)
-    return Samples(every, cycle, moments, False if is_periodic and counts else None)
+        return replace(samples, is_log=True)
+    series = list(_series(table, times, samples.row_times, mark or table.mark))
+    return replace(samples, series=series, is_log=False if is_periodic and counts else None)
 
 
-def _times(
-    table: InputTable, found: list[Column], order: str | None
-) -> tuple[Numbers, RepeatingTimes | None]:
-    if found:
-        times = timestamps.joined(found)
+def _read_times(table: InputTable, columns: list[Column], date_order: str | None) -> Samples:
+    if columns:
+        times = timestamps.joined(columns)
     elif [len(column.cells) for column in table.columns] == [24]:
         times = Column("", list(map(str, range(24))), table.path)
     else:
@@ -102,15 +92,15 @@ def _times(
     # Bare numbers under an unknown heading might be days or minutes.
     is_known = not times.name or timestamps.is_named(times) or _HOURS.fullmatch(words(times.name))
     are_hours = is_known and timestamps.unit_s(times.name) in (None, 3600)
-    if (times.kind != Kind.NUMBER or are_hours) and (cycle := _repeating_times(times)):
-        return cycle.starts_s, cycle
-    moments, unit_s = timestamps.seconds(times, table.usual_mark, order)
+    if (times.kind != Kind.NUMBER or are_hours) and (repeating := _repeating_times(times)):
+        return repeating
+    moments, unit_s = timestamps.seconds(times, table.usual_mark, date_order)
     cause = "is a time with no unit; head its column time_ms, seconds, minutes, hours or days"
     times.refuse([not unit_s], cause)
-    return moments, None
+    return Samples(moments)
 
 
-def _repeating_times(column: Column) -> RepeatingTimes | None:
+def _repeating_times(column: Column) -> Samples | None:
     """Return the day or the week that some times describe, unless they are of another kind."""
     times = list(filter(None, map(TIME_OF_DAY.fullmatch, column.cells[:_MOST_TYPED_TIMES])))
     starts = np.array([_since_midnight(time["start"]) for time in times], float)
@@ -132,7 +122,7 @@ def _repeating_times(column: Column) -> RepeatingTimes | None:
         if end and (next_starts[index] - _since_midnight(end)) % DAY_S not in allowed_s:
             where = f"{column.where(index)}: no time begins where {column.cells[index]!r} ends"
             raise UsageError(f"{where}; give a rate for each part of the day, even if it is 0")
-    return RepeatingTimes(starts, length_s, all(time["end"] for time in times))
+    return Samples(starts, length_s, all(time["end"] for time in times))
 
 
 def _since_midnight(clock: str) -> int:
@@ -145,18 +135,19 @@ def _since_midnight(clock: str) -> int:
 
 def _series(
     table: InputTable, times: list[Column], moments: Numbers, mark: str
-) -> list[TrafficSeries]:
-    """Return a series for each column of numbers, and for each label that divides the rows."""
+) -> Iterator[TrafficSeries]:
+    """Yield a series for each column of numbers, and for each label that divides the rows."""
     above = {row[0]: row[1:] for row in table.above}
     if "StatusCode" in above:  # The CSV of CloudWatch's console has such rows above its header.
         labels = above.get("Full label") or [column.name for column in table.columns[1:]]
-        pairs = zip(labels, table.columns[1:], strict=False)
-        return [_of_cloudwatch(*pair, moments, above["StatusCode"]) for pair in pairs]
-    texts, columns, every = table.of_kind(Kind.TEXT), table.numbers(but=times), []
+        for label, column in zip(labels, table.columns[1:], strict=False):
+            yield _of_cloudwatch(TrafficSeries(label, "", moments, column), above["StatusCode"])
+        return
+    texts, columns = table.of_kind(Kind.TEXT), table.numbers(but=times)
     codes = [column for column in columns if columns[1:] and len(set(column.cells)) <= _MOST_CODES]
     groups = _groups([column for column in texts if len(set(column.cells)) > 1], codes, moments)
     if len(groups) * len(columns) > _MOST_SERIES:
-        return []
+        return
     # Another time may end each row's period. That says nothing new if the next row starts then.
     others = [column for column in table.of_kind(Kind.TIME) if times and column not in times]
     ends = [column.name for column in others if column.cells[0] not in times[-1].cells]
@@ -165,10 +156,7 @@ def _series(
         context = tuple(filter(None, [table.title, *ends, *islice(notes, _MOST_SERIES)]))
         for column in columns:
             name = f"{label} {column.name}".strip()
-            every.append(
-                TrafficSeries(name, column.name, moments[rows], column.at(rows), mark, context)
-            )
-    return every
+            yield TrafficSeries(name, column.name, moments[rows], column.at(rows), mark, context)
 
 
 def _groups(labels: list[Column], codes: list[Column], moments: Numbers) -> dict[str, list[int]]:
@@ -199,24 +187,24 @@ def of_export(content: str, path: str) -> Samples | None:
     if not re.match(r'(?s)\s*\{.{0,2000}"(Datapoints|MetricDataResults|result)"\s*:\s*\[', content):
         return None
     try:
-        return Samples(_of_json(json.loads(content), path))
+        return Samples(np.empty(0), series=list(_of_json(json.loads(content), path)))
     except (json.JSONDecodeError, LookupError, TypeError, AttributeError, RecursionError):
         raise UsageError(f"{path} has no samples in the JSON of CloudWatch or Prometheus") from None
 
 
-def _of_json(data: dict[str, Any], path: str) -> list[TrafficSeries]:
-    def samples(pairs: list[Any]) -> tuple[Column, Numbers]:
+def _of_json(data: dict[str, Any], path: str) -> Iterator[TrafficSeries]:
+    def series(name: str, pairs: list[Any], heading: str = "") -> TrafficSeries:
         pairs.sort()
-        times, values = (Column("", [str(p[i]) for p in pairs], path) for i in (0, 1))
-        return values, timestamps.seconds(times, ".", None)[0]
+        times, values = (Column("", [str(pair[i]) for pair in pairs], path) for i in (0, 1))
+        return TrafficSeries(name, heading, timestamps.seconds(times, ".", None)[0], values)
 
     if "Datapoints" in data:  # This is from `aws cloudwatch get-metric-statistics`.
         points, label = data["Datapoints"], data.get("Label", "")
         if "Sum" not in points[0] or points[0].get("Unit", "None") not in ("Count", "None"):
             raise UsageError(f"{path}: {label!r} is no count of requests; {units.NEEDS_SUM}")
         pairs = [(point["Timestamp"], point["Sum"]) for point in points]
-        return [_of_cloudwatch(f"{label} Sum".strip(), *samples(pairs), [])]
-    if "MetricDataResults" in data:
+        yield _of_cloudwatch(series(f"{label} Sum".strip(), pairs), [])
+    elif "MetricDataResults" in data:
         if data.get("NextToken"):
             raise UsageError(f"{path} is only one page of CloudWatch's answer; export all of it")
         pages, statuses = defaultdict[Any, list[Any]](list), {}
@@ -224,23 +212,20 @@ def _of_json(data: dict[str, Any], path: str) -> list[TrafficSeries]:
             name = page.get("Id"), page["Label"]
             pages[name] += zip(page["Timestamps"], page["Values"], strict=False)
             statuses[name] = page.get("StatusCode", "Complete")
-        sampled = [(label, pairs) for (_, label), pairs in pages.items() if pairs]
-        return [_of_cloudwatch(name, *samples(pairs), statuses.values()) for name, pairs in sampled]
-    every = []
-    for result in data["data"]["result"]:  # Only the metric's name says what the values are.
-        labels, (column, moments) = result["metric"], samples(result["values"])
-        every.append(
-            TrafficSeries(" ".join(labels.values()), labels.get("__name__", ""), moments, column)
-        )
-    return every
+        for (_, label), pairs in pages.items():
+            if pairs:
+                yield _of_cloudwatch(series(label, pairs), statuses.values())
+    else:
+        for result in data["data"]["result"]:  # Only the metric's name says what the values are.
+            labels = result["metric"]
+            yield series(" ".join(labels.values()), result["values"], labels.get("__name__", ""))
 
 
-def _of_cloudwatch(
-    label: str, values: Column, times: Numbers, statuses: Iterable[str]
-) -> TrafficSeries:
+def _of_cloudwatch(series: TrafficSeries, statuses: Iterable[str]) -> TrafficSeries:
+    label, where = series.name, series.column.where(0)
     for status in set(statuses) - {"Complete", ""}:
-        raise UsageError(f"{values.where(0)}: {label!r} is incomplete ({status}); export it again")
+        raise UsageError(f"{where}: {label!r} is incomplete ({status}); export it again")
     # A label may also have the namespace, the dimensions and the period, which give no unit.
     heading = " ".join(word for word in label.split() if not re.search(r"[:/]|^\d+$", word))
     step_s = int(period[1]) if (period := re.search(r" Sum (\d{1,6})$", label)) else 0
-    return TrafficSeries(label, heading, times, values, from_cloudwatch=True, step_s=step_s)
+    return replace(series, heading=heading, from_cloudwatch=True, step_s=step_s)

@@ -53,33 +53,32 @@ def read(path: str, told: Flags | None = None) -> Traffic:
 
 def _traffic(samples: Samples, flags: Flags, path: str) -> Traffic:
     is_log = samples.is_log and not flags[UNIT] and not flags[COLUMN]
-    if samples.row_times is not None and (is_log or flags[UNIT] == REQUESTS):
+    if len(samples.row_times) and (is_log or flags[UNIT] == REQUESTS):
         return _of_requests(samples.row_times, flags[GAPS], path)
     if samples.is_log is None and not flags[UNIT]:
         cause = "may have a row for each period, or one for each request, or several for each"
         raise Ambiguous(f"{path} {cause}", [{UNIT: REQUESTS}, *_UNITS])
-    chosen, unused = _chosen(samples.series, flags, path)
-    their_units = [_unit(series, bool(samples.cycle), flags[UNIT], path) for series in chosen]
+    chosen = _chosen(samples, flags, path)
+    their_units = [_unit(series, bool(samples.cycle_s), flags[UNIT], path) for series in chosen]
     moments = np.concatenate([series.moments for series in chosen])
-    cycle_s = samples.cycle.length_s if samples.cycle else None
-    grid = timestamps.grid(moments, path, cycle_s, chosen[0].step_s)
+    grid = timestamps.grid(moments, path, samples.cycle_s, chosen[0].step_s)
     places = (np.searchsorted(grid.moments, np.sort(series.moments)) for series in chosen)
     if chosen[1:] and not any(1 in np.diff(indices) for indices in places):
         raise UsageError(f"{path} has series with different times; export their sum")
-    gaps = flags[GAPS] or _meaning_of_gaps(samples, chosen, grid, their_units[0])
+    gaps = flags[GAPS] or (HOLD if _is_typed_day(samples, chosen, grid, their_units[0]) else None)
     pairs = zip(chosen, their_units, strict=True)
-    each = [_rates(grid, series, unit, gaps == HOLD) for series, unit in pairs]
-    is_unknown = np.isnan(each).all(axis=0) if gaps == ZERO else np.isnan(each).any(axis=0)
+    parts = [_rates(grid, series, unit, gaps == HOLD) for series, unit in pairs]
+    is_unknown = np.isnan(parts).all(axis=0) if gaps == ZERO else np.isnan(parts).any(axis=0)
     omits_zeros = chosen[0].from_cloudwatch and their_units[0].kind == COUNT and not gaps
     is_sparse = grid.step_s > 60 and np.mean(grid.lengths == 1) < 0.5
     if omits_zeros and is_sparse and not chosen[0].step_s and not flags[UNIT]:
         raise Ambiguous(f"{path} has too many gaps to show the period of its counts", _PERIODS)
-    rates = np.where(is_unknown & (not omits_zeros), np.nan, np.nansum(each, axis=0))
-    names = ("the sum of " if chosen[1:] else "") + text.listed(
-        [repr(series.name) for series in chosen]
-    )
-    names += f" (and not {text.listed(unused, last='or')})" if unused else ""
-    what = f"{names} in {path}" if chosen[0].name else path
+    rates = np.where(is_unknown & (not omits_zeros), np.nan, np.nansum(parts, axis=0))
+    names = text.listed([repr(series.name) for series in chosen])
+    unused = [repr(series.name) for series in samples.series if series not in chosen]
+    if unused and not key(flags[COLUMN] or ""):
+        names += f" (and not {text.listed(unused, last='or')})"
+    what = f"{'the sum of ' if chosen[1:] else ''}{names} in {path}" if chosen[0].name else path
     is_held = grid.lengths.max() > 1 and (gaps == HOLD or their_units[0].kind == COUNTER)
     often = "each lasting until the next" if is_held else f"every {text.duration(grid.step_s)}"
     often += " (CloudWatch omits those of 0)" if omits_zeros and is_unknown.any() else ""
@@ -101,19 +100,14 @@ def _of_requests(moments: Numbers, gaps: str | None, path: str) -> Traffic:
     return _over_whole_days(counted, moments.min(), gaps, path)
 
 
-def _chosen(
-    every: list[TrafficSeries], flags: Flags, path: str
-) -> tuple[list[TrafficSeries], list[str]]:
-    """Return the series to add up, and the names of those that their headings rule out."""
-    if not every:
+def _chosen(samples: Samples, flags: Flags, path: str) -> list[TrafficSeries]:
+    """Return the series to add up: those that the user names, or else that may be requests."""
+    if not (every := list(samples.series)):
         raise Ambiguous(f"{path} has no rates or counts, or over 1,000 series", [{UNIT: REQUESTS}])
-    unused = [
-        series for series in every if units.is_other_measure(f"{series.heading} {series.cell_unit}")
-    ]
-    unused = unused if len(unused) < len(every) else []
-    chosen = [series for series in every if series not in unused]
+    titles = {series: f"{series.heading} {series.cell_unit}" for series in every}
+    chosen = [series for series in every if not units.is_other_measure(titles[series])] or every
     if wanted := key(flags[COLUMN] or ""):
-        unused, chosen = [], [series for series in every if wanted == key(series.name)]
+        chosen = [series for series in every if wanted == key(series.name)]
         chosen = chosen or [series for series in every if wanted in key(series.name)]
         if not chosen:
             raise unknown(COLUMN, flags[COLUMN], [series.name for series in every])
@@ -124,14 +118,13 @@ def _chosen(
         if 1 < len(headings) < len(chosen):
             choices += [{COLUMN: heading, SUM: True} for heading in headings]
         chosen.sort(key=lambda series: not units.stated(series.heading))
-        choices += [
-            {COLUMN: series.name} for series in chosen[:3] if key(series.name) not in ("", wanted)
-        ]
+        likeliest = [series.name for series in chosen[:3]]
+        choices += [{COLUMN: name} for name in likeliest if key(name) not in ("", wanted)]
         raise Ambiguous(f"{path} has the series {names}", choices)
     has_a_total = any(words(series.name) in ("total", "all", "sum") for series in chosen)
     if chosen[1:] and (has_a_total or len({not units.stated(name) for name in headings}) > 1):
         raise UsageError(f"{path}: {names} are not parts of one whole; choose with {COLUMN}")
-    return chosen, [repr(series.name) for series in unused]
+    return chosen
 
 
 def _unit(series: TrafficSeries, is_typed: bool, told: str | None, path: str) -> Unit:
@@ -154,10 +147,9 @@ def _unit(series: TrafficSeries, is_typed: bool, told: str | None, path: str) ->
         are_large = np.minimum(gains[changes[1:]], gains[changes[:-1]]) >= 20
         pauses = (are_large & (np.diff(changes) > 1) & (np.diff(changes) <= 20)).sum()
         if pauses > max(5, len(changes) / 20):
-            cause = (
-                "has a counter that rises only every few samples, as if it is scraped less often"
-            )
-            raise UsageError(f"{path} {cause}; export it at that step, or export its rate")
+            cause = "rises only every few samples, as if it is scraped less often"
+            advice = "export it at that step, or export its rate"
+            raise UsageError(f"{path} has a counter that {cause}; {advice}")
     return unit
 
 
@@ -169,21 +161,18 @@ def _stated_unit(series: TrafficSeries, is_typed: bool) -> Unit | str:
         return Unit(RATE)
     for objection in filter(None, map(units.objection, [series.heading, *phrases])):
         return objection
-    stated, said = units.stated(series.heading), set(filter(None, map(units.rate_in, phrases)))
+    stated, named = units.stated(series.heading), set(filter(None, map(units.rate_in, phrases)))
     is_bare_rate = words(series.heading).endswith("rate") and not units.rate_in(series.heading)
     unclear = [p for p in phrases if not units.rate_in(p) and units.stated(p) != stated]
-    if stated and unclear and not said and (is_bare_rate or stated.kind == COUNT):
+    if stated and unclear and not named and (is_bare_rate or stated.kind == COUNT):
         return f"{name} does not state its period, and {unclear[0][:60]!r} may qualify it"
-    if stated and not (said and is_bare_rate):
-        said.add(stated)
-    is_contradicted = units.rate_in(series.heading) not in (None, *said)
-    if (
-        len(said) != 1
-        or is_contradicted
-        or (series.cell_unit and not units.stated(series.cell_unit))
-    ):
-        return f"{name} does not state {'one' if said else 'its'} unit"
-    unit = said.pop()
+    if stated and not (named and is_bare_rate):
+        named.add(stated)
+    is_contradicted = units.rate_in(series.heading) not in (None, *named)
+    has_unknown_cell_unit = series.cell_unit and not units.stated(series.cell_unit)
+    if len(named) != 1 or is_contradicted or has_unknown_cell_unit:
+        return f"{name} does not state {'one' if named else 'its'} unit"
+    unit = named.pop()
     rises = units.may_be_counter(series.values, {COUNTER: 0, COUNT: 2, RATE: 100}[unit.kind])
     rises &= unit.kind != RATE or not (np.diff(series.values) < 0).any()  # A sawtooth is a rate.
     if rises != (unit.kind == COUNTER):
@@ -193,23 +182,21 @@ def _stated_unit(series: TrafficSeries, is_typed: bool) -> Unit | str:
     return unit
 
 
-def _meaning_of_gaps(
-    samples: Samples, chosen: list[TrafficSeries], grid: Grid, unit: Unit
-) -> str | None:
-    """Return HOLD if the times are those of a typed day, in which each value lasts."""
-    if not samples.cycle or any(np.isnan(series.values).any() for series in chosen):
-        return None
+def _is_typed_day(samples: Samples, chosen: list[TrafficSeries], grid: Grid, unit: Unit) -> bool:
+    """Return whether the times are those of a typed day, in which each value lasts to the next."""
+    if not samples.cycle_s or any(np.isnan(series.values).any() for series in chosen):
+        return False
     # In a table of every hour, a row that is not there may be an hour without traffic.
     is_regular = (grid.lengths == 1).sum() >= max(3, len(grid.lengths) / 2)
     is_typed = np.median(grid.lengths) * grid.step_s >= _LEAST_TYPED_STEP_S and not is_regular
-    return HOLD if samples.cycle.has_ranges or (is_typed and unit.kind == RATE) else None
+    return samples.has_ranges or bool(is_typed and unit.kind == RATE)
 
 
 def _over_whole_days(traffic: Traffic, start_s: float, gaps: str | None, path: str) -> Traffic:
     """Return the traffic with its gaps as the user or its source means them."""
     rates, step_s = traffic.rates, traffic.step_s
-    days = _whole_days(rates, step_s)
-    whole = _whole_weeks(days, step_s, start_s)
+    days = _completed(rates, step_s, DAY_S)  # No hour may count more than another in the cost.
+    whole = _completed(days, step_s, WEEK_S) if _lacks_weekend(days, step_s, start_s) else days
     span, missing_s = text.duration(len(rates) * step_s), np.isnan(rates).sum() * step_s
     is_short = len(rates) * step_s < 0.99 * DAY_S or len(days) < len(whole) <= WEEK_S / step_s
     period = "week" if len(whole) > len(days) else "day"
@@ -224,8 +211,8 @@ def _over_whole_days(traffic: Traffic, start_s: float, gaps: str | None, path: s
             [{GAPS: meaning} for meaning in GAP_MEANINGS if missing_s or meaning != HOLD],
         )
     treated = "taken as no requests" if gaps == ZERO else "taken to be like the rest"
-    said = f"gaps of {text.duration(missing_s)} in all, {treated}" if missing_s else "no gaps"
-    reading = f"{traffic.reading}, over {span}, with {said}."
+    missing = f"gaps of {text.duration(missing_s)} in all, {treated}" if missing_s else "no gaps"
+    reading = f"{traffic.reading}, over {span}, with {missing}."
     if len(whole) > 1.01 * len(rates):
         rest = treated if is_short else f"copied from the {period} before"
         reading += f" The rest of the last {period} is {rest}."
@@ -233,39 +220,33 @@ def _over_whole_days(traffic: Traffic, start_s: float, gaps: str | None, path: s
     return Traffic(known, step_s, reading)
 
 
-def _rates(on: Grid, series: TrafficSeries, unit: Unit, hold: bool) -> Numbers:
+def _rates(grid: Grid, series: TrafficSeries, unit: Unit, hold: bool) -> Numbers:
     """Return the requests a second in each step, with NaN where the file gives none."""
-    placed = np.full(len(on.moments), np.nan)
-    np.fmax.at(placed, np.searchsorted(on.moments, series.moments), series.values)
+    placed = np.full(len(grid.moments), np.nan)
+    np.fmax.at(placed, np.searchsorted(grid.moments, series.moments), series.values)
     if unit.kind == COUNTER:
         gains = np.where(np.diff(placed) < 0, placed[1:], np.diff(placed))  # It began again.
-        return np.repeat(gains / np.diff(on.moments), on.lengths[: len(gains)])
-    lengths = on.lengths
+        return np.repeat(gains / np.diff(grid.moments), grid.lengths[: len(gains)])
+    lengths = grid.lengths
     if len(lengths) < len(placed):  # The last sample has no next one.
         lengths = np.append(lengths, lengths[-1] if hold else 1)
-    periods_s = on.step_s * (lengths if hold else 1) if unit.kind == COUNT else unit.period_s
+    periods_s = grid.step_s * (lengths if hold else 1) if unit.kind == COUNT else unit.period_s
     held = np.repeat(placed / periods_s, lengths)
     is_sampled = np.isin(np.arange(len(held)), np.cumsum(lengths) - lengths)
     return np.where(hold | is_sampled, held, np.nan)
 
 
-def _whole_days(step_rates: Numbers, step_s: float) -> Numbers:
-    """Return rates that cover whole days, so that no hour counts more than another in the cost."""
-    per_day = max(1, round(DAY_S / step_s))
-    if len(step_rates) % per_day == 1 < len(step_rates):  # Both ends have the same time of day.
-        return np.append(np.fmax(step_rates[0], step_rates[-1]), step_rates[1:-1])
-    return _completed(step_rates, per_day)
-
-
-def _whole_weeks(days: Numbers, step_s: float, start_s: float) -> Numbers:
-    """Return whole days with their last weekend, if they are working weeks that stop before it."""
+def _lacks_weekend(days: Numbers, step_s: float, start_s: float) -> bool:
+    """Return whether some whole days are working weeks that stop before their last weekend."""
     lacking_s = -len(days) * step_s % WEEK_S
     since_sunday_s = (start_s + 4 * DAY_S) % WEEK_S  # 1970 began on a Thursday.
-    stops_short = 0 < lacking_s <= 2 * DAY_S and since_sunday_s < 2 * DAY_S and step_s <= DAY_S
-    return _completed(days, round(WEEK_S / step_s)) if stops_short else days
+    return 0 < lacking_s <= 2 * DAY_S and since_sunday_s < 2 * DAY_S and step_s <= DAY_S
 
 
-def _completed(step_rates: Numbers, steps: int) -> Numbers:
-    """Complete a last period of some `steps` from the one before it, and an only one with NaN."""
-    earlier = step_rates[-steps:] if len(step_rates) > steps else np.full(steps, np.nan)
-    return np.append(step_rates, earlier[: -len(step_rates) % steps])
+def _completed(rates: Numbers, step_s: float, period_s: int) -> Numbers:
+    """Complete the last day or week from the one before it, or with NaN if it is the only one."""
+    steps = max(1, round(period_s / step_s))
+    if period_s == DAY_S and len(rates) % steps == 1 < len(rates):  # It ends at its starting time.
+        return np.append(np.fmax(rates[0], rates[-1]), rates[1:-1])
+    earlier = rates[-steps:] if len(rates) > steps else np.full(steps, np.nan)
+    return np.append(rates, earlier[: -len(rates) % steps])

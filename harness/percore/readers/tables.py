@@ -7,7 +7,6 @@ import csv
 import io
 import json
 import re
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -26,7 +25,7 @@ _SUMMARY = re.compile(r"((grand|daily) )?(totals?|sum|average|avg|mean|max|min|p
 _LOGGED_REQUEST = re.compile(r'\s*[^\n]*[^,;\s] "[A-Z]+ \S+ HTTP/[\d.]+" |\s*[^\n"]* \[\S+ \S+\] "')
 _BRACKETED_TIME = re.compile(r'(?m)^[^\n"]*?\[([\w/ -]+\d\d:\d\d[\w:. +-]*)\]')
 _DOTTED_DAY = r"\d\d\.\d\d\.\d{4}"  # Where dates are written so, decimals have a comma.
-_EVENT_OR_ID = re.compile(r"((req|request|trace) )?id|msg|message|event( type)?|metric( name)?")
+_EVENT_OR_ID = r"((req|request|trace) )?id|msg|message|event( type)?|metric( name)?"
 
 Row = Sequence[str]
 
@@ -40,12 +39,8 @@ class InputTable:
     columns: list[Column]
     separator: str  # It is empty for JSON and for an access log.
     above: Sequence[Row] = ()  # These are the rows above the header, and any comments below it.
+    title: str = ""  # This is the text of those rows.
     is_log: bool = False  # Its format is known to have a row for each request.
-
-    @cached_property
-    def title(self) -> str:
-        """The text above the header, and that of comments."""
-        return " ".join(cell for row in self.above for cell in row if cell)
 
     @cached_property
     def mark(self) -> str:
@@ -65,17 +60,21 @@ class InputTable:
 
     def numbers(self, but: Sequence[Column] = ()) -> list[Column]:
         """Return the columns of numbers, leaving out one that only numbers the rows."""
-        found = [column for column in self.of_kind(Kind.NUMBER) if column not in but]
-        if found and words(found[0].name) in ("", "id", "index", "unnamed 0", "row"):
-            first = list(found[0].cells[:SAMPLE_ROWS])
+        numeric = [column for column in self.of_kind(Kind.NUMBER) if column not in but]
+        if numeric and words(numeric[0].name) in ("", "id", "index", "unnamed 0", "row"):
+            first = list(numeric[0].cells[:SAMPLE_ROWS])
             if any(first == [str(start + n) for n in range(len(first))] for start in (0, 1)):
-                return found[1:]
-        return found
+                return numeric[1:]
+        return numeric
 
     def named(self, name: str) -> Column | None:
         """Return the column whose heading has these words, however they are spaced."""
         wanted = words(name).replace(" ", "")
         return next((c for c in self.columns if words(c.name).replace(" ", "") == wanted), None)
+
+    def headed(self, pattern: str) -> list[Column]:
+        """Return the columns for which the words of the heading match a pattern."""
+        return [column for column in self.columns if re.fullmatch(pattern, words(column.name))]
 
     def ends_in_a_summary(self) -> bool:
         """Return whether the last row is labelled as a total, an average or the like."""
@@ -84,8 +83,7 @@ class InputTable:
 
     def may_repeat_requests(self) -> bool:
         """Return whether a log's ids repeat, or its rows tell of several kinds of event."""
-        telling = (c.cells for c in self.columns if _EVENT_OR_ID.fullmatch(words(c.name)))
-        return any(1 < len(set(cells)) < 0.6 * len(cells) for cells in telling)
+        return any(1 < len(set(c.cells)) < 0.6 * len(c.cells) for c in self.headed(_EVENT_OR_ID))
 
     def at(self, rows: Sequence[int]) -> InputTable:
         """Return the table with only some of its rows."""
@@ -138,7 +136,8 @@ def _parsed(content: str, path: str) -> InputTable:
             f"{path}, line {line} has more cells than the header; cell {last}{line} may be cut "
             "short, if a decimal comma split a number in two"
         )
-    return InputTable(path, content, columns, separator, above)
+    title = " ".join(cell for row in above for cell in row if cell)
+    return InputTable(path, content, columns, separator, above, title)
 
 
 def letters(index: int) -> str:
@@ -260,7 +259,7 @@ def _split(sample: list[tuple[int, Row]]) -> tuple[list[Row], Row, int]:
     with_values = [shape for shape in reversed(shapes.values()) if set(shape) & set(VALUES)]
     if not with_values:
         return [], next(iter(dict(sample).values()), ()), min(shapes, default=0) + 1
-    [(shape, _)] = Counter(with_values).most_common(1)
+    shape = max(dict.fromkeys(with_values), key=with_values.count)
     places = [index for index, kind in enumerate(shape) if kind in VALUES]
     places.sort(key=lambda index: shape[index] == Kind.NUMBER)  # A time tells more surely.
     rows, start = dict(sample), min(line for line in shapes if shapes[line] == shape)

@@ -28,7 +28,8 @@ _ANY_CODE = rf"^(?!({PERIOD})$)(?-i:[A-Z]{{3}})$"  # Alone, three capitals name 
 _CURRENCY = re.compile(rf"(?<![a-z])({CURRENCY}|kr|zł)(?![a-z])|{_ANY_CODE}", re.IGNORECASE)
 _LENGTH_OF_RESERVATION = re.compile(r"(?<!per )\b[13] (years?|yrs?|y)\b")
 PRICE = re.compile(rf"price|cost|spot|reserved|demand|saving|hourly|monthly|^ri\b|{CURRENCY}", re.I)
-_UNIT_COLUMN = re.compile(r"(price |billing |time )?(units?|period|per|uom)|billed|basis|currency")
+# Such a column gives each row's currency or period.
+UNIT = r"(price |billing |time )?(units?|period|per|uom)|billed|basis|currency"
 # Such a column describes the instance, and cannot change what its price is for.
 QUANTITY = r"(v ?)?cpus?|cores|gpus?|accelerator count|(instance )?(memory|ram)( gi? ?b)?"
 _FEATURE = r"(\w+ )?(name|family|storage|zone)|gpu info|network.*|os|region( code)?|location"
@@ -77,7 +78,7 @@ def plain_offers(table: InputTable, notes: list[str]) -> InputTable:
         cells = [price if key(offered) == key(term) else "" for offered, price in pairs]
         columns.append(replace(prices, name=f"{term} per hour", cells=cells))
     notes.append("AWS's offers are for shared Linux; reserved is 1 year, standard, no upfront.")
-    return replace(table, columns=columns, above=()).at(rows)
+    return replace(table, columns=columns, title="").at(rows)
 
 
 def find(table: InputTable) -> tuple[Column, dict[str, Column]]:
@@ -101,17 +102,17 @@ def find(table: InputTable) -> tuple[Column, dict[str, Column]]:
 
 def _matching(headings: dict[Column, str], patterns: tuple[str, ...]) -> list[Column]:
     """Return the columns that match the first pattern that any does, and the hourly of those."""
-    each = ([c for c in headings if re.fullmatch(pattern, headings[c])] for pattern in patterns)
-    found = next(filter(None, each), [])
-    return [column for column in found if hours_in(column.name) == {1}] or found
+    matches = ([c for c in headings if re.fullmatch(pattern, headings[c])] for pattern in patterns)
+    columns = next(filter(None, matches), [])
+    return [column for column in columns if hours_in(column.name) == {1}] or columns
 
 
 def doubt(
     table: InputTable, types: Column, prices: Column, amounts: Numbers, hours: Numbers
 ) -> str:
     """Say why prices may not be for their stated `hours`, or for one hour where those are 0."""
-    known = [c for c in table.columns if re.fullmatch(f"{QUANTITY}|{_FEATURE}", words(c.name))]
-    known += [types, *unit_columns(table), *(c for c in table.numbers() if PRICE.search(c.name))]
+    known = [types, *table.headed(f"{QUANTITY}|{_FEATURE}|{UNIT}")]
+    known += [column for column in table.numbers() if PRICE.search(column.name)]
     notes = [f"{c.name} {v}" for c in table.columns if c not in known for v in c.cells if v]
     footers = [t for t in compress(types.cells, np.isnan(amounts)) if not re.match(r"\S+\d\S*$", t)]
     stated = set(hours[~np.isnan(hours)])
@@ -130,13 +131,8 @@ def doubt(
 
 def heading_units(heading: str) -> list[str]:
     """Return the currency that a heading names, and its words apart from those for the term."""
-    terms = "|".join(filter(None, (pattern for each in _PRICES.values() for pattern in each[::-1])))
+    terms = "|".join(filter(None, (name for names in _PRICES.values() for name in names[::-1])))
     return [currency_in(heading), re.sub(rf"\b({terms})\b", "", _words(heading)).strip()]
-
-
-def unit_columns(table: InputTable) -> list[Column]:
-    """Return the columns that give each row's currency or period."""
-    return [column for column in table.columns if _UNIT_COLUMN.fullmatch(words(column.name))]
 
 
 def hours_in(phrase: str) -> set[float]:
@@ -146,12 +142,12 @@ def hours_in(phrase: str) -> set[float]:
 
 def currency_in(phrase: str) -> str:
     """Return the currency that a heading or a cell names, if it does."""
-    return found[0] if (found := _CURRENCY.search(phrase)) else ""
+    return match[0] if (match := _CURRENCY.search(phrase)) else ""
 
 
 def _words(phrase: str) -> str:
-    said = words(_CURRENCY.sub(" ", phrase))
-    return _LENGTH_OF_RESERVATION.sub("", said) if re.search(r"reserved|\bri\b", said) else said
+    plain = words(_CURRENCY.sub(" ", phrase))
+    return _LENGTH_OF_RESERVATION.sub("", plain) if re.search(r"reserved|\bri\b", plain) else plain
 
 
 def unexplained(phrase: str) -> str:

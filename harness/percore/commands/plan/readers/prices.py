@@ -80,25 +80,25 @@ def _in_region(table: InputTable, region: str | None, notes: list[str]) -> Input
     columns = list(filter(None, map(table.named, ("region code", "region", "location"))))
     present = sorted(set(columns[0].cells) - {""}) if columns else []
     listed = text.listed(present)
-    if region and not columns:
-        notes.append(f"{table.path} does not say its region, so it is taken to be {region}.")
-    if not region and present[1:]:
-        if table.named("TermType"):
-            raise UsageError(f"{table.path} has the regions {listed}; choose with --region")
-        notes.append(f"{table.path} mixes the regions {listed}; choose with --region.")
-    if not region or not columns:
-        return table
-    rows = zip(*(column.cells for column in columns), strict=True)
-    if not (chosen := [row for row, names in enumerate(rows) if key(region) in map(key, names)]):
+    if region and columns:
+        rows = enumerate(zip(*(column.cells for column in columns), strict=True))
+        if chosen := [row for row, names in rows if key(region) in map(key, names)]:
+            return table.at(chosen)
         raise UsageError(f"{table.path} has no prices for {region}; it has {listed}")
-    return table.at(chosen)
+    if region:
+        notes.append(f"{table.path} does not say its region, so it is taken to be {region}.")
+    elif present[1:] and table.named("TermType"):
+        raise UsageError(f"{table.path} has the regions {listed}; choose with --region")
+    elif present[1:]:
+        notes.append(f"{table.path} mixes the regions {listed}; choose with --region.")
+    return table
 
 
 def _of_table(table: InputTable, terms: Collection[str], flags: ambiguity.Flags) -> PriceList:
     """Return a table's prices, each converted by the period that the file or the user gives it."""
     types, columns = price_columns.find(table)
     used = {term: column for term, column in columns.items() if term in terms}
-    prices, beside = PriceList(), price_columns.unit_columns(table)
+    prices, beside = PriceList(), table.headed(price_columns.UNIT)
     if RESERVED in used and any(key(c.name).startswith("upfront") for c in table.numbers()):
         raise table.refusal("has an upfront cost; spread it over the reserved price, and remove it")
     for term, column in used.items():  # The price on demand is the first.

@@ -26,10 +26,22 @@ def settle(
     read: Callable[[Flags], Reading], given: Flags, outcome: Callable[[Reading], str], content: str
 ) -> Reading:
     """Return what `read` makes of a file's `content`, or refuse it with each possible outcome."""
+
+    def readings_after(chosen: Flags, doubt: Ambiguous) -> Iterator[tuple[Flags, Reading]]:
+        """Yield each set of flags that leaves no doubt, so that one more try is enough."""
+        for choice in [choice for choice in doubt.choices if not set(choice) & set(chosen)]:
+            flags = {**chosen, **choice}
+            try:
+                yield flags, read({**given, **flags})
+            except Ambiguous as further:
+                yield from readings_after(flags, further)
+            except UsageError:
+                continue  # The file rules this choice out.
+
     try:
         return read(given)
     except Ambiguous as doubt:
-        readings = list(islice(_readings(read, given, {}, doubt), _MOST_READINGS))
+        readings = list(islice(readings_after({}, doubt), _MOST_READINGS))
         offers = {}
         for flags, reading in readings:
             typed = (word for pair in flags.items() for word in pair if word is not True)
@@ -44,17 +56,3 @@ def beginning(content: str) -> str:
     """Return a file's first lines, for a refusal to show."""
     lines = filter(str.strip, content[:100_000].split("\n"))
     return "It begins:" + "".join(f"\n  {line[:96]}" for line in islice(lines, 4))
-
-
-def _readings(
-    read: Callable[[Flags], Reading], given: Flags, chosen: Flags, doubt: Ambiguous
-) -> Iterator[tuple[Flags, Reading]]:
-    """Yield each set of flags that leaves no doubt, so that the user needs only one more try."""
-    for choice in [choice for choice in doubt.choices if not set(choice) & set(chosen)]:
-        flags = {**chosen, **choice}
-        try:
-            yield flags, read({**given, **flags})
-        except Ambiguous as further:
-            yield from _readings(read, given, flags, further)
-        except UsageError:
-            continue  # The file rules this choice out.

@@ -39,17 +39,17 @@ def read(text: str, path: str, unit: str | None = None, date_order: str | None =
 
 
 def _trace(table: InputTable, flags: Flags) -> Trace:
-    found = timestamps.find(table) or (table.numbers() if table.columns[1:] else table.columns)
-    if len(found) > 1 and not timestamps.find(table):
+    columns = timestamps.find(table) or (table.numbers() if table.columns[1:] else table.columns)
+    if len(columns) > 1 and not timestamps.find(table):
         raise table.refusal(f"has several columns that could hold the times; {_HEAD_THEM}")
-    if not found or units.stated(found[0].name):
+    if not columns or units.stated(columns[0].name):
         raise table.refusal("needs the time of each request, one on each line")
-    times = timestamps.joined(found)
+    times = timestamps.joined(columns)
     mark = table.usual_mark if table.columns[1:] or "," not in table.content else ""
     moments, unit_s = timestamps.seconds(times, mark, flags[timestamps.DATE_ORDER])
     if times.kind == Kind.NUMBER:
-        _refuse_lookalikes(table, times, moments, unit_s)
-    beside = [] if table.is_log else table.numbers(but=found)
+        _check_times(table, times, moments, unit_s)
+    beside = [] if table.is_log else table.numbers(but=columns)
     counts = units.possible_counts(beside)
     if (flags[UNIT] or _meaning_of_rows(table, beside, moments)) == COUNT:
         moments, spread_s = _expanded(table, counts, moments)
@@ -62,16 +62,12 @@ def _trace(table: InputTable, flags: Flags) -> Trace:
     if len(moments) < 2 or not (span_s := np.ptp(moments)) > 1e-9:
         raise table.refusal("needs at least two different timestamps, one on each line")
     column = f"the column {times.name!r} of " if times.name and table.columns[1:] else ""
-    return Trace(
-        np.diff(np.sort(moments)).tolist(),
-        f"Read {len(moments):,} arrivals from {column}{table.path}: they span {duration(span_s)}, "
-        f"at {number((len(moments) - 1) / span_s)} a second.{remark}",
-    )
+    span = f"they span {duration(span_s)}, at {number((len(moments) - 1) / span_s)} a second"
+    description = f"Read {len(moments):,} arrivals from {column}{table.path}: {span}.{remark}"
+    return Trace(np.diff(np.sort(moments)).tolist(), description)
 
 
-def _refuse_lookalikes(
-    table: InputTable, times: Column, moments: Numbers, unit: float | None
-) -> None:
+def _check_times(table: InputTable, times: Column, moments: Numbers, unit_s: float | None) -> None:
     """Raise UsageError if what was read as timestamps may be something else."""
     if table.separator == ",":  # It may be 0,5 and 1,7, with decimal commas.
         is_doubtful = not timestamps.is_clock(times) and not (moments % 1).any()
@@ -84,8 +80,8 @@ def _refuse_lookalikes(
             "another column; write decimals with a point, or add a header such as timestamp,status"
         )
     # Whole numbers in JSON are often milliseconds, and 46035.5 may be a spreadsheet's date.
-    may_be_dates = unit == timestamps.DAY_S and not re.search("(?i)da[ty]", times.name)
-    if may_be_dates or not (table.separator or unit or (moments % 1).any()):
+    may_be_dates = unit_s == timestamps.DAY_S and not re.search("(?i)da[ty]", times.name)
+    if may_be_dates or not (table.separator or unit_s or (moments % 1).any()):
         raise table.refusal("has times with no unit; name them timestamp_s, timestamp_ms or date")
     is_sure = timestamps.is_named(times) and timestamps.NEVER_A_DURATION.search(times.name)
     # Times are near their neighbours, even in a log that is reversed or in order of completion.

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import math
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum
@@ -76,9 +74,9 @@ class Column:
     @cached_property
     def kind(self) -> Kind:
         """What most of its cells hold, leaving aside the missing ones."""
-        kinds = Counter(map(kind_of, islice(filter(None, self.cells), SAMPLE_ROWS)))
-        del kinds[Kind.MISSING]
-        return max(Kind, key=kinds.__getitem__)
+        sample = islice(filter(None, self.cells), SAMPLE_ROWS)
+        kinds: list[Kind] = [kind for kind in map(kind_of, sample) if kind != Kind.MISSING]
+        return max(Kind, key=kinds.count)
 
     def where(self, row: int) -> str:
         """Say where a cell is."""
@@ -116,7 +114,7 @@ class Column:
 
 def _number(cell: str, mark: str, unit: str) -> float | None:
     if cell.casefold() in _MISSING:
-        return math.nan
+        return np.nan
     if not (match := NUMBER.fullmatch(cell)) or not re.fullmatch(f"|{unit}", unit_of(cell)):
         return None
     digits, scale, mark = digits_of(cell), (match["scale"] or "").lower(), mark or "."

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import product
@@ -30,16 +29,16 @@ _TWO_NUMBERS = re.compile(r"\d+(,| +)\d+")
 
 def read(typed: list[str]) -> Sizes | None:
     """Return the distribution of all the entries of `--sizes`, which vary independently."""
-    each = [_of_entry(SizesEntry.of(entry)) for entry in typed]
-    names = [name for sizes in each for name in sizes.dimensions]
-    if twice := [name for name, count in Counter(names).items() if count > 1]:
+    mixes = [_of_entry(SizesEntry.of(entry)) for entry in typed]
+    names = [name for sizes in mixes for name in sizes.dimensions]
+    if twice := [name for name in names if names.count(name) > 1]:
         raise UsageError(f"--sizes gives {twice[0]} twice; a run has one mix of sizes")
     if len(names) > _MOST_DIMENSIONS:
         raise UsageError(
             f"--sizes gives {text.listed(names, 8)}, and takes at most {_MOST_DIMENSIONS} "
             "dimensions; choose a table's column with --sizes DIM=FILE#COLUMN"
         )
-    return reduce(mix.independent, each) if each else None
+    return reduce(mix.independent, mixes) if mixes else None
 
 
 def _of_entry(entry: SizesEntry) -> Sizes:

@@ -36,14 +36,9 @@ def _text_in(record: dict[str, Any]) -> Any:
         pair = fields.get("text_pair")
         return fields["text"] if pair is None else [fields["text"], pair]
     # Lists and objects may hold the texts, as with a query and its documents.
-    others = {
-        key: value
-        for key, value in fields.items()
-        if isinstance(value, str | list | dict) and not _NOT_A_TEXT.fullmatch(key)
-    }
-    return next(
-        (value for value in others.values() if isinstance(value, str) and len(others) == 1), None
-    )
+    values = [value for key, value in fields.items() if not _NOT_A_TEXT.fullmatch(key)]
+    candidates = [value for value in values if isinstance(value, str | list | dict)]
+    return candidates[0] if len(candidates) == 1 and isinstance(candidates[0], str) else None
 
 
 def _parsed(line: str, where: str) -> Text:

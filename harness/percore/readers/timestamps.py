@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import re
 from dataclasses import dataclass, replace
 from datetime import datetime, timezone
@@ -34,6 +33,7 @@ NEVER_A_DURATION = re.compile(r"stamp|arriv|start|created|received|epoch|unix|of
 _UNIX_TIME = re.compile(r"1\d{9}(\d{3}){0,3}([.,]\d+)?")  # It spans 2001 to 2033.
 _ROUNDED_BY_A_SPREADSHEET = re.compile(r"1[.,]\d{2,5}E\+(09|1\d)")
 _SPREADSHEET_DAYS = (36_526, 73_051)  # They count from 1900, so these are 2000 and 2100.
+_EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 _LATEST_S = 5e9  # This is in 2128.
 _NUMERIC_DAY = re.compile(r"(\d\d?)[-/.](\d\d?)[-/.](\d{2,4})\b")
 
@@ -50,9 +50,9 @@ def is_clock(column: Column) -> bool:
 
 def find(table: InputTable) -> list[Column]:
     """Return the column of times, or those of a day and a time, or nothing if none is evident."""
-    found = [c for c in table.columns if is_clock(c) or (c.kind == Kind.NUMBER and is_named(c))]
+    likely = [c for c in table.columns if is_clock(c) or (c.kind == Kind.NUMBER and is_named(c))]
     days = table.of_kind(Kind.DAY)
-    times = [column for column in found if column not in days]
+    times = [column for column in likely if column not in days]
     preferences = [
         [column for column in times if "stamp" in column.name.casefold()],
         [column for column in times if is_clock(column) and is_named(column)],
@@ -60,8 +60,8 @@ def find(table: InputTable) -> list[Column]:
         times or days,
     ]
     best = next((columns for columns in preferences if len(columns) == 1), None)
-    if not best and found:
-        names = " and ".join(repr(column.name or column.cells[0]) for column in found)
+    if not best and likely:
+        names = " and ".join(repr(column.name or column.cells[0]) for column in likely)
         raise table.refusal(f"has the times {names}; head only the one to use timestamp")
     if not best or best == days or not re.match(r"\d\d?(:|$|\.0$| ?[ap]m)", best[0].cells[0], re.I):
         return best or []
@@ -80,10 +80,10 @@ def joined(columns: list[Column]) -> Column:
 
 def unit_s(heading: str) -> float | None:
     """Return the unit of times that are plain numbers, if their heading gives it."""
-    said = words(heading).replace(" of day", "")
-    if not _TIME_HEADING.fullmatch(said):  # `Requests per hour` names no unit of the times.
-        said = "" if " per " in said else said.rpartition(" ")[2]
-    unit = next((word for word in reversed(said.split()) if re.fullmatch(_UNIT, word)), "")
+    plain = words(heading).replace(" of day", "")
+    if not _TIME_HEADING.fullmatch(plain):  # `Requests per hour` names no unit of the times.
+        plain = "" if " per " in plain else plain.rpartition(" ")[2]
+    unit = next((word for word in reversed(plain.split()) if re.fullmatch(_UNIT, word)), "")
     return period_s(unit) or next((_PARTS_S[n] for n in _PARTS_S if re.fullmatch(n, unit)), None)
 
 
@@ -139,11 +139,12 @@ def _moment(cell: str, order: str) -> float:
     """Return a timestamp in seconds. Its parts are parsed apart, since few of them differ."""
     if cell[4:5] == "-":
         with contextlib.suppress(ValueError):
-            return _since_1970(datetime.fromisoformat(cell))
+            moment = datetime.fromisoformat(cell)
+            return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp()
     if compact := COMPACT.fullmatch(cell):
         cell = "{}-{}-{} {}:{}:{}".format(*compact.groups("00"))
     if not (parts := TIMESTAMP.fullmatch(cell)):
-        return _parsed(cell, order) if DAY.fullmatch(cell) else math.nan
+        return _parsed(cell, order) if DAY.fullmatch(cell) else np.nan
     day, clock, second, half, zone = parts.groups("")
     time_s = _parsed(f"{clock} {half} {zone}", order) + float(second.replace(",", ".") or 0)
     return _parsed(day, order) + time_s if day else time_s
@@ -153,13 +154,9 @@ def _moment(cell: str, order: str) -> float:
 def _parsed(part: str, order: str) -> float:
     fields = dates.parserinfo(order == "dmy" and not part[:4].isdecimal(), order == "ymd")
     try:
-        return _since_1970(dates.parse(part, fields, default=datetime(1970, 1, 1)))
+        return dates.parse(part, fields, default=_EPOCH).timestamp()
     except (ValueError, OverflowError):
-        return math.nan
-
-
-def _since_1970(moment: datetime) -> float:
-    return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp()
+        return np.nan
 
 
 @dataclass(frozen=True)

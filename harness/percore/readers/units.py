@@ -91,20 +91,20 @@ def parse(typed: str) -> Unit:
 def stated(heading: str) -> Unit | None:
     """Return the unit that a heading states, or that its PromQL query gives."""
     heading = _LABELS.sub("", re.sub(r"\{.*(status|code)=~?\W[45].*", "errors", heading)).strip()
-    said, query = words(heading), _QUERY.fullmatch(heading)
+    plain, query = words(heading), _QUERY.fullmatch(heading)
     if objection(heading) or (query and query["function"] == "increase" and not query["period"]):
         return None
     if query and not _OTHER_METRIC.search(query["metric"]):
         return _rate(query) if query["function"] == "increase" else Unit(RATE)
-    if match := _RATE.fullmatch(said):
+    if match := _RATE.fullmatch(plain):
         return _rate(match)
-    if query or re.search(rf"\b(?=\w\w)({PERIOD}|rolling|moving)\b|\d [smhd] (?!\d)", said):
+    if query or re.search(rf"\b(?=\w\w)({PERIOD}|rolling|moving)\b|\d [smhd] (?!\d)", plain):
         return None
-    if re.fullmatch(f"{_SUBJECT}rate", said) or re.search(r":i?rate\d+[smh]$", heading):
+    if re.fullmatch(f"{_SUBJECT}rate", plain) or re.search(r":i?rate\d+[smh]$", heading):
         return Unit(RATE)
     if _COUNTER.fullmatch(heading):
         return Unit(COUNTER)
-    return Unit(COUNT) if _COUNT.fullmatch(said) else None
+    return Unit(COUNT) if _COUNT.fullmatch(plain) else None
 
 
 def rate_in(sentence: str) -> Unit | None:
@@ -126,19 +126,18 @@ def possible_counts(columns: list[Column]) -> list[Column]:
 def objection(phrase: str) -> str | None:
     """Return how a heading, a title or a note may change the meaning of the values, if it may."""
     # A histogram's `_count` is that of the requests, whatever it measured of them.
-    said = words(re.sub(r"\[\w+\]\)|\w*seconds_count\b|rate\d+m$", "", _LABELS.sub("", phrase)))
-    said = re.sub(_PER, "", said, count=1) if rate_in(phrase) else said
-    causes = (cause for pattern, cause in _OBJECTIONS.items() if re.search(pattern, said))
+    plain = words(re.sub(r"\[\w+\]\)|\w*seconds_count\b|rate\d+m$", "", _LABELS.sub("", phrase)))
+    plain = re.sub(_PER, "", plain, count=1) if rate_in(phrase) else plain
+    causes = (cause for pattern, cause in _OBJECTIONS.items() if re.search(pattern, plain))
     return next((f"{phrase[:60]!r} {cause}" for cause in causes), None)
 
 
 def _rate(match: re.Match[str]) -> Unit:
-    if match["period"]:
-        return Unit(RATE, int(match["many"] or 1) * (period_s(match["period"]) or 1))
-    return Unit(RATE, period_s(match["short"][-1]) or 1)
+    period = match["period"] or match["short"][-1]
+    return Unit(RATE, int(match["many"] or 1) * (period_s(period) or 1))
 
 
-def may_be_counter(values: Numbers, least_rises: int = 2) -> bool:
+def may_be_counter(values: Numbers, least_rises: int) -> bool:
     """Return whether a series rises, and falls as seldom as a process starts again."""
     gains = np.diff(values[~np.isnan(values)])
     return bool((gains > 0).sum() >= max(least_rises, 4 * (gains < 0).sum()))

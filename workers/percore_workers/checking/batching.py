@@ -39,9 +39,8 @@ def test(model: SingleItems) -> BatchingReport:
         if not fitting:
             return {"axes": {}, "fault": f"its output '{name}' has no row for each item"}
         for axis in fitting:
-            if _is_unchanged(
-                alone, name, [array.take([0] * model.fewest, axis) for array in arrays]
-            ):
+            rows = [array.take([0] * model.fewest, axis) for array in arrays]
+            if _is_unchanged(alone, name, rows):
                 axes.setdefault(name, axis)
         if name not in axes:
             fault = f"an item's output '{name}' depends on the other items of its batch"

@@ -56,13 +56,8 @@ def check(outputs: dict[str, Any], against: CheckAgainst, precision: str) -> Che
         actual, expected, precision, against.get("sensitivity"), against.get("precise", ()), scales
     )
     unjudged = {*verdict["left_out"], *(set(against["outputs"]) - set(expected))}
-    left_out = [name for name in against["outputs"] if name in unjudged]
-    return {
-        **verdict,
-        "reference": against.get("model"),
-        "reference_dtype": against.get("dtype"),
-        "left_out": left_out,
-    }
+    verdict["left_out"] = [name for name in against["outputs"] if name in unjudged]
+    return {**verdict, "reference": against.get("model"), "reference_dtype": against.get("dtype")}
 
 
 def judge(
@@ -95,26 +90,24 @@ def judge(
             )
         scale = (scales or {}).get(name, 0)
         if problem and error and _is_near_zero(wanted, error, tolerance, name in precise, scale):
-            unjudgeable = (
-                f"is near zero and differs by up to {error['max_error']:.0e}, "
+            left_out.append(name)
+            undecided.append(
+                f"output '{name}' is near zero and differs by up to {error['max_error']:.0e}, "
                 "which could be either rounding or a fault"
             )
         elif problem and _is_unstable(ours, wanted, (sensitivity or {}).get(name, 0)):
-            unjudgeable = (
-                "changes as much in the reference itself when the inputs are rounded otherwise"
+            left_out.append(name)
+            undecided.append(
+                f"output '{name}' changes as much in the reference itself when the inputs are "
+                "rounded otherwise"
             )
         else:
-            unjudgeable = None
-        if unjudgeable:
-            undecided.append(f"output '{name}' {unjudgeable}")
-            left_out.append(name)
-            continue
-        if error:
-            errors.append(error)
-        if problem:
-            failures.append(f"output '{name}' {problem}")
-        elif error or (_is_discrete(wanted) and wanted.size):
-            passes += 1
+            if error:
+                errors.append(error)
+            if problem:
+                failures.append(f"output '{name}' {problem}")
+            elif error or (_is_discrete(wanted) and wanted.size):
+                passes += 1
     verdict: CheckReport = {"precision": precision, "tolerance": tolerance, "left_out": left_out}
     return {**verdict, **_worst(errors), **_status(failures, passes, undecided)}
 

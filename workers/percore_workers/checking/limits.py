@@ -43,15 +43,15 @@ def other_lengths(model: SingleItems) -> list[Length]:
 
 def reports(model: SingleItems) -> list[LengthReport]:
     """Return how far each length may go."""
-    found = [_longest(model, length) for length in model.lengths]
-    limited = [length for length, (_, is_limit) in zip(model.lengths, found) if is_limit]
-    corner = sizes_of(limited, [size for size, is_limit in found if is_limit])
+    longest = [_longest(model, length) for length in model.lengths]
+    limited = [length for length, (_, is_limit) in zip(model.lengths, longest) if is_limit]
+    corner = sizes_of(limited, [size for size, is_limit in longest if is_limit])
     if len(limited) > 1 and not model.takes(model.resized(corner)):
         # They share one limit, as a query and its document do, so none has its own.
-        found = [(length.measured, False) for length in model.lengths]
+        longest = [(length.measured, False) for length in model.lengths]
     return [
         {"name": length.name, "axes": length.axes, "longest": size, "is_limit": is_limit}
-        for length, (size, is_limit) in zip(model.lengths, found)
+        for length, (size, is_limit) in zip(model.lengths, longest)
     ]
 
 

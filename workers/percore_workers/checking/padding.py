@@ -7,7 +7,7 @@ may read the last position or look for its pad token, and one with no mask may i
 from __future__ import annotations
 
 from itertools import product
-from typing import TYPE_CHECKING, Any, Iterator
+from typing import TYPE_CHECKING, Any, Dict, Iterator
 
 import numpy as np
 
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 _MINUS_INFINITY = -1e4  # An additive mask holds this or less, and fp16 can hold it.
 # A label may stay the same by chance, so a model with no real numbers to compare gets more items.
 _ITEMS, _ITEMS_FOR_LABELS = 9, 36
+_Values = Dict[str, float]  # This has one value for each of some inputs.
 
 
 def test(model: SingleItems) -> PaddingReport:
@@ -66,7 +67,7 @@ def real_values_of_mask(model: SingleItems, mask: str, axes: list[Axis]) -> list
 
     With such a value, cutting the other positions off these axes leaves the answer as it is.
     """
-    found, sizes = [], {(name, axis): model.item[name].shape[axis] for name, axis in axes}
+    values, sizes = [], {(name, axis): model.item[name].shape[axis] for name, axis in axes}
     whole = model.alone(model.item)
     for value in (True, False):
         span = real_span(model.item[mask], value)
@@ -74,8 +75,8 @@ def real_values_of_mask(model: SingleItems, mask: str, axes: list[Axis]) -> list
         if item[mask].size < model.item[mask].size and model.takes(item):
             padding = Padding(axes=axes, at_start=bool(span.start), fill={}, outputs={})
             if _agreement([(item, model.expected(item))], [whole], sizes, padding)[0] == "passed":
-                found.append(value)
-    return found
+                values.append(value)
+    return values
 
 
 def real_span(mask: Any, real: bool) -> slice:
@@ -87,11 +88,10 @@ def real_span(mask: Any, real: bool) -> slice:
 def _short_items(model: SingleItems, lengths: list[Length]) -> list[Arrays]:
     """Return items of several sizes and both signs, as zeros may be harmless beside only some."""
     has_reals = any(array.dtype.kind == "f" for array in model.alone(model.item).values())
+    to_try = [_sizes_to_try(length, place) for place, length in enumerate(lengths)]
     items = []
     for number in range(_ITEMS if has_reals else _ITEMS_FOR_LABELS):
-        sizes = [
-            _sizes_to_try(length, place)[number % _ITEMS] for place, length in enumerate(lengths)
-        ]
+        sizes = [choices[number % _ITEMS] for choices in to_try]
         item = model.resized(sizes_of(lengths, sizes), offset=number)
         if number % 2:
             names = {name for length in lengths for name, _ in length.axes}
@@ -112,26 +112,21 @@ def _sizes_to_try(length: Length, place: int) -> list[int]:
     return [min(size, largest) for size in sizes]
 
 
-def _mask_values(
-    model: SingleItems, sizes: Sizes
-) -> Iterator[tuple[dict[str, float], dict[str, float]]]:
+def _mask_values(model: SingleItems, sizes: Sizes) -> Iterator[tuple[_Values, _Values]]:
     """Yield the values that the masks might have at real positions, and at padded ones."""
-    each = {}
+    options = {}
     for name in (name for name, _ in sizes if is_mask(name, model.item[name])):
-        pairs: list[tuple[float, float]] = [(1, 0), (0, 1)]
-        if not model.item[name].flat[0]:
-            pairs.reverse()
-        if model.item[name].dtype.kind == "f":
-            pairs.append((0, _MINUS_INFINITY))
-        each[name] = pairs
-    for chosen in product(*each.values()):
+        mask = model.item[name]
+        pairs: list[tuple[float, float]] = [(1, 0), (0, 1)] if mask.flat[0] else [(0, 1), (1, 0)]
+        options[name] = [*pairs, (0, _MINUS_INFINITY)] if mask.dtype.kind == "f" else pairs
+    for chosen in product(*options.values()):
         yield (
-            {name: real for name, (real, _) in zip(each, chosen)},
-            {name: fill for name, (_, fill) in zip(each, chosen)},
+            {name: real for name, (real, _) in zip(options, chosen)},
+            {name: fill for name, (_, fill) in zip(options, chosen)},
         )
 
 
-def _pad_ids(model: SingleItems, sizes: Sizes) -> list[dict[str, float]]:
+def _pad_ids(model: SingleItems, sizes: Sizes) -> list[_Values]:
     """Return the values that the token ids might be padded with, the model's own first."""
     for name, _ in sizes:
         if model.item[name].dtype.kind == "i" and not is_mask(name, model.item[name]):
@@ -205,9 +200,8 @@ def _of_fixed_length(model: SingleItems) -> PaddingReport:
     Its outputs keep their fixed shapes.
     """
     item = model.item
-    masks = [
-        name for name in model.batch_axes if is_mask(name, item[name]) and item[name].ndim == 2
-    ]
+    matrices = [name for name in model.batch_axes if item[name].ndim == 2]
+    masks = [name for name in matrices if is_mask(name, item[name])]
     if len(masks) != 1:
         return untested("it takes no shorter item, and has no mask")
     [mask] = masks

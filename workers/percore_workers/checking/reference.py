@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Callable, Dict, Sequence
+from typing import TYPE_CHECKING, Any, Callable, Sequence
 
 import numpy as np
 
 from percore_workers.checking import compare
 from percore_workers.inputs import feeds
 from percore_workers.inputs.declared import Axis
+from percore_workers.inputs.padding import Arrays
 
 if TYPE_CHECKING:
     from percore_workers.messages import ReferenceReply
 
 FILE = "reference.npz"
 _NUDGE = 1e-6  # This is about eight of the steps between fp32 numbers.
-Arrays = Dict[str, Any]
 Run = Callable[[Arrays], Arrays]
 
 
@@ -48,9 +48,8 @@ def write(run: Run, feed: Arrays, axes: Sequence[Axis], batch: int, folder: str)
         outputs, response = repeatable(run, feed)
         row_axes = {name: 0 for name, array in outputs.items() if np.shape(array)[:1] == (batch,)}
         outputs.update({name: np.take(outputs[name], rows, 0) for name in row_axes})
-    scales = _scales_of_scores(
-        run, with_rows(feed, axes, rows) if few else feed, outputs, len(rows)
-    )
+    used = with_rows(feed, axes, rows) if few else feed
+    scales = _scales_of_scores(run, used, outputs, len(rows))
     saved = save(folder, outputs, rows, row_axes, batch, scales)
     return {**saved, "sensitivity": response.sensitivity, "precise": response.precise}
 
@@ -65,9 +64,8 @@ def save(
 ) -> ReferenceReply:
     """Save expected outputs, and describe them. An output that is None is left out of the check."""
     arrays = {name: array for name, array in outputs.items() if array is not None}
-    arrays.update(
-        {compare.SCALE_OF + name: np.array(scale) for name, scale in (scales or {}).items()}
-    )
+    for name, scale in (scales or {}).items():
+        arrays[compare.SCALE_OF + name] = np.array(scale)
     feeds.save(os.path.join(folder, FILE), arrays)
     return {"outputs": list(outputs), "rows": list(rows), "axes": axes or {}, "batch": batch}
 
@@ -124,11 +122,8 @@ def repeatable(run: Run, feed: Arrays) -> tuple[Arrays, Response]:
 
 def _nudged(value: Any) -> Any:
     """Return real numbers changed in their last few bits, as other rounding would change them."""
-    if (
-        not isinstance(value, np.ndarray)
-        or value.dtype.kind != "f"
-        or (value == value.round()).all()
-    ):
+    is_real = isinstance(value, np.ndarray) and value.dtype.kind == "f"
+    if not is_real or (value == value.round()).all():
         return value
     factors = 1 + _NUDGE * np.random.default_rng(0).standard_normal(value.shape, np.float32)
     return np.asarray(value * factors, value.dtype)

@@ -142,8 +142,5 @@ def _write_probe(
         outputs = model.alone(feed)
         return {**outputs, **{name: outputs[name].take([0], axis) for name, axis in axes.items()}}
 
-    has_answer = model.takes(item)
-    return {
-        "folder": name,
-        "answer": reference.write(answer, item, [], 1, folder) if has_answer else None,
-    }
+    saved = reference.write(answer, item, [], 1, folder) if model.takes(item) else None
+    return {"folder": name, "answer": saved}

@@ -16,9 +16,9 @@ def positions_per_s(sized: Sized, throughput: Estimate | None) -> Estimate | Non
     """Return the rate of real positions, from the rate of items."""
     if not sized.sizes or not throughput:
         return None
-    each = mix.mean_positions(sized.sizes)
-    low, high = (None if end is None else end * each for end in (throughput.low, throughput.high))
-    return Estimate(mean=throughput.mean * each, low=low, high=high)
+    size = mix.mean_positions(sized.sizes)
+    low, high = (None if end is None else end * size for end in (throughput.low, throughput.high))
+    return Estimate(mean=throughput.mean * size, low=low, high=high)
 
 
 def bands(sized: Sized, workers: list[CaseWorker]) -> list[SizeBand]:
@@ -51,9 +51,8 @@ def warnings(workers: list[TrialWorker]) -> list[str]:
             f"{text.duration(max(compiles) / 1e3)}. That lowers the rate; give --buckets auto:4, "
             "or a longer --warmup."
         )
-    if unfinished := [
-        warmup for warmup in warmups if warmup.cold_share > (0 if compiles else _RARE)
-    ]:
+    allowed = 0 if compiles else _RARE
+    if unfinished := [warmup for warmup in warmups if warmup.cold_share > allowed]:
         least = min(unfinished, key=lambda warmup: warmup.shapes_warmed)
         sentences.append(
             f"Warm-up had time for only {least.shapes_warmed:,} of the {least.shapes:,} shapes, "

@@ -50,14 +50,12 @@ def summarised(case: Case, risk: float) -> Case:
     # The trials before a failure stay in the file, but they are a set chosen by survival.
     trials = case.trials if case.status == "ok" else []
     throughput = intervals.estimate([trial.throughput for trial in trials], risk)
-    is_one_call = bool(trials) and not case.parts  # Different models' calls are not pooled.
+    is_pooled = bool(trials) and not case.has_parts  # Different models' calls are not pooled.
     case = case.model_copy(
         update={
             "throughput": throughput,
             "subtotals": _subtotals(case, trials, risk),
-            "latency_ms": latency(worker.histogram for worker in case.workers)
-            if is_one_call
-            else None,
+            "latency_ms": latency(w.histogram for w in case.workers) if is_pooled else None,
             "parts": parts.summarised(case, trials, risk),
             "placement": _placement(case) if trials else None,
             "workers": [_summarised_worker(worker, trials, risk) for worker in case.workers],
@@ -111,7 +109,7 @@ def _scaling(case: Case, trials: list[Trial], risk: float) -> Fields:
     alone = (worker.solo_histogram if took_turns else worker.histogram for worker in case.workers)
     return {
         "solo_throughput": None if case.divides_workers else intervals.estimate(per_worker, risk),
-        "solo_latency_ms": latency(alone) if ideals and not case.parts else None,
+        "solo_latency_ms": latency(alone) if ideals and not case.has_parts else None,
         "efficiency": intervals.estimate([t.throughput / ideal for t, ideal in ideals], risk),
         "efficiency_estimated": any(
             worker.solo_throughput is None for trial, _ in ideals for worker in trial.workers

@@ -5,15 +5,16 @@ from __future__ import annotations
 import contextlib
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, NoReturn, cast
 
 import numpy as np
 import psutil
 
-from percore.commands.deploy import client as requests
-from percore.commands.deploy.client import Client, Post, ServerFailed
+from percore.commands.deploy.client import ServerFailed, whole_batch
+from percore.commands.deploy.served_model import ServedModel
 from percore.commands.deploy.server import RunningServer
 from percore.commands.deploy.setup import DeployedSetup
 from percore.results.models import Check
@@ -30,72 +31,62 @@ _MOST_QUEUED, _QUEUEING_S = 256, 0.3
 
 @dataclass(frozen=True)
 class _Probe:
-    """A request of one item, and what the server owes it."""
+    """A request of one item, and the answer that the server must give."""
 
     inputs: dict[str, Any]
     answer: CheckAgainst | None  # The model itself fails on a request that has none.
     may_be_refused: bool
 
 
-def check(setup: DeployedSetup, server: RunningServer, client: Client) -> list[Check]:
-    """Return each model's check, or raise ServerFailed if an answer is wrong."""
-    return [
-        _AnswerChecker(setup, server, client, model).check() for model in range(len(setup.names))
-    ]
-
-
-class _AnswerChecker:
+class AnswerChecker:
     """Checks the answers of one model."""
 
-    def __init__(
-        self, setup: DeployedSetup, server: RunningServer, client: Client, model: int
-    ) -> None:
-        self._setup, self._server, self._client, self._model = setup, server, client, model
-        self._part = setup.prepared.parts[model]
+    def __init__(self, setup: DeployedSetup, server: RunningServer, model: ServedModel) -> None:
+        self._case, self._server, self._model, self._part = setup.case, server, model, model.part
         self._workers = {
-            index
-            for index, worker in enumerate(setup.prepared.workers)
-            if any(part is self._part for part in worker.parts)
+            index for index, worker in enumerate(setup.prepared.workers) if model.runs_on(worker)
         }
 
     def check(self) -> Check:
-        """Send the measured batch to every worker, and then single items, alone and together."""
-        answers = self._from_every_worker()
+        """Send the measured batch to every worker, and then single items, alone and together.
+
+        It raises ServerFailed if an answer is wrong.
+        """
+        answers = self._answer_of_each_worker()
         if not self._part.reference:
-            return self._setup.case.models[self._model].check
+            return self._case.models[self._model.index].check
         checks = [
-            self._judged(answer, self._part.reference, "the measured batch") for answer in answers
+            self._compare(answer, self._part.reference, "the measured batch") for answer in answers
         ]
         probes = list(self._probes())
         for probe in probes:
-            self._judge_probe(
-                probe, self._client.ask(self._post(probe, wire.listed)).result(), "alone"
-            )
+            self._check_reply(probe, self._send(probe, wire.listed).result(), "alone")
         # The workers find these waiting, and so put items of different sizes into one batch.
         enough = len(self._workers) * self._part.task.batch * 2
         mixed = probes * -(-min(enough, _MOST_QUEUED) // max(1, len(probes)))
         with self._workers_paused():
-            replies = [self._client.ask(self._post(probe, wire.packed)) for probe in mixed]
+            replies = [self._send(probe, wire.packed) for probe in mixed]
             time.sleep(_QUEUEING_S)
         for probe, reply in zip(mixed, replies, strict=True):
-            self._judge_probe(probe, reply.result(), "beside others")
+            self._check_reply(probe, reply.result(), "beside others")
         answered = [feeds.load(probe.answer["file"]) for probe in probes if probe.answer]
         if answered and all(_are_equal(outputs, answered[0]) for outputs in answered):
             return Check(status="inconclusive", reason="the model gave every item the same answer")
         return checks[-1]
 
-    def _from_every_worker(self) -> list[dict[str, Any]]:
-        post, answers = requests.whole_batch(self._setup, self._model), dict[int, Any]()
+    def _answer_of_each_worker(self) -> list[dict[str, Any]]:
+        post, answers = whole_batch(self._model), dict[int, Any]()
+        copies = _CHECKS_FOR_EACH_WORKER * len(self._workers)
         for _ in range(_MOST_TRIES):  # No client can choose which worker answers.
             if self._workers - set(answers):
-                each = self._client.answers(post, _CHECKS_FOR_EACH_WORKER * len(self._workers))
-                answers |= {answer["worker"]: answer for answer in each}
+                for answer in self._server.client.answers(post, copies):
+                    answers[answer["worker"]] = answer
         if silent := sorted(self._workers - set(answers)):
             raise ServerFailed(f"worker {silent[0]} never answered")
         return list(answers.values())
 
     def _probes(self) -> Iterator[_Probe]:
-        served, part = self._setup.models[self._model], self._part
+        served, part = self._model, self._part
         assert served.requests and part.reference
         layout = RequestLayout(
             feeds.load(part.task.inputs), dict(part.model.batch_axes), served.requests
@@ -112,12 +103,12 @@ class _AnswerChecker:
             except BadRequest:
                 yield _Probe(inputs, answer, may_be_refused=True)
 
-    def _post(self, probe: _Probe, encode: Any) -> Post:
+    def _send(self, probe: _Probe, encode: Callable[[Any], Any]) -> Future[tuple[int, bytes]]:
         inputs = {name: encode(array) for name, array in probe.inputs.items()}
-        body = {"model": self._setup.names[self._model], "inputs": inputs}
-        return self._setup.path_of(self._model), json.dumps(body).encode()
+        body = json.dumps({"model": self._model.name, "inputs": inputs})
+        return self._server.client.ask((self._model.path, body.encode()))
 
-    def _judge_probe(self, probe: _Probe, reply: tuple[int, bytes], how: str) -> None:
+    def _check_reply(self, probe: _Probe, reply: tuple[int, bytes], how: str) -> None:
         status, body = reply
         what = f"a request with {feeds.describe(probe.inputs)}, sent {how}"
         if status != 200:
@@ -126,14 +117,14 @@ class _AnswerChecker:
         elif not probe.answer:
             raise ServerFailed(f"it gave an answer to {what}, though the model itself fails on it")
         else:
-            self._judged(json.loads(body, parse_constant=_refuse_constant), probe.answer, what)
+            self._compare(json.loads(body, parse_constant=_refuse_constant), probe.answer, what)
 
-    def _judged(self, answer: dict[str, Any], against: CheckAgainst, what: str) -> Check:
+    def _compare(self, answer: dict[str, Any], against: CheckAgainst, what: str) -> Check:
         task, worker = self._part.task, answer["worker"]
         reports = self._server.reports[worker]["effective"]
-        effective = reports[self._model if self._setup.case.shares_workers else 0]
-        used = [task.dtype, task.details.get("precision"), task.details["dtype"]]
-        precision = coarsest(*used, effective.get("precision"), effective.get("rounding"))
+        effective = reports[self._model.index if self._case.shares_workers else 0]
+        dtypes = [task.dtype, task.details.get("precision"), task.details["dtype"]]
+        precision = coarsest(*dtypes, effective.get("precision"), effective.get("rounding"))
         expected = feeds.load(against["file"])
         arrays = {
             name: _array(value, expected.get(name)) for name, value in answer["outputs"].items()

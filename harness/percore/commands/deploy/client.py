@@ -16,7 +16,7 @@ import numpy as np
 
 from percore.artifacts.prepared import PreparedPart
 from percore.capacity.queue_model import Times
-from percore.commands.deploy.setup import DeployedSetup
+from percore.commands.deploy.served_model import ServedModel
 from percore_workers.deployed import wire
 from percore_workers.inputs import feed_sets, feeds
 from percore_workers.timing.cycle import spread_order
@@ -39,29 +39,27 @@ class Reply:
     call: int
 
 
-def example(setup: DeployedSetup, model: int) -> dict[str, Any]:
+def example(model: ServedModel) -> dict[str, Any]:
     """Return a request of one item, for a user to try. Its values are made up."""
-    part = setup.prepared.parts[model]
-    if not part.task.inputs:
-        return _body(setup, model, part.task.sizes, 1)
-    return _body(setup, model, feeds.load(str(setup.models[model].examples[part.task.inputs])), 1)
+    task = model.part.task
+    feed = feeds.load(str(model.examples[task.inputs])) if task.inputs else task.sizes
+    return _body(model, feed, 1)
 
 
-def whole_batch(setup: DeployedSetup, model: int) -> Post:
-    """Return the request whose outputs the reference has."""
-    part = setup.prepared.parts[model]
-    feed = feeds.load(part.task.inputs) or part.task.sizes
-    return setup.path_of(model), json.dumps(_body(setup, model, feed, part.task.batch)).encode()
+def whole_batch(model: ServedModel) -> Post:
+    """Return a request of the measured batch, whose right outputs the reference holds."""
+    task = model.part.task
+    return _post(model, feeds.load(task.inputs) or task.sizes, task.batch)
 
 
 class Client:
-    """Its threads each keep a connection. Always call `close`."""
+    """An HTTP client whose threads each keep a connection. Always call `close`."""
 
-    def __init__(self, setup: DeployedSetup, port: int) -> None:
+    def __init__(self, models: list[ServedModel], port: int) -> None:
         self._port, self._local = port, threading.local()
         self._connections: list[http.client.HTTPConnection] = []
         self._threads = ThreadPoolExecutor(_MOST_IN_FLIGHT)
-        self._each_model = [_traffic(setup, model) for model in range(len(setup.names))]
+        self._traffic = [_traffic(model) for model in models]
 
     def close(self) -> None:
         """Drop what has not been sent, and close the connections."""
@@ -77,7 +75,7 @@ class Client:
         """Send a request that may be refused. The result is its status and its answer."""
         return self._threads.submit(self._exchange, post)
 
-    def flat_out(self, in_flight: int, seconds: float) -> float:
+    def peak_rate(self, in_flight: int, seconds: float) -> float:
         """Keep so many requests in flight, and return the rate in a window of that length.
 
         As in a trial, the window opens once all are under way, and a request that straddles an edge
@@ -86,13 +84,13 @@ class Client:
         spans: list[list[tuple[int, int]]] = [[] for _ in range(in_flight)]
         opened = closed = 0
 
-        def repeat(own: list[tuple[int, int]]) -> None:
-            while not (closed and own and own[-1][1] > closed):
+        def repeat(user_spans: list[tuple[int, int]]) -> None:
+            while not (closed and user_spans and user_spans[-1][1] > closed):
                 began = time.monotonic_ns()
-                own.append((began, max(reply.result().ended for reply in self._request())))
+                user_spans.append((began, _last_reply(self._request()).ended))
 
         with ThreadPoolExecutor(in_flight) as users:
-            running = [users.submit(repeat, own) for own in spans]
+            running = [users.submit(repeat, user_spans) for user_spans in spans]
             try:
                 while not all(spans) and not any(user.done() for user in running):
                     time.sleep(0.01)
@@ -102,7 +100,7 @@ class Client:
                 closed = time.monotonic_ns()
         for user in running:
             user.result()
-        began, ended = np.array([span for own in spans for span in own]).T
+        began, ended = np.array([span for user_spans in spans for span in user_spans]).T
         inside = np.clip(ended, opened, closed) - np.clip(began, opened, closed)
         return float((inside / (ended - began)).sum()) * 1e9 / (closed - opened)
 
@@ -119,12 +117,12 @@ class Client:
             if arrival - arrivals[oldest] > longest_wait_s * 1e9:
                 break
             sent.append(self._request())
-        last = [max((own.result() for own in each), key=lambda own: own.ended) for each in sent]
+        last = [_last_reply(replies) for replies in sent]
         latency = np.array([reply.ended for reply in last]) - opens - arrivals[: len(last)]
         return latency, np.array([reply.call for reply in last])
 
     def _request(self) -> list[Future[Reply]]:
-        posts = [post for requests in self._each_model for post in next(requests)]
+        posts = [post for requests in self._traffic for post in next(requests)]
         return [self._threads.submit(self._timed, post) for post in posts]
 
     def _timed(self, post: Post) -> Reply:
@@ -154,22 +152,23 @@ class Client:
         return response.status, answer
 
 
-def _traffic(setup: DeployedSetup, model: int) -> cycle[list[Post]]:
+def _last_reply(replies: list[Future[Reply]]) -> Reply:
+    """Wait for the replies to all the posts of one request, and return the one that came last."""
+    return max((reply.result() for reply in replies), key=lambda reply: reply.ended)
+
+
+def _traffic(model: ServedModel) -> cycle[list[Post]]:
     """Return the posts of one request after another, whose sizes have the measured mix."""
-    part, path = setup.prepared.parts[model], setup.path_of(model)
+    part = model.part
     count, calls = part.spec.per_request, part.calls
-
-    def post(feed: dict[str, Any], items: int) -> Post:
-        return path, json.dumps(_body(setup, model, feed, items)).encode()
-
     if not (calls and part.spec.sizes):
-        return cycle([[post(feeds.load(part.task.inputs), count)]])
-    each = [post(feed, 1) for feed in _feed_of_each_shape(part)]
-    order = spread_order(calls.shapes.of_items, [0] * len(each))
+        return cycle([[_post(model, feeds.load(part.task.inputs), count)]])
+    posts = [_post(model, feed, 1) for feed in _feed_of_each_shape(part)]
+    order = spread_order(calls.shapes.of_items, [0] * len(posts))
     # Threads share the cycle, and could not share a generator.
     firsts = range(0, count * len(order), count)
     return cycle(
-        [[each[order[n % len(order)]] for n in range(first, first + count)] for first in firsts]
+        [[posts[order[n % len(order)]] for n in range(first, first + count)] for first in firsts]
     )
 
 
@@ -181,12 +180,16 @@ def _feed_of_each_shape(part: PreparedPart) -> list[dict[str, Any]]:
     return [dict(zip(dimensions, shape, strict=True)) for shape in part.calls.shapes.shapes]
 
 
-def _body(setup: DeployedSetup, model: int, feed: dict[str, Any], items: int) -> dict[str, Any]:
-    part, named = setup.prepared.parts[model], {"model": setup.names[model]}
-    if not part.task.inputs:
-        return {**named, "items": items, "sizes": feed}
+def _post(model: ServedModel, feed: dict[str, Any], items: int) -> Post:
+    return model.path, json.dumps(_body(model, feed, items)).encode()
+
+
+def _body(model: ServedModel, feed: dict[str, Any], items: int) -> dict[str, Any]:
+    if not model.part.task.inputs:
+        return {"model": model.name, "items": items, "sizes": feed}
     rows = {
         name: np.take(feed[name], range(items), axis, mode="wrap")
-        for name, axis in part.model.batch_axes
+        for name, axis in model.part.model.batch_axes
     }
-    return {**named, "inputs": {name: wire.packed(own) for name, own in (feed | rows).items()}}
+    inputs = {name: wire.packed(array) for name, array in (feed | rows).items()}
+    return {"model": model.name, "inputs": inputs}

@@ -6,8 +6,9 @@ import os
 import re
 import subprocess
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -23,8 +24,8 @@ from percore.commands.deploy import readme, recorded_case, report, services, tri
 from percore.commands.deploy.deployment import Deployment
 from percore.commands.deploy.recorded_case import DeploySettings
 from percore.commands.deploy.replicas import replicas_for
-from percore.commands.deploy.served_model import ServedModel
-from percore.commands.deploy.setup import DeployedSetup, Listening
+from percore.commands.deploy.served_model import served_models
+from percore.commands.deploy.setup import DeployedSetup
 from percore.errors import UsageError, unknown
 from percore.host.cpu import Topology
 from percore.measure import closed_loop
@@ -37,16 +38,21 @@ from percore.reports.document import Block
 from percore.reports.sections.setup import setup_of
 from percore.results.figures import Record
 from percore.results.files import load_result
-from percore.results.models import Case, Deployed, Result
+from percore.results.models import Case, Deployed, Host, Result
 from percore.settings import table, values
 from percore.settings.from_result import words_to_verify
 from percore.settings.values import checked
 from percore_workers.deployed import manifest
 
 _TRITON = "triton"
-_WRITERS = {**services.WRITERS, _TRITON: triton.write}
+_WRITERS = {
+    "litserve": services.litserve,
+    "systemd": services.systemd,
+    "compose": services.compose,
+    "kubernetes": services.kubernetes,
+    _TRITON: triton.write,
+}
 _HOSTS = (services.LOOPBACK, "0.0.0.0", "::")  # LitServe takes no others.
-_ROUNDS = 3
 
 
 class Deploy(MeasuringCommand[DeploySettings]):
@@ -55,7 +61,7 @@ class Deploy(MeasuringCommand[DeploySettings]):
     settings_type = DeploySettings
     recorded: Case
     finish: Callable[[Measurement], None]
-    says: str = ""
+    announcement: str = ""
 
     def prepare(
         self, specs: list[CaseSpec], preparer: Preparer, topology: Topology, earlier: Result | None
@@ -66,9 +72,8 @@ class Deploy(MeasuringCommand[DeploySettings]):
             preparer.check_backends(spec.parts)
             prepared = preparer.case(replace(spec, timing={"duration": duration_s}))
             case = prepared.case
-            if (
-                marked(case, {"queue": recorded.queue}) if recorded.queue else case
-            ).id != recorded.id:
+            case_id = marked(case, {"queue": recorded.queue}).id if recorded.queue else case.id
+            if case_id != recorded.id:
                 continue
             if case.model_digest != recorded.model_digest:
                 is_built = any(part.source.model.startswith("torch:") for part in spec.parts)
@@ -77,15 +82,15 @@ class Deploy(MeasuringCommand[DeploySettings]):
                     f"{case.model} has changed since it was measured; measure it again{seed}"
                 )
             case.label = recorded.label
-            for own, old in zip(case.models, recorded.models, strict=True):
-                own.buckets, own.bucket_choice = old.buckets, old.bucket_choice
+            for model, measured in zip(case.models, recorded.models, strict=True):
+                model.buckets, model.bucket_choice = measured.buckets, measured.bucket_choice
             return [prepared]
         raise UsageError(
             f"{recorded.label} cannot be made again here; deploy it on the machine that measured it"
         )
 
     def intention(self, cases: list[PreparedCase]) -> str:
-        return self.says
+        return self.announcement
 
     def measure(self, measurement: Measurement) -> None:
         if error := measurement.cases[0].case.error:
@@ -136,18 +141,18 @@ def deploy(
     recorded, notes = recorded_case.chosen(source, case)
     folder, target, progress = os.fspath(out), target.strip().lower(), progress or Progress()
     _check_flags(target, verify, image, plan, for_verify=bool(p99 or budget or save))
-    listening = _listening(host, port)
+    address, port_number = _address(host, port)
     order, zones = replicas_for(plan, recorded, verifier.SERVER) if plan else (None, 1)
     written_for = {
         "model": recorded.model_digest,
         "--for": target,
         "--host": host,
-        "--port": port and listening.port,
+        "--port": port and port_number,
         "--image": image,
         "--plan": order and f"of {order.min_instances} to {order.instances} in {zones} zones",
     }
     is_written = _is_written(folder, recorded, written_for, verify)
-    written_for |= {"--host": listening.host, "--port": listening.port}
+    written_for |= {"--host": address, "--port": port_number}
 
     given = recorded_case.settings_of(source, recorded, file)
     given |= recorded_case.targets_met(recorded, given, p99)
@@ -165,23 +170,24 @@ def deploy(
         with run.paused(), tools.jobs:
             if cause := servable.case_obstacle(prepared, tools.preparer):
                 raise UsageError(f"{recorded.label} cannot be deployed: {cause}")
-            models = [ServedModel.of(part, tools) for part in prepared.parts]
+            models = served_models(recorded, prepared, tools)
         setup = DeployedSetup(
             source, recorded, prepared, models, written_for, session.topology, settings.max_wait,
-            listening, image, order, zones, notes,
+            address, port_number, image, order, zones, notes,
         )  # fmt: skip
-        notes.extend(_differences(setup, run.result))
+        notes.extend(_differences(setup, run.result.host))
         notes.extend(note for model in models for note in model.notes)
         if verify:
-            _check_litserve(run.cases[0].parts[0].runtime.python)
+            _check_litserve(prepared.parts[0].runtime.python)
         if not is_written:
             start = _write(setup, target, folder)
         if verify:
             gaps = arrival_gaps(settings, progress)
-            verifier.Verifier(run, settings, setup, _ROUNDS).verify(folder, gaps)
+            verifier.Verifier(run, settings, setup).verify(folder, gaps)
 
     command.recorded, command.finish = recorded, finish
-    command.says = _intention(settings) if verify else f"Writing {folder} for {recorded.label}."
+    writing = f"Writing {folder} for {recorded.label}."
+    command.announcement = _verify_intention(settings) if verify else writing
     verification = session.run()
     if is_written:
         notes.append(f"{folder} was there already, and was verified as it is.")
@@ -204,9 +210,9 @@ def _may_be(spec: CaseSpec, case: Case) -> bool:
     """Return whether a spec is worth preparing, to see if it is the recorded case."""
     return all(
         (part.backend.name, part.placement.layout, part.streams)
-        == (own.backend, own.layout, own.streams)
-        and part.batch in (None, own.batch)
-        for part, own in zip(spec.parts, case.models, strict=False)
+        == (model.backend, model.layout, model.streams)
+        and part.batch in (None, model.batch)
+        for part, model in zip(spec.parts, case.models, strict=False)
     )
 
 
@@ -225,11 +231,11 @@ def _check_flags(target: str, verify: bool, image: str | None, plan: Any, for_ve
         raise UsageError(f"--image {image!r} is not the name of an image, such as team/model:1")
 
 
-def _listening(host: str | None, port: int | str | None) -> Listening:
+def _address(host: str | None, port: int | str | None) -> tuple[str, int]:
     if host not in (None, *_HOSTS):
         raise unknown("--host", host or "", _HOSTS)
     number = checked("--port", values.whole(1024, 65_533), 8000 if port is None else port)
-    return Listening(host or services.LOOPBACK, number)
+    return host or services.LOOPBACK, number
 
 
 def _is_written(folder: str, case: Case, written_for: dict[str, Any], verify: bool) -> bool:
@@ -254,49 +260,45 @@ def _is_written(folder: str, case: Case, written_for: dict[str, Any], verify: bo
     return True
 
 
-def _differences(setup: DeployedSetup, now: Result) -> list[str]:
-    """Say what will differ from the case as it was measured."""
-    then, said = setup.result.host, []
-    for name, number in now.host.versions.items():
-        if then.versions.get(name, number) != number:
-            said.append(f"It was measured with {name} {then.versions[name]}, and has {number} now.")
-    if then.cpu != now.host.cpu:
-        said.append(f"It was measured on {then.cpu}, and has been compiled for {now.host.cpu}.")
-    inherited = {
-        n for own in setup.case.models for n in own.effective.get("inherited_variables", [])
-    }
-    if inherited:
-        names = text.listed(sorted(inherited))
-        said.append(f"It was measured with {names} set; start the server with the same values.")
+def _differences(setup: DeployedSetup, now: Host) -> Iterator[str]:
+    """Yield a note for each way in which the server will differ from the case as measured."""
+    then = setup.result.host
+    for name, version in now.versions.items():
+        if then.versions.get(name, version) != version:
+            yield f"It was measured with {name} {then.versions[name]}, and has {version} now."
+    if then.cpu != now.cpu:
+        yield f"It was measured on {then.cpu}, and has been compiled for {now.cpu}."
+    inherited = [model.effective.get("inherited_variables", []) for model in setup.case.models]
+    if names := text.listed(sorted(set(chain(*inherited)))):
+        yield f"It was measured with {names} set; start the server with the same values."
     if setup.case.queue:
-        said.append("Its workers share one queue, which does no worse than the measured one each.")
+        yield "Its workers share one queue, which does no worse than the measured one each."
     if not all(part.task.inputs for part in setup.prepared.parts):
-        said.append("A call: workload is run as it is. It takes no data, and returns none.")
-    return said
+        yield "A call: workload is run as it is. It takes no data, and returns none."
 
 
 def _check_litserve(python: str) -> None:
-    looking = "import importlib.util as u; raise SystemExit(not u.find_spec('litserve'))"
-    if subprocess.run([python, "-c", looking], check=False).returncode:
+    script = "import importlib.util as u; raise SystemExit(not u.find_spec('litserve'))"
+    if subprocess.run([python, "-c", script], check=False).returncode:
         raise UsageError(f"--verify needs LitServe: {python} -m pip install {services.LITSERVE}")
 
 
 def _write(setup: DeployedSetup, target: str, folder: str) -> str:
     """Write the folder whole or not at all, and return the commands that start its server."""
-    whole = Path(folder).absolute()
+    destination = Path(folder).absolute()
     try:
-        whole.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".percore-", dir=whole.parent) as scratch:
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".percore-", dir=destination.parent) as scratch:
             (new := Path(scratch, "new")).mkdir()
             start = _WRITERS[target](setup, new)
             readme.write(setup, new, start, is_litserve=target != _TRITON)
-            new.rename(whole)
+            new.rename(destination)
     except OSError as error:
         raise UsageError(f"cannot write {folder}: {error.strerror or error}") from None
     return start
 
 
-def _intention(settings: DeploySettings) -> str:
+def _verify_intention(settings: DeploySettings) -> str:
     if settings.targets:
         return f"Verifying takes up to {text.duration(settings.budget)}, if the server starts soon."
     return "Verifying takes about a minute. To find its rate within a latency target, add --p99."

@@ -31,64 +31,59 @@ _MODEL_FILE = re.compile(
 
 
 class Packer:
-    """Fills one folder."""
+    """Writes the files that every target's folder has."""
 
     def __init__(self, setup: DeployedSetup, folder: Path) -> None:
         self._setup, self._folder = setup, folder
-        self._homes: dict[str, str] = {}  # Each folder here has a name in the new one.
+        self._homes: dict[str, str] = {}  # It maps each source folder to the path of its copy.
 
-    def pack(self, with_models: list[bool]) -> Manifest:
-        """Write the workers' package and the manifest; and the files of the models that need it."""
+    def pack(self, copies_files: list[bool]) -> Manifest:
+        """Write the workers' package and the manifest, and copy the files of the flagged models."""
         setup, package = self._setup, Path(percore_workers.__file__).parent
         shutil.copytree(package, self._folder / package.name, ignore=_NOT_COPIED)
-        models = [self._model(index, needed) for index, needed in enumerate(with_models)]
+        models = [self._model(model, copies_files[model.index]) for model in setup.models]
         deployment = Manifest(
             case_id=setup.case.id,
             written_for=setup.written_for,
-            host=setup.listening.host,
-            port=setup.listening.port,
+            host=setup.host,
+            port=setup.port,
             models=models,
             workers=[self._worker(worker, models) for worker in setup.prepared.workers],
         )
         (self._folder / manifest.FILE).write_text(json.dumps(deployment, indent=1) + "\n")
         return deployment
 
-    def _model(self, index: int, with_files: bool) -> ModelEntry:
-        setup = self._setup
-        part, name = setup.prepared.parts[index], setup.names[index]
-        served = setup.models[index]
+    def _model(self, model: ServedModel, with_files: bool) -> ModelEntry:
+        part = model.part
         backend, sizes = part.spec.backend, part.spec.sizes
         buckets = part.calls.buckets if part.calls else []
         return ModelEntry(
-            name=name,
-            path=setup.path_of(index),
+            name=model.name,
+            path=model.path,
             batch=part.task.batch,
-            max_wait_s=setup.max_wait_s,
+            max_wait_s=self._setup.max_wait_s,
             backend=backend.address,
             plugin=self._copy(backend.plugin) if backend.plugin else None,
             tasks={
-                place.target: [self._task(served, built, place) for built in served.artifacts]
+                place.target: [self._task(model, built, place) for built in model.artifacts]
                 for place in (part.targets if with_files else ())
             },
-            requests=served.requests,
+            requests=model.requests,
             buckets=[dict(zip(sizes.dimensions, b, strict=True)) for b in buckets] if sizes else [],
         )
 
     def _worker(self, worker: PreparedWorker, models: list[ModelEntry]) -> WorkerEntry:
         setup, place = self._setup, worker.place
-        own = [
-            n for n, part in enumerate(setup.prepared.parts) if id(part) in map(id, worker.parts)
-        ]
+        served = [model for model in setup.models if model.runs_on(worker)]
         variables: dict[str, str | None] = {**usual_variables(place.threads)}
-        for index in own:
-            part = setup.prepared.parts[index]
-            for task in models[index]["tasks"].get(place.target, [])[-1:]:
-                variables |= part.environment(place, Task(**task))
+        for model in served:
+            for task in models[model.index]["tasks"].get(place.target, [])[-1:]:
+                variables |= model.part.environment(place, Task(**task))
         # A device's own name, such as a UUID, would mean nothing on another machine.
         if variable := families()[place.family].pinning_variable:
             variables[variable] = str(setup.rank_of(place))
         return WorkerEntry(
-            models=own,
+            models=[model.index for model in served],
             index=worker.index,
             count=len(worker.part.spec.placement.counted),
             core=place.core,
@@ -128,7 +123,7 @@ class Packer:
         return self._homes.setdefault(parent, f"models/{len(self._homes)}")
 
     def _copy_example(self, served: ServedModel, prepared: str) -> str:
-        """Put made-up inputs where some prepared ones would go, and return their path."""
+        """Copy made-up inputs in place of prepared ones, which may be private. Return the path."""
         path = f"{self._home(os.path.dirname(prepared))}/{os.path.basename(prepared)}"
         copy_file_or_folder(str(served.examples[prepared]), self._folder / path)
         return f"{FOLDER}/{path}"
@@ -137,11 +132,11 @@ class Packer:
         """Copy a file or a folder, and any files that must lie beside it. Return its new path."""
         parent = path if os.path.isdir(path) and _is_cached(path) else os.path.dirname(path)
         home = self._home(parent)
-        for own in (path, *(beside or [])):
-            relative = os.path.relpath(own, parent)
+        for file in (path, *(beside or [])):
+            relative = os.path.relpath(file, parent)
             if relative.startswith(os.pardir):
-                raise self._setup.refusal(f"it needs {own}; move that into the model's own folder")
-            copy_file_or_folder(own, self._folder / home / relative)
+                raise self._setup.refusal(f"it needs {file}; move that into the model's own folder")
+            copy_file_or_folder(file, self._folder / home / relative)
         return os.path.normpath(f"{FOLDER}/{home}/{os.path.relpath(path, parent)}")
 
     def _copy_repository(self, repository: str, is_loaded: bool) -> str:
@@ -179,7 +174,7 @@ def copy_file_or_folder(source: str, copy: Path) -> None:
 def files_beside(part: PreparedPart, path: str) -> list[str]:
     """Return the other files that a model's file needs: its weights, or the modules it imports."""
     if _is_cached(path):
-        return [str(own) for own in Path(path).parent.glob(f"{Path(path).name}*.data")]
+        return [str(file) for file in Path(path).parent.glob(f"{Path(path).name}*.data")]
     return [*part.identity.stamps, *(with_neighbours(path) if path.endswith(".py") else [])]
 
 

@@ -21,9 +21,10 @@ def expected_rate(case: Case) -> str:
     peak = current_peak(case)
     assert peak
     line = f"{text.number(peak.mean, 3)} {case.unit} at its peak"
-    for own in (own for own in case.capacity if own.rate):
-        figure = "at least" if own.confirmed else "a predicted"
-        line += f", and {figure} {text.number(own.rate, 3)} within {own.target}"
+    for capacity in case.capacity:
+        if capacity.rate:
+            figure = "at least" if capacity.confirmed else "a predicted"
+            line += f", and {figure} {text.number(capacity.rate, 3)} within {capacity.target}"
     return line
 
 
@@ -43,7 +44,7 @@ def write(setup: DeployedSetup, folder: Path, start: str, is_litserve: bool) -> 
         ),
         Heading("Start it"),
         Log(start),
-        Paragraph(f"It listens on {setup.listening.host}, port {setup.listening.port}."),
+        Paragraph(f"It listens on {setup.host}, port {setup.port}."),
         *(Paragraph(note) for note in setup.notes),
         *(_how_to_call(setup, folder) if is_litserve else []),
         Heading("Workers"),
@@ -56,11 +57,10 @@ def write(setup: DeployedSetup, folder: Path, start: str, is_litserve: bool) -> 
 
 def _how_to_call(setup: DeployedSetup, folder: Path) -> list[Block]:
     commands = []
-    for index, name in enumerate(setup.names):
-        example = client.example(setup, index)
-        (folder / f"request-{name}.json").write_text(json.dumps(example) + "\n")
-        url = f"http://localhost:{setup.listening.port}{setup.path_of(index)}"
-        commands.append(f"curl {url} -H 'Content-Type: application/json' -d @request-{name}.json")
+    for model in setup.models:
+        file, url = f"request-{model.name}.json", f"http://localhost:{setup.port}{model.path}"
+        (folder / file).write_text(json.dumps(client.example(model)) + "\n")
+        commands.append(f"curl {url} -H 'Content-Type: application/json' -d @{file}")
     return [
         Heading("Call it"),
         Log("\n".join(commands)),

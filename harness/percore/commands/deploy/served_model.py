@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from percore.artifacts.prepared import PreparedPart
+from percore.artifacts.prepared import PreparedCase, PreparedPart, PreparedWorker
 from percore.errors import UsageError
 from percore.host.process import ChildFailed
 from percore.measure.measurement import Toolchain
+from percore.results.models import Case
 from percore_workers.deployed.manifest import FixedCall, LengthEntry, Requests
 from percore_workers.inputs import feed_sets, feeds
 from percore_workers.inputs.declared import Axis
@@ -19,6 +21,10 @@ from percore_workers.messages import LengthReport, Probe, ServingReply
 class ServedModel:
     """One part of a case, as its server runs it. A `call:` workload has only its artifacts."""
 
+    index: int  # It is its position among the case's models.
+    name: str  # It is safe in a path, a URL, a unit and a Kubernetes label.
+    path: str  # Its requests are posted here.
+    part: PreparedPart
     artifacts: list[PreparedPart]
     requests: Requests | None = None
     # For each prepared feed, which may hold the user's data, this has one that holds none.
@@ -27,30 +33,51 @@ class ServedModel:
     probes: list[Probe] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
-    @classmethod
-    def of(cls, part: PreparedPart, tools: Toolchain) -> ServedModel:
-        """Test a compiled part's model, and compile it for any length if that is needed too."""
-        served = cls(part.compiled_parts)
-        if not part.task.inputs:
-            return served
-        smaller = [other.task.inputs or "" for other in part.calls.others] if part.calls else []
-        paths = [*smaller, part.task.inputs]
-        served.folder, facts = tools.preparer.serving(part, paths)
-        served.examples = {path: served.folder / f"example-{n}.npz" for n, path in enumerate(paths)}
-        served.probes = facts["probes"]
-        axes = [(name, axis) for length in facts["lengths"] for name, axis in length["axes"]]
-        any_length = _for_any_length(part, axes, tools) if axes else None
-        if any_length and any_length is not part:
-            served.artifacts.append(any_length)
-            served.notes.append(
-                "Each worker also loads a copy of the model that takes any length, for the "
-                "requests that the measured shapes do not hold. That takes more memory."
-            )
-        if part.spec.backend.about.can_add_index_checks:
-            served.artifacts = [_with_index_checks(built, tools) for built in served.artifacts]
-        served.requests = _requests(part, facts, any_length)
-        served.notes += _limits_in_words(served.requests, facts["lengths"])
-        return served
+    def runs_on(self, worker: PreparedWorker) -> bool:
+        """Return whether a worker serves this model."""
+        return any(part is self.part for part in worker.parts)
+
+
+def served_models(case: Case, prepared: PreparedCase, tools: Toolchain) -> list[ServedModel]:
+    """Return each model of a recorded case that has been compiled again, ready to be served."""
+    models = []
+    names = [_safe_name(part.name) for part in case.parts] or [_safe_name(case.model)]
+    for index, (part, name) in enumerate(zip(prepared.parts, names, strict=True)):
+        if names.count(name) > 1:
+            name = f"{name}-{index + 1}"
+        path = f"/predict/{name}" if case.divides_workers else "/predict"
+        models.append(ServedModel(index, name, path, part, part.compiled_parts))
+        if part.task.inputs:
+            _prepare_for_requests(models[-1], part.task.inputs, tools)
+    return models
+
+
+def _safe_name(model: str) -> str:
+    end = re.split("[:/]", re.sub(r":(onnx/)?model\.onnx$|\.\w+$", "", model))[-1]
+    name = re.sub("[^a-z0-9]+", "-", end.lower())[:40].strip("-")
+    return name if name[:1].isalpha() else f"model-{name}".rstrip("-")
+
+
+def _prepare_for_requests(model: ServedModel, inputs: str, tools: Toolchain) -> None:
+    """Test which requests a model takes, and compile it for any length if that is needed too."""
+    part = model.part
+    smaller = [other.task.inputs or "" for other in part.calls.others] if part.calls else []
+    paths = [*smaller, inputs]
+    model.folder, facts = tools.preparer.serving(part, paths)
+    model.examples = {path: model.folder / f"example-{n}.npz" for n, path in enumerate(paths)}
+    model.probes = facts["probes"]
+    axes = [(name, axis) for length in facts["lengths"] for name, axis in length["axes"]]
+    any_length = _for_any_length(part, axes, tools) if axes else None
+    if any_length and any_length is not part:
+        model.artifacts.append(any_length)
+        model.notes.append(
+            "Each worker also loads a copy of the model that takes any length, for the "
+            "requests that the measured shapes do not hold. That takes more memory."
+        )
+    if part.spec.backend.about.can_add_index_checks:
+        model.artifacts = [_with_index_checks(built, tools) for built in model.artifacts]
+    model.requests = _requests(part, facts, any_length)
+    model.notes += _limit_notes(model.requests, facts["lengths"])
 
 
 def _for_any_length(part: PreparedPart, axes: list[Axis], tools: Toolchain) -> PreparedPart | None:
@@ -166,15 +193,15 @@ def _varied(part: PreparedPart) -> list[Axis]:
     ]
 
 
-def _limits_in_words(requests: Requests, found: list[LengthReport]) -> list[str]:
-    """Say where the server takes less than the model might."""
-    if not requests["takes_any_length"] and found:
+def _limit_notes(requests: Requests, reports: list[LengthReport]) -> list[str]:
+    """Return a note for each way in which the server accepts fewer lengths than the model."""
+    if not requests["takes_any_length"] and reports:
         largest = requests["fixed_calls"][-1]["shapes"]
         if requests["padding"]:
             return [f"Its backend needs fixed shapes, so it takes at most {largest}."]
         return ["Its backend needs fixed shapes, so it takes only those that were measured."]
     notes = []
-    for entry, report in zip(requests["lengths"], found, strict=False):
+    for entry, report in zip(requests["lengths"], reports, strict=False):
         limit = report["longest"] if report["is_limit"] else None
         if entry["least"] > 1 or entry["most"] != limit:
             most = f"to {entry['most']:,}" if entry["most"] else "up"

@@ -18,7 +18,7 @@ from typing import Any
 import psutil
 
 from percore import text
-from percore.commands.deploy.client import ServerFailed
+from percore.commands.deploy.client import Client, ServerFailed
 from percore.commands.deploy.setup import DeployedSetup
 from percore.devices.registry import families
 from percore.host.process import Child, stop, usual_variables
@@ -28,13 +28,13 @@ from percore_workers.messages import ServerRequest
 
 @dataclass(frozen=True)
 class RunningServer:
-    """A server that is ready, and what each of its workers has said of itself."""
+    """A server that is ready, a client of it, and what each worker reported of itself."""
 
     child: Child
-    port: int
+    client: Client
     reports: list[dict[str, Any]]
 
-    def other_cpu_s(self) -> float:
+    def http_cpu_s(self) -> float:
         """Return the CPU time of its processes that are no workers, and so handle HTTP."""
         workers, total = {report["pid"] for report in self.reports}, 0.0
         for process in psutil.Process(self.child.pid).children(recursive=True):
@@ -52,20 +52,19 @@ def running(setup: DeployedSetup, folder: str, timeout_s: float) -> Iterator[Run
     script = os.path.abspath(os.path.join(folder, "server.py"))
     arguments = ["-B", script, "--host=127.0.0.1", f"--port={port}"]
     request = ServerRequest(job="server", arguments=arguments, cpus=setup.cpus)
-    with tempfile.TemporaryDirectory(prefix="percore-") as reports:
+    with tempfile.TemporaryDirectory(prefix="percore-") as scratch:
         # It is given the measured devices, but must set all else for itself.
-        variables = {
-            **dict.fromkeys(usual_variables(1)),
-            **_devices(setup),
-            manifest.REPORTS: reports,
-        }
+        cleared = dict.fromkeys(usual_variables(1))
+        variables = {**cleared, **_device_variables(setup), manifest.REPORTS: scratch}
         python = setup.prepared.parts[0].runtime.python
         child = Child("the server", "starting", python, request, 1, variables)
         try:
             _wait_until_healthy(child, port, timeout_s)
             child.phase = "serving"
-            files = sorted(Path(reports).iterdir(), key=lambda file: int(file.stem))
-            yield RunningServer(child, port, [json.loads(file.read_text()) for file in files])
+            files = sorted(Path(scratch).iterdir(), key=lambda file: int(file.stem))
+            reports = [json.loads(file.read_text()) for file in files]
+            with contextlib.closing(Client(setup.models, port)) as client:
+                yield RunningServer(child, client, reports)
         finally:
             stop([child])
 
@@ -74,10 +73,8 @@ def check_pinning(setup: DeployedSetup, server: RunningServer) -> None:
     """Read every thread's affinity from the kernel. Raise ServerFailed on any difference."""
     if len(server.reports) != len(setup.places):
         raise ServerFailed(f"it has {len(server.reports)} workers, and not {len(setup.places)}")
-    for index, (worker, report) in enumerate(
-        zip(setup.prepared.workers, server.reports, strict=True)
-    ):
-        place, name = worker.place, f"worker {index}"
+    for index, (place, report) in enumerate(zip(setup.places, server.reports, strict=True)):
+        name = f"worker {index}"
         for thread in psutil.Process(report["pid"]).threads():
             with contextlib.suppress(ProcessLookupError):
                 if (allowed := os.sched_getaffinity(thread.id)) != set(place.cpus):
@@ -95,15 +92,14 @@ def check_pinning(setup: DeployedSetup, server: RunningServer) -> None:
                 raise ServerFailed(f"{name} has {threads} threads, and not {place.threads}")
 
 
-def _devices(setup: DeployedSetup) -> dict[str, str]:
+def _device_variables(setup: DeployedSetup) -> dict[str, str]:
     """Return the variables that list the measured devices, in the order of their ranks."""
-    return {
-        name: ",".join(
-            dict.fromkeys(own.environment[name] or "" for own in sorted(places, key=setup.rank_of))
-        )
-        for family, places in setup.places_by_family()
-        if (name := family.pinning_variable)
-    }
+    variables = {}
+    for family, places in setup.places_by_family():
+        if name := family.pinning_variable:
+            devices = (place.environment[name] or "" for place in sorted(places, key=setup.rank_of))
+            variables[name] = ",".join(dict.fromkeys(devices))
+    return variables
 
 
 def _wait_until_healthy(child: Child, port: int, timeout_s: float) -> None:

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from percore import text
-from percore.artifacts.prepared import PreparedPart
 from percore.commands.deploy.model_files import Packer
 from percore.commands.deploy.replicas import Replicas
 from percore.commands.deploy.setup import DeployedSetup
@@ -35,20 +33,19 @@ _RATE_METRIC = "http_requests_per_second"
 
 
 def litserve(setup: DeployedSetup, folder: Path) -> str:
-    """Write the server. Each function here returns the commands that start what it wrote."""
-    Packer(setup, folder).pack([True] * len(setup.names))
+    """Write the server, and return the commands that start it, as the other writers do too."""
+    Packer(setup, folder).pack([True] * len(setup.models))
     (folder / "server.py").write_text(_SERVER)
-    versions = {}
+    parts, versions = setup.prepared.parts, {}
     if setup.case.accelerated:
         setup.notes.append("Start it in the vendor's environment, which has the runtime.")
     else:
-        versions = {n: v for part in setup.prepared.parts for n, v in _packages(part).items()}
+        versions = {name: v for part in parts for name, v in part.runtime.versions.items()}
+    versions.pop("python", None)
     pins = [f"{name}=={number.partition('+')[0]}" for name, number in sorted(versions.items())]
-    if any(
-        part.spec.format == "torch" and not part.spec.source.path for part in setup.prepared.parts
-    ):
+    if any(part.spec.format == "torch" and not part.spec.source.path for part in parts):
         pins.append("transformers")  # It builds a model from the hub.
-    pins += {own for part in setup.prepared.parts for own in part.spec.backend.about.also_needs}
+    pins += {package for part in parts for package in part.spec.backend.about.also_needs}
     (folder / "requirements.txt").write_text("\n".join([LITSERVE, "numpy", *pins]) + "\n")
     return f"{_INSTALL}\npython server.py"
 
@@ -56,7 +53,7 @@ def litserve(setup: DeployedSetup, folder: Path) -> str:
 def systemd(setup: DeployedSetup, folder: Path) -> str:
     """Write the server, and a unit that starts it from a folder under /opt."""
     litserve(setup, folder)
-    name, home = setup.name, f"/opt/{setup.name}"
+    name, user, home = setup.name, setup.name[:30], f"/opt/{setup.name}"
     unit = [
         "[Unit]",
         f"Description={name}, as percore measured it",
@@ -67,7 +64,7 @@ def systemd(setup: DeployedSetup, folder: Path) -> str:
         f"Environment=PATH={home}/.venv/bin:/usr/local/bin:/usr/bin:/bin",
         f"ExecStart=/usr/bin/env python3 {home}/server.py",
         f"CPUAffinity={text.ranges(setup.cpus)}",
-        f"User={name[:30]}",
+        f"User={user}",
         "Restart=on-failure",
         "",
         "[Install]",
@@ -75,12 +72,12 @@ def systemd(setup: DeployedSetup, folder: Path) -> str:
     ]
     (folder / f"{name}.service").write_text("\n".join(unit) + "\n")
     if setup.case.accelerated:
-        setup.notes.append(f"The user {name[:30]} must be allowed to open the devices.")
+        setup.notes.append(f"The user {user} must be allowed to open the devices.")
     return (
-        f"sudo useradd --system {name[:30]}\n"
+        f"sudo useradd --system {user}\n"
         f"sudo cp -r . {home} && cd {home}\n"
         f"sudo python3 -m venv --system-site-packages .venv && sudo .venv/bin/{_INSTALL}\n"
-        f"sudo chown -R {name[:30]} . && sudo systemctl enable --now {home}/{name}.service"
+        f"sudo chown -R {user} . && sudo systemctl enable --now {home}/{name}.service"
     )
 
 
@@ -93,64 +90,57 @@ def compose(setup: DeployedSetup, folder: Path) -> str:
         "network_mode": "host",  # So the server's own address says who can reach it.
         "restart": "unless-stopped",
     }
-    for needs in _write_container(setup, folder):
-        service |= needs.compose
-    (folder / "compose.yaml").write_text(_yaml({"services": {setup.name: service}}))
-    base = " --build-arg BASE=YOUR_VENDORS_IMAGE" if setup.case.accelerated else ""
-    return f"docker compose build{base}\ndocker compose up --detach"
+    for need in _write_container(setup, folder):
+        service |= need.compose
+    _write_yaml(folder / "compose.yaml", [{"services": {setup.name: service}}])
+    return f"docker compose build{_base_flag(setup)}\ndocker compose up --detach"
 
 
 def kubernetes(setup: DeployedSetup, folder: Path) -> str:
     """Write the server, its Dockerfile, and a Deployment whose pods have whole CPUs."""
     needs, name = _write_container(setup, folder), setup.name
     pod: dict[str, Any] = {"containers": [_container(setup, needs)]}
-    for runtime_class in filter(None, (own.runtime_class for own in needs)):
+    for runtime_class in filter(None, (need.runtime_class for need in needs)):
         pod["runtimeClassName"] = runtime_class
     # Another label, such as `mine`, is the user's own, and no node would have it.
-    if re.fullmatch(
-        r"[a-z0-9-]+\.[a-z0-9-]+", instance_type := setup.result.host.instance_type or ""
-    ):
+    instance_type = setup.result.host.instance_type or ""
+    if re.fullmatch(r"[a-z0-9-]+\.[a-z0-9-]+", instance_type):
         pod["nodeSelector"] = {"node.kubernetes.io/instance-type": instance_type}
     if setup.zones > 1:
-        spread = {"maxSkew": 1, "topologyKey": "topology.kubernetes.io/zone"}
-        selected = {
+        spread = {
+            "maxSkew": 1,
+            "topologyKey": "topology.kubernetes.io/zone",
             "whenUnsatisfiable": "DoNotSchedule",
             "labelSelector": {"matchLabels": {"app": name}},
         }
-        pod["topologySpreadConstraints"] = [spread | selected]
+        pod["topologySpreadConstraints"] = [spread]
     spec = {
-        "replicas": setup.order.instances if setup.order else 1,
+        "replicas": setup.replicas.instances if setup.replicas else 1,
         "selector": {"matchLabels": {"app": name}},
         "template": {"metadata": {"labels": {"app": name}}, "spec": pod},
     }
     objects = [_object("apps/v1", "Deployment", name, spec)]
-    if setup.order and setup.order.timeline:
-        objects.append(_autoscaler(setup, setup.order))
-    if setup.listening.host == LOOPBACK:
+    if setup.replicas and setup.replicas.timeline:
+        objects.append(_autoscaler(setup, setup.replicas))
+    if setup.host == LOOPBACK:
         setup.notes.append("Only its own pod can reach it. For a Service, give --host 0.0.0.0.")
     else:
-        service = {"selector": {"app": name}, "ports": [{"port": setup.listening.port}]}
+        service = {"selector": {"app": name}, "ports": [{"port": setup.port}]}
         objects.append(_object("v1", "Service", name, service))
-    (folder / "kubernetes.yaml").write_text("---\n".join(map(_yaml, objects)))
+    _write_yaml(folder / "kubernetes.yaml", objects)
     setup.notes.append("Pods get CPUs of their own only under the kubelet's static CPU policy.")
     if len(setup.cpus) == setup.result.host.online_cpus:
         setup.notes.append(
             "A pod asks for every CPU of this machine, and the kubelet keeps some for itself. Use "
             "a larger node, or measure on fewer CPUs with --cores."
         )
-    base = " --build-arg BASE=YOUR_VENDORS_IMAGE" if setup.case.accelerated else ""
     image = _image(setup)
-    build = f"docker build{base} --tag {image} . && docker push {image}"
+    build = f"docker build{_base_flag(setup)} --tag {image} . && docker push {image}"
     return f"{build}\nkubectl apply -f kubernetes.yaml"
 
 
-WRITERS: dict[str, Callable[[DeployedSetup, Path], str]] = {
-    write.__name__: write for write in (litserve, systemd, compose, kubernetes)
-}
-
-
-def _packages(part: PreparedPart) -> dict[str, str]:
-    return {name: number for name, number in part.runtime.versions.items() if name != "python"}
+def _base_flag(setup: DeployedSetup) -> str:
+    return " --build-arg BASE=YOUR_VENDORS_IMAGE" if setup.case.accelerated else ""
 
 
 def _image(setup: DeployedSetup) -> str:
@@ -159,13 +149,13 @@ def _image(setup: DeployedSetup) -> str:
 
 def _write_container(setup: DeployedSetup, folder: Path) -> list[ContainerNeeds]:
     """Write the server and its Dockerfile, and return what each family's devices need."""
-    each = []
+    needs = []
     for family, places in setup.places_by_family():
-        if not (needs := family.container_needs(places)):
+        if not (need := family.container_needs(places)):
             raise setup.refusal(
                 f"no container is known for {family.title} cores; use --for systemd"
             )
-        each.append(needs)
+        needs.append(need)
     litserve(setup, folder)
     python = ".".join(setup.prepared.parts[0].runtime.versions["python"].split(".")[:2])
     lines = [
@@ -178,27 +168,26 @@ def _write_container(setup: DeployedSetup, folder: Path) -> list[ContainerNeeds]
         'ENTRYPOINT ["python3", "server.py"]',
     ]
     (folder / "Dockerfile").write_text("\n".join(lines) + "\n")
-    return each
+    return needs
 
 
 def _container(setup: DeployedSetup, needs: list[ContainerNeeds]) -> dict[str, Any]:
     host = setup.case.memory.get("host", {})
     measured = max((use.peak or 0 for phase, use in host.items() if phase != "compile"), default=0)
     measured *= max(  # A model may be loaded once more, for other lengths.
-        math.ceil(len(served.artifacts) / len(part.compiled_parts))
-        for served, part in zip(setup.models, setup.prepared.parts, strict=True)
+        math.ceil(len(model.artifacts) / len(model.part.compiled_parts)) for model in setup.models
     )
     mebibytes = math.ceil((1.5 * measured + _SERVER_BYTES * (len(setup.places) + 3)) / 2**20)
     resources: dict[str, Any] = {"cpu": str(len(setup.cpus)), "memory": f"{mebibytes}Mi"}
-    for own in needs:
-        resources |= {name: str(count) for name, count in own.resources.items()}
+    for need in needs:
+        resources |= {name: str(count) for name, count in need.resources.items()}
     # The kubelet cannot reach the pod's loopback address, so the probe runs inside.
-    url = f"http://localhost:{setup.listening.port}/health"
+    url = f"http://localhost:{setup.port}/health"
     probe = ["python3", "-c", f"import urllib.request as r; r.urlopen('{url}')"]
     return {
         "name": setup.name,
         "image": _image(setup),
-        "ports": [{"containerPort": setup.listening.port}],
+        "ports": [{"containerPort": setup.port}],
         # Only whole CPUs, with requests equal to limits, are given to one pod alone.
         "resources": {"requests": resources, "limits": dict(resources)},
         "startupProbe": {
@@ -210,25 +199,25 @@ def _container(setup: DeployedSetup, needs: list[ContainerNeeds]) -> dict[str, A
     }
 
 
-def _autoscaler(setup: DeployedSetup, order: Replicas) -> dict[str, Any]:
+def _autoscaler(setup: DeployedSetup, replicas: Replicas) -> dict[str, Any]:
     """Return the autoscaler of a plan for traffic that rises and falls."""
     # Only workers of one thread on CPUs use a CPU exactly when they are busy.
-    if setup.case.accelerated or setup.case.parts or setup.places[0].threads > 1:
-        rate = f"{math.floor(1000 * (order.autoscaler_target or 0))}m"
+    if setup.case.accelerated or setup.case.has_parts or setup.places[0].threads > 1:
+        rate = f"{math.floor(1000 * (replicas.autoscaler_target or 0))}m"
         target = {"type": "AverageValue", "averageValue": rate}
         metric = {"type": "Pods", "pods": {"metric": {"name": _RATE_METRIC}, "target": target}}
         setup.notes.append(
             f"The autoscaler needs each pod's {_RATE_METRIC}, from your metrics adapter."
         )
     else:
-        used = len({cpu for place in setup.places for cpu in place.cpus}) / len(setup.cpus)
-        percent = max(1, math.floor(100 * used * (order.busy_share or 0)))
+        used = len(setup.worker_cpus) / len(setup.cpus)
+        percent = max(1, math.floor(100 * used * (replicas.busy_share or 0)))
         share = {"type": "Utilization", "averageUtilization": percent}
         metric = {"type": "Resource", "resource": {"name": "cpu", "target": share}}
     spec = {
         "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": setup.name},
-        "minReplicas": order.min_instances,
-        "maxReplicas": order.instances,
+        "minReplicas": replicas.min_instances,
+        "maxReplicas": replicas.instances,
         "metrics": [metric],
     }
     return _object("autoscaling/v2", "HorizontalPodAutoscaler", setup.name, spec)
@@ -238,5 +227,5 @@ def _object(version: str, kind: str, name: str, spec: dict[str, Any]) -> dict[st
     return {"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec}
 
 
-def _yaml(document: dict[str, Any]) -> str:
-    return yaml.safe_dump(document, sort_keys=False)
+def _write_yaml(file: Path, documents: list[dict[str, Any]]) -> None:
+    file.write_text(yaml.safe_dump_all(documents, sort_keys=False))

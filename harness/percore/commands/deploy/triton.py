@@ -43,23 +43,23 @@ def write(setup: DeployedSetup, folder: Path) -> str:
             "an instance of Triton serves one model, and these workers serve several in turn; "
             "use --for litserve, or choose another with --case"
         )
-    own = [_own_backend(setup, part) for part in setup.prepared.parts]
-    deployment = Packer(setup, folder).pack([model is None for model in own])
-    for index, (part, name) in enumerate(zip(setup.prepared.parts, setup.names, strict=True)):
-        version = folder / triton_start.REPOSITORY / name / "1"
+    natives = [_native_model(model) for model in setup.models]
+    deployment = Packer(setup, folder).pack([native is None for native in natives])
+    for model, native in zip(setup.models, natives, strict=True):
+        version = folder / triton_start.REPOSITORY / model.name / "1"
         version.mkdir(parents=True)
-        if model := own[index]:
-            lines = _in_its_own_backend(part, model, version)
+        if native:
+            lines = _write_native(model.part, native, version)
         else:
-            lines = _in_the_python_backend(setup, part)
+            lines = _python_config(setup, model)
             (version / "model.py").write_text(_MODEL)
-        lines = [f'name: "{name}"', *lines, *_instance_groups(setup, part, model is not None)]
+        lines = [f'name: "{model.name}"', *lines, *_instance_groups(setup, model, bool(native))]
         if any(line.startswith("max_batch_size") for line in lines):
             wait_us = round(setup.max_wait_s * 1e6)
             lines.append(f"dynamic_batching {{ max_queue_delay_microseconds: {wait_us} }}")
         (version.parent / "config.pbtxt").write_text("\n".join(lines) + "\n", encoding="utf-8")
     (folder / "start.py").write_text(_START)
-    if any(own):
+    if any(natives):
         setup.notes.append("Triton has its own version of the runtime, whose speed may differ.")
     words = triton_start.command(deployment, setup.cpus, triton_start.REPOSITORY)
     return (
@@ -67,37 +67,32 @@ def write(setup: DeployedSetup, folder: Path) -> str:
     )
 
 
-def _own_backend(setup: DeployedSetup, part: PreparedPart) -> TritonModel | None:
-    """Return how one of Triton's own backends runs a part, if one can do all that was measured."""
+def _native_model(model: ServedModel) -> TritonModel | None:
+    """Return how one of Triton's own backends runs a model, if one can do all that was measured."""
+    part = model.part
     place, *other_targets = part.targets
-    model = part.spec.backend.about.for_triton(part.task_for(place))
-    served = _served(setup, part)
-    if not model or other_targets or part.pads or served.artifacts[1:]:
+    native = part.spec.backend.about.for_triton(part.task_for(place))
+    if not native or other_targets or part.pads or model.artifacts[1:]:
         return None
     if not families()[place.family].triton_instance(place, 0):
         return None
-    if part.task.batch == 1 or (model.batches and _has_leading_batch(setup, part)):
-        return model
+    if part.task.batch == 1 or (native.batches and _has_leading_batch(model)):
+        return native
     return None
 
 
-def _served(setup: DeployedSetup, part: PreparedPart) -> ServedModel:
-    return next(
-        m for m, other in zip(setup.models, setup.prepared.parts, strict=True) if other is part
-    )
-
-
-def _has_leading_batch(setup: DeployedSetup, part: PreparedPart) -> bool:
+def _has_leading_batch(model: ServedModel) -> bool:
     """Return whether the first axis of every input and output is the batch, as Triton assumes.
 
     Triton would otherwise cut each output's first axis to the request's number of items.
     """
-    requests = _served(setup, part).requests
+    part, requests = model.part, model.requests
     outputs = set(requests["output_axes"].values()) if requests else set()
     return dict(part.model.batch_axes) == dict.fromkeys(part.model.shapes, 0) and outputs == {0}
 
 
-def _in_its_own_backend(part: PreparedPart, model: TritonModel, version: Path) -> list[str]:
+def _write_native(part: PreparedPart, model: TritonModel, version: Path) -> list[str]:
+    """Copy a model for one of Triton's own backends, and return the lines of its config."""
     copy_file_or_folder(model.file, version / model.file_name)
     if model.file == part.task.model:
         for weights in set(files_beside(part, model.file)) - {model.file}:
@@ -111,7 +106,8 @@ def _in_its_own_backend(part: PreparedPart, model: TritonModel, version: Path) -
     return [*lines, model.more_config] if model.more_config else lines
 
 
-def _in_the_python_backend(setup: DeployedSetup, part: PreparedPart) -> list[str]:
+def _python_config(setup: DeployedSetup, model: ServedModel) -> list[str]:
+    part = model.part
     batch, name = part.task.batch, part.spec.name
     if part.spec.streams > 1:
         raise setup.refusal(
@@ -120,26 +116,25 @@ def _in_the_python_backend(setup: DeployedSetup, part: PreparedPart) -> list[str
         )
     lines = ['backend: "python"']
     if not part.task.inputs:  # A workload is told only of its items' number and sizes.
-        lines += [f"max_batch_size: {batch}", _tensor("output", "done", "TYPE_BOOL", [1])]
-        return lines + [
-            _tensor("input", own, "TYPE_INT32", [1]) for own in ("item", *part.task.sizes)
-        ]
+        inputs = [_tensor("input", key, "TYPE_INT32", [1]) for key in ("item", *part.task.sizes)]
+        done = _tensor("output", "done", "TYPE_BOOL", [1])
+        return [*lines, f"max_batch_size: {batch}", done, *inputs]
     if not part.reference:
         raise setup.refusal(f"Triton must be told the outputs of {name}, and they were not checked")
-    is_batched = _has_leading_batch(setup, part)
+    is_batched = _has_leading_batch(model)
     if is_batched:
         lines.append(f"max_batch_size: {batch}")
     elif batch > 1:
         raise setup.refusal(f"Triton batches along the first axis, and {name} does not")
     ragged = " allow_ragged_batch: true" if is_batched and batch > 1 else ""
     saved = feeds.load(part.reference["file"])
-    outputs = {own: saved[own] for own in part.reference["outputs"] if own in saved}
+    outputs = {output: saved[output] for output in part.reference["outputs"] if output in saved}
     for role, arrays in (("input", feeds.load(part.task.inputs)), ("output", outputs)):
-        for own, array in arrays.items():
+        for tensor, array in arrays.items():
             # The worker checks each shape, and pads it. Triton has no tensor of no axes.
             dims = [-1] * (array.ndim - 1 if is_batched else array.ndim)
             more = (ragged if role == "input" else "") if dims else " reshape: { shape: [] }"
-            lines.append(_tensor(role, own, _data_type(array), dims or [1], more))
+            lines.append(_tensor(role, tensor, _data_type(array), dims or [1], more))
     return lines
 
 
@@ -153,14 +148,14 @@ def _data_type(array: Any) -> str:
     return f"TYPE_{name.upper()}"
 
 
-def _instance_groups(setup: DeployedSetup, part: PreparedPart, is_own_backend: bool) -> list[str]:
+def _instance_groups(setup: DeployedSetup, model: ServedModel, is_native: bool) -> list[str]:
     lines = []
     for index, worker in enumerate(setup.prepared.workers):
-        if worker.part is not part:
+        if not model.runs_on(worker):
             continue
         # In the Python backend, a worker's own variables choose its device.
         place, where = worker.place, "kind: KIND_CPU"
-        if is_own_backend:
+        if is_native:
             where = families()[place.family].triton_instance(place, setup.rank_of(place)) or where
         fields = f'name: "worker_{index}" count: {len(worker.slots)} {where}'
         lines.append(f'instance_group {{ {fields} host_policy: "worker_{index}" }}')

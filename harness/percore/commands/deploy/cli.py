@@ -41,13 +41,15 @@ def deploy(
 
     progress = terminal.TerminalProgress(sys.stderr, verbose)
     try:
-        done = command.deploy(
+        deployment = command.deploy(
             result, target, out, case=case, host=host, port=port, image=image, plan=plan,
             verify=verify, p99=p99, budget=budget, save=save or verify, progress=progress,
         )  # fmt: skip
     finally:
         progress.clear()
-    if done.saved:
-        progress.note(f"saved {done.saved}")
-    terminal.show(report.describe_deployment(done), verbose=verbose)
-    raise typer.Exit(command.Deploy.exit_status(done.verification) if done.verification else 0)
+    if deployment.saved:
+        progress.note(f"saved {deployment.saved}")
+    terminal.show(report.describe_deployment(deployment), verbose=verbose)
+    raise typer.Exit(
+        command.Deploy.exit_status(deployment.verification) if deployment.verification else 0
+    )

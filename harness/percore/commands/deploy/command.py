@@ -138,7 +138,7 @@ def deploy(
     """
     file = None if isinstance(result, Result) else os.fspath(result)
     source = result if isinstance(result, Result) else load_result(result)
-    recorded, notes = recorded_case.chosen(source, case)
+    recorded, notes = recorded_case.choose(source, case)
     folder, target, progress = os.fspath(out), target.strip().lower(), progress or Progress()
     _check_flags(target, verify, image, plan, for_verify=bool(p99 or budget or save))
     address, port_number = _address(host, port)
@@ -207,7 +207,7 @@ def deploy(
 
 
 def _may_be(spec: CaseSpec, case: Case) -> bool:
-    """Return whether a spec is worth preparing, to see if it is the recorded case."""
+    """Return whether a spec could be the recorded case, as far as shows before preparing it."""
     return all(
         (part.backend.name, part.placement.layout, part.streams)
         == (model.backend, model.layout, model.streams)
@@ -239,7 +239,7 @@ def _address(host: str | None, port: int | str | None) -> tuple[str, int]:
 
 
 def _is_written(folder: str, case: Case, written_for: dict[str, Any], verify: bool) -> bool:
-    """Return whether the folder serves this case as asked already, and is only to be verified."""
+    """Return whether the folder already serves this case as asked, and only needs verifying."""
     if not os.path.lexists(folder) or (os.path.isdir(folder) and not os.listdir(folder)):
         return False
     if not (verify and Path(folder, manifest.FILE).exists()):

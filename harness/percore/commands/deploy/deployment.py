@@ -1,4 +1,4 @@
-"""What `deploy` answers with."""
+"""The value that `deploy` returns."""
 
 from __future__ import annotations
 

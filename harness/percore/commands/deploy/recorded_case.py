@@ -23,6 +23,7 @@ _TIMING = (
     "duration", "iterations", "trials", "budget", "quick", "slice", "solo", "recompile", "rate",
     "nvtx", "queue", *INCIDENTAL,
 )  # fmt: skip
+_NOT_RANKED = ("tied", "undecided")
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,8 @@ class DeploySettings(LoadSettings):
         return True
 
 
-def chosen(result: Result, name: str | None) -> tuple[Case, list[str]]:
-    """Return the case of that label or id, or else the best; and what is in doubt about it."""
+def choose(result: Result, name: str | None) -> tuple[Case, list[str]]:
+    """Return the case with that label or id, or else the best, and any warnings about it."""
     if not result.usable_for_planning:
         raise UsageError(
             f"a result of `{result.kind}` has no set-up; give one of run, tune or load"
@@ -55,21 +56,21 @@ def chosen(result: Result, name: str | None) -> tuple[Case, list[str]]:
     if case.error or not case.throughput:
         cause = (case.error or "it was never measured").partition("\n")[0]
         raise UsageError(f"{case.label} cannot be deployed, as it has no rate: {cause}")
-    doubts = [] if result.status == "complete" else ["The result is of an unfinished run."]
+    warnings = [] if result.status == "complete" else ["The result is of an unfinished run."]
     rivals = next(cases for cases in result.by_model().values() if case in cases)
-    level = [own.label for own in rivals if own.standing in ("tied", "undecided") and own != case]
-    if case.standing in ("tied", "undecided") and level and not case.capacity:
+    ties = [rival.label for rival in rivals if rival.standing in _NOT_RANKED and rival != case]
+    if case.standing in _NOT_RANKED and ties and not case.capacity:
         state = "tied with" if case.standing == "tied" else "not shown to be faster than"
-        doubts.append(f"{case.label} is {state} {text.listed(level)}; --case chooses another.")
+        warnings.append(f"{case.label} is {state} {text.listed(ties)}; --case chooses another.")
     if case.standing == "screened":
-        doubts.append(f"{case.label} was measured only briefly, so its rate is rough.")
-    return case, doubts
+        warnings.append(f"{case.label} was measured only briefly, so its rate is rough.")
+    return case, warnings
 
 
 def settings_of(result: Result, case: Case, file: str | None) -> dict[str, Any]:
     """Return the parsed settings that give a case, with their paths as seen from here."""
     stored = settings_to_sweep(result, case)
-    known = {entry.name for entry in fields(DeploySettings)} - set(_TIMING)
+    known = {field.name for field in fields(DeploySettings)} - set(_TIMING)
     folder = os.path.relpath(os.path.join(os.path.dirname(file), result.folder)) if file else ""
     given = {
         name: beside(folder, name, value, DeploySettings) if value else value
@@ -105,7 +106,7 @@ def _misses(case: Case, target: Target, settings: dict[str, Any]) -> bool:
         for capacity in case.capacity
         if not capacity.rate and capacity.percentile and capacity.limit_ms
     ]
-    # Before any real load, a search has only each trial's simulation.
+    # Before any real load, a search has only choices trial's simulation.
     if any(trial.capacity is not None for trial in case.trials) and not meets_target(case):
         missed += targets_in(settings)
     return any(
@@ -123,8 +124,8 @@ def _named(result: Result, name: str) -> Case:
     if not matches:
         raise unknown("--case", name, [case.label for case in cases])
     if matches[1:]:
-        each = [f"{case.id} ({case.model})" for case in matches]
-        raise UsageError(f"--case {name} could be {text.listed(each, last='or')}; give the id")
+        choices = [f"{case.id} ({case.model})" for case in matches]
+        raise UsageError(f"--case {name} could be {text.listed(choices, last='or')}; give the id")
     return matches[0]
 
 
@@ -132,16 +133,15 @@ def _best(result: Result) -> Case:
     if result.pick:
         return result.pick
     if len(groups := result.by_model()) != 1:
-        each = [f"{cases[0].id} ({model})" for model, cases in groups.items()]
-        raise UsageError(f"choose a model with --case, such as {text.listed(each, last='or')}")
+        choices = [f"{cases[0].id} ({model})" for model, cases in groups.items()]
+        raise UsageError(f"choose a model with --case, such as {text.listed(choices, last='or')}")
     [cases] = groups.values()
 
     def merit(case: Case) -> tuple[bool, float, float]:
-        """Under a latency target, the rate that meets it counts, and one that is proven first."""
+        """Rank by whether a latency target is proven, by the rate within it, then by the peak."""
         rate = case.relative or case.throughput
-        proven, within = min(
-            ((c.confirmed, c.rate or 0) for c in case.capacity), default=(False, 0)
-        )
+        capacities = [(capacity.confirmed, capacity.rate or 0) for capacity in case.capacity]
+        proven, within = min(capacities, default=(False, 0))
         return proven, within, rate.mean if rate and case.is_reported else 0
 
     return max(cases, key=merit)

@@ -40,7 +40,7 @@ class _Plan(Record):
 def replicas_for(
     given: Record | str | os.PathLike[str], case: Case, server: str
 ) -> tuple[Replicas, int]:
-    """Return what a plan orders for this case through its server, and the plan's zones."""
+    """Return the replicas that a plan gives this case's server, and the plan's number of zones."""
     content = given.model_dump_json() if isinstance(given, Record) else typed_text.read(str(given))
     try:
         plan = _Plan.model_validate_json(content)

@@ -51,45 +51,45 @@ def describe(result: Result) -> list[Block]:
     blocks.append(Table([served.label, served.unit, "95% interval"], rows).without_empty_columns())
     if (steps := real_load_table([served])).rows:
         blocks += as_details([steps])
-    blocks += [Paragraph(own, "warning") for own in served.caveats + sentences.host_change(served)]
-    checks = {own.check.status for own in served.models}
-    outputs = (
-        "its outputs are right" if checks == {"passed"} else "its outputs could not be checked"
-    )
+    warnings = served.caveats + sentences.host_change(served)
+    blocks += [Paragraph(warning, "warning") for warning in warnings]
+    is_checked = all(model.check.status == "passed" for model in served.models)
+    outputs = "are right" if is_checked else "could not be checked"
     digits = max(2, 1 - math.floor(math.log10(served.speedup.mean)))  # A tiny ratio is not zero.
     bare, gain = result.cases[1].throughput, served.speedup
     assert bare
     peak = "Before the host slowed, its peak was" if lasting_factor(served) > 1 else "Its peak is"
     answer = answer_of(
         f"The server gives {expected_rate(served)}.",
-        _to_prove(served),
+        _budget_advice(served),
         f"{peak} {run.ratio(gain, digits)} of the {text.number(bare.mean)} without a server"
         f"{verdict.pairing(gain.mean, served.throughput.mean, bare.mean)}.",
-        f"Every worker is pinned as measured, and {outputs}.",
-        _missed(served),
+        f"Every worker is pinned as measured, and its outputs {outputs}.",
+        _missed_targets(served),
     )
     return [*blocks, answer]
 
 
-def _to_prove(served: Case) -> str:
+def _budget_advice(served: Case) -> str:
     """Give the budget that would prove a rate that is only predicted, or a clearly higher one."""
-    loose = [own for own in served.capacity if own.rate and sentences.is_loose(own)]
+    loose = [limit for limit in served.capacity if limit.rate and sentences.is_loose(limit)]
     if not loose:
         return ""
-    budget_s = max(sentences.budget_to_prove_s(own, len(served.capacity)) for own in loose)
-    limits = text.listed([text.number(own.predicted or own.rate, 3) for own in loose])
+    budget_s = max(sentences.budget_to_prove_s(limit, len(served.capacity)) for limit in loose)
+    rates = text.listed([text.number(limit.predicted or limit.rate, 3) for limit in loose])
     return (
-        f"Its limit is predicted at {limits}. To prove nearly that, give "
+        f"Its limit is predicted at {rates}. To prove nearly that, give "
         f"--budget {budget_s / 60:.0f}m and a new --save."
     )
 
 
-def _missed(served: Case) -> str:
+def _missed_targets(served: Case) -> str:
     """Say which targets the server cannot meet, and what to do about it."""
     missed = [
-        f"{own.target}, as a request takes {text.number(own.floor_ms, 3)} ms with no queue at all"
-        for own in served.capacity
-        if not own.rate
+        f"{capacity.target}, as a request takes {text.number(capacity.floor_ms, 3)} ms "
+        "with no queue at all"
+        for capacity in served.capacity
+        if not capacity.rate
     ]
     if not missed:
         return ""
@@ -106,12 +106,12 @@ def chart(result: Result) -> Bars:
         return Bars("", "", [])
     within = [
         Bar(
-            f"through the server, within {own.target}",
-            [own.rate],
-            f"{text.number(own.rate, 3)} {'proven' if own.confirmed else 'predicted'}",
+            f"through the server, within {capacity.target}",
+            [capacity.rate],
+            f"{text.number(capacity.rate, 3)} {'proven' if capacity.confirmed else 'predicted'}",
         )
-        for own in served.capacity
-        if own.rate
+        for capacity in served.capacity
+        if capacity.rate
     ]
     bars = [
         totals.bar("peak without a server", bare, muted=True),
@@ -126,8 +126,5 @@ def chart(result: Result) -> Bars:
 def _row(name: str, case: Case) -> list[str]:
     assert case.throughput
     low, high = (text.number(end) for end in (case.throughput.low, case.throughput.high))
-    return [
-        name,
-        text.number(case.throughput.mean),
-        f"{low} to {high}" if case.throughput.high else "",
-    ]
+    interval = f"{low} to {high}" if case.throughput.high else ""
+    return [name, text.number(case.throughput.mean), interval]

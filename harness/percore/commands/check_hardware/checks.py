@@ -15,7 +15,7 @@ from percore_workers.messages import BareLoopReply, BareLoopRequest
 
 
 def run_checks(prepared: PreparedCase, progress: Progress, timeout_s: float) -> dict[str, Outcome]:
-    """Return the outcome of each check, by its name."""
+    """Check a case's pinning, placement, outputs and rate. Return the outcomes by name."""
     case = prepared.case
     if case.error:
         return {"run": Outcome(status="failed", detail=case.error)}

@@ -8,17 +8,15 @@ from typing import Annotated
 
 import typer
 
-from percore.commands.common.flags import Overwrite, Python
+from percore.commands.common.flags import Overwrite, Python, option
 
 
 def check_hardware(
     python: Python = None,
-    backend: Annotated[str, typer.Option(metavar="NAME,..", help="Only these.")] = "",
-    out: Annotated[str | None, typer.Option(metavar="FILE.json", help="Default: dated.")] = None,
+    backend: Annotated[str, option("NAME,..", "Only these.")] = "",
+    out: Annotated[str | None, option("FILE.json", "Default: dated.")] = None,
     overwrite: Overwrite = False,
-    timeout: Annotated[
-        str | None, typer.Option(metavar="TIME", help="For each compile or load. Default: 5m.")
-    ] = None,
+    timeout: Annotated[str | None, option("TIME", "For each compile or load. Default: 5m.")] = None,
 ) -> None:
     """Try every backend that this machine has, and write a file for a bug report."""
     from percore.commands.check_hardware import command, report

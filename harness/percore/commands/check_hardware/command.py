@@ -10,7 +10,7 @@ from typing import Any
 from percore.cases import backends
 from percore.commands.check_hardware.checks import run_checks
 from percore.commands.check_hardware.hardware_survey import survey
-from percore.commands.check_hardware.models import Attempt, HardwareCheck, Survey
+from percore.commands.check_hardware.models import Attempt, HardwareCheck
 from percore.commands.check_hardware.redaction import redacted
 from percore.commands.common.base import MeasuringCommand
 from percore.devices.registry import families
@@ -35,24 +35,21 @@ def check_hardware(
 ) -> HardwareCheck:
     """Try the backends in `only`, or all of them. The report names no user and no machine."""
     chosen = [backends.find(name) for name in only or backends.addresses() if name != "call"]
-    checker = _HardwareChecker({"python": python, "timeout": timeout_s}, progress)
-    checker.survey()
+    checker = _HardwareChecker(python, timeout_s, progress)
     for family in families():  # Accelerators come first there, and they are the least tried.
         checker.try_family(family, [backend for backend in chosen if family in backend.families])
     return redacted(checker.report(), python)
 
 
 class _HardwareChecker:
-    """Builds the report step by step. Even a crash is only the outcome of its step."""
+    """Builds the report step by step. A step that crashes is recorded as failed."""
 
-    def __init__(self, settings: dict[str, Any], progress: Progress) -> None:
-        self._settings, self._progress, self._began = settings, progress, time.monotonic()
-        self._host = description.describe(cpu.discover())
-        self._survey = Survey()
+    def __init__(self, python: str | None, timeout_s: float, progress: Progress) -> None:
+        """Survey the machine, and record what fails in that."""
+        self._python, self._timeout_s, self._progress = python, timeout_s, progress
+        self._began, self._host = time.monotonic(), description.describe(cpu.discover())
         self._attempts: list[Attempt] = []
-
-    def survey(self) -> None:
-        self._progress.status("looking at the devices and their sensors")
+        progress.status("looking at the devices and their sensors")
         self._survey = survey(self._host.usable_cpus)
         if self._survey.crash:
             self._fail("all", "discovery", self._survey.crash)
@@ -63,6 +60,7 @@ class _HardwareChecker:
             self._fail("all", "sensors", f"{sensor}: {error}")
 
     def try_family(self, family: str, candidates: list[backends.Registered]) -> None:
+        """Try each backend on the first two cores of a family."""
         # Of a family's lists this takes the first, whose first two numbers exist at every LNC.
         lists = (c.cores for name, c in self._survey.devices.items() if name.split()[0] == family)
         # Two cores show whether placement works, and 128 would take too long to load.
@@ -70,34 +68,34 @@ class _HardwareChecker:
         attempts = []
         for backend in candidates:
             with capture.recording() as raw:
-                own = self._try_backend(backend, family, cores)
-            own[0].capture = _changes(raw, self._survey.capture)
+                tried = self._try_backend(backend, family, cores)
+            tried[0].capture = _changes(raw, self._survey.capture)
             for sensor, error in raw.sensor_errors.items():
-                own[0].checks["sensors"] = Outcome(status="failed", detail=f"{sensor}: {error}")
-            attempts += own
+                tried[0].checks["sensors"] = Outcome(status="failed", detail=f"{sensor}: {error}")
+            attempts += tried
         self._attempts += attempts
         if cores and attempts and all(attempt.skipped for attempt in attempts):
             self._fail(family, "run", "it is here, and no backend could use it")
 
     def report(self) -> HardwareCheck:
-        seconds = time.monotonic() - self._began
+        """Return all that has been recorded so far."""
         return HardwareCheck(
             host=self._host,
             python=platform.python_version(),
-            seconds=seconds,
+            seconds=time.monotonic() - self._began,
             survey=self._survey,
             attempts=self._attempts,
         )
 
     def _try_backend(self, backend: backends.Registered, family: str, cores: str) -> list[Attempt]:
         """Return an attempt for each case that ran, or one that says why none did."""
-        name, timeout_s = backend.name, self._settings["timeout"]
+        name, timeout_s = backend.name, self._timeout_s
         try:
             if time.monotonic() > self._began + _LAST_START_S:
                 raise UsageError(f"time ran out; try it alone, with --backend {name}")
             settings = _settings(backend, family, len(self._host.usable_cpus))
-            given = parse({**settings, **self._settings, "cores": cores or family})
-            session = Session(MeasuringCommand, given, self._progress)
+            settings |= {"python": self._python, "timeout": timeout_s, "cores": cores or family}
+            session = Session(MeasuringCommand, parse(settings), self._progress)
             self._host.versions.update(session.run(timeout_s).host.versions)
             return [
                 Attempt(
@@ -123,8 +121,8 @@ def _settings(backend: backends.Registered, name: str, cpus: int) -> dict[str, A
     """Return the settings of a brief run of the built-in model on the family of that name."""
     family = families()[name]
     model = family.check_model if "onnx" in backend.about.formats else check_net.AS_TORCH
-    own = family.check_settings(backend.name, backend.about, cpus)
-    return {**_BRIEF, "backend": backend.name, "models": model, **own}
+    family_settings = family.check_settings(backend.name, backend.about, cpus)
+    return {**_BRIEF, "backend": backend.name, "models": model, **family_settings}
 
 
 def _changes(later: Capture, first: Capture) -> Capture:

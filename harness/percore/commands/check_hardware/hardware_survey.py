@@ -28,23 +28,23 @@ def survey(cpus: list[int]) -> Survey:
             name: os.environ[name] for name in inventory.inherited_variables() if name in os.environ
         }
         try:
-            conclusions = _look(cpus, raw)
+            conclusions = _inspect(cpus, raw)
         except Exception as error:  # The capture then holds the output that caused it.
             conclusions = Survey(crash=f"{error!r}\n{traceback.format_exc()}")
     conclusions.capture = raw
     return conclusions
 
 
-def _look(cpus: list[int], raw: Capture) -> Survey:
+def _inspect(cpus: list[int], raw: Capture) -> Survey:
     drivers = inventory.driver_versions()
-    described = description.describe(cpu.discover(sysfs.ROOT, cpus), root=sysfs.ROOT)
+    host = description.describe(cpu.discover(sysfs.ROOT, cpus), root=sysfs.ROOT)
     machine = Inventory()
     devices = _discover(machine)
     with closing(SensorSampler(cpus, machine.present())) as sampler:
         readings = _read_sensors(sampler, raw)
         needing_root = sampler.forbidden()
     return Survey(
-        instance_type=described.instance_type or machine.instance_type,
+        instance_type=host.instance_type or machine.instance_type,
         power_mode=inventory.power_mode(),
         drivers=drivers,
         devices=devices,

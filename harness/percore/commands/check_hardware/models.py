@@ -20,7 +20,7 @@ class Attempt(Record):
 
 
 class Cores(Record):
-    """What discovery made of one family of devices."""
+    """The cores that discovery found in one family of devices, or its error."""
 
     cores: list[str] = []
     whole_instance: bool | None = None

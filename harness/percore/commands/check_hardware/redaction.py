@@ -50,13 +50,12 @@ def redacted(report: HardwareCheck, python: str | None = None) -> HardwareCheck:
     """Return a copy of the report for a public bug report. `python` is the workers' interpreter."""
     folders = [Path.cwd(), Path(sys.prefix), Cache().root, Path(python or ".").absolute().parent]
     redactor = _Redactor(report.model_dump_json(), folders, _plain_words(report))
-    captures = [report.survey.capture, *(attempt.capture for attempt in report.attempts)]
     without_captures: Any = {"survey": {"capture"}, "attempts": {"__all__": {"capture"}}}
     copy = HardwareCheck(**redactor.everywhere(report.model_dump(exclude=without_captures)))
     copy.host.fingerprint = copy.host.boot = None
-    copy.survey.capture = redactor.capture(captures[0])
-    for attempt, raw in zip(copy.attempts, captures[1:], strict=True):
-        attempt.capture = redactor.capture(raw)
+    copy.survey.capture = redactor.capture(report.survey.capture)
+    for attempt, original in zip(copy.attempts, report.attempts, strict=True):
+        attempt.capture = redactor.capture(original.capture)
     return copy
 
 
@@ -70,13 +69,13 @@ def _plain_words(report: HardwareCheck) -> set[str]:
 class _Redactor:
     """Gives each private name the same substitute wherever it stands."""
 
-    def __init__(self, whole_report: str, own_folders: list[Path], plain_words: set[str]) -> None:
+    def __init__(self, whole_report: str, user_folders: list[Path], plain_words: set[str]) -> None:
         ids = dict.fromkeys(match[2] for match in _GPU_ID.finditer(whole_report))
         self._gpu_ids = sorted(ids, key=len, reverse=True)
         self._cgroups: dict[str, str] = {}
         self._home = os.path.expanduser("~")
         # The pattern for paths stops at a space, so the folders that have one are listed.
-        folders = {str(folder) for own in own_folders for folder in (own, *own.parents)}
+        folders = {str(path) for folder in user_folders for path in (folder, *folder.parents)}
         self._spaced = sorted((name for name in folders if " " in name), key=len, reverse=True)
         names = {platform.node(): "HOST", platform.node().partition(".")[0]: "HOST"}
         names[os.path.basename(self._home)] = names[os.environ.get("SUDO_USER", "")] = "USER"
@@ -155,7 +154,7 @@ class _Redactor:
         return _SERIAL.sub(r"\1REDACTED", text)
 
     def _gpu_id(self, match: re.Match[str]) -> str:
-        """A driver takes the start of a UUID for the whole, so both get the same substitute."""
+        """Return a GPU id's substitute. Drivers accept a prefix of an id, so that gets the same."""
         numbers = (n for n, whole in enumerate(self._gpu_ids) if whole.startswith(match[2]))
         return f"{match[1]}-{next(numbers, len(self._gpu_ids)):08x}"
 
@@ -191,8 +190,9 @@ class _Redactor:
 
 
 def _kept(paths: Iterable[str]) -> list[str]:
-    drivers = {f"/{file}" for own in families().values() for file in own.driver_files.values()}
-    return [path for path in paths if path.startswith(_KEPT_FILES) or path in drivers]
+    drivers = [family.driver_files for family in families().values()]
+    driver_files = {f"/{file}" for files in drivers for file in files.values()}
+    return [path for path in paths if path.startswith(_KEPT_FILES) or path in driver_files]
 
 
 def _shortened_path(match: re.Match[str]) -> str:

@@ -17,17 +17,14 @@ def describe(checked: HardwareCheck, path: str) -> list[Block]:
         if attempt.skipped:
             skipped.append(Paragraph(f"{name}: {' '.join(attempt.skipped.split())}", "aside"))
         for index, (check, outcome) in enumerate(attempt.checks.items()):
-            rows.append(
-                ["" if index else name, check, outcome.status, outcome.detail.partition("\n")[0]]
-            )
+            detail = outcome.detail.partition("\n")[0]
+            rows.append(["" if index else name, check, outcome.status, detail])
     if rows:
         blocks.append(Table(["backend", "check", "outcome", "detail"], rows, 4))
     if skipped:
         blocks += [Heading("Skipped"), *skipped]
-    ran = [
-        attempt for attempt in checked.attempts if attempt.backend != "any" and not attempt.skipped
-    ]
-    tried = text.counted(len(ran), "set-up")
+    ran = sum(attempt.backend != "any" and not attempt.skipped for attempt in checked.attempts)
+    tried = text.counted(ran, "set-up")
     verdict = "Some checks FAILED" if checked.failed else "No check failed"
     summary = f"{verdict}, in {tried} and {text.duration(checked.seconds)}; {len(skipped)} skipped."
     return [*blocks, Paragraph(f"{summary} Attach {path} to a bug report.", "answer")]

@@ -5,10 +5,7 @@ from __future__ import annotations
 from percore.commands.common.flags import Json, Python
 
 
-def doctor(
-    python: Python = None,
-    json: Json = False,
-) -> None:
+def doctor(python: Python = None, json: Json = False) -> None:
     """List cores, backends, and what would spoil a measurement."""
     from percore.commands.doctor import command, report
     from percore.reports.formats import terminal

@@ -61,7 +61,7 @@ def doctor(python: str | os.PathLike[str] | None = None) -> Checkup:
         sensors, forbidden = sampler.survey()
     warnings += [f"The sensor {name} failed: {error}" for name, error in sampler.failures.items()]
     present = {device.family for device in devices if accelerators()[device.family].asks_runtime}
-    states = [_backend(name, asked, topology.numbers, present) for name in backends.addresses()]
+    states = [_probe(name, asked, topology.numbers, present) for name in backends.addresses()]
     return Checkup(
         host=host.describe(topology).model_copy(update={"fingerprint": None, "boot": None}),
         cores=[f"cpu:{number}" for number in topology.numbers]
@@ -75,7 +75,7 @@ def doctor(python: str | os.PathLike[str] | None = None) -> Checkup:
     )
 
 
-def _backend(name: str, python: str | None, cpus: list[int], present: set[str]) -> BackendState:
+def _probe(name: str, python: str | None, cpus: list[int], present: set[str]) -> BackendState:
     try:
         backend = backends.find(name)
     except UsageError as error:

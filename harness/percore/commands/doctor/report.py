@@ -51,6 +51,6 @@ def describe(checkup: Checkup) -> list[Block]:
 def _accelerators(cores: list[str]) -> list[str]:
     pairs = [core.split(":") for core in cores if not core.startswith("cpu")]
     return [
-        f"{family}:{text.ranges(int(n) for own, n in pairs if own == family)}"
+        f"{family}:{text.ranges(int(n) for kind, n in pairs if kind == family)}"
         for family in dict(pairs)
     ]

@@ -48,15 +48,15 @@ def without_measuring(
     given = parse(settings, DiagnoseSettings)
     if extra := set(given) - {"watch", "out", "overwrite", "report"}:
         raise UsageError(f"nothing is measured here, so {flag(min(extra))} does not apply")
-    chosen = DiagnoseSettings(**given)
+    parsed = DiagnoseSettings(**given)
     inputs = list(map(os.fspath, words))
-    output = Output(chosen, dated and chosen.watch, inputs)
-    report_files.check_reports(chosen, chosen.overwrite, inputs)
-    result = watcher.watch(inputs) if chosen.watch else load_result(words[0])
+    output = Output(parsed, dated and parsed.watch, inputs)
+    report_files.check_reports(parsed, parsed.overwrite, inputs)
+    result = watcher.watch(inputs) if parsed.watch else load_result(words[0])
     if result.kind == "run":
         result.kind = "diagnose"
     result = registry.measuring(result.kind).examine(result)
     output.save(result)
-    for path in chosen.report:
+    for path in parsed.report:
         report_files.write(ResultsReport({"result": result}, registry.measuring), path)
     return result, output.path

@@ -25,21 +25,23 @@ def experiments(
     """Return the variations of a case to measure beside it. Its parts have those `names`."""
     if len(case.parts) > 1 and not case.shares_workers:
         return list(_between_parts(case.parts, names, topology))
-    chosen = _chosen(case.parts[0], settings, topology, with_options=not case.shares_workers)
-    return [
-        CaseSpec([_varied(part, own) for part in case.parts], name, own.timing, case.shares_workers)
-        for name, own in {experiment.name: experiment for experiment in chosen}.items()
-    ]
+    chosen = _for_one_part(case.parts[0], settings, topology, with_options=not case.shares_workers)
+    specs = []
+    for name, experiment in {experiment.name: experiment for experiment in chosen}.items():
+        parts = [_varied(part, experiment) for part in case.parts]
+        specs.append(CaseSpec(parts, name, experiment.timing, case.shares_workers))
+    return specs
 
 
 def _between_parts(
     parts: list[PartSpec], names: list[str], topology: Topology
 ) -> Iterator[CaseSpec]:
-    """Yield the experiments that tell which part slows which, and by what."""
-    untimed = {"solo": False}
+    """Yield the experiments that show which part slows which, and through what shared resource."""
+    no_solo = {"solo": False}
     if len(parts) > 2:
-        for (first, own), (second, other) in combinations(zip(names, parts, strict=True), 2):
-            yield CaseSpec([own, other], beside(first, second), untimed)
+        for first, second in combinations(range(len(parts)), 2):
+            name = beside(names[first], names[second])
+            yield CaseSpec([parts[first], parts[second]], name, no_solo)
     first_place = parts[0].placement.places[0]
     family = families()[first_place.family]
     # The second part tries each of the case's places that is like its own.
@@ -48,21 +50,19 @@ def _between_parts(
     others = [p for p in places[1:] if (p.family, p.threads) == (first_place.family, like.threads)]
     pairs = _pairs([first_place, *others], family, topology) if like.family == family.name else []
     for pair in pairs:
-        each = zip(parts, pair.places or [], strict=False)
-        yield CaseSpec(
-            [_varied(part, Experiment("", [place])) for part, place in each], pair.name, untimed
-        )
+        placed = zip(parts, pair.places or [], strict=False)
+        moved = [_varied(part, Experiment("", [place])) for part, place in placed]
+        yield CaseSpec(moved, pair.name, no_solo)
     for name, part in zip(names, parts, strict=True):
         victim = part.placement.places[0]
         if families()[victim.family].shares_host_memory:
             rest = [place for place in places if place not in part.placement.places]
             for experiment in _beside_neighbours([victim, *rest]):
-                yield CaseSpec(
-                    [_varied(part, experiment)], f"{name} {experiment.name}", experiment.timing
-                )
+                title = f"{name} {experiment.name}"
+                yield CaseSpec([_varied(part, experiment)], title, experiment.timing)
 
 
-def _chosen(
+def _for_one_part(
     spec: PartSpec, settings: Settings, topology: Topology, with_options: bool
 ) -> Iterator[Experiment]:
     places = spec.placement.places

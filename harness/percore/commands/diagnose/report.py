@@ -16,16 +16,14 @@ from percore.results.models import Case, Finding, Result, Watch
 from percore.settings.table import Settings
 from percore.settings.words import words_for
 
-_THE_WORK = ("models", "shape", "sizes", "inputs", "value", "cores", "python", "instance_type")
+_WORKLOAD = ("models", "shape", "sizes", "inputs", "value", "cores", "python", "instance_type")
 
 
 def describe(result: Result) -> list[Block]:
     """Return the report on each case that was asked for, or on a watched program."""
     if result.watch:
-        return [
-            Paragraph(run.host_line(result.host), "aside", detail=True),
-            *_watched(result.watch),
-        ]
+        host = Paragraph(run.host_line(result.host), "aside", detail=True)
+        return [host, *_watched(result.watch)]
     blocks = run.context(result)
     for cases in result.by_model().values():
         for case in cases:
@@ -34,12 +32,12 @@ def describe(result: Result) -> list[Block]:
 
 
 def next_step(result: Result) -> list[Block]:
-    """Return the step to a search if nothing was found. A finding has its own, in the answer."""
+    """Suggest `tune` if nothing was found. Otherwise the answer gives the finding's next step."""
     if result.watch or any(case.findings or case.error for case in result.cases if not case.of):
         return []
     if len(result.settings.get("models", [])) != 1:
         return []
-    same_work = {name: result.settings.get(name) for name in _THE_WORK}
+    same_work = {name: result.settings.get(name) for name in _WORKLOAD}
     _, *flags = words_for(Settings, same_work)
     return next_steps.step("to search for the best set-up", "tune", *flags)
 
@@ -62,7 +60,7 @@ def answer(case: Case) -> str:
             f"{count} {who}s give {times:.2f}x what one gives: {text.number(total)} {case.unit} "
             f"against {text.number(alone)}{verdict.pairing(times, total, alone)}."
         )
-    return "\n".join([lead, *(_cause(case.findings) or ["Nothing was found wrong."])])
+    return "\n".join([lead, *(_first_finding(case.findings) or ["Nothing was found wrong."])])
 
 
 def _case(case: Case, result: Result) -> list[Block]:
@@ -70,94 +68,81 @@ def _case(case: Case, result: Result) -> list[Block]:
         Heading(text.case_name(case.model, case.label), [case]),
         *run.models_run([case], counts=False),
     ]
+    variants = [other for other in result.cases if other.of == case.id]
     if case.throughput:
         if case.divides_workers:
-            blocks += [*together.describe([case]), *as_details([_part_experiments(case, result)])]
+            blocks += [*together.describe([case]), *as_details([_parts_table(case, variants)])]
         else:
-            blocks += [_experiments(case, result), *as_details(together.describe([case]))]
+            blocks += [_experiments_table(case, variants), *as_details(together.describe([case]))]
         blocks += devices.describe(parts.by_model([case]))
-        blocks += as_details([run.workers_table([case]), _sensors(Evidence(case, result))])
+        blocks += as_details([run.workers_table([case]), _sensors_table(Evidence(case, result))])
     blocks += remarks.describe([case.model_copy(update={"findings": []})])
-    for other in result.cases:
-        if other.of == case.id and other.error:
-            reason = other.error.partition("\n")[0]
-            blocks.append(Paragraph(f"{other.experiment}: not possible here ({reason})", "aside"))
-    blocks += [*_lesser(case.findings), Paragraph(answer(case), "answer")]
+    for variant in variants:
+        if variant.error:
+            reason = variant.error.partition("\n")[0]
+            blocks.append(Paragraph(f"{variant.experiment}: not possible here ({reason})", "aside"))
+    blocks += [*_other_findings(case.findings), Paragraph(answer(case), "answer")]
     return [block for block in blocks if not isinstance(block, Table) or block.rows]
 
 
-def _cause(findings: list[Finding]) -> list[str]:
+def _first_finding(findings: list[Finding]) -> list[str]:
     """Return the lines about the first finding, if there is one."""
     if not findings:
         return []
-    return [_stated(findings[0]), f"Next: {findings[0].next_step}"]
+    return [_sentence(findings[0]), f"Next: {findings[0].next_step}"]
 
 
-def _lesser(findings: list[Finding]) -> list[Block]:
-    return [Paragraph(f"{_stated(own)} Next: {own.next_step}", "warning") for own in findings[1:]]
+def _other_findings(findings: list[Finding]) -> list[Block]:
+    lines = (f"{_sentence(finding)} Next: {finding.next_step}" for finding in findings[1:])
+    return [Paragraph(line, "warning") for line in lines]
 
 
-def _stated(finding: Finding) -> str:
+def _sentence(finding: Finding) -> str:
     cost = "" if finding.loss is None else f", costing about {finding.loss:.0%}"
     return f"{finding.message} [{finding.code}{cost}]"
 
 
-def _experiments(case: Case, result: Result) -> Table:
-    assert case.throughput
-    solo = case.solo_throughput.mean if case.solo_throughput else None
+def _experiments_table(case: Case, variants: list[Case]) -> Table:
+    """Return the rate of a case and of each of its experiments, beside that of one worker alone."""
     rows = []
-    for variant in [case, *(other for other in result.cases if other.of == case.id)]:
-        if variant.throughput:
+    for variant in [case, *variants]:
+        if rate := variant.throughput:
             # An experiment with neighbours has its own solo turns, which met the same host.
-            has_own = variant is not case and variant.efficiency and variant.solo_throughput
-            alone = variant.solo_throughput.mean if has_own and variant.solo_throughput else solo
-            figures = [text.number(variant.throughput.mean), run.interval(variant.throughput)]
-            figures += [
-                text.number(alone),
-                f"{variant.throughput.mean / alone:.2f}x" if alone else "-",
-            ]
+            solo = (variant.efficiency and variant.solo_throughput) or case.solo_throughput
+            alone = solo.mean if solo else None
+            name, workers = variant.experiment or "as asked", str(len(variant.workers))
+            figures = [text.number(rate.mean), run.interval(rate), text.number(alone)]
+            scaling = f"{rate.mean / alone:.2f}x" if alone else "-"
             mean_ms = text.number(variant.latency_ms.mean if variant.latency_ms else None, 3)
-            rows.append(
-                [variant.experiment or "as asked", str(len(variant.workers)), *figures, mean_ms]
-            )
-    header = [
-        "experiment",
-        "workers",
-        case.unit,
-        "95% interval",
-        "one worker alone",
-        "over that",
-        "mean ms",
-    ]
-    return Table(header, rows).without_empty_columns()
+            rows.append([name, workers, *figures, scaling, mean_ms])
+    rates = [case.unit, "95% interval", "one worker alone", "over that"]
+    return Table(["experiment", "workers", *rates, "mean ms"], rows).without_empty_columns()
 
 
-def _part_experiments(case: Case, result: Result) -> Table:
-    """Return what each part served in each experiment, and without its neighbours there."""
+def _parts_table(case: Case, variants: list[Case]) -> Table:
+    """Return each part's rate in each experiment, beside its rate there without neighbours."""
     rows = []
     pairs = {
         beside(first.name, second.name): [first, second]
         for first, second in combinations(case.parts, 2)
     }
-    for variant in (other for other in result.cases if other.of == case.id and other.throughput):
+    for variant in (variant for variant in variants if variant.throughput):
+        experiment = variant.experiment or ""
         # An experiment numbers the copies of a model afresh, so its own names may mislead.
-        pair = pairs.get(variant.experiment or "", variant.parts)
-        each = [
+        pair = pairs.get(experiment, variant.parts)
+        rates = [
             (named.name, part.throughput, part.alone_throughput)
             for named, part in zip(pair, variant.parts, strict=False)
         ]
-        for name, rate, alone in each or [("", variant.throughput, variant.solo_throughput)]:
+        for name, rate, alone in rates or [("", variant.throughput, variant.solo_throughput)]:
             if rate and alone:
                 figures = [text.number(rate.mean), text.number(alone.mean)]
-                rows.append(
-                    [variant.experiment or "", name, *figures, f"{rate.mean / alone.mean:.2f}"]
-                )
-    return Table(
-        ["experiment", "part", "items/s", "alone", "share kept"], rows, 2
-    ).without_empty_columns()
+                rows.append([experiment, name, *figures, f"{rate.mean / alone.mean:.2f}"])
+    header = ["experiment", "part", "items/s", "alone", "share kept"]
+    return Table(header, rows, 2).without_empty_columns()
 
 
-def _sensors(evidence: Evidence) -> Table:
+def _sensors_table(evidence: Evidence) -> Table:
     turns = ("solo", "together")
     rows = [
         [name, *(_reading(evidence.usage(field, turn)) for turn in turns)]
@@ -175,7 +160,7 @@ def _sensors(evidence: Evidence) -> Table:
 
 
 def _is_shown(sensor: str) -> bool:
-    """Choose the host's sensors, and those of each accelerator's first two cores.
+    """Return whether a sensor is the host's, or is of one of an accelerator's first two cores.
 
     One row for each of a large host's cores would bury the rest.
     """
@@ -193,14 +178,12 @@ def _reading(value: float | None) -> str:
 
 def _watched(watch: Watch) -> list[Block]:
     state = watched.working(watch)
-    used = [core for core, worked in state.items() if worked]
-    idle = [core for core, worked in state.items() if not worked]
+    used = text.listed([core for core, worked in state.items() if worked], 9)
+    idle = text.listed([core for core, worked in state.items() if not worked], 9)
     if watch.seconds < 1:
         lead = "It ended too soon to tell anything."
     else:
-        lead = (
-            f"Work was seen on {text.listed(used, 9) or 'no core'}, and no fault in its placement."
-        )
+        lead = f"Work was seen on {used or 'no core'}, and no fault in its placement."
     rows = [
         [str(process.pid), process.name, text.ranges(process.cpus), f"{process.cpu:.2f}"]
         for process in sorted(watch.processes, key=lambda process: -process.cpu)[:16]
@@ -208,13 +191,11 @@ def _watched(watch: Watch) -> list[Block]:
     ran = f"ran for {text.duration(watch.seconds)}, and exited with {watch.exit_status}"
     return [
         *([Table(["pid", "process", "allowed CPUs", "CPUs in use"], rows, 3)] if rows else []),
-        Paragraph(
-            f"Worked: {text.listed(used, 9) or 'none'}. Idle: {text.listed(idle, 9) or 'none'}."
-        ),
+        Paragraph(f"Worked: {used or 'none'}. Idle: {idle or 'none'}."),
         Paragraph(
             "Cores that are not listed could not be seen; load is the whole host's.", "aside"
         ),
         Paragraph(f"{shlex.join(watch.command)} {ran}.", "aside"),
-        *_lesser(watch.findings),
-        answer_of(*(_cause(watch.findings) or [lead])),
+        *_other_findings(watch.findings),
+        answer_of(*(_first_finding(watch.findings) or [lead])),
     ]

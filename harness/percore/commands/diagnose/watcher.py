@@ -1,4 +1,4 @@
-"""`percore diagnose --watch`: the sensors, while somebody else's program runs."""
+"""`percore diagnose --watch`: reads the sensors while a user's own program runs."""
 
 from __future__ import annotations
 
@@ -52,11 +52,12 @@ def watch(command: list[str]) -> Result:
     )
     record.findings = watched.examine(record)
     created = datetime.now(timezone.utc).isoformat(timespec="seconds")
-    described = description.describe(topology)
-    return Result(kind="diagnose", status="complete", created=created, host=described, watch=record)
+    host = description.describe(topology)
+    return Result(kind="diagnose", status="complete", created=created, host=host, watch=record)
 
 
 def _ended(process: psutil.Popen) -> bool:
+    """Wait for one sampling period, and return whether the process has ended."""
     time.sleep(_PERIOD_S)
     return process.poll() is not None
 

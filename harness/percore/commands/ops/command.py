@@ -1,4 +1,4 @@
-"""Times single operators, and sets each runtime against the first."""
+"""Times single operators, and compares each runtime with the first."""
 
 from __future__ import annotations
 

@@ -32,11 +32,11 @@ def describe(result: Result) -> list[Block]:
         shapes = " ".join(f"{n} of {shape}" if n > 1 else shape for shape, n in counts.items())
         titles = [model, f"  {cases[0].dtype or ''} {shapes}"]
         for index, case in enumerate(cases):
-            rows.append([titles[index] if index < 2 else "", runtime(case), *_figures(case)])
+            rows.append([titles[index] if index < 2 else "", _runtime(case), *_figures(case)])
             if case.error:
                 reason = " ".join(case.error.partition("\nThe end of its log")[0].split())
                 style = "warning" if case.status == "failed" else "aside"
-                remarks.append(Paragraph(f"{model}, {runtime(case)}: {reason[:300]}", style))
+                remarks.append(Paragraph(f"{model}, {_runtime(case)}: {reason[:300]}", style))
         if len(cases) == 1:
             rows.append([titles[1], *[""] * (len(_HEADER) - 1)])
     return [
@@ -44,12 +44,12 @@ def describe(result: Result) -> list[Block]:
         Paragraph(method + ("" if result.status == "complete" else "; unfinished"), "aside"),
         Table(_HEADER, rows, 4).without_empty_columns(),
         *remarks,
-        Paragraph(verdict(result), "answer"),
+        Paragraph(_verdict(result), "answer"),
     ]
 
 
 def next_step(result: Result) -> list[Block]:
-    """Return the step to a whole model, on the runtimes that ran any operator."""
+    """Suggest measuring a whole model on the runtimes that ran any operator."""
     backends = dict.fromkeys(case.backend for case in result.cases if case.throughput)
     if not backends:
         return []
@@ -57,7 +57,7 @@ def next_step(result: Result) -> list[Block]:
     return next_steps.step(purpose, "run", "MODEL", "--backend", ",".join(backends))
 
 
-def runtime(case: Case) -> str:
+def _runtime(case: Case) -> str:
     """Name a case's backend, with whatever else tells the case from its rivals."""
     words = [word for word in case.label.split() if word not in (case.backend, case.layout)]
     return " ".join([case.backend, *words])
@@ -79,8 +79,8 @@ def _figures(case: Case) -> list[str]:
         name.removesuffix("ExecutionProvider") for name in case.effective.get("providers", [])
     ]
     # Casts and reorders say less than the kernel that they surround.
-    every = list(case.effective.get("kernels", {}))
-    kernels = [name for name in every if not re.match(_DATA_MOVEMENT, name)] or every
+    reported = list(case.effective.get("kernels", {}))
+    kernels = [name for name in reported if not re.match(_DATA_MOVEMENT, name)] or reported
     ran = f"{'+'.join(providers)} {', '.join(kernels[:2])}".strip() or "unknown"
     if case.effective.get("precision") not in (None, case.dtype):
         ran += f", in {case.effective['precision']}"
@@ -89,7 +89,7 @@ def _figures(case: Case) -> list[str]:
     return [ran, agreement, *times, run.ratio(case.speedup, 2) if case.speedup else ""]
 
 
-def verdict(result: Result) -> str:
+def _verdict(result: Result) -> str:
     """Give each runtime's geometric mean speed-up over the first."""
     groups = list(result.by_model().values())
     speedups: dict[str, list[float]] = {}
@@ -98,18 +98,17 @@ def verdict(result: Result) -> str:
             # A runtime that computes in a narrower type is doing other work.
             used = {side.effective.get("precision") or side.dtype for side in (cases[0], case)}
             if case.speedup and len(used) == 1:
-                speedups.setdefault(runtime(case), []).append(case.speedup.mean)
+                speedups.setdefault(_runtime(case), []).append(case.speedup.mean)
     if all(len(cases) == 1 for cases in groups):
         return "Only one runtime ran. To compare two, install another and name both in --backend."
     if not speedups:
         return "No case ran on two runtimes in one precision, so there is no overall speed-up."
-    parts = [
-        f"{name} is {geometric_mean(own):.2f}x as fast (the geometric mean of "
-        f"{text.counted(len(own), 'case')} run in the same precision, "
-        f"from {min(own):.2f}x to {max(own):.2f}x)"
-        for name, own in speedups.items()
-    ]
-    return "\n".join(f"Against {runtime(groups[0][0])}, {part}." for part in parts)
+    return "\n".join(
+        f"Against {_runtime(groups[0][0])}, {name} is {geometric_mean(ratios):.2f}x as fast "
+        f"(the geometric mean of {text.counted(len(ratios), 'case')} run in the same precision, "
+        f"from {min(ratios):.2f}x to {max(ratios):.2f}x)."
+        for name, ratios in speedups.items()
+    )
 
 
 def speedups_chart(result: Result) -> Bars:
@@ -117,7 +116,7 @@ def speedups_chart(result: Result) -> Bars:
     groups = list(result.by_model().values())
     bars = [
         Bar(
-            f"{case.model}: {runtime(case)}",
+            f"{case.model}: {_runtime(case)}",
             [speedup.mean],
             f"{speedup.mean:.2f}x",
             speedup.low,
@@ -129,6 +128,6 @@ def speedups_chart(result: Result) -> Bars:
         for case in cases
         if (speedup := case.speedup)
     ]
-    bars.sort(key=lambda row: -row.parts[0])
-    base = runtime(groups[0][0]) if groups else ""
+    bars.sort(key=lambda bar: -bar.parts[0])
+    base = _runtime(groups[0][0]) if groups else ""
     return Bars(f"Speed-up over {base}", "times as fast", bars, f"The tick is 1x. {WHISKERS}")

@@ -68,7 +68,7 @@ class OpsSettings(Settings):
         spinning = [name for name in names if "spin" in backends.find(name).about.options]
         return replace(
             self,
-            models=self._chosen(),
+            models=self._chosen_models(),
             backend=names,
             layout=[f"1x{self.threads}"],
             option={f"{name}.spin": ["off"] for name in spinning if not self.spin} | self.option,
@@ -79,10 +79,11 @@ class OpsSettings(Settings):
             solo=False,
         )
 
-    def _chosen(self) -> list[str]:
+    def _chosen_models(self) -> list[str]:
+        """Return up to `max_cases` models that match the filter, spread over the operators."""
         from percore_workers.sources.operators import GENERATED
 
-        candidates = [case for folder in self.models for case in _in_folder(folder)]
+        candidates = [case for folder in self.models for case in _test_cases(folder)]
         candidates = candidates or [(name, f"op:{name}") for name in GENERATED]
         by_operator: dict[str, list[str]] = {}
         for name, model in candidates:
@@ -102,7 +103,7 @@ class OpsSettings(Settings):
         return [model for _, model in candidates if model in chosen]
 
 
-def _in_folder(folder: str) -> list[tuple[str, str]]:
+def _test_cases(folder: str) -> list[tuple[str, str]]:
     sets = sorted(Path(folder).rglob("test_data_set_0")) if os.path.isdir(folder) else []
     models = [path.with_name("model.onnx") for path in sets]
     cases = [(path.absolute().parent.name, f"op-test:{path}") for path in models if path.is_file()]

@@ -1,1 +1,1 @@
-"""One experiment on many machines. Ray schedules and carries; each node runs plain percore."""
+"""Runs one experiment on many machines. Ray starts plain percore on each, and moves the files."""

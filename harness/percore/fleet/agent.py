@@ -1,4 +1,4 @@
-"""What runs on a node, as a Ray actor: it starts `percore`, and passes on what that says and saves.
+"""What runs on a node, as a Ray actor: it starts `percore`, and passes on its output and its result.
 
 It is sent by value and imports only the standard library, so that it can report on a node that
 has no percore.
@@ -28,36 +28,35 @@ class Agent:
     def __init__(self, python: str | None = None) -> None:
         self._python = python or sys.executable
         self._folder = Path(tempfile.mkdtemp(prefix="percore-node-"))
+        self._work, self._result = self._folder / "work", self._folder / "result.json"
         self._process: subprocess.Popen[bytes] | None = None
         self._sent = 0
         self._last_activity: tuple[list[str], float] = [], 0
-        (self._folder / "work").mkdir()
+        self._work.mkdir()
 
     def ready(self) -> None:
         """Do nothing. The answer shows that Ray has given the actor its node."""
 
     def append(self, name: str, data: bytes) -> None:
         """Add bytes to a file in the work folder, creating it if need be."""
-        path = self._folder / "work" / name
+        path = self._work / name
         path.parent.mkdir(parents=True, exist_ok=True)
         with open(path, "ab") as file:
             file.write(data)
 
     def start(self, words: list[str], earlier: bytes | None, folder: str = ".") -> None:
         """Start percore with these arguments, resuming from an `earlier` result if given."""
-        (self._folder / "work" / folder).mkdir(parents=True, exist_ok=True)
-        out = self._folder / "result.json"
+        (self._work / folder).mkdir(parents=True, exist_ok=True)
+        command = [self._python, "-m", "percore", *words, f"--out={self._result}"]
         if earlier:
-            out.write_bytes(earlier)
+            self._result.write_bytes(earlier)
+            command.append("--resume")
         with contextlib.suppress(OSError):  # Ray runs its workers at a low priority.
             os.setpriority(os.PRIO_PROCESS, 0, 0)
         prctl = ctypes.CDLL(None).prctl
-        command = [self._python, "-m", "percore", *words, f"--out={out}"]
-        if earlier:
-            command.append("--resume")
         self._process = subprocess.Popen(
             command,
-            cwd=self._folder / "work" / folder,
+            cwd=self._work / folder,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
@@ -66,33 +65,29 @@ class Agent:
         )
 
     def news(self, seconds: float) -> tuple[str, bytes | None, int | None, float]:
-        """Return what percore has said, any new result, its exit status, and its idle time.
+        """Return percore's new error output, any new result, its exit status, and its idle time.
 
         It waits up to `seconds` for output.
         """
         assert self._process and self._process.stderr
-        said, status = b"", None
+        output, status = b"", None
         if select.select([self._process.stderr], [], [], seconds)[0]:
-            said = os.read(self._process.stderr.fileno(), 1 << 20)
-            status = None if said else self._process.wait()
+            output = os.read(self._process.stderr.fileno(), 1 << 20)
+            status = None if output else self._process.wait()
         result = None
-        with (
-            contextlib.suppress(FileNotFoundError),
-            open(self._folder / "result.json", "rb") as file,
-        ):
+        with contextlib.suppress(FileNotFoundError), open(self._result, "rb") as file:
             if (changed := os.fstat(file.fileno()).st_mtime_ns) != self._sent or status is not None:
                 self._sent, result = changed, file.read()
-        return said.decode(errors="replace"), result, status, self._still_s(self._process.pid)
+        return output.decode(errors="replace"), result, status, self._idle_s(self._process.pid)
 
-    def _still_s(self, pid: int) -> float:
+    def _idle_s(self, pid: int) -> float:
         """Return how long the process has gone without a context switch.
 
         A coordinator wakes twice a second, unless it is stopped or waits for a lock.
         """
         with contextlib.suppress(OSError):
-            switches = re.findall(
-                r"ctxt_switches:\s*(\d+)", Path(f"/proc/{pid}/status").read_text()
-            )
+            status = Path(f"/proc/{pid}/status").read_text()
+            switches = re.findall(r"ctxt_switches:\s*(\d+)", status)
             if switches and switches == self._last_activity[0]:
                 return time.monotonic() - self._last_activity[1]
             self._last_activity = switches, time.monotonic()

@@ -38,59 +38,59 @@ def pack(given: dict[str, Any], kind: type[Settings], progress: Progress) -> Job
     """Gather the files that the settings name, and rewrite the command for their new places."""
     try:
         sources = [source_for(model) for model in given.get("models", [])]
-        checked = [own for own in (given, *given.get("parts", [])) if own.get("reference")]
-        references = [source_for(own["reference"]) for own in checked]
+        tables = [given, *given.get("parts", [])]
+        references = [source_for(table["reference"]) for table in tables if table.get("reference")]
     except Refusal as error:
         raise UsageError(str(error)) from None
     named: list[str] = []
 
-    def noted(path: str) -> str:
+    def collect(path: str) -> str:
         named.append(path)
         return path
 
-    kind.with_paths(given, noted)
+    kind.with_paths(given, collect)
     with Jobs(sorted(os.sched_getaffinity(0)), progress) as jobs:
         paths = [path for source in sources + references for path in _files_of(source, jobs)]
-    paths += [file for path in named for file in _inside(path)]
-    # Their places among each other are kept, for imports and for weights in files of their own.
-    sent = [file for path in given.get("send", []) for file in _inside(path)]
+    paths += [file for path in named for file in _files_under(path)]
+    # The files keep their relative paths, so that imports and external weights are still found.
+    sent = [file for path in given.get("send", []) for file in _files_under(path)]
     paths += sent
     folders = [os.path.dirname(path) for path in paths]
     folders += [os.path.dirname(os.path.abspath(path)) for path in named]
     if sent:
         folders.append(os.getcwd())
     root = os.path.commonpath(folders or ["/"])
-    here = os.getcwd() if sent else root
+    start = os.getcwd() if sent else root
 
-    def there(path: str) -> str:
-        return os.path.relpath(path, here)
+    def on_node(path: str) -> str:
+        return os.path.relpath(path, start)
 
     def moved(source: Source) -> str:
-        return source.at(there(source.path)) if source.path else source.model
+        return source.at(on_node(source.path)) if source.path else source.model
 
     settings = {name: value for name, value in given.items() if name not in INCIDENTAL}
     settings.pop("instance_type", None)
     settings["models"] = list(map(moved, sources))
     settings["parts"] = [dict(part) for part in given.get("parts", [])]
-    for own in (own for own in (settings, *settings["parts"]) if own.get("reference")):
-        own["reference"] = moved(source_for(own["reference"]))
-    settings = kind.with_paths(settings, lambda path: os.path.join(".", there(path)))
+    for table in (settings, *settings["parts"]):
+        if table.get("reference"):
+            table["reference"] = moved(source_for(table["reference"]))
+    settings = kind.with_paths(settings, lambda path: os.path.join(".", on_node(path)))
     files = {os.path.relpath(path, root): path for path in paths}
     try:
         contents = {name: file_digest(Path(path)) for name, path in files.items()}
     except OSError as error:
         raise UsageError(f"cannot read {error.filename}: {error.strerror}") from error
     words = words_for(kind, settings | {"timeout": given.get("timeout")})
-    return JobBundle(
-        words, files, os.path.relpath(here, root), digest(words_for(kind, settings), contents)
-    )
+    experiment = digest(words_for(kind, settings), contents)
+    return JobBundle(words, files, os.path.relpath(start, root), experiment)
 
 
 def _files_of(source: Source, jobs: Jobs) -> list[str]:
     if not source.path:
         return []
     paths = glob.glob(glob.escape(source.path).replace("{lnc}", "[12]")) or [source.path]
-    files = [file for path in paths for file in _inside(path)]
+    files = [file for path in paths for file in _files_under(path)]
     if source.path.endswith(".py"):
         return with_neighbours(files[0])
     if source.path.lower().endswith(".onnx"):  # Its weights may be in other files.
@@ -102,10 +102,8 @@ def _files_of(source: Source, jobs: Jobs) -> list[str]:
     return files
 
 
-def _inside(path: str) -> list[str]:
+def _files_under(path: str) -> list[str]:
     if not os.path.exists(path):
         raise UsageError(f"cannot read {path}: there is no such file; check the path")
-    entries = sorted(Path(path).rglob("*")) if os.path.isdir(path) else [Path(path)]
-    return [
-        os.path.abspath(entry) for entry in entries if entry.is_file() and entry.suffix != ".pyc"
-    ]
+    files = sorted(Path(path).rglob("*")) if os.path.isdir(path) else [Path(path)]
+    return [os.path.abspath(file) for file in files if file.is_file() and file.suffix != ".pyc"]

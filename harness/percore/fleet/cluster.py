@@ -20,14 +20,11 @@ from percore.devices.registry import families
 from percore.errors import UsageError
 from percore.fleet import agent
 
-# A node is held whole, so these are taken too, although percore has no family for them.
+# A node is reserved whole, so these are taken too, although percore has no family for them.
 _OTHER_RESOURCES = ("TPU", "HPU")
 _TYPE_LABELS = ("instance-type", "instance_type", "node.kubernetes.io/instance-type")
 # Ray would otherwise set threads and devices for the actor, and its children would inherit them.
-_HANDS_OFF = {
-    "RAY_NUM_THREADS_ENV_VARS": "",
-    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
-}
+_NO_OVERRIDES = {"RAY_NUM_THREADS_ENV_VARS": "", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
 
 
 class NodeFailed(Exception):
@@ -113,8 +110,8 @@ def _check_reachable(address: str) -> None:
         ) from None
 
 
-class Hold:
-    """A node, held whole. Always call `close`."""
+class ReservedNode:
+    """An agent on a node, which reserves all of that node's resources. Always call `close`."""
 
     def __init__(self, machine: ClusterNode, timeout_s: float, stopping: threading.Event) -> None:
         import ray
@@ -122,44 +119,40 @@ class Hold:
 
         self._ray, self._timeout_s, self._stopping = ray, timeout_s, stopping
         self._answering = False
-        names, variables = list(_OTHER_RESOURCES), dict(_HANDS_OFF)
+        names, variables = list(_OTHER_RESOURCES), dict(_NO_OVERRIDES)
         for family in families().values():
             if family.ray_resource:
                 names.append(family.ray_resource)
             if family.pinning_variable:
                 variables[f"RAY_EXPERIMENTAL_NOSET_{family.pinning_variable}"] = "1"
         held = {name: machine.resources[name] for name in names if machine.resources.get(name)}
-        self._actor = (
-            ray.remote(agent.Agent)
-            .options(
-                num_cpus=held.pop("CPU"),
-                num_gpus=held.pop("GPU", 0),
-                resources=held,
-                max_restarts=0,
-                scheduling_strategy=NodeAffinitySchedulingStrategy(machine.id, soft=False),
-                runtime_env={"env_vars": variables},
-            )
-            .remote()
+        actor_class = ray.remote(agent.Agent).options(
+            num_cpus=held.pop("CPU"),
+            num_gpus=held.pop("GPU", 0),
+            resources=held,
+            max_restarts=0,
+            scheduling_strategy=NodeAffinitySchedulingStrategy(machine.id, soft=False),
+            runtime_env={"env_vars": variables},
         )
+        self._actor = actor_class.remote()
 
     def ask(self, method: str, *arguments: Any) -> Any:
         """Call a method of the node's agent, and return its answer. Raises NodeFailed."""
         ray, until = self._ray, time.monotonic() + self._timeout_s
         try:
-            asked = getattr(self._actor, method).remote(*arguments)
-            while not ray.wait([asked], timeout=0.5)[0]:
+            call = getattr(self._actor, method).remote(*arguments)
+            while not ray.wait([call], timeout=0.5)[0]:
                 if time.monotonic() > until:
                     self._answering = False
                     state = "stayed busy" if method == "ready" else "gave no answer"
-                    raise NodeFailed(
-                        f"it {state} for {text.duration(self._timeout_s)} (--node-timeout)"
-                    )
+                    waited = text.duration(self._timeout_s)
+                    raise NodeFailed(f"it {state} for {waited} (--node-timeout)")
                 if self._stopping.is_set():
                     break
             if self._stopping.is_set():
                 raise NodeFailed("it was interrupted")
             self._answering = True
-            return ray.get(asked)
+            return ray.get(call)
         except ray.exceptions.RayTaskError as error:
             raise NodeFailed(f"it could not start percore: {error.cause}") from None
         except (ray.exceptions.RayError, ConnectionError) as error:

@@ -14,7 +14,7 @@ from percore.results.models import Result
 from percore.settings.table import Settings
 
 
-class Folder:
+class ResultsFolder:
     """The nodes' result files, with any that an earlier run left."""
 
     def __init__(self, settings: Settings, experiment: str) -> None:
@@ -50,21 +50,22 @@ class Folder:
     def missing(self, machines: list[ClusterNode]) -> list[tuple[ClusterNode, str]]:
         """Return the nodes to run, each with its file.
 
-        A new node stands in for a lost one of its type.
+        A new node takes over the file of a node of its type that has left the cluster.
         """
-        rows = {path: result.node for path, result in self.results.items() if result.node}
+        nodes = {path: result.node for path, result in self.results.items() if result.node}
         live = {machine.id for machine in machines}
-        lost = [path for path, node in rows.items() if node.id not in live]
+        lost = [path for path, node in nodes.items() if node.id not in live]
         to_run = []
         for machine in machines:
-            own = [path for path, node in rows.items() if node.id == machine.id]
-            alike = [path for path in lost if machine.label and rows[path].label == machine.label]
-            if not own and alike:
-                own = [min(alike, key=self._whole)]
-                lost.remove(own[0])
-            name = re.sub(r"[^\w.-]+", "_", machine.label or "node").strip(".-")[:60]
-            path = own[0] if own else os.path.join(self.path, f"{name}-{machine.id[:8]}.json")
-            if not (own and self._whole(path)):
+            path = next((path for path, node in nodes.items() if node.id == machine.id), None)
+            alike = [path for path in lost if machine.label and nodes[path].label == machine.label]
+            if not path and alike:
+                path = min(alike, key=self._is_complete)
+                lost.remove(path)
+            if not path:
+                name = re.sub(r"[^\w.-]+", "_", machine.label or "node").strip(".-")[:60]
+                to_run.append((machine, os.path.join(self.path, f"{name}-{machine.id[:8]}.json")))
+            elif not self._is_complete(path):
                 to_run.append((machine, path))
         return to_run
 
@@ -79,6 +80,6 @@ class Folder:
         for file in list(self.results) if outdated else [path]:
             files.save_result(self.results[file], file)
 
-    def _whole(self, path: str) -> bool:
+    def _is_complete(self, path: str) -> bool:
         result = self.results[path]
         return result.status == "complete" and result.stopped_by != "failure"

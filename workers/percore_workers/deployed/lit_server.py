@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import json
 import logging
 import os
@@ -11,7 +12,7 @@ import time
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from queue import Empty
-from typing import Any
+from typing import Any, Callable
 
 import litserve
 from fastapi import HTTPException, Response
@@ -33,7 +34,7 @@ class _Request:
     arrived: float
     model: Any
     items: list[Any]
-    is_packed: bool
+    encode: Callable[[Any], Any]  # It writes an output in the form that the inputs came in.
 
 
 class PinnedApi(litserve.LitAPI):
@@ -104,7 +105,8 @@ class BatchingLoop(LitLoop):
 
         while True:
             requests, began = self._next_batch(), time.monotonic()
-            answers = models.answer_each(requests[0].model, stream, [own.items for own in requests])
+            items = [request.items for request in requests]
+            answers = models.answer_each(requests[0].model, stream, items)
             call_ms = (time.monotonic() - began) * 1e3
             for request, outputs in zip(requests, answers):
                 if outputs is None:
@@ -116,19 +118,18 @@ class BatchingLoop(LitLoop):
         batch = [self._next_request(None)]
         entry = batch[0].model.entry
         due = batch[0].arrived + entry["max_wait_s"]
-        # The next request may be for another model, if this worker serves several.
-        while len(self._api.models) == 1 and sum(len(own.items) for own in batch) < entry["batch"]:
-            try:
-                batch.append(self._next_request(due))
-            except Empty:
-                break
+        if len(self._api.models) == 1:  # Otherwise the next request may be for another model.
+            with contextlib.suppress(Empty):
+                while sum(len(request.items) for request in batch) < entry["batch"]:
+                    batch.append(self._next_request(due))
         return batch
 
     def _next_request(self, due: float | None) -> _Request:
-        """Return the next good request, or raise Empty if none comes by that moment."""
+        """Return the next valid request, or raise Empty if none comes by the time `due`."""
         from percore_workers.deployed import wire
         from percore_workers.deployed.padding import BadRequest
 
+        names = list(self._api.models)
         while True:
             left_s = None if due is None else max(0, due - time.monotonic())
             queue_id, uid, arrived, body = self._queue.get(timeout=left_s)
@@ -136,7 +137,10 @@ class BatchingLoop(LitLoop):
                 self._refuse((queue_id, uid), 504, "the server is overloaded")
                 continue
             try:
-                model, inputs = self._model_for(body), body.get("inputs", {})
+                model_name = body.get("model", None if names[1:] else names[0])
+                if model_name not in names:
+                    raise BadRequest(f'give "model" as one of {names}')
+                model, inputs = self._api.models[model_name], body.get("inputs", {})
                 if not isinstance(inputs, dict):
                     raise BadRequest('send {"inputs": {NAME: ARRAY, ...}}')
                 arrays = {name: wire.unpacked(value) for name, value in inputs.items()}
@@ -146,24 +150,11 @@ class BatchingLoop(LitLoop):
                 self._refuse((queue_id, uid), 400, reason)
                 continue
             is_packed = any(isinstance(value, dict) for value in inputs.values())
-            return _Request((queue_id, uid), arrived, model, items, is_packed)
-
-    def _model_for(self, body: dict[str, Any]) -> Any:
-        from percore_workers.deployed.padding import BadRequest
-
-        names = list(self._api.models)
-        name = body.get("model", None if names[1:] else names[0])
-        if name not in names:
-            raise BadRequest(f'give "model" as one of {names}')
-        return self._api.models[name]
+            encode = wire.packed if is_packed else wire.listed
+            return _Request((queue_id, uid), arrived, model, items, encode)
 
     def _answer(self, request: _Request, outputs: dict[str, Any], call_ms: float) -> None:
-        from percore_workers.deployed import wire
-
-        encoded = {
-            name: wire.packed(array) if request.is_packed else wire.listed(array)
-            for name, array in outputs.items()
-        }
+        encoded = {name: request.encode(array) for name, array in outputs.items()}
         body = json.dumps({"worker": self._api.index, "call_ms": call_ms, "outputs": encoded})
         response = Response(body, media_type="application/json")
         self.put_response(
@@ -177,10 +168,11 @@ class BatchingLoop(LitLoop):
 def main(folder: str) -> None:
     """Serve the folder's models until a signal comes."""
     deployment = manifest.read(folder)
-    flags = argparse.ArgumentParser(description="Serve the set-up that percore measured.")
-    flags.add_argument("--host", default=deployment["host"], choices=["127.0.0.1", "0.0.0.0", "::"])
-    flags.add_argument("--port", default=deployment["port"], type=int)
-    asked, given = flags.parse_args(), worker_places.given_cpus(deployment)
+    parser = argparse.ArgumentParser(description="Serve the set-up that percore measured.")
+    hosts = ["127.0.0.1", "0.0.0.0", "::"]
+    parser.add_argument("--host", default=deployment["host"], choices=hosts)
+    parser.add_argument("--port", default=deployment["port"], type=int)
+    flags, given = parser.parse_args(), worker_places.given_cpus(deployment)
     queues: dict[int, list[WorkerEntry]] = {}
     for worker in deployment["workers"]:
         queues.setdefault(worker["models"][0], []).append(worker)
@@ -196,8 +188,8 @@ def main(folder: str) -> None:
         workers_per_device=[len(workers) for workers in queues.values()],
     )
     server.run(
-        asked.host,
-        asked.port,
+        flags.host,
+        flags.port,
         num_api_servers=1 + len(deployment["workers"]) // 8,
         log_level="warning",
         generate_client_file=False,

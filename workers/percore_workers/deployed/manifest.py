@@ -91,7 +91,7 @@ class Manifest(TypedDict):
 
 
 def read(folder: str) -> Manifest:
-    """Return a folder's manifest, with its paths made whole."""
+    """Return a folder's manifest, with its paths made absolute."""
     with open(os.path.join(folder, FILE), encoding="utf-8") as file:
         quoted = json.dumps(os.path.abspath(folder))[1:-1]
         manifest: Manifest = json.loads(file.read().replace(FOLDER, quoted))

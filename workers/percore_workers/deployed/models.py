@@ -102,15 +102,13 @@ class DeployedModel:
         return next((axis for axis in axes if tested in (None, axis)), None)
 
     def _joined(self, items: list[Arrays]) -> Arrays:
-        """Return the outputs of a request of some items. One that has no batch axis gains one."""
+        """Join the outputs of a request's items. An output with no batch axis gains a first one."""
         if len(items) == 1:
             return items[0]
         joined = {}
         for name, first in items[0].items():
-            arrays, axis = (
-                np.stack([item[name] for item in items]),
-                self._batch_axis(name, first, 1),
-            )
+            arrays = np.stack([item[name] for item in items])
+            axis = self._batch_axis(name, first, 1)
             joined[name] = arrays if axis is None else np.concatenate(arrays, axis)
         return joined
 
@@ -135,7 +133,7 @@ class DeployedWorkload:
         count, sizes = request.get("items", 1), request.get("sizes", self._largest)
         if not isinstance(sizes, dict) or set(sizes) != set(self._largest):
             raise BadRequest(f'give "sizes" as in {self._largest}')
-        if not all(type(own) is int and 0 < own <= 10**6 for own in (count, *sizes.values())):
+        if not all(type(size) is int and 0 < size <= 10**6 for size in (count, *sizes.values())):
             raise BadRequest("the items and the sizes must be whole numbers, up to a million")
         self._padded([sizes])
         return [sizes] * count
@@ -145,9 +143,9 @@ class DeployedWorkload:
         [runner], batch = self.runners, self.entry["batch"]
         items = [item for request in requests for item in request]
         for first in range(0, len(items), batch):
-            own = items[first : first + batch]
-            counted = {ITEMS: len(own)} if runner.takes_fewer_items else {}
-            call = runner.call_on(stream, {**self._padded(own), **counted})
+            batch_items = items[first : first + batch]
+            counted = {ITEMS: len(batch_items)} if runner.takes_fewer_items else {}
+            call = runner.call_on(stream, {**self._padded(batch_items), **counted})
             assert call
             call()
         return [{} for _ in requests]
@@ -179,7 +177,7 @@ def answer_each(
 def load(
     entry: ModelEntry, worker: WorkerEntry, cpus: list[int]
 ) -> DeployedModel | DeployedWorkload:
-    """Load a model, in a process that `placing.place` has already placed."""
+    """Load a model, in a process that `worker_places.place` has already placed."""
     if entry["plugin"]:
         import_by_location(entry["plugin"])
     backend = backend_at(entry["backend"])

@@ -66,8 +66,9 @@ class RequestLayout:
 
     def call_for(self, items: Sequence[Arrays]) -> tuple[int, Sizes]:
         """Return the task that runs some items of one kind, and the sizes to pad them to."""
-        each = [self._sizes({name: array.shape for name, array in item.items()}) for item in items]
-        longest = {axis: max(sizes[axis] for sizes in each) for axis in each[0]}
+        shapes_of_items = [{name: array.shape for name, array in item.items()} for item in items]
+        item_sizes = list(map(self._sizes, shapes_of_items))
+        longest = {axis: max(sizes[axis] for sizes in item_sizes) for axis in item_sizes[0]}
         for call in self._requests["fixed_calls"]:
             sizes = self._sizes(call["shapes"])
             if all(
@@ -93,13 +94,15 @@ class RequestLayout:
         return unpadded(outputs, item, sizes, self._padding) if self._padding else outputs
 
     def _checked_input(self, name: str, value: Any) -> Any:
-        like = self.example[name]
-        array = _converted(name, np.asarray(value), like.dtype)
+        example = self.example[name]
+        array = _converted(name, np.asarray(value), example.dtype)
         wanted = [
             None if (name, axis) in self._free_axes else size
-            for axis, size in enumerate(like.shape)
+            for axis, size in enumerate(example.shape)
         ]
-        if array.ndim != like.ndim or any(w not in (None, n) for w, n in zip(wanted, array.shape)):
+        if array.ndim != example.ndim or any(
+            w not in (None, n) for w, n in zip(wanted, array.shape)
+        ):
             sizes = ", ".join("*" if size is None else str(size) for size in wanted)
             raise BadRequest(f"'{name}' must have the shape [{sizes}], and not {list(array.shape)}")
         if array.size and name in self._requests["ranges"]:
@@ -128,11 +131,9 @@ def _converted(name: str, array: Any, dtype: Any) -> Any:
             return converted
         raise BadRequest(f"'{name}' has values that {dtype} cannot hold")
     # An empty list has no type, and numbers that are not finite come as text.
-    casting: Any = (
-        "unsafe" if not array.size or array.dtype.kind + dtype.kind == "Uf" else "same_kind"
-    )
+    casts_freely = not array.size or array.dtype.kind + dtype.kind == "Uf"
     try:
-        return array.astype(dtype, casting=casting)
+        return array.astype(dtype, casting="unsafe" if casts_freely else "same_kind")
     except (TypeError, ValueError):
         raise BadRequest(
             f"'{name}' must be an array of {dtype}, and not of {array.dtype}"

@@ -1,4 +1,4 @@
-"""A model for Triton's Python backend, which gives each instance a process of its own."""
+"""A model for Triton's Python backend, which gives each instance a process of its tensor."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ class TritonPythonModel:
 
     def initialize(self, args: dict[str, str]) -> None:
         """Take the worker's variables, load its model, and warm it up."""
-        # The folder holds the repository, which holds this model's own folder.
+        # The folder holds the repository, which holds this model's folder.
         deployment = manifest.read(os.path.dirname(os.path.dirname(args["model_repository"])))
         [index] = re.findall(r"^worker_(\d+)", args["model_instance_name"])
         worker, cpus = deployment["workers"][int(index)], sorted(os.sched_getaffinity(0))
@@ -25,8 +25,8 @@ class TritonPythonModel:
         from percore_workers.deployed import models
 
         config = json.loads(args["model_config"])
-        self._inputs = [own["name"] for own in config["input"]]
-        self._outputs = {own["name"]: own["data_type"] for own in config["output"]}
+        self._inputs = [tensor["name"] for tensor in config["input"]]
+        self._outputs = {tensor["name"]: tensor["data_type"] for tensor in config["output"]}
         self._model = models.load(deployment["models"][worker["models"][0]], worker, cpus)
         self._is_workload = isinstance(self._model, models.DeployedWorkload)
         self._model.attach(0)
@@ -37,14 +37,14 @@ class TritonPythonModel:
         from percore_workers.deployed import models
         from percore_workers.deployed.padding import BadRequest
 
-        responses, good = {}, {}
+        responses, valid = {}, {}
         for index, request in enumerate(requests):
             try:
-                good[index] = self._items_of(request)
+                valid[index] = self._items_of(request)
             except BadRequest as error:
                 responses[index] = triton.InferenceResponse([], triton.TritonError(str(error)))
-        answers = models.answer_each(self._model, 0, list(good.values()))
-        for (index, items), outputs in zip(good.items(), answers):
+        answers = models.answer_each(self._model, 0, list(valid.values()))
+        for (index, items), outputs in zip(valid.items(), answers):
             if outputs is None:
                 responses[index] = triton.InferenceResponse([], triton.TritonError(models.FAILED))
             else:

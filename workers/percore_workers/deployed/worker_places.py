@@ -30,7 +30,7 @@ def place(worker: WorkerEntry, cpus: list[int]) -> None:
     pinning.pin_every_thread(cpus)
     variables = dict(worker["environment"])
     if (name := worker["device_variable"]) and (inherited := os.environ.get(name)):
-        devices, index = _listed(inherited), int(variables[name] or 0)
+        devices, index = _expand_devices(inherited), int(variables[name] or 0)
         if index >= len(devices):
             raise SystemExit(f"{name}={inherited} has too few devices for this set-up")
         variables[name] = devices[index]
@@ -41,11 +41,11 @@ def place(worker: WorkerEntry, cpus: list[int]) -> None:
             os.environ[name] = value
 
 
-def _listed(devices: str) -> list[str]:
-    """Return each device of a list such as `0-3,6`, or of one of UUIDs."""
-    each: list[str] = []
-    for entry in devices.split(","):
-        first, _, last = entry.strip().partition("-")
+def _expand_devices(device_list: str) -> list[str]:
+    """Return each device of a list such as `0-3,6`, or of a list of UUIDs."""
+    devices: list[str] = []
+    for word in map(str.strip, device_list.split(",")):
+        first, _, last = word.partition("-")
         is_range = first.isdecimal() and last.isdecimal()
-        each += map(str, range(int(first), int(last) + 1)) if is_range else [entry.strip()]
-    return each
+        devices += map(str, range(int(first), int(last) + 1)) if is_range else [word]
+    return devices

@@ -1,4 +1,4 @@
-"""What runs on a node, as a Ray actor: it starts `percore`, and passes on its output and its result.
+"""The Ray actor on a node, which starts `percore` and passes on its output and its result.
 
 It is sent by value and imports only the standard library, so that it can report on a node that
 has no percore.

@@ -61,13 +61,12 @@ class RequestLayout:
         That is every size that is not padded, and the value of any input with no batch axis.
         """
         shared = [repr(item[name].tolist()) for name in item if name not in self.batch_axes]
-        sizes = self._sizes({name: array.shape for name, array in item.items()})
+        sizes = self._sizes(_shapes(item))
         return *shared, *(size for axis, size in sizes.items() if axis not in self._padded_axes)
 
     def call_for(self, items: Sequence[Arrays]) -> tuple[int, Sizes]:
         """Return the task that runs some items of one kind, and the sizes to pad them to."""
-        shapes_of_items = [{name: array.shape for name, array in item.items()} for item in items]
-        item_sizes = list(map(self._sizes, shapes_of_items))
+        item_sizes = [self._sizes(_shapes(item)) for item in items]
         longest = {axis: max(sizes[axis] for sizes in item_sizes) for axis in item_sizes[0]}
         for call in self._requests["fixed_calls"]:
             sizes = self._sizes(call["shapes"])
@@ -100,9 +99,8 @@ class RequestLayout:
             None if (name, axis) in self._free_axes else size
             for axis, size in enumerate(example.shape)
         ]
-        if array.ndim != example.ndim or any(
-            w not in (None, n) for w, n in zip(wanted, array.shape)
-        ):
+        fits = all(size in (None, given) for size, given in zip(wanted, array.shape))
+        if array.ndim != example.ndim or not fits:
             sizes = ", ".join("*" if size is None else str(size) for size in wanted)
             raise BadRequest(f"'{name}' must have the shape [{sizes}], and not {list(array.shape)}")
         if array.size and name in self._requests["ranges"]:
@@ -120,6 +118,10 @@ class RequestLayout:
             for axis, size in enumerate(shapes[name])
             if axis != self.batch_axes.get(name)
         }
+
+
+def _shapes(arrays: Arrays) -> Shapes:
+    return {name: array.shape for name, array in arrays.items()}
 
 
 def _converted(name: str, array: Any, dtype: Any) -> Any:

@@ -1,4 +1,4 @@
-"""A model for Triton's Python backend, which gives each instance a process of its tensor."""
+"""A model for Triton's Python backend, which gives each instance a process of its own."""
 
 from __future__ import annotations
 

@@ -93,9 +93,8 @@ class ClusterRun:
         else:
             self._save(path, Result(kind=self.settings.kind, host=Host(instance_type=label)), node)
         try:
-            with closing(
-                ReservedNode(machine, self.settings.node_timeout, self._stopping)
-            ) as agent:
+            agent = ReservedNode(machine, self.settings.node_timeout, self._stopping)
+            with closing(agent):
                 agent.ask("ready")
                 self._send_files(agent)
                 words = [*self._bundle.words, *([f"--instance-type={label}"] if label else [])]

@@ -106,7 +106,7 @@ def _misses(case: Case, target: Target, settings: dict[str, Any]) -> bool:
         for capacity in case.capacity
         if not capacity.rate and capacity.percentile and capacity.limit_ms
     ]
-    # Before any real load, a search has only choices trial's simulation.
+    # Before any real load, a search has only each trial's simulation.
     if any(trial.capacity is not None for trial in case.trials) and not meets_target(case):
         missed += targets_in(settings)
     return any(

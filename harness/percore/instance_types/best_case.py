@@ -46,54 +46,57 @@ def usable(results: dict[str, Result]) -> list[MeasuredCase]:
     ]
 
 
-def measured(results: dict[str, Result], model: str | None) -> list[MeasuredCase]:
+def usable_of_model(results: dict[str, Result], model: str | None) -> list[MeasuredCase]:
     """Return the usable cases, of one model if it is named. Raise UsageError if there are none."""
-    if not (sources := usable(results)):
+    if not (measured_cases := usable(results)):
         raise UsageError(
             f"no measured case is in {text.listed(list(results))}; "
             "give a `run` or `load` that succeeded, or a `tune` that met its target"
         )
     if model is None:
-        return sources
+        return measured_cases
     if chosen := [
-        source
-        for source in sources
-        if model in (source.case.model, source.case.model.split("/")[-1])
+        measured
+        for measured in measured_cases
+        if model in (measured.case.model, measured.case.model.split("/")[-1])
     ]:
         return chosen
-    raise unknown("--model", model, dict.fromkeys(source.case.model for source in sources))
+    raise unknown(
+        "--model", model, dict.fromkeys(measured.case.model for measured in measured_cases)
+    )
 
 
-def best(sources: list[MeasuredCase], limits_ms: dict[int, float]) -> PooledRate | None:
+def best(measured_cases: list[MeasuredCase], limits_ms: dict[int, float]) -> PooledRate | None:
     """Return the best choice among the cases of one instance type, or None if none will do.
 
     If the type's machines differ in their hardware, a set-up's rate is that of the slowest.
     """
-    results = {source.file: source.result for source in sources}
+    results = {measured.file: measured.result for measured in measured_cases}
     kinds = {
-        name: _setups(cases, limits_ms) for name, cases in pooling.by_hardware(sources).items()
+        name: _setups(cases, limits_ms)
+        for name, cases in pooling.by_hardware(measured_cases).items()
     }
-    missed = {key for setups in kinds.values() for key, choice in setups.items() if not choice}
+    missed = {key for setups in kinds.values() for key, pooled in setups.items() if not pooled}
     viable = {
-        name: {key: choice for key, choice in setups.items() if choice and key not in missed}
+        name: {key: pooled for key, pooled in setups.items() if pooled and key not in missed}
         for name, setups in kinds.items()
     }
     if not viable or not all(viable.values()):
         return None
 
-    def failed_in(choice: PooledRate) -> list[str]:
-        case_id = choice.sources[0].case.id
+    def failed_in(pooled: PooledRate) -> list[str]:
+        case_id = pooled.case.id
         return [
             file
             for file, result in results.items()
             if any(case.id == case_id and case.status == "failed" for case in result.cases)
         ]
 
-    def preference(choice: PooledRate, untried: int = 0) -> tuple[int, int, int, int, float]:
+    def preference(pooled: PooledRate, untried: int = 0) -> tuple[int, int, int, int, float]:
         """Prefer no failures, a server, a set-up tried everywhere, a strong basis, a high rate."""
-        unserved = len(pooling.by_hardware(choice.unserved))
-        basis = _BASES.index(choice.basis)
-        return len(failed_in(choice)), unserved, untried, basis, -choice.rate.mean
+        unserved = len(pooling.by_hardware(pooled.unserved))
+        basis = _BASES.index(pooled.basis)
+        return len(failed_in(pooled)), unserved, untried, basis, -pooled.rate.mean
 
     # Hardware on which a set-up was not tried is represented by its own best.
     bests = {name: min(setups.values(), key=preference) for name, setups in viable.items()}
@@ -103,24 +106,22 @@ def best(sources: list[MeasuredCase], limits_ms: dict[int, float]) -> PooledRate
         untried = sum(key not in setups for setups in viable.values())
         candidates.append((pooling.slowest(each, "hardware"), untried))
     chosen, fewest = min(candidates, key=lambda candidate: preference(*candidate))
-    rivals = (choice for choice, untried in candidates if untried <= fewest)
-    highest = max(rivals, key=lambda choice: choice.rate.mean)
+    rivals = (pooled for pooled, untried in candidates if untried <= fewest)
+    highest = max(rivals, key=lambda pooled: pooled.rate.mean)
     if failing := next(filter(failed_in, (chosen, highest)), None):
-        chosen.warnings.append(
-            f"{failing.sources[0].case.label} failed in {text.listed(failed_in(failing))}."
-        )
-    pooled_files = {source.file for source in chosen.considered}
+        chosen.warnings.append(f"{failing.case.label} failed in {text.listed(failed_in(failing))}.")
+    pooled_files = {measured.file for measured in chosen.considered}
     if unused := [file for file in results if file not in pooled_files]:
         chosen.warnings.extend(_not_pooled(unused, results, chosen, limits_ms))
     ceiling = max(chosen.rate.mean, predicted_rate(chosen, limits_ms) or 0)
-    is_like = highest.sources[0].case.server == chosen.sources[0].case.server
+    is_like = highest.case.server == chosen.case.server
     if highest.rate.mean > 1.02 * ceiling and is_like and not failed_in(highest):
         chosen.warnings.append(
-            f"A {basis_in_words(highest.basis)} figure is higher ({highest.sources[0].case.label}, "
+            f"A {basis_in_words(highest.basis)} figure is higher ({highest.case.label}, "
             f"{text.number(highest.rate.mean)}/s), "
             f"but a {basis_in_words(chosen.basis)} one is preferred."
         )
-    used = capacity_under(chosen.sources[0].case, limits_ms) if limits_ms else None
+    used = capacity_under(chosen.case, limits_ms) if limits_ms else None
     if used and limits_ms.get(used.percentile or 0) != used.limit_ms:
         chosen.warnings.append(f"Its figure is for the stricter {used.target}; fewer may do.")
     elif used and not used.searched:
@@ -129,27 +130,29 @@ def best(sources: list[MeasuredCase], limits_ms: dict[int, float]) -> PooledRate
 
 
 def _setups(
-    sources: list[MeasuredCase], limits_ms: dict[int, float]
+    measured_cases: list[MeasuredCase], limits_ms: dict[int, float]
 ) -> dict[Hashable, PooledRate | None]:
     """Return a choice for each set-up that like machines measured, or None if it misses a limit."""
 
-    def setup(source: MeasuredCase) -> Hashable:
+    def setup(measured: MeasuredCase) -> Hashable:
         # Given rates show only that a machine can do so much, and not what its limit is.
-        searched = not limits_ms or all(capacity.searched for capacity in source.case.capacity)
-        return *like_figures(source.case, source.result, bool(limits_ms)), searched
+        searched = not limits_ms or all(capacity.searched for capacity in measured.case.capacity)
+        return *like_figures(measured.case, measured.result, bool(limits_ms)), searched
 
     # If a case missed a limit through its server, its rate without one is of no use.
     too_slow = {
-        source.result.deployed.case
-        for source in sources
-        if source.result.deployed and misses(source.case, limits_ms)
-        if not capacity_under(source.case, limits_ms)
+        measured.result.deployed.case
+        for measured in measured_cases
+        if measured.result.deployed and misses(measured.case, limits_ms)
+        if not capacity_under(measured.case, limits_ms)
     }
     answering = (
-        source
-        for source in sources
-        if source.case.id not in too_slow
-        if not limits_ms or capacity_under(source.case, limits_ms) or misses(source.case, limits_ms)
+        measured
+        for measured in measured_cases
+        if measured.case.id not in too_slow
+        if not limits_ms
+        or capacity_under(measured.case, limits_ms)
+        or misses(measured.case, limits_ms)
     )
     return {
         (key, sure_first): _pooled(cases, limits_ms, sure_first)
@@ -163,40 +166,41 @@ def basis_in_words(basis: str) -> str:
     return "proven" if basis == "confirmed" else basis
 
 
-def predicted_rate(choice: PooledRate, limits_ms: dict[int, float]) -> float | None:
+def predicted_rate(pooled: PooledRate, limits_ms: dict[int, float]) -> float | None:
     """Return the rate that is predicted for a choice under some limits, over all its machines."""
     each = [
         [
-            capacity_under(source.case, {percentile: limit}, sure_first=False)
+            capacity_under(measured.case, {percentile: limit}, sure_first=False)
             for percentile, limit in limits_ms.items()
         ]
-        for source in choice.sources
+        for measured in pooled.averaged
     ]
     rates = [min((own.predicted or 0 for own in binding if own), default=0) for binding in each]
     return fmean(rates) if all(rates) else None
 
 
-def highest_rate(choice: PooledRate, limits_ms: dict[int, float]) -> float:
+def highest_rate(pooled: PooledRate, limits_ms: dict[int, float]) -> float:
     """Return the most that a choice's slowest machines could serve: their predicted limit.
 
     A proven rate can be far below that, if the load was brief. Without a prediction, it must do.
     """
     faster = (
-        predicted_rate(replace(choice, sources=[source]), limits_ms) for source in choice.faster
+        predicted_rate(replace(pooled, averaged=[measured]), limits_ms)
+        for measured in pooled.faster
     )
-    limit = min([predicted_rate(choice, limits_ms) or 0, *(rate or 0 for rate in faster)])
-    return max(choice.rate.mean, limit)
+    limit = min([predicted_rate(pooled, limits_ms) or 0, *(rate or 0 for rate in faster)])
+    return max(pooled.rate.mean, limit)
 
 
 def _not_pooled(
     files: list[str], results: dict[str, Result], chosen: PooledRate, limits_ms: dict[int, float]
 ) -> list[str]:
-    under_load, case_id = bool(limits_ms), chosen.sources[0].case.id
-    used, by_reason = conditions(chosen.sources[0].result, under_load), dict[str, list[str]]()
+    under_load, case_id = bool(limits_ms), chosen.case.id
+    used, by_reason = conditions(chosen.first.result, under_load), dict[str, list[str]]()
     for file in files:
         reason = "as it has no such figure for this set-up"
         same = [case for case in results[file].cases if case.id == case_id]
-        if chosen.sources[0].case.server and not results[file].deployed:
+        if chosen.case.server and not results[file].deployed:
             reason = "as measured without a server"
         elif (flags := conditions(results[file], under_load)) != used:
             reason = f"as measured with {flags or 'the defaults'} and not {used or 'the defaults'}"
@@ -261,17 +265,21 @@ def capacity_under(
 
 
 def _pooled(
-    sources: list[MeasuredCase], limits_ms: dict[int, float], sure_first: bool
+    measured_cases: list[MeasuredCase], limits_ms: dict[int, float], sure_first: bool
 ) -> PooledRate | None:
-    figures = {source.file: source.case.throughput for source in sources if source.case.throughput}
+    figures = {
+        measured.file: measured.case.throughput
+        for measured in measured_cases
+        if measured.case.throughput
+    }
     # A server's peak is timed unbroken, however its workers were timed without it.
-    is_sustained = sources[0].case.timing == "sustained" or sources[0].case.server
+    is_sustained = measured_cases[0].case.timing == "sustained" or measured_cases[0].case.server
     bases = dict.fromkeys(figures, "sustained" if is_sustained else "sliced")
     if limits_ms:
         rates = {
-            source.file: capacity
-            for source in sources
-            if (capacity := capacity_under(source.case, limits_ms, sure_first))
+            measured.file: capacity
+            for measured in measured_cases
+            if (capacity := capacity_under(measured.case, limits_ms, sure_first))
         }
         if len(rates) < len(figures):  # Some machine of the type cannot meet the target.
             return None
@@ -285,8 +293,10 @@ def _pooled(
             if rates[file].confirmed or figure.mean < min(sure, default=math.inf)
         }
         bases = {file: "confirmed" if rates[file].confirmed else "predicted" for file in rates}
-    used = (source for source in sources if source.file in figures)
-    return pooling.pooled([PooledRate([run], figures[run.file], bases[run.file]) for run in used])
+    used = (measured for measured in measured_cases if measured.file in figures)
+    return pooling.pool_files(
+        [PooledRate([run], figures[run.file], bases[run.file]) for run in used]
+    )
 
 
 def _is_outdone(file: str, rates: dict[str, Capacity]) -> bool:

@@ -65,11 +65,11 @@ def missing_flags(case: Case) -> str:
     return text.listed([flag for record in case.models for flag in record.missing_flags])
 
 
-def command_with_sizes(source: MeasuredCase) -> str:
+def command_with_sizes(measured: MeasuredCase) -> str:
     """Return the command that measures a case again, with N for each size that was made up."""
-    settings = dict(source.result.settings)
-    shapes = [{name: ["N"] for name in made_up_sizes(record)} for record in source.case.models]
-    if source.case.parts:
+    settings = dict(measured.result.settings)
+    shapes = [{name: ["N"] for name in made_up_sizes(record)} for record in measured.case.models]
+    if measured.case.parts:
         parts = settings.get("parts") or [{}] * len(shapes)
         settings["parts"] = [
             {**part, "shape": part.get("shape", {}) | shape}
@@ -77,7 +77,7 @@ def command_with_sizes(source: MeasuredCase) -> str:
         ]
     else:
         settings["shape"] = (settings.get("shape") or {}) | shapes[0]
-    return command_to_measure(source.result, settings)
+    return command_to_measure(measured.result, settings)
 
 
 def deploy_command(file: str, folder: str, *flags: str) -> str:

@@ -45,33 +45,41 @@ class MeasuredCase:
 class PooledRate:
     """The case to plan on for one instance type, with its rate pooled over machines."""
 
-    sources: list[MeasuredCase]  # The rate is the average of these, which are one case.
+    averaged: list[MeasuredCase]  # They are the same case, from one or more files.
     rate: Estimate
     basis: str
     warnings: list[str] = field(default_factory=list)
-    faster: list[MeasuredCase] = field(
-        default_factory=list
-    )  # These were too unlike them to average.
+    faster: list[MeasuredCase] = field(default_factory=list)  # These differ too much to average.
+
+    @property
+    def first(self) -> MeasuredCase:
+        """The first of the averaged cases, which stands for them all."""
+        return self.averaged[0]
+
+    @property
+    def case(self) -> Case:
+        """The case that has this rate, as the first file records it."""
+        return self.first.case
 
     @property
     def considered(self) -> list[MeasuredCase]:
         """Every case that the rate holds for."""
-        return self.sources + self.faster
+        return self.averaged + self.faster
 
     @property
     def machines(self) -> int:
         """The number of machines that are known to be distinct."""
-        return len({source.machine for source in self.considered} - {None}) or 1
+        return len({measured.machine for measured in self.considered} - {None}) or 1
 
     @property
     def unserved(self) -> list[MeasuredCase]:
         """The cases that were measured without a server."""
-        return [source for source in self.considered if not source.case.server]
+        return [measured for measured in self.considered if not measured.case.server]
 
     @property
     def is_lower_bound(self) -> bool:
         """Whether the rate is one file's proof, which has no interval."""
-        return self.basis == "confirmed" and len(self.sources) == 1
+        return self.basis == "confirmed" and len(self.averaged) == 1
 
 
 def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
@@ -82,22 +90,22 @@ def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     return groups
 
 
-def by_hardware(sources: list[MeasuredCase]) -> dict[str, list[MeasuredCase]]:
+def by_hardware(measured_cases: list[MeasuredCase]) -> dict[str, list[MeasuredCase]]:
     """Return an instance type's cases, by the kind of machine that they ran on.
 
     A case on CPUs belongs with the cases on that machine's accelerators, as their alternative.
     A machine that was found to be slower is a kind of its own.
     """
 
-    def kind(source: MeasuredCase) -> str:
-        slower = f", as slow as in {source.slower_in}" if source.slower_in else ""
-        return cpus_of(source.result.host) + slower
+    def kind(measured: MeasuredCase) -> str:
+        slower = f", as slow as in {measured.slower_in}" if measured.slower_in else ""
+        return cpus_of(measured.result.host) + slower
 
     kinds: dict[str, list[MeasuredCase]] = {}
-    for cpus, cases in grouped(sources, kind).items():
-        on_cpus = [source for source in cases if not source.case.accelerated]
-        on_devices = (source for source in cases if source.case.accelerated)
-        models = grouped(on_devices, lambda source: ", ".join(source.result.host.devices))
+    for cpus, cases in grouped(measured_cases, kind).items():
+        on_cpus = [measured for measured in cases if not measured.case.accelerated]
+        on_devices = (measured for measured in cases if measured.case.accelerated)
+        models = grouped(on_devices, lambda measured: ", ".join(measured.result.host.devices))
         accelerated = {f"{name}, {cpus}": alike + on_cpus for name, alike in models.items()}
         kinds |= accelerated or {cpus: on_cpus}
     return kinds
@@ -113,63 +121,63 @@ def cpus_of(host: Host) -> str:
     return ", ".join(facts)
 
 
-def pooled(runs: list[PooledRate]) -> PooledRate:
+def pool_files(runs: list[PooledRate]) -> PooledRate:
     """Return one choice from those of single files, which measured one case on like hardware.
 
     Each machine counts once, however often it was measured. Files that do not name their machine
     count as reruns on one.
     """
-    hosts = [run.sources[0].result.host for run in runs]
+    hosts = [run.first.result.host for run in runs]
     # A file lists the packages of all its cases, so only those that every file has are compared.
     shared = set.intersection(*(set(host.versions) for host in hosts)) - {"percore"}
     differing = sorted(name for name in shared if len({host.versions[name] for host in hosts}) > 1)
 
     def software(run: PooledRate) -> str:
-        versions = run.sources[0].result.host.versions
+        versions = run.first.result.host.versions
         return ", ".join(f"{name} {versions[name]}" for name in differing)
 
     def over_machines(alike: list[PooledRate]) -> PooledRate:
-        reruns = grouped(alike, lambda run: run.sources[0].machine)
+        reruns = grouped(alike, lambda run: run.first.machine)
         return _averaged([_averaged(machine_runs) for machine_runs in reruns.values()])
 
     each = {name: over_machines(alike) for name, alike in grouped(runs, software).items()}
     return slowest(each, "versions")
 
 
-def slowest(choices: dict[str, PooledRate], difference: str) -> PooledRate:
+def slowest(pooled_rates: dict[str, PooledRate], difference: str) -> PooledRate:
     """Return the slowest of some choices, whose keys say how they differ, and warn of the rest."""
-    choice = _slowest(list(choices.values()))
-    if len(choices) > 1:
-        ranked = sorted(choices.items(), key=lambda entry: entry[1].rate.mean)
+    pooled = _slowest(list(pooled_rates.values()))
+    if len(pooled_rates) > 1:
+        ranked = sorted(pooled_rates.items(), key=lambda entry: entry[1].rate.mean)
         rates = [f"{text.number(kind.rate.mean, 3)}/s ({name})" for name, kind in ranked]
-        choice.warnings.append(
+        pooled.warnings.append(
             f"Its results differ in their {difference}, so the slowest counts: "
             f"{text.listed(rates)}."
         )
-    return choice
+    return pooled
 
 
-def _slowest(choices: list[PooledRate]) -> PooledRate:
-    first, *others = sorted(choices, key=lambda choice: choice.rate.mean)
+def _slowest(pooled_rates: list[PooledRate]) -> PooledRate:
+    first, *others = sorted(pooled_rates, key=lambda pooled: pooled.rate.mean)
     return replace(
         first,
-        warnings=[warning for choice in choices for warning in choice.warnings],
-        faster=first.faster + [source for choice in others for source in choice.considered],
+        warnings=[warning for pooled in pooled_rates for warning in pooled.warnings],
+        faster=first.faster + [measured for pooled in others for measured in pooled.considered],
     )
 
 
-def _averaged(choices: list[PooledRate]) -> PooledRate:
+def _averaged(pooled_rates: list[PooledRate]) -> PooledRate:
     """Return the average of some choices, or the slowest if one is far from the rest."""
-    rates = {choice.sources[0].file: choice.rate.mean for choice in choices}
+    rates = {pooled.first.file: pooled.rate.mean for pooled in pooled_rates}
     if odd := machines.odd_ones(rates):
-        choice = _slowest(choices)
-        choice.warnings.append(f"{' '.join(odd)} The slowest counts.")
-        return choice
-    bases = {choice.basis for choice in choices}
+        pooled = _slowest(pooled_rates)
+        pooled.warnings.append(f"{' '.join(odd)} The slowest counts.")
+        return pooled
+    bases = {pooled.basis for pooled in pooled_rates}
     return PooledRate(
-        sources=[source for choice in choices for source in choice.sources],
-        rate=machines.pooled([choice.rate for choice in choices]),
-        basis="predicted" if "predicted" in bases else choices[0].basis,
-        warnings=[warning for choice in choices for warning in choice.warnings],
-        faster=[source for choice in choices for source in choice.faster],
+        averaged=[measured for pooled in pooled_rates for measured in pooled.averaged],
+        rate=machines.pooled([pooled.rate for pooled in pooled_rates]),
+        basis="predicted" if "predicted" in bases else pooled_rates[0].basis,
+        warnings=[warning for pooled in pooled_rates for warning in pooled.warnings],
+        faster=[measured for pooled in pooled_rates for measured in pooled.faster],
     )

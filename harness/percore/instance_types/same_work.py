@@ -12,10 +12,10 @@ from percore.results.models import Case, ModelRecord, Result
 from percore.sizes import mix
 
 
-def mismatch(sources: list[MeasuredCase]) -> str | None:
+def mismatch(measured_cases: list[MeasuredCase]) -> str | None:
     """Say why the cases are not all of one model and shape, or return None if they are."""
-    first = sources[0]
-    for other in sources[1:]:
+    first = measured_cases[0]
+    for other in measured_cases[1:]:
         case_a, case_b = first.representative, other.representative
         if case_a.parts and case_a.model == case_b.model and not _same_parts(case_a, case_b):
             what = _per_request(case_a), _per_request(case_b)
@@ -109,12 +109,12 @@ def _largest(case: ModelRecord) -> list[int]:
     return mix.largest(case.sizes) if case.sizes else []
 
 
-def mixed_work(sources: list[MeasuredCase], limits_ms: dict[int, float]) -> str | None:
+def mixed_work(measured_cases: list[MeasuredCase], limits_ms: dict[int, float]) -> str | None:
     """Say how the settings make these figures ones for different work, if they do."""
     files = {
-        work_conditions(source.result, bool(limits_ms)): source.file
-        for source in sources
-        if not limits_ms or capacity_under(source.case, limits_ms)
+        work_conditions(measured.result, bool(limits_ms)): measured.file
+        for measured in measured_cases
+        if not limits_ms or capacity_under(measured.case, limits_ms)
     }
     if len(files) < 2:
         return None

@@ -13,60 +13,61 @@ from percore.instance_types.pooling import MeasuredCase, PooledRate
 from percore.results.models import Result
 
 
-def marked(sources: list[MeasuredCase], limits_ms: dict[int, float]) -> list[MeasuredCase]:
+def marked(measured_cases: list[MeasuredCase], limits_ms: dict[int, float]) -> list[MeasuredCase]:
     """Mark the cases of each machine that is slower than those which would give the rate.
 
     A weaker kind of figure is never pooled with a stronger one, so such a machine would be left
     out. Once it is marked, it counts as other hardware.
     """
 
-    def machine(source: MeasuredCase) -> str:
-        return source.machine or source.file
+    def machine(measured: MeasuredCase) -> str:
+        return measured.machine or measured.file
 
-    while choice := best_case.best(sources, limits_ms):
-        counted = set(map(machine, choice.considered))
-        results = [source.result for source in sources if machine(source) in counted]
+    while pooled := best_case.best(measured_cases, limits_ms):
+        counted = set(map(machine, pooled.considered))
+        results = [measured.result for measured in measured_cases if machine(measured) in counted]
         slower = {
-            machine(source): source.file
-            for source in sources
-            if machine(source) not in counted and not source.slower_in
-            if _has_a_lower_peak(source, results) or _has_a_lower_limit(source, choice, limits_ms)
+            machine(measured): measured.file
+            for measured in measured_cases
+            if machine(measured) not in counted and not measured.slower_in
+            if _has_a_lower_peak(measured, results)
+            or _has_a_lower_limit(measured, pooled, limits_ms)
         }
         if not slower:
             break
-        sources = [
-            replace(source, slower_in=slower.get(machine(source), source.slower_in))
-            for source in sources
+        measured_cases = [
+            replace(measured, slower_in=slower.get(machine(measured), measured.slower_in))
+            for measured in measured_cases
         ]
-    return sources
+    return measured_cases
 
 
-def _has_a_lower_peak(source: MeasuredCase, results: list[Result]) -> bool:
+def _has_a_lower_peak(measured: MeasuredCase, results: list[Result]) -> bool:
     """Return whether a case was clearly slower than it was in any of these results."""
     peaks = [
         peak.mean
         for result in results
         for case in result.cases  # A result of `deploy` also has the case without its server.
-        if case.id == source.case.id and (peak := current_peak(case))
-        if conditions(result, under_load=False) == conditions(source.result, under_load=False)
+        if case.id == measured.case.id and (peak := current_peak(case))
+        if conditions(result, under_load=False) == conditions(measured.result, under_load=False)
     ]
-    found = source.case.throughput
+    found = measured.case.throughput
     return bool(found and found.mean < (1 - machines.ODD) * min(peaks, default=0))
 
 
 def _has_a_lower_limit(
-    source: MeasuredCase, choice: PooledRate, limits_ms: dict[int, float]
+    measured: MeasuredCase, pooled: PooledRate, limits_ms: dict[int, float]
 ) -> bool:
     """Return whether a case is a chosen set-up, and cannot nearly serve the chosen rate."""
     is_chosen = any(
-        source.case.id in (used.case.id, used.result.deployed and used.result.deployed.case)
-        and conditions(used.result, under_load=True) == conditions(source.result, under_load=True)
-        for used in choice.considered
+        measured.case.id in (used.case.id, used.result.deployed and used.result.deployed.case)
+        and conditions(used.result, under_load=True) == conditions(measured.result, under_load=True)
+        for used in pooled.considered
     )
     is_lower = any(
-        (capacity.predicted or math.inf) < (1 - machines.ODD) * choice.rate.mean
-        for capacity in source.case.capacity
+        (capacity.predicted or math.inf) < (1 - machines.ODD) * pooled.rate.mean
+        for capacity in measured.case.capacity
         for percentile, limit in limits_ms.items()
         if (capacity.percentile or 100) <= percentile and (capacity.limit_ms or 0) >= limit
     )
-    return is_chosen and (is_lower or bool(best_case.misses(source.case, limits_ms)))
+    return is_chosen and (is_lower or bool(best_case.misses(measured.case, limits_ms)))

@@ -23,15 +23,15 @@ def instances(demand: Demand, rate: float) -> int:
 
 def complete(
     option: InstanceOption,
-    choice: PooledRate,
+    pooled: PooledRate,
     demand: Demand,
     load: LoadProfile,
     prices: dict[str, float],
 ) -> None:
     """Fill in an option's fleet and its costs."""
-    source, rate = choice.sources[0], choice.rate.mean
+    measured, rate = pooled.first, pooled.rate.mean
     sizes = fleets.needed(demand, load.rates, rate)
-    option.start_s = demand.start_time_s + fmean(_start_s(own.case) for own in choice.sources)
+    option.start_s = demand.start_time_s + fmean(_start_s(own.case) for own in pooled.averaged)
     fleet = fleets.fleet(sizes, load.step_s, option.start_s)
     option.min_instances, option.instance_hours_per_day = (
         int(fleet.sizes.min()),
@@ -42,8 +42,8 @@ def complete(
     # A flat fleet has no autoscaler, and runs at whatever its rounding leaves.
     each = usable * rate if demand.traffic else demand.items_per_s / option.instances
     per_request = int(demand.items_per_request) if demand.is_grouped else 1
-    option.busy_share = predictions.busy_share(source.case, source.result, each, per_request)
-    uses = source.case.memory.get("host", {})
+    option.busy_share = predictions.busy_share(measured.case, measured.result, each, per_request)
+    uses = measured.case.memory.get("host", {})
     option.memory_bytes = max((use.peak for n, use in uses.items() if n != "compile"), default=None)
     if demand.traffic:
         able = sizes * rate / demand.items_per_request

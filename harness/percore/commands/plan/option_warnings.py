@@ -9,26 +9,28 @@ from percore.instance_types.pooling import PooledRate
 from percore.results.models import Case
 
 
-def option_warnings(name: str, choice: PooledRate) -> list[str]:
+def option_warnings(name: str, pooled: PooledRate) -> list[str]:
     """Return the limits of a type's rate, and the warnings of the cases that it comes from."""
     warnings = []
     if best_case.is_unlabelled(name):
         warnings.append("It has no instance type; name it with --instance-type when you measure.")
-    if choice.basis == "predicted":
+    if pooled.basis == "predicted":
         warnings.append("Its capacity is predicted, not proven.")
-    warnings += case_parts.remarks(choice.sources[0].case, _one_length)
-    if choice.rate.high is None:
+    warnings += case_parts.remarks(pooled.case, _one_length)
+    if pooled.rate.high is None:
         warnings.append("One trial gives no range; run with --trials 3 or more.")
-    for source in choice.sources:
-        arrivals = source.result.settings.get("arrivals", "poisson")
-        if choice.basis in ("confirmed", "predicted") and arrivals != "poisson":
+    for measured in pooled.averaged:
+        arrivals = measured.result.settings.get("arrivals", "poisson")
+        if pooled.basis in ("confirmed", "predicted") and arrivals != "poisson":
             warnings.append(f"Its capacity holds for --arrivals {arrivals}.")
-        if source.result.status != "complete":
-            warnings.append(f"{source.file} is from an unfinished run.")
-        if not source.case.whole_instance:
+        if measured.result.status != "complete":
+            warnings.append(f"{measured.file} is from an unfinished run.")
+        if not measured.case.whole_instance:
             warnings.append("Only part of the instance was measured, and it is priced as a whole.")
-        warnings += source.case.caveats + source.case.warnings + sentences.host_change(source.case)
-        warnings += [f"[{finding.code}] {finding.message}" for finding in source.case.findings]
+        warnings += (
+            measured.case.caveats + measured.case.warnings + sentences.host_change(measured.case)
+        )
+        warnings += [f"[{finding.code}] {finding.message}" for finding in measured.case.findings]
     return warnings
 
 

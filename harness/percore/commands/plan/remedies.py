@@ -23,20 +23,20 @@ from percore.sizes.batching import ARRIVAL, BY_SIZE
 from percore.targets import PERCENTILES, targets_in
 
 
-def refuse_other_work(sources: list[MeasuredCase]) -> None:
+def refuse_other_work(measured_cases: list[MeasuredCase]) -> None:
     """Raise UsageError if a case timed something other than the user's requests."""
-    for source in sources:
-        if is_generative(source.case):
-            raise UsageError(f"{source.file} gives no order: {generative_reason(source.case)}")
-        if guesses := described_guesses(source.case):
+    for measured in measured_cases:
+        if is_generative(measured.case):
+            raise UsageError(f"{measured.file} gives no order: {generative_reason(measured.case)}")
+        if guesses := described_guesses(measured.case):
             raise UsageError(
-                f"{source.file} gives no order: percore made up {guesses}, and the rate depends on "
-                "that. Measure again with your size for each N, or for a mix of sizes, with "
-                f"--sizes in place of --shape:\n  {command_with_sizes(source)}"
+                f"{measured.file} gives no order: percore made up {guesses}, and the rate depends "
+                "on that. Measure again with your size for each N, or for a mix of sizes, with "
+                f"--sizes in place of --shape:\n  {command_with_sizes(measured)}"
             )
-        if flags := missing_flags(source.case):
+        if flags := missing_flags(measured.case):
             raise UsageError(
-                f"{source.file} gives no order: its rate depends on a guess. "
+                f"{measured.file} gives no order: its rate depends on a guess. "
                 f"Measure again with {flags}"
             )
 
@@ -51,25 +51,25 @@ def can_verify(result: Result, limits_ms: dict[int, float]) -> bool:
 
 
 def command_to_order(
-    source: MeasuredCase, limits_ms: dict[int, float], folder: str, load: str
+    measured: MeasuredCase, limits_ms: dict[int, float], folder: str, load: str
 ) -> str:
     """Return the command that measures a case through a server, or first makes it fit for one.
 
     `load` is the command that measures it under these limits without a server.
     """
-    changes: dict[str, Any] = {"random_weights": False} if source.case.random_weights else {}
-    if any(record.batching == BY_SIZE and record.batch > 1 for record in source.case.models):
+    changes: dict[str, Any] = {"random_weights": False} if measured.case.random_weights else {}
+    if any(record.batching == BY_SIZE and record.batch > 1 for record in measured.case.models):
         changes["batching"] = [ARRIVAL]
     if changes:
-        settings = source.result.settings
+        settings = measured.result.settings
         parts = [
             {name: value for name, value in part.items() if name not in changes}
             for part in settings.get("parts") or []
         ]
-        return command_to_measure(source.result, {**settings, **changes, "parts": parts})
-    if not can_verify(source.result, limits_ms):
+        return command_to_measure(measured.result, {**settings, **changes, "parts": parts})
+    if not can_verify(measured.result, limits_ms):
         return load
-    return deploy_command(source.file, folder, "--case", source.case.id, *_p99(limits_ms))
+    return deploy_command(measured.file, folder, "--case", measured.case.id, *_p99(limits_ms))
 
 
 # A capacity for a new target does not take these from an earlier run.

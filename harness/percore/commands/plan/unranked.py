@@ -31,10 +31,10 @@ def burstable(name: str) -> Unranked | None:
 
 
 def unmeasured(
-    name: str, results: dict[str, Result], sources: list[MeasuredCase]
+    name: str, results: dict[str, Result], measured_cases: list[MeasuredCase]
 ) -> Unranked | None:
     """Leave out a type whose results have no usable case."""
-    if sources:
+    if measured_cases:
         return None
     reason = f"it has no measured case of this model, in {text.listed(list(results))}"
     nodes = (result.node for result in results.values())
@@ -44,11 +44,11 @@ def unmeasured(
 
 
 def uncovered_hardware(
-    name: str, results: dict[str, Result], sources: list[MeasuredCase]
+    name: str, results: dict[str, Result], measured_cases: list[MeasuredCase]
 ) -> Unranked | None:
     """Leave out a type if one of its kinds of CPU failed, or was measured only in part."""
-    models = {source.case.model for source in sources}
-    covered = {pooling.cpus_of(source.result.host) for source in sources}
+    models = {measured.case.model for measured in measured_cases}
+    covered = {pooling.cpus_of(measured.result.host) for measured in measured_cases}
     for file, result in results.items():
         cpus = pooling.cpus_of(result.host)
         if cpus not in covered and any(case.model in models for case in result.cases):
@@ -59,21 +59,27 @@ def uncovered_hardware(
 
 
 def without_a_rate(
-    name: str, sources: list[MeasuredCase], demand: Demand, load_command: LoadCommand
+    name: str, measured_cases: list[MeasuredCase], demand: Demand, load_command: LoadCommand
 ) -> Unranked:
     """Say why none of a type's cases has a rate within the latency target."""
     where, run_on, size = "", None, demand.items_per_request
-    if len(kinds := pooling.by_hardware(sources)) > 1:
+    if len(kinds := pooling.by_hardware(measured_cases)) > 1:
         for hardware, cases in kinds.items():
             if not best_case.best(cases, demand.limits_ms):
-                sources, where, run_on = cases, f"on its machines with {hardware}, ", hardware
+                measured_cases, where, run_on = (
+                    cases,
+                    f"on its machines with {hardware}, ",
+                    hardware,
+                )
     # What a server did decides, where there was one.
-    sources = [source for source in sources if source.case.server] or sources
+    measured_cases = [
+        measured for measured in measured_cases if measured.case.server
+    ] or measured_cases
     missed = [
-        (capacity.floor_ms or 0, limit, source.file)
-        for source in sources
+        (capacity.floor_ms or 0, limit, measured.file)
+        for measured in measured_cases
         for percentile, limit in demand.limits_ms.items()
-        for capacity in best_case.misses(source.case, {percentile: limit})
+        for capacity in best_case.misses(measured.case, {percentile: limit})
     ]
     if missed:
         alone_ms, limit, file = min(missed)
@@ -84,9 +90,10 @@ def without_a_rate(
         reason = f"{where}no rate meets the target, as {cause}"
         remedy = "loosen the latency target, or measure a faster instance type"
         return Unranked(instance_type=name, reason=reason, remedy=remedy)
-    if demand.is_grouped and not predictions.can_simulate_arrivals(sources[0].result):
+    first = measured_cases[0]
+    if demand.is_grouped and not predictions.can_simulate_arrivals(first.result):
         reason = (
-            f"{where}requests of {size:g} items cannot be simulated, because {sources[0].file} "
+            f"{where}requests of {size:g} items cannot be simulated, because {first.file} "
             "does not hold its file of arrivals"
         )
         remedy = f"run `percore load` again on {name}, without --arrivals"
@@ -94,16 +101,16 @@ def without_a_rate(
     reason = f"{where}its capacity under this latency target has not been measured"
     if demand.is_grouped:
         reason = f"{where}it has no saved call times, with which to simulate {size:g} items at once"
-    command = load_command(sources[0].result, FIRST_BUDGET_S)
+    command = load_command(first.result, FIRST_BUDGET_S)
     return Unranked(instance_type=name, reason=reason, command=command, run_on=run_on)
 
 
-def unsettled(name: str, choice: PooledRate) -> Unranked | None:
+def unsettled(name: str, pooled: PooledRate) -> Unranked | None:
     """Leave out a type whose rate was still changing, unless real load has proven a rate."""
-    for source in choice.sources if choice.basis != "confirmed" else ():
-        if change := _change_within_trials(source.case):
+    for measured in pooled.averaged if pooled.basis != "confirmed" else ():
+        if change := _change_within_trials(measured.case):
             remedy = f"measure {name} again with --slice off and a longer --warmup, such as 2m"
-            reason = f"its rate had not settled in {source.file}: {change}"
+            reason = f"its rate had not settled in {measured.file}: {change}"
             return Unranked(instance_type=name, reason=reason, remedy=remedy)
     return None
 
@@ -121,13 +128,13 @@ def _change_within_trials(case: Case) -> str:
 
 
 def waits_for_batches(
-    option: InstanceOption, choice: PooledRate, demand: Demand, load: LoadProfile
+    option: InstanceOption, pooled: PooledRate, demand: Demand, load: LoadProfile
 ) -> Unranked | None:
     """Leave out a type whose instances would get too few items to fill their batches in time."""
     name = option.instance_type
     rate = float(load.rates.min() or load.rates.mean()) * demand.items_per_request
     rate /= option.min_instances or option.instances
-    if not best_case.misses_at(choice.sources[0].case, demand.limits_ms, rate):
+    if not best_case.misses_at(pooled.case, demand.limits_ms, rate):
         return None
     reason = (
         f"at {text.number(rate, 3)}/s an instance, its batches wait too long to fill; "

@@ -32,31 +32,33 @@ def figures(results: dict[str, Result]) -> list[Figure]:
     """Return a figure for each instance type and model: under each target, and at its peak."""
     groups: dict[tuple[str, str, str | None], list[MeasuredCase]] = {}
     usable = best_case.usable(results)
-    for candidate in usable:
-        model = _name(candidate.case)
-        if candidate.result.settings.get("same_model"):
-            [model] = candidate.result.by_model()
-        model += _sizes(candidate.case, [own.case for own in usable])
-        model = f"{model} {work_conditions(candidate.result, under_load=True)}".strip()
+    for measured in usable:
+        model = _name(measured.case)
+        if measured.result.settings.get("same_model"):
+            [model] = measured.result.by_model()
+        model += _sizes(measured.case, [own.case for own in usable])
+        model = f"{model} {work_conditions(measured.result, under_load=True)}".strip()
         key = (
-            best_case.type_of(candidate.file, candidate.result),
+            best_case.type_of(measured.file, measured.result),
             model,
-            candidate.representative.model_digest,
+            measured.representative.model_digest,
         )
-        groups.setdefault(key, []).append(candidate)
+        groups.setdefault(key, []).append(measured)
     made = []
-    for (name, model, _), candidates in groups.items():
+    for (name, model, _), measured_cases in groups.items():
         targets = {
             capacity.target: {capacity.percentile: capacity.limit_ms}
-            for candidate in candidates
-            for capacity in candidate.case.capacity
+            for measured in measured_cases
+            for capacity in measured.case.capacity
             if capacity.percentile and capacity.limit_ms
         }
         for target, limits_ms in {**targets, "peak": {}}.items():
-            choice = best_case.best(slower_machines.marked(candidates, limits_ms), limits_ms)
+            pooled = best_case.best(slower_machines.marked(measured_cases, limits_ms), limits_ms)
             # Otherwise some of the type's hardware was not measured under this target.
-            if choice or any(best_case.misses(found.case, limits_ms) for found in candidates):
-                made.append(Figure(name, model, target, choice, candidates[0].case.unit))
+            if pooled or any(
+                best_case.misses(measured.case, limits_ms) for measured in measured_cases
+            ):
+                made.append(Figure(name, model, target, pooled, measured_cases[0].case.unit))
     return made
 
 
@@ -148,25 +150,25 @@ def describe(
     return blocks + [Paragraph(warning, "warning") for warning in dict.fromkeys(warnings)]
 
 
-def _figures(target: str, choice: PooledRate | None) -> list[str]:
-    if choice is None:
+def _figures(target: str, pooled: PooledRate | None) -> list[str]:
+    if pooled is None:
         return [f"{target}, not met", "", "", "", ""]
-    case = choice.sources[0].case
+    case = pooled.case
     label = case.label if case.whole_instance else f"{case.label} (part of the instance)"
     if case.server:
         label += f" through {case.server}"
-    interval = "or more" if choice.is_lower_bound else run.interval(choice.rate)
-    cells = [str(len(choice.considered)), text.number(choice.rate.mean), interval]
-    return [f"{target}, {best_case.basis_in_words(choice.basis)}", label, *cells]
+    interval = "or more" if pooled.is_lower_bound else run.interval(pooled.rate)
+    cells = [str(len(pooled.considered)), text.number(pooled.rate.mean), interval]
+    return [f"{target}, {best_case.basis_in_words(pooled.basis)}", label, *cells]
 
 
 def _files(results: dict[str, Result]) -> Table:
     rows = []
     for file, result in results.items():
         rates = [
-            candidate.case.throughput.mean
-            for candidate in best_case.usable({file: result})
-            if candidate.case.throughput
+            measured.case.throughput.mean
+            for measured in best_case.usable({file: result})
+            if measured.case.throughput
         ]
         failed = (result.node and result.node.error) or result.stopped_by == "failure"
         state = "failed" if failed else result.status

@@ -21,23 +21,25 @@ def step(purpose: str, *words: str) -> list[Block]:
 
 def to_plan(results: dict[str, Result]) -> list[Block]:
     """Return the step that turns some results into an order, or the one that must come first."""
-    sources = best_case.usable(results)
-    if not sources or (len(results) > 1 and same_work.mismatch(sources)):
+    measured_cases = best_case.usable(results)
+    if not measured_cases or (len(results) > 1 and same_work.mismatch(measured_cases)):
         return []
     as_one = all(result.settings.get("same_model") for result in results.values())
-    cases = [source.case for source in sources]
-    planned = [source for source in sources if as_one or source.case.model == cases[0].model]
+    cases = [measured.case for measured in measured_cases]
+    planned = [
+        measured for measured in measured_cases if as_one or measured.case.model == cases[0].model
+    ]
     if instead := _before_planning(planned):
         return instead
     words = ["plan", *map(as_argument, results)]
     if len({case.model for case in cases}) > 1:
         words.append("--same-model" if as_one else f"--model={cases[0].model}")
-    cases = [source.case for source in planned]
+    cases = [measured.case for measured in planned]
     purpose = "to count the instances for RATE requests a second"
     if not any(case.server for case in cases):
         purpose = "for a floor on the instances that RATE requests a second need"
-    types = grouped(planned, lambda source: best_case.type_of(source.file, source.result))
-    if not all(any(source.case.whole_instance for source in group) for group in types.values()):
+    types = grouped(planned, lambda measured: best_case.type_of(measured.file, measured.result))
+    if not all(any(measured.case.whole_instance for measured in group) for group in types.values()):
         words.append("--partial")
         purpose += ", if the rest of each stays idle"
     capacities = [capacity for case in cases for capacity in case.capacity]
@@ -45,24 +47,26 @@ def to_plan(results: dict[str, Result]) -> list[Block]:
     if capacities and not met:
         return []
     limits_ms = {own.percentile: own.limit_ms for own in met[:1] if own.percentile and own.limit_ms}
-    if mixed := same_work.mixed_work(sources, limits_ms):
+    if mixed := same_work.mixed_work(measured_cases, limits_ms):
         return [Paragraph(f"Next, run `percore plan` on each file alone, since they have {mixed}.")]
     for percentile, limit_ms in limits_ms.items():
         words += [f"--p{percentile}", f"{limit_ms:g}ms"]
     return step(purpose, *words, "--target", "RATE")
 
 
-def _before_planning(sources: list[MeasuredCase]) -> list[Block]:
+def _before_planning(measured_cases: list[MeasuredCase]) -> list[Block]:
     """Return the step that must come first, if `plan` would give no count for these cases."""
-    for source in sources:
-        if obstacles.is_generative(source.case):
-            return [Paragraph(f"This gives no order: {obstacles.generative_reason(source.case)}.")]
-        if guesses := obstacles.described_guesses(source.case):
+    for measured in measured_cases:
+        if obstacles.is_generative(measured.case):
+            return [
+                Paragraph(f"This gives no order: {obstacles.generative_reason(measured.case)}.")
+            ]
+        if guesses := obstacles.described_guesses(measured.case):
             lead = f"Next, since percore made up {guesses}, measure with your size for each N:"
-            return [Paragraph(lead), Log(obstacles.command_with_sizes(source))]
-        if flags := obstacles.missing_flags(source.case):
+            return [Paragraph(lead), Log(obstacles.command_with_sizes(measured))]
+        if flags := obstacles.missing_flags(measured.case):
             return [Paragraph(f"Next, since its rate depends on a guess, measure with {flags}.")]
-    if all(is_burstable(source.result.host.instance_type or "") for source in sources):
+    if all(is_burstable(measured.result.host.instance_type or "") for measured in measured_cases):
         return [Paragraph(f"Next, for an order, {STEADY_TYPE}.")]
     return []
 

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable
-from dataclasses import replace
 from statistics import fmean
 
 from percore import text
 from percore.analysis.statistics import machines
 from percore.capacity.host_slowdowns import current_peak
 from percore.capacity.next_rate import AIM
-from percore.errors import UsageError, unknown
 from percore.instance_types import pooling
 from percore.instance_types.conditions import conditions, like_figures
 from percore.instance_types.pooling import MeasuredCase, PooledRate
@@ -22,16 +20,12 @@ from percore.results.models import Capacity, Case, Result
 _BASES = ("confirmed", "predicted", "sustained", "sliced")
 # Real load has moved predictions by about this much, on a shared host.
 PREDICTION_ERROR = 0.1
+UNLABELLED = "unlabelled ("  # This starts the label of a result that has no instance type.
 
 
 def type_of(file: str, result: Result) -> str:
     """Return a result's instance type, or a label made from its file's name."""
-    return result.host.instance_type or f"unlabelled ({file})"
-
-
-def is_unlabelled(name: str) -> bool:
-    """Return whether `type_of` made this name up, for a result that has no instance type."""
-    return name.startswith("unlabelled (")
+    return result.host.instance_type or f"{UNLABELLED}{file})"
 
 
 def usable(results: dict[str, Result]) -> list[MeasuredCase]:
@@ -44,26 +38,6 @@ def usable(results: dict[str, Result]) -> list[MeasuredCase]:
         if case.is_reported and case.status == "ok"
         if case.throughput and case.throughput.mean > 0
     ]
-
-
-def usable_of_model(results: dict[str, Result], model: str | None) -> list[MeasuredCase]:
-    """Return the usable cases, of one model if it is named. Raise UsageError if there are none."""
-    if not (measured_cases := usable(results)):
-        raise UsageError(
-            f"no measured case is in {text.listed(list(results))}; "
-            "give a `run` or `load` that succeeded, or a `tune` that met its target"
-        )
-    if model is None:
-        return measured_cases
-    if chosen := [
-        measured
-        for measured in measured_cases
-        if model in (measured.case.model, measured.case.model.split("/")[-1])
-    ]:
-        return chosen
-    raise unknown(
-        "--model", model, dict.fromkeys(measured.case.model for measured in measured_cases)
-    )
 
 
 def best(measured_cases: list[MeasuredCase], limits_ms: dict[int, float]) -> PooledRate | None:
@@ -155,9 +129,9 @@ def _setups(
         or misses(measured.case, limits_ms)
     )
     return {
-        (key, sure_first): _pooled(cases, limits_ms, sure_first)
+        (key, prefer_proven): _pooled(cases, limits_ms, prefer_proven)
         for key, cases in pooling.grouped(answering, setup).items()
-        for sure_first in (True, False)
+        for prefer_proven in (True, False)
     }
 
 
@@ -170,26 +144,13 @@ def predicted_rate(pooled: PooledRate, limits_ms: dict[int, float]) -> float | N
     """Return the rate that is predicted for a choice under some limits, over all its machines."""
     each = [
         [
-            capacity_under(measured.case, {percentile: limit}, sure_first=False)
+            capacity_under(measured.case, {percentile: limit}, prefer_proven=False)
             for percentile, limit in limits_ms.items()
         ]
         for measured in pooled.averaged
     ]
     rates = [min((own.predicted or 0 for own in binding if own), default=0) for binding in each]
     return fmean(rates) if all(rates) else None
-
-
-def highest_rate(pooled: PooledRate, limits_ms: dict[int, float]) -> float:
-    """Return the most that a choice's slowest machines could serve: their predicted limit.
-
-    A proven rate can be far below that, if the load was brief. Without a prediction, it must do.
-    """
-    faster = (
-        predicted_rate(replace(pooled, averaged=[measured]), limits_ms)
-        for measured in pooled.faster
-    )
-    limit = min([predicted_rate(pooled, limits_ms) or 0, *(rate or 0 for rate in faster)])
-    return max(pooled.rate.mean, limit)
 
 
 def _not_pooled(
@@ -225,22 +186,8 @@ def misses(case: Case, limits_ms: dict[int, float]) -> list[Capacity]:
     ]
 
 
-def misses_at(case: Case, limits_ms: dict[int, float], rate: float) -> bool:
-    """Return whether a batched case's simulated curve misses a limit at this rate.
-
-    Batches that wait to fill can miss a target at a low rate, and meet it at a high one.
-    """
-    curve = [point for point in case.curve if not point.measured]
-    below = [point for point in curve if point.rate <= rate][-1:] or curve[:1]
-    return max(own.batch for own in case.models) > 1 and any(
-        (getattr(point.latency_ms, f"p{percentile}", None) or 0) > 1.02 * limit
-        for point in below
-        for percentile, limit in limits_ms.items()
-    )
-
-
 def capacity_under(
-    case: Case, limits_ms: dict[int, float], sure_first: bool = True
+    case: Case, limits_ms: dict[int, float], prefer_proven: bool = True
 ) -> Capacity | None:
     """Return the capacity that binds, which is confirmed only if all are.
 
@@ -258,14 +205,14 @@ def capacity_under(
         if not fitting:
             return None
         each.append(
-            max(fitting, key=lambda capacity: (capacity.confirmed and sure_first, capacity.rate))
+            max(fitting, key=lambda capacity: (capacity.confirmed and prefer_proven, capacity.rate))
         )
     binding = min(each, key=lambda capacity: capacity.rate or 0)
     return binding.model_copy(update={"confirmed": all(capacity.confirmed for capacity in each)})
 
 
 def _pooled(
-    measured_cases: list[MeasuredCase], limits_ms: dict[int, float], sure_first: bool
+    measured_cases: list[MeasuredCase], limits_ms: dict[int, float], prefer_proven: bool
 ) -> PooledRate | None:
     figures = {
         measured.file: measured.case.throughput
@@ -279,7 +226,7 @@ def _pooled(
         rates = {
             measured.file: capacity
             for measured in measured_cases
-            if (capacity := capacity_under(measured.case, limits_ms, sure_first))
+            if (capacity := capacity_under(measured.case, limits_ms, prefer_proven))
         }
         if len(rates) < len(figures):  # Some machine of the type cannot meet the target.
             return None

@@ -67,11 +67,6 @@ class PooledRate:
         return self.averaged + self.faster
 
     @property
-    def machines(self) -> int:
-        """The number of machines that are known to be distinct."""
-        return len({measured.machine for measured in self.considered} - {None}) or 1
-
-    @property
     def unserved(self) -> list[MeasuredCase]:
         """The cases that were measured without a server."""
         return [measured for measured in self.considered if not measured.case.server]

@@ -19,7 +19,7 @@ def mismatch(measured_cases: list[MeasuredCase]) -> str | None:
         case_a, case_b = first.representative, other.representative
         if case_a.parts and case_a.model == case_b.model and not _same_parts(case_a, case_b):
             what = _per_request(case_a), _per_request(case_b)
-        elif not _same_shapes(case_a, case_b):
+        elif not same_shapes(case_a, case_b):
             what = _at_its_sizes(case_a), _at_its_sizes(case_b)
             if what[0] == what[1]:
                 what = what[0], "another mix of those sizes"
@@ -35,14 +35,9 @@ def mismatch(measured_cases: list[MeasuredCase]) -> str | None:
     return None
 
 
-def is_same_work(first: ModelRecord, second: ModelRecord) -> bool:
-    """Return whether two cases or parts ran the same model on the same sizes."""
-    return first.model_digest == second.model_digest and _same_shapes(first, second)
-
-
 def _same_parts(first: Case, second: Case) -> bool:
     return all(
-        own.per_request == other.per_request and _same_shapes(own, other)
+        own.per_request == other.per_request and same_shapes(own, other)
         for own, other in zip(first.parts, second.parts, strict=False)
     )
 
@@ -80,7 +75,7 @@ def _input_flags(result: Result) -> str:
     return " ".join(flags)
 
 
-def _same_shapes(first: ModelRecord, second: ModelRecord) -> bool:
+def same_shapes(first: ModelRecord, second: ModelRecord) -> bool:
     """Return whether the inputs have the same names and sizes, apart from the batch."""
     return first.shapes.keys() == second.shapes.keys() and same_sizes(first, second)
 

@@ -13,7 +13,6 @@ from functools import partial as bound
 from typing import Any
 
 from percore import text
-from percore.commands.plan import ranking
 from percore.commands.plan.fleets import LoadProfile
 from percore.commands.plan.order import (
     ON_DEMAND,
@@ -25,15 +24,14 @@ from percore.commands.plan.order import (
     PlanSource,
     TrafficSummary,
 )
+from percore.commands.plan.ranking import Planner
 from percore.commands.plan.readers import traffic as traffic_file
 from percore.commands.plan.readers.prices import PERIODS, PriceList, read
 from percore.commands.plan.readers.traffic import Traffic
-from percore.commands.plan.remedies import command_line
 from percore.errors import UsageError, unknown
 from percore.readers import timestamps, units
 from percore.readers.ambiguity import Ambiguous
 from percore.readers.columns import MARKS, key
-from percore.reports.sections.next_steps import new_folder
 from percore.results.files import Given, listed, load_results
 from percore.settings import values
 from percore.settings.table import flag
@@ -88,9 +86,8 @@ def plan(
     loaded = load_results(source for own in results for source in listed(own))
     types = [result.host.instance_type or "" for result in loaded.values()]
     known = _prices(given, demand, list(filter(None, types)))
-    load_command = bound(command_line, demand.limits_ms)
-    rest = (known.of, load_command, model, same_model, partial, new_folder())
-    order, *others = (ranking.order(loaded, wanted, load, *rest) for wanted, load in demands)
+    planner = Planner(loaded, known, model, same_model, partial)
+    order, *others = (planner.order(wanted, load) for wanted, load in demands)
     if doubt and not all(_is_the_same(order, other) for other in others):
         raise doubt
     missing = [unranked for unranked in order.unranked if unranked.command]

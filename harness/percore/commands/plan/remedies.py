@@ -5,16 +5,11 @@ from __future__ import annotations
 import shlex
 from typing import Any
 
-from percore.errors import UsageError
 from percore.instance_types.obstacles import (
-    command_with_sizes,
     deploy_command,
-    described_guesses,
-    generative_reason,
-    is_generative,
-    missing_flags,
 )
 from percore.instance_types.pooling import MeasuredCase
+from percore.reports.sections.next_steps import new_folder
 from percore.results.models import Result
 from percore.settings.from_result import command_to_measure, settings_to_sweep, words_to_verify
 from percore.settings.load import LoadSettings
@@ -22,23 +17,9 @@ from percore.settings.words import words_for
 from percore.sizes.batching import ARRIVAL, BY_SIZE
 from percore.targets import PERCENTILES, targets_in
 
-
-def refuse_other_work(measured_cases: list[MeasuredCase]) -> None:
-    """Raise UsageError if a case timed something other than the user's requests."""
-    for measured in measured_cases:
-        if is_generative(measured.case):
-            raise UsageError(f"{measured.file} gives no order: {generative_reason(measured.case)}")
-        if guesses := described_guesses(measured.case):
-            raise UsageError(
-                f"{measured.file} gives no order: percore made up {guesses}, and the rate depends "
-                "on that. Measure again with your size for each N, or for a mix of sizes, with "
-                f"--sizes in place of --shape:\n  {command_with_sizes(measured)}"
-            )
-        if flags := missing_flags(measured.case):
-            raise UsageError(
-                f"{measured.file} gives no order: its rate depends on a guess. "
-                f"Measure again with {flags}"
-            )
+_FIRST_BUDGET_S = 600.0
+# A run for a new latency target does not take these settings from the earlier run.
+_TIMING = "duration iterations trials margin budget quick slice solo recompile keep_samples rate"
 
 
 def can_verify(result: Result, limits_ms: dict[int, float]) -> bool:
@@ -50,13 +31,8 @@ def can_verify(result: Result, limits_ms: dict[int, float]) -> bool:
     return all(limit[0] == 99 or limit in known for limit in limits_ms.items())
 
 
-def command_to_order(
-    measured: MeasuredCase, limits_ms: dict[int, float], folder: str, load: str
-) -> str:
-    """Return the command that measures a case through a server, or first makes it fit for one.
-
-    `load` is the command that measures it under these limits without a server.
-    """
+def command_to_order(measured: MeasuredCase, limits_ms: dict[int, float]) -> str:
+    """Return the `deploy` command that verifies a case, or the measurement that must come first."""
     changes: dict[str, Any] = {"random_weights": False} if measured.case.random_weights else {}
     if any(record.batching == BY_SIZE and record.batch > 1 for record in measured.case.models):
         changes["batching"] = [ARRIVAL]
@@ -68,15 +44,13 @@ def command_to_order(
         ]
         return command_to_measure(measured.result, {**settings, **changes, "parts": parts})
     if not can_verify(measured.result, limits_ms):
-        return load
-    return deploy_command(measured.file, folder, "--case", measured.case.id, *_p99(limits_ms))
+        return load_command(measured.result, limits_ms)
+    return deploy_command(measured.file, new_folder(), "--case", measured.case.id, *_p99(limits_ms))
 
 
-# A capacity for a new target does not take these from an earlier run.
-_TIMING = "duration iterations trials margin budget quick slice solo recompile keep_samples rate"
-
-
-def command_line(limits_ms: dict[int, float], result: Result, budget_s: float) -> str:
+def load_command(
+    result: Result, limits_ms: dict[int, float], budget_s: float = _FIRST_BUDGET_S
+) -> str:
     """Return the command that would find the capacities of a result's cases under some limits.
 
     It repeats the whole sweep, since the split with the best peak need not have the best latency.

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from percore import text
 from percore.commands.plan.costs import HOURS_A_MONTH
 from percore.commands.plan.order import RESERVED, SPOT, TERMS, InstanceOption, Order
-from percore.instance_types.best_case import basis_in_words, is_unlabelled
+from percore.instance_types.best_case import UNLABELLED, basis_in_words
 from percore.reports.document import Block, Heading, Log, Paragraph, Table, as_details
 from percore.reports.sections.remark_groups import grouped_warnings
 
@@ -318,7 +318,7 @@ def money(amount: float | None) -> str:
 
 
 def _how_to_price(option: InstanceOption) -> str:
-    if is_unlabelled(option.instance_type):
+    if option.instance_type.startswith(UNLABELLED):
         return "For costs, measure with --instance-type NAME, and give --price NAME=USD."
     price = shlex.quote(f"{option.instance_type}=USD")
     return f"It has no price; for costs, give --price {price} or --prices FILE."

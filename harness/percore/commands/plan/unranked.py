@@ -2,39 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from percore import text
 from percore.analysis.case_warnings import sped_up
 from percore.analysis.findings.host import trend
 from percore.commands.plan import predictions
 from percore.commands.plan.fleets import LoadProfile
 from percore.commands.plan.order import Demand, InstanceOption, Unranked
+from percore.commands.plan.remedies import load_command
 from percore.instance_types import best_case, pooling
 from percore.instance_types.burstable import BURSTS, STEADY_TYPE, is_burstable
 from percore.instance_types.pooling import MeasuredCase, PooledRate
 from percore.results.models import Case, Result
 
-FIRST_BUDGET_S = 600.0
 # Either of these moves a mean by 5%, which is more than the usual margin of a measurement.
 _COMPILING, _FALLEN = 0.05, 0.9
 
-# Given a result and a budget in seconds, this returns the `load` command for the same cases.
-LoadCommand = Callable[[Result, float], str]
 
-
-def burstable(name: str) -> Unranked | None:
-    """Leave out a type whose brief measurement spent credits that a service would exhaust."""
-    if not is_burstable(name):
-        return None
-    return Unranked(instance_type=name, reason=BURSTS, remedy=STEADY_TYPE)
-
-
-def unmeasured(
-    name: str, results: dict[str, Result], measured_cases: list[MeasuredCase]
-) -> Unranked | None:
-    """Leave out a type whose results have no usable case."""
-    if measured_cases:
+def unusable(name: str, results: dict[str, Result], has_cases: bool) -> Unranked | None:
+    """Leave out a type that runs on CPU credits, or whose results have no usable case."""
+    if is_burstable(name):
+        return Unranked(instance_type=name, reason=BURSTS, remedy=STEADY_TYPE)
+    if has_cases:
         return None
     reason = f"it has no measured case of this model, in {text.listed(list(results))}"
     nodes = (result.node for result in results.values())
@@ -58,9 +46,7 @@ def uncovered_hardware(
     return None
 
 
-def without_a_rate(
-    name: str, measured_cases: list[MeasuredCase], demand: Demand, load_command: LoadCommand
-) -> Unranked:
+def without_a_rate(name: str, measured_cases: list[MeasuredCase], demand: Demand) -> Unranked:
     """Say why none of a type's cases has a rate within the latency target."""
     where, run_on, size = "", None, demand.items_per_request
     if len(kinds := pooling.by_hardware(measured_cases)) > 1:
@@ -71,7 +57,7 @@ def without_a_rate(
                     f"on its machines with {hardware}, ",
                     hardware,
                 )
-    # What a server did decides, where there was one.
+    # If any case was measured through a server, only those cases count.
     measured_cases = [
         measured for measured in measured_cases if measured.case.server
     ] or measured_cases
@@ -83,8 +69,8 @@ def without_a_rate(
     ]
     if missed:
         alone_ms, limit, file = min(missed)
-        what = f"a request of {size:g} items" if demand.is_grouped else "a call"
-        cause = f"{what} alone takes {text.number(alone_ms, 3)} ms"
+        call = f"a request of {size:g} items" if demand.is_grouped else "a call"
+        cause = f"{call} alone takes {text.number(alone_ms, 3)} ms"
         if alone_ms <= limit:
             cause = f"too many requests were late even at the lowest rate, in {file}"
         reason = f"{where}no rate meets the target, as {cause}"
@@ -101,7 +87,7 @@ def without_a_rate(
     reason = f"{where}its capacity under this latency target has not been measured"
     if demand.is_grouped:
         reason = f"{where}it has no saved call times, with which to simulate {size:g} items at once"
-    command = load_command(first.result, FIRST_BUDGET_S)
+    command = load_command(first.result, demand.limits_ms)
     return Unranked(instance_type=name, reason=reason, command=command, run_on=run_on)
 
 
@@ -134,7 +120,7 @@ def waits_for_batches(
     name = option.instance_type
     rate = float(load.rates.min() or load.rates.mean()) * demand.items_per_request
     rate /= option.min_instances or option.instances
-    if not best_case.misses_at(pooled.case, demand.limits_ms, rate):
+    if not _misses_at(pooled.case, demand.limits_ms, rate):
         return None
     reason = (
         f"at {text.number(rate, 3)}/s an instance, its batches wait too long to fill; "
@@ -142,3 +128,17 @@ def waits_for_batches(
     )
     remedy = f"run `percore load` again on {name}, with a lower --max-wait"
     return Unranked(instance_type=name, reason=reason, remedy=remedy)
+
+
+def _misses_at(case: Case, limits_ms: dict[int, float], rate: float) -> bool:
+    """Return whether a batched case's simulated curve misses a limit at this rate.
+
+    Batches that wait to fill can miss a target at a low rate, and meet it at a high one.
+    """
+    curve = [point for point in case.curve if not point.measured]
+    below = [point for point in curve if point.rate <= rate][-1:] or curve[:1]
+    return max(record.batch for record in case.models) > 1 and any(
+        (getattr(point.latency_ms, f"p{percentile}", None) or 0) > 1.02 * limit
+        for point in below
+        for percentile, limit in limits_ms.items()
+    )

@@ -3,23 +3,15 @@
 from __future__ import annotations
 
 from percore import text
+from percore.commands.plan import wording
 from percore.commands.plan.costs import HOURS_A_MONTH
 from percore.commands.plan.order import Order
-from percore.commands.plan.report import (
-    NOT_AN_ORDER,
-    as_floor,
-    basis,
-    conditions,
-    cost_of,
-    count,
-    money,
-    monthly,
-)
+from percore.commands.plan.wording import as_floor, cost_of, count, money
 from percore.reports.charts.shapes import Bar, Bars, Chart, Plot, Point, Series
 
 
 def of(order: Order) -> list[Chart]:
-    """Return a plan's charts, the one that best stands for it first."""
+    """Return a plan's charts, with the headline first."""
     if not order.options:
         return []
     order = order.at_floors()
@@ -30,7 +22,7 @@ def of(order: Order) -> list[Chart]:
 
 def _title(order: Order) -> str:
     best = order.options[0]
-    cost = f": {monthly(order, best)}" if best.cost_per_month else ""
+    cost = f": {wording.monthly(order, best)}" if best.cost_per_month else ""
     floor = "A floor of " if best.is_floor else ""
     model = text.without_folders(order.model)
     return f"{floor}{count(best)} x {best.instance_type} for {model}{cost}"
@@ -38,24 +30,25 @@ def _title(order: Order) -> str:
 
 def _note(order: Order) -> str:
     best = order.options[0]
-    dates = [own.created[:10] for own in order.sources if own.file == best.file and own.created]
+    created = {source.file: source.created for source in order.sources}.get(best.file or "")
     shapes = text.listed(list(dict.fromkeys(map(text.shape, best.shapes.values()))))
     inputs = f", on inputs of {shapes}" if shapes else ""
-    date = f", as measured on {dates[0]}" if dates else ""
-    each = f"{text.number(best.rate.mean, 3)} {order.unit} with {best.setup}{inputs}{date}"
-    note = f"For {conditions(order)}; {basis(best)}. Each {best.instance_type} serves {each}."
-    return f"{NOT_AN_ORDER} {note}" if best.is_floor else note
+    date = f", as measured on {created[:10]}" if created else ""
+    rate = f"{text.number(best.rate.mean, 3)} {order.unit} with {best.setup}{inputs}{date}"
+    note = f"For {wording.purpose(order, best)}. Each {best.instance_type} serves {rate}."
+    return f"{wording.NOT_AN_ORDER} {note}" if best.is_floor else note
 
 
 def _costs(order: Order) -> Bars:
     """Chart each option's cost a month, or its number of instances if no option has a price."""
     priced, bars = [option for option in order.options if option.cost_per_month], []
     for index, option in enumerate(priced or order.options):
-        counts = option.instances, option.instances_low, option.instances_high
+        sizes = option.instances, option.instances_low, option.instances_high
         if option.is_floor:  # Its range would suggest an upper end.
-            counts = option.instances, None, None
+            sizes = option.instances, None, None
         total, low, high = (
-            (cost_of(option, own) or 0) * HOURS_A_MONTH if priced and own else own for own in counts
+            (cost_of(option, size) or 0) * HOURS_A_MONTH if priced and size else size
+            for size in sizes
         )
         shown = f"{order.currency}{money(total)}" if priced else f"{option.instances:,}"
         label = as_floor(option, f"{count(option)} x {option.instance_type}")
@@ -76,9 +69,6 @@ def _over_time(order: Order) -> Plot:
         spans = zip(starts, ends, best.timeline, strict=True)
         return [[(x, point[column]) for start, end, point in spans for x in (start, end)]]
 
-    able = "what the fleet can serve" + (" without a server" if best.is_floor else "")
-    series = [
-        Series("demand", steps(1), 0),
-        Series(able, steps(2), 1, "dashed"),
-    ]
+    capacity = "what the fleet can serve" + (" without a server" if best.is_floor else "")
+    series = [Series("demand", steps(1), 0), Series(capacity, steps(2), 1, "dashed")]
     return Plot(_title(order), f"{unit} from the start", "requests/s", series, _note(order))

@@ -1,39 +1,299 @@
-"""Puts the words, the charts and the table of an order together."""
+"""The report of `percore plan`."""
 
 from __future__ import annotations
 
+import math
+import shlex
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from percore.commands.plan import charts, export, report
-from percore.commands.plan.order import Order
+from percore import text
+from percore.commands.plan import charts, export, wording
+from percore.commands.plan.costs import HOURS_A_MONTH
+from percore.commands.plan.order import RESERVED, SPOT, TERMS, InstanceOption, Order
+from percore.commands.plan.wording import as_floor, cost_of, count, money, with_currency
+from percore.instance_types.best_case import UNLABELLED, basis_in_words
 from percore.reports.charts.shapes import Chart
-from percore.reports.document import Block, Paragraph
+from percore.reports.document import Block, Heading, Log, Paragraph, Table, as_details
 from percore.reports.formats import spreadsheets
 from percore.reports.report import Page, Report, with_data
+from percore.reports.sections.remark_groups import grouped_warnings
 
 
 @dataclass
 class OrderReport(Report):
-    """The report of `percore plan`."""
+    """The ranked instance types, the warnings, and last the order or its floor."""
 
     order: Order
 
     def blocks(self) -> list[Block]:
-        return report.describe(self.order)
+        return [*_details(self.order), Paragraph(_answer(self.order), "answer")]
 
     def next_step(self) -> list[Block]:
-        return report.next_step(self.order)
+        order = self.order
+        if not order.options:
+            remedies = dict.fromkeys(unranked.remedy for unranked in order.unranked)
+            return [Paragraph(f"Next, {'; or '.join(filter(None, remedies))}.")]
+        best = order.options[0]
+        if best.is_floor:
+            return _to_order(best, "Next, to")
+        if best.basis == "predicted" and best.command_to_prove:
+            lead = f"Next, to prove that rate before you order, run on {best.instance_type}:"
+            return [Paragraph(lead), Log(best.command_to_prove)]
+        if not order.demand.limits_ms:
+            line = "Next, before you order at a peak rate, add your target: --p99 TIME."
+            return [Paragraph(line)]
+        if best.command_to_prove and (saving := _to_prove(order, best, "You can order that now. ")):
+            return saving
+        folder = best.folder or "that `deploy` wrote"
+        line = f"Next, place the order, and start the folder {folder} on each instance."
+        return [Paragraph(line)]
 
     def headline(self) -> Chart | None:
         return next(iter(with_data(charts.of(self.order))), None)
 
     def page(self) -> Page:
-        *blocks, answer = self.blocks()
-        assert isinstance(answer, Paragraph)
-        body = [*with_data(charts.of(self.order)), *blocks, *report.audit(self.order)]
-        return Page("Capacity plan", [("", answer.text)], [*body])
+        order = self.order
+        body = [*with_data(charts.of(order)), *_details(order), *_audit(order)]
+        return Page("Capacity plan", [("", _answer(order))], [*body])
 
     def data_files(self, path: str, ending: str) -> dict[str, bytes]:
         if ending == ".csv":
             return {path: spreadsheets.csv_file(export.options(self.order))}
         return super().data_files(path, ending)
+
+
+def _details(order: Order) -> list[Block]:
+    """Return the tables, warnings and notes that support the answer."""
+    blocks: list[Block] = [Paragraph(order.model, "aside")]
+    if order.demand.traffic:
+        blocks.append(Paragraph(order.demand.traffic.reading, "aside"))
+    floors = order.at_floors()
+    if order.options:
+        blocks += [_costs_table(floors), *as_details([_setups_table(floors)])]
+    blocks += _separately(order)
+    blocks += grouped_warnings((option.instance_type, option.warnings) for option in order.options)
+    for option in order.options:
+        blocks += as_details([*_to_prove(order, option), *_to_order(option, "To")])
+    for unranked in order.unranked:
+        line = f"{unranked.instance_type} is not ranked: {unranked.reason}."
+        if command := unranked.command:
+            blocks += [Paragraph(f"{line} On such an instance, run:", "warning"), Log(command)]
+        else:
+            blocks.append(Paragraph(line, "warning"))
+    blocks += [Paragraph(note, "aside") for note in order.notes]
+    return blocks + _how_to_run(floors, floors.options[0]) if order.options else blocks
+
+
+def _answer(order: Order) -> str:
+    if not order.options:
+        return "No instance type can be ranked."
+    floors = order.at_floors()
+    return _verdict(floors) + _against_separate(floors)
+
+
+def _audit(order: Order) -> list[Block]:
+    """Return the prices, the files and the command, so that a reader can check a plan."""
+    sources = [
+        [source.file, source.instance_type or "-", source.created or "-"]
+        for source in order.sources
+    ]
+    prices = []
+    for option in order.options:
+        cells = [f"{option.prices[term]:.10g}" if term in option.prices else "-" for term in TERMS]
+        prices.append([option.instance_type, *cells, text.size(option.memory_bytes)])
+    terms = [f"{term.replace('_', ' ')}, {order.currency or 'price'}/hour" for term in TERMS]
+    return [
+        Heading("Sources"),
+        Table(["instance type", *terms, "memory needed"], prices).without_empty_columns(),
+        Table(["result", "instance type", "measured"], sources, 3).without_empty_columns(),
+        Paragraph(f"Planned on {order.created}, with a month of {HOURS_A_MONTH} hours.", "aside"),
+        Log(order.command or ""),
+    ]
+
+
+def _to_order(option: InstanceOption, lead: str) -> list[Block]:
+    """Give the command that leads from a floor to an order."""
+    if not option.command_to_order:
+        return []
+    where = option.instance_type + (f" with {option.order_on}" if option.order_on else "")
+    line = f"{lead} get an order, run this on {where}, and plan on the result that it saves:"
+    if "--verify" not in option.command_to_order:
+        line = (
+            f"{lead} get a result that `deploy` can verify, run this on {where}, and plan on that:"
+        )
+    return [Paragraph(line), Log(option.command_to_order)]
+
+
+def _costs_table(order: Order) -> Table:
+    currency, varies = order.currency or "cost", bool(order.demand.traffic)
+    columns: dict[str, Callable[[InstanceOption], str]] = {
+        "instance type": lambda option: option.instance_type,
+        "instances": lambda option: as_floor(option, count(option)),
+        "95% range at peak" if varies else "95% range": _range,
+        f"{order.unit} each": lambda option: text.number(option.rate.mean),
+    }
+    if varies:
+        columns[f"{currency}/day"] = lambda option: money(option.cost_per_day)
+    else:
+        columns[f"{currency}/hour"] = lambda option: money(option.cost_per_hour)
+    columns[f"{currency}/month"] = lambda option: money(option.cost_per_month)
+    columns[f"{currency}/million {order.unit[:-2]}"] = lambda option: money(option.cost_per_million)
+    rows = [[cell(option) for cell in columns.values()] for option in order.options]
+    return Table(list(columns), rows).without_empty_columns()
+
+
+def _how_to_run(order: Order, best: InstanceOption) -> list[Block]:
+    """Say how the best option is paid for, and what its autoscaler should aim at."""
+    lines = []
+    if order.demand.traffic and best.fixed_cost_per_day:
+        hours = text.amount(best.instance_hours_per_day or 0, 4)
+        lines.append(
+            f"{best.instance_type} runs for {hours} instance-hours a day. A fixed fleet of "
+            f"{best.instances:,} would cost {with_currency(order, best.fixed_cost_per_day)} "
+            f"a day{', at its own cheapest mix' if len(best.prices) > 1 else ''}."
+        )
+    if len(best.prices) > 1:
+        ways = [f"{best.reserved_instances:,} reserved"] if RESERVED in best.prices else []
+        if SPOT in best.prices:
+            ways.append(f"{text.amount(best.spot_hours_per_day, 4)} instance-hours a day as spot")
+        lines.append(f"The cheapest mix has {text.listed([*ways, 'the rest on demand'])}.")
+    if order.demand.traffic and best.autoscaler_target and not best.is_floor:
+        lines.append(
+            f"Have the autoscaler hold each instance at {text.number(best.autoscaler_target, 3)} "
+            f"requests/s; its workers are then busy {best.busy_share or 0:.0%} of the time. An "
+            f"instance is started {text.duration(best.start_s or 0)} before it is needed"
+            + ("." if order.demand.start_time_s else "; add its boot with --start-time.")
+        )
+    return [Paragraph(line) for line in lines]
+
+
+def _setups_table(order: Order) -> Table:
+    pooled = any((option.files or 1) > 1 for option in order.options)
+    varies = bool(order.demand.traffic)
+    rows = [
+        [
+            option.instance_type,
+            option.setup,
+            basis_in_words(option.basis),
+            f"{option.busy_share or 0:.0%}",
+            text.amount(option.instance_hours_per_day or 0, 4) if varies else "",
+            money(option.fixed_cost_per_day) if varies else "",
+            str(option.files) if pooled else "",
+            str(option.machines) if pooled else "",
+        ]
+        for option in order.options
+    ]
+    fixed = f"{order.currency or 'cost'}/day if never scaled"
+    figures = ["workers busy", "instance-hours/day", fixed, "files", "machines"]
+    return Table(["instance type", "set-up", "rate", *figures], rows, 3).without_empty_columns()
+
+
+def _to_prove(order: Order, option: InstanceOption, lead: str = "") -> list[Block]:
+    """Say what the predicted rate would save, and give the command that should prove it."""
+    name, fewer = option.instance_type, option.predicted_instances or option.instances
+    if option.basis == "predicted" and option.command_to_prove:
+        return [Paragraph(f"To prove the rate of {name}, run on it:"), Log(option.command_to_prove)]
+    if fewer >= option.instances:
+        return []
+    predicted = text.number(option.predicted_rate, 3)
+    line = f"{lead}At its predicted {predicted}/s, {fewer:,} x {name} would do"
+    if option.is_floor:
+        proven = f"{text.number(option.rate.mean, 3)}/s, which takes {option.instances:,}"
+        line = f"Real load proved {proven} x {name}. Its predicted {predicted}/s takes {fewer:,}"
+    if order.demand.traffic:
+        line += " at the peak"
+    if option.cost_per_month and option.predicted_cost_per_month:
+        saving = option.cost_per_month - option.predicted_cost_per_month
+        amount = f"{with_currency(order, saving)} a month"
+        line += f", or {amount} less" if option.is_floor else f", and save {amount}"
+    if not option.command_to_prove:
+        return [Paragraph(f"{line}. No load can prove a rate that near the limit.")]
+    return [Paragraph(f"{line}. To prove nearly that rate, run:"), Log(option.command_to_prove)]
+
+
+def _separately(order: Order) -> list[Block]:
+    """Return the best instances for each model on its own, if models were run together."""
+    rows, warnings = [], []
+    shown = {warning for option in order.options for warning in option.warnings}
+    for alone in order.separate:
+        if not alone.options:
+            reasons = [
+                unranked.reason + (f"; run: {unranked.command}" if unranked.command else "")
+                for unranked in alone.unranked
+            ]
+            warnings.append((f"{alone.model} on its own is not ranked", reasons))
+            continue
+        best = alone.options[0]
+        floor = best.floor or best
+        rates = [f"{alone.demand.items_per_s:,.10g}", text.number(floor.rate.mean)]
+        fleet = [as_floor(floor, f"{floor.instances:,}"), money(floor.cost_per_hour)]
+        rows.append([alone.model, best.instance_type, best.setup, *rates, *fleet])
+        new = [line for line in best.warnings if f"{alone.model}: {line}" not in shown]
+        warnings.append((f"{alone.model} on its own", new))
+    header = ["on its own", "instance type", "deploy", "items/s needed", "each", "instances"]
+    table = Table([*header, f"{order.currency or 'cost'}/hour"], rows, 3).without_empty_columns()
+    return [*as_details([table] if rows else []), *grouped_warnings(warnings)]
+
+
+def _against_separate(order: Order) -> str:
+    """Compare the best option with separate instances for each model, if all were ranked."""
+    bests = [alone.options[0] for alone in order.separate if alone.options]
+    if not bests or len(bests) < len(order.separate):
+        return ""
+    if len(floors := {option.is_floor for option in (order.options[0], *bests)}) > 1:
+        return "\nTo set this beside separate instances, measure them all through a server."
+    total = f"{'a floor of ' if True in floors else ''}{sum(best.instances for best in bests):,}"
+    line = f"\nSeparate instances for each model would take {total}"
+    costs, shared = [best.cost_per_hour or 0 for best in bests], order.options[0].cost_per_hour
+    if not shared or not all(costs):
+        return f"{line}."
+    saving = shared - sum(costs)
+    outcome = f"{order.currency}{money(abs(saving))} an hour {'less' if saving > 0 else 'more'}"
+    return f"{line}, and cost {outcome if abs(saving) > 1e-9 else 'the same'}."
+
+
+def _range(option: InstanceOption) -> str:
+    if option.instances_low is None or option.is_floor:  # A floor has no upper end.
+        return "-"
+    high = option.instances_high
+    return f"{option.instances_low:,} to {'any' if high is None else f'{high:,}'}"
+
+
+def _how_to_price(option: InstanceOption) -> str:
+    if option.instance_type.startswith(UNLABELLED):
+        return "For costs, measure with --instance-type NAME, and give --price NAME=USD."
+    price = shlex.quote(f"{option.instance_type}=USD")
+    return f"It has no price; for costs, give --price {price} or --prices FILE."
+
+
+def _verdict(order: Order) -> str:
+    """Say what to order, at what cost, and which other types could be cheaper."""
+    best, *others = order.options
+    fleet = f"{'The floor is' if best.is_floor else 'Order'} {count(best)} x {best.instance_type}"
+    if best.min_instances not in (None, best.instances):
+        fleet += " as the traffic varies"
+    terms = f"Each runs {best.setup}.\nThat is for {wording.purpose(order, best)}."
+    if best.is_floor:
+        terms += f"\n{wording.NOT_AN_ORDER}"
+    if best.cost_per_hour is None:
+        fewest = ", which takes the fewest" if others else ""
+        return f"{fleet}{fewest}. {_how_to_price(best)}\n{terms}"
+    period = f"{with_currency(order, best.cost_per_hour)} an hour"
+    if order.demand.traffic:
+        period = f"{with_currency(order, best.cost_per_day)} a day"
+    cheapest = ", the cheapest" if others else ""
+    lines = [f"{fleet}{cheapest}, at {period}, or {wording.monthly(order, best)}.", terms]
+    left_out = [other.instance_type for other in others if other.cost_per_hour is None]
+    left_out += [unranked.instance_type for unranked in order.unranked]
+    most = cost_of(best, best.instances_high) or math.inf
+    rivals = [
+        other.instance_type
+        for other in others
+        if best.instances_low and (cost_of(other, other.instances_low) or math.inf) < most
+    ]
+    if rivals and not best.is_floor:  # A floor has no range.
+        lines.append(f"Within the 95% ranges, {text.listed(rivals)} could be cheaper.")
+    if left_out:
+        lines.append(f"That leaves out {text.listed(left_out)}.")
+    return "\n".join(lines)

@@ -1,0 +1,78 @@
+"""The phrases and figures that both a plan's text and its charts use."""
+
+from __future__ import annotations
+
+from percore import text
+from percore.commands.plan.order import InstanceOption, Order
+
+NOT_AN_ORDER = (
+    "That is not an order: the rate was measured without a server, and a server can need several "
+    "times as many instances. `percore deploy --verify` measures the rate to order by."
+)
+_BASES = {"confirmed": "proven by real load", "predicted": "predicted, not proven"}
+
+
+def purpose(order: Order, option: InstanceOption) -> str:
+    """Return the demand, the latency target and the margins, and how well the rate is known."""
+    demand, unit = order.demand, order.unit
+    phrases = [f"{text.amount(demand.items_per_s)} {unit}"]
+    if demand.items_per_request != 1:
+        phrases[0] += f" ({text.amount(demand.target)} requests of {demand.items_per_request:g})"
+    if demand.traffic:
+        phrases[0] = f"a peak of {phrases[0]}"
+    limits = [f"p{percentile} within {ms:g} ms" for percentile, ms in demand.limits_ms.items()]
+    phrases += [*(limits or ["no latency target"]), f"{demand.headroom * 100:g}% headroom"]
+    if demand.zones > 1:
+        phrases.append(f"one of {demand.zones} zones lost")
+    if demand.spares:
+        phrases.append(text.counted(demand.spares, "spare"))
+    basis = _BASES.get(option.basis, "a measured peak")
+    if option.is_floor and option.basis == "predicted":
+        basis = "its predicted limit"
+    return f"{', '.join(phrases)}; the rate is {basis}"
+
+
+def as_floor(option: InstanceOption, figure: str) -> str:
+    """Return an option's count, or a label that holds it, marked if it is only a floor."""
+    return f"{figure} (floor)" if option.is_floor else figure
+
+
+def count(option: InstanceOption) -> str:
+    """Return an option's number of instances, or the fewest and the most."""
+    if option.min_instances in (None, option.instances):
+        return f"{option.instances:,}"
+    return f"{option.min_instances:,} to {option.instances:,}"
+
+
+def cost_of(option: InstanceOption, peak: int | None) -> float | None:
+    """Return an option's cost an hour, scaled to another number of instances at the peak."""
+    if option.cost_per_hour is None or peak is None:
+        return None
+    return option.cost_per_hour * peak / option.instances
+
+
+def monthly(order: Order, option: InstanceOption) -> str:
+    """Return an option's cost a month, with its currency and the terms that it rests on."""
+    cost = f"{with_currency(order, option.cost_per_month)} a month"
+    if not order.currency:
+        cost += " in the price file's currency"
+    terms = []
+    if option.reserved_instances:
+        terms.append(f"{option.reserved_instances:,} reserved")
+    if option.spot_hours_per_day:
+        terms.append(f"up to {order.demand.spot_share * 100:g}% spot")
+    return f"{cost}, with {text.listed(terms)}" if terms else cost
+
+
+def with_currency(order: Order, amount: float | None) -> str:
+    """Format an amount after the plan's currency."""
+    return f"{order.currency}{' ' if order.currency[-1:].isalpha() else ''}{money(amount)}"
+
+
+def money(amount: float | None) -> str:
+    """Format an amount without its currency, with fewer decimals the larger it is."""
+    if amount is None:
+        return "-"
+    if amount >= 1000:
+        return f"{amount:,.0f}"
+    return f"{amount:,.2f}" if amount >= 1 else text.number(amount, 3)

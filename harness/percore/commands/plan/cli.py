@@ -14,6 +14,7 @@ _UNIT = (
     "counter; or requests, if each row is one."
 )
 _GAPS = "Time with no sample had no requests, is unknown, or belongs to the sample before."
+_NOT_SETTINGS = ("results", "json", "page", "overwrite", "verbose")
 
 
 def plan(
@@ -68,18 +69,14 @@ def plan(
     For example:
       percore plan load.json --p99 200ms --target 500 --prices prices.csv
     """
+    settings = {name: value for name, value in locals().items() if name not in _NOT_SETTINGS}
+    settings["price"] = price or ()
+
     from percore.commands.common.answers import present
     from percore.commands.plan import command
     from percore.commands.plan.order_report import OrderReport
 
-    order = command.plan(
-        results, target=target, p99=p99, p95=p95, p90=p90, p50=p50, prices=prices,
-        price=price or (), headroom=headroom, spares=spares, items_per_request=items_per_request,
-        model=model, same_model=same_model, partial=partial, traffic=traffic, zones=zones,
-        traffic_unit=traffic_unit, traffic_column=traffic_column, start_time=start_time,
-        spot_share=spot_share, region=region, traffic_sum=traffic_sum, traffic_gaps=traffic_gaps,
-        date_order=date_order, price_period=price_period, decimal_mark=decimal_mark,
-    )  # fmt: skip
+    order = command.plan(results, **settings)
     as_json = order if json else None
     present(OrderReport(order), as_json, page, overwrite, verbose, results, [prices, traffic])
     raise typer.Exit(0 if order.options else 1)

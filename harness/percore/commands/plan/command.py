@@ -9,7 +9,6 @@ import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timezone
-from functools import partial as bound
 from typing import Any
 
 from percore import text
@@ -25,8 +24,8 @@ from percore.commands.plan.order import (
     TrafficSummary,
 )
 from percore.commands.plan.ranking import Planner
-from percore.commands.plan.readers import traffic as traffic_file
-from percore.commands.plan.readers.prices import PERIODS, PriceList, read
+from percore.commands.plan.readers import prices, traffic
+from percore.commands.plan.readers.prices import PERIODS, PriceList
 from percore.commands.plan.readers.traffic import Traffic
 from percore.errors import UsageError, unknown
 from percore.readers import timestamps, units
@@ -80,16 +79,16 @@ def plan(
     given = dict(locals())
     if (target is None) == (traffic is None):
         raise UsageError("give either --target for a flat rate, or --traffic FILE")
-    readings, doubt = _traffic(given)
+    readings, ambiguity = _read_traffic(given)
     demands = [_demand(given, reading) for reading in readings]
     demand = demands[0][0]
-    loaded = load_results(source for own in results for source in listed(own))
-    types = [result.host.instance_type or "" for result in loaded.values()]
-    known = _prices(given, demand, list(filter(None, types)))
-    planner = Planner(loaded, known, model, same_model, partial)
+    by_file = load_results(source for argument in results for source in listed(argument))
+    types = [result.host.instance_type or "" for result in by_file.values()]
+    price_list = _read_prices(given, demand, list(filter(None, types)))
+    planner = Planner(by_file, price_list, model, same_model, partial)
     order, *others = (planner.order(wanted, load) for wanted, load in demands)
-    if doubt and not all(_is_the_same(order, other) for other in others):
-        raise doubt
+    if ambiguity and not all(_orders_agree(order, other) for other in others):
+        raise ambiguity
     missing = [unranked for unranked in order.unranked if unranked.command]
     if missing and not order.options:
         commands = "".join(
@@ -98,14 +97,14 @@ def plan(
             for lacking in missing
         )
         raise UsageError(f"a capacity for this latency target is missing; first run:{commands}")
-    order.currency = known.currency
+    order.currency = price_list.currency
     order.created = datetime.now(timezone.utc).isoformat(timespec="seconds")
-    order.command = _command(list(loaded), given)
+    order.command = _command(list(by_file), given)
     order.sources = [
         PlanSource(file=file, instance_type=result.host.instance_type, created=result.created)
-        for file, result in loaded.items()
+        for file, result in by_file.items()
     ]
-    _say_what_was_priced(order, known, types)
+    _add_price_notes(order, price_list, types)
     order.notes += _notes(demand)
     return order
 
@@ -113,74 +112,76 @@ def plan(
 def _parsed(
     given: dict[str, Any], name: str, parse: Callable[[Any], Any], default: Any = None
 ) -> Any:
+    """Parse one of `plan`'s arguments, or return the default if it is None."""
     return default if given[name] is None else checked(flag(name), parse, given[name])
 
 
-def _traffic(given: dict[str, Any]) -> tuple[list[Traffic | None], Ambiguous | None]:
-    """Read any file of traffic. If only its gaps are in doubt, return each reading, and the doubt.
+def _read_traffic(given: dict[str, Any]) -> tuple[list[Traffic | None], Ambiguous | None]:
+    """Read the traffic file, if there is one. If only its gaps are ambiguous, return each reading.
 
-    A few missing samples seldom change the order, and then there is nothing to ask.
+    A few missing samples seldom change the order, so the error is returned and not yet raised.
     """
-    parsed = bound(_parsed, given)
-    if not (path := parsed("traffic", values.path)):
+    if not (path := _parsed(given, "traffic", values.path)):
         for name in _WITH_TRAFFIC:
             if given[name] is not None and given[name] is not False:
                 raise UsageError(f"{flag(name)} goes with --traffic")
         return [None], None
-    parsed("traffic_unit", lambda unit: units.parse(values.name(unit)))
+    _parsed(given, "traffic_unit", lambda unit: units.parse(values.name(unit)))
     parsers: dict[str, Callable[[Any], Any]] = {
         "traffic_unit": values.name,
         "traffic_column": values.word,
         "traffic_sum": values.switch,
-        "traffic_gaps": one_of(*traffic_file.GAP_MEANINGS),
+        "traffic_gaps": one_of(*traffic.GAP_MEANINGS),
         "date_order": one_of(*timestamps.DATE_ORDERS),
         "decimal_mark": one_of(*MARKS),
     }
-    told = {flag(name): parsed(name, parse) for name, parse in parsers.items()}
+    flags_given = {flag(name): _parsed(given, name, parse) for name, parse in parsers.items()}
     try:
-        return [traffic_file.read(path, told)], None
-    except Ambiguous as doubt:
-        readings = {flags.get(traffic_file.GAPS): reading for flags, reading in doubt.readings}
-        only_gaps = (list(flags) == [traffic_file.GAPS] for flags, _ in doubt.readings)
-        if traffic_file.SKIP not in readings or not all(only_gaps):
+        return [traffic.read(path, flags_given)], None
+    except Ambiguous as ambiguity:
+        readings = {flags.get(traffic.GAPS): reading for flags, reading in ambiguity.readings}
+        only_gaps = (list(flags) == [traffic.GAPS] for flags, _ in ambiguity.readings)
+        if traffic.SKIP not in readings or not all(only_gaps):
             raise
-        return [readings.pop(traffic_file.SKIP), *readings.values()], doubt
+        return [readings.pop(traffic.SKIP), *readings.values()], ambiguity
 
 
-def _is_the_same(order: Order, other: Order) -> bool:
+def _orders_agree(order: Order, other: Order) -> bool:
     """Return whether two orders have one peak, and fleets whose hours agree to within 0.5%."""
-    hours = [[option.instance_hours_per_day or 0 for option in o.options] for o in (order, other)]
     return math.isclose(order.demand.target, other.demand.target) and all(
-        math.isclose(ours, theirs, rel_tol=0.005) for ours, theirs in zip(*hours, strict=False)
+        math.isclose(a.instance_hours_per_day or 0, b.instance_hours_per_day or 0, rel_tol=0.005)
+        for a, b in zip(order.options, other.options, strict=False)
     )
 
 
-def _demand(given: dict[str, Any], traffic: Traffic | None) -> tuple[Demand, LoadProfile]:
+def _demand(given: dict[str, Any], reading: Traffic | None) -> tuple[Demand, LoadProfile]:
     """Parse the settings that say what must be served."""
-    parsed, summary = bound(_parsed, given), None
-    if traffic:
-        load = LoadProfile(traffic.rates, traffic.step_s)
+    summary = None
+    if reading:
+        load = LoadProfile(reading.rates, reading.step_s)
         summary = TrafficSummary(
-            reading=traffic.reading,
-            step_s=traffic.step_s,
-            span_s=len(traffic.rates) * traffic.step_s,
-            mean=float(traffic.rates.mean()),
+            reading=reading.reading,
+            step_s=reading.step_s,
+            span_s=len(reading.rates) * reading.step_s,
+            mean=float(reading.rates.mean()),
         )
     else:
-        load = LoadProfile.flat(parsed("target", values.rate))
-    limits = {
-        percentile: parsed(f"p{percentile}", values.latency) for percentile in reversed(PERCENTILES)
+        load = LoadProfile.flat(_parsed(given, "target", values.rate))
+    limits_ms = {
+        percentile: round(limit_s * 1e3, 6)
+        for percentile in reversed(PERCENTILES)
+        if (limit_s := _parsed(given, f"p{percentile}", values.latency))
     }
     demand = Demand(
         target=float(load.rates.max()),
-        items_per_request=parsed("items_per_request", values.rate),
-        headroom=parsed("headroom", values.share(least_percent=1)),
-        spares=parsed("spares", values.whole(0, 10**6)),
-        limits_ms={percentile: round(own * 1e3, 6) for percentile, own in limits.items() if own},
+        items_per_request=_parsed(given, "items_per_request", values.rate),
+        headroom=_parsed(given, "headroom", values.share(least_percent=1)),
+        spares=_parsed(given, "spares", values.whole(0, 10**6)),
+        limits_ms=limits_ms,
         traffic=summary,
-        zones=parsed("zones", values.whole(1, 100), 1),
-        start_time_s=parsed("start_time", _start_time, 0),
-        spot_share=parsed("spot_share", _spot_share, 0),
+        zones=_parsed(given, "zones", values.whole(1, 100), 1),
+        start_time_s=_parsed(given, "start_time", _start_time, 0),
+        spot_share=_parsed(given, "spot_share", _spot_share, 0),
     )
     return demand, load
 
@@ -195,44 +196,44 @@ def _spot_share(value: Any) -> float:
     return 1.0 if values.name(value) in ("100%", "100") else values.share(least_percent=1)(value)
 
 
-def _prices(given: dict[str, Any], demand: Demand, types: list[str]) -> PriceList:
+def _read_prices(given: dict[str, Any], demand: Demand, types: list[str]) -> PriceList:
     """Read the prices. A flat plan is on demand, unless it is given a share of spot instances."""
-    prices, price, region = given["prices"], given["price"], given["region"]
+    table, region = given["prices"], given["region"]
     terms = [ON_DEMAND]
     if demand.traffic or demand.spot_share:
         terms.append(RESERVED)
     if demand.spot_share:
         terms.append(SPOT)
     typed, path = [], None
-    if isinstance(prices, Mapping):
-        for name, own in prices.items():
-            for term, amount in own.items() if isinstance(own, Mapping) else [(ON_DEMAND, own)]:
+    if isinstance(table, Mapping):
+        for name, cost in table.items():
+            for term, amount in cost.items() if isinstance(cost, Mapping) else [(ON_DEMAND, cost)]:
                 if (term := re.sub("[- ]", "_", str(term).lower())) not in TERMS:
                     raise unknown("kind of price", term, TERMS)
                 typed.append((term, str(name), str(amount)))
-    elif prices is not None:
-        path = checked("--prices", values.path, prices)
+    else:
+        path = _parsed(given, "prices", values.path)
     if region and not path:
         raise UsageError("--region chooses among the rows of --prices FILE; give that too")
     if (period := _parsed(given, "price_period", one_of(*PERIODS))) and not path:
         raise UsageError("--price-period goes with --prices FILE; or write --price TYPE=124/month")
-    pairs = checked("--price", lambda own: values.pairs(own, "TYPE=USD"), price)
-    typed = [own for own in typed if own[0] != ON_DEMAND or own[1] not in dict(pairs)]
+    pairs = checked("--price", lambda value: values.pairs(value, "TYPE=USD"), given["price"])
+    typed = [price for price in typed if price[0] != ON_DEMAND or price[1] not in dict(pairs)]
     typed += [(ON_DEMAND, name, str(amount)) for name, amount in pairs]
-    known = read(path, typed, terms, region, types, period)
-    known.currency = known.currency or ("$" if typed and not path else "")
+    price_list = prices.read(path, typed, terms, region, types, period)
+    price_list.currency = price_list.currency or ("$" if typed and not path else "")
     if unused := sorted({term for term, _, _ in typed} - set(terms)):
-        known.notes.append(f"The {text.listed(unused)} prices need --traffic or --spot-share.")
-    if demand.spot_share and not known.by_term[SPOT]:
+        price_list.notes.append(f"The {text.listed(unused)} prices need --traffic or --spot-share.")
+    if demand.spot_share and not price_list.by_term[SPOT]:
         raise UsageError(
             "--spot-share needs spot prices; give --prices a column named spot, or of "
             "their average. The minimum is not what one pays"
         )
-    return known
+    return price_list
 
 
-def _say_what_was_priced(order: Order, known: PriceList, types: list[str]) -> None:
-    priced = list(known.on_demand)
+def _add_price_notes(order: Order, price_list: PriceList, types: list[str]) -> None:
+    priced = list(price_list.on_demand)
     for option in order.options:
         if priced and option.price_per_hour is None:
             option.warnings.append(f"It has no price among those of {text.listed(priced)}.")
@@ -242,7 +243,7 @@ def _say_what_was_priced(order: Order, known: PriceList, types: list[str]) -> No
                     f"Its {term} price, {price:g}, is above that on demand, so none is bought; "
                     "check that it is for an hour."
                 )
-    order.notes += known.notes
+    order.notes += price_list.notes
     if unmeasured := [name for name in priced if name not in set(map(key, types))]:
         order.notes.append(f"Priced but not measured, so left out: {text.listed(unmeasured)}.")
 

@@ -29,26 +29,24 @@ def complete(
     prices: dict[str, float],
 ) -> None:
     """Fill in an option's fleet and its costs."""
-    measured, rate = pooled.first, pooled.rate.mean
+    case, rate = pooled.case, pooled.rate.mean
     sizes = fleets.needed(demand, load.rates, rate)
-    option.start_s = demand.start_time_s + fmean(_start_s(own.case) for own in pooled.averaged)
+    option.start_s = demand.start_time_s + fmean(_start_s(run.case) for run in pooled.averaged)
     fleet = fleets.fleet(sizes, load.step_s, option.start_s)
-    option.min_instances, option.instance_hours_per_day = (
-        int(fleet.sizes.min()),
-        fleet.hours_per_day,
-    )
+    option.min_instances = int(fleet.sizes.min())
+    option.instance_hours_per_day = fleet.hours_per_day
     usable = (1 - demand.headroom) * ((demand.zones - 1) / demand.zones or 1)
     option.autoscaler_target = usable * rate / demand.items_per_request
     # A flat fleet has no autoscaler, and runs at whatever its rounding leaves.
-    each = usable * rate if demand.traffic else demand.items_per_s / option.instances
+    usual_rate = usable * rate if demand.traffic else demand.items_per_s / option.instances
     per_request = int(demand.items_per_request) if demand.is_grouped else 1
-    option.busy_share = predictions.busy_share(measured.case, measured.result, each, per_request)
-    uses = measured.case.memory.get("host", {})
-    option.memory_bytes = max((use.peak for n, use in uses.items() if n != "compile"), default=None)
+    option.busy_share = predictions.busy_share(case, pooled.first.result, usual_rate, per_request)
+    peaks = [use.peak for phase, use in case.memory.get("host", {}).items() if phase != "compile"]
+    option.memory_bytes = max(peaks, default=None)
     if demand.traffic:
-        able = sizes * rate / demand.items_per_request
-        option.timeline = fleets.timeline(load, able)
-        if rise := fleets.steepest_rise(load, able, option.start_s):
+        capacity = sizes * rate / demand.items_per_request
+        option.timeline = fleets.timeline(load, capacity)
+        if rise := fleets.steepest_rise(load, capacity, option.start_s):
             option.warnings.append(
                 f"Traffic rises from {text.number(rise[0], 3)} to {text.number(rise[1], 3)}/s "
                 f"sooner than a new instance is ready, in {text.duration(option.start_s)}. "
@@ -65,7 +63,7 @@ def _add_costs(
     option.prices, option.price_per_hour = prices, prices[ON_DEMAND]
     option.reserved_instances, option.spot_hours_per_day = bill.reserved, bill.spot_hours
     per_hour = bill.cost / 24
-    if len(prices) == len(fleet.sizes) == 1:  # This is the same, but for the last digit.
+    if len(prices) == len(fleet.sizes) == 1:  # This avoids rounding in the last digit.
         per_hour = option.instances * option.price_per_hour
     option.cost_per_hour, option.cost_per_day = per_hour, round(bill.cost, 9)
     option.cost_per_month = per_hour * HOURS_A_MONTH

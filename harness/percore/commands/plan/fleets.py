@@ -31,7 +31,7 @@ class LoadProfile:
 
 @dataclass(frozen=True)
 class Fleet:
-    """Each number of instances, with the hours a day for which so many run."""
+    """The sizes that a fleet takes, with the hours a day that it spends at each."""
 
     sizes: Numbers
     hours: Numbers
@@ -51,10 +51,11 @@ class Bill:
     spot_hours: float
 
 
-def needed(demand: Demand, rates: Numbers, each: float) -> Numbers:
-    """Return the instances for each rate of requests, if one serves `each` items a second."""
+def needed(demand: Demand, rates: Numbers, instance_rate: float) -> Numbers:
+    """Return the instances for each rate of requests, given the items a second that one serves."""
+    usable = instance_rate * (1 - demand.headroom)
     # It is rounded first, or 500 / (125 * 0.8) could come to just over 5.
-    shares = np.round(rates * demand.items_per_request / (each * (1 - demand.headroom)), 9)
+    shares = np.round(rates * demand.items_per_request / usable, 9)
     counts, zones = np.maximum(1, np.ceil(shares)), demand.zones
     if zones > 1:
         counts = zones * np.ceil(counts / (zones - 1))
@@ -63,7 +64,7 @@ def needed(demand: Demand, rates: Numbers, each: float) -> Numbers:
 
 
 def fleet(sizes: Numbers, step_s: float, start_s: float) -> Fleet:
-    """Return the fleet that has so many ready at each step, and starts each `start_s` before."""
+    """Return the fleet that has `sizes` ready, if instances are started `start_s` in advance."""
     steps, part = divmod(start_s / step_s, 1)
     # The end of each step sees one step further ahead than the rest of it does.
     running = np.concatenate([_highest_ahead(sizes, int(steps) + more) for more in (0, 1)])
@@ -72,46 +73,46 @@ def fleet(sizes: Numbers, step_s: float, start_s: float) -> Fleet:
     return Fleet(levels, np.bincount(which, weights[weights > 0]).astype(float))
 
 
-def steepest_rise(load: LoadProfile, able: Numbers, start_s: float) -> tuple[float, float] | None:
-    """Return the worst rise beyond what the fleet is `able` to serve, before more can start.
+def steepest_rise(
+    load: LoadProfile, capacity: Numbers, start_s: float
+) -> tuple[float, float] | None:
+    """Return the worst rise beyond the fleet's capacity, before more instances can start.
 
     Samples that are hours apart do not show how traffic rises within seconds, so give None.
     """
     if start_s < load.step_s / 100:
         return None
     ahead = _highest_ahead(load.rates, math.ceil(start_s / load.step_s), repeats=False)
-    worst = int(np.argmax(ahead / able))
-    return (float(load.rates[worst]), float(ahead[worst])) if ahead[worst] > able[worst] else None
+    worst = int(np.argmax(ahead / capacity))
+    return (
+        (float(load.rates[worst]), float(ahead[worst])) if ahead[worst] > capacity[worst] else None
+    )
 
 
 def cheapest(fleet: Fleet, prices: dict[str, float], spot_share: float) -> Bill:
-    """Return the bill with the best number of reserved instances."""
+    """Return a day's bill, with the best number of reserved instances."""
 
-    def with_reserved(count: int) -> Bill:
-        return bill(fleet, prices, spot_share, count)
+    def bill(reserved: int) -> Bill:
+        """Reserved instances are paid for all day, whether or not they run."""
+        rest, spot_price = np.maximum(0, fleet.sizes - reserved), prices.get(SPOT, math.inf)
+        spot = np.minimum(rest, np.floor(np.round(spot_share * fleet.sizes, 9)))
+        spot_hours = float(spot @ fleet.hours) if spot_price < prices[ON_DEMAND] else 0.0
+        cost = (float(rest @ fleet.hours) - spot_hours) * prices[ON_DEMAND]
+        cost += spot_hours * prices.get(SPOT, 0) + 24 * reserved * prices.get(RESERVED, 0)
+        return Bill(cost, reserved, spot_hours)
 
-    def is_enough(count: int) -> bool:
-        return with_reserved(count + 1).cost >= with_reserved(count).cost * (1 - 1e-12)
+    def is_enough(reserved: int) -> bool:
+        return bill(reserved + 1).cost >= bill(reserved).cost * (1 - 1e-12)
 
     # Each further reserved instance saves no more than the last, so a bisection finds the best.
     counts = range(int(fleet.sizes.max()) if RESERVED in prices else 0)
-    return with_reserved(bisect_left(counts, True, key=is_enough))
+    return bill(bisect_left(counts, True, key=is_enough))
 
 
-def bill(fleet: Fleet, prices: dict[str, float], spot_share: float, reserved: int) -> Bill:
-    """Return a day's bill. Reserved instances are paid for all day, whether or not they run."""
-    rest, spot_price = np.maximum(0, fleet.sizes - reserved), prices.get(SPOT, math.inf)
-    spot = np.minimum(rest, np.floor(np.round(spot_share * fleet.sizes, 9)))
-    spot_hours = float(spot @ fleet.hours) if spot_price < prices[ON_DEMAND] else 0.0
-    cost = (float(rest @ fleet.hours) - spot_hours) * prices[ON_DEMAND]
-    cost += spot_hours * prices.get(SPOT, 0) + 24 * reserved * prices.get(RESERVED, 0)
-    return Bill(cost, reserved, spot_hours)
-
-
-def timeline(load: LoadProfile, able: Numbers) -> list[tuple[float, float, float]]:
+def timeline(load: LoadProfile, capacity: Numbers) -> list[tuple[float, float, float]]:
     """Return few enough points to draw. Each has the highest of the steps that it stands for."""
-    firsts = np.arange(0, len(able), math.ceil(len(able) / _MOST_POINTS))
-    demands, capacities = (np.maximum.reduceat(own, firsts).tolist() for own in (load.rates, able))
+    firsts = np.arange(0, len(capacity), math.ceil(len(capacity) / _MOST_POINTS))
+    demands, capacities = np.maximum.reduceat([load.rates, capacity], firsts, axis=1).tolist()
     return list(zip((firsts * load.step_s / 3600).tolist(), demands, capacities, strict=True))
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from statistics import fmean
 
 from percore import text
@@ -16,7 +16,7 @@ from percore.instance_types.pooling import MeasuredCase, PooledRate
 from percore.results.figures import Estimate
 from percore.results.models import Capacity, Case, Result
 
-# The best is first. A higher figure of a weaker kind never displaces one of a stronger kind.
+# The most trusted is first. A higher rate never displaces one with a more trusted basis.
 _BASES = ("confirmed", "predicted", "sustained", "sliced")
 # Real load has moved predictions by about this much, on a shared host.
 PREDICTION_ERROR = 0.1
@@ -41,7 +41,7 @@ def usable(results: dict[str, Result]) -> list[MeasuredCase]:
 
 
 def best(measured_cases: list[MeasuredCase], limits_ms: dict[int, float]) -> PooledRate | None:
-    """Return the best choice among the cases of one instance type, or None if none will do.
+    """Return the rate of an instance type's best set-up, or None if none meets the limits.
 
     If the type's machines differ in their hardware, a set-up's rate is that of the slowest.
     """
@@ -76,9 +76,9 @@ def best(measured_cases: list[MeasuredCase], limits_ms: dict[int, float]) -> Poo
     bests = {name: min(setups.values(), key=preference) for name, setups in viable.items()}
     candidates = []
     for key in dict.fromkeys(key for setups in viable.values() for key in setups):
-        each = {name: setups.get(key, bests[name]) for name, setups in viable.items()}
+        by_kind = {name: setups.get(key, bests[name]) for name, setups in viable.items()}
         untried = sum(key not in setups for setups in viable.values())
-        candidates.append((pooling.slowest(each, "hardware"), untried))
+        candidates.append((pooling.slowest(by_kind, "hardware"), untried))
     chosen, fewest = min(candidates, key=lambda candidate: preference(*candidate))
     rivals = (pooled for pooled, untried in candidates if untried <= fewest)
     highest = max(rivals, key=lambda pooled: pooled.rate.mean)
@@ -106,7 +106,7 @@ def best(measured_cases: list[MeasuredCase], limits_ms: dict[int, float]) -> Poo
 def _setups(
     measured_cases: list[MeasuredCase], limits_ms: dict[int, float]
 ) -> dict[Hashable, PooledRate | None]:
-    """Return a choice for each set-up that like machines measured, or None if it misses a limit."""
+    """Return each set-up's rate on one kind of hardware, or None for one that misses a limit."""
 
     def setup(measured: MeasuredCase) -> Hashable:
         # Given rates show only that a machine can do so much, and not what its limit is.
@@ -141,21 +141,22 @@ def basis_in_words(basis: str) -> str:
 
 
 def predicted_rate(pooled: PooledRate, limits_ms: dict[int, float]) -> float | None:
-    """Return the rate that is predicted for a choice under some limits, over all its machines."""
-    each = [
-        [
+    """Return the mean of the averaged cases' predicted limits, or None if one lacks it."""
+    rates = []
+    for measured in pooled.averaged:
+        capacities = [
             capacity_under(measured.case, {percentile: limit}, prefer_proven=False)
             for percentile, limit in limits_ms.items()
         ]
-        for measured in pooled.averaged
-    ]
-    rates = [min((own.predicted or 0 for own in binding if own), default=0) for binding in each]
+        predictions = [capacity.predicted or 0 for capacity in capacities if capacity]
+        rates.append(min(predictions, default=0))
     return fmean(rates) if all(rates) else None
 
 
 def _not_pooled(
     files: list[str], results: dict[str, Result], chosen: PooledRate, limits_ms: dict[int, float]
 ) -> list[str]:
+    """Return warnings that say why these files did not count towards the chosen rate."""
     under_load, case_id = bool(limits_ms), chosen.case.id
     used, by_reason = conditions(chosen.first.result, under_load), dict[str, list[str]]()
     for file in files:
@@ -189,11 +190,11 @@ def misses(case: Case, limits_ms: dict[int, float]) -> list[Capacity]:
 def capacity_under(
     case: Case, limits_ms: dict[int, float], prefer_proven: bool = True
 ) -> Capacity | None:
-    """Return the capacity that binds, which is confirmed only if all are.
+    """Return the lowest of a case's capacities under these limits, or None if a limit has none.
 
-    A stricter target will do for a limit.
+    It is confirmed only if all of them are. A capacity under a stricter target also counts.
     """
-    each = []
+    by_limit = []
     for percentile, limit in limits_ms.items():
         fitting = [
             capacity
@@ -204,21 +205,20 @@ def capacity_under(
         ]
         if not fitting:
             return None
-        each.append(
+        by_limit.append(
             max(fitting, key=lambda capacity: (capacity.confirmed and prefer_proven, capacity.rate))
         )
-    binding = min(each, key=lambda capacity: capacity.rate or 0)
-    return binding.model_copy(update={"confirmed": all(capacity.confirmed for capacity in each)})
+    binding = min(by_limit, key=lambda capacity: capacity.rate or 0)
+    return binding.model_copy(
+        update={"confirmed": all(capacity.confirmed for capacity in by_limit)}
+    )
 
 
 def _pooled(
     measured_cases: list[MeasuredCase], limits_ms: dict[int, float], prefer_proven: bool
 ) -> PooledRate | None:
-    figures = {
-        measured.file: measured.case.throughput
-        for measured in measured_cases
-        if measured.case.throughput
-    }
+    """Pool one set-up's peaks, or under limits its capacities. Return None if a file has none."""
+    figures = {measured.file: measured.peak for measured in measured_cases}
     # A server's peak is timed unbroken, however its workers were timed without it.
     is_sustained = measured_cases[0].case.timing == "sustained" or measured_cases[0].case.server
     bases = dict.fromkeys(figures, "sustained" if is_sustained else "sliced")
@@ -230,37 +230,38 @@ def _pooled(
         }
         if len(rates) < len(figures):  # Some machine of the type cannot meet the target.
             return None
-        figures = {file: with_interval(figures[file], capacity) for file, capacity in rates.items()}
-        figures = {file: own for file, own in figures.items() if not _is_outdone(file, rates)}
-        sure = [own.mean for file, own in figures.items() if rates[file].confirmed]
+        figures = {
+            file: with_interval(figures[file], capacity)
+            for file, capacity in rates.items()
+            if not _was_too_brief(capacity, rates.values())
+        }
+        proven = [figure.mean for file, figure in figures.items() if rates[file].confirmed]
         # A prediction can lower a confirmed figure, as on a slow machine, but never raise it.
         figures = {
             file: figure
             for file, figure in figures.items()
-            if rates[file].confirmed or figure.mean < min(sure, default=math.inf)
+            if rates[file].confirmed or figure.mean < min(proven, default=math.inf)
         }
         bases = {file: "confirmed" if rates[file].confirmed else "predicted" for file in rates}
-    used = (measured for measured in measured_cases if measured.file in figures)
-    return pooling.pool_files(
-        [PooledRate([run], figures[run.file], bases[run.file]) for run in used]
-    )
+    runs = [
+        PooledRate([measured], figures[measured.file], bases[measured.file])
+        for measured in measured_cases
+        if measured.file in figures
+    ]
+    return pooling.pool_files(runs)
 
 
-def _is_outdone(file: str, rates: dict[str, Capacity]) -> bool:
-    """Return whether a file proved far less than another only because its load was too brief.
-
-    Its own prediction then says that it could have proven as much.
-    """
-    own = rates[file]
-    most = max((other.rate or 0 for other in rates.values() if other.confirmed), default=0)
-    is_far_less = (own.rate or 0) < (1 - machines.ODD) * most
-    return own.confirmed and is_far_less and AIM * (own.predicted or 0) >= most
+def _was_too_brief(capacity: Capacity, others: Iterable[Capacity]) -> bool:
+    """Return whether a run proved far less than another, but predicts that it could do as much."""
+    most = max((other.rate or 0 for other in others if other.confirmed), default=0)
+    is_far_less = (capacity.rate or 0) < (1 - machines.ODD) * most
+    return capacity.confirmed and is_far_less and AIM * (capacity.predicted or 0) >= most
 
 
 def with_interval(peak: Estimate, capacity: Capacity) -> Estimate:
     """Return a capacity's rate with an interval.
 
-    A capacity is taken to be as uncertain as the peak, and a predicted one more so.
+    The rate gets the same relative uncertainty as the peak, and if it is predicted, at least 10%.
     """
     rate = capacity.rate or 0
     if peak.high is None:

@@ -29,7 +29,7 @@ def conditions(result: Result, under_load: bool) -> str:
 
 
 def work_conditions(result: Result, under_load: bool) -> str:
-    """Return those of the `conditions` that make it other work, or other traffic."""
+    """Return those of the `conditions` that change the work or the traffic."""
     return _flags(result, under_load, (Effect.WORK,))
 
 

@@ -55,13 +55,13 @@ def generative_reason(case: Case) -> str:
 
 
 def described_guesses(case: Case) -> str:
-    """Return the sizes that percore made up for a case in words, which are empty if it did not."""
+    """List the sizes that percore made up for a case, or return an empty string."""
     sizes = (size for record in case.models for size in made_up_sizes(record).items())
     return text.listed(list(dict.fromkeys(f"{name}={size}" for name, size in sizes)))
 
 
 def missing_flags(case: Case) -> str:
-    """Return the flags that would settle a case's other guesses in words, or nothing."""
+    """List the flags that would replace a case's other guesses, or return an empty string."""
     return text.listed([flag for record in case.models for flag in record.missing_flags])
 
 
@@ -69,7 +69,7 @@ def command_with_sizes(measured: MeasuredCase) -> str:
     """Return the command that measures a case again, with N for each size that was made up."""
     settings = dict(measured.result.settings)
     shapes = [{name: ["N"] for name in made_up_sizes(record)} for record in measured.case.models]
-    if measured.case.parts:
+    if measured.case.has_parts:
         parts = settings.get("parts") or [{}] * len(shapes)
         settings["parts"] = [
             {**part, "shape": part.get("shape", {}) | shape}

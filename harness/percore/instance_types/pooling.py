@@ -29,6 +29,12 @@ class MeasuredCase:
     slower_in: str | None = None  # This file shows its machine to be slower than others like it.
 
     @property
+    def peak(self) -> Estimate:
+        """Its throughput with no limit on latency."""
+        assert self.case.throughput
+        return self.case.throughput
+
+    @property
     def representative(self) -> Case:
         """The case that stands for its model: under `--same-model`, one for all of the files."""
         if not self.result.settings.get("same_model"):
@@ -37,7 +43,7 @@ class MeasuredCase:
 
     @property
     def machine(self) -> str | None:
-        """What tells its machine from others, or None if the file does not say."""
+        """An id of its machine, or None if the file does not say."""
         return self.result.host.boot or (self.result.node.id if self.result.node else None)
 
 
@@ -117,7 +123,7 @@ def cpus_of(host: Host) -> str:
 
 
 def pool_files(runs: list[PooledRate]) -> PooledRate:
-    """Return one choice from those of single files, which measured one case on like hardware.
+    """Pool the rates of single files, which measured the same case on the same hardware.
 
     Each machine counts once, however often it was measured. Files that do not name their machine
     count as reruns on one.
@@ -135,16 +141,16 @@ def pool_files(runs: list[PooledRate]) -> PooledRate:
         reruns = grouped(alike, lambda run: run.first.machine)
         return _averaged([_averaged(machine_runs) for machine_runs in reruns.values()])
 
-    each = {name: over_machines(alike) for name, alike in grouped(runs, software).items()}
-    return slowest(each, "versions")
+    groups = grouped(runs, software)
+    return slowest({name: over_machines(alike) for name, alike in groups.items()}, "versions")
 
 
 def slowest(pooled_rates: dict[str, PooledRate], difference: str) -> PooledRate:
-    """Return the slowest of some choices, whose keys say how they differ, and warn of the rest."""
+    """Return the lowest of some rates, with a warning. Their keys say how the machines differ."""
     pooled = _slowest(list(pooled_rates.values()))
     if len(pooled_rates) > 1:
-        ranked = sorted(pooled_rates.items(), key=lambda entry: entry[1].rate.mean)
-        rates = [f"{text.number(kind.rate.mean, 3)}/s ({name})" for name, kind in ranked]
+        names = sorted(pooled_rates, key=lambda name: pooled_rates[name].rate.mean)
+        rates = [f"{text.number(pooled_rates[name].rate.mean, 3)}/s ({name})" for name in names]
         pooled.warnings.append(
             f"Its results differ in their {difference}, so the slowest counts: "
             f"{text.listed(rates)}."
@@ -162,7 +168,7 @@ def _slowest(pooled_rates: list[PooledRate]) -> PooledRate:
 
 
 def _averaged(pooled_rates: list[PooledRate]) -> PooledRate:
-    """Return the average of some choices, or the slowest if one is far from the rest."""
+    """Return the average of some rates, or the lowest if one is far from the rest."""
     rates = {pooled.first.file: pooled.rate.mean for pooled in pooled_rates}
     if odd := machines.odd_ones(rates):
         pooled = _slowest(pooled_rates)

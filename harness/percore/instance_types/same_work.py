@@ -17,45 +17,43 @@ def mismatch(measured_cases: list[MeasuredCase]) -> str | None:
     first = measured_cases[0]
     for other in measured_cases[1:]:
         case_a, case_b = first.representative, other.representative
-        if case_a.parts and case_a.model == case_b.model and not _same_parts(case_a, case_b):
-            what = _per_request(case_a), _per_request(case_b)
+        if case_a.has_parts and case_a.model == case_b.model and not _same_parts(case_a, case_b):
+            names = _per_request(case_a), _per_request(case_b)
         elif not same_shapes(case_a, case_b):
-            what = _at_its_sizes(case_a), _at_its_sizes(case_b)
-            if what[0] == what[1]:
-                what = what[0], "another mix of those sizes"
+            names = _with_sizes(case_a), _with_sizes(case_b)
+            if names[0] == names[1]:
+                names = names[0], "another mix of those sizes"
         elif case_a.model_digest != case_b.model_digest and case_a.model == case_b.model:
-            what = _namesakes(case_a.model, first.result, other.result)
+            names = _same_name_models(case_a.model, first.result, other.result)
         elif (case_a.model_digest or case_a.model) != (case_b.model_digest or case_b.model):
-            what = case_a.model, case_b.model
+            names = case_a.model, case_b.model
         else:
             continue
-        return (
-            f"different models or shapes: {what[0]} in {first.file}, and {what[1]} in {other.file}"
-        )
+        return f"different models or shapes: {names[0]} in {first.file}, and {names[1]} in {other.file}"
     return None
 
 
 def _same_parts(first: Case, second: Case) -> bool:
     return all(
-        own.per_request == other.per_request and same_shapes(own, other)
-        for own, other in zip(first.parts, second.parts, strict=False)
+        part.per_request == other.per_request and same_shapes(part, other)
+        for part, other in zip(first.parts, second.parts, strict=False)
     )
 
 
 def _per_request(case: Case) -> str:
-    names = [_at_its_sizes(own) if own.shapes or own.sizes else own.model for own in case.parts]
     return " + ".join(
-        f"{own.per_request} of {name}" for own, name in zip(case.parts, names, strict=True)
+        f"{part.per_request} of {_with_sizes(part) if part.shapes or part.sizes else part.model}"
+        for part in case.parts
     )
 
 
-def _at_its_sizes(case: ModelRecord) -> str:
-    if case.sizes:
-        return f"{case.model} at {mix.described(case.sizes)}"
-    return f"{case.model} at {', '.join(map(text.shape, case.shapes.values())) or 'no --sizes'}"
+def _with_sizes(record: ModelRecord) -> str:
+    if record.sizes:
+        return f"{record.model} at {mix.described(record.sizes)}"
+    return f"{record.model} at {', '.join(map(text.shape, record.shapes.values())) or 'no --sizes'}"
 
 
-def _namesakes(model: str, first: Result, second: Result) -> tuple[str, str]:
+def _same_name_models(model: str, first: Result, second: Result) -> tuple[str, str]:
     """Describe two cases that have one model's name and different digests, by what differs."""
     flags = _input_flags(first), _input_flags(second)
     if flags[0] != flags[1]:
@@ -86,26 +84,27 @@ def same_sizes(first: ModelRecord, second: ModelRecord) -> bool:
         return False
     shared = first.shapes.keys() & second.shapes.keys()
     pairs = [(first.shapes[name], second.shapes[name]) for name in shared]
+    in_order = zip(first.shapes.values(), second.shapes.values(), strict=False)
     # The shapes of a case with sizes are those of its largest bucket.
     padded = set(zip(_largest(first), _largest(second), strict=False))
     return all(
-        len(own) == len(other)
+        len(shape) == len(other)
         and all(
             a == b or a * second.batch == b * first.batch or (a, b) in padded
-            for a, b in zip(own, other, strict=True)
+            for a, b in zip(shape, other, strict=True)
         )
-        for own, other in pairs or zip(first.shapes.values(), second.shapes.values(), strict=False)
+        for shape, other in pairs or in_order
     )
 
 
-def _largest(case: ModelRecord) -> list[int]:
-    if case.call_shapes:
-        return case.call_shapes.shapes[-1]
-    return mix.largest(case.sizes) if case.sizes else []
+def _largest(record: ModelRecord) -> list[int]:
+    if record.call_shapes:
+        return record.call_shapes.shapes[-1]
+    return mix.largest(record.sizes) if record.sizes else []
 
 
 def mixed_work(measured_cases: list[MeasuredCase], limits_ms: dict[int, float]) -> str | None:
-    """Say how the settings make these figures ones for different work, if they do."""
+    """Name the settings of work or traffic in which the cases differ, or return None."""
     files = {
         work_conditions(measured.result, bool(limits_ms)): measured.file
         for measured in measured_cases
@@ -114,5 +113,5 @@ def mixed_work(measured_cases: list[MeasuredCase], limits_ms: dict[int, float]) 
     if len(files) < 2:
         return None
     names = dict.fromkeys(re.findall(r"(?:^| )--([\w-]+)", " ".join(files)))
-    each = [f"{flags or 'the default'} in {file}" for flags, file in files.items()]
-    return f"different {text.listed(list(names))}: {text.listed(each)}"
+    uses = [f"{flags or 'the default'} in {file}" for flags, file in files.items()]
+    return f"different {text.listed(list(names))}: {text.listed(uses)}"

@@ -51,14 +51,13 @@ def _has_a_lower_peak(measured: MeasuredCase, results: list[Result]) -> bool:
         if case.id == measured.case.id and (peak := current_peak(case))
         if conditions(result, under_load=False) == conditions(measured.result, under_load=False)
     ]
-    found = measured.case.throughput
-    return bool(found and found.mean < (1 - machines.ODD) * min(peaks, default=0))
+    return measured.peak.mean < (1 - machines.ODD) * min(peaks, default=0)
 
 
 def _has_a_lower_limit(
     measured: MeasuredCase, pooled: PooledRate, limits_ms: dict[int, float]
 ) -> bool:
-    """Return whether a case is a chosen set-up, and cannot nearly serve the chosen rate."""
+    """Return whether a case has the pooled set-up, but a limit well below the pooled rate."""
     is_chosen = any(
         measured.case.id in (used.case.id, used.result.deployed and used.result.deployed.case)
         and conditions(used.result, under_load=True) == conditions(measured.result, under_load=True)

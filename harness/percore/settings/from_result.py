@@ -31,25 +31,25 @@ _ALSO_CARRIED_OVER = (
 def settings_of_case(result: Result, case: Case) -> dict[str, Any]:
     """Return the settings with which `run`, or `load`, measures one case of a search."""
     assert result.search
-    carried = {
+    settings = {
         name: result.settings.get(name)
         for name, setting in TargetSettings.offered().items()
         if name in _ALSO_CARRIED_OVER or setting.metadata["effect"] in (Effect.FIGURE, Effect.WORK)
     }
-    own = {**carried, **result.search.setups[case.id].settings, "max_wait": case.max_wait_s}
-    if case.parts:
+    settings |= {**result.search.setups[case.id].settings, "max_wait": case.max_wait_s}
+    if case.has_parts:
         before = result.settings.get("parts") or [{} for _ in case.parts]
-        own["parts"] = [
+        settings["parts"] = [
             {name: value for name, value in old.items() if name not in IN_STEP} | new
-            for old, new in zip(before, own["parts"], strict=True)
+            for old, new in zip(before, settings["parts"], strict=True)
         ]
         shared = ("models", "together", "per_request", "option", "compiler_args")
-        own |= {name: result.settings.get(name) for name in shared}
-    return {**own, "buckets": [buckets_of(case)]} if case.buckets else own
+        settings |= {name: result.settings.get(name) for name in shared}
+    return {**settings, "buckets": [buckets_of(case)]} if case.buckets else settings
 
 
 def settings_to_sweep(result: Result, case: Case | None = None) -> dict[str, Any]:
-    """Return the settings with which another command gets a case, or those worth measuring."""
+    """Return the settings that repeat a result; for a search, those of `case` or of its pick."""
     if not result.search:
         return dict(result.settings)
     if case:  # Its id depends on how its buckets were asked for.
@@ -72,5 +72,5 @@ def command_to_measure(result: Result, settings: dict[str, Any]) -> str:
 def words_to_verify(deployed: Deployed) -> list[str]:
     """Return the words after `percore` that measure a deployed folder's server again."""
     file, folder = map(as_argument, (deployed.result or "RESULT", deployed.folder))
-    choice = ["--case", deployed.case, "--for", deployed.target]
-    return ["deploy", file, *choice, "--out", folder, "--verify"]
+    flags = ["--case", deployed.case, "--for", deployed.target]
+    return ["deploy", file, *flags, "--out", folder, "--verify"]

@@ -10,7 +10,7 @@ from percore.capacity import sentences
 from percore.instance_types import best_case, same_work, slower_machines
 from percore.instance_types.burstable import BURSTS, is_burstable
 from percore.instance_types.conditions import work_conditions
-from percore.instance_types.pooling import MeasuredCase, PooledRate
+from percore.instance_types.pooling import MeasuredCase, PooledRate, grouped
 from percore.reports.document import Block, Paragraph, Table
 from percore.reports.sections import run
 from percore.results.models import Case, Result
@@ -30,54 +30,50 @@ class Figure:
 
 def figures(results: dict[str, Result]) -> list[Figure]:
     """Return a figure for each instance type and model: under each target, and at its peak."""
-    groups: dict[tuple[str, str, str | None], list[MeasuredCase]] = {}
     usable = best_case.usable(results)
-    for measured in usable:
-        model = _name(measured.case)
-        if measured.result.settings.get("same_model"):
-            [model] = measured.result.by_model()
-        model += _sizes(measured.case, [own.case for own in usable])
-        model = f"{model} {work_conditions(measured.result, under_load=True)}".strip()
-        key = (
-            best_case.type_of(measured.file, measured.result),
-            model,
-            measured.representative.model_digest,
-        )
-        groups.setdefault(key, []).append(measured)
-    made = []
-    for (name, model, _), measured_cases in groups.items():
+    cases = [measured.case for measured in usable]
+
+    def subject(measured: MeasuredCase) -> tuple[str, str, str | None]:
+        name = best_case.type_of(measured.file, measured.result)
+        return name, _model_name(measured, cases), measured.representative.model_digest
+
+    rows = []
+    for (name, model, _), group in grouped(usable, subject).items():
         targets = {
             capacity.target: {capacity.percentile: capacity.limit_ms}
-            for measured in measured_cases
+            for measured in group
             for capacity in measured.case.capacity
             if capacity.percentile and capacity.limit_ms
         }
         for target, limits_ms in {**targets, "peak": {}}.items():
-            pooled = best_case.best(slower_machines.marked(measured_cases, limits_ms), limits_ms)
+            pooled = best_case.best(slower_machines.marked(group, limits_ms), limits_ms)
             # Otherwise some of the type's hardware was not measured under this target.
-            if pooled or any(
-                best_case.misses(measured.case, limits_ms) for measured in measured_cases
-            ):
-                made.append(Figure(name, model, target, pooled, measured_cases[0].case.unit))
-    return made
+            if pooled or any(best_case.misses(measured.case, limits_ms) for measured in group):
+                rows.append(Figure(name, model, target, pooled, group[0].case.unit))
+    return rows
 
 
-def unit_of(every: Iterable[Figure | Case]) -> str:
+def unit_of(subjects: Iterable[Figure | Case]) -> str:
     """Return what some rates count: items, the requests of several models, or some of each."""
-    return " or ".join(sorted({own.unit for own in every})) or "items/s"
+    return " or ".join(sorted({subject.unit for subject in subjects})) or "items/s"
 
 
-def _name(case: Case) -> str:
-    """Return a case's model, with the items of each in a request if it has several."""
-    counts = [str(part.per_request) for part in case.parts]
-    return f"{case.model} ({'+'.join(counts)} a request)" if {*counts} - {"1"} else case.model
+def _model_name(measured: MeasuredCase, cases: list[Case]) -> str:
+    """Return a case's model, with its items in a request, its sizes and any flags of its work."""
+    case, model = measured.case, measured.case.model
+    if measured.result.settings.get("same_model"):
+        [model] = measured.result.by_model()
+    elif any(part.per_request != 1 for part in case.parts):
+        model += f" ({'+'.join(str(part.per_request) for part in case.parts)} a request)"
+    flags = work_conditions(measured.result, under_load=True)
+    return f"{model}{_sizes(case, cases)} {flags}".strip()
 
 
-def _sizes(case: Case, every: list[Case]) -> str:
+def _sizes(case: Case, cases: list[Case]) -> str:
     """Return words for a case's sizes, if the same model was also measured at others."""
-    namesakes = [other for other in every if other.model == case.model and not other.parts]
-    alike = [other for other in namesakes if same_work.same_sizes(case, other)]
-    if len(alike) == len(namesakes):
+    of_model = [other for other in cases if other.model == case.model and not other.has_parts]
+    alike = [other for other in of_model if same_work.same_sizes(case, other)]
+    if len(alike) == len(of_model):
         return ""
     first = min(alike, key=lambda other: other.batch)
     if first.sizes:
@@ -85,55 +81,48 @@ def _sizes(case: Case, every: list[Case]) -> str:
     return f" at {', '.join(dict.fromkeys(map(text.shape, first.shapes.values())))}"
 
 
-def leading(every: list[Figure]) -> list[Figure]:
+def leading(figures: list[Figure]) -> list[Figure]:
     """Return each model's figures under a latency target, or else its peaks, highest first."""
-    loaded = {figure.model for figure in every if figure.target != "peak"}
-    chosen = [figure for figure in every if figure.target != "peak" or figure.model not in loaded]
+    loaded = {figure.model for figure in figures if figure.target != "peak"}
+    chosen = [figure for figure in figures if figure.target != "peak" or figure.model not in loaded]
     return sorted(chosen, key=lambda figure: -figure.choice.rate.mean if figure.choice else 0)
 
 
-def answers(every: list[Figure]) -> list[tuple[str, str]]:
+def answers(figures: list[Figure]) -> list[tuple[str, str]]:
     """Return a sentence for each leading figure, with the model that it is about."""
     lines = []
-    for figure in leading(every):
+    for figure in leading(figures):
         line = f"{figure.instance_type} does not meet {figure.target}."
         if figure.choice:
-            basis, label, files, rate, _ = _figures(figure.target, figure.choice)
+            basis, label, files, rate, _ = _cells(figure.target, figure.choice)
             how = f"{basis}; {text.counted(int(files), 'file')}"
             line = f"{figure.instance_type} gives {rate} {figure.unit} with {label} ({how})."
         lines.append((figure.model, line))
     return lines
 
 
-def verdicts(every: list[Figure]) -> list[str]:
+def verdicts(figures: list[Figure]) -> list[str]:
     """Return the sentences of `answers`, which name their models if those differ."""
-    lines = answers(every)
+    lines = answers(figures)
     if len({model for model, _ in lines}) == 1:
         return [line for _, line in lines]
     return [f"{model}: {line}" for model, line in lines]
 
 
 def describe(
-    every: list[Figure], results: dict[str, Result], each_file: bool = False
+    figures: list[Figure], results: dict[str, Result], each_file: bool = False
 ) -> list[Block]:
     """Return the table of figures, and warnings. `each_file` adds each file's state and faults."""
     rows, warnings = [], []
-    for figure in every:
-        rows.append([figure.instance_type, figure.model, *_figures(figure.target, figure.choice)])
+    for figure in figures:
+        rows.append([figure.instance_type, figure.model, *_cells(figure.target, figure.choice)])
         if is_burstable(figure.instance_type):
             warnings.append(f"{figure.instance_type}: {BURSTS}.")
         if figure.choice:
             warnings += [f"{figure.instance_type}: {warning}" for warning in figure.choice.warnings]
-    header = [
-        "instance type",
-        "model",
-        "figure",
-        "best case",
-        "files",
-        unit_of(every),
-        "95% interval",
-    ]
-    blocks: list[Block] = [_files(results)] if each_file else []
+    unit = unit_of(figures)
+    header = ["instance type", "model", "figure", "best case", "files", unit, "95% interval"]
+    blocks: list[Block] = [_files_table(results)] if each_file else []
     if rows:
         blocks.append(Table(header, rows, 4).without_empty_columns())
     for file, result in results.items():
@@ -150,7 +139,7 @@ def describe(
     return blocks + [Paragraph(warning, "warning") for warning in dict.fromkeys(warnings)]
 
 
-def _figures(target: str, pooled: PooledRate | None) -> list[str]:
+def _cells(target: str, pooled: PooledRate | None) -> list[str]:
     if pooled is None:
         return [f"{target}, not met", "", "", "", ""]
     case = pooled.case
@@ -162,14 +151,10 @@ def _figures(target: str, pooled: PooledRate | None) -> list[str]:
     return [f"{target}, {best_case.basis_in_words(pooled.basis)}", label, *cells]
 
 
-def _files(results: dict[str, Result]) -> Table:
+def _files_table(results: dict[str, Result]) -> Table:
     rows = []
     for file, result in results.items():
-        rates = [
-            measured.case.throughput.mean
-            for measured in best_case.usable({file: result})
-            if measured.case.throughput
-        ]
+        rates = [measured.peak.mean for measured in best_case.usable({file: result})]
         failed = (result.node and result.node.error) or result.stopped_by == "failure"
         state = "failed" if failed else result.status
         rows.append([file, state, str(result.rounds), text.number(max(rates, default=None))])

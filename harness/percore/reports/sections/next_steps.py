@@ -21,14 +21,12 @@ def step(purpose: str, *words: str) -> list[Block]:
 
 def to_plan(results: dict[str, Result]) -> list[Block]:
     """Return the step that turns some results into an order, or the one that must come first."""
-    measured_cases = best_case.usable(results)
-    if not measured_cases or (len(results) > 1 and same_work.mismatch(measured_cases)):
+    usable = best_case.usable(results)
+    if not usable or (len(results) > 1 and same_work.mismatch(usable)):
         return []
     as_one = all(result.settings.get("same_model") for result in results.values())
-    cases = [measured.case for measured in measured_cases]
-    planned = [
-        measured for measured in measured_cases if as_one or measured.case.model == cases[0].model
-    ]
+    cases = [measured.case for measured in usable]
+    planned = [measured for measured in usable if as_one or measured.case.model == cases[0].model]
     if instead := _before_planning(planned):
         return instead
     words = ["plan", *map(as_argument, results)]
@@ -46,8 +44,10 @@ def to_plan(results: dict[str, Result]) -> list[Block]:
     met = [capacity for capacity in capacities if capacity.rate]
     if capacities and not met:
         return []
-    limits_ms = {own.percentile: own.limit_ms for own in met[:1] if own.percentile and own.limit_ms}
-    if mixed := same_work.mixed_work(measured_cases, limits_ms):
+    limits_ms = {}
+    if met and met[0].percentile and met[0].limit_ms:
+        limits_ms[met[0].percentile] = met[0].limit_ms
+    if mixed := same_work.mixed_work(usable, limits_ms):
         return [Paragraph(f"Next, run `percore plan` on each file alone, since they have {mixed}.")]
     for percentile, limit_ms in limits_ms.items():
         words += [f"--p{percentile}", f"{limit_ms:g}ms"]

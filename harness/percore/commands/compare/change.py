@@ -6,6 +6,7 @@ Each claim is one-sided at 95%, so the intervals here are 90% ones.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import fmean, variance
 
@@ -46,7 +47,7 @@ class Change(Record):
 
 @dataclass(frozen=True)
 class _Run:
-    """One file's figure for a case, as a logarithm that rises with merit."""
+    """One file's figure for a case, as a logarithm, where higher is better."""
 
     log: float
     spread: float | None  # It is the deviation between the trials.
@@ -70,7 +71,7 @@ def in_capacity(
 ) -> Change:
     """Return the change in the limit that `load` predicted.
 
-    Unless the files show how much that varies, a loss is shown only if the brackets show it too.
+    Without an estimate of the noise, a loss counts only if the brackets on both limits show it.
     """
     tolerance = -_CAPACITY_NOISE * math.log(1 - threshold)
     before, after = ([_limit(capacity) for capacity in side] for side in (old, new))
@@ -78,8 +79,9 @@ def in_capacity(
         return between_runs(before, after, threshold, None, tolerance)
     noise = _CAPACITY_NOISE * (RUN_NOISE if noise is None else noise)
     change = between_runs(before, after, threshold, noise, tolerance)
-    least = fmean(max(c.at_least or 0, (1 - PREDICTION_ERROR) * _limit(c)) for c in old)
-    most = fmean(min(c.at_most or math.inf, (1 + PREDICTION_ERROR) * _limit(c)) for c in new)
+    low, high = 1 - PREDICTION_ERROR, 1 + PREDICTION_ERROR
+    least = fmean(max(capacity.at_least or 0, low * _limit(capacity)) for capacity in old)
+    most = fmean(min(capacity.at_most or math.inf, high * _limit(capacity)) for capacity in new)
     change.ratio.high = max(change.ratio.high or 0, most / least)
     if change.verdict == WORSE and change.ratio.high >= 1 - threshold:
         change.verdict = UNKNOWN
@@ -89,7 +91,7 @@ def in_capacity(
 def between_runs(
     old: list[float], new: list[float], threshold: float, noise: float | None, tolerance: float
 ) -> Change:
-    """Return the change in a figure that rises with merit, from one value for each file."""
+    """Return the change in a figure where higher is better, from one value for each file."""
     before, after = ([_Run(math.log(value), 0, 2) for value in side] for side in (old, new))
     return _change(before, after, threshold, noise, tolerance)
 
@@ -104,9 +106,7 @@ def _limit(capacity: Capacity) -> float:
 
 
 def _spread(figures: list[float]) -> float | None:
-    return (
-        intervals.deviation([math.log(figure) for figure in figures]) if len(figures) > 1 else None
-    )
+    return intervals.deviation([*map(math.log, figures)]) if len(figures) > 1 else None
 
 
 def _rate(case: Case) -> _Run:
@@ -136,10 +136,8 @@ def _change(
     gap, freedom = after - before, len(old) + len(new) - 2
     estimated = can_estimate_noise(len(old + new), noise)
     if estimated:  # The files' own scatter holds the trials' noise too.
-        squares = sum(
-            variance(r.log for r in side) * (len(side) - 1) for side in (old, new) if len(side) > 1
-        )
-        noise = math.sqrt(squares / freedom)
+        logs = [[run.log for run in side] for side in (old, new) if len(side) > 1]
+        noise = math.sqrt(sum(variance(side) * (len(side) - 1) for side in logs) / freedom)
     between = RUN_NOISE if noise is None else noise
 
     def half(more_trials: int = 0, runs: int = 0) -> float | None:
@@ -155,25 +153,19 @@ def _change(
             for run in side:
                 trials = run.trials + more_trials
                 part = (run.spread or 0) ** 2 / trials / count / len(side)
-                total, welch_denominator = (
-                    total + part,
-                    welch_denominator + part**2 / (trials - 1) * len(side) / count,
-                )
-        return intervals.t_value(
-            total**2 / welch_denominator if welch_denominator else 1e9, RISK
-        ) * math.sqrt(total)
+                total += part
+                welch_denominator += part**2 / (trials - 1) * len(side) / count
+        welch_freedom = total**2 / welch_denominator if welch_denominator else 1e9
+        return intervals.t_value(welch_freedom, RISK) * math.sqrt(total)
 
     def verdict(more_trials: int = 0, runs: int = 0) -> str:
         return verdict_on(gap, half(more_trials, runs), threshold, tolerance)
 
     width = half()
-    low, high = (
-        None if width is None else math.exp(gap + sign * min(width, 50)) for sign in (-1, 1)
-    )
     change = Change(
         old=math.exp(before),
         new=math.exp(after),
-        ratio=Estimate(mean=math.exp(gap), low=low, high=high),
+        ratio=ratio_of(gap, width),
         verdict=verdict(),
         tolerance=tolerance,
         run_noise=between,
@@ -182,10 +174,20 @@ def _change(
     if change.verdict == UNKNOWN and width is None:
         change.more_trials = intervals.FEWEST_ROUNDS - 1
     elif change.verdict == UNKNOWN:
-        trials = (n for n in range(1, _MOST) if verdict(n) != UNKNOWN)
-        runs = (n for n in range(max(2, len(old), len(new)), _MOST) if verdict(0, n) != UNKNOWN)
-        change.more_trials, change.runs = next(trials, None), next(runs, None)
+        change.more_trials = fewest_to_decide(verdict)
+        change.runs = fewest_to_decide(lambda runs: verdict(runs=runs), max(2, len(old), len(new)))
     return change
+
+
+def ratio_of(gap: float, half: float | None) -> Estimate:
+    """Return the ratio for a gap between logarithms, whose interval reaches `half` to each side."""
+    low, high = (None if half is None else math.exp(gap + sign * min(half, 50)) for sign in (-1, 1))
+    return Estimate(mean=math.exp(gap), low=low, high=high)
+
+
+def fewest_to_decide(verdict: Callable[[int], str], least: int = 1) -> int | None:
+    """Return the lowest count of trials or runs that gives a verdict, if any is worth trying."""
+    return next((count for count in range(least, _MOST) if verdict(count) != UNKNOWN), None)
 
 
 def verdict_on(

@@ -7,26 +7,18 @@ from collections.abc import Callable, Sequence
 from statistics import fmean
 
 from percore.analysis.statistics import intervals
-from percore.commands.compare import comparison, outputs, tails
-from percore.commands.compare.change import (
-    ROUNDING,
-    UNKNOWN,
-    WORSE,
-    Change,
-    inverted,
-    verdict_on,
-)
+from percore.commands.compare import change, comparison, outputs, tails
+from percore.commands.compare.change import RISK, ROUNDING, UNKNOWN, WORSE, Change
 from percore.commands.compare.comparison import Comparison, Match
 from percore.results.models import Case, Result, Trial
 from percore.targets import targets_in
 
 OLD, NEW = "old", "new"
 # A run that stops as soon as it can tell looks several times, so each look takes half the risk.
-_RISK, _RISK_OF_EACH_LOOK = 0.1, 0.05
-_MOST_ROUNDS = 1000
+_RISK_OF_EACH_LOOK = RISK / 2
 
 
-def pairs_of(cases: Sequence[Case]) -> list[tuple[Case, Case]]:
+def _pairs(cases: Sequence[Case]) -> list[tuple[Case, Case]]:
     """Return each old case with the new one that has the same settings."""
     old, new = ([case for case in cases if case.side == side] for side in (OLD, NEW))
     return list(zip(old, new, strict=False))
@@ -34,9 +26,10 @@ def pairs_of(cases: Sequence[Case]) -> list[tuple[Case, Case]]:
 
 def compare(result: Result) -> Comparison:
     """Return the verdict on a result of the live `compare`."""
-    settings, pairs = result.settings, pairs_of(result.cases)
-    risk = _RISK if settings.get("trials") else _RISK_OF_EACH_LOOK
-    matches = [_match(old, new, settings["threshold"], risk, _target(result)) for old, new in pairs]
+    settings, pairs = result.settings, _pairs(result.cases)
+    risk = RISK if settings.get("trials") else _RISK_OF_EACH_LOOK
+    target = next(map(str, targets_in(settings)), None)
+    matches = [_match(old, new, settings["threshold"], risk, target) for old, new in pairs]
     verdicts, unfinished = [match.verdict for match in matches], result.status != "complete"
     before, after = (
         {name: number for pair in pairs for name, number in pair[side].versions.items()}
@@ -60,12 +53,12 @@ def compare(result: Result) -> Comparison:
 
 
 def undecided(result: Result) -> list[Case]:
-    """Return the cases that need another round. One that is worse settles the whole gate."""
-    pairs = list(zip(pairs_of(result.cases), compare(result).cases, strict=True))
+    """Return the cases that need another round. Once any case is worse, none does."""
+    pairs = list(zip(_pairs(result.cases), compare(result).cases, strict=True))
     running = [(pair, match) for pair, match in pairs if not any(case.error for case in pair)]
     if result.settings.get("trials") or result.rounds < intervals.FEWEST_TO_STOP_EARLY:
         # Where one side could not be compiled, the verdict depends on whether the other runs.
-        broken = [case for pair, _ in pairs if any(own.error for own in pair) for case in pair]
+        broken = [case for pair, _ in pairs if any(side.error for side in pair) for case in pair]
         untried = [case for case in broken if not (case.error or case.trials)]
         return [case for pair, _ in running for case in pair] + untried
     if any(match.verdict == WORSE for _, match in pairs):
@@ -73,44 +66,36 @@ def undecided(result: Result) -> list[Case]:
     return [case for pair, match in running if match.verdict == UNKNOWN for case in pair]
 
 
-def paired_change(
+def _change(
     old: Sequence[float], new: Sequence[float], threshold: float, risk: float, least: float = 0
 ) -> Change:
-    """Return the change in a figure that rises with merit, from its value in each round.
+    """Return the change in a figure where higher is better, from its value in each round.
 
     The rounds' ratios are taken to deviate by at least `least`.
     """
     logs = [math.log(after / before) for before, after in zip(old, new, strict=True)]
     gap = fmean(logs)
 
-    def half(rounds: int) -> float | None:
+    def half(more_rounds: int = 0) -> float | None:
         if not logs[1:]:
             return None
-        return intervals.half_width(max(least, intervals.deviation(logs)), rounds, risk)
+        spread = max(least, intervals.deviation(logs))
+        return intervals.half_width(spread, len(logs) + more_rounds, risk)
 
-    def verdict(rounds: int) -> str:
-        return verdict_on(gap, half(rounds), threshold)
+    def verdict(more_rounds: int = 0) -> str:
+        return change.verdict_on(gap, half(more_rounds), threshold)
 
-    ratio = intervals.ratio(logs, risk)
-    if width := half(len(logs)):
-        ratio.low, ratio.high = (math.exp(gap + sign * min(width, 50)) for sign in (-1, 1))
-    change = Change(
+    more = None
+    if verdict() == UNKNOWN:
+        more = change.fewest_to_decide(verdict) if logs[1:] else intervals.FEWEST_TO_STOP_EARLY - 1
+    return Change(
         old=math.exp(fmean(map(math.log, old))),
         new=math.exp(fmean(map(math.log, new))),
-        ratio=ratio,
-        verdict=verdict(len(logs)),
+        ratio=change.ratio_of(gap, half()),
+        verdict=verdict(),
         run_noise=0,
+        more_trials=more,
     )
-    if change.verdict == UNKNOWN and logs[1:]:
-        more = (n for n in range(1, _MOST_ROUNDS) if verdict(len(logs) + n) != UNKNOWN)
-        change.more_trials = next(more, None)
-    elif change.verdict == UNKNOWN:
-        change.more_trials = intervals.FEWEST_TO_STOP_EARLY - 1
-    return change
-
-
-def _target(result: Result) -> str | None:
-    return next(map(str, targets_in(result.settings)), None)
 
 
 def _match(old: Case, new: Case, threshold: float, risk: float, target: str | None) -> Match:
@@ -119,36 +104,36 @@ def _match(old: Case, new: Case, threshold: float, risk: float, target: str | No
     if old.error and old.status == "failed":
         first_line = old.error.partition("\n")[0]
         match.notes.append(f"The old one failed: {first_line}")
-        if old.trials:  # It does run, so its failure is no merit of the new one.
+        if old.trials:  # It does run, so its failure does not make the new one better.
             match.verdict = UNKNOWN
     if not (old.throughput and new.throughput):
         return match
     trials = list(zip(old.trials, new.trials, strict=True))
 
-    def change(merit: Callable[[Trial], float], least: float = 0) -> Change:
-        before, after = ([merit(pair[side]) for pair in trials] for side in (0, 1))
-        return paired_change(before, after, threshold, risk, least)
+    def change_in(figure: Callable[[Trial], float], least: float = 0) -> Change:
+        before, after = ([figure(pair[side]) for pair in trials] for side in (0, 1))
+        return _change(before, after, threshold, risk, least)
 
-    every = [*old.trials, *new.trials]
-    match.throughput = change(lambda trial: trial.throughput)
+    match.throughput = change_in(lambda trial: trial.throughput)
     if old.batch != new.batch:
         match.notes.append(
             f"The batch was {old.batch} and is {new.batch}, so calls are not compared."
         )
     else:
-        if all(trial.p50_ms for trial in every):
-            match.latency_p50_ms = inverted(change(lambda trial: 1 / (trial.p50_ms or 1), ROUNDING))
+        if all(trial.p50_ms for trial in old.trials + new.trials):
+            speed = change_in(lambda trial: 1 / (trial.p50_ms or 1), ROUNDING)
+            match.latency_p50_ms = change.inverted(speed)
         comparison.add_tail(match, tails.in_rounds(old, new, threshold, risk), [old], [new])
     rates = [(was.capacity, now.capacity) for was, now in trials if was.capacity and now.capacity]
     if target and rates:
         before, after = zip(*rates, strict=True)
-        match.capacity[target] = paired_change(before, after, threshold, risk)
+        match.capacity[target] = _change(before, after, threshold, risk)
     comparison.judge(match)
     if target and len(rates) < len(trials):
         _judge_a_missed_target(match, old, new, target)
     if old.shapes and list(old.shapes.values()) != list(new.shapes.values()):
         match.notes.append("The two models' inputs have different shapes.")
-    match.notes += [f"{own.side}: {said}" for own in (old, new) for said in own.warnings]
+    match.notes += [f"{case.side}: {warning}" for case in (old, new) for warning in case.warnings]
     match.outputs = outputs.difference(old.output_sample, new.output_sample)
     return match
 

@@ -1,4 +1,4 @@
-"""Measures an old and a new model in alternation; or sets saved results against each other."""
+"""Measures an old and a new model in alternation; or compares saved results."""
 
 from __future__ import annotations
 
@@ -71,8 +71,9 @@ class Compare(MeasuringCommand[CompareSettings]):
     ) -> list[PreparedCase]:
         cases = preparer.cases(specs)
         for side in (OLD, NEW):
-            own = [prepared for prepared in cases if prepared.case.side == side]
-            for prepared, label in zip(own, labels([each.case for each in own]), strict=True):
+            of_side = [prepared for prepared in cases if prepared.case.side == side]
+            names = labels([prepared.case for prepared in of_side])
+            for prepared, label in zip(of_side, names, strict=True):
                 prepared.case.label = f"{side} {label}"
                 prepared.case.versions = prepared.parts[0].runtime.versions
         return cases
@@ -122,11 +123,10 @@ class Compare(MeasuringCommand[CompareSettings]):
         return [changes(paired.compare(result))]
 
     def _side(self, side: str, model: str, python: str | None, machine: Machine) -> list[CaseSpec]:
-        own = replace(self.settings, models=[model], python=python or self.settings.python)
-        return [
-            CaseSpec([replace(spec.parts[0], settings=own)], marks={"side": side})
-            for spec in expansion.expand(own, machine.topology, machine.inventory, machine.fetch)
-        ]
+        settings = replace(self.settings, models=[model], python=python or self.settings.python)
+        specs = expansion.expand(settings, machine.topology, machine.inventory, machine.fetch)
+        parts = [replace(spec.parts[0], settings=settings) for spec in specs]
+        return [CaseSpec([part], marks={"side": side}) for part in parts]
 
     def _reason_to_stop(self, result: Result, is_promised: bool) -> str | None:
         fixed, budget_s = timing_of(self.settings).rounds, self.settings.budget
@@ -134,12 +134,9 @@ class Compare(MeasuringCommand[CompareSettings]):
             return "failure" if any(case.error for case in result.cases) else "decision"
         if not result.rounds:
             return None
-        most = stopping_rules.most_rounds(
-            result, fixed, budget_s, stopping_rules.next_round_s(result)
-        )
-        if result.rounds >= most or (
-            is_promised and stopping_rules.would_overrun(result, budget_s)
-        ):
+        round_s = stopping_rules.next_round_s(result)
+        is_last = result.rounds >= stopping_rules.most_rounds(result, fixed, budget_s, round_s)
+        if is_last or (is_promised and stopping_rules.would_overrun(result, budget_s)):
             return "trials" if fixed else "budget"
         return None
 
@@ -196,7 +193,7 @@ def of_saved(
     threshold: float | str | None,
     run_noise: float | str | None,
 ) -> Comparison:
-    """Set saved results against each other."""
+    """Compare saved results, without measuring anything."""
     before, after = (list(load_results(listed(side)).values()) for side in (old, new))
     for name, side in (("OLD", before), ("NEW", after)):
         if len(types := sorted({result.host.instance_type or "none" for result in side})) > 1:

@@ -7,17 +7,8 @@ import math
 from percore import text
 from percore.analysis import parts
 from percore.capacity import host_slowdowns
-from percore.commands.compare import tails
-from percore.commands.compare.change import (
-    BETTER,
-    SAME,
-    UNKNOWN,
-    WORSE,
-    Change,
-    in_capacity,
-    in_latency,
-    in_throughput,
-)
+from percore.commands.compare import change, tails
+from percore.commands.compare.change import BETTER, SAME, UNKNOWN, WORSE, Change
 from percore.commands.compare.outputs import OutputDifference
 from percore.errors import UsageError
 from percore.instance_types.conditions import like_figures
@@ -47,6 +38,22 @@ class Match(Record):
     capacity: dict[str, Change] = {}  # The keys are targets.
     outputs: OutputDifference | None = None
     notes: list[str] = []
+
+    @property
+    def name(self) -> str:
+        """Its model and its label."""
+        return text.case_name(self.model, self.label)
+
+    @property
+    def changes(self) -> dict[str, Change]:
+        """The changes that it has, by the headings of their measures."""
+        measures = {
+            self.unit: self.throughput,
+            "p50 ms": self.latency_p50_ms,
+            f"p{self.tail_percentile} ms": self.latency_tail_ms,
+            **{f"{self.unit} within {target}": rate for target, rate in self.capacity.items()},
+        }
+        return {heading: measure for heading, measure in measures.items() if measure}
 
 
 class Comparison(Record):
@@ -113,7 +120,7 @@ def _unmatched(side: _Side, other_side: _Side) -> list[str]:
             continue
         _, timing, flags = key
         details = [f"{case.backend} {case.layout}", f"batch {case.batches}", flags]
-        if case.parts:
+        if case.has_parts:
             details.append(f"per request {'+'.join(str(part.per_request) for part in case.parts)}")
         if case.sizes:
             details += [mix.described(case.sizes), f"buckets {case.bucketing}", case.batching or ""]
@@ -130,25 +137,23 @@ def overall(verdicts: list[str]) -> str:
 
 def judge(match: Match) -> None:
     """Give a match the worst verdict on its figures. A shorter tail alone is no gain."""
-    changes = (match.throughput, match.latency_p50_ms, *match.capacity.values())
-    verdicts = [change.verdict for change in changes if change]
+    measures = (match.throughput, match.latency_p50_ms, *match.capacity.values())
+    verdicts = [measure.verdict for measure in measures if measure]
     if match.latency_tail_ms and match.latency_tail_ms.verdict != BETTER:
         verdicts.append(match.latency_tail_ms.verdict)
     match.verdict = overall(verdicts)
     if not (match.latency_p50_ms or match.latency_tail_ms or match.capacity):
-        withhold_pass(
-            match, "Latency was not judged; give both sides a target, such as --p99 200ms."
-        )
+        _withhold(match, "Latency was not judged; give both sides a target, such as --p99 200ms.")
 
 
-def withhold_pass(match: Match, reason: str) -> None:
+def _withhold(match: Match, reason: str) -> None:
     """Keep a judged match from passing, since something about it could not be compared."""
     match.verdict = overall([match.verdict, UNKNOWN])
     match.notes.append(reason)
 
 
 def add_tail(match: Match, changes: dict[int, Change], old: list[Case], new: list[Case]) -> None:
-    """Give a match the change in the percentile that decides.
+    """Give a match the change in the tail percentile that has the worst verdict.
 
     Too few calls can show a tail to be worse, but cannot clear it.
     """
@@ -169,7 +174,7 @@ def add_tail(match: Match, changes: dict[int, Change], old: list[Case], new: lis
 def unmeasured(old: list[Case], new: list[Case]) -> Match:
     """Return a match with no figures yet. If a side has none, it has its verdict and the reason."""
     match = Match(id=old[0].id, model=new[0].model, label=new[0].label, verdict=UNKNOWN)
-    match.unit = "requests/s" if new[0].parts else match.unit
+    match.unit = "requests/s" if new[0].has_parts else match.unit
     broken, sides = [case for case in new if case.error], [_measured(old), _measured(new)]
     if broken and all(case.status == "ok" for case in old):
         match.verdict = WORSE
@@ -193,27 +198,27 @@ def _match(old: list[Case], new: list[Case], threshold: float, noise: float | No
     match, before, after = unmeasured(old, new), _measured(old), _measured(new)
     if match.notes:
         return match
-    every = before + after
-    match.throughput = in_throughput(before, after, threshold, noise)
-    if all(case.latency_ms and case.latency_ms.p50 for case in every):
-        match.latency_p50_ms = in_latency(before, after, threshold, noise)
-    if before[0].parts:
+    match.throughput = change.in_throughput(before, after, threshold, noise)
+    if all(case.latency_ms and case.latency_ms.p50 for case in before + after):
+        match.latency_p50_ms = change.in_latency(before, after, threshold, noise)
+    if before[0].has_parts:
         _add_worst_tail_of_parts(match, before, after, threshold, noise)
     else:
         add_tail(match, tails.between_runs(before, after, threshold, noise), before, after)
-    if len({case.model_digest for case in every}) > 1:
+    if len({case.model_digest for case in before + after}) > 1:
         match.notes.append("The model's content, or its inputs, differ.")
-    targets = dict.fromkeys(c.target for case in before for c in case.capacity if c.rate)
+    met = (capacity for case in before for capacity in case.capacity if capacity.rate)
+    targets = dict.fromkeys(capacity.target for capacity in met)
     for target in targets:
         limits = [_limits(side, target) for side in (before, after)]
         if all(limits):
-            match.capacity[target] = in_capacity(limits[0], limits[1], threshold, noise)
+            match.capacity[target] = change.in_capacity(limits[0], limits[1], threshold, noise)
     judge(match)
     for target in targets:
         _judge_missing_limits(match, before, after, target)
     for name, side in (("OLD", before), ("NEW", after)):
         if any(host_slowdowns.lasting_factor(case) > 1 for case in side):
-            withhold_pass(
+            _withhold(
                 match,
                 f"{name} slowed during its run, and was not seen to recover; measure it again.",
             )
@@ -243,35 +248,35 @@ def _capacities(side: list[Case], target: str) -> list[Capacity]:
 
 
 def _limits(side: list[Case], target: str) -> list[Capacity]:
-    return [c for c in _capacities(side, target) if c.rate and (c.predicted or c.searched)]
+    """Return the capacities that give a limit, which a pass at a given rate alone does not."""
+    met = (capacity for capacity in _capacities(side, target) if capacity.rate)
+    return [capacity for capacity in met if capacity.predicted or capacity.searched]
 
 
 def _judge_missing_limits(match: Match, old: list[Case], new: list[Case], target: str) -> None:
     """Judge a target that an old run met, if a new run missed it or the rates were not compared."""
-    before, after = ([bool(c.rate) for c in _capacities(side, target)] for side in (old, new))
+    before = [bool(capacity.rate) for capacity in _capacities(old, target)]
+    after = [bool(capacity.rate) for capacity in _capacities(new, target)]
     if all(before) and after and not any(after):
         match.verdict = WORSE
         match.notes.append(f"It no longer meets {target}.")
     elif not all(after):
-        withhold_pass(
+        _withhold(
             match,
             f"OLD met {target} in {sum(before)} of {text.counted(len(before), 'run')}, and NEW in "
             f"{sum(after)} of {len(after)}. To decide, measure both under a looser target.",
         )
     elif target not in match.capacity:
-        withhold_pass(
-            match, f"Only one side has a limit for {target}; give both sides that target."
-        )
+        _withhold(match, f"Only one side has a limit for {target}; give both sides that target.")
 
 
 def _differences(old: list[Result], new: list[Result]) -> dict[str, tuple[str, str]]:
-    facts = [
-        [
-            {name: getattr(result.host, name) for name in _HOST} | result.host.versions
-            for result in side
-        ]
-        for side in (old, new)
-    ]
+    """Return each fact of the host and each version that differs, with its old and new values."""
+
+    def facts_of(result: Result) -> dict[str, object]:
+        return {name: getattr(result.host, name) for name in _HOST} | result.host.versions
+
+    facts = [[facts_of(result) for result in side] for side in (old, new)]
     differences = {}
     for name in dict.fromkeys(name for side in facts for of_file in side for name in of_file):
         before, after = (

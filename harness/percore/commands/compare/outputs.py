@@ -44,6 +44,6 @@ def difference(old: OutputSample | None, new: OutputSample | None) -> OutputDiff
 def _error(was: NDArray[np.float64], now: NDArray[np.float64]) -> tuple[float, float, float]:
     if np.array_equal(was, now):
         return 0.0, 0.0, 1.0
-    before, after = (float(np.linalg.norm(own)) or 1.0 for own in (was, now))
+    before, after = (float(np.linalg.norm(output)) or 1.0 for output in (was, now))
     relative = float(np.linalg.norm(now - was)) / before
     return relative, float(np.abs(now - was).max()), float(was @ now) / before / after

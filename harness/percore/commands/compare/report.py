@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from percore import text
-from percore.commands.compare.change import BETTER, SAME, UNKNOWN, WORSE, Change
+from percore.commands.compare.change import SAME, UNKNOWN, WORSE
 from percore.commands.compare.comparison import Comparison, Match
 from percore.reports.document import Block, Paragraph, Table, answer_of
 from percore.reports.sections.remark_groups import grouped_warnings
@@ -16,30 +16,23 @@ def describe(comparison: Comparison) -> list[Block]:
     """Return each case's changes, the warnings, and last the verdict."""
     rows = []
     for match in comparison.cases:
-        for index, (measure, change) in enumerate(changes(match).items()):
+        for index, (measure, change) in enumerate(match.changes.items()):
             figures = [text.number(change.old), text.number(change.new), ratio(change.ratio, 3)]
-            rows.append(["" if index else name(match), measure, change.verdict, *figures])
-        if not changes(match):
-            rows.append([name(match), "", match.verdict, "", "", ""])
-    header = [
-        "case",
-        "measure",
-        "verdict",
-        "old",
-        "new",
-        f"new/old ({comparison.confidence:.0%} interval)",
-    ]
-    blocks: list[Block] = [Table(header, rows, 3)]
+            rows.append(["" if index else match.name, measure, change.verdict, *figures])
+        if not match.changes:
+            rows.append([match.name, "", match.verdict, "", "", ""])
+    ratios = f"new/old ({comparison.confidence:.0%} interval)"
+    blocks: list[Block] = [Table(["case", "measure", "verdict", "old", "new", ratios], rows, 3)]
     if comparison.differences:
         differing = [[what, *pair] for what, pair in comparison.differences.items()]
         blocks.append(Table(["what differs", "old", "new"], differing, 3, detail=True))
-        each = [f"{what} ({old}, now {new})" for what, old, new in differing]
-        blocks.append(Paragraph(f"The two sides differ in {text.listed(each)}."))
+        phrases = [f"{what} ({old}, now {new})" for what, old, new in differing]
+        blocks.append(Paragraph(f"The two sides differ in {text.listed(phrases)}."))
     blocks += grouped_warnings(
-        (name(match), match.notes + ([] if comparison.rounds else _to_decide(match)))
+        (match.name, match.notes + ([] if comparison.rounds else _to_decide(match)))
         for match in comparison.cases
     )
-    blocks += grouped_warnings((name(match), _outputs(match)) for match in comparison.cases)
+    blocks += grouped_warnings((match.name, _outputs(match)) for match in comparison.cases)
     for side, names in (("OLD", comparison.only_old), ("NEW", comparison.only_new)):
         if names:
             blocks.append(Paragraph(f"Unmatched, only in {side}: {'; '.join(names)}", "warning"))
@@ -52,16 +45,16 @@ def _verdict(comparison: Comparison) -> list[str]:
     """Say what the gate decided, which cases decided it, and what follows."""
     limit = f"the threshold of {comparison.threshold * 100:g}%"
     deciding = [match for match in comparison.cases if match.verdict == comparison.verdict]
-    names = text.listed([name(match) for match in deciding], 2)
+    names = text.listed([match.name for match in deciding], 2)
     if comparison.verdict == SAME:
         return ["Same: the change can go in.", _ruled_out(comparison)]
     figures = [
         f"{measure} went from {text.number(change.old)} to {text.number(change.new)}"
-        for measure, change in (changes(deciding[0]) if deciding else {}).items()
+        for measure, change in (deciding[0].changes if deciding else {}).items()
         if change.verdict == comparison.verdict
         if not (change is deciding[0].latency_tail_ms and change.more_trials)
     ]
-    how = f"In {name(deciding[0])}, {text.listed(figures)}." if figures else ""
+    how = f"In {deciding[0].name}, {text.listed(figures)}." if figures else ""
     if comparison.verdict == UNKNOWN:
         if comparison.only_old and not deciding:
             how = "NEW lacks some of OLD's cases; measure both with the same command."
@@ -71,9 +64,7 @@ def _verdict(comparison: Comparison) -> list[str]:
     if comparison.verdict == WORSE:
         loss = f"lost more than {limit}" if figures else "now fails, or misses its target"
         return [f"Worse: hold the change back, since {names} {loss}.", how]
-    if comparison.verdict == BETTER:
-        return [f"Better: {names} gained more than {limit}, so the change can go in.", how]
-    return [f"The verdict is: {comparison.verdict}."]
+    return [f"Better: {names} gained more than {limit}, so the change can go in.", how]
 
 
 def _ruled_out(comparison: Comparison) -> str:
@@ -94,48 +85,33 @@ def _ruled_out(comparison: Comparison) -> str:
     return f"Ruled out: {'; '.join(losses)}."
 
 
-def name(match: Match) -> str:
-    """Return a matched case's model and label."""
-    return text.case_name(match.model, match.label)
-
-
-def changes(match: Match) -> dict[str, Change]:
-    """Return the changes that a match has, by the headings of their measures."""
-    each = {
-        match.unit: match.throughput,
-        "p50 ms": match.latency_p50_ms,
-        f"p{match.tail_percentile} ms": match.latency_tail_ms,
-        **{f"{match.unit} within {target}": change for target, change in match.capacity.items()},
-    }
-    return {measure: change for measure, change in each.items() if change}
-
-
 def _outputs(match: Match) -> list[str]:
-    if not (own := match.outputs):
+    if not (outputs := match.outputs):
         return []
-    if own.reason:
-        return [f"The outputs were not compared: {own.reason}."]
-    if not own.max_error:
+    if outputs.reason:
+        return [f"The outputs were not compared: {outputs.reason}."]
+    if not outputs.max_error:
         return ["The outputs are identical."]
     return [
-        f"The outputs differ by {own.relative_error:.2g} of their size (largest difference "
-        f"{own.max_error:.2g}, cosine {own.cosine:.4f})."
+        f"The outputs differ by {outputs.relative_error:.2g} of their size (largest difference "
+        f"{outputs.max_error:.2g}, cosine {outputs.cosine:.4f})."
     ]
 
 
 def _more_time(comparison: Comparison) -> str:
     """Say what budget would decide a live comparison."""
+    if not (comparison.rounds and comparison.seconds) or comparison.verdict != UNKNOWN:
+        return ""
     more = [
         change.more_trials
         for match in comparison.cases
         for change in (match.throughput, match.latency_p50_ms, *match.capacity.values())
         if change and change.verdict == UNKNOWN
     ]
-    more += filter(None, map(_trials_for_the_tail, comparison.cases))
-    if not (comparison.rounds and comparison.seconds) or comparison.verdict != UNKNOWN:
-        return ""
+    tails = [match.latency_tail_ms for match in comparison.cases if match.latency_tail_ms]
+    more += [tail.more_trials for tail in tails if tail.more_trials]
     if not more:
-        is_the_tail = any(map(_has_undecided_tail, comparison.cases))
+        is_the_tail = any(tail.verdict == UNKNOWN for tail in tails)
         return "A tail rests on a few slow calls: give a longer --budget." if is_the_tail else ""
     if not all(more):
         return "The change is so near the threshold that more time would not decide."
@@ -144,30 +120,22 @@ def _more_time(comparison: Comparison) -> str:
     return f"About {rounds} rounds should decide: give --budget {minutes}m."
 
 
-def _trials_for_the_tail(match: Match) -> int | None:
-    return match.latency_tail_ms.more_trials if match.latency_tail_ms else None
-
-
-def _has_undecided_tail(match: Match) -> bool:
-    return match.latency_tail_ms is not None and match.latency_tail_ms.verdict == UNKNOWN
-
-
 def _to_decide(match: Match) -> list[str]:
+    """Say how many more trials or runs would decide a comparison of saved results."""
+    verdicts = [change.verdict for change in match.changes.values()]
+    if match.verdict != UNKNOWN or UNKNOWN not in verdicts:
+        return []
     main = filter(None, (match.throughput, match.latency_p50_ms))
     undecided = [change for change in main if change.verdict == UNKNOWN]
-    if match.verdict != UNKNOWN or all(c.verdict != UNKNOWN for c in changes(match).values()):
-        return []
-    if not undecided and (trials := _trials_for_the_tail(match)):
+    if not undecided and match.latency_tail_ms and (trials := match.latency_tail_ms.more_trials):
         return [f"About {text.counted(trials, 'more trial')} on each side would give enough calls."]
     if not undecided:  # The doubt is about a tail, or a rate within a target.
         return ["To decide, give several runs on each side, or compare the two models directly."]
-    ways = []
-    if all(change.more_trials for change in undecided):
-        ways.append(
-            text.counted(max(change.more_trials or 0 for change in undecided), "more trial")
-        )
-    if all(change.runs for change in undecided):
-        ways.append(text.counted(max(change.runs or 0 for change in undecided), "separate run"))
+    needs = {
+        "more trial": [change.more_trials or 0 for change in undecided],
+        "separate run": [change.runs or 0 for change in undecided],
+    }
+    ways = [text.counted(max(counts), noun) for noun, counts in needs.items() if all(counts)]
     if any(change.ratio.low is None for change in undecided):
         return [f"One trial gives no interval; it takes at least {ways[0]} on each side."]
     if not ways:

@@ -29,7 +29,8 @@ def mismatch(measured_cases: list[MeasuredCase]) -> str | None:
             names = case_a.model, case_b.model
         else:
             continue
-        return f"different models or shapes: {names[0]} in {first.file}, and {names[1]} in {other.file}"
+        contrast = f"{names[0]} in {first.file}, and {names[1]} in {other.file}"
+        return f"different models or shapes: {contrast}"
     return None
 
 

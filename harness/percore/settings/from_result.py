@@ -31,7 +31,7 @@ _ALSO_CARRIED_OVER = (
 def settings_of_case(result: Result, case: Case) -> dict[str, Any]:
     """Return the settings with which `run`, or `load`, measures one case of a search."""
     assert result.search
-    settings = {
+    settings: dict[str, Any] = {
         name: result.settings.get(name)
         for name, setting in TargetSettings.offered().items()
         if name in _ALSO_CARRIED_OVER or setting.metadata["effect"] in (Effect.FIGURE, Effect.WORK)

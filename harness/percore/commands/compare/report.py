@@ -152,5 +152,5 @@ def _noise(comparison: Comparison) -> list[Block]:
     if not rates:
         return []
     worst = max(rates, key=lambda change: change.run_noise)
-    source = "estimated from the files" if worst.noise_estimated else "assumed (--run-noise)"
-    return [Paragraph(f"Noise between runs: {worst.run_noise:.1%}, {source}.", "aside")]
+    origin = "estimated from the files" if worst.noise_estimated else "assumed (--run-noise)"
+    return [Paragraph(f"Noise between runs: {worst.run_noise:.1%}, {origin}.", "aside")]

@@ -9,16 +9,10 @@ import contextlib
 import json
 import os
 import sys
-from typing import TYPE_CHECKING, Mapping
+from typing import TYPE_CHECKING, Any, Mapping
 
 if TYPE_CHECKING:
-    from percore_workers.messages import (
-        CountRequest,
-        EventReply,
-        JobReply,
-        JobRequest,
-        WorkerCommand,
-    )
+    from percore_workers.messages import EventReply, JobReply
 
 
 class Refusal(Exception):
@@ -77,20 +71,14 @@ class Channel:
         """Send a job's last reply, as the event `done`."""
         self._write({"event": "done", **reply})
 
-    def receive_job(self) -> JobRequest:
-        """Wait for a job. Like the next two methods, raise EOFError if the coordinator has gone."""
-        request: JobRequest = json.loads(self._read_line())
-        return request
-
-    def receive_command(self) -> WorkerCommand:
-        """Wait for what a resting worker is to do next."""
-        request: WorkerCommand = json.loads(self._read_line())
-        return request
-
-    def receive_window(self) -> CountRequest:
-        """Wait for the edges of the window that the last turn is to be counted in."""
-        request: CountRequest = json.loads(self._read_line())
-        return request
+    def receive(self) -> Any:
+        """Wait for the next request, or raise EOFError if the coordinator has gone."""
+        self.leave_if_forked()
+        line = self.requests.readline()
+        if not line:
+            self.closed = True
+            raise EOFError("the coordinator has gone")
+        return json.loads(line)
 
     def _write(self, reply: Mapping[str, object]) -> None:
         self.leave_if_forked()
@@ -98,11 +86,3 @@ class Channel:
         data = ("\n" + json.dumps(reply) + "\n").encode()
         while data:
             data = data[os.write(self._replies, data) :]
-
-    def _read_line(self) -> bytes:
-        self.leave_if_forked()
-        line = self.requests.readline()
-        if not line:
-            self.closed = True
-            raise EOFError("the coordinator has gone")
-        return line

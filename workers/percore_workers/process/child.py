@@ -30,7 +30,7 @@ def main(import_by_location: Callable[[str], None]) -> None:
     faulthandler.register(signal.SIGUSR1)
     channel.send({"event": "hello", "pid": os.getpid()})
     try:
-        request = channel.receive_job()
+        request: JobRequest = channel.receive()
         pinning.pin(request["cpus"])
         if plugin := request.get("plugin"):
             import_by_location(plugin)
@@ -38,7 +38,7 @@ def main(import_by_location: Callable[[str], None]) -> None:
             channel.send_done(_run_job(request, channel))
             if not request.get("stay"):
                 break
-            request = channel.receive_job()
+            request = channel.receive()
     except EOFError as error:
         if not channel.closed:
             _fail(channel, error)
@@ -75,7 +75,7 @@ def _fail(channel: Channel, error: BaseException) -> None:
 
         message = f"{type(error).__name__}: {error}"
         with contextlib.suppress(OSError, ValueError):
-            traceback.print_exception(type(error), error, error.__traceback__, limit=None)
+            traceback.print_exception(type(error), error, error.__traceback__)
     with contextlib.suppress(OSError, ValueError):
         sys.stdout.flush()
         sys.stderr.flush()

@@ -20,46 +20,18 @@ from percore_workers.sources import source_for
 from percore_workers.sources.base import Source
 
 if TYPE_CHECKING:
-    from percore_workers.messages import (
-        BareLoopReply,
-        BareLoopRequest,
-        CompileReply,
-        CompileRequest,
-        CostsReply,
-        CostsRequest,
-        ExportReply,
-        ExportRequest,
-        FeedsReply,
-        FeedsRequest,
-        IdentifyReply,
-        IdentifyRequest,
-        IsolationReply,
-        IsolationRequest,
-        LocateReply,
-        LocateRequest,
-        PrepareReply,
-        PrepareRequest,
-        ProbeReply,
-        ProbeRequest,
-        ReferenceReply,
-        ReferenceRequest,
-        RowsReply,
-        RowsRequest,
-        ServerRequest,
-        ServingReply,
-        ServingRequest,
-        VetReply,
-        VetRequest,
-    )
+    from percore_workers import messages
 
 
-def probe(request: ProbeRequest) -> ProbeReply:
+def probe(request: messages.ProbeRequest) -> messages.ProbeReply:
     """Report what this interpreter has for a backend, or why it cannot use it."""
-    reply: ProbeReply = {"python": platform.python_version()}
+    reply: messages.ProbeReply = {"python": platform.python_version()}
     try:
         backend = backend_at(request["backend"])
         runtime, lacking_dtypes = backend.probe(), backend.lacking_dtypes()
-        reply.update(cast("ProbeReply", runtime))  # The released interface returns a plain dict.
+        reply.update(
+            cast("messages.ProbeReply", runtime)
+        )  # The released interface returns a plain dict.
         reply["lacking_dtypes"] = lacking_dtypes
         reply["cores"] = backend.cores(request["kind"]) if "kind" in request else None
     except (ImportError, OSError, Refusal) as error:
@@ -67,56 +39,52 @@ def probe(request: ProbeRequest) -> ProbeReply:
     return reply
 
 
-def identify(request: IdentifyRequest) -> IdentifyReply:
-    """Digest everything that a model is made of."""
-    source = source_for(request["model"])
-    with _advising_install(source):
+def identify(request: messages.IdentifyRequest) -> messages.IdentifyReply:
+    """Hash the model's files and weights, for the cache key."""
+    with _source(request["model"]) as source:
         return source.identify(Request(**request["request"]))
 
 
-def locate(request: LocateRequest) -> LocateReply:
+def locate(request: messages.LocateRequest) -> messages.LocateReply:
     """Fetch the ONNX file that a model's name stands for, if it does."""
     return source_for(request["model"]).locate()
 
 
-def vet(request: VetRequest) -> VetReply:
-    """Refuse a request that a model cannot meet, as far as that shows without running it."""
+def vet(request: messages.VetRequest) -> messages.VetReply:
+    """Check the user's shapes and inputs against the model, without running it."""
     source_for(request["model"]).vet(Request(**request["request"]))
     return {}
 
 
-def rows(request: RowsRequest) -> RowsReply:
+def rows(request: messages.RowsRequest) -> messages.RowsReply:
     """Read the user's inputs as rows, tokenizing any texts, and save them with their sizes."""
     from percore_workers.inputs import row_files
 
-    source = source_for(request["model"])
-    with _advising_install(source):
+    with _source(request["model"]) as source:
         return row_files.read(source, request)
 
 
-def feeds(request: FeedsRequest) -> FeedsReply:
-    """Write the inputs of all the calls that a worker will go round."""
+def feeds(request: messages.FeedsRequest) -> messages.FeedsReply:
+    """Write the inputs of all the calls that a worker will cycle through."""
     from percore_workers.inputs import feed_builder
 
-    source = source_for(request["model"])
-    with _advising_install(source):
+    with _source(request["model"]) as source:
         return feed_builder.write(source, request)
 
 
-def prepare(request: PrepareRequest) -> PrepareReply:
-    """Settle a model's shapes for one batch size; write its inputs and reference; count it."""
-    source = source_for(request["model"])
-    with _advising_install(source):
+def prepare(request: messages.PrepareRequest) -> messages.PrepareReply:
+    """Resolve a model's shapes at one batch size, save its inputs and reference, count FLOPs."""
+    with _source(request["model"]) as source:
         return source.prepare(Request(**request["request"]), request["folder"])
 
 
-def reference(request: ReferenceRequest) -> ReferenceReply:
+def reference(request: messages.ReferenceRequest) -> messages.ReferenceReply:
     """Write a model's outputs on the inputs that another was prepared with, for `--reference`."""
     from percore_workers.checking.reference import write
     from percore_workers.inputs import feeds
 
-    source, feed = source_for(request["model"]), feeds.load(request["inputs"])
-    with _advising_install(source):
+    with _source(request["model"]) as source:
+        feed = feeds.load(request["inputs"])
         run = source.as_reference(feed)
         try:
             return write(run, feed, request["batch_axes"], request["batch"], request["folder"])
@@ -126,30 +94,30 @@ def reference(request: ReferenceRequest) -> ReferenceReply:
             raise Refusal(f"it does not run on inputs {feeds.describe(feed)}: {error}") from error
 
 
-def isolation(request: IsolationRequest) -> IsolationReply:
+def isolation(request: messages.IsolationRequest) -> messages.IsolationReply:
     """Test whether batching and padding leave each item's outputs as they are alone."""
     from percore_workers.checking import requests
 
     return requests.isolation(source_for(request["model"]), request)
 
 
-def serving(request: ServingRequest) -> ServingReply:
-    """Find the requests that a model takes, and write some to verify its server with."""
+def serving(request: messages.ServingRequest) -> messages.ServingReply:
+    """Find which request shapes a model accepts, and write test requests for its server."""
     from percore_workers.checking import requests
 
     return requests.serving(source_for(request["model"]), request)
 
 
-def export(request: ExportRequest) -> ExportReply:
+def export(request: messages.ExportRequest) -> messages.ExportReply:
     """Write a model as ONNX."""
     task = Task(**request["task"])
-    source, began = source_for(task.source), time.monotonic()
-    with _advising_install(source):
+    with _source(task.source) as source:
+        began = time.monotonic()
         bounds = source.export(task, task.artifact or "")
     return {"export_s": time.monotonic() - began, "bounds": bounds}
 
 
-def compile(request: CompileRequest) -> CompileReply:
+def compile(request: messages.CompileRequest) -> messages.CompileReply:
     """Have a backend build its artifact, and report the time and the memory that took."""
     backend = backend_at(request["backend"])
     backend.probe()  # Importing the runtime is no part of the compile time.
@@ -161,7 +129,7 @@ def compile(request: CompileRequest) -> CompileReply:
     return {"compile_s": seconds, "memory": meter.summary()}
 
 
-def costs(request: CostsRequest) -> CostsReply:
+def costs(request: messages.CostsRequest) -> messages.CostsReply:
     """Time a call of each shape, on one stream of a worker that runs alone."""
     from percore_workers.process.calls import LoadedModel, StreamCalls
     from percore_workers.timing import shapes
@@ -184,7 +152,7 @@ def costs(request: CostsRequest) -> CostsReply:
     return {"seconds": [nanoseconds / 1e9 for _, _, nanoseconds in times]}
 
 
-def bare_loop(request: BareLoopRequest) -> BareLoopReply:
+def bare_loop(request: messages.BareLoopRequest) -> messages.BareLoopReply:
     """Time a backend in a plain loop, with none of the timing code, for `check-hardware`."""
     backend = backend_at(request["backend"])
     backend.probe()
@@ -212,17 +180,18 @@ def bare_loop(request: BareLoopRequest) -> BareLoopReply:
 
 
 @contextlib.contextmanager
-def _advising_install(source: Source) -> Iterator[None]:
-    """Turn the absence of one of the source's libraries into advice on how to install it."""
+def _source(model: str) -> Iterator[Source]:
+    """Yield the model's source. If one of its libraries is missing, say how to install it."""
+    source = source_for(model)
     try:
-        yield
+        yield source
     except ModuleNotFoundError as error:
         if not source.install or (error.name or "").partition(".")[0] not in source.libraries:
             raise
         raise Refusal(f"{error}; install it with: {source.install}") from error
 
 
-def server(request: ServerRequest) -> NoReturn:
+def server(request: messages.ServerRequest) -> NoReturn:
     """Run a server below this child, whose reaper ends all its processes. It should never exit."""
     import subprocess
 

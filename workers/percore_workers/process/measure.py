@@ -24,18 +24,10 @@ from percore_workers.timing.warmup import WarmupResult
 from percore_workers.timing.window_sync import Pace, Turn, WindowSync
 
 if TYPE_CHECKING:
-    from percore_workers.messages import (
-        CountedReply,
-        MeasureReply,
-        MeasureRequest,
-        ReadyReply,
-        SampledReply,
-        TurnsReport,
-        WarmupReport,
-    )
+    from percore_workers import messages
 
 
-def measure(request: MeasureRequest, channel: Channel) -> MeasureReply:
+def measure(request: messages.MeasureRequest, channel: Channel) -> messages.MeasureReply:
     """Act as one worker of a trial, from loading the model until told to finish.
 
     Whatever belongs to a stream is done on that stream's own thread, since runtimes keep device
@@ -76,7 +68,7 @@ def measure(request: MeasureRequest, channel: Channel) -> MeasureReply:
     is_one_call = len(models) == 1 and not task.sizes
     parts = on_each_stream(lambda i: _profile(runners[0]) if i == 0 and is_one_call else {})[0]
     threads = pinning.verify(worker.cpus)
-    ready: ReadyReply = {
+    ready: messages.ReadyReply = {
         "event": "ready",
         "warmup": _slowest(warmed),
         "threads": threads,
@@ -115,14 +107,14 @@ def _take_turns(
     on_each_stream: OnEachStream,
     meter: MemoryMeter,
     ranges: NvtxRanges,
-) -> TurnsReport:
+) -> messages.TurnsReport:
     """Rest, and run each turn or queue that the coordinator asks for, until told to finish."""
     streams = server.streams
     resting_cpu_s = resting_s = 0.0
     usage: dict[str, CpuUsage] = {}
     while True:
         cpu, wall = time.process_time(), time.monotonic()
-        request = channel.receive_command()
+        request: messages.WorkerCommand = channel.receive()
         resting_cpu_s += time.process_time() - cpu
         resting_s += time.monotonic() - wall
         if request["do"] == "finish":
@@ -148,11 +140,11 @@ def _take_turns(
         with meter.watching(), counting, ranges.phase("window"):
             on_each_stream(lambda i, turn=turn: streams[i].run(turn))
         channel.send({"event": "drained"})
-        window = channel.receive_window()
+        window: messages.CountRequest = channel.receive()
         channel.send(_count(streams, window["opened"], window["closed"]))
 
 
-def _sample(server: Server, on_each_stream: OnEachStream, seconds: float) -> SampledReply:
+def _sample(server: Server, on_each_stream: OnEachStream, seconds: float) -> messages.SampledReply:
     from percore_workers.process import lines  # Only `diagnose` needs what this imports.
 
     server.choose(None)
@@ -160,7 +152,7 @@ def _sample(server: Server, on_each_stream: OnEachStream, seconds: float) -> Sam
     return {"event": "sampled", "lines": first}
 
 
-def _slowest(warmed: Sequence[WarmupResult]) -> WarmupReport:
+def _slowest(warmed: Sequence[WarmupResult]) -> messages.WarmupReport:
     """Report the warm-up of the stream whose calls took longest."""
     slowest = max(warmed, key=lambda warmup: warmup.call_s)
     return {
@@ -209,7 +201,7 @@ def _in_parallel(count: int, channel: Channel) -> OnEachStream:
     return on_each_stream
 
 
-def _count(streams: list[Stream], opened: int, closed: int) -> CountedReply:
+def _count(streams: list[Stream], opened: int, closed: int) -> messages.CountedReply:
     """Add up the work of all the streams inside one window."""
     tallies = [stream.count(opened, closed) for stream in streams]
     kept = [(start, (end - start) / tally.group) for tally in tallies for start, end in tally.kept]

@@ -16,14 +16,7 @@ from percore_workers.timing.warmup import WarmupResult, choose_group
 from percore_workers.timing.window_sync import WindowSync
 
 if TYPE_CHECKING:
-    from percore_workers.messages import (
-        CallsReport,
-        CheckAgainst,
-        CheckReport,
-        MeasureRequest,
-        ModelReport,
-        WorkerSetup,
-    )
+    from percore_workers import messages
 
 OnEachStream = Callable[[Callable[..., Any]], "list[Any]"]
 
@@ -32,7 +25,11 @@ class WorkerModel:
     """One model, with its calls on each stream. Making it loads the model."""
 
     def __init__(
-        self, backend: Backend, setup: WorkerSetup, on_each_stream: OnEachStream, ranges: NvtxRanges
+        self,
+        backend: Backend,
+        setup: messages.WorkerSetup,
+        on_each_stream: OnEachStream,
+        ranges: NvtxRanges,
     ) -> None:
         self._on_each_stream = on_each_stream
         self._meter, began = MemoryMeter(0.02, backend.device_bytes), time.monotonic()
@@ -43,7 +40,7 @@ class WorkerModel:
             )
         self.load_s = time.monotonic() - began
         self._first_ns: list[int] = []
-        self._report: CallsReport | None = None
+        self._report: messages.CallsReport | None = None
 
     def first_calls(self, streams: list[Stream]) -> None:
         """Make each stream's first call."""
@@ -51,7 +48,9 @@ class WorkerModel:
             stream.repeat(calls.typical)
         self._first_ns = self._on_each_stream(lambda i: streams[i].first_call())
 
-    def warm_up(self, streams: list[Stream], request: MeasureRequest) -> list[WarmupResult]:
+    def warm_up(
+        self, streams: list[Stream], request: messages.MeasureRequest
+    ) -> list[WarmupResult]:
         """Warm each stream up, and leave it making this model's calls."""
         limit, starts = request["warmup"], request.get("starts") or [0.0] * len(streams)
         outcomes = self._on_each_stream(
@@ -60,7 +59,7 @@ class WorkerModel:
         self._report = outcomes[0][1]
         return [warmed for warmed, _ in outcomes]
 
-    def report(self) -> ModelReport:
+    def report(self) -> messages.ModelReport:
         """Check the outputs of every stream, and say what is in effect."""
         effective = self.loaded.runner.describe()
         checks = self._on_each_stream(lambda i: _checks(self.loaded, i, effective))
@@ -82,7 +81,7 @@ class Server:
     """A worker's streams, and the models whose calls they make."""
 
     def __init__(
-        self, models: list[WorkerModel], sync: WindowSync, request: MeasureRequest
+        self, models: list[WorkerModel], sync: WindowSync, request: messages.MeasureRequest
     ) -> None:
         self.models, self._request = models, request
         self.streams = [
@@ -130,7 +129,9 @@ def _combined(warmed: Sequence[WarmupResult], counts: Sequence[float]) -> Warmup
     )
 
 
-def _checks(model: LoadedModel, stream: int, effective: dict[str, Any]) -> list[CheckReport]:
+def _checks(
+    model: LoadedModel, stream: int, effective: dict[str, Any]
+) -> list[messages.CheckReport]:
     """Compare one stream's outputs with the reference, at each shape that has one."""
     if (against := model.check) is None:
         return []
@@ -142,7 +143,9 @@ def _checks(model: LoadedModel, stream: int, effective: dict[str, Any]) -> list[
     used = [task.dtype, task.details.get("precision"), task.details.get("dtype")]
     precision = coarsest(*used, effective.get("precision"), effective.get("rounding"))
 
-    def judged(outputs: dict[str, Any] | str, against: CheckAgainst) -> CheckReport:
+    def judged(
+        outputs: dict[str, Any] | str, against: messages.CheckAgainst
+    ) -> messages.CheckReport:
         if isinstance(outputs, str):
             return {"status": "skipped", "reason": outputs}
         return compare.check(outputs, against, precision)

@@ -9,7 +9,6 @@ from itertools import cycle
 from typing import TYPE_CHECKING, Any, Callable, Sequence
 
 from percore_workers.runtimes.base import Backend, Task, Worker
-from percore_workers.runtimes.per_shape import RunnerPerShape
 from percore_workers.timing import shapes as shape_timing
 from percore_workers.timing.batching import BatchShapes
 from percore_workers.timing.cycle import Cycle, ShapeCosts, spread_order
@@ -44,7 +43,6 @@ class LoadedModel:
         others = setup["others"] if setup["loads_each"] else []
         tasks = [*(Task(**other["task"]) for other in others), self.task]
         self.runners = [backend.load(task, worker) for task in tasks]
-        self.runner = RunnerPerShape(self.runners) if others else self.runners[0]
         # There is a list for each shape. None stands for the inputs that a runner was loaded with.
         self.feeds: list[list[Any]] = [[None] for _ in setup["shapes"]]
         self.least_calls = [0] * len(self.feeds)  # So that every real row has its turn.
@@ -54,6 +52,14 @@ class LoadedModel:
             self.feeds, self.least_calls = feed_sets.load(setup["feeds"], self.task.inputs)
         elif setup["dimensions"]:
             self.feeds = [[dict(zip(setup["dimensions"], shape))] for shape in setup["shapes"]]
+
+    def describe(self) -> dict[str, Any]:
+        """Return the settings in effect for the largest shape, with every shape's warnings."""
+        reports = [runner.describe() for runner in self.runners]
+        if len(reports) == 1:
+            return reports[0]
+        warnings = [warning for report in reports for warning in report.get("warnings", [])]
+        return {**reports[-1], "warnings": list(dict.fromkeys(warnings))}
 
     def fewer_items(self, feed: dict[str, Any] | None, items: int) -> dict[str, Any]:
         """Return the first items of a feed, without copying them."""

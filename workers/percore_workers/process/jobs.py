@@ -147,8 +147,10 @@ def costs(request: messages.CostsRequest) -> messages.CostsReply:
     probes = [(model.task.batch, shape) for shape in range(len(model.feeds))]
     # The first pass warms up, and a choice that will be compiled and deployed deserves a few more.
     times = shapes.least_times(timed, probes, range(3, 10), limit_ns=3e9)
-    model.runner.release(0)
-    model.runner.close()
+    for runner in reversed(model.runners):
+        runner.release(0)
+    for runner in reversed(model.runners):
+        runner.close()
     return {"seconds": [nanoseconds / 1e9 for _, _, nanoseconds in times]}
 
 

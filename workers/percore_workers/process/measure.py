@@ -58,14 +58,15 @@ def measure(request: messages.MeasureRequest, channel: Channel) -> messages.Meas
 
     with ranges.phase("warm up"):
         warmed = server.warm_up(on_each_stream)
-    reports, runners = [model.report() for model in models], [m.loaded.runner for m in models]
+    reports = [model.report() for model in models]
+    runners = [runner for model in models for runner in model.loaded.runners]
     outputs = None
     if request.get("samples_outputs"):
         outputs = on_each_stream(lambda i: models[0].sample_outputs() if i == 0 else None)[0]
     for runner in runners:
         runner.warmed()
     # The parts of a call are of one model and shape, and would not add up to a call of a mix.
-    is_one_call = len(models) == 1 and not task.sizes
+    is_one_call = len(runners) == 1 and not task.sizes
     parts = on_each_stream(lambda i: _profile(runners[0]) if i == 0 and is_one_call else {})[0]
     threads = pinning.verify(worker.cpus)
     ready: messages.ReadyReply = {

@@ -61,7 +61,7 @@ class WorkerModel:
 
     def report(self) -> messages.ModelReport:
         """Check the outputs of every stream, and say what is in effect."""
-        effective = self.loaded.runner.describe()
+        effective = self.loaded.describe()
         checks = self._on_each_stream(lambda i: _checks(self.loaded, i, effective))
         return {
             "effective": effective,
@@ -157,6 +157,6 @@ def _checks(
         if model.setup["loads_each"]:
             outputs = model.runners[index].outputs(stream)
         else:
-            outputs = model.runner.outputs_on(stream, feeds.load(other["task"]["inputs"]))
+            outputs = model.runners[0].outputs_on(stream, feeds.load(other["task"]["inputs"]))
         reports.append(judged(outputs, other["check"]))
     return [*reports, judged(model.runners[-1].outputs(stream), against)]

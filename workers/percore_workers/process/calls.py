@@ -9,7 +9,7 @@ from itertools import cycle
 from typing import TYPE_CHECKING, Any, Callable, Sequence
 
 from percore_workers.runtimes.base import Backend, Task, Worker
-from percore_workers.timing import shapes as shape_timing
+from percore_workers.timing import shapes
 from percore_workers.timing.batching import BatchShapes
 from percore_workers.timing.cycle import Cycle, ShapeCosts, spread_order
 from percore_workers.timing.stream import Call, Stream
@@ -65,7 +65,7 @@ class LoadedModel:
         """Return the first items of a feed, without copying them."""
         if not self.task.inputs:
             return {**(feed or {}), "items": items}
-        feed = feed or self._own_feed()
+        feed = feed or self._task_feed()
         return {**feed, **{name: feed[name][:items] for name, _ in self.task.details["batch_axes"]}}
 
     @property
@@ -75,14 +75,13 @@ class LoadedModel:
             return False
         if not self.task.inputs:
             return True
-        axes, feed = self.task.details["batch_axes"], self._own_feed()
+        axes, feed = self.task.details["batch_axes"], self._task_feed()
         return bool(axes) and all(
             axis == 0 and len(feed[name]) == self.task.batch for name, axis in axes
         )
 
-    @lru_cache(maxsize=1)  # noqa: B019  # A worker has one model.
-    def _own_feed(self) -> dict[str, Any]:
-
+    @lru_cache(maxsize=1)  # noqa: B019  # A model lives as long as its worker.
+    def _task_feed(self) -> dict[str, Any]:
         return self.task.feed()
 
 
@@ -95,8 +94,9 @@ class StreamCalls:
     def __init__(self, model: LoadedModel, index: int, marked: Callable[[Call], Call]) -> None:
         self._model, self._index, self._marked = model, index, marked
         self._setup, self._batch = model.setup, model.task.batch
-        self._shapes = BatchShapes(self._setup["shapes"])
-        self._own = [runner.call(index) for runner in model.runners]
+        self._shapes, self._shares = model.setup["shapes"], model.setup["shares"]
+        self._batch_shapes = BatchShapes(self._shapes)
+        self._task_calls = [runner.call(index) for runner in model.runners]
         self._waits = [runner.wait(index) for runner in model.runners]
         self._has_all_feeds, self._takes_fewer = True, False
         self._calls = [
@@ -104,7 +104,7 @@ class StreamCalls:
         ]
         self._turns = [cycle(range(len(calls))) for calls in self._calls]
         self._partial = lru_cache(_MOST_PARTIAL_CALLS)(self._partial_call)
-        self._typical = shape_timing.typical(self._setup["shapes"], self._setup["shares"])
+        self._typical = shapes.typical(self._shapes, self._shares)
 
     @property
     def typical(self) -> Call:
@@ -120,12 +120,12 @@ class StreamCalls:
 
     def batch_of(self, items: Sequence[int]) -> Call:
         """Return the call of a batch whose items have these shapes."""
-        return self.call_of(len(items), self._shapes.of(items))
+        return self.call_of(len(items), self._batch_shapes.of(items))
 
     def warm_up(
         self, stream: Stream, first_ns: int, limit: WarmupLimit, start: float
     ) -> tuple[WarmupResult, CallsReport | None]:
-        """Warm a stream up, and have it go round all the calls from `start`, a share of the way."""
+        """Warm a stream up, then have it cycle through all calls from the fraction `start`."""
         stream.repeat(self.typical)
         if self._setup is _ONE_CALL:
             return warm_up(stream, first_ns, **limit), None
@@ -134,18 +134,17 @@ class StreamCalls:
             began, ended = stream.time_one(self.call_of(items, shape))
             return max(1, ended - began)
 
-        shapes, shares = self._setup["shapes"], self._setup["shares"]
-        order = spread_order(shares, self._model.least_calls)
-        wanted = range(len(shapes)) if self._setup["serves"] else set(order)
+        order = spread_order(self._shares, self._model.least_calls)
+        wanted = range(len(self._shapes)) if self._setup["serves"] else set(order)
         cold = self._cover(partial(timed, self._batch), set(wanted), limit)
         warmed = warm_up(stream, first_ns, **limit)
         probes = self._probe(timed, warmed.call_s * 1e9, cold)
-        expected = shape_timing.expected_times(shapes, probes, self._batch)
-        mean_ns = sum(share * time for share, time in zip(shares, expected))
+        expected = shapes.expected_times(self._shapes, probes, self._batch)
+        mean_ns = sum(share * time for share, time in zip(self._shares, expected))
         report: CallsReport = {
             "shapes": len(wanted),
             "shapes_warmed": len(wanted) - len(cold),
-            "cold_share": sum(shares[shape] for shape in cold),
+            "cold_share": sum(self._shares[shape] for shape in cold),
             "probes": probes,
             "longest_call_s": max(expected) / 1e9,
             "partial_batches": self._takes_fewer,
@@ -159,19 +158,16 @@ class StreamCalls:
 
     def _cover(self, timed: Callable[[int], int], wanted: set[int], limit: WarmupLimit) -> set[int]:
         """Call each shape once, the largest and then the commonest first. Return those left out."""
-        shares, largest = self._setup["shares"], max(wanted)
-        order = sorted(wanted - {self._typical}, key=lambda own: (own != largest, -shares[own]))
+        largest, others = max(wanted), wanted - {self._typical}
+        order = sorted(others, key=lambda shape: (shape != largest, -self._shares[shape]))
         limit_ns = max(_COVER_NS, (limit["seconds"] or 0) * 1e9)
-        return set(
-            shape_timing.cover(timed, order, math.inf if self._setup["covers_all"] else limit_ns)
-        )
+        return set(shapes.cover(timed, order, math.inf if self._setup["covers_all"] else limit_ns))
 
     def _probe(
-        self, timed: shape_timing.TimedCall, call_ns: float, cold: set[int]
+        self, timed: shapes.TimedCall, call_ns: float, cold: set[int]
     ) -> list[tuple[int, int, int]]:
         """Time some of the shapes; and before an open loop, some batches that are not full."""
-        shapes, shares = self._setup["shapes"], self._setup["shares"]
-        points = shape_timing.spread_points(shapes, shares, call_ns)
+        points = shapes.spread_points(self._shapes, self._shares, call_ns)
         for shape in cold.intersection(points):
             cold.remove(shape)
             timed(self._batch, shape)
@@ -182,12 +178,12 @@ class StreamCalls:
             probes += self._runnable(timed, [(items, shape) for items in counts for shape in few])
         if len(probes) == 1:
             return [(*probes[0], round(call_ns))]
-        return shape_timing.least_times(timed, probes, range(1, 4))
+        return shapes.least_times(timed, probes, range(1, 4))
 
     def _runnable(
-        self, timed: shape_timing.TimedCall, probes: list[tuple[int, int]]
+        self, timed: shapes.TimedCall, probes: list[tuple[int, int]]
     ) -> list[tuple[int, int]]:
-        """Try some batches that are not full, and return them all if they run, or else none."""
+        """Try some partial batches. Return the probes if all of them run, or else none."""
         self._takes_fewer = True
         try:
             for items, shape in probes:
@@ -201,12 +197,12 @@ class StreamCalls:
         return self._call(shape, self._model.fewer_items(self._model.feeds[shape][turn], items))
 
     def _call(self, shape: int, feed: dict[str, Any] | None) -> Call:
-        which = shape if len(self._own) > 1 else 0
-        runner, wait = self._model.runners[which], self._waits[which]
-        other = None if feed is None else runner.call_on(self._index, feed)
-        if feed is not None and other is None:
+        index = shape if len(self._task_calls) > 1 else 0
+        runner, wait = self._model.runners[index], self._waits[index]
+        call_on_feed = None if feed is None else runner.call_on(self._index, feed)
+        if feed is not None and call_on_feed is None:
             self._has_all_feeds = False
-        call = other or self._own[which]
+        call = call_on_feed or self._task_calls[index]
         return self._marked(call if wait is None else partial(_call_and_wait, call, wait))
 
 

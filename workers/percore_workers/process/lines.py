@@ -42,7 +42,8 @@ def sample(stream: Stream, seconds: float) -> dict[str, float]:
         done.set()
         watcher.join()
     total = time.monotonic() - began
-    return {line: round(own / total, 3) for line, own in Counter(spent).most_common(_MOST_LINES)}
+    busiest = Counter(spent).most_common(_MOST_LINES)
+    return {line: round(line_s / total, 3) for line, line_s in busiest}
 
 
 def _line_of(frame: FrameType | None) -> str | None:
@@ -51,9 +52,8 @@ def _line_of(frame: FrameType | None) -> str | None:
         path = frame.f_code.co_filename
         is_standard = path.startswith((_STANDARD, "<frozen")) and "-packages" not in path
         if not is_standard:
+            place = f"{os.path.basename(path)}:{frame.f_lineno}"
             source = linecache.getline(path, frame.f_lineno or 0).strip()[:80]
-            return f"{os.path.basename(path)}:{frame.f_lineno}" + (
-                f", `{source}`" if source else ""
-            )
+            return f"{place}, `{source}`" if source else place
         frame = frame.f_back
     return None

@@ -6,13 +6,13 @@ import fcntl
 import resource
 import time
 from functools import partial
-from typing import TYPE_CHECKING, Any, Callable, Sequence
+from typing import TYPE_CHECKING, Any, Callable, Sequence, cast
 
 from percore_workers.process import pinning
 from percore_workers.process.memory import MemoryMeter
 from percore_workers.process.nvtx import NvtxRanges
-from percore_workers.process.open_loop import OnEachStream, Server, WorkerModel
 from percore_workers.process.usage import CpuUsage
+from percore_workers.process.worker_models import OnEachStream, WorkerModel, WorkerStreams
 from percore_workers.protocol import Channel
 from percore_workers.runtimes import backend_at
 from percore_workers.runtimes.base import Backend, Runner, Task, Worker
@@ -20,7 +20,6 @@ from percore_workers.timing.batching import Rules
 from percore_workers.timing.histogram import Histogram
 from percore_workers.timing.queue import Queue
 from percore_workers.timing.stream import Stream
-from percore_workers.timing.warmup import WarmupResult
 from percore_workers.timing.window_sync import Pace, Turn, WindowSync
 
 if TYPE_CHECKING:
@@ -49,15 +48,18 @@ def measure(request: messages.MeasureRequest, channel: Channel) -> messages.Meas
     ranges = NvtxRanges(request["nvtx"], worker.core)
     import_s, loading = time.monotonic() - spawned, MemoryMeter(0.02, device_bytes)
     with loading.watching(), ranges.phase("load"):
-        models = [WorkerModel(*own, on_each_stream, ranges) for own in zip(backends, setups)]
-        server, load_s = Server(models, sync, request), sum(model.load_s for model in models)
+        models = [
+            WorkerModel(backend, setup, on_each_stream, ranges)
+            for backend, setup in zip(backends, setups)
+        ]
+        server, load_s = WorkerStreams(models, sync, request), sum(model.load_s for model in models)
         channel.send({"event": "loaded", "import_s": import_s, "load_s": load_s})
         for model in models:
             model.first_calls(server.streams)
     load_memory = loading.summary()
 
     with ranges.phase("warm up"):
-        warmed = server.warm_up(on_each_stream)
+        slowest = max(server.warm_up(on_each_stream), key=lambda warmup: warmup.call_s)
     reports = [model.report() for model in models]
     runners = [runner for model in models for runner in model.loaded.runners]
     outputs = None
@@ -71,7 +73,7 @@ def measure(request: messages.MeasureRequest, channel: Channel) -> messages.Meas
     threads = pinning.verify(worker.cpus)
     ready: messages.ReadyReply = {
         "event": "ready",
-        "warmup": _slowest(warmed),
+        "warmup": cast("messages.WarmupReport", vars(slowest)),
         "threads": threads,
         "peak_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
         "models": reports,
@@ -95,7 +97,7 @@ def measure(request: messages.MeasureRequest, channel: Channel) -> messages.Meas
 
 
 def _device_bytes(backends: list[Backend]) -> int | None:
-    """Return the device memory of a worker's models. torch counts that of all its own as one."""
+    """Add up the backends' device memory. torch's is per process, so it is counted once."""
     held = [(type(backend).device_bytes, backend.device_bytes()) for backend in backends]
     known = [amount for _, amount in set(held) if amount is not None]
     return sum(known) if known else None
@@ -103,13 +105,13 @@ def _device_bytes(backends: list[Backend]) -> int | None:
 
 def _take_turns(
     channel: Channel,
-    server: Server,
+    server: WorkerStreams,
     queues: list[Queue],
     on_each_stream: OnEachStream,
     meter: MemoryMeter,
     ranges: NvtxRanges,
 ) -> messages.TurnsReport:
-    """Rest, and run each turn or queue that the coordinator asks for, until told to finish."""
+    """Wait for the coordinator's commands and carry each out, until told to finish."""
     streams = server.streams
     resting_cpu_s = resting_s = 0.0
     usage: dict[str, CpuUsage] = {}
@@ -127,7 +129,7 @@ def _take_turns(
             rules = Rules(**request["rules"])
             with meter.watching(), ranges.phase("serve"):
                 on_each_stream(
-                    lambda i, rules=rules: queues[i].serve(partial(server.batch, i), rules)
+                    lambda i, rules=rules: queues[i].serve(partial(server.timed_batch, i), rules)
                 )
             channel.send({"event": "served"})
             continue
@@ -145,24 +147,14 @@ def _take_turns(
         channel.send(_count(streams, window["opened"], window["closed"]))
 
 
-def _sample(server: Server, on_each_stream: OnEachStream, seconds: float) -> messages.SampledReply:
+def _sample(
+    server: WorkerStreams, on_each_stream: OnEachStream, seconds: float
+) -> messages.SampledReply:
     from percore_workers.process import lines  # Only `diagnose` needs what this imports.
 
     server.choose(None)
     first, *_ = on_each_stream(lambda i: lines.sample(server.streams[i], seconds))
     return {"event": "sampled", "lines": first}
-
-
-def _slowest(warmed: Sequence[WarmupResult]) -> messages.WarmupReport:
-    """Report the warm-up of the stream whose calls took longest."""
-    slowest = max(warmed, key=lambda warmup: warmup.call_s)
-    return {
-        "first_call_s": slowest.first_call_s,
-        "call_s": slowest.call_s,
-        "calls": slowest.calls,
-        "seconds": slowest.seconds,
-        "steady": slowest.steady,
-    }
 
 
 def _profile(runner: Runner) -> dict[str, float]:
@@ -207,7 +199,7 @@ def _count(streams: list[Stream], opened: int, closed: int) -> messages.CountedR
     tallies = [stream.count(opened, closed) for stream in streams]
     kept = [(start, (end - start) / tally.group) for tally in tallies for start, end in tally.kept]
     by_shape = [tally.by_shape for tally in tallies if tally.by_shape]
-    shapes = [shape for own in by_shape for shape in own.kept]
+    shapes = [shape for tally in by_shape for shape in tally.kept]
     order = sorted(range(len(kept)), key=kept.__getitem__)
     return {
         "event": "counted",
@@ -217,8 +209,8 @@ def _count(streams: list[Stream], opened: int, closed: int) -> messages.CountedR
         "latency": _merged([tally.latency for tally in tallies]),
         "kept": [kept[index] for index in order],
         "kept_shapes": [shapes[index] for index in order] if len(shapes) == len(kept) else [],
-        "latency_by_band": list(map(_merged, zip(*(own.latencies for own in by_shape)))),
-        "compiles_ns": [length for own in by_shape for length in own.compiles],
+        "latency_by_band": list(map(_merged, zip(*(tally.latencies for tally in by_shape)))),
+        "compiles_ns": [length for tally in by_shape for length in tally.compiles],
     }
 
 

@@ -6,13 +6,11 @@ import contextlib
 import os
 import threading
 import time
-from typing import TYPE_CHECKING, Callable, Dict, Iterator, Optional
+from typing import TYPE_CHECKING, Callable, Iterator, Optional
 
 if TYPE_CHECKING:
     from percore_workers.messages import MemorySummary
 
-# `own` adds up over workers. `files` (libraries, mapped weights) is the same pages in each.
-Reading = Dict[str, int]
 DeviceBytes = Callable[[], Optional[int]]
 
 
@@ -63,19 +61,21 @@ class MemoryMeter:
             for kind, figures in self._figures.items()
         }
         if self._exact_peak:  # The kernel saw what fell between the samples.
-            own = _fields("/proc/self/status").get("VmHWM", 0) - self._mapped
-            by_kind["own"]["peak"] = max(by_kind["own"]["peak"], own)
+            peak = _proc_sizes("/proc/self/status").get("VmHWM", 0) - self._mapped
+            by_kind["own"]["peak"] = max(by_kind["own"]["peak"], peak)
         return by_kind
 
     def _sample(self) -> None:
-        status = _fields("/proc/self/status")
-        own, shared = status.get("RssAnon", status.get("VmRSS", 0)), status.get("RssShmem", 0)
-        self._mapped = max(self._mapped, status.get("RssFile", 0) + shared)
+        status = _proc_sizes("/proc/self/status")
+        anon, shared = status.get("RssAnon", status.get("VmRSS", 0)), status.get("RssShmem", 0)
+        files = status.get("RssFile", 0)
+        self._mapped = max(self._mapped, files + shared)
         if shared > 2**20:  # This is slower to read, but is divided among those who share it.
-            shared = _fields("/proc/self/smaps_rollup").get("Pss_Shmem", shared)
+            shared = _proc_sizes("/proc/self/smaps_rollup").get("Pss_Shmem", shared)
         for pid in descendants(os.getpid()) if self._children else ():
-            own += _fields(f"/proc/{pid}/status").get("RssAnon", 0)
-        reading = {"own": own + shared, "files": status.get("RssFile", 0), "device": self._device()}
+            anon += _proc_sizes(f"/proc/{pid}/status").get("RssAnon", 0)
+        # `own` adds up over workers. `files` (libraries, mapped weights) is the same pages in each.
+        reading = {"own": anon + shared, "files": files, "device": self._device()}
         now = time.monotonic()
         elapsed, self._last = now - self._last, now
         self._seconds += elapsed
@@ -97,7 +97,7 @@ def _reset_peak() -> bool:
     return True
 
 
-def _fields(path: str) -> Reading:
+def _proc_sizes(path: str) -> dict[str, int]:
     """Return the sizes in a file of /proc, in bytes by name, or none if it cannot be read."""
     try:
         with open(path, "rb") as file:

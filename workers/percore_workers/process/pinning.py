@@ -20,7 +20,7 @@ def pin(cpus: list[int]) -> None:
 
 
 def pin_every_thread(cpus: list[int]) -> None:
-    """Do as `pin` does, in a process that a server has already started threads in."""
+    """Restrict every existing thread to `cpus`, for a server that has already started some."""
     for thread in _threads():
         with contextlib.suppress(ProcessLookupError):
             os.sched_setaffinity(thread, cpus)

@@ -47,7 +47,7 @@ def is_installed(path: str) -> bool:
     return path.startswith(standard) or bool(re.search(r"/(site|dist)-packages(/|$)", path))
 
 
-def own_modules() -> list[str]:
+def user_module_files() -> list[str]:
     """Return the files of the user's own modules that are imported now."""
     files = {
         vars(module).get("__file__")

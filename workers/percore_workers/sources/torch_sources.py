@@ -12,12 +12,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Collection
 
 from percore_workers.inputs.request import Request
-from percore_workers.process.user_code import (
-    check_keywords,
-    import_function,
-    is_installed,
-    own_modules,
-)
+from percore_workers.process import user_code
 from percore_workers.protocol import Refusal
 from percore_workers.sources.base import ModelFile, Source, identify_files
 from percore_workers.sources.python_file import PythonFile
@@ -118,9 +113,9 @@ class TorchFile(PythonFile, TorchSource):
 
         from percore_workers.sources.torch_model import TorchModel
 
-        function, sizes = import_function(self.path, self.function), _typed_sizes(request)
+        function, sizes = user_code.import_function(self.path, self.function), _typed_sizes(request)
         if sizes:
-            check_keywords(function, f"{self.function}(batch, ...)", sizes, 1)
+            user_code.check_keywords(function, f"{self.function}(batch, ...)", sizes, 1)
         made = function(request.batch or 1, **sizes)
         whole = isinstance(made, (tuple, list)) and len(made) in (2, 3)
         if not whole or not isinstance(made[0], torch.nn.Module):
@@ -134,7 +129,7 @@ class TorchFile(PythonFile, TorchSource):
         self.check_without_running()
         model = self.built(replace(request, batch=1))
         content = model.weights_digest() + model.behaviour_digest()
-        return identify_files([self.path, *own_modules()], self.function + content)
+        return identify_files([self.path, *user_code.user_module_files()], self.function + content)
 
     def prepare(self, request: Request, folder: str) -> PrepareReply:
         import torch
@@ -366,7 +361,7 @@ class LiveModule(ModelFile, TorchSource):
         from percore_workers.sources.torch_model import TorchModel
 
         with open(self.path + ".path") as file:
-            sys.path += [entry for entry in json.load(file) if not is_installed(entry)]
+            sys.path += [entry for entry in json.load(file) if not user_code.is_installed(entry)]
         module, args, kwargs = torch.load(self.path, "cpu", weights_only=False)
         if isinstance(module, bytes):
             module = torch.jit.load(io.BytesIO(module), map_location="cpu")
@@ -374,7 +369,7 @@ class LiveModule(ModelFile, TorchSource):
 
     def identify(self, request: Request) -> IdentifyReply:
         self.build(request)  # Its classes may be pickled by name, so their files count too.
-        return identify_files([self.path, *own_modules()])
+        return identify_files([self.path, *user_code.user_module_files()])
 
 
 def as_args(args: Any) -> tuple[Any, ...]:

@@ -68,9 +68,9 @@ class Lanes:
         return self.times[number] if number < len(self.places) else None
 
     def take(self, now: int, max_wait: int) -> tuple[int, int, int, int]:
-        """Take the batch that is due first. Return when, its model, its first place and the next.
+        """Take the batch that is due first, and return its due time, model and range of places.
 
-        Of those that are due already, it is the oldest request's. Call `waiting_since` before it.
+        If several are due already, the oldest request's goes first. Call `waiting_since` before.
         """
         oldest, heads = self.oldest[0], self.heads
         lane = self.lanes[oldest]

@@ -1,4 +1,4 @@
-"""Goes round calls of several shapes, in an order in which any short run has nearly their mix."""
+"""Orders calls of several shapes so that any short run of them has nearly the requested mix."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ def interpolated(known: dict[float, float], wanted: Sequence[float]) -> list[flo
 
 @dataclass
 class ShapeCosts:
-    """What the counting needs to know of each shape."""
+    """The expected time and the latency band of each shape, which the tally needs."""
 
     expected_ns: list[float]
     mean_ns: float  # This is the expected time of a call of the true mix.
@@ -67,7 +67,7 @@ class ShapeCosts:
 
 
 class Cycle:
-    """A function that makes the next of some calls, and the shapes of those that it will make."""
+    """A repeating sequence of calls. `call` makes the next one, and `shapes` tells their shapes."""
 
     def __init__(
         self, calls: list[Callable[[], object]], shapes: list[int], start: int, costs: ShapeCosts
@@ -83,7 +83,7 @@ class Cycle:
 
         Its shapes and its bands are those of the first cycle, then those of the second, and so on.
         """
-        shares = [own / sum(counts) for own in counts]
+        shares = [calls / sum(counts) for calls in counts]
         length = min(_MOST_LENGTH, max(len(c._calls) / s for c, s in zip(cycles, shares)))
         costs, first_shapes = ShapeCosts([], 0.0, []), []
         for cycle, share in zip(cycles, shares):
@@ -94,18 +94,18 @@ class Cycle:
             costs.cold |= {first + shape for shape in cycle.costs.cold}
             costs.mean_ns += share * cycle.costs.mean_ns
         places, calls, shapes = [count() for _ in cycles], [], []
-        for which in spread_order(shares, [int(length * share) for share in shares]):
-            cycle = cycles[which]
-            place = next(places[which]) % len(cycle._calls)
+        for index in spread_order(shares, [int(length * share) for share in shares]):
+            cycle = cycles[index]
+            place = next(places[index]) % len(cycle._calls)
             calls.append(cycle._calls[place])
-            shapes.append(first_shapes[which] + cycle._shapes[place])
+            shapes.append(first_shapes[index] + cycle._shapes[place])
         return cls(calls, shapes, int(start * len(calls)), costs)
 
     def next_place(self) -> int:
-        """Return the place of the next call. Finding it out skips one."""
+        """Skip one call, and return the index of the call that will be made next."""
         return next(self._places) + 1
 
     def shapes(self, place: int, calls: int) -> list[int]:
-        """Return the shapes of so many calls from a place."""
+        """Return the shapes of `calls` consecutive calls, starting at the index `place`."""
         length = len(self._shapes)
-        return [self._shapes[own % length] for own in range(place, place + calls)]
+        return [self._shapes[index % length] for index in range(place, place + calls)]

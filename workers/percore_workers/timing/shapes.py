@@ -17,7 +17,7 @@ _PROBING_NS = 1_500_000_000
 
 
 def typical(shapes: Sequence[Sequence[int]], shares: Sequence[float]) -> int:
-    """Return the shape whose size is nearest to the mean, of those that calls have."""
+    """Return the index of the shape nearest to the mean size, among those with a share."""
     sizes = [math.prod(shape) for shape in shapes]
     mean = sum(size * share for size, share in zip(sizes, shares))
     return min(range(len(sizes)), key=lambda shape: (not shares[shape], abs(sizes[shape] - mean)))
@@ -28,14 +28,14 @@ def spread_points(
 ) -> list[int]:
     """Return the shapes to time: all, or else the two ends and others spread over the mix.
 
-    There are the fewer, the longer a typical call takes.
+    Fewer are timed if a typical call is slow.
     """
     count = min(_MOST_POINTS, max(_FEWEST_POINTS, int(_PROBING_NS / call_ns)))
     if len(shapes) <= count:
         return list(range(len(shapes)))
-    work = [share * math.prod(shape) for shape, share in zip(shapes, shares)]
-    total = sum(work)
-    edges = list(accumulate((share + own / total) / 2 for share, own in zip(shares, work)))
+    works = [share * math.prod(shape) for shape, share in zip(shapes, shares)]
+    total = sum(works)
+    edges = list(accumulate((share + work / total) / 2 for share, work in zip(shares, works)))
     inner = (bisect_left(edges, (point + 0.5) / (count - 2)) for point in range(count - 2))
     return sorted({0, *inner, len(shapes) - 1})
 
@@ -56,23 +56,23 @@ def least_times(
     passes: range,
     limit_ns: float = _PROBING_NS,
 ) -> list[tuple[int, int, int]]:
-    """Return each probe's items and shape with its least time, which a stall cannot raise.
+    """Time each (items, shape) probe several times and keep the minimum, to ignore stalls.
 
-    The probes take turns, for a number of `passes` in that range that the time allows.
+    The number of passes over the probes lies in `passes`, and is as high as `limit_ns` allows.
     """
     times: list[list[int]] = []
     while len(times) < passes[0] or (len(times) < passes[-1] and sum(map(sum, times)) < limit_ns):
         times.append([timed(items, shape) for items, shape in probes])
-    return [(*probe, min(own)) for probe, own in zip(probes, zip(*times))]
+    return [(*probe, min(samples)) for probe, samples in zip(probes, zip(*times))]
 
 
 def expected_times(
     shapes: Sequence[Sequence[int]], probes: Sequence[Sequence[float]], items: int
 ) -> list[float]:
-    """Return the time of every shape with so many items, from the probes of some of them."""
+    """Interpolate the time of every shape at a batch of `items`, from the probed shapes."""
     known: dict[float, list[float]] = {}
-    for own_items, shape, time in probes:
-        if own_items == items:
+    for probe_items, shape, time in probes:
+        if probe_items == items:
             known.setdefault(math.prod(shapes[int(shape)]), []).append(time)
     means = {size: sum(times) / len(times) for size, times in known.items()}
     return interpolated(means, [math.prod(shape) for shape in shapes])

@@ -70,11 +70,7 @@ class Stream:
 
     def time_calls(self, calls: int) -> int:
         """Make some calls outside any window, and return the nanoseconds that they took in all."""
-        step = repeated(self._call, calls)
-        began = self.clock()
-        step()
-        ended = self.clock()
-        self._sync.mark(ALIVE, self._slot, ended)
+        began, ended = self.time_one(repeated(self._call, calls))
         return max(1, ended - began)
 
     def time_one(self, call: Call) -> tuple[int, int]:

@@ -49,13 +49,13 @@ class ShapeTally:
         return [0.0, *accumulate(expected[shape] / mean for shape in shapes)]
 
     def record(self, shapes: list[int], lengths: list[int], first: int, last: int) -> None:
-        """Take in some calls, of which those from `first` up to `last` began in the window."""
+        """Record the latencies of calls `first` up to `last`, and any that compiled a shape."""
         costs = self._costs
         by_band: list[list[int]] = [[] for _ in self.latencies]
         for shape, length in zip(shapes[first:last], lengths[first:last]):
             by_band[costs.bands[shape]].append(length)
-        for latency, own in zip(self.latencies, by_band):
-            latency.record(own, 1)
+        for latency, band_lengths in zip(self.latencies, by_band):
+            latency.record(band_lengths, 1)
         for shape in costs.cold.intersection(shapes):
             costs.cold.remove(shape)
             index, expected = shapes.index(shape), costs.expected_ns[shape]

@@ -33,7 +33,7 @@ def warm_up(stream: Stream, first: int, calls: int | None, seconds: float | None
 
     The first call has been made, and took `first` nanoseconds.
     """
-    spent, made, call_ns = first, 1, float(first)
+    spent, calls_made, call_ns = first, 1, float(first)
     rates: list[float] = []
     steady = None
     # A first call that compiles says nothing about the rest, and warms nothing.
@@ -41,23 +41,24 @@ def warm_up(stream: Stream, first: int, calls: int | None, seconds: float | None
 
     def is_warm() -> bool:
         if calls is not None:
-            return made >= calls
+            return calls_made >= calls
         return spent >= limit_ns or bool(steady)
 
     while not is_warm():
         block_calls = block_ns = 0
-        while block_ns < _BLOCK_NS and made != calls:
+        while block_ns < _BLOCK_NS and calls_made != calls:
             # Take small steps, because the next call may be much slower than those so far.
-            step = max(1, min(made, int(_BLOCK_NS / 10 / call_ns), (calls or 2 * made) - made))
+            left = (calls or 2 * calls_made) - calls_made
+            step = max(1, min(calls_made, int(_BLOCK_NS / 10 / call_ns), left))
             block_ns += stream.time_calls(step)
             block_calls += step
-            made += step
+            calls_made += step
             call_ns = block_ns / block_calls
         spent += block_ns
         rates.append(1 / call_ns)
         if calls is None and seconds is None:
             steady = is_steady(rates)
-    return WarmupResult(first / 1e9, call_ns / 1e9, made, spent / 1e9, steady)
+    return WarmupResult(first / 1e9, call_ns / 1e9, calls_made, spent / 1e9, steady)
 
 
 def is_steady(rates: list[float]) -> bool | None:

@@ -60,12 +60,12 @@ class WorkerModel:
         return [warmed for warmed, _ in outcomes]
 
     def report(self) -> messages.ModelReport:
-        """Check the outputs of every stream, and say what is in effect."""
+        """Check the outputs of every stream, and report the runtime's effective settings."""
         effective = self.loaded.describe()
         checks = self._on_each_stream(lambda i: _checks(self.loaded, i, effective))
         return {
             "effective": effective,
-            "checks": [check for own in checks for check in own],
+            "checks": [check for stream_checks in checks for check in stream_checks],
             "calls": self._report,
             "loading": self._meter.summary(),
         }
@@ -77,7 +77,7 @@ class WorkerModel:
         return output_samples.sample(self.loaded.runners[-1].outputs(0), self.loaded.task.inputs)
 
 
-class Server:
+class WorkerStreams:
     """A worker's streams, and the models whose calls they make."""
 
     def __init__(
@@ -100,7 +100,7 @@ class Server:
                 Cycle.interleaved([model.calls[i].cycle for model in self.models], counts, start)
                 for i, start in enumerate(request["starts"])
             ]
-            warmed = [_combined(own, counts) for own in zip(warmed, *others)]
+            warmed = [_combined(by_model, counts) for by_model in zip(warmed, *others)]
             self.choose(None)
         on_each_stream(
             lambda i: streams[i].set_group(choose_group(streams[i], warmed[i], request["quota"]))
@@ -112,20 +112,22 @@ class Server:
         for index, (stream, mixed) in enumerate(zip(self.streams, self._mixed)):
             stream.follow(mixed if model is None else self.models[model].calls[index].cycle)
 
-    def batch(self, stream: int, model: int, items: Sequence[int]) -> Callable[[], tuple[int, int]]:
+    def timed_batch(
+        self, stream: int, model: int, items: Sequence[int]
+    ) -> Callable[[], tuple[int, int]]:
         """Return the function that runs and times a batch whose items have these shapes."""
         call = self.models[model].calls[stream].batch_of(items)
         return partial(self.streams[stream].time_one, call)
 
 
-def _combined(warmed: Sequence[WarmupResult], counts: Sequence[float]) -> WarmupResult:
-    """Return the warm-up of several models as one, whose call is an average one of them all."""
+def _combined(warmups: Sequence[WarmupResult], counts: Sequence[float]) -> WarmupResult:
+    """Merge the warm-ups of several models, weighting each call time by its number of calls."""
     return WarmupResult(
-        first_call_s=sum(own.first_call_s for own in warmed),
-        call_s=sum(own.call_s * count for own, count in zip(warmed, counts)) / sum(counts),
-        calls=sum(own.calls for own in warmed),
-        seconds=sum(own.seconds for own in warmed),
-        steady=False if any(own.steady is False for own in warmed) else warmed[0].steady,
+        first_call_s=sum(warmup.first_call_s for warmup in warmups),
+        call_s=sum(warmup.call_s * count for warmup, count in zip(warmups, counts)) / sum(counts),
+        calls=sum(warmup.calls for warmup in warmups),
+        seconds=sum(warmup.seconds for warmup in warmups),
+        steady=False if any(warmup.steady is False for warmup in warmups) else warmups[0].steady,
     )
 
 

@@ -15,9 +15,11 @@ from percore_workers.inputs.declared import (
     is_one_image,
     is_unnamed,
     name_matches,
-    show,
+    show_inputs,
 )
 from percore_workers.protocol import Refusal
+
+_ONE_SEQUENCE = re.compile(r"ids|token|wave|audio|sample", re.I)
 
 
 def state_batch_axis(inputs: list[Input], stated: str | None) -> None:
@@ -30,8 +32,7 @@ def state_batch_axis(inputs: list[Input], stated: str | None) -> None:
             [int(axis)] if declared.name == name and int(axis) < len(declared.dims) else []
         )
     if name and not any(declared.stated_axes for declared in inputs):
-        listed = ", ".join(f"{declared.name} ({show(declared.dims)})" for declared in inputs)
-        raise Refusal(f"--batch-axis {stated} is no axis of its inputs: {listed}")
+        raise Refusal(f"--batch-axis {stated} is no axis of its inputs: {show_inputs(inputs)}")
 
 
 def batch_axes(inputs: list[Input]) -> list[Axis]:
@@ -46,12 +47,12 @@ def recurrent_state_axes(inputs: list[Input], axes: list[Axis]) -> list[Axis]:
     stated = any(declared.stated_axes is not None for declared in inputs)
     if stated or not axes or isinstance(dims[axes[0][0]][axes[0][1]], int):
         return []
-    others = {name: own for name, own in dims.items() if name not in dict(axes)}
     return [
         (name, 1)
-        for name, own in others.items()
-        if [isinstance(dim, int) for dim in own] == [True, False, True] and is_unnamed(own[1])
-        if own[1] is None or all(own[1] not in dims[batched] for batched, _ in axes)
+        for name, shape in dims.items()
+        if name not in dict(axes)
+        if [isinstance(dim, int) for dim in shape] == [True, False, True] and is_unnamed(shape[1])
+        if shape[1] is None or all(shape[1] not in dims[batched] for batched, _ in axes)
     ]
 
 
@@ -61,24 +62,12 @@ def evident_batch_axes(inputs: list[Input]) -> list[Axis]:
     The deciding axis comes first. Those of recurrent states are left to `recurrent_state_axes`.
     """
     tensors = [declared for declared in inputs if declared.container == "tensor" and declared.dims]
+    dims = {(tensor.name, axis): dim for tensor in tensors for axis, dim in enumerate(tensor.dims)}
     if any(declared.stated_axes is not None for declared in inputs):
-        stated = [(declared, axis) for declared in tensors for axis in declared.stated_axes or ()]
-        names = {
-            declared.dims[axis] for declared, axis in stated if isinstance(declared.dims[axis], str)
-        }
-        same = [
-            (declared, axis)
-            for declared in tensors
-            for axis, dim in enumerate(declared.dims)
-            if dim in names
-        ]
-        return list(dict.fromkeys((declared.name, axis) for declared, axis in stated + same))
-    named = [
-        (declared.name, axis)
-        for declared in tensors
-        for axis, dim in enumerate(declared.dims)
-        if name_matches(BATCH, dim)
-    ]
+        stated = [(tensor.name, axis) for tensor in tensors for axis in tensor.stated_axes or ()]
+        names = {dims[axis] for axis in stated if isinstance(dims[axis], str)}
+        return list(dict.fromkeys(stated + [axis for axis, dim in dims.items() if dim in names]))
+    named = [axis for axis, dim in dims.items() if name_matches(BATCH, dim)]
     inner = {dim for declared in tensors for dim in declared.dims[1:] if isinstance(dim, str)}
     guessed = []
     # The main input is rarely a vector: those are lengths, scales and shapes.
@@ -98,9 +87,7 @@ def evident_batch_axes(inputs: list[Input]) -> list[Axis]:
     lead, axis = guessed[0]
     if isinstance(lead.dims[axis], int):
         # Where fixed sizes disagree, the larger are anchors, layers or halves of a cache.
-        fixed = [
-            (declared, axis) for declared, axis in guessed if isinstance(declared.dims[axis], int)
-        ]
+        fixed = [(tensor, axis) for tensor, axis in guessed if isinstance(tensor.dims[axis], int)]
         lead, axis = min(fixed, key=lambda pair: int(pair[0].dims[pair[1]] or 0))
     if any(
         len(declared.dims) > len(lead.dims) and _likely_batch_axis(declared) is None
@@ -123,9 +110,7 @@ def _likely_batch_axis(declared: Input) -> int | None:
     if name_matches(SPATIAL, dims[0]) or name_matches(CHANNEL, dims[0]):
         return None
     if len(dims) == 1:
-        is_single_sequence = re.search(
-            r"ids|token|wave|audio|sample", f"{declared.name} {dims[0]}", re.I
-        )
+        is_single_sequence = _ONE_SEQUENCE.search(f"{declared.name} {dims[0]}")
         return None if isinstance(dims[0], int) or is_single_sequence else 0
     if len(dims) == 3 and is_one_image(dims):
         return None

@@ -9,7 +9,7 @@ from typing import Any, Collection
 
 import numpy as np
 
-from percore_workers.inputs.declared import Input, show
+from percore_workers.inputs.declared import Input, show_inputs
 from percore_workers.inputs.shapes import Resolved
 from percore_workers.protocol import Refusal
 
@@ -20,18 +20,18 @@ _WORDS = {"true": "1", "false": "0", "on": "1", "off": "0"}
 
 
 def made_up(inputs: list[Input], resolved: Resolved, given: Collection[str]) -> list[str]:
-    """Return the names of the steering inputs that nobody gave values for."""
+    """Return the names of the control inputs whose values percore had to make up."""
     sizes = {declared.name: math.prod(_item_shape(declared.name, resolved)) for declared in inputs}
     return [
         declared.name
         for declared in inputs
         if declared.name not in given
         and 0 < sizes[declared.name] <= _MOST_VALUES
-        and _steers(declared, resolved, is_largest=sizes[declared.name] == max(sizes.values()))
+        and _is_control(declared, resolved, is_largest=sizes[declared.name] == max(sizes.values()))
     ]
 
 
-def _steers(declared: Input, resolved: Resolved, is_largest: bool) -> bool:
+def _is_control(declared: Input, resolved: Resolved, is_largest: bool) -> bool:
     """Return whether a small input controls the model, and is not the data that it works on."""
     if declared.container != "tensor" or declared.dtype == "str":
         return False
@@ -56,15 +56,13 @@ def parse(inputs: list[Input], resolved: Resolved, typed: dict[str, list[str]]) 
     arrays = {}
     for name, words in typed.items():
         if name not in tensors:
-            listed = ", ".join(
-                f"{declared.name} ({show(declared.dims)})" for declared in tensors.values()
-            )
+            listed = show_inputs(tensors.values())
             raise Refusal(f"--value: the model has no input '{name}'; its inputs: {listed}")
-        values = _converted(words, tensors[name])
-        shape, item = resolved.shapes[name], _item_shape(name, resolved)
-        fitting = [own for own in ([1], item, shape) if math.prod(own) == len(values)]
+        values = _parse_values(words, tensors[name])
+        shape, item_shape = resolved.shapes[name], _item_shape(name, resolved)
+        fitting = [dims for dims in ([1], item_shape, shape) if math.prod(dims) == len(values)]
         if not fitting:
-            count = math.prod(item)
+            count = math.prod(item_shape)
             takes = "only 1" if count == 1 else f"1 for all its elements, or {count}"
             raise Refusal(
                 f"--value {name} has {len(values)} values, and that input takes {takes}. "
@@ -80,14 +78,14 @@ def _item_shape(name: str, resolved: Resolved) -> list[int]:
     return [1 if (name, axis) in resolved.batch_axes else size for axis, size in enumerate(shape)]
 
 
-def _converted(words: list[str], declared: Input) -> Any:
+def _parse_values(words: list[str], declared: Input) -> Any:
     if declared.dtype == "str":
         return np.array(words, dtype=object)
     numbers = [_WORDS.get(word.lower(), word) for word in words]
     try:
         if "float" in declared.dtype:
             return np.array([float(number) for number in numbers])
-        whole = [_whole(number) for number in numbers]
+        whole = [_parse_integer(number) for number in numbers]
         array = np.array(whole, np.int64).astype(declared.dtype)
         if array.tolist() == whole:
             return array
@@ -95,11 +93,11 @@ def _converted(words: list[str], declared: Input) -> Any:
         pass
     raise Refusal(
         f"--value {declared.name}={','.join(words)} does not fit that input's type, "
-        f"{declared.dtype}; give {_expected(declared.dtype)}"
+        f"{declared.dtype}; give {_valid_values(declared.dtype)}"
     )
 
 
-def _whole(word: str) -> int:
+def _parse_integer(word: str) -> int:
     """Return a whole number, however it is written: 16000, 16000.0 or 1.6e4."""
     number = Decimal(word)  # A float would round a long one.
     if abs(number) > 2**64 or number != int(number):
@@ -107,8 +105,8 @@ def _whole(word: str) -> int:
     return int(number)
 
 
-def _expected(dtype: str) -> str:
-    """Say what an input of this type takes."""
+def _valid_values(dtype: str) -> str:
+    """Describe the values that an input of this type accepts, for a message."""
     if dtype == "bool":
         return "true or false"
     return "a plain number" if "float" in dtype else "a whole number within its range"

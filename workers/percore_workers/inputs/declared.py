@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
-from typing import Tuple
+from typing import Iterable, Tuple
 
 Axis = Tuple[str, int]
 
@@ -41,6 +41,16 @@ class Input:
     stated_axes: list[int] | None = None
 
 
+def dynamic_axes(inputs: Iterable[Input]) -> dict[str, tuple[Input, int]]:
+    """Return each axis that has no fixed size, with its input, under the key `INPUT[N]`."""
+    return {
+        f"{declared.name}[{axis}]": (declared, axis)
+        for declared in inputs
+        for axis, dim in enumerate(declared.dims)
+        if not isinstance(dim, int)
+    }
+
+
 def is_one_image(dims: list[int | str | None]) -> bool:
     """Return whether three dimensions look like one image, with its channels first or last."""
 
@@ -64,3 +74,8 @@ def is_unnamed(dim: int | str | None) -> bool:
 def show(dims: list[int] | list[int | str | None]) -> str:
     """Return a shape as a user would type it, such as `batchx3x?x?`."""
     return "x".join("?" if dim is None else str(dim) for dim in dims) or "scalar"
+
+
+def show_inputs(inputs: Iterable[Input]) -> str:
+    """Return the names and shapes of some inputs, for a message."""
+    return ", ".join(f"{declared.name} ({show(declared.dims)})" for declared in inputs)

@@ -1,4 +1,4 @@
-"""The job `feeds`: makes the inputs of every call that a worker will go round."""
+"""The job `feeds`: makes the inputs of every call that a worker will cycle through."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _MOST_CALLS = 8192  # A worker binds each to its runtime as it loads.
 
 
 def write(source: Source, job: FeedsRequest) -> FeedsReply:
-    """Write a feed for each shape; and with real rows, as many as it takes to hold them all."""
+    """Write one feed for each shape, or with real rows, enough feeds to hold all the rows."""
     request, shapes = Request(**job["request"]), job["shapes"]
     model, random = source.model_inputs(request), np.random.default_rng(request.seed)
 
@@ -30,11 +30,11 @@ def write(source: Source, job: FeedsRequest) -> FeedsReply:
         return model.settle(replace(request, sizes=dict(zip(job["dimensions"], shapes[shape]))))
 
     with closing(feed_sets.Writer(job["folder"], len(shapes))) as writer:
-        count = _add_real(writer, job, settled, random) if request.rows else 0
+        count = _add_real_rows(writer, job, settled, random) if request.rows else 0
         for shape in (shape for shape in range(len(shapes)) if not writer.has(shape)):
             inputs = settled(shape)
             if not request.rows:
-                items = _items(job, shape, inputs.resolved.batch, random)
+                items = _draw_item_sizes(job, shape, inputs.resolved.batch, random)
                 inputs.feed.update(masks(inputs, shapes[shape], items))
             writer.add(shape, inputs.feed)
     return {"rows": count}
@@ -54,13 +54,13 @@ def masks(inputs: SettledInputs, shape: list[int], items: Any) -> dict[str, Any]
                 for row, size in zip(np.moveaxis(array, (batch_axis, axis), (0, 1)), items):
                     row[size[dimension] :] = masked
         elif "len" in name.lower() and array.size == len(items) and array.flat[0] in shape:
-            own = items[:, shape.index(array.flat[0])]
-            changed[name] = own.reshape(array.shape).astype(array.dtype)
+            lengths = items[:, shape.index(array.flat[0])]
+            changed[name] = lengths.reshape(array.shape).astype(array.dtype)
     return changed
 
 
 def _axes_with(sizes: list[int], shape: tuple[int, ...], batch_axis: int) -> dict[int, int]:
-    """Return the axis that has each of some dimensions, going by their sizes from the last."""
+    """Match each padded dimension to an axis of the same size, starting from the last."""
     axes: dict[int, int] = {}
     for dimension in reversed(range(len(sizes))):
         free = (axis for axis in range(len(shape)) if axis not in (batch_axis, *axes.values()))
@@ -69,30 +69,31 @@ def _axes_with(sizes: list[int], shape: tuple[int, ...], batch_axis: int) -> dic
     return axes
 
 
-def _own_shapes(sizes: Any, shapes: list[list[int]]) -> Any:
-    """Return the smallest shape that holds each of some items."""
-    distinct, which = np.unique(sizes, axis=0, return_inverse=True)
+def _smallest_shapes(sizes: Any, shapes: list[list[int]]) -> Any:
+    """Return, for each item's size, the index of the smallest shape that holds it."""
+    distinct, inverse = np.unique(sizes, axis=0, return_inverse=True)
     smallest = [(np.array(shapes) >= size).all(axis=1).argmax() for size in distinct]
-    return np.array(smallest)[which.ravel()]
+    return np.array(smallest)[inverse.ravel()]
 
 
-def _items(job: FeedsRequest, shape: int, batch: int, random: Any) -> Any:
-    """Draw the sizes of a batch that would be padded to a shape."""
+def _draw_item_sizes(job: FeedsRequest, shape: int, batch: int, random: Any) -> Any:
+    """Draw random item sizes for a batch that would be padded to this shape and no smaller."""
     sizes, shares = np.array(job["sizes"]), np.array(job["shares"])
     fits = (sizes <= job["shapes"][shape]).all(axis=1)
     smaller = np.array(job["shapes"][:shape], np.int64).reshape(shape, 1, sizes.shape[1])
-    own = fits & ~(sizes <= smaller).all(axis=2).any(axis=0)
+    tight = fits & ~(sizes <= smaller).all(axis=2).any(axis=0)
     if not fits.any():  # This shape is only being timed, as a candidate for a bucket.
         return np.array([job["shapes"][shape]] * batch)
 
     def drawn(allowed: Any, count: int) -> Any:
         return random.choice(sizes, count, p=shares * allowed / (shares * allowed).sum())
 
-    own = own if own.any() else fits
-    return np.concatenate([drawn(own, 1), drawn(fits if job["mixes_sizes"] else own, batch - 1)])
+    tight = tight if tight.any() else fits
+    others = fits if job["mixes_sizes"] else tight
+    return np.concatenate([drawn(tight, 1), drawn(others, batch - 1)])
 
 
-def _add_real(
+def _add_real_rows(
     writer: feed_sets.Writer,
     job: FeedsRequest,
     settled: Callable[[int], SettledInputs],
@@ -100,19 +101,19 @@ def _add_real(
 ) -> int:
     """Add batches of real rows while there is room, and return how many rows they hold."""
     real, batch = rows.load(job["request"]["rows"]), job["request"]["batch"]
-    own_shapes = np.zeros(len(real.sizes), np.int64)
+    row_shapes = np.zeros(len(real.sizes), np.int64)
     if real.dimensions:
-        own_shapes = _own_shapes(np.array(real.sizes), job["shapes"])
-    batches = list(_batches(own_shapes, batch, job["mixes_sizes"], random))
+        row_shapes = _smallest_shapes(np.array(real.sizes), job["shapes"])
+    batches = list(_batches(row_shapes, batch, job["mixes_sizes"], random))
     shapes, used, types = BatchShapes(job["shapes"]), set(), {}
     for index in random.permutation(len(batches))[:_MOST_CALLS]:
         members = batches[index]
-        shape = shapes.of(own_shapes[members].tolist())
+        shape = shapes.of(row_shapes[members].tolist())
         first = {} if writer.has(shape) else settled(shape).feed
         types.update({name: first[name].dtype for name in real.varying if name in first})
         arrays = real.batch(members, job["shapes"][shape])
-        own = {name: _converted(arrays[name], dtype) for name, dtype in types.items()}
-        writer.add(shape, {**first, **own}, must_run=True)
+        varying = {name: _converted(arrays[name], dtype) for name, dtype in types.items()}
+        writer.add(shape, {**first, **varying}, must_run=True)
         used.update(members)
         if writer.bytes > MOST_BYTES:
             break
@@ -124,11 +125,11 @@ def _converted(array: Any, dtype: Any) -> Any:
     return values.as_type(array, "bfloat16" if holds_bfloat16 else str(dtype))
 
 
-def _batches(own_shapes: Any, batch: int, mixes_sizes: bool, random: Any) -> Iterator[list[int]]:
-    """Deal the rows into batches. The last of each kind is filled up with rows that had a turn."""
-    order = random.permutation(len(own_shapes))
+def _batches(row_shapes: Any, batch: int, mixes_sizes: bool, random: Any) -> Iterator[list[int]]:
+    """Shuffle the rows into batches, repeating rows to fill the last batch of each shape."""
+    order = random.permutation(len(row_shapes))
     lanes = [order]
     if not mixes_sizes:
-        lanes = [order[own_shapes[order] == shape] for shape in np.unique(own_shapes)]
+        lanes = [order[row_shapes[order] == shape] for shape in np.unique(row_shapes)]
     for lane in lanes:
         yield from np.resize(lane, (-(-len(lane) // batch), batch)).tolist()

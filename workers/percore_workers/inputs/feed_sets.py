@@ -35,13 +35,13 @@ class Writer:
 
     def add(self, shape: int, feed: dict[str, Any], must_run: bool = False) -> None:
         """Add a feed. It may leave out what is the same as in its shape's first feed."""
-        entry = {}
+        layout = {}
         for name, value in feed.items():
             if isinstance(value, np.ndarray):  # Sequences and maps come from the prepared inputs.
                 array = value.astype(str) if value.dtype == object else value
-                entry[name] = [array.dtype.str, array.shape, self.bytes]
+                layout[name] = [array.dtype.str, array.shape, self.bytes]
                 self._data.write(array.tobytes() + bytes(-array.nbytes % _ALIGNMENT))
-        self._index[shape].append(entry)
+        self._index[shape].append(layout)
         if must_run:
             self._least_calls[shape] += 1
 
@@ -53,22 +53,21 @@ class Writer:
 
 
 def load(folder: str, prepared: str | None) -> tuple[list[list[dict[str, Any]]], list[int]]:
-    """Return the feeds of each shape, and how many of each shape's must have a turn."""
+    """Return each shape's feeds, and the number of calls it needs to use all its real rows."""
     with open(os.path.join(folder, _INDEX)) as file:
         index, least_calls = json.load(file)
     data = np.memmap(os.path.join(folder, _DATA), np.uint8, "c")
     data[::_PAGE].sum()  # Otherwise the first call on each feed would wait for its pages.
     common = feeds.load(prepared)
 
-    def feed(entry: dict[str, Any]) -> dict[str, Any]:
-        arrays: dict[str, Any] = {
-            name: np.ndarray(shape, dtype, data, offset)
-            for name, (dtype, shape, offset) in entry.items()
+    def feed(layout: dict[str, Any]) -> dict[str, Any]:
+        return {
+            name: feeds.for_runtimes(np.ndarray(shape, dtype, data, offset))
+            for name, (dtype, shape, offset) in layout.items()
         }
-        return {name: feeds.for_runtimes(array) for name, array in arrays.items()}
 
     by_shape = []
-    for entries in index:
-        first = {**common, **feed(entries[0])}
-        by_shape.append([first, *({**first, **feed(entry)} for entry in entries[1:])])
+    for layouts in index:
+        first = {**common, **feed(layouts[0])}
+        by_shape.append([first, *({**first, **feed(layout)} for layout in layouts[1:])])
     return by_shape, least_calls

@@ -8,10 +8,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Callable
 
 from percore_workers.checking import reference
-from percore_workers.inputs import control_inputs as steering
-from percore_workers.inputs import feeds, rows, shapes, values
+from percore_workers.inputs import control_inputs, feeds, rows, shapes, values
 from percore_workers.inputs.batch_axis import batch_axes, state_batch_axis
-from percore_workers.inputs.declared import Input, show
+from percore_workers.inputs.declared import Input, dynamic_axes, show_inputs
 from percore_workers.inputs.request import Request
 from percore_workers.inputs.shapes import Guess, Resolved, Shapes
 from percore_workers.protocol import Refusal
@@ -38,7 +37,7 @@ class SettledInputs:
         return reference.with_rows(self.feed, self.resolved.batch_axes, range(count))
 
     def write(self, folder: str, run: reference.Run | None) -> PrepareReply:
-        """Save the inputs, and the outputs of `run` on them as the reference; describe both."""
+        """Save the inputs and the reference outputs of `run`, and return their description."""
         feeds.save(os.path.join(folder, feeds.FILE), self.feed)
         batch, axes = self.resolved.batch, self.resolved.batch_axes
         return {
@@ -67,7 +66,7 @@ class ModelInputs:
 
     @classmethod
     def of(cls, inputs: list[Input], guess: Guess, batch: int | None = None) -> ModelInputs:
-        """Return those of a model that declares them all. `batch` is its default."""
+        """Wrap the inputs of a model that declares them all. `batch` is its default batch."""
 
         def settle(request: Request) -> SettledInputs:
             resolver = InputResolver(copy.deepcopy(inputs), request)
@@ -102,15 +101,13 @@ class InputResolver:
     def settle(self, batch: int | None, guess: Guess) -> SettledInputs:
         """Return the feed at a batch size, with values made up where none were given."""
         resolved = self.resolve(batch, guess)
-        real = {**self._real, **steering.parse(self._inputs, resolved, self._typed)}
+        real = {**self._real, **control_inputs.parse(self._inputs, resolved, self._typed)}
         feed = values.make_feed(self._inputs, resolved, real, self._seed)
         made_up = {
-            name: steering.shown(feed[name])
-            for name in steering.made_up(self._inputs, resolved, real)
+            name: control_inputs.shown(feed[name])
+            for name in control_inputs.made_up(self._inputs, resolved, real)
         }
-        stated = (
-            resolved.batch_named or batch or any(declared.stated_axes for declared in self._inputs)
-        )
+        stated = resolved.batch_named or batch or any(tensor.stated_axes for tensor in self._inputs)
         # A length's value follows from the shapes, so it is no guess.
         deciding = [d.name for d in self._inputs if d.sets_work and "len" not in d.name.lower()]
         sets_work = [name for name in made_up if name in deciding]
@@ -132,31 +129,30 @@ def by_input_name(real: dict[str, Any], inputs: list[Input], path: str) -> dict[
 
 def _given_sizes(inputs: list[Input], request: Request) -> Shapes:
     """Return the sizes of `--sizes`, by the model's own names for those dimensions."""
-    keys = {
-        f"{declared.name}[{axis}]": (declared, axis)
-        for declared in inputs
-        for axis, dim in enumerate(declared.dims)
-        if not isinstance(dim, int)
-    }
-    keys.update({str(own.dims[axis]): (own, axis) for own, axis in keys.values() if own.dims[axis]})
-    batches = batch_axes(inputs)
-    usable = {key: own for key, (own, axis) in keys.items() if (own.name, axis) not in batches}
+    keys = dynamic_axes(inputs)
+    for declared, axis in list(keys.values()):
+        if dim := declared.dims[axis]:
+            keys[str(dim)] = declared, axis
+    batch = batch_axes(inputs)
+    usable = {key: owner for key, (owner, axis) in keys.items() if (owner.name, axis) not in batch}
     given = {}
     for name, size in request.sizes.items():
         key = name if name in keys else next((k for k in keys if k.lower() == name.lower()), name)
         if key not in usable:
-            raise _not_a_size(name, inputs, list(usable), is_batch=key in keys)
-        owners = [own.name for own in inputs if key in own.dims or own is usable[key]]
+            raise _unknown_dimension_error(name, inputs, list(usable), is_batch=key in keys)
+        owners = [tensor.name for tensor in inputs if key in tensor.dims or tensor is usable[key]]
         for fixed in set(request.shapes) & {key, *owners}:
             raise Refusal(f"both --shape {fixed} and --sizes set {name}; leave it out of --shape")
         given[key] = [size]
     return given
 
 
-def _not_a_size(name: str, inputs: list[Input], usable: list[str], is_batch: bool) -> Refusal:
+def _unknown_dimension_error(
+    name: str, inputs: list[Input], usable: list[str], is_batch: bool
+) -> Refusal:
     if is_batch:
         return Refusal(f"--sizes: {name} is the batch, which --batch sets")
-    listed = ", ".join(f"{declared.name} ({show(declared.dims)})" for declared in inputs)
+    listed = show_inputs(inputs)
     if not usable:
         return Refusal(
             f"--sizes needs a dynamic dimension besides the batch, and its inputs are {listed}; "
@@ -177,12 +173,9 @@ def _given_shapes(inputs: list[Input], real: dict[str, Any], request: Request) -
     if not request.rows:
         given.update(_given_sizes(inputs, request))
     for declared in inputs:
-        if (
-            declared.any_rank
-            and declared.name in given
-            and len(given[declared.name]) != len(declared.dims)
-        ):
-            declared.dims, declared.sizes = [None] * len(given[declared.name]), {}
+        shape = given.get(declared.name)
+        if declared.any_rank and shape is not None and len(shape) != len(declared.dims):
+            declared.dims, declared.sizes = [None] * len(shape), {}
     if request.batch:  # Real rows are repeated or dropped to fill the batch.
         for name, axis in batch_axes(inputs):
             dynamic = not isinstance(next(i for i in inputs if i.name == name).dims[axis], int)

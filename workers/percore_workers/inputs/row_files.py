@@ -36,42 +36,41 @@ def read(source: Source, job: RowsRequest) -> RowsReply:
     """Save the rows in the job's folder, unless the file is just one batch, and describe them."""
     request = Request(**job["request"])
     path = request.inputs or ""
-    files = [] if job["texts"] else _files(path)
+    files = [] if job["texts"] else _npz_files(path)
     request = replace(request, inputs=next(iter(files), None))
     model = source.model_inputs(request)
     inputs = model.declared
     state_batch_axis(inputs, request.batch_axis)
-    declared, axes = {own.name: own for own in inputs}, dict(batch_axes(inputs))
+    declared, axes = {tensor.name: tensor for tensor in inputs}, dict(batch_axes(inputs))
     caveats: list[str] = []
     if job["texts"]:
         with open(job["texts"]) as file:
             rows, caveats = texts.tokenized(json.load(file), job["tokenizer"] or "", declared)
     else:
-        rows = _rows_in(files, inputs, axes, wanted=())
+        rows = _read_rows(files, inputs, axes, wanted=())
     axes = {name: axis for name, axis in axes.items() if name in rows[0]}
     mask = row_masks.mask_of(rows, declared, axes)
     if mask and not mask.fixed_length and (index := mask.padded_row(rows)) is not None:
-        row = rows[index] if files == [path] else _rows_in(files, inputs, axes, {index})[index]
+        row = rows[index] if files == [path] else _read_rows(files, inputs, axes, {index})[index]
         mask = mask.tested(source, request, model, row)
     if mask:
         caveats += mask.caveats(rows)
         rows = mask.fitted(rows)
     dimensions = _dimensions(rows, declared, path)
-    sizes = [[row[own[0][0]].shape[own[0][1]] for own in dimensions.values()] for row in rows]
+    first_axes = [dimension_axes[0] for dimension_axes in dimensions.values()]
+    sizes = [[row[name].shape[axis] for name, axis in first_axes] for row in rows]
     fixed = next((declared[name].dims[axis] for name, axis in axes.items()), 1)
     is_one_batch = files == [path] and not dimensions and len(rows) <= _MOST_ROWS_IN_A_BATCH
-    kept = _sample(rows, sizes)
+    kept = _rows_to_keep(rows, sizes)
     as_is = is_one_batch and len(rows) == 1
     if len(files) > 1:
-        rows = _rows_in(files, inputs, axes, set(kept))
+        rows = _read_rows(files, inputs, axes, set(kept))
         rows = mask.fitted(rows) if mask else rows
     if not as_is:
         arrays, unbatched = _stacked([rows[index] for index in kept], axes, dimensions)
         kept_sizes = [sizes[index] for index in kept]
-        saved = Rows(
-            arrays, unbatched, axes, list(dimensions), list(dimensions.values()), kept_sizes
-        )
-        saved.save(job["folder"])
+        names, dimension_axes = list(dimensions), list(dimensions.values())
+        Rows(arrays, unbatched, axes, names, dimension_axes, kept_sizes).save(job["folder"])
     counts = Counter(map(tuple, sizes))
     return {
         "as_is": as_is,
@@ -85,7 +84,7 @@ def read(source: Source, job: RowsRequest) -> RowsReply:
     }
 
 
-def _files(path: str) -> list[str]:
+def _npz_files(path: str) -> list[str]:
     if not os.path.isdir(path):
         return [path]
     inside = sorted(glob.glob(os.path.join(glob.escape(path), "*")))
@@ -94,7 +93,7 @@ def _files(path: str) -> list[str]:
     return files
 
 
-def _rows_in(
+def _read_rows(
     files: list[str], inputs: list[Input], axes: dict[str, int], wanted: Collection[int]
 ) -> list[Row]:
     """Return the rows of some files.
@@ -103,26 +102,27 @@ def _rows_in(
     zeros for values, unless they are `wanted`.
     """
     if len(files) == 1:
-        return _rows_of(files[0], inputs, axes)
+        return _split_file(files[0], inputs, axes)
 
     def held(name: str, array: Any, is_wanted: bool) -> Any:
         if is_wanted or (is_mask(name, array) and array.ndim == 2):
             return array.copy()  # A view would keep its whole file.
         return np.broadcast_to(np.zeros((), array.dtype), array.shape)
 
-    rows = (row for file in files for row in _rows_of(file, inputs, axes))
+    rows = (row for file in files for row in _split_file(file, inputs, axes))
     return [
         {name: held(name, array, index in wanted) for name, array in row.items()}
         for index, row in enumerate(rows)
     ]
 
 
-def _rows_of(path: str, inputs: list[Input], axes: dict[str, int]) -> list[Row]:
+def _split_file(path: str, inputs: list[Input], axes: dict[str, int]) -> list[Row]:
     """Split a file into its rows. An array with only one row, or no batch axis, serves them all."""
     arrays = by_input_name(feeds.load_users(path), inputs, path)
-    for own in inputs:  # One item may have been saved without its batch axis.
-        if axes.get(own.name) == 0 and np.ndim(arrays.get(own.name, 0)) == len(own.dims) - 1 > 0:
-            arrays[own.name] = arrays[own.name][None]
+    for declared in inputs:  # One item may have been saved without its batch axis.
+        name, rank = declared.name, len(declared.dims)
+        if axes.get(name) == 0 and np.ndim(arrays.get(name, 0)) == rank - 1 > 0:
+            arrays[name] = arrays[name][None]
     counts = {
         name: array.shape[axes[name]]
         for name, array in arrays.items()
@@ -159,14 +159,14 @@ def _dimensions(rows: list[Row], declared: dict[str, Input], path: str) -> dict[
                 )
             by_sizes.setdefault(sizes, []).append((name, axis))
     dimensions: dict[str, list[Axis]] = {}
-    for own in by_sizes.values():
-        name, axis = own[0]
+    for axes in by_sizes.values():
+        name, axis = axes[0]
         dim = dict(enumerate(declared[name].dims)).get(axis)
-        dimensions[f"{name}[{axis}]" if is_unnamed(dim) or dim in dimensions else str(dim)] = own
+        dimensions[f"{name}[{axis}]" if is_unnamed(dim) or dim in dimensions else str(dim)] = axes
     return dimensions
 
 
-def _sample(rows: list[Row], sizes: list[list[int]]) -> list[int]:
+def _rows_to_keep(rows: list[Row], sizes: list[list[int]]) -> list[int]:
     """Return the rows to keep: all, or as many as fit in memory, spread evenly over the sizes."""
     by_size = sorted(range(len(rows)), key=lambda index: math.prod(sizes[index]))
     largest = sum(array.nbytes for array in rows[by_size[-1]].values())
@@ -179,15 +179,15 @@ def _sample(rows: list[Row], sizes: list[list[int]]) -> list[int]:
 def _stacked(
     rows: list[Row], axes: dict[str, int], dimensions: dict[str, list[Axis]]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Return the `arrays` and the `unbatched` arrays of `Rows`."""
+    """Pad the rows to one size and stack them, as the `arrays` and `unbatched` of `Rows`."""
     arrays, unbatched = dict(rows[0]), {}
-    sized = {name for own in dimensions.values() for name, _ in own}
+    sized = {name for dimension_axes in dimensions.values() for name, _ in dimension_axes}
     for name, first in rows[0].items():
-        own = [row[name] for row in rows]
-        largest = list(map(max, zip(*(array.shape for array in own))))
+        column = [row[name] for row in rows]
+        largest = list(map(max, zip(*(array.shape for array in column))))
         if name in axes:
-            arrays[name] = np.concatenate([resized(array, largest) for array in own], axes[name])
-        elif name in sized or not all(np.array_equal(array, first) for array in own):
-            unbatched[name] = np.stack([resized(array, largest) for array in own])
+            arrays[name] = np.concatenate([resized(array, largest) for array in column], axes[name])
+        elif name in sized or not all(np.array_equal(array, first) for array in column):
+            unbatched[name] = np.stack([resized(array, largest) for array in column])
             arrays[name] = resized(first, largest)
     return arrays, unbatched

@@ -23,7 +23,7 @@ _PRECISION = "bf16"
 
 @dataclass(frozen=True)
 class Mask:
-    """The one mask of some rows."""
+    """The attention mask that a set of rows has, and the inputs that it covers."""
 
     name: str
     along: int  # This is the axis of the positions.
@@ -38,7 +38,7 @@ class Mask:
         return next((i for i, mask in enumerate(masks) if mask.any() and not mask.all()), None)
 
     def tested(self, source: Source, request: Request, model: ModelInputs, row: Arrays) -> Mask:
-        """Return this mask with its real value, as the model shows it on a padded row."""
+        """Run the model on a padded row, to learn which mask value marks the real positions."""
         try:
             with tempfile.TemporaryDirectory() as scratch:
                 np.savez(path := os.path.join(scratch, "row.npz"), **row)

@@ -22,7 +22,7 @@ def resized(array: Any, shape: Sequence[int]) -> Any:
     if array.shape == tuple(shape):
         return array
     result = np.zeros(shape, array.dtype)
-    common = tuple(slice(min(own, wanted)) for own, wanted in zip(array.shape, shape))
+    common = tuple(slice(min(size, wanted)) for size, wanted in zip(array.shape, shape))
     result[common] = array[common]
     return result
 
@@ -63,10 +63,10 @@ class Rows:
 
     def example(self, batch: int, sizes: Sequence[int]) -> dict[str, Any]:
         """Return a batch of the largest rows that fit these sizes, or else of the smallest."""
-        own = np.array(self.sizes, np.int64).reshape(len(self.sizes), len(sizes))
-        fitting = np.flatnonzero((own <= sizes).all(axis=1))
-        largest_first = fitting[np.argsort(-own[fitting].prod(axis=1), kind="stable")]
-        rows = largest_first if len(fitting) else [own.prod(axis=1).argmin()]
+        row_sizes = np.array(self.sizes, np.int64).reshape(len(self.sizes), len(sizes))
+        fitting = np.flatnonzero((row_sizes <= sizes).all(axis=1))
+        largest_first = fitting[np.argsort(-row_sizes[fitting].prod(axis=1), kind="stable")]
+        rows = largest_first if len(fitting) else [row_sizes.prod(axis=1).argmin()]
         return self.batch(np.resize(rows, batch).tolist(), sizes)
 
     def save(self, folder: str) -> None:
@@ -80,7 +80,8 @@ class Rows:
 @lru_cache(maxsize=1)
 def load(folder: str) -> Rows:
     """Read the rows that were saved in a folder."""
-    arrays, unbatched = (feeds.load_users(os.path.join(folder, own)) for own in (FILE, _UNBATCHED))
+    arrays = feeds.load_users(os.path.join(folder, FILE))
+    unbatched = feeds.load_users(os.path.join(folder, _UNBATCHED))
     with open(os.path.join(folder, _INDEX)) as file:
         return Rows(arrays, unbatched, *json.load(file))
 

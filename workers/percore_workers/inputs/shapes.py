@@ -16,15 +16,16 @@ from percore_workers.inputs.declared import (
     SPATIAL,
     Axis,
     Input,
+    dynamic_axes,
     is_one_image,
     is_unnamed,
     name_matches,
     show,
+    show_inputs,
 )
 from percore_workers.protocol import Refusal
 
 Shapes = Dict[str, List[int]]
-
 
 _MOST_ELEMENTS = 2**32  # That is 16 GiB of float32, in every worker.
 
@@ -80,7 +81,7 @@ def resolve(inputs: list[Input], batch: int | None, given: Shapes, guess: Guess)
             axes.append((name, axis))
         if size is None:
             doubtful[f"{name}[{axis}]"] = "the batch"
-    batch = _settle_batch(by_name, axes, batch, sizes, named)
+    batch = _resolve_batch(by_name, axes, batch, sizes, named)
     for name, axis in axes:
         dim = by_name[name].dims[axis]
         if not isinstance(dim, int):
@@ -111,7 +112,7 @@ def resolve(inputs: list[Input], batch: int | None, given: Shapes, guess: Guess)
                 # Any other size is a batch of 1, 3 channels, an empty past, or a sum of these.
                 if size > 3 and axis not in declared.sizes and not follows_others(dim):
                     made_up[key] = size
-                if axis not in declared.sizes and not _is_usual(declared, axis, axes):
+                if axis not in declared.sizes and not _has_evident_role(declared, axis, axes):
                     doubtful[key] = str(size)
                 if dim:
                     named[dim] = size
@@ -121,9 +122,9 @@ def resolve(inputs: list[Input], batch: int | None, given: Shapes, guess: Guess)
         raise Refusal(
             f"its inputs would have {sum(elements):,} elements; check --shape and --batch"
         )
-    named_so = any(name_matches(BATCH, by_name[name].dims[axis]) for name, axis in axes)
+    batch_named = any(name_matches(BATCH, by_name[name].dims[axis]) for name, axis in axes)
     lengths = _lengths(inputs, shapes, axes)
-    return Resolved(shapes, batch, axes, chosen, named_so, doubtful, lengths, made_up)
+    return Resolved(shapes, batch, axes, chosen, batch_named, doubtful, lengths, made_up)
 
 
 def follows_others(dim: int | str | None) -> bool:
@@ -133,29 +134,21 @@ def follows_others(dim: int | str | None) -> bool:
 
 def _lengths(inputs: list[Input], shapes: Shapes, batch: list[Axis]) -> dict[str, int]:
     """Return the size of each dynamic dimension that is evidently the length of a sequence."""
-    return {
-        str(dim or f"{declared.name}[{axis}]"): shapes[declared.name][axis]
-        for declared in inputs
-        for axis, dim in enumerate(declared.dims)
-        if not isinstance(dim, int) and (declared.name, axis) not in batch
-        if name_matches(SEQUENCE, dim)
-        or name_matches(LENGTH, dim)
-        or (len(declared.dims) == 2 and _is_usual(declared, axis, batch))
-        if shapes[declared.name][axis] and not follows_others(dim)
-    }
+    lengths = {}
+    for key, (declared, axis) in dynamic_axes(inputs).items():
+        dim, size = declared.dims[axis], shapes[declared.name][axis]
+        has_name = name_matches(SEQUENCE, dim) or name_matches(LENGTH, dim)
+        if not size or (declared.name, axis) in batch or follows_others(dim):
+            continue
+        if has_name or (len(declared.dims) == 2 and _has_evident_role(declared, axis, batch)):
+            lengths[str(dim or key)] = size
+    return lengths
 
 
 def _given_sizes(inputs: dict[str, Input], given: Shapes) -> tuple[dict[Axis, int], dict[str, int]]:
     """Return the sizes that the user gave, by axis and by the name of the dimension."""
-    symbols = sorted(
-        {dim for declared in inputs.values() for dim in declared.dims if isinstance(dim, str)}
-    )
-    dynamic = {
-        f"{declared.name}[{axis}]": (declared, axis)
-        for declared in inputs.values()
-        for axis, dim in enumerate(declared.dims)
-        if not isinstance(dim, int)
-    }
+    symbols = {dim for declared in inputs.values() for dim in declared.dims if isinstance(dim, str)}
+    dynamic = dynamic_axes(inputs.values())
     sizes: dict[Axis, int] = {}
     named: dict[str, int] = {}
     for name, shape in given.items():
@@ -179,14 +172,12 @@ def _given_sizes(inputs: dict[str, Input], given: Shapes) -> tuple[dict[Axis, in
             if isinstance(symbol := owner.dims[axis], str):
                 named.setdefault(symbol, shape[0])
         else:
-            listed = ", ".join(
-                f"{declared.name} ({show(declared.dims)})" for declared in inputs.values()
-            )
+            listed = show_inputs(inputs.values())
             raise Refusal(f"the model has no input or dimension '{name}'; its inputs: {listed}")
     return sizes, named
 
 
-def _settle_batch(
+def _resolve_batch(
     inputs: dict[str, Input],
     axes: list[Axis],
     asked: int | None,
@@ -244,16 +235,15 @@ def _guess_size(declared: Input, axis: int, guess: Guess, named: dict[str, int])
         return 3
     if name_matches(SPATIAL, dim):
         return guess.image
-    if name_matches(SEQUENCE, dim) or not (
-        rank >= 4 or (rank == 3 and is_one_image(declared.dims))
-    ):
+    is_image = rank >= 4 or (rank == 3 and is_one_image(declared.dims))
+    if name_matches(SEQUENCE, dim) or not is_image:
         return guess.sequence
     if rank > 3 and axis == 1 and declared.dims[-1] not in (1, 3, 4):
         return 3
     return guess.image if rank <= 4 or axis >= rank - 2 else 16
 
 
-def _is_usual(declared: Input, axis: int, batch: list[Axis]) -> bool:
+def _has_evident_role(declared: Input, axis: int, batch: list[Axis]) -> bool:
     """Return whether a dynamic axis is evidently a batch, a length or an image's side."""
     dim, rank = declared.dims[axis], len(declared.dims)
     if any(name_matches(pattern, dim) for pattern in (BATCH, SEQUENCE, LENGTH, SPATIAL)):
@@ -264,12 +254,8 @@ def _is_usual(declared: Input, axis: int, batch: list[Axis]) -> bool:
         if declared.dims[-1] in (1, 3, 4):
             return axis >= rank - 3
         channels = declared.sizes.get(1, declared.dims[1])
-        return axis >= rank - 2 and (
-            1 in declared.sizes or channels in (1, 3, 4) or channels is None
-        )
+        return axis >= rank - 2 and (1 in declared.sizes or channels in (1, 3, 4, None))
     # An unnamed axis is a length if it is all that is left to choose in a batch of items.
-    dynamic = {i for i, own in enumerate(declared.dims) if not isinstance(own, int)} - set(
-        declared.sizes
-    )
+    dynamic = {index for _, index in dynamic_axes([declared]).values()} - set(declared.sizes)
     batch_axis = dict(batch).get(declared.name)
     return is_unnamed(dim) and batch_axis is not None and dynamic - {batch_axis} == {axis}

@@ -20,17 +20,17 @@ _POSITIONS_AFTER_THE_PAD_ID = (
 def tokenized(
     texts: list[Any], repository: str, inputs: Collection[str]
 ) -> tuple[list[dict[str, Any]], list[str]]:
-    """Return the arrays of each text, or pair of texts, for those inputs; and any caveat."""
+    """Tokenize each text or pair into a row of the named inputs. Return rows and warnings."""
     tokenizer, limit = _tokenizer(repository)
     rows, cut = [], 0
     for first in range(0, len(texts), _CHUNK):
-        chunk = [own if isinstance(own, str) else tuple(own) for own in texts[first:][:_CHUNK]]
+        chunk = [text if isinstance(text, str) else tuple(text) for text in texts[first:][:_CHUNK]]
         encoded = tokenizer(chunk, padding=False, truncation=True, max_length=limit)
         names = [name for name in encoded if name in inputs]
         if "input_ids" not in names:
             raise Refusal(f"it takes {', '.join(inputs)} and no input_ids, so give it an .npz")
         for values in zip(*(encoded[name] for name in names)):
-            rows.append({name: np.array([own], np.int32) for name, own in zip(names, values)})
+            rows.append({name: np.array([ids], np.int32) for name, ids in zip(names, values)})
         cut += sum(len(ids) == limit for ids in encoded["input_ids"])
     if not cut:
         return rows, []

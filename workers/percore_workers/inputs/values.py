@@ -27,19 +27,18 @@ def make_feed(
         # Each input has its own generator, so that its values do not depend on another's shape.
         random = np.random.default_rng([seed, zlib.crc32(declared.name.encode())])
         if declared.name in real:
-            feed[declared.name] = _fitted(declared, real[declared.name], shape)
+            feed[declared.name] = _fit_to_input(declared, real[declared.name], shape)
         elif declared.container == "map":
             keys = [f"word{i}" if declared.key_dtype == "str" else i for i in range(_ROW)]
-            feed[declared.name] = dict(
-                zip(keys, _made_up(declared, [_ROW], resolved, random).tolist())
-            )
+            values = _synthetic(declared, [_ROW], resolved, random)
+            feed[declared.name] = dict(zip(keys, values.tolist()))
         else:
-            array = _made_up(declared, shape, resolved, random)
+            array = _synthetic(declared, shape, resolved, random)
             feed[declared.name] = [array] if declared.container == "sequence" else array
     return feed
 
 
-def _made_up(declared: Input, shape: list[int], resolved: Resolved, random: Any) -> Any:
+def _synthetic(declared: Input, shape: list[int], resolved: Resolved, random: Any) -> Any:
     name = declared.name.lower()
     if declared.dtype == "str":
         words = [f"word{i}" for i in random.integers(0, 1000, int(np.prod(shape)))]
@@ -54,11 +53,11 @@ def _made_up(declared: Input, shape: list[int], resolved: Resolved, random: Any)
     elif "int" not in declared.dtype:
         values = random.random(shape, dtype=np.float32)  # A root or logarithm of these is safe.
     else:
-        values = _integers(declared, shape, resolved, random)
+        values = _synthetic_integers(declared, shape, resolved, random)
     return as_type(np.asarray(values), declared.dtype)
 
 
-def _integers(declared: Input, shape: list[int], resolved: Resolved, random: Any) -> Any:
+def _synthetic_integers(declared: Input, shape: list[int], resolved: Resolved, random: Any) -> Any:
     """Return integers that suit an input, going by its name and the operators that read it."""
     name = declared.name.lower()
     if declared.splits and declared.splits[0] in resolved.shapes and len(shape) == 1:
@@ -75,9 +74,8 @@ def _integers(declared: Input, shape: list[int], resolved: Resolved, random: Any
         return random.integers(0, min(declared.table_rows, np.iinfo(declared.dtype).max), shape)
     if "len" in name and len(shape) <= 1:
         main = max(resolved.shapes, key=lambda other: len(resolved.shapes[other]))
-        rest = [
-            n for i, n in enumerate(resolved.shapes[main]) if (main, i) not in resolved.batch_axes
-        ]
+        sizes = enumerate(resolved.shapes[main])
+        rest = [size for axis, size in sizes if (main, axis) not in resolved.batch_axes]
         return np.full(shape, rest[0] if rest else 1)
     if declared.dtype in ("uint8", "int8") and len(shape) > 2:
         return random.integers(0, 128, shape)
@@ -97,7 +95,7 @@ def as_type(values: Any, dtype: str) -> Any:
     return values.astype(dtype, order="C")
 
 
-def _fitted(declared: Input, array: Any, shape: list[int]) -> Any:
+def _fit_to_input(declared: Input, array: Any, shape: list[int]) -> Any:
     """Repeat or drop rows to fill the batch, and convert to the model's type if nothing is lost."""
     for axis, size in enumerate(shape):
         if array.shape[axis] != size:

@@ -9,12 +9,12 @@ from __future__ import annotations
 import json
 import math
 from dataclasses import dataclass
-from typing import Any, Iterator
+from typing import Any
 
 from onnx import TensorProto, helper, numpy_helper
 
 from percore_workers.counts.formulas import Counts
-from percore_workers.sources.onnx_graph import constants, graphs
+from percore_workers.sources import onnx_graph
 
 _PRECISIONS = {"double": "fp64", "float": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 _ELEMENTWISE = set(
@@ -54,7 +54,7 @@ _INDICES = (TensorProto.INT64, TensorProto.BOOL, TensorProto.STRING)
 
 @dataclass(frozen=True)
 class GraphNode:
-    """What counting needs to know of a node, and the profile does not say."""
+    """The facts about a node that counting needs, and that ONNX Runtime's profile lacks."""
 
     attributes: dict[str, Any]
     on_weights: bool  # Any runtime computes it once, at load.
@@ -63,16 +63,17 @@ class GraphNode:
 
 def parameters(model: Any) -> int:
     """Return the number of learnt values in a model. A shared weight counts once."""
-    sizes, values = {}, {}
+    values = dict(onnx_graph.constants(model))
+    sizes = {
+        name: math.prod(tensor.dims)
+        for name, tensor in onnx_graph.constants(model)
+        if tensor.dims and tensor.data_type not in _INDICES
+    }
     same: dict[str, str] = {}
-    for graph in graphs(model.graph):
-        for name, tensor in constants(graph):
-            values[name] = tensor
-            if tensor.dims and tensor.data_type not in _INDICES:
-                sizes[name] = math.prod(tensor.dims)
     learnt = set()
-    scales = {node.output[1] for node in _nodes(model) if node.op_type == "DynamicQuantizeLinear"}
-    for node in _nodes(model):
+    nodes = list(onnx_graph.nodes(model))
+    scales = {node.output[1] for node in nodes if node.op_type == "DynamicQuantizeLinear"}
+    for node in nodes:
         if scales.intersection(node.input):
             continue  # It multiplies an activation's scale by a weight's.
         if node.op_type == "Identity":
@@ -92,17 +93,17 @@ def name_nodes(model: Any) -> dict[str, GraphNode]:
 
     This changes `model` in place.
     """
-    fixed = {name for graph in graphs(model.graph) for name, _ in constants(graph)}
-    dequantised = {node.output[0] for node in _nodes(model) if node.op_type == "DequantizeLinear"}
+    fixed = {name for name, _ in onnx_graph.constants(model)}
+    model_nodes = list(onnx_graph.nodes(model))
+    dequantised = {node.output[0] for node in model_nodes if node.op_type == "DequantizeLinear"}
     nodes = {}
-    for number, node in enumerate(_nodes(model)):
+    for number, node in enumerate(model_nodes):
         node.name = f"node{number}"
-        plain = [
-            attribute
+        attributes = {
+            attribute.name: helper.get_attribute_value(attribute)
             for attribute in node.attribute
             if attribute.type in (attribute.INT, attribute.INTS, attribute.STRING)
-        ]
-        attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in plain}
+        }
         on_weights = bool(node.input) and fixed.issuperset(filter(None, node.input))
         on_weights = on_weights and node.op_type not in ("If", "Loop", "Scan")
         if on_weights:
@@ -136,10 +137,6 @@ def count(profile: str, nodes: dict[str, GraphNode]) -> Counts:
         if not _count_operator(counts, operator, shapes, outputs[0][1], precision, node.attributes):
             counts.uncovered.add(operator)
     return counts
-
-
-def _nodes(model: Any) -> Iterator[Any]:
-    return (node for graph in graphs(model.graph) for node in graph.node)
 
 
 def _count_operator(

@@ -30,14 +30,12 @@ def bind(session: Any, feed: dict[str, Any]) -> Callable[[], Any]:
     if not any(map(_non_numpy_type_code, [*input_types.values(), *output_types])):
         return partial(session.run, names, feed)
     ort_value = import_runtime().OrtValue
-    values = {
-        name: ort_value.ortvalue_from_numpy_with_onnx_type(
-            array, _non_numpy_type_code(input_types[name])
-        )
-        if _non_numpy_type_code(input_types[name])
-        else ort_value.ortvalue_from_numpy(array)
-        for name, array in feed.items()
-    }
+    values = {}
+    for name, array in feed.items():
+        if code := _non_numpy_type_code(input_types[name]):
+            values[name] = ort_value.ortvalue_from_numpy_with_onnx_type(array, code)
+        else:
+            values[name] = ort_value.ortvalue_from_numpy(array)
     return partial(session.run_with_ort_values, names, values)
 
 

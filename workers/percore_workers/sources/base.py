@@ -23,6 +23,7 @@ class Source:
     """
 
     example = ""
+    prefix = ""  # MODEL begins with this, unless `matches` is overridden.
     formats: tuple[str, ...] = ()  # What it can be handed to a backend as.
     takes_inputs = True
     takes_random_weights = False
@@ -40,7 +41,7 @@ class Source:
     @classmethod
     def matches(cls, model: str) -> bool:
         """Return whether MODEL has this form."""
-        raise NotImplementedError
+        return model.startswith(cls.prefix)
 
     @property
     def title(self) -> str:
@@ -64,7 +65,7 @@ class Source:
         return identify_files([], self.model)
 
     def vet(self, request: Request) -> None:
-        """Raise what `prepare` would, cheaply enough to do so while another run is being timed."""
+        """Refuse a bad request as `prepare` would, but cheaply, since a trial may be running."""
         raise NotImplementedError
 
     def prepare(self, request: Request, folder: str) -> PrepareReply:
@@ -76,7 +77,7 @@ class Source:
         raise NotImplementedError
 
     def as_reference(self, feed: dict[str, Any], request: Request | None = None) -> Run:
-        """Return the function from inputs such as `feed`, even another model's, to its outputs."""
+        """Return a function that runs this model on the CPU, on inputs laid out like `feed`."""
         raise Refusal("it cannot be run on the CPU; give an ONNX file or a torch model")
 
     def restore(self, task: Task) -> Any:

@@ -33,10 +33,6 @@ class NamedModel(TorchSource):
         if not self.name:
             raise Refusal(f"'{model}' names no model; write {self.example}")
 
-    @classmethod
-    def matches(cls, model: str) -> bool:
-        return model.startswith(cls.example.partition(":")[0] + ":")
-
     def built(self, request: Request) -> TorchModel:
         try:
             return super().built(request)
@@ -91,6 +87,7 @@ class HuggingFace(NamedModel):
     """
 
     example = "hf:ORG/NAME"
+    prefix = "hf:"
     install = "pip install torch transformers onnxscript (the extra percore[hf])"
 
     def __init__(self, model: str) -> None:
@@ -171,6 +168,7 @@ class Timm(NamedModel):
     """An image model from timm, at the input size of its own configuration."""
 
     example = "timm:NAME"
+    prefix = "timm:"
     install = _ZOO
 
     def build(self, request: Request) -> TorchModel:
@@ -187,6 +185,7 @@ class Torchvision(NamedModel):
     """A model from torchvision, at the crop size of its default weights."""
 
     example = "torchvision:NAME"
+    prefix = "torchvision:"
     install = _ZOO
 
     def build(self, request: Request) -> TorchModel:
@@ -208,6 +207,7 @@ class OpenClip(NamedModel):
     """The image tower of a model from open_clip."""
 
     example = "open_clip:NAME/TAG"
+    prefix = "open_clip:"
     install = _ZOO
 
     def build(self, request: Request) -> TorchModel:

@@ -83,10 +83,8 @@ def follow_weight_links(model: Any, path: str) -> str:
 
 
 def _location_entries(model: Any) -> list[Any]:
-    tensors = [tensor for graph in graphs(model.graph) for _, tensor in constants(graph)]
-    return [
-        entry for tensor in tensors for entry in tensor.external_data if entry.key == "location"
-    ]
+    entries = (entry for _, tensor in constants(model) for entry in tensor.external_data)
+    return [entry for entry in entries if entry.key == "location"]
 
 
 def weight_files(model: Any, path: str) -> list[str]:
@@ -100,20 +98,17 @@ def weight_files(model: Any, path: str) -> list[str]:
 
 def precision(model: Any) -> str | None:
     """Return a model's quantised type, or else that of most of its weights, or of its inputs."""
-    all_graphs = list(graphs(model.graph))
-    operators = " ".join({node.op_type for graph in all_graphs for node in graph.node})
+    operators = " ".join({node.op_type for node in nodes(model)})
     if "NBits" in operators:
         return "int4"
     if any(sign in operators for sign in ("QLinear", "Integer", "uantizeLinear")):
         return "int8"
     sizes: Counter[int] = Counter()
-    for graph in all_graphs:
-        for _, tensor in constants(graph):
-            sizes[tensor.data_type] += math.prod(tensor.dims)
+    for _, tensor in constants(model):
+        sizes[tensor.data_type] += math.prod(tensor.dims)
     kinds = [kind for kind, _ in sizes.most_common()]
-    kinds += [
-        value.type.tensor_type.elem_type for value in [*model.graph.input, *model.graph.output]
-    ]
+    for value in [*model.graph.input, *model.graph.output]:
+        kinds.append(value.type.tensor_type.elem_type)
     return next((_FLOATS[kind] for kind in kinds if kind in _FLOATS), None)
 
 
@@ -123,10 +118,9 @@ def inputs(model: Any) -> list[Input]:
     Weights that the file lists among its inputs are left out.
     """
     readers = defaultdict(list)
-    weights, integers = {}, {}
-    for graph in graphs(model.graph):
-        integers.update(_single_integers(graph))
-        weights.update({name: list(tensor.dims) for name, tensor in constants(graph)})
+    weights, integers = {}, _single_integers(model)
+    for graph in _graphs(model.graph):
+        weights.update({name: list(tensor.dims) for name, tensor in _graph_constants(graph)})
         for node in graph.node:
             for position, name in enumerate(node.input):
                 readers[name].append((node, position))
@@ -146,11 +140,11 @@ def inputs(model: Any) -> list[Input]:
     return model_inputs
 
 
-def _single_integers(graph: Any) -> dict[str, int]:
+def _single_integers(model: Any) -> dict[str, int]:
     """Return the constants that are one whole number each."""
     return {
         name: onnx.numpy_helper.to_array(tensor).item()
-        for name, tensor in constants(graph)
+        for name, tensor in constants(model)
         if tensor.data_type in (TensorProto.INT32, TensorProto.INT64)
         and math.prod(tensor.dims) == 1
         and not tensor.external_data
@@ -172,18 +166,18 @@ def _sets_work(name: str, readers: dict[str, Any]) -> bool:
 
 
 def _declared(name: str, kind: Any) -> Input:
-    which = kind.WhichOneof("value")
-    if which == "optional_type":
+    variant = kind.WhichOneof("value")
+    if variant == "optional_type":
         return _declared(name, kind.optional_type.elem_type)
-    if which == "sequence_type":
+    if variant == "sequence_type":
         declared = _declared(name, kind.sequence_type.elem_type)
         declared.container = "sequence"
         return declared
-    if which == "map_type":
+    if variant == "map_type":
         value = _declared(name, kind.map_type.value_type)
         return Input(name, value.dtype, [], "map", _type_name(kind.map_type.key_type))
-    if which != "tensor_type" or not kind.tensor_type.elem_type:
-        raise Refusal(f"percore cannot make values for input '{name}' ({which or 'no type'})")
+    if variant != "tensor_type" or not kind.tensor_type.elem_type:
+        raise Refusal(f"percore cannot make values for input '{name}' ({variant or 'no type'})")
     dims = [
         dim.dim_value
         if dim.HasField("dim_value") and dim.dim_value >= 0
@@ -255,23 +249,29 @@ def _attribute(node: Any, name: str, default: int) -> int:
     )
 
 
-def graphs(graph: Any) -> Iterator[Any]:
+def nodes(model: Any) -> Iterator[Any]:
+    """Yield every node of a model, including those inside branches and loops."""
+    return (node for graph in _graphs(model.graph) for node in graph.node)
+
+
+def constants(model: Any) -> Iterator[tuple[str, Any]]:
+    """Yield the name and tensor of every initializer and Constant node of a model."""
+    return (pair for graph in _graphs(model.graph) for pair in _graph_constants(graph))
+
+
+def _graphs(graph: Any) -> Iterator[Any]:
     """Yield a graph, and every graph inside its branches and loops."""
     yield graph
     for node in graph.node:
         for attribute in node.attribute:
             for inner in [attribute.g] if attribute.HasField("g") else attribute.graphs:
-                yield from graphs(inner)
+                yield from _graphs(inner)
 
 
-def constants(graph: Any) -> Iterator[tuple[str, Any]]:
-    """Yield the name and tensor of each initializer and Constant node, in this graph alone."""
+def _graph_constants(graph: Any) -> Iterator[tuple[str, Any]]:
     for tensor in graph.initializer:
         yield tensor.name, tensor
     for node in graph.node:
-        if node.op_type == "Constant":
-            yield from (
-                (node.output[0], attribute.t)
-                for attribute in node.attribute
-                if attribute.HasField("t")
-            )
+        for attribute in node.attribute if node.op_type == "Constant" else ():
+            if attribute.HasField("t"):
+                yield node.output[0], attribute.t

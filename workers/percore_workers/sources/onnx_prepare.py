@@ -23,8 +23,10 @@ if TYPE_CHECKING:
     from percore_workers.messages import PrepareReply
 
 
-def vet(model: Any, request: Request) -> None:
-    """Refuse shapes that the model cannot take, without making any input."""
+def vet(model: Any, path: str | None, request: Request) -> None:
+    """Refuse missing weights, and shapes that the model cannot take, without making any input."""
+    if path:
+        onnx_graph.weight_files(model, path)
     _resolver(model, request).resolve(request.batch, shapes.GUESSES[0])
 
 
@@ -38,7 +40,7 @@ def prepare(path: str, request: Request, folder: str) -> PrepareReply:
     resolver = _resolver(model, request)
     guess = shapes.GUESSES[0]
     chosen = resolver.resolve(request.batch, guess).chosen
-    facts: PrepareReply = {
+    reply: PrepareReply = {
         "dtype": onnx_graph.precision(model),
         "details": {
             "external_weights": bool(onnx_graph.weight_files(model, path)),
@@ -46,7 +48,7 @@ def prepare(path: str, request: Request, folder: str) -> PrepareReply:
         },
     }
     try:
-        session = _as_written(path)
+        session = _unoptimised_session(path)
     except Exception as error:
         if request.must_load:
             raise Refusal(
@@ -54,27 +56,27 @@ def prepare(path: str, request: Request, folder: str) -> PrepareReply:
                 f"{str(error).strip()}\n"
                 "Export it again, or name an environment that loads it with --python"
             ) from error
-        facts["no_reference"] = "ONNX Runtime cannot load the model on the CPU"
-        return {**facts, **resolver.settle(request.batch, guess).write(folder, None)}
-    settled = resolver.settle(
-        request.batch, _first_that_runs(session, resolver) if chosen else guess
-    )
+        reply["no_reference"] = "ONNX Runtime cannot load the model on the CPU"
+        return {**reply, **resolver.settle(request.batch, guess).write(folder, None)}
+    if chosen:
+        guess = _first_working_guess(session, resolver)
+    settled = resolver.settle(request.batch, guess)
     try:
         run = (lambda feed: outputs_of(session, feed)) if request.check else None
-        facts.update(settled.write(folder, run))
+        reply.update(settled.write(folder, run))
     except OSError:
         raise
     except Exception as error:  # The backend will say so, if it fails there too.
-        facts["no_reference"] = f"ONNX Runtime cannot run the model on the CPU: {error}"
-        return {**facts, **settled.write(folder, None)}
-    facts["generative"] = _predicts_the_next_token(model, session, settled)
+        reply["no_reference"] = f"ONNX Runtime cannot run the model on the CPU: {error}"
+        return {**reply, **settled.write(folder, None)}
+    reply["generative"] = _predicts_the_next_token(model, session, settled)
     complexity = _count(model, path, settled)
-    facts["details"]["runs_as_written"] = bool(request.check or complexity)
-    return {**facts, "complexity": complexity}
+    reply["details"]["runs_as_written"] = bool(request.check or complexity)
+    return {**reply, "complexity": complexity}
 
 
 def _predicts_the_next_token(model: Any, session: Any, settled: SettledInputs) -> bool:
-    """Return whether a model scores its own vocabulary, and is a decoder.
+    """Return whether the model is a decoder that outputs logits over its own vocabulary.
 
     A decoder keeps a cache of keys and values, or else no position of it sees a later one.
     """
@@ -104,26 +106,23 @@ def _predicts_the_next_token(model: Any, session: Any, settled: SettledInputs) -
 
 
 def _has_a_dynamic_first_axis(model: Any) -> bool:
-    """Return whether every input and output has one, as a server's own batching needs."""
+    """Return whether every input and output has a dynamic first axis, as Triton needs to batch."""
     weights = {tensor.name for tensor in model.graph.initializer}
-    values = [
-        value for value in (*model.graph.input, *model.graph.output) if value.name not in weights
-    ]
-    firsts = [value.type.tensor_type.shape.dim[:1] for value in values]
+    values = [*model.graph.input, *model.graph.output]
+    firsts = [value.type.tensor_type.shape.dim[:1] for value in values if value.name not in weights]
     return all(first and first[0].dim_value <= 0 for first in firsts)
 
 
 def model_inputs(model: Any) -> ModelInputs:
-    """Return the model's inputs, for requests that give every size that `prepare` guessed."""
+    """Return the model's inputs. A request for them must give every size that `prepare` guessed."""
     return ModelInputs.of(onnx_graph.inputs(model), shapes.GUESSES[0])
 
 
-def as_reference(file: str | bytes, model: Any, feed: dict[str, Any]) -> reference.Run:
+def as_reference(model: Any, path: str | None, feed: dict[str, Any]) -> reference.Run:
     """Return the function that runs the model, unoptimised, on another model's inputs."""
-    convert = other_model.converter(
-        {declared.name: declared.dtype for declared in onnx_graph.inputs(model)}, feed
-    )
-    session = _as_written(file)
+    types = {declared.name: declared.dtype for declared in onnx_graph.inputs(model)}
+    convert = other_model.converter(types, feed)
+    session = _unoptimised_session(path or model.SerializeToString())
     return lambda inputs: outputs_of(session, convert(inputs))
 
 
@@ -140,7 +139,9 @@ def _resolver(model: Any, request: Request) -> InputResolver:
     return InputResolver(inputs, request)
 
 
-def _as_written(model: str | bytes, weights: str | None = None, profile: str | None = None) -> Any:
+def _unoptimised_session(
+    model: str | bytes, weights: str | None = None, profile: str | None = None
+) -> Any:
     """Return a session with no optimisation, since that is part of what is being checked."""
     ort = import_runtime()
     options = ort.SessionOptions()
@@ -155,7 +156,7 @@ def _as_written(model: str | bytes, weights: str | None = None, profile: str | N
     return ort.InferenceSession(model, options, providers=[CPU])
 
 
-def _first_that_runs(session: Any, resolver: InputResolver) -> shapes.Guess:
+def _first_working_guess(session: Any, resolver: InputResolver) -> shapes.Guess:
     """Return the first guess at the dynamic sizes with which the model runs.
 
     Each is tried at the model's own batch, so that every batch of a sweep gets the same sizes.
@@ -177,7 +178,7 @@ def _first_that_runs(session: Any, resolver: InputResolver) -> shapes.Guess:
 def _count(model: Any, path: str, settled: SettledInputs) -> dict[str, Any] | None:
     def count(rows: int) -> formulas.Counts:
         with tempfile.TemporaryDirectory() as scratch:
-            session = _as_written(named, weights, os.path.join(scratch, "profile"))
+            session = _unoptimised_session(named, weights, os.path.join(scratch, "profile"))
             try:
                 bind(session, settled.rows(rows))()
             finally:

@@ -61,12 +61,13 @@ class Generated(Source):
         model, feed, expected = operator_graphs.build(operator, dtype, sizes, request.seed)
         with open(os.path.join(folder, "model.onnx"), "wb") as file:
             file.write(model.SerializeToString())
-        return {**_facts(feed, expected, folder), "model": "model.onnx", "dtype": dtype}
+        return {**_save_case(feed, expected, folder), "model": "model.onnx", "dtype": dtype}
 
 
 class BackendTest(Source):
     """One of ONNX's backend test cases: a folder with `model.onnx` and `test_data_set_0`."""
 
+    prefix = "op-test:"
     formats = ("onnx",)
     path: str
 
@@ -74,16 +75,12 @@ class BackendTest(Source):
         super().__init__(model)
         self.path = model.partition(":")[2]
 
-    @staticmethod
-    def matches(model: str) -> bool:
-        return model.startswith("op-test:")
-
     @property
     def title(self) -> str:
         return os.path.dirname(self.path)
 
     def at(self, path: str) -> str:
-        return f"op-test:{path}"
+        return self.prefix + path
 
     def identify(self, request: Request) -> IdentifyReply:
         return identify_files([self.path, *self._files("input"), *self._files("output")])
@@ -95,7 +92,7 @@ class BackendTest(Source):
         weights = {tensor.name for tensor in model.graph.initializer}
         inputs = [value for value in model.graph.input if value.name not in weights]
         feed, expected = self._read("input", inputs), self._read("output", model.graph.output)
-        return {**_facts(feed, expected, folder), "dtype": onnx_graph.precision(model)}
+        return {**_save_case(feed, expected, folder), "dtype": onnx_graph.precision(model)}
 
     def _files(self, side: str) -> list[str]:
         folder = glob.escape(os.path.dirname(self.path))
@@ -117,7 +114,7 @@ class BackendTest(Source):
         return {value.name: array for value, array in zip(declared, arrays)}
 
 
-def _facts(feed: dict[str, Any], expected: dict[str, Any], folder: str) -> PrepareReply:
+def _save_case(feed: dict[str, Any], expected: dict[str, Any], folder: str) -> PrepareReply:
     """Save an operator's feed and expected outputs, and describe them."""
     from percore_workers.checking import reference
     from percore_workers.inputs import feeds

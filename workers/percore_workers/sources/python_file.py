@@ -29,13 +29,12 @@ class PythonFile(Source):
 
     def __init__(self, model: str) -> None:
         super().__init__(model)
-        self.form, _, rest = model.partition(":")
-        self.path, _, self.function = rest.rpartition(":")
+        self.path, _, self.function = model.partition(":")[2].rpartition(":")
         if not self.path or not self.function.isidentifier():
             raise Refusal(f"'{model}' must name a file and a function, as in {self.example}")
 
     def at(self, path: str) -> str:
-        return f"{self.form}:{path}:{self.function}"
+        return f"{self.prefix}{path}:{self.function}"
 
     def identify(self, request: Request) -> IdentifyReply:
         self.check_without_running()
@@ -66,14 +65,11 @@ class CallFile(PythonFile):
     """A function that is given the worker, and returns the function to time."""
 
     example = "call:FILE.py:FUNC"
+    prefix = "call:"
     formats = ("call",)
     takes_inputs = False
     can_be_vetted = True
     runtime = "call"
-
-    @staticmethod
-    def matches(model: str) -> bool:
-        return model.startswith("call:")
 
     def vet(self, request: Request) -> None:
         self.check_without_running()
@@ -89,10 +85,8 @@ def with_neighbours(path: str) -> list[str]:
         with contextlib.suppress(OSError, *_UNPARSABLE), open(file, "rb") as text:
             for node in ast.walk(ast.parse(text.read())):
                 if isinstance(node, (ast.Import, ast.ImportFrom)):
-                    for name in [
-                        getattr(node, "module", None),
-                        *(alias.name for alias in node.names),
-                    ]:
+                    aliases = [alias.name for alias in node.names]
+                    for name in [getattr(node, "module", None), *aliases]:
                         stem = os.path.join(os.path.dirname(path), (name or "-").partition(".")[0])
                         matches = glob.glob(glob.escape(stem) + ".py")
                         matches += glob.glob(glob.escape(stem) + "/**/*.py", recursive=True)

@@ -102,11 +102,8 @@ class TorchFile(PythonFile, TorchSource):
     """
 
     example = "torch:FILE.py:FUNC"
+    prefix = "torch:"
     builds_each_size = True
-
-    @staticmethod
-    def matches(model: str) -> bool:
-        return model.startswith("torch:")
 
     def build(self, request: Request) -> TorchModel:
         import torch

@@ -76,12 +76,12 @@ def at_batch(count: Callable[[int], Counts], batch: int) -> Counts:
         return count(batch)  # It takes only the one size.
     steps = batch - 2
 
-    def extended(a: int, b: int, c: int) -> int:
+    def extrapolated(a: int, b: int, c: int) -> int:
         return a + steps * (b - a) + steps * (steps - 1) // 2 * (c - 2 * b + a)
 
-    four.macs = extended(two.macs, three.macs, four.macs)
-    four.flops = extended(two.flops, three.flops, four.flops)
-    four.integer_ops = extended(two.integer_ops, three.integer_ops, four.integer_ops)
+    four.macs = extrapolated(two.macs, three.macs, four.macs)
+    four.flops = extrapolated(two.flops, three.flops, four.flops)
+    four.integer_ops = extrapolated(two.integer_ops, three.integer_ops, four.integer_ops)
     return four
 
 

@@ -19,17 +19,8 @@ NAMES = {
     torch.bfloat16: "bf16",
 }
 
-# Each operator has the position of its first factor. Anything before that is a bias.
-_PRODUCTS = {
-    "mm": 0,
-    "bmm": 0,
-    "mv": 0,
-    "dot": 0,
-    "_int_mm": 0,
-    "addmm": 1,
-    "baddbmm": 1,
-    "addmv": 1,
-}
+_PRODUCTS = ("mm", "bmm", "mv", "dot", "_int_mm")
+_PRODUCTS_WITH_BIAS = ("addmm", "baddbmm", "addmv")  # Their first argument is the bias.
 _ELEMENTWISE = set(
     "add sub rsub mul div neg pow sqrt rsqrt reciprocal exp exp2 expm1 log log2 log1p sin cos erf "
     "tanh sigmoid gelu silu mish elu softplus hardswish hardsigmoid leaky_relu "
@@ -51,12 +42,9 @@ _FREE = set(
 def summary(counts: Counts, module: Any) -> dict[str, Any]:
     """Return a result's `complexity`. Parameters are unknown if they are frozen or packed."""
     # Shared parameters count once, even if they are two objects on the same memory.
-    params = sum(
-        {
-            (weight.data_ptr() or id(weight), weight.numel()): weight.numel()
-            for weight in module.parameters()
-        }.values()
-    )
+    weights = module.parameters()
+    distinct = {(weight.data_ptr() or id(weight), weight.numel()) for weight in weights}
+    params = sum(size for _, size in distinct)
     frozen = isinstance(module, torch.jit.ScriptModule) and not hasattr(module, "training")
     return counts.summary(None if frozen or counts.packed_weights else params)
 
@@ -105,16 +93,14 @@ class _OperatorCounter(TorchDispatchMode):
         out = result[0] if isinstance(result, (tuple, list)) and result else result
         name = func.overloadpacket.__name__.rstrip("_")
         if isinstance(out, torch.Tensor) and not func.is_view:
-            named = dict(
-                zip((argument.name for argument in func._schema.arguments), args), **(kwargs or {})
-            )
+            counted = False
             if func.namespace == "quantized":
                 self.counts.packed_weights = True
                 counted = _count_quantised(self.counts, name, args, out)
-            else:
-                counted = func.namespace == "aten" and _count_operator(
-                    self.counts, name, args, named, out
-                )
+            elif func.namespace == "aten":
+                names = (argument.name for argument in func._schema.arguments)
+                named = dict(zip(names, args), **(kwargs or {}))
+                counted = _count_operator(self.counts, name, args, named, out)
             if not counted:
                 self.counts.packed_weights |= "quantize" in name
                 self.counts.uncovered.add(f"{func.namespace}.{name}")
@@ -137,7 +123,9 @@ def _count_operator(counts: Counts, name: str, args: Any, named: dict[str, Any],
     """Add an ATen operator to `counts`, and return whether there is a formula for it."""
     size, precision = out.numel(), NAMES.get(out.dtype, "int8")
     if name in _PRODUCTS:
-        counts.product(size, args[_PRODUCTS[name]].shape[-1], precision, bool(_PRODUCTS[name]))
+        counts.product(size, args[0].shape[-1], precision)
+    elif name in _PRODUCTS_WITH_BIAS:
+        counts.product(size, args[1].shape[-1], precision, bias=True)
     elif name in ("convolution", "_convolution"):
         positions = args[0].numel() if named["transposed"] else size
         counts.product(positions, math.prod(named["weight"].shape[1:]), precision)
@@ -156,9 +144,8 @@ def _count_operator(counts: Counts, name: str, args: Any, named: dict[str, Any],
         counts.softmax(size, out.shape[args[1]] if out.dim() else 1)
     elif name in ("native_layer_norm", "native_group_norm"):
         group = math.prod(args[1]) if "layer" in name else size // (named["N"] * named["group"])
-        counts.layer_norm(
-            size, group, sum(named[parameter] is not None for parameter in ("weight", "bias"))
-        )
+        affine = sum(named[parameter] is not None for parameter in ("weight", "bias"))
+        counts.layer_norm(size, group, affine)
     elif "batch_norm" in name and not named.get("training"):
         counts.flops += 2 * size
     elif name == "sum":

@@ -51,6 +51,13 @@ def dynamic_axes(inputs: Iterable[Input]) -> dict[str, tuple[Input, int]]:
     }
 
 
+def name_axis(inputs: Iterable[Input], axis: int, size: int, name: str) -> None:
+    """Replace a fixed size with a dimension's name, in every input that has it at `axis`."""
+    for declared in inputs:
+        if declared.dims[axis : axis + 1] == [size]:
+            declared.dims[axis] = name
+
+
 def is_one_image(dims: list[int | str | None]) -> bool:
     """Return whether three dimensions look like one image, with its channels first or last."""
 

@@ -41,15 +41,10 @@ def inputs(feed: dict[str, Any], types: dict[str, str]) -> list[Any]:
     """Return the feed as the tensors that a traced file takes."""
     import torch
 
-    from percore_workers.sources.torch_tree import from_array
+    from percore_workers.sources.torch_tree import cast_array
 
-    tensors = []
-    for name, type_name in types.items():
-        dtype = getattr(torch, type_name)
-        # A feed keeps bfloat16 as its bits, whichever float type it is to be converted to.
-        like = torch.zeros(0, dtype=torch.bfloat16 if dtype.is_floating_point else dtype)
-        tensors.append(from_array(feed[name], like).to(dtype))
-    return tensors
+    likes = {name: torch.zeros(0, dtype=getattr(torch, dtype)) for name, dtype in types.items()}
+    return [cast_array(feed[name], like) for name, like in likes.items()]
 
 
 def move_weights(module: Any, torch_neuronx: Any) -> bool:

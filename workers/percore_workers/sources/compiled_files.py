@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from percore_workers.messages import PrepareReply
 
 _NO_SOURCE: PrepareReply = {"no_reference": "a compiled file has no source model to compare with"}
+_NEURON_CODE = re.compile(rb"torch_neuronx|classes\.neuron|ops\.neuron")
 _STORAGES = {
     "Float": "float32",
     "Double": "float64",
@@ -46,10 +47,8 @@ class EnginePlan(ModelFile):
 
         inputs, least = declared_inputs(self.path)
         batch = request.batch or (None if request.inputs or request.shapes else least)
-        return {
-            **InputResolver(inputs, request).settle(batch, Guess()).write(folder, None),
-            **_NO_SOURCE,
-        }
+        settled = InputResolver(inputs, request).settle(batch, Guess())
+        return {**settled.write(folder, None), **_NO_SOURCE}
 
     def model_inputs(self, request: Request) -> ModelInputs:
         from percore_workers.inputs.resolver import ModelInputs
@@ -70,15 +69,13 @@ class NeuronTrace(ModelFile):
             return False
         with zipfile.ZipFile(model) as archive:
             code = (archive.read(n) for n in archive.namelist() if re.search(r"/code/.*\.py$", n))
-            return any(
-                re.search(rb"torch_neuronx|classes\.neuron|ops\.neuron", text) for text in code
-            )
+            return any(map(_NEURON_CODE.search, code))
 
     def prepare(self, request: Request, folder: str) -> PrepareReply:
         model = self.model_inputs(request)
         types = [declared.dtype for declared in model.declared]
-        facts = model.settle(request).write(folder, None)
-        return {**facts, **_NO_SOURCE, "details": {"types": types}}
+        reply = model.settle(request).write(folder, None)
+        return {**reply, **_NO_SOURCE, "details": {"types": types}}
 
     def model_inputs(self, request: Request) -> ModelInputs:
         from percore_workers.inputs import rows
@@ -86,13 +83,10 @@ class NeuronTrace(ModelFile):
 
         inputs = self._traced_inputs()
         if not inputs:
-            real = rows.real_inputs(request)
-            inputs = [
-                Input(name, str(array.dtype), list(array.shape)) for name, array in real.items()
-            ]
-            inputs += [
-                Input(name, "float32", list(shape)) for name, shape in request.shapes.items()
-            ]
+            for name, array in rows.real_inputs(request).items():
+                inputs.append(Input(name, str(array.dtype), list(array.shape)))
+            for name, shape in request.shapes.items():
+                inputs.append(Input(name, "float32", list(shape)))
         if not inputs:
             raise Refusal(
                 "it does not record its inputs' shapes; give them in order, with "

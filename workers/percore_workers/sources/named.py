@@ -61,7 +61,7 @@ def _require_known(name: str, names: list[str], library: str) -> None:
         raise Refusal(f"{library} has no '{name}'; the nearest: {', '.join(close) or 'none'}")
 
 
-def _of_images(module: Any, size: Any, channels: int = 3, keyword: str = "") -> TorchModel:
+def _image_model(module: Any, size: Any, channels: int = 3, keyword: str = "") -> TorchModel:
     """Return a model that takes one batch of images, by position or as `keyword`."""
     import torch
 
@@ -69,11 +69,8 @@ def _of_images(module: Any, size: Any, channels: int = 3, keyword: str = "") -> 
 
     height, width = (size, size) if isinstance(size, int) else (size[0], size[-1])
     placeholder = torch.zeros(0, dtype=next(module.parameters()).dtype)
-    model = (
-        TorchModel(module, (), {keyword: placeholder})
-        if keyword
-        else TorchModel(module, (placeholder,))
-    )
+    args, kwargs = ((), {keyword: placeholder}) if keyword else ((placeholder,), {})
+    model = TorchModel(module, args, kwargs)
     dims: list[int | str | None] = ["batch", channels, "height", "width"]
     dtype = str(placeholder.dtype).rpartition(".")[2]
     model.inputs = [Input(next(iter(model.tensors())), dtype, dims, sizes={2: height, 3: width})]
@@ -111,29 +108,29 @@ class HuggingFace(NamedModel):
         kind = None if bare else getattr(transformers, saved_as, None)
         if not request.random_weights:
             module = (kind or transformers.AutoModel).from_pretrained(self.name)
+        elif kind:
+            module = kind._from_config(config)
         else:
-            module = (
-                kind._from_config(config) if kind else transformers.AutoModel.from_config(config)
-            )
+            module = transformers.AutoModel.from_config(config)
         if hasattr(module, "vision_model") and hasattr(module, "text_model"):
             module, config = module.vision_model, config.vision_config
         accepted = inspect.signature(module.forward).parameters
         if "pixel_values" in accepted and "decoder_input_ids" not in accepted:
             size, channels = getattr(config, "image_size", 224), getattr(config, "num_channels", 3)
-            return _of_images(module, size, channels, "pixel_values")
+            return _image_model(module, size, channels, "pixel_values")
         if "input_ids" not in accepted or getattr(config, "is_encoder_decoder", False):
             raise Refusal(
                 f"{type(module).__name__} is not an image or a text encoder; "
                 "build it and its inputs in a function, and give torch:FILE.py:FUNC"
             )
-        model = _of_text(module, config, accepted)
+        model = _text_model(module, config, accepted)
         generates = re.search(r"CausalLM|LMHeadModel|Generation", saved_as)
         model.generative = bool(generates) and not _is_an_embedder(self.name)
         return model
 
 
 def _is_an_embedder(repository: str) -> bool:
-    """Return whether sentence-transformers pools one pass of a model, though it is a decoder."""
+    """Return whether the repository is a sentence-transformers model, which generates nothing."""
     from transformers.utils import cached_file
 
     try:
@@ -142,7 +139,7 @@ def _is_an_embedder(repository: str) -> bool:
         return False
 
 
-def _of_text(module: Any, config: Any, accepted: Any) -> TorchModel:
+def _text_model(module: Any, config: Any, accepted: Any) -> TorchModel:
     """Return a model that takes token ids, and whichever masks it accepts."""
     import torch
 
@@ -178,7 +175,7 @@ class Timm(NamedModel):
             _require_known(self.name.partition(".")[0], timm.list_models(), "timm")
         module = timm.create_model(self.name, pretrained=not request.random_weights)
         channels, *size = timm.data.resolve_model_data_config(module)["input_size"]
-        return _of_images(module, size, channels)
+        return _image_model(module, size, channels)
 
 
 class Torchvision(NamedModel):
@@ -200,7 +197,7 @@ class Torchvision(NamedModel):
         module = builder(**chosen)
         if request.random_weights and hasattr(module, "heads"):
             module.heads[-1].reset_parameters()  # It starts at zero, which no check could fail.
-        return _of_images(module, getattr(weights.transforms(), "crop_size", 224))
+        return _image_model(module, getattr(weights.transforms(), "crop_size", 224))
 
 
 class OpenClip(NamedModel):
@@ -216,9 +213,8 @@ class OpenClip(NamedModel):
         name, _, tag = self.name.partition("/")
         _require_known(name, open_clip.list_models(), "open_clip")
         if tag or not request.random_weights:
-            _require_known(
-                tag, open_clip.list_pretrained_tags_by_model(name), f"open_clip's {name}"
-            )
+            tags = open_clip.list_pretrained_tags_by_model(name)
+            _require_known(tag, tags, f"open_clip's {name}")
         weights = None if request.random_weights else tag
         tower = open_clip.create_model(name, weights, pretrained_text=False).visual
-        return _of_images(tower, tower.image_size)
+        return _image_model(tower, tower.image_size)

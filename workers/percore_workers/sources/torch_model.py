@@ -1,4 +1,4 @@
-"""A torch module with its arguments, however it was named."""
+"""A torch module with its arguments, and how to prepare and export it."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ import torch
 from percore_workers.counts import formulas, torch_ops
 from percore_workers.inputs import feeds, rows
 from percore_workers.inputs.batch_axis import batch_axes, state_batch_axis
-from percore_workers.inputs.declared import Axis, Input
+from percore_workers.inputs.declared import Axis, Input, name_axis
 from percore_workers.inputs.request import Request
 from percore_workers.inputs.resolver import InputResolver, ModelInputs, SettledInputs
 from percore_workers.inputs.shapes import Guess
@@ -74,14 +74,8 @@ class TorchModel:
 
     def refed(self, feed: dict[str, Any]) -> TorchModel:
         """Return the module with other inputs, converted to the types of its present ones."""
-
-        def converted(name: str, like: Any) -> Any:
-            if like.is_floating_point() and feed[name].dtype == np.uint16:
-                bits = torch.zeros(0, dtype=torch.bfloat16)
-                return torch_tree.from_array(feed[name], bits).to(like.dtype)
-            return torch_tree.from_array(feed[name], like).to(like.dtype)
-
-        return TorchModel(self.module, *self.arguments(converted))
+        args, kwargs = self.arguments(lambda name, like: torch_tree.cast_array(feed[name], like))
+        return TorchModel(self.module, args, kwargs)
 
     def call(self) -> Any:
         """Call the module on its arguments, and return what it returns."""
@@ -130,7 +124,7 @@ class TorchModel:
     def behaviour_digest(self) -> str:
         """Return a digest of one call's counts and outputs, or nothing if the call fails.
 
-        They show what no weight does, such as a setting that was read from a file.
+        It catches changes that the weights do not show, such as a setting read from a file.
         """
         outputs: dict[str, Any] = {}
         try:
@@ -153,7 +147,7 @@ def prepare(model: TorchModel, request: Request, folder: str) -> PrepareReply:
             return outputs
 
     try:
-        facts = settled.write(folder, run if request.check else None)
+        reply = settled.write(folder, run if request.check else None)
     except (OSError, Refusal):
         raise
     except Exception as error:
@@ -169,34 +163,34 @@ def prepare(model: TorchModel, request: Request, folder: str) -> PrepareReply:
             "--no-check"
         ) from error
     weight_types = [torch_ops.NAMES.get(weight.dtype) for weight in model.module.parameters()]
-    facts["dtype"] = next(filter(None, weight_types), "fp32")
+    reply["dtype"] = next(filter(None, weight_types), "fp32")
     # transformers gives this method to all its models.
-    facts["generative"] = model.generative or bool(getattr(model.module, "can_generate", bool)())
-    facts["details"] = {"module": type(model.module).__name__, "weights": facts["dtype"]}
+    reply["generative"] = model.generative or bool(getattr(model.module, "can_generate", bool)())
+    reply["details"] = {"module": type(model.module).__name__, "weights": reply["dtype"]}
     if model.batch_guessed or (model.inputs is None and model.batch_axis is None):
         # Examples of several rows may as well be one sequence, whatever --batch says.
         count = model.batch
-        if not count and facts["batch_axis"]:
-            name, axis = facts["batch_axis"]
+        if not count and reply["batch_axis"]:
+            name, axis = reply["batch_axis"]
             count = model.tensors()[name].shape[axis]
-        facts["batch_guessed"] = (count or 1) > 1 and not request.batch_axis
-    if facts["reference"] and not facts["reference"]["outputs"]:
-        facts["reference"] = None
-        facts["no_reference"] = "the model returns no tensors"
+        reply["batch_guessed"] = (count or 1) > 1 and not request.batch_axis
+    if reply["reference"] and not reply["reference"]["outputs"]:
+        reply["reference"] = None
+        reply["no_reference"] = "the model returns no tensors"
     try:
         counts = formulas.at_batch(
-            lambda rows: torch_ops.count(model.fed(settled.rows(rows)).call), facts["batch"]
+            lambda rows: torch_ops.count(model.fed(settled.rows(rows)).call), reply["batch"]
         )
     except Exception as error:  # Unknown counts are no reason to refuse a measurement.
         print(f"It could not be counted: {error}")
-        return facts
+        return reply
     # Find the types that the products really ran in, which autocast in the model may have changed.
     used = [name for name, _ in counts.macs_by_precision.most_common()]
     if counts.packed_weights:
         used.insert(0, "int8")
-    facts["dtype"] = used[0] if used else facts["dtype"]
-    facts["details"]["precision"] = formulas.coarsest(facts["dtype"], *used)
-    return {**facts, "complexity": torch_ops.summary(counts, model.module)}
+    reply["dtype"] = used[0] if used else reply["dtype"]
+    reply["details"]["precision"] = formulas.coarsest(reply["dtype"], *used)
+    return {**reply, "complexity": torch_ops.summary(counts, model.module)}
 
 
 def _refuse_changed_inputs(model: TorchModel) -> None:
@@ -217,7 +211,7 @@ def model_inputs(model: TorchModel, request: Request) -> ModelInputs:
     """Return the model's inputs: the declared ones if there are any, or else its examples'."""
     if model.inputs is not None:
         return ModelInputs.of(model.inputs, model.guess, model.batch)
-    inputs, _ = _like_examples(model, replace(request, inputs=None, rows=None, sizes={}))
+    inputs, _ = _inputs_from_examples(model, replace(request, inputs=None, rows=None, sizes={}))
     for declared in inputs:  # An example does not say which of its other sizes may change.
         declared.dims = [
             dim if dim == "batch" or (declared.name, axis) in model.fixed_axes else None
@@ -232,12 +226,12 @@ def _settle(model: TorchModel, request: Request) -> SettledInputs:
     """Return the feed, from the declared inputs if there are any, or else from the examples."""
     if model.inputs is not None:
         return model_inputs(model, request).settle(request)
-    inputs, batch = _like_examples(model, request)
+    inputs, batch = _inputs_from_examples(model, request)
     examples = {name: torch_tree.to_array(tensor) for name, tensor in model.tensors().items()}
     return InputResolver(inputs, request, examples).settle(batch, model.guess)
 
 
-def _like_examples(model: TorchModel, request: Request) -> tuple[list[Input], int | None]:
+def _inputs_from_examples(model: TorchModel, request: Request) -> tuple[list[Input], int | None]:
     """Return inputs that have the examples' shapes or the user's, and the batch."""
     tensors, real = model.tensors(), rows.real_inputs(request)
     given = {**request.shapes, **{name: list(array.shape) for name, array in real.items()}}
@@ -252,11 +246,8 @@ def _like_examples(model: TorchModel, request: Request) -> tuple[list[Input], in
     for declared in inputs:
         wanted = given.get(declared.name, given.get("arr_0", []))
         declared.dims = list(wanted) if len(wanted) == len(declared.dims) else declared.dims
-        if (
-            lead
-            and not model.batch_is_fixed
-            and tensors[declared.name].shape[lead[1] :][:1] == (example_batch,)
-        ):
+        shape = tensors[declared.name].shape
+        if lead and not model.batch_is_fixed and shape[lead[1] :][:1] == (example_batch,):
             declared.dims[lead[1]] = "batch"
     for dimension in () if request.rows else request.sizes:
         make_dynamic(inputs, dimension)
@@ -265,19 +256,21 @@ def _like_examples(model: TorchModel, request: Request) -> tuple[list[Input], in
 
 
 def make_dynamic(inputs: list[Input], dimension: str) -> None:
-    """Name an axis, written as INPUT[N], and the same axis of each input that is as long there."""
-    axes = {f"{own.name}[{axis}]": (own, axis) for own in inputs for axis in range(len(own.dims))}
+    """Make the axis `INPUT[N]` dynamic, along with that axis of any input of the same size."""
+    axes = {
+        f"{declared.name}[{axis}]": (declared, axis)
+        for declared in inputs
+        for axis in range(len(declared.dims))
+    }
     if dimension not in axes:
-        example = next((key for key, (own, axis) in axes.items() if axis), "x[1]")
+        example = next((key for key, (_, axis) in axes.items() if axis), "x[1]")
         raise Refusal(
             f"--sizes: example inputs do not name their dimensions, so give an axis in place of "
             f"'{dimension}', as in --sizes '{example}=lengths.txt'"
         )
     owner, axis = axes[dimension]
     if isinstance(size := owner.dims[axis], int):
-        for declared in inputs:
-            if declared.dims[axis : axis + 1] == [size]:
-                declared.dims[axis] = dimension
+        name_axis(inputs, axis, size, dimension)
 
 
 def export_onnx(model: TorchModel, folder: str, dynamic_axes: Sequence[Axis] = ()) -> list[Bound]:
@@ -298,7 +291,9 @@ def export_onnx(model: TorchModel, folder: str, dynamic_axes: Sequence[Axis] = (
         if torch.__version__ >= "2.6":
             options = {**options, "dynamo": False} if scripted else {"dynamo": True}
         if dynamic_axes:
-            options.update(_dynamic(list(inputs), dynamic_axes, options.get("dynamo", False)))
+            options.update(
+                _dynamic_axes_option(list(inputs), dynamic_axes, options.get("dynamo", False))
+            )
         if scripted:
             flat = torch.jit.trace(flat, tensors, check_trace=False)
         options.update(input_names=list(inputs), output_names=outputs)
@@ -309,7 +304,7 @@ def export_onnx(model: TorchModel, folder: str, dynamic_axes: Sequence[Axis] = (
     from onnxscript import ir
 
     for node in ir.traversal.RecursiveGraphIterator(program.model.graph):
-        node.metadata_props.clear()  # They hold stack traces, with this machine's paths.
+        node.metadata_props.clear()  # They hold stack traces, with local paths.
     # Write one file, as a user would deploy it. Beyond 2 GB the weights go outside anyway.
     program.save(path, external_data=False)
     return _bounds(program.exported_program, list(inputs))
@@ -321,21 +316,22 @@ def _bounds(program: Any, names: list[str]) -> list[Bound]:
     bounds: list[Bound] = []
     for name, value in zip(names, values):
         for axis, size in enumerate(value.shape):
-            if not isinstance(size, int) and (
-                limits := program.range_constraints.get(size.node.expr)
-            ):
+            limits = not isinstance(size, int) and program.range_constraints.get(size.node.expr)
+            if limits:
                 # A lower bound of 2 is torch's way of writing "any".
                 least = int(limits.lower) if limits.lower > 2 else 1
-                bounds.append(
-                    ((name, axis), least, int(limits.upper) if limits.upper < 2**31 else None)
-                )
+                most = int(limits.upper) if limits.upper < 2**31 else None
+                bounds.append(((name, axis), least, most))
     return bounds
 
 
-def _dynamic(names: list[str], axes: Sequence[Axis], is_new_exporter: bool) -> dict[str, Any]:
+def _dynamic_axes_option(
+    names: list[str], axes: Sequence[Axis], is_new_exporter: bool
+) -> dict[str, Any]:
     """Return the exporter's option that leaves some axes dynamic."""
     by_input = {name: [axis for owner, axis in axes if owner == name] for name in names}
     if not is_new_exporter:
         return {"dynamic_axes": by_input}
     dynamic = torch.export.Dim.DYNAMIC  # The export fails if the model fixes such an axis.
-    return {"dynamic_shapes": (tuple(dict.fromkeys(own, dynamic) for own in by_input.values()),)}
+    shapes = tuple(dict.fromkeys(input_axes, dynamic) for input_axes in by_input.values())
+    return {"dynamic_shapes": (shapes,)}

@@ -81,7 +81,6 @@ class TorchSource(Source):
 
     def restore(self, task: Task) -> TorchModel:
         """Return the model as it was prepared, with the inputs that were saved then."""
-
         # All was fetched when it was prepared, and a hub may have a newer revision by now.
         os.environ["HF_HUB_OFFLINE"] = "1"
         request = Request(batch=task.batch, random_weights=task.random_weights, saved=task.inputs)
@@ -110,17 +109,21 @@ class TorchFile(PythonFile, TorchSource):
 
         from percore_workers.sources.torch_model import TorchModel
 
-        function, sizes = user_code.import_function(self.path, self.function), _typed_sizes(request)
+        function, sizes = (
+            user_code.import_function(self.path, self.function),
+            _explicit_sizes(request),
+        )
         if sizes:
             user_code.check_keywords(function, f"{self.function}(batch, ...)", sizes, 1)
-        made = function(request.batch or 1, **sizes)
-        whole = isinstance(made, (tuple, list)) and len(made) in (2, 3)
-        if not whole or not isinstance(made[0], torch.nn.Module):
+        result = function(request.batch or 1, **sizes)
+        is_tuple = isinstance(result, (tuple, list)) and len(result) in (2, 3)
+        if not is_tuple or not isinstance(result[0], torch.nn.Module):
             raise Refusal(
                 f"{self.function}(batch) must return (module, example_args) or "
                 "(module, example_args, example_kwargs), with a torch.nn.Module first"
             )
-        return TorchModel(made[0].eval(), as_args(made[1]), dict(made[2] or {}) if made[2:] else {})
+        module, args, kwargs = (*result, None)[:3]
+        return TorchModel(module.eval(), as_args(args), dict(kwargs or {}))
 
     def identify(self, request: Request) -> IdentifyReply:
         self.check_without_running()
@@ -133,30 +136,30 @@ class TorchFile(PythonFile, TorchSource):
 
         from percore_workers.sources import torch_model
 
-        model, own = self._with_batch_axis(request)
+        model, remaining = self._with_batch_axis(request)
         torch.save(model.module.state_dict(), os.path.join(folder, WEIGHTS))
         with open(os.path.join(folder, WEIGHTS + ".digest"), "w") as file:
             file.write(model.weights_digest(sampled=True))
-        facts = torch_model.prepare(model, own, folder)
-        if _typed_sizes(request):
+        reply = torch_model.prepare(model, remaining, folder)
+        if _explicit_sizes(request):
             # Its shapes can share one module only if the sizes change nothing but the tensors.
             weights = [tuple(weight.shape) for weight in model.module.state_dict().values()]
             rest = [weights, repr(model.module), model.arguments(lambda name, _: name)]
-            facts["details"].update(built_with_sizes=True, besides_tensors=repr(rest))
-        return {**facts, "batch": request.batch or 1} if own.batch != request.batch else facts
+            reply["details"].update(built_with_sizes=True, besides_tensors=repr(rest))
+        return {**reply, "batch": request.batch or 1} if remaining.batch != request.batch else reply
 
     def model_inputs(self, request: Request) -> ModelInputs:
         from percore_workers.sources import torch_model
 
         def settle(other: Request) -> SettledInputs:
-            model, own = self._with_batch_axis(other)
-            return torch_model.model_inputs(model, own).settle(own)
+            model, remaining = self._with_batch_axis(other)
+            return torch_model.model_inputs(model, remaining).settle(remaining)
 
         inputs = torch_model.model_inputs(*self._with_batch_axis(request))
-        return replace(inputs, settle=settle) if _typed_sizes(request) else inputs
+        return replace(inputs, settle=settle) if _explicit_sizes(request) else inputs
 
     def _with_batch_axis(self, request: Request) -> tuple[TorchModel, Request]:
-        """Return the model with its batch axis found, and what is left to ask of its inputs."""
+        """Build the model and find its batch axis. Return it, and the request still to apply."""
         model, batch = self.built(request), request.batch or 1
         shapes = {name: tensor.shape for name, tensor in model.tensors().items() if tensor.dim()}
         axes = [(name, 0) for name in list(shapes)[:1] if shapes[name][0] == batch]
@@ -169,7 +172,7 @@ class TorchFile(PythonFile, TorchSource):
                 if size != other
             ]
         model.batch_axis = axes[0] if axes else None
-        if _typed_sizes(request):
+        if _explicit_sizes(request):
             request = replace(request, sizes={})
         if axes and shapes[axes[0][0]][axes[0][1]] != batch:
             # An item is several rows, as when tokens are flattened.
@@ -188,7 +191,7 @@ class TorchFile(PythonFile, TorchSource):
         return model
 
 
-def _typed_sizes(request: Request) -> dict[str, int]:
+def _explicit_sizes(request: Request) -> dict[str, int]:
     """Return the sizes of a call if they are from `--sizes`, and not from real rows."""
     return {} if request.rows else request.sizes
 
@@ -248,26 +251,26 @@ class ScriptFile(ModelFile, TorchSource):
                 "or a pickled module, load it in a function, and give torch:FILE.py:FUNC"
             ) from error
         model = scripted_model(module.eval(), request)
-        for dimension in _typed_sizes(request):
+        for dimension in _explicit_sizes(request):
             torch_model.make_dynamic(model.inputs or [], dimension)
         return model
 
     def prepare(self, request: Request, folder: str) -> PrepareReply:
         from percore_workers.sources import torch_model
 
-        return torch_model.prepare(self.built(request), _after_building(request), folder)
+        return torch_model.prepare(self.built(request), _without_applied_shapes(request), folder)
 
     def model_inputs(self, request: Request) -> ModelInputs:
         inputs = super().model_inputs(request)
-        return replace(inputs, settle=lambda other: inputs.settle(_after_building(other)))
+        return replace(inputs, settle=lambda other: inputs.settle(_without_applied_shapes(other)))
 
 
-def _after_building(request: Request) -> Request:
-    """Return what is left to ask of a TorchScript model, whose inputs already have `--shape`.
+def _without_applied_shapes(request: Request) -> Request:
+    """Drop `--shape` from a request with `--sizes`, since `build` has already applied it.
 
     A scripted file needs whole shapes even with `--sizes`, which then takes over some of the axes.
     """
-    return replace(request, shapes={}) if _typed_sizes(request) else request
+    return replace(request, shapes={}) if _explicit_sizes(request) else request
 
 
 def load_scripted(path: str) -> Any:
@@ -289,7 +292,7 @@ def scripted_model(module: Any, request: Request) -> TorchModel:
 
     from percore_workers.inputs import feeds, rows
     from percore_workers.inputs.batch_axis import batch_axes, state_batch_axis
-    from percore_workers.inputs.declared import Input
+    from percore_workers.inputs.declared import Input, name_axis
     from percore_workers.sources.torch_model import TorchModel
 
     real = feeds.load(request.saved) if request.saved else rows.real_inputs(request)
@@ -317,12 +320,9 @@ def scripted_model(module: Any, request: Request) -> TorchModel:
     model = TorchModel(module, tuple(args), inputs=inputs, batch_guessed=True)
     state_batch_axis(inputs, request.batch_axis)
     for name, axis in batch_axes(inputs)[:1]:
-        model.batch = size = int(
-            next(declared for declared in inputs if declared.name == name).dims[axis] or 1
-        )
-        for declared in inputs:
-            if declared.dims[axis : axis + 1] == [size]:
-                declared.dims[axis] = "batch"
+        lead = next(declared for declared in inputs if declared.name == name)
+        model.batch = int(lead.dims[axis] or 1)
+        name_axis(inputs, axis, model.batch, "batch")
     return model
 
 
@@ -349,7 +349,7 @@ class LiveModule(ModelFile, TorchSource):
             module = module.save_to_buffer()
         torch.save((module, as_args(args), dict(kwargs)), path, pickle_module=cloudpickle)
         with open(path + ".path", "w") as file:
-            json.dump([os.path.abspath(entry) for entry in sys.path], file)
+            json.dump([os.path.abspath(folder) for folder in sys.path], file)
         return path
 
     def build(self, request: Request) -> TorchModel:
@@ -358,7 +358,7 @@ class LiveModule(ModelFile, TorchSource):
         from percore_workers.sources.torch_model import TorchModel
 
         with open(self.path + ".path") as file:
-            sys.path += [entry for entry in json.load(file) if not user_code.is_installed(entry)]
+            sys.path += [folder for folder in json.load(file) if not user_code.is_installed(folder)]
         module, args, kwargs = torch.load(self.path, "cpu", weights_only=False)
         if isinstance(module, bytes):
             module = torch.jit.load(io.BytesIO(module), map_location="cpu")

@@ -26,10 +26,8 @@ def mapped(value: Any, name: str, change: Callable[[str, Any], Any]) -> Any:
         items = [inner(index, part) for index, part in enumerate(value)]
         return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        fields = [field.name for field in dataclasses.fields(value) if field.init]
-        return dataclasses.replace(
-            value, **{key: inner(key, getattr(value, key)) for key in fields}
-        )
+        keys = [field.name for field in dataclasses.fields(value) if field.init]
+        return dataclasses.replace(value, **{key: inner(key, getattr(value, key)) for key in keys})
     return value
 
 
@@ -71,12 +69,8 @@ def argument_names(module: Any, count: int) -> list[str]:
         if isinstance(module, torch.jit.ScriptModule):
             names = [parameter.name for parameter in module.forward.schema.arguments[1:]]
         else:
-            declared = inspect.signature(module.forward).parameters.values()
-            names = [
-                parameter.name
-                for parameter in declared
-                if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD
-            ]
+            parameters = inspect.signature(module.forward).parameters.values()
+            names = [arg.name for arg in parameters if arg.kind <= arg.POSITIONAL_OR_KEYWORD]
     except (AttributeError, TypeError, ValueError):
         names = []
     return (names + [f"arg{index}" for index in range(len(names), count)])[:count]
@@ -111,3 +105,10 @@ def from_array(array: Any, like: Any) -> Any:
     if like.dim() == 4 and like.is_contiguous(memory_format=torch.channels_last):
         return tensor if like.is_contiguous() else tensor.to(memory_format=torch.channels_last)
     return tensor
+
+
+def cast_array(array: Any, like: Any) -> Any:
+    """Return a feed's array as a tensor with both the type and the memory format of `like`."""
+    holds_bfloat16 = like.is_floating_point() and array.dtype == np.uint16
+    template = torch.zeros(0, dtype=torch.bfloat16) if holds_bfloat16 else like
+    return from_array(array, template).to(like.dtype)

@@ -85,7 +85,7 @@ class LocateReply(TypedDict, total=False):
 
 class _ModelRequest(JobOptions):
     model: str
-    request: Fields  # This is a `sources.base.Request`: what the user asked of the inputs.
+    request: Fields  # This is a `inputs.request.Request`: what the user asked of the inputs.
 
 
 class VetRequest(_ModelRequest):
@@ -99,7 +99,7 @@ class VetReply(TypedDict):
 
 
 class IdentifyRequest(_ModelRequest):
-    """Asks for the digest of everything that a model is made of."""
+    """Asks for a hash of the model's files and weights."""
 
     job: Literal["identify"]
 
@@ -141,7 +141,7 @@ class RowsReply(TypedDict):
 
 
 class FeedsRequest(_ModelRequest):
-    """Asks for the inputs of all the calls that a worker will go round."""
+    """Asks for the inputs of all the calls that a worker will cycle through."""
 
     job: Literal["feeds"]
     dimensions: list[str]
@@ -247,7 +247,7 @@ class IsolationReply(TypedDict):
 
 
 class ServingRequest(ItemsRequest):
-    """Asks for all that a server must know of a model, and for requests to verify it with."""
+    """Asks which requests a model can serve, and for test requests to verify its server."""
 
     job: Literal["serving"]
     prepared: list[str]  # Each of these feeds gets an `example-N.npz` with none of the user's data.
@@ -327,14 +327,14 @@ class CheckAgainst(_ReferenceFile, total=False):
 
 
 class OtherShape(TypedDict):
-    """A model as it was prepared for another of its shapes than the largest."""
+    """A model as it was prepared for one of its smaller shapes."""
 
     task: Fields
     check: CheckAgainst | None
 
 
 class CallsSetup(TypedDict):
-    """The calls of a worker that does not simply repeat one."""
+    """The shapes and inputs of a worker whose calls differ from one another."""
 
     dimensions: list[str]
     shapes: list[list[int]]  # These are the padded sizes that a call can have, smallest first.
@@ -414,7 +414,7 @@ class MeasureRequest(_MeasureRequired, total=False):
     """Asks a child to load a model, warm up, and then wait for turns."""
 
     queue: str | None  # The file of the `Queue`. Only a worker that will `serve` needs one.
-    starts: list[float]  # Each stream begins this share of the way round its calls.
+    starts: list[float]  # Each stream begins at this fraction of its cycle of calls.
     # A worker may serve more models in turn. A request then needs so many calls of each of them.
     more: list[WorkerSetup]
     calls_per_request: list[float]
@@ -483,7 +483,7 @@ class ReadyReply(TypedDict):
     threads: int
     peak_bytes: int
     models: list[ModelReport]
-    outputs: Fields | None  # It comes from `checking.sampling`, if it was asked for.
+    outputs: Fields | None  # It comes from `checking.output_samples`, if it was asked for.
     parts: dict[str, float]  # It comes from `Runner.profile`.
 
 
@@ -566,7 +566,7 @@ class TurnsReport(TypedDict):
 
 
 class MeasureReply(TurnsReport):
-    """A worker's last report of itself."""
+    """A worker's final report of its CPU and memory use."""
 
     memory: dict[str, MemorySummary]  # The phases are `load` and `steady`.
 

@@ -139,11 +139,11 @@ class Runner:
         return "the backend does not return its outputs"
 
     def outputs_on(self, stream: int, feed: dict[str, Any]) -> dict[str, Any] | str:
-        """Do as `outputs` does, on a feed of another shape."""
+        """Make one call on a feed of another shape, and return its outputs or say why not."""
         return "the backend does not return its outputs for other shapes"
 
     def describe(self) -> dict[str, Any]:
-        """Return what is really in effect: `threads`, `precision`, `providers`, `kernels` etc.
+        """Return the effective settings: `threads`, `precision`, `providers`, `kernels` etc.
 
         `rounding` is the coarsest precision that any step may use, if that is not `precision`.
         `warnings` is a list of sentences to show beside the case's figures.

@@ -50,7 +50,7 @@ class CallBackend(Backend):
                 f"{name}(worker) returned {type(work).__name__}; "
                 "return the zero-argument function to time"
             )
-        counts_items = ITEMS not in task.sizes and ITEMS in _required(work)
+        counts_items = ITEMS not in task.sizes and ITEMS in _required_parameters(work)
         arguments = {**task.sizes, ITEMS: task.batch} if counts_items else task.sizes
         if task.sizes:
             check_keywords(work, f"the function that {name}(worker) returns", arguments)
@@ -59,10 +59,10 @@ class CallBackend(Backend):
         return runner
 
 
-def _required(function: Callable[..., object]) -> list[str]:
+def _required_parameters(function: Callable[..., object]) -> list[str]:
     """Return the names of a function's parameters that have no default."""
     try:
         parameters = inspect.signature(function).parameters
     except ValueError:  # It is built in, and does not describe itself.
         return []
-    return [name for name, own in parameters.items() if own.default is own.empty]
+    return [name for name, param in parameters.items() if param.default is param.empty]

@@ -16,7 +16,7 @@ def advice(backend: str) -> str:
 
 
 def describe(operators: list[str], task: Task, backend: str) -> dict[str, Any]:
-    """Return what a result says of the operators that ran on the CPU.
+    """Return the fields of `Runner.describe` that report operators which ran on the CPU.
 
     Raises Fallback if there are any, unless the user has allowed them.
     """

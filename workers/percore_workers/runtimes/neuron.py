@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import re
 import shlex
+from contextlib import suppress
 from functools import cached_property, partial
 from importlib import metadata
 from typing import Any, Callable
@@ -71,19 +72,24 @@ def _import_runtime() -> Any:
     return torch_neuronx
 
 
-def _traces() -> bool:
+def _has_xla_product() -> bool:
     """Return whether the installed product is the XLA one."""
     return hasattr(_import_runtime(), "trace")
 
 
-def _described(task: Task, traced: bool) -> dict[str, Any]:
-    """Return what is in effect, for either product."""
+def _is_pretraced(task: Task) -> bool:
+    """Return whether the model is a file that the user traced, and not one for percore to trace."""
+    return "types" in task.details
+
+
+def _effective_settings(task: Task, traced: bool) -> dict[str, Any]:
+    """Return the effective compiler flags and precision, for either product."""
     effective = {
         "providers": ["neuron"],
         "product": "trace" if traced else "native",
         "inherited_variables": os.environ.get(_INHERITED, "").split(),
     }
-    if "types" in task.details:  # Someone else compiled it, perhaps with auto-cast.
+    if _is_pretraced(task):  # Someone else compiled it, perhaps with auto-cast.
         return {**effective, "rounding": "bf16"}
     flags = neuron_flags.compiler_flags(task, traced)
     if not traced:
@@ -130,7 +136,7 @@ class TracedRunner(Runner):
     def _by_name(self, returned: Any) -> dict[str, Any]:
         from percore_workers.sources.torch_tree import results, to_array
 
-        if "types" in self._task.details:  # Someone else traced it, and it may return anything.
+        if _is_pretraced(self._task):  # Someone else traced it, and it may return anything.
             tensors = results(returned)
         else:
             tensors = dict(zip(self._output_names, returned))
@@ -138,12 +144,12 @@ class TracedRunner(Runner):
 
     def describe(self) -> dict[str, Any]:
         # percore's own traces are never partitioned.
-        on_cpu = neuron_traced.cpu_operators(self._module) if "types" in self._task.details else []
+        on_cpu = neuron_traced.cpu_operators(self._module) if _is_pretraced(self._task) else []
         return {
             "threads": self._task.threads,
             "copies_timed": True,
             "weights": "separate" if self._separate_weights else "inlined",
-            **_described(self._task, True),
+            **_effective_settings(self._task, True),
             **cpu_fallback.describe(on_cpu, self._task, "neuron"),
         }
 
@@ -155,7 +161,7 @@ class NativeRunner(CompiledRunner):
         on_cpu = sorted(map(str, _import_runtime().get_fallback_ops()))
         return {
             **super().describe(),
-            **_described(self.task, False),
+            **_effective_settings(self.task, False),
             **cpu_fallback.describe(on_cpu, self.task, "neuron"),
         }
 
@@ -174,7 +180,7 @@ class NeuronBackend(Torch):
 
     def validate(self, task: Task) -> None:
         neuron_flags.compiler_flags(task, traced=True)
-        if task.compiler_args and "types" in task.details:
+        if task.compiler_args and _is_pretraced(task):
             raise Refusal("the model is already traced, so --compiler-args cannot change it")
 
     def explain(self, log: str) -> str | None:
@@ -209,20 +215,18 @@ class NeuronBackend(Torch):
     def probe(self) -> dict[str, Any]:
         versions = {"torch-neuronx": str(getattr(_import_runtime(), "__version__", "unknown"))}
         for name in ("torch-neuronx", "neuronx-cc"):
-            try:
+            with suppress(metadata.PackageNotFoundError):  # A traced file needs no compiler.
                 versions[name] = metadata.version(name)
-            except metadata.PackageNotFoundError:
-                continue  # A file that is already traced needs no compiler.
         return {"versions": {**super().probe()["versions"], **versions}}
 
     def compile(self, task: Task) -> None:
-        if "types" in task.details:  # It is traced already.
+        if _is_pretraced(task):
             return
         import torch
 
         from percore_workers.sources.torch_tree import results, type_name
 
-        if not _traces():
+        if not _has_xla_product():
             trigger_compile(self._native(task), self.stopwatch)
             return
         model = self.model(task)
@@ -242,16 +246,15 @@ class NeuronBackend(Torch):
     def load(self, task: Task, worker: Worker) -> Runner:
         import torch
 
-        ready_made = "types" in task.details
-        if not _traces():
-            if ready_made:
+        if not _has_xla_product():
+            if _is_pretraced(task):
                 raise Refusal("a traced file needs torch-neuronx 2.9 or earlier; see --python")
             return self._native(task)
         if task.options["copies"] == "off":
             raise Refusal("a traced model's calls always copy; leave out neuron.copies=off")
         torch.set_num_threads(task.threads)
         feed = task.feed()
-        if ready_made:
+        if _is_pretraced(task):
             path, types = task.model, dict(zip(feed, task.details["types"]))
         else:
             path = os.path.join(task.artifact or "", _TRACED)

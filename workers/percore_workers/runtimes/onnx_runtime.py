@@ -107,10 +107,8 @@ class OnnxRunner(Runner):
         if os.path.exists(os.path.join(task.artifact or "", _WIDENED)):
             return "fp32"
         # The session lists its nodes before fusing Q/DQ ones, so only a final graph's will tell.
-        is_final = _graph_to_load(task) != _unoptimised(task) or task.options["optimize"] in (
-            "basic",
-            "off",
-        )
+        never_fuses = task.options["optimize"] in ("basic", "off")
+        is_final = never_fuses or _graph_to_load(task) != _unoptimised(task)
         if task.dtype in ("int8", "int4") and kernels and is_final and task.kind == "cpu":
             return task.dtype if any(map(_QUANTISED_KERNEL.search, kernels)) else "fp32"
         return task.dtype
@@ -149,10 +147,11 @@ class OnnxRuntime(Backend):
         return "any"
 
     def validate(self, task: Task) -> None:
-        own = task.details.get("dtype")
-        if own in ("int8", "int4") and task.converted and task.dtype not in self.conversions(own):
+        stored = task.details.get("dtype")
+        is_quantised = stored in ("int8", "int4")
+        if is_quantised and task.converted and task.dtype not in self.conversions(stored):
             raise Refusal(
-                f"--dtype {task.dtype}: the file is already quantised to {own}; "
+                f"--dtype {task.dtype}: the file is already quantised to {stored}; "
                 f"leave out --dtype, or for {task.dtype} give the float model"
             )
         if _provider(task) not in _PROVIDER_KINDS:
@@ -220,7 +219,6 @@ class OnnxRuntime(Backend):
         }
 
     def compile(self, task: Task) -> None:
-
         feed = task.feed()
         if task.converted:
             from percore_workers.runtimes.onnx_convert import convert
@@ -235,7 +233,6 @@ class OnnxRuntime(Backend):
             self._save_kernels(task, feed)
 
     def load(self, task: Task, worker: Worker) -> Runner:
-
         return OnnxRunner(self._session(task, _graph_to_load(task)), task.feed(), task)
 
     def _try_once(self, task: Task, feed: dict[str, Any]) -> None:

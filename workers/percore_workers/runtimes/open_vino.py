@@ -149,14 +149,14 @@ def _add_index_checks(model: Any) -> None:
                 rows = ops.gather(ops.shape_of(data), axis, np.int64(0))
                 flat = ops.convert(ops.reshape(indices, np.array([-1]), False), "i64")
                 beyond = ops.greater_equal(flat, rows), ops.less(flat, ops.negative(rows))
-                flags += [ops.reduce_logical_or(each, np.array([0])) for each in beyond]
+                flags += [ops.reduce_logical_or(flag, np.array([0])) for flag in beyond]
     if flags:
         output = reduce(ops.logical_or, flags).output(0)
         output.set_names({_BAD_INDEX})
         model.add_results([ops.result(output)])
 
 
-def _in_order(model: Any, feed: dict[str, Any]) -> list[Any]:
+def _arrays_in_port_order(model: Any, feed: dict[str, Any]) -> list[Any]:
     """Return an array for each input. One that is also an output may have lost its own name."""
     arrays = []
     for index, port in enumerate(model.inputs):
@@ -169,7 +169,9 @@ def _in_order(model: Any, feed: dict[str, Any]) -> list[Any]:
 
 def _tensors(compiled: Any, feed: dict[str, Any]) -> dict[int, Any]:
     tensor, tensors = _import_runtime().Tensor, {}
-    for index, (port, array) in enumerate(zip(compiled.inputs, _in_order(compiled, feed))):
+    for index, (port, array) in enumerate(
+        zip(compiled.inputs, _arrays_in_port_order(compiled, feed))
+    ):
         if port.element_type.get_type_name() == "bf16":
             tensors[index] = tensor(port.element_type, array.shape)
             tensors[index].data.view(array.dtype)[...] = array  # The feed holds its bits.
@@ -210,7 +212,6 @@ class OpenVino(Backend):
         return [dtype for dtype in self.dtypes if not _cpu_has(core, dtype)]
 
     def compile(self, task: Task) -> None:
-
         compiled = self._compile(_import_runtime().Core(), task.feed(), task)
         if task.converted and _precision(compiled) != task.dtype:
             raise Fallback(
@@ -232,7 +233,8 @@ class OpenVino(Backend):
             if task.details.get("checks_indices"):
                 _add_index_checks(model)
             if fixed:
-                model.reshape({i: list(a.shape) for i, a in enumerate(_in_order(model, feed))})
+                shapes = [list(array.shape) for array in _arrays_in_port_order(model, feed)]
+                model.reshape(dict(enumerate(shapes)))
             return core.compile_model(model, "CPU", _config(core, task))
 
         if task.dynamic_axes:
@@ -254,7 +256,6 @@ class OpenVino(Backend):
         return build(fixed=False)
 
     def load(self, task: Task, worker: Worker) -> Runner:
-
         core = _import_runtime().Core()
         with open(os.path.join(task.artifact or "", _BLOB), "rb") as file:
             compiled = core.import_model(file.read(), "CPU", _config(core, task))

@@ -51,7 +51,7 @@ def set_up(npu: Any, task: Task) -> None:
 
 
 def describe(npu: Any, task: Task, precision: str | None) -> dict[str, Any]:
-    """Return what is in effect for a model that asks for `precision`."""
+    """Return the NPU's effective settings, for a model that asks for `precision`."""
     effective: dict[str, Any] = {"jit_compile": task.options["jit_compile"] == "on"}
     if precision == "fp32" and _is_early_chip(npu):
         effective["precision"] = "fp16"

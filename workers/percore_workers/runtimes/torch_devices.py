@@ -50,7 +50,7 @@ class TorchDevice:
     def __init__(self, kind: str, streams: int) -> None:
         self.kind, self.api = kind, api_of(kind)
         self.name = kind if kind == "neuron" else f"{kind}:0"
-        self._own_streams = streams > 1 and kind != "neuron"
+        self._stream_per_thread = streams > 1 and kind != "neuron"
         if kind != "neuron" and (seen := self.api.device_count()) != 1:
             raise Refusal(
                 f"torch sees {seen} {kind} devices, and this worker was given exactly one"
@@ -62,7 +62,7 @@ class TorchDevice:
             self.api.set_device(0)
         wait: Callable[[], object] = self.api.synchronize  # A model may use side streams.
         wait()  # The weights were copied on another stream.
-        if self._own_streams:
+        if self._stream_per_thread:
             stream = self.api.Stream()
             self.api.set_stream(stream)
             wait = stream.synchronize

@@ -33,10 +33,9 @@ class TorchRunner(Runner):
 
     def __init__(self, model: TorchModel, task: Task) -> None:
         self.model, self.task = model, task
-        self.device = (
-            None if task.kind == "cpu" else torch_devices.TorchDevice(task.kind, task.streams)
-        )
-        if self.device:
+        self.device: torch_devices.TorchDevice | None = None
+        if task.kind != "cpu":
+            self.device = torch_devices.TorchDevice(task.kind, task.streams)
             if task.kind == "npu":
                 torch_ascend.set_up(self.device.api, task)
             model.module.to(self.device.name)
@@ -80,13 +79,14 @@ class TorchRunner(Runner):
     def describe(self) -> dict[str, Any]:
         import torch
 
-        # If the model's own type is not that of its weights, autocast inside it sets the type.
-        own = self.task.details["dtype"]
         # cuDNN's convolutions use TF32 by default. A relaxed matmul setting allows bfloat16.
         rounding = {"cuda": "tf32", "npu": "fp16"}.get(self.task.kind)
         if torch.get_float32_matmul_precision() != "highest":
             rounding = "bf16"
-        precision = own if own != self.task.details.get("weights") else self.task.dtype
+        # If the model's own type is not that of its weights, autocast inside it sets the type.
+        model_dtype = self.task.details["dtype"]
+        autocasts = model_dtype != self.task.details.get("weights")
+        precision = model_dtype if autocasts else self.task.dtype
         effective = {
             "threads": torch.get_num_threads(),
             "precision": precision,

@@ -19,7 +19,10 @@ from percore_workers.runtimes.base import (
 )
 
 PLAN = "model.engine"
-_PLAN_ENDINGS = (".engine", ".plan", ".trt")
+
+
+def _is_prebuilt(task: Task) -> bool:
+    return task.source.lower().endswith((".engine", ".plan", ".trt"))
 
 
 class TensorRt(Backend):
@@ -57,11 +60,10 @@ class TensorRt(Backend):
     def shape_support(self, task: Task, padded: bool, versions: dict[str, str]) -> ShapeSupport:
         # A DLA takes only static shapes, and INT8 is calibrated for one shape.
         calibrated = task.dtype == "int8" and task.converted
-        is_built = task.source.lower().endswith(_PLAN_ENDINGS)
-        return "each" if task.kind == "dla" or calibrated or is_built else "listed"
+        return "each" if task.kind == "dla" or calibrated or _is_prebuilt(task) else "listed"
 
     def loads_model_file(self, task: Task) -> bool:
-        return task.source.lower().endswith(_PLAN_ENDINGS)
+        return _is_prebuilt(task)
 
     def why_not_served(self, task: Task) -> str | None:
         if task.dtype == "int8" and task.converted and not task.real_inputs:
@@ -73,13 +75,11 @@ class TensorRt(Backend):
     def for_triton(self, task: Task) -> TritonModel | None:
         if task.options["io"] == "native" or task.sizes:
             return None
-        plan = (
-            task.model if self.loads_model_file(task) else os.path.join(task.artifact or "", PLAN)
-        )
+        plan = task.model if _is_prebuilt(task) else os.path.join(task.artifact or "", PLAN)
         return TritonModel("tensorrt", plan, "model.plan", batches=False)
 
     def validate(self, task: Task) -> None:
-        if not task.source.lower().endswith(_PLAN_ENDINGS):
+        if not _is_prebuilt(task):
             if task.details["dtype"] == "int8" and task.converted:
                 raise Refusal(
                     f"its Q/DQ nodes make it int8; for {task.dtype}, give the float model"

@@ -49,11 +49,9 @@ class TensorLayout:
         return [-(-n // self.components) if i == self.axis else n for i, n in enumerate(self.shape)]
 
     def _lane(self, lane: int) -> tuple[Any, ...]:
-        return (
-            (*[slice(None)] * self.axis, slice(lane, None, self.components))
-            if self.axis >= 0
-            else (...,)
-        )
+        if self.axis < 0:
+            return (...,)
+        return (*[slice(None)] * self.axis, slice(lane, None, self.components))
 
     def _view(self, buffer: Any, lane: int, shape: tuple[int, ...]) -> Any:
         steps = [stride * self.components * buffer.itemsize for stride in self.strides]

@@ -158,8 +158,15 @@ class _Execution:
         self.copy_in()
         stream.synchronize()
 
+    @property
+    def buffers(self) -> list[_Buffer]:
+        return [*self.inputs.values(), *self.outputs.values()]
+
+    def fits(self, feed: dict[str, Any]) -> bool:
+        return all(feed[name].shape == buffer.layout.shape for name, buffer in self.inputs.items())
+
     def staged(self, feed: dict[str, Any]) -> list[Any]:
-        """Return other inputs in page-locked memory, in the order and layouts of its own."""
+        """Copy a feed into page-locked arrays, in the order and layouts of the input buffers."""
         arrays = []
         for name, buffer in self.inputs.items():
             arrays.append(cuda.pagelocked_empty(buffer.layout.elements, buffer.host.dtype))
@@ -197,11 +204,7 @@ class _InFlight:
         ]
 
     def execution_for(self, feed: dict[str, Any]) -> _Execution:
-        return next(
-            execution
-            for execution in self.executions
-            if all(feed[name].shape == own.layout.shape for name, own in execution.inputs.items())
-        )
+        return next(execution for execution in self.executions if execution.fits(feed))
 
     def wait(self) -> None:
         if self._done:
@@ -252,8 +255,7 @@ class EngineRunner(Runner):
         scratch = getattr(self._engine, "device_memory_size_v2", None)
         for execution in in_flight.executions:
             self.held_bytes += self._engine.device_memory_size if scratch is None else scratch
-            buffers = [*execution.inputs.values(), *execution.outputs.values()]
-            self.held_bytes += sum(buffer.host.nbytes for buffer in buffers)
+            self.held_bytes += sum(buffer.host.nbytes for buffer in execution.buffers)
         execution = in_flight.executions[0]
         return execution.with_copies if self._task.options["copies"] == "on" else execution.execute
 
@@ -277,8 +279,7 @@ class EngineRunner(Runner):
         in_flight.wait()
         if self._timing_only:
             return "INT8 for timing only, with made-up scales"
-        buffers = [*execution.inputs.values(), *execution.outputs.values()]
-        has_int8 = any(buffer.type == "int8" for buffer in buffers)
+        has_int8 = any(buffer.type == "int8" for buffer in execution.buffers)
         if has_int8 and self._task.dtype == "int8" and self._task.options["io"] == "native":
             return "native INT8 inputs and outputs are in the engine's own scales"
         return {name: buffer.values() for name, buffer in execution.outputs.items()}

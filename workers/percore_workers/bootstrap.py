@@ -26,7 +26,7 @@ def import_by_location(location: str) -> None:
 if __name__ == "__main__":
     here = os.path.dirname(os.path.realpath(__file__))
     # Left on the path, our `inputs` or `models` would shadow a user's module of that name.
-    sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != here]
+    sys.path[:] = [folder for folder in sys.path if os.path.realpath(folder) != here]
     import_by_location(here)
 
     from percore_workers.process.child import main

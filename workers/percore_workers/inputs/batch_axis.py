@@ -64,9 +64,10 @@ def evident_batch_axes(inputs: list[Input]) -> list[Axis]:
     tensors = [declared for declared in inputs if declared.container == "tensor" and declared.dims]
     dims = {(tensor.name, axis): dim for tensor in tensors for axis, dim in enumerate(tensor.dims)}
     if any(declared.stated_axes is not None for declared in inputs):
-        stated = [(tensor.name, axis) for tensor in tensors for axis in tensor.stated_axes or ()]
-        names = {dims[axis] for axis in stated if isinstance(dims[axis], str)}
-        return list(dict.fromkeys(stated + [axis for axis, dim in dims.items() if dim in names]))
+        stated = [(tensor, axis) for tensor in tensors for axis in tensor.stated_axes or ()]
+        names = {tensor.dims[axis] for tensor, axis in stated if isinstance(tensor.dims[axis], str)}
+        same = [axis for axis, dim in dims.items() if dim in names]
+        return list(dict.fromkeys([(tensor.name, axis) for tensor, axis in stated] + same))
     named = [axis for axis, dim in dims.items() if name_matches(BATCH, dim)]
     inner = {dim for declared in tensors for dim in declared.dims[1:] if isinstance(dim, str)}
     guessed = []

@@ -122,8 +122,8 @@ class TorchFile(PythonFile, TorchSource):
                 f"{self.function}(batch) must return (module, example_args) or "
                 "(module, example_args, example_kwargs), with a torch.nn.Module first"
             )
-        module, args, kwargs = (*result, None)[:3]
-        return TorchModel(module.eval(), as_args(args), dict(kwargs or {}))
+        kwargs = dict(result[2] or {}) if len(result) == 3 else {}
+        return TorchModel(result[0].eval(), as_args(result[1]), kwargs)
 
     def identify(self, request: Request) -> IdentifyReply:
         self.check_without_running()

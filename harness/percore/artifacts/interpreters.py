@@ -7,7 +7,7 @@ import shutil
 import sys
 from dataclasses import dataclass, field
 
-from percore.cases.backends import Registered
+from percore.cases.specs import Registered
 from percore.errors import UsageError
 from percore.host.jobs import Job, Jobs
 from percore.host.process import ChildFailed

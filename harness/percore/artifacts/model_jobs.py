@@ -16,8 +16,7 @@ from percore.artifacts.cache import Cache, code_digest, digest, file_digest
 from percore.artifacts.interpreters import Probed
 from percore.artifacts.prepared import Identity, PreparedModel, PreparedPart
 from percore.cases import backends, expansion
-from percore.cases.backends import Registered
-from percore.cases.specs import PartSpec
+from percore.cases.specs import PartSpec, Registered
 from percore.errors import UsageError
 from percore.host.jobs import Job, Jobs, Reply
 from percore.host.process import ChildFailed

@@ -5,12 +5,23 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from percore.cases.backends import Registered
 from percore.host.places import Place, Placement
 from percore.results.sizes import Sizes
 from percore.settings.table import Settings
 from percore.sizes.batching import ARRIVAL
+from percore_workers.runtimes.base import Backend
 from percore_workers.sources.base import Source
+
+
+@dataclass(frozen=True)
+class Registered:
+    """A backend, with the name and the address that it is registered under."""
+
+    name: str
+    address: str  # module:Class
+    about: Backend  # For its attributes. Only children call its methods.
+    plugin: str | None  # Where its package lies, for an interpreter that has not installed it.
+    families: tuple[str, ...]  # The device families that it can use, the default one first.
 
 
 @dataclass(frozen=True)

@@ -3,33 +3,20 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from percore import text
 from percore.devices.family import CoreRequest, Family
-from percore.devices.registry import families_of
+from percore.devices.family import Discovery as Discovery
 from percore.errors import UsageError
 from percore.host import sysfs
 from percore.host.cpu import Topology
 from percore.host.places import MOST_WORKERS, Device, Place, Placement, family_of
 from percore.results.models import Case
-
-if TYPE_CHECKING:
-    from percore_workers.runtimes.base import Backend
+from percore_workers.runtimes.base import Backend
 
 # A device's worker does little arithmetic, and a pool the size of the host only slows it.
 _MOST_THREADS = 4
-
-
-@dataclass(frozen=True)
-class Discovery:
-    """The cores of one family that are within reach."""
-
-    devices: list[Device]
-    whole: bool = True  # None of the instance's cores is out of reach.
-    core_sizes: tuple[int, ...] = ()  # Those of the family's that this machine offers.
-    instance_type: str | None = None  # If the vendor's tool knows it.
 
 
 class Accelerator(Family):
@@ -60,7 +47,7 @@ class Accelerator(Family):
         if self.core_sizes:
             sizes = [*(request.settings.lnc or request.inventory.find(self.name).core_sizes)]
         return [
-            _on_devices(request, lnc, copies)
+            _on_devices(request, lnc, copies, self.needs_spare_cpu)
             for lnc in sizes
             for copies in request.settings.per_core
         ]
@@ -103,7 +90,9 @@ def idle_cores(case: Case) -> list[str]:
     ]
 
 
-def _on_devices(request: CoreRequest, lnc: int | None, copies: int) -> Placement:
+def _on_devices(
+    request: CoreRequest, lnc: int | None, copies: int, needs_spare_cpu: bool
+) -> Placement:
     chosen, whole = [], True
     for family, numbers in request.cores.items():
         discovery = request.inventory.find(family, request.backend, lnc)
@@ -128,7 +117,8 @@ def _on_devices(request: CoreRequest, lnc: int | None, copies: int) -> Placement
     if copies > 1:
         layout += f"*{copies}"
     caveats = dict.fromkeys(device.caveat for device in chosen if device.caveat)
-    return Placement(layout, places, whole, lnc, [*caveats, *_shortage_of_cpus(places)])
+    warnings = [*caveats, *_shortage_of_cpus(places, needs_spare_cpu)]
+    return Placement(layout, places, whole, lnc, warnings)
 
 
 def _places(devices: list[Device], topology: Topology) -> list[Place]:
@@ -167,12 +157,10 @@ def _host_cpus(devices: list[Device], topology: Topology) -> list[list[int]]:
     return shares
 
 
-def _shortage_of_cpus(places: list[Place]) -> list[str]:
+def _shortage_of_cpus(places: list[Place], needs_spare_cpu: bool) -> list[str]:
     cpus = {number for place in places for number in place.cpus}
     if len(cpus) < len(places):
         return [f"{len(places)} workers shared {len(cpus)} host CPUs, which may limit them."]
-    [family] = families_of([places[0].core])
-    assert isinstance(family, Accelerator)
-    if family.needs_spare_cpu and any(len(place.cpus) < 2 for place in places):
+    if needs_spare_cpu and any(len(place.cpus) < 2 for place in places):
         return ["Some workers had one host CPU, which the runtime's own threads also need."]
     return []

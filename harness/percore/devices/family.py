@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
     from functools import partial
@@ -16,13 +16,29 @@ if TYPE_CHECKING:
     from percore.analysis.findings.evidence import Evidence
     from percore.artifacts.prepared import PreparedPart
     from percore.cases.specs import PartSpec
-    from percore.devices.inventory import Inventory
     from percore.host.cpu import Topology
     from percore.host.outcome import Outcome
     from percore.host.places import Device, Place, Placement
     from percore.results.models import Case, Finding, Part
     from percore.settings.table import Settings
     from percore_workers.runtimes.base import Backend
+
+
+@dataclass(frozen=True)
+class Discovery:
+    """The cores of one family that are within reach."""
+
+    devices: list[Device]
+    whole: bool = True  # None of the instance's cores is out of reach.
+    core_sizes: tuple[int, ...] = ()  # Those of the family's that this machine offers.
+    instance_type: str | None = None  # If the vendor's tool knows it.
+
+
+class CoreFinder(Protocol):
+    """The part of `Inventory` that a family may use."""
+
+    def find(self, name: str, backend: str = "", lnc: int | None = None) -> Discovery:
+        """Return the cores of a family that a backend can use, or raise UsageError."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +49,7 @@ class CoreRequest:
     backend: str
     settings: Settings
     topology: Topology
-    inventory: Inventory
+    inventory: CoreFinder
 
 
 @dataclass(frozen=True)

@@ -3,26 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from percore.devices.accelerator import Accelerator, Discovery
+from percore.cases.specs import PartSpec
+from percore.devices.accelerator import Discovery
 from percore.devices.cuda import discovery, findings, jetson, tensorrt
 from percore.devices.cuda.nvml import Nvml
 from percore.devices.family import ContainerNeeds, Experiment
 from percore.host import sysfs
 from percore.host.cpu import Topology
-from percore.host.outcome import Outcome
 from percore.host.places import Device, Place
 from percore.results.models import Case
 
-if TYPE_CHECKING:
-    from percore.artifacts.prepared import PreparedPart
-    from percore.cases.specs import PartSpec
 
-
-class Cuda(Accelerator):
+class Cuda(tensorrt.NvidiaAccelerator):
     """GPUs and MIG slices. It also speaks for the Jetson board that a GPU may be part of."""
 
     name = "cuda"
@@ -64,22 +59,9 @@ class Cuda(Accelerator):
     def experiments(self, spec: PartSpec) -> Iterator[Experiment]:
         yield from tensorrt.with_option(spec, "without copies", "copies", "off")
         if len({place.core for place in spec.placement.places}) == 1:
-            yield from as_threads(spec, {})
+            yield from tensorrt.as_threads(spec, {})
 
     def report_notes(self, case: Case) -> list[str]:
         if case.dtype == "fp32" and (operators := case.effective.get("tf32")):
             return [f"TF32 for {operators}, if the GPU has it."]
         return []
-
-    def vendor_checks(self, part: PreparedPart, place: Place, rate: float) -> dict[str, Outcome]:
-        return tensorrt.against_trtexec(part, place, rate)
-
-
-def as_threads(spec: PartSpec, details: dict[str, Any]) -> Iterator[Experiment]:
-    """Yield the experiment that makes a case's processes the threads of one CUDA context."""
-    places = spec.placement.places
-    if len(places) > 1 and spec.streams == 1:
-        merged = replace(places[0], cpus=sorted({cpu for place in places for cpu in place.cpus}))
-        yield Experiment(
-            "as threads in one context", [merged], streams=len(places), details=details
-        )

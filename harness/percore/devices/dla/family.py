@@ -4,29 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from percore import text
-from percore.devices.accelerator import Accelerator, Discovery
+from percore.cases.specs import PartSpec
+from percore.devices.accelerator import Discovery
 from percore.devices.cuda import jetson, tensorrt
-from percore.devices.cuda.family import as_threads
 from percore.devices.dla import findings
 from percore.devices.dla.power import DlaPower
 from percore.devices.family import ContainerNeeds, Experiment
 from percore.errors import UsageError
 from percore.host import description, sysfs
-from percore.host.outcome import Outcome
 from percore.host.places import Device, Place, family_of, index_of
 from percore.results.models import Case, Part
-
-if TYPE_CHECKING:
-    from percore.artifacts.prepared import PreparedPart
-    from percore.cases.specs import PartSpec
 
 _LAYER_COLUMNS = {"DLA layers": "dla", "reformats": "reformat", "GPU layers": "gpu"}
 
 
-class Dla(Accelerator):
+class Dla(tensorrt.NvidiaAccelerator):
     """DLAs. No variable pins a worker to one: the runtime is told which to load an engine on."""
 
     name = "dla"
@@ -99,7 +94,9 @@ class Dla(Accelerator):
             yield from tensorrt.with_option(spec, "with native formats", "io", "native")
             yield from tensorrt.with_option(spec, "without fallback", "gpu_fallback", "off")
         if spec.backend.name == "tensorrt" and all(place.family == "dla" for place in places):
-            yield from as_threads(spec, {"dla_cores": [index_of(place.core) for place in places]})
+            yield from tensorrt.as_threads(
+                spec, {"dla_cores": [index_of(place.core) for place in places]}
+            )
 
     def collision(self, hurt: Part, other: Part) -> tuple[str, str, str] | None:
         return findings.on_the_gpu_too(hurt, other) or findings.on_the_gpu_too(other, hurt)
@@ -115,6 +112,3 @@ class Dla(Accelerator):
             heading: " + ".join(str(layers.get(kind, "?")) for layers in engines)
             for heading, kind in _LAYER_COLUMNS.items()
         }
-
-    def vendor_checks(self, part: PreparedPart, place: Place, rate: float) -> dict[str, Outcome]:
-        return tensorrt.against_trtexec(part, place, rate)

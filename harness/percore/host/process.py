@@ -17,6 +17,7 @@ from typing import Any
 import percore_workers
 from percore import text
 from percore.errors import UsageError
+from percore.host.tools import tool_environment
 from percore_workers.messages import AnyRequest, JobRequest
 
 _BOOTSTRAP = Path(percore_workers.__file__).with_name("bootstrap.py")
@@ -113,8 +114,7 @@ class Child:
         if len(self._unread) > FLOOD_BYTES // 16:
             self.fail("it flooded its output")
         if not data:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self._reaper.wait(1)
+            self._wait(time.monotonic() + 1)
             self.fail(_how_it_ended(self._reaper.returncode))
 
     def inspect(self) -> None:
@@ -221,14 +221,9 @@ def usual_variables(threads: int) -> dict[str, str]:
 
 
 def _environment(python: str, threads: int, changes: Mapping[str, str | None]) -> dict[str, str]:
-    variables = {
-        **os.environ,
-        # A vendor's compiler lies beside its interpreter.
-        "PATH": os.pathsep.join([os.path.dirname(python), os.environ.get("PATH", os.defpath)]),
-        **usual_variables(threads),
-        **changes,
-    }
-    return {name: value for name, value in variables.items() if value is not None}
+    # A vendor's compiler lies beside its interpreter.
+    path = os.pathsep.join([os.path.dirname(python), os.environ.get("PATH", os.defpath)])
+    return tool_environment({"PATH": path, **usual_variables(threads), **changes})
 
 
 def _how_it_ended(code: int | None) -> str:

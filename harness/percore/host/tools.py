@@ -39,13 +39,16 @@ def run_tool(
             errors="replace",
             timeout=30,
         )
-        output.status, output.stdout, output.stderr = (
-            answer.returncode,
-            answer.stdout,
-            answer.stderr,
-        )
+        output.status = answer.returncode
+        output.stdout, output.stderr = answer.stdout, answer.stderr
     except (OSError, subprocess.TimeoutExpired) as error:
         answer, output.stderr = None, str(error)
     if raw := capture.current():
         raw.note_tool(output)
     return answer
+
+
+def tool_stdout(command: Sequence[str], folders: Sequence[str] = ()) -> str:
+    """Return what a vendor's tool prints, or "" if it is absent or does not answer."""
+    answer = run_tool(command, folders)
+    return answer.stdout if answer else ""

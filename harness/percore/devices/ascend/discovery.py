@@ -12,7 +12,7 @@ from percore.errors import UsageError
 from percore.host import sysfs
 from percore.host.places import Device
 from percore.host.sysfs import parse_ranges, read
-from percore.host.tools import run_tool
+from percore.host.tools import tool_stdout
 
 TOOLS = ["/usr/local/sbin", "/usr/local/bin", "/usr/local/Ascend/driver/tools"]
 VISIBLE = "ASCEND_RT_VISIBLE_DEVICES"
@@ -58,8 +58,7 @@ def parse_topology(text: str) -> dict[int, tuple[int, ...]]:
 
 def chips() -> list[AscendChip]:
     """Return the chips that `npu-smi` lists, or none if it does not answer."""
-    answer = run_tool(["npu-smi", "info", "-m"], TOOLS)
-    return parse_map(answer.stdout) if answer else []
+    return parse_map(tool_stdout(["npu-smi", "info", "-m"], TOOLS))
 
 
 def npus(counted: int | None) -> Discovery:
@@ -68,8 +67,7 @@ def npus(counted: int | None) -> Discovery:
     `counted` is what the runtime sees, for where npu-smi lists none.
     """
     listed = chips() or [AscendChip(i, 0, i, "NPU") for i in range(counted or 0)]
-    topology = run_tool(["npu-smi", "info", "-t", "topo"], TOOLS)
-    near = parse_topology(topology.stdout) if topology else {}
+    near = parse_topology(tool_stdout(["npu-smi", "info", "-t", "topo"], TOOLS))
     visible = listed
     if (inherited := os.environ.get(VISIBLE)) is not None:
         # torch_npu stops reading at any other character, so 0-3 means 0.

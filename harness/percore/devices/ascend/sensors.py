@@ -6,7 +6,7 @@ import re
 
 from percore.devices.ascend import discovery
 from percore.host.sensor import Readings, Sensor
-from percore.host.tools import run_tool
+from percore.host.tools import tool_stdout
 
 _NPU_FIELDS = {
     "load": (r"Aicore Usage Rate\(%\)", 100),
@@ -46,8 +46,8 @@ class NpuSmi(Sensor):
         if not self._cards:
             return {}
         self._cards.append(card := self._cards.pop(0))
-        answer = run_tool(["npu-smi", "info", "-t", "common", "-i", str(card)], discovery.TOOLS)
-        readings = parse_npu_common(answer.stdout if answer else "")
+        command = ["npu-smi", "info", "-t", "common", "-i", str(card)]
+        readings = parse_npu_common(tool_stdout(command, discovery.TOOLS))
         return {
             f"npu:{chip.logical}.{name}": value
             for chip in self._chips

@@ -12,7 +12,7 @@ from percore.errors import UsageError
 from percore.host import description, sysfs
 from percore.host.places import Device
 from percore.host.sysfs import parse_ranges, read
-from percore.host.tools import run_tool
+from percore.host.tools import tool_stdout
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 MPS_SHARE = "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"
@@ -60,8 +60,7 @@ def gpus(counted: int | None) -> Discovery:
 
     `counted` is what the runtime sees, for where nvidia-smi is absent, as on older Jetsons.
     """
-    answer = run_tool(["nvidia-smi", "-L"])
-    listed = parse(answer.stdout) if answer else []
+    listed = parse(tool_stdout(["nvidia-smi", "-L"]))
     inherited = os.environ.get(VISIBLE)
     # A Jetson's UUID is not one that CUDA takes.
     if not listed or not listed[0].uuid.startswith(("GPU-", "MIG-")):
@@ -121,9 +120,9 @@ def _visible(listed: list[Listed], text: str) -> list[Listed]:
 
 
 def _near_cpus() -> dict[int, tuple[int, ...]]:
-    answer = run_tool(["nvidia-smi", "--query-gpu=index,pci.bus_id", "--format=csv,noheader"])
+    table = tool_stdout(["nvidia-smi", "--query-gpu=index,pci.bus_id", "--format=csv,noheader"])
     near = {}
-    for index, address in re.findall(r"(\d+), \w{4}(\w{4}:\S+)", answer.stdout if answer else ""):
+    for index, address in re.findall(r"(\d+), \w{4}(\w{4}:\S+)", table):
         path = sysfs.ROOT / "sys/bus/pci/devices" / address.lower() / "local_cpulist"
         near[int(index)] = tuple(parse_ranges(read(path)))
     return near

@@ -9,7 +9,7 @@ from percore.host import sysfs
 from percore.host.monitor_lines import Lines
 from percore.host.sensor import Readings, Sensor, known
 from percore.host.sysfs import find, read, read_int
-from percore.host.tools import run_tool
+from percore.host.tools import tool_stdout
 
 _WHOLE_BOARD = ("VDD_IN", "VIN", "POM_5V_IN")
 
@@ -27,8 +27,7 @@ def is_jetson(root: Path) -> bool:
 
 def power_mode() -> str | None:
     """Return the name of the board's power mode, or None if `nvpmodel` does not say."""
-    answer = run_tool(["nvpmodel", "-q"], ["/usr/sbin"])
-    match = re.search(r"NV Power Mode: *(\S+)", answer.stdout if answer else "")
+    match = re.search(r"NV Power Mode: *(\S+)", tool_stdout(["nvpmodel", "-q"], ["/usr/sbin"]))
     return match[1] if match else None
 
 

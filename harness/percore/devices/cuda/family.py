@@ -11,7 +11,6 @@ from percore.devices.accelerator import Discovery
 from percore.devices.cuda import discovery, findings, jetson, tensorrt
 from percore.devices.cuda.nvml import Nvml
 from percore.devices.family import ContainerNeeds, Experiment
-from percore.host import sysfs
 from percore.host.cpu import Topology
 from percore.host.places import Device, Place
 from percore.results.models import Case
@@ -43,8 +42,8 @@ class Cuda(tensorrt.NvidiaAccelerator):
         return discovery.gpus(counted)
 
     def sensors(self, cpus: list[int], devices: Sequence[Device | Place]) -> list[partial[Any]]:
-        if jetson.is_jetson(sysfs.ROOT):
-            return [partial(jetson.Jetson, sysfs.ROOT)]
+        if jetson.is_jetson():
+            return [partial(jetson.Jetson)]
         uuids = {gpu.core: gpu.occupies[0] for gpu in devices if gpu.occupies}
         return [partial(Nvml, uuids)] if devices else []
 

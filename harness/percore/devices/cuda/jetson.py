@@ -20,9 +20,9 @@ def dla_folders() -> dict[str, Path]:
     return {f"dla:{path.name[-1]}": path for path in paths}
 
 
-def is_jetson(root: Path) -> bool:
+def is_jetson() -> bool:
     """Return whether this machine is a Jetson board."""
-    return bool(find(root, "etc/nv_tegra_release") or dla_folders())
+    return bool(find(sysfs.ROOT, "etc/nv_tegra_release") or dla_folders())
 
 
 def power_mode() -> str | None:
@@ -63,10 +63,9 @@ def parse_tegrastats(line: str) -> Readings:
 class Jetson(Sensor):
     """Reads a board's loads, clocks, power and overcurrent events."""
 
-    def __init__(self, root: Path) -> None:
-        self._root = root
+    def __init__(self) -> None:
         self._tegrastats = Lines(["tegrastats", "--interval", "500"], ["/usr/bin"])
-        monitors = find(root / "sys/class/hwmon", "hwmon*")
+        monitors = find(sysfs.ROOT / "sys/class/hwmon", "hwmon*")
         overcurrent = [monitor for monitor in monitors if read(monitor / "name") == "soctherm_oc"]
         self._events = [path for monitor in overcurrent for path in find(monitor, "oc*_event_cnt")]
 
@@ -83,7 +82,7 @@ class Jetson(Sensor):
             if re.fullmatch(r"\d+\.\d+", percent := read(self._utilisation(core)) or ""):
                 loads[f"{core}.load"] = float(percent) / 100
         for name in ("sys/devices/platform/gpu.0/load", "sys/devices/gpu.0/load"):
-            if (tenths := read_int(self._root / name)) is not None:
+            if (tenths := read_int(sysfs.ROOT / name)) is not None:
                 loads["cuda:0.load"] = tenths / 1000
         return parse_tegrastats(self._tegrastats.newest() or "") | loads
 
@@ -95,4 +94,4 @@ class Jetson(Sensor):
         self._tegrastats.close()
 
     def _utilisation(self, core: str) -> Path:
-        return self._root / f"sys/kernel/debug/nvdla{core[-1]}/firmware/utilization_rate"
+        return sysfs.ROOT / f"sys/kernel/debug/nvdla{core[-1]}/firmware/utilization_rate"

@@ -66,7 +66,7 @@ class Dla(tensorrt.NvidiaAccelerator):
         )
 
     def sensors(self, cpus: list[int], devices: Sequence[Device | Place]) -> list[partial[Any]]:
-        return [partial(DlaPower)] if jetson.is_jetson(sysfs.ROOT) else []
+        return [partial(DlaPower)] if jetson.is_jetson() else []
 
     def misplacement(
         self, case: Case, worked: list[dict[str, bool]], effective: Mapping[str, Any]

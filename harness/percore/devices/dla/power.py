@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from percore.devices.cuda import jetson
 from percore.host.sensor import Readings, Sensor
@@ -49,12 +48,10 @@ class DlaPower(Sensor):
         return worked
 
     def _states(self) -> dict[str, _State]:
-        states = {core: _read_state(folder) for core, folder in self._folders.items()}
-        return {core: state for core, state in states.items() if state}
-
-
-def _read_state(folder: Path) -> _State | None:
-    status = read(folder / "power/runtime_status")
-    if status not in ("active", "resuming", "suspending", "suspended"):
-        return None
-    return _State(status != "suspended", read_int(folder / "power/runtime_active_time"))
+        states = {}
+        for core, folder in self._folders.items():
+            status = read(folder / "power/runtime_status")
+            if status in ("active", "resuming", "suspending", "suspended"):
+                active_ms = read_int(folder / "power/runtime_active_time")
+                states[core] = _State(status != "suspended", active_ms)
+        return states

@@ -11,7 +11,7 @@ from typing import Any
 from percore.devices.accelerator import Discovery
 from percore.errors import UsageError
 from percore.host import description, sysfs
-from percore.host.places import Device, Place
+from percore.host.places import Device
 from percore.host.sysfs import parse_ranges
 from percore.host.tools import run_tool
 
@@ -80,11 +80,6 @@ def tool_variables(lnc: int) -> dict[str, str | None]:
     return {**_CONFLICTING, LNC: str(lnc), VISIBLE: None}
 
 
-def lnc_of(place: Place) -> int:
-    """Return the LNC that the worker on a Neuron core runs at."""
-    return int(place.environment[LNC] or 1)
-
-
 def ask(lnc: int) -> Listing:
     """Run `neuron-ls` at that LNC and return its listing, or raise UsageError."""
     said = ""
@@ -119,11 +114,11 @@ def cores(listing: Listing, lnc: int) -> Discovery:
     target = family[0] if family else "unknown"
     if listing.has_lnc:
         target += " with LNC"
-    allowed, devices = _inherited(lnc), []
+    allocated, devices = _allocated_cores(lnc), []
     for chip in _openable(listing.chips):
         for first in chip.physical[::lnc]:
             physical = range(first, first + lnc)
-            if not allowed(physical):
+            if allocated is not None and not allocated.issuperset(physical):
                 continue
             tag = {"NEURON_PROCESS_TAG": f"percore-{first // lnc}"}  # For neuron-monitor.
             pids = ", ".join(map(str, chip.holders))
@@ -172,15 +167,15 @@ def _is_whole_host(chips: list[NeuronChip]) -> bool:
     return linked <= {chip.number for chip in chips}
 
 
-def _inherited(lnc: int) -> Any:
-    """Return a test of whether some physical cores lie within percore's own allocation."""
+def _allocated_cores(lnc: int) -> set[int] | None:
+    """Return the physical cores that percore's own environment allows, or None for all of them."""
     text, size = os.environ.get(VISIBLE), os.environ.get(LNC, "")
     if not text:
-        return lambda physical: True
+        return None
     try:
-        ids = set(parse_ranges(text))
+        ids = parse_ranges(text)
     except ValueError:
         raise UsageError(f"{VISIBLE}={text} is not a list of cores such as 0-3; unset it") from None
     # The ids are of the inherited size, if one is set.
     width = int(size) if size in ("1", "2") else lnc
-    return lambda physical: all(number // width in ids for number in physical)
+    return {number * width + offset for number in ids for offset in range(width)}

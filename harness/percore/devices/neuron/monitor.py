@@ -66,10 +66,10 @@ class NeuronMonitor(Sensor):
 
     def prepare(self, places: Sequence[Place]) -> None:
         """Run the monitor at these workers' LNC, because it numbers the cores by its own."""
-        lncs = [discovery.lnc_of(place) for place in places if place.family == "neuron"]
-        if lncs and lncs[0] != self._lnc:
+        on_neuron = next((place for place in places if place.family == "neuron"), None)
+        if on_neuron and (lnc := int(on_neuron.environment[discovery.LNC] or 1)) != self._lnc:
             self._lines.close()
-            self._lnc = lncs[0]
+            self._lnc = lnc
             self._lines = self._start()
 
     def begin(self) -> None:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -46,12 +48,11 @@ class Preparer:
         errors = [prepared.case.error for prepared in cases]
         if all(errors) and not self._settings.policy.skips_declined:
             raise UsageError(errors[0])
-        references = [
-            part.reference for prepared in cases for part in prepared.parts if part.reference
-        ]
+        parts = [part for prepared in cases for part in prepared.parts]
+        references = [part.reference for part in parts if part.reference]
         outputs = dict.fromkeys(name for reference in references for name in reference["outputs"])
-        each = [part.settings or self._settings for part in _parts_of(specs)]
-        for name in dict.fromkeys(name for settings in each for name in settings.skip_output):
+        tables = [part.settings or self._settings for part in _parts_of(specs)]
+        for name in dict.fromkeys(name for settings in tables for name in settings.skip_output):
             if outputs and name not in outputs:
                 raise unknown("output for --skip-output:", name, outputs)
         return cases
@@ -61,14 +62,11 @@ class Preparer:
         parts = _parts_of(specs)
         for part in parts:
             self._check_backend(part)
-        for part in {
-            (part.source.model, part.batch, id(self._models(part))): part for part in parts
-        }.values():
-            try:
-                if part.source.can_be_vetted:
+        distinct = {(part.source.model, part.batch, id(self._models(part))): part for part in parts}
+        for part in distinct.values():
+            if part.source.can_be_vetted:
+                with _refusing_bad_model(part):
                     self._models(part).vet(part)
-            except ChildFailed as failure:
-                raise bad_model(part, failure) from None
 
     def experiment(self, spec: CaseSpec, of: PreparedCase) -> PreparedCase:
         """Return a variation of a case. It is measured beside that case, and is never ranked."""
@@ -110,28 +108,22 @@ class Preparer:
 
     def shape_support(self, spec: PartSpec, padded: bool) -> ShapeSupport | None:
         """Return how a part would serve several shapes, or None if its items have one size."""
-        try:
+        with _refusing_bad_model(spec):
             return self._calls(spec).support_of(spec, padded)
-        except ChildFailed as failure:
-            raise bad_model(spec, failure) from None
 
     def model(self, spec: PartSpec) -> PreparedModel:
         """Return a part's model with its shapes settled, at the largest of any sizes."""
-        try:
+        with _refusing_bad_model(spec):
             return self._calls(spec).largest(spec).model
-        except ChildFailed as failure:
-            raise bad_model(spec, failure) from None
 
     def isolation(self, spec: PartSpec) -> IsolationReply | None:
         """Return what batching and padding do to an item's outputs, or None if it has none."""
         if not spec.source.takes_inputs:
             return None
-        try:
+        with _refusing_bad_model(spec):
             part = self._calls(spec).largest(spec)
             shape = list(part.task.sizes.values())
             return self._models(spec).isolation(part.spec, part.model, shape)
-        except ChildFailed as failure:
-            raise bad_model(spec, failure) from None
 
     def padding_fault(self, part: PreparedPart) -> str | None:
         """Return how padding changes a part's answers, if it pads and its outputs are checked."""
@@ -141,10 +133,8 @@ class Preparer:
 
     def serving(self, part: PreparedPart, prepared: list[str]) -> tuple[Path, ServingReply]:
         """Return what a server must know of a part, and the folder of the files that it names."""
-        try:
+        with _refusing_bad_model(part.spec):
             return self._models(part.spec).serving(part, prepared)
-        except ChildFailed as failure:
-            raise bad_model(part.spec, failure) from None
 
     def with_buckets(self, part: PreparedPart, buckets: list[list[int]]) -> PreparedPart:
         """Return a part again, with the buckets that were chosen for it."""
@@ -167,6 +157,15 @@ class Preparer:
 
     def _calls(self, spec: PartSpec) -> CallsPreparer:
         return CallsPreparer(spec.settings or self._settings, self._models(spec))
+
+
+@contextmanager
+def _refusing_bad_model(spec: PartSpec) -> Iterator[None]:
+    """Turn the failure of a job on a part's model into a UsageError."""
+    try:
+        yield
+    except ChildFailed as failure:
+        raise bad_model(spec, failure) from None
 
 
 def _refuse_other_work(part: PreparedPart, settings: Settings) -> None:

@@ -28,6 +28,7 @@ from percore_workers import messages
 from percore_workers.counts.formulas import coarsest
 from percore_workers.inputs.request import Request
 from percore_workers.inputs.shapes import follows_others
+from percore_workers.messages import JobRequest
 from percore_workers.sources.base import Source
 
 # A short --timeout is meant for workers, and importing torch from a cold disk takes this long.
@@ -158,15 +159,11 @@ class ModelJobs:
             mixes_sizes=mixes_sizes,
             folder="",
         )
-
-        def make(folder: Path) -> messages.FeedsReply:
-            return self._run(spec, {**request, "folder": str(folder)}, messages.FeedsReply)
-
-        key = self._key(
-            "feeds", spec, inputs, shapes, request["sizes"], request["shares"], mixes_sizes
-        )
-        entry = self._cache.get_or_make(key, f"{spec.name}: calls, batch {model.batch}", make)
-        return str(entry.folder), entry.facts["rows"]
+        asked = shapes, request["sizes"], request["shares"], mixes_sizes
+        key = self._key("feeds", spec, inputs, *asked)
+        title = f"{spec.name}: calls, batch {model.batch}"
+        folder, reply = self._run_cached(spec, request, messages.FeedsReply, key, title)
+        return str(folder), reply["rows"]
 
     def prepare(
         self, spec: PartSpec, shape: Sequence[int] = (), like: PreparedModel | None = None
@@ -202,12 +199,8 @@ class ModelJobs:
         # Every batch of a search has the same answer.
         asked = request["smallest"], request["skip"]
         key = self._key("isolation", spec, replace(inputs, batch=None), *asked)
-        entry = self._cache.get_or_make(
-            key,
-            f"{spec.name}: the test of batching and padding",
-            lambda folder: self._run(spec, request, messages.IsolationReply),
-        )
-        return cast(messages.IsolationReply, entry.facts)
+        title = f"{spec.name}: the test of batching and padding"
+        return self._run_cached(spec, request, messages.IsolationReply, key, title)[1]
 
     def serving(
         self, part: PreparedPart, prepared: list[str]
@@ -222,27 +215,21 @@ class ModelJobs:
             "exported": part.task.model if spec.needs_export else None,
             "folder": "",
         }
-
-        def make(folder: Path) -> messages.ServingReply:
-            return self._run(spec, {**request, "folder": str(folder)}, messages.ServingReply)
-
         key = self._key("serving", spec, inputs, request)
-        entry = self._cache.get_or_make(key, f"{spec.name}: requests for its server", make)
-        return entry.folder, cast(messages.ServingReply, entry.facts)
+        title = f"{spec.name}: requests for its server"
+        return self._run_cached(spec, request, messages.ServingReply, key, title)
 
     def _items(
         self, spec: PartSpec, model: PreparedModel, inputs: Request
     ) -> messages.ItemsRequest:
-        sizes = spec.sizes
+        """Return the fields that the requests `isolation` and `serving` share."""
         return {
             "model": spec.source.model,
             "request": asdict(inputs),
             "inputs": str(model.folder / (model.inputs or "")),
             "batch": model.batch,
             "batch_axes": model.batch_axes,
-            "smallest": dict(zip(sizes.dimensions, mix.smallest(sizes), strict=True))
-            if sizes
-            else {},
+            "smallest": _named_sizes(spec.sizes, mix.smallest(spec.sizes)) if spec.sizes else {},
             "precision": coarsest(model.dtype, model.details.get("precision")),
             "skip": self._settings.skip_output,
         }
@@ -268,27 +255,24 @@ class ModelJobs:
         """Run the model that `--reference` names on a part's inputs."""
         source = self._reference_source
         spec = replace(part, source=source, name=source.title)
-
-        def make(folder: Path) -> messages.ReferenceReply:
-            request = messages.ReferenceRequest(
-                job="reference",
-                model=source.model,
-                request=asdict(Request()),
-                inputs=str(model.folder / (model.inputs or "")),
-                batch=model.batch,
-                batch_axes=model.batch_axes,
-                folder=str(folder),
-            )
-            return self._run(spec, request, messages.ReferenceReply)
-
+        request = messages.ReferenceRequest(
+            job="reference",
+            model=source.model,
+            request=asdict(Request()),
+            inputs=str(model.folder / (model.inputs or "")),
+            batch=model.batch,
+            batch_axes=model.batch_axes,
+            folder="",
+        )
         try:
             content = self._identify(spec, Request()).digest
             versions = self.interpreter_for(source).versions
             key = digest("reference", content, versions, model.folder.name)
-            entry = self._cache.get_or_make(key, f"{source.title}: reference outputs", make)
+            title = f"{source.title}: reference outputs"
+            folder, reply = self._run_cached(spec, request, messages.ReferenceReply, key, title)
         except ChildFailed as failure:
             raise UsageError(f"--reference {bad_model(spec, failure)}") from None
-        check = self._saved_in(entry.folder, entry.facts)
+        check = self._saved_in(folder, reply)
         check["model"] = source.title
         if source.model == part.source.model:
             check["dtype"] = model.dtype
@@ -332,8 +316,8 @@ class ModelJobs:
                 request, rows=str(rows.folder), batch=spec.batch or rows.facts["batch"]
             )
         if spec.sizes:
-            sizes = zip(spec.sizes.dimensions, shape or mix.largest(spec.sizes), strict=True)
-            request = replace(request, sizes=dict(sizes))
+            sizes = _named_sizes(spec.sizes, shape or mix.largest(spec.sizes))
+            request = replace(request, sizes=sizes)
         if like:
             guessed = {dim: [n] for dim, n in like.chosen.items() if not follows_others(dim)}
             request = replace(request, shapes=guessed | request.shapes)
@@ -343,7 +327,7 @@ class ModelJobs:
         """Return what the user asked of the inputs, for the largest of any `--sizes`."""
         settings, sizes = self._settings, {}
         if spec.sizes and not settings.inputs:
-            sizes = dict(zip(spec.sizes.dimensions, mix.largest(spec.sizes), strict=True))
+            sizes = _named_sizes(spec.sizes, mix.largest(spec.sizes))
         # Only percore's own ONNX Runtime is at hand to try the file, and another may load more.
         on_own_runtime = (
             settings.backend in ([], ["onnxruntime"])
@@ -364,7 +348,18 @@ class ModelJobs:
             sizes=sizes,
         )
 
-    def _run(self, spec: PartSpec, request: messages.JobRequest, reply_type: type[Reply]) -> Reply:
+    def _run_cached(
+        self, spec: PartSpec, request: JobRequest, reply_type: type[Reply], key: str, title: str
+    ) -> tuple[Path, Reply]:
+        """Return a job's cached folder and reply. If there are none, run it with a new `folder`."""
+
+        def make(folder: Path) -> Reply:
+            return self._run(spec, cast(JobRequest, {**request, "folder": str(folder)}), reply_type)
+
+        entry = self._cache.get_or_make(key, title, make)
+        return entry.folder, cast(Reply, entry.facts)
+
+    def _run(self, spec: PartSpec, request: JobRequest, reply_type: type[Reply]) -> Reply:
         source, python = spec.source, self.interpreter_for(spec.source).python
         self._jobs.progress.status(f"preparing {spec.name}")
         # A child that has run one model's own code is not used for another model.
@@ -384,6 +379,10 @@ def bad_model(spec: PartSpec, failure: ChildFailed) -> UsageError:
         return UsageError(str(failure))
     named = (spec.source.path or spec.source.model) in failure.cause
     return UsageError(failure.cause if named else f"{spec.name}: {failure.cause}")
+
+
+def _named_sizes(sizes: Sizes, shape: Sequence[int]) -> dict[str, int]:
+    return dict(zip(sizes.dimensions, shape, strict=True))
 
 
 def _inputs_digest(path: str | None) -> str | None:

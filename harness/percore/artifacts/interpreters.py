@@ -87,9 +87,10 @@ def _candidates() -> list[str]:
 
 def absent(probed: Probed, name: str, install: str) -> UsageError:
     """Return the error for an interpreter that cannot use `name`, with how to put it right."""
+    message = f"{probed.python} cannot use {name}: {probed.missing}"
     if len(probed.versions) > 1:  # It imports, so the cause says what else it lacks.
-        return UsageError(f"{probed.python} cannot use {name}: {probed.missing}")
+        return UsageError(message)
     return UsageError(
-        f"{probed.python} cannot use {name}: {probed.missing}\n"
+        f"{message}\n"
         f"Name another interpreter with --python, or install it: {install or 'see its manual'}"
     )

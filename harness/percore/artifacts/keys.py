@@ -41,10 +41,9 @@ def artifact_key(part: PreparedPart, place: Place) -> str | None:
 
 def artifact_keys(parts: list[PreparedPart]) -> set[str]:
     """Return the keys of all the artifacts that a case's parts need."""
-    compiled = [own for part in parts for own in part.compiled_parts]
-    return {
-        key for part in compiled for place in part.targets if (key := artifact_key(part, place))
-    }
+    compiled = [at_shape for part in parts for at_shape in part.compiled_parts]
+    keys = (artifact_key(part, place) for part in compiled for place in part.targets)
+    return set(filter(None, keys))
 
 
 def _model(part: PreparedPart) -> list[object]:

@@ -6,7 +6,6 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from percore.artifacts.model_jobs import ModelJobs
 from percore.artifacts.prepared import Identity, PreparedModel, PreparedPart
@@ -27,12 +26,10 @@ def part_at(
     """Prepare a part, for calls of one `shape` if it has sizes. A bad model raises ChildFailed."""
     identity, model = models.prepare(spec, shape, like)
     part = _assembled(spec, identity, model, models, settings)
-    changes: dict[str, Any] = {}
     if spec.sizes:
-        changes["sizes"] = dict(zip(spec.sizes.dimensions, shape, strict=True))
+        part.task = replace(part.task, sizes=dict(zip(spec.sizes.dimensions, shape, strict=True)))
     if rows := models.rows(spec):
-        changes["real_inputs"] = str(rows.folder / saved_rows.FILE)
-    part.task = replace(part.task, **changes)
+        part.task = replace(part.task, real_inputs=str(rows.folder / saved_rows.FILE))
     if not (error := _why_not(spec, model)):
         part.reference = models.reference(spec, model)
     part.error = error or _objection(part)

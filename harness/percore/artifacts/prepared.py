@@ -96,9 +96,7 @@ class PreparedCalls:
     # The part as it is at smaller shapes: all of them, or if it takes any, only the smallest.
     others: list[PreparedPart] = field(default_factory=list)
     buckets: list[list[int]] = field(default_factory=list)
-    to_choose: int = (
-        0  # The buckets are only candidates, of which this many are still to be chosen.
-    )
+    to_choose: int = 0  # If not 0, `buckets` holds candidates, and this many will be chosen.
     choice: BucketChoice | None = None
     padding: float | None = None
     caveats: list[str] = field(default_factory=list)
@@ -197,8 +195,10 @@ class PreparedWorker:
     @property
     def environment(self) -> dict[str, str | None]:
         """The variables of its process."""
-        each = [part.environment(self.place) for part in self.parts]
-        return {name: value for own in each for name, value in own.items()}
+        variables: dict[str, str | None] = {}
+        for part in self.parts:
+            variables |= part.environment(self.place)
+        return variables
 
     @property
     def place(self) -> Place:

@@ -24,9 +24,9 @@ class BucketChooser:
     def chosen(
         self, part: PreparedPart, recorded: Sized, build: Callable[[PreparedPart], object]
     ) -> PreparedPart:
-        """Return a part with its best buckets in place of the candidates, which `build` compiles.
+        """Time the candidates, which `build` compiles, and return the part with the best buckets.
 
-        A resumed run keeps those that its case has `recorded`.
+        A resumed run keeps the buckets that its case has `recorded`.
         """
         calls, sizes = part.calls, part.spec.sizes
         assert calls and sizes
@@ -34,7 +34,7 @@ class BucketChooser:
         if not choice:
             if (key := _key(part)) not in self._seconds:
                 build(part)
-                self._seconds[key] = self._timed(part)
+                self._seconds[key] = self._time_candidates(part)
             chosen, choice = buckets.choose(
                 sizes, calls.buckets, self._seconds[key], calls.to_choose, part.mixed_batch
             )
@@ -43,7 +43,7 @@ class BucketChooser:
         part.calls.choice = choice
         return part
 
-    def _timed(self, part: PreparedPart) -> list[float]:
+    def _time_candidates(self, part: PreparedPart) -> list[float]:
         assert part.calls
         worker = PreparedWorker(part, 0, range(part.spec.streams))
         place, sizes = worker.place, text.counted(len(part.calls.buckets), "size")
@@ -56,7 +56,7 @@ class BucketChooser:
 
 
 def _key(part: PreparedPart) -> str:
-    """Return what the cost of a size depends on.
+    """Return a digest of everything that the time of a call at each size depends on.
 
     Options and streams are left out, so that the variations of a case pad as it does.
     """

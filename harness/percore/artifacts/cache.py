@@ -1,4 +1,4 @@
-"""Folders keyed by a digest of all that went into them. An entry is whole, or it is absent."""
+"""The cache: folders keyed by a digest of their inputs, each written atomically."""
 
 from __future__ import annotations
 
@@ -69,7 +69,7 @@ class Cache:
 
     def get(self, key: str) -> CacheEntry | None:
         """Return the entry with that key, or None if it is absent or damaged."""
-        return _read(self.root / f"percore-{key}")
+        return _read_entry(self.root / f"percore-{key}")
 
     def get_or_make(
         self, key: str, title: str, make: Callable[[Path], Mapping[str, Any]]
@@ -80,7 +80,7 @@ class Cache:
         """
         folder = self.root / f"percore-{key}"
         with self._writing(), FileLock(folder.with_suffix(".lock"), poll_interval=0.5):
-            if entry := _read(folder):
+            if entry := _read_entry(folder):
                 os.utime(folder)  # A folder's time is when it was last used.
                 return entry
             part = folder.with_suffix(".part")
@@ -89,7 +89,7 @@ class Cache:
             part.mkdir()
             try:
                 facts = dict(make(part))
-                files = _list(part)
+                files = _describe_files(part)
                 manifest = {"title": title, "facts": facts, "files": files}
                 (part / MANIFEST).write_text(json.dumps(manifest))
                 os.utime(part.rename(folder))
@@ -131,13 +131,13 @@ class Cache:
 
     def entries(self) -> list[CacheEntry]:
         """Return every whole entry, in the order of their titles."""
-        entries = (_read(path) for path in self._ours() if not path.suffix)
+        entries = (_read_entry(path) for path in self._percore_paths() if not path.suffix)
         return sorted(filter(None, entries), key=lambda entry: entry.title)
 
     def clear(self) -> None:
         """Remove all that percore put in the folder. It refuses while a run uses the cache."""
         with self.in_use(clearing=True), self._writing():
-            for path in self._ours():
+            for path in self._percore_paths():
                 if path.is_dir():
                     shutil.rmtree(path)
                 else:
@@ -150,7 +150,7 @@ class Cache:
         """
         removed = 0
         with suppress(UsageError), self.in_use(clearing=True), self._writing():
-            sizes = {path: _bytes_in(path) for path in self._ours() if path.is_dir()}
+            sizes = {path: _bytes_in(path) for path in self._percore_paths() if path.is_dir()}
             excess = sum(sizes.values()) - limit
             for folder in sorted(sizes, key=os.path.getmtime):
                 if removed >= excess or os.path.getmtime(folder) >= used_since:
@@ -160,7 +160,7 @@ class Cache:
                 removed += sizes[folder]
         return removed
 
-    def _ours(self) -> list[Path]:
+    def _percore_paths(self) -> list[Path]:
         return [path for path in self.root.glob("percore-*") if _OURS.fullmatch(path.name)]
 
     @contextmanager
@@ -187,7 +187,7 @@ def _bytes_in(folder: Path) -> int:
     return sum(path.lstat().st_size for path in folder.rglob("*") if not path.is_dir())
 
 
-def _list(folder: Path) -> dict[str, tuple[int, int, str]]:
+def _describe_files(folder: Path) -> dict[str, tuple[int, int, str]]:
     files = {}
     for path in filter(Path.is_file, folder.rglob("*")):
         status = path.stat()
@@ -195,7 +195,7 @@ def _list(folder: Path) -> dict[str, tuple[int, int, str]]:
     return files
 
 
-def _read(folder: Path) -> CacheEntry | None:
+def _read_entry(folder: Path) -> CacheEntry | None:
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
         for name, (size, changed, content) in manifest["files"].items():

@@ -1,4 +1,4 @@
-"""Prepares a part for all its calls: those of each shape, and those on each of the user's rows."""
+"""Prepares a part for every call that it will make: each shape, and each of the user's rows."""
 
 from __future__ import annotations
 
@@ -13,11 +13,17 @@ from percore.artifacts.prepared import PreparedCalls, PreparedPart
 from percore.cases.specs import PartSpec
 from percore.errors import UsageError
 from percore.results.sizes import Sizes
-from percore.settings import sizes as typed
+from percore.settings.sizes import (
+    MOST_BUCKETS,
+    UNPADDED,
+    USUAL_BUCKETS,
+    buckets_to_choose,
+    fixed_buckets,
+)
 from percore.settings.table import Settings
-from percore.sizes import buckets as bucket_choice
 from percore.sizes import mix, padding
 from percore.sizes.batching import ARRIVAL
+from percore.sizes.buckets import candidates
 from percore_workers.inputs.row_files import MOST_BYTES
 from percore_workers.runtimes.base import ShapeSupport
 
@@ -40,30 +46,30 @@ class CallsPreparer:
         spec = part.spec
         if not (sizes := spec.sizes):
             return self._of_one_shape(part)
-        usual = typed.UNPADDED
+        usual = UNPADDED
         if self._support(part, padded=False) != "any" and len(sizes.values) > 1:
-            usual = typed.USUAL_BUCKETS
+            usual = USUAL_BUCKETS
         bucketing = spec.bucketing or usual
         batching = spec.batching if part.model.batch > 1 else ARRIVAL
         part.spec = replace(spec, bucketing=bucketing, batching=batching)
-        if not (count := typed.buckets_to_choose(bucketing)):
-            return self.with_buckets(part, _fixed_buckets(bucketing, sizes))
+        if not (count := buckets_to_choose(bucketing)):
+            return self.with_buckets(part, _checked_buckets(bucketing, sizes))
         is_cheap = self._support(part, padded=True) == "any" and not spec.source.builds_each_size
         most = _CHEAP_CANDIDATES if is_cheap else max(_COSTLY_CANDIDATES, 2 * count)
-        part = self.with_buckets(part, bucket_choice.candidates(sizes, most, part.mixed_batch))
+        part = self.with_buckets(part, candidates(sizes, most, part.mixed_batch))
         assert part.calls
         part.calls.to_choose = count
         return part
 
     def largest(self, spec: PartSpec) -> PreparedPart:
-        """Prepare a part for just its largest call, with any sizes that its real rows have."""
+        """Prepare a part for its largest call only. The rows of `--inputs` may supply its sizes."""
         rows = self._models.rows(spec)
         if rows and (facts := rows.facts)["dimensions"]:
             spec = replace(spec, sizes=mix.of(facts["dimensions"], facts["sizes"], facts["counts"]))
         if not spec.sizes:
-            return self._at(spec, ())
-        buckets = _fixed_buckets(spec.bucketing or typed.UNPADDED, spec.sizes)
-        return self._at(spec, buckets[-1] if buckets else mix.largest(spec.sizes))
+            return self._at_shape(spec, ())
+        buckets = _checked_buckets(spec.bucketing or UNPADDED, spec.sizes)
+        return self._at_shape(spec, buckets[-1] if buckets else mix.largest(spec.sizes))
 
     def support_of(self, spec: PartSpec, padded: bool) -> ShapeSupport | None:
         """Return how a part would serve several shapes, or None if its items have one size."""
@@ -75,9 +81,9 @@ class CallsPreparer:
         spec, sizes = probed.spec, probed.spec.sizes
         assert sizes
         support = self._support(probed, padded=bool(buckets))
-        items = sizes if buckets else self._affordable(probed, sizes)
+        items = sizes if buckets else self._thinned_to_fit(probed, sizes)
         shapes = padding.call_shapes(items, buckets, probed.mixed_batch)
-        part = self._at(spec, shapes.shapes[-1])
+        part = self._at_shape(spec, shapes.shapes[-1])
         part.calls = calls = PreparedCalls(
             shapes,
             self._settings.serves_arrivals,
@@ -85,7 +91,7 @@ class CallsPreparer:
             buckets=buckets,
             padding=padding.padding(items, shapes),
         )
-        if support != "any" and not buckets and len(shapes.shapes) > typed.MOST_BUCKETS:
+        if support != "any" and not buckets and len(shapes.shapes) > MOST_BUCKETS:
             part.error = (
                 f"--buckets none: {spec.backend.name} would have to compile each of "
                 f"{len(shapes.shapes):,} shapes; give --buckets auto:3, or fixed ones"
@@ -116,7 +122,7 @@ class CallsPreparer:
                 self._add_feeds(part, part.calls, None)
         return part
 
-    def _at(
+    def _at_shape(
         self, spec: PartSpec, shape: Sequence[int], like: PreparedPart | None = None
     ) -> PreparedPart:
         # Guesses are repeated only if there were any, so that most shapes are prepared only once.
@@ -127,8 +133,8 @@ class CallsPreparer:
         """Return how a part can serve several shapes, on all its kinds of core."""
         spec, sizes = part.spec, part.spec.sizes
         if sizes and part.model.details.get("built_with_sizes"):
-            smallest = self._at(spec, mix.smallest(sizes)).model
-            besides = {own.details["besides_tensors"] for own in (smallest, part.model)}
+            smallest = self._at_shape(spec, mix.smallest(sizes)).model
+            besides = {model.details["besides_tensors"] for model in (smallest, part.model)}
             if len(besides) > 1 or smallest.shapes == part.model.shapes:
                 return "each"
         answers = {
@@ -137,8 +143,8 @@ class CallsPreparer:
         }
         return answers.pop() if len(answers) == 1 else "each"
 
-    def _affordable(self, part: PreparedPart, sizes: Sizes) -> Sizes:
-        """Return the sizes, or fewer that stand for them, so that their feeds fit in memory."""
+    def _thinned_to_fit(self, part: PreparedPart, sizes: Sizes) -> Sizes:
+        """Return the sizes, thinned out if need be so that their inputs fit in memory."""
         if part.model.details.get("built_with_sizes"):
             sizes = mix.thinned(sizes, _MOST_BUILDS)
         if not part.model.inputs:
@@ -155,13 +161,13 @@ class CallsPreparer:
         return fewer
 
     def _add_smaller_shapes(self, part: PreparedPart, calls: PreparedCalls) -> None:
-        """Prepare the shapes that are compiled, or else the smallest, whose outputs are checked."""
+        """Prepare each smaller shape; or only the smallest, if the backend takes any shape."""
         smaller = calls.shapes.shapes[:-1]
         if not smaller or not part.spec.source.takes_inputs:
             return
         if calls.support == "any":
             smaller = [list(map(min, zip(*smaller, strict=True)))]
-        calls.others = [self._at(part.spec, shape, like=part) for shape in smaller]
+        calls.others = [self._at_shape(part.spec, shape, like=part) for shape in smaller]
         part.error = next((other.error for other in calls.others if other.error), None)
         if calls.support == "each":
             return
@@ -194,10 +200,14 @@ class CallsPreparer:
                 )
 
 
-def _fixed_buckets(bucketing: str, sizes: Sizes) -> list[list[int]]:
-    """Return any buckets that were typed, which must hold every item. One number is a square."""
+def _checked_buckets(bucketing: str, sizes: Sizes) -> list[list[int]]:
+    """Return the fixed buckets of `--buckets`, or raise UsageError if an item fits in none.
+
+    A single number applies to every dimension.
+    """
     count, largest = len(sizes.dimensions), mix.largest(sizes)
-    buckets = [own * count if len(own) == 1 else own for own in typed.fixed_buckets(bucketing)]
+    given = fixed_buckets(bucketing)
+    buckets = [bucket * count if len(bucket) == 1 else bucket for bucket in given]
     if buckets and len(buckets[-1]) != count:
         raise UsageError(
             f"--buckets {bucketing} needs a number for each of {text.listed(sizes.dimensions)}"

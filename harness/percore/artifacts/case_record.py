@@ -19,8 +19,8 @@ from percore.sizes import mix
 
 def new_case(spec: CaseSpec, parts: list[PreparedPart], settings: Settings, timing: Timing) -> Case:
     """Return the record of a case that has not run."""
-    each = [_of_one_model(part, settings, timing) for part in parts]
-    case = each[0] if len(parts) == 1 else _of_several(spec, parts, each)
+    records = [_single_model_case(part, settings, timing) for part in parts]
+    case = records[0] if len(parts) == 1 else _multi_model_case(spec, parts, records)
     if spec.marks:
         case = marked(case, spec.marks)
     if settings.nvtx:
@@ -32,14 +32,14 @@ def new_case(spec: CaseSpec, parts: list[PreparedPart], settings: Settings, timi
 
 
 def marked(case: Case, marks: dict[str, str]) -> Case:
-    """Return a copy of a case with some fields that set it apart, and so with another id."""
+    """Return a copy of a case with these fields set, and with an id that depends on them."""
     return case.model_copy(update={**marks, "id": digest(case.id, marks)[:12]})
 
 
-def _of_one_model(part: PreparedPart, settings: Settings, timing: Timing) -> Case:
+def _single_model_case(part: PreparedPart, settings: Settings, timing: Timing) -> Case:
     spec, model, places = part.spec, part.model, part.spec.placement.counted
     case = Case(
-        id=digest(*_what_and_where(part))[:12],
+        id=digest(*_id_fields(part))[:12],
         model=spec.title,
         model_digest=part.identity.digest,
         backend=spec.backend.name,
@@ -65,7 +65,7 @@ def _of_one_model(part: PreparedPart, settings: Settings, timing: Timing) -> Cas
         module=model.details.get("module"),
         random_weights=settings.random_weights and spec.source.takes_random_weights,
         caveats=spec.placement.warnings
-        + _guesses(model)
+        + _guess_caveats(model)
         + (part.calls.caveats if part.calls else []),
         workers=[
             CaseWorker(index=index, core=place.core, kind=place.kind, cpus=place.cpus)
@@ -76,37 +76,39 @@ def _of_one_model(part: PreparedPart, settings: Settings, timing: Timing) -> Cas
     return case
 
 
-def _of_several(spec: CaseSpec, parts: list[PreparedPart], each: list[Case]) -> Case:
+def _multi_model_case(spec: CaseSpec, parts: list[PreparedPart], records: list[Case]) -> Case:
     """Join the records that the parts would have as cases of their own."""
     names = _part_names(parts)
-    placed = each[:1] if spec.shares_workers else each
-    workers = [(number, worker) for number, own in enumerate(placed) for worker in own.workers]
+    placed = records[:1] if spec.shares_workers else records
+    workers = [
+        (number, worker) for number, record in enumerate(placed) for worker in record.workers
+    ]
     counts = [part.spec.per_request for part in parts]
     caveats = [
         caveat if caveat in part.spec.placement.warnings else f"{name}: {caveat}"
-        for name, part, own in zip(names, parts, each, strict=True)
-        for caveat in own.caveats
+        for name, part, record in zip(names, parts, records, strict=True)
+        for caveat in record.caveats
     ]
     return Case(
-        id=digest([own.id for own in each], counts, spec.shares_workers)[:12],
-        model=" + ".join(own.model for own in each),
-        model_digest=digest([own.model_digest for own in each]),
-        backend="+".join(dict.fromkeys(own.backend for own in each)),
-        layout="+".join(own.layout for own in placed),
-        batch=each[0].batch,
-        lnc=next((own.lnc for own in each if own.lnc), None),
-        streams=each[0].streams,
-        cores=list(dict.fromkeys(core for own in each for core in own.cores)),
-        whole_instance=all(own.whole_instance for own in each),
-        timing=each[0].timing,
+        id=digest([record.id for record in records], counts, spec.shares_workers)[:12],
+        model=" + ".join(record.model for record in records),
+        model_digest=digest([record.model_digest for record in records]),
+        backend="+".join(dict.fromkeys(record.backend for record in records)),
+        layout="+".join(record.layout for record in placed),
+        batch=records[0].batch,
+        lnc=next((record.lnc for record in records if record.lnc), None),
+        streams=records[0].streams,
+        cores=list(dict.fromkeys(core for record in records for core in record.cores)),
+        whole_instance=all(record.whole_instance for record in records),
+        timing=records[0].timing,
         check=Check(reason="each part has its own check"),
         unit="requests/s",
-        random_weights=any(own.random_weights for own in each),
+        random_weights=any(record.random_weights for record in records),
         caveats=list(dict.fromkeys(caveats)),
         shares_workers=spec.shares_workers,
         parts=[
-            Part(name=name, per_request=count, **own.model_dump(include=set(Part.model_fields)))
-            for name, count, own in zip(names, counts, each, strict=True)
+            Part(name=name, per_request=count, **record.model_dump(include=set(Part.model_fields)))
+            for name, count, record in zip(names, counts, records, strict=True)
         ],
         workers=[
             worker.model_copy(update={"index": index, "part": number})
@@ -116,7 +118,7 @@ def _of_several(spec: CaseSpec, parts: list[PreparedPart], each: list[Case]) -> 
 
 
 def _part_names(parts: list[PreparedPart]) -> list[str]:
-    """Name each part by the end of its model's name, and by its number if that is not enough."""
+    """Name each part by the end of its model's name, adding a number to any duplicates."""
     names = [part.spec.name for part in parts]
     ends = [re.split("[:/]", re.sub(r":(onnx/)?model\.onnx$", "", name))[-1] for name in names]
     names = ends if len(set(ends)) == len(set(names)) else names
@@ -137,8 +139,8 @@ def record_sizes(record: Sized, part: PreparedPart) -> None:
         record.padding = calls.padding
 
 
-def _what_and_where(part: PreparedPart) -> list[list[object]]:
-    """Return what a case's id is made from. Released ids depend on its exact form."""
+def _id_fields(part: PreparedPart) -> list[list[object]]:
+    """Return the values that are hashed into a case's id. Released ids depend on its exact form."""
     spec, model, dtype = part.spec, part.model, part.task.dtype
     what = [spec.name, spec.backend.name, model.batch, dtype, model.shapes, _changed_options(part)]
     if spec.sizes:
@@ -153,15 +155,15 @@ def _by_dimension_name(sizes: Sizes, bucketing: str | None) -> list[object]:
         values = [[size[index] for index in order] for size in sizes.values]
         sizes = mix.of(sorted(sizes.dimensions), values, sizes.shares)
         buckets = [
-            b if len(b) == 1 else [b[i] for i in order]
-            for b in fixed_buckets(bucketing or UNPADDED)
+            bucket if len(bucket) == 1 else [bucket[index] for index in order]
+            for bucket in fixed_buckets(bucketing or UNPADDED)
         ]
         bucketing = "/".join("x".join(map(str, bucket)) for bucket in buckets) or bucketing
     return [sizes.values, sizes.shares, bucketing]
 
 
 def _changed_options(part: PreparedPart) -> dict[str, str]:
-    """Leave out the options at their defaults, so that a release that adds one keeps the ids."""
+    """Return the options that are not at their defaults, so that a new option changes no id."""
     changed = part.spec.changed_options
     if part.task.compiler_args:
         changed["compiler_args"] = part.task.compiler_args
@@ -174,7 +176,7 @@ def _why_unchecked(model: PreparedModel, settings: Settings) -> str:
     return "the case has not run" if model.reference else model.no_reference
 
 
-def _guesses(model: PreparedModel) -> list[str]:
+def _guess_caveats(model: PreparedModel) -> list[str]:
     """Return a caveat for each guess about the inputs that could change the work."""
     caveats = []
     if model.batch_guessed and model.batch_axis:

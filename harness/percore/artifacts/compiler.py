@@ -1,4 +1,4 @@
-"""Gives prepared cases their artifacts: the jobs `export` and `compile`."""
+"""Exports and compiles the models of prepared cases: the jobs `export` and `compile`."""
 
 from __future__ import annotations
 
@@ -60,7 +60,7 @@ class Compiler:
         self._outcomes: dict[str, CacheEntry | ChildFailed] = {}
 
     def compile(self, prepared: PreparedCase) -> None:
-        """Give a case's parts their artifacts. A failure makes the case a failed row."""
+        """Export and compile a case's parts. If that fails, record the failure in the case."""
         case = prepared.case
         if case.error or self._fails_by_padding(prepared):
             return
@@ -68,7 +68,7 @@ class Compiler:
             self._choose_buckets(prepared)
             if self._fails_by_padding(prepared):  # It may have chosen fewer buckets than sizes.
                 return
-            parts = [own for part in prepared.parts for own in part.compiled_parts]
+            parts = [at_shape for part in prepared.parts for at_shape in part.compiled_parts]
             if exports := [entry for part in parts if (entry := self._export(part))]:
                 case.artifact = Artifact(
                     cached=all(entry.cached for entry in exports),
@@ -83,13 +83,13 @@ class Compiler:
             self._record(prepared, entries)
 
     def build(self, part: PreparedPart) -> None:
-        """Give a part that belongs to no case its artifacts, or raise ChildFailed."""
-        for at_one_shape in part.compiled_parts:
-            self._export(at_one_shape)
-            self._artifacts(at_one_shape)
+        """Export and compile a part that belongs to no case, or raise ChildFailed."""
+        for at_shape in part.compiled_parts:
+            self._export(at_shape)
+            self._artifacts(at_shape)
 
     def _fails_by_padding(self, prepared: PreparedCase) -> bool:
-        """Fail a case's output check if it pads items whose answers that would change."""
+        """Mark a case as failed if padding changes its outputs, and return whether it did."""
         case = prepared.case
         for part, record in zip(prepared.parts, case.models, strict=True):
             if fault := self._preparer.padding_fault(part):
@@ -212,7 +212,7 @@ class Compiler:
         return {**reply, "log": str(log)}
 
     def _once(self, key: str, make: Callable[[], CacheEntry]) -> CacheEntry:
-        """Make an entry the first time. Cases that share an artifact share its failure too."""
+        """Call `make` once for each key, and then repeat its entry or its failure."""
         if key not in self._outcomes:
             try:
                 self._outcomes[key] = make()

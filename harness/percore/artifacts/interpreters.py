@@ -1,4 +1,4 @@
-"""Which Python runs a backend, and what it has."""
+"""Finds the Python interpreter that runs a backend, and the versions of its packages."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from percore_workers.messages import ProbeReply, ProbeRequest
 
 @dataclass(frozen=True)
 class Probed:
-    """What one interpreter has for a backend."""
+    """The versions, options and cores that one interpreter reports for a backend."""
 
     python: str
     versions: dict[str, str] = field(default_factory=dict)
@@ -31,7 +31,7 @@ def probe(
 ) -> Probed:
     """Ask an interpreter what it has for a backend, and how many cores of a family it sees.
 
-    It is the one asked for; else percore's own, or the active one if only that has the backend.
+    Unless one is `asked` for, try percore's own interpreter, and then the active environment's.
     """
     request = ProbeRequest(job="probe", backend=backend.address, plugin=backend.plugin)
     if family:

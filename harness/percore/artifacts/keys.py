@@ -1,4 +1,4 @@
-"""What an export and an artifact are cached by: everything that could change them."""
+"""The cache keys of exports and artifacts, which cover everything that could change them."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def export_key(part: PreparedPart) -> str | None:
     if part.exporter is None:
         return None
     version = _DYNAMIC_EXPORT_VERSION if part.task.dynamic_axes else _EXPORT_VERSION
-    return digest("export", version, _model(part), part.exporter.versions)
+    return digest("export", version, _model_fields(part), part.exporter.versions)
 
 
 def artifact_key(part: PreparedPart, place: Place) -> str | None:
@@ -30,7 +30,7 @@ def artifact_key(part: PreparedPart, place: Place) -> str | None:
     threading = [task.threads, task.streams] if about.compiles_per_threads else False
     checks = ["checks_indices"] if task.details.get("checks_indices") else []
     return digest(
-        [_model(part), export_key(part), part.spec.backend.address, part.runtime.versions],
+        [_model_fields(part), export_key(part), part.spec.backend.address, part.runtime.versions],
         {key: value for key, value in task.options.items() if about.options[key].compiled_in},
         [task.dtype, task.lnc, task.compiler_args, task.target or description.cpu_target()],
         [about.compile_variables(task), _ARTIFACT_VERSIONS.get(part.spec.backend.name)],
@@ -46,7 +46,7 @@ def artifact_keys(parts: list[PreparedPart]) -> set[str]:
     return set(filter(None, keys))
 
 
-def _model(part: PreparedPart) -> list[object]:
+def _model_fields(part: PreparedPart) -> list[object]:
     model: list[object] = [part.identity.digest, part.model.shapes, part.task.batch]
     model.append(part.task.details.get("module"))
     if part.model.model:  # percore built it, so its code is the model's content.

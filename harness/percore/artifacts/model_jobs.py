@@ -48,7 +48,7 @@ class RealRows:
 
 
 class ModelJobs:
-    """Runs `probe` and the jobs that read a model, each only once for one question.
+    """Runs `probe` and the jobs that read a model, and caches their replies.
 
     A job on a model raises ChildFailed, which `bad_model` turns into an error for the user.
     """
@@ -96,7 +96,7 @@ class ModelJobs:
         self._run(spec, request, messages.VetReply)
 
     def rows(self, spec: PartSpec) -> RealRows | None:
-        """Return the rows of `--inputs`, unless there are none or they are the one batch to run."""
+        """Return the rows of `--inputs`, or None if it is not given or is run as a single batch."""
         if not self._settings.inputs or not spec.source.takes_inputs:
             return None
         if spec.source.model not in self._rows:
@@ -114,24 +114,24 @@ class ModelJobs:
             )
 
         def make(folder: Path) -> messages.RowsReply:
-            listed, caveats = None, []
+            texts_file, caveats = None, []
             if path.lower().endswith(texts.ENDINGS):
                 sample, count = texts.read(path)
-                listed = folder / "texts.json"
-                listed.write_text(json.dumps(sample))
+                texts_file = folder / "texts.json"
+                texts_file.write_text(json.dumps(sample))
                 if len(sample) < count:
                     caveats.append(f"A random {len(sample):,} of the {count:,} texts were read.")
             request = messages.RowsRequest(
                 job="rows",
                 model=source.model,
                 request=asdict(inputs),
-                texts=str(listed) if listed else None,
+                texts=str(texts_file) if texts_file else None,
                 tokenizer=source.tokenizer,
                 folder=str(folder),
             )
             reply = self._run(spec, request, messages.RowsReply)
-            if listed:
-                listed.unlink()
+            if texts_file:
+                texts_file.unlink()
             return {**reply, "caveats": caveats + reply["caveats"]}
 
         key = self._key("rows", spec, replace(inputs, seed=0, check=True), source.tokenizer)
@@ -146,7 +146,7 @@ class ModelJobs:
         shapes: list[list[int]],
         mixes_sizes: bool,
     ) -> tuple[str, int]:
-        """Make the inputs of calls of these shapes. Return their folder, and its real rows."""
+        """Make inputs for calls of these shapes. Return their folder and how many rows it has."""
         inputs = self._inputs_request(spec, like=model)
         request = messages.FeedsRequest(
             job="feeds",
@@ -170,7 +170,7 @@ class ModelJobs:
     ) -> tuple[Identity, PreparedModel]:
         """Settle a model's shapes, and make its inputs, reference outputs and counts.
 
-        With sizes, it is for calls of one `shape`, and guesses nothing that it is `like` has not.
+        With sizes, it is for calls of one `shape`. It reuses the dimensions guessed for `like`.
         """
         inputs = self._inputs_request(spec, shape, like)
         identity = self._identify(spec, self._plain_request(spec))
@@ -193,7 +193,7 @@ class ModelJobs:
         """Test what batching, and padding up to a shape, do to an item's outputs."""
         inputs = self._inputs_request(spec, shape)
         request: messages.IsolationRequest = {
-            **self._items(spec, model, inputs),
+            **self._items_request(spec, model, inputs),
             "job": "isolation",
         }
         # Every batch of a search has the same answer.
@@ -209,7 +209,7 @@ class ModelJobs:
         spec, model = part.spec, part.model
         inputs = self._inputs_request(spec, list(part.task.sizes.values()))
         request: messages.ServingRequest = {
-            **self._items(spec, model, inputs),
+            **self._items_request(spec, model, inputs),
             "job": "serving",
             "prepared": prepared,
             "exported": part.task.model if spec.needs_export else None,
@@ -219,7 +219,7 @@ class ModelJobs:
         title = f"{spec.name}: requests for its server"
         return self._run_cached(spec, request, messages.ServingReply, key, title)
 
-    def _items(
+    def _items_request(
         self, spec: PartSpec, model: PreparedModel, inputs: Request
     ) -> messages.ItemsRequest:
         """Return the fields that the requests `isolation` and `serving` share."""
@@ -241,12 +241,12 @@ class ModelJobs:
             return self._other_reference(spec, model)
         if not model.reference or not settings.check:
             return None
-        check = self._saved_in(model.folder, model.reference)
+        check = self._check_against(model.folder, model.reference)
         check["dtype"] = model.dtype
         return check
 
-    def _saved_in(self, folder: Path, reply: Mapping[str, object]) -> messages.CheckAgainst:
-        """Return a check against the outputs that a job described in its reply."""
+    def _check_against(self, folder: Path, reply: Mapping[str, object]) -> messages.CheckAgainst:
+        """Return a check against the reference outputs that a job saved in a folder."""
         check = cast(messages.CheckAgainst, dict(reply))
         check["file"], check["skip"] = str(folder / "reference.npz"), self._settings.skip_output
         return check
@@ -272,7 +272,7 @@ class ModelJobs:
             folder, reply = self._run_cached(spec, request, messages.ReferenceReply, key, title)
         except ChildFailed as failure:
             raise UsageError(f"--reference {bad_model(spec, failure)}") from None
-        check = self._saved_in(folder, reply)
+        check = self._check_against(folder, reply)
         check["model"] = source.title
         if source.model == part.source.model:
             check["dtype"] = model.dtype

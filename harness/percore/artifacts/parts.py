@@ -1,4 +1,4 @@
-"""Prepares one model for one backend at one shape, and says what stands in its way."""
+"""Prepares one model for one backend at one shape, and records why it cannot run, if so."""
 
 from __future__ import annotations
 
@@ -25,27 +25,27 @@ def part_at(
 ) -> PreparedPart:
     """Prepare a part, for calls of one `shape` if it has sizes. A bad model raises ChildFailed."""
     identity, model = models.prepare(spec, shape, like)
-    part = _assembled(spec, identity, model, models, settings)
+    part = _new_part(spec, identity, model, models, settings)
     if spec.sizes:
         part.task = replace(part.task, sizes=dict(zip(spec.sizes.dimensions, shape, strict=True)))
     if rows := models.rows(spec):
         part.task = replace(part.task, real_inputs=str(rows.folder / saved_rows.FILE))
-    if not (error := _why_not(spec, model)):
+    if not (error := _format_or_dtype_error(spec, model)):
         part.reference = models.reference(spec, model)
-    part.error = error or _objection(part)
+    part.error = error or _backend_error(part)
     return part
 
 
 def declined_part(
     spec: PartSpec, cause: str, models: ModelJobs, settings: Settings
 ) -> PreparedPart:
-    """Return a part whose model could not be prepared."""
-    part = _assembled(spec, Identity("", {}), PreparedModel(Path(), 1), models, settings)
+    """Return a placeholder, with the error, for a part whose model could not be prepared."""
+    part = _new_part(spec, Identity("", {}), PreparedModel(Path(), 1), models, settings)
     part.error = cause
     return part
 
 
-def _assembled(
+def _new_part(
     spec: PartSpec, identity: Identity, model: PreparedModel, models: ModelJobs, settings: Settings
 ) -> PreparedPart:
     return PreparedPart(
@@ -86,7 +86,7 @@ def _task(spec: PartSpec, model: PreparedModel, settings: Settings) -> Task:
     )
 
 
-def _why_not(spec: PartSpec, model: PreparedModel) -> str | None:
+def _format_or_dtype_error(spec: PartSpec, model: PreparedModel) -> str | None:
     backend = spec.backend
     if spec.format is None:
         return f"{backend.name} cannot run a model of the form {spec.source.example}"
@@ -99,7 +99,7 @@ def _why_not(spec: PartSpec, model: PreparedModel) -> str | None:
     return None
 
 
-def _objection(part: PreparedPart) -> str | None:
+def _backend_error(part: PreparedPart) -> str | None:
     """Return why the machine or the backend refuses a part, if either does."""
     backend = part.spec.backend
     if part.task.converted and (dtype := part.task.dtype) in part.runtime.lacking_dtypes:

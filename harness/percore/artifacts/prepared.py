@@ -29,7 +29,7 @@ _NEIGHBOUR = "percore_workers.runtimes.neighbours:Neighbour"
 
 @dataclass(frozen=True)
 class Identity:
-    """What a model was made of when it was read."""
+    """A model's digest, and the state of its files when it was read."""
 
     digest: str  # Of the model's content, and of the inputs and values that the user gave.
     stamps: dict[str, list[int]]
@@ -77,7 +77,7 @@ class PreparedModel:
 
     @property
     def missing_flags(self) -> list[str]:
-        """The flags that would settle the guesses, other than sizes, that its rate depends on."""
+        """The flags that would replace guesses, other than of sizes, that affect its rate."""
         flags = [shlex.join(["--value", f"{name}=N"]) for name in self.sets_work]
         if self.batch_guessed and self.batch_axis:
             axis = ":".join(map(str, self.batch_axis))
@@ -87,7 +87,7 @@ class PreparedModel:
 
 @dataclass
 class PreparedCalls:
-    """The calls of a part whose workers do not simply repeat one."""
+    """The shapes and inputs of a part's calls, if they are not all the same."""
 
     shapes: CallShapes
     serves: bool  # An open loop will follow.
@@ -119,7 +119,7 @@ class PreparedPart:
 
     @property
     def mixed_batch(self) -> int:
-        """The number of items whose longest sets the shape of a call."""
+        """The number of items of any size in a call, which is padded to the longest of them."""
         return self.model.batch if self.spec.batching == ARRIVAL else 1
 
     @property
@@ -267,7 +267,7 @@ class PreparedCase:
         )
 
     def drop(self, failure: ChildFailed, policy: Policy) -> None:
-        """Mark the case as failed; or as skipped, if it was declined and that is no failure."""
+        """Mark the case as failed, or as skipped if its backend declined it and is allowed to."""
         early = failure.phase in ("compiling", "loading")
         declined = early and failure.kind in ("refusal", "exception")
         if declined and (policy.skips_declined or self.case.of):

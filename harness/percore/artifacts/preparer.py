@@ -1,4 +1,4 @@
-"""From specs to prepared cases. What is wrong with the input is refused here, before compiling."""
+"""Turns specs into prepared cases, and refuses bad input before anything is compiled."""
 
 from __future__ import annotations
 
@@ -34,12 +34,12 @@ class Preparer:
     def __init__(self, settings: Settings, cache: Cache, jobs: Jobs, probes: Probes) -> None:
         self._settings = settings
         self._new_jobs = partial(ModelJobs, cache=cache, jobs=jobs, probes=probes)
-        self._by_settings = {_key(settings): self._new_jobs(settings)}
+        self._by_settings = {_settings_key(settings): self._new_jobs(settings)}
 
     @property
     def versions(self) -> dict[str, str]:
         """The version of every package that the cases so far use."""
-        return self._by_settings[_key(self._settings)].versions
+        return self._by_settings[_settings_key(self._settings)].versions
 
     def cases(self, specs: list[CaseSpec]) -> list[PreparedCase]:
         """Return the cases that some specs ask for, each once."""
@@ -79,7 +79,7 @@ class Preparer:
         return prepared
 
     def check_backends(self, parts: list[PartSpec]) -> None:
-        """Refuse a backend that is missing or lacks an option's value, or a model's library."""
+        """Raise UsageError if a backend, an option's value or a model's library is unavailable."""
         for part in parts:
             self._check_backend(part)
             self._models(part).interpreter_for(part.source)
@@ -97,10 +97,10 @@ class Preparer:
                 raise unknown(what, spec.options[key], choices)
 
     def case(self, spec: CaseSpec) -> PreparedCase:
-        """Prepare one case. If its backend objects, it has an error; a bad model raises one."""
+        """Prepare one case. A backend's refusal is recorded in it; a bad model raises an error."""
         parts = [self._part(part) for part in spec.parts]
         for part in parts:
-            _refuse_other_work(part, self._settings)
+            _check_representative(part, self._settings)
         timing = timing_of(replace(self._settings, **spec.timing), spec.accelerated)
         if spec.shares_workers:
             shared_workers.fit(parts)
@@ -117,7 +117,7 @@ class Preparer:
             return self._calls(spec).largest(spec).model
 
     def isolation(self, spec: PartSpec) -> IsolationReply | None:
-        """Return what batching and padding do to an item's outputs, or None if it has none."""
+        """Return how batching and padding change outputs, or None if the model takes no inputs."""
         if not spec.source.takes_inputs:
             return None
         with _refusing_bad_model(spec):
@@ -151,9 +151,9 @@ class Preparer:
     def _models(self, spec: PartSpec) -> ModelJobs:
         """Return the jobs on a part's model, which depend on that model's own settings."""
         settings = spec.settings or self._settings
-        if _key(settings) not in self._by_settings:
-            self._by_settings[_key(settings)] = self._new_jobs(settings)
-        return self._by_settings[_key(settings)]
+        if _settings_key(settings) not in self._by_settings:
+            self._by_settings[_settings_key(settings)] = self._new_jobs(settings)
+        return self._by_settings[_settings_key(settings)]
 
     def _calls(self, spec: PartSpec) -> CallsPreparer:
         return CallsPreparer(spec.settings or self._settings, self._models(spec))
@@ -168,8 +168,8 @@ def _refusing_bad_model(spec: PartSpec) -> Iterator[None]:
         raise bad_model(spec, failure) from None
 
 
-def _refuse_other_work(part: PreparedPart, settings: Settings) -> None:
-    """Refuse a call that is not the work of the user's requests, if instances are bought by it."""
+def _check_representative(part: PreparedPart, settings: Settings) -> None:
+    """Refuse a call that may not match real requests, in the commands that measure capacity."""
     name, model = part.spec.name, part.model
     if settings.policy.serves and model.generative:
         raise UsageError(
@@ -192,7 +192,7 @@ def _refuse_other_work(part: PreparedPart, settings: Settings) -> None:
         )
 
 
-def _key(settings: Settings) -> str:
+def _settings_key(settings: Settings) -> str:
     return digest(
         {name: getattr(settings, name) for name in OWN if name not in (*IN_STEP, "per_request")}
     )

@@ -1,4 +1,4 @@
-"""Why no server of percore's could run a set-up as it was measured."""
+"""Checks whether `deploy` can serve a set-up as it was measured."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from percore_workers.messages import IsolationReply
 
 
 def case_obstacle(prepared: PreparedCase, preparer: Preparer) -> str | None:
-    """Return the cause and the remedy, if a case cannot be deployed."""
+    """Return why a case cannot be deployed and what to do about it, or None if it can be."""
     if prepared.case.random_weights:
         return "its weights are made up; measure it without --random-weights"
     if len({part.runtime.python for part in prepared.parts}) > 1:
@@ -24,7 +24,7 @@ def case_obstacle(prepared: PreparedCase, preparer: Preparer) -> str | None:
 def obstacle(
     spec: PartSpec, batch: int, pads: bool, isolation: IsolationReply | None
 ) -> str | None:
-    """Return the cause and the remedy, as far as they show before a part is prepared."""
+    """Return why a part cannot be deployed, using only what is known before it is prepared."""
     if spec.batching == BY_SIZE and batch > 1:
         return "no target forms batches by size; measure it with --batching arrival"
     if spec.format == "torch" and not (spec.source.path or spec.source.tokenizer):

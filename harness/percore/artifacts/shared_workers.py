@@ -12,7 +12,7 @@ _OWN_WORKERS = "give each model its own workers, with + in --layout or --cores"
 
 
 def fit(parts: list[PreparedPart]) -> None:
-    """Give each part calls that can be interleaved; or give the first an error."""
+    """Set parts up to take turns in one worker. If two conflict, set the first part's error."""
     for part in parts:
         part.calls = part.calls or PreparedCalls(ONE_SHAPE, serves=False)
     for first, second in combinations(parts, 2):
@@ -22,16 +22,18 @@ def fit(parts: list[PreparedPart]) -> None:
 
 
 def _conflict(first: PreparedPart, second: PreparedPart) -> str | None:
-    """Return what the two would need to differ in, though it holds for a whole process."""
+    """Return why two parts cannot run in one process, or None if they can."""
     if len({part.spec.backend.plugin for part in (first, second)} - {None}) > 1:
         return "they need different plug-ins"
     if any(part.task.options.get("cast") == "autocast" for part in (first, second)):
         return "autocast would apply to both"
     # A compiler's cache may differ: the first model then only compiles again as it loads.
     place = first.spec.placement.places[0]
-    own, other = (
+    first_values, second_values = (
         part.environment(place, replace(part.task_for(place), artifact=""))
         for part in (first, second)
     )
-    differing = [name for name in own if other.get(name, own[name]) != own[name]]
+    differing = [
+        name for name, value in first_values.items() if second_values.get(name, value) != value
+    ]
     return f"they need different values of {differing[0]}" if differing else None

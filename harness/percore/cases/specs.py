@@ -26,7 +26,7 @@ class Registered:
 
 @dataclass(frozen=True)
 class PartSpec:
-    """One model, and the group of workers that runs it. The model settles what is None."""
+    """One model, and the group of workers that runs it. A None is filled in from the model."""
 
     source: Source
     title: str

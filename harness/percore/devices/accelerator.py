@@ -63,10 +63,10 @@ class Accelerator(Family):
         return {"cores": [cores], "lnc": [lnc] if lnc else []}
 
     def placement(self, case: Case) -> str | None:
-        own = [core for core in case.cores if family_of(core) == self.name]
-        if set(own) & set(idle_cores(case)):
+        cores = [core for core in case.cores if family_of(core) == self.name]
+        if set(cores) & set(idle_cores(case)):
             return "contradicted"
-        states = {worked.get(core) for worked in worked_together(case) for core in own}
+        states = {worked.get(core) for worked in worked_together(case) for core in cores}
         return "confirmed" if states == {True} else None
 
     def check_settings(self, name: str, backend: Backend, cpus: int) -> dict[str, Any]:
@@ -75,7 +75,7 @@ class Accelerator(Family):
 
 
 def worked_together(case: Case) -> list[dict[str, bool]]:
-    """Return which cores worked in each window in which all the workers ran."""
+    """Return whether each core worked, for each window in which all the workers ran."""
     windows = (window for trial in case.trials for window in trial.windows)
     return [window.powered for window in windows if window.together]
 
@@ -127,13 +127,13 @@ def _places(devices: list[Device], topology: Topology) -> list[Place]:
     threads = min(_MOST_THREADS, *map(len, cpus))
     models = Counter(family for family, _ in {(device.family, device.target) for device in devices})
     places = []
-    for device, own_cpus in zip(devices, cpus, strict=True):
+    for device, worker_cpus in zip(devices, cpus, strict=True):
         target = f"{device.family} {device.target}"
         places.append(
             Place(
                 core=device.core,
                 kind=target if models[device.family] > 1 else device.family,
-                cpus=own_cpus,
+                cpus=worker_cpus,
                 threads=threads,
                 environment=dict(device.environment),
                 target=target,
@@ -145,7 +145,7 @@ def _places(devices: list[Device], topology: Topology) -> list[Place]:
 
 
 def _host_cpus(devices: list[Device], topology: Topology) -> list[list[int]]:
-    """Divide the CPUs near each device among all the workers that they are near."""
+    """Give each worker an equal share of the host CPUs nearest to its device."""
     usable = [cpu.number for cpu in topology.cpus]
     pools = [tuple(n for n in usable if n in device.near) or tuple(usable) for device in devices]
     sharing, served, shares = Counter(pools), Counter[tuple[int, ...]](), []

@@ -1,4 +1,4 @@
-"""What a device family is: all that percore knows about one kind of core.
+"""The interface of a device family, which holds all that percore knows about one kind of core.
 
 Most families subclass `Accelerator`, and must write only `discover`. A family holds no state, and
 imports no vendor's library until it is needed, since every run asks every family a few questions.
@@ -101,7 +101,7 @@ class Family:
     largest_batch_to_tune = 256
 
     def untuned(self, request: CoreRequest) -> dict[str, Any]:
-        """Return the settings that place one worker as a runtime would, if left to itself."""
+        """Return the settings for one worker with the runtime's default placement."""
         return {}
 
     # Sensors.

@@ -24,14 +24,16 @@ BUILT_IN = {
 @cache
 def families() -> dict[str, Family]:
     """Return every family, by its name."""
-    known: dict[str, Family] = {name: pkgutil.resolve_name(at)() for name, at in BUILT_IN.items()}
-    for entry in entry_points(group="percore.devices"):
+    known: dict[str, Family] = {
+        name: pkgutil.resolve_name(address)() for name, address in BUILT_IN.items()
+    }
+    for entry_point in entry_points(group="percore.devices"):
         try:
-            family = entry.load()()
+            family = entry_point.load()()
         except Exception as error:
             raise UsageError(
-                f"the device family '{entry.name}' ({entry.value}) does not import: {error}; "
-                "reinstall or remove its package"
+                f"the device family '{entry_point.name}' ({entry_point.value}) does not import: "
+                f"{error}; reinstall or remove its package"
             ) from error
         known.setdefault(family.name, family)
     return known

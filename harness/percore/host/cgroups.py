@@ -9,17 +9,17 @@ from percore.host.sysfs import ROOT, read, read_int
 
 
 def folders(controller: str, root: Path = ROOT) -> Iterator[Path]:
-    """Yield the folders of this process's group and its ancestors, whose limits bind too."""
-    mine = {}
+    """Yield the folders of this process's group and its ancestors, whose limits apply too."""
+    groups = {}
     for line in (read(root / "proc/self/cgroup") or "").splitlines():
         _, names, group = line.split(":", 2)
-        mine.update(dict.fromkeys(names.split(","), PurePosixPath(group)))
+        groups.update(dict.fromkeys(names.split(","), PurePosixPath(group)))
     for line in (read(root / "proc/self/mountinfo") or "").splitlines():
         mount, _, system = (part.split() for part in line.partition(" - "))
         if system[:1] == ["cgroup2"]:
-            path = mine.get("")
+            path = groups.get("")
         elif system[:1] == ["cgroup"] and controller in system[-1].split(","):
-            path = mine.get(controller)
+            path = groups.get(controller)
         else:
             continue
         if path is not None:
@@ -40,7 +40,7 @@ def cpu_quota(root: Path = ROOT) -> float | None:
 
 
 def memory_room(root: Path = ROOT) -> int | None:
-    """Return the bytes left under the tightest limit. Cached files give way, so they are room."""
+    """Return the bytes left under the tightest limit. The page cache counts as free."""
     rooms = []
     for folder in folders("memory", root):
         limit = read_int(folder / "memory.max") or read_int(folder / "memory.limit_in_bytes")

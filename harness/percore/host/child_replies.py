@@ -1,4 +1,4 @@
-"""Sleeping until children answer."""
+"""Waits, without using the CPU, for messages from child processes."""
 
 from __future__ import annotations
 

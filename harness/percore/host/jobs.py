@@ -1,4 +1,4 @@
-"""Jobs that come before timing, each in a child."""
+"""Runs the jobs that come before timing, such as compiling, each in a child process."""
 
 from __future__ import annotations
 

@@ -28,8 +28,8 @@ class Lines:
         self._first_wanted = 1
         self._recorded = ToolOutput(command=list(command), variables=variables)
         if path := find_tool(command[0], folders):
-            if raw := capture.current():
-                raw.monitors.append(self._recorded)
+            if recording := capture.current():
+                recording.monitors.append(self._recorded)
             self._process = subprocess.Popen(
                 [path, *command[1:]],
                 env=tool_environment(variables),

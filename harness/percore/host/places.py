@@ -1,4 +1,4 @@
-"""Cores, and the places on them where workers run."""
+"""Devices, and the core, CPUs and environment that each worker is given."""
 
 from __future__ import annotations
 

@@ -89,7 +89,7 @@ class Child:
         self.send(request)
 
     def assign(self, name: str, phase: str, request: JobRequest) -> None:
-        """Give another job to a child that stayed."""
+        """Give another job to a child that has finished its last one."""
         self.name, self.phase = name, phase
         self.log.seek(0)
         self.log.truncate()
@@ -106,25 +106,25 @@ class Child:
             self._requests.flush()
 
     def read(self) -> None:
-        """Take what it has written. Call only when there is something, or it has closed."""
+        """Read its messages into `inbox`. This blocks unless its pipe is readable or closed."""
         data = os.read(self.fileno(), 1 << 16)
         *lines, self._unread = (self._unread + data).split(b"\n")
         for line in filter(None, lines):
-            self._take(line)
+            self._handle_line(line)
         if len(self._unread) > FLOOD_BYTES // 16:
             self.fail("it flooded its output")
         if not data:
             self._wait(time.monotonic() + 1)
-            self.fail(_how_it_ended(self._reaper.returncode))
+            self.fail(_exit_cause(self._reaper.returncode))
 
     def inspect(self) -> None:
-        """Look for failures that no message would tell of: a flooded log, or a dead reaper."""
+        """Check for failures that send no message: a flooded log, or a dead reaper."""
         most = FLOOD_BYTES * (16 if self.phase == "compiling" else 1)  # A verbose build's log.
         if os.fstat(self.log.fileno()).st_size > most:
             self.inbox.clear()
             self.fail(f"it flooded its output with over {text.size(most)}; print less")
         elif self._reaper.poll():
-            self.fail(_how_it_ended(self._reaper.returncode))
+            self.fail(_exit_cause(self._reaper.returncode))
 
     def fail(self, cause: str, kind: str = "death") -> ChildFailed:
         """Record a failure, unless it has one already, and return the first."""
@@ -162,7 +162,7 @@ class Child:
         lines = list(filter(str.strip, tail.splitlines()))
         return "\n".join(line[:300] for line in lines[-12:])
 
-    def _take(self, line: bytes) -> None:
+    def _handle_line(self, line: bytes) -> None:
         try:
             message = json.loads(line)
             event = message["event"]
@@ -178,7 +178,7 @@ class Child:
         elif event == "error":
             self.fail(message["message"], message["kind"])
         elif event == "ended":
-            self.fail(_how_it_ended(message["code"]))
+            self.fail(_exit_cause(message["code"]))
         else:
             self.inbox.append(message)
 
@@ -226,7 +226,7 @@ def _environment(python: str, threads: int, changes: Mapping[str, str | None]) -
     return tool_environment({"PATH": path, **usual_variables(threads), **changes})
 
 
-def _how_it_ended(code: int | None) -> str:
+def _exit_cause(code: int | None) -> str:
     if code is None:
         return "it closed the pipe that carries its results"
     if code >= 0:

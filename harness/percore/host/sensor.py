@@ -1,4 +1,4 @@
-"""What a sensor is."""
+"""The interface of a sensor, which reads load, clocks, heat or power during a trial."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class Sensor:
         return {}
 
     def forbidden(self) -> list[str]:
-        """Return what is there, but only root may read."""
+        """Return the names of the readings that exist, but that only root may read."""
         return []
 
     def close(self) -> None:

@@ -14,15 +14,17 @@ ROOT = Path("/")
 
 def read(path: Path) -> str | None:
     """Return a file's text, or None if it cannot be read now."""
-    raw = capture.current()
+    recording = capture.current()
     try:
         content = _read_bytes(path).decode(errors="replace")
     except OSError as error:
-        if raw and error.errno != errno.ENOENT:
-            raw.note_unreadable(_system_path(path), errno.errorcode.get(error.errno or 0, "EIO"))
+        if recording and error.errno != errno.ENOENT:
+            recording.note_unreadable(
+                _system_path(path), errno.errorcode.get(error.errno or 0, "EIO")
+            )
         return None
-    if raw:
-        raw.note_file(_system_path(path), content)
+    if recording:
+        recording.note_file(_system_path(path), content)
     return content.strip("\0 \n")
 
 
@@ -32,8 +34,8 @@ def find(folder: Path, pattern: str) -> list[Path]:
         paths = sorted(folder.glob(pattern))
     except OSError:
         return []
-    if raw := capture.current():
-        raw.paths = sorted({*raw.paths, *map(_system_path, paths)})
+    if recording := capture.current():
+        recording.paths = sorted({*recording.paths, *map(_system_path, paths)})
     return paths
 
 

@@ -43,8 +43,8 @@ def run_tool(
         output.stdout, output.stderr = answer.stdout, answer.stderr
     except (OSError, subprocess.TimeoutExpired) as error:
         answer, output.stderr = None, str(error)
-    if raw := capture.current():
-        raw.note_tool(output)
+    if recording := capture.current():
+        recording.note_tool(output)
     return answer
 
 

@@ -68,12 +68,13 @@ class Cpu(Family):
 
     def relation(self, first: Place, second: Place, topology: Topology) -> str | None:
         cpus = {cpu.number: cpu for cpu in topology.cpus}
-        own, other = cpus[first.cpus[0]], cpus[second.cpus[0]]
-        if own == other:
+        first_cpu, second_cpu = cpus[first.cpus[0]], cpus[second.cpus[0]]
+        if first_cpu == second_cpu:
             return None
-        if own.siblings == other.siblings:
+        if first_cpu.siblings == second_cpu.siblings:
             return "2 on one physical core"
-        return "2 on one NUMA node" if own.node == other.node else "2 on separate NUMA nodes"
+        same_node = first_cpu.node == second_cpu.node
+        return "2 on one NUMA node" if same_node else "2 on separate NUMA nodes"
 
     def check_settings(self, name: str, backend: Backend, cpus: int) -> dict[str, Any]:
         return {"layout": f"{min(2, cpus)}x1"}

@@ -1,4 +1,4 @@
-"""What about the host would spoil a measurement."""
+"""Warnings about host settings and background load that would distort a measurement."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _BUSY_PERCENT = 10
 
 
 def limits(topology: cpu.Topology, root: Path = ROOT) -> list[str]:
-    """Return what the host's configuration would do to a measurement."""
+    """Return warnings about settings of the host that would distort a measurement."""
     warnings = []
     if len(topology.cpus) < topology.online:
         warnings.append(
@@ -51,7 +51,7 @@ def limits(topology: cpu.Topology, root: Path = ROOT) -> list[str]:
 
 
 def disturbances(topology: cpu.Topology) -> list[str]:
-    """Watch the host for half a second, and return what else is using it."""
+    """Watch the host for half a second, and warn of other processes' load and of swapping."""
     swapped = psutil.swap_memory().sout
     psutil.cpu_percent(percpu=True)
     time.sleep(0.5)

@@ -45,7 +45,7 @@ def default_layouts(topology: Topology) -> list[tuple[int, int]]:
 def place(topology: Topology, workers: int, threads: int) -> Placement:
     """Give each of some workers a group of CPUs, and warn if they must share them."""
     needed = workers * threads
-    groups = _share(topology, workers, threads)
+    groups = _cpu_groups(topology, workers, threads)
     hybrid = len({cpu.efficient for cpu in topology.cpus}) > 1
     places = []
     for group in groups:
@@ -66,7 +66,7 @@ def place(topology: Topology, workers: int, threads: int) -> Placement:
     return Placement(f"{workers}x{threads}", places, whole, warnings=warnings)
 
 
-def _share(topology: Topology, workers: int, threads: int) -> list[list[LogicalCpu]]:
+def _cpu_groups(topology: Topology, workers: int, threads: int) -> list[list[LogicalCpu]]:
     cpus, needed = topology.cpus, workers * threads
     if needed > len(cpus):
         width = min(threads, len(cpus))
@@ -83,7 +83,7 @@ def _share(topology: Topology, workers: int, threads: int) -> list[list[LogicalC
 
 
 def _neighbours(free: list[LogicalCpu], count: int) -> list[LogicalCpu]:
-    """Pick free CPUs that share the most, in the fastest and then emptiest part of the host."""
+    """Pick free CPUs that are close together, preferring fast cores, then the emptiest node."""
     on_node = Counter(cpu.node for cpu in free)
     for domain in _DOMAINS:
         parts: dict[object, list[LogicalCpu]] = {}

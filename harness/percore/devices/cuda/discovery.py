@@ -21,7 +21,7 @@ _FEWER_SLICES = {r"\bA30\b|RTX PRO 6000": 4, r"RTX PRO (4500|5000)": 2}
 
 
 @dataclass(frozen=True)
-class Listed:
+class ListedGpu:
     """One GPU or MIG slice, as `nvidia-smi` lists it."""
 
     gpu: int
@@ -30,17 +30,17 @@ class Listed:
     share: float = 1  # It takes up this much of its GPU.
 
 
-def parse(text: str) -> list[Listed]:
+def parse(text: str) -> list[ListedGpu]:
     """Return the GPUs in `nvidia-smi -L`. One that is split into MIG slices gives those."""
-    listed: list[Listed] = []
+    listed: list[ListedGpu] = []
     for line in text.splitlines():
         if match := re.match(r"GPU (\d+): (.+?) \(UUID: (\S+)\)", line):
-            gpu = Listed(int(match[1]), match[2], match[3])
+            gpu = ListedGpu(int(match[1]), match[2], match[3])
             listed.append(gpu)
         elif listed and (match := re.match(r"\s+MIG (\S+)\s+Device\s+\d+: \(UUID: (\S+)\)", line)):
             listed = [device for device in listed if device is not gpu]
             share = _mig_share(gpu.name, match[1])
-            listed.append(Listed(gpu.gpu, f"{gpu.name} MIG {match[1]}", match[2], share))
+            listed.append(ListedGpu(gpu.gpu, f"{gpu.name} MIG {match[1]}", match[2], share))
     return listed
 
 
@@ -88,7 +88,7 @@ def gpus(counted: int | None) -> Discovery:
     return discovery
 
 
-def _is_whole_host(listed: list[Listed]) -> bool:
+def _is_whole_host(listed: list[ListedGpu]) -> bool:
     """Tell whether these are all of the host's GPUs, and the whole of each.
 
     In a container nvidia-smi lists only the GPUs and MIG slices that it was given. Sysfs shows all
@@ -106,9 +106,9 @@ def _is_limited_by_mps() -> bool:
     return bool(re.fullmatch(r"\d\d?(\.\d*)?", os.environ.get(MPS_SHARE, "").strip()))
 
 
-def _visible(listed: list[Listed], text: str) -> list[Listed]:
-    """Read the variable as CUDA does: an entry that names nothing hides itself and the rest."""
-    visible: list[Listed] = []
+def _visible(listed: list[ListedGpu], text: str) -> list[ListedGpu]:
+    """Apply CUDA_VISIBLE_DEVICES as CUDA does: it stops at the first entry that names no GPU."""
+    visible: list[ListedGpu] = []
     for entry in map(str.strip, text.split(",")):
         named = [
             gpu for gpu in listed if entry == str(gpu.gpu) or gpu.uuid.startswith(entry or "?")

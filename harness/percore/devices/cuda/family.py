@@ -17,7 +17,7 @@ from percore.results.models import Case
 
 
 class Cuda(tensorrt.NvidiaAccelerator):
-    """GPUs and MIG slices. It also speaks for the Jetson board that a GPU may be part of."""
+    """GPUs and MIG slices. On a Jetson, it also reads the board's sensors and power mode."""
 
     name = "cuda"
     title = "CUDA"

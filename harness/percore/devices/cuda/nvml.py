@@ -72,6 +72,6 @@ class _Gpu:
             answer = number(getattr(self._nvml, function)(self._handle, *arguments))
         except (AttributeError, self._nvml.NVMLError) as error:
             answer = str(error)
-        if raw := capture.current():
-            raw.queries[f"{function} {self._uuid}"] = answer
+        if recording := capture.current():
+            recording.queries[f"{function} {self._uuid}"] = answer
         return None if isinstance(answer, str) else answer

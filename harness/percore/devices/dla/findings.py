@@ -40,9 +40,9 @@ def same_core(evidence: Evidence) -> Finding | None:
 def _gpu_work(
     evidence: Evidence, layer: str, experiment: str
 ) -> tuple[int, str, float | None] | None:
-    """Return how many layers are of that kind, the sign that they cost time, and how much.
+    """Return the count of such layers, the evidence that they cost time, and the loss.
 
-    Counts alone are no sign.
+    Return None if there is no such evidence, however many layers there are.
     """
     layers = evidence.case.effective.get("layers", {}).get("dla", {})
     gain, load = evidence.gain(experiment), evidence.sensor("cuda:0.load")
@@ -96,8 +96,14 @@ def reformat(evidence: Evidence) -> Finding | None:
 
 def on_the_gpu_too(on_dla: Part, other: Part) -> tuple[str, str, str] | None:
     """Explain a collision between a DLA's engine, some of whose layers use the GPU, and another."""
-    layers, theirs = (part.effective.get("layers", {}).get("dla", {}) for part in (on_dla, other))
-    if not ("cuda" in map(family_of, other.cores) or theirs.get("gpu") or theirs.get("reformat")):
+    layers, other_layers = (
+        part.effective.get("layers", {}).get("dla", {}) for part in (on_dla, other)
+    )
+    if not (
+        "cuda" in map(family_of, other.cores)
+        or other_layers.get("gpu")
+        or other_layers.get("reformat")
+    ):
         return None
     collides = f"and collide there with {other.name}"
     if count := layers.get("gpu"):

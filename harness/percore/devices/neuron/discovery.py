@@ -80,9 +80,9 @@ def tool_variables(lnc: int) -> dict[str, str | None]:
     return {**_CONFLICTING, LNC: str(lnc), VISIBLE: None}
 
 
-def ask(lnc: int) -> Listing:
+def list_chips(lnc: int) -> Listing:
     """Run `neuron-ls` at that LNC and return its listing, or raise UsageError."""
-    said = ""
+    complaint = ""
     for flags in (["--output-format", "json"], ["--json-output"]):
         answer = run_tool(["neuron-ls", *flags], TOOLS, **tool_variables(lnc))
         if answer is None:
@@ -95,10 +95,10 @@ def ask(lnc: int) -> Listing:
             return parse(answer.stdout)
         except ValueError:
             if "unknown flag" not in answer.stdout + answer.stderr:
-                said = " ".join((answer.stderr or answer.stdout).split())[-300:]
+                complaint = " ".join((answer.stderr or answer.stdout).split())[-300:]
     raise UsageError(
-        f"neuron-ls finds no Neuron device ({said or 'it printed nothing'}). Check that the driver "
-        "is loaded (aws-neuronx-dkms; `lsmod | grep neuron`), and that a container is given "
+        f"neuron-ls finds no Neuron device ({complaint or 'it printed nothing'}). Check that the "
+        "driver is loaded (aws-neuronx-dkms; `lsmod | grep neuron`), and that a container is given "
         "/dev/neuron*"
     )
 

@@ -37,7 +37,7 @@ class Neuron(Accelerator):
         return ContainerNeeds({"aws.amazon.com/neuron": chips}, compose={"devices": files})
 
     def discover(self, counted: int | None, lnc: int | None) -> Discovery:
-        return discovery.cores(discovery.ask(lnc or 1), lnc or 1)
+        return discovery.cores(discovery.list_chips(lnc or 1), lnc or 1)
 
     def placements(self, request: CoreRequest) -> list[Placement]:
         placements = super().placements(request)
@@ -47,7 +47,9 @@ class Neuron(Accelerator):
         unfair = (
             f"{source} gives each LNC another amount of hardware, so their totals are not alike."
         )
-        return [replace(own, warnings=[*own.warnings, unfair]) for own in placements]
+        return [
+            replace(placement, warnings=[*placement.warnings, unfair]) for placement in placements
+        ]
 
     def sensors(self, cpus: list[int], devices: Sequence[Device | Place]) -> list[partial[Any]]:
         return [partial(NeuronMonitor)] if devices else []

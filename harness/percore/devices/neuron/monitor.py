@@ -23,7 +23,7 @@ _MALFORMED = (ValueError, LookupError, TypeError, AttributeError)
 def parse_neuron_monitor(line: str, lnc: int | None = None) -> Readings:
     """Return each core's load from one record, leaving out any entry that is malformed.
 
-    Each process lists every core, so only work on a core shows whose it is. A record that
+    Every process lists every core, so only a load shows which process owns one. A record that
     numbers the cores at another LNC than `lnc` gives nothing.
     """
     readings: Readings = {}

@@ -6,10 +6,9 @@ import re
 from pathlib import Path
 
 from percore.host import sysfs
-from percore.host.monitor_lines import Lines
 from percore.host.sensor import Readings, Sensor, known
 from percore.host.sysfs import find, read, read_int
-from percore.host.tools import tool_stdout
+from percore.host.tools import Monitor, tool_stdout
 
 _WHOLE_BOARD = ("VDD_IN", "VIN", "POM_5V_IN")
 
@@ -64,7 +63,7 @@ class Jetson(Sensor):
     """Reads a board's loads, clocks, power and overcurrent events."""
 
     def __init__(self) -> None:
-        self._tegrastats = Lines(["tegrastats", "--interval", "500"], ["/usr/bin"])
+        self._tegrastats = Monitor(["tegrastats", "--interval", "500"], ["/usr/bin"])
         monitors = find(sysfs.ROOT / "sys/class/hwmon", "hwmon*")
         overcurrent = [monitor for monitor in monitors if read(monitor / "name") == "soctherm_oc"]
         self._events = [path for monitor in overcurrent for path in find(monitor, "oc*_event_cnt")]

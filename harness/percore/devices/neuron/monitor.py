@@ -9,9 +9,9 @@ from contextlib import suppress
 from typing import Any
 
 from percore.devices.neuron import discovery
-from percore.host.monitor_lines import Lines
 from percore.host.places import Place
 from percore.host.sensor import Readings, Sensor
+from percore.host.tools import Monitor
 
 _MONITORED = {
     "period": "1s",
@@ -62,27 +62,27 @@ class NeuronMonitor(Sensor):
         json.dump(_MONITORED, self._config)
         self._config.flush()
         self._lnc: int | None = None  # Until a trial sets it, the monitor inherits its LNC.
-        self._lines = self._start()
+        self._monitor = self._start()
 
     def prepare(self, places: Sequence[Place]) -> None:
         """Run the monitor at these workers' LNC, because it numbers the cores by its own."""
         on_neuron = next((place for place in places if place.family == "neuron"), None)
         if on_neuron and (lnc := int(on_neuron.environment[discovery.LNC] or 1)) != self._lnc:
-            self._lines.close()
+            self._monitor.close()
             self._lnc = lnc
-            self._lines = self._start()
+            self._monitor = self._start()
 
     def begin(self) -> None:
         # A record is a mean over the period before it, so the next one still covers earlier work.
-        self._lines.discard(upcoming=1)
+        self._monitor.discard(upcoming=1)
 
     def gauges(self) -> Readings:
-        return parse_neuron_monitor(self._lines.newest() or "", self._lnc)
+        return parse_neuron_monitor(self._monitor.newest() or "", self._lnc)
 
     def close(self) -> None:
-        self._lines.close()
+        self._monitor.close()
         self._config.close()
 
-    def _start(self) -> Lines:
+    def _start(self) -> Monitor:
         variables = discovery.tool_variables(self._lnc) if self._lnc else {}
-        return Lines(["neuron-monitor", "-c", self._config.name], discovery.TOOLS, **variables)
+        return Monitor(["neuron-monitor", "-c", self._config.name], discovery.TOOLS, **variables)

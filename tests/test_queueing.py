@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from percore.capacity import sequential_test, steps
 from percore.capacity.queue_model import Arrivals, QueueModel
+from percore.capacity.simulation import serve_queue
 from percore.targets import Target
 from percore_workers.timing.batching import next_batch
 from support import queues
@@ -114,7 +115,8 @@ def test_the_quick_simulation_is_the_general_one():
     service = {"cpu": np.random.default_rng(0).integers(10**6, 10**7, 500)}
     model = replace(queues.model(0.01, 3), service=service)
     times = model.arrivals.times(400, 5000)
-    assert np.array_equal(model._serve_singly(times), model._serve_in_batches(times))
+    began, lengths = serve_queue(times.tolist(), model.kinds, model.rules, model._equal_calls(5000))
+    assert np.array_equal(model.serve(times), (began - times, lengths))
 
 
 def test_replayed_gaps_are_scaled_and_carry_on():

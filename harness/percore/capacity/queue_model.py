@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
-from heapq import heapreplace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from percore.capacity.costs import as_calls_of
 from percore.capacity.sequential_test import SequentialTest, burst
+from percore.capacity.simulation import CallTime, WorkClock, serve_queue, serve_singly
 from percore.capacity.stations import Station, last_items, service_times, stations_of
 from percore.results.models import Case
 from percore.targets import Target
-from percore_workers.timing.batching import Rules, next_batch
+from percore_workers.timing.batching import Rules
 
 Times = NDArray[np.int64]
 
@@ -208,58 +209,48 @@ class QueueModel:
 
     def serve(self, times: Times) -> tuple[Times, Times]:
         """Return the wait and the call of each request, for arrivals at these times."""
-        deals = any(station.deals for station in self.stations)
+        count, deals = len(times), any(station.deals for station in self.stations)
         if self.rules.batch == self.items == len(self.service) == 1 and not deals:
-            return self._serve_singly(times)
-        return self._serve_at_stations(times) if self.stations else self._serve_in_batches(times)
-
-    def _serve_singly(self, times: Times) -> tuple[Times, Times]:
-        """Do what `_serve_in_batches` does for like servers and batch 1, several times as fast."""
-        [service] = self.service.values()
-        if self.stations:
-            [costs] = self.stations[0].costs
-            work = costs.alone(costs.drawn(len(times), [self.arrivals.seed]))
-            lengths = as_calls_of(work, self._resampled(service, math.ceil(work.sum())))
+            began, lengths = serve_singly(times, len(self.kinds), self._single_calls(count))
+        elif not self.stations:
+            call_time = self._equal_calls(count)
+            began, lengths = serve_queue(times.tolist(), self.kinds, self.rules, call_time)
         else:
-            lengths = self._resampled(service, len(times))[: len(times)]
-        free, ends = [0] * len(self.kinds), []
-        for arrival, length in zip(times.tolist(), lengths.tolist(), strict=True):
-            end = (arrival if arrival > free[0] else free[0]) + length
-            heapreplace(free, end)
-            ends.append(end)
-        return np.array(ends) - lengths - times, lengths
-
-    def _serve_in_batches(self, times: Times) -> tuple[Times, Times]:
-        count = len(times)
-        drawn = {kind: self._resampled(own, count).tolist() for kind, own in self.service.items()}
-        free = sorted((0, kind) for kind in self.kinds)
-        arrivals, dues, lengths, sizes = times.tolist(), list[int](), [], []
-        head, batch, max_wait = 0, self.rules.batch, self.rules.max_wait
-        while head < count:
-            now, kind = free[0]
-            due, after = next_batch(arrivals, head, count, now, batch, max_wait)
-            length = drawn[kind][len(dues)]
-            heapreplace(free, (due + length, kind))
-            dues.append(due)
-            lengths.append(length)
-            sizes.append(after - head)
-            head = after
-        return np.repeat(dues, sizes) - times, np.repeat(lengths, sizes)
-
-    def _serve_at_stations(self, times: Times) -> tuple[Times, Times]:
-        """Serve requests whose calls differ in cost. Each is done when its last item is."""
-        served = []
-        for station in (queue for whole in self.stations for queue in whole.queues):
-            items = station.items(times, [self.arrivals.seed])
-            count = math.ceil(len(times) / station.takes[1] * max(1, sum(station.calls)))
-            stretches = {
-                kind: self._resampled(self.service[kind], count) for kind in {*station.kinds}
-            }
-            served.append(
-                (items.requests, *station.simulate(items, stretches, self.rules.max_wait))
-            )
-        began, lengths = last_items(len(times), served)
+            queues = (queue for station in self.stations for queue in station.queues)
+            began, lengths = last_items(count, [self._serve_at(queue, times) for queue in queues])
         return began - times, lengths
+
+    def _serve_at(self, station: Station, times: Times) -> tuple[Times, Times, Times]:
+        """Return the request of each item at a station, when its call began, and its length."""
+        items = station.items(times, [self.arrivals.seed])
+        calls = math.ceil(len(times) / station.takes[1] * max(1, sum(station.calls)))
+        clocks = self._clocks(station.kinds, calls)
+
+        def call_time(kind: str, model: int, first: int, after: int) -> int:
+            return clocks[kind].time_of(station.cost(model, items.lanes.shapes[first:after]))
+
+        return items.requests, *serve_queue(items.lanes, station.kinds, self.rules, call_time)
+
+    def _single_calls(self, count: int) -> Times:
+        """Return the lengths of `count` calls of one item each."""
+        [service] = self.service.values()
+        if not self.stations:
+            return self._resampled(service, count)[:count]
+        [costs] = self.stations[0].costs
+        work = costs.alone(costs.drawn(count, [self.arrivals.seed]))
+        return as_calls_of(work, self._resampled(service, math.ceil(work.sum())))
+
+    def _equal_calls(self, count: int) -> CallTime:
+        """Return a function that times up to `count` calls, which all cost the same."""
+        drawn = {
+            kind: self._resampled(times, count).tolist() for kind, times in self.service.items()
+        }
+        numbers = itertools.count()
+        return lambda kind, model, first, after: drawn[kind][next(numbers)]
+
+    def _clocks(self, kinds: list[str], calls: int) -> dict[str, WorkClock]:
+        """Return a clock for each kind of server, from so many of its service times."""
+        return {kind: WorkClock(self._resampled(self.service[kind], calls)) for kind in set(kinds)}
 
     def _resampled(self, times: Times, count: int) -> Times:
         block = max(1, min(len(times) // 4, round(_BLOCK_NS / times.mean() * len(self.kinds))))

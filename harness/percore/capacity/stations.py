@@ -6,10 +6,9 @@ all if every worker serves every part. A request puts its items into each at the
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from heapq import heapreplace
 from itertools import accumulate
 
 import numpy as np
@@ -103,24 +102,6 @@ class Station:
         costs = self.costs[model]
         return self.scales[model] * costs.table[len(shapes)][costs.shapes.of(shapes)]
 
-    def simulate(
-        self, items: Items, stretches: Mapping[str, Times], max_wait: int
-    ) -> tuple[Times, Times]:
-        """Return when each place's call begins, and its length.
-
-        The servers of each kind go through their `stretches`, each the time of an average call.
-        """
-        lanes, paces = items.lanes, {kind: StationPace(stretches[kind]) for kind in set(self.kinds)}
-        free, calls = sorted((0, kind) for kind in self.kinds), []
-        while lanes.waiting_since() is not None:
-            now, kind = free[0]
-            due, model, first, after = lanes.take(now, max_wait)
-            length = paces[kind].time_of(self.cost(model, lanes.shapes[first:after]))
-            heapreplace(free, (due + length, kind))
-            calls.append((first, after - first, due, length))
-        _, sizes, dues, lengths = np.array(sorted(calls), np.int64).reshape(-1, 4).T
-        return np.repeat(dues, sizes), np.repeat(lengths, sizes)
-
 
 def stations_of(case: Case) -> list[Station]:
     """Return a case's stations, with the costs that its trials measured."""
@@ -211,22 +192,3 @@ def _call_ms_without_samples(
     # It was starved, and so spent at least the whole window on one call. Leaving it out would
     # credit it with its neighbours' quick calls.
     return 1e3 * (trial.seconds or 1) * station.streams
-
-
-class StationPace:
-    """Does as `as_calls_of` does, one call at a time, going round the stretches if need be."""
-
-    def __init__(self, stretches: Times) -> None:
-        self._stretches = stretches.tolist()
-        self._starts = (np.cumsum(stretches) - stretches).tolist()
-        self._lap, self._work, self._spent = int(stretches.sum()), 0.0, 0.0
-
-    def time_of(self, cost: float) -> int:
-        """Return the time of the next call, which costs so many average calls."""
-        self._work += cost
-        laps, index = divmod(int(self._work), len(self._starts))
-        before = self._spent
-        self._spent = (
-            laps * self._lap + self._starts[index] + self._work % 1 * self._stretches[index]
-        )
-        return int(self._spent - before)

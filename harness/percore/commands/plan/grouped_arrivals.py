@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from heapq import heapreplace
 
 import numpy as np
 
 from percore.capacity.queue_model import QueueModel, Times
-from percore.capacity.stations import StationPace
-from percore_workers.timing.batching import next_batch
+from percore.capacity.simulation import serve_queue
 
 MOST_ITEMS = 1000  # Simulating enough larger requests would take minutes.
 # A simulation has about this many items, and from the least to the most requests.
@@ -69,26 +67,17 @@ class GroupedQueue(QueueModel):
         shapes = []
         if self.stations:
             shapes = self.stations[0].costs[0].drawn(count * size, [self.arrivals.seed]).tolist()
+        clocks = self._clocks(self.kinds, count * math.ceil(size / batch))
 
-        def cost(first: int, after: int) -> float:
-            """Return the work of some items, in average full calls."""
-            starts = range(first, after, batch)
+        def call_time(kind: str, model: int, first: int, after: int) -> int:
+            end = after * size
+            starts = range(first * size, end, batch)
             if not self.stations:
-                return len(starts)
-            return sum(self.stations[0].cost(0, shapes[i : min(i + batch, after)]) for i in starts)
+                return clocks[kind].time_of(len(starts))
+            batches = (shapes[start : min(start + batch, end)] for start in starts)
+            cost = sum(self.stations[0].cost(model, items) for items in batches)
+            return clocks[kind].time_of(cost)
 
-        calls = count * math.ceil(size / batch)
-        paces = {
-            kind: StationPace(self._resampled(each, calls)) for kind, each in self.service.items()
-        }
-        free = sorted((0, kind) for kind in self.kinds)
-        arrivals, dues, lengths = times.tolist(), np.empty_like(times), np.empty_like(times)
-        head, most = 0, math.ceil(batch / size)
-        while head < count:
-            now, kind = free[0]
-            due, after = next_batch(arrivals, head, count, now, most, self.rules.max_wait)
-            length = paces[kind].time_of(cost(head * size, after * size))
-            heapreplace(free, (due + length, kind))
-            dues[head:after], lengths[head:after] = due, length
-            head = after
-        return dues - times, lengths
+        rules = replace(self.rules, batch=math.ceil(batch / size))
+        began, lengths = serve_queue(times.tolist(), self.kinds, rules, call_time)
+        return began - times, lengths

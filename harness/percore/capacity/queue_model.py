@@ -155,13 +155,7 @@ class QueueModel:
         return self._highest[target]
 
     def _search(self, target: Target) -> float | None:
-        peak = self.peak
-
-        @cache
-        def lateness(share: float, calls: int, whole: bool) -> float:
-            """Return how many are late, where 1 is as many as the target allows."""
-            waits, lengths = self.simulate(share * peak, calls, whole)
-            return float(target.late(waits + lengths).mean() / target.allowed)
+        lateness = cache(partial(self._lateness, target))
 
         def meets(share: float, calls: int = self.calls, whole: bool = False) -> bool:
             return lateness(share, calls, whole) <= 1
@@ -176,23 +170,26 @@ class QueueModel:
             self.arrivals.cycle <= self.calls
             or _NEAR < lateness(share, self.calls, True) < 1 / _NEAR
         ):
-            return share * peak
+            return share * self.peak
         corrected = _search_near(partial(meets, whole=True), share)
-        return None if corrected is None else corrected * peak
+        return None if corrected is None else corrected * self.peak
 
     def rough_rate(self, target: Target) -> float:
         """Return `highest_rate` to within a few percent, or 0, in about a fiftieth of the time."""
-        peak = self.peak
 
         def meets(share: float) -> bool:
-            waits, lengths = self.simulate(share * peak, _ROUGH_CALLS, whole=False)
-            return float(target.late(waits + lengths).mean()) <= target.allowed
+            return self._lateness(target, share, _ROUGH_CALLS, whole=False) <= 1
 
         if self.floor_s(target.percentile) > target.limit_s:
             return 0.0
         if (low := next(filter(meets, _GRID), None)) is None:
             return 0.0
-        return peak * _bisect(meets, low, _GRID[max(0, _GRID.index(low) - 1)])
+        return self.peak * _bisect(meets, low, _GRID[max(0, _GRID.index(low) - 1)])
+
+    def _lateness(self, target: Target, share: float, calls: int, whole: bool) -> float:
+        """Return how many are late at a share of the peak, where 1 is all that a target allows."""
+        waits, lengths = self.simulate(share * self.peak, calls, whole)
+        return float(target.late(waits + lengths).mean() / target.allowed)
 
     def test(self, rate: float, target: Target) -> SequentialTest:
         """Return the test of real load at a rate, from what the simulation expects there."""

@@ -14,7 +14,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from percore.results.sizes import CallShapes, CallsWarmup, Sized
+from percore.results.models import ModelRecord
+from percore.results.sizes import CallShapes, CallsWarmup
 from percore.sizes.batching import BY_SIZE
 from percore.sizes.padding import ONE_SHAPE
 from percore_workers.timing.batching import BatchShapes
@@ -44,11 +45,11 @@ class CallCosts:
 
     @classmethod
     def of(
-        cls, sized: Sized, batch: int, warmups: list[CallsWarmup], kept: list[tuple[int, float]]
+        cls, record: ModelRecord, warmups: list[CallsWarmup], kept: list[tuple[int, float]]
     ) -> CallCosts:
         """Return the costs that some workers probed, corrected by some calls' shapes and ms."""
         is_partial = all(own.partial_batches for own in warmups)
-        calls = sized.call_shapes or ONE_SHAPE
+        calls, batch = record.call_shapes or ONE_SHAPE, record.batch
         if not warmups:
             return cls(ONE_SHAPE, False, np.ones(1), [batch], np.ones((1, 1)))
         times: dict[tuple[int, int], list[float]] = {}
@@ -61,7 +62,7 @@ class CallCosts:
         fractions = np.array([expected_times(calls.shapes, shares, items) for items in counts])
         full = _corrected(probed, kept)
         mean = np.average(full, weights=calls.of_calls)
-        return cls(calls, sized.batching == BY_SIZE, full / mean, counts, fractions, float(mean))
+        return cls(calls, record.batching == BY_SIZE, full / mean, counts, fractions, float(mean))
 
     @cached_property
     def table(self) -> list[list[float]]:

@@ -7,7 +7,7 @@ that there is time to prove. What time is then left goes to a higher one, or to 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from percore.capacity.bracket import Bracket
@@ -20,9 +20,8 @@ AIM = 0.94
 # These are the shares of the predicted rate that may be tried, to pass and to fail.
 _BELOW = (AIM, 0.91, 0.88, 0.85, 0.82, 0.79, 0.76, 0.72, 0.67, 0.6, 0.5, 0.4, 0.3, 0.2)
 _ABOVE = (1.07, 1.12, 1.2, 1.35, 1.6)
-_DISTINCT = (
-    1.02  # A rate that is nearer than this to one that has been tried is not worth a change.
-)
+# A rate that is nearer than this to one that has been tried is not worth a change.
+_DISTINCT = 1.02
 # A first proof is planned for this share of the time left, so that bad luck leaves time for a
 # lower rate. One that should take up to the second share is still tried, as it may be lucky.
 FIRST_PROOF, _LONG_SHOT = 0.75, 1.25
@@ -52,22 +51,15 @@ class Planner:
         if self.bracket.at_least:
             kept_s = 0 if self.bracket.at_most else _KEPT_FOR_A_FAILURE_S
             return self._highest_pass(left_s - kept_s) or self._lowest_failure(left_s)
-        for aim in map(self._to_pass, self._below()):
+        for aim in self._passes():
             is_under_way = self.bracket.support(aim.rate).evidence > _UNDER_WAY
             if aim.seconds <= (1 if is_under_way else FIRST_PROOF) * left_s:
                 return aim
-        quickest = self.quickest_pass()
+        quickest = min(self._passes(), key=lambda aim: aim.seconds, default=None)
         return quickest if quickest and quickest.seconds <= _LONG_SHOT * left_s else None
 
-    def quickest_pass(self) -> Aim | None:
-        """Return the rate that takes the least time to prove."""
-        aims = [aim for aim in map(self._to_pass, self._below()) if aim.seconds < math.inf]
-        return min(aims, key=lambda aim: aim.seconds, default=None)
-
     def _highest_pass(self, seconds: float) -> Aim | None:
-        return next(
-            (aim for aim in map(self._to_pass, self._below()) if aim.seconds <= seconds), None
-        )
+        return next((aim for aim in self._passes() if aim.seconds <= seconds), None)
 
     def _lowest_failure(self, seconds: float) -> Aim | None:
         ceiling = (self.bracket.at_most or math.inf) / _DISTINCT**2
@@ -78,12 +70,14 @@ class Planner:
                     return Aim(rate, False, needed_s)
         return None
 
-    def _below(self) -> list[float]:
-        """Return the rates that would raise the bracket's lower end, from the highest."""
+    def _passes(self) -> Iterator[Aim]:
+        """Yield an aim for each rate that would raise the bracket's lower end, highest first."""
         floor = _DISTINCT * (self.bracket.at_least or 0)
         ceiling = min(_DISTINCT * AIM * self.predicted, (self.bracket.at_most or math.inf) / 1.03)
         rates = {*self._near_those_tried(_BELOW), *self.bracket.rates}
-        return sorted((rate for rate in rates if floor < rate <= ceiling), reverse=True)
+        return (
+            self._to_pass(rate) for rate in sorted(rates, reverse=True) if floor < rate <= ceiling
+        )
 
     def _near_those_tried(self, shares: tuple[float, ...]) -> list[float]:
         """Return shares of the prediction, each replaced by a rate nearby that has been tried."""

@@ -14,14 +14,7 @@ from percore.capacity.bracket import Bracket
 from percore.capacity.next_rate import AIM, Aim, Planner
 from percore.capacity.queue_model import QueueModel, Times
 from percore.capacity.sequential_test import FEWEST_LATE, SequentialTest
-from percore.capacity.steps import (
-    FEWEST_CALLS,
-    Served,
-    Step,
-    point_of,
-    rounded_rate,
-    slowed,
-)
+from percore.capacity.steps import FEWEST_CALLS, Served, Step, point_of, rounded_rate, slowed
 from percore.results.models import Capacity, HostChange, Point
 from percore.targets import Target
 
@@ -267,9 +260,8 @@ class RateSearch:
             return replace(test, burst=min(test.burst, at_the_limit.burst))
         shares = {step: self.model.test(step.rate, target).predicted for step in self._counted}
         alike = [step for step, share in shares.items() if share < target.allowed]
-        prior = (
-            10 * test.burst
-        )  # A few bursts of late requests are no reason to doubt the simulation.
+        # A few bursts of late requests are no reason to doubt the simulation.
+        prior = 10 * test.burst
         seen = prior + sum(step.late[target] for step in alike)
         expected = prior + sum(step.requests * max(fewest, shares[step]) for step in alike)
         share = max(fewest, test.predicted) * max(1, seen / expected)

@@ -23,9 +23,8 @@ def served_from(
     service: dict[str, list[Times]] = {}
     for station, own, log in zip(stations, items, logs, strict=True):
         rows = np.frombuffer(log, np.int64).reshape(-1, len(COLUMNS))
-        first, after, model, worker, due, began, ended = rows[
-            np.argsort(rows[:, COLUMNS.index("due")])
-        ].T
+        rows = rows[np.argsort(rows[:, COLUMNS.index("due")])]
+        first, after, model, worker, due, began, ended = rows.T
         starts, lengths = np.full(len(own.requests), _NEVER), np.zeros(len(own.requests), np.int64)
         work = np.empty(len(rows))
         for call, (low, high) in enumerate(zip(first.tolist(), after.tolist(), strict=True)):

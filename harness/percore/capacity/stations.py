@@ -9,12 +9,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate
 
 import numpy as np
 
 from percore.capacity.costs import CallCosts, Times, as_average_calls
-from percore.results.models import Case, CaseWorker, ModelRecord, Part, Trial, TrialWorker
+from percore.results.models import Case, CaseWorker, ModelRecord, Trial, TrialWorker
 from percore_workers.timing.batching import Lanes
 
 
@@ -105,21 +104,21 @@ class Station:
 
 def stations_of(case: Case) -> list[Station]:
     """Return a case's stations, with the costs that its trials measured."""
-    records = case.models
-    groups = [[part] for part in range(len(records))]
-    if case.shares_workers:
-        groups = [list(range(len(records)))]
+    numbers = range(len(case.models))
     stations = []
-    for parts in groups:
+    for parts in [list(numbers)] if case.shares_workers else [[part] for part in numbers]:
         workers = case.workers_of(parts[0])
-        each = [records[part] for part in parts]
+        records = [case.models[part] for part in parts]
+        timed = [trial.workers[worker.index] for trial in case.trials for worker in workers]
         stations.append(
             Station(
                 workers=[worker.index for worker in workers],
                 worker_kinds=[_kind(case, worker) for worker in workers],
-                streams=each[0].streams,
-                costs=_costs(each, [t.workers[w.index] for t in case.trials for w in workers]),
-                per_request=[own.per_request if isinstance(own, Part) else 1 for own in each],
+                streams=records[0].streams,
+                costs=_costs(records, timed),
+                per_request=[
+                    case.parts[part].per_request if case.has_parts else 1 for part in parts
+                ],
                 deals=bool(case.queue) and len(workers) > 1,
             )
         )
@@ -164,23 +163,19 @@ def _kind(case: Case, worker: CaseWorker) -> str:
 
 def _costs(records: Sequence[ModelRecord], workers: list[TrialWorker]) -> list[CallCosts]:
     """Return the costs of a station's models, whose shapes are numbered one model after another."""
-    counts = [len(own.call_shapes.shapes) if own.call_shapes else 1 for own in records]
     kept = [
         (shape, ms)
         for worker in workers
         for (_, ms), shape in zip(worker.kept, worker.kept_shapes, strict=False)
     ]
-    return [
-        CallCosts.of(
-            record,
-            record.batch,
-            [worker.calls_warmups[model] for worker in workers if worker.calls_warmups],
-            [(shape - first, ms) for shape, ms in kept if 0 <= shape - first < counts[model]],
-        )
-        for model, (record, first) in enumerate(
-            zip(records, accumulate([0, *counts]), strict=False)
-        )
-    ]
+    costs, first = [], 0
+    for model, record in enumerate(records):
+        after = first + (len(record.call_shapes.shapes) if record.call_shapes else 1)
+        warmups = [worker.calls_warmups[model] for worker in workers if worker.calls_warmups]
+        calls = [(shape - first, ms) for shape, ms in kept if first <= shape < after]
+        costs.append(CallCosts.of(record, warmups, calls))
+        first = after
+    return costs
 
 
 def _call_ms_without_samples(

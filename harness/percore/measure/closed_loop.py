@@ -46,11 +46,10 @@ def measure(run: Measurement, settings: LoadSettings) -> None:
     def conclude() -> None:
         run.analyse(adaptive=False)
         result = run.result
+        round_s = stopping_rules.rounds_s(result) / max(1, result.rounds)
         if all(case.error for case in result.cases):
             result.stopped_by = "failure"
-        elif result.rounds >= _rounds(
-            settings, stopping_rules.rounds_s(result) / max(1, result.rounds)
-        ):
+        elif result.rounds >= _rounds(settings, round_s):
             result.stopped_by = "trials"
         run.save()
 

@@ -140,7 +140,8 @@ class _OpenLoop:
 
         for job, seconds in self._spot_checks(ranked(), target, until):
             with self._serving(job):
-                if job.search.may_meet(target) and self._loads_by(job, until):
+                if job.search.may_meet(target) and self._has_time(job, until):
+                    job.workers.load()
                     job.search.spot_check(target, min(until, self._run.elapsed_s + seconds))
         proven = 0.0
         for job in ranked():
@@ -170,11 +171,9 @@ class _OpenLoop:
         untried = [job for job in reversed(close) if not job.search.steps]
         return [(job, SPOT_CHECK_S if job is ranked[0] else each_s) for job in untried]
 
-    def _loads_by(self, job: _Job, until: float) -> bool:
-        """Load a case's workers, if that leaves time for some load. Return whether it does."""
-        if has_time := self._run.elapsed_s + job.workers.loading_s + 1 < until:
-            job.workers.load()
-        return has_time
+    def _has_time(self, job: _Job, until: float) -> bool:
+        """Return whether loading a case's workers would leave time for some load."""
+        return self._run.elapsed_s + job.workers.loading_s + 1 < until
 
     @contextmanager
     def _serving(self, job: _Job) -> Iterator[None]:

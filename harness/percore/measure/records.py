@@ -34,7 +34,7 @@ def add_trial(pool: WorkerPool, round: int, origin: float) -> None:
 
     `origin` is the moment of the monotonic clock from which the file's times run.
     """
-    case, together = pool.prepared.case, _windows(pool, None)
+    case, together = pool.prepared.case, _windows(pool)
     turns = {kind: [w for w in pool.windows if w.kind == kind] for kind in ("together", "solo")}
     samples = [sample for window in together for sample in window.sensed.samples]
     timed = pooled(_histogram(window, index) for window in together for index in window.counts)
@@ -96,14 +96,11 @@ def models_of(
 
 def throughput(pool: WorkerPool) -> float:
     """Return a pool's throughput over the windows in which all its workers ran."""
-    return _total(pool, _windows(pool, None))
+    return total(pool.prepared.case, _rates(pool, _windows(pool)))
 
 
-def _total(pool: WorkerPool, windows: list[CountedWindow]) -> float:
-    return total(pool.prepared.case, _rates(pool, windows))
-
-
-def _windows(pool: WorkerPool, solo: int | None) -> list[CountedWindow]:
+def _windows(pool: WorkerPool, solo: int | None = None) -> list[CountedWindow]:
+    """Return the windows in which all the workers ran, or those in which only `solo` did."""
     return [window for window in pool.windows if window.solo == solo and window.part is None]
 
 
@@ -155,7 +152,7 @@ def _windows_of_its_part(pool: WorkerPool, index: int) -> list[CountedWindow]:
 
 def _timed_windows(pool: WorkerPool, index: int) -> list[CountedWindow]:
     """Return the windows that give a worker's latency."""
-    together = _windows(pool, None)
+    together = _windows(pool)
     was_held = any(window.counts[index]["held_ns"] for window in together)
     if was_held and not any(_histogram(window, index).samples for window in together):
         return _windows_of_its_part(pool, index)
@@ -169,7 +166,7 @@ def _rate_alone(pool: WorkerPool, part: int, windows: list[CountedWindow]) -> fl
 
 
 def _part(pool: WorkerPool, part: int) -> TrialPart:
-    case, together = pool.prepared.case, _windows(pool, None)
+    case, together = pool.prepared.case, _windows(pool)
     alone = [window for window in pool.windows if window.part == part]
     rates = _rates(pool, together)
     rate = sum(rates[worker.index] for worker in case.workers_of(part))
@@ -219,7 +216,7 @@ def _effective(reported: list[dict[str, Any]]) -> dict[str, Any]:
 
 def _worker(pool: WorkerPool, index: int, rate: float, held: float, origin: float) -> TrialWorker:
     worker, start, finish = pool.prepared.workers[index], pool.starts[index], pool.finishes[index]
-    together, alone = _windows(pool, None), _windows(pool, index)
+    together, alone = _windows(pool), _windows(pool, index)
     if len(pool.children) == 1 and pool.timing.solos:
         alone = together
     rested = finish["resting_s"] > _SHORTEST_REST_S
@@ -270,7 +267,7 @@ def _worker(pool: WorkerPool, index: int, rate: float, held: float, origin: floa
 
 def _window(pool: WorkerPool, window: CountedWindow, origin: float) -> Window:
     if window.part is None:
-        rate = _total(pool, [window])
+        rate = total(pool.prepared.case, _rates(pool, [window]))
     else:
         rate = _rate_alone(pool, window.part, [window])
     return Window(

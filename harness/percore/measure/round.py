@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from random import Random
 
 from percore import text
@@ -166,16 +167,8 @@ class Round:
         times: list[tuple[int | None, int | None, float]] = [(None, None, timing.duration_s)]
         times += [(index, None, timing.solo_s(len(sample))) for index in sample]
         times += [(None, part, timing.duration_s / parts) for part in range(parts)]
-        return [
-            _Share(
-                pool,
-                solo,
-                part,
-                seconds,
-                schedule.slice_count(seconds, timing.slice_s, pool.call_s),
-            )
-            for solo, part, seconds in times
-        ]
+        slices = partial(schedule.slice_count, shortest_s=timing.slice_s, call_s=pool.call_s)
+        return [_Share(pool, solo, part, seconds, slices(seconds)) for solo, part, seconds in times]
 
     def _finish(self, pool: WorkerPool) -> None:
         with self._supervising(pool, "finishing"):
@@ -187,9 +180,7 @@ class Round:
             trial_checks.check_placement(pool)
             self._finished.append(pool)
             if self._notes_rates:
-                self._note(
-                    pool, f"{text.number(records.throughput(pool))} {pool.prepared.case.unit}"
-                )
+                self._note(pool, f"{text.number(records.throughput(pool))} {case.unit}")
 
     @contextmanager
     def _supervising(self, pool: WorkerPool, doing: str) -> Iterator[None]:

@@ -47,15 +47,11 @@ class SensorSampler:
 
     def prepare(self, places: Sequence[Place]) -> None:
         """Tell the sensors where the next trial's workers will run."""
-        for sensor in self._sensors:
-            with self._guard(type(sensor)):
-                sensor.prepare(places)
+        self._for_each_sensor(lambda sensor: sensor.prepare(places))
 
     def begin(self) -> None:
         """Start a window, forgetting the readings of the one before."""
-        for sensor in self._sensors:
-            with self._guard(type(sensor)):
-                sensor.begin()
+        self._for_each_sensor(lambda sensor: sensor.begin())
         self._before, self._began = self._counters(), time.monotonic()
         self._window = SensorWindow()
 
@@ -89,9 +85,7 @@ class SensorSampler:
             for name, before in self._before.items()
             if name in after
         }
-        for sensor in self._sensors:
-            with self._guard(type(sensor)):
-                window.worked |= sensor.worked()
+        self._for_each_sensor(lambda sensor: window.worked.update(sensor.worked()))
         return window
 
     def survey(self) -> tuple[list[str], list[str]]:
@@ -102,23 +96,22 @@ class SensorSampler:
     def forbidden(self) -> list[str]:
         """Return what is there to be read, but only by root."""
         forbidden: list[str] = []
-        for sensor in self._sensors:
-            with self._guard(type(sensor)):
-                forbidden += sensor.forbidden()
+        self._for_each_sensor(lambda sensor: forbidden.extend(sensor.forbidden()))
         return forbidden
 
     def close(self) -> None:
         """Close every sensor."""
-        for sensor in self._sensors:
-            with self._guard(type(sensor)):
-                sensor.close()
+        self._for_each_sensor(lambda sensor: sensor.close())
 
     def _counters(self) -> Readings:
         readings: Readings = {}
+        self._for_each_sensor(lambda sensor: readings.update(_finite(sensor.counters())))
+        return readings
+
+    def _for_each_sensor(self, action: Callable[[Sensor], None]) -> None:
         for sensor in self._sensors:
             with self._guard(type(sensor)):
-                readings |= _finite(sensor.counters())
-        return readings
+                action(sensor)
 
     @contextmanager
     def _guard(self, sensor_type: Callable[..., object]) -> Iterator[None]:

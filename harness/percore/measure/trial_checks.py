@@ -27,11 +27,8 @@ def check_outputs(pool: WorkerPool) -> None:
         for child, model in reports:
             for check in (Check(**report) for report in model["checks"]):
                 before = record.check.relative_error
-                if (
-                    check.status == "failed"
-                    or before is None
-                    or (check.relative_error or 0) > before
-                ):
+                is_worse = before is None or (check.relative_error or 0) > before
+                if is_worse or check.status == "failed":
                     record.check = check
                 if check.status == "failed":
                     which = f" of {record.model}" if case.parts else ""

@@ -48,6 +48,7 @@ _GOLDEN = (math.sqrt(5) - 1) / 2  # Steps of this size spread any number of tria
 class CountedWindow:
     """One window. Moments are nanoseconds of the monotonic clock."""
 
+    kind: str  # It is `together`, one worker `solo`, one part `alone`, or `uncounted`.
     solo: int | None
     part: int | None  # Only this part ran.
     opened: int
@@ -55,11 +56,6 @@ class CountedWindow:
     counts: dict[int, CountedReply]  # By the index of each worker whose work counts.
     worked: dict[str, bool]
     sensed: SensorWindow
-
-    @property
-    def kind(self) -> str:
-        """`together`, one worker `solo`, or one part `alone`."""
-        return _kind(self.solo, self.part)
 
     @property
     def seconds(self) -> float:
@@ -75,12 +71,6 @@ class StartReport:
     loaded_at: float
     ready: ReadyReply
     ready_at: float
-
-
-def _kind(solo: int | None, part: int | None) -> str:
-    if part is not None:
-        return "alone"
-    return "together" if solo is None else "solo"
 
 
 class WorkerPool:
@@ -153,12 +143,13 @@ class WorkerPool:
 
         With `stretch`, it closes only when the calls under way at its end have finished.
         """
-        indices = range(len(self.children)) if solo is None else range(solo, solo + 1)
+        kind, indices = "together", range(len(self.children))
         if part is not None:
-            own = self.prepared.case.workers_of(part)
-            indices = range(own[0].index, own[-1].index + 1)
-        kind, gain = _kind(solo, part), self.prepared.case.rest_gain
-        if gain:
+            workers = self.prepared.case.workers_of(part)
+            kind, indices = "alone", range(workers[0].index, workers[-1].index + 1)
+        elif solo is not None:
+            kind, indices = "solo", range(solo, solo + 1)
+        if gain := self.prepared.case.rest_gain:
             pretest.drain(self, gain)
         # A quota may come in lumps, and a window that ends between two would hold one too many.
         turn = self._turn(indices, kind == "together", seconds, stretch or bool(gain))
@@ -222,7 +213,7 @@ class WorkerPool:
             for index, arrival in zip(indices, arrivals, strict=True)
             if not self._workers[index].place.neighbour
         }
-        return CountedWindow(solo, part, opened, closed, counts, worked, sensed)
+        return CountedWindow(kind, solo, part, opened, closed, counts, worked, sensed)
 
     def sample_lines(self) -> None:
         """Find where the workers spend their time: all together, and one of each part alone."""

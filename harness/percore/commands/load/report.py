@@ -10,7 +10,6 @@ from percore.capacity.stations import stations_of
 from percore.reports.document import Block, Heading, Paragraph, Table, as_details
 from percore.reports.sections import remarks, run, sizes, together
 from percore.reports.sections.real_load import real_load_table
-from percore.results.figures import Latency
 from percore.results.models import Capacity, Case, Result
 
 _PATTERNS = {"poisson": "at random (Poisson)", "constant": "at even intervals"}
@@ -67,20 +66,23 @@ def verdicts(cases: list[Case], races: int) -> list[str]:
         shares = races * len(possible)
         lines = [_verdict(case, capacity, shares) for case, capacity in answers]
         return [*lines, *_between_queues(answers)]
-    served = [(p, case) for case in cases for p in case.curve if p.measured and p.latency_ms]
-    brief = [point.settle_s for point, _ in served if point.settle_s]
-    served = [pair for pair in served if not pair[0].settle_s]
+    served, brief = [], []
+    for case in cases:
+        for point in case.curve:
+            if point.measured and point.latency_ms:
+                if point.settle_s:
+                    brief.append(point.settle_s)
+                else:
+                    served.append((point.rate, point.latency_ms, case))
     if brief and not served:
         return [f"The load was too brief to tell; give --duration {min(brief):.0f}s."]
     if not served:
         tried = any(point.measured for case in cases for point in case.curve)
         return ["Every rate tried was an overload." if tried else "No load was served."]
-    point, case = max(
-        served, key=lambda pair: (pair[0].rate, -(_or_empty(pair[0].latency_ms).mean or 0))
-    )
+    rate, latency, case = max(served, key=lambda load: (load[0], -(load[1].mean or 0)))
     return [
-        f"{case.label} kept up with {text.number(point.rate, 3)} {case.unit}, at a p50 of "
-        f"{text.number(_or_empty(point.latency_ms).p50, 3)} ms."
+        f"{case.label} kept up with {text.number(rate, 3)} {case.unit}, at a p50 of "
+        f"{text.number(latency.p50, 3)} ms."
     ]
 
 
@@ -169,7 +171,3 @@ def _too_brief(cases: list[Case]) -> list[Block]:
         for point in case.curve
         if point.settle_s and "failed" not in point.outcomes.values()
     ]
-
-
-def _or_empty(latency: Latency | None) -> Latency:
-    return latency or Latency()

@@ -30,8 +30,8 @@ def test_bursts_keep_a_rate_that_just_misses_from_passing():
     waits, _ = queues.model(0.01, 1, seed=5).simulate(60, calls=2_000_000)
     counts = (waits > np.percentile(waits, 98.95)).reshape(200, 20, 500).sum(axis=2).cumsum(axis=1)
 
-    def passes(one):
-        evidence = [[one.for_pass(500 * (i + 1), n) for i, n in enumerate(run)] for run in counts]
+    def passes(test):
+        evidence = [[test.for_pass(500 * (i + 1), n) for i, n in enumerate(run)] for run in counts]
         return np.mean(np.max(evidence, axis=1) > sequential_test.TO_PASS)
 
     assert (
@@ -69,17 +69,19 @@ def test_a_batch_leaves_when_full_or_overdue_with_all_that_have_arrived(times, n
     due, after = next_batch(times, 0, len(times), now, batch, wait)
 
     def ready(moment):
-        return sum(one <= moment for one in times) >= batch or moment >= times[0] + wait
+        return sum(time <= moment for time in times) >= batch or moment >= times[0] + wait
 
     assert due == next(moment for moment in range(now, 200) if ready(moment))
-    assert after == min(batch, sum(one <= due for one in times)) > 0
+    assert after == min(batch, sum(time <= due for time in times)) > 0
 
 
 @pytest.mark.parametrize("seed", range(6))
 def test_the_curve_crosses_a_target_at_the_predicted_limit(seed):
     model = replace(queues.model(0.01, 2, seed=seed), calls=8000)
     curve = steps.simulated_curve(model, [P99])
-    crossing = np.interp(50, [own.latency_ms.p99 for own in curve], [own.rate for own in curve])
+    crossing = np.interp(
+        50, [point.latency_ms.p99 for point in curve], [point.rate for point in curve]
+    )
     assert crossing == pytest.approx(model.highest_rate(P99), rel=0.01)
 
 

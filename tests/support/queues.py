@@ -95,7 +95,9 @@ class ImaginedWorkers:
         done = moments + waits <= moments[-1] + 1
         seconds = (moments + waits + lengths)[done].max() - self.clock
         self.clock += seconds + 0.1
-        waits, lengths = ((own[done] * 1e9).round().astype(np.int64) for own in (waits, lengths))
+        waits, lengths = (
+            (times[done] * 1e9).round().astype(np.int64) for times in (waits, lengths)
+        )
         service = {} if self.is_server else {"cpu": lengths}  # A client cannot time the workers.
         return Served(waits, lengths, int((~done).sum()), seconds, service)
 
@@ -114,9 +116,9 @@ def search(times, workers, budget_s, seed=0, target=P99, believed=None, is_serve
     service = {"cpu": closed.flat_out(min(9, 0.06 * budget_s))}
     real.clock = closed.clock + min(5, 0.05 * budget_s)  # This is for loading and simulating.
     queue = QueueModel(["cpu"] * workers, service, Rules(1, 0), Arrivals(seed), calls=60_000)
-    looking = RateSearch(queue, real, queue.peak, [target])
-    if looking.may_meet(target):
-        looking.spot_check(target, budget_s)
-        looking.narrow(target, budget_s)
+    rate_search = RateSearch(queue, real, queue.peak, [target])
+    if rate_search.may_meet(target):
+        rate_search.spot_check(target, budget_s)
+        rate_search.narrow(target, budget_s)
     assert real.clock < budget_s + 1.5
-    return looking.capacity(target), looking
+    return rate_search.capacity(target), rate_search

@@ -1,4 +1,4 @@
-"""Which case answers each latency target, for the words and the charts alike."""
+"""Picks the best case for each latency target, for both the text and the charts of a report."""
 
 from __future__ import annotations
 
@@ -19,10 +19,10 @@ def best_capacities(cases: Iterable[Case]) -> list[Answer]:
     for case in cases:
         for capacity in case.capacity:
             rivals.setdefault((capacity.target, case.queue), []).append((case, capacity))
-    return [max(answers, key=_merit) for answers in rivals.values()]
+    return [max(answers, key=_rank) for answers in rivals.values()]
 
 
-def _merit(answer: Answer) -> tuple[bool, float, float]:
+def _rank(answer: Answer) -> tuple[bool, float, float]:
     _, capacity = answer
     return capacity.confirmed, capacity.rate or 0, -(capacity.floor_ms or 0)
 
@@ -31,6 +31,7 @@ def misses_a_target(result: Result) -> bool:
     """Return whether some model has a latency target that none of its cases meets at any rate."""
     for cases in result.by_model().values():
         capacities = [capacity for case in cases for capacity in case.capacity]
-        if {c.target for c in capacities} - {c.target for c in capacities if c.rate}:
+        met = {capacity.target for capacity in capacities if capacity.rate}
+        if any(capacity.target not in met for capacity in capacities):
             return True
     return False

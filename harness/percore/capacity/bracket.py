@@ -58,8 +58,8 @@ class Bracket:
         return "passed" if passes else "undecided"
 
     def support(self, rate: float) -> Support:
-        """Return the evidence that a rate passes, with that of higher rates as far as it helps."""
-        higher = [own for own in self.rates if own > rate and self.is_monotonic]
+        """Return the evidence that a rate passes, pooled with higher rates if that helps."""
+        higher = [tried for tried in self.rates if tried > rate and self.is_monotonic]
         pools = (
             [step for step in self.steps if rate <= step.rate <= top] for top in (rate, *higher)
         )
@@ -67,8 +67,8 @@ class Bracket:
 
     def counts(self, rate: float) -> tuple[int, int]:
         """Return the requests that were offered at a rate, and how many of them were late."""
-        own = [step for step in self.steps if step.rate == rate]
-        return sum(step.requests for step in own), sum(step.late[self.target] for step in own)
+        steps = [step for step in self.steps if step.rate == rate]
+        return sum(step.requests for step in steps), sum(step.late[self.target] for step in steps)
 
     @cached_property
     def _failed(self) -> list[float]:
@@ -86,7 +86,9 @@ class Bracket:
         if any(step.overloaded for step in steps):
             return Support(-TO_FAIL)
         late = sum(step.late[target] for step in steps)
-        # Each late request has an equal say in the length of the bursts.
+        # The mean length of a burst is weighted by the number of late requests.
         burst = sum(step.bursts[target] * step.late[target] for step in steps) / late if late else 1
-        each = (s.tests[target].for_pass(s.requests, s.late[target], burst) for s in steps)
-        return Support(sum(each), sum(step.requests for step in steps), late, burst)
+        evidence = (
+            step.tests[target].for_pass(step.requests, step.late[target], burst) for step in steps
+        )
+        return Support(sum(evidence), sum(step.requests for step in steps), late, burst)

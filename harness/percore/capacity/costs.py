@@ -47,15 +47,15 @@ class CallCosts:
     def of(
         cls, record: ModelRecord, warmups: list[CallsWarmup], kept: list[tuple[int, float]]
     ) -> CallCosts:
-        """Return the costs that some workers probed, corrected by some calls' shapes and ms."""
-        is_partial = all(own.partial_batches for own in warmups)
+        """Return the costs from warm-up probes, corrected by the (shape, ms) of `kept` calls."""
+        is_partial = all(warmup.partial_batches for warmup in warmups)
         calls, batch = record.call_shapes or ONE_SHAPE, record.batch
         if not warmups:
             return cls(ONE_SHAPE, False, np.ones(1), [batch], np.ones((1, 1)))
         times: dict[tuple[int, int], list[float]] = {}
-        for items, shape, ms in (probe for own in warmups for probe in own.probes):
+        for items, shape, ms in (probe for warmup in warmups for probe in warmup.probes):
             times.setdefault((items, shape), []).append(ms)
-        probes = [(*call, float(np.median(own))) for call, own in times.items()]
+        probes = [(*call, float(np.median(repeats))) for call, repeats in times.items()]
         probed = np.array(expected_times(calls.shapes, probes, batch))
         counts = sorted({items for items, _, _ in probes}) if is_partial else [batch]
         shares = [(items, shape, min(1, ms / probed[shape])) for items, shape, ms in probes]
@@ -70,29 +70,29 @@ class CallCosts:
         if len(self.counts) == 1:
             return [self.full.tolist()] * (self.counts[0] + 1)
         items = np.arange(self.counts[-1] + 1)
-        fractions = np.array([np.interp(items, self.counts, own) for own in self.fractions.T])
+        fractions = np.array([np.interp(items, self.counts, shares) for shares in self.fractions.T])
         table: list[list[float]] = (fractions.T * self.full).tolist()
         return table
 
     @cached_property
     def shapes(self) -> BatchShapes:
-        """What finds the shape of a batch."""
+        """The lookup from the shapes of a batch's items to the shape of the batch."""
         return BatchShapes(self.calls.shapes)
 
     def drawn(self, count: int, seed: Sequence[int]) -> Times:
-        """Return the shapes of some requests, each independent of the last."""
+        """Return the shapes of `count` requests, drawn independently from the mix of sizes."""
         shares = np.array(self.calls.of_items)
         return np.random.default_rng(seed).choice(len(shares), count, p=shares / shares.sum())
 
     def alone(self, shapes: Times) -> Floats:
-        """Return the costs of some requests that each have a call to themselves."""
+        """Return the cost of a call of one item, for each of these shapes."""
         costs: Floats = np.array(self.table[1])[shapes]
         return costs
 
 
 def as_average_calls(lengths: Times, costs: Floats) -> Times:
     """Cut some calls' work into stretches of one average call, and return the time of each."""
-    work, spent = (np.concatenate([[0], np.cumsum(own)]) for own in (costs, lengths))
+    work, spent = (np.concatenate([[0], np.cumsum(values)]) for values in (costs, lengths))
     edges = np.linspace(0, work[-1], max(1, round(work[-1])) + 1)
     times: Times = np.maximum(1, np.diff(np.interp(edges, work, spent)) / edges[1]).astype(np.int64)
     return times
@@ -111,7 +111,7 @@ def _corrected(probed: Floats, kept: list[tuple[int, float]]) -> Floats:
     ratios: dict[int, list[float]] = {}
     for shape, ms in kept:
         ratios.setdefault(shape, []).append(ms / probed[shape])
-    known = sorted(shape for shape, own in ratios.items() if len(own) >= _ENOUGH_CALLS)
+    known = sorted(shape for shape, seen in ratios.items() if len(seen) >= _ENOUGH_CALLS)
     if not known:
         return probed
     medians = [np.median(ratios[shape]) for shape in known]

@@ -1,7 +1,7 @@
-"""Tells a slow spell of the host from the way that it usually runs, and from a lasting slowdown.
+"""Tells a brief slow period of the host from its usual speed, and from a lasting slowdown.
 
-One spell must not settle a capacity, so its rate is tried again, and it is set aside if the host
-has recovered. A second one shows that such spells are usual here, and then they all count. If the
+One slow period must not decide a capacity, so its rate is tried again, and it is set aside if the
+host has recovered. A second one shows that they are usual here, and then they all count. If the
 host is still slow when the load ends, the capacity is that of the slowed host.
 """
 
@@ -21,11 +21,11 @@ from percore.results.figures import Estimate
 from percore.results.models import Case, HostChange
 from percore.targets import Target
 
-# Calls are this many times as long as usual at the edge of a spell, and within one. A shared host
-# wanders by about the first all the time.
+# Calls are this many times as long as usual at the edge of a slow period, and within one. A shared
+# host varies by about the first all the time.
 _SLOWER, _MUCH_SLOWER = 1.1, 1.3
 _WORTH_SAYING = 1.2
-# A spell is at most this long, or this many windows. Anything longer is how the host now runs.
+# A slow period is at most this long, or this many windows. Anything longer is a lasting change.
 _LONGEST_S, _MOST_STEPS = 22.0, 2
 
 
@@ -49,17 +49,17 @@ class Slowdown:
 
 
 def set_aside(steps: Sequence[Step]) -> list[Step]:
-    """Return the windows of the only spell, if it was brief and the host has recovered."""
-    spell = _only_brief_spell(steps)
-    return spell if spell and _has_recovered(spell, steps) else []
+    """Return the windows of the only slow period, if it was brief and the host has recovered."""
+    period = _only_brief_period(steps)
+    return period if period and _has_recovered(period, steps) else []
 
 
 def to_repeat(steps: Sequence[Step]) -> Step | None:
     """Return the window to repeat, if that could still show the host to have recovered."""
-    spell = _only_brief_spell(steps)
-    if not spell or _has_recovered(spell, steps) or not is_brief(steps[steps.index(spell[0]) :]):
+    period = _only_brief_period(steps)
+    if not period or _has_recovered(period, steps) or not is_brief(steps[steps.index(period[0]) :]):
         return None
-    return max(spell, key=lambda step: step.rate)
+    return max(period, key=lambda step: step.rate)
 
 
 def lasting_slowdown(steps: Sequence[Step], closed_loop_peak: float) -> Slowdown | None:
@@ -72,7 +72,7 @@ def lasting_slowdown(steps: Sequence[Step], closed_loop_peak: float) -> Slowdown
         rest = timed[index:]
         if index:
             before = timed[since:index]
-            usual = _upper_quartile(_speed_to_expect(s, rest, closed_loop_peak) for s in before)
+            usual = _upper_quartile(_expected_peak(step, rest, closed_loop_peak) for step in before)
         elif any(step.overloaded or any(map(step.misses, step.tests)) for step in rest):
             usual = closed_loop_peak
         else:
@@ -89,8 +89,8 @@ def lasting_slowdown(steps: Sequence[Step], closed_loop_peak: float) -> Slowdown
     return slowdown
 
 
-def _speed_to_expect(earlier: Step, later: Sequence[Step], closed_loop_peak: float) -> float:
-    """Return the peak that an earlier window gives reason to expect of some later ones.
+def _expected_peak(earlier: Step, later: Sequence[Step], closed_loop_peak: float) -> float:
+    """Return the peak to expect of some later windows, judging by an earlier one.
 
     Calls that contend are quicker under a lighter load, and a server's speed is only fitted.
     Neither shows that the host was ever faster than when its peak was measured.
@@ -144,7 +144,7 @@ def service_of(steps: Sequence[Step]) -> dict[str, Times]:
     }
 
 
-def may_be_in_a_spell(steps: Sequence[Step]) -> bool:
+def may_be_in_a_slow_period(steps: Sequence[Step]) -> bool:
     """Return whether the last windows are doubtful, and brief enough that they may be set aside."""
     usual = _usual_peak(steps)
     last = list(takewhile(lambda step: _is_doubtful(step, usual), reversed(steps)))
@@ -160,7 +160,7 @@ def has_long_calls(step: Step, target: Target) -> bool:
     return calls.percentile(100 - 50 * target.allowed) > target.limit_s * 1e9
 
 
-def may_be_all_one_spell(steps: Sequence[Step]) -> bool:
+def is_too_early_to_judge(steps: Sequence[Step]) -> bool:
     """Return whether there has been too little load to know how the host usually runs."""
     return 0 < sum(step.seconds for step in steps) <= _LONGEST_S
 
@@ -214,14 +214,14 @@ def host_change(
     )
 
 
-def _only_brief_spell(steps: Sequence[Step]) -> list[Step]:
-    spells = _spells(steps)
-    return spells[0] if len(spells) == 1 and is_brief(spells[0]) else []
+def _only_brief_period(steps: Sequence[Step]) -> list[Step]:
+    periods = _slow_periods(steps)
+    return periods[0] if len(periods) == 1 and is_brief(periods[0]) else []
 
 
-def _has_recovered(spell: list[Step], steps: Sequence[Step]) -> bool:
-    """Return whether a later window went as predicted, under as much load as the spell had."""
-    usual, rate = _usual_peak(steps), max(step.rate for step in spell)
+def _has_recovered(period: list[Step], steps: Sequence[Step]) -> bool:
+    """Return whether a later window went as predicted, under as much load as a slow period."""
+    usual, rate = _usual_peak(steps), max(step.rate for step in period)
     return any(
         step.rate >= rate
         and step.requests >= FEWEST_CALLS
@@ -231,16 +231,16 @@ def _has_recovered(spell: list[Step], steps: Sequence[Step]) -> bool:
             for target, test in step.tests.items()
             if test.predicted < target.allowed
         )
-        for step in steps[steps.index(spell[-1]) + 1 :]
+        for step in steps[steps.index(period[-1]) + 1 :]
     )
 
 
-def is_brief(spell: Sequence[Step]) -> bool:
-    """Return whether some slow windows are few or short enough to be a passing spell."""
-    return len(spell) <= _MOST_STEPS or sum(step.seconds for step in spell) <= _LONGEST_S
+def is_brief(period: Sequence[Step]) -> bool:
+    """Return whether some slow windows are few or short enough to be set aside."""
+    return len(period) <= _MOST_STEPS or sum(step.seconds for step in period) <= _LONGEST_S
 
 
-def _spells(steps: Sequence[Step]) -> list[list[Step]]:
+def _slow_periods(steps: Sequence[Step]) -> list[list[Step]]:
     """Return each run of doubtful windows in which calls were much slower.
 
     If there is none, return those that failed for no reason that the service times show.
@@ -249,7 +249,9 @@ def _spells(steps: Sequence[Step]) -> list[list[Step]]:
     runs = groupby(steps, lambda step: _is_doubtful(step, usual))
     doubtful = [list(run) for is_doubtful, run in runs if is_doubtful]
     slow = [run for run in doubtful if any(_is_slow(step, usual, _MUCH_SLOWER) for step in run)]
-    return slow or [run for run in doubtful if any(_fails_unexpectedly(s, TO_FAIL) for s in run)]
+    return slow or [
+        run for run in doubtful if any(_fails_unexpectedly(step, TO_FAIL) for step in run)
+    ]
 
 
 def _is_doubtful(step: Step, usual_peak: float) -> bool:

@@ -1,7 +1,7 @@
 """Picks the rate whose load would tell the most about a capacity, in the time that is left.
 
-Proof is cheap a little below the limit, and endless at it. So the first aim is the highest rate
-that there is time to prove. What time is then left goes to a higher one, or to a rate that fails.
+A proof takes longer the nearer its rate is to the limit. So the first aim is the highest rate that
+there is time to prove. What time is then left goes to a higher one, or to a rate that fails.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ _ABOVE = (1.07, 1.12, 1.2, 1.35, 1.6)
 _DISTINCT = 1.02
 # A first proof is planned for this share of the time left, so that bad luck leaves time for a
 # lower rate. One that should take up to the second share is still tried, as it may be lucky.
-FIRST_PROOF, _LONG_SHOT = 0.75, 1.25
+FIRST_PROOF, _LONGEST_FIRST_PROOF = 0.75, 1.25
 _UNDER_WAY = 0.75  # A proof with this much evidence may take all the time that is left.
 _KEPT_FOR_A_FAILURE_S = 8.0
 
@@ -40,7 +40,7 @@ class Aim:
 
 @dataclass(frozen=True)
 class Planner:
-    """Chooses from a bracket, the predicted rate, and the test that each rate would get."""
+    """Chooses the next rate from the bracket, the predicted limit and each rate's test."""
 
     bracket: Bracket
     predicted: float
@@ -56,7 +56,7 @@ class Planner:
             if aim.seconds <= (1 if is_under_way else FIRST_PROOF) * left_s:
                 return aim
         quickest = min(self._passes(), key=lambda aim: aim.seconds, default=None)
-        return quickest if quickest and quickest.seconds <= _LONG_SHOT * left_s else None
+        return quickest if quickest and quickest.seconds <= _LONGEST_FIRST_PROOF * left_s else None
 
     def _highest_pass(self, seconds: float) -> Aim | None:
         return next((aim for aim in self._passes() if aim.seconds <= seconds), None)

@@ -1,4 +1,4 @@
-"""How well some real load shows a percentile of the latency. No verdict rests on this."""
+"""Confidence intervals for latency percentiles under real load. No verdict rests on them."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ from percore_workers.timing.histogram import Histogram
 
 
 def tail_bursts(latency: Times) -> dict[int, float]:
-    """Return, for each percentile, how many of the requests beyond it count as one.
+    """Return, for each percentile, how many slower requests count as one independent sample.
 
     A short load sees few of the longest bursts, so each is at least that of a lower percentile.
     """
     if not len(latency):
         return dict.fromkeys(PERCENTILES, 1.0)
-    own = [burst(latency > limit) for limit in np.percentile(latency, PERCENTILES)]
-    return dict(zip(PERCENTILES, map(float, np.maximum.accumulate(own)), strict=True))
+    bursts = [burst(latency > limit) for limit in np.percentile(latency, PERCENTILES)]
+    return dict(zip(PERCENTILES, map(float, np.maximum.accumulate(bursts)), strict=True))
 
 
 def percentile_interval(

@@ -34,7 +34,7 @@ _GRID = (0.99, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.22, 0.16, 0.11, 0.08, 0.05, 
 
 
 class Arrivals:
-    """Poisson arrivals; or with `gaps`, those gaps repeated, and scaled to each rate."""
+    """Generates Poisson arrivals, or with `gaps`, repeats those gaps scaled to each rate."""
 
     def __init__(self, seed: int, gaps: Sequence[float] | None = None) -> None:
         self.seed = seed
@@ -49,7 +49,7 @@ class Arrivals:
         return _from_gaps(gaps, rate)
 
     def excerpts(self, rate: float, count: int) -> Times:
-        """Return `count` times that stand for a longer file: evenly spaced parts of it, joined."""
+        """Return `count` arrival times. A longer file is sampled in evenly spaced runs of gaps."""
         if self._gaps is None or count >= self.cycle:
             return self.times(rate, count)
         length = math.ceil(count / _EXCERPTS)
@@ -88,18 +88,20 @@ class QueueModel:
     def of(cls, case: Case, max_wait_s: float, arrivals: Arrivals) -> QueueModel:
         """Build the model from the calls that a case's trials kept."""
         stations = stations_of(case)
-        service = {k: times for own in stations for k, times in service_times(case, own).items()}
+        service: dict[str, Times] = {}
+        for station in stations:
+            service |= service_times(case, station)
         kinds = [kind for station in stations for kind in station.kinds]
-        is_plain = not (case.parts or stations[0].deals) and stations[0].costs[0].are_equal
+        is_plain = not (case.has_parts or stations[0].deals) and stations[0].costs[0].are_equal
         rules = Rules(case.batch, round(max_wait_s * 1e9))
         return cls(kinds, service, rules, arrivals, [] if is_plain else stations)
 
     def learning(self, service: dict[str, Times], afresh: bool = False) -> QueueModel:
-        """Return a copy with more service times, or if `afresh`, with those alone."""
+        """Return a copy with these service times added, or if `afresh`, in place of the old."""
         known = dict(self.service)
         for kind, times in service.items():
-            both = times if afresh else np.concatenate([known[kind], times])
-            known[kind] = both[-_MOST_SERVICE_TIMES:]
+            merged = times if afresh else np.concatenate([known[kind], times])
+            known[kind] = merged[-_MOST_SERVICE_TIMES:]
         return replace(self, service=known)
 
     @property
@@ -107,11 +109,14 @@ class QueueModel:
         """The rate that is served when every batch is full and no server is idle."""
         rates = {kind: 1e9 / float(times.mean()) for kind, times in self.service.items()}
         queues = (queue for station in self.stations for queue in station.queues)
-        each = [sum(rates[k] for k in own.kinds) / sum(own.calls) * own.takes[1] for own in queues]
-        return min(each, default=self.rules.batch * sum(rates[kind] for kind in self.kinds))
+        limits = [
+            sum(rates[kind] for kind in queue.kinds) / sum(queue.calls) * queue.takes[1]
+            for queue in queues
+        ]
+        return min(limits, default=self.rules.batch * sum(rates[kind] for kind in self.kinds))
 
     def floor_s(self, percentile: float) -> float:
-        """Return a percentile of the seconds that a request takes with the workers to itself."""
+        """Return a percentile of the latency, in seconds, of a request that never has to queue."""
         return (float(np.percentile(self._times_alone, percentile)) + self.delay) / 1e9
 
     @cached_property
@@ -151,10 +156,10 @@ class QueueModel:
         one.
         """
         if target not in self._highest:
-            self._highest[target] = self._search(target)
+            self._highest[target] = self._find_highest_rate(target)
         return self._highest[target]
 
-    def _search(self, target: Target) -> float | None:
+    def _find_highest_rate(self, target: Target) -> float | None:
         lateness = cache(partial(self._lateness, target))
 
         def meets(share: float, calls: int = self.calls, whole: bool = False) -> bool:
@@ -192,7 +197,7 @@ class QueueModel:
         return float(target.late(waits + lengths).mean() / target.allowed)
 
     def test(self, rate: float, target: Target) -> SequentialTest:
-        """Return the test of real load at a rate, from what the simulation expects there."""
+        """Return the sequential test for real load at a rate, set up from a simulation of it."""
         if (rate, target) not in self._tests:
             waits, lengths = self.simulate(min(rate, _GRID[0] * self.peak), whole=False)
             latency = waits + lengths
@@ -205,7 +210,7 @@ class QueueModel:
         return self._tests[rate, target]
 
     def serve(self, times: Times) -> tuple[Times, Times]:
-        """Return the wait and the call of each request, for arrivals at these times."""
+        """Return each request's time in the queue and in service, for arrivals at these times."""
         count, deals = len(times), any(station.deals for station in self.stations)
         if self.rules.batch == self.items == len(self.service) == 1 and not deals:
             began, lengths = serve_singly(times, len(self.kinds), self._single_calls(count))
@@ -250,6 +255,7 @@ class QueueModel:
         return {kind: WorkClock(self._resampled(self.service[kind], calls)) for kind in set(kinds)}
 
     def _resampled(self, times: Times, count: int) -> Times:
+        """Return at least `count` service times, drawn in blocks to keep slow periods whole."""
         block = max(1, min(len(times) // 4, round(_BLOCK_NS / times.mean() * len(self.kinds))))
         random = np.random.default_rng(self.arrivals.seed)
         starts = random.integers(len(times), size=count // block + 1)

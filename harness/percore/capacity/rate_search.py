@@ -1,4 +1,4 @@
-"""Offers real load to one case, and learns its capacity from it."""
+"""Offers real load to one case, and finds its capacity under each target."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from percore.results.models import Capacity, HostChange, Point
 from percore.targets import Target
 
 _WINDOW_S, _LONGEST_WINDOW_S = 4.0, 20.0  # Windows lengthen as a search goes on.
-# A window begins with an empty queue, which flatters about one burst's worth of its requests.
+# A window begins with an empty queue, which lowers the latency of about one burst of requests.
 _BURSTS_IN_A_WINDOW = 30
 _MOST_CALLS = 200_000  # This limits a window, whose log is held in memory.
 _CHANGED = 1.02  # A smaller change in the service times is not worth simulating again.
@@ -45,13 +45,13 @@ class LoadTarget(Protocol):
 
 
 class RateSearch:
-    """The real load of one case, under some targets. Every window tells about all of them."""
+    """Searches for one case's capacity. Each window of load is evidence for every target."""
 
     def __init__(
         self, model: QueueModel, workers: LoadTarget, peak: float, targets: Sequence[Target]
     ) -> None:
         self.model, self._workers, self._peak, self._targets = model, workers, peak, targets
-        self._closed_loop, self._learnt_from = model, 0
+        self._closed_loop, self._calls_in_model = model, 0
         self.steps: list[Step] = []
         self._aside: list[Step] = []
         self._slowdown: host_slowdowns.Slowdown | None = None
@@ -93,7 +93,7 @@ class RateSearch:
             return aim
         if bracket.at_least and host_slowdowns.has_long_calls(self.steps[-1], target):
             return Aim(bracket.at_least, True, math.inf)
-        is_early = not bracket.at_least and host_slowdowns.may_be_all_one_spell(self.steps)
+        is_early = not bracket.at_least and host_slowdowns.is_too_early_to_judge(self.steps)
         if is_early or self._may_recover:  # Only more load can tell.
             last = self.steps[-1]
             rate = min(last.rate, 0.85 * planner.predicted or 0.3 * last.peak)
@@ -112,7 +112,7 @@ class RateSearch:
 
         while aim := self.next_aim(target, deadline() - self._workers.now()):
             if aim.rate != announced:
-                self._workers.say(_intention(aim, target))
+                self._workers.say(_describe_aim(aim, target))
                 announced = aim.rate
             if not self._run_window(aim.rate, deadline()):
                 return
@@ -128,7 +128,7 @@ class RateSearch:
         self._run_window(rounded_rate(0.85 * self.predicted(target) or 0.2 * self._peak), until)
 
     def needed_s(self, rate: float) -> float:
-        """Return the seconds to decide the targets at a rate, or for its latency to mean much."""
+        """Return the seconds of load that decide the targets at a rate, or let its queue settle."""
         if rate > self._peak:
             return _WINDOW_S
         tests = [self._test(target, rate) for target in self._targets]
@@ -151,8 +151,8 @@ class RateSearch:
         bracket, predicted = self.bracket(target), self.predicted(target)
         aim = rounded_rate(AIM * predicted)
         if self._given:
-            allowed = (own for own in self._given if own < predicted)
-            aim = max((own for own in allowed if own != bracket.at_most), default=0)
+            allowed = (rate for rate in self._given if rate < predicted)
+            aim = max((rate for rate in allowed if rate != bracket.at_most), default=0)
         needed_s = self.model.test(aim, target).requests_to_pass() / aim if aim else 0
         # The loss of a proof must not raise the rate to plan on.
         aim = min(aim, self._once_proven.get(target, aim))
@@ -174,12 +174,16 @@ class RateSearch:
         """Return a point for each rate of real load. Windows that were set aside have their own."""
         points = []
         brackets = [self.bracket(target) for target in self._targets]
-        outdated = [s for s in self._counted if any(s not in b.steps for b in brackets)]
+        outdated = [
+            step for step in self._counted if any(step not in bracket.steps for bracket in brackets)
+        ]
         current = [step for step in self._counted if step not in outdated]
         for steps in (current, outdated, self._aside):
             for rate in sorted({step.rate for step in steps}):
                 windows = [step for step in steps if step.rate == rate]
-                outcomes = {b.target: self._outcome(windows[0], b) for b in brackets}
+                outcomes = {
+                    bracket.target: self._outcome(windows[0], bracket) for bracket in brackets
+                }
                 point = point_of(windows, outcomes)
                 if self._given and not point.overloaded and point.requests < self._settling(rate):
                     point.settle_s = math.ceil(self._settling(rate) / rate)
@@ -204,7 +208,7 @@ class RateSearch:
         return self._slowdown.usual_peak / self.model.peak if self._slowdown else 1.0
 
     def adopt_slowdown(self, later: RateSearch) -> bool:
-        """Take on a lasting slowdown that another case met after this one's load had ended.
+        """Apply a lasting slowdown that another case met after this one's load had ended.
 
         Return whether that changes anything.
         """
@@ -225,9 +229,9 @@ class RateSearch:
 
     @property
     def _may_recover(self) -> bool:
-        """Whether the last windows went badly, but for so short a time that it may be a spell."""
+        """Whether the last windows went badly, but so briefly that the host may yet recover."""
         is_recent = self._slowdown is not None and host_slowdowns.is_brief(self._slowdown.steps)
-        return is_recent or host_slowdowns.may_be_in_a_spell(self.steps)
+        return is_recent or host_slowdowns.may_be_in_a_slow_period(self.steps)
 
     @property
     def _was_always_slow(self) -> bool:
@@ -252,7 +256,7 @@ class RateSearch:
         return {rate for rate in earlier if rate > (self.model.highest_rate(target) or 0)}
 
     def _test(self, target: Target, rate: float) -> SequentialTest:
-        """Return the test of a rate. It expects as many more to be late as have been so far."""
+        """Return the test of a rate, with its predicted late share raised to match real load."""
         test, fewest = self.model.test(rate, target), FEWEST_LATE * target.allowed
         if test.predicted >= target.allowed:
             # What matters is how long the bursts would be if the target were only just met.
@@ -277,7 +281,7 @@ class RateSearch:
         """Offer one window, of so many `seconds` if given. Return None if no time is left."""
         limit_s = max((target.limit_s for target in self._targets), default=0)
         if (repeated := self._to_repeat) and repeated.rate == rate:
-            # The model now expects the spell to go on, so it cannot say what recovery looks like.
+            # The model now expects slow calls, so it cannot say what recovery looks like.
             tests, wanted = list(repeated.tests.values()), float(repeated.offered)
         else:
             tests = [self._test(target, rate) for target in self._targets]
@@ -297,15 +301,15 @@ class RateSearch:
         self.served_at = self._workers.now()
         if any(rate in bracket.outdated for bracket in before):
             self._checked_again.add(rate)
-        self._once_proven |= {b.target: b.at_least for b in before if b.at_least}
+        self._once_proven |= {old.target: old.at_least for old in before if old.at_least}
         self._offered += len(arrivals)
         self.steps.append(step)
-        self._learn()
-        self._say_what_is_new(before)
+        self._update_model()
+        self._report_progress(before)
         return step
 
-    def _learn(self) -> None:
-        """Set aside a spell that is over, and give the model the service times that now hold."""
+    def _update_model(self) -> None:
+        """Set aside a slow period that is over, and give the model the current service times."""
         aside = [] if self._given else host_slowdowns.set_aside(self.steps)
         if aside and not self._aside:
             self._workers.say("the host has recovered, so its slow period is set aside")
@@ -318,8 +322,8 @@ class RateSearch:
         calls = sum(step.calls for step in (slowdown.steps if slowdown else self._counted))
         is_same = earlier == (aside, slowdown and slowdown.steps[0])
         is_same = is_same and _are_within(_CHANGED, model.peak, self.model.peak)
-        if not is_same or calls > 2 * self._learnt_from:
-            self.model, self._learnt_from = model, calls
+        if not is_same or calls > 2 * self._calls_in_model:
+            self.model, self._calls_in_model = model, calls
 
     def _usual_model(self) -> QueueModel:
         if sum(step.calls for step in self._counted) < FEWEST_CALLS:
@@ -330,7 +334,7 @@ class RateSearch:
             return self._closed_loop.learning(service)
         return model
 
-    def _say_what_is_new(self, before: list[Bracket]) -> None:
+    def _report_progress(self, before: list[Bracket]) -> None:
         for old in before:
             new = self.bracket(old.target)
             if new.at_least and new.at_least != old.at_least:
@@ -339,7 +343,7 @@ class RateSearch:
                 self._workers.say(f"{text.number(new.at_most, 3)}/s misses {new.target}")
 
 
-def _intention(aim: Aim, target: Target) -> str:
+def _describe_aim(aim: Aim, target: Target) -> str:
     rate = f"{text.number(aim.rate, 3)}/s"
     if aim.seconds == math.inf:
         return f"trying {rate}, in case the host was disturbed"

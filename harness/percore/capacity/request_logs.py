@@ -1,4 +1,4 @@
-"""From the logs of a real open loop to how each request was served."""
+"""Reads the queue logs of real load, to find each request's wait and service time."""
 
 from __future__ import annotations
 
@@ -19,25 +19,26 @@ def served_from(
     arrivals: Times, stations: Sequence[Station], items: Sequence[Items], logs: Sequence[bytes]
 ) -> Served:
     """Return how some requests were served, from the log of each station that got their items."""
-    each, last = [], 0
+    by_station, last = [], 0
     service: dict[str, list[Times]] = {}
-    for station, own, log in zip(stations, items, logs, strict=True):
+    for station, queued, log in zip(stations, items, logs, strict=True):
         rows = np.frombuffer(log, np.int64).reshape(-1, len(COLUMNS))
         rows = rows[np.argsort(rows[:, COLUMNS.index("due")])]
         first, after, model, worker, due, began, ended = rows.T
-        starts, lengths = np.full(len(own.requests), _NEVER), np.zeros(len(own.requests), np.int64)
+        starts = np.full(len(queued.requests), _NEVER)
+        lengths = np.zeros(len(queued.requests), np.int64)
         work = np.empty(len(rows))
         for call, (low, high) in enumerate(zip(first.tolist(), after.tolist(), strict=True)):
             starts[low:high], lengths[low:high] = began[call], ended[call] - began[call]
-            work[call] = station.cost(model[call], own.lanes.shapes[low:high])
-        each.append((own.requests, starts, lengths))
+            work[call] = station.cost(model[call], queued.lanes.shapes[low:high])
+        by_station.append((queued.requests, starts, lengths))
         # The log numbers workers within their part, as the turns of dealt queues are numbered.
         kinds = np.array(station.worker_kinds)[worker - station.takes[0]]
         last = max(last, ended.max(initial=0))
         for kind in set(kinds.tolist()):
             times = as_average_calls((ended - due)[kinds == kind], work[kinds == kind])
             service.setdefault(kind, []).append(times)
-    began, call_lengths = last_items(len(arrivals), each)
+    began, call_lengths = last_items(len(arrivals), by_station)
     served = began < _NEVER
     return Served(
         waits=(began - arrivals)[served],
@@ -54,9 +55,9 @@ def _bands(
 ) -> Times | None:
     """Return the band of each served request's size, if a request is one item of some size."""
     calls = stations[0].costs[0].calls
-    if sum(len(own.requests) for own in items) > len(served) or len(calls.shapes) == 1:
+    if sum(len(queued.requests) for queued in items) > len(served) or len(calls.shapes) == 1:
         return None
     bands = np.empty(len(served), np.int64)
-    for own in items:
-        bands[own.requests] = np.array(calls.bands)[np.array(own.lanes.shapes, np.int64)]
+    for queued in items:
+        bands[queued.requests] = np.array(calls.bands)[np.array(queued.lanes.shapes, np.int64)]
     return np.compress(served, bands)

@@ -23,7 +23,7 @@ def is_loose(capacity: Capacity) -> bool:
 def budget_to_prove_s(capacity: Capacity, shares: int = 1) -> float:
     """Return a `--budget`, in whole minutes, that should prove nearly the predicted rate.
 
-    The budget is divided into `shares`, one for each target of each race.
+    The budget is divided into `shares`, one for each target of each set of rival cases.
     """
     return 60.0 * math.ceil(shares * ((capacity.confirm_s or 0) / FIRST_PROOF + _STARTING_S) / 60)
 

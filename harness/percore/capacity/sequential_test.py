@@ -1,4 +1,4 @@
-"""How much does some real load say that a rate meets a target, or that it misses?
+"""A sequential test of whether real load at some rate meets a latency target, or misses it.
 
 Late requests come in bursts, so n requests tell only as much as n / burst independent ones. The
 evidence is Wald's log likelihood ratio, against "as many are late as the target allows". It adds up
@@ -50,7 +50,7 @@ class SequentialTest:
 
     def for_pass(self, requests: float, late: float, burst_seen: float = 1) -> float:
         """Return the evidence that the target is met. Longer bursts than expected weaken it."""
-        evidence = self._ratio(self._share_if_met, requests, late)
+        evidence = self._log_ratio(self._share_if_met, requests, late)
         return evidence / max(self.burst, burst_seen)
 
     def for_failure(self, requests: float, late: float) -> float:
@@ -60,8 +60,8 @@ class SequentialTest:
         """
         allowed = self.target.allowed
         shares = (min(times * allowed, (1 + allowed) / 2) for times in _TIMES_TOO_MANY)
-        each = [self._ratio(share, requests, late) / self.burst for share in shares]
-        return float(np.logaddexp.reduce(each)) - math.log(len(each))
+        ratios = [self._log_ratio(share, requests, late) / self.burst for share in shares]
+        return float(np.logaddexp.reduce(ratios)) - math.log(len(ratios))
 
     def is_enough(self, requests: int, late: int) -> bool:
         """Return whether these counts can pass at all: by MLPerf's rule, and for a whole file."""
@@ -82,17 +82,17 @@ class SequentialTest:
     def requests_to_fail(self, done: int = 0, late: int = 0) -> float:
         """Return how many more requests a failure should take, which may be infinitely many."""
         counts = (1.2**power for power in range(15, 90) if self.predicted > self.target.allowed)
-        enough = (
-            n for n in counts if self.for_failure(done + n, late + n * self.predicted) > TO_FAIL
-        )
-        return next(enough, math.inf)
+        for more in counts:
+            if self.for_failure(done + more, late + more * self.predicted) > TO_FAIL:
+                return more
+        return math.inf
 
     @property
     def _share_if_met(self) -> float:
         allowed = self.target.allowed
         return min(max(self.predicted, FEWEST_LATE * allowed), MOST_LATE * allowed)
 
-    def _ratio(self, share: float, requests: float, late: float) -> float:
+    def _log_ratio(self, share: float, requests: float, late: float) -> float:
         allowed = self.target.allowed
         on_time = (requests - late) * math.log((1 - share) / (1 - allowed))
         return on_time + late * math.log(share / allowed)

@@ -39,7 +39,7 @@ class Station:
 
     @property
     def queues(self) -> list[Station]:
-        """The station itself; or if it deals its requests, a station for each of its workers."""
+        """The station itself, or one station for each worker if each has a queue of its own."""
         if not self.deals:
             return [self]
         count = len(self.workers)
@@ -56,13 +56,16 @@ class Station:
     @cached_property
     def calls(self) -> list[float]:
         """The full calls of each model that one request needs."""
-        return [n / own.counts[-1] for n, own in zip(self.per_request, self.costs, strict=True)]
+        return [
+            items / costs.counts[-1]
+            for items, costs in zip(self.per_request, self.costs, strict=True)
+        ]
 
     @cached_property
     def scales(self) -> list[float]:
         """Each model's average full call, over the average full call of the station."""
-        times = [own.mean_ms for own in self.costs]
-        return [float(own / np.average(times, weights=self.calls)) for own in times]
+        times = [costs.mean_ms for costs in self.costs]
+        return [float(ms / np.average(times, weights=self.calls)) for ms in times]
 
     def items(self, times: Times, seed: Sequence[int]) -> Items:
         """Return the items of requests that arrive at these times, with sizes drawn at random."""
@@ -71,15 +74,15 @@ class Station:
         shapes, lanes, models = [], [], []
         batches: list[int] = []
         for model, (costs, count) in enumerate(zip(self.costs, self.per_request, strict=True)):
-            own = costs.drawn(len(times) * count, [*seed, self.workers[0], model])
-            shapes.append(own.reshape(-1, count))
+            drawn = costs.drawn(len(times) * count, [*seed, self.workers[0], model])
+            shapes.append(drawn.reshape(-1, count))
             lanes.append(len(batches) + (shapes[-1] if costs.by_size else 0 * shapes[-1]))
             width = len(costs.calls.shapes) if costs.by_size else 1
             batches += [costs.counts[-1]] * width
             models += [model] * width
-        lane_of, each = np.hstack(lanes).ravel(), sum(self.per_request)
+        lane_of, per_request = np.hstack(lanes).ravel(), sum(self.per_request)
         order, sizes = np.argsort(lane_of, kind="stable"), np.bincount(lane_of, None, len(batches))
-        arrivals, ends = np.repeat(times, each), np.cumsum(sizes)
+        arrivals, ends = np.repeat(times, per_request), np.cumsum(sizes)
         return Items(
             Lanes(
                 oldest=[0],
@@ -93,7 +96,7 @@ class Station:
                 places=np.argsort(order).tolist(),
                 times=arrivals.tolist(),
             ),
-            first + step * (order // each),
+            first + step * (order // per_request),
         )
 
     def cost(self, model: int, shapes: Sequence[int]) -> float:
@@ -126,16 +129,16 @@ def stations_of(case: Case) -> list[Station]:
 
 
 def service_times(case: Case, station: Station) -> dict[str, Times]:
-    """Return the times of a station's average full calls in the closed loop, by kind of worker."""
+    """Return a station's closed-loop service times by kind of worker, as average full calls."""
     relative = np.concatenate(
-        [s * own.full for s, own in zip(station.scales, station.costs, strict=True)]
+        [scale * costs.full for scale, costs in zip(station.scales, station.costs, strict=True)]
     )
     calls: dict[str, list[tuple[float, float, float]]] = {}
     for trial in case.trials:
         for index, kind in zip(station.workers, station.worker_kinds, strict=True):
-            own = trial.workers[index]
-            kept = own.kept or [(0.0, _call_ms_without_samples(case, station, trial, own))]
-            work = relative[own.kept_shapes] if own.kept_shapes else np.ones(len(kept))
+            worker = trial.workers[index]
+            kept = worker.kept or [(0.0, _call_ms_without_samples(case, station, trial, worker))]
+            work = relative[worker.kept_shapes] if worker.kept_shapes else np.ones(len(kept))
             calls.setdefault(kind, []).extend(
                 (*call, cost) for call, cost in zip(kept, work, strict=True)
             )
@@ -158,7 +161,7 @@ def last_items(count: int, served: Sequence[tuple[Times, Times, Times]]) -> tupl
 
 
 def _kind(case: Case, worker: CaseWorker) -> str:
-    return f"{worker.kind} of part {worker.part}" if case.parts else worker.kind
+    return f"{worker.kind} of part {worker.part}" if case.has_parts else worker.kind
 
 
 def _costs(records: Sequence[ModelRecord], workers: list[TrialWorker]) -> list[CallCosts]:

@@ -61,7 +61,7 @@ class Step:
         served: Served,
         model: QueueModel,
     ) -> Step:
-        """Sum up how a window's requests were served."""
+        """Summarise how a window's requests were served."""
         latency = served.waits + served.lengths
         late = {test.target: test.target.late(latency) for test in tests}
         times = [latency, served.waits, served.lengths]
@@ -76,10 +76,10 @@ class Step:
             seconds=served.seconds,
             # A generous target could be met for a while by a queue that only grows.
             overloaded=rate > peak or served.unserved > 0,
-            late={target: int(own.sum()) + served.unserved for target, own in late.items()},
-            bursts={target: burst(own) for target, own in late.items()},
+            late={target: int(is_late.sum()) + served.unserved for target, is_late in late.items()},
+            bursts={target: burst(is_late) for target, is_late in late.items()},
             tail_bursts=tail_bursts(latency),
-            service={kind: own[-_MOST_SERVICE_TIMES:] for kind, own in served.service.items()},
+            service={kind: calls[-_MOST_SERVICE_TIMES:] for kind, calls in served.service.items()},
             peak=peak,
             offered=len(arrivals),
             final_peak=_final_peak(arrivals, served, model),
@@ -103,6 +103,7 @@ def slowed(model: QueueModel, factor: float) -> QueueModel:
 
 
 def _final_peak(arrivals: Times, served: Served, model: QueueModel) -> float:
+    """Return the peak that the second half of a window implies, or 0 if calls were too few."""
     if not served.service:
         latency = served.waits + served.lengths
         return _rate_of_backlog(arrivals, latency, model) or _fitted_peak(arrivals, latency, model)
@@ -150,8 +151,8 @@ def point_of(steps: Sequence[Step], outcomes: dict[Target, str]) -> Point:
     """Return some windows at one rate as a measured point of the latency curve."""
     spreads = [Histogram() for _ in steps[0].spreads]
     for step in steps:
-        for total, own in zip(spreads, step.spreads, strict=True):
-            total.merge(own)
+        for total, spread in zip(spreads, step.spreads, strict=True):
+            total.merge(spread)
     latency, queue, service, *bands = map(described, spreads)
     overloaded = any(step.overloaded for step in steps)
     return Point(

@@ -9,8 +9,8 @@ from percore.capacity.queue_model import Arrivals, QueueModel
 from percore.results.models import Case
 from percore.targets import Target
 
-# Shares of the time that the target leaves beside a call. With half of it, a lone item that waits
-# in vain for company is still in time.
+# Shares of the time that the target leaves beside a call. With half of it, an item whose batch
+# never fills is still in time.
 _WAITS = (0, 0.25, 0.5)
 _WORTH_WAITING = 1.03  # Below this gain, a rough simulation cannot tell two waits apart.
 
@@ -25,7 +25,7 @@ class TrialLoad:
     waits: list[float]  # Those that the user gave.
 
     def predict(self, case: Case, choose_wait: bool) -> None:
-        """Give a case's latest trial its `capacity`, and if asked, the case its best wait."""
+        """Set the `capacity` of a case's latest trial, and if asked, its best `max_wait_s`."""
         trial = case.trials[-1]
         # Each round has other arrivals, so that the intervals include the simulation's own error.
         arrivals = Arrivals(self.seed + trial.round, self.gaps)
@@ -40,7 +40,7 @@ class TrialLoad:
         trial.capacity, case.max_wait_s = AIM * best_rate, best_wait
 
     def _waits_for(self, case: Case, model: QueueModel) -> list[float]:
-        if max(own.batch for own in case.models) == 1:
+        if max(record.batch for record in case.models) == 1:
             return [0.0]
         spare_s = max(0, self.target.limit_s - model.floor_s(self.target.percentile))
         return sorted(self.waits or {float(f"{share * spare_s:.2g}") for share in _WAITS})

@@ -28,9 +28,10 @@ def duration_s(settings: LoadSettings, cases: int, accelerated: bool) -> float:
 
 def expected_s(settings: LoadSettings, cases: list[PreparedCase]) -> float:
     """Return how long the rounds should take. Loading and warming up are guessed."""
-    runnable = [own for own in cases if not own.case.error]
+    runnable = [prepared for prepared in cases if not prepared.case.error]
     round_s = sum(
-        own.timing.expected_s(len(own.case.workers), own.case.has_parts) for own in runnable
+        prepared.timing.expected_s(len(prepared.case.workers), prepared.case.has_parts)
+        for prepared in runnable
     )
     trial_s = max((prepared.timing.duration_s for prepared in runnable), default=0)
     pretests_s = pretest.expected_s([prepared.case for prepared in runnable], settings, trial_s)

@@ -20,7 +20,7 @@ class Workers:
 
     def __init__(self, run: Measurement, prepared: PreparedCase, model: QueueModel) -> None:
         self._run, self._prepared, self._model = run, prepared, model
-        self._queues = [queue for own in stations_of(prepared.case) for queue in own.queues]
+        self._queues = [queue for station in stations_of(prepared.case) for queue in station.queues]
         self._pool: WorkerPool | None = None
         self._windows = 0
 
@@ -74,8 +74,10 @@ class Workers:
         seconds = float(arrivals[-1]) / 1e9
         self._run.progress.status(doing, max(seconds, self._run.settings.budget - self.now()))
         self._windows += 1
-        items = [own.items(arrivals, [model.arrivals.seed, self._windows]) for own in self._queues]
-        logs = self._pool.serve([own.lanes for own in items], seconds, rules)
+        items = [
+            queue.items(arrivals, [model.arrivals.seed, self._windows]) for queue in self._queues
+        ]
+        logs = self._pool.serve([queued.lanes for queued in items], seconds, rules)
         served = served_from(arrivals, self._queues, items, logs)
         if self._prepared.case.rest_gain:
             # Calls that spend what was saved between requests would overstate the sustained rate.
@@ -84,7 +86,7 @@ class Workers:
 
 
 def affordable(model: QueueModel, seconds: float) -> QueueModel:
-    """Return the model with simulations that take about that long, within limits."""
+    """Return the model with its simulations shortened to about so many seconds of CPU time."""
     pilot, began = 2000, time.process_time()
     model.simulate(model.peak / 2, pilot, whole=False)
     calls = pilot * seconds / max(1e-6, time.process_time() - began)

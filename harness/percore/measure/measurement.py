@@ -1,4 +1,4 @@
-"""A run whose cases are compiled, as a command gets it to measure."""
+"""The state that a command measures with: compiled cases, the result so far, and the clock."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from percore.settings.table import Settings
 
 @dataclass(frozen=True)
 class Toolchain:
-    """What prepares and compiles more cases. Use it inside `with jobs`, and never while timing."""
+    """Prepares and compiles more cases. Use it inside `with jobs`, and never while timing."""
 
     jobs: Jobs
     preparer: Preparer

@@ -40,7 +40,9 @@ def measure(
 ) -> None:
     """Find the capacities of some of a run's cases, and mark the result complete."""
     # A case that has a curve was finished before an interruption.
-    waiting = [own for own in cases if own.case.throughput and not own.case.curve]
+    waiting = [
+        prepared for prepared in cases if prepared.case.throughput and not prepared.case.curve
+    ]
     with ExitStack() as stack:
         loop = _OpenLoop(run, settings, Arrivals(settings.seed, gaps))
         for prepared in waiting:
@@ -89,12 +91,12 @@ class _OpenLoop:
             # A target that cannot be met comes first, and so leaves its share to the others. What
             # the last one leaves goes back to the earlier ones.
             ordered = sorted(
-                self._targets, key=lambda own: any(job.search.may_meet(own) for job in rivals)
+                self._targets, key=lambda target: any(job.search.may_meet(target) for job in rivals)
             )
             for targets in (ordered, ordered[:-1]):
                 for done, target in enumerate(targets):
                     share_s = max(0.0, until - self._run.elapsed_s) / (len(targets) - done)
-                    self._race(rivals, target, self._run.elapsed_s + share_s)
+                    self._search_rivals(rivals, target, self._run.elapsed_s + share_s)
             for job in rivals:
                 self._record(job)
 
@@ -123,7 +125,7 @@ class _OpenLoop:
         return max(0.0, self._until - self._run.elapsed_s)
 
     def _time_for(self, needed_s: float, later: int) -> float:
-        """Return a rate's seconds: all but a spot check for each later one, if that may do."""
+        """Return the seconds to give a rate, keeping enough to spot-check each `later` rate."""
         spot_check_s = min(SPOT_CHECK_S, self._left_s / (later + 1))
         most_s = self._left_s - later * spot_check_s
         seconds = most_s if needed_s < 1.5 * most_s else spot_check_s
@@ -131,8 +133,8 @@ class _OpenLoop:
             seconds = min(seconds, max(SPOT_CHECK_S, 1.01 * needed_s))
         return max(LEAST_S, seconds)
 
-    def _race(self, rivals: list[_Job], target: Target, until: float) -> None:
-        """Check the predictions that may win, then give the time to the best, and to the next."""
+    def _search_rivals(self, rivals: list[_Job], target: Target, until: float) -> None:
+        """Spot-check the cases that may win, then search each one's rate, from the best down."""
 
         def ranked() -> list[_Job]:
             alive = [job for job in rivals if not job.prepared.case.error]

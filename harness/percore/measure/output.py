@@ -42,7 +42,7 @@ class Output:
             files.check_not_input(self.path, [*input_paths(settings), *inputs])
             files.check_writable(self.path)
             if os.path.exists(self.path) and not self._may_exist:
-                raise self._taken()
+                raise self._exists_error()
 
     def save(self, result: Result) -> None:
         """Write the result, if there is a file to write. The first save names a dated one."""
@@ -58,10 +58,10 @@ class Output:
             names = (f"{stem}-{n}.json" if n > 1 else f"{stem}.json" for n in itertools.count(1))
             self.path = next(name for name in names if files.save_result(result, name, False))
         elif self.path and not files.save_result(result, self.path, self._may_exist or not first):
-            raise self._taken()
+            raise self._exists_error()
         self.saved = bool(self.path)
 
-    def _taken(self) -> UsageError:
+    def _exists_error(self) -> UsageError:
         ways = {"resume": "--resume to complete it", "overwrite": "--overwrite to replace it"}
         offered = [way for name, way in ways.items() if name in self._offered]
         add = f"add {', '.join(offered)}, or " if offered else ""

@@ -49,9 +49,9 @@ class Workload(Protocol):
 
 
 def applies_to(case: Case) -> bool:
-    """Return whether a case has anywhere to keep such state: in the user's code, or a CPU quota.
+    """Return whether a case runs the user's code or under a CPU quota, and so may need a pretest.
 
-    A runtime that is given the same graph in every call has not, and is spared the time.
+    A built-in runtime that is given the same graph in every call keeps no such state.
     """
     cpus = {cpu for worker in case.workers for cpu in worker.cpus}
     return (cgroups.cpu_quota() or math.inf) < len(cpus) or any(
@@ -142,7 +142,7 @@ def _has_finding(case: Case) -> bool:
 def _rest_gain(
     workload: Workload, sustained: float, drain_s: float, piece_s: float
 ) -> RestGain | None:
-    """Alternate slices with unbroken running, and compare the slowest with the fastest."""
+    """Return the gain from resting, if the slowest rested run beats the fastest unbroken one."""
     rested = math.inf
     for clear_gain in _CLEAR_GAINS:
         rested = min(rested, _rate_after_rests(workload, _SLICED * piece_s))

@@ -1,4 +1,4 @@
-"""From what a finished pool counted to the result file's records."""
+"""Turns what a finished pool counted into the records of the result file."""
 
 from __future__ import annotations
 
@@ -35,7 +35,10 @@ def add_trial(pool: WorkerPool, round: int, origin: float) -> None:
     `origin` is the moment of the monotonic clock from which the file's times run.
     """
     case, together = pool.prepared.case, _windows(pool)
-    turns = {kind: [w for w in pool.windows if w.kind == kind] for kind in ("together", "solo")}
+    sensed = {
+        kind: [window.sensed for window in pool.windows if window.kind == kind]
+        for kind in ("together", "solo")
+    }
     samples = [sample for window in together for sample in window.sensed.samples]
     timed = pooled(_histogram(window, index) for window in together for index in window.counts)
     calls = described(timed)
@@ -49,12 +52,12 @@ def add_trial(pool: WorkerPool, round: int, origin: float) -> None:
             workers=[_worker(pool, index, rates[index], held[index], origin) for index in rates],
             seconds=sum(window.seconds for window in together),
             parts=[_part(pool, part) for part in range(len(case.parts))],
-            p50_ms=calls.p50 if calls and not case.parts else None,
-            tail_ms=tails(calls) if calls and not case.parts else {},
-            histogram=None if case.parts else Histogram(**vars(timed)),
+            p50_ms=calls.p50 if calls and not case.has_parts else None,
+            tail_ms=tails(calls) if calls and not case.has_parts else {},
+            histogram=None if case.has_parts else Histogram(**vars(timed)),
             started_at=_short(pool.started - origin, 9),
             windows=[_window(pool, window, origin) for window in pool.windows],
-            sensors={name: summary([w.sensed for w in own]) for name, own in turns.items() if own},
+            sensors={name: summary(windows) for name, windows in sensed.items() if windows},
             samples=[
                 (_short(at - origin, 9), {name: _short(level) for name, level in levels.items()})
                 for at, levels in samples[:: len(samples) // _MOST_READINGS + 1]
@@ -80,18 +83,15 @@ def models_of(
     pool: WorkerPool,
 ) -> list[tuple[ModelRecord, int | None, list[tuple[Child, ModelReport]]]]:
     """Return each model's record, its part if there are several, and what its workers reported."""
-    case, reports = pool.prepared.case, [start.ready["models"] for start in pool.starts]
-    return [
-        (
-            record,
-            part if case.has_parts else None,
-            [
-                (pool.children[own.index], reports[own.index][part if case.shares_workers else 0])
-                for own in case.workers_of(part)
-            ],
-        )
-        for part, record in enumerate(case.models)
-    ]
+    case, models = pool.prepared.case, []
+    for part, record in enumerate(case.models):
+        position = part if case.shares_workers else 0
+        reports = [
+            (pool.children[worker.index], pool.starts[worker.index].ready["models"][position])
+            for worker in case.workers_of(part)
+        ]
+        models.append((record, part if case.has_parts else None, reports))
+    return models
 
 
 def throughput(pool: WorkerPool) -> float:
@@ -110,8 +110,8 @@ def _calls(index: int, windows: list[CountedWindow]) -> float:
 
 def _rate(pool: WorkerPool, index: int, windows: list[CountedWindow]) -> float:
     """Return one worker's items per second over some windows."""
-    each = pool.prepared.case.counted_per_call(index)
-    return _calls(index, windows) * each / sum(window.seconds for window in windows)
+    per_call = pool.prepared.case.counted_per_call(index)
+    return _calls(index, windows) * per_call / sum(window.seconds for window in windows)
 
 
 def _held_shares(pool: WorkerPool, windows: list[CountedWindow]) -> dict[int, float]:
@@ -139,15 +139,16 @@ def _rates(pool: WorkerPool, windows: list[CountedWindow]) -> dict[int, float]:
     rates = {}
     for index, held in _held_shares(pool, windows).items():
         if held and not _calls(index, windows):
-            rates[index] = _rate(pool, index, _windows_of_its_part(pool, index))
+            rates[index] = _rate(pool, index, _part_windows(pool, index))
         else:
             rates[index] = _rate(pool, index, windows) / (1 - held)
     return rates
 
 
-def _windows_of_its_part(pool: WorkerPool, index: int) -> list[CountedWindow]:
-    """Return those in which a worker's part ran alone. They stand in if it was never needed."""
-    return [w for w in pool.windows if w.part == pool.prepared.case.workers[index].part]
+def _part_windows(pool: WorkerPool, index: int) -> list[CountedWindow]:
+    """Return the windows in which a worker's part ran alone, for use if it was always held."""
+    part = pool.prepared.case.workers[index].part
+    return [window for window in pool.windows if window.part == part]
 
 
 def _timed_windows(pool: WorkerPool, index: int) -> list[CountedWindow]:
@@ -155,7 +156,7 @@ def _timed_windows(pool: WorkerPool, index: int) -> list[CountedWindow]:
     together = _windows(pool)
     was_held = any(window.counts[index]["held_ns"] for window in together)
     if was_held and not any(_histogram(window, index).samples for window in together):
-        return _windows_of_its_part(pool, index)
+        return _part_windows(pool, index)
     return together
 
 
@@ -170,11 +171,11 @@ def _part(pool: WorkerPool, part: int) -> TrialPart:
     alone = [window for window in pool.windows if window.part == part]
     rates = _rates(pool, together)
     rate = sum(rates[worker.index] for worker in case.workers_of(part))
-    loading = [model["loading"] for _, model in models_of(pool)[part][2]]
+    loading = [model["loading"]["own"] for _, model in models_of(pool)[part][2]]
     return TrialPart(
         throughput=rate * case.parts[part].per_request if case.shares_workers else rate,
         alone_throughput=_rate_alone(pool, part, alone) if alone else None,
-        loaded_bytes=sum(max(0, own["own"]["end"] - own["own"]["begin"]) for own in loading),
+        loaded_bytes=sum(max(0, memory["end"] - memory["begin"]) for memory in loading),
     )
 
 
@@ -189,7 +190,10 @@ def _merged(before: Histogram, windows: list[CountedWindow], index: int) -> Hist
 def _merged_bands(
     before: list[Histogram], windows: list[CountedWindow], index: int
 ) -> list[Histogram]:
-    counted = ([Histogram(**own) for own in w.counts[index]["latency_by_band"]] for w in windows)
+    counted = (
+        [Histogram(**band) for band in window.counts[index]["latency_by_band"]]
+        for window in windows
+    )
     bands = zip(*filter(None, [before, *counted]), strict=True)
     return [Histogram(**vars(pooled(band))) for band in bands]
 
@@ -206,10 +210,12 @@ def _calls_warmup(report: CallsReport) -> CallsWarmup:
 
 
 def _effective(reported: list[dict[str, Any]]) -> dict[str, Any]:
-    """Return the first worker's, with the layers of every kind of core that the workers used."""
+    """Return the first worker's effective settings, with the layers that any worker reported."""
     effective = dict(reported[0])
     if "layers" in effective:
-        layers = {kind: own for each in reported for kind, own in each.get("layers", {}).items()}
+        layers = {
+            kind: names for report in reported for kind, names in report.get("layers", {}).items()
+        }
         effective.update(layers=layers, providers=list(layers))
     return effective
 
@@ -241,7 +247,7 @@ def _worker(pool: WorkerPool, index: int, rate: float, held: float, origin: floa
         ],
         kept_shapes=[shape for window in together for shape in window.counts[index]["kept_shapes"]],
         calls_warmups=[
-            _calls_warmup(own["calls"]) for own in start.ready["models"] if own["calls"]
+            _calls_warmup(model["calls"]) for model in start.ready["models"] if model["calls"]
         ],
         compiles_ms=[
             _short(length / 1e6)
@@ -281,7 +287,7 @@ def _window(pool: WorkerPool, window: CountedWindow, origin: float) -> Window:
 
 
 def _bins(window: CountedWindow, index: int) -> list[tuple[float, float, float]]:
-    """Return the start, length and calls of each bin. A very short last one joins that before."""
+    """Return the start, length and calls of each bin. A very short last bin is merged."""
     bins, width = list(window.counts[index]["bins"]), window.counts[index]["bin_ns"] / 1e9
     if len(bins) > 1 and window.seconds < (len(bins) - 0.5) * width:
         bins[-2:] = [sum(bins[-2:])]

@@ -1,4 +1,4 @@
-"""Taking up an interrupted run. Rounds are only ever added to rounds that are like them."""
+"""Resumes an interrupted run, provided that its settings, host and models have not changed."""
 
 from __future__ import annotations
 
@@ -43,7 +43,9 @@ def settings_for(earlier: Result, given: dict[str, Any], table: type[S]) -> S:
         raise _refusal(f"its settings are damaged ({error.errors()[0]['msg']})") from None
     folder = os.path.relpath(os.path.join(os.path.dirname(given["out"]), earlier.folder))
     moved = {
-        name: beside(folder, name, own, table) for name, own in recorded(stored).items() if own
+        name: beside(folder, name, value, table)
+        for name, value in recorded(stored).items()
+        if value
     }
     stored = replace(stored, **moved)
     # With a model it is the whole command again, where leaving out a flag is a change too.
@@ -75,7 +77,7 @@ def check_host(earlier: Result, now: Host) -> None:
 
 
 def adopt(earlier: Result, cases: list[PreparedCase], versions: dict[str, str]) -> None:
-    """Make newly prepared cases carry on those of the file, or refuse if they are not alike."""
+    """Give newly prepared cases the file's records, or refuse to resume if they do not match."""
     if changes := _changes(earlier.host.versions, versions):
         raise _refusal(f"the host's software differs: {changes}")
     if [case.id for case in earlier.cases] != [prepared.case.id for prepared in cases]:

@@ -89,7 +89,7 @@ class Round:
         """Return the pools that finished. The cases of the others are marked as failed."""
         waiting = self._shuffled([prepared for prepared in cases if not prepared.case.error])
         for prepared in waiting:
-            _follow_pretest(prepared)
+            _apply_pretest(prepared)
         try:
             while waiting:
                 self._run_some(waiting)
@@ -135,12 +135,12 @@ class Round:
         if case.trials:
             return sum(worker.peak_bytes or 0 for worker in case.trials[-1].workers)
         # It has never been loaded, so take the largest worker seen, grown with the batch.
-        each = max(
+        worker_bytes = max(
             start.ready["peak_bytes"] * max(1, case.batch / pool.prepared.case.batch) ** 0.5
             for pool in loaded + self._finished
             for start in pool.starts
         )
-        return float(len(prepared.workers) * max(each, 2 * (case.artifact.bytes or 0)))
+        return float(len(prepared.workers) * max(worker_bytes, 2 * (case.artifact.bytes or 0)))
 
     def _take_turns(self, pools: list[WorkerPool]) -> None:
         shares = [share for pool in pools for share in self._shares(pool)]
@@ -204,8 +204,8 @@ def _in_flight(prepared: PreparedCase) -> int:
     return sum(len(worker.slots) * worker.part.task.batch for worker in prepared.workers)
 
 
-def _follow_pretest(prepared: PreparedCase) -> None:
-    """Time a case as its pretest called for, which may have been before the run was resumed."""
+def _apply_pretest(prepared: PreparedCase) -> None:
+    """Set a case's timing from its pretest, which may have run before the run was resumed."""
     case = prepared.case
     if case.rest_gain:
         prepared.timing, case.timing = replace(prepared.timing, slice_s=0.0), "sustained"

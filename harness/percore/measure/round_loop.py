@@ -1,4 +1,4 @@
-"""Round after round, until there are enough."""
+"""Runs rounds of trials until a stopping rule is met."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ def add_round(
     conclude: Callable[[], None],
     notes_rates: bool = True,
 ) -> None:
-    """Run one trial of each of these cases. No signal comes between its end and `conclude`'s."""
+    """Run one trial of each case, then record them and call `conclude` with signals held back."""
     result, settings = measurement.result, measurement.settings
     progress, sampler = measurement.progress, measurement.sampler
     round = Round(result.rounds, settings, progress, sampler, show, notes_rates)

@@ -21,7 +21,7 @@ _SHARE = 0.003
 
 @dataclass
 class SensorWindow:
-    """What the sensors said during one turn."""
+    """The sensors' readings during one turn."""
 
     seconds: float = 0.0
     rates: Readings = field(default_factory=dict)
@@ -37,8 +37,8 @@ class SensorSampler:
         self._sensors: list[Sensor] = []
         for name, family in families().items():
             with self._guard(type(family)):
-                own = [device for device in devices if device.family == name]
-                for constructor in family.sensors(cpus, own):
+                family_devices = [device for device in devices if device.family == name]
+                for constructor in family.sensors(cpus, family_devices):
                     with self._guard(constructor.func):
                         self._sensors.append(constructor())
         self._due = dict.fromkeys(self._sensors, 0.0)
@@ -77,7 +77,7 @@ class SensorSampler:
         return readings
 
     def end(self) -> SensorWindow:
-        """Return what the sensors said since `begin`."""
+        """Return the readings since `begin`."""
         window, seconds, after = self._window, time.monotonic() - self._began, self._counters()
         window.seconds = seconds
         window.rates = {
@@ -94,7 +94,7 @@ class SensorSampler:
         return sorted(names), self.forbidden()
 
     def forbidden(self) -> list[str]:
-        """Return what is there to be read, but only by root."""
+        """Return the kinds of reading that only root may take."""
         forbidden: list[str] = []
         self._for_each_sensor(lambda sensor: forbidden.extend(sensor.forbidden()))
         return forbidden
@@ -135,7 +135,7 @@ def means(samples: Iterable[Readings]) -> Readings:
     for sample in samples:
         for name, value in sample.items():
             values.setdefault(name, []).append(value)
-    return {name: fmean(own) for name, own in values.items()}
+    return {name: fmean(levels) for name, levels in values.items()}
 
 
 def summary(windows: list[SensorWindow]) -> Readings:

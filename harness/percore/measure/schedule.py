@@ -1,4 +1,4 @@
-"""Who runs when. Pure, so that the simulations use the very schedule that real runs do."""
+"""The order of turns in a round. It does no I/O, so simulations can use the real schedule."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def turns(counts: Sequence[int], random: Random) -> list[tuple[int, int]]:
     """Return the turns: each an index into `counts`, and how many slices it runs in a row.
 
     The second half mirrors the first, so everyone's slices centre on the same moment and a steady
-    drift cancels. Neighbouring blocks mirror each other too, which does the same for a wander.
+    drift cancels. Neighbouring blocks mirror each other too, which does the same for a slow swing.
     """
     everyone = list(range(len(counts)))
     blocks = max(counts) // 2
@@ -44,7 +44,9 @@ def solo_sample(kinds: Sequence[str], most: int, round: int) -> list[int]:
     """Return the workers that go solo in a round: some of every kind, and others the next."""
     if len(kinds) == 1 or not most:
         return []
-    members = [[i for i, own in enumerate(kinds) if own == kind] for kind in dict.fromkeys(kinds)]
+    members = [
+        [i for i, other in enumerate(kinds) if other == kind] for kind in dict.fromkeys(kinds)
+    ]
     quotas = [1] * len(members)
     while sum(quotas) < min(most, len(kinds)):
         quotas[max(range(len(members)), key=lambda k: len(members[k]) / quotas[k])] += 1

@@ -55,7 +55,7 @@ class Session:
         self.progress = progress
         # The kernel's clock for files is a few milliseconds coarser than this one.
         self._cache_limit, self._began = size_limit(), time.time() - 0.02
-        self.settings, self._earlier = _settle(given, command.settings_type)
+        self.settings, self._earlier = _settings_from(given, command.settings_type)
         self.command = command(self.settings, progress)
         self.topology = cpu.discover()
         self._probes: Probes = {}
@@ -117,15 +117,19 @@ class Session:
         return measurement.result
 
     def _note_chosen_sizes(self, result: Result) -> None:
-        """Name the sizes that nobody gave, while there is still time to give others."""
-        models = (own for case in result.cases for own in case.models)
-        chosen = {f"{name}={n}" for own in models for name, n in own.chosen_dimensions.items()}
+        """Tell the user which dynamic sizes percore chose, before any time is spent on them."""
+        records = (record for case in result.cases for record in case.models)
+        chosen = {
+            f"{name}={size}"
+            for record in records
+            for name, size in record.chosen_dimensions.items()
+        }
         if chosen and self.settings.policy.notes_chosen_sizes:
             sizes = text.listed(sorted(chosen))
             self.progress.note(f"percore chose {sizes}; for your own, give --shape or --sizes.")
 
     def _vet(self, cache: Cache) -> None:
-        """Refuse what can be seen to be wrong at little cost, on CPUs that no case uses if any."""
+        """Run the cheap checks of the cases, on a CPU that no case uses if there is one."""
         unused = sorted(set(self.topology.numbers) - set(self.cpus))
         with Jobs((unused or self.cpus)[-1:], self.progress) as jobs:
             Preparer(self.settings, cache, jobs, self._probes).vet(self.specs)
@@ -180,7 +184,7 @@ class Session:
         return probed.cores
 
 
-def _settle(given: dict[str, Any], table: type[Settings]) -> tuple[Settings, Result | None]:
+def _settings_from(given: dict[str, Any], table: type[Settings]) -> tuple[Settings, Result | None]:
     """Return the settings, and the result to resume if there is one."""
     values = dict(given)
     if not values.get("models"):

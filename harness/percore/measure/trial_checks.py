@@ -1,4 +1,4 @@
-"""What can spoil a trial although no worker has failed."""
+"""Checks for faults that make a trial invalid although no worker has failed."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def check_outputs(pool: WorkerPool) -> None:
                 if is_worse or check.status == "failed":
                     record.check = check
                 if check.status == "failed":
-                    which = f" of {record.model}" if case.parts else ""
+                    which = f" of {record.model}" if case.has_parts else ""
                     raise InvalidTrial(
                         f"{child.name} failed the output check{which}: {check.reason}. If that "
                         "output's order is unstable, leave it out with --skip-output; to time it "
@@ -44,7 +44,9 @@ def check_placement(pool: WorkerPool) -> None:
     case = pool.prepared.case
     for _, part, reports in models_of(pool):
         # The sensors say which cores worked, and not for whom, so a part is judged alone.
-        worked = [own.worked for own in pool.windows if own.solo is None and own.part == part]
+        worked = [
+            window.worked for window in pool.windows if window.solo is None and window.part == part
+        ]
         judged = case if part is None else parts.as_case(case, part)
         for family in families().values():
             if error := family.misplacement(judged, worked, reports[0][1]["effective"]):

@@ -65,7 +65,7 @@ class CountedWindow:
 
 @dataclass(frozen=True)
 class StartReport:
-    """What a worker said as it started, and when by the monotonic clock."""
+    """A worker's replies as it started, with their times on the monotonic clock."""
 
     loaded: LoadedReply
     loaded_at: float
@@ -123,10 +123,10 @@ class WorkerPool:
             raise UsageError(f"cannot make a temporary file: {error}; free some space") from error
         with FileLock(f"{folder}/barrier"):
             for index in range(len(self._workers)):
-                own = (
+                queue_paths = (
                     path for path, workers in zip(paths, queues, strict=True) if index in workers
                 )
-                self.children.append(self._spawn(index, folder, next(own, None)))
+                self.children.append(self._spawn(index, folder, next(queue_paths, None)))
             loads = self._gather(self.children, "loaded", then="warming up")
             readies = self._gather(self.children, "ready", then="waiting at the barrier")
         scratch.cleanup()  # Everyone has the files open, and now a kill leaves nothing behind.
@@ -234,8 +234,8 @@ class WorkerPool:
     def serve(self, requests: Sequence[Lanes], seconds: float, rules: Rules) -> list[bytes]:
         """Have the workers serve each queue's requests for about `seconds`, and return the logs."""
         try:
-            for queue, own in zip(self._queues, requests, strict=True):
-                queue.fill(own)
+            for queue, lanes in zip(self._queues, requests, strict=True):
+                queue.fill(lanes)
         except OSError as error:
             raise UsageError(f"cannot write the queue: {error}; free some space") from error
         if gain := self.prepared.case.rest_gain:
@@ -273,8 +273,8 @@ class WorkerPool:
         first, last = self._workers[indices[0]].slots.start, self._workers[indices[-1]].slots.stop
         calls = self._quota if together else 0
         threaded = any(worker.place.threads > 1 for worker in self._workers)
-        known = (model["calls"] for start in self.starts for model in start.ready["models"])
-        longest_s = max([self.call_s, *(calls["longest_call_s"] for calls in known if calls)])
+        warmups = (model["calls"] for start in self.starts for model in start.ready["models"])
+        longest_s = max([self.call_s, *(calls["longest_call_s"] for calls in warmups if calls)])
         return Turn(
             first,
             last,

@@ -51,7 +51,7 @@ class Load(MeasuringCommand[LoadSettings]):
     def intention(self, cases: list[PreparedCase]) -> str:
         settings, closed_s = self.settings, closed_loop.expected_s(self.settings, cases)
         first = f"about {text.duration(closed_s)} for the service times"
-        offers = sum(not own.case.error for own in cases) * max(1, len(settings.rate))
+        offers = sum(not prepared.case.error for prepared in cases) * max(1, len(settings.rate))
         if settings.offers_rates and settings.duration:
             load_s = offers * settings.duration
             return (

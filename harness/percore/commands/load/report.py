@@ -44,13 +44,14 @@ def describe(result: Result) -> list[Block]:
 
 
 def _if_not_full(cases: list[Case]) -> str:
+    """Say whether a batch that is not full runs padded, or at its real size."""
     batched, padded = [], []
     for case in (case for case in cases if case.trials):
-        costs = (own for station in stations_of(case) for own in station.costs)
-        for part, own in zip(parts.by_model([case]), costs, strict=True):
+        model_costs = (costs for station in stations_of(case) for costs in station.costs)
+        for part, costs in zip(parts.by_model([case]), model_costs, strict=True):
             if part.batch > 1:
                 batched.append(part.label)
-            if part.batch > 1 and len(own.counts) == 1:
+            if part.batch > 1 and len(costs.counts) == 1:
                 padded.append(part.label)
     if len(padded) == len(batched):
         return "runs padded if not full"
@@ -60,9 +61,11 @@ def _if_not_full(cases: list[Case]) -> str:
 
 
 def verdicts(cases: list[Case], races: int) -> list[str]:
-    """Return an answer for each target; with none, one about the highest rate that was served."""
+    """Return a verdict for each target, or without targets, on the highest rate served."""
     if answers := best_capacities(cases):
-        possible = {own.target for case in cases for own in case.capacity if own.rate}
+        possible = {
+            capacity.target for case in cases for capacity in case.capacity if capacity.rate
+        }
         shares = races * len(possible)
         lines = [_verdict(case, capacity, shares) for case, capacity in answers]
         return [*lines, *_between_queues(answers)]
@@ -120,9 +123,9 @@ def _between_queues(answers: list[Answer]) -> list[str]:
             rate = text.number(capacity.predicted, 3)
             limits.setdefault(capacity.target, []).append(f"{rate} {case.unit} with {queue}")
     return [
-        f"Within {target}, the predicted limits are {text.listed(each)}."
-        for target, each in limits.items()
-        if len(each) > 1
+        f"Within {target}, the predicted limits are {text.listed(rates)}."
+        for target, rates in limits.items()
+        if len(rates) > 1
     ]
 
 
@@ -130,13 +133,15 @@ def _capacities(cases: list[Case]) -> Table:
     rows = []
     for case in cases:
         peak = estimate.mean if (estimate := host_slowdowns.current_peak(case)) else None
-        for own in case.capacity:
+        for capacity in case.capacity:
             # A file from before there were brackets has only the rate.
-            at_least = own.rate if own.confirmed else None
-            predicted = own.predicted or (None if own.confirmed else own.rate)
-            figures = [text.number(rate, 3) for rate in (at_least, predicted, own.at_most, peak)]
+            at_least = capacity.rate if capacity.confirmed else None
+            predicted = capacity.predicted or (None if capacity.confirmed else capacity.rate)
+            figures = [
+                text.number(rate, 3) for rate in (at_least, predicted, capacity.at_most, peak)
+            ]
             figures[1] = figures[1] if predicted or at_least else "none"
-            rows.append([case.label, own.target, *figures, text.number(own.floor_ms, 3)])
+            rows.append([case.label, capacity.target, *figures, text.number(capacity.floor_ms, 3)])
     rates = [f"proven {run.unit_of(cases)}", "predicted", "fails at", "peak"]
     return Table(["case", "target", *rates, "ms if no queue"], rows, 2).without_empty_columns()
 

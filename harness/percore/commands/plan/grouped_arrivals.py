@@ -62,7 +62,7 @@ class GroupedQueue(QueueModel):
         return QueueModel(self.kinds, self.service, self.rules, self.arrivals, self.stations)
 
     def _serve_whole_requests(self, times: Times) -> tuple[Times, Times]:
-        """A free worker takes requests until it has a batch, and answers them all at the end."""
+        """Simulate workers that each take whole requests up to a batch, and answer them at once."""
         count, size, batch = len(times), self.per_request, self.rules.batch
         shapes = []
         if self.stations:

@@ -1,4 +1,4 @@
-"""What a result's saved service times say about load that it was not measured under."""
+"""Predicts capacities for targets that were not measured, from saved service times."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def with_predictions(sources: list[MeasuredCase], demand: Demand) -> list[Measur
     targets = [Target(percentile, limit / 1e3) for percentile, limit in demand.limits_ms.items()]
     predicted = []
     for cases in grouped(sources, lambda source: source.file).values():
-        fastest = sorted(cases, key=lambda source: _merit(source.case), reverse=True)[:_MOST_CASES]
+        fastest = sorted(cases, key=lambda source: _rank(source.case), reverse=True)[:_MOST_CASES]
         for source in cases:
             case = source.case
             if demand.is_grouped or is_unchecked(case):
@@ -45,7 +45,7 @@ def with_predictions(sources: list[MeasuredCase], demand: Demand) -> list[Measur
 
 
 def can_simulate_arrivals(result: Result) -> bool:
-    """Return whether a result says all there is to know about when its requests arrived."""
+    """Return whether a result's arrivals can be generated again, which a replayed file cannot."""
     return result.settings.get("arrivals", "poisson") in _GAPS
 
 
@@ -54,7 +54,7 @@ def busy_share(case: Case, result: Result, rate: float, per_request: int = 1) ->
     if not case.throughput:
         return None
     share = min(1.0, rate / case.throughput.mean)
-    if case.batch == 1 or case.parts or not (model := _model(case, result)) or share == 1:
+    if case.batch == 1 or case.has_parts or not (model := _model(case, result)) or share == 1:
         return share
     # A batch that is not full takes more than its share of a full one's time.
     requests = model.arrivals.excerpts(rate / per_request, max(100, _CALLS // 10 // per_request))
@@ -79,7 +79,9 @@ def _with_capacities(
         model = GroupedQueue.around(single, int(demand.items_per_request), bool(case.server))
         if model.rules.batch > 1 and model.rules.max_wait:  # It may miss a limit at low rates.
             points = simulated_curve(model)
-            curve = [p.model_copy(update={"rate": p.rate * model.items}) for p in points]
+            curve = [
+                point.model_copy(update={"rate": point.rate * model.items}) for point in points
+            ]
     more = [_predicted(source.case, single, model, target) for target in targets]
     return case.model_copy(update={"capacity": [*case.capacity, *more], "curve": curve})
 
@@ -88,8 +90,10 @@ def _has_samples(case: Case) -> bool:
     return any(worker.kept for trial in case.trials for worker in trial.workers)
 
 
-def _merit(case: Case) -> tuple[bool, float, float]:
-    within = max((own.predicted or own.rate or 0 for own in case.capacity), default=0)
+def _rank(case: Case) -> tuple[bool, float, float]:
+    within = max(
+        (capacity.predicted or capacity.rate or 0 for capacity in case.capacity), default=0
+    )
     return case.whole_instance, within, case.throughput.mean if case.throughput else 0
 
 
@@ -118,7 +122,7 @@ def _served_model(served: Case, result: Result) -> QueueModel | None:
 
 
 def _predicted(case: Case, single: QueueModel, model: QueueModel, target: Target) -> Capacity:
-    """Return `model`'s capacity, lowered by as much as real load has lowered those of `single`."""
+    """Return `model`'s capacity, scaled down as far as real load fell short of `single`'s."""
     per_request = model.items // single.items
     rate = simulated = per_request * (model.highest_rate(target) or 0)
     most = math.inf

@@ -24,6 +24,11 @@ def truth(service_s, workers, target=P99):
     return queues.true_rate(fixed(service_s), workers, target, count=100_000)
 
 
+@cache
+def undisturbed():
+    return queues.search(fixed(0.01), 2, 90, target=STRICT)
+
+
 def test_a_long_budget_closes_the_bracket_round_the_true_rate():
     capacity, search = queues.search(fixed(0.01), 1, budget_s=3000)
     ends = np.array([capacity.at_least, capacity.predicted, capacity.at_most]) / truth(0.01, 1)
@@ -33,7 +38,7 @@ def test_a_long_budget_closes_the_bracket_round_the_true_rate():
 
 
 def test_a_short_budget_proves_a_lower_rate_and_a_tiny_one_only_predicts():
-    capacity, _ = queues.search(fixed(0.01), 2, budget_s=90, target=STRICT)
+    capacity, _ = undisturbed()
     assert 0.8 <= capacity.at_least / truth(0.01, 2, STRICT) < 0.94 and sentences.is_loose(capacity)
     capacity, _ = queues.search(fixed(0.01), 1, budget_s=8)
     assert (capacity.confirmed, capacity.at_least) == (False, None) and capacity.confirm_s > 8
@@ -47,7 +52,7 @@ def test_the_default_budget_proves_something_for_calls_of_40_ms():
 
 
 def test_one_slow_spell_is_set_aside_and_told_with_both_figures():
-    usual, _ = queues.search(fixed(0.01), 2, 90, target=STRICT)
+    usual, _ = undisturbed()
     capacity, search = queues.search(queues.with_spells(fixed(0.01), 30), 2, 90, target=STRICT)
     assert capacity.at_least >= 0.9 * usual.at_least
     change = search.host_change()

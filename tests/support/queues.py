@@ -2,6 +2,7 @@
 
 import heapq
 import random
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -109,13 +110,38 @@ def model(service_s, workers, seed=0, batch=1, max_wait_s=0):
     )
 
 
+class SharingModel(QueueModel):
+    """Searches share their simulations while every call takes the same time.
+
+    How many such calls a model holds makes no difference to what it predicts.
+    """
+
+    @cached_property
+    def _shared(self):
+        [times] = self.service.values()
+        is_steady = times.min() == times.max()
+        return is_steady and _steady(int(times[0]), len(self.kinds), self.arrivals.seed, self.calls)
+
+    def highest_rate(self, target):
+        return (self._shared or super()).highest_rate(target)
+
+    def test(self, rate, target):
+        return (self._shared or super()).test(rate, target)
+
+
+@cache
+def _steady(service_ns, workers, seed, calls):
+    service = {"cpu": np.full(500, service_ns)}
+    return QueueModel(["cpu"] * workers, service, Rules(1, 0), Arrivals(seed), calls=calls)
+
+
 def search(times, workers, budget_s, seed=0, target=P99, believed=None, is_server=False):
     """Do as `load` does for one case. The closed loop sees the `believed` times, if any."""
     real = ImaginedWorkers(times(random.Random(seed)), workers, is_server=is_server)
     closed = ImaginedWorkers(believed(random.Random(seed)), workers) if believed else real
     service = {"cpu": closed.flat_out(min(9, 0.06 * budget_s))}
     real.clock = closed.clock + min(5, 0.05 * budget_s)  # This is for loading and simulating.
-    queue = QueueModel(["cpu"] * workers, service, Rules(1, 0), Arrivals(seed), calls=60_000)
+    queue = SharingModel(["cpu"] * workers, service, Rules(1, 0), Arrivals(seed), calls=60_000)
     rate_search = RateSearch(queue, real, queue.peak, [target])
     if rate_search.may_meet(target):
         rate_search.spot_check(target, budget_s)

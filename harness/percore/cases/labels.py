@@ -1,16 +1,53 @@
-"""Short names for cases: the layout, and whatever else tells a case from its rivals."""
+"""Names for cases, all built on the words that `setting_words` gives each setting."""
 
 from __future__ import annotations
+
+from collections import Counter
+from typing import TYPE_CHECKING
 
 from percore import text
 from percore.results.models import Case, ModelRecord
 from percore.settings.sizes import UNPADDED
+from percore.sizes.batching import ARRIVAL, BY_SIZE
+
+if TYPE_CHECKING:
+    from percore.cases.specs import PartSpec
+
+# A short label begins with these settings, in this order.
+_LEADING = ("backend", "lnc", "layout", "dtype", "batch", "streams")
+
+
+def setting_words(model: ModelRecord | PartSpec) -> dict[str, str]:
+    """Return the words for each of a model's settings, which are empty if it goes without saying.
+
+    An option's key is `BACKEND.NAME`, as in `--option`.
+    """
+    if isinstance(model, ModelRecord):
+        backend, layout, options = model.backend, model.layout, model.options
+        lnc = model.lnc if isinstance(model, Case) else None
+    else:
+        backend, layout, options = model.backend.name, model.placement.layout, model.changed_options
+        lnc = model.placement.lnc
+    buckets = "no buckets" if model.bucketing == UNPADDED else f"buckets {model.bucketing}"
+    return {
+        "backend": backend,
+        "lnc": f"LNC={lnc}" if lnc else "",
+        "layout": f"{layout} shared"
+        if isinstance(model, Case) and model.shares_workers
+        else layout,
+        "dtype": model.dtype or "",
+        "batch": f"batch {model.batch}",
+        "buckets": buckets if model.bucketing else "",
+        "batching": BY_SIZE if model.batching == BY_SIZE else "",
+        "streams": f"{model.streams} streams" if model.streams > 1 else "",
+        **{f"{backend}.{key}": f"{key}={value}" for key, value in options.items()},
+    }
 
 
 def labels(cases: list[Case]) -> list[str]:
-    """Return a label for each case: its layout, and whatever differs between the cases."""
+    """Return a short label for each case: its layout, and whatever differs between the cases."""
     models = text.short_names(case.model for case in cases)
-    described = [{"model": models[case.model], **_describe(case)} for case in cases]
+    described = [{"model": models[case.model], **_case_traits(case)} for case in cases]
     varying = {
         key
         for traits in described
@@ -18,20 +55,40 @@ def labels(cases: list[Case]) -> list[str]:
         if key == "layout" or len({other[key] for other in described if key in other}) > 1
     }
     names = [
-        " ".join(part for key, part in traits.items() if key in varying and part)
+        " ".join(words for key, words in traits.items() if key in varying and words)
         for traits in described
     ]
+    return _disambiguated(names, [_cores(case) for case in cases])
+
+
+def full_labels(specs: list[PartSpec]) -> list[str]:
+    """Name each set-up in full, for a search that cannot know which will be shown together."""
+    models = text.short_names(spec.title for spec in specs)
+    names = []
+    for spec in specs:
+        model = models[spec.title] if len(models) > 1 else ""
+        names.append(" ".join(filter(None, [model, *setting_words(spec).values()])))
+    return _disambiguated(names, [spec.cores for spec in specs])
+
+
+def full_label_of_parts(case: Case) -> str:
+    """Name a case of several models in full, with their values joined as they are typed."""
+    words = setting_words(case)
+    label = [words["backend"], words["lnc"], words["layout"], f"batch {case.batches}"]
+    for name in ("dtype", "streams", "bucketing", "batching"):
+        values = [getattr(part, name) for part in case.parts]
+        if set(values) - {None, 1, "fp32", UNPADDED, ARRIVAL}:
+            label.append("+".join(str(value or "-") for value in values))
+    return " ".join(filter(None, label))
+
+
+def _disambiguated(names: list[str], cores: list[str]) -> list[str]:
+    """Add the cores to each name that occurs more than once."""
+    counts = Counter(names)
     return [
-        f"{name} on {_cores(case)}" if names.count(name) > 1 else name
-        for name, case in zip(names, cases, strict=True)
+        f"{name} on {where}" if counts[name] > 1 else name
+        for name, where in zip(names, cores, strict=True)
     ]
-
-
-def bucketing(entry: str | None) -> str:
-    """Return the words for an entry of `--buckets`."""
-    if entry is None:
-        return ""
-    return "no buckets" if entry == UNPADDED else f"buckets {entry}"
 
 
 def _cores(case: Case) -> str:
@@ -40,29 +97,26 @@ def _cores(case: Case) -> str:
     return f"cpu:{text.ranges({cpu for worker in case.workers for cpu in worker.cpus})}"
 
 
-def _describe(case: Case) -> dict[str, str]:
-    """Return the words for each setting. Those of several parts are joined as they are typed."""
-    each = [_traits(record) for record in case.models]
-    traits = {}
-    for key in dict.fromkeys(key for own in each for key in own):
-        words = [own.get(key, "") for own in each]
-        traits[key] = words[0] if len(set(words)) == 1 else "+".join(word or "-" for word in words)
-    return {
-        "backend": traits.pop("backend"),
-        "lnc": f"LNC={case.lnc}" if case.lnc else "",
-        "layout": f"{case.layout} shared" if case.shares_workers else case.layout,
-        **{key: words.replace("+batch ", "+") for key, words in traits.items()},
-        "queue": f"{case.queue} queues" if case.queue else "",
-    }
+def _case_traits(case: Case) -> dict[str, str]:
+    """Return the words for each setting. Those of several models are joined as they are typed."""
+    per_model = [_model_traits(model) for model in case.models]
+    joined = {}
+    for key in dict.fromkeys(key for traits in per_model for key in traits):
+        words = [traits.get(key, "") for traits in per_model]
+        phrase = words[0] if len(set(words)) == 1 else "+".join(word or "-" for word in words)
+        joined[key] = phrase.replace("+batch ", "+")
+    whole = setting_words(case)
+    queue = f"{case.queue} queues" if case.queue else ""
+    return joined | {"lnc": whole["lnc"], "layout": whole["layout"], "queue": queue}
 
 
-def _traits(case: ModelRecord) -> dict[str, str]:
-    return {
-        "backend": case.backend,
-        "dtype": case.dtype or "own type",
-        "batch": f"batch {case.batch}",
-        "streams": text.counted(case.streams, "stream"),
-        "buckets": bucketing(case.bucketing),
-        **({"batching": case.batching} if case.batching and case.batch > 1 else {}),
-        **{f"{case.backend}.{key}": f"{key}={value}" for key, value in case.options.items()},
-    }
+def _model_traits(model: ModelRecord) -> dict[str, str]:
+    """Return a model's words with the defaults spelt out, since another case may differ in them."""
+    traits = dict.fromkeys(_LEADING, "") | setting_words(model)
+    traits["dtype"] = model.dtype or "own type"
+    traits["streams"] = text.counted(model.streams, "stream")
+    if model.batching and model.batch > 1:
+        traits["batching"] = model.batching
+    else:
+        del traits["batching"]
+    return traits

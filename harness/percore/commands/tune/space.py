@@ -12,7 +12,7 @@ from percore.artifacts import servable
 from percore.artifacts.prepared import PreparedModel
 from percore.artifacts.preparer import Preparer
 from percore.cases import expansion
-from percore.cases.labels import bucketing as bucketing_label
+from percore.cases.labels import full_labels
 from percore.cases.specs import CaseSpec, PartSpec
 from percore.commands.tune.paddings import Paddings
 from percore.commands.tune.runtimes import Placements
@@ -81,7 +81,7 @@ def build(placements: Placements, settings: TuneSettings, preparer: Preparer) ->
         _candidate(spec, option_keys, choosable=index < choosable)
         for index, spec in enumerate(specs)
     ]
-    return Space(specs, candidates, _labels(specs), keys.index(default_key), left_out)
+    return Space(specs, candidates, full_labels(specs), keys.index(default_key), left_out)
 
 
 def settings_of(spec: PartSpec, settings: TuneSettings) -> dict[str, Any]:
@@ -250,28 +250,3 @@ def _steps(spec: PartSpec, runtime: str) -> tuple[BuildStep, ...]:
             shapes = len(fixed_buckets(spec.bucketing)) or 2 * buckets_to_choose(spec.bucketing)
         steps.append(BuildStep("compile", artifact, runtime, shapes * about.usual_compile_s))
     return tuple(steps)
-
-
-def _labels(specs: list[PartSpec]) -> list[str]:
-    """Name each set-up in full, since it is not known which others it will be shown beside."""
-    models = text.short_names(spec.title for spec in specs)
-    names = []
-    for spec in specs:
-        words = [
-            models[spec.title] if len(models) > 1 else "",
-            spec.backend.name,
-            f"LNC={spec.placement.lnc}" if spec.placement.lnc else "",
-            spec.placement.layout,
-            spec.dtype or "",
-            f"batch {spec.batch}",
-            bucketing_label(spec.bucketing),
-            BY_SIZE if spec.batching == BY_SIZE else "",
-            f"{spec.streams} streams" if spec.streams > 1 else "",
-            *(f"{key}={value}" for key, value in spec.changed_options.items()),
-        ]
-        names.append(" ".join(filter(None, words)))
-    counts = Counter(names)
-    return [
-        f"{name} on {spec.cores}" if counts[name] > 1 else name
-        for name, spec in zip(names, specs, strict=True)
-    ]

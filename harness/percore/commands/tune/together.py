@@ -17,6 +17,7 @@ from percore.artifacts.preparer import Preparer
 from percore.capacity.trial_capacity import TrialLoad
 from percore.cases import together
 from percore.cases.core_partitions import core_numbers
+from percore.cases.labels import full_label_of_parts
 from percore.cases.machine import Machine
 from percore.cases.specs import CaseSpec, PartSpec
 from percore.commands.tune import core_allocation, final_rounds, runtimes, space, trials
@@ -25,7 +26,7 @@ from percore.commands.tune.trials import Windows
 from percore.errors import UsageError
 from percore.measure import round_loop
 from percore.measure.measurement import Measurement
-from percore.results.models import Case, Result, Search, Setup
+from percore.results.models import Result, Search, Setup
 from percore.settings import parts
 from percore.settings.table import Settings
 
@@ -242,7 +243,7 @@ class TogetherSearch:
     def _prepared(self, spec: CaseSpec, preparer: Preparer) -> PreparedCase:
         timing = trials.screening_timing(self._settings, self._windows)
         prepared = preparer.case(replace(spec, timing=timing))
-        prepared.case.label = _label(prepared.case)
+        prepared.case.label = full_label_of_parts(prepared.case)
         return prepared
 
     def _built(self, run: Measurement, spec: CaseSpec) -> PreparedCase:
@@ -324,17 +325,3 @@ def _settings_of(spec: CaseSpec) -> dict[str, Any]:
         lists = [own | {"layout": at["layout"]} for own, at in zip(each, places, strict=True)]
         return {"cores": [] if pool == ["cpu"] else pool, "parts": lists}
     return {"lnc": lnc, "parts": [own | at for own, at in zip(each, places, strict=True)]}
-
-
-def _label(case: Case) -> str:
-    """Name a set-up in full, since it is not known which others it will be shown beside."""
-    words = [
-        case.backend,
-        f"LNC={case.lnc}" if case.lnc else "",
-        f"{case.layout} shared" if case.shares_workers else case.layout,
-        f"batch {'+'.join(str(part.batch) for part in case.parts)}",
-    ]
-    for name in ("dtype", "streams", "bucketing", "batching"):
-        if len({getattr(part, name) for part in case.parts} - {None, 1, "fp32", "none", "arrival"}):
-            words.append("+".join(str(getattr(part, name) or "-") for part in case.parts))
-    return " ".join(filter(None, words))

@@ -7,6 +7,7 @@ import re
 from percore import text
 from percore.analysis import parts
 from percore.analysis.totals import fastest_first
+from percore.cases.labels import setting_words
 from percore.instance_types import same_work
 from percore.reports.document import Block, Heading, Paragraph, Table, as_details
 from percore.reports.sections import devices, remarks, sizes, start_up, together
@@ -123,34 +124,29 @@ def models_run(cases: list[Case], counts: bool = True) -> list[Block]:
 
 def setup_line(cases: list[Case]) -> str:
     """Say what the cases have in common, with whatever percore chose for the user."""
-    first = cases[0]
-    shared = [
-        values.pop()
-        for values in (
-            {case.backend for case in cases},
-            {case.dtype for case in cases},
-            {f"batch {case.batch}" for case in cases},
-        )
-        if len(values) == 1
-    ]
+    first, (words, *others) = cases[0], map(setting_words, cases)
+    shared = {
+        key: words[key]
+        for key in ("backend", "dtype", "batch")
+        if all(other[key] == words[key] for other in others)
+    }
     weights = "random weights" if first.random_weights else None
-    parts = [", ".join(filter(None, [first.module, weights, *shared]))]
+    clauses = [", ".join(filter(None, [first.module, weights, *shared.values()]))]
     if first.sizes:
-        parts.append(mix.described(first.sizes))
+        clauses.append(mix.described(first.sizes))
     elif first.shapes:
         shapes = [f"{name} {text.shape(sizes)}" for name, sizes in first.shapes.items()]
-        at = f"at batch {first.batch}, " if any(c.batch != first.batch for c in cases) else ""
-        parts.append(at + text.listed(shapes, 6))
+        at_batch = "" if "batch" in shared else f"at {words['batch']}, "
+        clauses.append(at_batch + text.listed(shapes, 6))
         if first.batch_axis is None:
-            parts.append("no batch axis, so a call counts as one item")
+            clauses.append("no batch axis, so a call counts as one item")
         elif first.batch_axis[1] or first.batch > 1:
-            parts.append(
-                f"items are counted along axis {first.batch_axis[1]} of {first.batch_axis[0]}"
-            )
+            name, axis = first.batch_axis
+            clauses.append(f"items are counted along axis {axis} of {name}")
     if first.chosen_dimensions:
         chosen = [f"{name}={size}" for name, size in first.chosen_dimensions.items()]
-        parts.append(f"percore chose {text.listed(chosen, 6)} (change with --shape)")
-    return "; ".join(filter(None, parts))
+        clauses.append(f"percore chose {text.listed(chosen, 6)} (change with --shape)")
+    return "; ".join(filter(None, clauses))
 
 
 def _method(result: Result) -> str:

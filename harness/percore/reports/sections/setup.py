@@ -3,40 +3,38 @@
 from __future__ import annotations
 
 from percore import text
-from percore.analysis import parts as case_parts
+from percore.analysis import parts
+from percore.cases.labels import setting_words
 from percore.results.models import Case, Result
-from percore.sizes.batching import BY_SIZE
 
 
 def setup_of(case: Case, result: Result) -> str:
     """Describe what must be deployed to get a case's rate."""
-    if case.parts:
-        each = (
-            f"{part.name}: {setup_of(case_parts.as_case(case, index), result)}"
+    if case.has_parts:
+        setups = [
+            f"{part.name}: {setup_of(parts.as_case(case, index), result)}"
             for index, part in enumerate(case.parts)
-        )
-        return "; ".join([*each, *(["on shared workers"] if case.shares_workers else [])])
-    every = [result.settings, *(result.settings.get("parts") or [])]
-    asked = {key for own in every for key in own.get("option") or {}}
-    wait_s = result.settings.get("max_wait") if case.max_wait_s is None else case.max_wait_s
+        ]
+        return "; ".join([*setups, *(["on shared workers"] if case.shares_workers else [])])
+    tables = [result.settings, *(result.settings.get("parts") or [])]
     if result.search:  # Its options were chosen for the user, who must be told of them.
-        asked |= set(result.search.setups[case.id].settings.get("option", {}))
-    parts = [
-        case.backend,
-        f"LNC={case.lnc}" if case.lnc else "",
-        case.layout,
-        f"batch {case.batch}",
+        tables.append(result.search.setups[case.id].settings)
+    options = {key for table in tables for key in table.get("option") or {}}
+    options.add(f"{case.backend}.compiler_args")
+    wait_s = result.settings.get("max_wait") if case.max_wait_s is None else case.max_wait_s
+    words = setting_words(case)
+    phrases = [
+        words["backend"],
+        words["lnc"],
+        case.layout,  # That the workers are shared is said once, after all the parts.
+        words["batch"],
         f"buckets {'/'.join(map(text.shape, case.bucket_shapes))}" if case.buckets else "",
-        "batched by size" if case.batching == BY_SIZE else "",
+        "batched by size" if words["batching"] else "",
         f"max wait {text.duration(wait_s)}" if wait_s and case.batch > 1 else "",
-        case.dtype,
+        words["dtype"],
         "a queue for each worker" if case.queue else "",
         f"through {case.server}" if case.server else "",
-        f"{case.streams} streams" if case.streams > 1 else "",
-        *(
-            f"{key}={value}"
-            for key, value in case.options.items()
-            if f"{case.backend}.{key}" in asked or key == "compiler_args"
-        ),
+        words["streams"],
+        *(option for key, option in words.items() if key in options),
     ]
-    return ", ".join(filter(None, parts))
+    return ", ".join(filter(None, phrases))

@@ -14,6 +14,7 @@ from percore.commands.tune import finals
 from percore.commands.tune.budget_split import Budget
 from percore.commands.tune.screening.candidates import Fault
 from percore.commands.tune.screening.scheduler import ROUND_SIZE, Screening
+from percore.commands.tune.trials import Windows
 from percore.results.models import Case, Result, Screen, Search, Trial
 
 NOISE, DRIFT, START_S, WINDOW_S = 0.05, 0.05, 1.0, 0.5
@@ -80,7 +81,7 @@ def random_search(rates, seed, budget_s):
 
 
 def budget_of(budget_s):
-    return Budget(budget_s, budget_s, False, 0, least_duration_s=0.6, usual_duration_s=3)
+    return Budget(budget_s, budget_s, False, 0, Windows(WINDOW_S, 0.15, 0.6, 3))
 
 
 def screen(index, number, rate):

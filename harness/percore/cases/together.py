@@ -22,8 +22,8 @@ from percore.settings import parts
 from percore.settings.table import Settings, check_sizes
 from percore_workers.sources.base import Source
 
-# Each has a value for every model.
-Joined = tuple[Any, ...]
+# These settings go in step, and do not say where a model runs.
+VARIED = [name for name in parts.IN_STEP if name not in parts.PLACING]
 
 
 @dataclass(frozen=True)
@@ -61,21 +61,16 @@ def models_of(settings: Settings, machine: Machine) -> list[Model]:
 def expand(settings: Settings, machine: Machine, models: Sequence[Model] = ()) -> list[CaseSpec]:
     """Return a spec for each case."""
     models = models or models_of(settings, machine)
-    names = [name for name in parts.IN_STEP if name not in parts.PLACING]
     specs: list[CaseSpec] = []
-    for chosen in product(*(_entries(settings, name) for name in names)):
-        each = [
-            _with_values(model, dict(zip(names, own, strict=True)))
-            for model, own in zip(models, zip(*chosen, strict=True), strict=True)
-        ]
-        for arrangement in arrangements(settings, each, machine):
-            specs += _cases(each, arrangement)
+    for variant in _variants(settings, models):
+        for arrangement in _arrangements(settings, variant, machine):
+            specs += _cases(variant, arrangement)
             expansion.check_count(len(specs), settings)
     _check_used(settings, specs)
     return specs
 
 
-def arrangements(
+def _arrangements(
     settings: Settings, models: list[Model], machine: Machine
 ) -> Iterator[Arrangement]:
     """Yield each way of placing the parts that the settings ask for, or else the sensible ones."""
@@ -116,16 +111,8 @@ def divisible(settings: Settings, machine: Machine, models: Sequence[Model]) -> 
     """
     if settings.layout or settings.cores or parts.joined(settings, "layout"):
         return []
-    names = [name for name in parts.IN_STEP if name not in parts.PLACING]
-    values = zip(*(_entries(settings, name)[0] for name in names), strict=True)
-    each = [
-        _with_values(model, dict(zip(names, own, strict=True)))
-        for model, own in zip(models, values, strict=True)
-    ]
-    asked = [
-        _claim(model, cores, None)
-        for model, cores in zip(each, _entries(settings, "cores")[0], strict=True)
-    ]
+    [cores, *_] = _entries(settings, "cores")
+    asked = list(map(_claim, next(_variants(settings, models)), cores))
     return [
         claims
         for claims in _at_each_lnc(asked, settings, machine)
@@ -133,7 +120,17 @@ def divisible(settings: Settings, machine: Machine, models: Sequence[Model]) -> 
     ]
 
 
-def _entries(settings: Settings, name: str) -> list[Joined]:
+def _variants(settings: Settings, models: Sequence[Model]) -> Iterator[list[Model]]:
+    """Yield the models with each combination of the entries of the `VARIED` settings."""
+    for entries in product(*(_entries(settings, name) for name in VARIED)):
+        yield [
+            _with_values(model, dict(zip(VARIED, values, strict=True)))
+            for model, *values in zip(models, *entries, strict=True)
+        ]
+
+
+def _entries(settings: Settings, name: str) -> list[tuple[Any, ...]]:
+    """Return the entries of a setting's list, each with a value, or None, for every model."""
     joined, plain = parts.joined(settings, name), getattr(settings, name)
     if joined and plain == getattr(Settings(), name):
         plain = []
@@ -151,7 +148,7 @@ def _with_values(model: Model, values: dict[str, Any]) -> Model:
     return replace(model, settings=replace(model.settings, **lists))
 
 
-def _claim(model: Model, cores: str | None, layout: str | None) -> Claim:
+def _claim(model: Model, cores: str | None, layout: str | None = None) -> Claim:
     settings = replace(model.settings, cores=[cores] if cores else [], layout=[])
     [(backend, cores)] = expansion.backends_and_cores(model.source, settings)
     on_cpus = "cpu" in worker_places.parse_cores(cores)

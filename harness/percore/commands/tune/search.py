@@ -1,171 +1,197 @@
-"""A search from end to end: screening, the finalists' fresh rounds, and any real load."""
+"""The steps of every search: screening, fresh rounds of the finalists, and any real load."""
 
 from __future__ import annotations
 
-import math
-from collections import Counter
-from dataclasses import replace
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
 
 from percore import text
+from percore.analysis.statistics import stopping_rules
+from percore.artifacts import servable
 from percore.artifacts.prepared import PreparedCase
-from percore.capacity.trial_capacity import TrialLoad
-from percore.commands.tune import final_rounds, trials
-from percore.commands.tune.budget_split import Budget
-from percore.commands.tune.case_builder import Builder, compile_budget_s
-from percore.commands.tune.screening.scheduler import Screening
+from percore.artifacts.preparer import Preparer
+from percore.capacity.trial_capacity import TrialLoad, meets_target
+from percore.cases.specs import CaseSpec
+from percore.commands.tune import finals, trials
 from percore.commands.tune.settings import TuneSettings
-from percore.commands.tune.space import Space
-from percore.commands.tune.trials import Windows
-from percore.host import description
-from percore.measure import round_loop
+from percore.measure import open_loop, round_loop
 from percore.measure.measurement import Measurement
-from percore.results.models import Case, Screen, Search
-
-_TOLERATED = 1.1  # An overrun below this is within the error of the prediction.
-_USABLE_MEMORY = 0.8  # Of what is free. A prediction of a set-up's memory is rough.
-
-
-def planned(settings: TuneSettings, space: Space) -> tuple[Screening, Budget]:
-    """Return a search that has seen nothing yet, and its budget."""
-    windows = Windows.of(settings, space.accelerated)
-    target = settings.targets[0] if settings.targets else None
-    free_bytes = _USABLE_MEMORY * description.free_memory()
-    screening = Screening(space.candidates, windows.screening_s, settings.seed, target, free_bytes)
-    return screening, Budget(
-        measuring_s=settings.budget,
-        compiling_s=compile_budget_s(settings, space),
-        has_target=target is not None,
-        default=space.default,
-        least_duration_s=windows.least_final_s,
-        usual_duration_s=windows.usual_final_s,
-        rounds=settings.trials,
-    )
+from percore.reports.document import Block
+from percore.results.figures import Histogram
+from percore.results.models import Case, Result, Search
+from percore.settings.load import LoadSettings, TargetSettings
+from percore.settings.timing import timing_of
 
 
-class Tuner:
-    """Carries a search on from wherever its result has got to."""
+@dataclass(frozen=True)
+class Finalists:
+    """The cases that screening chose to measure afresh."""
 
-    def __init__(
-        self, run: Measurement, settings: TuneSettings, space: Space, traffic: TrialLoad | None
-    ) -> None:
-        self._run, self._settings, self._space, self._traffic = run, settings, space, traffic
-        self._screening, self._budget = planned(settings, space)
-        self._warned_s = self._budget.least_s(self._screening, 0)  # The user has been told of this.
-        self._screening.add(self._record.screens)
-        self._builder = Builder(run, settings, space)
+    ids: list[str]
+    duration_s: float | None = None  # Each of their trials counts for this long.
+    names: str = ""  # A line of progress lists them so.
+
+
+class Tuner(ABC):
+    """Carries out a search. A subclass chooses the set-ups to screen, and then the finalists."""
+
+    specs: list[CaseSpec]  # These cover all the cores that it may use. The first is the default.
+    _settings: TuneSettings
+    _windows: trials.Windows
+    _finals_end_s: float  # The final rounds end by this many seconds of measuring.
+
+    @abstractmethod
+    def prepare(self, preparer: Preparer, earlier: Result | None) -> list[PreparedCase]:
+        """Return the default, or else the cases of the result that is being resumed."""
+
+    @abstractmethod
+    def new_record(self, default: str) -> Search:
+        """Return the record of a search that has not begun, given the id of its default."""
+
+    @abstractmethod
+    def intention(self, search: Search) -> str:
+        """Say how many set-ups there are, and how long the search will take."""
+
+    @abstractmethod
+    def describe_space(self, result: Result) -> list[Block]:
+        """Return what a dry run says of the set-ups."""
+
+    @abstractmethod
+    def _screen(self) -> None:
+        """Give brief trials to set-ups, carrying on from the screens that the record has."""
+
+    @abstractmethod
+    def _finalists(self) -> Finalists:
+        """Return the finalists that the screens so far suggest."""
+
+    def _restore(self) -> None:  # noqa: B027
+        """Rebuild any state from the record, once measuring begins or resumes."""
+
+    def _on_failed_finalists(self, failed: list[Case]) -> None:  # noqa: B027
+        """React to finalists that failed in a round. By default the others carry on."""
+
+    def measure(self, run: Measurement, traffic: TrialLoad | None) -> None:
+        """Carry the search on from wherever its result has got to, until it is complete."""
+        self._run, self._traffic = run, traffic
+        self._restore()
+        if not self._record.finalists:
+            self._screen()
+            self._begin_finals()
+        self._measure_finalists()
+        self._finish()
 
     @property
     def _record(self) -> Search:
+        """The record of the search. Each analysis replaces it with a copy."""
         assert self._run.result.search
         return self._run.result.search
 
-    def screen(self) -> None:
-        """Give brief trials to the most promising set-ups, and then choose the finalists."""
-        if self._record.finalists:
-            return
-        if not self._record.screens:
-            self._screening_round([self._space.default])
-            self._warn_if_over_budget()
-        while True:
-            spent_s = self._run.elapsed_s, self._record.compile_s
-            chosen = self._screening.next_round(self._budget.allowance(self._screening, *spent_s))
-            if not chosen:
-                break
-            self._screening_round(chosen)
-        self._note_loose_ends()
-        self._choose_finalists()
+    def _prepare_for_screening(self, spec: CaseSpec, preparer: Preparer) -> PreparedCase:
+        timing = trials.screening_timing(self._settings, self._windows)
+        return preparer.case(replace(spec, timing=timing))
 
-    def measure_finalists(self) -> None:
-        """Measure the finalists and the default in fresh rounds, until the pick is well known."""
-        end_s = self._budget.finals_end_s
-        final_rounds.measure(self._run, self._settings, self._traffic, end_s, self._replace_failed)
+    def _round(
+        self,
+        cases: list[PreparedCase],
+        record_trials: Callable[[], None],
+        lead: str | None = None,
+        is_final: bool = False,
+    ) -> None:
+        """Give some cases a trial each, call `record_trials`, and save the result.
 
-    def _warn_if_over_budget(self) -> None:
-        """Say so if the trials have shown that even the least search is longer than was said."""
-        least_s = self._budget.least_s(self._screening, self._run.elapsed_s)
-        promised_s = max(self._settings.budget, self._warned_s)
-        if self._screening.leaders() and least_s > _TOLERATED * promised_s:
-            self._warned_s = least_s
-            self._run.progress.note(
-                f"this model needs about {text.duration(least_s)} for any answer, which is over "
-                "--budget"
-            )
+        Progress shows the `lead`, or without one, each case and its rate.
+        """
+        run, settings = self._run, self._settings
 
-    def _note_loose_ends(self) -> None:
-        """Record what screening would have tried next, if it had more time."""
-        record, screening = self._record, self._screening
-        allowance = self._budget.allowance(screening, self._run.elapsed_s, record.compile_s)
-        lacks_compiles = screening.next_round(replace(allowance, compiling_s=math.inf))
-        record.limited_by = "compile_budget" if lacks_compiles else "budget"
-        record.still_rising = screening.leader_still_rises()
-        untried = screening.of_untried_runtimes()
-        record.untried = [self._space.labels[i] for i in untried if i not in self._builder.cases]
-
-    def _screening_round(self, chosen: list[int]) -> None:
-        number = self._run.result.rounds
-        refusals = self._builder.build(chosen, may_skip=bool(self._screening.leaders()))
-        cases = {i: self._builder.cases[i] for i in chosen if i in self._builder.cases}
+        def show(doing: str) -> None:
+            status = doing if lead is None else doing.partition(" ")[0] + lead
+            run.progress.status(status, settings.budget - run.elapsed_s)
 
         def conclude() -> None:
-            screens = refusals + [self._screen(index, own, number) for index, own in cases.items()]
-            self._record.screens += screens
-            self._screening.add(screens)
-            ruled_out = self._screening.ruled_out.items()
-            untried = (fault for index, fault in ruled_out if index not in self._builder.cases)
-            self._record.ruled_out = dict(Counter(untried))
-            self._run.analyse(adaptive=False)
-            self._run.save()
+            for prepared in cases:
+                if self._traffic and not prepared.case.error:
+                    self._traffic.predict(prepared.case, choose_wait=not is_final)
+            record_trials()
+            run.analyse(adaptive=is_final and not settings.trials)
+            run.save()
 
-        runnable = [prepared for prepared in cases.values() if not prepared.case.error]
-        round_loop.add_round(self._run, runnable, self._show, conclude, notes_rates=False)
-        tried = sum(case.role == "measurement" for case in self._run.result.cases)
-        done = f"screened {tried:,} of {self._record.space:,}" if tried else "measured the default"
-        self._run.progress.detail(done + self._lead())
+        runnable = [prepared for prepared in cases if not prepared.case.error]
+        round_loop.add_round(run, runnable, show, conclude, notes_rates=lead is None)
 
-    def _screen(self, index: int, prepared: PreparedCase, number: int) -> Screen:
-        case = prepared.case
-        if self._traffic and not case.error:
-            self._traffic.predict(case, choose_wait=True)
-        screen = trials.screen_of(case, index, number, self._traffic)
-        screen.step_s = self._builder.step_s.pop(index, {})
-        for worker in case.trials[-1].workers if case.trials else []:
-            # The single calls of a hundred trials would make a very large file.
-            worker.kept, worker.kept_shapes = [], []
-        return screen
-
-    def _choose_finalists(self) -> None:
-        record, cases = self._record, self._builder.cases
-        chosen, record.final_duration_s = self._budget.finals(self._screening, self._run.elapsed_s)
-        if not chosen:
+    def _begin_finals(self) -> None:
+        """Record the finalists, and drop the trials that chose them, since those were lucky."""
+        run, finalists = self._run, self._finalists()
+        self._record.final_duration_s = finalists.duration_s
+        if not finalists.ids:
             return
-        self._warn_if_over_budget()
-        record.finalists = [cases[index].case.id for index in chosen]
-        final_rounds.forget_trials(cases[index].case for index in {*chosen, self._space.default})
-        self._run.analyse(adaptive=False)
-        self._run.save()
-        rivals = [self._space.labels[index] for index in chosen if index != self._space.default]
-        names = text.listed([*rivals, "the default"], len(rivals) + 1)
-        self._run.progress.detail(f"measuring afresh: {names}")
+        self._record.finalists = finalists.ids
+        for case in (prepared.case for prepared in self._in_finals() if not prepared.case.error):
+            case.trials, case.status = [], "skipped"
+            for worker in case.workers:
+                worker.histogram, worker.solo_histogram = Histogram(), Histogram()
+                worker.band_histograms = []
+        run.analyse(adaptive=False)
+        run.save()
+        run.progress.detail(f"measuring afresh: {finalists.names}")
 
-    def _replace_failed(self, failed: list[Case]) -> None:
-        """Begin the final rounds anew, if a failure leaves the lead to one that is no finalist."""
-        setups, number = self._record.setups, self._run.result.rounds - 1
-        failures = [
-            trials.screen_of(c, setups[c.id].candidate, number, self._traffic) for c in failed
+    def _in_finals(self) -> list[PreparedCase]:
+        """Return the finalists and the default, which is measured beside them."""
+        ids = {*self._record.finalists, self._record.default}
+        return [prepared for prepared in self._run.cases if prepared.case.id in ids]
+
+    def _measure_finalists(self) -> None:
+        """Add final rounds until the pick is well known or the time is up."""
+        run, settings, round_s = self._run, self._settings, 0.0
+        while not run.result.stopped_by:
+            began_s = run.elapsed_s
+            has_time = began_s + round_s <= self._finals_end_s
+            run.result.stopped_by = finals.reason_to_stop(
+                run.result, settings.trials, settings.margin, has_time
+            )
+            if not run.result.stopped_by:
+                self._final_round()
+                round_s = run.elapsed_s - began_s
+
+    def _final_round(self) -> None:
+        running = [
+            prepared for prepared in self._in_finals() if stopping_rules.needs_trials(prepared.case)
         ]
-        self._record.screens += failures
-        self._screening.add(failures)
-        for leader, _ in self._screening.leaders()[:1]:
-            if self._builder.cases[leader].case.id not in self._record.finalists:
-                self._choose_finalists()
+        timed = trials.final_settings(self._settings, self._record.final_duration_s)
+        for prepared in running:
+            prepared.timing = timing_of(timed, prepared.spec.accelerated)
+            prepared.case.timing = "sliced" if prepared.timing.slice_s else "sustained"
 
-    def _lead(self) -> str:
-        """Return the end of a line of progress, which names the leader so far."""
-        if not (leaders := self._screening.leaders()):
-            return ""
-        label, rate = self._space.labels[leaders[0][0]], leaders[0][1]
-        return f"; {label} leads, at about {text.number(rate, 3)}/s"
+        def record_failures() -> None:
+            if failed := [prepared.case for prepared in running if prepared.case.error]:
+                self._on_failed_finalists(failed)
 
-    def _show(self, doing: str) -> None:
-        left_s = self._settings.budget - self._run.elapsed_s
-        self._run.progress.status(doing.partition(" ")[0] + self._lead(), left_s)
+        self._round(running, record_failures, self._picks_lead(), is_final=True)
+        if pick := self._run.result.pick:
+            self._run.progress.detail(f"final round {len(pick.trials)}{self._picks_lead()}")
+
+    def _picks_lead(self) -> str:
+        pick = self._run.result.pick
+        return lead_words(pick.label, finals.mean_rate(pick)) if pick else ""
+
+    def _finish(self) -> None:
+        """Offer real load to the pick if there is a target, and mark the result complete."""
+        run, pick = self._run, self._run.result.pick
+        picked = [prepared for prepared in run.cases if prepared.case is pick]
+        if picked:
+            with run.paused(), run.toolchain.jobs:
+                obstacle = servable.case_obstacle(picked[0], run.toolchain.preparer)
+            self._record.pick_not_deployable = obstacle
+        if self._traffic and pick and meets_target(pick):
+            names = (field.name for field in fields(TargetSettings))
+            shared = {name: getattr(self._settings, name) for name in names}
+            loading = LoadSettings(**shared, max_wait=pick.max_wait_s or 0)
+            open_loop.measure(run, picked, loading, self._traffic.gaps)
+        else:
+            run.result.status = "complete"
+            run.save()
+
+
+def lead_words(label: str, rate: float) -> str:
+    """Return the end of a line of progress, which names the leader so far."""
+    return f"; {label} leads, at about {text.number(rate, 3)}/s"

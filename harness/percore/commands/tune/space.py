@@ -39,6 +39,11 @@ class Space:
     left_out: dict[str, str]
 
     @property
+    def choosable(self) -> list[PartSpec]:
+        """The set-ups that may be picked, which leaves out a default that the settings exclude."""
+        return self.specs if self.candidates[-1].choosable else self.specs[:-1]
+
+    @property
     def accelerated(self) -> bool:
         """Whether any set-up is on an accelerator."""
         return any(spec.placement.accelerated for spec in self.specs)

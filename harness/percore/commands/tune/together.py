@@ -1,11 +1,13 @@
-"""`tune --together`: finds each model's best set-up and rate, and divides the cores by them.
+"""Chooses the candidates of `tune --together`: each model's best set-up, and then their cores.
 
 The parts have workers of their own, so one brief trial tries a set-up of each at once.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -14,27 +16,27 @@ from percore.analysis.statistics.intervals import FEWEST_ROUNDS
 from percore.artifacts import servable
 from percore.artifacts.prepared import PreparedCase
 from percore.artifacts.preparer import Preparer
-from percore.capacity.trial_capacity import TrialLoad
 from percore.cases import together
 from percore.cases.core_partitions import core_numbers
 from percore.cases.labels import full_label_of_parts
 from percore.cases.machine import Machine
 from percore.cases.specs import CaseSpec, PartSpec
-from percore.commands.tune import core_allocation, final_rounds, runtimes, space, trials
+from percore.commands.tune import core_allocation, runtimes, space, trials
+from percore.commands.tune.budget_split import SHARES_WITH_TARGET
+from percore.commands.tune.search import Finalists, Tuner
 from percore.commands.tune.settings import TuneSettings
-from percore.commands.tune.trials import Windows
 from percore.errors import UsageError
-from percore.measure import round_loop
-from percore.measure.measurement import Measurement
+from percore.reports.document import Block
+from percore.reports.sections.run import models_run
 from percore.results.models import Result, Search, Setup
 from percore.settings import parts
 from percore.settings.table import Settings
 
 Choice = dict[str, Any]  # It has one model's value of some of the settings that go in step.
 
-_VARIED = [name for name in parts.IN_STEP if name not in parts.PLACING]
 _LARGEST_BATCH = 64
-_SCREENING, _FINALS_UNDER_A_TARGET = 0.45, 0.72  # They end at these shares of the budget.
+# Screening ends at this share of the budget even without a target.
+_SCREENING_SHARE, _FINALS_SHARE = SHARES_WITH_TARGET
 _WANTED_ROUNDS = 5
 _MOST_FINALISTS = 4  # They are two divisions, the shared workers and the default.
 _STARTING_S = 0.6  # A model is guessed to load and warm up in this time.
@@ -42,286 +44,236 @@ _WITH_PARTS_ALONE = 2.5  # A trial also runs each part alone, and so takes this 
 _WORTH_A_CHANGE = 1.03  # Brief trials cannot tell set-ups apart that are closer than this.
 
 
-class TogetherSearch:
-    """A search for several models. Making it checks the settings against the machine."""
+class TogetherTuner(Tuner):
+    """Tries every model's set-ups in order. The default is the even division of the cores."""
 
     def __init__(self, settings: TuneSettings, machine: Machine) -> None:
-        self._machine = machine
-        self._settings = replace(
+        self._settings, self._machine = settings, machine
+        # These are the settings as `run` would have them.
+        self._sweep = replace(
             settings, streams=settings.streams or [1], per_core=settings.per_core or [1]
         )
-        self._models = together.models_of(self._settings, machine)
-        self.specs = together.expand(self._settings, machine, self._models)
-        self._windows = Windows.of(settings, any(spec.accelerated for spec in self.specs))
-        self._choices: list[list[Choice]] = []
+        self._models = together.models_of(self._sweep, machine)
+        self.specs = together.expand(self._sweep, machine, self._models)
+        self._windows = trials.Windows.of(settings, any(spec.accelerated for spec in self.specs))
+        self._finals_share = _FINALS_SHARE if settings.targets else 1
+        self._finals_end_s = self._finals_share * settings.budget
 
     def prepare(self, preparer: Preparer, earlier: Result | None) -> list[PreparedCase]:
-        """Return the default, which is the even division; or else an earlier result's cases."""
         preparer.cases(self.specs[:1])  # It refuses a bad model.
         self._choices = [self._choices_for(index, preparer) for index in range(len(self._models))]
+        specs = self.specs[:1]
         if earlier and earlier.search:
-            setups = (earlier.search.setups[case.id].settings for case in earlier.cases)
-            return [self._prepared(self._specs(own)[0], preparer) for own in setups]
-        return [self._prepared(self.specs[0], preparer)]
+            setups = earlier.search.setups
+            specs = [self._specs(setups[case.id].settings)[0] for case in earlier.cases]
+        return [self._prepare_case(spec, preparer) for spec in specs]
 
-    def begin(self, result: Result) -> str:
-        """Add the record of the search to a new result, and say what it will do."""
-        [default], count = result.cases, max(map(len, self._choices))
-        setups = {default.id: Setup(candidate=0, settings=_settings_of(self.specs[0]))}
-        result.search = Search(space=count, default=default.id, setups=setups)
-        line = f"Up to {text.counted(count, 'set-up')} of each model to try"
-        line += "; then the cores are divided by their rates, in about"
-        if (least_s := self._least_s()) > self._settings.budget:
-            return f"{line} {text.duration(least_s)} (the least, although over --budget)."
-        return f"{line} {text.duration(self._settings.budget)} of measuring."
+    def new_record(self, default: str) -> Search:
+        setups = {default: Setup(candidate=0, settings=_settings_of(self.specs[0]))}
+        return Search(space=max(map(len, self._choices)), default=default, setups=setups)
 
-    def _least_s(self) -> float:
-        """Return the time of one screen, and of the fewest and shortest rounds of the finalists."""
+    def intention(self, search: Search) -> str:
+        # The least is one screen, and the fewest and shortest rounds of the finalists.
         settings, finalists = self._settings, min(len(self.specs) + 1, _MOST_FINALISTS)
         trial_s = _STARTING_S * len(self._models) + _WITH_PARTS_ALONE * self._windows.least_final_s
-        least_s = trial_s * (1 + finalists * (settings.trials or FEWEST_ROUNDS))
-        return least_s / _FINALS_UNDER_A_TARGET if settings.targets else least_s
+        trial_count = 1 + finalists * (settings.trials or FEWEST_ROUNDS)
+        line = f"Up to {text.counted(search.space, 'set-up')} of each model to try"
+        line += "; then the cores are divided by their rates, in about"
+        if (least_s := trial_s * trial_count / self._finals_share) > settings.budget:
+            return f"{line} {text.duration(least_s)} (the least, although over --budget)."
+        return f"{line} {text.duration(settings.budget)} of measuring."
 
-    def measure(self, run: Measurement, traffic: TrialLoad | None) -> None:
-        """Carry the search on from wherever its result has got to."""
-        search, budget_s = _record(run), self._settings.budget
-        until_s = budget_s * (_FINALS_UNDER_A_TARGET if traffic else 1)
-        if not search.finalists:
-            self._screen(run, traffic)
-            self._choose_finalists(run, traffic, until_s)
-        final_rounds.measure(run, self._settings, traffic, until_s)
+    def describe_space(self, result: Result) -> list[Block]:
+        return models_run(result.cases)
 
     def _choices_for(self, index: int, preparer: Preparer) -> list[Choice]:
         """Return one model's set-ups, the smallest batches first."""
-        specs = [spec.parts[index] for spec in self.specs]
-        given = [_choice_of(spec) for spec in specs]
-        backends = [given[0]["backend"]]
-        batches: list[int | None] = [None]
+        given = [spec.parts[index] for spec in self.specs]
+        backends = [given[0].backend.name]
         if not self._is_given("backend", index):
-            backends = runtimes.installed_for(specs[0], self._machine)
-        if not self._is_given("batch", index):
-            possible = space.batches_of(specs[0], preparer.model(specs[0]), preparer, {})
-            batches = [own for own in possible[::2] if own <= _LARGEST_BATCH] or [None]
-            if batches[1:]:
-                pads, isolation = bool(specs[0].sizes), preparer.isolation(specs[0])
-                batches = (
-                    batches[:1] if servable.obstacle(specs[0], 2, pads, isolation) else batches
-                )
-        choices = [
-            own | {"batch": own["batch"] or batch} | ({"backend": backend} if backends[1:] else {})
-            for batch, backend, own in product(batches, backends, given)
-        ]
-        return [own for place, own in enumerate(choices) if own not in choices[:place]]
+            backends = runtimes.installed_for(given[0], self._machine)
+        batches = [] if self._is_given("batch", index) else _batches_to_try(given[0], preparer)
+        choices = []
+        for batch, backend, spec in product(batches or [None], backends, given):
+            choice = _choice_of(spec)
+            choice["batch"] = choice["batch"] or batch
+            if len(backends) > 1:
+                choice["backend"] = backend
+            if choice not in choices:
+                choices.append(choice)
+        return choices
 
     def _is_given(self, name: str, index: int) -> bool:
-        own = self._settings.parts[index] if self._settings.parts else {}
-        return bool(getattr(self._settings, name) or any(own.get(name, [])))
+        table = self._settings.parts[index] if self._settings.parts else {}
+        return bool(getattr(self._settings, name) or any(table.get(name, [])))
 
-    def _screen(self, run: Measurement, traffic: TrialLoad | None) -> None:
-        search, settings = _record(run), self._settings
+    def _screen(self) -> None:
+        search, settings = self._record, self._settings
         for step in range(len(search.screens), search.space):
-            compiling_s = settings.compile_budget or settings.budget
-            if step and (
-                run.elapsed_s > _SCREENING * settings.budget or search.compile_s > compiling_s
-            ):
-                search.limited_by = "compile_budget" if search.compile_s > compiling_s else "budget"
+            lacks_compiles = search.compile_s > (settings.compile_budget or settings.budget)
+            lacks_time = self._run.elapsed_s > _SCREENING_SHARE * settings.budget
+            if step and (lacks_time or lacks_compiles):
+                search.limited_by = "compile_budget" if lacks_compiles else "budget"
                 search.untried = [f"{search.space - step} more set-ups"]
                 return
-            chosen = [own[min(step, len(own) - 1)] for own in self._choices]
-            prepared = self._built(run, self._specs(_with(self.specs[0], chosen))[0])
-            self._try(run, [prepared], traffic, step)
+            chosen = [choices[min(step, len(choices) - 1)] for choices in self._choices]
+            prepared = self._build(self._with_choices(self.specs[0], chosen))
+            self._round([prepared], partial(self._record_screen, prepared, step))
 
-    def _try(
-        self,
-        run: Measurement,
-        cases: list[PreparedCase],
-        traffic: TrialLoad | None,
-        step: int | None,
-    ) -> None:
-        """Give some cases a brief trial. With a `step`, it is one of the screens."""
+    def _record_screen(self, prepared: PreparedCase, step: int) -> None:
+        self._record.screens.append(trials.screen_of(prepared.case, step, step, self._traffic))
 
-        def conclude() -> None:
-            for case in (prepared.case for prepared in cases):
-                if traffic and not case.error:
-                    traffic.predict(case, choose_wait=True)
-                if step is not None:
-                    _record(run).screens.append(trials.screen_of(case, step, step, traffic))
-            run.analyse(adaptive=False)
-            run.save()
-
-        def show(doing: str) -> None:
-            run.progress.status(doing, self._settings.budget - run.elapsed_s)
-
-        round_loop.add_round(run, [own for own in cases if not own.case.error], show, conclude)
-
-    def _choose_finalists(
-        self, run: Measurement, traffic: TrialLoad | None, until_s: float
-    ) -> None:
-        search, tried = _record(run), [own for own in run.cases if own.case.throughput]
-        if not tried:
-            return
-        best = [_best_for(index, tried, traffic) for index in range(len(self._models))]
-        chosen = [
-            _choice_of(prepared.spec.parts[index]) for index, (prepared, _) in enumerate(best)
-        ]
-        specs = self._worth_confirming(chosen, [rate for _, rate in best])
-        finalists = list(
-            {own.case.id: own for own in (self._built(run, s) for s in specs)}.values()
+    def _finalists(self) -> Finalists:
+        run = self._run
+        if not (tried := [prepared for prepared in run.cases if prepared.case.throughput]):
+            return Finalists([])
+        chosen, rates = zip(
+            *(self._best_choice(index, tried) for index in range(len(self._models))), strict=True
         )
-        if traffic:  # Each needs its wait for a batch.
-            self._try(run, [own for own in finalists if not own.case.trials], traffic, None)
-        search = _record(run)
-        search.finalists = list(
-            dict.fromkeys([*(own.case.id for own in finalists), search.default])
-        )
-        trial_s = (
-            (until_s - run.elapsed_s)
-            / len(search.finalists)
-            / (self._settings.trials or _WANTED_ROUNDS)
-        )
-        counted_s = trial_s - max(screen.start_s for screen in search.screens)
-        duration_s = round(counted_s / _WITH_PARTS_ALONE, 1)
-        windows = self._windows
-        search.final_duration_s = min(windows.usual_final_s, max(windows.least_final_s, duration_s))
-        fresh = [case for case in run.result.cases if case.id in search.finalists]
-        final_rounds.forget_trials(fresh)
-        run.analyse(adaptive=False)
-        run.save()
-        run.progress.detail(f"measuring afresh: {text.listed([case.label for case in fresh])}")
+        built = map(self._build, self._worth_confirming(chosen, rates))
+        by_id = {prepared.case.id: prepared for prepared in built}
+        if self._traffic:  # Each needs a brief trial, to choose its wait for a batch.
+            untried = [prepared for prepared in by_id.values() if not prepared.case.trials]
+            self._round(untried, record_trials=lambda: None)
+        ids = list(dict.fromkeys([*by_id, self._record.default]))
+        left_s, rounds = self._finals_end_s - run.elapsed_s, self._settings.trials or _WANTED_ROUNDS
+        start_s = max(screen.start_s for screen in self._record.screens)
+        duration_s = (left_s / len(ids) / rounds - start_s) / _WITH_PARTS_ALONE
+        names = text.listed([case.label for case in run.result.cases if case.id in ids])
+        return Finalists(ids, self._windows.final_s(duration_s), names)
 
-    def _worth_confirming(self, chosen: list[Choice], per_core: list[float]) -> list[CaseSpec]:
+    def _best_choice(self, index: int, tried: list[PreparedCase]) -> tuple[Choice, float]:
+        """Return a model's best set-up, and the requests a second that each core then served."""
+
+        def per_core(prepared: PreparedCase) -> float:
+            part = prepared.case.parts[index]
+            rate = part.alone_throughput if prepared.case.shares_workers else part.throughput
+            return rate.mean / part.per_request / len(part.cores) if rate else 0.0
+
+        def is_quick(prepared: PreparedCase) -> bool:
+            """Return whether a call leaves half of any target for the queue."""
+            latency = prepared.case.parts[index].latency_ms
+            if not (self._traffic and latency):
+                return True
+            return 2 * (latency.p50 or 0) < self._traffic.target.limit_s * 1e3
+
+        best, *others = list(filter(is_quick, tried)) or tried[:1]
+        for other in others:
+            if per_core(other) > _WORTH_A_CHANGE * per_core(best):
+                best = other
+        return _choice_of(best.spec.parts[index]), per_core(best)
+
+    def _worth_confirming(
+        self, chosen: Sequence[Choice], per_core: Sequence[float]
+    ) -> list[CaseSpec]:
         """Return the divisions that the rates call for, and other places that were asked for."""
-        settings = self._with_parts(
-            [{name: [own] for name, own in one.items()} for one in chosen], True
-        )
+        settings = self._with_parts(list(map(_as_lists, chosen)), together.VARIED)
         specs = together.expand(settings, self._machine, self._models)
-        divisible = together.divisible(settings, self._machine, self._models)
-        if not divisible:
+        if not (divisible := together.divisible(settings, self._machine, self._models)):
             return specs
         divided = []
         for claims in divisible:
             rivals = together.rivals_of(claims)
             rates = [per_core[index] for index in rivals]
-            counts = core_allocation.best_division(
-                rates, len(core_numbers(claims[rivals[0]], self._machine))
-            )
-            for own in filter(None, [counts, core_allocation.runner_up(rates, counts)]):
-                placed = together.divided(claims, own, self._machine)
-                each = [
-                    {**one, "cores": at.cores, "layout": at.layout}
-                    for one, at in zip(chosen, placed, strict=True)
+            cores = len(core_numbers(claims[rivals[0]], self._machine))
+            best = core_allocation.best_division(rates, cores)
+            for counts in filter(None, [best, core_allocation.runner_up(rates, best)]):
+                placed = together.divided(claims, counts, self._machine)
+                tables = [
+                    _as_lists({**choice, "cores": claim.cores, "layout": claim.layout})
+                    for choice, claim in zip(chosen, placed, strict=True)
                 ]
-                lists = [{name: [own] for name, own in one.items()} for one in each]
-                divided += self._specs({"parts": lists, "lnc": placed[0].settings.lnc})
+                divided += self._specs({"parts": tables, "lnc": placed[0].settings.lnc})
         return divided + [self._within_requests(spec) for spec in specs if spec.shares_workers]
 
     def _within_requests(self, shared: CaseSpec) -> CaseSpec:
         """Return a case of shared workers, with no batch that a server could not form for it."""
         chosen = [_choice_of(part) for part in shared.parts]
-        for index, (choice, part) in enumerate(zip(chosen, shared.parts, strict=True)):
-            if len({other["batch"] for other in self._choices[index]}) > 1:
+        for choice, part, choices in zip(chosen, shared.parts, self._choices, strict=True):
+            if len({other["batch"] for other in choices}) > 1:
                 choice["batch"] = min(choice["batch"], part.per_request)
-        return self._specs(_with(shared, chosen))[0]
+        return self._with_choices(shared, chosen)
 
-    def _with_parts(self, lists: list[dict[str, Any]], keeps_places: bool) -> Settings:
-        """Return the run's settings, with these lists in place of those that go in step."""
-        replaced = _VARIED if keeps_places else parts.IN_STEP
-        before = self._settings.parts or [{} for _ in lists]
-        each = [
+    def _with_choices(self, spec: CaseSpec, chosen: list[Choice]) -> CaseSpec:
+        """Return a case on the same cores as another, with other choices for its models."""
+        settings = _settings_of(spec)
+        for table, choice in zip(settings["parts"], chosen, strict=True):
+            table.update(_as_lists(choice))
+        return self._specs(settings)[0]
+
+    def _with_parts(self, tables: list[dict[str, Any]], replaced: Sequence[str]) -> Settings:
+        """Return the run's settings, with a table for each model in place of the `replaced`."""
+        given = self._sweep.parts or [{} for _ in tables]
+        merged = [
             {name: value for name, value in old.items() if name not in replaced} | new
-            for old, new in zip(before, lists, strict=True)
+            for old, new in zip(given, tables, strict=True)
         ]
-        usual = {name: getattr(Settings(), name) for name in replaced}
-        return replace(self._settings, **usual, parts=each)
+        defaults = {name: getattr(Settings(), name) for name in replaced}
+        return replace(self._sweep, **defaults, parts=merged)
 
     def _specs(self, setup: dict[str, Any]) -> list[CaseSpec]:
         """Return the cases that the settings of a `Setup` give."""
         rest = {name: value for name, value in setup.items() if name != "parts"}
-        settings = replace(self._with_parts(setup["parts"], False), **rest)
+        settings = replace(self._with_parts(setup["parts"], parts.IN_STEP), **rest)
         return together.expand(settings, self._machine, self._models)
 
-    def _prepared(self, spec: CaseSpec, preparer: Preparer) -> PreparedCase:
-        timing = trials.screening_timing(self._settings, self._windows)
-        prepared = preparer.case(replace(spec, timing=timing))
+    def _prepare_case(self, spec: CaseSpec, preparer: Preparer) -> PreparedCase:
+        prepared = self._prepare_for_screening(spec, preparer)
         prepared.case.label = full_label_of_parts(prepared.case)
         return prepared
 
-    def _built(self, run: Measurement, spec: CaseSpec) -> PreparedCase:
+    def _build(self, spec: CaseSpec) -> PreparedCase:
         """Return the run's case for a spec, preparing and compiling it if it is new."""
-        tools, search = run.toolchain, _record(run)
+        run, tools, search = self._run, self._run.toolchain, self._record
         with run.paused() as pause, tools.jobs:
             try:
-                prepared = self._prepared(spec, tools.preparer)
+                prepared = self._prepare_case(spec, tools.preparer)
             except UsageError as error:  # A model does not take this batch.
                 search.left_out["a larger batch"] = str(error).partition("\n")[0]
                 return run.cases[0]
-            if known := [own for own in run.cases if own.case.id == prepared.case.id]:
-                return known[0]
+            for known in run.cases:
+                if known.case.id == prepared.case.id:
+                    return known
             tools.compiler.compile(prepared)
-        search.compile_s, search.compiles = (
-            search.compile_s + pause.seconds,
-            tools.compiler.compiles,
-        )
-        search.setups[prepared.case.id] = Setup(
-            candidate=len(run.cases), settings=_settings_of(spec)
-        )
+        search.compile_s += pause.seconds
+        search.compiles = tools.compiler.compiles
+        setup = Setup(candidate=len(run.cases), settings=_settings_of(spec))
+        search.setups[prepared.case.id] = setup
         run.add(prepared)
         return prepared
 
 
-def _record(run: Measurement) -> Search:
-    assert run.result.search
-    return run.result.search
-
-
-def _best_for(
-    index: int, tried: list[PreparedCase], traffic: TrialLoad | None
-) -> tuple[PreparedCase, float]:
-    """Return the case in which a part did best, and the requests a second of each of its cores."""
-
-    def per_core(prepared: PreparedCase) -> float:
-        part = prepared.case.parts[index]
-        rate = part.alone_throughput if prepared.case.shares_workers else part.throughput
-        return rate.mean / part.per_request / len(part.cores) if rate else 0.0
-
-    def is_quick(prepared: PreparedCase) -> bool:
-        """A call must leave half of the target for the queue."""
-        latency = prepared.case.parts[index].latency_ms
-        return not (traffic and latency) or 2 * (latency.p50 or 0) < traffic.target.limit_s * 1e3
-
-    best, *others = list(filter(is_quick, tried)) or tried[:1]
-    for other in others:
-        if per_core(other) > _WORTH_A_CHANGE * per_core(best):
-            best = other
-    return best, per_core(best)
+def _batches_to_try(spec: PartSpec, preparer: Preparer) -> list[int]:
+    """Return every other batch that a model can take, or only the first if it cannot be batched."""
+    possible = space.batches_of(spec, preparer.model(spec), preparer, {})
+    batches = [batch for batch in possible[::2] if batch <= _LARGEST_BATCH]
+    if batches[1:] and servable.obstacle(spec, 2, bool(spec.sizes), preparer.isolation(spec)):
+        return batches[:1]
+    return batches
 
 
 def _choice_of(spec: PartSpec) -> Choice:
     assert spec.settings
-    own = {name: next(iter(getattr(spec.settings, name)), None) for name in _VARIED}
-    return own | {"backend": spec.backend.name}
+    choice = {name: next(iter(getattr(spec.settings, name)), None) for name in together.VARIED}
+    return choice | {"backend": spec.backend.name}
 
 
-def _with(spec: CaseSpec, chosen: list[Choice]) -> dict[str, Any]:
-    """Return the settings of a case in the same places, with other choices."""
-    settings = _settings_of(spec)
-    for part, choice in zip(settings["parts"], chosen, strict=True):
-        part.update({name: [value] for name, value in choice.items()})
-    return settings
+def _as_lists(choice: Choice) -> dict[str, list[Any]]:
+    return {name: [value] for name, value in choice.items()}
 
 
 def _settings_of(spec: CaseSpec) -> dict[str, Any]:
     """Return the settings that go in step, and the LNC, for a `run` of just this case."""
-    each, places = [], []
+    tables, places = [_as_lists(_choice_of(part)) for part in spec.parts], []
     for part in spec.parts:
         layout = None if part.placement.accelerated else part.placement.layout.partition("*")[0]
         places.append({"cores": [part.cores], "layout": [layout] if layout else []})
-        each.append({name: [value] for name, value in _choice_of(part).items()})
-    lnc = [own for part in spec.parts if (own := part.placement.lnc)][:1]
+    lnc = [part.placement.lnc for part in spec.parts if part.placement.lnc][:1]
     if spec.shares_workers:
-        return {**places[0], "lnc": lnc, "parts": each}
+        return {**places[0], "lnc": lnc, "parts": tables}
+    pairs = zip(tables, places, strict=True)
     if len({part.cores for part in spec.parts}) == 1 and not spec.accelerated:
         pool = places[0]["cores"]  # The layouts divide these CPUs.
-        lists = [own | {"layout": at["layout"]} for own, at in zip(each, places, strict=True)]
-        return {"cores": [] if pool == ["cpu"] else pool, "parts": lists}
-    return {"lnc": lnc, "parts": [own | at for own, at in zip(each, places, strict=True)]}
+        tables = [table | {"layout": place["layout"]} for table, place in pairs]
+        return {"cores": [] if pool == ["cpu"] else pool, "parts": tables}
+    return {"lnc": lnc, "parts": [table | place for table, place in pairs]}

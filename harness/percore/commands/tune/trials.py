@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 from typing import Any
 
@@ -32,16 +32,15 @@ class Windows:
     def of(cls, settings: TuneSettings, accelerated: bool) -> Windows:
         """Return the windows of a search. An accelerator's clocks need longer to settle."""
         usual_s, _ = settings.default_timing(accelerated)
-        own = cls(1.0, 0.5, 2.0, usual_s) if accelerated else cls(0.5, 0.15, 0.6, usual_s)
-        if not settings.duration:
-            return own
-        shortened = min(1.0, settings.duration / own.screening_s)
-        return cls(
-            shortened * own.screening_s,
-            shortened * own.warmup_s,
-            settings.duration,
-            settings.duration,
-        )
+        usual = cls(1.0, 0.5, 2.0, usual_s) if accelerated else cls(0.5, 0.15, 0.6, usual_s)
+        if not (given_s := settings.duration):
+            return usual
+        shortened = min(1.0, given_s / usual.screening_s)
+        return cls(shortened * usual.screening_s, shortened * usual.warmup_s, given_s, given_s)
+
+    def final_s(self, affordable_s: float) -> float:
+        """Return the duration of a final trial, given the longest that the budget allows."""
+        return min(self.usual_final_s, max(self.least_final_s, round(affordable_s, 1)))
 
 
 def screening_timing(settings: TuneSettings, windows: Windows) -> dict[str, Any]:
@@ -50,11 +49,10 @@ def screening_timing(settings: TuneSettings, windows: Windows) -> dict[str, Any]
     return {"duration": windows.screening_s, "warmup": warmup, "solo": False}
 
 
-def final_timing(settings: TuneSettings, duration_s: float | None) -> dict[str, Any]:
-    """Return those of a finalist's trial. Service times need an unbroken window, as in `load`."""
-    if settings.targets and settings.slice is None:
-        return {"duration": duration_s, "slice": 0}
-    return {"duration": duration_s}
+def final_settings(settings: TuneSettings, duration_s: float | None) -> TuneSettings:
+    """Return the settings of a final trial. Service times need an unbroken window, as in `load`."""
+    is_unbroken = settings.targets and settings.slice is None
+    return replace(settings, duration=duration_s, slice=0 if is_unbroken else settings.slice)
 
 
 def screen_of(case: Case, candidate: int, round: int, traffic: TrialLoad | None) -> Screen:

@@ -28,13 +28,12 @@ def setting_words(model: ModelRecord | PartSpec) -> dict[str, str]:
     else:
         backend, layout, options = model.backend.name, model.placement.layout, model.changed_options
         lnc = model.placement.lnc
+    is_shared = isinstance(model, Case) and model.shares_workers
     buckets = "no buckets" if model.bucketing == UNPADDED else f"buckets {model.bucketing}"
     return {
         "backend": backend,
         "lnc": f"LNC={lnc}" if lnc else "",
-        "layout": f"{layout} shared"
-        if isinstance(model, Case) and model.shares_workers
-        else layout,
+        "layout": f"{layout} shared" if is_shared else layout,
         "dtype": model.dtype or "",
         "batch": f"batch {model.batch}",
         "buckets": buckets if model.bucketing else "",

@@ -25,9 +25,8 @@ def intention(search: Search, budget: Budget, least_s: float) -> str:
     compiles = f"up to {text.counted(search.planned_compiles, 'compile')}"
     if search.planned_compiles < search.artifacts:
         compiles += f" (of the {search.artifacts:,} that trying all would take)"
-    return (
-        f"{line}, and {compiles} within a --compile-budget of {text.duration(budget.compiling_s)}."
-    )
+    within = text.duration(budget.compiling_s)
+    return f"{line}, and {compiles} within a --compile-budget of {within}."
 
 
 def describe(result: Result, specs: list[PartSpec]) -> list[Block]:

@@ -92,7 +92,9 @@ class TogetherTuner(Tuner):
         backends = [given[0].backend.name]
         if not self._is_given("backend", index):
             backends = runtimes.installed_for(given[0], self._machine)
-        batches = [] if self._is_given("batch", index) else _batches_to_try(given[0], preparer)
+        batches: Sequence[int | None] = []
+        if not self._is_given("batch", index):
+            batches = _batches_to_try(given[0], preparer)
         choices = []
         for batch, backend, spec in product(batches or [None], backends, given):
             choice = _choice_of(spec)

@@ -47,18 +47,27 @@ def expand(
     fetch: Callable[[Source], Source] = lambda source: source,
 ) -> list[CaseSpec]:
     """Return a spec for each case. `fetch` replaces a name on a hub by the file that it means."""
-    sizes, sources = observed_sizes.read(settings.sizes), sources_of(settings, fetch)
-    runtimes = [
-        Runtime(source, name, backend, cores, sizes)
-        for source, name in sources
-        for backend, cores in backends_and_cores(source, settings)
-    ]
-    check_used(settings, runtimes)
     parts: list[PartSpec] = []
-    for runtime in runtimes:
+    for runtime in runtimes_of(settings, fetch, backends_and_cores):
         earlier = 0 if settings.policy.limits_cases_per_model else len(parts)
         parts += multiplied(runtime, settings, topology, inventory, earlier)
     return [CaseSpec([part]) for part in parts]
+
+
+def runtimes_of(
+    settings: Settings,
+    fetch: Callable[[Source], Source],
+    pairs_for: Callable[[Source, Settings], list[tuple[Registered, str]]],
+) -> list[Runtime]:
+    """Return each model with each backend and group of cores that `pairs_for` gives it."""
+    sizes = observed_sizes.read(settings.sizes)
+    runtimes = [
+        Runtime(source, name, backend, cores, sizes)
+        for source, name in sources_of(settings, fetch)
+        for backend, cores in pairs_for(source, settings)
+    ]
+    check_used(settings, runtimes)
+    return runtimes
 
 
 def multiplied(
@@ -77,7 +86,7 @@ def multiplied(
 def on_placements(
     runtime: Runtime, settings: Settings, placed: list[Placement], earlier: int = 0
 ) -> list[PartSpec]:
-    """Do as `multiplied` does, for workers that have been placed."""
+    """Return a spec for each combination of the settings' lists with the given placements."""
     source, backend, cores = runtime.source, runtime.backend, runtime.cores
     options = _option_choices(backend, settings)
     batches: list[int | None] = [*settings.batch] or [None]
@@ -147,17 +156,25 @@ def _check_file(path: str) -> None:
         raise UsageError(f"cannot read {path}: {cause}; check the path")
 
 
+def able_to_run(source: Source, known: list[Registered]) -> list[Registered]:
+    """Return the backends that can run a model, those for its own format first."""
+    able = {
+        backend.name: backend
+        for format in source.formats
+        for backend in known
+        if format in backend.about.formats
+    }
+    return list(able.values())
+
+
 def backends_and_cores(source: Source, settings: Settings) -> list[tuple[Registered, str]]:
     """Pair each backend with each group of cores that it can use. Either implies the other."""
     asked = [backends.find(name) for name in settings.backend]
-    own = [backends.find(name) for name in BUILT_IN]
-    able = [
-        backend for format in source.formats for backend in own if format in backend.about.formats
-    ]
+    able = able_to_run(source, [backends.find(name) for name in BUILT_IN])
     if asked and not any(set(backend.about.formats) & set(source.formats) for backend in asked):
         raise UsageError(
             f"--backend {','.join(settings.backend)} cannot run {source.title}; "
-            f"use {' or '.join(dict.fromkeys(backend.name for backend in able))}"
+            f"use {' or '.join(backend.name for backend in able)}"
         )
     groups = settings.cores
     if not groups and not asked and (settings.lnc or "{lnc}" in source.model):
@@ -189,13 +206,13 @@ def _families_with_lnc() -> list[Family]:
 
 def check_used(settings: Settings, runtimes: list[Runtime]) -> None:
     """Refuse a setting that changes nothing, since the user would believe that it had."""
-    sources, groups = [own.source for own in runtimes], {own.cores for own in runtimes}
-    used = {own.backend.name: own.backend for own in runtimes}
+    sources = [runtime.source for runtime in runtimes]
+    used = {runtime.backend.name: runtime.backend for runtime in runtimes}
     keys = [f"{name}.{key}" for name, backend in used.items() for key in backend.about.options]
     for key in settings.option:
         if key not in keys:
             raise unknown(f"option for {' and '.join(used)}:", key, keys)
-    families = {family for cores in groups for family in worker_places.parse_cores(cores)}
+    families = {name for runtime in runtimes for name in worker_places.parse_cores(runtime.cores)}
     if settings.lnc and not any(family.name in families for family in _families_with_lnc()):
         titles = " and ".join(family.title for family in _families_with_lnc())
         raise UsageError(f"--lnc applies to {titles} cores only; leave it out")
@@ -208,9 +225,10 @@ def check_used(settings: Settings, runtimes: list[Runtime]) -> None:
     if settings.random_weights and not any(source.takes_random_weights for source in sources):
         raise UsageError("--random-weights is for models given by name, such as hf:ORG/NAME")
     sets_inputs = settings.shape or settings.inputs or settings.batch_axis or settings.value
-    if settings.reference and not any(source.takes_inputs for source in sources):
+    takes_inputs = any(source.takes_inputs for source in sources)
+    if settings.reference and not takes_inputs:
         raise UsageError("a call: workload has no outputs to check; leave out --reference")
-    if sets_inputs and not any(source.takes_inputs for source in sources):
+    if sets_inputs and not takes_inputs:
         raise UsageError("a call: workload makes its own inputs; leave out the flags that set them")
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from percore.cases import backends, expansion, worker_places
@@ -15,7 +16,7 @@ from percore.devices.family import CoreRequest
 from percore.devices.inventory import Inventory
 from percore.devices.registry import families
 from percore.errors import UsageError
-from percore.readers import observed_sizes
+from percore.settings.table import Settings
 from percore_workers.sources.base import Source
 
 # These lists are filled in once the model has been read.
@@ -24,7 +25,7 @@ _LEFT_FOR_THE_MODEL: dict[str, Any] = {"batch": [], "buckets": [], "batching": [
 
 @dataclass(frozen=True)
 class Placements:
-    """What can be said of a space before the model has been read. No spec has a batch yet."""
+    """The set-ups that are known before the model has been read. None has a batch yet."""
 
     specs: list[PartSpec]
     default: PartSpec  # How the first runtime would run the model, if it were left to itself.
@@ -34,32 +35,28 @@ class Placements:
 def placements(settings: TuneSettings, machine: Machine) -> Placements:
     """Return every backend, layout, type and number of streams to try."""
     left_out: dict[str, str] = {}
-    sizes = observed_sizes.read(settings.sizes)
-    runtimes = [
-        Runtime(source, name, backend, cores, sizes)
-        for source, name in expansion.sources_of(settings, machine.fetch)
-        for backend, cores in _backends_and_cores(source, settings, machine, left_out)
-    ]
-    expansion.check_used(settings, runtimes)
+    pairs_for = partial(_backends_and_cores, machine=machine, left_out=left_out)
+    runtimes = expansion.runtimes_of(settings, machine.fetch, pairs_for)
     specs: list[PartSpec] = []
+    topology, inventory = machine.topology, machine.inventory
     for runtime in runtimes:
-        own = _lists_for(runtime, settings, machine)
-        specs += expansion.multiplied(runtime, own, machine.topology, machine.inventory, len(specs))
+        filled = _with_core_defaults(runtime, settings, machine)
+        specs += expansion.multiplied(runtime, filled, topology, inventory, len(specs))
     return Placements(specs, _default(runtimes[0], settings, machine), left_out)
 
 
 def installed_for(spec: PartSpec, machine: Machine) -> list[str]:
     """Return the installed backends that can run a part's model on its cores, its own first."""
     needed = set(worker_places.parse_cores(spec.cores))
-    able = [own for own in _backends_for(spec.source) if needed <= set(own.families)]
-    return list(
-        dict.fromkeys([spec.backend.name, *(b.name for b in able if machine.is_installed(b))])
-    )
+    able = [backend for backend in _backends_for(spec.source) if needed <= set(backend.families)]
+    installed = [backend.name for backend in able if machine.is_installed(backend)]
+    return list(dict.fromkeys([spec.backend.name, *installed]))
 
 
 def _backends_and_cores(
-    source: Source, settings: TuneSettings, machine: Machine, left_out: dict[str, str]
+    source: Source, settings: Settings, machine: Machine, left_out: dict[str, str]
 ) -> list[tuple[Registered, str]]:
+    """Return the backends to try, each with its cores, and add what is skipped to `left_out`."""
     # This refuses what cannot work in the words that `run` would use, and is the last resort.
     as_run = expansion.backends_and_cores(source, settings)
     if (settings.backend and settings.cores) or not source.takes_inputs:
@@ -80,15 +77,14 @@ def _backends_and_cores(
 
 
 def _backends_for(source: Source) -> list[Registered]:
-    """Return the backends that can run a model, those for its own format first."""
+    """Return the backends that can run a model, plug-ins included."""
     known = []
     for name in backends.addresses():
         try:
             known.append(backends.find(name))
         except UsageError:
             continue  # A broken plug-in is for `doctor` to report.
-    able = {b.name: b for format in source.formats for b in known if format in b.about.formats}
-    return list(able.values())
+    return expansion.able_to_run(source, known)
 
 
 def _accelerator_groups() -> list[str]:
@@ -103,6 +99,7 @@ def _accelerator_groups() -> list[str]:
 def _usable(
     able: list[Registered], groups: list[str], machine: Machine, left_out: dict[str, str]
 ) -> list[tuple[Registered, str]]:
+    """Pair each installed backend with each group of cores that it can use on this machine."""
     pairs = []
     for cores in groups:
         names = set(worker_places.parse_cores(cores))
@@ -119,7 +116,7 @@ def _usable(
     return pairs
 
 
-def _lists_for(runtime: Runtime, settings: TuneSettings, machine: Machine) -> TuneSettings:
+def _with_core_defaults(runtime: Runtime, settings: TuneSettings, machine: Machine) -> TuneSettings:
     """Fill in the lists that depend on the kind of core."""
     plain = replace(settings, **_LEFT_FOR_THE_MODEL, streams=settings.streams or [1], per_core=[1])
     if not runtime.source.takes_inputs:
@@ -145,7 +142,7 @@ def _default(runtime: Runtime, settings: TuneSettings, machine: Machine) -> Part
     backend, wanted = runtime.backend, worker_places.parse_cores(runtime.cores)
     request = CoreRequest(wanted, backend.name, settings, machine.topology, machine.inventory)
     untuned = families()[next(iter(wanted))].untuned(request)
-    own = replace(settings, **_LEFT_FOR_THE_MODEL, dtype=[], streams=[1], per_core=[1], **untuned)
+    bare = replace(settings, **_LEFT_FOR_THE_MODEL, dtype=[], streams=[1], per_core=[1], **untuned)
     runtime = replace(runtime, cores=untuned.get("cores", [runtime.cores])[0])
-    specs = expansion.multiplied(runtime, own, machine.topology, machine.inventory)
+    specs = expansion.multiplied(runtime, bare, machine.topology, machine.inventory)
     return min(specs, key=lambda spec: len(spec.changed_options))

@@ -49,14 +49,16 @@ def deciding() -> None:
     from support.simulation import simulate
 
     def standings(truth: list[int], runs: int, budget_s: float = 1) -> list[list[str]]:
-        results = (simulate(s, truth, load_noise=0.1, budget_s=budget_s)[0] for s in range(runs))
+        results = (
+            simulate(seed, truth, load_noise=0.1, budget_s=budget_s)[0] for seed in range(runs)
+        )
         return [[case.standing for case in result.cases] for result in results]
 
     for truth in ([100, 50], [100, 98, 90, 80, 70, 60, 55, 50]):
-        caught = fmean(own[-1] == "slower" for own in standings(truth, 4000))
+        caught = fmean(run[-1] == "slower" for run in standings(truth, 4000))
         judge_one(f"SIMULATED 2x behind, among {len(truth)}: slower", caught, least=0.95)
     for budget_s, runs in ((1, 40_000), (120, 2000)):
-        wronged = fmean("slower" in own for own in standings([100, 100], runs, budget_s))
+        wronged = fmean("slower" in run for run in standings([100, 100], runs, budget_s))
         rounds = "three rounds" if budget_s == 1 else "up to 21 rounds"
         judge_one(f"SIMULATED two equal cases, {rounds}: slower", wronged, most=0.05)
 
@@ -114,4 +116,4 @@ def _side_by_side(
     }
     session.specs = [by_setup[str(setup)] for setup in wanted]
     ours, theirs = session.run().cases
-    return [own / other for own, other in zip(rates(ours), rates(theirs), strict=True)]
+    return [rate / rival for rate, rival in zip(rates(ours), rates(theirs), strict=True)]

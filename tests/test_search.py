@@ -37,11 +37,15 @@ def grid(runtimes="ab", workers=(1, 2), batches=(1, 2, 4, 8), **fields):
     ]
 
 
+def key_of(candidate):
+    return candidate.runtime, candidate.workers, candidate.batch
+
+
 def excluded(space, *screens, free_bytes=math.inf):
     """Each screen is a candidate's runtime, workers and batch, and what its trial showed."""
-    named = {(own.runtime, own.workers, own.batch): index for index, own in enumerate(space)}
-    made = [Screen(candidate=named[key], round=0, **shown) for key, shown in screens]
-    return {key for key, index in named.items() if index in ruled_out(space, made, free_bytes)}
+    named = {key_of(candidate): index for index, candidate in enumerate(space)}
+    records = [Screen(candidate=named[key], round=0, **shown) for key, shown in screens]
+    return {key for key, index in named.items() if index in ruled_out(space, records, free_bytes)}
 
 
 @pytest.mark.parametrize(
@@ -54,7 +58,7 @@ def excluded(space, *screens, free_bytes=math.inf):
     ],
 )
 def test_each_fault_rules_out_what_must_share_it(fault, runtimes, workers, batches):
-    expected = {(own.runtime, own.workers, own.batch) for own in grid(runtimes, workers, batches)}
+    expected = set(map(key_of, grid(runtimes, workers, batches)))
     assert excluded(grid(), (("a", 1, 4), {"fault": fault})) == expected
 
 
@@ -90,17 +94,17 @@ def screened(space, rate_of, rounds=12, allowance=PLENTY, **settings):
 
 def test_batches_are_climbed_only_while_they_gain():
     space = grid("a", (1,), [2**power for power in range(11)])
-    _, flat = screened(space, lambda own: 1e5)
-    assert max(own.batch for own in flat) == 4
-    rising, _ = screened(space, lambda own: 1e5 * own.batch / (own.batch + 300))
+    _, flat = screened(space, lambda candidate: 1e5)
+    assert max(candidate.batch for candidate in flat) == 4
+    rising, _ = screened(space, lambda candidate: 1e5 * candidate.batch / (candidate.batch + 300))
     assert space[rising.leaders()[0][0]].batch == 1024
 
 
 def test_a_target_turns_the_search_from_the_peak_to_a_quicker_batch():
     space = grid("a", (2,), (1, 2, 4, 8, 16, 32))
 
-    def rate_of(own):
-        return 2 * own.batch / (0.01 + 0.002 * own.batch)
+    def rate_of(candidate):
+        return 2 * candidate.batch / (0.01 + 0.002 * candidate.batch)
 
     for target, batch in ((None, 32), (Target(99, 0.045), 8)):
         screening, _ = screened(space, rate_of, target=target)
@@ -109,24 +113,24 @@ def test_a_target_turns_the_search_from_the_peak_to_a_quicker_batch():
 
 def test_set_ups_that_share_an_artifact_go_first_and_the_compile_budget_holds():
     space = [
-        replace(own, steps=(BuildStep("compile", f"batch {own.batch}", "a", 300),))
-        for own in grid("a", (1, 2, 3, 4), (1, 2, 4))
+        replace(candidate, steps=(BuildStep("compile", f"batch {candidate.batch}", "a", 300),))
+        for candidate in grid("a", (1, 2, 3, 4), (1, 2, 4))
     ]
     for compiling_s, artifacts in ((299, 1), (400, 2)):
         allowance = Allowance(100, compiling_s, 100, 3600)
-        _, tried = screened(space, lambda own: 100, rounds=2, allowance=allowance)
-        assert len({own.steps for own in tried}) == artifacts
-        assert sum(own.batch == 1 for own in set(tried)) >= 3
+        _, tried = screened(space, lambda candidate: 100, rounds=2, allowance=allowance)
+        assert len({candidate.steps for candidate in tried}) == artifacts
+        assert sum(candidate.batch == 1 for candidate in set(tried)) >= 3
 
 
 def test_a_slow_export_is_not_charged_again_to_the_set_ups_that_share_it():
-    def steps(own):
-        return BuildStep("export", str(own.batch), "m", 10), BuildStep(
-            "compile", str(own), own.runtime, 2
+    def steps(candidate):
+        return BuildStep("export", str(candidate.batch), "m", 10), BuildStep(
+            "compile", str(candidate), candidate.runtime, 2
         )
 
     screening = Screening(
-        [replace(own, steps=steps(own)) for own in grid("a", batches=(1, 2))], 0.5
+        [replace(candidate, steps=steps(candidate)) for candidate in grid("a", batches=(1, 2))], 0.5
     )
     screening.add(
         [Screen(candidate=0, round=0, throughput=50, step_s={"export": 17, "compile": 1})]
@@ -137,7 +141,7 @@ def test_a_slow_export_is_not_charged_again_to_the_set_ups_that_share_it():
 def test_a_default_outside_the_space_never_leads():
     space = grid("a", (1, 2), (1,))
     space[0] = replace(space[0], choosable=False)
-    screening, _ = screened(space, lambda own: 1000 / own.workers)
+    screening, _ = screened(space, lambda candidate: 1000 / candidate.workers)
     assert screening.finalists(3) == [1]
 
 
@@ -145,7 +149,7 @@ def test_only_finalists_are_ranked_and_a_lucky_screen_is_never_the_pick():
     cases = [case("default", [50, 51, 49]), case("pick", [100, 101, 99]), case("lucky", [500])]
     search = Search(space=3, default="default", finalists=["pick", "default"])
     result = finals.summarise(Result(cases=cases, search=search), 0.02, adaptive=True)
-    assert [own.standing for own in result.cases] == ["slower", "best", "screened"]
+    assert [ranked.standing for ranked in result.cases] == ["slower", "best", "screened"]
     assert (result.pick.id, result.pick.speedup.mean) == ("pick", pytest.approx(2, rel=0.001))
     # With two finalists, the interval is built for 97.5%, where t is 6.205.
     assert result.pick.throughput.high == pytest.approx(100 + 6.205 / 3**0.5, abs=0.01)
@@ -153,8 +157,8 @@ def test_only_finalists_are_ranked_and_a_lucky_screen_is_never_the_pick():
 
 def test_under_a_target_finalists_are_ranked_by_the_rate_that_meets_it():
     quick, large = case("quick", [100, 101, 99]), case("large", [200, 201, 199])
-    for own, capacity in ((quick, 80), (large, 40)):
-        for trial in own.trials:
+    for finalist, capacity in ((quick, 80), (large, 40)):
+        for trial in finalist.trials:
             trial.capacity = capacity + trial.round
     search = Search(space=2, default="large", finalists=["quick", "large"])
     result = finals.summarise(Result(cases=[quick, large], search=search), 0.02, adaptive=True)

@@ -36,7 +36,7 @@ class Claim:
 
 
 def core_numbers(claim: Claim, machine: Machine) -> list[int]:
-    """Return the cores that can be dealt out, of those that a claim names: one for each worker."""
+    """Return the numbers of the physical cores or devices that a claim may use."""
     asked = worker_places.parse_cores(claim.cores)[claim.family]
     if claim.family == "cpu":
         topology = machine.topology.only(asked or machine.topology.numbers)
@@ -54,20 +54,20 @@ def sensible_divisions(cores: int, parts: int) -> list[tuple[int, ...]]:
     while math.comb(steps - 1, parts - 1) > _MOST_DIVISIONS and steps > parts + 1:
         steps -= 1
     cuts = combinations([round(cores * step / steps) for step in range(1, steps)], parts - 1)
-    divisions = [tuple(high - low for low, high in pairwise([0, *own, cores])) for own in cuts]
+    divisions = [tuple(high - low for low, high in pairwise([0, *cut, cores])) for cut in cuts]
     even = tuple(cores // parts + (part < cores % parts) for part in range(parts))
     return list(dict.fromkeys([even, *divisions]))
 
 
 def with_counts(claims: Sequence[Claim], counts: Sequence[int], machine: Machine) -> list[Claim]:
-    """Give each of some claims on the same cores so many of them."""
+    """Divide the cores that some claims share, giving each claim its count of them."""
     numbers, family = core_numbers(claims[0], machine), claims[0].family
     shares = [numbers[low:high] for low, high in pairwise(accumulate([0, *counts]))]
     return [
-        replace(claim, layout=f"{len(own)}x1")
+        replace(claim, layout=f"{len(share)}x1")
         if family == "cpu"
-        else replace(claim, cores=f"{family}:{text.ranges(own)}")
-        for claim, own in zip(claims, shares, strict=True)
+        else replace(claim, cores=f"{family}:{text.ranges(share)}")
+        for claim, share in zip(claims, shares, strict=True)
     ]
 
 
@@ -83,16 +83,21 @@ def placements(claims: Sequence[Claim], machine: Machine, divides_cpus: bool) ->
     placed = dict(
         zip(map(id, on_cpus), _on_cpus(on_cpus, sum(counts), machine, divides_cpus), strict=True)
     )
-    taken = {cpu for own in placed.values() for place in own.places for cpu in place.cpus}
+    taken = {
+        cpu for placement in placed.values() for place in placement.places for cpu in place.cpus
+    }
     free = [cpu.number for cpu in machine.topology.cpus if cpu.number not in taken]
     free = free or [cpu.number for cpu in machine.topology.cpus]
     for claim, (low, high) in zip(on_devices, pairwise(accumulate([0, *counts])), strict=True):
         first, after = (edge * len(free) // sum(counts) for edge in (low, high))
-        own_cpus = machine.topology.only(free[first : max(after, first + 1)])
-        placed[id(claim)] = _placed(claim, own_cpus, machine)
-    each = [placed[id(claim)] for claim in claims]
-    whole, warnings = _is_whole(claims, each, machine), _overlaps(claims, each)
-    return [replace(own, whole_instance=whole, warnings=own.warnings + warnings) for own in each]
+        host_cpus = machine.topology.only(free[first : max(after, first + 1)])
+        placed[id(claim)] = _placed(claim, host_cpus, machine)
+    ordered = [placed[id(claim)] for claim in claims]
+    whole, warnings = _is_whole(claims, ordered, machine), _overlaps(claims, ordered)
+    return [
+        replace(placement, whole_instance=whole, warnings=placement.warnings + warnings)
+        for placement in ordered
+    ]
 
 
 def _placed(claim: Claim, topology: Topology, machine: Machine, cores: str = "") -> Placement:
@@ -112,10 +117,12 @@ def _on_cpus(
         numbers = core_numbers(claims[min(rivals)], machine)
         spare = len(numbers) - reserved if cores == "cpu" else len(numbers)
         spare -= sum(_threads(claim.layout) for claim in rivals.values() if claim.layout)
-        usual = f"{max(1, spare // max(1, sum(not own.layout for own in rivals.values())))}x1"
-        rivals = {index: replace(own, layout=own.layout or usual) for index, own in rivals.items()}
+        without_layout = sum(not claim.layout for claim in rivals.values())
+        usual = f"{max(1, spare // max(1, without_layout))}x1"
+        for index, claim in rivals.items():
+            rivals[index] = replace(claim, layout=claim.layout or usual)
         if len(rivals) == 1 or not (divides_cpus or cores == "cpu"):
-            placed |= {index: _placed(own, topology, machine) for index, own in rivals.items()}
+            placed |= {index: _placed(claim, topology, machine) for index, claim in rivals.items()}
             continue
         # The parts get the CPUs that one layout of all their threads would, the widest first.
         free = pool = _pool(list(rivals.values()), machine)
@@ -127,6 +134,7 @@ def _on_cpus(
 
 
 def _pool(claims: list[Claim], machine: Machine) -> set[int]:
+    """Return the CPUs that one layout of all the claims' threads would get."""
     needed, first = sum(_threads(claim.layout) for claim in claims), claims[0]
     settings = replace(first.settings, per_core=[1], oversubscribe=True)
     whole = _placed(
@@ -163,12 +171,12 @@ def _overlaps(claims: Sequence[Claim], placed: list[Placement]) -> list[str]:
         replace(claim, name=f"{claim.name} #{number}") if names.count(claim.name) > 1 else claim
         for number, claim in enumerate(claims, 1)
     ]
-    for (claim, own), (other, theirs) in combinations(zip(claims, placed, strict=True), 2):
-        if not (shared := sorted(_hardware(own) & _hardware(theirs))):
+    for (claim, ours), (other, theirs) in combinations(zip(claims, placed, strict=True), 2):
+        if not (shared := sorted(_hardware(ours) & _hardware(theirs))):
             continue
         both = f"{claim.name} and {other.name} would share {text.listed(shared)}"
         in_turn = "give one --cores without +, and each worker serves both in turn"
-        if any(place.exclusive for place in own.places):
+        if any(place.exclusive for place in ours.places):
             title = families()[claim.family].title
             raise UsageError(f"{both}, and a {title} core has one owner; {in_turn}")
         if not claim.settings.oversubscribe:
@@ -178,16 +186,19 @@ def _overlaps(claims: Sequence[Claim], placed: list[Placement]) -> list[str]:
 
 
 def _is_whole(claims: Sequence[Claim], placed: list[Placement], machine: Machine) -> bool:
-    """Return whether the parts use every core of the kinds that they use, CPUs aside if need be."""
-    cores = {place.core for own in placed for place in own.places if own.accelerated}
+    """Return whether the parts use all their families' devices, or with no device, all CPUs."""
+    on_devices = (placement for placement in placed if placement.accelerated)
+    cores = {place.core for placement in on_devices for place in placement.places}
     if not cores:
         threads = len(set().union(*map(_hardware, placed)))
         return machine.topology.whole and threads >= len(machine.topology.physical)
-    lnc = next((own.lnc for own in placed if own.lnc), None)
-    discovered = [
+    lnc = next((placement.lnc for placement in placed if placement.lnc), None)
+    groups = [
         machine.inventory.find(family, claim.backend, lnc)
         for claim in claims
         for family in worker_places.parse_cores(claim.cores)
         if family != "cpu"
     ]
-    return all(own.whole and {device.core for device in own.devices} <= cores for own in discovered)
+    return all(
+        group.whole and {device.core for device in group.devices} <= cores for group in groups
+    )

@@ -47,14 +47,14 @@ class Arrangement:
 
 def models_of(settings: Settings, machine: Machine) -> list[Model]:
     """Return each model, with its files found and its sizes read."""
-    each = [parts.of_model(settings, index) for index in range(len(settings.models))]
-    sources = [expansion.sources_of(own, machine.fetch)[0][0] for own in each]
+    tables = [parts.of_model(settings, index) for index in range(len(settings.models))]
+    sources = [expansion.sources_of(table, machine.fetch)[0][0] for table in tables]
     names = expansion.short_names(list({source.model: source for source in sources}.values()))
-    for own in each:
-        check_sizes(replace(own, buckets=[], batching=[]))
+    for table in tables:
+        check_sizes(replace(table, buckets=[], batching=[]))
     return [
-        Model(source, names[source.model], observed_sizes.read(own.sizes), own)
-        for source, own in zip(sources, each, strict=True)
+        Model(source, names[source.model], observed_sizes.read(table.sizes), table)
+        for source, table in zip(sources, tables, strict=True)
     ]
 
 
@@ -76,31 +76,27 @@ def _arrangements(
     """Yield each way of placing the parts that the settings ask for, or else the sensible ones."""
     count = len(models)
     # An entry is whether it was joined with +, and its value for each model.
-    layouts, cores = (
-        [(True, own) for own in parts.joined(settings, name)]
-        + [(False, (own,) * count) for own in getattr(settings, name)]
+    layout_entries, core_entries = (
+        [(True, values) for values in parts.joined(settings, name)]
+        + [(False, (value,) * count) for value in getattr(settings, name)]
         or [(False, (None,) * count)]
         for name in parts.PLACING
     )
-    for (cores_joined, own_cores), (layouts_joined, own_layouts) in product(cores, layouts):
-        asked = list(map(_claim, models, own_cores, own_layouts))
-        for claims in _at_each_lnc(asked, settings, machine):
+    most = settings.policy.default_layouts
+    for (cores_joined, cores), (layouts_joined, layouts) in product(core_entries, layout_entries):
+        is_given = bool(cores[0] or layouts[0])
+        for claims in _at_each_lnc(list(map(_claim, models, cores, layouts)), settings, machine):
             is_one_group = len({claim.cores for claim in claims}) == 1
-            is_left_to_us = not (own_cores[0] or own_layouts[0] or cores_joined or layouts_joined)
-            if is_one_group and not cores_joined and not layouts_joined and not is_left_to_us:
+            may_share = is_one_group and not (cores_joined or layouts_joined)
+            if may_share and is_given:
                 yield from _shared(claims, machine)
                 continue
             # Too few cores to divide is no fault if the workers can be shared.
-            divisions = _divisions(claims, machine) or (
-                [] if is_left_to_us and is_one_group else [claims]
-            )
-            for own in divisions[: settings.policy.default_layouts]:
-                yield Arrangement(own, core_partitions.placements(own, machine, not cores_joined))
-            if (
-                is_left_to_us
-                and is_one_group
-                and not (divisions and settings.policy.default_layouts)
-            ):
+            divisions = _divisions(claims, machine) or ([] if may_share else [claims])
+            for division in divisions[:most]:
+                placed = core_partitions.placements(division, machine, not cores_joined)
+                yield Arrangement(division, placed)
+            if may_share and not (divisions and most):
                 yield from _shared(claims, machine, most=1)
 
 
@@ -141,7 +137,8 @@ def _entries(settings: Settings, name: str) -> list[tuple[Any, ...]]:
 def _with_values(model: Model, values: dict[str, Any]) -> Model:
     """Return a model with one value, or the default, of each setting that goes in step."""
     lists: dict[str, Any] = {
-        name: getattr(Settings(), name) if own is None else [own] for name, own in values.items()
+        name: getattr(Settings(), name) if value is None else [value]
+        for name, value in values.items()
     }
     if not (model.sizes or model.settings.inputs):  # They are for the other models.
         lists |= {"buckets": [], "batching": []}
@@ -178,19 +175,23 @@ def rivals_of(claims: Sequence[Claim]) -> list[int]:
 
 
 def divided(claims: Sequence[Claim], counts: Sequence[int], machine: Machine) -> list[Claim]:
-    """Return the claims, with so many of their cores for each of the `rivals_of` them."""
+    """Return the claims, with the cores of their `rivals_of` divided by these counts."""
     rivals = rivals_of(claims)
-    own = core_partitions.with_counts([claims[index] for index in rivals], counts, machine)
-    changed = dict(zip(rivals, own, strict=True))
+    shares = core_partitions.with_counts([claims[index] for index in rivals], counts, machine)
+    changed = dict(zip(rivals, shares, strict=True))
     return [changed.get(index, claim) for index, claim in enumerate(claims)]
 
 
 def _divisions(claims: list[Claim], machine: Machine) -> list[list[Claim]]:
+    """Return the claims under each sensible division of the cores that they compete for."""
     if not (rivals := rivals_of(claims)):
         return [claims]
     cores = len(core_partitions.core_numbers(claims[rivals[0]], machine))
-    each = core_partitions.sensible_divisions(cores, len(rivals))
-    return [own for counts in each for own in _divisions(divided(claims, counts, machine), machine)]
+    return [
+        division
+        for counts in core_partitions.sensible_divisions(cores, len(rivals))
+        for division in _divisions(divided(claims, counts, machine), machine)
+    ]
 
 
 def _shared(claims: list[Claim], machine: Machine, most: int | None = None) -> list[Arrangement]:
@@ -208,21 +209,21 @@ def _shared(claims: list[Claim], machine: Machine, most: int | None = None) -> l
     placed = worker_places.placements(
         first.cores, first.backend, settings, machine.topology, machine.inventory
     )
-    return [Arrangement(claims, [own] * len(claims), True) for own in placed[:most]]
+    return [Arrangement(claims, [placement] * len(claims), True) for placement in placed[:most]]
 
 
 def _cases(models: list[Model], arrangement: Arrangement) -> list[CaseSpec]:
-    each: list[list[PartSpec]] = []
+    per_model: list[list[PartSpec]] = []
     for model, claim, placement in zip(
         models, arrangement.claims, arrangement.placements, strict=True
     ):
         [(backend, _)] = expansion.backends_and_cores(model.source, claim.settings)
         runtime = Runtime(model.source, model.name, backend, claim.cores, model.sizes)
         specs = expansion.on_placements(runtime, model.settings, [placement])
-        each.append([replace(spec, settings=model.settings) for spec in specs])
+        per_model.append([replace(spec, settings=model.settings) for spec in specs])
     return [
         CaseSpec(list(chosen), shares_workers=arrangement.shares_workers)
-        for chosen in product(*each)
+        for chosen in product(*per_model)
     ]
 
 
@@ -232,15 +233,15 @@ def _check_used(settings: Settings, specs: list[CaseSpec]) -> None:
     def runtimes(parts: list[PartSpec]) -> list[Runtime]:
         return [Runtime(part.source, part.name, part.backend, part.cores) for part in parts]
 
-    every = [part for spec in specs for part in spec.parts]
-    expansion.check_used(settings, runtimes(every))
+    all_parts = [part for spec in specs for part in spec.parts]
+    expansion.check_used(settings, runtimes(all_parts))
     if (settings.buckets or settings.batching) and not any(
-        part.settings and (part.sizes or part.settings.inputs) for part in every
+        part.settings and (part.sizes or part.settings.inputs) for part in all_parts
     ):
         check_sizes(replace(settings, sizes=[], inputs=None))
-    for index, own in enumerate(settings.parts):
-        given = {name: value for name, value in own.items() if name not in parts.IN_STEP}
-        given |= {name: list(filter(None, own.get(name, []))) for name in ("layout", "buckets")}
+    for index, table in enumerate(settings.parts):
+        given = {name: value for name, value in table.items() if name not in parts.IN_STEP}
+        given |= {name: list(filter(None, table.get(name, []))) for name in ("layout", "buckets")}
         alone, used = Settings(**given), [spec.parts[index] for spec in specs]
         try:
             expansion.check_used(alone, runtimes(used))

@@ -76,20 +76,9 @@ def command_to_repeat(result: Result, pick: Case) -> str:
     return shlex.join(["percore", *words])
 
 
-def too_slow(result: Result) -> list[tuple[float, str]]:
-    """Return the median call and the label of each set-up that ran, if there is a target."""
-    return [
-        (latency, case.label)
-        for case in result.cases
-        for latency in [_slowest_call(case)]
-        if latency and case.role == "measurement"
-        if target_of(result)
-    ]
-
-
 def _slowest_call(case: Case) -> float:
     """Return the median call of a case, or of its slowest part; or 0 if it is unknown."""
-    return max((own.latency_ms.p50 or 0) if own.latency_ms else 0 for own in case.models)
+    return max((model.latency_ms.p50 or 0) if model.latency_ms else 0 for model in case.models)
 
 
 def default_of(result: Result) -> Case:
@@ -106,7 +95,9 @@ def target_of(result: Result) -> str | None:
 def _no_answer(result: Result, target: str | None) -> str:
     if result.status != "complete":
         return "The search was interrupted before its finalists were measured."
-    if not (timed := too_slow(result)):
+    measured = (case for case in result.cases if case.role == "measurement")
+    timed = [(call_ms, case.label) for case in measured if (call_ms := _slowest_call(case))]
+    if not (target and timed):
         return "No set-up could be measured."
     (call_ms, label), default = min(timed), default_of(result)
     line = (
@@ -119,9 +110,10 @@ def _no_answer(result: Result, target: str | None) -> str:
 
 
 def _gain(result: Result, pick: Case, target: str | None) -> str:
+    """Say how the pick compares with the default."""
     default = default_of(result)
-    what = "the even division" if default.parts else "the runtime's default"
-    if default.parts and (default.shares_workers or result.settings.get("layout")):
+    what = "the even division" if default.has_parts else "the runtime's default"
+    if default.has_parts and (default.shares_workers or result.settings.get("layout")):
         what = "the first set-up"
     name = f"{what} ({default.label})"
     limit = "".join(

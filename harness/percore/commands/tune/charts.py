@@ -34,7 +34,7 @@ def finalists(result: Result) -> Bars:
     notes = [*(key.text for key in run.layout_key([pick])), totals.WHISKERS]
     if pick.capacity:
         notes.append(SIMULATED)
-    for proven in (own.at_least for own in pick.capacity if own.at_least):
+    for proven in filter(None, (capacity.at_least for capacity in pick.capacity)):
         bars[0] = replace(bars[0], reference=proven)
         notes.append(
             f"The tick is the rate that real load had time to prove, {text.number(proven, 3)}."

@@ -7,7 +7,7 @@ from itertools import permutations
 
 
 def best_division(per_core: Sequence[float], cores: int) -> list[int]:
-    """Return the cores for each part with which the first to run out does so last."""
+    """Allocate cores to maximise the slowest model's request rate."""
     counts = [1] * len(per_core)
     while sum(counts) < cores:
         counts[min(range(len(counts)), key=lambda part: counts[part] * per_core[part])] += 1
@@ -21,8 +21,8 @@ def runner_up(per_core: Sequence[float], counts: Sequence[int]) -> list[int] | N
         for away, to in permutations(range(len(counts)), 2)
         if counts[away] > 1
     ]
-    return max(
-        moves,
-        key=lambda own: min(n * rate for n, rate in zip(own, per_core, strict=True)),
-        default=None,
-    )
+
+    def slowest_rate(division: list[int]) -> float:
+        return min(cores * rate for cores, rate in zip(division, per_core, strict=True))
+
+    return max(moves, key=slowest_rate, default=None)

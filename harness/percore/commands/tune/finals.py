@@ -31,11 +31,11 @@ def summarise(result: Result, margin: float, adaptive: bool) -> Result:
     for case in cases:
         update: dict[str, object] = {"standing": "screened"}
         if case.id in fresh:
-            own = ranking.standings.get(case.id, standing.Standing())
+            rank = ranking.standings.get(case.id, standing.Standing())
             gain = standing.speedup(scored[case.id], scored[search.default], 0.05)
             update = {
-                "relative": own.relative,
-                "standing": own.standing,
+                "relative": rank.relative,
+                "standing": rank.standing,
                 # The gain is measured against the default, so that stays in every round.
                 "eliminated": case.id in ranking.eliminated - {search.default},
                 "speedup": None if case.id == search.default else gain,

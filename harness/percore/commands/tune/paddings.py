@@ -32,7 +32,7 @@ class Paddings:
         settings = self._settings
         batchings = (settings.batching or [ARRIVAL]) if batch > 1 else [ARRIVAL]
         if settings.buckets:
-            return [(own, batching) for own in settings.buckets for batching in batchings]
+            return [(buckets, batching) for buckets in settings.buckets for batching in batchings]
         pairs: list[tuple[str | None, str]] = []
         for batching in batchings:
             # Batches of one exact size would hardly ever fill, outside an offline job.
@@ -40,7 +40,7 @@ class Paddings:
                 pairs.append((UNPADDED, batching))
             # Where buckets neither sort the items nor fix the shapes, they only add padding.
             if batching == BY_SIZE or self._supported(spec, padded=True) != "any":
-                pairs += [(own, batching) for own in _AUTOMATIC]
+                pairs += [(buckets, batching) for buckets in _AUTOMATIC]
         return pairs
 
     def _supported(self, spec: PartSpec, padded: bool) -> ShapeSupport | None:

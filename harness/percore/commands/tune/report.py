@@ -63,7 +63,7 @@ def describe(result: Result) -> list[Block]:
     return [
         *blocks,
         *_rivals(result),
-        *_loose_ends(result),
+        *_cut_short(result),
         Paragraph(answer(result), "answer"),
     ]
 
@@ -87,27 +87,29 @@ def _rivals(result: Result) -> list[Block]:
     return [Paragraph(f"{names} may be as good as the best: {known}.", detail=True)]
 
 
-def _loose_ends(result: Result) -> list[Block]:
-    """Warn if screening ended with a plain reason to expect more."""
-    search, ends = result.search, []
+def _cut_short(result: Result) -> list[Block]:
+    """Warn if screening ran out of budget while a better set-up was still likely."""
+    search, reasons = result.search, []
     assert search
     if search.still_rising:
-        ends.append("throughput was still rising at the largest batch tried")
+        reasons.append("throughput was still rising at the largest batch tried")
     if search.untried:
-        ends.append(f"nothing like {text.listed(search.untried, last='or')} was tried")
-    if not ends or not search.limited_by:
+        reasons.append(f"nothing like {text.listed(search.untried, last='or')} was tried")
+    if not reasons or not search.limited_by:
         return []
-    line = f"The search was cut short: {', and '.join(ends)}."
+    line = f"The search was cut short: {', and '.join(reasons)}."
     return [Paragraph(f"{line} Give a larger {flag(search.limited_by)}.", "warning")]
 
 
 def _effort(search: Search) -> str:
+    """Say how many set-ups were tried, what that took, and why others were ruled out."""
     # A default that is outside the space comes after all the others.
     tried = {screen.candidate for screen in search.screens if screen.candidate < search.space}
     line = f"Tried {len(tried):,} of {text.counted(search.space, 'set-up')}"
     line += f", with {text.counted(search.compiles, 'compile')}"
     line += f" and {text.duration(search.compile_s)} of preparing"
-    ruled_out = [f"{n:,} {_FAULTS.get(fault, fault)}" for fault, n in search.ruled_out.items()]
+    faults = search.ruled_out.items()
+    ruled_out = [f"{count:,} {_FAULTS.get(fault, fault)}" for fault, count in faults]
     return f"{line}. Of the rest, {text.listed(ruled_out)}." if ruled_out else f"{line}."
 
 

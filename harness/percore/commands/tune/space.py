@@ -30,7 +30,7 @@ _PREPARE_S, _EXPORT_S = 2.0, 10.0
 
 @dataclass(frozen=True)
 class Space:
-    """The set-ups, in lists of one order. None of them has been prepared."""
+    """The set-ups, none of them prepared yet. One index serves all three lists."""
 
     specs: list[PartSpec]
     candidates: list[Candidate]
@@ -60,7 +60,8 @@ def build(placements: Placements, settings: TuneSettings, preparer: Preparer) ->
         name: settings.batch or batches_of(spec, models[name], preparer, left_out)
         for name, spec in firsts.items()
     }
-    preparer.vet([CaseSpec([replace(s, batch=b)]) for s in firsts.values() for b in settings.batch])
+    asked = product(firsts.values(), settings.batch)
+    preparer.vet([CaseSpec([replace(spec, batch=batch)]) for spec, batch in asked])
     specs, paddings = [], Paddings(settings, preparer)
     for spec in placements.specs:
         model = models[spec.name]
@@ -108,7 +109,7 @@ def settings_of(spec: PartSpec, settings: TuneSettings) -> dict[str, Any]:
         "batching": [BY_SIZE] if spec.batching == BY_SIZE else [],
         "dtype": [spec.dtype] if spec.dtype else [],
         "option": {
-            f"{spec.backend.name}.{k}": [value] for k, value in spec.changed_options.items()
+            f"{spec.backend.name}.{key}": [value] for key, value in spec.changed_options.items()
         },
         "compiler_args": settings.compiler_args if spec.backend.about.takes_compiler_args else None,
     }
@@ -201,7 +202,7 @@ def _option_sets(
 
 
 def _identity(spec: PartSpec, model: PreparedModel) -> list[object]:
-    """Return what two specs share only if they are the same case."""
+    """Return a key that is equal for two specs only if they give the same case."""
     where = [spec.cores, spec.placement.layout, spec.placement.lnc, spec.streams]
     return [
         spec.name,
@@ -243,7 +244,7 @@ def _steps(spec: PartSpec, runtime: str) -> tuple[BuildStep, ...]:
         steps.append(BuildStep("export", model, spec.name, _EXPORT_S))
     if about.compiles:
         compiled_in = {
-            k: value for k, value in spec.options.items() if about.options[k].compiled_in
+            key: value for key, value in spec.options.items() if about.options[key].compiled_in
         }
         artifact = f"{model}, {runtime}, {compiled_in}"
         if about.compiles_per_threads:

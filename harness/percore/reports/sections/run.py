@@ -41,16 +41,16 @@ def describe(result: Result) -> list[Block]:
     for model, cases in result.by_model().items():
         blocks += [Heading(model, cases), *models_run(cases)]
         if measured := [case for case in cases if case.throughput]:
-            each = parts.by_model(measured)
-            blocks += [_totals(cases), *_key(measured), *devices.describe(each)]
+            per_model = parts.by_model(measured)
+            blocks += [_totals(cases), *_key(measured), *devices.describe(per_model)]
             blocks += as_details(
                 [
                     *(table for table in [_ratios(measured)] if table.header[1:]),
                     *together.describe(measured),
-                    *sizes.describe(each),
+                    *sizes.describe(per_model),
                     workers_table(measured),
-                    _latencies(each),
-                    *sizes.call_latencies(each),
+                    _latencies(per_model),
+                    *sizes.call_latencies(per_model),
                     *start_up.describe(measured),
                 ]
             )
@@ -61,7 +61,7 @@ def describe(result: Result) -> list[Block]:
 
 def unit_of(cases: list[Case]) -> str:
     """Return the heading for some cases' throughput."""
-    return "requests/s" if any(case.parts for case in cases) else "items/s"
+    return "requests/s" if any(case.has_parts for case in cases) else "items/s"
 
 
 def host_line(host: Host) -> str:
@@ -76,8 +76,8 @@ def hardware(host: Host) -> str:
     if len(host.usable_cpus) != host.online_cpus:
         cpus = f"{len(host.usable_cpus)} of {cpus}"
     quota = f"a quota of {host.cpu_quota:g}" if host.cpu_quota else None
-    parts = [host.instance_type, *host.devices, host.cpu or host.architecture, cpus, quota]
-    return ", ".join(filter(None, parts))
+    facts = [host.instance_type, *host.devices, host.cpu or host.architecture, cpus, quota]
+    return ", ".join(filter(None, facts))
 
 
 def layout_key(cases: list[Case]) -> list[Paragraph]:
@@ -101,20 +101,20 @@ def _key(cases: list[Case]) -> list[Block]:
 def models_run(cases: list[Case], counts: bool = True) -> list[Block]:
     """Describe the model that the cases ran, or each one if several were ranked together."""
     blocks: list[Block] = []
-    if cases and cases[0].parts:
+    if cases and cases[0].has_parts:
         for index, part in enumerate(cases[0].parts):
             line = setup_line(
                 [parts.as_case(case, index) for case in cases if not case.of] or cases
             )
-            each = text.counted(part.per_request, "item")
-            blocks.append(Paragraph(f"{part.name}: {each} for each request; {line}", "aside"))
+            items = text.counted(part.per_request, "item")
+            blocks.append(Paragraph(f"{part.name}: {items} for each request; {line}", "aside"))
         return blocks
     names = text.short_names(case.model for case in cases)
     for model, name in names.items():
-        own = [case for case in cases if case.model == model]
+        of_model = [case for case in cases if case.model == model]
         prefix = f"{name}: " if len(names) > 1 else ""
-        blocks.append(Paragraph(prefix + setup_line(own), "aside"))
-        if counts and (arithmetic := start_up.counts(own)):
+        blocks.append(Paragraph(prefix + setup_line(of_model), "aside"))
+        if counts and (arithmetic := start_up.counts(of_model)):
             blocks.append(Paragraph(prefix + arithmetic, "aside", detail=True))
     if len(names) > 1 and not all(same_work.same_sizes(cases[0], case) for case in cases):
         unlike = "These files ran on inputs of different sizes; to make them alike, give --shape."
@@ -164,7 +164,7 @@ def _totals(cases: list[Case]) -> Table:
     rows = []
     for case in sorted(cases, key=lambda case: -case.relative.mean if case.relative else 0):
         standing = case.standing if case.relative and len(cases) > 1 else None
-        scales = case.efficiency and len(case.workers) > 1 and not case.parts
+        scales = case.efficiency and len(case.workers) > 1 and not case.has_parts
         rows.append(
             [
                 case.label,
@@ -181,7 +181,7 @@ def _totals(cases: list[Case]) -> Table:
 
 
 def scaling(case: Case) -> float:
-    """Return how many times the rate of one worker alone all of a case's workers give."""
+    """Return a case's throughput as a multiple of that of one worker alone."""
     assert case.efficiency
     return case.efficiency.mean * len(case.workers)
 

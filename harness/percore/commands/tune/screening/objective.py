@@ -54,8 +54,8 @@ class Objective:
                 errors.setdefault(screen.candidate, []).append(
                     math.log(share / approximated.item())
                 )
-        for index, own in errors.items():
-            self._corrections[index] = median(own)
+        for index, log_errors in errors.items():
+            self._corrections[index] = median(log_errors)
 
     def _share(self, indices: Indices, logs: Floats) -> Floats:
         """Approximate the share of its peak at which a queue with fixed calls meets the target.

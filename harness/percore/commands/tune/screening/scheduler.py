@@ -54,6 +54,7 @@ class Screening:
         """Trials count for `window_s`. With a `target`, the rate that meets it is maximised."""
         self.space, self.screens = space, list[Screen]()
         self.ruled_out: dict[int, str] = {}
+        self._ran: set[int] = set()  # These candidates have given a throughput.
         self.window_s, self._seed = window_s, seed
         self._free_bytes = free_bytes
         self._surrogate = Surrogate(space)
@@ -65,6 +66,7 @@ class Screening:
         self.screens += screens
         self.ruled_out = ruled_out(self.space, self.screens, self._free_bytes)
         if timed := [screen for screen in self.screens if screen.throughput]:
+            self._ran = {screen.candidate for screen in timed}
             self._surrogate.condition(
                 np.array([screen.candidate for screen in timed]),
                 np.array([screen.round for screen in timed]),
@@ -74,13 +76,12 @@ class Screening:
 
     def leaders(self) -> list[tuple[int, float]]:
         """Return the candidates that have run, best first, each with the rate expected of it."""
-        ran = {screen.candidate for screen in self.screens if screen.throughput}
-        usable = np.array(sorted(filter(self._is_open, ran)), np.int64)
+        usable = np.array(sorted(filter(self._is_open, self._ran)), np.int64)
         if not len(usable):
             return []
         rates = self._objective.log_rates(usable, self._surrogate.predict(usable)[0][:, None])[:, 0]
         order = np.argsort(self._penalties(usable) - rates)
-        return [(int(usable[at]), math.exp(rates[at])) for at in order]
+        return [(int(usable[row]), math.exp(rates[row])) for row in order]
 
     def next_round(self, allowance: Allowance) -> list[int]:
         """Return the candidates to try together next, or none if screening should end."""
@@ -103,14 +104,14 @@ class Screening:
 
         It is the first with the smallest batch. After a failure, another batch is preferred.
         """
-        tried = [(self.space[screen.candidate], screen.throughput) for screen in self.screens]
-        ran = {candidate.runtime for candidate, throughput in tried if throughput}
-        failed = {(candidate.runtime, candidate.batch) for candidate, _ in tried}
+        working = {self.space[index].runtime for index in self._ran}
+        tried = (self.space[screen.candidate] for screen in self.screens)
+        failed = {(candidate.runtime, candidate.batch) for candidate in tried}
         untried: dict[str, list[tuple[bool, int, int]]] = {}
-        for index, own in enumerate(self.space):
-            if self._is_open(index) and own.runtime not in ran:
-                rank = (own.runtime, own.batch) in failed, own.batch, index
-                untried.setdefault(own.runtime, []).append(rank)
+        for index, candidate in enumerate(self.space):
+            if self._is_open(index) and candidate.runtime not in working:
+                rank = (candidate.runtime, candidate.batch) in failed, candidate.batch, index
+                untried.setdefault(candidate.runtime, []).append(rank)
         return [min(ranks)[-1] for ranks in untried.values()]
 
     def leader_still_rises(self) -> bool:
@@ -138,7 +139,7 @@ class Screening:
                 break
             chosen.append(int(gains.argmax()))
             best = np.maximum(best, draws[chosen[-1]])
-        return [int(leaders[at]) for at in chosen]
+        return [int(leaders[row]) for row in chosen]
 
     def trial_s(self, indices: Indices) -> Floats:
         """Predict how long a brief trial of each of some candidates takes, compiling aside."""
@@ -161,67 +162,64 @@ class Screening:
             for step in self.space[screen.candidate].steps:
                 if step.name in screen.step_s:
                     times.setdefault((step.name, step.like), []).append(screen.step_s[step.name])
-        usual = {key: fmean(own) for key, own in times.items()}
+        usual = {key: fmean(seconds) for key, seconds in times.items()}
         tried = [*also_built, *(screen.candidate for screen in self.screens)]
         done = {step for index in tried for step in self.space[index].steps}
-        lacking = (set(self.space[index].steps) - done for index in indices)
-        return np.array(
-            [
-                sum(usual.get((step.name, step.like), step.guess_s) for step in own)
-                for own in lacking
-            ],
-            float,
-        )
+
+        def lacking_s(index: int) -> float:
+            lacking = set(self.space[index].steps) - done
+            return sum(usual.get((step.name, step.like), step.guess_s) for step in lacking)
+
+        return np.array([lacking_s(index) for index in indices], float)
 
     def _is_open(self, index: int) -> bool:
         return self.space[index].choosable and index not in self.ruled_out
 
     def _within_reach(self) -> Indices:
-        """Return the candidates that may be tried now. Batches are climbed, and never leapt to."""
+        """Return the candidates that may be tried now. The batch grows only step by step."""
         open_ = np.array(list(filter(self._is_open, range(len(self.space)))), np.int64)
-        ran = {screen.candidate for screen in self.screens if screen.throughput}
-        largest = max((self.space[index].batch for index in ran), default=0)
-        limit = largest
-        if not ran or any(self._still_rises(i) for i in ran if self.space[i].batch == largest):
+        limit = largest = max((self.space[index].batch for index in self._ran), default=0)
+        at_largest = (index for index in self._ran if self.space[index].batch == largest)
+        if not self._ran or any(map(self._still_rises, at_largest)):
             larger = self._batches[open_][self._batches[open_] > largest]
             limit = max(_BATCH_STEP * largest, min(larger, default=0))
         return open_[self._batches[open_] <= limit]
 
     def _still_rises(self, index: int) -> bool:
         """Return whether a candidate serves more than it would with a much smaller batch."""
-        own = self.space[index]
-        smaller = [
-            at
-            for at, other in enumerate(self.space)
-            if other.choices == own.choices and other.batch * _BATCH_STEP <= own.batch
-        ]
+        candidate = self.space[index]
+        smaller = {
+            other_index: other.batch
+            for other_index, other in enumerate(self.space)
+            if other.choices == candidate.choices and other.batch * _BATCH_STEP <= candidate.batch
+        }
         if not smaller:
             return True
-        nearest = max(smaller, key=lambda at: self.space[at].batch)
+        nearest = max(smaller, key=smaller.__getitem__)
         mean, _ = self._surrogate.predict(np.array([index, nearest]))
         return bool(mean[0] - mean[1] > _FLAT)
 
     def _add_most_promising(self, chosen: _Round, open_: Indices) -> None:
-        """Fill a round, each time with the most expected gain over those in it for its cost."""
+        """Fill a round greedily, by expected improvement for each unit of cost."""
         open_ = open_[~np.isin(open_, chosen.indices) & chosen.can_afford(open_)]
         if not len(open_):
             return
         mean, deviation = self._surrogate.predict(open_)
-        hopes = self._objective.log_rates(open_, (mean + 2.5 * deviation)[:, None])[:, 0]
-        shortlist = open_[np.argsort(-hopes)[:_SHORTLIST]]
+        upper_bounds = self._objective.log_rates(open_, (mean + 2.5 * deviation)[:, None])[:, 0]
+        shortlist = open_[np.argsort(-upper_bounds)[:_SHORTLIST]]
         draws = self._draws(np.concatenate([chosen.indices, shortlist]))
         best, draws = draws[: len(chosen.indices)].max(axis=0), draws[len(chosen.indices) :]
         if len(chosen.indices) == 1 and np.maximum(draws.max(axis=0) - best, 0).mean() < _ENOUGH:
             return
         while len(chosen.indices) < ROUND_SIZE:
             gains = np.maximum(draws - best, 0).mean(axis=1) * chosen.can_afford(shortlist)
-            at = int(np.argmax(gains / chosen.cost(shortlist)))
-            if not gains[at] or not chosen.take(int(shortlist[at])):
+            row = int(np.argmax(gains / chosen.cost(shortlist)))
+            if not gains[row] or not chosen.take(int(shortlist[row])):
                 return
-            best = np.maximum(best, draws[at])
+            best = np.maximum(best, draws[row])
 
     def _draws(self, indices: Indices) -> Floats:
-        """Return plausible worths of some candidates, with a row for each."""
+        """Sample the penalised log rates of some candidates, with a row for each."""
         random = np.random.default_rng([self._seed, len(self.screens)])
         logs = self._surrogate.sample(indices, _DRAWS, random)
         return self._objective.log_rates(indices, logs) - self._penalties(indices)[:, None]

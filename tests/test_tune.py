@@ -40,15 +40,22 @@ def test_it_climbs_to_the_memory_cliff_resumes_and_its_command_repeats_the_pick(
                 raise KeyboardInterrupt
 
     settings = {**ONE_CPU, "batch": "1,2,8,32,64,128", "out": "t.json", "budget": 25}
+    interrupted = []
     for cue in ("screened 2", "final round 1"):
         with pytest.raises(KeyboardInterrupt):
             percore.tune(call("batches"), **settings, resume=True, progress=Impatient(cue))
         assert "unfinished" in cli("report", "t.json").stdout
+        interrupted.append(percore.load_result("t.json"))
     printed = cli("tune", "--resume", "--out=t.json", "--report=t.html").stdout
 
     result = percore.load_result("t.json")
-    search, pick, by_batch = result.search, result.pick, {c.batch: c for c in result.cases}
+    search, pick, by_batch = result.search, result.pick, {case.batch: case for case in result.cases}
     assert (result.kind, result.status, pick.batch) == ("tune", "complete", 8)
+    # A search that began again would reach the same pick, but with other trials.
+    in_screening, in_finals = interrupted
+    assert not in_screening.search.finalists and (early := in_screening.search.screens)
+    assert search.screens[: len(early)] == early and search.screens == in_finals.search.screens
+    assert pick.trials[:1] == in_finals.pick.trials
     assert by_batch[32].status == "failed" and search.ruled_out == {"memory": 2}
     assert {by_batch[batch].standing for batch in (2, 32)} == {"screened"}
     fresh = {trial.round for trial in pick.trials}

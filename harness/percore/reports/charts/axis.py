@@ -54,7 +54,15 @@ class Axis:
 
 
 def _even_ticks(low: float, high: float, integer: bool = False) -> list[float]:
-    from matplotlib.ticker import MaxNLocator
-
-    locator = MaxNLocator(5, steps=[1, 2, 2.5, 5, 10], integer=integer)
-    return [float(tick) for tick in locator.tick_values(low, high)]
+    """Return ticks that cover a range, at the least round step that is a fifth of it or more."""
+    if not 1e-280 < high - low < math.inf:  # Only a damaged file gives such a range.
+        low, high = 0, 1
+    least_step = (high - low) / 5
+    scale = 10.0 ** math.floor(math.log10(least_step))
+    steps = [multiple * scale for multiple in (1, 2, 2.5, 5, 10)]
+    if integer and high >= 1:
+        steps = [1.0, *filter(float.is_integer, steps)]
+    step = min(step for step in steps if step >= least_step)
+    slack = 1e-10  # A rounding error must not add a tick at either end.
+    first, last = math.floor(low / step + slack), math.ceil(high / step - slack)
+    return [index * step for index in range(first, last + 1)]

@@ -13,8 +13,8 @@ _MOST_BARS = 40
 
 def render(chart: Chart | None) -> bytes:
     """Return a picture of the chart with its title and note, or one that says there is no chart."""
-    import matplotlib
     import resvg_py
+    import ttf_opensans
 
     chart = chart or Bars("Nothing was measured that a chart could show", "", [])
     if isinstance(chart, Bars) and len(chart.bars) > _MOST_BARS:
@@ -27,8 +27,8 @@ def render(chart: Chart | None) -> bytes:
         background="white",
         zoom=1.5,
         # A container may have no fonts of its own.
-        font_dirs=[f"{matplotlib.get_data_path()}/fonts/ttf"],
-        font_family="DejaVu Sans",
+        font_dirs=[str(ttf_opensans.TTF_BIN_FOLDER)],
+        font_family="Open Sans",
     )
 
 

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 
 from percore.errors import UsageError
-from percore.reports.formats import html, markdown, png, spreadsheets, trace, trackers
+from percore.reports.formats import markdown, png, spreadsheets, trace, trackers
+from percore.reports.formats.templates import render_template
 from percore.reports.report import Report
 from percore.reports.sections import export_tables
 from percore.results import files
@@ -39,7 +40,7 @@ def write_all(
 
 
 def check_reports(settings: Settings, overwrite: bool, inputs: Sequence[str] = ()) -> None:
-    """Refuse now the reports of a run that could not be written later."""
+    """Raise UsageError before a run starts if one of its reports could not be written."""
     for path in settings.report:
         if settings.out and os.path.realpath(path) == os.path.realpath(settings.out):
             raise UsageError(f"{path} is the result file too; give the report another name")
@@ -50,18 +51,17 @@ def _check(path: str, overwrite: bool, inputs: Sequence[str]) -> None:
     ending = _ending(path)
     if ending == ".xlsx" and not find_spec("xlsxwriter"):
         raise UsageError(f"{path} needs the extra xlsx: pip install xlsxwriter; or write a .csv")
-    for name in (
-        [_beside(path, table) for table in export_tables.NAMES] if ending == ".csv" else [path]
-    ):
-        files.check_free(name, overwrite, inputs)
+    for table in export_tables.NAMES if ending == ".csv" else ["cases"]:
+        files.check_free(_table_path(path, table), overwrite, inputs)
 
 
 def write(subject: Report, path: str) -> list[str]:
     """Write a report, and return the files written: a CSV file holds only one table."""
     ending = _ending(path)
-    if ending in (".html", ".md"):
-        render = html.render if ending == ".html" else markdown.render
-        contents = {path: render(subject.page()).encode()}
+    if ending == ".html":
+        contents = {path: render_template("page.html", page=subject.page()).encode()}
+    elif ending == ".md":
+        contents = {path: markdown.render(subject.page()).encode()}
     elif ending == ".png":
         contents = {path: png.render(subject.headline())}
     else:
@@ -80,13 +80,13 @@ def of_results(results: dict[str, Result], path: str, ending: str) -> dict[str, 
         return {path: spreadsheets.workbook(tables)}
     # An emptied table replaces its old file, which would otherwise pass for part of this report.
     return {
-        _beside(path, name): spreadsheets.csv_file(rows)
+        _table_path(path, name): spreadsheets.csv_file(rows)
         for name, rows in tables.items()
-        if rows or name == "cases" or os.path.exists(_beside(path, name))
+        if rows or name == "cases" or os.path.exists(_table_path(path, name))
     }
 
 
-def _beside(path: str, table: str) -> str:
+def _table_path(path: str, table: str) -> str:
     return path if table == "cases" else f"{path[:-4]}.{table}{path[-4:]}"
 
 

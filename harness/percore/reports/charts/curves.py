@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from percore import text
 from percore.capacity.answers import Answer, best_capacities
@@ -52,8 +52,9 @@ def _curves(cases: list[Case], answers: list[Answer], percentile: int, limits: s
     lowest_simulated: list[float] = []
     all_measured: list[float] = []
     for colour, case in enumerate(cases):
-        simulated = _latencies(case, percentile, measured=False)
-        measured = _latencies(case, percentile, measured=True)
+        valid = list(filter(_is_valid, case.curve))
+        simulated = _latencies((point for point in valid if not point.measured), percentile)
+        measured = _latencies((point for point in valid if point.measured), percentile)
         whiskers = _whiskers(case, percentile)
         series.append(Series(f"{case.label}, simulated", [simulated], colour))
         series.append(
@@ -67,21 +68,16 @@ def _curves(cases: list[Case], answers: list[Answer], percentile: int, limits: s
         for limit in limits
     ]
     for name, is_left_out in _LEFT_OUT.items():
-        dots = [
-            (point.rate, latency)
-            for case in cases
-            for point in filter(is_left_out, case.curve)
-            if (latency := getattr(point.latency_ms, f"p{percentile}", None))
-        ]
-        series.append(Series(name, [dots], None, "dots"))
-    series += _marks(cases, answers, percentile)
+        left_out = (point for case in cases for point in case.curve if is_left_out(point))
+        series.append(Series(name, [_latencies(left_out, percentile)], None, "dots"))
+    series += _answer_marks(cases, answers, percentile)
     # Latency grows without bound near the peak, which would make the targets too low to see.
     y_limit = max([2 * max([*limits, *lowest_simulated]), *all_measured]) if limits else math.inf
     above = [1.05 * limit for limit in limits]  # A target on the top edge would be hard to see.
     models = text.listed(list(text.short_names(case.model for case in cases).values()))
     title = f"p{percentile} against the rate of arrivals, {models}"
     note = _WHY_THEY_DIFFER if all_measured else "The lines are simulated from measured calls."
-    if any(own.whiskers for own in series):
+    if any(curve.whiskers for curve in series):
         note += " Whiskers are 95% intervals, and reach the top where the load gave no upper bound."
     overloads = {point.rate for case in cases for point in case.curve if point.overloaded}
     if rates := [text.number(rate, 3) for rate in sorted(overloads)]:
@@ -89,18 +85,11 @@ def _curves(cases: list[Case], answers: list[Answer], percentile: int, limits: s
             f" Real load overloaded it at {text.listed(rates)}/s, which leaves no latency to plot."
         )
     note = " ".join([note, *(key.text for key in run.layout_key(cases))])
-    return Plot(
-        title,
-        f"{cases[0].unit} offered",
-        f"p{percentile} ms",
-        series,
-        note,
-        extra_y=above,
-        y_limit=y_limit,
-    )
+    x_label, y_label = f"{cases[0].unit} offered", f"p{percentile} ms"
+    return Plot(title, x_label, y_label, series, note, extra_y=above, y_limit=y_limit)
 
 
-def _marks(cases: list[Case], answers: list[Answer], percentile: int) -> list[Series]:
+def _answer_marks(cases: list[Case], answers: list[Answer], percentile: int) -> list[Series]:
     """Return a line up to each target, at each rate that the report gives as an answer."""
     series = []
     for case, best in answers:
@@ -114,17 +103,18 @@ def _marks(cases: list[Case], answers: list[Answer], percentile: int) -> list[Se
     return series
 
 
-def _counts(point: models.Point) -> bool:
+def _is_valid(point: models.Point) -> bool:
     return not (is_set_aside(point) or is_outdated(point))
 
 
 def _whiskers(case: Case, percentile: int) -> list[Whisker]:
-    """Return each dot's interval. One that was proven to meet a target ends there at the latest."""
-    limits = {own.target: own.limit_ms for own in case.capacity if own.percentile == percentile}
+    """Return each measured latency's interval, capped at any target that its rate passed."""
+    capacities = [capacity for capacity in case.capacity if capacity.percentile == percentile]
+    limits = {capacity.target: capacity.limit_ms for capacity in capacities}
     whiskers = []
     for point in case.curve:
         latency = getattr(point.latency_ms, f"p{percentile}", None)
-        if latency and percentile in point.latency_intervals_ms and _counts(point):
+        if latency and percentile in point.latency_intervals_ms and _is_valid(point):
             low, high = point.latency_intervals_ms[percentile]
             met = [ms for target, ms in limits.items() if point.outcomes.get(target) == "passed"]
             highs = [max(latency, end) for end in (high, *met) if end]
@@ -132,11 +122,9 @@ def _whiskers(case: Case, percentile: int) -> list[Whisker]:
     return whiskers
 
 
-def _latencies(case: Case, percentile: int, measured: bool) -> list[Point]:
+def _latencies(points: Iterable[models.Point], percentile: int) -> list[Point]:
     return [
         (point.rate, latency)
-        for point in case.curve
-        if point.measured == measured
-        and _counts(point)
-        and (latency := getattr(point.latency_ms, f"p{percentile}", None))
+        for point in points
+        if (latency := getattr(point.latency_ms, f"p{percentile}", None))
     ]

@@ -1,4 +1,4 @@
-"""Charts of what went on inside cases."""
+"""Charts of a case's workers, scaling, latencies and sensors."""
 
 from __future__ import annotations
 
@@ -22,24 +22,19 @@ def cores(case: Case) -> Chart:
     """Chart each worker's throughput together and alone: as bars, or as dots if there are many."""
     title = f"Each worker of {case.label}, together and alone"
     rates = [
-        (worker, worker.throughput.mean, worker.solo_throughput)
+        (worker, worker.throughput.mean, getattr(worker.solo_throughput, "mean", None))
         for worker in case.workers
         if worker.throughput
     ]
     if len(rates) <= _MOST_BARS:
         bars = [
-            Bar(
-                _worker_name(case, worker),
-                [rate],
-                text.number(rate),
-                reference=solo.mean if solo else None,
-            )
+            Bar(_worker_name(case, worker), [rate], text.number(rate), reference=solo)
             for worker, rate, solo in rates
         ]
         note = "The bar is with all workers running; the tick, where measured, is alone."
         return Bars(title, _worker_unit(case), bars if len(bars) > 1 else [], note)
     together = [(worker.index, rate) for worker, rate, _ in rates]
-    alone = [(worker.index, solo.mean) for worker, _, solo in rates if solo]
+    alone = [(worker.index, solo) for worker, _, solo in rates if solo is not None]
     series = [Series("together", [together], 0, "dots"), Series("alone", [alone], 1, "dots")]
     return Plot(title, "worker", _worker_unit(case), series, integer_x=True)
 
@@ -76,7 +71,8 @@ def scaling(case: Case, result: Result) -> Plot:
             Series("perfect scaling", [ideal], None, "dashed"),
             Series("measured", [points], 0, "both", labels, whiskers),
         ]
-        note = " ".join([*(own.message for own in case.findings[:1]), WHISKERS if whiskers else ""])
+        cause = case.findings[0].message if case.findings else ""
+        note = f"{cause} {WHISKERS if whiskers else ''}"
     title = f"Scaling of {text.case_name(text.without_folders(case.model), case.label)}"
     return Plot(title, "workers", _worker_unit(case), series, note.strip(), integer_x=True)
 
@@ -136,16 +132,14 @@ def time_line(case: Case) -> list[Plot]:
             for trial in trials
         ]
 
-    def summed_throughput(index: int) -> float:
-        return sum(trial.workers[index].throughput for trial in trials)
-
     if count <= MOST_IN_DETAIL:
         series = [
             Series(_worker_name(case, worker), rates(index), index, "both")
             for index, worker in enumerate(case.workers)
         ]
     else:
-        slowest = min(range(count), key=summed_throughput)
+        sums = [sum(trial.workers[index].throughput for trial in trials) for index in range(count)]
+        slowest = sums.index(min(sums))
         name = _worker_name(case, case.workers[slowest])
         others = [line for index in range(count) if index != slowest for line in rates(index)]
         series = [

@@ -18,8 +18,7 @@ MOST_IN_DETAIL = 6  # There are this many colours.
 
 def ranked(cases: Sequence[Case]) -> list[Case]:
     """Return the cases that have a throughput, fastest first."""
-    measured = [case for case in cases if case.throughput and case.throughput.mean > 0]
-    return fastest_first(measured)
+    return fastest_first(case for case in cases if case.throughput and case.throughput.mean > 0)
 
 
 def bar(label: str, figure: Estimate, suffix: str = "", muted: bool = False) -> Bar:
@@ -71,13 +70,14 @@ def across_files(figures: list[machines.Figure]) -> Bars:
                 rate, suffix = Estimate(mean=rate.mean), f" or more,{suffix}"
             bars.append(bar(label, rate, suffix))
     note = "Each bar is the rate of one instance."
-    if any(own.high for own in bars):
+    if any(row.high for row in bars):
         note += " Whiskers are 95% intervals: over machines, where a type has several."
-    if {own.instance_type for own in figures} - {own.instance_type for own in leaders}:
+    drawn = {leader.instance_type for leader in leaders}
+    if any(figure.instance_type not in drawn for figure in figures):
         note += " A type that was measured only at its peak is left out."
     title = "Each instance type, at its best case"
     if len(models) == 1:
-        title += f" of {text.listed(list(models.values()))}"
+        title += f" of {models[leaders[0].model]}"
     return Bars(title, machines.unit_of(leaders), bars, note)
 
 

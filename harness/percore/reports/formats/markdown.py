@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from percore import text
-from percore.reports.document import Block, Heading, Log, Paragraph, Table
+from percore.reports.document import Block, Heading, Log, Paragraph
 from percore.reports.report import Page
 
 
@@ -27,12 +27,8 @@ def _block(block: Block) -> str:
     if isinstance(block, Log):
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", block.text))])
         return f"{fence}text\n{text.printable(block.text)}\n{fence}"
-    return _table(block)
-
-
-def _table(table: Table) -> str:
-    rule = [":--" if i < table.names else "--:" for i in range(len(table.header))]
-    header, *rows = ([_escaped(cell) for cell in row] for row in [table.header, *table.rows])
+    rule = [":--" if i < block.names else "--:" for i in range(len(block.header))]
+    header, *rows = ([_escaped(cell) for cell in row] for row in [block.header, *block.rows])
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, rule, *rows])
 
 

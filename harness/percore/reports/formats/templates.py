@@ -1,4 +1,4 @@
-"""Loads the templates in `page/`, which the page and the PNG share."""
+"""Loads the templates in `page/`: the HTML page, which fetches nothing, and the PNG's SVG."""
 
 from __future__ import annotations
 

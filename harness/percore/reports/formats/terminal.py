@@ -1,4 +1,4 @@
-"""Reports and progress in a terminal, or in a log that stands in for one."""
+"""Reports and progress in a terminal, or in a log file that the output is redirected to."""
 
 from __future__ import annotations
 
@@ -41,8 +41,8 @@ def _lines(block: Block, columns: int) -> list[tuple[str, str]]:
         return [(text.printable(block.text), "bold underline")]
     if isinstance(block, Paragraph):
         wrapper = TextWrapper(columns, break_long_words=False, break_on_hyphens=False)
-        sentences = text.printable(block.text).splitlines()
-        return [(line, _STYLES[block.style]) for own in sentences for line in wrapper.wrap(own)]
+        sentences, style = text.printable(block.text).splitlines(), _STYLES[block.style]
+        return [(line, style) for sentence in sentences for line in wrapper.wrap(sentence)]
     if isinstance(block, Log):
         return [(f"    {line}", "") for line in text.printable(block.text).splitlines()]
     rows = [[_single_line(cell) for cell in row] for row in [block.header, *block.rows]]

@@ -46,10 +46,10 @@ def _case(case: Case, name: str, ids: Iterator[int]) -> Iterator[Event]:
         where = {"pid": pid, "tid": next(ids)}
         yield {"ph": "M", "name": "thread_name", **where, "args": {"name": track}}
         previous_end = 0
-        for what, start, end in sorted(slices, key=lambda span: span[1:]):
+        for phase, start, end in sorted(slices, key=lambda span: span[1:]):
             began = max(previous_end, round(start * 1e6))  # The file's times are rounded.
             previous_end = max(began, round(end * 1e6))
-            yield {"ph": "X", "name": what, **where, "ts": began, "dur": previous_end - began}
+            yield {"ph": "X", "name": phase, **where, "ts": began, "dur": previous_end - began}
 
 
 def _phases(case: Case, trial: Trial, worker: TrialWorker) -> Iterator[Slice]:
@@ -59,7 +59,7 @@ def _phases(case: Case, trial: Trial, worker: TrialWorker) -> Iterator[Slice]:
         yield "barrier", worker.ready_at, max(peer.ready_at or 0 for peer in trial.workers)
     for window in trial.windows:
         ran = case.workers if window.part is None else case.workers_of(window.part)
-        if window.solo in (None, worker.index) and any(own.index == worker.index for own in ran):
+        if window.solo in (None, worker.index) and worker.index in (peer.index for peer in ran):
             name = "window" if window.solo is None else "solo window"
             if window.part is not None:
                 name = f"{case.parts[window.part].name} alone"

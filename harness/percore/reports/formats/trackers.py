@@ -14,7 +14,7 @@ from percore.results.models import Case, Result
 def bencher(results: dict[str, Result]) -> bytes:
     """Return Bencher Metric Format. Its built-in `latency` is in nanoseconds."""
     benchmarks = {}
-    for name, case in _named(results):
+    for name, case in _named_cases(results):
         assert case.throughput
         ends = {"lower_value": case.throughput.low, "upper_value": case.throughput.high}
         interval = {end: value for end, value in ends.items() if value is not None}
@@ -31,7 +31,7 @@ def bencher(results: dict[str, Result]) -> bytes:
 def github_action(results: dict[str, Result]) -> bytes:
     """Return the list for the tool `customBiggerIsBetter`, which can hold only rates."""
     entries: list[dict[str, Any]] = []
-    for name, case in _named(results):
+    for name, case in _named_cases(results):
         assert case.throughput
         entries.append({"name": name, "unit": case.unit, "value": case.throughput.mean})
         if case.throughput.high is not None:
@@ -47,14 +47,14 @@ def github_action(results: dict[str, Result]) -> bytes:
 
 def _capacities(case: Case) -> list[tuple[str, float]]:
     """Return the predicted rates, since a proven one depends on the budget too."""
-    return [(own.target, own.predicted or own.rate or 0) for own in case.capacity]
+    return [(limit.target, limit.predicted or limit.rate or 0) for limit in case.capacity]
 
 
-def _named(results: dict[str, Result]) -> Iterator[tuple[str, Case]]:
-    """Yield each measured case, under a name that no other case of the run can change."""
+def _named_cases(results: dict[str, Result]) -> Iterator[tuple[str, Case]]:
+    """Yield each measured case, with a name that does not depend on the run's other cases."""
     files: dict[str, str] = {}
     for file, result in results.items():
-        for case in (own for own in result.cases if own.is_reported and own.throughput):
+        for case in (case for case in result.cases if case.is_reported and case.throughput):
             model, machine = text.without_folders(case.model), result.host.instance_type
             words = [machine, case.side, model, case.backend, case.layout, f"batch {case.batches}"]
             name = " ".join(filter(None, [*words, f"[{case.id[:6]}]"]))

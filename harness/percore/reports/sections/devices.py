@@ -25,9 +25,8 @@ def describe(cases: list[Case]) -> list[Block]:
     blocks: list[Block] = [
         Paragraph(f"{text.listed(names)}: {note}", "aside") for note, names in notes.items()
     ]
-    for case in cases:
-        blocks += [Paragraph(f"{case.label}: {own}", "aside", detail=True) for own in _build(case)]
-    return [table, *blocks]
+    builds = (f"{case.label}: {note}" for case in cases for note in _build_notes(case))
+    return [table, *blocks, *(Paragraph(line, "aside", detail=True) for line in builds)]
 
 
 def _cells(case: Case) -> dict[str, str]:
@@ -48,7 +47,7 @@ def _family_notes(case: Case) -> list[str]:
     return [note for family in families().values() for note in family.report_notes(case)]
 
 
-def _build(case: Case) -> list[str]:
+def _build_notes(case: Case) -> list[str]:
     notes = []
     if flags := case.effective.get("compiler_flags"):
         notes.append(f"compiler flags: {shlex.join(flags)}")

@@ -44,7 +44,7 @@ def _rows(case: Case) -> Iterator[tuple[str, Row]]:
             "check": part.check.status,
         }  # fmt: skip
     for place in case.workers:
-        rates = [w.throughput for t in case.trials for w in t.workers if w.index == place.index]
+        rates = [trial.workers[place.index].throughput for trial in case.trials]
         yield "cores", {
             "worker": place.index,
             "core": place.core,
@@ -52,7 +52,7 @@ def _rows(case: Case) -> Iterator[tuple[str, Row]]:
             "cv_percent": _cv(rates) if place.throughput else None,
             "solo_items_per_s": place.solo_throughput.mean if place.solo_throughput else None,
             **_latency("latency", place.latency_ms),
-            **_serving(case, place.index),
+            **_part_columns(case, place.index),
         }  # fmt: skip
     for trial in case.trials:
         yield "trials", {
@@ -73,7 +73,7 @@ def _rows(case: Case) -> Iterator[tuple[str, Row]]:
                 "load_s": worker.load_s,
                 "first_call_s": worker.warmup.first_call_s if worker.warmup else None,
                 "peak_memory_bytes": worker.peak_bytes,
-                **_serving(case, worker.index),
+                **_part_columns(case, worker.index),
             }  # fmt: skip
             for start, length in worker.kept:
                 group = worker.calls_per_sample
@@ -108,7 +108,7 @@ def _case(case: Case) -> Row:
     steady = case.memory.get("host", {}).get("steady")
     return {
         **{name: getattr(case, name) for name in plain.split()},
-        **({"batch": case.batches} if case.parts else {}),
+        **({"batch": case.batches} if case.has_parts else {}),
         "options": " ".join(f"{key}={value}" for key, value in case.options.items()),
         "sizes": mix.described(case.sizes) if case.sizes else None,
         "buckets": buckets_of(case) if case.sizes else None,
@@ -128,20 +128,18 @@ def _case(case: Case) -> Row:
         "first_call_s": case.start_s.get("first_call"),
         "peak_memory_bytes": steady.peak if steady else None,
         "items_per_joule": case.items_per_joule,
-        "check": "+".join(own.check.status for own in case.models),
+        "check": "+".join(model.check.status for model in case.models),
         "server": case.server,
         "warnings": " ".join(case.caveats + case.warnings),
         "error": case.error,
     }
 
 
-def _serving(case: Case, worker: int) -> Row:
+def _part_columns(case: Case, worker: int) -> Row:
     """Return the part that a worker serves, and what its rate counts."""
-    if case.shares_workers:
-        return {"part": "all", "unit": case.unit}
     if part := case.part_name(worker):
         return {"part": part, "unit": "items/s"}
-    return {"part": None, "unit": case.unit}
+    return {"part": "all" if case.shares_workers else None, "unit": case.unit}
 
 
 def _estimate(name: str, estimate: Estimate | None) -> Row:

@@ -12,24 +12,15 @@ from percore.results.models import Case, Point
 
 def real_load_table(cases: list[Case]) -> Table:
     """Return a row for each rate at which some cases served real load."""
-    rows = [_step(case, point) for case in cases for point in case.curve if point.measured]
-    header = [
-        "real load",
-        "outcome",
-        run.unit_of(cases),
-        "requests",
-        "late",
-        "p50 ms",
-        "p90",
-        "p95",
-        "p99",
-    ]
-    return Table([*header, "mean wait", "mean call"], rows, 2).without_empty_columns()
+    rows = [_row(case, point) for case in cases for point in case.curve if point.measured]
+    header = ["real load", "outcome", run.unit_of(cases), "requests", "late"]
+    times = ["p50 ms", "p90", "p95", "p99", "mean wait", "mean call"]
+    return Table(header + times, rows, 2).without_empty_columns()
 
 
-def _step(case: Case, point: Point) -> list[str]:
-    whole = point.latency_ms or Latency()
-    times = [whole.p50, whole.p90, whole.p95, whole.p99]
+def _row(case: Case, point: Point) -> list[str]:
+    latency = point.latency_ms or Latency()
+    times = [latency.p50, latency.p90, latency.p95, latency.p99]
     times += [(point.queue_ms or Latency()).mean, (point.service_ms or Latency()).mean]
     outcomes = ", ".join(f"{name} {outcome}" for name, outcome in point.outcomes.items())
     outcomes = outcomes.replace("undecided", "too brief to tell")

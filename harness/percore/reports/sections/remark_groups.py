@@ -1,4 +1,4 @@
-"""Saying a remark once, however many things it is about."""
+"""Groups equal remarks, so that a report prints each once with the names that it applies to."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ Remark = TypeVar("Remark", bound=Hashable)
 
 
 def names_by_remark(subjects: Iterable[tuple[str, list[Remark]]]) -> dict[Remark, list[str]]:
-    """Turn names with their remarks into remarks with their names, in the order first met."""
+    """Map each remark to the names of the subjects that have it, in order of appearance."""
     names: dict[Remark, list[str]] = {}
     for name, remarks in subjects:
         for remark in remarks:

@@ -36,20 +36,15 @@ def _findings(cases: list[Case]) -> list[Block]:
         for finding in case.findings:
             by_code.setdefault(finding.code, []).append((case, finding))
     blocks: list[Block] = []
-    for code, found in by_code.items():
-        first, *others = (
-            f"{case.label}: [{code}] {finding.message} {finding.next_step or ''}".strip()
-            for case, finding in found
-        )
+    for code, occurrences in by_code.items():
+        fastest = occurrences[0][0]
         # Several parts of one case can have the same kind of finding.
-        likewise = list(dict.fromkeys(case.label for case, _ in found if case is not found[0][0]))
-        if likewise:
-            first += f" It was also found in {text.listed(likewise, 3)}."
-        blocks.append(Paragraph(first, "warning"))
-        blocks += [
-            Paragraph(line, "warning", detail=case is not found[0][0])
-            for line, (case, _) in zip(others, found[1:], strict=True)
-        ]
+        others = list(dict.fromkeys(case.label for case, _ in occurrences if case is not fastest))
+        for index, (case, finding) in enumerate(occurrences):
+            line = f"{case.label}: [{code}] {finding.message} {finding.next_step or ''}".strip()
+            if others and index == 0:
+                line += f" It was also found in {text.listed(others, 3)}."
+            blocks.append(Paragraph(line, "warning", detail=case is not fastest))
     return blocks
 
 
@@ -57,28 +52,28 @@ def _remarks_on(case: Case) -> list[Paragraph]:
     if case.status == "failed":
         return [Paragraph(case.error or "failed", "warning")]
     warnings = case.caveats + case.warnings + sentences.host_change(case)
-    said = [Paragraph(warning, "warning") for warning in warnings]
+    remarks = [Paragraph(warning, "warning") for warning in warnings]
     details = []
     if case.latency_ms and case.latency_ms.calls_per_sample > 1:
         groups = round(median(worker.histogram.group for worker in case.workers))
         grouped = f"percentiles are of the averages of groups of about {groups:,} calls"
         details.append(f"Calls were too short to time singly, so {grouped}.")
-    for own in case.models:
-        if case.status == "ok" and own.backend != "call":
-            prefix = f"{own.name}: " if isinstance(own, Part) else ""
-            is_routine = own.check.status == "passed" and not own.check.reference
-            is_routine = is_routine and own.check.reference_dtype not in _QUANTISED
-            said.append(Paragraph(prefix + _about_the_check(own.check), "aside", detail=is_routine))
+    for model in case.models:
+        if case.status == "ok" and model.backend != "call":
+            prefix = f"{model.name}: " if isinstance(model, Part) else ""
+            is_routine = model.check.status == "passed" and not model.check.reference
+            is_routine = is_routine and model.check.reference_dtype not in _QUANTISED
+            remarks.append(Paragraph(prefix + _check_note(model.check), "aside", detail=is_routine))
     if case.effective.get("dynamic_shapes"):
         details.append("It ran with dynamic shapes, since fixed ones did not work right.")
     if not case.whole_instance:
-        said.append(Paragraph("Only part of the instance is used.", "aside"))
+        remarks.append(Paragraph("Only part of the instance is used.", "aside"))
     if case.efficiency_estimated:
         details.append("Scaling is an estimate, since only a sample of the workers ran alone.")
-    return said + [Paragraph(line, "aside", detail=True) for line in details]
+    return remarks + [Paragraph(line, "aside", detail=True) for line in details]
 
 
-def _about_the_check(check: Check) -> str:
+def _check_note(check: Check) -> str:
     if check.status == "skipped":
         return f"Outputs were not checked: {check.reason}."
     if check.status == "inconclusive":

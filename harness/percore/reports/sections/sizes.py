@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from percore import text
 from percore.reports.document import Block, Paragraph, Table
 from percore.reports.sections.remark_groups import names_by_remark
@@ -11,6 +13,7 @@ from percore.results.sizes import SizeBand
 from percore.settings.from_result import buckets_of
 
 _WORTH_A_BUCKET = 1.01
+_LATENCIES = ("mean ms", "p50", "p99")
 
 
 def describe(cases: list[Case], heading: str = "case") -> list[Block]:
@@ -28,18 +31,20 @@ def describe(cases: list[Case], heading: str = "case") -> list[Block]:
     ]
     if not rows:
         return []
-    table = Table([heading, "buckets", "batching", "padding", _rate_heading(sized[0])], rows, 3)
-    choices = names_by_remark((case.label, _about_the_choice(case)) for case in sized)
-    remarks = [Paragraph(f"{text.listed(names)}: {said}") for said, names in choices.items()]
+    unit = "tokens/s" if "input_ids" in sized[0].shapes else "positions/s"
+    table = Table([heading, "buckets", "batching", "padding", unit], rows, 3)
+    choices = names_by_remark((case.label, _bucket_choice_notes(case)) for case in sized)
+    remarks = [Paragraph(f"{text.listed(names)}: {note}") for note, names in choices.items()]
     return [table.without_empty_columns(), *remarks]
 
 
 def call_latencies(cases: list[Case]) -> list[Block]:
     """Return the time of a call in each band of padded sizes."""
     rows = []
-    for case in (case for case in cases if len(case.latency_by_size) > 1):
-        if any(band.latency_ms for band in case.latency_by_size):
-            rows += _rows(case, [(own, own.share, own.latency_ms) for own in case.latency_by_size])
+    for case in cases:
+        bands = case.latency_by_size
+        if len(bands) > 1 and any(band.latency_ms for band in bands):
+            rows += _rows(case.label, [(band, band.share, band.latency_ms) for band in bands])
     return [Table(["case", "padded size", "of calls", *_LATENCIES], rows, 2)] if rows else []
 
 
@@ -52,19 +57,15 @@ def request_latencies(cases: list[Case]) -> list[Block]:
         allowed = [point for point in points if "failed" not in point.outcomes.values()]
         for point in passed[-1:] or allowed[-1:] or points[:1]:
             pairs = zip(case.latency_by_size, point.band_latency_ms, strict=False)
-            own = _rows(case, [(b, ms.samples / point.requests, ms) for b, ms in pairs if ms])
-            own[0][0] += f" at {text.number(point.rate, 3)}/s"
-            rows += own
+            bands = [(band, ms.samples / point.requests, ms) for band, ms in pairs if ms]
+            rows += _rows(f"{case.label} at {text.number(point.rate, 3)}/s", bands)
     return [Table(["real load", "size", "of requests", *_LATENCIES], rows, 2)] if rows else []
 
 
-_LATENCIES = ("mean ms", "p50", "p99")
-
-
-def _rows(case: Case, bands: list[tuple[SizeBand, float, Latency | None]]) -> list[list[str]]:
+def _rows(label: str, bands: Sequence[tuple[SizeBand, float, Latency | None]]) -> list[list[str]]:
     return [
         [
-            "" if index else case.label,
+            "" if index else label,
             " to ".join(dict.fromkeys(map(text.shape, (band.low, band.high)))),
             f"{text.number(100 * share, 2)}%",
             *(text.number(getattr(latency, name, None), 3) for name in ("mean", "p50", "p99")),
@@ -73,11 +74,7 @@ def _rows(case: Case, bands: list[tuple[SizeBand, float, Latency | None]]) -> li
     ]
 
 
-def _rate_heading(case: Case) -> str:
-    return "tokens/s" if "input_ids" in case.shapes else "positions/s"
-
-
-def _about_the_choice(case: Case) -> list[str]:
+def _bucket_choice_notes(case: Case) -> list[str]:
     if not (choice := case.bucket_choice):
         return []
     line = (

@@ -1,4 +1,4 @@
-"""What a model costs before and beside its throughput: time to start, memory and arithmetic."""
+"""The tables of a model's start-up times and memory, and its count of operations."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def _memory(cases: list[Case]) -> Table:
         rate = None
         if case.complexity and case.throughput:
             rate = case.complexity.operations * case.throughput.mean / case.batch
-        check = "+".join(dict.fromkeys(own.check.status for own in case.models))
+        check = "+".join(dict.fromkeys(model.check.status for model in case.models))
         if case.check.relative_error is not None:
             check += f" ({case.check.relative_error:.0e})"
         sizes = [text.size(use.peak if use else None) for use in uses]
@@ -58,7 +58,7 @@ def _is_quantised(case: Case) -> bool:
 
 
 def counts(cases: list[Case]) -> str | None:
-    """Give a model's parameters and arithmetic in one line, or None if it has no one count."""
+    """Return a line with a model's parameters and operations, or None if they vary by call."""
     case = next((case for case in cases if case.complexity), None)
     if case is None or case.complexity is None:
         is_countable = any(case.shapes and not case.sizes for case in cases)

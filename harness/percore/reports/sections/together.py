@@ -13,7 +13,7 @@ _SPARE = 0.03  # A part with less to spare runs out at the same time as the firs
 
 def describe(cases: list[Case]) -> list[Block]:
     """Return a row for each part: what it serves beside the others, and alone."""
-    measured = [case for case in cases if case.parts and case.throughput]
+    measured = [case for case in cases if case.has_parts and case.throughput]
     rows = [
         [
             "" if index else case.label,
@@ -45,9 +45,10 @@ def limit(case: Case) -> str:
     """Say which part sets a case's rate, and what the others have to spare; or return nothing."""
     if not (first := parts.runs_out_first(case)):
         return ""
-    level = [part.name for part in case.parts if (part.spare or 0) < _SPARE]
-    spare = [f"{own.name} has {own.spare:.0%}" for own in case.parts if (own.spare or 0) >= _SPARE]
-    line = f"{text.listed(level)} run out together" if level[1:] else f"{first.name} runs out first"
+    tied = [part.name for part in case.parts if (part.spare or 0) < _SPARE]
+    ahead = [part for part in case.parts if (part.spare or 0) >= _SPARE]
+    spare = [f"{part.name} has {part.spare:.0%}" for part in ahead]
+    line = f"{text.listed(tied)} run out together" if tied[1:] else f"{first.name} runs out first"
     return f"In {case.label}, {line}" + (f", and {text.listed(spare)} to spare." if spare else ".")
 
 

@@ -41,20 +41,20 @@ def _standings(leader: Case, others: list[Case], margin: float) -> list[str]:
             f"That is {gain:.2f}x the {text.number(baseline)} of {second.label}"
             f"{pairing(gain, leader.throughput.mean, baseline)}.",
         ]
-    level = [leader, *(case for case in others if case.standing != "slower")]
-    names = text.listed([case.label for case in level], 3)
-    latency = "" if leader.parts else _quickest(level)
+    contenders = [leader, *(case for case in others if case.standing != "slower")]
+    names = text.listed([case.label for case in contenders], 3)
+    latency = "" if leader.has_parts else _lowest_latency(contenders)
     if leader.standing == "tied":
         return [f"{names} are tied within {margin * 100:g}%, at {rate}.", latency]
-    needs = [case.to_decide for case in level if case.to_decide]
+    needs = [case.to_decide for case in contenders if case.to_decide]
     if not needs:
         return [f"{leader.label} led, at {rate}, but one trial decides nothing; add --trials 5."]
     need = max(needs, key=lambda need: need.rounds)
     slower = [case for case in others if case.standing == "slower"]
-    rivals = text.listed([case.label for case in level[1:]], last="or")
-    if len(level) > 3:
-        rivals = f"{len(level) - 1} other cases"
-    known = what_is_known(level, slower)
+    rivals = text.listed([case.label for case in contenders[1:]], last="or")
+    if len(contenders) > 3:
+        rivals = f"{len(contenders) - 1} other cases"
+    known = what_is_known(contenders, slower)
     effort = f"{text.duration(need.seconds)} (--trials {need.rounds})"
     return [
         f"{leader.label} leads, at {rate}, but {rivals} may be as fast.",
@@ -64,7 +64,7 @@ def _standings(leader: Case, others: list[Case], margin: float) -> list[str]:
 
 
 def pairing(ratio: float, value: float, baseline: float) -> str:
-    """Return the words that a ratio needs if a reader could not get it from its two figures.
+    """Return a remark to put after a ratio that is not the quotient of the two figures shown.
 
     Ratios are taken within rounds, and a case that fell behind has had fewer of those.
     """
@@ -73,12 +73,12 @@ def pairing(ratio: float, value: float, baseline: float) -> str:
     )
 
 
-def what_is_known(level: list[Case], slower: list[Case]) -> str:
+def what_is_known(contenders: list[Case], slower: list[Case]) -> str:
     """Say how far apart the contenders can be, and how far ahead of the slower cases they are.
 
-    `level` begins with the leader. Each bound is taken from the unfavourable end of the intervals.
+    The leader is the first contender. Each bound uses the unfavourable end of the intervals.
     """
-    lows, highs = zip(*map(_bounds, level), strict=True)
+    lows, highs = zip(*map(_bounds, contenders), strict=True)
     apart = max(high / low for i, high in enumerate(highs) for j, low in enumerate(lows) if i != j)
     if apart < 2:
         known = f"they are within {math.ceil((apart - 1) * 100)}% of each other"
@@ -86,7 +86,7 @@ def what_is_known(level: list[Case], slower: list[Case]) -> str:
         known = "the trials were too noisy to say how close they are"
     lead = min(lows) / max((_bounds(case)[1] for case in slower), default=math.inf)
     if lead >= 1.01:
-        each = "either" if len(level) == 2 else "each"
+        each = "either" if len(contenders) == 2 else "each"
         rest = "the others" if len(slower) > 1 else slower[0].label
         known += f", and {each} is at least {math.floor(lead * 100) / 100:g}x {rest}"
     return known
@@ -97,7 +97,7 @@ def _bounds(case: Case) -> tuple[float, float]:
     return relative.low or 1e-9, relative.high or math.inf
 
 
-def _quickest(cases: list[Case]) -> str:
+def _lowest_latency(cases: list[Case]) -> str:
     timed = sorted(
         (case.latency_ms.p50, case.label)
         for case in cases

@@ -21,9 +21,9 @@ _RISING = 1.2
 def case_warnings(case: Case) -> list[str]:
     """Return a sentence for each sign that a case's figures may mislead."""
     workers = [worker for trial in case.trials for worker in trial.workers]
-    warnings = parts.remarks(case, _about_the_runtime)
+    warnings = parts.remarks(case, _runtime_warnings)
     warnings += by_size.warnings(workers)
-    warnings += [warning for own in case.models for warning in by_size.untimed(own)]
+    warnings += [warning for model in case.models for warning in by_size.untimed(model)]
     if _ended_cold(case):
         warnings.append("The rate was still rising when warm-up ended; give a longer --warmup.")
     elif sped_up(case):
@@ -55,7 +55,7 @@ def _ended_cold(case: Case) -> bool:
     return any(warmup and warmup.steady is False for warmup in warmups)
 
 
-def _about_the_runtime(case: Case) -> list[str]:
+def _runtime_warnings(case: Case) -> list[str]:
     warnings: list[str] = list(case.effective.get("warnings", []))
     used = case.effective.get("precision")
     if used and case.dtype and used != case.dtype:

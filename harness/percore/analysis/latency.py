@@ -46,7 +46,5 @@ def described(total: histogram.Histogram) -> Latency | None:
 
 def tails(calls: Latency) -> dict[int, float]:
     """Return the milliseconds of each high percentile that five samples or more lie beyond."""
-    percents = [
-        percent for percent in (90, 95, 99) if (calls.samples or 0) * (100 - percent) >= 500
-    ]
+    percents = [percent for percent in (90, 95, 99) if calls.samples * (100 - percent) >= 500]
     return {percent: getattr(calls, f"p{percent}") for percent in percents}

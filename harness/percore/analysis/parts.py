@@ -25,7 +25,7 @@ def runs_out_first(case: Case) -> Part | None:
 
 
 def requests_per_s(part: Part) -> float:
-    """Return the requests whose items a part serves each second."""
+    """Return a part's throughput in requests per second."""
     return part.throughput.mean / part.per_request if part.throughput else 0.0
 
 
@@ -43,52 +43,52 @@ def shares_of_time(case: Case) -> list[float | None]:
         spent = [part.kept.mean for part in case.parts if part.kept]
     if not case.shares_workers or len(spent) < len(case.parts):
         return [None] * len(case.parts)
-    return [own / sum(spent) for own in spent]
+    return [time / sum(spent) for time in spent]
 
 
 def as_case(case: Case, index: int) -> Case:
     """Return a part in the form of a case of its own, for the rules and tables that take one."""
     part, workers = case.parts[index], case.workers_of(index)
-    own = {name: getattr(part, name) for name in Part.model_fields if name in Case.model_fields}
+    fields = {name: getattr(part, name) for name in Part.model_fields if name in Case.model_fields}
     trials = [
         trial.model_copy(update={"workers": [trial.workers[worker.index] for worker in workers]})
         for trial in case.trials
     ]
     label = f"{case.label}: {part.name}"
     rest = {"label": label, "unit": "items/s", "parts": [], "workers": workers, "trials": trials}
-    return case.model_copy(update={**own, **rest, "solo_latency_ms": None, "call_parts_ms": {}})
+    return case.model_copy(update={**fields, **rest, "solo_latency_ms": None, "call_parts_ms": {}})
 
 
 def by_model(cases: list[Case]) -> list[Case]:
     """Return the cases, with each that has several models replaced by its parts."""
     return [
-        own
+        model
         for case in cases
-        for own in [as_case(case, index) for index in range(len(case.parts))] or [case]
+        for model in [as_case(case, index) for index in range(len(case.parts))] or [case]
     ]
 
 
 def remarks(case: Case, about: Callable[[Case], list[str]]) -> list[str]:
-    """Return what is said `about` each of a case's models, under its name if there are several."""
+    """Call `about` on each of a case's models, and prefix a part's remarks with its name."""
     prefixes = [f"{part.name}: " for part in case.parts] or [""]
     pairs = zip(prefixes, by_model([case]), strict=True)
     return [prefix + remark for prefix, model in pairs for remark in about(model)]
 
 
 def _summarised(case: Case, index: int, trials: list[Trial], risk: float) -> Part:
-    part, own = case.parts[index], [trial.parts[index] for trial in trials]
-    throughput = intervals.estimate([turn.throughput for turn in own], risk)
-    pairs = [(turn.throughput, turn.alone_throughput) for turn in own if turn.alone_throughput]
+    part, turns = case.parts[index], [trial.parts[index] for trial in trials]
+    throughput = intervals.estimate([turn.throughput for turn in turns], risk)
+    pairs = [(turn.throughput, turn.alone_throughput) for turn in turns if turn.alone_throughput]
     logs = [math.log(together / alone) for together, alone in pairs if together]
-    workers = _with_its_calls(case, index) if trials else []
-    used: memory.Memory = {}
+    workers = _workers_of_part(case, index) if trials else []
+    memory_use: memory.Memory = {}
     if trials and trials[0].workers[0].memory and not case.shares_workers:
         for phase in ("load", "steady"):
             processes: list[list[memory.Process]] = [
                 [trial.workers[worker.index].memory[phase] for worker in workers]
                 for trial in trials
             ]
-            used = memory.with_phase(used, phase, processes)
+            memory_use = memory.with_phase(memory_use, phase, processes)
     spare = None
     if throughput and not case.shares_workers:
         least = min(
@@ -103,25 +103,27 @@ def _summarised(case: Case, index: int, trials: list[Trial], risk: float) -> Par
             "kept": intervals.ratio(logs, risk) if logs else None,
             "spare": spare,
             "latency_ms": latency(worker.histogram for worker in workers),
-            "memory": used,
-            "loaded_bytes": round(fmean(turn.loaded_bytes or 0 for turn in own)) if own else None,
+            "memory": memory_use,
+            "loaded_bytes": round(fmean(turn.loaded_bytes or 0 for turn in turns))
+            if turns
+            else None,
             "positions_per_s": by_size.positions_per_s(part, throughput),
             "latency_by_size": by_size.bands(part, workers) if trials else [],
         }
     )
 
 
-def _with_its_calls(case: Case, index: int) -> list[CaseWorker]:
+def _workers_of_part(case: Case, index: int) -> list[CaseWorker]:
     """Return a part's workers, with the histograms of only that part's calls."""
     if not case.shares_workers:
         return case.workers_of(index)
     counts = [len(set(part.call_shapes.bands)) if part.call_shapes else 1 for part in case.parts]
-    own = slice(sum(counts[:index]), sum(counts[: index + 1]))
+    bands = slice(sum(counts[:index]), sum(counts[: index + 1]))
     return [
         worker.model_copy(
             update={
-                "band_histograms": worker.band_histograms[own],
-                "histogram": Histogram(**vars(pooled(worker.band_histograms[own]))),
+                "band_histograms": worker.band_histograms[bands],
+                "histogram": Histogram(**vars(pooled(worker.band_histograms[bands]))),
             }
         )
         for worker in case.workers

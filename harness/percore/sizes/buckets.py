@@ -68,7 +68,7 @@ def choose(
     more, lower_cost = cheapest(sizes, shapes, seconds, count + 1, mixed_batch)
     return chosen, BucketChoice(
         sizes=[list(shape) for shape in shapes],
-        call_ms=[float(f"{own * 1e3:.5g}") for own in seconds],
+        call_ms=[float(f"{call_s * 1e3:.5g}") for call_s in seconds],
         gain_of_one_more=cost / lower_cost,
         with_one_more=more,
     )

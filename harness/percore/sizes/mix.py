@@ -33,16 +33,14 @@ def of(
 
 def thinned(sizes: Sizes, most: int) -> Sizes:
     """Return a distribution like this one, of at most so many sizes."""
-    return (
-        sizes
-        if len(sizes.values) <= most
-        else of(sizes.dimensions, sizes.values, sizes.shares, most)
-    )
+    if len(sizes.values) <= most:
+        return sizes
+    return of(sizes.dimensions, sizes.values, sizes.shares, most)
 
 
 def independent(first: Sizes, second: Sizes) -> Sizes:
     """Return the joint distribution of dimensions that vary independently."""
-    values = [own + other for own in first.values for other in second.values]
+    values = [left + right for left in first.values for right in second.values]
     shares = np.outer(first.shares, second.shares).ravel()
     return of(first.dimensions + second.dimensions, values, shares)
 
@@ -60,16 +58,16 @@ def mean_positions(sizes: Sizes) -> float:
 
 def largest(sizes: Sizes) -> list[int]:
     """Return the smallest shape that holds every item."""
-    return [max(own) for own in zip(*sizes.values, strict=True)]
+    return [max(dimension) for dimension in zip(*sizes.values, strict=True)]
 
 
 def smallest(sizes: Sizes) -> list[int]:
     """Return the least size of each dimension."""
-    return [min(own) for own in zip(*sizes.values, strict=True)]
+    return [min(dimension) for dimension in zip(*sizes.values, strict=True)]
 
 
 def same(first: Sizes | None, second: Sizes | None) -> bool:
-    """Return whether two distributions are one, whatever their dimensions are called.
+    """Return whether two distributions are equal, whatever their dimensions are called.
 
     Dimensions are paired by name if both have the same names, and otherwise by their order.
     """
@@ -110,19 +108,19 @@ def _representatives(
     """
     extremes = np.unique(sizes.argmax(axis=0))
     rest = np.delete(np.arange(len(sizes)), extremes)
-    own_positions, own_shares = positions(sizes[rest]), shares[rest]
-    work = own_shares * own_positions
-    edges = np.cumsum(own_shares / own_shares.sum() + work / work.sum()) / 2
+    rest_positions, rest_shares = positions(sizes[rest]), shares[rest]
+    work = rest_shares * rest_positions
+    edges = np.cumsum(rest_shares / rest_shares.sum() + work / work.sum()) / 2
     runs = max(1, most - len(extremes))
     _, firsts = np.unique(np.minimum(edges * runs, runs - 1).astype(int), return_index=True)
-    totals = np.add.reduceat(own_shares, firsts)
+    totals = np.add.reduceat(rest_shares, firsts)
     means = np.add.reduceat(work, firsts) / totals
     members = np.split(rest, firsts[1:])
     kept = np.union1d(_nearest(positions(sizes), members, means, extremes), extremes)
     kept_shares = np.where(np.isin(kept, extremes), shares[kept], 0)
     kept_positions = positions(sizes[kept])
-    for own, total, mean in zip(members, totals, means, strict=True):
-        place = int(np.flatnonzero((kept >= own[0]) & ~np.isin(kept, extremes))[0])
+    for run, total, mean in zip(members, totals, means, strict=True):
+        place = int(np.flatnonzero((kept >= run[0]) & ~np.isin(kept, extremes))[0])
         moved = 0.0
         if (other := _neighbour_beyond(kept_positions, place, mean)) is not None:
             gap = kept_positions[other] - kept_positions[place]
@@ -138,7 +136,7 @@ def _nearest(
     means: NDArray[np.float64],
     extremes: NDArray[np.intp],
 ) -> list[int]:
-    """Return each run's member that is nearest to its mean, with no mean left beyond them all."""
+    """Return each run's member that is nearest to its mean, so that they span all the means."""
     chosen = [
         int(run[np.abs(ordered[run] - mean).argmin()])
         for run, mean in zip(runs, means, strict=True)

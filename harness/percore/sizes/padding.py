@@ -46,7 +46,7 @@ def shares_of(sizes: Sizes, shapes: Shapes) -> NDArray[np.float64]:
 
 
 def shares_of_longest(of_items: NDArray[np.float64], batch: int) -> NDArray[np.float64]:
-    """Return how often each of some nested shapes is that of the longest of a batch's items."""
+    """Return the probability of each nested shape being the one that a batch is padded to."""
     return np.diff(np.minimum(np.cumsum(of_items), 1) ** batch, prepend=0)
 
 
@@ -71,7 +71,7 @@ def _unordered(
         most = max(len(sizes.values), 16)
         of_batches = mix.of(sizes.dimensions, drawn.max(axis=1), np.ones(count), most)
     distinct = {*map(tuple, [*sizes.values, *of_batches.values, mix.largest(sizes)])}
-    shapes = [list(shape) for shape in sorted(distinct, key=lambda own: (math.prod(own), own))]
+    shapes = [list(shape) for shape in sorted(distinct, key=lambda size: (math.prod(size), size))]
     return shapes, shares_of(sizes, shapes), shares_of(of_batches, shapes)
 
 

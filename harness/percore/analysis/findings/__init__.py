@@ -1,6 +1,6 @@
 """Why N cores do not give N times one. Pure functions of a saved result.
 
-Rules that rest on a direct reading come first. Those that infer from rates alone speak only if
+Rules that rest on a direct reading come first. Those that infer from rates alone apply only if
 loss is left over, and what is left after them is `unexplained`.
 """
 

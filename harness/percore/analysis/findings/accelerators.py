@@ -24,10 +24,10 @@ def copy_bound(evidence: Evidence) -> Finding | None:
     share = parts["copies"] / (parts["copies"] + parts["device"]) if parts.get("copies") else 0
     if (1 - 1 / gain if gain else share) < _COPY_BOUND:
         return None
-    told = f"Without them, the total was {gain:.2f}x as high." if gain else ""
+    result = f"Without them, the total was {gain:.2f}x as high." if gain else ""
     return finding(
         "copy_bound",
-        f"Copies to and from the device take {share:.0%} of a call. {told}".strip(),
+        f"Copies to and from the device take {share:.0%} of a call. {result}".strip(),
         "Overlap them with --streams 2, or send smaller inputs.",
         recovered(gain) or share,
         copy_share=share,

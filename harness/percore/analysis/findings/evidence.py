@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from itertools import chain
 from statistics import fmean
 from typing import Any
 
@@ -96,7 +97,7 @@ class Evidence:
 
     @property
     def sleeps_off_its_loss(self) -> bool:
-        """Whether scaling on CPUs is lost, with at least half of a call's extra time asleep."""
+        """Whether CPU workers scale badly, and sleep for at least half of a call's extra time."""
         if self.case.accelerated or not self.lossy or not self.efficiency:
             return False
         asleep = {}
@@ -104,26 +105,26 @@ class Evidence:
             asleep[turn] = max(0, 1 - self.busy(turn)) * stretch  # The unit is a solo call's time.
         return asleep["together"] - asleep["solo"] >= (1 / self.efficiency - 1) / 2
 
-    def waiting_line(self, kept: float, part: int = 0) -> str | None:
+    def _waiting_line(self, kept: float, part: int = 0) -> str | None:
         """Return the line of Python that takes most of a call's extra time together, if one does.
 
         `kept` is the share of their rate alone that the part's workers keep.
         """
         indices = [worker.index for worker in self.case.workers_of(part)]
-        sampled = [w.lines for t in self.case.trials for w in t.workers if w.index in indices]
+        workers = (worker for trial in self.case.trials for worker in trial.workers)
+        sampled = [worker.lines for worker in workers if worker.index in indices]
         together = [lines["together"] for lines in sampled if "together" in lines]
         alone = next((lines["solo"] for lines in sampled if "solo" in lines), {})
         growth = {  # The unit is a solo call's time.
-            line: fmean(own.get(line, 0) for own in together) / kept - alone.get(line, 0)
-            for shares in together
-            for line in shares
+            line: fmean(shares.get(line, 0) for shares in together) / kept - alone.get(line, 0)
+            for line in chain.from_iterable(together)
         }
         line = max(growth, key=growth.__getitem__, default=None)
         return line if line and growth[line] >= (1 / kept - 1) / 2 else None
 
     def step_for_waiting(self, kept: float, otherwise: str, part: int = 0) -> str:
         """Name the line where the workers wait, or else return the advice for an unknown one."""
-        if kept and (line := self.waiting_line(kept, part)):
+        if kept and (line := self._waiting_line(kept, part)):
             return f"They wait at {line}. Give each worker its own of what that line uses."
         if self.experiments or self.case.accelerated:
             return otherwise

@@ -51,15 +51,11 @@ def _foreign(evidence: Evidence, cpus: list[int]) -> float:
 
 
 def _disturbed(evidence: Evidence) -> dict[int, float]:
-    waiters = [
-        worker
-        for worker in evidence.case.workers
-        if _lost_waiting(evidence, worker.index) > _WAITING / 2
-    ]
     # One busy process holds up a whole team of threads, however many CPUs the team has.
     shares = {
         worker.index: _foreign(evidence, worker.cpus) * min(4, len(worker.cpus))
-        for worker in waiters
+        for worker in evidence.case.workers
+        if _lost_waiting(evidence, worker.index) > _WAITING / 2
     }
     return {index: share for index, share in shares.items() if share > _FOREIGN}
 
@@ -69,18 +65,15 @@ def cpu_throttled(evidence: Evidence) -> Finding | None:
     if (share := _throttled_share(evidence)) < _THROTTLED:
         return None
     used, quota = (evidence.usage("cpu") or 0) * len(evidence.case.workers), evidence.host.cpu_quota
-    if (
-        quota
-        and used < _OWN_PART * quota
-        and max(evidence.loss, _lost_waiting(evidence)) < _WAITING / 2
-    ):
+    loss = max(evidence.loss, _lost_waiting(evidence))
+    if quota and used < _OWN_PART * quota and loss < _WAITING / 2:
         return None  # Other processes in the cgroup used the quota, and the workers lost nothing.
     return finding(
         "cpu_throttled",
         f"A cgroup quota{f' of {quota:g} CPUs' if quota else ''} stopped the workers in "
         f"{share:.0%} of its periods; together they got {used:.2f} CPUs.",
         "Raise the container's CPU limit, or use a layout that fits inside it.",
-        max(evidence.loss, _lost_waiting(evidence)),
+        loss,
         throttled_share=share,
         quota=quota,
         cpus_used=used,
@@ -117,7 +110,8 @@ def foreign_load(evidence: Evidence) -> Finding | None:
 
 def oversubscribed(evidence: Evidence) -> Finding | None:
     """Report workers that keep more threads ready than they have CPUs."""
-    cpus = sorted({number for worker in evidence.case.workers for number in worker.cpus})
+    workers = evidence.case.workers
+    cpus = sorted({number for worker in workers for number in worker.cpus})
     waited = _lost_waiting(evidence)
     if (
         waited < _WAITING
@@ -125,25 +119,22 @@ def oversubscribed(evidence: Evidence) -> Finding | None:
         or _throttled_share(evidence) > _THROTTLED
     ):
         return None
-    wanting = ((evidence.usage("cpu") or 0) + (evidence.usage("waiting") or 0)) * len(
-        evidence.case.workers
-    )
-    if wanting < _CROWDED * len(cpus):
+    runnable = ((evidence.usage("cpu") or 0) + (evidence.usage("waiting") or 0)) * len(workers)
+    if runnable < _CROWDED * len(cpus):
         return None
-    workers = evidence.case.workers
     if sum(len(worker.cpus) for worker in workers) > len(cpus):
         step = "Use fewer workers, or fewer threads in each."
     else:  # No CPU is shared, so each worker crowds its own.
         step = "Have the workload start fewer threads or processes, or give a worker more CPUs."
     return finding(
         "oversubscribed",
-        f"The {'worker' if len(workers) == 1 else 'workers'} kept {wanting:.1f} threads ready to "
+        f"The {'worker' if len(workers) == 1 else 'workers'} kept {runnable:.1f} threads ready to "
         f"run on {text.counted(len(cpus), 'CPU')}, "
         f"so each waited for one {waited:.0%} of the time.",
         step,
         # A worker that crowds its own CPUs does so alone too, so scaling cannot show that cost.
         evidence.loss if evidence.lossy else None,
-        runnable_threads=wanting,
+        runnable_threads=runnable,
         cpus=len(cpus),
         waiting_share=waited,
     )
@@ -171,7 +162,7 @@ def memory_bound(evidence: Evidence) -> Finding | None:
 
 
 def _whole_windows_show_loss(evidence: Evidence) -> bool:
-    """Return whether a loss that efficiency alone leaves in doubt is borne out by the neighbours.
+    """Return whether the neighbour experiments confirm a loss that efficiency leaves in doubt.
 
     Efficiency rests on solo turns, which are brief and so are noisy. The worker that ran beside
     neighbours was timed for four times as long.
@@ -189,23 +180,17 @@ def _whole_windows_show_loss(evidence: Evidence) -> bool:
 def thermal(evidence: Evidence) -> Finding | None:
     """Report hardware that says it was slowed by heat or over-current."""
     for case in (evidence.case, evidence.experiments.get("sustained")):
-        readings = [trial.sensors.get("together", {}) for trial in case.trials] if case else []
+        sensors = [trial.sensors.get("together", {}) for trial in case.trials] if case else []
+        readings = [reading for of_trial in sensors for reading in of_trial.items()]
         signs = {
             name: value
-            for reading in readings
-            for name, value in reading.items()
+            for name, value in readings
             # The hardware says so itself, which needs no threshold beyond "not just once".
             if name.endswith((".slowed_by_heat", ".heat_events")) and value > 0.2
         }
         if case and signs:
             heat = max(
-                (
-                    value
-                    for reading in readings
-                    for name, value in reading.items()
-                    if name.endswith(".celsius")
-                ),
-                default=None,
+                (value for name, value in readings if name.endswith(".celsius")), default=None
             )
             sources = text.listed(sorted({name.partition(".")[0] for name in signs}))
             return finding(
@@ -241,7 +226,8 @@ def recovers(case: Case) -> bool:
 
 
 def _total_rates(trial: Trial) -> list[float]:
-    return [fsum(point) for point in zip(*(w.timeline for w in trial.workers), strict=True)]
+    timelines = (worker.timeline for worker in trial.workers)
+    return [fsum(rates) for rates in zip(*timelines, strict=True)]
 
 
 def trend(case: Case) -> float:

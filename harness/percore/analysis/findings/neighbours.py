@@ -7,6 +7,7 @@ from statistics import fmean
 
 from percore import text
 from percore.analysis.findings.evidence import Evidence, finding, mean
+from percore.analysis.parts import requests_per_s
 from percore.analysis.statistics.paired_trials import log_ratios
 from percore.devices.registry import families
 from percore.results.models import Case, Finding, Part
@@ -26,7 +27,11 @@ def beside(part: str, neighbours: str) -> str:
 
 def shared_hardware(evidence: Evidence) -> Finding | None:
     """Report that two workers are slower for sharing something than two that do not."""
-    if evidence.case.parts or not evidence.lossy or not (pairs := _pairs(evidence)):
+    if (
+        evidence.case.has_parts
+        or not evidence.lossy
+        or not (pairs := _slowest_and_fastest_pair(evidence))
+    ):
         return None
     slow, fast, ratio = pairs
     return finding(
@@ -48,52 +53,47 @@ def interference(evidence: Evidence) -> list[Finding]:
             continue
         culprits = _culprits(evidence, index)
         code, cause, step = _cause(evidence, index, culprits, kept)
-        names = text.listed([case.parts[other].name for other in culprits])
+        names = [case.parts[other].name for other in culprits]
+        message = f"{part.name} keeps {kept:.0%} of its rate beside {text.listed(names)}: {cause}."
         findings.append(
             finding(
-                code,
-                f"{part.name} keeps {kept:.0%} of its rate beside {names}: {cause}.",
-                step,
-                _loss(case, part),
-                part=part.name,
-                hurt_by=[case.parts[other].name for other in culprits],
-                kept=kept,
+                code, message, step, _loss(case, part), part=part.name, hurt_by=names, kept=kept
             )
         )
-    return sorted(findings, key=lambda own: -(own.loss or 0))
+    return findings
 
 
 def _kept_if_hurt(case: Case, index: int) -> float | None:
     """Return the share of its rate alone that a part keeps, if the loss is beyond noise."""
     turns = [trial.parts[index] for trial in case.trials]
-    shares = [own.throughput / own.alone_throughput for own in turns if own.alone_throughput]
+    shares = [turn.throughput / turn.alone_throughput for turn in turns if turn.alone_throughput]
     if not shares:
         return None
     limit = _HURT if shares[1:] else _HURT_IN_ONE_TRIAL
     return fmean(shares) if fmean(shares) < limit and max(shares) < _HURT_IN_EVERY_TRIAL else None
 
 
-def _loss(case: Case, part: Part) -> float:
-    """Return the share of the case's rate that is lost because this part is slowed."""
-    rates = [own.throughput.mean / own.per_request for own in case.parts if own.throughput]
-    unhurt = [
-        own.alone_throughput.mean / own.per_request for own in case.parts if own.alone_throughput
-    ]
-    assert part.throughput
-    return max(0.0, 1 - max(min(rates), part.throughput.mean / part.per_request) / min(unhurt))
+def _loss(case: Case, slowed: Part) -> float:
+    """Return the share of the case's rate that is lost because one part is slowed."""
+    least_alone = min(
+        part.alone_throughput.mean / part.per_request
+        for part in case.parts
+        if part.alone_throughput
+    )
+    return max(0.0, 1 - requests_per_s(slowed) / least_alone)
 
 
 def _culprits(evidence: Evidence, index: int) -> list[int]:
     """Return the parts that slow this one on their own, or all the others if that is not known."""
     parts = evidence.case.parts
     others = [other for other in range(len(parts)) if other != index]
-    guilty = []
+    culprits = []
     for other in others:
         first, second = sorted([index, other])
         pair = evidence.experiments.get(beside(parts[first].name, parts[second].name))
         if pair and _kept_if_hurt(pair, [first, second].index(index)) is not None:
-            guilty.append(other)
-    return guilty or others
+            culprits.append(other)
+    return culprits or others
 
 
 def _cause(evidence: Evidence, index: int, culprits: list[int], kept: float) -> Cause:
@@ -112,7 +112,7 @@ def _cause(evidence: Evidence, index: int, culprits: list[int], kept: float) -> 
         cause = "they take turns at a shared resource, and it spends the extra time asleep"
         step = "Look for a lock, a file, a socket or a device that both use."
         return "serialized", cause, evidence.step_for_waiting(kept, step, index)
-    if pairs := _pairs(evidence, part.name):
+    if pairs := _slowest_and_fastest_pair(evidence, part.name):
         cause = f"a worker of each {pairs[0]} gave {pairs[2]:.0%} of what they gave {pairs[1]}"
         return "shared_hardware", cause, "Keep the two models apart with --cores A+B."
     computing, streaming = (
@@ -126,26 +126,19 @@ def _cause(evidence: Evidence, index: int, culprits: list[int], kept: float) -> 
         )
         return "memory_bound", cause, "Move less data: a narrower --dtype, or a larger --batch."
     if not evidence.experiments:
-        return (
-            "interference",
-            "the cause is not known",
-            "Run `percore diagnose` with the same options.",
-        )
+        step = "Run `percore diagnose` with the same options."
+        return "interference", "the cause is not known", step
     step = "Check `percore doctor` for unread sensors; heat or a power limit would do this."
     return "interference", "no experiment shows why", step
 
 
 def _cores(case: Case, index: int) -> set[str]:
     """Return a part's devices, and the CPUs that it computes on."""
-    return {
-        core
-        for worker in case.workers_of(index)
-        for core in (
-            [f"cpu:{cpu}" for cpu in worker.cpus]
-            if worker.core.startswith("cpu")
-            else [worker.core]
-        )
-    }
+    cores: set[str] = set()
+    for worker in case.workers_of(index):
+        on_cpus = worker.core.startswith("cpu")
+        cores.update([f"cpu:{cpu}" for cpu in worker.cpus] if on_cpus else [worker.core])
+    return cores
 
 
 def _sleeps_more(evidence: Evidence, index: int, kept: float) -> bool:
@@ -161,18 +154,19 @@ def _sleeps_more(evidence: Evidence, index: int, kept: float) -> bool:
     return asleep("together") / kept - asleep("alone") >= (1 / kept - 1) / 2
 
 
-def _pairs(evidence: Evidence, part: str = "") -> tuple[str, str, float] | None:
+def _slowest_and_fastest_pair(evidence: Evidence, part: str = "") -> tuple[str, str, float] | None:
     """Return where two workers are slowest and where fastest, and the ratio, if it is clear."""
     pairs = {
         name[2:]: case
         for name, case in evidence.experiments.items()
         if name
         and name.startswith(PAIR)
-        and (not part or any(own.name == part for own in case.parts))
+        and (not part or part in (model.name for model in case.parts))
     }
     if len(pairs) < 2:
         return None
-    slow, *_, fast = sorted(pairs, key=lambda name: fmean(t.throughput for t in pairs[name].trials))
+    rates = {name: fmean(trial.throughput for trial in pairs[name].trials) for name in pairs}
+    slow, *_, fast = sorted(rates, key=rates.__getitem__)
     gaps = log_ratios(pairs[slow], pairs[fast])
     if not gaps or max(gaps) >= 0 or math.exp(fmean(gaps)) > _DIFFERENT:
         return None

@@ -1,4 +1,4 @@
-"""Causes that are inferred from the rates, once the direct readings have had their say."""
+"""Causes that are inferred from the rates, where direct readings do not explain the loss."""
 
 from __future__ import annotations
 
@@ -13,12 +13,14 @@ from percore.results.models import Finding
 _BEYOND_NOISE, _BEYOND_NOISE_IN_ONE_TRIAL = 0.8, 0.65
 
 
-def _limit(evidence: Evidence) -> float:
+def _noise_limit(evidence: Evidence) -> float:
     return _BEYOND_NOISE if len(evidence.case.trials) > 1 else _BEYOND_NOISE_IN_ONE_TRIAL
 
 
-def _left_over(evidence: Evidence, findings: list[Finding]) -> float:
+def _unexplained_loss(evidence: Evidence, findings: list[Finding]) -> float:
     """Return the lost scaling that nothing accounts for yet, or 0 if that is under half of it."""
+    if any(earlier.code == "drift" for earlier in findings):
+        return 0.0  # A falling rate accounts for all of it.
     # These two lower the solo rates as much as the total, so they say nothing about scaling.
     left = evidence.loss - sum(
         earlier.loss or 0 for earlier in findings if earlier.code not in ("power_mode", "straggler")
@@ -34,7 +36,7 @@ def drift(evidence: Evidence, findings: list[Finding]) -> Finding | None:
     for case in (evidence.case, evidence.experiments.get("sustained")):
         if not case or (case.rest_gain and recovers(case)):
             continue
-        if trends(case) and max(trends(case)) < _limit(evidence) and not findings:
+        if trends(case) and max(trends(case)) < _noise_limit(evidence) and not findings:
             return finding(
                 "drift",
                 f"The rate fell as it ran: the last third of each trial gave {trend(case):.0%} of "
@@ -49,8 +51,8 @@ def drift(evidence: Evidence, findings: list[Finding]) -> Finding | None:
 
 def serialized(evidence: Evidence, findings: list[Finding]) -> Finding | None:
     """Report workers that take turns at something that they share."""
-    case, left = evidence.case, _left_over(evidence, findings)
-    if not left or any(earlier.code == "drift" for earlier in findings):
+    case, left = evidence.case, _unexplained_loss(evidence, findings)
+    if not left:
         return None
     speedup = (evidence.efficiency or 0) * len(case.workers)
     extra = 1 / (evidence.efficiency or 1) - 1
@@ -85,16 +87,16 @@ def straggler(evidence: Evidence, findings: list[Finding]) -> Finding | None:
             for other in case.workers
             if (other.part, other.kind) == (worker.part, worker.kind) and other is not worker
         ]
-        pairs = [
-            (
-                trial.workers[worker.index].throughput,
-                median(trial.workers[i].throughput for i in peers),
-            )
-            for trial in (case.trials if peers else ())
-        ]
-        if pairs and all(own < _limit(evidence) * usual for own, usual in pairs):
-            own, usual = (sum(side) / len(pairs) for side in zip(*pairs, strict=True))
-            slow[worker.core], lost = own / usual, lost + usual - own
+        if not peers or not case.trials:
+            continue
+        rates = [trial.workers[worker.index].throughput for trial in case.trials]
+        medians = [median(trial.workers[i].throughput for i in peers) for trial in case.trials]
+        if all(
+            rate < _noise_limit(evidence) * usual
+            for rate, usual in zip(rates, medians, strict=True)
+        ):
+            rate, usual = sum(rates) / len(rates), sum(medians) / len(medians)
+            slow[worker.core], lost = rate / usual, lost + usual - rate
     if not slow or not case.throughput:
         return None
     return finding(
@@ -103,25 +105,21 @@ def straggler(evidence: Evidence, findings: list[Finding]) -> Finding | None:
         "every trial.",
         "Run one worker on that core, with --cores. If it is quick as worker 0, the workload "
         "depends on the worker's index; if not, the core is slow.",
-        None if case.parts else lost / (case.throughput.mean + lost),
+        None if case.has_parts else lost / (case.throughput.mean + lost),
         share_of_peers=slow,
     )
 
 
 def unexplained(evidence: Evidence, findings: list[Finding]) -> Finding | None:
     """Report the loss that no other finding accounts for."""
-    if not (left := _left_over(evidence, findings)) or any(
-        earlier.code == "drift" for earlier in findings
-    ):
+    if not (left := _unexplained_loss(evidence, findings)):
         return None
     if evidence.experiments:
         step = "The experiments show where it sets in. Check `percore doctor` for unread sensors."
     else:
         step = "Run `percore diagnose` with the same options."
-    cores, cpus = (
-        evidence.host.physical_cores or 0,
-        {n for w in evidence.case.workers for n in w.cpus},
-    )
+    cores = evidence.host.physical_cores or 0
+    cpus = {cpu for worker in evidence.case.workers for cpu in worker.cpus}
     siblings = " Some workers share a physical core." if 0 < cores < len(cpus) else ""
     return finding(
         "unexplained",

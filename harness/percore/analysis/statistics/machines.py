@@ -20,10 +20,9 @@ def pooled(figures: list[Estimate]) -> Estimate:
     if len(figures) == 1:
         return figures[0]
     means = [figure.mean for figure in figures]
-    own = math.hypot(*((figure.high or figure.mean) - figure.mean for figure in figures)) / len(
-        figures
-    )
-    half = max(own, intervals.half_width(intervals.deviation(means), len(means), 0.05))
+    half_widths = [(figure.high or figure.mean) - figure.mean for figure in figures]
+    within = math.hypot(*half_widths) / len(figures)
+    half = max(within, intervals.half_width(intervals.deviation(means), len(means), 0.05))
     return Estimate(mean=fmean(means), low=max(0.0, fmean(means) - half), high=fmean(means) + half)
 
 

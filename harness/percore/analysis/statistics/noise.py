@@ -34,8 +34,8 @@ def pooled(cases: list[Case]) -> Noise | None:
     It is the residual of an analysis of variance by case and by round. Two cases give nothing
     beyond their own ratios.
     """
-    logs = [{t.round: math.log(t.throughput) for t in case.trials} for case in cases]
-    logs = [own for own in logs if len(own) > 1]
+    logs = [{trial.round: math.log(trial.throughput) for trial in case.trials} for case in cases]
+    logs = [by_round for by_round in logs if len(by_round) > 1]
     while len(logs) >= 3:
         from scipy.special import fdtrc  # A single trial does without the time to import it.
 
@@ -55,11 +55,11 @@ def pooled(cases: list[Case]) -> Noise | None:
 
 def of_pair(gaps: list[float], shared: Noise | None) -> Noise:
     """Return the noise of one pair's log ratios. It is never less than those ratios show."""
-    own = Noise(intervals.deviation(gaps), len(gaps) - 1)
-    if shared is None or shared.freedom <= own.freedom:
-        return own
-    freedom = min(shared.freedom, _MOST_BORROWED * own.freedom)
-    return Noise(max(own.deviation, shared.deviation), freedom)
+    pair = Noise(intervals.deviation(gaps), len(gaps) - 1)
+    if shared is None or shared.freedom <= pair.freedom:
+        return pair
+    freedom = min(shared.freedom, _MOST_BORROWED * pair.freedom)
+    return Noise(max(pair.deviation, shared.deviation), freedom)
 
 
 def _residual_squares(logs: list[dict[int, float]]) -> tuple[list[float], int]:
@@ -67,17 +67,17 @@ def _residual_squares(logs: list[dict[int, float]]) -> tuple[list[float], int]:
 
     Return each case's sum of squared residuals, and the degrees of freedom of them all.
     """
-    drift = dict.fromkeys((number for own in logs for number in own), 0.0)
+    drift = dict.fromkeys((number for case in logs for number in case), 0.0)
     # One pass is exact if every case ran in every round, and a few come close otherwise.
     for _ in range(3):
-        levels = [fmean([value - drift[number] for number, value in own.items()]) for own in logs]
+        levels = [fmean(value - drift[number] for number, value in case.items()) for case in logs]
         by_round: dict[int, list[float]] = {}
-        for own, level in zip(logs, levels, strict=True):
-            for number, value in own.items():
+        for case, level in zip(logs, levels, strict=True):
+            for number, value in case.items():
                 by_round.setdefault(number, []).append(value - level)
         drift = {number: fmean(values) for number, values in by_round.items()}
     squares = [
-        math.fsum((value - level - drift[number]) ** 2 for number, value in own.items())
-        for own, level in zip(logs, levels, strict=True)
+        math.fsum((value - level - drift[number]) ** 2 for number, value in case.items())
+        for case, level in zip(logs, levels, strict=True)
     ]
     return squares, sum(map(len, logs)) - len(logs) - len(drift) + 1

@@ -1,4 +1,4 @@
-"""Ranks the cases of one model. A tie is a tie, and not knowing is not a tie."""
+"""Ranks the cases of one model as best, tied, slower or undecided."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ class _Gap:
         return math.exp(self.mean - half), math.exp(self.mean + half)
 
     def eliminating(self) -> _Gap | None:
-        """Return the gap at the risk at which it shows more trials to be a waste, if it does.
+        """Return the gap with the risk at which it eliminates the case, or None if it does not.
 
         Its interval must be reported at that risk, since narrow ones by luck end the trials.
         """
@@ -75,7 +75,7 @@ def rank(cases: list[Case], margin: float, adaptive: bool, round_s: float) -> Ra
     measured = [case for case in cases if case.status == "ok" and case.trials]
     if not measured:
         return Ranking({}, None, set())
-    leader, *others = fastest_first(measured)
+    leader, *others = _by_paired_throughput(measured)
     shared = noise.pooled(measured)
     # Each of the others is compared with the leader. The leader was picked after the fact, so the
     # comparisons that the runner-up would have had count too.
@@ -95,9 +95,8 @@ def rank(cases: list[Case], margin: float, adaptive: bool, round_s: float) -> Ra
         standings[case.id] = _against_leader(gap, margin, round_s)
     behind = {standing.standing for standing in standings.values()}
     if others:
-        widths = [
-            _half_width(own.relative) for id, own in standings.items() if id not in eliminated
-        ]
+        remaining = (standings[case.id] for case in others if case.id not in eliminated)
+        widths = [_half_width(standing.relative) for standing in remaining]
         reached = max((width for width in widths if width is not None), default=None)
     else:
         width = _half_width(leader.throughput)
@@ -109,7 +108,7 @@ def rank(cases: list[Case], margin: float, adaptive: bool, round_s: float) -> Ra
     return Ranking(standings, reached, eliminated, leader.id)
 
 
-def fastest_first(cases: list[Case]) -> list[Case]:
+def _by_paired_throughput(cases: list[Case]) -> list[Case]:
     """Order cases by their throughput, allowing for the rounds that each one ran in."""
     anchor = max(cases, key=lambda case: len(case.trials))
 

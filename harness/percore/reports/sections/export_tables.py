@@ -43,8 +43,9 @@ def _rows(case: Case) -> Iterator[tuple[str, Row]]:
             **_latency("latency", part.latency_ms),
             "check": part.check.status,
         }  # fmt: skip
+    measured = [worker for trial in case.trials for worker in trial.workers]
     for place in case.workers:
-        rates = [trial.workers[place.index].throughput for trial in case.trials]
+        rates = [worker.throughput for worker in measured if worker.index == place.index]
         yield "cores", {
             "worker": place.index,
             "core": place.core,

@@ -13,11 +13,11 @@ def input_paths(settings: Settings) -> list[str]:
     """Return the paths that some settings give the run to read. Not all of them need exist."""
     paths = list(settings.send)
 
-    def noted(path: str) -> str:
+    def collect(path: str) -> str:
         paths.append(path)
         return path
 
-    settings.with_paths(vars(settings), noted)
+    settings.with_paths(vars(settings), collect)
     references = [settings.reference, *(part.get("reference") for part in settings.parts)]
     for model in filter(None, [*settings.models, *references]):
         with suppress(Refusal):  # A MODEL of no known form is refused where it is prepared.

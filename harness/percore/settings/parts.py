@@ -11,6 +11,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import chain
 from typing import Any, TypeVar
 
 from percore import text
@@ -31,52 +32,50 @@ def parse(given: Mapping[str, Any], kind: type[Settings], count: int = 0) -> dic
     """Parse the settings of a run of several models: `count`, or else as many as they name."""
     typed = {table.name_of(key): value for key, value in given.items() if value is not None}
     tables = typed.pop("parts", None)
-    parsed = table.parse({name: own for name, own in typed.items() if name not in OWN}, kind)
+    parsed = table.parse({name: typed[name] for name in typed if name not in OWN}, kind)
     if "models" in typed:  # One model may be named twice, which the usual list would drop.
-        listed = typed["models"] if isinstance(typed["models"], list | tuple) else [typed["models"]]
+        listed = values.as_list(typed["models"])
         parsed["models"] = [values.checked("MODEL", values.path, model) for model in listed]
-    own_tables = _tables(tables, parsed, kind) if tables else []
+    part_tables = _tables(tables, parsed, kind) if tables else []
     parts: list[dict[str, Any]] = [{} for _ in range(count or len(parsed.get("models", [])))]
     for name in (name for name in typed if name in OWN):
         if unjoined := _split(name, typed[name], parts, kind):
-            parsed[name] = table.parse_one(name, unjoined if _is_list(name) else unjoined[0], kind)[
-                1
-            ]
-    for name in {name for own in own_tables for name in own if name in IN_STEP}:
+            parsed |= table.parse({name: unjoined[0] if name in SINGLE else unjoined}, kind)
+    for name in set(IN_STEP) & set(chain(*part_tables)):
         for part in parts:  # What is outside the tables is for the parts that do not say.
             part.setdefault(name, [None] if name == "layout" else parsed.get(name, [None]))
         parsed.pop(name, None)
-    for part, own in zip(parts, own_tables, strict=False):
-        part.update(own)
+    for part, part_table in zip(parts, part_tables, strict=False):
+        part.update(part_table)
     return {**parsed, "together": True, "parts": parts if any(parts) else []}
 
 
 def of_model(settings: S, index: int) -> S:
     """Return the settings of one model, without those whose lists go in step."""
-    own = dict(settings.parts[index]) if settings.parts else {}
-    for name in IN_STEP:
-        own.pop(name, None)
-    for name in set(own) & {"option", "shape", "value"}:
-        own[name] = getattr(settings, name) | own[name]
-    return replace(settings, **own, models=[settings.models[index]], parts=[])
+    part = settings.parts[index] if settings.parts else {}
+    overrides = {name: value for name, value in part.items() if name not in IN_STEP}
+    for name in set(overrides) & {"option", "shape", "value"}:
+        overrides[name] = getattr(settings, name) | overrides[name]
+    return replace(settings, **overrides, models=[settings.models[index]], parts=[])
 
 
 def joined(settings: Settings, name: str) -> list[tuple[Any, ...]]:
     """Return the entries of a setting that have a value, or None, for each model."""
     lists = [part.get(name) or [] for part in settings.parts]
-    length = max(map(len, lists), default=0) if any(map(any, lists)) else 0
-    if any(1 < len(own) < length for own in lists):
+    if not any(map(any, lists)):
+        return []
+    lengths = list(map(len, lists))
+    if any(1 < length < max(lengths) for length in lengths):
         raise UsageError(
-            f"the parts list {text.listed([str(len(own)) for own in lists])} values of {name}; "
+            f"the parts list {text.listed(list(map(str, lengths)))} values of {name}; "
             "they go in step, so give each part as many, or only one"
         )
-    if not length:
-        return []
-    return list(zip(*(own if own[1:] else (own or [None]) * length for own in lists), strict=True))
+    columns = (column if column[1:] else (column or [None]) * max(lengths) for column in lists)
+    return list(zip(*columns, strict=True))
 
 
-def hint(given: Mapping[str, Any]) -> None:
-    """Refuse a `+` between values in a run that is not `--together`, with that as the cure."""
+def refuse_joined(given: Mapping[str, Any]) -> None:
+    """Raise UsageError if values are joined by `+`, which only `--together` allows."""
     for key, value in given.items():
         if table.name_of(key) in (*IN_STEP, "per_request") and "+" in str(value):
             raise UsageError(
@@ -85,32 +84,29 @@ def hint(given: Mapping[str, Any]) -> None:
             )
 
 
-def _is_list(name: str) -> bool:
-    return name not in SINGLE
-
-
 def _tables(tables: Any, parsed: dict[str, Any], kind: type[Settings]) -> list[dict[str, Any]]:
     """Parse a table for each part, and put their models among the settings."""
-    if not isinstance(tables, list | tuple) or not all(isinstance(own, Mapping) for own in tables):
+    if not isinstance(tables, list | tuple) or not all(
+        isinstance(part, Mapping) for part in tables
+    ):
         raise UsageError("write each part as a table that begins with [[part]]")
-    each = [table.parse(own, kind) for own in tables]
-    named = [own.pop("models", []) for own in each]
-    models = [own[0] for own in named if len(own) == 1]
-    if len(models or parsed.get("models", [])) != len(each) or (any(named) and "models" in parsed):
+    parts = [table.parse(part, kind) for part in tables]
+    named = [part.pop("models", []) for part in parts]
+    models = [names[0] for names in named if len(names) == 1]
+    if len(models or parsed.get("models", [])) != len(parts) or (any(named) and "models" in parsed):
         raise UsageError('name one model in each part, as in model = "x.onnx", and none outside')
-    for name in (name for own in each for name in own if name not in OWN):
+    for name in (name for part in parts for name in part if name not in OWN):
         raise UsageError(f"'{name}' is the same for all the parts; set it above the first [[part]]")
     parsed["models"] = models or parsed["models"]
-    return each
+    return parts
 
 
 def _split(name: str, value: Any, parts: list[dict[str, Any]], kind: type[Settings]) -> list[Any]:
     """Add a setting's joined entries to the parts, and return the others."""
     unjoined = []
     for entry in _entries(name, value):
-        pieces = (
-            entry.split("+") if isinstance(entry, str) and not os.path.exists(entry) else [entry]
-        )
+        can_join = isinstance(entry, str) and not os.path.exists(entry)
+        pieces = entry.split("+") if can_join else [entry]
         if len(pieces) == 1 or (name == "compiler_args" and len(pieces) != len(parts)):
             unjoined.append(entry)
             continue
@@ -130,10 +126,10 @@ def _entries(name: str, value: Any) -> list[Any]:
             return list(table.parse_one(name, value)[1])
         mark = "x" if name == "shape" else ","
         return [
-            f"{key}={mark.join(map(values.word, own if isinstance(own, list | tuple) else [own]))}"
-            for key, own in values.pairs(value, "")
+            f"{key}={mark.join(map(values.word, values.as_list(given)))}"
+            for key, given in values.pairs(value, "")
         ]
-    entries = list(value) if isinstance(value, list | tuple) else [value]
+    entries = values.as_list(value)
     if name in SINGLE and len(entries) > 1:
         return ["+".join(map(values.word, entries))]
     if name not in IN_STEP or name == "cores":

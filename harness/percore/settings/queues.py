@@ -12,7 +12,7 @@ SHARED, PER_WORKER = "shared", "per-worker"
 
 def queue(value: Any) -> str:
     """Parse one entry of `--queue`."""
-    entry = values.name(value).replace("_", "-").replace(" ", "-")
-    if entry not in (SHARED, PER_WORKER):
-        raise unknown("queue", entry, [SHARED, PER_WORKER])
-    return entry
+    name = values.name(value).replace("_", "-").replace(" ", "-")
+    if name not in (SHARED, PER_WORKER):
+        raise unknown("queue", name, [SHARED, PER_WORKER])
+    return name

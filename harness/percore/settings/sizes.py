@@ -86,7 +86,7 @@ def _weights(typed: str) -> dict[int, float]:
 def sizes(value: Any) -> list[str]:
     """Parse `--sizes`. A table maps dimensions to text, to weights or to observed sizes."""
     if isinstance(value, Mapping):
-        value = [f"{values.text(name)}={_as_text(own)}" for name, own in value.items()]
+        value = [f"{values.text(name)}={_as_text(given)}" for name, given in value.items()]
     return [SizesEntry.of(typed).typed() for typed in values.repeated(values.text)(value)]
 
 
@@ -100,15 +100,16 @@ def _as_text(given: Any) -> str:
 
 def with_paths(typed: list[str], moved: Callable[[str], str]) -> list[str]:
     """Return the entries of `--sizes`, with each file's path moved."""
-    return [SizesEntry.of(own).typed(moved) for own in typed]
+    return [SizesEntry.of(spec).typed(moved) for spec in typed]
 
 
 def buckets(value: Any) -> list[str]:
     """Parse `--buckets`. A list inside the list is one set of buckets."""
-    entries = value if isinstance(value, list | tuple) else [value]
-    return values.commas(_bucketing)(
-        ["/".join(map(str, own)) if isinstance(own, list | tuple) else own for own in entries]
-    )
+    specs = [
+        "/".join(map(str, spec)) if isinstance(spec, list | tuple) else spec
+        for spec in values.as_list(value)
+    ]
+    return values.commas(_bucketing)(specs)
 
 
 def _bucketing(value: Any) -> str:

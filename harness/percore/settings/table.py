@@ -24,7 +24,7 @@ class Effect(Enum):
     # It changes a figure, so results that differ in it are alternatives, and are never pooled.
     # This is the default, so that a setting that nobody has thought about keeps cases apart.
     FIGURE = auto()
-    # It changes the work or the traffic, so such results are not even alternatives.
+    # It changes the work or the traffic, so results that differ in it cannot be compared.
     WORK = auto()
     # It changes a figure through the case's id or its `timing`, which keep cases apart already.
     CASE = auto()
@@ -213,8 +213,8 @@ class Settings:
     @classmethod
     def offered(cls) -> dict[str, Field[Any]]:
         """Return the settings that the command takes, by name."""
-        with_flags = [entry for entry in fields(cls) if entry.metadata]
-        return {entry.name: entry for entry in with_flags if entry.name not in cls.lacks}
+        with_flags = [setting for setting in fields(cls) if setting.metadata]
+        return {setting.name: setting for setting in with_flags if setting.name not in cls.lacks}
 
     @classmethod
     def with_paths(cls, given: Mapping[str, Any], moved: Callable[[str], str]) -> dict[str, Any]:

@@ -27,18 +27,18 @@ _DISPLACES = {
 
 def parsed(typed: dict[str, Any], kind: type[table.Settings]) -> dict[str, Any]:
     """Parse settings, on top of those of an experiment file if one stands for the models."""
-    models = _only(typed, "models", kind) or []
+    models = _parse_only(typed, "models", kind) or []
     if not any(model.lower().endswith(".toml") for model in models):
-        return _of_one_or_several(typed, kind)
+        return _parse_flags(typed, kind)
     if len(models) > 1:
         raise UsageError("give one experiment file and no other model; list the models inside it")
     stored = read(models[0], kind)
     flags = {key: value for key, value in typed.items() if table.name_of(key) != "models"}
     if stored.get("together") or _is_together(flags, kind):
         flags = parts.parse(flags, kind, len(stored["models"]))
-        stored = _without_those_of(flags, stored)
+        stored = _override_parts(flags, stored)
     else:
-        flags = _of_one_or_several(flags, kind)
+        flags = _parse_flags(flags, kind)
     displaced = {other for name in flags for other in _DISPLACES.get(name, ())}
     stored = {name: value for name, value in stored.items() if name not in displaced}
     for name in {"option", "shape", "value"} & set(flags):
@@ -46,29 +46,31 @@ def parsed(typed: dict[str, Any], kind: type[table.Settings]) -> dict[str, Any]:
     return {**stored, **flags}
 
 
-def _only(typed: dict[str, Any], name: str, kind: type[table.Settings]) -> Any:
-    return table.parse({k: v for k, v in typed.items() if table.name_of(k) == name}, kind).get(name)
+def _parse_only(typed: dict[str, Any], name: str, kind: type[table.Settings]) -> Any:
+    """Parse only the setting of that name, under any of its spellings."""
+    given = {key: value for key, value in typed.items() if table.name_of(key) == name}
+    return table.parse(given, kind).get(name)
 
 
 def _is_together(typed: dict[str, Any], kind: type[table.Settings]) -> bool:
     has_tables = any(table.name_of(key) == "parts" and value for key, value in typed.items())
-    return "together" in kind.offered() and bool(has_tables or _only(typed, "together", kind))
+    return "together" in kind.offered() and bool(has_tables or _parse_only(typed, "together", kind))
 
 
-def _of_one_or_several(typed: dict[str, Any], kind: type[table.Settings]) -> dict[str, Any]:
+def _parse_flags(typed: dict[str, Any], kind: type[table.Settings]) -> dict[str, Any]:
     if _is_together(typed, kind):
         return parts.parse(typed, kind)
-    parts.hint(typed)
+    parts.refuse_joined(typed)
     return table.parse(typed, kind)
 
 
-def _without_those_of(flags: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
-    """Let some flags override a file's parts. The parts of both end up among the flags."""
+def _override_parts(flags: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
+    """Merge a file's parts into `flags`, which win. Return the file's settings that remain."""
     typed = flags["parts"] or [{} for _ in stored["models"]]
     names = {*flags, *(name for part in typed for name in part)} & set(parts.IN_STEP)
     flags["parts"] = [
-        {name: value for name, value in part.items() if name not in {*names, *flags}} | own
-        for part, own in zip(stored.get("parts") or [{}] * len(typed), typed, strict=True)
+        {name: value for name, value in part.items() if name not in {*names, *flags}} | override
+        for part, override in zip(stored.get("parts") or [{}] * len(typed), typed, strict=True)
     ]
     return {name: value for name, value in stored.items() if name not in names}
 
@@ -91,13 +93,12 @@ def _parse(text: str, path: str, kind: type[table.Settings]) -> dict[str, Any]:
             f"{path} is not valid TOML: {error}. Text needs straight quotes, as in "
             'duration = "3s", and a path with backslashes needs single ones'
         ) from None
+    folder = os.path.dirname(path)
     settings: dict[str, Any] = {}
     if _is_together(stored, kind):
         try:
-            several = parts.parse(stored, kind).items()
-            settings = {
-                name: beside(os.path.dirname(path), name, own, kind) for name, own in several
-            }
+            for name, setting in parts.parse(stored, kind).items():
+                settings[name] = beside(folder, name, setting, kind)
         except (UsageError, Refusal) as error:
             raise UsageError(f"{path}: {error}") from None
         stored = {}
@@ -106,7 +107,7 @@ def _parse(text: str, path: str, kind: type[table.Settings]) -> dict[str, Any]:
             name, setting = table.parse_one(key, value, kind)
             if name in settings:
                 raise UsageError(f"'{name}' is set twice")
-            settings[name] = beside(os.path.dirname(path), name, setting, kind)
+            settings[name] = beside(folder, name, setting, kind)
         except (UsageError, Refusal) as error:
             raise UsageError(f"{path}, line {_line_of(key, text)}: {error}") from None
     if not settings.get("models"):
@@ -131,9 +132,7 @@ def beside(folder: str, name: str, value: Any, kind: type[table.Settings]) -> An
             for source in map(source_for, value)
         ]
     if name == "parts":
-        return [
-            {key: beside(folder, key, own, kind) for key, own in part.items()} for part in value
-        ]
+        return [{key: beside(folder, key, part[key], kind) for key in part} for part in value]
     if name == "reference":
         return beside(folder, "models", [value], kind)[0]
     if name in ("report", "send"):

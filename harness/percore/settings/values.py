@@ -45,7 +45,7 @@ def name(value: Any) -> str:
 
 
 def one_of(*choices: str) -> Callable[[Any], str]:
-    """Make a parser of some words."""
+    """Make a parser that accepts only the given words."""
 
     def parse(value: Any) -> str:
         if name(value) not in choices:
@@ -169,8 +169,13 @@ def axis(value: Any) -> str:
     return "none" if name(value) == "none" else word(value)
 
 
+def as_list(value: Any) -> list[Any]:
+    """Return the members of a list or a tuple, or else a list of the one value."""
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
 def repeated(parse: Callable[[Any], T]) -> Callable[[Any], list[T]]:
-    """Make a parser of one value or several, which keeps each once."""
+    """Make a parser of one value or several, which drops duplicates."""
 
     def parse_all(value: Any) -> list[T]:
         value = value.tolist() if hasattr(value, "tolist") else value
@@ -184,7 +189,7 @@ def commas(parse: Callable[[Any], T]) -> Callable[[Any], list[T]]:
     """Make a parser like `repeated`, which also splits text at commas."""
 
     def parse_all(value: Any) -> list[T]:
-        parts = [part for entry in repeated(word)(value) for part in entry.split(",")]
+        parts = [part for typed in repeated(word)(value) for part in typed.split(",")]
         if not any(map(str.strip, parts)):
             raise UsageError(f"{value!r} lists nothing")
         return repeated(parse)([part.strip() for part in parts if part.strip()])
@@ -227,8 +232,8 @@ def input_values(value: Any) -> dict[str, list[str]]:
         if key in by_input:
             raise UsageError(f"'{key}' is given twice; a run has one value for each input")
         given = given.tolist() if hasattr(given, "tolist") else given
-        items = given if isinstance(given, list | tuple) else word(given).strip("[]").split(",")
-        by_input[key] = [word(item) for item in items]
+        elements = given if isinstance(given, list | tuple) else word(given).strip("[]").split(",")
+        by_input[key] = list(map(word, elements))
     return by_input
 
 
@@ -245,9 +250,9 @@ def pairs(value: Any, form: str) -> list[tuple[str, Any]]:
             else:
                 entries.append((text(key), inner))
         return entries
-    for entry in repeated(text)(value):
-        key, _, given = entry.partition("=")
+    for pair in repeated(text)(value):
+        key, _, given = pair.partition("=")
         if not key.strip() or not given.strip():
-            raise UsageError(f"'{entry}' must have the form {form}")
+            raise UsageError(f"'{pair}' must have the form {form}")
         entries.append((key.strip(), given))
     return entries

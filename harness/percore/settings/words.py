@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import MISSING
 from itertools import zip_longest
 from typing import Any
@@ -13,7 +14,7 @@ from percore.settings.table import Settings, flag
 
 def words_for(kind: type[Settings], settings: dict[str, Any]) -> list[str]:
     """Return the words that follow `percore`. Settings at their defaults are left out."""
-    words, settings = [kind.kind.replace("_", "-")], _spelt_out(settings)
+    words, settings = [kind.kind.replace("_", "-")], _fill_parts(settings)
     for name, setting in kind.offered().items():
         default = (
             setting.default_factory() if setting.default_factory is not MISSING else setting.default
@@ -26,8 +27,7 @@ def words_for(kind: type[Settings], settings: dict[str, Any]) -> list[str]:
         elif not form:
             words.append(flag(name if value else f"no_{name}"))
         else:
-            for word in _typed(value, form):
-                words += [f"{flag(name)}={word}"] if word.startswith("-") else [flag(name), word]
+            words += _with_flag(name, _typed(value, form))
     return words + _of_parts(kind, settings.get("parts") or [])
 
 
@@ -36,8 +36,8 @@ def as_argument(file: str) -> str:
     return f"./{file}" if file.startswith("-") else file
 
 
-def _spelt_out(settings: dict[str, Any]) -> dict[str, Any]:
-    """Give every part its value of each setting that some have, if its flag can only come once."""
+def _fill_parts(settings: dict[str, Any]) -> dict[str, Any]:
+    """Copy a single-valued setting into every part, if any part has a value of its own for it."""
     parts = settings.get("parts") or []
     names = {name for part in parts for name in part if name in SINGLE}
     usual = {name: getattr(Settings(), name) for name in names & {"per_request"}}
@@ -53,27 +53,32 @@ def _of_parts(kind: type[Settings], parts: list[dict[str, Any]]) -> list[str]:
         form = setting.metadata["form"]
         if name in IN_STEP:
             entries = [
-                "+".join("" if own is None else str(own) for own in entry)
+                "+".join("" if value is None else str(value) for value in entry)
                 for entry in joined(Settings(parts=parts), name)
                 if {*entry} != {1} or name not in ("per_core", "streams")
             ]
             entries = [",".join(entries)] if entries and name != "cores" else entries
         else:
-            each = [_typed(part[name], form) if name in part else [] for part in parts]
-            entries = list(map("+".join, zip_longest(*each, fillvalue="")))
-        for entry in entries:
-            words += [f"{flag(name)}={entry}"] if entry.startswith("-") else [flag(name), entry]
+            by_part = [_typed(part[name], form) if name in part else [] for part in parts]
+            entries = list(map("+".join, zip_longest(*by_part, fillvalue="")))
+        words += _with_flag(name, entries)
     return words
+
+
+def _with_flag(name: str, values: list[str]) -> Iterator[str]:
+    """Yield a setting's flag before each value, joined to one that looks like a flag itself."""
+    for value in values:
+        yield from [f"{flag(name)}={value}"] if value.startswith("-") else [flag(name), value]
 
 
 def _typed(value: Any, form: str) -> list[str]:
     """Return a value for each time that the flag is given."""
     if isinstance(value, dict):
         join = text.shape if "1x128" in form else ",".join
-        return [f"{key}={join(own)}" for key, own in value.items()]
+        return [f"{key}={join(members)}" for key, members in value.items()]
     if isinstance(value, list):
-        parts = [part for item in value for part in _typed(item, form)]
-        return [",".join(parts)] if form.endswith(",..") else parts
+        words = [word for member in value for word in _typed(member, form)]
+        return [",".join(words)] if form.endswith(",..") else words
     if isinstance(value, float) and form.startswith("TIME"):
         if not value:
             return ["off"]

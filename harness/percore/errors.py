@@ -1,4 +1,4 @@
-"""What the user can put right. Any other exception that leaves percore is a bug in it."""
+"""Errors that the user can fix. Any other exception that leaves percore is a bug in it."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
 """The commands on offer.
 
-Only the ways in use this, and the two commands that show a saved result of any kind.
+Only the CLI and the API use this, and the two commands that show a saved result of any kind.
 """
 
 from __future__ import annotations

@@ -106,5 +106,5 @@ def printable(text: str) -> str:
 
 
 def amount(value: float, digits: int = 6) -> str:
-    """Format a number as a person would write it: with no zeros after its last digit."""
+    """Format a number with thousands separators and no trailing zeros."""
     return f"{value:,.0f}" if value >= 10 ** (digits - 1) else f"{value:,.{digits}g}"

@@ -1,4 +1,4 @@
-"""Saving and loading. A file is always either its old self or its new one."""
+"""Saves and loads results. Writes are atomic, so a file is never left half written."""
 
 from __future__ import annotations
 

@@ -27,9 +27,7 @@ class Window(Record):
     throughput: float
     solo: int | None = None  # It is the index of the one worker that ran.
     part: int | None = None  # Only this part ran, and `throughput` is in its items.
-    powered: dict[
-        str, bool
-    ] = {}  # It says which cores worked in its turn, where a sensor can tell.
+    powered: dict[str, bool] = {}  # Whether each core worked in its turn, if a sensor can tell.
 
     @property
     def together(self) -> bool:
@@ -135,9 +133,7 @@ class CaseWorker(Record):
     latency_ms: Latency | None = None
     histogram: Histogram = Histogram()
     solo_histogram: Histogram = Histogram()
-    band_histograms: list[
-        Histogram
-    ] = []  # With sizes, `histogram` is split by `call_shapes.bands`.
+    band_histograms: list[Histogram] = []  # With sizes: `histogram`, split by `call_shapes.bands`.
 
 
 class RestGain(Record):

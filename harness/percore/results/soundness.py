@@ -1,4 +1,4 @@
-"""What a file's types cannot tell: whether its parts fit together."""
+"""Checks that a loaded result's fields are consistent, which their types alone do not ensure."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class ReadSettings(Record):
 
 
 def flaws(case: Case) -> Iterator[str]:
-    """Yield the fields that hold what no measurement gives."""
+    """Yield the names of the fields whose values no measurement could have given."""
     figures = {name: getattr(case, name) for name in ("throughput", "relative", "speedup")}
     yield from (name for name, figure in figures.items() if figure and figure.mean <= 0)
     if case.batch < 1:
@@ -41,27 +41,27 @@ def flaws(case: Case) -> Iterator[str]:
     for sized in (case, *case.parts):
         yield from _flawed_sizes(sized)
     if any(min(part.batch, part.per_request) < 1 for part in case.parts) or (
-        case.parts and any(not 0 <= worker.part < len(case.parts) for worker in case.workers)
+        case.has_parts and any(not 0 <= worker.part < len(case.parts) for worker in case.workers)
     ):
         yield "parts"
     for number, trial in enumerate(case.trials):
-        whole = not case.workers or len(trial.workers) == len(case.workers)
-        whole = whole and len(trial.parts) == len(case.parts)
-        if trial.throughput <= 0 or (trial.p50_ms or 0) < 0 or not whole:
+        complete = not case.workers or len(trial.workers) == len(case.workers)
+        complete = complete and len(trial.parts) == len(case.parts)
+        if trial.throughput <= 0 or (trial.p50_ms or 0) < 0 or not complete:
             yield f"trials.{number}"
 
 
-def _flawed_sizes(case: Sized) -> Iterator[str]:
-    if not (sizes := case.sizes):
+def _flawed_sizes(model: Sized) -> Iterator[str]:
+    if not (sizes := model.sizes):
         return
-    shapes = [*sizes.values, *(case.call_shapes.shapes if case.call_shapes else [])]
+    shapes = [*sizes.values, *(model.call_shapes.shapes if model.call_shapes else [])]
     if (
         len(sizes.values) != len(sizes.shares)
         or not sum(sizes.shares) > 0
         or any(len(shape) != len(sizes.dimensions) or min(shape, default=0) < 1 for shape in shapes)
     ):
         yield "sizes"
-    if calls := case.call_shapes:
+    if calls := model.call_shapes:
         lengths = {len(calls.shapes), len(calls.of_calls), len(calls.of_items), len(calls.bands)}
         if len(lengths) > 1 or not calls.shapes:
             yield "call_shapes"

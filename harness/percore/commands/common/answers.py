@@ -1,4 +1,4 @@
-"""How the commands that measure nothing give their answers."""
+"""Prints and writes the reports of the commands that measure nothing."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a measuring command is."""
+"""The base class of the commands that measure."""
 
 from __future__ import annotations
 
@@ -90,7 +90,7 @@ class MeasuringCommand(Generic[S]):
 
     @classmethod
     def exit_status(cls, result: Result) -> int:
-        """Return the status that the command exits with. An experiment may fail freely."""
+        """Return the status that the command exits with. A failed experiment does not count."""
         return 1 if any(case.status == "failed" and not case.of for case in result.cases) else 0
 
     @classmethod

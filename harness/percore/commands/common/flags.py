@@ -29,13 +29,13 @@ def option(metavar: str, help: str) -> Any:
     return typer.Option(metavar=metavar, help=help)
 
 
-def with_flags(table: type[Settings], **own: Any) -> Callable[[Command], Command]:
+def with_flags(table: type[Settings], **extra: Any) -> Callable[[Command], Command]:
     """Give a command a flag for each setting of a table. It gets each as typed, or None.
 
-    It gets `verbose` too. `own` has the annotations of more flags, or of some to declare otherwise.
+    It gets `verbose` too. `extra` has annotations that add flags, or replace the table's.
     """
     annotations = {name: _annotation(setting) for name, setting in table.offered().items()}
-    annotations |= {**own, "verbose": Verbose}
+    annotations |= {**extra, "verbose": Verbose}
 
     def decorate(command: Command) -> Command:
         keyword = inspect.Parameter.KEYWORD_ONLY

@@ -34,7 +34,7 @@ def measure(
     with tempfile.TemporaryDirectory(prefix="percore-") as scratch:
         if models and any(map(is_module, given["models"])):
             given["models"] = [
-                _saved(model, args, kwargs, scratch, index) if is_module(model) else model
+                _save_module(model, args, kwargs, scratch, index) if is_module(model) else model
                 for index, model in enumerate(given["models"])
             ]
         elif args is not None or kwargs is not None:
@@ -87,7 +87,9 @@ def is_module(model: Any) -> bool:
     return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
 
 
-def _saved(module: Any, args: Any, kwargs: dict[str, Any] | None, folder: str, index: int) -> str:
+def _save_module(
+    module: Any, args: Any, kwargs: dict[str, Any] | None, folder: str, index: int
+) -> str:
     name = type(module).__name__ + (f" {index + 1}" if index else "")
     if args is None and not kwargs:
         raise UsageError(f"{name} needs example inputs: percore.run(module, args=(x,))")

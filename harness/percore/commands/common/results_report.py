@@ -92,21 +92,20 @@ class ResultsReport(Report):
         command, instance_type = self.command_of(result.kind), result.host.instance_type
         blocks = command.describe(result)
         where = f"{instance_type} ({name})" if name and instance_type else name
-        sections = [block.text for block in blocks if isinstance(block, Heading)]
-        at = -1  # This is the index of the section that the next answer is about.
+        names_sections = name or sum(isinstance(block, Heading) for block in blocks) > 1
+        section = ""  # The next answer is about this.
         shown = [block.title for block in page.body[:1] if isinstance(block, Chart) and not name]
         if name:
             page.body.append(Heading(where))
         charts: list[Chart] = []  # They end their section, after its tables and warnings.
         for block in blocks:
             if isinstance(block, Paragraph) and block.style == "answer" and not self._figures:
-                about = sections[at] if 0 <= at < len(sections) and (name or sections[1:]) else ""
-                page.answers.append((" ".join(filter(None, [where, about])), block.text))
+                page.answers.append((" ".join(filter(None, [where, section])), block.text))
                 continue
             if isinstance(block, Heading):
                 page.body.extend(chart for chart in charts if chart.title not in shown)
                 charts = self._charts(block.cases, result)
-                at += 1
+                section = block.text if names_sections else ""
             page.body.append(block)
         charts += with_data(command.overview_charts(result))
         page.body.extend(chart for chart in charts if chart.title not in shown)
@@ -133,7 +132,7 @@ def _measured_on(result: Result) -> str:
     date = f", on {result.created[:10]}" if result.created else ""
     where = f"Measured on {run.hardware(result.host)}{date}"
     shown = [result.pick] if result.pick else [case for case in result.cases if not case.of]
-    if len({case.model for case in shown}) != 1 or shown[0].parts:
+    if len({case.model for case in shown}) != 1 or shown[0].has_parts:
         return f"{where}."
     return f"{where}: {run.setup_line(shown)}."
 

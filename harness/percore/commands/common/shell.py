@@ -61,7 +61,7 @@ def run(
         terminal.show(session.command.forecast(result, session.cases), verbose=verbose)
         return 0
     path = session.output.path or ""
-    progress.note(_saved(path, session.settings.report, verbose))
+    progress.note(_saved_message(path, session.settings.report, verbose))
     if as_json:
         _print_json(as_json(result))
     else:
@@ -93,7 +93,7 @@ def _on_ray(
     finally:
         progress.clear()
     if results:
-        progress.note(_saved(fleet.folder.path, fleet.settings.report, verbose))
+        progress.note(_saved_message(fleet.folder.path, fleet.settings.report, verbose))
     if as_json:
         # A node that failed before it had any cases has nothing to make an answer from.
         _print_json({path: as_json(node) if node.cases else None for path, node in results.items()})
@@ -108,6 +108,6 @@ def _print_json(answer: Record | dict[str, Record | None]) -> None:
     print(TypeAdapter(Any).dump_json(answer, indent=2).decode())
 
 
-def _saved(path: str, reports: list[str], verbose: bool) -> str:
+def _saved_message(path: str, reports: list[str], verbose: bool) -> str:
     line = f"saved {', '.join([path, *reports])}"
     return line if verbose else f"{line}; `percore report FILE --verbose` shows all of it"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import Any
 
 from percore import registry
 from percore.commands.common.results_report import ResultsReport
@@ -12,6 +11,7 @@ from percore.errors import UsageError
 from percore.reports import report_files
 from percore.results.figures import Record
 from percore.results.files import Given, load_results, paths_of
+from percore.settings.values import as_list
 
 
 def report(
@@ -24,6 +24,6 @@ def report(
         raise UsageError("name a file to write, as in report(result, 'report.html')")
     if answer := registry.report_of(subject):
         return report_files.write_all(answer, *out, overwrite=overwrite)
-    several: Any = subject if isinstance(subject, list | tuple) else [subject]
+    several = as_list(subject)
     results = ResultsReport(load_results(several), registry.measuring)
     return report_files.write_all(results, *out, overwrite=overwrite, inputs=paths_of(several))

@@ -89,6 +89,7 @@ def _summarised(case: Case, index: int, trials: list[Trial], risk: float) -> Par
                 for trial in trials
             ]
             memory_use = memory.with_phase(memory_use, phase, processes)
+    loaded_bytes = [turn.loaded_bytes or 0 for turn in turns]
     spare = None
     if throughput and not case.shares_workers:
         least = min(
@@ -104,9 +105,7 @@ def _summarised(case: Case, index: int, trials: list[Trial], risk: float) -> Par
             "spare": spare,
             "latency_ms": latency(worker.histogram for worker in workers),
             "memory": memory_use,
-            "loaded_bytes": round(fmean(turn.loaded_bytes or 0 for turn in turns))
-            if turns
-            else None,
+            "loaded_bytes": round(fmean(loaded_bytes)) if loaded_bytes else None,
             "positions_per_s": by_size.positions_per_s(part, throughput),
             "latency_by_size": by_size.bands(part, workers) if trials else [],
         }

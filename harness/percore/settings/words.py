@@ -48,7 +48,7 @@ def _fill_parts(settings: dict[str, Any]) -> dict[str, Any]:
 
 def _of_parts(kind: type[Settings], parts: list[dict[str, Any]]) -> list[str]:
     """Return the flags that join a value for each model with `+`."""
-    words = []
+    words: list[str] = []
     for name, setting in kind.offered().items():
         form = setting.metadata["form"]
         if name in IN_STEP:

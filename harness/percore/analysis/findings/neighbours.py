@@ -27,11 +27,7 @@ def beside(part: str, neighbours: str) -> str:
 
 def shared_hardware(evidence: Evidence) -> Finding | None:
     """Report that two workers are slower for sharing something than two that do not."""
-    if (
-        evidence.case.has_parts
-        or not evidence.lossy
-        or not (pairs := _slowest_and_fastest_pair(evidence))
-    ):
+    if evidence.case.has_parts or not evidence.lossy or not (pairs := _pair_extremes(evidence)):
         return None
     slow, fast, ratio = pairs
     return finding(
@@ -112,7 +108,7 @@ def _cause(evidence: Evidence, index: int, culprits: list[int], kept: float) -> 
         cause = "they take turns at a shared resource, and it spends the extra time asleep"
         step = "Look for a lock, a file, a socket or a device that both use."
         return "serialized", cause, evidence.step_for_waiting(kept, step, index)
-    if pairs := _slowest_and_fastest_pair(evidence, part.name):
+    if pairs := _pair_extremes(evidence, part.name):
         cause = f"a worker of each {pairs[0]} gave {pairs[2]:.0%} of what they gave {pairs[1]}"
         return "shared_hardware", cause, "Keep the two models apart with --cores A+B."
     computing, streaming = (
@@ -154,7 +150,7 @@ def _sleeps_more(evidence: Evidence, index: int, kept: float) -> bool:
     return asleep("together") / kept - asleep("alone") >= (1 / kept - 1) / 2
 
 
-def _slowest_and_fastest_pair(evidence: Evidence, part: str = "") -> tuple[str, str, float] | None:
+def _pair_extremes(evidence: Evidence, part: str = "") -> tuple[str, str, float] | None:
     """Return where two workers are slowest and where fastest, and the ratio, if it is clear."""
     pairs = {
         name[2:]: case

@@ -21,7 +21,7 @@ from percore.cases.specs import CaseSpec, PartSpec
 from percore.errors import UsageError, unknown
 from percore.host.jobs import Jobs
 from percore.host.process import ChildFailed
-from percore.settings.parts import IN_STEP, OWN
+from percore.settings.parts import IN_STEP, PER_PART
 from percore.settings.table import Settings
 from percore.settings.timing import timing_of
 from percore_workers.messages import IsolationReply, ServingReply
@@ -194,7 +194,11 @@ def _check_representative(part: PreparedPart, settings: Settings) -> None:
 
 def _settings_key(settings: Settings) -> str:
     return digest(
-        {name: getattr(settings, name) for name in OWN if name not in (*IN_STEP, "per_request")}
+        {
+            name: getattr(settings, name)
+            for name in PER_PART
+            if name not in (*IN_STEP, "per_request")
+        }
     )
 
 

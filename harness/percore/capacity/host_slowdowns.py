@@ -14,7 +14,8 @@ from statistics import fmean, median_low
 
 import numpy as np
 
-from percore.capacity.queue_model import QueueModel, Times
+from percore.capacity.costs import Times
+from percore.capacity.queue_model import QueueModel
 from percore.capacity.sequential_test import TO_FAIL
 from percore.capacity.steps import FEWEST_CALLS, Step, slowed
 from percore.results.figures import Estimate
@@ -43,9 +44,9 @@ class Slowdown:
             peak = float(np.median([step.final_peak for step in later or [first]]))
             return slowed(closed_loop, closed_loop.peak / peak)
         if later:
-            return closed_loop.learning(service_of(later), afresh=True)
+            return closed_loop.with_service_times(service_of(later))
         ending = {kind: times[len(times) * 2 // 3 :] for kind, times in first.service.items()}
-        return closed_loop.learning(ending, afresh=True)
+        return closed_loop.with_service_times(ending)
 
 
 def set_aside(steps: Sequence[Step]) -> list[Step]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from percore.capacity.queue_model import Times
+from percore.capacity.costs import Times
 from percore.capacity.sequential_test import burst
 from percore.targets import PERCENTILES
 from percore_workers.timing.histogram import Histogram

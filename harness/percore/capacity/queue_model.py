@@ -11,15 +11,13 @@ from functools import cache, cached_property, partial
 import numpy as np
 from numpy.typing import NDArray
 
-from percore.capacity.costs import as_calls_of
+from percore.capacity.costs import Times, as_calls_of
 from percore.capacity.sequential_test import SequentialTest, burst
 from percore.capacity.simulation import CallTime, WorkClock, serve_queue, serve_singly
 from percore.capacity.stations import Station, last_items, service_times, stations_of
 from percore.results.models import Case
 from percore.targets import Target
 from percore_workers.timing.batching import Rules
-
-Times = NDArray[np.int64]
 
 # This is enough to place the rate for a p99 within about 1%; a tenth of it finds the neighbourhood.
 _CALLS = 200_000
@@ -96,11 +94,11 @@ class QueueModel:
         rules = Rules(case.batch, round(max_wait_s * 1e9))
         return cls(kinds, service, rules, arrivals, [] if is_plain else stations)
 
-    def learning(self, service: dict[str, Times], afresh: bool = False) -> QueueModel:
+    def with_service_times(self, service: dict[str, Times], keep_old: bool = False) -> QueueModel:
         """Return a copy with these service times added, or if `afresh`, in place of the old."""
         known = dict(self.service)
         for kind, times in service.items():
-            merged = times if afresh else np.concatenate([known[kind], times])
+            merged = np.concatenate([known[kind], times]) if keep_old else times
             known[kind] = merged[-_MOST_SERVICE_TIMES:]
         return replace(self, service=known)
 

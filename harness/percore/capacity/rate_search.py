@@ -11,8 +11,9 @@ from typing import Protocol
 from percore import text
 from percore.capacity import host_slowdowns
 from percore.capacity.bracket import Bracket
+from percore.capacity.costs import Times
 from percore.capacity.next_rate import AIM, Aim, Planner
-from percore.capacity.queue_model import QueueModel, Times
+from percore.capacity.queue_model import QueueModel
 from percore.capacity.sequential_test import FEWEST_LATE, SequentialTest
 from percore.capacity.steps import FEWEST_CALLS, Served, Step, point_of, rounded_rate, slowed
 from percore.results.models import Capacity, HostChange, Point
@@ -329,9 +330,9 @@ class RateSearch:
         if sum(step.calls for step in self._counted) < FEWEST_CALLS:
             return self._closed_loop
         service = host_slowdowns.service_of(self._counted)
-        model = self._closed_loop.learning(service, afresh=True)
+        model = self._closed_loop.with_service_times(service)
         if _are_within(_UNLIKE, model.peak, self._closed_loop.peak):
-            return self._closed_loop.learning(service)
+            return self._closed_loop.with_service_times(service, keep_old=True)
         return model
 
     def _report_progress(self, before: list[Bracket]) -> None:

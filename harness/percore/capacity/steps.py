@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from percore.analysis.latency import described
+from percore.capacity.costs import Times
 from percore.capacity.percentiles import percentile_interval, tail_bursts
-from percore.capacity.queue_model import QueueModel, Times
+from percore.capacity.queue_model import QueueModel
 from percore.capacity.sequential_test import SequentialTest, burst
 from percore.results.models import Point
 from percore.targets import PERCENTILES, Target
@@ -68,7 +69,7 @@ class Step:
         if served.bands is not None:
             [costs] = model.stations[0].costs
             times += [latency[served.bands == band] for band in range(len({*costs.calls.bands}))]
-        peak = model.learning(served.service, afresh=True).peak
+        peak = model.with_service_times(served.service).peak
         return cls(
             rate=rate,
             tests={test.target: test for test in tests},
@@ -99,7 +100,7 @@ class Step:
 def slowed(model: QueueModel, factor: float) -> QueueModel:
     """Return a copy of a model in which every call takes `factor` times as long."""
     service = {kind: (times * factor).astype(np.int64) for kind, times in model.service.items()}
-    return model.learning(service, afresh=True)
+    return model.with_service_times(service)
 
 
 def _final_peak(arrivals: Times, served: Served, model: QueueModel) -> float:
@@ -115,7 +116,7 @@ def _final_peak(arrivals: Times, served: Served, model: QueueModel) -> float:
         for index in (3, 4, 5)
     )
     # The median ignores a single stall that the host got over.
-    return float(np.median([model.learning(service, afresh=True).peak for service in services]))
+    return float(np.median([model.with_service_times(service).peak for service in services]))
 
 
 def _rate_of_backlog(arrivals: Times, latency: Times, model: QueueModel) -> float:

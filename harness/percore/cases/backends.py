@@ -6,7 +6,7 @@ import os
 import sys
 from importlib.metadata import entry_points
 
-from percore.cases.specs import Registered as Registered
+from percore.cases.specs import Registered
 from percore.devices.registry import families
 from percore.errors import UsageError, unknown
 from percore_workers.runtimes import BUILT_IN, backend_at

@@ -11,8 +11,7 @@ from itertools import product
 from pathlib import PurePath
 
 from percore.cases import backends, worker_places
-from percore.cases.backends import Registered
-from percore.cases.specs import CaseSpec, PartSpec
+from percore.cases.specs import CaseSpec, PartSpec, Registered
 from percore.devices import registry
 from percore.devices.family import Family
 from percore.devices.inventory import Inventory

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from percore.cases.backends import Registered
+from percore.cases.specs import Registered
 from percore.devices.inventory import Inventory
 from percore.host.cpu import Topology
 from percore_workers.sources.base import Source

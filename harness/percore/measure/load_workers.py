@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from percore import text
 from percore.artifacts.prepared import PreparedCase
-from percore.capacity.queue_model import QueueModel, Times
+from percore.capacity.costs import Times
+from percore.capacity.queue_model import QueueModel
 from percore.capacity.request_logs import served_from
 from percore.capacity.stations import stations_of
 from percore.capacity.steps import Served

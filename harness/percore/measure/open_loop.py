@@ -16,6 +16,7 @@ from percore.measure.load_workers import Workers
 from percore.measure.measurement import Measurement
 from percore.progress import Progress
 from percore.readers import arrivals, typed_text
+from percore.results.models import Case
 from percore.settings.load import LoadSettings, TargetSettings
 from percore.targets import Target
 
@@ -195,12 +196,17 @@ class _OpenLoop:
         with self._serving(job):
             job.workers.release()
         if not (case := job.prepared.case).error:
-            points = [*job.search.points(), *steps.simulated_curve(job.search.model, self._targets)]
-            case.capacity = [job.search.capacity(target) for target in self._targets]
-            case.curve = sorted(points, key=lambda point: point.rate)
-            case.host_change = job.search.host_change()
+            record_search(case, job.search, self._targets)
         self._run.result.measuring_s = self._run.elapsed_s
         self._run.save()
+
+
+def record_search(case: Case, search: RateSearch, targets: list[Target]) -> None:
+    """Write into a case the capacities and the latency curve that a search has found."""
+    points = [*search.points(), *steps.simulated_curve(search.model, targets)]
+    case.capacity = [search.capacity(target) for target in targets]
+    case.curve = sorted(points, key=lambda point: point.rate)
+    case.host_change = search.host_change()
 
 
 def arrival_gaps(settings: TargetSettings, progress: Progress) -> list[float] | None:

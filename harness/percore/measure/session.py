@@ -21,6 +21,7 @@ from percore.artifacts.prepared import PreparedCase
 from percore.artifacts.preparer import Preparer
 from percore.cases import backends
 from percore.cases.machine import Machine
+from percore.cases.specs import Registered
 from percore.devices.inventory import Inventory, power_mode
 from percore.errors import UsageError
 from percore.host import cpu, description
@@ -169,7 +170,7 @@ class Session:
         devices = [part for place in self._places for part in place.occupies]
         return [f"cpu:{thread.siblings[0]}" for thread in used] + devices
 
-    def _installed(self, backend: backends.Registered) -> bool:
+    def _installed(self, backend: Registered) -> bool:
         with Jobs(self.topology.numbers, self.progress) as jobs:
             models = ModelJobs(self.settings, Cache(), jobs, self._probes)
             return not models.probe(backend, self.settings.python).missing

@@ -25,20 +25,20 @@ PLACING = ("layout", "cores")
 IN_STEP = (*PLACING, "backend", "per_core", "streams", "batch", "dtype", "buckets", "batching")
 _KEYED = ("option", "shape", "value", "sizes")
 SINGLE = ("per_request", "inputs", "batch_axis", "reference", "compiler_args", "python")
-OWN = (*IN_STEP, *_KEYED, *SINGLE, "skip_output")
+PER_PART = (*IN_STEP, *_KEYED, *SINGLE, "skip_output")
 
 
 def parse(given: Mapping[str, Any], kind: type[Settings], count: int = 0) -> dict[str, Any]:
     """Parse the settings of a run of several models: `count`, or else as many as they name."""
     typed = {table.name_of(key): value for key, value in given.items() if value is not None}
     tables = typed.pop("parts", None)
-    parsed = table.parse({name: typed[name] for name in typed if name not in OWN}, kind)
+    parsed = table.parse({name: typed[name] for name in typed if name not in PER_PART}, kind)
     if "models" in typed:  # One model may be named twice, which the usual list would drop.
         listed = values.as_list(typed["models"])
         parsed["models"] = [values.checked("MODEL", values.path, model) for model in listed]
     part_tables = _tables(tables, parsed, kind) if tables else []
     parts: list[dict[str, Any]] = [{} for _ in range(count or len(parsed.get("models", [])))]
-    for name in (name for name in typed if name in OWN):
+    for name in (name for name in typed if name in PER_PART):
         if unjoined := _split(name, typed[name], parts, kind):
             parsed |= table.parse({name: unjoined[0] if name in SINGLE else unjoined}, kind)
     for name in set(IN_STEP) & set(chain(*part_tables)):
@@ -95,7 +95,7 @@ def _tables(tables: Any, parsed: dict[str, Any], kind: type[Settings]) -> list[d
     models = [names[0] for names in named if len(names) == 1]
     if len(models or parsed.get("models", [])) != len(parts) or (any(named) and "models" in parsed):
         raise UsageError('name one model in each part, as in model = "x.onnx", and none outside')
-    for name in (name for part in parts for name in part if name not in OWN):
+    for name in (name for part in parts for name in part if name not in PER_PART):
         raise UsageError(f"'{name}' is the same for all the parts; set it above the first [[part]]")
     parsed["models"] = models or parsed["models"]
     return parts

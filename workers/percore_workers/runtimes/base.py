@@ -190,12 +190,12 @@ class Backend:
     def __init__(self) -> None:
         self.stopwatch = Stopwatch()  # `compile` may restart it, to leave out loading the model.
 
-    def default_dtype(self, own: str | None, kinds: set[str]) -> str | None:
+    def default_dtype(self, model_dtype: str | None, kinds: set[str]) -> str | None:
         """Return the type to run in without `--dtype`, given the model's own and the cores."""
-        return own
+        return model_dtype
 
-    def conversions(self, own: str | None) -> tuple[str, ...]:
-        """Return those of `dtypes` that are worth suggesting for a model of the type `own`."""
+    def conversions(self, model_dtype: str | None) -> tuple[str, ...]:
+        """Return the types that a model of `model_dtype` can be converted to."""
         return self.dtypes
 
     def options_to_tune(self, threads: int, shapes: dict[str, list[int]]) -> dict[str, list[str]]:

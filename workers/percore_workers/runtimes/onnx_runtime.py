@@ -136,9 +136,9 @@ class OnnxRuntime(Backend):
         "copies": COPIES,
     }
 
-    def conversions(self, own: str | None) -> tuple[str, ...]:
+    def conversions(self, model_dtype: str | None) -> tuple[str, ...]:
         # The converter to fp16 makes int8 operators invalid, though it knows the 4-bit ones.
-        return {"int8": (), "int4": ("fp16",)}.get(own or "", self.dtypes)
+        return {"int8": (), "int4": ("fp16",)}.get(model_dtype or "", self.dtypes)
 
     def options_to_tune(self, threads: int, shapes: dict[str, list[int]]) -> dict[str, list[str]]:
         return {"spin": ["on", "off"]} if threads > 1 else {}

@@ -96,7 +96,7 @@ class Evidence:
         return math.exp(fmean(gaps)) if gaps else None
 
     @property
-    def sleeps_off_its_loss(self) -> bool:
+    def loss_is_sleep(self) -> bool:
         """Whether CPU workers scale badly, and sleep for at least half of a call's extra time."""
         if self.case.accelerated or not self.lossy or not self.efficiency:
             return False

@@ -148,7 +148,7 @@ def memory_bound(evidence: Evidence) -> Finding | None:
     if not evidence.lossy and not _whole_windows_show_loss(evidence):
         return None
     # A CPU that waits for memory is busy, not asleep.
-    if streaming > computing - _NEIGHBOURS_DIFFER or evidence.sleeps_off_its_loss:
+    if streaming > computing - _NEIGHBOURS_DIFFER or evidence.loss_is_sleep:
         return None
     return finding(
         "memory_bound",

@@ -31,7 +31,7 @@ def _unexplained_loss(evidence: Evidence, findings: list[Finding]) -> float:
 def drift(evidence: Evidence, findings: list[Finding]) -> Finding | None:
     """Report a rate that fell during every trial, if nothing else was found."""
     # Slices cancel drift in the efficiency, so such a loss is a lock's, whatever the trend.
-    if evidence.case.timing == "sliced" and evidence.sleeps_off_its_loss:
+    if evidence.case.timing == "sliced" and evidence.loss_is_sleep:
         return None
     for case in (evidence.case, evidence.experiments.get("sustained")):
         if not case or (case.rest_gain and recovers(case)):
@@ -57,7 +57,7 @@ def serialized(evidence: Evidence, findings: list[Finding]) -> Finding | None:
     speedup = (evidence.efficiency or 0) * len(case.workers)
     extra = 1 / (evidence.efficiency or 1) - 1
     # On a device every wait is a sleep or a spin, so only a total of about one core's tells.
-    takes_turns = speedup <= 1.15 if case.accelerated else evidence.sleeps_off_its_loss
+    takes_turns = speedup <= 1.15 if case.accelerated else evidence.loss_is_sleep
     if not takes_turns:
         return None
     step = "Look for a lock, a file, a socket or a device that every worker uses."

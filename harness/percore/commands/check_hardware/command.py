@@ -8,6 +8,7 @@ import traceback
 from typing import Any
 
 from percore.cases import backends
+from percore.cases.specs import Registered
 from percore.commands.check_hardware.checks import run_checks
 from percore.commands.check_hardware.hardware_survey import survey
 from percore.commands.check_hardware.models import Attempt, HardwareCheck
@@ -59,7 +60,7 @@ class _HardwareChecker:
         for sensor, error in self._survey.capture.sensor_errors.items():
             self._fail("all", "sensors", f"{sensor}: {error}")
 
-    def try_family(self, family: str, candidates: list[backends.Registered]) -> None:
+    def try_family(self, family: str, candidates: list[Registered]) -> None:
         """Try each backend on the first two cores of a family."""
         # Of a family's lists this takes the first, whose first two numbers exist at every LNC.
         lists = (c.cores for name, c in self._survey.devices.items() if name.split()[0] == family)
@@ -87,7 +88,7 @@ class _HardwareChecker:
             attempts=self._attempts,
         )
 
-    def _try_backend(self, backend: backends.Registered, family: str, cores: str) -> list[Attempt]:
+    def _try_backend(self, backend: Registered, family: str, cores: str) -> list[Attempt]:
         """Return an attempt for each case that ran, or one that says why none did."""
         name, timeout_s = backend.name, self._timeout_s
         try:
@@ -117,7 +118,7 @@ class _HardwareChecker:
         self._attempts.append(Attempt(backend="any", cores=cores, checks={check: failure}))
 
 
-def _settings(backend: backends.Registered, name: str, cpus: int) -> dict[str, Any]:
+def _settings(backend: Registered, name: str, cpus: int) -> dict[str, Any]:
     """Return the settings of a brief run of the built-in model on the family of that name."""
     family = families()[name]
     model = family.check_model if "onnx" in backend.about.formats else check_net.AS_TORCH

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from percore.artifacts.prepared import PreparedPart
-from percore.capacity.queue_model import Times
+from percore.capacity.costs import Times
 from percore.commands.deploy.served_model import ServedModel
 from percore_workers.deployed import wire
 from percore_workers.inputs import feed_sets, feeds

@@ -15,7 +15,8 @@ from percore import text
 from percore.analysis.statistics import intervals
 from percore.artifacts.case_record import marked
 from percore.capacity import steps
-from percore.capacity.queue_model import Arrivals, QueueModel, Times
+from percore.capacity.costs import Times
+from percore.capacity.queue_model import Arrivals, QueueModel
 from percore.capacity.rate_search import RateSearch
 from percore.capacity.steps import Served, rounded_rate
 from percore.commands.deploy.answers import AnswerChecker
@@ -24,7 +25,7 @@ from percore.commands.deploy.recorded_case import DeploySettings
 from percore.commands.deploy.server import RunningServer, check_pinning, running
 from percore.commands.deploy.setup import DeployedSetup
 from percore.host.process import ChildFailed
-from percore.measure import load_workers, round_loop
+from percore.measure import load_workers, open_loop, round_loop
 from percore.measure.measurement import Measurement
 from percore.results.models import Trial, TrialPart
 
@@ -137,19 +138,13 @@ class Verifier:
         if not targets:
             seconds = min(_LONGEST_WITHOUT_A_TARGET_S, max(1, until - run.elapsed_s))
             search.try_rate(rounded_rate(_SHARE_WITHOUT_A_TARGET * peak), seconds, whole=True)
-        served.capacity = [search.capacity(target) for target in targets]
-        served.host_change = search.host_change()
-        points = [*search.points(), *steps.simulated_curve(search.model, targets)]
-        served.curve = sorted(points, key=lambda point: point.rate)
+        open_loop.record_search(served, search, targets)
 
     def _queue_model(self, client: Client, arrivals: Arrivals, peak: float) -> QueueModel:
         """Return the case's queue model, slowed to the server's peak, with HTTP's delay added."""
         bare = QueueModel.of(self._setup.prepared.case, self._setup.max_wait_s, arrivals)
-        slowdown = bare.peak / peak
-        slower = {kind: (times * slowdown).astype(np.int64) for kind, times in bare.service.items()}
-        model = load_workers.affordable(
-            bare.learning(slower, afresh=True), self._settings.budget / 1500
-        )
+        slower = steps.slowed(bare, bare.peak / peak)
+        model = load_workers.affordable(slower, self._settings.budget / 1500)
         alone = [client.offer(np.zeros(1, np.int64), math.inf)[0][0] for _ in range(7)]
         expected = model.floor_s(50) * 1e9 + (model.rules.max_wait if model.rules.batch > 1 else 0)
         return replace(model, delay=max(0, round(float(np.median(alone)) - expected)))

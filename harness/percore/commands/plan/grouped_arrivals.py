@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from percore.capacity.queue_model import QueueModel, Times
+from percore.capacity.costs import Times
+from percore.capacity.queue_model import QueueModel
 from percore.capacity.simulation import serve_queue
 
 MOST_ITEMS = 1000  # Simulating enough larger requests would take minutes.

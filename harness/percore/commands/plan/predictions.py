@@ -22,7 +22,7 @@ _MOST_CASES = 4  # Only a result's fastest cases are worth the time.
 _GAPS = {"poisson": None, "constant": [1.0]}  # A file of arrivals is not saved in a result.
 
 
-def with_predictions(sources: list[MeasuredCase], demand: Demand) -> list[MeasuredCase]:
+def with_predictions(measured_cases: list[MeasuredCase], demand: Demand) -> list[MeasuredCase]:
     """Return the cases with a predicted capacity for each of the demand's limits that they lack.
 
     What was measured for single items says nothing of requests that hold several. For those, a
@@ -30,17 +30,19 @@ def with_predictions(sources: list[MeasuredCase], demand: Demand) -> list[Measur
     """
     targets = [Target(percentile, limit / 1e3) for percentile, limit in demand.limits_ms.items()]
     predicted = []
-    for cases in grouped(sources, lambda source: source.file).values():
-        fastest = sorted(cases, key=lambda source: _rank(source.case), reverse=True)[:_MOST_CASES]
-        for source in cases:
-            case = source.case
+    for cases in grouped(measured_cases, lambda measured: measured.file).values():
+        fastest = sorted(cases, key=lambda measured: _rank(measured.case), reverse=True)[
+            :_MOST_CASES
+        ]
+        for measured in cases:
+            case = measured.case
             if demand.is_grouped or is_unchecked(case):
                 case = case.model_copy(update={"capacity": [], "curve": []})
             known = {capacity.target for capacity in case.capacity}
             lacking = [target for target in targets if str(target) not in known]
-            if lacking and any(source is fast for fast in fastest):
-                case = _with_capacities(case, source, lacking, demand)
-            predicted.append(replace(source, case=case))
+            if lacking and any(measured is fast for fast in fastest):
+                case = _with_capacities(case, measured, lacking, demand)
+            predicted.append(replace(measured, case=case))
     return predicted
 
 
@@ -65,13 +67,13 @@ def busy_share(case: Case, result: Result, rate: float, per_request: int = 1) ->
 
 
 def _with_capacities(
-    case: Case, source: MeasuredCase, targets: list[Target], demand: Demand
+    case: Case, measured: MeasuredCase, targets: list[Target], demand: Demand
 ) -> Case:
     """Return a copy of a case with a capacity for each target, if its queue can be simulated."""
     if demand.is_grouped and case.server:
-        single = _served_model(source.case, source.result)
+        single = _served_model(measured.case, measured.result)
     else:
-        single = _model(case, source.result) if _has_samples(case) else None
+        single = _model(case, measured.result) if _has_samples(case) else None
     if not single:
         return case
     model, curve = single, case.curve
@@ -82,7 +84,7 @@ def _with_capacities(
             curve = [
                 point.model_copy(update={"rate": point.rate * model.items}) for point in points
             ]
-    more = [_predicted(source.case, single, model, target) for target in targets]
+    more = [_predicted(measured.case, single, model, target) for target in targets]
     return case.model_copy(update={"capacity": [*case.capacity, *more], "curve": curve})
 
 

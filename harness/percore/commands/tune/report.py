@@ -83,7 +83,7 @@ def _rivals(result: Result) -> list[Block]:
     if not result.pick or not (others := rivals(result)):
         return []
     names = text.listed([case.label for case in others])
-    known = verdict.what_is_known([result.pick, *others], [])
+    known = verdict.gap_bounds([result.pick, *others], [])
     return [Paragraph(f"{names} may be as good as the best: {known}.", detail=True)]
 
 

@@ -7,10 +7,9 @@ from functools import partial
 from typing import Any
 
 from percore.cases import backends, expansion, worker_places
-from percore.cases.backends import Registered
 from percore.cases.expansion import Runtime
 from percore.cases.machine import Machine
-from percore.cases.specs import PartSpec
+from percore.cases.specs import PartSpec, Registered
 from percore.commands.tune.settings import TuneSettings
 from percore.devices.family import CoreRequest
 from percore.devices.inventory import Inventory

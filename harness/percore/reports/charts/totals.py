@@ -62,11 +62,11 @@ def across_files(figures: list[machines.Figure]) -> Bars:
     models = text.short_names([leader.model for leader in leaders])
     bars = []
     for leader in leaders:
-        if leader.choice:
+        if leader.pooled:
             model = f"{models[leader.model]}, " if len(models) > 1 else ""
             label = f"{leader.instance_type}: {model}{leader.target}"
-            rate, suffix = leader.choice.rate, f" {basis_in_words(leader.choice.basis)}"
-            if leader.choice.is_lower_bound:
+            rate, suffix = leader.pooled.rate, f" {basis_in_words(leader.pooled.basis)}"
+            if leader.pooled.is_lower_bound:
                 rate, suffix = Estimate(mean=rate.mean), f" or more,{suffix}"
             bars.append(bar(label, rate, suffix))
     note = "Each bar is the rate of one instance."

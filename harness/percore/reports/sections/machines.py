@@ -24,7 +24,7 @@ class Figure:
     instance_type: str
     model: str
     target: str  # Or `peak`.
-    choice: PooledRate | None
+    pooled: PooledRate | None
     unit: str = "items/s"
 
 
@@ -85,7 +85,7 @@ def leading(figures: list[Figure]) -> list[Figure]:
     """Return each model's figures under a latency target, or else its peaks, highest first."""
     loaded = {figure.model for figure in figures if figure.target != "peak"}
     chosen = [figure for figure in figures if figure.target != "peak" or figure.model not in loaded]
-    return sorted(chosen, key=lambda figure: -figure.choice.rate.mean if figure.choice else 0)
+    return sorted(chosen, key=lambda figure: -figure.pooled.rate.mean if figure.pooled else 0)
 
 
 def answers(figures: list[Figure]) -> list[tuple[str, str]]:
@@ -93,8 +93,8 @@ def answers(figures: list[Figure]) -> list[tuple[str, str]]:
     lines = []
     for figure in leading(figures):
         line = f"{figure.instance_type} does not meet {figure.target}."
-        if figure.choice:
-            basis, label, files, rate, _ = _cells(figure.target, figure.choice)
+        if figure.pooled:
+            basis, label, files, rate, _ = _cells(figure.target, figure.pooled)
             how = f"{basis}; {text.counted(int(files), 'file')}"
             line = f"{figure.instance_type} gives {rate} {figure.unit} with {label} ({how})."
         lines.append((figure.model, line))
@@ -115,11 +115,11 @@ def describe(
     """Return the table of figures, and warnings. `each_file` adds each file's state and faults."""
     rows, warnings = [], []
     for figure in figures:
-        rows.append([figure.instance_type, figure.model, *_cells(figure.target, figure.choice)])
+        rows.append([figure.instance_type, figure.model, *_cells(figure.target, figure.pooled)])
         if is_burstable(figure.instance_type):
             warnings.append(f"{figure.instance_type}: {BURSTS}.")
-        if figure.choice:
-            warnings += [f"{figure.instance_type}: {warning}" for warning in figure.choice.warnings]
+        if figure.pooled:
+            warnings += [f"{figure.instance_type}: {warning}" for warning in figure.pooled.warnings]
     unit = unit_of(figures)
     header = ["instance type", "model", "figure", "best case", "files", unit, "95% interval"]
     blocks: list[Block] = [_files_table(results)] if each_file else []

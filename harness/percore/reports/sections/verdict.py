@@ -54,7 +54,7 @@ def _standings(leader: Case, others: list[Case], margin: float) -> list[str]:
     rivals = text.listed([case.label for case in contenders[1:]], last="or")
     if len(contenders) > 3:
         rivals = f"{len(contenders) - 1} other cases"
-    known = what_is_known(contenders, slower)
+    known = gap_bounds(contenders, slower)
     effort = f"{text.duration(need.seconds)} (--trials {need.rounds})"
     return [
         f"{leader.label} leads, at {rate}, but {rivals} may be as fast.",
@@ -73,7 +73,7 @@ def pairing(ratio: float, value: float, baseline: float) -> str:
     )
 
 
-def what_is_known(contenders: list[Case], slower: list[Case]) -> str:
+def gap_bounds(contenders: list[Case], slower: list[Case]) -> str:
     """Say how far apart the contenders can be, and how far ahead of the slower cases they are.
 
     The leader is the first contender. Each bound uses the unfavourable end of the intervals.

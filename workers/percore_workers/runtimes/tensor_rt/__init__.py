@@ -51,11 +51,11 @@ class TensorRt(Backend):
         super().__init__()
         self._runners: list[Any] = []
 
-    def default_dtype(self, own: str | None, kinds: set[str]) -> str | None:
-        return "fp16" if own == "fp32" and "dla" in kinds else own
+    def default_dtype(self, model_dtype: str | None, kinds: set[str]) -> str | None:
+        return "fp16" if model_dtype == "fp32" and "dla" in kinds else model_dtype
 
-    def conversions(self, own: str | None) -> tuple[str, ...]:
-        return () if own == "int8" else self.dtypes
+    def conversions(self, model_dtype: str | None) -> tuple[str, ...]:
+        return () if model_dtype == "int8" else self.dtypes
 
     def shape_support(self, task: Task, padded: bool, versions: dict[str, str]) -> ShapeSupport:
         # A DLA takes only static shapes, and INT8 is calibrated for one shape.

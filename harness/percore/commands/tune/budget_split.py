@@ -41,8 +41,7 @@ class Budget:
     @classmethod
     def of(cls, settings: TuneSettings, accelerated: bool, default: int) -> Budget:
         """Return the budget that some settings give a search."""
-        usual_compiling_s = _ACCELERATORS_COMPILE_BUDGET_S if accelerated else settings.budget
-        compiling_s = settings.compile_budget or usual_compiling_s
+        compiling_s = compile_budget_s(settings, accelerated)
         has_target, windows = bool(settings.targets), Windows.of(settings, accelerated)
         return cls(settings.budget, compiling_s, has_target, default, windows, settings.trials)
 
@@ -109,3 +108,9 @@ class Budget:
         """Predict the time of one final round of some finalists and the default."""
         brief_s = screening.trial_s(np.array(sorted({*finalists, self.default})))
         return float((brief_s - screening.window_s + _LONGER_WARM_UP_S + duration_s).sum())
+
+
+def compile_budget_s(settings: TuneSettings, accelerated: bool) -> float:
+    """Return the seconds that a search may spend on compiling."""
+    usual_s = _ACCELERATORS_COMPILE_BUDGET_S if accelerated else settings.budget
+    return settings.compile_budget or usual_s

@@ -22,7 +22,7 @@ from percore.cases.labels import full_label_of_parts
 from percore.cases.machine import Machine
 from percore.cases.specs import CaseSpec, PartSpec
 from percore.commands.tune import core_allocation, runtimes, space, trials
-from percore.commands.tune.budget_split import SHARES_WITH_TARGET
+from percore.commands.tune.budget_split import SHARES_WITH_TARGET, compile_budget_s
 from percore.commands.tune.search import Finalists, Tuner
 from percore.commands.tune.settings import TuneSettings
 from percore.errors import UsageError
@@ -55,7 +55,9 @@ class TogetherTuner(Tuner):
         )
         self._models = together.models_of(self._sweep, machine)
         self.specs = together.expand(self._sweep, machine, self._models)
-        self._windows = trials.Windows.of(settings, any(spec.accelerated for spec in self.specs))
+        accelerated = any(spec.accelerated for spec in self.specs)
+        self._windows = trials.Windows.of(settings, accelerated)
+        self._compile_budget_s = compile_budget_s(settings, accelerated)
         self._finals_share = _FINALS_SHARE if settings.targets else 1
         self._finals_end_s = self._finals_share * settings.budget
 
@@ -110,10 +112,11 @@ class TogetherTuner(Tuner):
         return bool(getattr(self._settings, name) or any(table.get(name, [])))
 
     def _screen(self) -> None:
-        search, settings = self._record, self._settings
-        for step in range(len(search.screens), search.space):
-            lacks_compiles = search.compile_s > (settings.compile_budget or settings.budget)
-            lacks_time = self._run.elapsed_s > _SCREENING_SHARE * settings.budget
+        self._earlier_compiles = self._record.compiles  # An interrupted run may have made some.
+        for step in range(len(self._record.screens), self._record.space):
+            search = self._record
+            lacks_compiles = search.compile_s > self._compile_budget_s
+            lacks_time = self._run.elapsed_s > _SCREENING_SHARE * self._settings.budget
             if step and (lacks_time or lacks_compiles):
                 search.limited_by = "compile_budget" if lacks_compiles else "budget"
                 search.untried = [f"{search.space - step} more set-ups"]
@@ -238,7 +241,7 @@ class TogetherTuner(Tuner):
                     return known
             tools.compiler.compile(prepared)
         search.compile_s += pause.seconds
-        search.compiles = tools.compiler.compiles
+        search.compiles = self._earlier_compiles + tools.compiler.compiles
         setup = Setup(candidate=len(run.cases), settings=_settings_of(spec))
         search.setups[prepared.case.id] = setup
         run.add(prepared)

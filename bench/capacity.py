@@ -29,8 +29,8 @@ def simulated(seeds: int = 60) -> None:
         usual, disturbed = np.zeros(seeds), np.zeros(seeds)
         for seed in range(seeds):
             with_a_spell = queues.with_spells(times, 80 * seed / seeds)
-            for proven, own in ((usual, times), (disturbed, with_a_spell)):
-                proven[seed] = queues.search(own, 2, 90, seed, _TARGET)[0].at_least or 0
+            for proven, service_times in ((usual, times), (disturbed, with_a_spell)):
+                proven[seed] = queues.search(service_times, 2, 90, seed, _TARGET)[0].at_least or 0
         judge_one(f"SIMULATED, {name}: share above the truth", np.mean(usual > truth), most=0.05)
         judge_one(
             "  with a slow spell: mean over usual", disturbed.mean() / usual.mean(), least=0.9

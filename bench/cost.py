@@ -93,7 +93,9 @@ def growth() -> None:
         ),
         ("duration", ["--layout=2x1", "--duration=2"], ["--layout=2x1", "--duration=20"]),
     ]:
-        before, after = (_cost(sleeper, *brief, "--duration=0.4", *own) for own in (small, large))
+        before, after = (
+            _cost(sleeper, *brief, "--duration=0.4", *flags) for flags in (small, large)
+        )
         for what, small_cost, large_cost in zip(("time", "memory"), before, after, strict=True):
             judge_one(f"ten times the {name}: {what}", large_cost / small_cost, most=10)
 

@@ -34,13 +34,14 @@ def simulated(runs: int = 2000) -> None:
 def real(runs: int = 5) -> None:
     """Check the live gate on real workers, whose calls drift by 25% with the clock."""
     for new, wanted, least in (("drifts", "same", 0.9), ("drifts_and_loses", "worse", 0.95)):
-        each = [
+        comparisons = [
             percore.compare(models.call("drifts"), models.call(new), seed=seed)
             for seed in range(runs)
         ]
-        verdicts = Counter(comparison.verdict for comparison in each)
+        verdicts = Counter(comparison.verdict for comparison in comparisons)
         judge_one(f"{new}: called {wanted}", verdicts[wanted] / runs, least=least)
-        print(f"    {dict(verdicts)}, in up to {max(own.seconds or 0 for own in each):.0f} s")
+        longest_s = max(comparison.seconds or 0 for comparison in comparisons)
+        print(f"    {dict(verdicts)}, in up to {longest_s:.0f} s")
 
 
 def budgets(seconds: int = 30) -> None:

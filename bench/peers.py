@@ -74,9 +74,9 @@ def _run_cpu(named: str) -> Rates:
         printed = output(
             *command, models.ROOT / "bench/bare.py", "launched", named, threads, _SECONDS
         )
-        each = list(map(float, re.findall(r"^rate ([\d.]+)", printed, re.MULTILINE)))
-        assert len(each) == int(workers), printed
-        totals[layout] = sum(each)
+        rates = list(map(float, re.findall(r"^rate ([\d.]+)", printed, re.MULTILINE)))
+        assert len(rates) == int(workers), printed
+        totals[layout] = sum(rates)
     return totals
 
 

@@ -48,7 +48,7 @@ def costs() -> None:
     """Time the choice of the next call, and the reading of a million observed sizes."""
     calls = [bare.noop("", 1)] * 4181
     cycle = Cycle(calls, [0] * len(calls), 0, ShapeCosts([1], 1, [0]))
-    plain, chosen = (min(timeit.repeat(own, number=10**6)) for own in (calls[0], cycle.call))
+    plain, chosen = (min(timeit.repeat(call, number=10**6)) for call in (calls[0], cycle.call))
     judge_one("microseconds to choose the next call", chosen - plain, most=1)
     sizes = np.ceil(np.random.default_rng(0).lognormal(3.5, 0.8, 10**6)).astype(int).tolist()
     Path("lines.txt").write_text("\n".join(map(str, sizes)))
@@ -64,7 +64,9 @@ def sentences() -> list[str]:
     """Return every fifth sentence of the Python language reference, which comes with Python."""
     paragraphs = (part for topic in topics.values() for part in topic.split("\n\n"))
     prose = (" ".join(part.split()) for part in paragraphs if re.match(r"[A-Z].*\.$", part, re.S))
-    every = dict.fromkeys(own for part in prose for own in re.split(r"(?<=\.) (?=[A-Z])", part))
+    every = dict.fromkeys(
+        sentence for part in prose for sentence in re.split(r"(?<=\.) (?=[A-Z])", part)
+    )
     return list(every)[::5]
 
 

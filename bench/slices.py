@@ -80,8 +80,8 @@ def _time_to_know(sliced: _Timings, unbroken: _Timings) -> None:
     from scipy.stats import f
 
     rounds, kinds = len(sliced.rates), {"sliced": sliced, "unbroken": unbroken}
-    spreads = [stdev(math.log(a / b) for a, b in own.rates) for own in kinds.values()]
-    lengths = [fmean(own.seconds) for own in kinds.values()]
+    spreads = [stdev(math.log(a / b) for a, b in timing.rates) for timing in kinds.values()]
+    lengths = [fmean(timing.seconds) for timing in kinds.values()]
     ratio = (spreads[0] / spreads[1]) ** 2 * lengths[0] / lengths[1]
     low, high = (ratio / f.ppf(share, rounds - 1, rounds - 1) for share in (0.975, 0.025))
     shown = f"{ratio:.2f} ({low:.2f} to {high:.2f}, n={rounds})"

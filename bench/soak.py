@@ -36,20 +36,20 @@ class Run:
     def __init__(self, seed: int, folder: Path) -> None:
         self.random, self.folder = Random(seed), folder
         self.processes: list[subprocess.Popen[str]] = []
-        self.said = ""
+        self.stderr = ""
         self.models = [models.call("sleeper")]
         self.command = self.random.choice([["run"], ["run"], ["load", "--rate=20"]])
 
     def start(self, out: str = "r.json", *more: str) -> subprocess.Popen[str]:
         """Start percore, with its result in `out`."""
-        own = {name: str(self.folder) for name in ("TMPDIR", "SOAK")}
-        own |= {f"PERCORE_{name}_DIR": str(self.folder / name) for name in ("CACHE", "LOCK")}
+        variables = {name: str(self.folder) for name in ("TMPDIR", "SOAK")}
+        variables |= {f"PERCORE_{name}_DIR": str(self.folder / name) for name in ("CACHE", "LOCK")}
         words = [*self.command, *self.models, *_FLAGS.split(), f"--out={out}", *more]
         self.processes.append(
             subprocess.Popen(
                 [sys.executable, "-m", "percore", *words],
                 cwd=self.folder,
-                env=os.environ | own,
+                env=os.environ | variables,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.PIPE,
                 text=True,
@@ -66,9 +66,9 @@ class Run:
         statuses = []
         while self.processes:
             process = self.processes.pop()
-            said = process.communicate(timeout=_TIMEOUT_S)[1]
-            assert "this is a bug" not in said, said
-            self.said = said
+            stderr = process.communicate(timeout=_TIMEOUT_S)[1]
+            assert "this is a bug" not in stderr, stderr
+            self.stderr = stderr
             statuses.append(process.returncode)
         left = psutil.wait_procs(list(self.family()), timeout=10)[1]
         assert not [process for process in left if process.status() != psutil.STATUS_ZOMBIE], (
@@ -170,7 +170,7 @@ def one_run(seed: int, may_mount: bool) -> tuple[str, str]:
         FAULTS[name](run)
         statuses = run.settle()
         run.start("r.json", "--resume")
-        assert run.settle()[0] in (0, 1), f"it could not be resumed: {run.said}"
+        assert run.settle()[0] in (0, 1), f"it could not be resumed: {run.stderr}"
         assert percore.load_result(folder / "r.json").status == "complete"
         return name, f"exit {'+'.join(map(str, sorted(statuses[:2])))}"
     except (AssertionError, percore.UsageError, subprocess.TimeoutExpired) as error:

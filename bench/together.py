@@ -26,7 +26,7 @@ def known_rates() -> None:
     case = percore.diagnose(sharing, sharing, **usual).cases[0]
     for index, part in enumerate(case.parts):
         turns = [trial.parts[index] for trial in case.trials]
-        kept = [own.throughput / (own.alone_throughput or 1) for own in turns]
+        kept = [turn.throughput / (turn.alone_throughput or 1) for turn in turns]
         judge(f"{part.name}: together / alone", kept, 0.485, 0.515)
     named = sum(finding.code == "serialized" for finding in case.findings)
     judge_one("parts for which diagnose names the shared resource", named, least=2)

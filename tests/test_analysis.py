@@ -21,8 +21,8 @@ def timed(*spans):
 def case(label, rounds, ms=10, kinds=("cpu",), status="ok"):
     """Each round is a rate, or each worker's rate and solo rate."""
     trials = []
-    for number, one in enumerate(rounds):
-        pairs = one if isinstance(one, list) else [(one, None)]
+    for number, measured in enumerate(rounds):
+        pairs = measured if isinstance(measured, list) else [(measured, None)]
         workers = [
             TrialWorker(index=i, core="c", pid=1, cpus=[], calls=1, throughput=r, solo_throughput=s)
             for i, (r, s) in enumerate(pairs)
@@ -45,7 +45,7 @@ def ranked(*cases):
 
 
 def standings(result):
-    return [one.standing for one in result.cases]
+    return [case.standing for case in result.cases]
 
 
 def test_the_interval_is_students_t_over_trials():
@@ -82,15 +82,15 @@ def test_a_sure_but_negligible_gap_is_a_tie():
 
 
 def test_not_knowing_is_not_a_tie_and_has_a_price():
-    own = [100, 94, 97]
-    result = ranked(case("a", [100] * 3), case("b", own), case("c", [50] * 3))
+    close_rates = [100, 94, 97]
+    result = ranked(case("a", [100] * 3), case("b", close_rates), case("c", [50] * 3))
     assert standings(result) == ["undecided", "undecided", "slower"]
     need = result.cases[1].to_decide
     assert need.seconds == 10 * need.rounds
     assert f"(--trials {need.rounds})" in verdict(result.cases, 0.02)
     longer = [
         case(n, rates * -(-need.rounds // 3))
-        for n, rates in zip("abc", ([100] * 3, own, [50] * 3), strict=True)
+        for n, rates in zip("abc", ([100] * 3, close_rates, [50] * 3), strict=True)
     ]
     assert standings(ranked(*longer)) == ["best", "slower", "slower"]
 
@@ -121,7 +121,7 @@ def test_efficiency_fills_in_unsampled_workers_from_their_kind():
     [only] = ranked(case("a", [workers], kinds="PPEEE")).cases
     assert only.efficiency.mean == pytest.approx(195 / 230)
     assert only.efficiency_estimated
-    assert {kind: one.mean for kind, one in only.subtotals.items()} == {"P": 180, "E": 15}
+    assert {kind: subtotal.mean for kind, subtotal in only.subtotals.items()} == {"P": 180, "E": 15}
 
 
 def test_too_few_calls_give_no_p99():
@@ -147,9 +147,9 @@ def test_stopping(rates, fixed, budget, reason):
 
 def in_rounds(label, rates):
     """Return a case with a trial in each round whose rate is not None."""
-    made = case(label, [rate or 1 for rate in rates])
-    made.trials = [trial for trial in made.trials if rates[trial.round]]
-    return made
+    partial = case(label, [rate or 1 for rate in rates])
+    partial.trials = [trial for trial in partial.trials if rates[trial.round]]
+    return partial
 
 
 def test_trials_are_paired_by_their_round_and_not_their_position():
@@ -184,7 +184,7 @@ def test_hopeless_cases_do_not_leave_a_clear_lead_undecided():
     rates = [[1073, 1150, 990], [466, 371, 380]]
     rates += [[rate * 1.05, rate * 0.9, rate] for rate in (350, 300, 250)]
     rates += [[rate * 0.92, rate * 1.1, rate] for rate in (200, 150, 100)]
-    result = ranked(*(case(str(index), own) for index, own in enumerate(rates)))
+    result = ranked(*(case(str(index), rounds) for index, rounds in enumerate(rates)))
     assert standings(result) == ["best"] + ["slower"] * 7
 
 
@@ -195,8 +195,8 @@ def test_one_erratic_case_does_not_blur_the_others():
 
 def test_an_undecided_verdict_says_what_is_known():
     cases = {"a": [100, 102, 99, 101], "b": [101, 100, 100, 99], "c": [50, 51, 50, 50]}
-    result = ranked(*(case(*own) for own in {**cases, "d": [30, 30, 30.3, 29.8]}.items()))
-    _, close, nearest, _ = (own.relative for own in result.cases)
+    result = ranked(*(case(*labelled) for labelled in {**cases, "d": [30, 30, 30.3, 29.8]}.items()))
+    _, close, nearest, _ = (rival.relative for rival in result.cases)
     assert 1.03 < 1 / close.low < 1.04 and 1.89 < close.low / nearest.high < 1.9
     assert verdict(result.cases, 0.02).startswith(
         "a leads, at 100.5 items/s, but b may be as fast.\n"

@@ -131,9 +131,9 @@ def test_times_need_not_be_in_order(text):
 
 
 def test_it_says_how_the_file_was_read():
-    said = arrivals.read("id,time_ms\n1,0\n2,500\n3,4000", "f").description
-    assert said.startswith("Read 3 arrivals from the column 'time_ms' of f: they span 4")
-    assert "at 0.5" in said
+    description = arrivals.read("id,time_ms\n1,0\n2,500\n3,4000", "f").description
+    assert description.startswith("Read 3 arrivals from the column 'time_ms' of f: they span 4")
+    assert "at 0.5" in description
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])

@@ -127,10 +127,10 @@ def test_each_stored_capture_gives_its_conclusions(path, monkeypatch, tmp_path):
 
 def test_a_replayed_pod_with_one_neuron_chip_finds_its_cores(monkeypatch, tmp_path):
     replay(CAPTURES / "made-up-neuron-pod.json", monkeypatch, tmp_path)
-    one, two = placed("neuron")
-    assert shown(one, "NEURON_RT_VISIBLE_CORES") == list("01234567")
-    assert shown(two, "NEURON_RT_VISIBLE_CORES") == list("0123")
-    assert not one.whole_instance and not two.whole_instance
+    lnc_1, lnc_2 = placed("neuron")
+    assert shown(lnc_1, "NEURON_RT_VISIBLE_CORES") == list("01234567")
+    assert shown(lnc_2, "NEURON_RT_VISIBLE_CORES") == list("0123")
+    assert not lnc_1.whole_instance and not lnc_2.whole_instance
 
 
 def test_the_file_names_no_user_host_or_serial_number(machine, monkeypatch, tmp_path):

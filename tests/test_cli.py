@@ -84,12 +84,16 @@ def test_help_lists_every_key_and_loads_nothing_heavy():
 
 
 def test_doctor():
-    found = json.loads(cli("doctor", "--json").stdout)
-    assert found["cores"] and found["layouts"]
-    assert {"onnxruntime", "call"} <= {one["name"] for one in found["backends"] if one["available"]}
+    machine = json.loads(cli("doctor", "--json").stdout)
+    assert machine["cores"] and machine["layouts"]
+    assert {"onnxruntime", "call"} <= {
+        backend["name"] for backend in machine["backends"] if backend["available"]
+    }
 
 
-@pytest.mark.parametrize("path", sorted(FORMAT_1.parent.glob("format-*")), ids=lambda one: one.stem)
+@pytest.mark.parametrize(
+    "path", sorted(FORMAT_1.parent.glob("format-*")), ids=lambda path: path.stem
+)
 def test_a_released_file_opens_whole(path):
     save_result(percore.load_result(path), "again.json")
 

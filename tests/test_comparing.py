@@ -27,10 +27,12 @@ def test_the_gate_rarely_cries_wolf_and_catches_a_real_loss():
 def test_verdicts_and_exit_statuses(rate, verdict, status):
     save_result(result("t", case(100)), "old.json")
     save_result(result("u", case(rate), case(1, id="b", model="added")), "new.json")
-    found = json.loads(cli("compare", "old.json", "new.json", "--json", status=status).stdout)
-    assert found["verdict"] == verdict and found["differences"] == {"instance_type": ["t", "u"]}
-    assert found["cases"][0]["latency_p50_ms"]["ratio"]["mean"] == pytest.approx(100 / rate)
-    assert "added" in found["only_new"][0]
+    comparison = json.loads(cli("compare", "old.json", "new.json", "--json", status=status).stdout)
+    assert comparison["verdict"] == verdict and comparison["differences"] == {
+        "instance_type": ["t", "u"]
+    }
+    assert comparison["cases"][0]["latency_p50_ms"]["ratio"]["mean"] == pytest.approx(100 / rate)
+    assert "added" in comparison["only_new"][0]
 
 
 def test_latency_alone_can_be_worse():

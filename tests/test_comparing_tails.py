@@ -59,9 +59,9 @@ def test_too_few_calls_for_p99_are_undecided_and_it_names_the_budget_that_decide
     result = live(timed(calls=20), timed(calls=20))
     result.measuring_s = 50
     comparison = paired.compare(result)
-    said = " ".join(getattr(block, "text", "") for block in describe(comparison))
+    text = " ".join(getattr(block, "text", "") for block in describe(comparison))
     assert comparison.verdict == "cannot tell" and paired.undecided(result)
-    assert "About 25 rounds should decide: give --budget 6m." in said
+    assert "About 25 rounds should decide: give --budget 6m." in text
     assert paired.compare(live(*(timed(calls=20, trials=25) for _ in range(2)))).verdict == "same"
     assert saved(timed(calls=20), timed(calls=20)).verdict == "cannot tell"
 

@@ -20,8 +20,8 @@ overwrite report p99 p95 p90 p50 rate same_model reference"""
 
 def loaded(rate, **settings):
     capacity = Capacity(target="p99 200 ms", rate=rate, confirmed=True, percentile=99, limit_ms=200)
-    made = result("t", case(1000, batch=8, capacity=[capacity]))
-    return made.model_copy(update={"kind": "load", "settings": settings})
+    measured = result("t", case(1000, batch=8, capacity=[capacity]))
+    return measured.model_copy(update={"kind": "load", "settings": settings})
 
 
 def order(*results, **settings):

@@ -14,8 +14,8 @@ def by_onnx(path, **request):
     return percore.Complexity(**source_for(path).prepare(Request(**request), ".")["complexity"])
 
 
-def figures(found):
-    return found.params, found.macs, found.flops, found.uncovered_ops
+def figures(counts):
+    return counts.params, counts.macs, counts.flops, counts.uncovered_ops
 
 
 class Attention(nn.Module):
@@ -35,8 +35,8 @@ class Tied(nn.Module):
 
 def randomised(module):
     """Or the exporter merges parameters that happen to be equal."""
-    for one in module.parameters():
-        nn.init.uniform_(one, 0.5, 1)
+    for parameter in module.parameters():
+        nn.init.uniform_(parameter, 0.5, 1)
     return module.eval()
 
 
@@ -73,8 +73,8 @@ def test_attention_is_counted_on_the_cpu():
 
 def test_fused_kernels_hide_nothing_and_the_module_is_left_as_it_was():
     layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
-    found = percore.complexity(layer, (torch.rand(1, 5, 8),))
-    assert (found.macs, found.uncovered_ops) == (5 * (4 * 64 + 2 * 128) + 2 * 25 * 8, [])
+    counts = percore.complexity(layer, (torch.rand(1, 5, 8),))
+    assert (counts.macs, counts.uncovered_ops) == (5 * (4 * 64 + 2 * 128) + 2 * 25 * 8, [])
     assert layer.training and torch.backends.mha.get_fastpath_enabled()
     assert percore.complexity(nn.LSTM(3, 4), torch.rand(5, 2, 3)).macs == 10 * 16 * 7
 
@@ -89,8 +89,8 @@ def test_inference_mode_hides_nothing_and_frozen_weights_are_unknown():
 
 
 def test_an_operator_without_a_formula_is_listed():
-    found = percore.complexity(nn.Upsample(scale_factor=2, mode="bicubic"), torch.rand(1, 1, 2, 2))
-    assert found.uncovered_ops == ["aten.upsample_bicubic2d"]
+    counts = percore.complexity(nn.Upsample(scale_factor=2, mode="bicubic"), torch.rand(1, 1, 2, 2))
+    assert counts.uncovered_ops == ["aten.upsample_bicubic2d"]
     path = graphs.save("m.onnx", [("Atan", "x", "y", {})], {"x": [1, 4]})
     assert by_onnx(path).uncovered_ops == ["Atan"]
 
@@ -102,19 +102,19 @@ def test_a_large_batch_is_counted_from_small_ones():
 
 
 def test_the_built_in_resnet50_matches_torchvisions_figures():
-    found = percore.complexity("resnet50")
-    assert (found.params, round(found.macs / 1e9, 3)) == (25_557_032, 4.089)
+    counts = percore.complexity("resnet50")
+    assert (counts.params, round(counts.macs / 1e9, 3)) == (25_557_032, 4.089)
 
 
 @pytest.mark.parametrize("form", ["dynamic", "qdq", "operators"])
 def test_a_quantised_product_counts_as_integer_operations(form):
-    found = by_onnx(graphs.dense(quantised=form), batch=8)
-    assert (found.params, found.macs, found.integer_ops) == (64 * 32, 8 * 64 * 32, 16 * 64 * 32)
-    assert found.flops < 1000 and not found.uncovered_ops
+    counts = by_onnx(graphs.dense(quantised=form), batch=8)
+    assert (counts.params, counts.macs, counts.integer_ops) == (64 * 32, 8 * 64 * 32, 16 * 64 * 32)
+    assert counts.flops < 1000 and not counts.uncovered_ops
 
 
 @pytest.mark.filterwarnings("ignore")
 def test_a_quantised_torch_layer_counts_as_integer_operations():
     module = torch.ao.quantization.quantize_dynamic(nn.Sequential(nn.Linear(4, 3)))
-    found = percore.complexity(module, torch.rand(2, 4))
-    assert (found.params, found.macs, found.integer_ops, found.flops) == (None, 24, 54, 0)
+    counts = percore.complexity(module, torch.rand(2, 4))
+    assert (counts.params, counts.macs, counts.integer_ops, counts.flops) == (None, 24, 54, 0)

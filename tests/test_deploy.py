@@ -45,9 +45,9 @@ def triton_config(folder):
 
 def kubernetes_objects(folder):
     objects = list(yaml.safe_load_all(Path(folder, "kubernetes.yaml").read_text()))
-    for own in objects:
-        kubernetes_validate.validate(own, "1.33", strict=True)
-    return {own["kind"]: own["spec"] for own in objects}
+    for resource in objects:
+        kubernetes_validate.validate(resource, "1.33", strict=True)
+    return {resource["kind"]: resource["spec"] for resource in objects}
 
 
 def container(folder):
@@ -91,8 +91,10 @@ def test_the_server_is_verified_and_one_without_its_pinning_fails(tmp_path):
     source = Path("served/percore_workers/deployed/worker_places.py")
     source.write_text(source.read_text().replace("pinning.pin_every_thread(cpus)", "pass"))
     assert "is not pinned" in cli("deploy", *flags, status=1).stdout
-    here = (own for own in psutil.process_iter(["cwd"]) if own.info["cwd"] == str(tmp_path))
-    assert [own.pid for own in here] == [os.getpid()]
+    here = (
+        process for process in psutil.process_iter(["cwd"]) if process.info["cwd"] == str(tmp_path)
+    )
+    assert [process.pid for process in here] == [os.getpid()]
 
 
 @needs_two_cpus
@@ -102,13 +104,13 @@ def test_each_format_passes_its_owners_check_and_names_no_path_of_this_machine(t
     percore.run(name, **BRIEF, layout="2x1", batch=4, out="r.json")
     for target in TARGETS:
         percore.deploy("r.json", target, target)
-        for file in (own for own in Path(target).rglob("*") if own.is_file()):
+        for file in (path for path in Path(target).rglob("*") if path.is_file()):
             assert not any(
-                str(own).encode() in file.read_bytes() for own in (tmp_path.parent, ROOT)
+                str(folder).encode() in file.read_bytes() for folder in (tmp_path.parent, ROOT)
             )
     config = triton_config("triton")
     assert (config.backend, config.max_batch_size) == ("onnxruntime", 4)
-    assert [(own.count, own.host_policy) for own in config.instance_group] == [
+    assert [(group.count, group.host_policy) for group in config.instance_group] == [
         (1, "worker_0"),
         (1, "worker_1"),
     ]
@@ -178,8 +180,8 @@ def test_an_output_whose_batch_axis_is_not_the_first_is_divided_along_it(batch):
     model = graphs.save("turned.onnx", [("Transpose", "x", "y", {})], {"x": ["batch", 2]})
     brief(model, batch=batch, out="r.json")
     percore.deploy("r.json", "litserve", "out")
-    one, two = ask(loaded("out"), {"x": [[1, 2]]}, {"x": [[3, 4], [5, 6]]})
-    assert (one["y"].tolist(), two["y"].tolist()) == ([[1], [2]], [[3, 5], [4, 6]])
+    first, second = ask(loaded("out"), {"x": [[1, 2]]}, {"x": [[3, 4], [5, 6]]})
+    assert (first["y"].tolist(), second["y"].tolist()) == ([[1], [2]], [[3, 5], [4, 6]])
 
 
 def test_tritons_python_backend_runs_what_its_own_cannot():
@@ -210,8 +212,8 @@ def test_each_neuron_worker_has_its_own_core_in_every_target(machine):
     for target in TARGETS:
         percore.deploy("r.json", target, target)
         variables = [worker["environment"] for worker in manifest.read(target)["workers"]]
-        assert [own["NEURON_RT_VISIBLE_CORES"] for own in variables] == list("0123")
-        assert {own["NEURON_LOGICAL_NC_CONFIG"] for own in variables} == {"2"}
+        assert [environment["NEURON_RT_VISIBLE_CORES"] for environment in variables] == list("0123")
+        assert {environment["NEURON_LOGICAL_NC_CONFIG"] for environment in variables} == {"2"}
     assert len(triton_config("triton").instance_group) == 4
     assert container("kubernetes")["resources"]["limits"]["aws.amazon.com/neuron"] == "1"
     assert compose_service("compose")["devices"] == ["/dev/neuron0"]
@@ -222,9 +224,9 @@ def test_each_jetson_worker_has_its_own_dla_in_every_target(machine):
     brief(graphs.conv(), backend="tensorrt", cores="dla", layout=None, out="r.json")
     for target in TARGETS:
         percore.deploy("r.json", target, target)
-        assert [own["core"] for own in manifest.read(target)["workers"]] == ["dla:0", "dla:1"]
+        assert [worker["core"] for worker in manifest.read(target)["workers"]] == ["dla:0", "dla:1"]
     groups = triton_config("triton").instance_group
-    assert [own.secondary_devices[0].device_id for own in groups] == [0, 1]
+    assert [group.secondary_devices[0].device_id for group in groups] == [0, 1]
     assert Path("triton/repository/conv/1/model.plan").exists()
     assert "nvidia.com/gpu" in container("kubernetes")["resources"]["limits"]
 
@@ -282,7 +284,7 @@ def test_what_cannot_be_served_is_refused_by_name_and_nothing_is_written():
     ):
         with pytest.raises(percore.UsageError, match=cause):
             percore.deploy(file, target, "out")
-    assert not [own for own in os.listdir() if own.startswith((".percore", "out"))]
+    assert not [name for name in os.listdir() if name.startswith((".percore", "out"))]
     with pytest.raises(percore.UsageError, match="is never overwritten"):
         percore.deploy("shared.json", "litserve", ".")
 

@@ -35,22 +35,24 @@ def shown(placement, variable):
 @pytest.mark.parametrize("old_tool", [False, True])
 def test_trn2_has_both_sizes_and_is_asked_once_for_each(machine, old_tool):
     machine(old_tool=old_tool)
-    one, two = placed("neuron")
-    assert shown(one, "NEURON_RT_VISIBLE_CORES") == list("01234567")
-    assert shown(two, "NEURON_RT_VISIBLE_CORES") == list("0123")
-    assert set(shown(two, "NEURON_LOGICAL_NC_CONFIG")) == {"2"}
-    assert one.whole_instance and two.whole_instance
+    lnc_1, lnc_2 = placed("neuron")
+    assert shown(lnc_1, "NEURON_RT_VISIBLE_CORES") == list("01234567")
+    assert shown(lnc_2, "NEURON_RT_VISIBLE_CORES") == list("0123")
+    assert set(shown(lnc_2, "NEURON_LOGICAL_NC_CONFIG")) == {"2"}
+    assert lnc_1.whole_instance and lnc_2.whole_instance
     assert [asked["lnc"] for asked in recorded("listings")] == [1, 2]
 
 
 def test_an_inherited_allocation_is_kept_to(machine, monkeypatch):
     machine()
     monkeypatch.setenv("NEURON_RT_VISIBLE_CORES", "2-3")
-    one, two = placed("neuron")
+    lnc_1, lnc_2 = placed("neuron")
     assert (
-        shown(one, "NEURON_RT_VISIBLE_CORES") == shown(two, "NEURON_RT_VISIBLE_CORES") == ["2", "3"]
+        shown(lnc_1, "NEURON_RT_VISIBLE_CORES")
+        == shown(lnc_2, "NEURON_RT_VISIBLE_CORES")
+        == ["2", "3"]
     )
-    assert not one.whole_instance and "not alike" in one.warnings[-1]
+    assert not lnc_1.whole_instance and "not alike" in lnc_1.warnings[-1]
     monkeypatch.setenv("NEURON_LOGICAL_NC_CONFIG", "2")
     assert shown(placed("neuron")[0], "NEURON_RT_VISIBLE_CORES") == list("4567")
     with pytest.raises(percore.UsageError, match="no neuron:0 within reach"):

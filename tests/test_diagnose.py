@@ -21,9 +21,10 @@ from support.running import CPUS, WORKLOADS, brief, call, cli
 def tried(topology, **given):
     settings = DiagnoseSettings(**parse({"models": call("noop"), **given})).filled()
     [spec] = expansion.expand(settings, topology, Inventory())
-    found = experiments.experiments(spec, [], settings, topology)
+    variants = experiments.experiments(spec, [], settings, topology)
     return {
-        one.experiment: [place.core for place in one.parts[0].placement.counted] for one in found
+        variant.experiment: [place.core for place in variant.parts[0].placement.counted]
+        for variant in variants
     }
 
 
@@ -51,9 +52,9 @@ def test_a_diagnosis_ends_with_its_answer_and_can_be_examined_again():
     shown = cli("diagnose", call("sleeps"), *flags).stdout
     assert shown.split("\n\n")[-1].startswith("2 cores give ") and "beside memory traffic" in shown
     asked, *experiments = percore.load_result("d.json").cases
-    assert asked.role == "measurement" and {one.of for one in experiments} == {asked.id}
-    assert {one.role for one in experiments} == {"experiment"}
-    assert all(one.throughput.mean <= 200 for one in experiments if "beside" in one.experiment)
+    assert asked.role == "measurement" and {case.of for case in experiments} == {asked.id}
+    assert {case.role for case in experiments} == {"experiment"}
+    assert all(case.throughput.mean <= 200 for case in experiments if "beside" in case.experiment)
     assert experiments[-1].timing == "sustained"
     [trial] = asked.trials
     assert set(trial.workers[0].usage) == set(trial.sensors) == {"together", "solo"}
@@ -81,7 +82,7 @@ def test_a_device_fault_is_named_first(code, monkeypatch, tmp_path):
         assert "Both workers ran on dla:0: dla:1 stayed suspended" in diagnosis_report.answer(asked)
         assert asked.items_per_joule == pytest.approx(asked.throughput.mean / 20)
     if code == "gpu_fallback":
-        states = {one.experiment: one.status for one in result.cases}
+        states = {case.experiment: case.status for case in result.cases}
         assert (states["without fallback"], states["as threads in one context"]) == (
             "skipped",
             "ok",
@@ -93,14 +94,14 @@ def test_every_run_hears_from_nvml_and_nvpmodel(machine, monkeypatch):
     machine(nvml=hot)
     monkeypatch.syspath_prepend(STAND_INS / "site")
     [case] = brief(call("sleeps"), cores="cuda", layout=None).cases
-    codes = {one.code: one for one in case.findings}
+    codes = {finding.code: finding for finding in case.findings}
     assert {"thermal", "power_mode", "foreign_load"} <= set(codes) and "88 C" in codes[
         "thermal"
     ].message
     assert "cuda:0.load" not in case.trials[0].sensors["together"] and case.items_per_joule is None
     machine(dlas=1, dla_ms=10, power_mode="MODE_15W")
     [case] = brief(graphs.conv(), cores="dla", layout=None).cases
-    assert any("MODE_15W" in one.message for one in case.findings)
+    assert any("MODE_15W" in finding.message for finding in case.findings)
 
 
 def test_neuron_monitor_confirms_placement(machine):
@@ -119,8 +120,8 @@ def test_watching_a_script_that_forgets_the_runtimes_core(machine):
     machine(dlas=2)
     script = "import stand_in as s; s.sleep_until(s.reserve('dla 0', 1000, s.now()))"
     result = percore.diagnose(sys.executable, "-c", script, watch=True, out="w.json")
-    [found] = result.watch.findings
-    assert (found.code, found.message) == (
+    [finding] = result.watch.findings
+    assert (finding.code, finding.message) == (
         "same_core",
         "All the work ran on dla:0: dla:1 stayed suspended.",
     )

@@ -30,14 +30,18 @@ def test_links(page):
         assert target.exists(), path
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", one).replace(" ", "-") for one in headings]
+            assert anchor in [
+                re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings
+            ]
 
 
 def test_every_setting_and_option_is_documented():
     tables = [registry.measuring(name).settings_type for name in registry.MEASURING]
-    flags = [flag(one.name) for table in tables for one in list(table.offered().values())[1:]]
+    flags = [
+        flag(setting.name) for table in tables for setting in list(table.offered().values())[1:]
+    ]
     assert not [
-        one for one in flags if f"`{one}`" not in MANUAL and f"`--no{one[1:]}`" not in MANUAL
+        name for name in flags if f"`{name}`" not in MANUAL and f"`--no{name[1:]}`" not in MANUAL
     ]
     keys = [line.partition("=")[0] for line in backends.option_help()[::2]]
     assert keys and not [key for key in keys if f"{key.replace('-compile.c', '.c')}`" not in MANUAL]
@@ -89,7 +93,7 @@ def test_the_manuals_commands(page):
         given = command.make_context(name, list(rest)).params
         if name in registry.MEASURING:
             table = registry.measuring(name).settings_type
-            flags = {key: own for key, own in given.items() if own and key in table.offered()}
+            flags = {key: value for key, value in given.items() if value and key in table.offered()}
             toml_file.parsed({**flags, "out": None}, table)
         if re.search(r"hf:|-python|--ray|--watch|--verify|path/to", " ".join(words)):
             continue

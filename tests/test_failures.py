@@ -75,9 +75,9 @@ def interrupted(number, model):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_stopped_run_leaves_no_process_and_resumes(number):
-    arguments, said, status = interrupted(number, call("leaves_children"))
+    arguments, stderr, status = interrupted(number, call("leaves_children"))
     if number != signal.SIGKILL:
-        assert status == 130 and "--resume --out r.json" in said and "Traceback" not in said
+        assert status == 130 and "--resume --out r.json" in stderr and "Traceback" not in stderr
     wait_for(lambda: not any(alive(int(pid)) for pid in Path("pids").read_text().split()), 10)
     before = percore.load_result("r.json")
     assert before.status == "partial" and before.cases[0].throughput

@@ -76,7 +76,7 @@ HALF = {"cpu:0.busy": 0.5, "cpu:1.busy": 0.5}
 )
 def test_each_cause_is_named_alone_with_its_share(case, expected):
     assert findings(case) == expected
-    assert all(one.evidence and one.next_step for one in analysed(case)[0].findings)
+    assert all(finding.evidence and finding.next_step for finding in analysed(case)[0].findings)
 
 
 @pytest.mark.parametrize(("later", "expected"), [(2, []), (1, ["drift"])])
@@ -151,11 +151,11 @@ def test_watched_processes_share_a_core_only_if_they_overlap(second_at, codes):
     from percore.analysis.findings import watched
     from percore.results.models import Watch
 
-    each = {"pid": 1, "name": "p", "seconds": 2, "cpu": 0.5, "cpus": [0]}
-    processes = [each, each | {"first_at": second_at}]
+    process = {"pid": 1, "name": "p", "seconds": 2, "cpu": 0.5, "cpus": [0]}
+    processes = [process, process | {"first_at": second_at}]
     sensors = {"cpu:0.busy": 1, "cpu:1.busy": 0}
     watch = Watch(command=[], exit_status=0, seconds=4, sensors=sensors, processes=processes)
-    assert [one.code for one in watched.examine(watch)] == codes
+    assert [finding.code for finding in watched.examine(watch)] == codes
 
 
 def test_a_starved_worker_breaks_no_figure_or_report():

@@ -30,13 +30,13 @@ def test_weights_in_another_file_travel_and_the_words_keep_the_settings():
 
 def test_a_node_without_percore_says_so():
     venv.create("bare")
-    agent, said, status = Agent(str(Path("bare/bin/python").absolute())), "", None
+    agent, printed, status = Agent(str(Path("bare/bin/python").absolute())), "", None
     agent.start(["run"], None)
     while status is None:
         more, _, status, _ = agent.news(1)
-        said += more
+        printed += more
     agent.stop()
-    assert "percore is not installed" in driver.why(said, status)
+    assert "percore is not installed" in driver.why(printed, status)
 
 
 def test_it_starts_no_cluster():

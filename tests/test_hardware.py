@@ -25,9 +25,9 @@ def names(topology):
 def test_default_layouts_are_few_and_respect_the_topology(tmp_path, cores, files, expected):
     topology = hosts.machine(hosts.write(tmp_path, files), cores)
     assert names(topology) == expected
-    by_number = {one.number: one for one in topology.cpus}
+    by_number = {logical.number: logical for logical in topology.cpus}
     for workers, threads in default_layouts(topology):
-        groups = [one.cpus for one in place(topology, workers, threads).places]
+        groups = [worker.cpus for worker in place(topology, workers, threads).places]
         assert [len(group) for group in groups] == [threads] * workers
         assert len({number for group in groups for number in group}) == workers * threads
         if workers > 1:
@@ -37,15 +37,17 @@ def test_default_layouts_are_few_and_respect_the_topology(tmp_path, cores, files
 
 def test_siblings_come_last_and_stay_in_one_worker(tmp_path):
     topology = hosts.machine(tmp_path, hosts.EPYC_192)
-    assert [one.cpus for one in place(topology, 96, 1).places] == [[n] for n in range(96)]
-    assert [one.cpus for one in place(topology, 96, 2).places] == [[n, n + 96] for n in range(96)]
-    assert [one.core for one in place(topology, 2, 8).places] == ["cpu:0", "cpu:48"]
+    assert [worker.cpus for worker in place(topology, 96, 1).places] == [[n] for n in range(96)]
+    assert [worker.cpus for worker in place(topology, 96, 2).places] == [
+        [n, n + 96] for n in range(96)
+    ]
+    assert [worker.core for worker in place(topology, 2, 8).places] == ["cpu:0", "cpu:48"]
 
 
 def test_efficient_cores_come_last_and_are_their_own_kind(tmp_path):
     topology = hosts.machine(tmp_path, hosts.BIG_LITTLE)
     assert place(topology, 1, 4).places[0].cpus == [4, 5, 6, 7]
-    assert [one.kind for one in place(topology, 2, 4).places] == ["cpu-E", "cpu-P"]
+    assert [worker.kind for worker in place(topology, 2, 4).places] == ["cpu-E", "cpu-P"]
 
 
 def test_part_of_an_instance_is_labelled(tmp_path):

@@ -41,15 +41,15 @@ def test_workers_run_in_an_environment_with_nothing_installed(tmp_path):
 
     with pytest.raises(percore.UsageError, match="pip install onnxruntime"):
         brief(graphs.relu(), python="vendor/bin/python")
-    state = {one.name: one for one in percore.doctor("vendor/bin/python").backends}
+    state = {backend.name: backend for backend in percore.doctor("vendor/bin/python").backends}
     assert state["call"].available and state["onnxruntime"].install
 
 
 def python_38():
     candidates = [shutil.which("python3.8"), *Path.home().glob(".pyenv/versions/3.8*/bin/python")]
-    for one in filter(None, candidates):
-        if subprocess.run([one, "-V"], capture_output=True).returncode == 0:
-            return one
+    for python in filter(None, candidates):
+        if subprocess.run([python, "-V"], capture_output=True).returncode == 0:
+            return python
     pytest.skip("no Python 3.8 is installed")
 
 

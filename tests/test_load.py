@@ -45,7 +45,7 @@ def test_latency_runs_from_the_arrival_and_every_worker_serves():
     """Twenty items at once, for workers that take 10 and 30 ms: the last waits for most of them."""
     Path("t.txt").write_text("\n".join(["0"] * 20 + ["1"] * 20))
     [case] = percore.load(call("logs_calls"), arrivals="t.txt", **BRIEF | {"duration": 2.2}).cases
-    [point] = [one for one in case.curve if one.measured]
+    [point] = [point for point in case.curve if point.measured]
     assert point.rate == 39 and point.queue_ms.max > 120
     assert point.service_ms.min < 30 <= point.service_ms.max
     assert point.latency_ms.mean == pytest.approx(point.queue_ms.mean + point.service_ms.mean)
@@ -63,7 +63,7 @@ def test_a_queue_for_each_worker_gets_every_other_request():
     settings = {"arrivals": "t.txt", "queue": "per-worker", "duration": 0.9, "budget": 5}
     [case] = percore.load(call("logs_calls"), **BRIEF | settings, report=["r.md"]).cases
     assert "a queue for each worker" in Path("r.md").read_text()
-    [point] = [one for one in case.curve if one.measured]
+    [point] = [point for point in case.curve if point.measured]
     closed = {f"calls-{worker.pid}" for worker in case.trials[0].workers}
     logs = [log for log in Path().glob("calls-*") if log.name not in closed]
     first, second = (len(log.read_text().splitlines()) for log in logs)
@@ -87,13 +87,13 @@ def test_a_dry_run_gives_the_real_time(flags, expected):
 def test_an_item_waits_for_its_batch():
     settings = {"rate": 4, "arrivals": "constant", "batch": 8, "max_wait": "100ms", "duration": 1}
     [case] = percore.load(call("sleeps"), **BRIEF | settings).cases
-    [point] = [one for one in case.curve if one.measured]
+    [point] = [point for point in case.curve if point.measured]
     assert point.queue_ms.min >= 100
 
 
 def test_an_overload_ends_and_gives_no_latency():
     [case] = percore.load(call("sleeps"), rate=1e9, p99="50ms", **BRIEF | {"duration": 1}).cases
-    [point] = [one for one in case.curve if one.measured]
+    [point] = [point for point in case.curve if point.measured]
     assert point.overloaded and point.latency_ms is None and case.capacity[0].rate is None
 
 

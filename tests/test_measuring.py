@@ -56,7 +56,7 @@ def test_cases_and_solos_take_turns_and_never_overlap():
         pair.throughput / sum(worker.solo_throughput for worker in pair.workers)
     )
     owners = {0: pair.workers[0], 1: pair.workers[1], 2: single.workers[0]}
-    calls = sorted((*one, who) for who, worker in owners.items() for one in logged(worker))
+    calls = sorted((*span, who) for who, worker in owners.items() for span in logged(worker))
     changes = [(a, b) for a, b in pairwise(calls) if (a[2] == 2) != (b[2] == 2)]
     assert len(changes) >= 3
     assert all(before[1] <= after[0] for before, after in changes)
@@ -126,8 +126,8 @@ def test_an_asynchronous_exclusive_backend_joins_by_entry_point(plug_in):
 
 
 def test_a_worker_that_had_no_turn_still_reports_its_memory():
-    own = MemoryMeter(1.0, lambda: None).summary()["own"]
-    assert 0 < own["mean"] <= own["peak"]
+    memory = MemoryMeter(1.0, lambda: None).summary()["own"]
+    assert 0 < memory["mean"] <= memory["peak"]
 
 
 def test_memory_adds_up_over_workers_and_counts_shared_pages_once():

@@ -24,9 +24,9 @@ def run(model=MODEL, **settings):
 
 
 def assert_published_totals(result):
-    one, two = result.cases
-    assert (len(one.cores), one.throughput.mean) == (8, pytest.approx(212.5, rel=0.03))
-    assert (len(two.cores), two.throughput.mean) == (4, pytest.approx(90.2, rel=0.03))
+    lnc_1, lnc_2 = result.cases
+    assert (len(lnc_1.cores), lnc_1.throughput.mean) == (8, pytest.approx(212.5, rel=0.03))
+    assert (len(lnc_2.cores), lnc_2.throughput.mean) == (4, pytest.approx(90.2, rel=0.03))
     assert verdict(result.cases, 0.02).startswith("LNC=1 8xneuron is best")
 
 
@@ -62,9 +62,9 @@ def test_a_torch_model_gives_the_same_totals(machine):
     result = without_stalls(run, **settings, out="r.json")
     assert_published_totals(result)
     assert_each_lnc_was_compiled()
-    one, _ = result.cases
-    assert (one.check.status, one.check.precision) == ("passed", "bf16")
-    log = Path(one.artifact.logs[0])
+    lnc_1, _ = result.cases
+    assert (lnc_1.check.status, lnc_1.check.precision) == ("passed", "bf16")
+    log = Path(lnc_1.artifact.logs[0])
     assert "Compiler status PASS" in log.read_text() and log.with_name("neuronx-cc").is_dir()
     shown = cli("report", "r.json", "--verbose").stdout
     for words in ("trn2.3xlarge", "neuron:7", "solo p50", f"{arguments} --target trn2", "artifact"):

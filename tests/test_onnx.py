@@ -251,8 +251,8 @@ def test_the_built_in_model_is_resnet50():
 
     model = resnet50.build()
     running = {n for node in model.graph.node if "Batch" in node.op_type for n in node.input[3:]}
-    trained = [one for one in model.graph.initializer if one.name not in running]
-    assert sum(np.prod(one.dims) for one in trained) == 25_557_032
+    trained = [tensor for tensor in model.graph.initializer if tensor.name not in running]
+    assert sum(np.prod(tensor.dims) for tensor in trained) == 25_557_032
     session = onnxruntime.InferenceSession(model.SerializeToString())
     [logits] = session.run(None, {"input": np.ones((1, 3, 224, 224), np.float32)})
     assert 0.01 < logits.std() < 100
@@ -294,20 +294,20 @@ def test_a_provider_for_another_device_is_no_cpu_case(name):
 
 
 @pytest.mark.parametrize(
-    ("own", "asked", "refused"),
+    ("stored", "asked", "refused"),
     [("int8", "int8", "fp16"), ("int4", "fp16", "int8")],
 )
-def test_a_quantised_file_is_refused_a_conversion_that_cannot_work(own, asked, refused):
+def test_a_quantised_file_is_refused_a_conversion_that_cannot_work(stored, asked, refused):
     backend = backend_at("percore_workers.runtimes.onnx_runtime:OnnxRuntime")
 
     def validate(dtype):
-        fields = {"options": {"provider": "auto"}, "details": {"dtype": own}}
+        fields = {"options": {"provider": "auto"}, "details": {"dtype": stored}}
         backend.validate(Task("m.onnx", None, None, 1, dtype, 1, **fields))
 
     validate(asked)
-    with pytest.raises(Refusal, match=f"already quantised to {own}"):
+    with pytest.raises(Refusal, match=f"already quantised to {stored}"):
         validate(refused)
-    assert refused not in backend.conversions(own)
+    assert refused not in backend.conversions(stored)
 
 
 def test_the_cache_follows_content_and_mends_itself(empty_cache):
@@ -337,11 +337,11 @@ def test_the_cache_follows_content_and_mends_itself(empty_cache):
 
 
 def test_an_entry_is_made_once_and_never_by_half(tmp_path):
-    cache, made = Cache(tmp_path), []
+    cache, attempts = Cache(tmp_path), []
 
     def make(folder):
-        made.append((folder / "file").write_text("x"))
-        if len(made) == 1:
+        attempts.append((folder / "file").write_text("x"))
+        if len(attempts) == 1:
             raise KeyboardInterrupt
         return {}
 
@@ -350,4 +350,4 @@ def test_an_entry_is_made_once_and_never_by_half(tmp_path):
     assert cache.get("a" * 24) is None
     with ThreadPoolExecutor(4) as pool:
         entries = list(pool.map(lambda _: cache.get_or_make("a" * 24, "", make), range(4)))
-    assert len(made) == 2 and sum(not entry.cached for entry in entries) == 1
+    assert len(attempts) == 2 and sum(not entry.cached for entry in entries) == 1

@@ -145,7 +145,7 @@ def test_messages_arrive_whole_however_the_pipe_splits_them(monkeypatch):
     @given(st.lists(json_values, max_size=4), st.integers(1, 40))
     def check(values, size):
         messages = [{"event": "counted", "value": value} for value in values]
-        data = "".join(f"\n{json.dumps(one)}\n" for one in messages).encode()
+        data = "".join(f"\n{json.dumps(message)}\n" for message in messages).encode()
         child.inbox.clear()
         for start in range(0, len(data), size):
             with monkeypatch.context() as patch:

@@ -100,7 +100,7 @@ def test_a_peak_is_never_ranked_against_a_capacity():
         ("loaded", 10),
         ("stricter", 20),
     ]
-    commands = {one.instance_type: one.command for one in order.unranked}
+    commands = {unranked.instance_type: unranked.command for unranked in order.unranked}
     assert commands["too slow"] is None and "--p99 200ms" in commands["peak"] and commands["looser"]
 
 
@@ -139,8 +139,10 @@ def test_other_columns_can_put_a_price_in_doubt(content):
 
 
 def test_the_missing_command_runs():
-    said = cli("plan", ROOT / "tests/data/format-1.json", "--target=9", "--p99=1s", status=2).stderr
-    words = shlex.split(said.partition(": percore ")[2])
+    refusal = cli(
+        "plan", ROOT / "tests/data/format-1.json", "--target=9", "--p99=1s", status=2
+    ).stderr
+    words = shlex.split(refusal.partition(": percore ")[2])
     assert words[0] == "load" and "cases" in cli(*words, "--dry-run", "--oversubscribe").stdout
 
 
@@ -163,15 +165,18 @@ def test_a_brief_proof_gives_way_to_a_longer_one_and_a_slow_machine_does_not(
     other = result("t", case(200, capacity=holding(proven, predicted=predicted)))
     [option] = percore.plan(longer, other, target=500, p99="200ms").options
     assert (option.rate.mean, option.basis) == (rate, "confirmed")
-    said = "Not pooled, as another file proves more of this set-up: result 2."
-    assert (said in option.warnings) == (rate == 90)
+    warning = "Not pooled, as another file proves more of this set-up: result 2."
+    assert (warning in option.warnings) == (rate == 90)
 
 
 def test_the_range_of_a_brief_proof_reaches_down_to_its_predicted_limit():
     brief = result("brief", case(200, capacity=holding(50, predicted=125)))
     long = result("long", case(200, capacity=holding(80, predicted=85)))
     order = percore.plan(brief, long, target=1000, p99="200ms", headroom=0)
-    assert [(own.instances_low, own.instances) for own in order.options] == [(8, 20), (11, 13)]
+    assert [(option.instances_low, option.instances) for option in order.options] == [
+        (8, 20),
+        (11, 13),
+    ]
 
 
 def test_machines_of_a_type_are_pooled_unless_one_is_odd():
@@ -180,7 +185,9 @@ def test_machines_of_a_type_are_pooled_unless_one_is_odd():
     assert (option.machines, option.rate.mean) == (3, 101) and option.rate.low < 100
     [option] = percore.plan(machines, target=1000).options
     assert (option.machines, option.rate.mean) == (4, 77)
-    assert [one[:26] for one in option.warnings if "odd" in one] == ["result 4 is an odd one out"]
+    assert [warning[:26] for warning in option.warnings if "odd" in warning] == [
+        "result 4 is an odd one out"
+    ]
 
 
 @pytest.mark.parametrize(

@@ -96,10 +96,10 @@ def test_a_type_is_not_ranked_if_one_kind_of_cpu_gave_no_whole_rate(fields):
 def served(**host):
     """Its server takes 80 items a second, and the workers alone have a peak of 200."""
     through_server = case(100, id="served", server="litserve", capacity=within(80, 85))
-    made = result("t", through_server, case(200, role="experiment", of="served"), **host)
-    made.kind = "deploy"
-    made.deployed = Deployed(result="r.json", case="a", target="litserve", folder="served")
-    return made
+    verified = result("t", through_server, case(200, role="experiment", of="served"), **host)
+    verified.kind = "deploy"
+    verified.deployed = Deployed(result="r.json", case="a", target="litserve", folder="served")
+    return verified
 
 
 @pytest.mark.parametrize(

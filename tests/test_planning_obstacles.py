@@ -24,10 +24,10 @@ def within(rate, **more):
 
 
 def served(rate, **host):
-    made = result("t", case(100, id="served", server="litserve", capacity=within(rate)), **host)
-    made.kind = "deploy"
-    made.deployed = Deployed(result="r.json", case="a", target="litserve", folder="served")
-    return made
+    verified = result("t", case(100, id="served", server="litserve", capacity=within(rate)), **host)
+    verified.kind = "deploy"
+    verified.deployed = Deployed(result="r.json", case="a", target="litserve", folder="served")
+    return verified
 
 
 def test_a_rate_without_a_server_is_a_floor_in_every_form():
@@ -95,9 +95,11 @@ def test_it_stays_a_floor_until_each_kind_of_hardware_was_served():
 def test_a_target_that_deploy_has_no_flag_for_is_first_measured_by_load():
     def loaded(percentile, rate, is_proven):
         target = {"target": f"p{percentile} 200 ms", "percentile": percentile, "limit_ms": 200}
-        made = result("t", case(200, capacity=[Capacity(**target, rate=rate, confirmed=is_proven)]))
-        made.kind, made.settings = "load", {"models": ["m"], f"p{percentile}": [0.2]}
-        return made
+        measured = result(
+            "t", case(200, capacity=[Capacity(**target, rate=rate, confirmed=is_proven)])
+        )
+        measured.kind, measured.settings = "load", {"models": ["m"], f"p{percentile}": [0.2]}
+        return measured
 
     def command(*results):
         return percore.plan(*results, target=1, p95="200ms").options[0].command_to_order

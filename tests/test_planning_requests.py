@@ -19,20 +19,22 @@ def proven(rate, limit_ms, **more):
 
 def two_workers(batch=1, **fields):
     """Each of their calls takes 10 ms."""
-    made = case(200 * batch, batch=batch, **fields)
-    made.workers = [CaseWorker(index=n, core=f"cpu:{n}", kind="cpu", cpus=[n]) for n in range(2)]
+    measured = case(200 * batch, batch=batch, **fields)
+    measured.workers = [
+        CaseWorker(index=n, core=f"cpu:{n}", kind="cpu", cpus=[n]) for n in range(2)
+    ]
     calls = {"calls": 100, "throughput": 100 * batch, "kept": [(n / 100, 10) for n in range(100)]}
-    for trial in made.trials:
+    for trial in measured.trials:
         trial.workers = [TrialWorker(index=n, core="", pid=1, cpus=[n], **calls) for n in range(2)]
-    return made
+    return measured
 
 
 def verified(peak, capacity):
     served = case(peak, id="served", server="litserve", capacity=capacity)
-    made = result("t", served, two_workers(role="experiment", of="served"))
-    made.kind = "deploy"
-    made.deployed = Deployed(result="r.json", case="a", target="litserve", folder="served")
-    return made
+    verification = result("t", served, two_workers(role="experiment", of="served"))
+    verification.kind = "deploy"
+    verification.deployed = Deployed(result="r.json", case="a", target="litserve", folder="served")
+    return verification
 
 
 def p99_ms(requests_per_s, jobs_ms):
@@ -113,7 +115,9 @@ def test_a_model_on_separate_instances_gets_its_items_together():
     for trial in both.trials:
         trial.parts = [TrialPart(throughput=9), TrialPart(throughput=180)]
     alone = [two_workers(model=m, model_digest=m, capacity=proven(170, 60)) for m in "ab"]
-    order = percore.plan([result("t", each) for each in (both, *alone)], target=9, p99="60ms")
+    order = percore.plan(
+        [result("t", measured) for measured in (both, *alone)], target=9, p99="60ms"
+    )
     first, second = order.separate
     assert first.options[0].basis == "confirmed"
     assert not second.options and "20 items alone takes 100 ms" in second.unranked[0].reason

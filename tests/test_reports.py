@@ -119,10 +119,14 @@ def test_the_chart_of_a_load_marks_the_answer_and_has_whiskers():
     point.latency_intervals_ms = {95: (30, None)}
     chart = reporting.headline({"r.json": result})
     assert [label for series in chart.series for label in series.labels] == ["63.3/s predicted"]
-    assert [own for series in chart.series for own in series.whiskers] == [(point.rate, 30, None)]
+    assert [whisker for series in chart.series for whisker in series.whiskers] == [
+        (point.rate, 30, None)
+    ]
     assert "lies under its line" in chart.note
     point.outcomes = {result.cases[0].capacity[0].target: "passed"}
-    [whisker] = (own for s in reporting.headline({"r": result}).series for own in s.whiskers)
+    [whisker] = (
+        whisker for s in reporting.headline({"r": result}).series for whisker in s.whiskers
+    )
     assert whisker == (point.rate, 30, 60)
 
 
@@ -300,6 +304,6 @@ def test_plan_and_compare_write_pages():
 
 
 def test_a_result_prints_briefly_and_as_a_table_in_a_notebook():
-    made = results.result("t", results.case(100, model="<b>.onnx"))
-    assert str(made) == "<Result of run, complete: 1 case>\n  <Case <b>.onnx 2x1: 100.0 items/s>"
-    assert "<td>&lt;b&gt;.onnx</td><td>2x1</td>" in made._repr_html_()
+    result = results.result("t", results.case(100, model="<b>.onnx"))
+    assert str(result) == "<Result of run, complete: 1 case>\n  <Case <b>.onnx 2x1: 100.0 items/s>"
+    assert "<td>&lt;b&gt;.onnx</td><td>2x1</td>" in result._repr_html_()

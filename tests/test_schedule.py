@@ -8,8 +8,8 @@ from percore.measure import schedule
 
 @given(st.lists(st.integers(1, 128), min_size=1, max_size=8), st.integers())
 def test_everyone_gets_their_slices_around_the_same_centre(counts, seed):
-    order = [one for one, slices in schedule.turns(counts, Random(seed)) for _ in range(slices)]
-    assert [order.count(one) for one in range(len(counts))] == counts
+    order = [index for index, slices in schedule.turns(counts, Random(seed)) for _ in range(slices)]
+    assert [order.count(index) for index in range(len(counts))] == counts
     half = sum(count // 2 for count in counts)
     assert order[:half] == order[::-1][:half]
 
@@ -30,8 +30,10 @@ def test_a_slice_has_its_shortest_length_and_eight_calls():
 def test_the_solo_sample_covers_every_kind_and_rotates():
     kinds = ["P"] * 2 + ["E"] * 14
     samples = [schedule.solo_sample(kinds, 4, round) for round in range(5)]
-    assert all(len(set(one)) == 4 and {kinds[i] for i in one} == {"P", "E"} for one in samples)
-    assert {index for one in samples for index in one} == set(range(16))
+    assert all(
+        len(set(sample)) == 4 and {kinds[i] for i in sample} == {"P", "E"} for sample in samples
+    )
+    assert {index for sample in samples for index in sample} == set(range(16))
 
 
 @given(st.lists(st.sampled_from("abc"), min_size=2, max_size=4), st.integers(0, 9))

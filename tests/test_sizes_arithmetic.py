@@ -146,10 +146,10 @@ def test_every_request_is_served_once_and_waits_no_longer_than_it_may(seed, batc
     source = random.Random(seed)
     arrivals = sorted(source.sample(range(300), 60))
     taken = batches(arrivals, source.choices(range(4), k=60), by_size, Rules(batch, wait))
-    assert sorted(moment for _, own, _ in taken for moment in own) == arrivals
+    assert sorted(moment for _, moments, _ in taken for moment in moments) == arrivals
     assert [due for due, _, _ in taken] == sorted(due for due, _, _ in taken)
-    for due, own, shapes in taken:
-        assert len(own) <= batch and own[-1] <= due <= own[0] + wait
+    for due, moments, shapes in taken:
+        assert len(moments) <= batch and moments[-1] <= due <= moments[0] + wait
         assert not by_size or len(set(shapes)) == 1
 
 

@@ -98,7 +98,9 @@ def test_dlas_and_the_gpu_together_have_subtotals_and_an_engine_each(machine):
     machine(dlas=2, dla_ms=20, gpu_ms=10, copy_ms=1)
     [case] = run(cores="dla,cuda:0", option="tensorrt.wait=sleep", out="r.json")
     assert (case.layout, set(case.subtotals)) == ("2xdla+1xcuda", {"dla", "cuda"})
-    assert sum(one.mean for one in case.subtotals.values()) == pytest.approx(case.throughput.mean)
+    assert sum(subtotal.mean for subtotal in case.subtotals.values()) == pytest.approx(
+        case.throughput.mean
+    )
     assert [build["dla"] for build in recorded("builds")] == [True, False]
     # The three share one copy engine, so a copy may also wait its turn.
     assert case.call_parts_ms["device"] >= 10 and round(case.call_parts_ms["copies"], 6) >= 2
@@ -164,10 +166,14 @@ def test_check_hardware_says_what_it_tried_and_what_it_skipped(machine):
     flags = ["--backend=tensorrt,neuron", "--out=h.json"]
     shown = cli("check-hardware", *flags, status=1).stdout
     attempts = json.loads(Path("h.json").read_text())["attempts"]
-    tried = {one["cores"]: one["checks"] for one in attempts if one["backend"] == "tensorrt"}
+    tried = {
+        attempt["cores"]: attempt["checks"]
+        for attempt in attempts
+        if attempt["backend"] == "tensorrt"
+    }
     assert set(tried) == {"1xcuda", "2xdla"}
     for name in ("pinning", "outputs", "synchronisation", "bare loop", "trtexec"):
         assert tried["2xdla"][name]["status"] == "passed"
-    [dlas] = [one["capture"] for one in attempts if one["cores"] == "2xdla"]
+    [dlas] = [attempt["capture"] for attempt in attempts if attempt["cores"] == "2xdla"]
     assert "trtexec" in [tool["command"][0] for tool in dlas["tools"]]
     assert "Skipped" in shown and "placeholder" in shown and "no backend could use it" in shown

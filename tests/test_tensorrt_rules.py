@@ -30,9 +30,11 @@ def stand_ins(monkeypatch):
         yield
 
 
-def build(model, own="fp32", **fields):
+def build(model, stored="fp32", **fields):
     backend = TensorRt()
-    task = task_for(backend, model, FEED, **{"kind": "cuda", "details": {"dtype": own}, **fields})
+    task = task_for(
+        backend, model, FEED, **{"kind": "cuda", "details": {"dtype": stored}, **fields}
+    )
     backend.validate(task)
     backend.compile(task)
     return task
@@ -112,15 +114,15 @@ def quantised(zero_point):
 
 def test_an_asymmetric_model_is_parsed_for_a_dla(machine):
     machine(version=ELEVEN, dlas=1)
-    task = build(quantised(np.uint8(128)), own="int8", dtype="int8", kind="dla")
+    task = build(quantised(np.uint8(128)), stored="int8", dtype="int8", kind="dla")
     with running(task) as runner:
         assert "may compute a Q/DQ model in fp16" in runner.describe()["warnings"][0]
-    build(graphs.conv(dtype=np.float16), own="fp16", dtype="fp16", kind="dla")
+    build(graphs.conv(dtype=np.float16), stored="fp16", dtype="fp16", kind="dla")
     assert [len(parse["flags"]) for parse in recorded("parses")] == [2, 1]
 
 
 @pytest.mark.parametrize(
-    ("kind", "own", "asked"),
+    ("kind", "stored", "asked"),
     [
         ("cuda", "fp32", "fp16"),
         ("cuda", "fp32", "bf16"),
@@ -130,11 +132,11 @@ def test_an_asymmetric_model_is_parsed_for_a_dla(machine):
         ("dla", "fp16", "int8"),
     ],
 )
-def test_version_11_builds_no_engine_for_a_type_that_the_file_lacks(machine, kind, own, asked):
+def test_version_11_builds_no_engine_for_a_type_that_the_file_lacks(machine, kind, stored, asked):
     machine(version=ELEVEN, dlas=1)
-    model = graphs.conv(dtype=np.float16 if own == "fp16" else np.float32)
+    model = graphs.conv(dtype=np.float16 if stored == "fp16" else np.float32)
     with pytest.raises(Refusal, match="takes its precision from the ONNX file"):
-        build(model, own, dtype=asked, kind=kind)
+        build(model, stored, dtype=asked, kind=kind)
     assert not Path("artifact/model.engine").exists()
 
 

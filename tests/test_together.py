@@ -92,8 +92,8 @@ def test_shared_workers_serve_every_model_in_the_proportion_of_a_request():
     order = sorted(
         (began, name)
         for name in ("embeds", "reranks")
-        for own, began, _ in logged(name)
-        if own == pid
+        for caller, began, _ in logged(name)
+        if caller == pid
     )
     in_turn = max(re.findall("(?:er{1,5}(?!r))+", "".join(name[0] for _, name in order)), key=len)
     assert in_turn.count("r") == pytest.approx(3 * in_turn.count("e"), abs=3) and len(in_turn) > 11
@@ -130,9 +130,10 @@ def test_diagnose_names_a_lock_that_two_models_share():
     assert sum(part.kept.mean for part in case.parts) < 1.4
     # Other tests may add a finding of foreign load, which names no part.
     hurt = [
-        (own.evidence.get("part"), own.evidence.get("hurt_by"), own.code) for own in case.findings
+        (finding.evidence.get("part"), finding.evidence.get("hurt_by"), finding.code)
+        for finding in case.findings
     ]
-    assert sorted(own for own in hurt if own[0]) == [
+    assert sorted(blame for blame in hurt if blame[0]) == [
         ("holds_a_lock #1", ["holds_a_lock #2"], "serialized"),
         ("holds_a_lock #2", ["holds_a_lock #1"], "serialized"),
     ]
@@ -146,7 +147,7 @@ def test_a_jetson_runs_one_model_on_both_dlas_and_another_on_the_gpu(machine):
     assert [part.cores for part in case.parts] == [["dla:0", "dla:1"], ["cuda:0"]]
     assert [build["dla"] for build in recorded("builds")] == [True, False]
     assert [part.check.status for part in case.parts] == ["passed", "passed"]
-    hurt = {(own.code, own.evidence.get("part")) for own in case.findings}
+    hurt = {(finding.code, finding.evidence.get("part")) for finding in case.findings}
     assert ("gpu_fallback", "other.onnx") in hurt
 
 

@@ -100,7 +100,9 @@ def test_the_division_is_the_best_of_all(rates, cores):
     def served(counts):
         return min(count * rate for count, rate in zip(counts, rates, strict=True))
 
-    every = [own for own in product(range(1, cores), repeat=len(rates)) if sum(own) == cores]
+    every = [
+        counts for counts in product(range(1, cores), repeat=len(rates)) if sum(counts) == cores
+    ]
     assert served(best_division(rates, cores)) == max(map(served, every))
 
 
@@ -108,7 +110,7 @@ def test_the_division_is_the_best_of_all(rates, cores):
 def test_sensible_divisions_are_few_and_use_every_core(cores, parts):
     divisions = sensible_divisions(cores, parts)
     assert bool(divisions) == (cores >= parts) and len(divisions) <= 8
-    assert all(sum(own) == cores and min(own) >= 1 for own in divisions)
+    assert all(sum(counts) == cores and min(counts) >= 1 for counts in divisions)
 
 
 def test_a_request_is_as_late_as_its_last_item():
@@ -142,7 +144,7 @@ def of_parts(**rates):
         worker.part = worker.index
     for trial in case.trials:
         trial.throughput = min(rates.values())
-        trial.parts = [TrialPart(throughput=own, alone_throughput=100) for own in rates.values()]
+        trial.parts = [TrialPart(throughput=rate, alone_throughput=100) for rate in rates.values()]
         for worker in trial.workers:
             worker.usage["alone"] = worker.usage["solo"]
     return case
@@ -171,7 +173,9 @@ def test_a_shared_cpu_is_not_blamed_for_time_spent_asleep(cpu, waiting, code):
     for worker in (worker for trial in case.trials for worker in trial.workers):
         worker.usage["together"].cpu, worker.usage["together"].waiting = cpu, waiting
         worker.usage["alone"].cpu = 2 * cpu
-    assert {own.code for own in analysed(case)[0].findings if "part" in own.evidence} == {code}
+    assert {
+        finding.code for finding in analysed(case)[0].findings if "part" in finding.evidence
+    } == {code}
 
 
 def test_the_shares_of_a_shared_worker_are_those_of_the_calls_as_they_ran():
@@ -189,7 +193,7 @@ def test_the_shares_of_a_shared_worker_are_those_of_the_calls_as_they_ran():
 def test_pair_experiments_name_what_two_workers_share(apart, codes):
     near = experiment("2 on one physical core", made([60, 60]))
     far = experiment("2 on separate physical cores", made([apart, apart]))
-    assert [own.code for own in analysed(made([60, 60]), near, far)[0].findings] == codes
+    assert [finding.code for finding in analysed(made([60, 60]), near, far)[0].findings] == codes
 
 
 def test_a_plan_sets_sharing_beside_separate_instances():
@@ -213,7 +217,7 @@ def test_a_plan_sets_sharing_beside_separate_instances():
         Path(f"{name}.json").write_text(results.result("c7i", case).model_dump_json())
     order = percore.plan("both.json", "a.json", "b.json", target=900, headroom=0, price="c7i=1")
     assert order.options[0].instances == 9
-    assert [own.options[0].instances for own in order.separate] == [3, 7]
+    assert [model_order.options[0].instances for model_order in order.separate] == [3, 7]
     shown = cli("plan", "both.json", "a.json", "b.json", "--target=900", "--headroom=0").stdout
     assert "separate instances" in shown.lower()
     percore.report(["both.json", "a.json"], "all.md")

@@ -333,7 +333,9 @@ def test_models_that_ran_together_are_planned_in_requests():
     Path("day.csv").write_text("hour,rate\n0,190\n16,950")
     measured = [results.result("t", case) for case in (both, *alone)]
     order = percore.plan(measured, traffic="day.csv", headroom=0, prices=PRICES)
-    hours = [own.options[0].instance_hours_per_day for own in (order, *order.separate)]
+    hours = [
+        fleet_order.options[0].instance_hours_per_day for fleet_order in (order, *order.separate)
+    ]
     assert hours == [112, 16 * 1 + 8 * 3, 16 * 2 + 8 * 8]
 
 

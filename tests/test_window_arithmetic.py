@@ -20,10 +20,10 @@ lengths = st.lists(st.integers(1, 10**10), min_size=1, max_size=200)
 
 
 @given(lengths, st.floats(0, 1), st.floats(0, 1), st.integers(1, 50), st.integers(1, 9))
-def test_work_is_the_fraction_of_each_call_inside(spans, one, other, part, group):
+def test_work_is_the_fraction_of_each_call_inside(spans, first_edge, second_edge, part, group):
     ends = list(itertools.accumulate(spans))
     starts = [0, *ends[:-1]]
-    opened, closed = sorted(int(edge * ends[-1]) for edge in (one, other))
+    opened, closed = sorted(int(edge * ends[-1]) for edge in (first_edge, second_edge))
     tally = Tally(group, bin_ns=MS)
     for first in range(0, len(spans), part):
         tally.absorb(starts[first : first + part], ends[first : first + part], opened, closed)

@@ -37,12 +37,14 @@ def loads():
 
 
 def by_type():
-    return {one.host.instance_type: one for one in load_results(["fleet"]).values()}
+    return {result.host.instance_type: result for result in load_results(["fleet"]).values()}
 
 
 def coordinators():
     every = psutil.process_iter(["cmdline"])
-    return [one for one in every if "--trials 1000" in " ".join(one.info["cmdline"] or [])]
+    return [
+        process for process in every if "--trials 1000" in " ".join(process.info["cmdline"] or [])
+    ]
 
 
 def under_way(name):
@@ -54,10 +56,10 @@ def test_from_one_command_to_a_plan(cluster, command):
     assert "small" in shown and "large" in shown and Path("r.html").exists()
     assert {tuple(cpus) for _, cpus, _ in loads()} == {(CPUS[0],), (CPUS[1],)}
     assert not any("CUDA_VISIBLE_DEVICES" in environment for _, _, environment in loads())
-    assert all(case.status == "ok" for one in by_type().values() for case in one.cases)
+    assert all(case.status == "ok" for result in by_type().values() for case in result.cases)
     flags = ["--target=300", "--price=small=1", "--price=large=2", "--partial", "--json"]
     options = json.loads(cli("plan", "fleet", "--model=relu.onnx", *flags).stdout)["options"]
-    assert [one["instance_type"] for one in options] == ["small", "large"]
+    assert [option["instance_type"] for option in options] == ["small", "large"]
     assert "holds results" in cli(*command, status=2).stderr
     assert "another command" in cli(*command, "--resume", status=2).stderr
 
@@ -138,7 +140,7 @@ def test_load_and_diagnose_on_a_chosen_node(command):
     chosen = [*command[1:], "--node=instance-type=large", "--trials=1"]
     assert "p50 100 ms" in cli("load", *chosen, "--p50=100ms", "--budget=5s").stdout
     cli("diagnose", *chosen, "--overwrite")
-    assert {name: one.kind for name, one in by_type().items()} == {"large": "diagnose"}
+    assert {name: result.kind for name, result in by_type().items()} == {"large": "diagnose"}
     assert "instance-type=small" in cli(*command, "--node=none", "--out=x", status=2).stderr
 
 
@@ -150,7 +152,7 @@ def test_sent_files_a_stalled_node_and_an_overwrite_that_fails(command, monkeypa
     command = ["run", "call:../src/w.py:work", *command[2:], "--node=has_small"]
     process = start(*command, "--send=nap.txt", "--trials=1000", "--node-timeout=8s")
     wait_for(lambda: under_way("small"))
-    min(coordinators(), key=lambda one: one.create_time()).suspend()
+    min(coordinators(), key=lambda process: process.create_time()).suspend()
     assert "was stopped" in process.communicate()[0] and process.returncode == 1
     before = by_type()
     assert "still holds the old" in cli(*command, "--overwrite", status=2).stderr

@@ -34,12 +34,12 @@ def without_stalls(run, *models, **settings):
             together = _windows(trial, None, origin)
             pace = case.batch * _pace(_jobs_of(trial.workers, jobs), together)
             for worker in trial.workers:
-                own = _jobs_of([worker], jobs)
-                _check_rate(worker.throughput / case.batch, own, together)
+                worker_jobs = _jobs_of([worker], jobs)
+                _check_rate(worker.throughput / case.batch, worker_jobs, together)
                 worker.throughput = pace / len(trial.workers)
                 if alone := _windows(trial, worker.index, origin):
-                    _check_rate(worker.solo_throughput / case.batch, own, alone)
-                    worker.solo_throughput = case.batch * _pace(own, alone)
+                    _check_rate(worker.solo_throughput / case.batch, worker_jobs, alone)
+                    worker.solo_throughput = case.batch * _pace(worker_jobs, alone)
             trial.throughput = pace
     return summarise(result, margin=0.02, adaptive=False)
 

@@ -33,14 +33,14 @@ def gate(seed, loss, drift=0.25, budget_s=60, call_ms=None, slow_share=0, stalls
                 swing = drift * math.sin(phase + 2 * math.pi * result.measuring_s / period)
                 speeds[side].append((1 + swing) * random.lognormvariate(0, 0.05))
                 result.measuring_s += DURATION_S / SLICES
-        for case, own, true in zip(cases, speeds, (100, 100 * (1 - loss)), strict=True):
-            rate = true * sum(own) / SLICES * random.lognormvariate(0, 0.015)
+        for case, slice_speeds, true in zip(cases, speeds, (100, 100 * (1 - loss)), strict=True):
+            rate = true * sum(slice_speeds) / SLICES * random.lognormvariate(0, 0.015)
             case.trials.append(
                 Trial(round=result.rounds, throughput=rate, p50_ms=2e3 / rate, workers=[])
             )
             if call_ms:
                 share = slow_share if case.side == "new" else 0
-                times = _calls(own, call_ms * 100 / true, share, stalls, random)
+                times = _calls(slice_speeds, call_ms * 100 / true, share, stalls, random)
                 case.trials[-1].histogram = histogram(times)
             case.throughput = Estimate(mean=rate)
         result.rounds += 1

@@ -17,14 +17,14 @@ def machine(root, cores, allowed=None):
     for threads, node, l3, capacity in cores:
         sharing = [number for core in cores if core[2] == l3 for number in core[0]]
         for number in threads:
-            own = f"{base}/cpu{number}"
-            files[f"{own}/topology/thread_siblings_list"] = ",".join(map(str, threads))
-            files[f"{own}/node{node}/cpulist"] = ""
-            files[f"{own}/cpu_capacity"] = capacity
-            files[f"{own}/cache/index0/level"] = 1
+            folder = f"{base}/cpu{number}"
+            files[f"{folder}/topology/thread_siblings_list"] = ",".join(map(str, threads))
+            files[f"{folder}/node{node}/cpulist"] = ""
+            files[f"{folder}/cpu_capacity"] = capacity
+            files[f"{folder}/cache/index0/level"] = 1
             if l3 is not None:
-                files[f"{own}/cache/index3/level"] = 3
-                files[f"{own}/cache/index3/shared_cpu_list"] = ",".join(map(str, sharing))
+                files[f"{folder}/cache/index3/level"] = 3
+                files[f"{folder}/cache/index3/shared_cpu_list"] = ",".join(map(str, sharing))
     return cpu.discover(write(root, files), allowed or range(count))
 
 

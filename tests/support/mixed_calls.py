@@ -26,7 +26,7 @@ def trial(seed, seconds, noise, slices=2):
         return call
 
     expected = [cost(shape) for shape in range(3)]
-    mean = sum(share * own for share, own in zip(SHARES, expected, strict=True))
+    mean = sum(share * cost_ns for share, cost_ns in zip(SHARES, expected, strict=True))
     calls, costs = [*map(call_of, range(3))], ShapeCosts(expected, mean, [0, 1, 2])
     work = elapsed = 0
     with tempfile.NamedTemporaryFile() as file:
@@ -50,4 +50,4 @@ def coverage(runs):
         intervals.estimate([trial(5 * run + n, 1, 0.15, slices=5) for n in range(5)], 0.05)
         for run in range(runs)
     )
-    return sum(own.low <= TRUE_RATE <= own.high for own in estimates) / runs
+    return sum(estimate.low <= TRUE_RATE <= estimate.high for estimate in estimates) / runs

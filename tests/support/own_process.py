@@ -62,9 +62,9 @@ def prepared(backend, model, seed=0, **fields):
     folder = Path(tempfile.mkdtemp(dir="."))
     with torch.inference_mode(False):  # An earlier runner may have left it on.
         facts = source_for(model).prepare(Request(seed=seed), str(folder))
-    own = {"dtype": facts.get("dtype"), "inputs": str(folder / facts["inputs"])}
-    details = {**facts["details"], "dtype": own["dtype"]}
-    return task_for(backend, model, {}, **{**own, "details": details, **fields})
+    settled = {"dtype": facts.get("dtype"), "inputs": str(folder / facts["inputs"])}
+    details = {**facts["details"], "dtype": settled["dtype"]}
+    return task_for(backend, model, {}, **{**settled, "details": details, **fields})
 
 
 def enter(backend, task, **variables):

@@ -67,8 +67,8 @@ def _write_tools(capture, folder):
         for output in outputs:
             answer = {**output.model_dump(), "is_monitor": is_monitor}
             answers.setdefault(output.command[0], []).append(answer)
-    for name, own in answers.items():
-        (folder / f"{name}.json").write_text(json.dumps(own))
+    for name, tool_answers in answers.items():
+        (folder / f"{name}.json").write_text(json.dumps(tool_answers))
         (folder / name).write_text(_TOOL.format(python=sys.executable))
         (folder / name).chmod(0o755)
 

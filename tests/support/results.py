@@ -14,11 +14,13 @@ _BOOTS = itertools.count()
 def case(rate, spread=0.01, rates=None, **fields):
     rates = rates or [rate * (1 + step * spread) for step in (-1, 0, 1)]
     usual = {"id": "a", "model": "m", "backend": "b", "layout": "2x1", "label": "2x1", "batch": 1}
-    found = Case(**usual | {"status": "ok", "whole_instance": True} | fields)
-    found.trials = [Trial(round=n, throughput=one, workers=[]) for n, one in enumerate(rates)]
-    found.throughput = intervals.estimate(rates, 0.05)
-    found.latency_ms = found.latency_ms or Latency(p50=2000 / found.throughput.mean)
-    return found
+    measured = Case(**usual | {"status": "ok", "whole_instance": True} | fields)
+    measured.trials = [
+        Trial(round=n, throughput=throughput, workers=[]) for n, throughput in enumerate(rates)
+    ]
+    measured.throughput = intervals.estimate(rates, 0.05)
+    measured.latency_ms = measured.latency_ms or Latency(p50=2000 / measured.throughput.mean)
+    return measured
 
 
 def result(name, *cases, **host):
@@ -34,12 +36,12 @@ def gate(runs, loss, cases=1):
     random = Random(loss)
 
     def file(rate):
-        made = []
+        measured = []
         for number in range(cases):
-            own = rate * math.exp(random.gauss(0, 0.02))
-            rates = [own * math.exp(random.gauss(0, 0.02)) for _ in range(5)]
-            made.append(case(0, rates=rates, id=str(number)))
-        return [result("t", *made)]
+            file_rate = rate * math.exp(random.gauss(0, 0.02))
+            rates = [file_rate * math.exp(random.gauss(0, 0.02)) for _ in range(5)]
+            measured.append(case(0, rates=rates, id=str(number)))
+        return [result("t", *measured)]
 
     verdicts = [compare(file(100), file(100 * (1 - loss)), 0.05).verdict for _ in range(runs)]
     return verdicts.count("worse") / runs

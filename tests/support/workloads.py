@@ -154,12 +154,12 @@ def holds_memory(worker):
     """100 MiB of its own, 200 MiB more for a moment, and 100 MiB of a file that all share."""
     import mmap
 
-    own = b"x" * (100 << 20)
+    private = b"x" * (100 << 20)
     with open("shared.bin", "rb") as file:
         shared = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
     assert shared.find(b"absent") < 0
     assert b"y" * (200 << 20)
-    return lambda: (own, shared, _nap())
+    return lambda: (private, shared, _nap())
 
 
 def dies_in_the_second_load(worker):

@@ -39,7 +39,7 @@ def every_file():
     """Return the path of each file, by its project and its name there."""
     folders = {pin.partition("==")[0]: _unpacked(pin) for pin in WHEELS}
     folders |= {name: _downloaded(name, pattern) for name, pattern in HUB.items()}
-    folders |= {one.__name__: Path(one.__file__).parent for one in (onnx, onnxruntime)}
+    folders |= {package.__name__: Path(package.__file__).parent for package in (onnx, onnxruntime)}
     files = {}
     for project, folder in folders.items():
         paths = sorted(folder.rglob("*.onnx"))

@@ -17,7 +17,7 @@ VALUES = {"sr": 16000, "fmin": 50, "fmax": 2000, "Splits": [1, 2, 3]}
 def feed(graph, size, batch_axes):
     weights = {tensor.name for tensor in graph.initializer}
     arrays = {}
-    for declared in (one for one in graph.input if one.name not in weights):
+    for declared in (tensor for tensor in graph.input if tensor.name not in weights):
         tensor = declared.type.tensor_type
         shape = []
         for axis, dim in enumerate(tensor.shape.dim):

@@ -19,13 +19,13 @@ PUBLISHED = {
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_counts_match_the_published_ones_by_both_routes(name):
     module = torchvision.models.get_model(name).eval()
-    for one in module.parameters():  # Or the exporter merges those that are equal.
-        torch.nn.init.uniform_(one, 0, 0.01)
+    for parameter in module.parameters():  # Or the exporter merges those that are equal.
+        torch.nn.init.uniform_(parameter, 0, 0.01)
     # Unoptimised, because folding a batch norm into its convolution really removes parameters.
     torch.onnx.export(module, (torch.rand(1, 3, 224, 224),), "m.onnx", optimize=False)
     by_torch = percore.complexity(f"torchvision:{name}", random_weights=True)
-    for found in (by_torch, percore.complexity("m.onnx")):
-        assert (found.params, round(found.macs / 1e9, 3)) == PUBLISHED[name]
+    for counts in (by_torch, percore.complexity("m.onnx")):
+        assert (counts.params, round(counts.macs / 1e9, 3)) == PUBLISHED[name]
     assert by_torch.uncovered_ops == []
 
 

@@ -48,9 +48,9 @@ class _CudaSession:
             strict = options.get_session_config_entry("session.disable_cpu_ep_fallback") == "1"
         if strict and _CPU in self._providers:
             raise RuntimeError("fallback to CPU EP has been explicitly disabled by the user")
-        own = onnxruntime.SessionOptions()
-        own.intra_op_num_threads = options.intra_op_num_threads
-        self._session = _RealSession(path, own, providers=[_CPU])
+        cpu_options = onnxruntime.SessionOptions()
+        cpu_options.intra_op_num_threads = options.intra_op_num_threads
+        self._session = _RealSession(path, cpu_options, providers=[_CPU])
 
     def __getattr__(self, name):
         return getattr(self._session, name)

@@ -228,11 +228,11 @@ class Builder(_Strict):
         tensors, flags = network._inputs + network._outputs, config._flags
         on_dla, batches = config.default_device_type == DeviceType.DLA, 0
         calibrator = getattr(config, "int8_calibrator", None)
-        while calibrator and calibrator.get_batch([one.name for one in network._inputs]):
+        while calibrator and calibrator.get_batch([tensor.name for tensor in network._inputs]):
             batches += 1
         halves = any(tensor.dtype == DataType.HALF for tensor in tensors)
         narrow = flags & {"FP16", "INT8"} or halves or network._quantised
-        formats = [TensorFormat(one.allowed_formats.bit_length() - 1).name for one in tensors]
+        formats = [TensorFormat(tensor.allowed_formats.bit_length() - 1).name for tensor in tensors]
         reformatted = [
             tensor
             for tensor, format in zip(tensors, formats)
@@ -247,7 +247,9 @@ class Builder(_Strict):
             "DLA takes only static shapes": on_dla and dynamic,
             "DIRECT_IO forbids a reformat": reformatted and "DIRECT_IO" in flags,
             "DLA needs FP16 or INT8": on_dla and not narrow,
-            "no scales": "INT8" in flags and not batches and not all(one._range for one in tensors),
+            "no scales": "INT8" in flags
+            and not batches
+            and not all(tensor._range for tensor in tensors),
             "a layer is not supported on DLA": on_dla
             and falls_back
             and "GPU_FALLBACK" not in flags,
@@ -275,7 +277,7 @@ class Builder(_Strict):
             "layers": layers,
             "detailed": config.profiling_verbosity == ProfilingVerbosity.DETAILED
             and not _S.get("names_only"),
-            "inputs": {one.name: tuple(one.shape) for one in network._inputs},
+            "inputs": {tensor.name: tuple(tensor.shape) for tensor in network._inputs},
             "profiles": config._profiles or ({},),
             "io": {t.name: (int(t.dtype), name) for t, name in zip(tensors, formats)},
         }
@@ -299,7 +301,7 @@ class Runtime(_Strict):
 
 class EngineInspector(_Strict):
     def get_engine_information(self, format):
-        layers = [{"Name": "{ForeignNode[0]}", "LayerType": one} for one in self._plan["layers"]]
+        layers = [{"Name": "{ForeignNode[0]}", "LayerType": kind} for kind in self._plan["layers"]]
         return json.dumps({"Layers": layers if self._plan["detailed"] else ["{ForeignNode[0]}"]})
 
 
@@ -326,9 +328,9 @@ class ICudaEngine(_Strict):
         return is_free
 
     def _run(self, feed):
-        kinds = {one.name: one.type for one in self._session.get_inputs()}
-        feed = {n: one.astype("f2" if "16" in kinds[n] else "f4") for n, one in feed.items()}
-        names = [one.name for one in self._session.get_outputs()]
+        kinds = {declared.name: declared.type for declared in self._session.get_inputs()}
+        feed = {n: array.astype("f2" if "16" in kinds[n] else "f4") for n, array in feed.items()}
+        names = [output.name for output in self._session.get_outputs()]
         return dict(zip(names, self._session.run(names, feed)))
 
     def _offsets(self, name, shape):

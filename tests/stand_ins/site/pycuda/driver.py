@@ -132,7 +132,7 @@ def memcpy_htod(device, host):
 
 
 def _copy(host, stream, finish):
-    assert any(host is one for one in _PINNED), "an asynchronous copy needs pinned memory"
+    assert any(host is pinned for pinned in _PINNED), "an asynchronous copy needs pinned memory"
     stream.queue.append(("copy engine", stand_in.SETTINGS.get("copy_ms", 0), finish))
 
 

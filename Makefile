@@ -6,7 +6,7 @@ export OPENVINO_TELEMETRY_OPTOUT = 1
 unexport PYTHONDONTWRITEBYTECODE
 export PIP_DISABLE_PIP_VERSION_CHECK = 1
 
-.PHONY: run test pytest test-slow test-zoo test-fleet soak lint bench check-hardware schema clean
+.PHONY: run test test-quick pytest test-slow test-zoo test-fleet soak lint bench check-hardware schema clean
 
 run: .venv/ready
 	.venv/bin/percore run $(ARGS)
@@ -17,6 +17,10 @@ test: .venv-dev/ready
 # Three at a time fill two cores, as many tests sleep. They are dealt singly, the long ones first.
 pytest: .venv-dev/ready
 	.venv-dev/bin/pytest -n 3 --dist load --maxschedchunk 1 $(ARGS)
+
+# Files with "torch" in their names import it, which alone takes seconds.
+test-quick: .venv-dev/ready
+	.venv-dev/bin/pytest -n 2 tests/unit --ignore-glob '*/test_*torch*.py' -m 'not heavy and not slow' $(ARGS)
 
 test-slow: .venv-dev/ready
 	.venv-dev/bin/pytest -n 2 -m slow $(ARGS)
@@ -57,8 +61,14 @@ clean:
 .venv-bench/ready: INSTALL = .[dev,bench]
 .venv-fleet/ready: INSTALL = .[fleet-dev]
 .venv-zoo/ready: INSTALL = .[dev,zoo]
-.venv-zoo/ready: PINS = constraints-zoo.txt
+.venv-zoo/ready: PINS = .venv-zoo/constraints.txt
+.venv-zoo/ready: .venv-zoo/constraints.txt
 %/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $*
 	$*/bin/pip install --quiet --no-compile -c $(PINS) -e '$(INSTALL)'
 	touch $@
+
+# The zoo has the usual pins, apart from torch's.
+.venv-zoo/constraints.txt: constraints.txt constraints-zoo.txt
+	mkdir -p $(@D)
+	grep -v '^torch==' constraints.txt | cat - constraints-zoo.txt > $@

@@ -6,36 +6,9 @@ from percore.analysis.latency import latency
 from percore.analysis.statistics import stopping_rules
 from percore.analysis.summary import summarise
 from percore.reports.sections.verdict import verdict
-from percore.results.figures import Histogram
-from percore.results.models import Case, CaseWorker, Result, Trial, TrialWorker
-from percore_workers.timing import histogram
+from percore.results.models import Result
+from support.cases import case_of_rounds, histogram_of
 from support.running import ROOT
-
-
-def timed(*spans):
-    recorded = histogram.Histogram()
-    recorded.record(list(spans), 1)
-    return Histogram(**vars(recorded))
-
-
-def case(label, rounds, ms=10, kinds=("cpu",), status="ok"):
-    """Each round is a rate, or each worker's rate and solo rate."""
-    trials = []
-    for number, measured in enumerate(rounds):
-        pairs = measured if isinstance(measured, list) else [(measured, None)]
-        workers = [
-            TrialWorker(index=i, core="c", pid=1, cpus=[], calls=1, throughput=r, solo_throughput=s)
-            for i, (r, s) in enumerate(pairs)
-        ]
-        trials.append(Trial(round=number, throughput=sum(r for r, _ in pairs), workers=workers))
-    places = [
-        CaseWorker(index=i, core="c", kind=kind, cpus=[], histogram=timed(ms * 10**6))
-        for i, kind in enumerate(kinds)
-    ]
-    return Case(
-        id=label, label=label, model="m", backend="b", layout=label, batch=1, status=status,
-        trials=trials, workers=places,
-    )  # fmt: skip
 
 
 def ranked(*cases):
@@ -49,13 +22,13 @@ def standings(result):
 
 
 def test_the_interval_is_students_t_over_trials():
-    [only] = ranked(case("a", [90, 100, 110])).cases
+    [only] = ranked(case_of_rounds("a", [90, 100, 110])).cases
     assert only.throughput.high == pytest.approx(100 + 4.3027 * 10 / 3**0.5, abs=0.001)
     assert only.standing == "best"
 
 
 def test_pairing_cancels_drift():
-    result = ranked(case("a", [100, 200, 50]), case("b", [90, 181, 45]))
+    result = ranked(case_of_rounds("a", [100, 200, 50]), case_of_rounds("b", [90, 181, 45]))
     assert standings(result) == ["best", "slower"]
     assert result.cases[1].relative.mean == pytest.approx(0.9017, abs=1e-4)
     assert (
@@ -64,32 +37,43 @@ def test_pairing_cancels_drift():
 
 
 def test_a_ratio_that_its_two_figures_do_not_give_says_how_it_was_taken():
-    result = ranked(case("a", [100, 100, 100, 200, 200]), case("b", [50, 50.1, 49.9]))
+    result = ranked(
+        case_of_rounds("a", [100, 100, 100, 200, 200]), case_of_rounds("b", [50, 50.1, 49.9])
+    )
     assert "That is 2.00x the 50.00 of b, averaging each round's ratio." in verdict(
         result.cases, 0.02
     )
 
 
 def test_a_tie_names_the_lower_latency():
-    result = ranked(case("a", [100, 100.1, 100], ms=20), case("b", [99.9, 100, 100], ms=10))
+    result = ranked(
+        case_of_rounds("a", [100, 100.1, 100], ms=20), case_of_rounds("b", [99.9, 100, 100], ms=10)
+    )
     assert standings(result) == ["tied", "tied"]
     assert "tied within 2%" in verdict(result.cases, 0.02)
     assert "b has the shortest calls, at 10.0 ms." in verdict(result.cases, 0.02)
 
 
 def test_a_sure_but_negligible_gap_is_a_tie():
-    assert standings(ranked(case("a", [100] * 3), case("b", [99.7] * 3))) == ["tied", "tied"]
+    assert standings(ranked(case_of_rounds("a", [100] * 3), case_of_rounds("b", [99.7] * 3))) == [
+        "tied",
+        "tied",
+    ]
 
 
 def test_not_knowing_is_not_a_tie_and_has_a_price():
     close_rates = [100, 94, 97]
-    result = ranked(case("a", [100] * 3), case("b", close_rates), case("c", [50] * 3))
+    result = ranked(
+        case_of_rounds("a", [100] * 3),
+        case_of_rounds("b", close_rates),
+        case_of_rounds("c", [50] * 3),
+    )
     assert standings(result) == ["undecided", "undecided", "slower"]
     need = result.cases[1].to_decide
     assert need.seconds == 10 * need.rounds
     assert f"(--trials {need.rounds})" in verdict(result.cases, 0.02)
     longer = [
-        case(n, rates * -(-need.rounds // 3))
+        case_of_rounds(n, rates * -(-need.rounds // 3))
         for n, rates in zip("abc", ([100] * 3, close_rates, [50] * 3), strict=True)
     ]
     assert standings(ranked(*longer)) == ["best", "slower", "slower"]
@@ -97,20 +81,24 @@ def test_not_knowing_is_not_a_tie_and_has_a_price():
 
 def test_more_cases_widen_the_ratios():
     def width(*others):
-        relative = ranked(case("a", [100] * 3), case("b", [90, 91, 92]), *others).cases[1].relative
+        relative = (
+            ranked(case_of_rounds("a", [100] * 3), case_of_rounds("b", [90, 91, 92]), *others)
+            .cases[1]
+            .relative
+        )
         return relative.high - relative.low
 
-    assert width(case("c", [50] * 3)) > 1.5 * width()
+    assert width(case_of_rounds("c", [50] * 3)) > 1.5 * width()
 
 
 def test_one_trial_has_no_interval_and_no_winner():
-    result = ranked(case("a", [100]), case("b", [10]))
+    result = ranked(case_of_rounds("a", [100]), case_of_rounds("b", [10]))
     assert standings(result) == ["undecided", "undecided"]
     assert result.cases[0].throughput.low is result.cases[1].relative.high is None
 
 
 def test_a_failed_case_has_no_figures():
-    result = ranked(case("a", [100, 100]), case("b", [500], status="failed"))
+    result = ranked(case_of_rounds("a", [100, 100]), case_of_rounds("b", [500], status="failed"))
     failed = result.cases[1]
     assert failed.throughput is failed.latency_ms is failed.standing is None
     assert verdict(result.cases, 0.02) == "a gives 100.0 items/s.\n1 other case failed."
@@ -118,15 +106,15 @@ def test_a_failed_case_has_no_figures():
 
 def test_efficiency_fills_in_unsampled_workers_from_their_kind():
     workers = [(90, 100), (90, None), (5, 10), (5, None), (5, None)]
-    [only] = ranked(case("a", [workers], kinds="PPEEE")).cases
+    [only] = ranked(case_of_rounds("a", [workers], kinds="PPEEE")).cases
     assert only.efficiency.mean == pytest.approx(195 / 230)
     assert only.efficiency_estimated
     assert {kind: subtotal.mean for kind, subtotal in only.subtotals.items()} == {"P": 180, "E": 15}
 
 
 def test_too_few_calls_give_no_p99():
-    assert latency([timed(*[10**6] * 99)]).p99 is None
-    assert latency([timed(*[10**6] * 99), timed(10**6)]).p99 == 1
+    assert latency([histogram_of(*[10**6] * 99)]).p99 is None
+    assert latency([histogram_of(*[10**6] * 99), histogram_of(10**6)]).p99 == 1
 
 
 @pytest.mark.parametrize(
@@ -142,12 +130,15 @@ def test_too_few_calls_give_no_p99():
     ],
 )
 def test_stopping(rates, fixed, budget, reason):
-    assert stopping_rules.reason_to_stop(ranked(case("a", rates)), fixed, 0.02, budget) == reason
+    assert (
+        stopping_rules.reason_to_stop(ranked(case_of_rounds("a", rates)), fixed, 0.02, budget)
+        == reason
+    )
 
 
 def in_rounds(label, rates):
     """Return a case with a trial in each round whose rate is not None."""
-    partial = case(label, [rate or 1 for rate in rates])
+    partial = case_of_rounds(label, [rate or 1 for rate in rates])
     partial.trials = [trial for trial in partial.trials if rates[trial.round]]
     return partial
 
@@ -184,18 +175,24 @@ def test_hopeless_cases_do_not_leave_a_clear_lead_undecided():
     rates = [[1073, 1150, 990], [466, 371, 380]]
     rates += [[rate * 1.05, rate * 0.9, rate] for rate in (350, 300, 250)]
     rates += [[rate * 0.92, rate * 1.1, rate] for rate in (200, 150, 100)]
-    result = ranked(*(case(str(index), rounds) for index, rounds in enumerate(rates)))
+    result = ranked(*(case_of_rounds(str(index), rounds) for index, rounds in enumerate(rates)))
     assert standings(result) == ["best"] + ["slower"] * 7
 
 
 def test_one_erratic_case_does_not_blur_the_others():
-    result = ranked(case("a", [100, 110, 90]), case("b", [95, 104.6, 85.4]), case("c", [20, 90, 5]))
+    result = ranked(
+        case_of_rounds("a", [100, 110, 90]),
+        case_of_rounds("b", [95, 104.6, 85.4]),
+        case_of_rounds("c", [20, 90, 5]),
+    )
     assert standings(result)[1] == "slower"
 
 
 def test_an_undecided_verdict_says_what_is_known():
     cases = {"a": [100, 102, 99, 101], "b": [101, 100, 100, 99], "c": [50, 51, 50, 50]}
-    result = ranked(*(case(*labelled) for labelled in {**cases, "d": [30, 30, 30.3, 29.8]}.items()))
+    result = ranked(
+        *(case_of_rounds(*labelled) for labelled in {**cases, "d": [30, 30, 30.3, 29.8]}.items())
+    )
     _, close, nearest, _ = (rival.relative for rival in result.cases)
     assert 1.03 < 1 / close.low < 1.04 and 1.89 < close.low / nearest.high < 1.9
     assert verdict(result.cases, 0.02).startswith(

@@ -20,10 +20,10 @@ from percore.host.capture import Capture, ToolOutput
 from percore.host.outcome import Outcome, agreement
 from percore.results.models import Finding, Host
 from support import hosts, results
+from support.devices import placed, shown
 from support.machines import STAND_INS
 from support.replay import replay
 from support.running import ROOT, cli
-from test_device_discovery import placed, shown
 
 CAPTURES = ROOT / "tests/data/captures"
 UUID = "8932f937-d72c-4106-c12f-20bd9faed9f6"

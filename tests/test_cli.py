@@ -12,9 +12,7 @@ import pytest
 import percore
 from percore.results.files import save_result
 from support import graphs
-from support.running import BRIEF_FLAGS, ROOT, call, cli, start
-
-FORMAT_1 = ROOT / "tests/data/format-1.json"
+from support.running import BRIEF_FLAGS, DATA, call, cli, start
 
 
 def test_a_run_prints_its_answer_and_saves_a_dated_file():
@@ -91,9 +89,7 @@ def test_doctor():
     }
 
 
-@pytest.mark.parametrize(
-    "path", sorted(FORMAT_1.parent.glob("format-*")), ids=lambda path: path.stem
-)
+@pytest.mark.parametrize("path", sorted(DATA.glob("format-*")), ids=lambda path: path.stem)
 def test_a_released_file_opens_whole(path):
     save_result(percore.load_result(path), "again.json")
 
@@ -108,7 +104,7 @@ def test_a_released_file_opens_whole(path):
 
 
 def test_unknown_fields_and_codes_are_kept():
-    data = json.loads(FORMAT_1.read_text())
+    data = json.loads((DATA / "format-1.json").read_text())
     data["cases"][0].update(novelty=1, findings=[{"code": "new", "message": "Something new."}])
     Path("r.json").write_text(json.dumps(data))
     assert percore.load_result("r.json").cases[0].novelty == 1

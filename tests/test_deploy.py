@@ -22,7 +22,7 @@ from percore.results.files import save_result
 from percore_workers.deployed import manifest, models, wire, worker_places
 from percore_workers.deployed.padding import BadRequest
 from support import graphs, results
-from support.machines import STAND_INS
+from support.machines import NEURON_WORKLOAD, STAND_INS
 from support.running import BRIEF, CPUS, ROOT, brief, call, cli
 
 TARGETS = ["litserve", "systemd", "compose", "kubernetes", "triton"]
@@ -207,8 +207,7 @@ print(good.output_tensors[0].as_numpy().tolist(), bad.error.message)
 
 def test_each_neuron_worker_has_its_own_core_in_every_target(machine):
     machine(lnc_ms=[5, 5], record_jobs=True)
-    workload = f"call:{STAND_INS / 'site/neuron_runtime.py'}:workload"
-    brief(workload, cores="neuron", layout=None, lnc=2, out="r.json")
+    brief(NEURON_WORKLOAD, cores="neuron", layout=None, lnc=2, out="r.json")
     for target in TARGETS:
         percore.deploy("r.json", target, target)
         variables = [worker["environment"] for worker in manifest.read(target)["workers"]]

@@ -1,35 +1,18 @@
 """Which cores there are, and where their workers go."""
 
 import fcntl
-import os
-from pathlib import Path
 
 import pytest
 
 import percore
-from percore.cases import worker_places
 from percore.devices.ascend import discovery as ascend
 from percore.devices.cuda import discovery as cuda
-from percore.devices.inventory import Inventory
 from percore.devices.neuron import discovery as neuron
-from percore.host import cpu
-from percore.settings.table import Settings, parse
 from percore_workers.runtimes.tensor_rt.layout import count_layers
 from support import graphs, hosts
+from support.devices import SAMPLES, needs_samples, placed, shown
 from support.machines import recorded
-from support.running import ROOT, call
-
-SAMPLES = Path(os.environ.get("PERCORE_SAMPLES", ROOT.parent / "shared/samples"))
-needs_samples = pytest.mark.skipif(not SAMPLES.is_dir(), reason="no vendors' samples are at hand")
-
-
-def placed(cores, topology=None, **settings):
-    inventory, settings = Inventory(), Settings(**parse(settings))
-    return worker_places.placements(cores, "call", settings, topology or cpu.discover(), inventory)
-
-
-def shown(placement, variable):
-    return [place.environment[variable] for place in placement.places]
+from support.running import call
 
 
 @pytest.mark.parametrize("old_tool", [False, True])

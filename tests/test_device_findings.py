@@ -3,12 +3,12 @@
 import pytest
 
 from percore.results.models import Window
-from test_findings import analysed, findings, made
+from support.cases import analysed, case_of_workers, findings
 
 
 def on_devices(*cores, sensors=None, **fields):
     """Return a healthy case with one worker on each of two cores."""
-    case = made([100, 100], sensors=sensors or {}, **fields)
+    case = case_of_workers([100, 100], sensors=sensors or {}, **fields)
     case.cores = list(cores)
     for worker, core in zip(case.workers, cores, strict=True):
         worker.core = core

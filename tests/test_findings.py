@@ -5,48 +5,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import percore
-from percore.commands.run.command import Run
 from percore.results.figures import Histogram
-from percore.results.models import Case, CaseWorker, Host, RestGain, Result, Trial, TrialWorker
-from test_analysis import timed
-
-BUSY = {"cpu:0.busy": 1, "cpu:1.busy": 1}
-
-
-def made(
-    rates, solo=(100, 100), cpu=(1, 1), waiting=(0, 0), sensors=BUSY, fall=1, rounds=3, **more
-):
-    def worker(i):
-        usage = {
-            "together": {"cpu": cpu[i], "waiting": waiting[i]},
-            "solo": {"cpu": 1, "waiting": 0},
-        }
-        return TrialWorker(
-            index=i, core=f"cpu:{i}", pid=1, cpus=[i], calls=1, throughput=rates[i],
-            solo_throughput=solo[i], usage=usage, timeline=[1, 1, fall],
-        )  # fmt: skip
-
-    indices = range(len(rates))
-    places = [CaseWorker(index=i, core=f"cpu:{i}", kind="cpu", cpus=[i]) for i in indices]
-    for place, rate in zip(places, rates, strict=True):
-        place.histogram, place.solo_histogram = timed(int(1e9 / rate)), timed(10**7)
-    trial = {"throughput": sum(rates), "sensors": {"together": sensors}}
-    trials = [Trial(round=n, workers=list(map(worker, indices)), **trial) for n in range(rounds)]
-    known = {"id": "a", "model": "m", "backend": "b", "layout": "2x1", "batch": 1, "status": "ok"}
-    return Case(**{**known, **more}, cores=[p.core for p in places], workers=places, trials=trials)
-
-
-def analysed(*cases, **host):
-    result = Result(cases=list(cases), rounds=3, host=Host(**host))
-    return Run.analyse(result, 0.02, adaptive=False).cases
-
-
-def findings(*cases, **host):
-    return [(finding.code, finding.loss) for finding in analysed(*cases, **host)[0].findings]
+from percore.results.models import RestGain, Result
+from support.cases import analysed, case_of_workers, findings
 
 
 def beside(kind, rate):
-    return made([rate], id=kind, role="experiment", of="a", experiment=f"beside {kind}")
+    return case_of_workers([rate], id=kind, role="experiment", of="a", experiment=f"beside {kind}")
 
 
 QUOTA = {"cpu:0.busy": 0.5, "cpu:1.busy": 0.5, "cgroup.periods": 10, "cgroup.throttled_periods": 9}
@@ -56,22 +21,25 @@ HALF = {"cpu:0.busy": 0.5, "cpu:1.busy": 0.5}
 @pytest.mark.parametrize(
     ("case", "expected"),
     [
-        (made([94, 90]), []),
-        (made([80, 75], rounds=1), []),
-        (made([50, 50], cpu=(0.5, 0.5), sensors=HALF), [("serialized", 0.5)]),
-        (made([90, 10], cpu=(0.9, 0.1), sensors=HALF), [("serialized", 0.5)]),
-        (made([100, 50], solo=(100, 50)), [("straggler", 0.25)]),
-        (made([100, 100], fall=0.5), [("drift", 0.25)]),
-        (made([100, 50], solo=(100, 50), cpu=(1, 0.5), waiting=(0, 0.5)), [("foreign_load", 0.25)]),
-        (made([50, 50], waiting=(1, 1)), [("oversubscribed", 0.5)]),
-        (made([100], cpu=(0.2,), waiting=(0.2,), sensors={"cpu:0.busy": 0.2}), []),
+        (case_of_workers([94, 90]), []),
+        (case_of_workers([80, 75], rounds=1), []),
+        (case_of_workers([50, 50], cpu=(0.5, 0.5), sensors=HALF), [("serialized", 0.5)]),
+        (case_of_workers([90, 10], cpu=(0.9, 0.1), sensors=HALF), [("serialized", 0.5)]),
+        (case_of_workers([100, 50], solo=(100, 50)), [("straggler", 0.25)]),
+        (case_of_workers([100, 100], fall=0.5), [("drift", 0.25)]),
         (
-            made([50, 50], cpu=(0.5, 0.5), waiting=(0.5, 0.5), sensors=QUOTA),
+            case_of_workers([100, 50], solo=(100, 50), cpu=(1, 0.5), waiting=(0, 0.5)),
+            [("foreign_load", 0.25)],
+        ),
+        (case_of_workers([50, 50], waiting=(1, 1)), [("oversubscribed", 0.5)]),
+        (case_of_workers([100], cpu=(0.2,), waiting=(0.2,), sensors={"cpu:0.busy": 0.2}), []),
+        (
+            case_of_workers([50, 50], cpu=(0.5, 0.5), waiting=(0.5, 0.5), sensors=QUOTA),
             [("cpu_throttled", 0.5)],
         ),
-        (made([100, 100], fall=0.5, sensors={"cpu.heat_events": 3}), [("thermal", 0.5)]),
-        (made([60, 60]), [("unexplained", 0.4)]),
-        (made([60, 60], sensors={}), [("unexplained", 0.4)]),
+        (case_of_workers([100, 100], fall=0.5, sensors={"cpu.heat_events": 3}), [("thermal", 0.5)]),
+        (case_of_workers([60, 60]), [("unexplained", 0.4)]),
+        (case_of_workers([60, 60], sensors={}), [("unexplained", 0.4)]),
     ],
 )
 def test_each_cause_is_named_alone_with_its_share(case, expected):
@@ -81,7 +49,7 @@ def test_each_cause_is_named_alone_with_its_share(case, expected):
 
 @pytest.mark.parametrize(("later", "expected"), [(2, []), (1, ["drift"])])
 def test_a_quota_that_is_spent_early_in_each_period_is_no_drift(later, expected):
-    case = made([100], rest_gain=RestGain(rested=2, sustained=1, drain_s=3))
+    case = case_of_workers([100], rest_gain=RestGain(rested=2, sustained=1, drain_s=3))
     for trial in case.trials:
         trial.workers[0].timeline = [2, 2, 0, 0, later, later, 0, 0, 0]
     assert [code for code, _ in findings(case)] == expected
@@ -89,13 +57,13 @@ def test_a_quota_that_is_spent_early_in_each_period_is_no_drift(later, expected)
 
 @pytest.mark.parametrize("workers", [1, 2])
 def test_a_worker_that_crowds_its_own_cpu_is_told_so_with_no_loss(workers):
-    case = made([100] * workers, waiting=(1, 1))
+    case = case_of_workers([100] * workers, waiting=(1, 1))
     assert findings(case) == [("oversubscribed", None)]
     assert "start fewer threads or processes" in analysed(case)[0].findings[0].next_step
 
 
 def test_workers_that_share_a_cpu_are_told_to_be_fewer():
-    case = made([50, 50], cpu=(0.5, 0.5), waiting=(0.5, 0.5))
+    case = case_of_workers([50, 50], cpu=(0.5, 0.5), waiting=(0.5, 0.5))
     case.workers[1].cpus = [0]
     assert findings(case) == [("oversubscribed", 0.5)]
     assert "fewer workers" in analysed(case)[0].findings[0].next_step
@@ -105,7 +73,7 @@ def test_workers_that_share_a_cpu_are_told_to_be_fewer():
 def test_a_findings_own_figures_support_it(cpu, waiting, others, throttled):
     sensors = {f"cpu:{n}.busy": min(1, cpu + others) for n in (0, 1)}
     sensors |= {"cgroup.periods": 10, "cgroup.throttled_periods": 10 * throttled}
-    case = made([100, 100], cpu=(cpu, cpu), waiting=(waiting, waiting), sensors=sensors)
+    case = case_of_workers([100, 100], cpu=(cpu, cpu), waiting=(waiting, waiting), sensors=sensors)
     [case] = analysed(case, cpu_quota=2)
     evidence = {finding.code: finding.evidence for finding in case.findings}
     if crowded := evidence.get("oversubscribed"):
@@ -117,30 +85,34 @@ def test_a_findings_own_figures_support_it(cpu, waiting, others, throttled):
 
 
 def test_only_the_neighbours_can_show_that_it_is_memory():
-    told = findings(made([60, 60]), beside("compute", 100), beside("memory traffic", 60))
+    told = findings(case_of_workers([60, 60]), beside("compute", 100), beside("memory traffic", 60))
     assert told == [("memory_bound", 0.4)]
-    either = findings(made([60, 60]), beside("compute", 62), beside("memory traffic", 60))
+    either = findings(
+        case_of_workers([60, 60]), beside("compute", 62), beside("memory traffic", 60)
+    )
     assert either == [("unexplained", 0.4)]
 
 
 def test_a_slow_solo_turn_does_not_hide_what_the_neighbours_show():
-    unlucky = made([64, 64], solo=(74, 74), rounds=1)
+    unlucky = case_of_workers([64, 64], solo=(74, 74), rounds=1)
     assert findings(unlucky) == []
     told = findings(unlucky, beside("compute", 100), beside("memory traffic", 64))
     assert [code for code, _ in told] == ["memory_bound"]
-    healthy = made([95, 95], rounds=1)  # It is hurt by such neighbours, but not by its own peers.
+    healthy = case_of_workers(
+        [95, 95], rounds=1
+    )  # It is hurt by such neighbours, but not by its own peers.
     assert findings(healthy, beside("compute", 100), beside("memory traffic", 64)) == []
 
 
 def test_a_fact_that_explains_no_scaling_does_not_hide_the_loss():
-    assert findings(made([60, 60]), power_mode="MODE_15W") == [
+    assert findings(case_of_workers([60, 60]), power_mode="MODE_15W") == [
         ("power_mode", None),
         ("unexplained", 0.4),
     ]
 
 
 def test_experiments_are_never_ranked_and_energy_needs_a_meter():
-    main, other = made([100, 100], sensors={"cpu.watts": 50}), beside("compute", 900)
+    main, other = case_of_workers([100, 100], sensors={"cpu.watts": 50}), beside("compute", 900)
     main, other = analysed(main, other)
     assert (main.standing, other.standing, other.findings) == ("best", None, [])
     assert (main.items_per_joule, main.power_source, other.items_per_joule) == (4, "cpu", None)
@@ -159,7 +131,7 @@ def test_watched_processes_share_a_core_only_if_they_overlap(second_at, codes):
 
 
 def test_a_starved_worker_breaks_no_figure_or_report():
-    case = made([100, 1], solo=(100, 0), cpu=(1, 0))
+    case = case_of_workers([100, 1], solo=(100, 0), cpu=(1, 0))
     for trial in case.trials:
         trial.throughput, trial.workers[1].throughput, trial.workers[1].timeline = 100, 0, [0] * 3
         trial.spans = [(0, 1), (1, 1), (2, 1)]

@@ -11,15 +11,16 @@ from percore.artifacts.cache import Cache
 from percore.reports.sections.verdict import verdict
 from percore_workers.runtimes import neuron_flags
 from support.device_clock import without_stalls
-from support.machines import STAND_INS, mutate_workers, recorded
-from support.running import ROOT, brief, cli
+from support.machines import (
+    NEURON_PUBLISHED_MS,
+    NEURON_WORKLOAD,
+    mutate_workers,
+    recorded,
+)
+from support.running import TORCH_LINEAR, brief, cli
 
-MODEL = f"torch:{ROOT / 'tests/support/torch_models.py'}:linear"
-WITHOUT_TORCH = f"call:{STAND_INS / 'site/neuron_runtime.py'}:workload"
-PUBLISHED_MS = [37.42, 44.35]  # A call on a trn2.3xlarge, at LNC=1 and LNC=2.
 
-
-def run(model=MODEL, **settings):
+def run(model=TORCH_LINEAR, **settings):
     return brief(model, backend="neuron", layout=None, **settings)
 
 
@@ -37,9 +38,9 @@ def assert_each_lnc_was_compiled():
 
 
 def test_lnc_1_wins_with_the_published_totals(machine):
-    machine(lnc_ms=PUBLISHED_MS, record_jobs=True)
+    machine(lnc_ms=NEURON_PUBLISHED_MS, record_jobs=True)
     settings = {"cores": "neuron", "layout": None, "duration": 0.6, "trials": 2, "solo": True}
-    assert_published_totals(without_stalls(brief, WITHOUT_TORCH, **settings, out="r.json"))
+    assert_published_totals(without_stalls(brief, NEURON_WORKLOAD, **settings, out="r.json"))
     shown = cli("report", "r.json", "--verbose").stdout
     for words in ("trn2.3xlarge", "neuron:7", "solo p50"):
         assert words in shown
@@ -51,12 +52,12 @@ def test_a_counting_error_does_not_pass_for_a_stall(machine, monkeypatch, tmp_pa
     machine(lnc_ms=[5, 5], record_jobs=True)
     mutate_workers(monkeypatch, tmp_path, "timing/tally.py", "(after - before)", wrong)
     with pytest.raises(AssertionError, match="percore counted"):
-        without_stalls(brief, WITHOUT_TORCH, cores="neuron:0", lnc=1, layout=None, duration=0.5)
+        without_stalls(brief, NEURON_WORKLOAD, cores="neuron:0", lnc=1, layout=None, duration=0.5)
 
 
 @pytest.mark.slow
 def test_a_torch_model_gives_the_same_totals(machine):
-    machine(lnc_ms=PUBLISHED_MS, record_jobs=True)
+    machine(lnc_ms=NEURON_PUBLISHED_MS, record_jobs=True)
     arguments = "--optlevel 3 --model-type transformer --auto-cast matmult"
     settings = {"duration": 1, "trials": 2, "solo": True, "compiler_args": arguments}
     result = without_stalls(run, **settings, out="r.json")

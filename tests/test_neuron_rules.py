@@ -20,9 +20,8 @@ from support import results
 from support.in_process import call_each_stream
 from support.machines import recorded
 from support.own_process import enter, in_own_process, load, prepared
-from support.running import ROOT
+from support.running import TORCH_LINEAR
 
-MODELS = f"torch:{ROOT / 'tests/support/torch_models.py'}"
 ON_TRN2 = {"kind": "neuron", "target": "neuron trn2 with LNC", "lnc": 2}
 CORE = {"NEURON_RT_VISIBLE_CORES": "0", "NEURON_LOGICAL_NC_CONFIG": "2"}
 
@@ -99,9 +98,7 @@ def test_a_file_that_computes_partly_on_the_cpu_fails_unless_allowed(machine):
 @in_own_process
 def test_the_native_product_reports_the_flags_and_precision_in_effect(machine):
     machine(product="native", call_ms=1)
-    task = prepared(
-        NeuronBackend(), f"{MODELS}:linear", compiler_args="--auto-cast matmult", **ON_TRN2
-    )
+    task = prepared(NeuronBackend(), TORCH_LINEAR, compiler_args="--auto-cast matmult", **ON_TRN2)
     described = called(task).describe()
     assert described["compiler_flags"] == recorded("compiles")[0]["flags"]
     assert (described["precision"], described["model_type"]) == ("bf16", "transformer")
@@ -119,7 +116,7 @@ def test_inherited_settings_change_no_compile_or_are_named(machine):
         "TORCH_NEURONX_ENABLE_NKI_SDPA": "0",
     }
     os.environ.update(overridden, NEURON_RT_EXEC_TIMEOUT="5", NEURON_RT_VISIBLE_CORES="0-3")
-    described = called(prepared(NeuronBackend(), f"{MODELS}:linear", **ON_TRN2)).describe()
+    described = called(prepared(NeuronBackend(), TORCH_LINEAR, **ON_TRN2)).describe()
     assert recorded("compiles")[0]["flags"][0] == "-O2" and not set(overridden) & set(os.environ)
     assert described["inherited_variables"] == ["NEURON_RT_EXEC_TIMEOUT"]
     case = results.case(100, cores=["neuron:0"], effective=described)

@@ -8,9 +8,8 @@ import pytest
 import percore
 from percore import registry
 from support import graphs
-from support.running import ROOT, call
+from support.running import DATA, call
 
-DATA = ROOT / "tests/data"
 STORED = sorted([*DATA.glob("format-*.json"), *DATA.glob("stand-ins/*.json")])
 
 

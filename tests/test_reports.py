@@ -26,9 +26,8 @@ from percore.results.figures import Latency
 from percore.results.models import Capacity, Point
 from percore.settings.table import parse
 from support import reporting, results
-from support.running import ROOT, brief, call, cli
+from support.running import DATA, ROOT, brief, call, cli
 
-DATA = ROOT / "tests/data"
 SAVED = sorted(DATA.glob("format-1*.json"))
 NASTY = "=1+1 <img src=x onerror=alert(1)> $\\frac$ [a](http://b) \x1b[31m"
 ENDINGS = (".html", ".md", ".png", ".csv", ".xlsx", ".trace.json")

@@ -13,9 +13,7 @@ import percore
 from percore_workers.runtimes.open_vino import OpenVino
 from support import graphs
 from support.in_process import task_for, worker_for
-from support.running import ROOT, brief
-
-MODELS = ROOT / "tests/support/torch_models.py"
+from support.running import ROOT, TORCH_MODELS, brief
 
 
 @pytest.mark.long
@@ -23,7 +21,7 @@ def test_every_backend_runs_a_torch_model_checked_and_counted(monkeypatch):
     # Spares Inductor a trial build for each of the CPU's vector instruction sets.
     monkeypatch.setenv("TORCHINDUCTOR_VEC_ISA_OK", "1")
     backends = "torch,torch-compile,onnxruntime,openvino"
-    result = brief(f"torch:{MODELS}:net", backend=backends, layout="1x2", batch=6)
+    result = brief(f"torch:{TORCH_MODELS}:net", backend=backends, layout="1x2", batch=6)
     assert [case.error for case in result.cases] == [None] * 4
     for case in result.cases:
         assert (case.check.status, case.check.left_out) == ("passed", [])
@@ -44,9 +42,9 @@ def test_every_backend_runs_a_torch_model_checked_and_counted(monkeypatch):
 @pytest.mark.slow
 def test_a_recompile_while_timing_and_a_failed_export_are_failed_rows():
     eager = {"option": "torch-compile.backend=eager", "duration": 1}
-    [case] = brief(f"torch:{MODELS}:fickle", backend="torch-compile", **eager).cases
+    [case] = brief(f"torch:{TORCH_MODELS}:fickle", backend="torch-compile", **eager).cases
     assert "measuring" in case.error and "recompile" in case.error.lower()
-    good, bad = brief(f"torch:{MODELS}:unexportable", backend="torch,onnxruntime").cases
+    good, bad = brief(f"torch:{TORCH_MODELS}:unexportable", backend="torch,onnxruntime").cases
     assert good.status == "ok" and "failed while exporting" in bad.error
 
 

@@ -18,9 +18,9 @@ from percore.devices.neuron import monitor as neuron_monitor
 from percore.host.places import Device
 from percore.measure import sampler
 from support import hosts
+from support.devices import SAMPLES, needs_samples, placed
 from support.machines import STAND_INS
 from support.running import brief, call, wait_for
-from test_device_discovery import SAMPLES, needs_samples, placed
 
 SCRIPTED_MONITOR = """#!/usr/bin/env python3
 import json, os, time

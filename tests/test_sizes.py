@@ -16,11 +16,10 @@ from percore_workers.inputs.request import Request
 from percore_workers.sources import source_for
 from support import graphs, reporting
 from support.machines import recorded
-from support.running import BRIEF, ROOT, brief, call, cli
+from support.running import BRIEF, ROOT, TORCH_MODELS, brief, call, cli
 
 MIX = "n=5:70,20:25,80:5"
 LENGTHS = "sequence_length=2:2,3:1,6:1"
-TORCH = f"torch:{ROOT}/tests/support/torch_models.py"
 
 
 def said(result):
@@ -142,7 +141,12 @@ def test_static_and_dynamic_backends_are_checked_at_their_shapes(empty_cache):
 
 @pytest.mark.long
 def test_a_torch_function_is_given_the_sizes():
-    result = brief(f"{TORCH}:sized", f"{TORCH}:sized_inside", sizes="length=2,5", batch=2)
+    result = brief(
+        f"torch:{TORCH_MODELS}:sized",
+        f"torch:{TORCH_MODELS}:sized_inside",
+        sizes="length=2,5",
+        batch=2,
+    )
     assert [(case.check.status, case.bucketing) for case in result.cases] == [
         ("passed", "none"),
         ("passed", "auto:3"),

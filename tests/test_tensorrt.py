@@ -13,9 +13,9 @@ import percore
 from percore.artifacts.cache import Cache
 from support import graphs, machines
 from support.device_clock import without_stalls
+from support.devices import SAMPLES, needs_samples
 from support.machines import recorded
 from support.running import brief, cli
-from test_device_discovery import SAMPLES, needs_samples
 
 VERSIONS = ["8.6.1", "10.3.0", "10.7.0", "10.16.1.11", "11.4.0.106"]
 

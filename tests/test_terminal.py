@@ -16,9 +16,8 @@ from percore.reports.formats import terminal
 from percore.results.figures import Estimate, Latency
 from percore.results.models import Capacity, Deployed, Finding, HostChange, Point
 from support import graphs, reporting, results
-from support.running import BRIEF_FLAGS, ROOT, cli
+from support.running import BRIEF_FLAGS, DATA, cli
 
-DATA = ROOT / "tests/data"
 SAVED = sorted([*DATA.glob("format-1*.json"), *DATA.glob("stand-ins/*.json")])
 
 

@@ -10,7 +10,7 @@ import pytest
 import percore
 from percore.reports.sections.verdict import verdict
 from support import graphs
-from support.machines import STAND_INS, recorded
+from support.machines import NEURON_WORKLOAD, recorded
 from support.running import BRIEF, BRIEF_FLAGS, CPUS, call, cli
 
 PAIR = call("embeds"), call("reranks")
@@ -153,7 +153,7 @@ def test_a_jetson_runs_one_model_on_both_dlas_and_another_on_the_gpu(machine):
 
 def test_neuron_cores_are_divided_under_one_lnc(machine):
     machine(lnc_ms=[10, 10], record_jobs=True)
-    models = [f"call:{STAND_INS / 'site/neuron_runtime.py'}:workload"] * 2
+    models = [NEURON_WORKLOAD] * 2
     planned = percore.run(*models, together=True, cores="neuron+neuron", dry_run=True).cases
     assert {(case.lnc, len(case.cores)) for case in planned} == {(1, 8), (2, 4)}
     [case] = percore.run(*models, **TOGETHER, cores="neuron:0+neuron:1-3", lnc=2).cases

@@ -20,8 +20,8 @@ from percore.settings import toml_file
 from percore.settings.table import Settings
 from percore.settings.words import words_for
 from support import hosts, results
+from support.cases import analysed, case_of_workers
 from support.running import call, cli
-from test_findings import analysed, made
 
 PAIR = [call("embeds"), call("reranks")]
 
@@ -121,7 +121,7 @@ def test_a_request_is_as_late_as_its_last_item():
 
 
 def test_workers_of_different_parts_are_neither_compared_nor_averaged():
-    case = made([100, 50], solo=(100, 50))
+    case = case_of_workers([100, 50], solo=(100, 50))
     case.workers[1].part = 1
     case.parts = [Part(name=name, model=name, backend="b", layout="1x1", batch=1) for name in "ab"]
     for trial in case.trials:
@@ -138,7 +138,7 @@ def experiment(name, case):
 def of_parts(**rates):
     """Make a case whose parts each give 100/s alone, and these rates together."""
     count = len(rates)
-    case = made(list(rates.values()), [100] * count, [1] * count, [0] * count, {})
+    case = case_of_workers(list(rates.values()), [100] * count, [1] * count, [0] * count, {})
     case.parts = [Part(model=n, name=n, backend="b", layout="1x1", batch=1) for n in rates]
     for worker in case.workers:
         worker.part = worker.index
@@ -155,8 +155,8 @@ def test_pair_experiments_say_which_part_hurts_which_and_by_what():
         of_parts(x=60, y=99, z=98),
         experiment("x beside y", of_parts(x=99, y=99)),
         experiment("x beside z", of_parts(x=61, z=99)),
-        experiment("x beside compute", made([97])),
-        experiment("x beside memory traffic", made([62])),
+        experiment("x beside compute", case_of_workers([97])),
+        experiment("x beside memory traffic", case_of_workers([62])),
     )
     [finding] = cases[0].findings
     assert (finding.code, finding.loss) == ("memory_bound", pytest.approx(0.4))
@@ -191,9 +191,11 @@ def test_the_shares_of_a_shared_worker_are_those_of_the_calls_as_they_ran():
 
 @pytest.mark.parametrize(("apart", "codes"), [(98, ["shared_hardware"]), (62, ["unexplained"])])
 def test_pair_experiments_name_what_two_workers_share(apart, codes):
-    near = experiment("2 on one physical core", made([60, 60]))
-    far = experiment("2 on separate physical cores", made([apart, apart]))
-    assert [finding.code for finding in analysed(made([60, 60]), near, far)[0].findings] == codes
+    near = experiment("2 on one physical core", case_of_workers([60, 60]))
+    far = experiment("2 on separate physical cores", case_of_workers([apart, apart]))
+    assert [
+        finding.code for finding in analysed(case_of_workers([60, 60]), near, far)[0].findings
+    ] == codes
 
 
 def test_a_plan_sets_sharing_beside_separate_instances():

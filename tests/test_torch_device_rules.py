@@ -12,14 +12,12 @@ from percore_workers.runtimes.torch_eager import Torch
 from support.in_process import call_each_stream
 from support.machines import recorded
 from support.own_process import in_own_process, load, prepared
-from support.running import ROOT
-
-MODEL = f"torch:{ROOT / 'tests/support/torch_models.py'}:linear"
+from support.running import TORCH_LINEAR
 
 
 def called(backend, kind="npu", **fields):
     """Return a runner that has made one call on each stream."""
-    task = prepared(backend, MODEL, kind=kind, **fields)
+    task = prepared(backend, TORCH_LINEAR, kind=kind, **fields)
     runner = load(backend, task)
     call_each_stream(runner, task.streams)
     return runner

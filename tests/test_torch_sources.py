@@ -14,10 +14,9 @@ from percore_workers.process import user_code
 from percore_workers.protocol import Refusal
 from percore_workers.runtimes.base import Task
 from percore_workers.sources import source_for
-from support.running import ROOT
+from support.running import TORCH_MODELS
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-MODELS = ROOT / "tests/support/torch_models.py"
 
 
 def prepared(model, **request):
@@ -53,23 +52,23 @@ def exports(model, **request):
     ],
 )
 def test_the_batch_counted_is_the_batch_that_runs(function, asked, batch, shape):
-    facts = prepared(f"torch:{MODELS}:{function}", batch=asked)
+    facts = prepared(f"torch:{TORCH_MODELS}:{function}", batch=asked)
     assert (facts["batch"], facts["shapes"]) == (batch, {"input": shape})
 
 
 def test_a_batch_read_off_an_example_is_flagged_as_a_guess():
-    assert prepared(f"torch:{MODELS}:ignores_batch", batch=2)["batch_guessed"]
-    assert not prepared(f"torch:{MODELS}:linear", batch=2)["batch_guessed"]
+    assert prepared(f"torch:{TORCH_MODELS}:ignores_batch", batch=2)["batch_guessed"]
+    assert not prepared(f"torch:{TORCH_MODELS}:linear", batch=2)["batch_guessed"]
 
 
 def test_tensors_inside_any_object_are_exported():
-    outputs = exports(f"torch:{MODELS}:policy")["reference"]["outputs"]
+    outputs = exports(f"torch:{TORCH_MODELS}:policy")["reference"]["outputs"]
     assert outputs == ["output_0_loc", "output_0_scale", "output_1"]
 
 
 def test_inputs_that_would_decay_are_refused():
     with pytest.raises(Refusal, match="in place"):
-        prepared(f"torch:{MODELS}:decays")
+        prepared(f"torch:{TORCH_MODELS}:decays")
 
 
 def test_the_digest_follows_a_setting_that_no_weight_shows(monkeypatch):
@@ -85,12 +84,12 @@ def test_the_digest_follows_a_setting_that_no_weight_shows(monkeypatch):
 
 
 def test_autocast_inside_the_model_sets_its_precision():
-    assert prepared(f"torch:{MODELS}:autocast")["dtype"] == "bf16"
+    assert prepared(f"torch:{TORCH_MODELS}:autocast")["dtype"] == "bf16"
 
 
 def test_a_function_that_returns_no_module_is_refused():
     with pytest.raises(Refusal, match=r"must return \(module, example_args\)"):
-        prepared(f"torch:{MODELS}:not_a_module")
+        prepared(f"torch:{TORCH_MODELS}:not_a_module")
 
 
 def test_the_digest_follows_the_file_and_the_weights_that_it_loads():

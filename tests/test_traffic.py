@@ -17,8 +17,8 @@ from percore.commands.plan.readers import price_columns, prices, traffic
 from percore.results.files import save_result
 from percore.results.models import Capacity, Part, TrialPart
 from support import results
+from support.cases import analysed, case_of_workers
 from support.running import cli
-from test_findings import analysed, made
 
 DAY = [190] * 16 + [950] * 8
 MOMENTS = [datetime(2026, 1, 13, tzinfo=timezone.utc) + timedelta(hours=n) for n in range(24)]
@@ -281,7 +281,7 @@ def test_a_flat_plan_stays_on_demand_and_names_what_it_left_out():
 
 
 def test_a_target_that_was_not_measured_is_predicted_beside_the_proven_order():
-    [case] = analysed(made([100, 100], whole_instance=True))
+    [case] = analysed(case_of_workers([100, 100], whole_instance=True))
     for worker in (worker for trial in case.trials for worker in trial.workers):
         worker.kept = [(index / 100, 10) for index in range(200)]
     proven = {"rate": 80, "at_least": 80, "predicted": 95, "confirmed": True}

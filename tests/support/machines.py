@@ -11,6 +11,8 @@ from support import dla_driver
 from support.running import ROOT
 
 STAND_INS = ROOT / "tests/stand_ins"
+NEURON_WORKLOAD = f"call:{STAND_INS / 'site/neuron_runtime.py'}:workload"  # It needs no torch.
+NEURON_PUBLISHED_MS = [37.42, 44.35]  # A call on a trn2.3xlarge, at LNC=1 and LNC=2.
 
 
 def set_up(patch, folder, **settings):

@@ -12,6 +12,9 @@ import percore
 
 ROOT = Path(__file__).parents[2]
 WORKLOADS = ROOT / "tests/support/workloads.py"
+TORCH_MODELS = ROOT / "tests/support/torch_models.py"
+TORCH_LINEAR = f"torch:{TORCH_MODELS}:linear"
+DATA = ROOT / "tests/data"
 CPUS = sorted(os.sched_getaffinity(0))
 BRIEF = {"duration": 0.2, "trials": 1, "warmup": 1, "solo": False, "oversubscribe": True}
 BRIEF_FLAGS = ["--duration=0.2", "--trials=1", "--warmup=1", "--no-solo", "--oversubscribe"]

@@ -69,3 +69,11 @@ def machine(tmp_path, monkeypatch):
     from support import machines
 
     return lambda **settings: machines.set_up(monkeypatch, tmp_path, **settings)
+
+
+@pytest.fixture
+def forked_children(monkeypatch):
+    """Spares children their imports. It is not for tests of how a child starts, or of memory."""
+    from support import fork_server
+
+    fork_server.fork_children(monkeypatch)

@@ -23,7 +23,7 @@ from support import hosts, results
 from support.devices import placed, shown
 from support.machines import STAND_INS
 from support.replay import replay
-from support.running import ROOT, cli
+from support.running import ROOT, invoke
 
 CAPTURES = ROOT / "tests/data/captures"
 UUID = "8932f937-d72c-4106-c12f-20bd9faed9f6"
@@ -52,7 +52,7 @@ def test_a_compile_that_never_ends_is_a_failed_check(machine, tmp_path):
         assert words in attempt.checks["run"].detail
     assert ["nvidia-smi", "-L"] in [tool.command for tool in attempt.capture.tools]
     assert tmp_path.name not in report.model_dump_json()
-    assert "--timeout" in cli("check-hardware", "--timeout=soon", status=2).stderr
+    assert "--timeout" in invoke("check-hardware", "--timeout=soon", status=2).stderr
 
 
 def test_a_crash_is_the_outcome_of_its_step_and_keeps_the_output_behind_it(machine, monkeypatch):

@@ -12,7 +12,7 @@ import pytest
 import percore
 from percore.results.files import save_result
 from support import graphs
-from support.running import BRIEF_FLAGS, DATA, call, cli, start
+from support.running import BRIEF_FLAGS, DATA, call, cli, invoke, start
 
 
 def test_a_run_prints_its_answer_and_saves_a_dated_file():
@@ -26,7 +26,7 @@ def test_a_run_prints_its_answer_and_saves_a_dated_file():
         assert words in done.stdout
     assert all(f"{case.throughput.mean:,.0f}" in done.stdout for case in result.cases)
     assert "items/s" in done.stdout.split("\n\n")[-1].splitlines()[0]
-    assert cli("report", path, "--verbose").stdout == done.stdout
+    assert invoke("report", path, "--verbose").stdout == done.stdout
     assert "| 2x1 |" in Path("r.md").read_text()
 
 
@@ -53,7 +53,7 @@ def test_bad_usage_exits_2_without_a_traceback(arguments):
 
 def test_a_dry_run_lists_and_leaves_nothing(empty_cache):
     model = graphs.relu()
-    done = cli("run", model, "--dry-run", "--layout=1x1,2x1", "--oversubscribe", "--batch=1,2")
+    done = invoke("run", model, "--dry-run", "--layout=1x1,2x1", "--oversubscribe", "--batch=1,2")
     assert "4 cases, 2 compiles. Expected time: about" in done.stdout
     assert done.stdout.count("shared with a case above") == 2 and "cached" not in done.stdout
     assert os.listdir() == [model]
@@ -65,7 +65,7 @@ def test_a_dry_run_counts_only_what_will_run():
     has_bf16 = "BF16" in Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
     flags = ["--dry-run", "--layout=1x1", "--trials=1", "--no-solo", "--duration=20"]
     types = ["--backend=onnxruntime,openvino", "--dtype=int8,bf16", "--recompile=3"]
-    last = cli("run", graphs.linear(), *flags, *types).stdout.splitlines()[-1]
+    last = invoke("run", graphs.linear(), *flags, *types).stdout.splitlines()[-1]
     assert last.startswith(
         "2 cases, 6 compiles; 2 more cannot run. Expected time: about 48 s"
         if has_bf16
@@ -108,7 +108,7 @@ def test_unknown_fields_and_codes_are_kept():
     data["cases"][0].update(novelty=1, findings=[{"code": "new", "message": "Something new."}])
     Path("r.json").write_text(json.dumps(data))
     assert percore.load_result("r.json").cases[0].novelty == 1
-    assert "Something new." in cli("report", "r.json").stdout
+    assert "Something new." in invoke("report", "r.json").stdout
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from percore.results.figures import Latency
 from percore.results.files import save_result
 from percore.results.models import Capacity, HostChange
 from support.results import case, gate, result
-from support.running import cli
+from support.running import invoke
 
 
 def compared(old, new, **settings):
@@ -27,7 +27,9 @@ def test_the_gate_rarely_cries_wolf_and_catches_a_real_loss():
 def test_verdicts_and_exit_statuses(rate, verdict, status):
     save_result(result("t", case(100)), "old.json")
     save_result(result("u", case(rate), case(1, id="b", model="added")), "new.json")
-    comparison = json.loads(cli("compare", "old.json", "new.json", "--json", status=status).stdout)
+    comparison = json.loads(
+        invoke("compare", "old.json", "new.json", "--json", status=status).stdout
+    )
     assert comparison["verdict"] == verdict and comparison["differences"] == {
         "instance_type": ["t", "u"]
     }
@@ -55,7 +57,7 @@ def test_the_trials_that_it_asks_for_decide():
 def test_it_says_when_only_more_runs_can_decide():
     save_result(result("t", case(100)), "old.json")
     save_result(result("t", case(98)), "new.json")
-    assert "separate runs" in cli("compare", "old.json", "new.json", status=3).stdout
+    assert "separate runs" in invoke("compare", "old.json", "new.json", status=3).stdout
 
 
 def test_several_files_a_side_give_the_noise():
@@ -103,7 +105,7 @@ def slowed(kind, **fields):
 def test_what_could_not_be_compared_does_not_pass(old, new, reason):
     save_result(old, "old.json")
     save_result(new, "new.json")
-    assert reason in " ".join(cli("compare", "old.json", "new.json", status=3).stdout.split())
+    assert reason in " ".join(invoke("compare", "old.json", "new.json", status=3).stdout.split())
 
 
 def test_a_slowdown_that_was_seen_to_end_does_not_prevent_a_pass():

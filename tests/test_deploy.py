@@ -23,7 +23,7 @@ from percore_workers.deployed import manifest, models, wire, worker_places
 from percore_workers.deployed.padding import BadRequest
 from support import graphs, results
 from support.machines import NEURON_WORKLOAD, STAND_INS
-from support.running import BRIEF, CPUS, ROOT, brief, call, cli
+from support.running import BRIEF, CPUS, ROOT, brief, call, cli, invoke
 
 TARGETS = ["litserve", "systemd", "compose", "kubernetes", "triton"]
 needs_two_cpus = pytest.mark.skipif(len(CPUS) < 2, reason="each worker needs a CPU of its own")
@@ -249,7 +249,7 @@ def test_a_plan_gives_kubernetes_its_replicas_zones_and_autoscaler():
         percore.deploy("r.json", "kubernetes", "k", plan=order)
     order.options[0].server = "litserve"
     Path("plan.json").write_text(order.model_dump_json())
-    cli("deploy", "r.json", "--for=kubernetes", "--out=k", "--plan=plan.json", "--host=0.0.0.0")
+    invoke("deploy", "r.json", "--for=kubernetes", "--out=k", "--plan=plan.json", "--host=0.0.0.0")
     objects = kubernetes_objects("k")
     scaler = objects["HorizontalPodAutoscaler"]
     assert (objects["Deployment"]["replicas"], scaler["minReplicas"], scaler["maxReplicas"]) == (
@@ -299,7 +299,7 @@ def test_a_file_that_cannot_be_saved_is_refused_with_flags_that_the_command_has(
         ),
         (["ops", "--out=r.json"], "add --overwrite to replace it, or give another --out"),
     ):
-        assert " ".join(cli(*words, status=2).stderr.split()).endswith(remedy)
+        assert " ".join(invoke(*words, status=2).stderr.split()).endswith(remedy)
 
 
 def test_variables_that_the_measurement_inherited_are_said():

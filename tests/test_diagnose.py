@@ -15,7 +15,7 @@ from percore.devices.inventory import Inventory
 from percore.settings.table import parse
 from support import device_faults, graphs, hosts
 from support.machines import STAND_INS
-from support.running import CPUS, WORKLOADS, brief, call, cli
+from support.running import CPUS, WORKLOADS, brief, call, cli, invoke
 
 
 def tried(topology, **given):
@@ -59,7 +59,7 @@ def test_a_diagnosis_ends_with_its_answer_and_can_be_examined_again():
     [trial] = asked.trials
     assert set(trial.workers[0].usage) == set(trial.sensors) == {"together", "solo"}
     assert trial.workers[0].usage["together"].voluntary_switches > 20
-    assert cli("diagnose", "d.json").stdout == shown
+    assert invoke("diagnose", "d.json").stdout == shown
 
 
 def test_workers_that_take_turns_have_their_line_named():
@@ -125,7 +125,7 @@ def test_watching_a_script_that_forgets_the_runtimes_core(machine):
         "same_core",
         "All the work ran on dla:0: dla:1 stayed suspended.",
     )
-    assert "runtime.DLA_core = n" in cli("report", "w.json").stdout
+    assert "runtime.DLA_core = n" in invoke("report", "w.json").stdout
 
 
 def test_watch_passes_the_command_through_as_typed():

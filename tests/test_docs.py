@@ -17,7 +17,7 @@ from percore.cli.app import app
 from percore.settings import toml_file
 from percore.settings.table import flag
 from support import graphs
-from support.running import BRIEF_FLAGS, ROOT, cli
+from support.running import BRIEF_FLAGS, ROOT, cli, invoke
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 MANUAL = "\n".join(page.read_text() for page in PAGES)
@@ -61,7 +61,7 @@ def test_the_readmes_commands():
     assert len(commands_of(PAGES[0])) >= 5
     for words in commands_of(PAGES[0]):
         if any(word.startswith("hf:") for word in words):
-            cli(*words, "--help")
+            invoke(*words, "--help")
         elif words[0] in registry.MEASURING:
             cli(*words, *BRIEF_FLAGS, "--budget=2s")
         elif "--verify" in words:
@@ -115,6 +115,8 @@ def test_the_manuals_commands(page):
 
 def test_the_examples():
     shutil.copytree(ROOT / "examples", "examples")
-    assert "6 cases" in cli("run", "examples/experiment.toml", "--dry-run", "--layout=1x1").stdout
+    assert (
+        "6 cases" in invoke("run", "examples/experiment.toml", "--dry-run", "--layout=1x1").stdout
+    )
     briefly = ["--quick", "--duration=0.2", "--warmup=1"]
-    assert "items/s" in cli("run", "call:examples/workload.py:matmul", *briefly).stdout
+    assert "items/s" in invoke("run", "call:examples/workload.py:matmul", *briefly).stdout

@@ -8,7 +8,18 @@ import pytest
 
 import percore
 from percore.measure import records
-from support.running import BRIEF_FLAGS, CPUS, WORKLOADS, alive, brief, call, cli, start, wait_for
+from support.running import (
+    BRIEF_FLAGS,
+    CPUS,
+    WORKLOADS,
+    alive,
+    brief,
+    call,
+    cli,
+    invoke,
+    start,
+    wait_for,
+)
 
 
 @pytest.mark.parametrize(
@@ -96,7 +107,7 @@ def test_resume_refuses_other_settings_another_host_and_a_changed_model():
     Path("helper.py").write_text(WORKLOADS.read_text())
     arguments, _, _ = interrupted(signal.SIGINT, "call:w.py:leaves_children")
     original = Path("r.json").read_text()
-    assert "--batch was" in cli(*arguments, "--resume", "--batch=2", status=2).stderr
+    assert "--batch was" in invoke(*arguments, "--resume", "--batch=2", status=2).stderr
     for key, value in [("cpu", "another"), ("fingerprint", "a:b"), ("versions", {})]:
         other = json.loads(original)
         other["host"][key] = value
@@ -157,7 +168,7 @@ def test_a_second_run_waits_and_says_so():
     assert f"process {first.pid} of " in waiting and "--out=first.json" in waiting
     refused = cli("run", "check-net", "--layout=1x1", "--batch=1000000", status=2)
     assert "check --shape and --batch" in refused.stderr and "waiting" not in refused.stderr
-    assert "a run is using the cache" in cli("cache", "clear", status=2).stderr
+    assert "a run is using the cache" in invoke("cache", "clear", status=2).stderr
     assert not Path("second.json").exists()
     first.kill()
     first.communicate()

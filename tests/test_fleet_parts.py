@@ -28,7 +28,8 @@ def test_weights_in_another_file_travel_and_the_words_keep_the_settings():
     assert " ".join(packed.words) == words
 
 
-def test_a_node_without_percore_says_so():
+def test_a_node_without_percore_says_so(monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
     venv.create("bare")
     agent, printed, status = Agent(str(Path("bare/bin/python").absolute())), "", None
     agent.start(["run"], None)

@@ -17,7 +17,8 @@ from support import graphs
 from support.running import BRIEF_FLAGS, ROOT, brief, call
 
 
-def test_the_wheel_runs_by_itself(tmp_path):
+def test_the_wheel_runs_by_itself(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
     build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", tmp_path, ROOT]
     subprocess.run(build, check=True, capture_output=True)
     venv.create("bare", symlinks=True)

@@ -12,7 +12,7 @@ from percore.commands.compare import outputs, paired
 from percore.commands.compare.charts import changes
 from percore.results.models import Capacity, OutputSample, Result
 from support import drifting, graphs, results
-from support.running import BRIEF_FLAGS, call, cli
+from support.running import BRIEF_FLAGS, call, cli, invoke
 
 BRIEF = {"duration": 0.2, "warmup": 1, "layout": "1x1"}
 
@@ -98,7 +98,9 @@ def test_each_side_runs_in_its_own_interpreter():
         "import os\ndef w(worker):\n    assert os.environ['SIDE'] == 'old'\n    return lambda: 0\n"
     )
     pythons = ["--old-python=./old", "--new-python=./new"]
-    assert "It now fails" in cli("compare", "call:w.py:w", *pythons, *BRIEF_FLAGS, status=1).stdout
+    assert (
+        "It now fails" in invoke("compare", "call:w.py:w", *pythons, *BRIEF_FLAGS, status=1).stdout
+    )
 
 
 @pytest.mark.parametrize(

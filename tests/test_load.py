@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import percore
-from support.running import call, cli
+from support.running import call, cli, invoke
 
 BRIEF = {"duration": 0.3, "trials": 1, "warmup": 1, "oversubscribe": True, "layout": "2x1"}
 
@@ -81,7 +81,7 @@ def test_a_queue_for_each_worker_gets_every_other_request():
     ],
 )
 def test_a_dry_run_gives_the_real_time(flags, expected):
-    assert expected in cli("load", call("sleeps"), "--layout=1x1", "--dry-run", *flags).stdout
+    assert expected in invoke("load", call("sleeps"), "--layout=1x1", "--dry-run", *flags).stdout
 
 
 def test_an_item_waits_for_its_batch():

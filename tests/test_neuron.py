@@ -17,7 +17,7 @@ from support.machines import (
     mutate_workers,
     recorded,
 )
-from support.running import TORCH_LINEAR, brief, cli
+from support.running import TORCH_LINEAR, brief, invoke
 
 
 def run(model=TORCH_LINEAR, **settings):
@@ -41,7 +41,7 @@ def test_lnc_1_wins_with_the_published_totals(machine):
     machine(lnc_ms=NEURON_PUBLISHED_MS, record_jobs=True)
     settings = {"cores": "neuron", "layout": None, "duration": 0.6, "trials": 2, "solo": True}
     assert_published_totals(without_stalls(brief, NEURON_WORKLOAD, **settings, out="r.json"))
-    shown = cli("report", "r.json", "--verbose").stdout
+    shown = invoke("report", "r.json", "--verbose").stdout
     for words in ("trn2.3xlarge", "neuron:7", "solo p50"):
         assert words in shown
     assert "i-0secret" not in Path("r.json").read_text()
@@ -67,7 +67,7 @@ def test_a_torch_model_gives_the_same_totals(machine):
     assert (lnc_1.check.status, lnc_1.check.precision) == ("passed", "bf16")
     log = Path(lnc_1.artifact.logs[0])
     assert "Compiler status PASS" in log.read_text() and log.with_name("neuronx-cc").is_dir()
-    shown = cli("report", "r.json", "--verbose").stdout
+    shown = invoke("report", "r.json", "--verbose").stdout
     for words in ("trn2.3xlarge", "neuron:7", "solo p50", f"{arguments} --target trn2", "artifact"):
         assert words in shown
     assert "i-0secret" not in Path("r.json").read_text()

@@ -18,7 +18,7 @@ from percore_workers.runtimes import backend_at
 from percore_workers.runtimes.base import Task
 from percore_workers.sources import source_for
 from support import graphs
-from support.running import brief, cli
+from support.running import brief, invoke
 
 
 def prepared(path, **request):
@@ -331,8 +331,8 @@ def test_the_cache_follows_content_and_mends_itself(empty_cache):
     assert not cached()
 
     (empty_cache / "notes.txt").write_text("not ours")
-    assert "linear.onnx for onnxruntime" in cli("cache").stdout
-    cli("cache", "clear")
+    assert "linear.onnx for onnxruntime" in invoke("cache").stdout
+    invoke("cache", "clear")
     assert {path.name for path in empty_cache.iterdir()} == {"notes.txt", "in-use.lock"}
 
 

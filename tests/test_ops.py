@@ -8,7 +8,7 @@ from onnx import numpy_helper
 import percore
 from percore.commands.ops.settings import OpsSettings
 from support import graphs
-from support.running import ROOT, cli
+from support.running import ROOT, invoke
 
 
 def chosen(**settings):
@@ -63,7 +63,7 @@ def test_a_folder_of_backend_tests_with_an_outside_runtime(plug_in):
         "node/test_relu": ["ok", "ok"],
         "node/test_unknown": ["skipped", "skipped"],
     }
-    shown = cli("report", "r.json").stdout
+    shown = invoke("report", "r.json").stdout
     for words in ("n/a", "NoSuchOperator", "DIFFER", "CPU Relu", "numpy", "median", "speed-up"):
         assert words in shown
 
@@ -74,4 +74,4 @@ def test_a_fallback_fails_the_row():
     if "AzureExecutionProvider" not in onnxruntime.get_available_providers():
         pytest.skip("there is no second provider")
     flags = ["--backend=onnxruntime", "--option=onnxruntime.provider=AzureExecutionProvider"]
-    assert "cannot run every node" in cli("ops", "--max-cases=1", *flags, status=1).stdout
+    assert "cannot run every node" in invoke("ops", "--max-cases=1", *flags, status=1).stdout

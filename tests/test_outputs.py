@@ -12,7 +12,7 @@ from percore import UsageError
 from percore.cli.app import app
 from percore.results.files import check_not_input, save_result
 from support import results
-from support.running import WORKLOADS, call, cli
+from support.running import WORKLOADS, call, invoke
 
 MODEL = "call:w.py:sleeps"
 
@@ -82,7 +82,7 @@ def test_an_earlier_result_in_a_folder_of_inputs_may_be_replaced(inputs):
 
 
 def test_a_dry_run_prints_its_cases_as_json():
-    done = cli("compare", call("sleeps"), call("noop"), "--layout=1x1", "--dry-run", "--json")
+    done = invoke("compare", call("sleeps"), call("noop"), "--layout=1x1", "--dry-run", "--json")
     assert [case["side"] for case in json.loads(done.stdout)["cases"]] == ["old", "new"]
 
 

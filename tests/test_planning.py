@@ -15,7 +15,7 @@ from percore.results.figures import Latency
 from percore.results.files import save_result
 from percore.results.models import Capacity, Point
 from support.results import case, result
-from support.running import ROOT, cli
+from support.running import ROOT, invoke
 
 
 def holding(rate, limit_ms=200, confirmed=True, **more):
@@ -28,12 +28,12 @@ def test_counts_and_costs_cheapest_first():
     save_result(result("C7.small", case(125)), "small.json")
     Path("p.csv").write_text("instance_type,price_per_hour\nbig,2\nc7.small,0.5\n")
     flags = [".", "--target=250", "--items-per-request=2", "--prices=p.csv", "--spares=1"]
-    small, big = json.loads(cli("plan", *flags, "--json").stdout)["options"]
+    small, big = json.loads(invoke("plan", *flags, "--json").stdout)["options"]
     assert (small["instances"], small["cost_per_hour"], small["cost_per_month"]) == (6, 3, 2190)
     assert small["cost_per_million"] == pytest.approx(3 / 1.8)
     assert (small["instances_low"], small["instances_high"]) == (6, 7)
     assert (big["instances"], big["layout"], big["utilisation"]) == (3, "1x2", pytest.approx(1 / 3))
-    shown = cli("plan", *flags).stdout
+    shown = invoke("plan", *flags).stdout
     assert "Preprocessing" in shown and "The floor is 6 x C7.small, the cheapest" in shown
 
 
@@ -139,11 +139,11 @@ def test_other_columns_can_put_a_price_in_doubt(content):
 
 
 def test_the_missing_command_runs():
-    refusal = cli(
+    refusal = invoke(
         "plan", ROOT / "tests/data/format-1.json", "--target=9", "--p99=1s", status=2
     ).stderr
     words = shlex.split(refusal.partition(": percore ")[2])
-    assert words[0] == "load" and "cases" in cli(*words, "--dry-run", "--oversubscribe").stdout
+    assert words[0] == "load" and "cases" in invoke(*words, "--dry-run", "--oversubscribe").stdout
 
 
 def test_a_case_that_failed_on_some_machines_is_passed_over():

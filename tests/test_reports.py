@@ -26,7 +26,7 @@ from percore.results.figures import Latency
 from percore.results.models import Capacity, Point
 from percore.settings.table import parse
 from support import reporting, results
-from support.running import DATA, ROOT, brief, call, cli
+from support.running import DATA, ROOT, brief, call, invoke
 
 SAVED = sorted(DATA.glob("format-1*.json"))
 NASTY = "=1+1 <img src=x onerror=alert(1)> $\\frac$ [a](http://b) \x1b[31m"
@@ -296,7 +296,7 @@ def test_a_damaged_file_is_reported_or_refused(path):
 
 
 def test_plan_and_compare_write_pages():
-    cli("plan", SAVED[-1], "--target=100", "--report=p.png")
+    invoke("plan", SAVED[-1], "--target=100", "--report=p.png")
     with pytest.raises(percore.UsageError, match="--json"):
         percore.report(percore.compare(SAVED[-1], SAVED[-1]), "c.csv")
     assert Path("p.png").stat().st_size

@@ -16,7 +16,7 @@ from percore_workers.inputs.request import Request
 from percore_workers.sources import source_for
 from support import graphs, reporting
 from support.machines import recorded
-from support.running import BRIEF, ROOT, TORCH_MODELS, brief, call, cli
+from support.running import BRIEF, ROOT, TORCH_MODELS, brief, call, invoke
 
 MIX = "n=5:70,20:25,80:5"
 LENGTHS = "sequence_length=2:2,3:1,6:1"
@@ -230,7 +230,7 @@ def test_other_sizes_are_other_work_and_one_length_is_warned_of():
 def test_tune_searches_buckets_and_batching_and_its_command_repeats_them():
     flags = ["--layout=1x1", "--batch=4", "--budget=12s", "--duration=0.2", "--trials=2"]
     flags.append("--batching=arrival,by-size")
-    printed = cli("tune", call("costs_its_size"), "--sizes=n=2:80,20:20", *flags, "-v").stdout
+    printed = invoke("tune", call("costs_its_size"), "--sizes=n=2:80,20:20", *flags, "-v").stdout
     assert "--sizes n=2:80,20:20 --buckets 2/20 --batching by-size" in " ".join(printed.split())
 
 

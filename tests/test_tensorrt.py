@@ -15,7 +15,7 @@ from support import graphs, machines
 from support.device_clock import without_stalls
 from support.devices import SAMPLES, needs_samples
 from support.machines import recorded
-from support.running import brief, cli
+from support.running import brief, cli, invoke
 
 VERSIONS = ["8.6.1", "10.3.0", "10.7.0", "10.16.1.11", "11.4.0.106"]
 
@@ -104,7 +104,7 @@ def test_dlas_and_the_gpu_together_have_subtotals_and_an_engine_each(machine):
     assert [build["dla"] for build in recorded("builds")] == [True, False]
     # The three share one copy engine, so a copy may also wait its turn.
     assert case.call_parts_ms["device"] >= 10 and round(case.call_parts_ms["copies"], 6) >= 2
-    assert "DLA layers" in cli("report", "r.json", "--verbose").stdout
+    assert "DLA layers" in invoke("report", "r.json", "--verbose").stdout
 
 
 def test_int8_is_calibrated_or_labelled(machine):

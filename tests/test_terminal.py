@@ -16,7 +16,7 @@ from percore.reports.formats import terminal
 from percore.results.figures import Estimate, Latency
 from percore.results.models import Capacity, Deployed, Finding, HostChange, Point
 from support import graphs, reporting, results
-from support.running import BRIEF_FLAGS, DATA, cli
+from support.running import BRIEF_FLAGS, DATA, invoke
 
 SAVED = sorted([*DATA.glob("format-1*.json"), *DATA.glob("stand-ins/*.json")])
 
@@ -35,7 +35,7 @@ def tables(subject):
 def test_eight_cases_fit_in_25_lines_of_100_columns(monkeypatch):
     monkeypatch.delenv("COLUMNS")
     flags = ["--layout=2x1,1x2", "--batch=1,2,4,8", *BRIEF_FLAGS, "--trials=2", "--duration=0.05"]
-    done = cli("run", graphs.relu(), *flags)
+    done = invoke("run", graphs.relu(), *flags)
     [path] = Path().glob("percore-*.json")
     result = percore.load_result(path)
     for case in result.cases:  # Other tests disturb the run, which is then rightly warned of.
@@ -45,7 +45,7 @@ def test_eight_cases_fit_in_25_lines_of_100_columns(monkeypatch):
     assert sum(" batch " in line and " to " in line for line in lines) >= 8
     assert len(lines) <= 25 and max(map(len, lines)) <= 100, done.stdout
     words = shlex.split(lines[-1].replace("RATE", "1000"))
-    assert words[:2] == ["percore", "plan"] and "The floor is 1 x " in cli(*words[1:]).stdout
+    assert words[:2] == ["percore", "plan"] and "The floor is 1 x " in invoke(*words[1:]).stdout
 
 
 @pytest.mark.parametrize("path", SAVED, ids=lambda path: path.stem)

@@ -11,7 +11,7 @@ import percore
 from percore.reports.sections.verdict import verdict
 from support import graphs
 from support.machines import NEURON_WORKLOAD, recorded
-from support.running import BRIEF, BRIEF_FLAGS, CPUS, call, cli
+from support.running import BRIEF, BRIEF_FLAGS, CPUS, call, cli, invoke
 
 PAIR = call("embeds"), call("reranks")
 TOGETHER = {**BRIEF, "together": True}
@@ -186,7 +186,7 @@ def test_tune_confirms_its_choice_together_and_the_plan_is_in_requests():
         "--out=r.json",
     )
     pick = percore.load_result("r.json").pick
-    assert pick.shares_workers and "--per-request 1+6" in cli("report", "r.json", "-v").stdout
+    assert pick.shares_workers and "--per-request 1+6" in invoke("report", "r.json", "-v").stdout
     order = percore.plan("r.json", target=10 * pick.throughput.mean - 1, headroom=0, partial=True)
     assert (order.unit, order.options[0].instances) == ("requests/s", 10)
 
@@ -198,11 +198,11 @@ def test_an_experiment_file_has_a_table_for_each_part():
         f'[[part]]\nmodel = "{PAIR[0]}"\nlayout = "1x1"\n'
         f'[[part]]\nmodel = "{PAIR[1]}"\nper_request = 20\nlayout = "2x1"\n'
     )
-    cli("run", "e.toml", *BRIEF_FLAGS, "--out=r.json")
+    invoke("run", "e.toml", *BRIEF_FLAGS, "--out=r.json")
     [case] = percore.load_result("r.json").cases
     assert [(p.batch, p.per_request, p.layout) for p in case.parts] == [
         (8, 1, "1x1"),
         (1, 1, "1x1"),
         (1, 20, "2x1"),
     ]
-    assert "complete" in cli("run", "--resume", "--out=r.json").stderr
+    assert "complete" in invoke("run", "--resume", "--out=r.json").stderr

@@ -21,7 +21,7 @@ from percore.settings.table import Settings
 from percore.settings.words import words_for
 from support import hosts, results
 from support.cases import analysed, case_of_workers
-from support.running import call, cli
+from support.running import call, invoke
 
 PAIR = [call("embeds"), call("reranks")]
 
@@ -220,7 +220,7 @@ def test_a_plan_sets_sharing_beside_separate_instances():
     order = percore.plan("both.json", "a.json", "b.json", target=900, headroom=0, price="c7i=1")
     assert order.options[0].instances == 9
     assert [model_order.options[0].instances for model_order in order.separate] == [3, 7]
-    shown = cli("plan", "both.json", "a.json", "b.json", "--target=900", "--headroom=0").stdout
+    shown = invoke("plan", "both.json", "a.json", "b.json", "--target=900", "--headroom=0").stdout
     assert "separate instances" in shown.lower()
     percore.report(["both.json", "a.json"], "all.md")
     assert "gives 100.0 requests/s" in (page := Path("all.md").read_text())

@@ -18,7 +18,7 @@ from percore.results.files import save_result
 from percore.results.models import Capacity, Part, TrialPart
 from support import results
 from support.cases import analysed, case_of_workers
-from support.running import cli
+from support.running import invoke
 
 DAY = [190] * 16 + [950] * 8
 MOMENTS = [datetime(2026, 1, 13, tzinfo=timezone.utc) + timedelta(hours=n) for n in range(24)]
@@ -299,7 +299,9 @@ def test_the_headline_the_page_and_the_table_can_be_audited():
     save_result(results.result("t", results.case(100, server="litserve")), "r.json")
     Path("p.csv").write_text("instance_type,on_demand_usd,reserved_usd\nt,1,0.6")
     flags = ["r.json", "--traffic=day.csv", "--headroom=0%", "--prices=p.csv"]
-    shown = " ".join(cli("plan", *flags, "--out=o.md", "--out=o.csv", "--out=o.png").stdout.split())
+    shown = " ".join(
+        invoke("plan", *flags, "--out=o.md", "--out=o.csv", "--out=o.png").stdout.split()
+    )
     assert "24 samples, every 60 min, over 24 h, with no gaps" in shown
     assert shown.partition(" Next, ")[0].endswith(
         "Order 2 to 10 x t as the traffic varies, at $92.80 a day, or $2,823 a month, with 2 "

@@ -18,7 +18,7 @@ from percore_workers.inputs.request import Request
 from percore_workers.inputs.texts import usable_positions
 from percore_workers.sources import source_for
 from support import graphs, results
-from support.running import BRIEF, brief, call, cli
+from support.running import BRIEF, brief, call, invoke
 
 SMALL_GPT2 = {"vocab_size": 50, "n_embd": 8, "n_layer": 1, "n_head": 1, "pad_token_id": 49}
 
@@ -48,7 +48,7 @@ def test_a_length_is_never_made_up_for_a_capacity(command):
 
 def test_one_pass_of_a_generative_model_is_never_presented_as_a_service():
     flags = [language_model(is_causal=True), "--shape=length=8", "--layout=1x1"]
-    shown = cli("run", *flags, "--duration=50ms", "--quick", "--out=r.json").stdout
+    shown = invoke("run", *flags, "--duration=50ms", "--quick", "--out=r.json").stdout
     assert "No text was generated" in shown and "percore plan" not in shown
     with pytest.raises(percore.UsageError, match="generates tokens"):
         percore.load("lm.onnx", shape="length=8", p99="1s", dry_run=True)

@@ -2,7 +2,6 @@
 
 import functools
 import importlib
-import multiprocessing.forkserver
 import os
 import sys
 import tempfile
@@ -14,34 +13,23 @@ import torch
 
 from percore_workers.inputs.request import Request
 from percore_workers.sources import source_for
-from support import machines
+from support import fork_server, machines
 from support.in_process import task_for, worker_for
-from support.running import ROOT
 
 
 def in_own_process(test):
-    """Run the test's body in a fork of a process that has only imported torch.
+    """Run the test's body in a fork of a process that has only imported the runtimes.
 
     It may take parameters and the fixture `machine`, which it must call before using a backend.
     """
 
     @functools.wraps(test)
     def run(machine, **parameters):
-        with ProcessPoolExecutor(1, _fork_server()) as pool:
+        with ProcessPoolExecutor(1, fork_server.context()) as pool:
             address = (test.__module__, test.__name__)
             pool.submit(_run, address, parameters, dict(os.environ)).result()
 
     return run
-
-
-@functools.cache
-def _fork_server():
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["torch._dynamo", __name__])
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PYTHONPATH", str(ROOT / "tests"))
-        multiprocessing.forkserver.ensure_running()
-    return context
 
 
 def _run(address, parameters, environment):

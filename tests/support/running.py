@@ -1,14 +1,20 @@
 """Running percore for real, briefly."""
 
+import gc
+import io
 import os
+import signal
 import subprocess
 import sys
 import time
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
 import psutil
+import pytest
 
 import percore
+import percore.cli
 
 ROOT = Path(__file__).parents[2]
 WORKLOADS = ROOT / "tests/support/workloads.py"
@@ -43,6 +49,22 @@ def cli(*arguments, status=0):
     out, err = process.communicate()
     assert process.returncode == status, out + err
     return subprocess.CompletedProcess(arguments, status, out, err)
+
+
+def invoke(*arguments, status=0):
+    """Do as `cli` does, but in this process, which has imported percore already."""
+    out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2))
+    with pytest.MonkeyPatch.context() as patch, redirect_stdout(out), redirect_stderr(err):
+        patch.setattr(sys, "argv", ["percore", *map(str, arguments)])
+        patch.setattr(gc, "freeze", lambda: None)  # It is meant for a process that then exits.
+        handlers = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGHUP)}
+        with pytest.raises(SystemExit) as ended:
+            percore.cli.main()
+    for number, handler in handlers.items():
+        signal.signal(number, handler)
+    printed = [stream.buffer.getvalue().decode() for stream in (out, err)]
+    assert ended.value.code == status, "".join(printed)
+    return subprocess.CompletedProcess(arguments, status, *printed)
 
 
 def wait_for(condition, seconds=60):

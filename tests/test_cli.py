@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 
 import percore
-from percore.results.files import save_result
 from support import graphs
 from support.running import BRIEF_FLAGS, DATA, call, cli, invoke, start
 
@@ -87,20 +86,6 @@ def test_doctor():
     assert {"onnxruntime", "call"} <= {
         backend["name"] for backend in machine["backends"] if backend["available"]
     }
-
-
-@pytest.mark.parametrize("path", sorted(DATA.glob("format-*")), ids=lambda path: path.stem)
-def test_a_released_file_opens_whole(path):
-    save_result(percore.load_result(path), "again.json")
-
-    def kept(before, after):
-        if isinstance(before, dict):
-            return all(kept(value, after[key]) for key, value in before.items())
-        if isinstance(before, list):
-            return all(kept(*pair) for pair in zip(before, after, strict=True))
-        return before == after
-
-    assert kept(json.loads(path.read_text()), json.loads(Path("again.json").read_text()))
 
 
 def test_unknown_fields_and_codes_are_kept():

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import shutil
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -47,19 +48,39 @@ def test_every_setting_and_option_is_documented():
     assert keys and not [key for key in keys if f"{key.replace('-compile.c', '.c')}`" not in MANUAL]
 
 
+def blocks_of(language, text=MANUAL):
+    return re.findall(rf"```{language}\n(.*?)```", text, re.S)
+
+
 def test_the_python_example(capsys):
-    [example] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/reference.md").read_text(), re.S)
-    exec(example.replace('"resnet50"', '"check-net"'), {})
+    """Every Python block of the manual runs, with a smaller model in place of ResNet-50."""
+    for example in blocks_of("python"):
+        exec(example.replace('"resnet50"', repr(graphs.relu())), {})
     assert "1x1 batch 2" in capsys.readouterr().out
+
+
+def test_the_manuals_experiment_files(machine):
+    machine(dlas=2)
+    experiments = [block for block in blocks_of("toml") if not block.startswith("[project")]
+    assert experiments
+    for experiment in experiments:
+        Path("e.toml").write_text(experiment)
+        models = [graphs.conv(name) for name in re.findall(r'"(\w+\.onnx)"', experiment)]
+        [case] = percore.run("e.toml", dry_run=True, oversubscribe=True).cases
+        assert ([part.model for part in case.parts], case.error) == (models, None)
 
 
 @pytest.mark.long
 def test_the_readmes_commands():
-    """On a tiny model, and briefly. Those that fetch a model are only parsed."""
+    """On a tiny model, briefly, and for a target that the busiest host meets.
+
+    Those that fetch a model are only parsed.
+    """
     graphs.relu("model.onnx")
     shutil.copytree(ROOT / "examples", "examples")
     assert len(commands_of(PAGES[0])) >= 5
-    for words in commands_of(PAGES[0]):
+    for printed in commands_of(PAGES[0]):
+        words = ["20s" if before == "--p99" else word for before, word in pairwise(["", *printed])]
         if any(word.startswith("hf:") for word in words):
             invoke(*words, "--help")
         elif words[0] in registry.MEASURING:
@@ -71,9 +92,10 @@ def test_the_readmes_commands():
 
 
 def commands_of(page):
-    """The words after `percore` of each command in a page's shell blocks."""
-    blocks = "".join(re.findall(r"```sh\n(.*?)```", page.read_text(), re.S)).replace("\\\n", " ")
-    return [shlex.split(line, comments=True) for line in re.findall(r"^percore (.*)", blocks, re.M)]
+    """The words after `percore` of each command in a page's shell blocks and workflows."""
+    blocks = "".join(blocks_of("(?:sh|yaml)", page.read_text())).replace("\\\n", " ")
+    lines = re.findall(r"^(?: *- run: )?percore (.*)", blocks, re.M)
+    return [shlex.split(line, comments=True) for line in lines]
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES[1:] if commands_of(p)], ids=lambda p: p.name)
@@ -84,8 +106,9 @@ def test_the_manuals_commands(page):
     """
     shutil.copytree(ROOT / "examples", "examples")
     shutil.copy("examples/prices.csv", ".")
-    os.mkdir("fleet")
-    for name in ("model", "old", "new", "fp32", "int8"):
+    for folder in ("fleet", "old", "new"):
+        os.mkdir(folder)
+    for name in ("model", "old", "new", "old/model", "new/model", "fp32", "int8"):
         graphs.linear(f"{name}.onnx")
     for words in commands_of(page):
         name, *rest = words

@@ -1,7 +1,7 @@
 """The rules, on made-up results: two workers that give 100/s each when alone."""
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import percore
@@ -69,19 +69,31 @@ def test_workers_that_share_a_cpu_are_told_to_be_fewer():
     assert "fewer workers" in analysed(case)[0].findings[0].next_step
 
 
-@given(st.floats(0.05, 1), st.floats(0, 2), st.floats(0, 1), st.floats(0, 1))
-def test_a_findings_own_figures_support_it(cpu, waiting, others, throttled):
-    sensors = {f"cpu:{n}.busy": min(1, cpu + others) for n in (0, 1)}
-    sensors |= {"cgroup.periods": 10, "cgroup.throttled_periods": 10 * throttled}
-    case = case_of_workers([100, 100], cpu=(cpu, cpu), waiting=(waiting, waiting), sensors=sensors)
-    [case] = analysed(case, cpu_quota=2)
-    evidence = {finding.code: finding.evidence for finding in case.findings}
-    if crowded := evidence.get("oversubscribed"):
-        assert crowded["runnable_threads"] > crowded["cpus"]
-    if foreign := evidence.get("foreign_load"):
-        assert min(foreign["foreign_share"], foreign["waiting_share"]) > 0.05
-    if quota := evidence.get("cpu_throttled"):
-        assert quota["cpus_used"] >= quota["quota"] / 2 or waiting > 0.05
+def test_a_findings_own_figures_support_it():
+    crowded, foreign, throttled = [], [], []
+    by_code = {"oversubscribed": crowded, "foreign_load": foreign, "cpu_throttled": throttled}
+
+    @given(st.floats(0.05, 1), st.floats(0, 2), st.floats(0, 1), st.floats(0, 1))
+    @example(1, 1, 0, 0)  # Whatever else is drawn, these three give each finding.
+    @example(0.5, 0.5, 0.5, 0)
+    @example(0.9, 0, 0, 0.9)
+    def collect(cpu, waiting, others, periods):
+        sensors = {f"cpu:{n}.busy": min(1, cpu + others) for n in (0, 1)}
+        sensors |= {"cgroup.periods": 10, "cgroup.throttled_periods": 10 * periods}
+        case = case_of_workers([100, 100], cpu=(cpu, cpu), waiting=(waiting,) * 2, sensors=sensors)
+        for finding in analysed(case, cpu_quota=2)[0].findings:
+            by_code[finding.code].append((finding.evidence, cpu, waiting))
+
+    collect()
+    assert crowded and foreign and throttled
+    for evidence, cpu, waiting in crowded:
+        assert evidence["runnable_threads"] == pytest.approx(2 * (cpu + waiting), abs=0.01)
+        assert evidence["runnable_threads"] > evidence["cpus"] == 2
+    for evidence, _, _ in foreign:
+        assert min(evidence["foreign_share"], evidence["waiting_share"]) > 0.05
+    for evidence, cpu, waiting in throttled:
+        assert evidence["cpus_used"] == pytest.approx(2 * cpu, abs=0.01)
+        assert evidence["cpus_used"] >= evidence["quota"] / 2 or waiting > 0.05
 
 
 def test_only_the_neighbours_can_show_that_it_is_memory():

@@ -7,9 +7,11 @@ import pytest
 
 import percore
 from percore import registry
+from percore.results.files import save_result
 from support import graphs
 from support.running import DATA, call
 
+RELEASED = sorted([*DATA.glob("*.json"), *DATA.glob("stand-ins/*.json")])
 STORED = sorted([*DATA.glob("format-*.json"), *DATA.glob("stand-ins/*.json")])
 
 
@@ -68,3 +70,28 @@ def test_a_file_of_the_second_release_opens_whole_and_is_reported(path):
     assert differences(stored, json.loads(result.model_dump_json())) == []
     percore.report(path, "report.md")
     assert result.cases[0].layout in Path("report.md").read_text()
+
+
+@pytest.mark.parametrize("path", RELEASED, ids=lambda path: path.stem)
+def test_a_released_file_opens_whole(path):
+    save_result(percore.load_result(path), "again.json")
+
+    def kept(before, after):
+        if isinstance(before, dict):
+            return all(kept(value, after[key]) for key, value in before.items())
+        if isinstance(before, list):
+            return all(kept(*pair) for pair in zip(before, after, strict=True))
+        return before == after
+
+    assert kept(json.loads(path.read_text()), json.loads(Path("again.json").read_text()))
+
+
+@pytest.mark.parametrize(
+    ("files", "kinds"),
+    [
+        ("format-1*.json", {"run", "load", "diagnose", "ops"}),
+        ("release-2-*.json", {"run", "load", "diagnose", "ops", "tune", "compare", "deploy"}),
+    ],
+)
+def test_a_file_of_each_kind_is_kept_from_each_release(files, kinds):
+    assert {percore.load_result(path).kind for path in DATA.glob(files)} == kinds

@@ -65,6 +65,8 @@ def test_a_live_module_runs_in_each_type_and_is_left_alone():
 
 
 def test_types_are_explicit_and_recorded():
+    from openvino import Core
+
     result = brief(graphs.linear(), backend="onnxruntime,openvino", dtype="fp32,int8,bf16,fp16")
     cases = {(case.backend, case.dtype): case for case in result.cases}
     assert cases["openvino", "fp32"].effective["precision"] == "fp32"
@@ -74,10 +76,16 @@ def test_types_are_explicit_and_recorded():
     )
     half = cases["onnxruntime", "fp16"]
     assert half.check.status == "passed"
-    assert half.effective["precision"] == "fp16" or "computes in fp32" in half.warnings[0]
+    is_widened = any("computes in fp32" in warning for warning in half.warnings)
+    assert half.effective["precision"] == ("fp32" if is_widened else "fp16")
+    capabilities = Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
     for dtype in ("bf16", "fp16"):
         case = cases["openvino", dtype]
-        assert case.effective.get("precision") == dtype or f"has no {dtype}" in case.error
+        if dtype.upper() in capabilities:
+            assert (case.error, case.check.status) == (None, "passed")
+            assert case.effective["precision"] == dtype
+        else:
+            assert case.throughput is None and f"has no {dtype}" in case.error
 
 
 def test_recompile_times_cold_compiles_even_when_cached():

@@ -9,16 +9,8 @@ import percore
 from percore.artifacts import keys, model_jobs
 from percore.artifacts.cache import Cache
 from support import graphs
+from support.caches import filled
 from support.running import brief
-
-
-def filled(cache, *names):
-    def make(folder):
-        (folder / "file").write_bytes(bytes(10_000))
-        return {}
-
-    with cache.in_use():
-        return [cache.get_or_make(name * 24, name, make) for name in names]
 
 
 def test_what_was_used_longest_ago_goes_first_and_nothing_goes_during_a_run(empty_cache):

@@ -180,7 +180,7 @@ def test_a_torch_model_can_be_the_reference_under_other_names():
         "    layer.weight.data = 2 * torch.eye(4)\n"
         "    return layer, torch.zeros(batch, 4)\n"
     )
-    feed = {"x": VALUES[:8, :4].astype(np.float16)}
+    feed = {"x": np.random.default_rng(0).normal(size=(8, 4)).astype(np.float16)}
     run = source_for("torch:m.py:double").as_reference(feed)
     facts = reference.write(run, feed, [("x", 0)], 8, ".")
     facts.update(file=reference.FILE, skip=[], model="m.py")

@@ -23,10 +23,9 @@ from percore_workers.deployed import manifest, models, wire, worker_places
 from percore_workers.deployed.padding import BadRequest
 from support import graphs, results
 from support.machines import NEURON_WORKLOAD, STAND_INS
-from support.running import BRIEF, CPUS, ROOT, brief, call, cli, invoke
+from support.running import BRIEF, CPUS, ROOT, brief, call, cli, invoke, needs_two_cpus
 
 TARGETS = ["litserve", "systemd", "compose", "kubernetes", "triton"]
-needs_two_cpus = pytest.mark.skipif(len(CPUS) < 2, reason="each worker needs a CPU of its own")
 
 
 @cache

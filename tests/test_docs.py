@@ -18,10 +18,8 @@ from percore.cli.app import app
 from percore.settings import toml_file
 from percore.settings.table import flag
 from support import graphs
+from support.manual import MANUAL, PAGES
 from support.running import BRIEF_FLAGS, ROOT, cli, invoke
-
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-MANUAL = "\n".join(page.read_text() for page in PAGES)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -114,20 +114,9 @@ def test_a_guess_that_is_no_batch_length_or_side_is_doubtful(dims, doubtful):
     assert list(resolved.doubtful) == doubtful
 
 
-def steered():
-    """Its work grows with `k`."""
-    nodes = [
-        ("Tile", "x k", "tiled", {}),
-        ("MatMul", "tiled w", "product", {}),
-        ("Div", "product speed", "y", {}),
-    ]
-    inputs = {"x": ["batch", 64], "k": (TensorProto.INT64, [2]), "speed": [1]}
-    return graphs.save("m.onnx", nodes, inputs, {"w": np.ones((64, 2), np.float32)})
-
-
 def test_made_up_steering_inputs_are_named_and_can_be_set():
     def dry_run(**settings):
-        return percore.run(steered(), layout="1x1", dry_run=True, **settings).cases[0]
+        return percore.run(graphs.steered(), layout="1x1", dry_run=True, **settings).cases[0]
 
     usual, told = dry_run(), dry_run(value=["k=5,1", "speed=1.5"])
     assert "made up k=1 and speed=1. " in usual.caveats[0] and "--value k=N" in usual.caveats[0]
@@ -185,11 +174,11 @@ def test_a_value_takes_its_inputs_type_and_fills_each_item():
 )
 def test_a_value_that_does_not_fit_is_refused(values, cause):
     with pytest.raises(Refusal, match=cause):
-        prepared(steered(), values=values)
+        prepared(graphs.steered(), values=values)
 
 
 def test_a_whole_number_may_be_written_as_a_decimal():
-    assert prepared(steered(), values={"k": ["2e1", "1.0"]})[1]["k"].tolist() == [20, 1]
+    assert prepared(graphs.steered(), values={"k": ["2e1", "1.0"]})[1]["k"].tolist() == [20, 1]
 
 
 @pytest.mark.parametrize("asked", [{"values": {"k": ["5"]}}, {"shapes": {"k": [1]}}])

@@ -1,7 +1,6 @@
 """Report files, from real results of each kind."""
 
 import copy
-import csv
 import io
 import json
 import os
@@ -26,24 +25,14 @@ from percore.results.figures import Latency
 from percore.results.models import Capacity, Point
 from percore.settings.table import parse
 from support import reporting, results
+from support.reporting import FIRST_RELEASE, NASTY, csv_rows, nasty
 from support.running import DATA, ROOT, brief, call, invoke
 
-SAVED = sorted(DATA.glob("format-1*.json"))
-NASTY = "=1+1 <img src=x onerror=alert(1)> $\\frac$ [a](http://b) \x1b[31m"
 ENDINGS = (".html", ".md", ".png", ".csv", ".xlsx", ".trace.json")
 
 
 def repeating(result):
     return shlex.join(["percore", *registry.measuring(result.kind).words_to_repeat(result)])
-
-
-def nasty():
-    result = percore.load_result(DATA / "format-1.json")
-    result.host.instance_type = NASTY
-    for case in result.cases:
-        case.model = case.label = NASTY
-    result.cases.append(results.case(1, status="failed", error=f"{NASTY}\n{NASTY}", model=NASTY))
-    return result
 
 
 def crowded():
@@ -59,19 +48,14 @@ def crowded():
     return result
 
 
-def rows(path):
-    with open(path, encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file))
-
-
 def test_every_kind_of_result_in_every_format():
-    for index, subject in enumerate([*SAVED, SAVED]):
+    for index, subject in enumerate([*FIRST_RELEASE, FIRST_RELEASE]):
         written = percore.report(subject, *(f"{index}{ending}" for ending in ENDINGS))
         assert all(map(os.path.getsize, written)) and len(written) > len(ENDINGS)
         assert Path(f"{index}.png").read_bytes().startswith(b"\x89PNG")
         assert "**" in Path(f"{index}.md").read_text().splitlines()[0], "the verdict is first"
     with pytest.raises(percore.UsageError, match=r"0\.html exists"):
-        percore.report(SAVED[0], "new.md", "0.html")
+        percore.report(FIRST_RELEASE[0], "new.md", "0.html")
     assert not Path("new.md").exists()
 
 
@@ -80,8 +64,15 @@ def test_pages_open_in_a_browser_with_no_error_request_or_overflow():
 
     names = ("chromium", "chromium-headless-shell", "chromium-browser", "google-chrome")
     program = next(filter(None, map(shutil.which, names)), None) or pytest.skip("no Chromium")
-    order = percore.plan(SAVED[-1], target=100)
-    subjects = [*SAVED, SAVED, nasty(), crowded(), order, percore.compare(SAVED[-1], SAVED[-1])]
+    order = percore.plan(FIRST_RELEASE[-1], target=100)
+    subjects = [
+        *FIRST_RELEASE,
+        FIRST_RELEASE,
+        nasty(),
+        crowded(),
+        order,
+        percore.compare(FIRST_RELEASE[-1], FIRST_RELEASE[-1]),
+    ]
     quiet = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=program, args=quiet).new_page()
@@ -103,7 +94,7 @@ def test_pages_open_in_a_browser_with_no_error_request_or_overflow():
             events.clear()
 
 
-@pytest.mark.parametrize("path", SAVED, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", FIRST_RELEASE, ids=lambda path: path.stem)
 def test_a_chart_that_is_sent_alone_says_where_it_was_measured(path):
     result = percore.load_result(path)
     chart = reporting.headline({"r.json": result})
@@ -158,7 +149,7 @@ def test_users_text_stays_text():
     unfenced = "".join(Path("r.md").read_text().split("```")[::2])
     assert "<img" not in Path("r.html").read_text() + unfenced
     assert not any("\x1b" in Path(f"r{end}").read_text() for end in (".html", ".md", ".csv"))
-    assert rows("r.csv")[0]["model"].startswith("'=1+1 <img")
+    assert csv_rows("r.csv")[0]["model"].startswith("'=1+1 <img")
     cells = [cell for sheet in openpyxl.load_workbook("r.xlsx") for row in sheet for cell in row]
     assert {cell.data_type for cell in cells if str(cell.value).startswith("=")} == {"s"}
     assert spreadsheets.csv_file([{"a": "x;=1", "b": -1.0}]) == b"a,b\r\nx;'=1,-1.0\r\n"
@@ -210,13 +201,13 @@ def test_drawing_libraries_are_imported_only_to_draw():
 
 def test_the_coefficient_of_variation():
     percore.report(results.result("t", results.case(0, rates=[90, 100, 110])), "r.csv")
-    assert float(rows("r.csv")[0]["cv_percent"]) == pytest.approx(10)
+    assert float(csv_rows("r.csv")[0]["cv_percent"]) == pytest.approx(10)
 
 
 def test_kept_calls_reach_the_tables_and_the_trace_up_to_the_cap():
     settings = {"layout": "2x1", "streams": 2, "solo": True, "keep_samples": True}
     [case] = brief(call("sleeps"), **settings, report=["r.csv", "r.trace.json"]).cases
-    calls = rows("r.calls.csv")
+    calls = csv_rows("r.calls.csv")
     assert len(calls) == case.latency_ms.samples
     assert max(float(row["latency_ms"]) for row in calls) == pytest.approx(
         case.latency_ms.max, 1e-3
@@ -263,11 +254,11 @@ def test_the_command_on_the_page_gives_the_same_settings():
 def test_the_published_schema_is_current_and_admits_real_files():
     schema = json.loads((ROOT / "docs/result.schema.json").read_text())
     assert schema == percore.Result.model_json_schema(), "run: make schema"
-    for path in SAVED:
+    for path in FIRST_RELEASE:
         jsonschema.validate(json.loads(path.read_text()), schema)
 
 
-@pytest.mark.parametrize("path", SAVED, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", FIRST_RELEASE, ids=lambda path: path.stem)
 def test_a_damaged_file_is_reported_or_refused(path):
     random, text, crashes = Random(0), path.read_text(), []
     for _ in range(int(os.environ.get("DAMAGES", 40))):
@@ -296,9 +287,9 @@ def test_a_damaged_file_is_reported_or_refused(path):
 
 
 def test_plan_and_compare_write_pages():
-    invoke("plan", SAVED[-1], "--target=100", "--report=p.png")
+    invoke("plan", FIRST_RELEASE[-1], "--target=100", "--report=p.png")
     with pytest.raises(percore.UsageError, match="--json"):
-        percore.report(percore.compare(SAVED[-1], SAVED[-1]), "c.csv")
+        percore.report(percore.compare(FIRST_RELEASE[-1], FIRST_RELEASE[-1]), "c.csv")
     assert Path("p.png").stat().st_size
 
 

@@ -139,7 +139,7 @@ def test_a_sensor_that_fails_at_any_step_leaves_the_others_working(machine, monk
 
 
 def test_a_run_outlives_a_sensor_that_fails_or_reads_nonsense(monkeypatch):
-    monkeypatch.setattr(linux.Linux, "counters", fail)
+    monkeypatch.setattr(linux.Linux, "counters", lambda _: 1 / 0)
     monkeypatch.setattr(linux.Linux, "gauges", lambda _: {"cpu.mhz": math.nan, "host.celsius": 40})
     [case] = brief(call("sleeps")).cases
     assert case.status == "ok" and case.trials[0].sensors["together"] == {"host.celsius": 40}

@@ -15,6 +15,7 @@ from percore_workers.inputs import row_files, rows
 from percore_workers.inputs.request import Request
 from percore_workers.sources import source_for
 from support import graphs, reporting
+from support.language_models import ragged
 from support.machines import recorded
 from support.running import BRIEF, ROOT, TORCH_MODELS, brief, call, invoke
 
@@ -22,7 +23,7 @@ MIX = "n=5:70,20:25,80:5"
 LENGTHS = "sequence_length=2:2,3:1,6:1"
 
 
-def said(result):
+def report_text(result):
     return "\n".join(str(vars(block)) for block in reporting.describe(result))
 
 
@@ -39,18 +40,12 @@ def fed(plug_in):
     return run
 
 
-def ragged(lengths, width=8):
-    mask = np.arange(width) < np.array(lengths)[:, None]
-    ids = (np.arange(len(lengths))[:, None] + 1) * mask
-    return {"input_ids": ids, "attention_mask": mask.astype(np.int64)}
-
-
 def test_each_case_meets_the_mix_and_is_counted_by_it():
     result = brief(call("costs_its_size"), sizes=MIX, buckets="none,auto:2", duration=0.7)
     unpadded, automatic = result.cases
     assert (unpadded.buckets, unpadded.padding, automatic.buckets) == ([], 0, [20, 80])
     assert automatic.bucket_choice.with_one_more == [[5], [20], [80]]
-    assert "One more bucket (5/20/80) would gain about" in said(result)
+    assert "One more bucket (5/20/80) would gain about" in report_text(result)
     assert [band.share for band in unpadded.latency_by_size] == [0.7, 0.25, 0.05]
     for case in result.cases:
         assert case.positions_per_s.mean == pytest.approx(12.5 * case.throughput.mean)
@@ -139,7 +134,6 @@ def test_static_and_dynamic_backends_are_checked_at_their_shapes(empty_cache):
         )
 
 
-@pytest.mark.long
 def test_a_torch_function_is_given_the_sizes():
     result = brief(
         f"torch:{TORCH_MODELS}:sized",
@@ -185,7 +179,7 @@ def test_under_load_a_batch_that_is_not_full_runs_at_its_real_size(batching):
     [point] = [point for point in result.cases[0].curve if point.measured]
     assert sum(band.samples for band in point.band_latency_ms) == point.requests
     assert point.band_latency_ms[1].min >= 5 and point.service_ms.min < 4
-    assert "runs at its real size if not full" in said(result)
+    assert "runs at its real size if not full" in report_text(result)
 
 
 @pytest.mark.parametrize(

@@ -107,7 +107,7 @@ def test_buckets_end_where_an_accelerators_cost_steps_up(most):
 
 @pytest.mark.parametrize("least", [[0, 0, 0], [5000, 1800, 377]])
 def test_any_short_run_of_calls_has_nearly_the_true_mix(least):
-    order = spread_order(MIX.shares, least)
+    order = spread_order(mixed_calls.SHARES, least)
     assert all(Counter(order)[shape] >= count for shape, count in enumerate(least))
     for start in range(0, len(order), 97):
         counts = Counter((order + order)[start : start + 100])

@@ -16,15 +16,10 @@ from percore.reports.formats import terminal
 from percore.results.figures import Estimate, Latency
 from percore.results.models import Capacity, Deployed, Finding, HostChange, Point
 from support import graphs, reporting, results
+from support.reporting import shown
 from support.running import BRIEF_FLAGS, DATA, invoke
 
 SAVED = sorted([*DATA.glob("format-1*.json"), *DATA.glob("stand-ins/*.json")])
-
-
-def shown(subject, verbose=False):
-    file = io.StringIO()
-    terminal.show(reporting.with_next_step(subject), file, verbose)
-    return file.getvalue()
 
 
 def tables(subject):

@@ -11,11 +11,10 @@ import percore
 from percore.reports.sections.verdict import verdict
 from support import graphs
 from support.machines import NEURON_WORKLOAD, recorded
-from support.running import BRIEF, BRIEF_FLAGS, CPUS, call, cli, invoke
+from support.running import BRIEF, BRIEF_FLAGS, CPUS, call, cli, invoke, needs_two_cpus
 
 PAIR = call("embeds"), call("reranks")
 TOGETHER = {**BRIEF, "together": True}
-needs_two_cpus = pytest.mark.skipif(len(CPUS) < 2, reason="each part needs a CPU of its own")
 
 
 def logged(name):

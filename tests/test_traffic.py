@@ -2,7 +2,6 @@
 
 import csv
 import json
-from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 import numpy as np
@@ -19,14 +18,7 @@ from percore.results.models import Capacity, Part, TrialPart
 from support import results
 from support.cases import analysed, case_of_workers
 from support.running import invoke
-
-DAY = [190] * 16 + [950] * 8
-MOMENTS = [datetime(2026, 1, 13, tzinfo=timezone.utc) + timedelta(hours=n) for n in range(24)]
-PRICES = {"t": {"on_demand": 1, "reserved": 0.6, "spot": 0.3}}
-
-
-def lines(header, row):
-    return "\n".join([header, *map(row, MOMENTS, DAY)])
+from support.traffic import DAY, MOMENTS, PRICES, lines
 
 
 def planned(**settings):

@@ -3,7 +3,6 @@
 import json
 from pathlib import Path
 
-import numpy as np
 import pytest
 import transformers
 
@@ -18,24 +17,12 @@ from percore_workers.inputs.request import Request
 from percore_workers.inputs.texts import usable_positions
 from percore_workers.sources import source_for
 from support import graphs, results
+from support.language_models import SMALL_GPT2
 from support.running import BRIEF, brief, call, invoke
-
-SMALL_GPT2 = {"vocab_size": 50, "n_embd": 8, "n_layer": 1, "n_head": 1, "pad_token_id": 49}
 
 
 def capacity(limit_ms, rate):
     return Capacity(target=f"p99 {limit_ms} ms", percentile=99, limit_ms=limit_ms, rate=rate)
-
-
-def language_model(is_causal):
-    nodes = [("Gather", "table input_ids", "words", {}), ("MatMul", "mixed head", "y", {})]
-    if is_causal:
-        nodes.insert(1, ("CumSum", "words axis", "mixed", {}))
-    else:
-        nodes.insert(1, ("CumSum", "words axis", "mixed", {"reverse": 1}))
-    table = np.random.default_rng(0).random((50, 4), np.float32)
-    weights = {"table": table, "head": table.T.copy(), "axis": np.array(1)}
-    return graphs.save("lm.onnx", nodes, {"input_ids": (7, ["batch", "length"])}, weights)
 
 
 @pytest.mark.parametrize("command", [percore.load, percore.tune])
@@ -47,7 +34,7 @@ def test_a_length_is_never_made_up_for_a_capacity(command):
 
 
 def test_one_pass_of_a_generative_model_is_never_presented_as_a_service():
-    flags = [language_model(is_causal=True), "--shape=length=8", "--layout=1x1"]
+    flags = [graphs.language_model(is_causal=True), "--shape=length=8", "--layout=1x1"]
     shown = invoke("run", *flags, "--duration=50ms", "--quick", "--out=r.json").stdout
     assert "No text was generated" in shown and "percore plan" not in shown
     with pytest.raises(percore.UsageError, match="generates tokens"):
@@ -60,7 +47,7 @@ def test_a_model_that_sees_later_tokens_or_is_pooled_is_not_generative():
     def is_generative(model):
         return source_for(model).prepare(Request(), ".")["generative"]
 
-    assert not is_generative(language_model(is_causal=False))
+    assert not is_generative(graphs.language_model(is_causal=False))
     transformers.GPT2LMHeadModel(transformers.GPT2Config(**SMALL_GPT2)).save_pretrained("gpt2")
     assert is_generative("hf:gpt2")
     Path("gpt2/modules.json").write_text("[]")

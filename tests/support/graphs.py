@@ -71,3 +71,25 @@ def dense(path="dense.onnx", quantised=None):
                 model, path, reader, form, activation_type=unsigned, reduce_range=True
             )
     return path
+
+
+def steered():
+    """Its work grows with `k`."""
+    nodes = [
+        ("Tile", "x k", "tiled", {}),
+        ("MatMul", "tiled w", "product", {}),
+        ("Div", "product speed", "y", {}),
+    ]
+    inputs = {"x": ["batch", 64], "k": (TensorProto.INT64, [2]), "speed": [1]}
+    return save("m.onnx", nodes, inputs, {"w": np.ones((64, 2), np.float32)})
+
+
+def language_model(is_causal):
+    nodes = [("Gather", "table input_ids", "words", {}), ("MatMul", "mixed head", "y", {})]
+    if is_causal:
+        nodes.insert(1, ("CumSum", "words axis", "mixed", {}))
+    else:
+        nodes.insert(1, ("CumSum", "words axis", "mixed", {"reverse": 1}))
+    table = np.random.default_rng(0).random((50, 4), np.float32)
+    weights = {"table": table, "head": table.T.copy(), "axis": np.array(1)}
+    return save("lm.onnx", nodes, {"input_ids": (7, ["batch", "length"])}, weights)

@@ -22,6 +22,7 @@ TORCH_MODELS = ROOT / "tests/support/torch_models.py"
 TORCH_LINEAR = f"torch:{TORCH_MODELS}:linear"
 DATA = ROOT / "tests/data"
 CPUS = sorted(os.sched_getaffinity(0))
+needs_two_cpus = pytest.mark.skipif(len(CPUS) < 2, reason="each worker needs a CPU of its own")
 BRIEF = {"duration": 0.2, "trials": 1, "warmup": 1, "solo": False, "oversubscribe": True}
 BRIEF_FLAGS = ["--duration=0.2", "--trials=1", "--warmup=1", "--no-solo", "--oversubscribe"]
 

@@ -1,0 +1,35 @@
+"""`percore deploy --verify`, with the real server."""
+
+import os
+from pathlib import Path
+
+import psutil
+import pytest
+
+import percore
+from support import graphs
+from support.running import BRIEF, cli, needs_two_cpus
+
+
+@needs_two_cpus
+@pytest.mark.long
+def test_the_server_is_verified_and_one_without_its_pinning_fails(tmp_path):
+    percore.run(graphs.linear(), **BRIEF, layout="2x1", batch=2, out="r.json")
+    flags = ["r.json", "--for=litserve", "--out=served", "--verify", "--budget=6s", "--p99=20s"]
+    shown = " ".join(cli("deploy", *flags, "--save=v.json").stdout.split())
+    assert "Every worker is pinned as measured, and its outputs are right" in shown
+    assert "Its peak is 0.00 " not in shown
+    served, bare = percore.load_result("v.json").cases
+    assert (served.server, served.check.status, bare.of) == ("litserve", "passed", served.id)
+    assert served.throughput.mean < bare.throughput.mean and served.capacity[0].predicted
+    for latency in ({}, {"p99": "20s"}):
+        [option] = percore.plan("v.json", target=10, **latency, partial=True).options
+        assert option.case_id == served.id and "through litserve" in option.setup
+
+    source = Path("served/percore_workers/deployed/worker_places.py")
+    source.write_text(source.read_text().replace("pinning.pin_every_thread(cpus)", "pass"))
+    assert "is not pinned" in cli("deploy", *flags, status=1).stdout
+    here = (
+        process for process in psutil.process_iter(["cwd"]) if process.info["cwd"] == str(tmp_path)
+    )
+    assert [process.pid for process in here] == [os.getpid()]

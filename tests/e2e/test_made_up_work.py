@@ -1,0 +1,62 @@
+"""Figures that instances are bought by are of the user's own work."""
+
+from pathlib import Path
+
+import pytest
+
+import percore
+from percore.instance_types.conditions import work_conditions
+from support import graphs, results
+from support.running import BRIEF, brief, call, invoke
+
+pytestmark = pytest.mark.usefixtures("forked_children")
+
+
+@pytest.mark.parametrize("command", [percore.load, percore.tune])
+def test_a_length_is_never_made_up_for_a_capacity(command):
+    settings = {"p99": "1s", "dry_run": True, "backend": "onnxruntime", "layout": "1x1"}
+    with pytest.raises(percore.UsageError, match="--shape sequence_length=N"):
+        command(graphs.embedding(), **settings)
+    assert command("embedding.onnx", shape="sequence_length=8", **settings).cases
+
+
+def test_one_pass_of_a_generative_model_is_never_presented_as_a_service():
+    flags = [graphs.language_model(is_causal=True), "--shape=length=8", "--layout=1x1"]
+    shown = invoke("run", *flags, "--duration=50ms", "--quick", "--out=r.json").stdout
+    assert "No text was generated" in shown and "percore plan" not in shown
+    with pytest.raises(percore.UsageError, match="generates tokens"):
+        percore.load("lm.onnx", shape="length=8", p99="1s", dry_run=True)
+    with pytest.raises(percore.UsageError, match="generates tokens"):
+        percore.deploy("r.json", "litserve", "out")
+
+
+def test_the_order_of_the_sizes_flags_does_not_change_a_case_id():
+    model = graphs.relu(shape=("batch", "height", "width"))
+    ids = {
+        brief(model, sizes=sizes, buckets=buckets, dry_run=True).cases[0].id
+        for sizes, buckets in (
+            (["height=2:1,4:3", "width=3,9"], "2x3/4x9"),
+            (["width=3,9", "height=2:1,4:3"], "3x2/9x4"),
+        )
+    }
+    assert len(ids) == 1
+
+
+def test_files_of_arrivals_are_told_apart_by_their_content():
+    def conditions(name, gap_s):
+        Path(name).write_text("\n".join(str(n * gap_s + 0.001 * (n % 3)) for n in range(200)))
+        result = percore.load(call("noop"), arrivals=name, **BRIEF, layout="1x1", dry_run=True)
+        return work_conditions(result, under_load=True)
+
+    assert conditions("a.txt", 0.1) == conditions("b.txt", 0.1) != conditions("b.txt", 0.2)
+
+
+def test_a_guessed_batch_or_a_value_that_sets_the_work_gives_no_capacity_and_no_order():
+    inputs = {"x": [8, 20], "k": (7, [1])}
+    model = graphs.save("tile.onnx", [("Expand", "x k", "y", {})], inputs)
+    with pytest.raises(percore.UsageError, match=r"--value k=N and --batch-axis x:0 \(or none\)"):
+        percore.load(model, p99="1s", dry_run=True)
+    assert percore.load(model, p99="1s", dry_run=True, value="k=1", batch_axis="x:0").cases
+    guessed = results.result("t", results.case(9, missing_flags=["--value k=N"]))
+    with pytest.raises(percore.UsageError, match="Measure again with --value k=N"):
+        percore.plan(guessed, target=10)

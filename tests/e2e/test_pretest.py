@@ -1,0 +1,59 @@
+"""Which real cases are tested for a gain from rests, and how one that gains is timed."""
+
+import pytest
+
+import percore
+from percore.host import cgroups
+from percore.measure import pretest
+from percore.results.models import RestGain, Result, Search
+from percore.settings.table import Settings
+from support import graphs, quotas
+from support.running import ROOT, brief, call
+
+QUOTA = f"call:{ROOT / 'tests/support/quotas.py'}:refills"
+
+
+def planned(model, **settings):
+    return percore.run(model, layout="1x1", dry_run=True, **settings).cases
+
+
+def test_a_fixed_graph_is_pretested_only_under_a_cpu_quota(monkeypatch):
+    [case] = planned(graphs.relu())
+    monkeypatch.setattr(cgroups, "cpu_quota", lambda: None)
+    assert pretest.expected_s([case], Settings(), 3) == 0
+    monkeypatch.setattr(cgroups, "cpu_quota", lambda: 0.5)
+    assert (
+        pretest.expected_s([case], Settings(), 3)
+        > pretest.expected_s([case], Settings(budget=9), 3)
+        > 0
+    )
+
+
+def test_experiments_and_screens_are_pretested_only_after_a_finding():
+    first, screened = planned(call("sleeps"), batch="1,2")
+    experiment = first.model_copy(update={"id": "experiment", "of": first.id})
+    search = Search(space=2, default=first.id)
+    result = Result(cases=[first, screened, experiment], rounds=1, search=search)
+    assert not pretest.is_due(screened, result) and not pretest.is_due(experiment, result)
+    search.finalists = [screened.id]
+    assert pretest.is_due(screened, result)
+    search.finalists, first.rest_gain = [], RestGain(rested=2, sustained=1, drain_s=3)
+    assert [pretest.is_due(case, result) for case in result.cases] == [False, True, True]
+
+
+def test_a_quota_is_timed_unbroken_and_stays_so_when_resumed():
+    class Impatient(percore.Progress):
+        def status(self, doing, seconds_left=None):
+            if doing.startswith("round 2"):
+                raise KeyboardInterrupt
+
+    settings = {"layout": "2x1", "duration": 0.4, "warmup": "auto", "solo": True, "trials": 2}
+    with pytest.raises(KeyboardInterrupt):
+        brief(QUOTA, **settings, out="r.json", progress=Impatient())
+    [case] = percore.run(resume=True, out="r.json").cases
+    for trial in case.trials:
+        assert trial.throughput < 1.15 * 2 * quotas.RATE
+        assert all(worker.solo_throughput < 1.3 * quotas.RATE for worker in trial.workers)
+        assert sum(window.together for window in trial.windows) == 1
+    assert case.timing == "sustained" and "just after a rest" in case.warnings[-1]
+    assert case.trials[1].pretest_s < 0.1 < case.trials[0].pretest_s

@@ -1,0 +1,65 @@
+"""Each way to give a torch model, in real workers."""
+
+import json
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+
+import percore
+from support.language_models import SMALL_GPT2
+from support.running import ROOT, TORCH_MODELS, brief
+
+pytestmark = pytest.mark.usefixtures("forked_children")
+
+
+def test_a_live_module_runs_in_each_type_and_is_left_alone():
+    class FromANotebook(torch.nn.Linear):
+        def forward(self, x, scale):
+            return super().forward(x) * scale
+
+    module = FromANotebook(64, 64)
+    result = brief(module, args=torch.rand(2, 64), kwargs={"scale": 3}, dtype="bf16,int8")
+    narrow, refused = result.cases
+    assert (narrow.model, narrow.batch, narrow.check.status) == ("FromANotebook", 2, "passed")
+    assert narrow.check.precision == "bf16" and narrow.check.relative_error > 1e-4
+    assert refused.status == "failed" and "--dtype int8" in refused.error
+    assert module.training and module.weight.dtype == torch.float32
+
+
+def test_an_empty_artifact_has_no_size(plug_in):
+    import transformers
+
+    plug_in("empty", ROOT / "tests/support/empty_compiler.py", "EmptyCompiler")
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    transformers.BertConfig(vocab_size=50, intermediate_size=8, **sizes).save_pretrained("bert")
+    [case] = brief("hf:bert", backend="empty", random_weights=True).cases
+    assert (case.status, case.artifact.bytes) == ("ok", None)
+
+
+def test_a_torch_function_is_given_the_sizes():
+    result = brief(
+        f"torch:{TORCH_MODELS}:sized",
+        f"torch:{TORCH_MODELS}:sized_inside",
+        sizes="length=2,5",
+        batch=2,
+    )
+    assert [(case.check.status, case.bucketing) for case in result.cases] == [
+        ("passed", "none"),
+        ("passed", "auto:3"),
+    ]
+    assert result.cases[1].buckets[-1] == 5
+
+
+@pytest.mark.slow
+def test_a_saved_folder_is_deployed_with_its_weights_and_nothing_else():
+    config = transformers.GPT2Config(**SMALL_GPT2, n_positions=32)
+    transformers.GPT2ForSequenceClassification(config).save_pretrained("tuned")
+    Path("tuned/train.csv").write_text("private")
+    percore.deploy(brief("hf:tuned"), "litserve", "out")
+    [model] = json.loads(Path("out/deployment.json").read_text())["models"]
+    [[task]] = model["tasks"].values()
+    copy = Path(task["source"].replace("hf:${FOLDER}", "out"))
+    assert sorted(file.name for file in copy.iterdir()) == ["config.json", "model.safetensors"]
+    assert model["requests"]["lengths"][0]["most"] == 32

@@ -1,0 +1,198 @@
+"""Each form of torch model, prepared in this process."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+from percore_workers.checking import compare
+from percore_workers.inputs import feeds, row_files
+from percore_workers.inputs.request import Request
+from percore_workers.process import user_code
+from percore_workers.protocol import Refusal
+from percore_workers.runtimes.base import Task
+from percore_workers.sources import source_for
+from support.language_models import ragged
+from support.running import TORCH_MODELS
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+def prepared(model, **request):
+    return source_for(model).prepare(Request(**request), ".")
+
+
+def exports(model, **request):
+    """It is built again from what was saved, and its export gives the reference's outputs."""
+    import onnxruntime
+
+    from percore_workers.runtimes.onnx_runtime import outputs_of
+
+    facts = prepared(model, **request)
+    random = request.get("random_weights", False)
+    task = Task("", "./inputs.npz", ".", facts["batch"], None, 1, random_weights=random)
+    source_for(model).export(task, ".")
+    outputs = outputs_of(onnxruntime.InferenceSession("model.onnx"), feeds.load("inputs.npz"))
+    against = {**facts["reference"], "file": "reference.npz", "skip": []}
+    assert compare.check(outputs, against, "fp32")["status"] == "passed"
+    return facts
+
+
+@pytest.mark.parametrize(
+    ("function", "asked", "batch", "shape"),
+    [
+        ("linear", 3, 3, [3, 16]),
+        ("time_major", 3, 3, [7, 3, 4]),
+        ("time_major", 7, 7, [7, 7, 4]),
+        ("ignores_batch", None, 5, [5, 16]),
+        ("ignores_batch", 8, 8, [8, 16]),
+        ("flattens_tokens", 2, 2, [20, 16]),
+    ],
+)
+def test_the_batch_counted_is_the_batch_that_runs(function, asked, batch, shape):
+    facts = prepared(f"torch:{TORCH_MODELS}:{function}", batch=asked)
+    assert (facts["batch"], facts["shapes"]) == (batch, {"input": shape})
+
+
+def test_a_batch_read_off_an_example_is_flagged_as_a_guess():
+    assert prepared(f"torch:{TORCH_MODELS}:ignores_batch", batch=2)["batch_guessed"]
+    assert not prepared(f"torch:{TORCH_MODELS}:linear", batch=2)["batch_guessed"]
+
+
+def test_tensors_inside_any_object_are_exported():
+    outputs = exports(f"torch:{TORCH_MODELS}:policy")["reference"]["outputs"]
+    assert outputs == ["output_0_loc", "output_0_scale", "output_1"]
+
+
+def test_inputs_that_would_decay_are_refused():
+    with pytest.raises(Refusal, match="in place"):
+        prepared(f"torch:{TORCH_MODELS}:decays")
+
+
+def test_the_digest_follows_a_setting_that_no_weight_shows(monkeypatch):
+    Path("set.py").write_text(
+        "import os, torch\ndef make(batch):\n"
+        "    return torch.nn.LeakyReLU(float(os.environ['SLOPE'])), -torch.ones(batch, 2)\n"
+    )
+    digests = set()
+    for slope in "112":
+        monkeypatch.setenv("SLOPE", slope)
+        digests.add(source_for("torch:set.py:make").identify(Request())["digest"])
+    assert len(digests) == 2
+
+
+def test_autocast_inside_the_model_sets_its_precision():
+    assert prepared(f"torch:{TORCH_MODELS}:autocast")["dtype"] == "bf16"
+
+
+def test_a_function_that_returns_no_module_is_refused():
+    with pytest.raises(Refusal, match=r"must return \(module, example_args\)"):
+        prepared(f"torch:{TORCH_MODELS}:not_a_module")
+
+
+def test_the_digest_follows_the_file_and_the_weights_that_it_loads():
+    def digest():
+        user_code.import_function.cache_clear()
+        return source_for("torch:mine.py:make").identify(Request())["digest"]
+
+    Path("mine.py").write_text(
+        "import torch\ndef make(batch):\n    net = torch.nn.Linear(2, 2)\n"
+        "    net.bias.data = torch.load('bias.pt')\n    return net, torch.rand(batch, 2)\n"
+    )
+    torch.save(torch.zeros(2), "bias.pt")
+    digests = [digest(), digest()]
+    torch.save(torch.ones(2), "bias.pt")
+    digests.append(digest())
+    Path("mine.py").write_text(Path("mine.py").read_text() + "# edited\n")
+    assert digests[0] == digests[1] and len({*digests, digest()}) == 3
+
+
+def test_exported_programs():
+    net, x = torch.nn.Linear(4, 2), torch.rand(3, 4)
+    torch.export.save(torch.export.export(net, (x,)), "fixed.pt2")
+    dynamic = torch.export.export(net, (x,), dynamic_shapes=[{0: torch.export.Dim("n")}])
+    torch.export.save(dynamic, "dynamic.pt2")
+    assert (prepared("fixed.pt2")["batch"], prepared("dynamic.pt2")["batch"]) == (3, 1)
+    assert exports("dynamic.pt2", batch=9)["complexity"]["macs"] == 72
+    with pytest.raises(Refusal, match="fixed at 3"):
+        prepared("fixed.pt2", batch=2)
+
+
+def test_torchscript():
+    net = torch.nn.Linear(4, 2)
+    torch.jit.trace(net, torch.rand(3, 4)).save("traced.pt")
+    torch.jit.script(net).save("scripted.pt")
+    torch.save(net.state_dict(), "weights-only.pt")
+    shutil.copy("weights-only.pt", "wrong.pt2")
+    assert exports("traced.pt")["shapes"] == {"input": [3, 4]}
+    assert exports("scripted.pt", shapes={"input": [1, 4]}, batch=6)["shapes"] == {"input": [6, 4]}
+    np.savez("real.npz", np.ones((2, 4)))
+    assert prepared("scripted.pt", inputs="real.npz")["batch"] == 2
+    for path, cause in [
+        ("scripted.pt", "--shape input="),
+        ("weights-only.pt", "torch:FILE.py:FUNC"),
+        ("wrong.pt2", "torch.export.save"),
+    ]:
+        with pytest.raises(Refusal, match=cause):
+            prepared(path)
+
+
+SMALL = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
+
+
+def test_a_text_encoder_gets_inputs_from_its_config(monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    transformers.BertForMaskedLM(transformers.BertConfig(vocab_size=50, **SMALL)).save_pretrained(
+        "b"
+    )
+    facts = exports("hf:b", batch=2)
+    assert facts["details"]["module"] == "BertModel"
+    assert facts["shapes"] == {
+        n: [2, 128] for n in ("input_ids", "attention_mask", "token_type_ids")
+    }
+    assert feeds.load("inputs.npz")["input_ids"].max() == 49
+    assert prepared("hf:b", shapes={"sequence_length": [9]})["shapes"]["input_ids"] == [1, 9]
+
+
+def test_an_image_encoder_needs_no_weights_if_they_are_random(monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    transformers.ViTConfig(image_size=32, **SMALL).save_pretrained("vit")
+    assert prepared("hf:vit", random_weights=True)["shapes"] == {"pixel_values": [1, 3, 32, 32]}
+    with pytest.raises(Refusal, match="--random-weights"):
+        prepared("hf:vit")
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("shapes", [{}, {"input": [1, 8, 4]}])
+def test_a_torchscript_file_takes_sizes(shapes):
+    import torch
+
+    module = torch.nn.Linear(4, 2)
+    (torch.jit.script(module) if shapes else torch.jit.trace(module, torch.rand(1, 8, 4))).save(
+        "m.pt"
+    )
+    source, request = source_for("m.pt"), Request(2, shapes, sizes={"input[1]": 6})
+    assert source.prepare(request, ".")["shapes"] == {"input": [2, 6, 4]}
+    smaller = source.model_inputs(request).settle(replace(request, sizes={"input[1]": 3}))
+    assert smaller.feed["input"].shape == (2, 3, 4)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_an_exported_program_of_fixed_length_keeps_its_rows_padded():
+    import torch
+
+    class Masked(torch.nn.Module):
+        def forward(self, input_ids, attention_mask):
+            return input_ids * attention_mask
+
+    np.savez("rows.npz", **(arrays := ragged([2, 5, 3])))
+    examples = tuple(map(torch.from_numpy, arrays.values()))
+    dynamic = [{0: torch.export.Dim("batch")}] * 2
+    torch.export.save(torch.export.export(Masked(), examples, dynamic_shapes=dynamic), "m.pt2")
+    job = {"request": {"inputs": "rows.npz"}, "texts": None, "folder": str(Path.cwd())}
+    reply = row_files.read(source_for("m.pt2"), job)
+    assert reply["dimensions"] == [] and "fixed at 8" in reply["caveats"][0]

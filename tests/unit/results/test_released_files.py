@@ -43,7 +43,8 @@ def test_a_file_of_the_second_release_opens_whole_and_is_reported(path):
     stored, result = json.loads(path.read_text()), percore.load_result(path)
     assert differences(stored, json.loads(result.model_dump_json())) == []
     percore.report(path, "report.md")
-    assert result.cases[0].layout in Path("report.md").read_text()
+    case = result.cases[0]
+    assert (case.model if result.kind == "ops" else case.layout) in Path("report.md").read_text()
 
 
 @pytest.mark.parametrize("path", RELEASED, ids=lambda path: path.stem)

@@ -1,10 +1,13 @@
-"""A model from the hub client's own cache."""
+"""Models named as `hf:`, from a local folder and from the hub client's own cache."""
 
 import os
 
 import pytest
 
 import percore
+from percore.artifacts import hub_files
+from percore.progress import Progress
+from percore_workers.sources import source_for
 from support import graphs
 from support.running import brief
 
@@ -30,3 +33,12 @@ def test_a_fetched_repository_runs_offline_with_its_external_weights(tmp_path, m
     assert percore.complexity(str(folder / "model.onnx")).macs == 64 * 64
     with pytest.raises(percore.UsageError, match="cannot get org/other"):
         brief("hf:org/other:model.onnx")
+
+
+def test_the_choice_of_file_need_not_be_announced_again():
+    graphs.repository("onnx/model.onnx", "onnx/int8.onnx")
+    progress, notes = Progress(), []
+    progress.note = notes.append
+    for announce in (True, False):
+        hub_files.fetched(source_for("hf:org/name"), False, progress, announce)
+    assert len(notes) == 1 and notes[0].startswith("using hf:org/name:onnx/model.onnx")

@@ -75,7 +75,6 @@ def test_a_torch_model_gives_the_same_totals(machine):
     assert "i-0secret" not in Path("r.json").read_text()
 
 
-@pytest.mark.long
 def test_traced_files_compare_as_one_model_and_each_fault_is_named(machine, tmp_path):
     machine(lnc_ms=[10, 20], fills_a_bank=True, record_jobs=True)
     with open("neuron core 2", "w") as elsewhere:

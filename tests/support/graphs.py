@@ -1,5 +1,7 @@
 """Small ONNX models."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
@@ -93,3 +95,10 @@ def language_model(is_causal):
     table = np.random.default_rng(0).random((50, 4), np.float32)
     weights = {"table": table, "head": table.T.copy(), "axis": np.array(1)}
     return save("lm.onnx", nodes, {"input_ids": (7, ["batch", "length"])}, weights)
+
+
+def repository(*names):
+    """Make the folder that `hf:org/name` stands for, with a small model under each name."""
+    for name in names:
+        Path("org/name", name).parent.mkdir(parents=True, exist_ok=True)
+        relu(f"org/name/{name}")

@@ -5,6 +5,8 @@ import pytest
 from percore.analysis.statistics import intervals, stopping_rules
 from support.simulation import coverage, false_slower, simulate
 
+pytestmark = pytest.mark.heavy
+
 
 @pytest.mark.parametrize(
     ("rates", "host"),

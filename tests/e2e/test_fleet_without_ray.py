@@ -1,14 +1,28 @@
-"""The files and the command that are sent to a cluster's nodes."""
+"""What is sent to a node, and its agent, without Ray. `make test-fleet` has the rest."""
 
+import venv
 from pathlib import Path
 
 import onnx
 
 import percore
-from percore.fleet import bundle
+from percore.fleet import bundle, driver
+from percore.fleet.agent import Agent
 from percore.settings.load import LoadSettings
 from percore.settings.table import parse
 from support import graphs
+
+
+def test_a_node_without_percore_says_so(monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    venv.create("bare")
+    agent, printed, status = Agent(str(Path("bare/bin/python").absolute())), "", None
+    agent.start(["run"], None)
+    while status is None:
+        more, _, status, _ = agent.news(1)
+        printed += more
+    agent.stop()
+    assert "percore is not installed" in driver.why(printed, status)
 
 
 def test_weights_in_another_file_travel_and_the_words_keep_the_settings():

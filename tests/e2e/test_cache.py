@@ -11,7 +11,7 @@ from percore.artifacts import keys, model_jobs
 from percore.artifacts.cache import Cache
 from support import graphs
 from support.caches import filled
-from support.running import brief, invoke
+from support.running import briefest, invoke
 
 pytestmark = pytest.mark.usefixtures("forked_children")
 
@@ -20,22 +20,22 @@ def test_a_run_keeps_what_it_used_and_an_upgrade_keeps_the_artifact(empty_cache,
     monkeypatch.setenv("PERCORE_CACHE_LIMIT", "1kB")
     [old] = filled(Cache(), "a")
     os.utime(old.folder, (0, 0))
-    assert not brief(graphs.relu()).cases[0].artifact.cached
+    assert not briefest(graphs.relu()).cases[0].artifact.cached
     assert not old.folder.exists()
     for module in (keys, model_jobs):
         monkeypatch.setattr(module, "code_digest", lambda: "another release")
-    assert brief("relu.onnx").cases[0].artifact.cached
+    assert briefest("relu.onnx").cases[0].artifact.cached
 
 
 def test_a_limit_that_is_no_size_is_refused(monkeypatch):
     monkeypatch.setenv("PERCORE_CACHE_LIMIT", "lots")
     with pytest.raises(percore.UsageError, match="write it as 50GB"):
-        brief(graphs.relu())
+        briefest(graphs.relu())
 
 
 def test_the_cache_follows_content_and_mends_itself(empty_cache):
     def cached(model="linear.onnx", **settings):
-        [case] = brief(model, duration=0.02, **settings).cases
+        [case] = briefest(model, **settings).cases
         assert case.error is None and case.artifact.bytes > 0
         return case.artifact.cached
 

@@ -22,7 +22,7 @@ from percore_workers.deployed import manifest, models, wire
 from percore_workers.deployed.padding import BadRequest
 from support import graphs, results
 from support.machines import NEURON_WORKLOAD, STAND_INS
-from support.running import BRIEF, CPUS, ROOT, brief, call, invoke, needs_two_cpus
+from support.running import BRIEF, CPUS, ROOT, brief, briefest, call, invoke, needs_two_cpus
 
 pytestmark = pytest.mark.usefixtures("forked_children")
 
@@ -106,7 +106,7 @@ def test_each_format_passes_its_owners_check_and_names_no_path_of_this_machine(t
 
 def test_requests_are_padded_to_their_bucket_and_each_gets_its_own_rows(empty_cache):
     model = graphs.relu(shape=("batch", "n"))
-    brief(model, sizes="n=2:1,3:1,8:1", buckets="4/8", batch=2, out="r.json")
+    briefest(model, sizes="n=2:1,3:1,8:1", buckets="4/8", batch=2, out="r.json")
     percore.deploy("r.json", "litserve", "first")
     shutil.rmtree(empty_cache)
     Path(model).unlink()
@@ -124,7 +124,7 @@ def test_requests_are_padded_to_their_bucket_and_each_gets_its_own_rows(empty_ca
 
 
 def test_a_request_that_is_malformed_or_fails_the_model_fails_alone():
-    brief(graphs.embedding(), shape="sequence_length=4", batch=2, out="r.json")
+    briefest(graphs.embedding(), shape="sequence_length=4", batch=2, out="r.json")
     percore.deploy("r.json", "litserve", "out")
     served = loaded("out")
     requests = [{"input_ids": [[1, 2]], "attention_mask": [[1, 1]]}] * 2
@@ -142,7 +142,7 @@ def test_a_request_that_is_malformed_or_fails_the_model_fails_alone():
 def test_only_lengths_are_padded_and_whole_numbers_are_never_changed(buckets):
     pixels = {"x": (onnx.TensorProto.UINT8, ["batch", "n", 3])}
     model = graphs.save("cast.onnx", [("Cast", "x", "y", {"to": onnx.TensorProto.FLOAT})], pixels)
-    brief(model, sizes="n=2:1,8:1", buckets=buckets, out="r.json")
+    briefest(model, sizes="n=2:1,8:1", buckets=buckets, out="r.json")
     percore.deploy("r.json", "litserve", "out")
     served = loaded("out")
     assert ask(served, {"x": [[[1, 2, 255]]]})[0]["y"][0, 0].tolist() == [1, 2, 255]
@@ -154,14 +154,14 @@ def test_only_lengths_are_padded_and_whole_numbers_are_never_changed(buckets):
 @pytest.mark.parametrize("batch", [1, 2])
 def test_an_output_whose_batch_axis_is_not_the_first_is_divided_along_it(batch):
     model = graphs.save("turned.onnx", [("Transpose", "x", "y", {})], {"x": ["batch", 2]})
-    brief(model, batch=batch, out="r.json")
+    briefest(model, batch=batch, out="r.json")
     percore.deploy("r.json", "litserve", "out")
     first, second = ask(loaded("out"), {"x": [[1, 2]]}, {"x": [[3, 4], [5, 6]]})
     assert (first["y"].tolist(), second["y"].tolist()) == ([[1], [2]], [[3, 5], [4, 6]])
 
 
 def test_tritons_python_backend_runs_what_its_own_cannot():
-    brief(
+    briefest(
         graphs.relu(shape=("batch", "n")), sizes="n=2:1,8:1", buckets="4/8", batch=2, out="r.json"
     )
     percore.deploy("r.json", "triton", "t")
@@ -234,10 +234,10 @@ def test_a_plan_gives_kubernetes_its_replicas_zones_and_autoscaler():
 def test_what_cannot_be_served_is_refused_by_name_and_nothing_is_written():
     brief(call("costs_its_size"), sizes="n=1,2", batch=2, batching="by-size", out="size.json")
     brief(call("sleeps"), call("noop"), together=True, out="shared.json")
-    brief(graphs.linear(), out="changed.json")
+    briefest(graphs.linear(), out="changed.json")
     graphs.linear(scale=2)
     total = graphs.save("sum.onnx", [("ReduceSum", "x", "y", {})], {"x": ["batch", 3]})
-    brief(total, batch=2, out="sum.json")
+    briefest(total, batch=2, out="sum.json")
     save_result(results.result("t", results.case(1, status="failed", error="it died")), "dead.json")
     for file, target, cause in (
         ("size.json", "litserve", "no target forms batches by size"),
@@ -255,7 +255,7 @@ def test_what_cannot_be_served_is_refused_by_name_and_nothing_is_written():
 
 
 def test_a_file_that_cannot_be_saved_is_refused_with_flags_that_the_command_has():
-    brief(graphs.linear(), out="r.json")
+    briefest(graphs.linear(), out="r.json")
     flags = ["deploy", "r.json", "--for=litserve", "--out=served", "--verify"]
     for words, remedy in (
         ([*flags, "--save=r.json"], "r.json exists; give another --save"),

@@ -9,8 +9,6 @@ from support.running import TORCH_MODELS, brief
 def test_every_backend_runs_a_torch_model_checked_and_counted(monkeypatch):
     # Spares Inductor a trial build for each of the CPU's vector instruction sets.
     monkeypatch.setenv("TORCHINDUCTOR_VEC_ISA_OK", "1")
-    # For one small kernel, precompiling torch's headers costs more than it saves.
-    monkeypatch.setenv("TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS", "0")
     backends = "torch,torch-compile,onnxruntime,openvino"
     result = brief(f"torch:{TORCH_MODELS}:net", backend=backends, layout="1x2", batch=6)
     assert [case.error for case in result.cases] == [None] * 4

@@ -9,7 +9,7 @@ from percore.artifacts import hub_files
 from percore.progress import Progress
 from percore_workers.sources import source_for
 from support import graphs
-from support.running import brief
+from support.running import briefest
 
 pytestmark = pytest.mark.usefixtures("forked_children")
 
@@ -27,12 +27,12 @@ def test_a_fetched_repository_runs_offline_with_its_external_weights(tmp_path, m
         path.symlink_to(os.path.relpath(root / f"blobs/{number}", folder))
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    cases = brief("hf:org/name", backend="onnxruntime,openvino").cases
+    cases = briefest("hf:org/name", backend="onnxruntime,openvino").cases
     assert [(case.error, case.check.status) for case in cases] == [(None, "passed")] * 2
     assert (cases[0].model, cases[0].complexity.macs) == ("hf:org/name:onnx/model.onnx", 64 * 64)
     assert percore.complexity(str(folder / "model.onnx")).macs == 64 * 64
     with pytest.raises(percore.UsageError, match="cannot get org/other"):
-        brief("hf:org/other:model.onnx")
+        briefest("hf:org/other:model.onnx")
 
 
 def test_the_choice_of_file_need_not_be_announced_again():

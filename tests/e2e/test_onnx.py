@@ -9,7 +9,7 @@ from onnx import TensorProto
 import percore
 from percore.artifacts.cache import Cache
 from support import graphs
-from support.running import brief
+from support.running import briefest
 
 pytestmark = pytest.mark.usefixtures("forked_children")
 
@@ -43,14 +43,14 @@ def test_made_up_steering_inputs_are_named_and_can_be_set():
 @pytest.mark.parametrize("kind", ["STRING", "BOOL", "FLOAT16", "BFLOAT16", "UINT8"])
 def test_every_type_of_input_runs(kind):
     declared = {"x": (getattr(TensorProto, kind), [None, 2])}
-    [case] = brief(graphs.save("m.onnx", [("Identity", "x", "y", {})], declared)).cases
+    [case] = briefest(graphs.save("m.onnx", [("Identity", "x", "y", {})], declared)).cases
     assert case.error is None
 
 
 def test_a_file_that_lists_its_weights_among_its_inputs_runs():
     path = Path(onnx.__file__).parent / "backend/test/data/light/light_squeezenet.onnx"
     assert onnx.load(path).ir_version == 3
-    [case] = brief(path).cases
+    [case] = briefest(path).cases
     assert (case.error, case.check.status, len(case.shapes)) == (None, "passed", 1)
 
 
@@ -61,7 +61,7 @@ def test_a_file_that_lists_its_weights_among_its_inputs_runs():
 def test_a_broken_file_is_refused_before_the_good_one_compiles(empty_cache, content, cause):
     Path("bad.onnx").write_bytes(content)
     with pytest.raises(percore.UsageError, match=cause):
-        brief(graphs.relu(), "bad.onnx", out="r.json")
+        briefest(graphs.relu(), "bad.onnx", out="r.json")
     assert not [entry for entry in Cache().entries() if "compile_s" in entry.facts]
     assert not Path("r.json").exists()
 
@@ -69,8 +69,8 @@ def test_a_broken_file_is_refused_before_the_good_one_compiles(empty_cache, cont
 def test_the_runtime_gets_its_threads_and_no_silent_fallback():
     import onnxruntime
 
-    [case] = brief(graphs.linear(), layout="1x2").cases
+    [case] = briefest(graphs.linear(), layout="1x2").cases
     assert (case.effective["threads"], case.effective["providers"]) == (2, ["CPUExecutionProvider"])
     if "AzureExecutionProvider" in onnxruntime.get_available_providers():  # It runs no MatMul.
-        [case] = brief("linear.onnx", option="onnxruntime.provider=AzureExecutionProvider").cases
+        [case] = briefest("linear.onnx", option="onnxruntime.provider=AzureExecutionProvider").cases
         assert "cannot run every node" in case.error

@@ -7,7 +7,7 @@ import pytest
 
 import percore
 from support import graphs
-from support.running import ROOT, brief
+from support.running import ROOT, briefest
 
 pytestmark = pytest.mark.usefixtures("forked_children")
 WEIGHTS = {"w": np.ones((64, 32), np.float32)}
@@ -16,27 +16,27 @@ WEIGHTS = {"w": np.ones((64, 32), np.float32)}
 def test_a_planted_miscompile_fails_its_case(plug_in):
     plug_in("faulty", ROOT / "tests/support/miscompiler.py", "Miscompiler")
     model = graphs.linear()
-    bad, good = brief(model, backend="faulty,onnxruntime", layout="2x1", batch=512).cases
+    bad, good = briefest(model, backend="faulty,onnxruntime", layout="2x1", batch=512).cases
     assert (bad.status, bad.check.status, bad.throughput) == ("failed", "failed", None)
     assert "worker 1 on cpu:" in bad.error and "output 'y'" in bad.error
     assert bad.check.max_error > 1 and bad.check.cosine < 1
     assert (good.check.status, good.check.cosine) == ("passed", pytest.approx(1))
     for excuse in ({"check": False}, {"skip_output": "y"}):
-        [case] = brief(model, backend="faulty", **excuse).cases
+        [case] = briefest(model, backend="faulty", **excuse).cases
         assert (case.status, case.check.status) == ("ok", "skipped") and case.check.reason
     with pytest.raises(percore.UsageError, match="choose from: y"):
-        brief(model, skip_output="z")
+        briefest(model, skip_output="z")
 
 
 def test_a_quantised_file_is_checked_against_its_original_only_when_told():
     original, quantised = graphs.dense("fp32.onnx"), graphs.dense("int8.onnx", "dynamic")
-    [alone] = brief(quantised, report="alone.md", duration=0.02).cases
+    [alone] = briefest(quantised, report="alone.md").cases
     assert alone.check.relative_error < 1e-5 and alone.check.reference is None
     assert "does not show what quantising lost" in Path("alone.md").read_text()
 
     other = graphs.save("other.onnx", [("MatMul", "x w", "y", {})], {"x": ["batch", 64]}, WEIGHTS)
-    told = {"reference": original, "report": "told.md", "batch": 8, "duration": 0.02}
-    good, bad = brief(quantised, other, **told).cases
+    told = {"reference": original, "report": "told.md", "batch": 8}
+    good, bad = briefest(quantised, other, **told).cases
     assert (good.check.status, good.check.reference) == ("passed", original)
     assert 1e-3 < good.check.relative_error < 0.1 and bad.check.status == "failed"
     page = Path("told.md").read_text()
@@ -44,4 +44,4 @@ def test_a_quantised_file_is_checked_against_its_original_only_when_told():
     with pytest.raises(
         percore.UsageError, match=r"--reference embedding\.onnx: it takes input_ids"
     ):
-        brief(quantised, reference=graphs.embedding())
+        briefest(quantised, reference=graphs.embedding())

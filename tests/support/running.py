@@ -38,6 +38,11 @@ def brief(*models, **settings):
     return percore.run(*models, **{**BRIEF, "layout": "1x1", **settings})
 
 
+def briefest(*models, **settings):
+    """Make a run whose rate does not matter. A real model keeps a CPU busy while it is timed."""
+    return brief(*models, **{"duration": 0.02, **settings})
+
+
 def start(*arguments, **popen):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen(

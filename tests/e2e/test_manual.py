@@ -58,11 +58,11 @@ def test_the_readmes_commands():
         if any(word.startswith("hf:") for word in words):
             invoke(*words, "--help")
         elif words[0] in registry.MEASURING:
-            cli(*words, *BRIEF_FLAGS, "--budget=2s")
+            invoke(*words, *BRIEF_FLAGS, "--budget=2s")
         elif "--verify" in words:
             assert "pinned as measured" in cli(*words, "--budget=8s").stdout
         else:
-            cli(*words)
+            invoke(*words)
 
 
 def commands_of(page):

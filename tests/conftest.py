@@ -30,7 +30,7 @@ def shared_cache(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def own_folders(tmp_path, shared_cache, monkeypatch):
+def private_folders(tmp_path, shared_cache, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PERCORE_CACHE_DIR", str(shared_cache))
     monkeypatch.setenv("PERCORE_LOCK_DIR", str(tmp_path / "locks"))
@@ -68,8 +68,12 @@ def machine(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def forked_children(monkeypatch):
-    """Spares children their imports. It is not for tests of how a child starts, or of memory."""
+def forked_children(monkeypatch, request):
+    """Spares children their imports. It is not for tests of how a child starts, or of memory.
+
+    A slow test keeps its new interpreters.
+    """
     from support import fork_server
 
-    fork_server.fork_children(monkeypatch)
+    if not request.node.get_closest_marker("slow"):
+        fork_server.fork_children(monkeypatch)

@@ -192,6 +192,14 @@ def test_tune_confirms_its_choice_together_and_the_plan_is_in_requests():
     assert (order.unit, order.options[0].instances) == ("requests/s", 10)
 
 
+@needs_two_cpus
+def test_a_search_of_several_models_stops_screening_at_its_compile_budget():
+    settings = {"trials": 1, "duration": 0.2, "warmup": 1, "compile_budget": "1ms"}
+    result = percore.tune(*PAIR, together=True, layout="1x1+1x1", batch="1,2,4", **settings)
+    # The default was ready, so the second of the three set-ups is the one that spends the budget.
+    assert (len(result.search.screens), result.search.limited_by) == (2, "compile_budget")
+
+
 def test_an_experiment_file_has_a_table_for_each_part():
     graphs.relu()
     Path("e.toml").write_text(

@@ -10,9 +10,10 @@ from pathlib import Path
 from random import Random
 
 import jsonschema
+import numpy as np
 import openpyxl
 import pytest
-from matplotlib.image import imread
+from PIL import Image
 
 import percore
 from percore import registry
@@ -107,7 +108,7 @@ def test_users_text_stays_text():
 
 def pixels(chart):
     """Return the chart's PNG as rows of red, green and blue, from 0 to 255."""
-    return (255 * imread(io.BytesIO(png.render(chart)))[..., :3]).round()
+    return np.asarray(Image.open(io.BytesIO(png.render(chart))).convert("RGB"), int)
 
 
 def blue_pixels(chart):
@@ -146,7 +147,7 @@ def test_a_png_says_that_there_is_no_chart():
 def test_drawing_libraries_are_imported_only_to_draw():
     code = "import sys, percore.cli, percore.reports.report_files; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"jinja2", "matplotlib", "resvg_py"} & set(modules)
+    assert not {"jinja2", "resvg_py", "ttf_opensans"} & set(modules)
 
 
 def test_the_coefficient_of_variation():

@@ -18,7 +18,7 @@ def risk(rounds: int, adaptive: bool) -> float:
 
     A run that may stop once its interval is narrow tends to stop on a lucky streak, and plain 95%
     intervals then cover the truth in about 93% of runs. Half the risk restores 95%
-    (tests/test_simulation.py).
+    (tests/unit/analysis/statistics/test_coverage.py).
     """
     return 0.025 if adaptive and rounds >= FEWEST_TO_STOP_EARLY else 0.05
 

@@ -13,7 +13,7 @@ from percore.capacity.simulation import serve_queue
 from percore.targets import Target
 from percore_workers.timing.batching import next_batch
 from support import queues
-from test_findings import made
+from support.cases import case_of_workers
 
 P99 = Target(99, 0.05)
 
@@ -46,7 +46,7 @@ def test_no_rate_passes_on_fewer_requests_than_loadgen_needs(percentile, fewest)
 
 
 def test_a_starved_worker_adds_nothing_to_the_peak():
-    case = made([100, 1], rounds=1)
+    case = case_of_workers([100, 1], rounds=1)
     [trial] = case.trials
     trial.seconds, trial.workers[1].throughput = 2, 0
     trial.workers[0].kept = [(index / 100, 10) for index in range(200)]
@@ -126,7 +126,7 @@ def test_replayed_gaps_are_scaled_and_carry_on():
 
 
 def test_a_queue_for_each_worker_is_a_round_robin_over_single_servers():
-    case = made([100, 100], rounds=1, queue="per-worker")
+    case = case_of_workers([100, 100], rounds=1, queue="per-worker")
     for worker in case.trials[0].workers:
         worker.kept = [(index / 100, 10) for index in range(200)]
     model = QueueModel.of(case, 0, Arrivals(0))

@@ -13,7 +13,7 @@ from percore.commands.tune.screening.scheduler import Allowance, Screening
 from percore.results.models import Result, Screen, Search
 from percore.targets import Target
 from support import landscapes, searching
-from test_analysis import case
+from support.cases import case_of_rounds
 
 PLENTY = Allowance(1e6, 1e6, 1e6, 1e6)
 
@@ -146,7 +146,11 @@ def test_a_default_outside_the_space_never_leads():
 
 
 def test_only_finalists_are_ranked_and_a_lucky_screen_is_never_the_pick():
-    cases = [case("default", [50, 51, 49]), case("pick", [100, 101, 99]), case("lucky", [500])]
+    cases = [
+        case_of_rounds("default", [50, 51, 49]),
+        case_of_rounds("pick", [100, 101, 99]),
+        case_of_rounds("lucky", [500]),
+    ]
     search = Search(space=3, default="default", finalists=["pick", "default"])
     result = finals.summarise(Result(cases=cases, search=search), 0.02, adaptive=True)
     assert [ranked.standing for ranked in result.cases] == ["slower", "best", "screened"]
@@ -156,7 +160,7 @@ def test_only_finalists_are_ranked_and_a_lucky_screen_is_never_the_pick():
 
 
 def test_under_a_target_finalists_are_ranked_by_the_rate_that_meets_it():
-    quick, large = case("quick", [100, 101, 99]), case("large", [200, 201, 199])
+    quick, large = case_of_rounds("quick", [100, 101, 99]), case_of_rounds("large", [200, 201, 199])
     for finalist, capacity in ((quick, 80), (large, 40)):
         for trial in finalist.trials:
             trial.capacity = capacity + trial.round

@@ -17,7 +17,7 @@ from percore.commands.plan.readers import traffic
 from percore.readers import arrivals, observed_sizes
 from percore.results.files import save_result
 from support import results
-from support.running import cli
+from support.running import invoke
 
 MONDAY = datetime(2026, 3, 2, tzinfo=timezone.utc)
 HOURLY = [0] * 7 + [50, 250, 500, 450, 350, 300, 350, 400, 250, 150, 50] + [0] * 6
@@ -319,9 +319,9 @@ def test_gaps_are_asked_about_only_if_they_change_the_order():
 def test_the_command_line_takes_the_flags_that_it_offers():
     save_result(MEASURED, "r.json")
     Path("f").write_text(zones("ab").replace("rps", "Wert"))
-    said = cli("plan", "r.json", "--traffic=f", status=2).stderr
+    said = invoke("plan", "r.json", "--traffic=f", status=2).stderr
     [flags] = re.findall(r"  (--.*per-second.*?) +peak 500/s", said)
-    shown = " ".join(cli("plan", "r.json", "--traffic=f", *shlex.split(flags)).stdout.split())
+    shown = " ".join(invoke("plan", "r.json", "--traffic=f", *shlex.split(flags)).stdout.split())
     assert "the sum of 'a Wert' and 'b Wert'" in shown and "a peak of 500 items/s" in shown
 
 
@@ -420,6 +420,7 @@ def written(random):
     return file.getvalue().encode(random.choice(["utf-8", "utf-8-sig", "utf-16"]))
 
 
+@pytest.mark.heavy
 def test_a_known_day_gives_its_peak_and_its_cost_or_a_refusal():
     read = settled = 0
     for seed in range(200):

@@ -11,10 +11,8 @@ from percore.commands.tune import finals
 from percore.commands.tune.answer import command_to_repeat
 from percore.commands.tune.settings import TuneSettings
 from support import graphs, reporting
-from support.machines import recorded
-from support.running import CPUS, ROOT, call, cli
-from test_neuron import MODEL as TORCH_MODEL
-from test_neuron import PUBLISHED_MS, WITHOUT_TORCH
+from support.machines import NEURON_PUBLISHED_MS, NEURON_WORKLOAD, recorded
+from support.running import CPUS, ROOT, TORCH_LINEAR, call, cli
 
 # Screening may take 60% of the budget, and ends sooner once it is sure.
 BRIEF = {"duration": 0.15, "trials": 2, "warmup": 1, "budget": 14}
@@ -201,8 +199,8 @@ def test_a_jetson_tries_its_dlas_only_in_a_type_that_was_asked_for(machine):
 
 @pytest.mark.long
 def test_neuron_is_searched_by_lnc_and_its_default_is_one_core(machine):
-    machine(lnc_ms=PUBLISHED_MS)
-    result = percore.tune(WITHOUT_TORCH, **BRIEF, cores="neuron")
+    machine(lnc_ms=NEURON_PUBLISHED_MS)
+    result = percore.tune(NEURON_WORKLOAD, **BRIEF, cores="neuron")
     assert (result.pick.lnc, len(result.pick.workers)) == (1, 8)
     assert "default (call LNC=2 1xneuron batch 1)" in answer(result)
     assert command_to_repeat(result, result.pick).endswith(
@@ -212,11 +210,11 @@ def test_neuron_is_searched_by_lnc_and_its_default_is_one_core(machine):
 
 @pytest.mark.slow
 def test_a_torch_model_is_tuned_on_neuron_and_its_compiles_are_planned_and_counted(machine):
-    machine(lnc_ms=PUBLISHED_MS)
-    planned = space_of(TORCH_MODEL, backend="neuron", compile_budget="20m")
+    machine(lnc_ms=NEURON_PUBLISHED_MS)
+    planned = space_of(TORCH_LINEAR, backend="neuron", compile_budget="20m")
     assert (planned.space, planned.artifacts, planned.planned_compiles) == (66, 22, 4)
     given = {"backend": "neuron", "batch": "1,2", "streams": 1, "budget": 150, "trials": 1}
-    result = percore.tune(TORCH_MODEL, **BRIEF | given)
+    result = percore.tune(TORCH_LINEAR, **BRIEF | given)
     assert (result.pick.backend, result.pick.lnc, result.pick.check.status) == (
         "neuron",
         1,

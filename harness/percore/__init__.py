@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from percore.commands.compare.command import compare
     from percore.commands.compare.comparison import Comparison
     from percore.commands.deploy.command import deploy
-    from percore.commands.deploy.deployment import Deployment
+    from percore.commands.deploy.report import Deployment
     from percore.commands.diagnose.api import diagnose
     from percore.commands.doctor.command import doctor
     from percore.commands.load.command import load
@@ -35,7 +35,7 @@ _HOMES = {
         for name in ("run", "tune", "load", "ops", "plan", "compare", "deploy", "report", "doctor")
     },
     "diagnose": "commands.diagnose.api",
-    "Deployment": "commands.deploy.deployment",
+    "Deployment": "commands.deploy.report",
     "complexity": "commands.run.command",
     "run_on_ray": "api",
     "Order": "commands.plan.order",

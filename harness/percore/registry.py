@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from percore.commands.common.base import MeasuringCommand
-    from percore.reports.report import Report
+    from percore.reports.document import Report
 
 # In the order of the help. Those that measure save their names as the `kind` of a result.
 MEASURING = ("run", "tune", "diagnose", "load", "compare", "ops")
@@ -19,7 +19,7 @@ _SAVING = (*MEASURING, "deploy")  # The last has flags of its own, but can save 
 # Some commands answer with something other than a result. These report it, by its class's name.
 _REPORTS = {
     "Order": "plan.order_report:OrderReport",
-    "Comparison": "compare.comparison_report:ComparisonReport",
+    "Comparison": "compare.report:ComparisonReport",
 }
 
 

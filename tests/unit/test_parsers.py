@@ -11,7 +11,7 @@ from percore import UsageError, text
 from percore.cases import worker_places
 from percore.commands.plan.readers import prices
 from percore.devices.ascend import discovery as ascend
-from percore.devices.ascend import sensors as ascend_sensors
+from percore.devices.ascend.family import parse_npu_common
 from percore.devices.cuda import discovery as nvidia
 from percore.devices.cuda import jetson
 from percore.devices.neuron import discovery as neuron
@@ -54,7 +54,7 @@ PARSERS = [
     ),
     (jetson.parse_tegrastats, "EMC_FREQ 10%@1600 GR3D_FREQ 62%@[306] VDD_IN 4067mW/4000mW"),
     (neuron_monitor.parse_neuron_monitor, MONITOR),
-    (ascend_sensors.parse_npu_common, NPU_COMMON),
+    (parse_npu_common, NPU_COMMON),
 ]
 for_each_parser = pytest.mark.parametrize(
     ("parser", "sample"),

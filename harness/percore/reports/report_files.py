@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 
 from percore.errors import UsageError
+from percore.reports.document import Report
 from percore.reports.formats import markdown, png, spreadsheets, trace, trackers
 from percore.reports.formats.templates import render_template
-from percore.reports.report import Report
 from percore.reports.sections import export_tables
 from percore.results import files
 from percore.results.models import Result

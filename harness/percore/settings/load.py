@@ -5,14 +5,23 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-from percore.errors import UsageError
-from percore.settings import queues, values
+from percore.errors import UsageError, unknown
+from percore.settings import values
 from percore.settings.policy import Policy
 from percore.settings.table import Effect, Settings, setting
 from percore.settings.values import commas, one_of, whole
 from percore.targets import Target, targets_in
 
 PATTERNS = ("poisson", "constant")
+SHARED, PER_WORKER = "shared", "per-worker"
+
+
+def queue(value: Any) -> str:
+    """Parse one entry of `--queue`."""
+    name = values.name(value).replace("_", "-").replace(" ", "-")
+    if name not in (SHARED, PER_WORKER):
+        raise unknown("queue", name, [SHARED, PER_WORKER])
+    return name
 
 
 def _arrivals(value: Any) -> str:
@@ -72,7 +81,7 @@ class LoadSettings(TargetSettings):
     max_wait: float = setting(
         wait, 0.0, "TIME", "How long an item waits for its batch to fill. Default: 0.")
     queue: list[str] = setting(
-        commas(queues.queue), [], "shared,per-worker",
+        commas(queue), [], "shared,per-worker",
         "One queue for the instance, or arrivals dealt in turn to a queue for each worker. "
         "Default: shared.", Effect.CASE)
     trials: int | None = setting(

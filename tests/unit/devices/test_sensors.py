@@ -12,7 +12,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from percore.devices.ascend import sensors as ascend_sensors
+from percore.devices.ascend.family import parse_npu_common
 from percore.devices.cpu import sensors as linux
 from percore.devices.cuda import jetson, nvml
 from percore.devices.dla import power as dla_power
@@ -108,7 +108,7 @@ def test_real_monitors():
     assert "emc.load" not in tegrastats("jp6_agx_orin_short_form")
     for path in SAMPLES.glob("nvidia/tegrastats_*"):
         assert 1 < jetson.parse_tegrastats(path.read_text())["board.watts"] < 60, path
-    assert ascend_sensors.parse_npu_common((SAMPLES / "ascend/common_910b.txt").read_text()) == {
+    assert parse_npu_common((SAMPLES / "ascend/common_910b.txt").read_text()) == {
         0: {"load": 0, "mhz": 1000, "celsius": 46, "watts": 69}
     }
     for path in SAMPLES.glob("neuron/neuron-monitor_*"):
@@ -145,7 +145,7 @@ def test_one_unreadable_chip_does_not_hide_the_others(machine, monkeypatch):
         "Chip ID : NA\nTemperature(C) : 1\n"
         "Chip ID : 1\nAicore curFreq(MHZ) : 1.0.0\nTemperature(C) : 46\nChip ID :"
     )
-    assert ascend_sensors.parse_npu_common(common) == {1: {"celsius": 46}}
+    assert parse_npu_common(common) == {1: {"celsius": 46}}
 
     cores = {"0": {"neuroncore_utilization": None}, "1": {"neuroncore_utilization": 50}}
     runtimes = [

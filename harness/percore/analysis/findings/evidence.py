@@ -8,7 +8,7 @@ from itertools import chain
 from statistics import fmean
 from typing import Any
 
-from percore.analysis.statistics.paired_trials import log_ratios
+from percore.analysis.statistics.intervals import log_ratios
 from percore.results.models import Case, Finding, Result
 
 # Healthy workers on a shared 2-vCPU host average 0.94, and a single short trial can fall to 0.8.

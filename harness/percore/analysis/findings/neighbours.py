@@ -8,7 +8,7 @@ from statistics import fmean
 from percore import text
 from percore.analysis.findings.evidence import Evidence, finding, mean
 from percore.analysis.parts import requests_per_s
-from percore.analysis.statistics.paired_trials import log_ratios
+from percore.analysis.statistics.intervals import log_ratios
 from percore.devices.registry import families
 from percore.results.models import Case, Finding, Part
 

@@ -1,4 +1,4 @@
-"""Student's t intervals over trials."""
+"""Student's t intervals over trials, and over the paired trials of two cases."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from functools import lru_cache
 from statistics import fmean
 
 from percore.results.figures import Estimate
+from percore.results.models import Case
 
 FEWEST_ROUNDS = 3
 FEWEST_TO_STOP_EARLY = 5
@@ -60,3 +61,13 @@ def ratio(logs: Sequence[float], risk: float) -> Estimate:
         return Estimate(mean=math.exp(mean))
     half = min(half_width(deviation(logs), len(logs), risk), 50)  # Beyond this, exp overflows.
     return Estimate(mean=math.exp(mean), low=math.exp(mean - half), high=math.exp(mean + half))
+
+
+def log_ratios(case: Case, baseline: Case) -> list[float]:
+    """Return the logarithm of a case's throughput over another's, for each round that both ran."""
+    theirs = {trial.round: trial.throughput for trial in baseline.trials}
+    return [
+        math.log(trial.throughput) - math.log(theirs[trial.round])
+        for trial in case.trials
+        if trial.round in theirs
+    ]

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from percore.analysis.statistics import intervals, noise
+from percore.analysis.statistics.intervals import log_ratios
 from percore.analysis.statistics.noise import Noise
-from percore.analysis.statistics.paired_trials import log_ratios
 from percore.results.figures import Estimate
 from percore.results.models import Case, ToDecide
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from percore.reports import report_files
+from percore.reports.document import Report
 from percore.reports.formats import terminal
-from percore.reports.report import Report
 from percore.results import files
 from percore.results.figures import Record
 

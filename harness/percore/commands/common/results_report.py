@@ -13,8 +13,18 @@ from percore.commands.common.base import MeasuringCommand
 from percore.reports import report_files
 from percore.reports.charts import details, totals
 from percore.reports.charts.shapes import Chart
-from percore.reports.document import Block, Heading, Log, Paragraph, Table, answer_of, as_details
-from percore.reports.report import Page, Report, with_data
+from percore.reports.document import (
+    Block,
+    Heading,
+    Log,
+    Page,
+    Paragraph,
+    Report,
+    Table,
+    answer_of,
+    as_details,
+    with_data,
+)
 from percore.reports.sections import machines, next_steps, run
 from percore.results.models import Case, Result
 

@@ -13,8 +13,8 @@ from percore.commands.common import python_api
 from percore.commands.common.results_report import ResultsReport
 from percore.errors import INTERRUPTED
 from percore.measure.session import Session
+from percore.reports.document import Report
 from percore.reports.formats import terminal
-from percore.reports.report import Report
 from percore.results.figures import Record
 from percore.results.models import Result
 from percore.settings import toml_file

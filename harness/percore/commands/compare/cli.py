@@ -36,7 +36,7 @@ def compare(**given: Any) -> None:
     from percore.commands.common import shell
     from percore.commands.common.answers import present
     from percore.commands.compare import command, paired
-    from percore.commands.compare.comparison_report import ComparisonReport
+    from percore.commands.compare.report import ComparisonReport
 
     sides, json, run_noise = given.pop("models") or [], given.pop("json"), given.pop("run_noise")
     outs = given.pop("out") or []

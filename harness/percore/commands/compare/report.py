@@ -3,13 +3,37 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass, replace
 
 from percore import text
+from percore.commands.compare import charts
 from percore.commands.compare.change import SAME, UNKNOWN, WORSE
 from percore.commands.compare.comparison import Comparison, Match
-from percore.reports.document import Block, Paragraph, Table, answer_of
+from percore.reports.charts.shapes import Chart
+from percore.reports.document import Block, Page, Paragraph, Report, Table, answer_of, with_data
 from percore.reports.sections.remark_groups import grouped_warnings
 from percore.reports.sections.run import ratio
+
+
+@dataclass
+class ComparisonReport(Report):
+    """The report of `percore compare` on saved results."""
+
+    comparison: Comparison
+
+    def blocks(self) -> list[Block]:
+        return describe(self.comparison)
+
+    def headline(self) -> Chart | None:
+        chart = charts.changes(self.comparison)
+        if machine := self.comparison.machine:
+            chart = replace(chart, note=f"{chart.note} The new side was measured on {machine}.")
+        return chart if chart.bars else None
+
+    def page(self) -> Page:
+        *blocks, answer = self.blocks()
+        assert isinstance(answer, Paragraph)
+        return Page("Comparison", [("", answer.text)], [*with_data([self.headline()]), *blocks])
 
 
 def describe(comparison: Comparison) -> list[Block]:

@@ -21,9 +21,9 @@ from percore.capacity.answers import misses_a_target
 from percore.cases.specs import CaseSpec
 from percore.commands.common.base import MeasuringCommand
 from percore.commands.deploy import readme, recorded_case, report, services, triton, verifier
-from percore.commands.deploy.deployment import Deployment
 from percore.commands.deploy.recorded_case import DeploySettings
 from percore.commands.deploy.replicas import replicas_for
+from percore.commands.deploy.report import Deployment
 from percore.commands.deploy.served_model import served_models
 from percore.commands.deploy.setup import DeployedSetup
 from percore.errors import UsageError, unknown

@@ -9,9 +9,8 @@ from percore import text
 from percore.capacity.host_slowdowns import current_peak
 from percore.commands.deploy import client
 from percore.commands.deploy.setup import DeployedSetup
-from percore.reports.document import Block, Heading, Log, Paragraph, Table
+from percore.reports.document import Block, Heading, Log, Page, Paragraph, Table
 from percore.reports.formats import markdown
-from percore.reports.report import Page
 from percore.reports.sections.setup import setup_of
 from percore.results.models import Case
 

@@ -1,4 +1,4 @@
-"""What to say about `percore deploy`, and about the result of `--verify`."""
+"""What `percore deploy` returns and prints, and the report of `--verify`."""
 
 from __future__ import annotations
 
@@ -9,14 +9,28 @@ from percore import text
 from percore.capacity import sentences
 from percore.capacity.answers import misses_a_target
 from percore.capacity.host_slowdowns import lasting_factor
-from percore.commands.deploy.deployment import Deployment
 from percore.commands.deploy.readme import expected_rate
 from percore.reports.charts import totals
 from percore.reports.charts.shapes import Bar, Bars
 from percore.reports.document import Block, Heading, Log, Paragraph, Table, answer_of, as_details
 from percore.reports.sections import next_steps, run, verdict
 from percore.reports.sections.real_load import real_load_table
+from percore.results.figures import Record
 from percore.results.models import Case, Result
+
+
+class Deployment(Record):
+    """A folder that serves a case."""
+
+    folder: str
+    case_id: str
+    setup: str
+    rate: str  # It says what was measured without a server.
+    start: str  # These commands start the server, from within the folder.
+    notes: list[str] = []
+    can_verify: bool = True
+    verification: Result | None = None
+    saved: str | None = None  # This file holds the verification.
 
 
 def describe_deployment(deployment: Deployment) -> list[Block]:

@@ -22,8 +22,7 @@ from percore.reports.charts import curves
 from percore.reports.charts.shapes import Chart
 from percore.reports.document import Block
 from percore.results.models import Result
-from percore.settings.load import LoadSettings
-from percore.settings.queues import SHARED
+from percore.settings.load import SHARED, LoadSettings
 
 
 class Load(MeasuringCommand[LoadSettings]):

@@ -14,9 +14,18 @@ from percore.commands.plan.order import RESERVED, SPOT, TERMS, InstanceOption, O
 from percore.commands.plan.wording import as_floor, cost_of, count, money, with_currency
 from percore.instance_types.best_case import UNLABELLED, basis_in_words
 from percore.reports.charts.shapes import Chart
-from percore.reports.document import Block, Heading, Log, Paragraph, Table, as_details
+from percore.reports.document import (
+    Block,
+    Heading,
+    Log,
+    Page,
+    Paragraph,
+    Report,
+    Table,
+    as_details,
+    with_data,
+)
 from percore.reports.formats import spreadsheets
-from percore.reports.report import Page, Report, with_data
 from percore.reports.sections.remark_groups import grouped_warnings
 
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 import re
 
 from percore import text
-from percore.reports.document import Block, Heading, Log, Paragraph
-from percore.reports.report import Page
+from percore.reports.document import Block, Heading, Log, Page, Paragraph
 
 
 def render(page: Page) -> str:

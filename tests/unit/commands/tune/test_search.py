@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 from percore.commands.tune import finals
-from percore.commands.tune.screening.candidates import BuildStep, Candidate, Fault
-from percore.commands.tune.screening.exclusions import ruled_out
+from percore.commands.tune.screening.candidates import BuildStep, Candidate, Fault, ruled_out
 from percore.commands.tune.screening.scheduler import Allowance, Screening
 from percore.results.models import Result, Screen, Search
 from percore.targets import Target

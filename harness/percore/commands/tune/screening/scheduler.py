@@ -10,8 +10,7 @@ from statistics import fmean, median
 import numpy as np
 from numpy.typing import NDArray
 
-from percore.commands.tune.screening.candidates import Candidate
-from percore.commands.tune.screening.exclusions import ruled_out
+from percore.commands.tune.screening.candidates import Candidate, ruled_out
 from percore.commands.tune.screening.objective import Objective
 from percore.commands.tune.screening.surrogate import Floats, Indices, Surrogate
 from percore.results.models import Screen

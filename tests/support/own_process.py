@@ -50,8 +50,8 @@ def prepared(backend, model, seed=0, **fields):
     folder = Path(tempfile.mkdtemp(dir="."))
     with torch.inference_mode(False):  # An earlier runner may have left it on.
         facts = source_for(model).prepare(Request(seed=seed), str(folder))
-    settled = {"dtype": facts.get("dtype"), "inputs": str(folder / facts["inputs"])}
-    details = {**facts["details"], "dtype": settled["dtype"]}
+    settled = {"dtype": facts.dtype, "inputs": str(folder / facts.inputs)}
+    details = {**facts.details, "dtype": settled["dtype"]}
     return task_for(backend, model, {}, **{**settled, "details": details, **fields})
 
 

@@ -112,7 +112,7 @@ class IdentifyReply(TypedDict):
 
 
 class PrepareRequest(_ModelRequest):
-    """Asks for a model's inputs, reference outputs and counts, at one batch size."""
+    """Asks for a model's inputs, references and counts at one batch size, as `ModelFacts`."""
 
     job: Literal["prepare"]
     folder: str  # Where to write the files.
@@ -170,31 +170,6 @@ class ReferenceReply(_SavedReference, total=False):
 
     sensitivity: dict[str, float]  # How far rounding alone moves each output that it moves.
     precise: list[str]  # The outputs that rounding was seen to change only in their last digits.
-
-
-class PrepareReply(TypedDict, total=False):
-    """A model with its shapes settled. It always has `batch`, and names files within the folder."""
-
-    batch: int
-    details: dict[str, Any]  # These become `Task.details`.
-    model: str  # The file to load, if it is not the source's own.
-    inputs: str
-    batch_axis: Axis | None
-    batch_axes: list[Axis]
-    batch_guessed: bool
-    shapes: dict[str, list[int]]
-    chosen: dict[str, int]  # The sizes of the dynamic dimensions that nobody specified.
-    made_up: dict[str, int]  # Those of them that change the work, and have nothing behind them.
-    generative: bool  # The model generates tokens, and a call is only one forward pass.
-    doubtful: dict[str, str]  # The guesses that have little behind them.
-    lengths: dict[str, int]  # The sizes of the dynamic dimensions that are lengths.
-    steering: dict[str, str]  # The values that were made up for small inputs.
-    sets_work: list[str]  # Those of them that decide a size, a number of steps or a branch.
-    dtype: str | None
-    unit: str
-    reference: ReferenceReply | None
-    no_reference: str  # Why there is no reference.
-    complexity: dict[str, Any] | None  # The fields of the result file's `Complexity`.
 
 
 class ReferenceRequest(_ModelRequest):
@@ -616,24 +591,6 @@ JobRequest = Union[
     CompileRequest,
     BareLoopRequest,
     MeasureRequest,
-]
-# The fields that come with the event `done`.
-JobReply = Union[
-    ProbeReply,
-    LocateReply,
-    VetReply,
-    IdentifyReply,
-    RowsReply,
-    PrepareReply,
-    FeedsReply,
-    CostsReply,
-    ReferenceReply,
-    IsolationReply,
-    ServingReply,
-    ExportReply,
-    CompileReply,
-    BareLoopReply,
-    MeasureReply,
 ]
 # What a measuring worker may be sent while it rests.
 WorkerCommand = Union[TurnRequest, ServeRequest, SampleRequest, FinishRequest]

@@ -12,7 +12,7 @@ import sys
 from typing import TYPE_CHECKING, Any, Mapping
 
 if TYPE_CHECKING:
-    from percore_workers.messages import EventReply, JobReply
+    from percore_workers.messages import EventReply
 
 
 class Refusal(Exception):
@@ -67,7 +67,7 @@ class Channel:
         """Send a reply to the coordinator."""
         self._write(reply)
 
-    def send_done(self, reply: JobReply) -> None:
+    def send_done(self, reply: Mapping[str, object]) -> None:
         """Send a job's last reply, as the event `done`."""
         self._write({"event": "done", **reply})
 

@@ -175,17 +175,17 @@ class ModelJobs:
         inputs = self._inputs_request(spec, shape, like)
         identity = self._identify(spec, self._plain_request(spec))
 
-        def make(folder: Path) -> messages.PrepareReply:
+        def make(folder: Path) -> messages.Fields:
             request = messages.PrepareRequest(
                 job="prepare", model=spec.source.model, request=asdict(inputs), folder=str(folder)
             )
-            reply = self._run(spec, request, messages.PrepareReply)
+            reply = self._run(spec, request, messages.Fields)
             identity.check_unchanged()
             return reply
 
         key = self._key("prepare", spec, inputs)
         entry = self._cache.get_or_make(key, f"{spec.name}: inputs, batch {spec.batch or 1}", make)
-        return identity, PreparedModel(entry.folder, **entry.facts)
+        return identity, PreparedModel(folder=entry.folder, **entry.facts)
 
     def isolation(
         self, spec: PartSpec, model: PreparedModel, shape: Sequence[int]

@@ -40,7 +40,7 @@ def declined_part(
     spec: PartSpec, cause: str, models: ModelJobs, settings: Settings
 ) -> PreparedPart:
     """Return a placeholder, with the error, for a part whose model could not be prepared."""
-    part = _new_part(spec, Identity("", {}), PreparedModel(Path(), 1), models, settings)
+    part = _new_part(spec, Identity("", {}), PreparedModel(1, folder=Path()), models, settings)
     part.error = cause
     return part
 

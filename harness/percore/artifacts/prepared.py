@@ -6,7 +6,6 @@ import shlex
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from percore import text
 from percore.artifacts.interpreters import Probed
@@ -20,7 +19,8 @@ from percore.settings.policy import Policy
 from percore.settings.sizes import MOST_BUCKETS
 from percore.settings.timing import Timing
 from percore.sizes.batching import ARRIVAL
-from percore_workers.messages import CallsSetup, CheckAgainst, ReferenceReply, WorkerSetup
+from percore_workers.inputs.request import ModelFacts
+from percore_workers.messages import CallsSetup, CheckAgainst, WorkerSetup
 from percore_workers.runtimes.base import ShapeSupport, Task, Worker
 from percore_workers.sources.base import stamp
 
@@ -49,31 +49,11 @@ class Identity:
             )
 
 
-@dataclass(frozen=True)
-class PreparedModel:
-    """A model with its shapes settled. Files are named relative to `folder`."""
+@dataclass(kw_only=True)
+class PreparedModel(ModelFacts):
+    """What the job `prepare` found of a model, with the folder of the files that it wrote."""
 
     folder: Path
-    batch: int
-    details: dict[str, Any] = field(default_factory=dict)
-    model: str | None = None  # If it is not the source's own file.
-    inputs: str | None = None
-    batch_axis: tuple[str, int] | None = None
-    batch_axes: list[tuple[str, int]] = field(default_factory=list)
-    batch_guessed: bool = False
-    shapes: dict[str, list[int]] = field(default_factory=dict)
-    chosen: dict[str, int] = field(default_factory=dict)
-    made_up: dict[str, int] = field(default_factory=dict)
-    generative: bool = False
-    doubtful: dict[str, str] = field(default_factory=dict)
-    lengths: dict[str, int] = field(default_factory=dict)
-    steering: dict[str, str] = field(default_factory=dict)
-    sets_work: list[str] = field(default_factory=list)
-    dtype: str | None = None
-    unit: str = "items/s"
-    reference: ReferenceReply | None = None
-    no_reference: str = "there is no reference to compare with"
-    complexity: dict[str, Any] | None = None
 
     @property
     def missing_flags(self) -> list[str]:

@@ -11,9 +11,9 @@ from typing import TypeVar, cast
 from percore.host.child_replies import gather
 from percore.host.process import Child, ChildFailed, stop
 from percore.progress import Progress
-from percore_workers.messages import JobReply, JobRequest
+from percore_workers.messages import JobRequest
 
-Reply = TypeVar("Reply", bound=JobReply)
+Reply = TypeVar("Reply", bound=Mapping[str, object])
 
 _PHASES = {
     "probe": "importing",

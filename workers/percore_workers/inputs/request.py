@@ -1,8 +1,12 @@
-"""What the user asked of a model's inputs."""
+"""What the user asked of a model's inputs, and what preparing the model settled."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from percore_workers.messages import Axis, ReferenceReply
 
 
 @dataclass(frozen=True)
@@ -21,3 +25,30 @@ class Request:
     saved: str | None = None  # The inputs that `prepare` wrote, when a model is built again.
     sizes: dict[str, int] = field(default_factory=dict)  # These are the padded sizes of one call.
     rows: str | None = None  # The folder in which the job `rows` saved those of `inputs`.
+
+
+@dataclass
+class ModelFacts:
+    """A model with its shapes settled. It names files within the folder that it was prepared in."""
+
+    batch: int
+    details: dict[str, Any] = field(default_factory=dict)  # These become `Task.details`.
+    model: str | None = None  # The file to load, if it is not the source's own.
+    inputs: str | None = None
+    batch_axis: Axis | None = None
+    batch_axes: list[Axis] = field(default_factory=list)
+    batch_guessed: bool = False
+    # The next five fields are explained in `shapes.Resolved`.
+    shapes: dict[str, list[int]] = field(default_factory=dict)
+    chosen: dict[str, int] = field(default_factory=dict)
+    made_up: dict[str, int] = field(default_factory=dict)
+    doubtful: dict[str, str] = field(default_factory=dict)
+    lengths: dict[str, int] = field(default_factory=dict)
+    steering: dict[str, str] = field(default_factory=dict)  # The values made up for small inputs.
+    sets_work: list[str] = field(default_factory=list)  # Those that decide how much work a call is.
+    generative: bool = False  # The model generates tokens, and a call is only one forward pass.
+    dtype: str | None = None
+    unit: str = "items/s"
+    reference: ReferenceReply | None = None
+    no_reference: str = "there is no reference to compare with"
+    complexity: dict[str, Any] | None = None  # The fields of the result file's `Complexity`.

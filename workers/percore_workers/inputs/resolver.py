@@ -5,18 +5,15 @@ from __future__ import annotations
 import copy
 import os
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Callable
+from typing import Any, Callable
 
 from percore_workers.checking import reference
 from percore_workers.inputs import control_inputs, feeds, rows, shapes, values
 from percore_workers.inputs.batch_axis import batch_axes, state_batch_axis
 from percore_workers.inputs.declared import Input, dynamic_axes, show_inputs
-from percore_workers.inputs.request import Request
+from percore_workers.inputs.request import ModelFacts, Request
 from percore_workers.inputs.shapes import Guess, Resolved, Shapes
 from percore_workers.protocol import Refusal
-
-if TYPE_CHECKING:
-    from percore_workers.messages import PrepareReply
 
 
 @dataclass
@@ -36,25 +33,25 @@ class SettledInputs:
             return self.feed
         return reference.with_rows(self.feed, self.resolved.batch_axes, range(count))
 
-    def write(self, folder: str, run: reference.Run | None) -> PrepareReply:
+    def write(self, folder: str, run: reference.Run | None) -> ModelFacts:
         """Save the inputs and the reference outputs of `run`, and return their description."""
         feeds.save(os.path.join(folder, feeds.FILE), self.feed)
         batch, axes = self.resolved.batch, self.resolved.batch_axes
-        return {
-            "inputs": feeds.FILE,
-            "batch": batch,
-            "batch_axis": axes[0] if axes else None,
-            "batch_axes": axes,
-            "batch_guessed": self.batch_guessed,
-            "shapes": self.resolved.shapes,
-            "chosen": self.resolved.chosen,
-            "made_up": self.resolved.made_up,
-            "doubtful": self.resolved.doubtful,
-            "lengths": self.resolved.lengths,
-            "steering": self.steering,
-            "sets_work": self.sets_work,
-            "reference": reference.write(run, self.feed, axes, batch, folder) if run else None,
-        }
+        return ModelFacts(
+            inputs=feeds.FILE,
+            batch=batch,
+            batch_axis=axes[0] if axes else None,
+            batch_axes=axes,
+            batch_guessed=self.batch_guessed,
+            shapes=self.resolved.shapes,
+            chosen=self.resolved.chosen,
+            made_up=self.resolved.made_up,
+            doubtful=self.resolved.doubtful,
+            lengths=self.resolved.lengths,
+            steering=self.steering,
+            sets_work=self.sets_work,
+            reference=reference.write(run, self.feed, axes, batch, folder) if run else None,
+        )
 
 
 @dataclass(frozen=True)

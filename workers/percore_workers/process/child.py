@@ -8,13 +8,13 @@ import gc
 import os
 import signal
 import sys
-from typing import TYPE_CHECKING, Callable
+from typing import TYPE_CHECKING, Callable, Mapping
 
 from percore_workers.process import pinning, reaper
 from percore_workers.protocol import Channel, Fallback, Refusal
 
 if TYPE_CHECKING:
-    from percore_workers.messages import ErrorKind, JobReply, JobRequest
+    from percore_workers.messages import ErrorKind, JobRequest
 
 
 def main(import_by_location: Callable[[str], None]) -> None:
@@ -46,7 +46,7 @@ def main(import_by_location: Callable[[str], None]) -> None:
         _fail(channel, error)
 
 
-def _run_job(request: JobRequest, channel: Channel) -> JobReply:
+def _run_job(request: JobRequest, channel: Channel) -> Mapping[str, object]:
     """Do one job. Its module is imported only now, so that a worker loads none of the others."""
     if request["job"] == "measure":
         from percore_workers.process.measure import measure
@@ -57,7 +57,7 @@ def _run_job(request: JobRequest, channel: Channel) -> JobReply:
     if request["job"] not in ("compile", "costs", "bare_loop"):  # Those are measured as they are.
         # Importing torch makes so many objects that searching them for cycles slows it down.
         gc.set_threshold(50_000)
-    reply: JobReply = getattr(jobs, request["job"])(request)
+    reply: Mapping[str, object] = getattr(jobs, request["job"])(request)
     return reply
 
 

@@ -72,10 +72,10 @@ def feeds(request: messages.FeedsRequest) -> messages.FeedsReply:
         return feed_builder.write(source, request)
 
 
-def prepare(request: messages.PrepareRequest) -> messages.PrepareReply:
+def prepare(request: messages.PrepareRequest) -> messages.Fields:
     """Resolve a model's shapes at one batch size, save its inputs and reference, count FLOPs."""
     with _source(request["model"]) as source:
-        return source.prepare(Request(**request["request"]), request["folder"])
+        return vars(source.prepare(Request(**request["request"]), request["folder"]))
 
 
 def reference(request: messages.ReferenceRequest) -> messages.ReferenceReply:

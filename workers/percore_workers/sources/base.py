@@ -6,13 +6,13 @@ import hashlib
 import os
 from typing import TYPE_CHECKING, Any, Collection
 
-from percore_workers.inputs.request import Request
+from percore_workers.inputs.request import ModelFacts, Request
 from percore_workers.protocol import Refusal
 
 if TYPE_CHECKING:
     from percore_workers.checking.reference import Run
     from percore_workers.inputs.resolver import ModelInputs
-    from percore_workers.messages import Bound, IdentifyReply, LocateReply, PrepareReply
+    from percore_workers.messages import Bound, IdentifyReply, LocateReply
     from percore_workers.runtimes.base import Task
 
 
@@ -68,7 +68,7 @@ class Source:
         """Refuse a bad request as `prepare` would, but cheaply, since a trial may be running."""
         raise NotImplementedError
 
-    def prepare(self, request: Request, folder: str) -> PrepareReply:
+    def prepare(self, request: Request, folder: str) -> ModelFacts:
         """Write what backends need into `folder`, and describe it."""
         raise NotImplementedError
 

@@ -6,19 +6,19 @@ import io
 import pickle
 import re
 import zipfile
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from percore_workers.inputs.declared import Input
-from percore_workers.inputs.request import Request
+from percore_workers.inputs.request import ModelFacts, Request
 from percore_workers.inputs.shapes import Guess
 from percore_workers.protocol import Refusal
 from percore_workers.sources.base import ModelFile
 
 if TYPE_CHECKING:
     from percore_workers.inputs.resolver import ModelInputs
-    from percore_workers.messages import PrepareReply
 
-_NO_SOURCE: PrepareReply = {"no_reference": "a compiled file has no source model to compare with"}
+_NO_SOURCE = "a compiled file has no source model to compare with"
 _NEURON_CODE = re.compile(rb"torch_neuronx|classes\.neuron|ops\.neuron")
 _STORAGES = {
     "Float": "float32",
@@ -41,14 +41,14 @@ class EnginePlan(ModelFile):
     formats = ("engine",)
     runtime = "tensorrt"
 
-    def prepare(self, request: Request, folder: str) -> PrepareReply:
+    def prepare(self, request: Request, folder: str) -> ModelFacts:
         from percore_workers.inputs.resolver import InputResolver
         from percore_workers.runtimes.tensor_rt.runner import declared_inputs
 
         inputs, least = declared_inputs(self.path)
         batch = request.batch or (None if request.inputs or request.shapes else least)
         settled = InputResolver(inputs, request).settle(batch, Guess())
-        return {**settled.write(folder, None), **_NO_SOURCE}
+        return replace(settled.write(folder, None), no_reference=_NO_SOURCE)
 
     def model_inputs(self, request: Request) -> ModelInputs:
         from percore_workers.inputs.resolver import ModelInputs
@@ -71,11 +71,11 @@ class NeuronTrace(ModelFile):
             code = (archive.read(n) for n in archive.namelist() if re.search(r"/code/.*\.py$", n))
             return any(map(_NEURON_CODE.search, code))
 
-    def prepare(self, request: Request, folder: str) -> PrepareReply:
+    def prepare(self, request: Request, folder: str) -> ModelFacts:
         model = self.model_inputs(request)
         types = [declared.dtype for declared in model.declared]
-        reply = model.settle(request).write(folder, None)
-        return {**reply, **_NO_SOURCE, "details": {"types": types}}
+        facts = model.settle(request).write(folder, None)
+        return replace(facts, no_reference=_NO_SOURCE, details={"types": types})
 
     def model_inputs(self, request: Request) -> ModelInputs:
         from percore_workers.inputs import rows

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from percore_workers.inputs.request import Request
+from percore_workers.inputs.request import ModelFacts, Request
 from percore_workers.sources.base import ModelFile, Source, identify_files
 
 if TYPE_CHECKING:
     from percore_workers.checking.reference import Run
     from percore_workers.inputs.resolver import ModelInputs
-    from percore_workers.messages import IdentifyReply, PrepareReply
+    from percore_workers.messages import IdentifyReply
 
 
 class OnnxSource(Source):
@@ -56,7 +57,7 @@ class OnnxFile(ModelFile, OnnxSource):
 
         return identify_files([self.path, *onnx_graph.weight_files(self.read(), self.path)])
 
-    def prepare(self, request: Request, folder: str) -> PrepareReply:
+    def prepare(self, request: Request, folder: str) -> ModelFacts:
         from percore_workers.sources import onnx_prepare
 
         return onnx_prepare.prepare(self.path, request, folder)
@@ -76,10 +77,10 @@ class BuiltIn(OnnxSource):
 
         return resnet50.build() if self.model == "resnet50" else check_net.as_onnx(self.model)
 
-    def prepare(self, request: Request, folder: str) -> PrepareReply:
+    def prepare(self, request: Request, folder: str) -> ModelFacts:
         from percore_workers.sources import onnx_prepare
 
         path = os.path.join(folder, "model.onnx")
         with open(path, "wb") as file:
             file.write(self.read().SerializeToString())
-        return {**onnx_prepare.prepare(path, request, folder), "model": "model.onnx"}
+        return replace(onnx_prepare.prepare(path, request, folder), model="model.onnx")

@@ -6,21 +6,19 @@ import math
 import os
 import re
 import tempfile
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from percore_workers.checking import other_model, reference
 from percore_workers.counts import formulas, onnx_ops
 from percore_workers.inputs import shapes
-from percore_workers.inputs.request import Request
+from percore_workers.inputs.request import ModelFacts, Request
 from percore_workers.inputs.resolver import InputResolver, ModelInputs, SettledInputs
 from percore_workers.protocol import Refusal
 from percore_workers.runtimes.onnx_session import CPU, bind, import_runtime, outputs_of
 from percore_workers.sources import onnx_graph
-
-if TYPE_CHECKING:
-    from percore_workers.messages import PrepareReply
 
 
 def vet(model: Any, path: str | None, request: Request) -> None:
@@ -30,7 +28,7 @@ def vet(model: Any, path: str | None, request: Request) -> None:
     _resolver(model, request).resolve(request.batch, shapes.GUESSES[0])
 
 
-def prepare(path: str, request: Request, folder: str) -> PrepareReply:
+def prepare(path: str, request: Request, folder: str) -> ModelFacts:
     """Write an ONNX file's inputs and reference outputs into `folder`, and describe them.
 
     A model that ONNX Runtime cannot run on the CPU is still prepared, with no reference. So is one
@@ -40,13 +38,15 @@ def prepare(path: str, request: Request, folder: str) -> PrepareReply:
     resolver = _resolver(model, request)
     guess = shapes.GUESSES[0]
     chosen = resolver.resolve(request.batch, guess).chosen
-    reply: PrepareReply = {
-        "dtype": onnx_graph.precision(model),
-        "details": {
-            "external_weights": bool(onnx_graph.weight_files(model, path)),
-            "takes_any_batch": _has_a_dynamic_first_axis(model),
-        },
+    dtype = onnx_graph.precision(model)
+    details = {
+        "external_weights": bool(onnx_graph.weight_files(model, path)),
+        "takes_any_batch": _has_a_dynamic_first_axis(model),
     }
+
+    def without_reference(settled: SettledInputs, why: str) -> ModelFacts:
+        return replace(settled.write(folder, None), dtype=dtype, details=details, no_reference=why)
+
     try:
         session = _unoptimised_session(path)
     except Exception as error:
@@ -56,23 +56,22 @@ def prepare(path: str, request: Request, folder: str) -> PrepareReply:
                 f"{str(error).strip()}\n"
                 "Export it again, or name an environment that loads it with --python"
             ) from error
-        reply["no_reference"] = "ONNX Runtime cannot load the model on the CPU"
-        return {**reply, **resolver.settle(request.batch, guess).write(folder, None)}
+        settled = resolver.settle(request.batch, guess)
+        return without_reference(settled, "ONNX Runtime cannot load the model on the CPU")
     if chosen:
         guess = _first_working_guess(session, resolver)
     settled = resolver.settle(request.batch, guess)
     try:
         run = (lambda feed: outputs_of(session, feed)) if request.check else None
-        reply.update(settled.write(folder, run))
+        facts = settled.write(folder, run)
     except OSError:
         raise
     except Exception as error:  # The backend will say so, if it fails there too.
-        reply["no_reference"] = f"ONNX Runtime cannot run the model on the CPU: {error}"
-        return {**reply, **settled.write(folder, None)}
-    reply["generative"] = _predicts_the_next_token(model, session, settled)
-    complexity = _count(model, path, settled)
-    reply["details"]["runs_as_written"] = bool(request.check or complexity)
-    return {**reply, "complexity": complexity}
+        return without_reference(settled, f"ONNX Runtime cannot run the model on the CPU: {error}")
+    facts.generative = _predicts_the_next_token(model, session, settled)
+    facts.complexity = _count(model, path, settled)
+    details["runs_as_written"] = bool(request.check or facts.complexity)
+    return replace(facts, dtype=dtype, details=details)
 
 
 def _predicts_the_next_token(model: Any, session: Any, settled: SettledInputs) -> bool:

@@ -5,14 +5,15 @@ from __future__ import annotations
 import glob
 import os
 import re
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from percore_workers.inputs.request import Request
+from percore_workers.inputs.request import ModelFacts, Request
 from percore_workers.protocol import Refusal
 from percore_workers.sources.base import Source, identify_files
 
 if TYPE_CHECKING:
-    from percore_workers.messages import IdentifyReply, PrepareReply
+    from percore_workers.messages import IdentifyReply
 
 # Each takes a tenth of a millisecond or more on one core, so a call's overhead is under 10%.
 _SIZES = {
@@ -53,7 +54,7 @@ class Generated(Source):
     def title(self) -> str:
         return self.model[3:]
 
-    def prepare(self, request: Request, folder: str) -> PrepareReply:
+    def prepare(self, request: Request, folder: str) -> ModelFacts:
         from percore_workers.sources import operator_graphs
 
         operator, dtype, size = self.title.split("-")
@@ -61,7 +62,7 @@ class Generated(Source):
         model, feed, expected = operator_graphs.build(operator, dtype, sizes, request.seed)
         with open(os.path.join(folder, "model.onnx"), "wb") as file:
             file.write(model.SerializeToString())
-        return {**_save_case(feed, expected, folder), "model": "model.onnx", "dtype": dtype}
+        return replace(_save_case(feed, expected, folder), model="model.onnx", dtype=dtype)
 
 
 class BackendTest(Source):
@@ -85,14 +86,14 @@ class BackendTest(Source):
     def identify(self, request: Request) -> IdentifyReply:
         return identify_files([self.path, *self._files("input"), *self._files("output")])
 
-    def prepare(self, request: Request, folder: str) -> PrepareReply:
+    def prepare(self, request: Request, folder: str) -> ModelFacts:
         from percore_workers.sources import onnx_graph
 
         model = onnx_graph.read(self.path)
         weights = {tensor.name for tensor in model.graph.initializer}
         inputs = [value for value in model.graph.input if value.name not in weights]
         feed, expected = self._read("input", inputs), self._read("output", model.graph.output)
-        return {**_save_case(feed, expected, folder), "dtype": onnx_graph.precision(model)}
+        return replace(_save_case(feed, expected, folder), dtype=onnx_graph.precision(model))
 
     def _files(self, side: str) -> list[str]:
         folder = glob.escape(os.path.dirname(self.path))
@@ -114,16 +115,16 @@ class BackendTest(Source):
         return {value.name: array for value, array in zip(declared, arrays)}
 
 
-def _save_case(feed: dict[str, Any], expected: dict[str, Any], folder: str) -> PrepareReply:
+def _save_case(feed: dict[str, Any], expected: dict[str, Any], folder: str) -> ModelFacts:
     """Save an operator's feed and expected outputs, and describe them."""
     from percore_workers.checking import reference
     from percore_workers.inputs import feeds
 
     feeds.save(os.path.join(folder, feeds.FILE), feed)
-    return {
-        "batch": 1,
-        "unit": "calls/s",
-        "inputs": feeds.FILE,
-        "shapes": {name: list(array.shape) for name, array in feed.items()},
-        "reference": reference.save(folder, expected),
-    }
+    return ModelFacts(
+        batch=1,
+        unit="calls/s",
+        inputs=feeds.FILE,
+        shapes={name: list(array.shape) for name, array in feed.items()},
+        reference=reference.save(folder, expected),
+    )

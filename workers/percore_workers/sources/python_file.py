@@ -11,12 +11,12 @@ import re
 import symtable
 from typing import TYPE_CHECKING
 
-from percore_workers.inputs.request import Request
+from percore_workers.inputs.request import ModelFacts, Request
 from percore_workers.protocol import Refusal
 from percore_workers.sources.base import Source, identify_files
 
 if TYPE_CHECKING:
-    from percore_workers.messages import IdentifyReply, PrepareReply
+    from percore_workers.messages import IdentifyReply
 
 # The last two come of nesting too deeply.
 _UNPARSABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
@@ -74,8 +74,8 @@ class CallFile(PythonFile):
     def vet(self, request: Request) -> None:
         self.check_without_running()
 
-    def prepare(self, request: Request, folder: str) -> PrepareReply:
-        return {"batch": request.batch or 1, "details": {"function": self.function}}
+    def prepare(self, request: Request, folder: str) -> ModelFacts:
+        return ModelFacts(request.batch or 1, details={"function": self.function})
 
 
 def with_neighbours(path: str) -> list[str]:

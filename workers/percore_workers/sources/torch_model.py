@@ -16,14 +16,14 @@ from percore_workers.counts import formulas, torch_ops
 from percore_workers.inputs import feeds, rows
 from percore_workers.inputs.batch_axis import batch_axes, state_batch_axis
 from percore_workers.inputs.declared import Axis, Input, name_axis
-from percore_workers.inputs.request import Request
+from percore_workers.inputs.request import ModelFacts, Request
 from percore_workers.inputs.resolver import InputResolver, ModelInputs, SettledInputs
 from percore_workers.inputs.shapes import Guess
 from percore_workers.protocol import Refusal
 from percore_workers.sources import torch_tree
 
 if TYPE_CHECKING:
-    from percore_workers.messages import Bound, PrepareReply
+    from percore_workers.messages import Bound
 
 
 def seed() -> None:
@@ -135,7 +135,7 @@ class TorchModel:
         return f"{counts.macs} {counts.flops} {hashlib.sha256(values).hexdigest()}"
 
 
-def prepare(model: TorchModel, request: Request, folder: str) -> PrepareReply:
+def prepare(model: TorchModel, request: Request, folder: str) -> ModelFacts:
     """Write a model's inputs and reference outputs into `folder`, count it, and describe it."""
     settled = _settle(model, request)
 
@@ -147,7 +147,7 @@ def prepare(model: TorchModel, request: Request, folder: str) -> PrepareReply:
             return outputs
 
     try:
-        reply = settled.write(folder, run if request.check else None)
+        facts = settled.write(folder, run if request.check else None)
     except (OSError, Refusal):
         raise
     except Exception as error:
@@ -163,34 +163,34 @@ def prepare(model: TorchModel, request: Request, folder: str) -> PrepareReply:
             "--no-check"
         ) from error
     weight_types = [torch_ops.NAMES.get(weight.dtype) for weight in model.module.parameters()]
-    reply["dtype"] = next(filter(None, weight_types), "fp32")
+    facts.dtype = next(filter(None, weight_types), "fp32")
     # transformers gives this method to all its models.
-    reply["generative"] = model.generative or bool(getattr(model.module, "can_generate", bool)())
-    reply["details"] = {"module": type(model.module).__name__, "weights": reply["dtype"]}
+    facts.generative = model.generative or bool(getattr(model.module, "can_generate", bool)())
+    facts.details = {"module": type(model.module).__name__, "weights": facts.dtype}
     if model.batch_guessed or (model.inputs is None and model.batch_axis is None):
         # Examples of several rows may as well be one sequence, whatever --batch says.
         count = model.batch
-        if not count and reply["batch_axis"]:
-            name, axis = reply["batch_axis"]
+        if not count and facts.batch_axis:
+            name, axis = facts.batch_axis
             count = model.tensors()[name].shape[axis]
-        reply["batch_guessed"] = (count or 1) > 1 and not request.batch_axis
-    if reply["reference"] and not reply["reference"]["outputs"]:
-        reply["reference"] = None
-        reply["no_reference"] = "the model returns no tensors"
+        facts.batch_guessed = (count or 1) > 1 and not request.batch_axis
+    if facts.reference and not facts.reference["outputs"]:
+        facts.reference = None
+        facts.no_reference = "the model returns no tensors"
     try:
         counts = formulas.at_batch(
-            lambda rows: torch_ops.count(model.fed(settled.rows(rows)).call), reply["batch"]
+            lambda rows: torch_ops.count(model.fed(settled.rows(rows)).call), facts.batch
         )
     except Exception as error:  # Unknown counts are no reason to refuse a measurement.
         print(f"It could not be counted: {error}")
-        return reply
+        return facts
     # Find the types that the products really ran in, which autocast in the model may have changed.
     used = [name for name, _ in counts.macs_by_precision.most_common()]
     if counts.packed_weights:
         used.insert(0, "int8")
-    reply["dtype"] = used[0] if used else reply["dtype"]
-    reply["details"]["precision"] = formulas.coarsest(reply["dtype"], *used)
-    return {**reply, "complexity": torch_ops.summary(counts, model.module)}
+    facts.dtype = used[0] if used else facts.dtype
+    facts.details["precision"] = formulas.coarsest(facts.dtype, *used)
+    return replace(facts, complexity=torch_ops.summary(counts, model.module))
 
 
 def _refuse_changed_inputs(model: TorchModel) -> None:

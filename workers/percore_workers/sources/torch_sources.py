@@ -11,7 +11,7 @@ import sys
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Collection
 
-from percore_workers.inputs.request import Request
+from percore_workers.inputs.request import ModelFacts, Request
 from percore_workers.process import user_code
 from percore_workers.protocol import Refusal
 from percore_workers.sources.base import ModelFile, Source, identify_files
@@ -20,7 +20,7 @@ from percore_workers.sources.python_file import PythonFile
 if TYPE_CHECKING:
     from percore_workers.checking.reference import Run
     from percore_workers.inputs.resolver import ModelInputs, SettledInputs
-    from percore_workers.messages import Bound, IdentifyReply, PrepareReply
+    from percore_workers.messages import Bound, IdentifyReply
     from percore_workers.runtimes.base import Task
     from percore_workers.sources.torch_model import TorchModel
 
@@ -53,7 +53,7 @@ class TorchSource(Source):
     def identify(self, request: Request) -> IdentifyReply:
         return identify_files([], self.model + self.built(request).weights_digest())
 
-    def prepare(self, request: Request, folder: str) -> PrepareReply:
+    def prepare(self, request: Request, folder: str) -> ModelFacts:
         from percore_workers.sources import torch_model
 
         return torch_model.prepare(self.built(request), request, folder)
@@ -131,7 +131,7 @@ class TorchFile(PythonFile, TorchSource):
         content = model.weights_digest() + model.behaviour_digest()
         return identify_files([self.path, *user_code.user_module_files()], self.function + content)
 
-    def prepare(self, request: Request, folder: str) -> PrepareReply:
+    def prepare(self, request: Request, folder: str) -> ModelFacts:
         import torch
 
         from percore_workers.sources import torch_model
@@ -140,13 +140,15 @@ class TorchFile(PythonFile, TorchSource):
         torch.save(model.module.state_dict(), os.path.join(folder, WEIGHTS))
         with open(os.path.join(folder, WEIGHTS + ".digest"), "w") as file:
             file.write(model.weights_digest(sampled=True))
-        reply = torch_model.prepare(model, remaining, folder)
+        facts = torch_model.prepare(model, remaining, folder)
         if _explicit_sizes(request):
             # Its shapes can share one module only if the sizes change nothing but the tensors.
             weights = [tuple(weight.shape) for weight in model.module.state_dict().values()]
             rest = [weights, repr(model.module), model.arguments(lambda name, _: name)]
-            reply["details"].update(built_with_sizes=True, besides_tensors=repr(rest))
-        return {**reply, "batch": request.batch or 1} if remaining.batch != request.batch else reply
+            facts.details.update(built_with_sizes=True, besides_tensors=repr(rest))
+        if remaining.batch != request.batch:
+            facts.batch = request.batch or 1
+        return facts
 
     def model_inputs(self, request: Request) -> ModelInputs:
         from percore_workers.sources import torch_model
@@ -255,7 +257,7 @@ class ScriptFile(ModelFile, TorchSource):
             torch_model.make_dynamic(model.inputs or [], dimension)
         return model
 
-    def prepare(self, request: Request, folder: str) -> PrepareReply:
+    def prepare(self, request: Request, folder: str) -> ModelFacts:
         from percore_workers.sources import torch_model
 
         return torch_model.prepare(self.built(request), _without_applied_shapes(request), folder)

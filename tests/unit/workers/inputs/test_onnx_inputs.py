@@ -12,7 +12,7 @@ from support import graphs
 
 
 def prepared(path, **request):
-    facts = source_for(path).prepare(Request(**request), ".")
+    facts = vars(source_for(path).prepare(Request(**request), "."))
     return facts, feeds.load(facts["inputs"])
 
 

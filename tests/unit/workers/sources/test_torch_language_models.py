@@ -13,7 +13,7 @@ from support.language_models import SMALL_GPT2
 
 def test_a_model_that_sees_later_tokens_or_is_pooled_is_not_generative():
     def is_generative(model):
-        return source_for(model).prepare(Request(), ".")["generative"]
+        return source_for(model).prepare(Request(), ".").generative
 
     assert not is_generative(graphs.language_model(is_causal=False))
     transformers.GPT2LMHeadModel(transformers.GPT2Config(**SMALL_GPT2)).save_pretrained("gpt2")

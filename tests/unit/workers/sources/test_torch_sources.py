@@ -23,7 +23,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 
 def prepared(model, **request):
-    return source_for(model).prepare(Request(**request), ".")
+    return vars(source_for(model).prepare(Request(**request), "."))
 
 
 def exports(model, **request):
@@ -176,7 +176,7 @@ def test_a_torchscript_file_takes_sizes(shapes):
         "m.pt"
     )
     source, request = source_for("m.pt"), Request(2, shapes, sizes={"input[1]": 6})
-    assert source.prepare(request, ".")["shapes"] == {"input": [2, 6, 4]}
+    assert source.prepare(request, ".").shapes == {"input": [2, 6, 4]}
     smaller = source.model_inputs(request).settle(replace(request, sizes={"input[1]": 3}))
     assert smaller.feed["input"].shape == (2, 3, 4)
 

@@ -45,22 +45,18 @@ class JobOptions(TypedDict, total=False):
 # The jobs that come before any timing.
 
 
-class _ProbeRequired(JobOptions):
-    job: Literal["probe"]
-    backend: str  # It is written as MODULE:CLASS.
-
-
-class ProbeRequest(_ProbeRequired, total=False):
+class ProbeRequest(JobOptions):
     """Asks what this interpreter has for a backend."""
 
-    kind: str  # A device family whose cores the runtime should count.
+    job: Literal["probe"]
+    backend: str  # It is written as MODULE:CLASS.
+    family: str | None  # A device family whose cores the runtime should count.
 
 
 class ProbeReply(TypedDict, total=False):
-    """What an interpreter has for a backend. With `missing`, only `python` is sure to be there."""
+    """What an interpreter has for a backend. With `missing`, only `versions` is sure."""
 
-    python: str
-    versions: dict[str, str]
+    versions: dict[str, str]  # Of its packages, and of `python`.
     choices: dict[str, list[str]]  # The values that this installation supports, by option.
     lacking_dtypes: list[str]
     cores: int | None

@@ -33,30 +33,23 @@ def probe(
 
     Unless one is `asked` for, try percore's own interpreter, and then the active environment's.
     """
-    request = ProbeRequest(job="probe", backend=backend.address, plugin=backend.plugin)
-    if family:
-        request["kind"] = family
+    request = ProbeRequest(
+        job="probe", backend=backend.address, plugin=backend.plugin, family=family
+    )
     lacking = []
     for python in [_locate(asked)] if asked else _candidates():
         # Counting a family's cores may open a device, so such a child does nothing more.
         key = None if family else probe_key(python, backend.name)
         job = Job(python, python, request, timeout_s, reuse_key=key)
         try:
-            reply = jobs.run(job, ProbeReply)
+            probed = Probed(python, **jobs.run(job, ProbeReply))
         except ChildFailed as failure:
-            reply = {"missing": "\n".join([failure.cause, *failure.log.splitlines()[-3:]])}
+            cause = "\n".join([failure.cause, *failure.log.splitlines()[-3:]])
             if asked and not failure.started:
                 raise UsageError(
-                    f"--python: {python} does not run as Python 3.8 or later: {reply['missing']}"
+                    f"--python: {python} does not run as Python 3.8 or later: {cause}"
                 ) from None
-        probed = Probed(
-            python,
-            versions={"python": reply.get("python", ""), **reply.get("versions", {})},
-            choices=reply.get("choices", {}),
-            missing=reply.get("missing"),
-            cores=reply.get("cores"),
-            lacking_dtypes=reply.get("lacking_dtypes", []),
-        )
+            probed = Probed(python, {"python": ""}, missing=cause)
         if not probed.missing:
             return probed
         lacking.append(probed)

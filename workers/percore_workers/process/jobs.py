@@ -9,7 +9,7 @@ import contextlib
 import platform
 import sys
 import time
-from typing import TYPE_CHECKING, Iterator, NoReturn, cast
+from typing import TYPE_CHECKING, Iterator, NoReturn
 
 from percore_workers.inputs.request import Request
 from percore_workers.process.memory import MemoryMeter
@@ -25,15 +25,13 @@ if TYPE_CHECKING:
 
 def probe(request: messages.ProbeRequest) -> messages.ProbeReply:
     """Report what this interpreter has for a backend, or why it cannot use it."""
-    reply: messages.ProbeReply = {"python": platform.python_version()}
+    reply: messages.ProbeReply = {"versions": {"python": platform.python_version()}}
     try:
         backend = backend_at(request["backend"])
-        runtime, lacking_dtypes = backend.probe(), backend.lacking_dtypes()
-        reply.update(
-            cast("messages.ProbeReply", runtime)
-        )  # The released interface returns a plain dict.
-        reply["lacking_dtypes"] = lacking_dtypes
-        reply["cores"] = backend.cores(request["kind"]) if "kind" in request else None
+        runtime, reply["lacking_dtypes"] = backend.probe(), backend.lacking_dtypes()
+        reply["versions"].update(runtime.get("versions", {}))
+        reply["choices"] = runtime.get("choices", {})
+        reply["cores"] = backend.cores(request["family"]) if request["family"] else None
     except (ImportError, OSError, Refusal) as error:
         reply["missing"] = str(error)
     return reply

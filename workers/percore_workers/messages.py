@@ -318,17 +318,14 @@ class CallsSetup(TypedDict):
     serves: bool  # An open loop will follow, in which batches may not be full.
 
 
-class _WorkerOptions(JobOptions, total=False):
-    calls: CallsSetup | None
-
-
-class WorkerSetup(_WorkerOptions):
+class WorkerSetup(JobOptions):
     """What a child needs in order to load a model as one worker of a trial."""
 
     backend: str
     task: Fields  # This is a `runtimes.base.Task`.
     worker: Fields  # This is a `runtimes.base.Worker`.
     check: CheckAgainst | None
+    calls: CallsSetup | None
 
 
 class ServerRequest(JobOptions):
@@ -371,7 +368,9 @@ class WarmupLimit(TypedDict):
     seconds: float | None
 
 
-class _MeasureRequired(WorkerSetup):
+class MeasureRequest(WorkerSetup):
+    """Asks a child to load a model, warm up, and then wait for turns."""
+
     job: Literal["measure"]
     nvtx: bool
     window_sync: str  # The file of the trial's `WindowSync`.
@@ -379,11 +378,6 @@ class _MeasureRequired(WorkerSetup):
     barrier: str  # The file that the coordinator keeps locked until every worker is ready.
     warmup: WarmupLimit
     quota: int  # The calls that each stream is to make in a window, or 0 if windows are timed.
-
-
-class MeasureRequest(_MeasureRequired, total=False):
-    """Asks a child to load a model, warm up, and then wait for turns."""
-
     queue: str | None  # The file of the `Queue`. Only a worker that will `serve` needs one.
     starts: list[float]  # Each stream begins at this fraction of its cycle of calls.
     # A worker may serve more models in turn. A request then needs so many calls of each of them.
@@ -415,16 +409,6 @@ class CheckReport(TypedDict, total=False):
     left_out: list[str]
 
 
-class WarmupReport(TypedDict):
-    """How the warm-up of one stream went."""
-
-    first_call_s: float
-    call_s: float
-    calls: int
-    seconds: float
-    steady: bool | None
-
-
 class CallsReport(TypedDict):
     """How the warm-up of calls of several shapes, or on several inputs, went."""
 
@@ -450,7 +434,7 @@ class ReadyReply(TypedDict):
     """Says that a worker has warmed up, and is about to wait at the barrier."""
 
     event: Literal["ready"]
-    warmup: WarmupReport  # It describes the slowest stream.
+    warmup: Fields  # This is the `timing.warmup.WarmupResult` of the slowest stream.
     threads: int
     peak_bytes: int
     models: list[ModelReport]

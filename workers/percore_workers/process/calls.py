@@ -39,7 +39,7 @@ class LoadedModel:
     def __init__(self, backend: Backend, request: WorkerSetup) -> None:
         self.check = request["check"]
         self.task, worker = Task(**request["task"]), Worker(**request["worker"])
-        self.setup = setup = request.get("calls") or _ONE_CALL
+        self.setup = setup = request["calls"] or _ONE_CALL
         others = setup["others"] if setup["loads_each"] else []
         tasks = [*(Task(**other["task"]) for other in others), self.task]
         self.runners = [backend.load(task, worker) for task in tasks]

@@ -6,7 +6,7 @@ import fcntl
 import resource
 import time
 from functools import partial
-from typing import TYPE_CHECKING, Any, Callable, Sequence, cast
+from typing import TYPE_CHECKING, Any, Callable, Sequence
 
 from percore_workers.process import pinning
 from percore_workers.process.memory import MemoryMeter
@@ -33,11 +33,11 @@ def measure(request: messages.MeasureRequest, channel: Channel) -> messages.Meas
     contexts and modes for each thread.
     """
     worker, task = Worker(**request["worker"]), Task(**request["task"])
-    setups = [request, *request.get("more", [])]
+    setups = [request, *request["more"]]
     sync = WindowSync(request["window_sync"])
     on_each_stream = _in_parallel(task.streams, channel)
     queues = []
-    if queue_file := request.get("queue"):
+    if queue_file := request["queue"]:
         queues = [Queue(queue_file, worker.index) for _ in range(task.streams)]
 
     spawned = time.monotonic()
@@ -63,7 +63,7 @@ def measure(request: messages.MeasureRequest, channel: Channel) -> messages.Meas
     reports = [model.report() for model in models]
     runners = [runner for model in models for runner in model.loaded.runners]
     outputs = None
-    if request.get("samples_outputs"):
+    if request["samples_outputs"]:
         outputs = on_each_stream(lambda i: models[0].sample_outputs() if i == 0 else None)[0]
     for runner in runners:
         runner.warmed()
@@ -73,7 +73,7 @@ def measure(request: messages.MeasureRequest, channel: Channel) -> messages.Meas
     threads = pinning.verify(worker.cpus)
     ready: messages.ReadyReply = {
         "event": "ready",
-        "warmup": cast("messages.WarmupReport", vars(slowest)),
+        "warmup": vars(slowest),
         "threads": threads,
         "peak_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
         "models": reports,

@@ -52,7 +52,7 @@ class WorkerModel:
         self, streams: list[Stream], request: messages.MeasureRequest
     ) -> list[WarmupResult]:
         """Warm each stream up, and leave it making this model's calls."""
-        limit, starts = request["warmup"], request.get("starts") or [0.0] * len(streams)
+        limit, starts = request["warmup"], request["starts"]
         outcomes = self._on_each_stream(
             lambda i: self.calls[i].warm_up(streams[i], self._first_ns[i], limit, starts[i])
         )

@@ -229,7 +229,7 @@ class ModelJobs:
             "inputs": str(model.folder / (model.inputs or "")),
             "batch": model.batch,
             "batch_axes": model.batch_axes,
-            "smallest": _named_sizes(spec.sizes, mix.smallest(spec.sizes)) if spec.sizes else {},
+            "smallest": named_sizes(spec.sizes, mix.smallest(spec.sizes)) if spec.sizes else {},
             "precision": coarsest(model.dtype, model.details.get("precision")),
             "skip": self._settings.skip_output,
         }
@@ -316,7 +316,7 @@ class ModelJobs:
                 request, rows=str(rows.folder), batch=spec.batch or rows.facts["batch"]
             )
         if spec.sizes:
-            sizes = _named_sizes(spec.sizes, shape or mix.largest(spec.sizes))
+            sizes = named_sizes(spec.sizes, shape or mix.largest(spec.sizes))
             request = replace(request, sizes=sizes)
         if like:
             guessed = {dim: [n] for dim, n in like.chosen.items() if not follows_others(dim)}
@@ -327,7 +327,7 @@ class ModelJobs:
         """Return what the user asked of the inputs, for the largest of any `--sizes`."""
         settings, sizes = self._settings, {}
         if spec.sizes and not settings.inputs:
-            sizes = _named_sizes(spec.sizes, mix.largest(spec.sizes))
+            sizes = named_sizes(spec.sizes, mix.largest(spec.sizes))
         # Only percore's own ONNX Runtime is at hand to try the file, and another may load more.
         on_own_runtime = (
             settings.backend in ([], ["onnxruntime"])
@@ -381,7 +381,8 @@ def bad_model(spec: PartSpec, failure: ChildFailed) -> UsageError:
     return UsageError(failure.cause if named else f"{spec.name}: {failure.cause}")
 
 
-def _named_sizes(sizes: Sizes, shape: Sequence[int]) -> dict[str, int]:
+def named_sizes(sizes: Sizes, shape: Sequence[int]) -> dict[str, int]:
+    """Return a shape's sizes by the names of their dimensions."""
     return dict(zip(sizes.dimensions, shape, strict=True))
 
 

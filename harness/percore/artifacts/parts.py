@@ -1,62 +1,257 @@
-"""Prepares one model for one backend at one shape, and records why it cannot run, if so."""
+"""Prepares a part for every call that it will make, and records why it cannot run, if so."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from operator import le
 from pathlib import Path
 
-from percore.artifacts.model_jobs import ModelJobs
-from percore.artifacts.prepared import Identity, PreparedModel, PreparedPart
+from percore import text
+from percore.artifacts.model_jobs import ModelJobs, named_sizes
+from percore.artifacts.prepared import Identity, PreparedCalls, PreparedModel, PreparedPart
 from percore.cases.specs import PartSpec
+from percore.errors import UsageError
+from percore.results.sizes import Sizes
+from percore.settings.sizes import (
+    MOST_BUCKETS,
+    UNPADDED,
+    USUAL_BUCKETS,
+    buckets_to_choose,
+    fixed_buckets,
+)
 from percore.settings.table import Settings
+from percore.sizes import mix, padding
+from percore.sizes.batching import ARRIVAL
+from percore.sizes.buckets import candidates
 from percore_workers.inputs import rows as saved_rows
+from percore_workers.inputs.row_files import MOST_BYTES
 from percore_workers.protocol import Refusal
-from percore_workers.runtimes.base import Task
+from percore_workers.runtimes.base import ShapeSupport, Task
+
+_MOST_BUILDS = 32  # A torch: function builds its model for each shape.
+_FEWEST_SIZES = 4
+# `auto:N` times this many sizes where each is only a call, and at least the second where each is
+# a compile.
+_CHEAP_CANDIDATES, _COSTLY_CANDIDATES = 32, 6
 
 
-def part_at(
-    spec: PartSpec,
-    models: ModelJobs,
-    settings: Settings,
-    shape: Sequence[int] = (),
-    like: PreparedModel | None = None,
-) -> PreparedPart:
-    """Prepare a part, for calls of one `shape` if it has sizes. A bad model raises ChildFailed."""
-    identity, model = models.prepare(spec, shape, like)
-    part = _new_part(spec, identity, model, models, settings)
-    if spec.sizes:
-        part.task = replace(part.task, sizes=dict(zip(spec.sizes.dimensions, shape, strict=True)))
-    if rows := models.rows(spec):
-        part.task = replace(part.task, real_inputs=str(rows.folder / saved_rows.FILE))
-    if not (error := _format_or_dtype_error(spec, model)):
-        part.reference = models.reference(spec, model)
-    part.error = error or _backend_error(part)
-    return part
+class PartPreparer:
+    """Prepares parts. Its methods raise ChildFailed for a bad model."""
+
+    def __init__(self, settings: Settings, models: ModelJobs) -> None:
+        self._settings, self._models = settings, models
+
+    def part(self, spec: PartSpec) -> PreparedPart:
+        """Prepare a part. With `auto:N`, its buckets are the candidates that are to be timed."""
+        part = self.largest(spec)
+        spec = part.spec
+        if not (sizes := spec.sizes):
+            return self._of_one_shape(part)
+        usual = UNPADDED
+        if self._support(part, padded=False) != "any" and len(sizes.values) > 1:
+            usual = USUAL_BUCKETS
+        bucketing = spec.bucketing or usual
+        batching = spec.batching if part.model.batch > 1 else ARRIVAL
+        part.spec = replace(spec, bucketing=bucketing, batching=batching)
+        if not (count := buckets_to_choose(bucketing)):
+            return self.with_buckets(part, _checked_buckets(bucketing, sizes))
+        is_cheap = self._support(part, padded=True) == "any" and not spec.source.builds_each_size
+        most = _CHEAP_CANDIDATES if is_cheap else max(_COSTLY_CANDIDATES, 2 * count)
+        part = self.with_buckets(part, candidates(sizes, most, part.mixed_batch))
+        assert part.calls
+        part.calls.to_choose = count
+        return part
+
+    def declined(self, spec: PartSpec, cause: str) -> PreparedPart:
+        """Return a placeholder, with the error, for a part whose model could not be prepared."""
+        part = self._new_part(spec, Identity("", {}), PreparedModel(1, folder=Path()))
+        return replace(part, error=cause)
+
+    def largest(self, spec: PartSpec) -> PreparedPart:
+        """Prepare a part for its largest call only. The rows of `--inputs` may supply its sizes."""
+        rows = self._models.rows(spec)
+        if rows and (facts := rows.facts)["dimensions"]:
+            spec = replace(spec, sizes=mix.of(facts["dimensions"], facts["sizes"], facts["counts"]))
+        if not spec.sizes:
+            return self._at_shape(spec, ())
+        buckets = _checked_buckets(spec.bucketing or UNPADDED, spec.sizes)
+        return self._at_shape(spec, buckets[-1] if buckets else mix.largest(spec.sizes))
+
+    def support_of(self, spec: PartSpec, padded: bool) -> ShapeSupport | None:
+        """Return how a part would serve several shapes, or None if its items have one size."""
+        part = self.largest(spec)
+        return self._support(part, padded) if part.spec.sizes else None
+
+    def with_buckets(self, probed: PreparedPart, buckets: list[list[int]]) -> PreparedPart:
+        """Prepare a part that has sizes again, for these buckets or for none."""
+        spec, sizes = probed.spec, probed.spec.sizes
+        assert sizes
+        support = self._support(probed, padded=bool(buckets))
+        items = sizes if buckets else self._thinned_to_fit(probed, sizes)
+        shapes = padding.call_shapes(items, buckets, probed.mixed_batch)
+        part = self._at_shape(spec, shapes.shapes[-1])
+        part.calls = calls = PreparedCalls(
+            shapes,
+            self._settings.serves_arrivals,
+            support=support,
+            buckets=buckets,
+            padding=padding.padding(items, shapes),
+        )
+        if support != "any" and not buckets and len(shapes.shapes) > MOST_BUCKETS:
+            part.error = (
+                f"--buckets none: {spec.backend.name} would have to compile each of "
+                f"{len(shapes.shapes):,} shapes; give --buckets auto:3, or fixed ones"
+            )
+        if part.error:
+            return part
+        if len(items.values) < len(sizes.values):
+            calls.caveats.append(
+                f"To bound the inputs' memory and the time to make them, {len(items.values)} "
+                f"sizes stand for all {len(sizes.values):,}, each for its neighbours."
+            )
+        self._add_smaller_shapes(part, calls)
+        self._add_feeds(part, calls, items)
+        return part
+
+    def _of_one_shape(self, part: PreparedPart) -> PreparedPart:
+        spec = part.spec
+        if (self._settings.buckets or self._settings.batching) and not self._settings.together:
+            raise UsageError(
+                f"the rows of {self._settings.inputs} all have one size for {spec.name}, so there "
+                "is nothing for --buckets or --batching to change; leave them out"
+            )
+        rows, serves = self._models.rows(spec), self._settings.serves_arrivals
+        has_more_rows = rows and rows.facts["count"] > part.model.batch
+        if not part.error and (has_more_rows or (serves and part.model.batch > 1)):
+            part.calls = PreparedCalls(padding.ONE_SHAPE, serves)
+            if has_more_rows:
+                self._add_feeds(part, part.calls, None)
+        return part
+
+    def _at_shape(
+        self, spec: PartSpec, shape: Sequence[int], like: PreparedPart | None = None
+    ) -> PreparedPart:
+        """Prepare a part, for calls of one `shape` if it has sizes."""
+        # Guesses are repeated only if there were any, so that most shapes are prepared only once.
+        guessed = like.model if like and like.model.chosen else None
+        part = self._new_part(spec, *self._models.prepare(spec, shape, guessed))
+        if spec.sizes:
+            part.task = replace(part.task, sizes=named_sizes(spec.sizes, shape))
+        if rows := self._models.rows(spec):
+            part.task = replace(part.task, real_inputs=str(rows.folder / saved_rows.FILE))
+        if not (error := _format_or_dtype_error(spec, part.model)):
+            part.reference = self._models.reference(spec, part.model)
+        part.error = error or _backend_error(part)
+        return part
+
+    def _new_part(self, spec: PartSpec, identity: Identity, model: PreparedModel) -> PreparedPart:
+        return PreparedPart(
+            spec,
+            model,
+            identity,
+            runtime=self._models.probe(spec.backend, self._settings.python),
+            exporter=self._models.interpreter_for(spec.source) if spec.needs_export else None,
+            task=_task(spec, model, self._settings),
+        )
+
+    def _support(self, part: PreparedPart, padded: bool) -> ShapeSupport:
+        """Return how a part can serve several shapes, on all its kinds of core."""
+        spec, sizes = part.spec, part.spec.sizes
+        if sizes and part.model.details.get("built_with_sizes"):
+            smallest = self._at_shape(spec, mix.smallest(sizes)).model
+            besides = {model.details["besides_tensors"] for model in (smallest, part.model)}
+            if len(besides) > 1 or smallest.shapes == part.model.shapes:
+                return "each"
+        answers = {
+            spec.backend.about.shape_support(part.task_for(place), padded, part.runtime.versions)
+            for place in part.targets
+        }
+        return answers.pop() if len(answers) == 1 else "each"
+
+    def _thinned_to_fit(self, part: PreparedPart, sizes: Sizes) -> Sizes:
+        """Return the sizes, thinned out if need be so that their inputs fit in memory."""
+        if part.model.details.get("built_with_sizes"):
+            sizes = mix.thinned(sizes, _MOST_BUILDS)
+        if not part.model.inputs:
+            return sizes
+        largest_bytes = (part.model.folder / part.model.inputs).stat().st_size
+        position_bytes = largest_bytes / mix.positions([list(part.task.sizes.values())])[0]
+        fewer, most = sizes, len(sizes.values)
+        while most > _FEWEST_SIZES:
+            shapes = padding.call_shapes(fewer, [], part.mixed_batch).shapes
+            if mix.positions(shapes).sum() * position_bytes <= MOST_BYTES:
+                break
+            most = max(_FEWEST_SIZES, most * 3 // 4)
+            fewer = mix.thinned(sizes, most)
+        return fewer
+
+    def _add_smaller_shapes(self, part: PreparedPart, calls: PreparedCalls) -> None:
+        """Prepare each smaller shape; or only the smallest, if the backend takes any shape."""
+        smaller = calls.shapes.shapes[:-1]
+        if not smaller or not part.spec.source.takes_inputs:
+            return
+        if calls.support == "any":
+            smaller = [list(map(min, zip(*smaller, strict=True)))]
+        calls.others = [self._at_shape(part.spec, shape, like=part) for shape in smaller]
+        part.error = next((other.error for other in calls.others if other.error), None)
+        if calls.support == "each":
+            return
+        axes = [
+            (name, axis)
+            for name, sizes in part.model.shapes.items()
+            for axis, size in enumerate(sizes)
+            if any(other.model.shapes[name][axis] != size for other in calls.others)
+        ]
+        if calls.support == "listed":
+            inputs = [other.task.inputs or "" for other in calls.others]
+            part.task = replace(part.task, other_inputs=inputs)
+        elif calls.serves and part.spec.needs_export and part.model.batch > 1:
+            axes += [(name, axis) for name, axis in part.model.batch_axes]
+        part.task = replace(part.task, dynamic_axes=axes)
+
+    def _add_feeds(self, part: PreparedPart, calls: PreparedCalls, items: Sizes | None) -> None:
+        if not part.spec.source.takes_inputs:
+            return
+        mixes = part.mixed_batch > 1
+        calls.feeds, used = self._models.feeds(
+            part.spec, part.model, items, calls.shapes.shapes, mixes
+        )
+        if rows := self._models.rows(part.spec):
+            calls.caveats += rows.facts["caveats"]
+            if used < rows.facts["count"]:
+                calls.caveats.append(
+                    f"The calls hold {used:,} of the {rows.facts['count']:,} rows, to bound each "
+                    "worker's memory. Any mix of sizes is that of them all."
+                )
 
 
-def declined_part(
-    spec: PartSpec, cause: str, models: ModelJobs, settings: Settings
-) -> PreparedPart:
-    """Return a placeholder, with the error, for a part whose model could not be prepared."""
-    part = _new_part(spec, Identity("", {}), PreparedModel(1, folder=Path()), models, settings)
-    part.error = cause
-    return part
+def _checked_buckets(bucketing: str, sizes: Sizes) -> list[list[int]]:
+    """Return the fixed buckets of `--buckets`, or raise UsageError if an item fits in none.
 
-
-def _new_part(
-    spec: PartSpec, identity: Identity, model: PreparedModel, models: ModelJobs, settings: Settings
-) -> PreparedPart:
-    return PreparedPart(
-        spec,
-        model,
-        identity,
-        runtime=models.probe(spec.backend, settings.python),
-        exporter=models.interpreter_for(spec.source) if spec.needs_export else None,
-        task=_task(spec, model, settings),
-        reference=None,
-    )
+    A single number applies to every dimension.
+    """
+    count, largest = len(sizes.dimensions), mix.largest(sizes)
+    given = fixed_buckets(bucketing)
+    buckets = [bucket * count if len(bucket) == 1 else bucket for bucket in given]
+    if buckets and len(buckets[-1]) != count:
+        raise UsageError(
+            f"--buckets {bucketing} needs a number for each of {text.listed(sizes.dimensions)}"
+        )
+    if buckets and not all(map(le, largest, buckets[-1])):
+        above = sum(
+            share
+            for size, share in zip(sizes.values, sizes.shares, strict=True)
+            if not all(map(le, size, buckets[-1]))
+        )
+        hint = "" if len(buckets) > 1 else ". Commas separate cases, and / the buckets of one"
+        raise UsageError(
+            f"--buckets {bucketing}: {text.number(100 * above, 2)}% of the items are larger, up to "
+            f"{text.shape(largest)}; add a bucket that holds them, as in "
+            f"--buckets {bucketing}/{text.shape(map(max, largest, buckets[-1]))}{hint}"
+        )
+    return buckets
 
 
 def _task(spec: PartSpec, model: PreparedModel, settings: Settings) -> Task:

@@ -92,7 +92,7 @@ class PreparedPart:
     runtime: Probed
     exporter: Probed | None  # The interpreter that exports it to ONNX, if one must.
     task: Task
-    reference: CheckAgainst | None  # What workers check their outputs against.
+    reference: CheckAgainst | None = None  # What workers check their outputs against.
     error: str | None = None  # Why it cannot run.
     artifacts: dict[str, str] = field(default_factory=dict)  # Folders, by target.
     calls: PreparedCalls | None = None

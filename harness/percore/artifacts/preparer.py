@@ -12,10 +12,9 @@ from pathlib import Path
 from percore import text
 from percore.artifacts import interpreters, shared_workers
 from percore.artifacts.cache import Cache, digest
-from percore.artifacts.calls import CallsPreparer
 from percore.artifacts.case_record import new_case
 from percore.artifacts.model_jobs import ModelJobs, Probes, bad_model
-from percore.artifacts.parts import declined_part
+from percore.artifacts.parts import PartPreparer
 from percore.artifacts.prepared import PreparedCase, PreparedModel, PreparedPart
 from percore.cases.specs import CaseSpec, PartSpec
 from percore.errors import UsageError, unknown
@@ -109,19 +108,19 @@ class Preparer:
     def shape_support(self, spec: PartSpec, padded: bool) -> ShapeSupport | None:
         """Return how a part would serve several shapes, or None if its items have one size."""
         with _refusing_bad_model(spec):
-            return self._calls(spec).support_of(spec, padded)
+            return self._parts(spec).support_of(spec, padded)
 
     def model(self, spec: PartSpec) -> PreparedModel:
         """Return a part's model with its shapes settled, at the largest of any sizes."""
         with _refusing_bad_model(spec):
-            return self._calls(spec).largest(spec).model
+            return self._parts(spec).largest(spec).model
 
     def isolation(self, spec: PartSpec) -> IsolationReply | None:
         """Return how batching and padding change outputs, or None if the model takes no inputs."""
         if not spec.source.takes_inputs:
             return None
         with _refusing_bad_model(spec):
-            part = self._calls(spec).largest(spec)
+            part = self._parts(spec).largest(spec)
             shape = list(part.task.sizes.values())
             return self._models(spec).isolation(part.spec, part.model, shape)
 
@@ -138,15 +137,15 @@ class Preparer:
 
     def with_buckets(self, part: PreparedPart, buckets: list[list[int]]) -> PreparedPart:
         """Return a part again, with the buckets that were chosen for it."""
-        return self._calls(part.spec).with_buckets(part, buckets)
+        return self._parts(part.spec).with_buckets(part, buckets)
 
     def _part(self, spec: PartSpec) -> PreparedPart:
         try:
-            return self._calls(spec).part(spec)
+            return self._parts(spec).part(spec)
         except ChildFailed as failure:
             if not self._settings.policy.skips_declined:
                 raise bad_model(spec, failure) from None
-            return declined_part(spec, failure.cause, self._models(spec), self._settings)
+            return self._parts(spec).declined(spec, failure.cause)
 
     def _models(self, spec: PartSpec) -> ModelJobs:
         """Return the jobs on a part's model, which depend on that model's own settings."""
@@ -155,8 +154,8 @@ class Preparer:
             self._by_settings[_settings_key(settings)] = self._new_jobs(settings)
         return self._by_settings[_settings_key(settings)]
 
-    def _calls(self, spec: PartSpec) -> CallsPreparer:
-        return CallsPreparer(spec.settings or self._settings, self._models(spec))
+    def _parts(self, spec: PartSpec) -> PartPreparer:
+        return PartPreparer(spec.settings or self._settings, self._models(spec))
 
 
 @contextmanager

@@ -61,12 +61,6 @@ class ModelJobs:
         self._identities: dict[tuple[str, bool], Identity] = {}
         self._rows: dict[str, RealRows] = {}
 
-    @property
-    def versions(self) -> dict[str, str]:
-        """The version of every package that the probes so far have found."""
-        usable = (probed for probed in self._probes.values() if not probed.missing)
-        return {name: number for probed in usable for name, number in probed.versions.items()}
-
     def probe(self, backend: Registered, python: str | None) -> Probed:
         """Return what an interpreter has for a backend."""
         if (backend.name, python) not in self._probes:

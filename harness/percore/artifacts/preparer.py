@@ -35,11 +35,6 @@ class Preparer:
         self._new_jobs = partial(ModelJobs, cache=cache, jobs=jobs, probes=probes)
         self._by_settings = {_settings_key(settings): self._new_jobs(settings)}
 
-    @property
-    def versions(self) -> dict[str, str]:
-        """The version of every package that the cases so far use."""
-        return self._by_settings[_settings_key(self._settings)].versions
-
     def cases(self, specs: list[CaseSpec]) -> list[PreparedCase]:
         """Return the cases that some specs ask for, each once."""
         self.check_backends(_parts_of(specs))

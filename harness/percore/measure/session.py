@@ -139,7 +139,9 @@ class Session:
         # Another run may have added to the file while this one waited for the cores.
         earlier = load_result(self.settings.out or "") if self._earlier else None
         cases = self.cases = self.command.prepare(self.specs, preparer, self.topology, earlier)
-        self.host.versions.update(preparer.versions)
+        for probed in self._probes.values():
+            if not probed.missing:
+                self.host.versions.update(probed.versions)
         if earlier:
             resume.adopt(earlier, cases, self.host.versions)
             return earlier, cases

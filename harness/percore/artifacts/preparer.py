@@ -7,15 +7,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import combinations
 from pathlib import Path
 
 from percore import text
-from percore.artifacts import interpreters, shared_workers
+from percore.artifacts import interpreters
 from percore.artifacts.cache import Cache, digest
 from percore.artifacts.case_record import new_case
 from percore.artifacts.model_jobs import ModelJobs, Probes, bad_model
 from percore.artifacts.parts import PartPreparer
-from percore.artifacts.prepared import PreparedCase, PreparedModel, PreparedPart
+from percore.artifacts.prepared import PreparedCalls, PreparedCase, PreparedModel, PreparedPart
 from percore.cases.specs import CaseSpec, PartSpec
 from percore.errors import UsageError, unknown
 from percore.host.jobs import Jobs
@@ -23,8 +24,11 @@ from percore.host.process import ChildFailed
 from percore.settings.parts import IN_STEP, PER_PART
 from percore.settings.table import Settings
 from percore.settings.timing import timing_of
+from percore.sizes.padding import ONE_SHAPE
 from percore_workers.messages import IsolationReply, ServingReply
 from percore_workers.runtimes.base import ShapeSupport
+
+_OWN_WORKERS = "give each model its own workers, with + in --layout or --cores"
 
 
 class Preparer:
@@ -97,7 +101,7 @@ class Preparer:
             _check_representative(part, self._settings)
         timing = timing_of(replace(self._settings, **spec.timing), spec.accelerated)
         if spec.shares_workers:
-            shared_workers.fit(parts)
+            _fit_in_one_worker(parts)
         return PreparedCase(spec, parts, timing, new_case(spec, parts, self._settings, timing))
 
     def shape_support(self, spec: PartSpec, padded: bool) -> ShapeSupport | None:
@@ -198,3 +202,31 @@ def _settings_key(settings: Settings) -> str:
 
 def _parts_of(specs: list[CaseSpec]) -> list[PartSpec]:
     return [part for spec in specs for part in spec.parts]
+
+
+def _fit_in_one_worker(parts: list[PreparedPart]) -> None:
+    """Set parts up to take turns in one worker. If two conflict, set the first part's error."""
+    for part in parts:
+        part.calls = part.calls or PreparedCalls(ONE_SHAPE, serves=False)
+    for first, second in combinations(parts, 2):
+        if (conflict := _conflict(first, second)) and not parts[0].error:
+            names = f"{first.spec.name} and {second.spec.name}"
+            parts[0].error = f"one worker cannot serve both {names}, as {conflict}; {_OWN_WORKERS}"
+
+
+def _conflict(first: PreparedPart, second: PreparedPart) -> str | None:
+    """Return why two parts cannot run in one process, or None if they can."""
+    if len({part.spec.backend.plugin for part in (first, second)} - {None}) > 1:
+        return "they need different plug-ins"
+    if any(part.task.options.get("cast") == "autocast" for part in (first, second)):
+        return "autocast would apply to both"
+    # A compiler's cache may differ: the first model then only compiles again as it loads.
+    place = first.spec.placement.places[0]
+    first_values, second_values = (
+        part.environment(place, replace(part.task_for(place), artifact=""))
+        for part in (first, second)
+    )
+    differing = [
+        name for name, value in first_values.items() if second_values.get(name, value) != value
+    ]
+    return f"they need different values of {differing[0]}" if differing else None

@@ -1,4 +1,4 @@
-"""Exports and compiles the models of prepared cases: the jobs `export` and `compile`."""
+"""Exports and compiles the models of prepared cases, and chooses the buckets of `auto:N`."""
 
 from __future__ import annotations
 
@@ -14,17 +14,18 @@ from typing import Any
 from percore import text
 from percore.analysis import memory
 from percore.artifacts import case_record
-from percore.artifacts.auto_buckets import BucketChooser
 from percore.artifacts.cache import Cache, CacheEntry, digest
-from percore.artifacts.keys import artifact_key, artifact_keys, export_key
-from percore.artifacts.prepared import PreparedCase, PreparedPart
+from percore.artifacts.keys import artifact_key, artifact_keys, costs_key, export_key
+from percore.artifacts.prepared import PreparedCase, PreparedPart, PreparedWorker
 from percore.artifacts.preparer import Preparer
 from percore.host.jobs import Job, Jobs
 from percore.host.places import Place
 from percore.host.process import ChildFailed
 from percore.results.models import Artifact, Check
+from percore.results.sizes import Sized
 from percore.settings.table import Settings
-from percore_workers.messages import CompileReply, CompileRequest, ExportReply, ExportRequest
+from percore.sizes import buckets
+from percore_workers import messages
 from percore_workers.runtimes.base import Task
 
 
@@ -56,7 +57,7 @@ class Compiler:
         self._timeout_s = timeout_s
         self._settings, self._cache, self._jobs = settings, cache, jobs
         self._preparer = preparer
-        self._chooser = BucketChooser(preparer, jobs, settings.timeout)
+        self._call_seconds: dict[str, list[float]] = {}  # Cases whose calls are alike share them.
         self._outcomes: dict[str, CacheEntry | ChildFailed] = {}
 
     def compile(self, prepared: PreparedCase) -> None:
@@ -106,8 +107,42 @@ class Compiler:
         for index, part in enumerate(prepared.parts):
             if part.calls and part.calls.to_choose:
                 record = prepared.case.models[index]
-                prepared.parts[index] = self._chooser.chosen(part, record, self.build)
+                prepared.parts[index] = self._with_best_buckets(part, record)
                 case_record.record_sizes(record, prepared.parts[index])
+
+    def _with_best_buckets(self, part: PreparedPart, recorded: Sized) -> PreparedPart:
+        """Compile and time a part's candidates, and return the part with the best buckets.
+
+        A resumed run keeps the buckets that its case has `recorded`.
+        """
+        calls, sizes = part.calls, part.spec.sizes
+        assert calls and sizes
+        chosen, choice = recorded.bucket_shapes, recorded.bucket_choice
+        if not choice:
+            if (key := costs_key(part)) not in self._call_seconds:
+                self.build(part)
+                self._call_seconds[key] = self._time_candidates(part)
+            chosen, choice = buckets.choose(
+                sizes, calls.buckets, self._call_seconds[key], calls.to_choose, part.mixed_batch
+            )
+        part = self._preparer.with_buckets(part, chosen)
+        assert part.calls
+        part.calls.choice = choice
+        return part
+
+    def _time_candidates(self, part: PreparedPart) -> list[float]:
+        """Return the seconds of a call at each candidate for a bucket."""
+        assert part.calls
+        worker = PreparedWorker(part, 0, range(part.spec.streams))
+        place, sizes = worker.place, text.counted(len(part.calls.buckets), "size")
+        self._jobs.progress.status(f"timing {part.spec.name} at {sizes}, to choose its buckets")
+        request: messages.CostsRequest = {**worker.setup, "job": "costs"}
+        python, environment = part.runtime.python, part.environment(place)
+        job = Job(
+            part.spec.name, python, request, self._settings.timeout, place.threads, environment
+        )
+        with self._jobs:  # Its child must let go of the core before the next one needs it.
+            return self._jobs.run(job, messages.CostsReply)["seconds"]
 
     def _record(self, prepared: PreparedCase, entries: list[CacheEntry]) -> None:
         case, compiles = prepared.case, [entry.facts for entry in entries]
@@ -131,12 +166,12 @@ class Compiler:
             return None
         title, python = f"{part.spec.name} as ONNX, batch {part.task.batch}", part.exporter.python
 
-        def make(folder: Path) -> ExportReply:
+        def make(folder: Path) -> messages.ExportReply:
             self._jobs.progress.status(f"exporting {title}")
             task = replace(part.task, artifact=str(folder))
-            request = ExportRequest(job="export", task=asdict(task))
+            request = messages.ExportRequest(job="export", task=asdict(task))
             job = Job("torch.onnx.export", python, request, self._timeout_s)
-            reply = self._jobs.run(job, ExportReply)
+            reply = self._jobs.run(job, messages.ExportReply)
             part.identity.check_unchanged()
             self._jobs.progress.detail(f"exported {title} in {text.duration(reply['export_s'])}")
             return reply
@@ -192,7 +227,7 @@ class Compiler:
         job = Job(
             name=backend.name,
             python=part.runtime.python,
-            request=CompileRequest(
+            request=messages.CompileRequest(
                 job="compile", backend=backend.address, plugin=backend.plugin, task=asdict(task)
             ),
             timeout_s=self._timeout_s,
@@ -202,7 +237,7 @@ class Compiler:
             log=log,
         )
         self.compiles += 1
-        reply = self._jobs.run(job, CompileReply)
+        reply = self._jobs.run(job, messages.CompileReply)
         part.identity.check_unchanged()
         if not shares_processes:  # Such compiles are too many and too brief to mention.
             kept = f"; its log and work are in {log.parent}" if task.target else ""

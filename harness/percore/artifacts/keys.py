@@ -1,4 +1,4 @@
-"""The cache keys of exports and artifacts, which cover everything that could change them."""
+"""The cache keys of exports, artifacts and call times, which cover all that could change them."""
 
 from __future__ import annotations
 
@@ -44,6 +44,18 @@ def artifact_keys(parts: list[PreparedPart]) -> set[str]:
     compiled = [at_shape for part in parts for at_shape in part.compiled_parts]
     keys = (artifact_key(part, place) for part in compiled for place in part.targets)
     return set(filter(None, keys))
+
+
+def costs_key(part: PreparedPart) -> str:
+    """Return a digest of everything that the time of a call at each size depends on.
+
+    Options and streams are left out, so that the variations of a case pad as it does.
+    """
+    assert part.calls
+    spec, place = part.spec, part.spec.placement.places[0]
+    runs_on = [place.family, place.target, place.threads, spec.placement.lnc]
+    model = [part.identity.digest, spec.backend.name, part.task.dtype, part.task.batch]
+    return digest(model, runs_on, part.calls.buckets)
 
 
 def _model_fields(part: PreparedPart) -> list[object]:

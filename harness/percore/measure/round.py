@@ -14,12 +14,9 @@ from percore.host import description
 from percore.host.places import MOST_WORKERS
 from percore.host.process import Child, ChildFailed, stop
 from percore.measure import pretest, records, schedule, trial_checks
-from percore.measure.sampler import SensorSampler
+from percore.measure.measurement import Measurement
 from percore.measure.trial_checks import InvalidTrial
 from percore.measure.worker_pool import WorkerPool
-from percore.progress import Progress
-from percore.results.models import Result
-from percore.settings.table import Settings
 
 # Peaks vary from load to load, and a host near its limit starts to drop the files that it maps.
 _MEMORY_HEADROOM = 1.5
@@ -39,22 +36,15 @@ class _Share:
 class Round:
     """One trial of each of some cases. `show` is told what is being done now."""
 
-    def __init__(
-        self,
-        number: int,
-        settings: Settings,
-        progress: Progress,
-        sampler: SensorSampler,
-        show: Callable[[str], None],
-        notes_rates: bool = True,
-    ) -> None:
-        self._number, self._settings, self._progress, self._show = number, settings, progress, show
-        self._sampler, self._notes_rates = sampler, notes_rates
-        self._random = Random(f"{settings.seed} {number}")
+    def __init__(self, run: Measurement, show: Callable[[str], None], notes_rates: bool) -> None:
+        self._result, self._number, self._settings = run.result, run.result.rounds, run.settings
+        self._progress, self._sampler = run.progress, run.sampler
+        self._show, self._notes_rates = show, notes_rates
+        self._random = Random(f"{run.settings.seed} {self._number}")
         self._finished: list[WorkerPool] = []
-        self._spare: dict[str, Child] | None = {} if settings.policy.shares_processes else None
+        self._spare: dict[str, Child] | None = {} if run.settings.policy.shares_processes else None
 
-    def pretest(self, cases: list[PreparedCase], result: Result) -> None:
+    def pretest(self, cases: list[PreparedCase]) -> None:
         """Give a pretest to those of these cases that need one, and record what it finds.
 
         It has workers of its own, so that those of the first trial are as fresh as any other's.
@@ -63,11 +53,11 @@ class Round:
         ordered = sorted(
             cases, key=lambda prepared: (bool(prepared.case.of), -_in_flight(prepared))
         )
-        is_first = not result.rounds
+        is_first = not self._number
         for prepared in ordered:
             case, trial_s = prepared.case, prepared.timing.duration_s
-            seconds = pretest.unbroken_s(self._settings, trial_s, is_first, result.cases)
-            if not seconds or not pretest.is_due(case, result):
+            seconds = pretest.unbroken_s(self._settings, trial_s, is_first, self._result.cases)
+            if not seconds or not pretest.is_due(case, self._result):
                 continue
             is_first = False
             pool = WorkerPool(prepared, self._settings, self._progress, self._sampler)

@@ -63,11 +63,9 @@ def add_round(
     notes_rates: bool = True,
 ) -> None:
     """Run one trial of each case, then record them and call `conclude` with signals held back."""
-    result, settings = measurement.result, measurement.settings
-    progress, sampler = measurement.progress, measurement.sampler
-    round = Round(result.rounds, settings, progress, sampler, show, notes_rates)
+    result, round = measurement.result, Round(measurement, show, notes_rates)
     began_s = measurement.elapsed_s
-    round.pretest(cases, result)
+    round.pretest(cases)
     testing_s = measurement.elapsed_s - began_s
     pools = round.run(cases)
     with _uninterrupted():

@@ -9,17 +9,23 @@ from functools import partial
 from random import Random
 
 from percore import text
+from percore.analysis.parts import as_case
 from percore.artifacts.prepared import PreparedCase
+from percore.devices.registry import families
 from percore.host import description
 from percore.host.places import MOST_WORKERS
 from percore.host.process import Child, ChildFailed, stop
-from percore.measure import pretest, records, schedule, trial_checks
+from percore.measure import pretest, records, schedule
 from percore.measure.measurement import Measurement
-from percore.measure.trial_checks import InvalidTrial
 from percore.measure.worker_pool import WorkerPool
+from percore.results.models import Check
 
 # Peaks vary from load to load, and a host near its limit starts to drop the files that it maps.
 _MEMORY_HEADROOM = 1.5
+
+
+class InvalidTrial(Exception):
+    """A trial's figures would be wrong. Its text is the case's error."""
 
 
 @dataclass
@@ -167,7 +173,7 @@ class Round:
             if is_wanted and len(case.workers) > 1:
                 pool.sample_lines()
             pool.finish()
-            trial_checks.check_placement(pool)
+            _check_placement(pool)
             self._finished.append(pool)
             if self._notes_rates:
                 self._note(pool, f"{text.number(records.throughput(pool))} {case.unit}")
@@ -203,11 +209,47 @@ def _apply_pretest(prepared: PreparedCase) -> None:
         prepared.timing = replace(prepared.timing, warmup_s=case.least_warmup_s)
 
 
-def _start(pool: WorkerPool) -> None:
-    trial_checks.check_files(pool)
-    pool.start()
-    trial_checks.check_outputs(pool)
-
-
 def _alive(pool: WorkerPool) -> bool:
     return not pool.prepared.case.error
+
+
+def _start(pool: WorkerPool) -> None:
+    """Start a pool. Refuse a model that has changed since it was prepared, or gives bad outputs."""
+    for part in pool.prepared.parts:
+        if path := part.identity.changed_file():
+            raise InvalidTrial(f"{path} changed during the run, so its trials would not be alike")
+    pool.start()
+    _check_outputs(pool)
+
+
+def _check_outputs(pool: WorkerPool) -> None:
+    """Keep the worst of a started pool's output checks in its case, and refuse a failed one."""
+    case = pool.prepared.case
+    for record, _, reports in records.models_of(pool):
+        for child, model in reports:
+            for check in (Check(**report) for report in model["checks"]):
+                before = record.check.relative_error
+                is_worse = before is None or (check.relative_error or 0) > before
+                if is_worse or check.status == "failed":
+                    record.check = check
+                if check.status == "failed":
+                    which = f" of {record.model}" if case.has_parts else ""
+                    raise InvalidTrial(
+                        f"{child.name} failed the output check{which}: {check.reason}. If that "
+                        "output's order is unstable, leave it out with --skip-output; to time it "
+                        "anyway, --no-check"
+                    )
+
+
+def _check_placement(pool: WorkerPool) -> None:
+    """Refuse a finished pool that ran on another kind of core than was asked for."""
+    case = pool.prepared.case
+    for _, part, reports in records.models_of(pool):
+        # The sensors say which cores worked, and not for whom, so a part is judged alone.
+        worked = [
+            window.worked for window in pool.windows if window.solo is None and window.part == part
+        ]
+        judged = case if part is None else as_case(case, part)
+        for family in families().values():
+            if error := family.misplacement(judged, worked, reports[0][1]["effective"]):
+                raise InvalidTrial(error)

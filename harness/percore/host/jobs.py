@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar, cast
 
-from percore.host.child_replies import gather
-from percore.host.process import Child, ChildFailed, stop
+from percore.host.process import Child, ChildFailed, gather, stop
 from percore.progress import Progress
 from percore_workers.messages import JobRequest
 

@@ -18,8 +18,7 @@ from filelock import FileLock
 
 from percore.artifacts.prepared import PreparedCase, PreparedWorker
 from percore.errors import UsageError
-from percore.host.child_replies import Arrival, gather
-from percore.host.process import Child, stop
+from percore.host.process import Arrival, Child, gather, stop
 from percore.measure import pacing, pretest
 from percore.measure.sampler import SensorSampler, SensorWindow
 from percore.progress import Progress

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Callable
 
 from percore_workers.checking import reference
-from percore_workers.inputs import control_inputs, feeds, rows, shapes, values
+from percore_workers.inputs import feeds, rows, shapes, values
 from percore_workers.inputs.declared import (
     Input,
     batch_axes,
@@ -103,11 +103,11 @@ class InputResolver:
     def settle(self, batch: int | None, guess: Guess) -> SettledInputs:
         """Return the feed at a batch size, with values made up where none were given."""
         resolved = self.resolve(batch, guess)
-        real = {**self._real, **control_inputs.parse(self._inputs, resolved, self._typed)}
+        real = {**self._real, **values.parse_typed(self._inputs, resolved, self._typed)}
         feed = values.make_feed(self._inputs, resolved, real, self._seed)
         made_up = {
-            name: control_inputs.shown(feed[name])
-            for name in control_inputs.made_up(self._inputs, resolved, real)
+            name: values.as_typed(feed[name])
+            for name in values.made_up_controls(self._inputs, resolved, real)
         }
         stated = resolved.batch_named or batch or any(tensor.stated_axes for tensor in self._inputs)
         # A length's value follows from the shapes, so it is no guess.

@@ -1,4 +1,4 @@
-"""The job `rows`: reads what `--inputs` names, and finds the size of each of its rows."""
+"""The job `rows`: reads what `--inputs` names, takes off masked padding, and sizes each row."""
 
 from __future__ import annotations
 
@@ -6,17 +6,19 @@ import glob
 import json
 import math
 import os
+import tempfile
 from collections import Counter
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Collection, Dict
 
 import numpy as np
 
-from percore_workers.checking.single_items import is_mask
-from percore_workers.inputs import feeds, row_masks, texts
+from percore_workers.checking import padding
+from percore_workers.checking.single_items import SingleItems, is_mask
+from percore_workers.inputs import feeds, texts
 from percore_workers.inputs.declared import Axis, Input, batch_axes, is_unnamed, state_batch_axis
 from percore_workers.inputs.request import Request
-from percore_workers.inputs.resolver import by_input_name
+from percore_workers.inputs.resolver import ModelInputs, by_input_name
 from percore_workers.inputs.rows import Rows, resized
 from percore_workers.protocol import Refusal
 from percore_workers.sources.base import Source
@@ -29,6 +31,8 @@ Row = Dict[str, Any]  # Its arrays keep their batch axes, of one item.
 MOST_BYTES = 256 * 2**20  # Every worker holds about this much of its inputs at most.
 _MOST_ROWS = 65_536
 _MOST_ROWS_IN_A_BATCH = 64  # A file with more is a sample of the traffic, and not one batch.
+# Positions that a model reads move its answer by far more than this precision's rounding does.
+_MASK_TEST_PRECISION = "bf16"
 
 
 def read(source: Source, job: RowsRequest) -> RowsReply:
@@ -48,7 +52,7 @@ def read(source: Source, job: RowsRequest) -> RowsReply:
     else:
         rows = _read_rows(files, inputs, axes, wanted=())
     axes = {name: axis for name, axis in axes.items() if name in rows[0]}
-    mask = row_masks.mask_of(rows, declared, axes)
+    mask = _mask_of(rows, declared, axes)
     if mask and not mask.fixed_length and (index := mask.padded_row(rows)) is not None:
         row = rows[index] if files == [path] else _read_rows(files, inputs, axes, {index})[index]
         mask = mask.tested(source, request, model, row)
@@ -190,3 +194,89 @@ def _stacked(
             unbatched[name] = np.stack([resized(array, largest) for array in column])
             arrays[name] = resized(first, largest)
     return arrays, unbatched
+
+
+@dataclass(frozen=True)
+class Mask:
+    """The attention mask that a set of rows has, and the inputs that it covers."""
+
+    name: str
+    along: int  # This is the axis of the positions.
+    inputs: list[str]  # These have the mask's length along that axis.
+    fixed_length: int | None
+    # It has this value at real positions. Where that is unknown, the rows are left whole.
+    real: bool | None = True
+
+    def padded_row(self, rows: list[Row]) -> int | None:
+        """Return the index of a row whose mask has both values, if there is one."""
+        masks = (row[self.name] for row in rows)
+        return next((i for i, mask in enumerate(masks) if mask.any() and not mask.all()), None)
+
+    def tested(self, source: Source, request: Request, model: ModelInputs, row: Row) -> Mask:
+        """Run the model on a padded row, to learn which mask value marks the real positions."""
+        try:
+            with tempfile.TemporaryDirectory() as scratch:
+                np.savez(path := os.path.join(scratch, "row.npz"), **row)
+                settled = model.settle(replace(request, inputs=path))
+            item, axes = settled.rows(1), dict(settled.resolved.batch_axes)
+            run, batch = source.as_reference(item, request), settled.resolved.batch
+            items = SingleItems(run, item, {}, axes, batch, _MASK_TEST_PRECISION)
+            lengths = [(name, self.along) for name in self.inputs]
+            values = padding.real_values_of_mask(items, self.name, lengths)
+        except Exception as error:
+            print(f"The mask could not be tested: {error}")
+            values = [True, False]
+        if len(values) == 2:  # The model does not tell, but transformers defines this one name.
+            values = [True] if self.name == "attention_mask" else []
+        return replace(self, real=values[0] if values else None)
+
+    def caveats(self, rows: list[Row]) -> list[str]:
+        """Say why rows that differ in length will not run at their own lengths."""
+        if len({np.count_nonzero(row[self.name]) for row in rows}) == 1:
+            return []
+        if self.fixed_length:
+            return [
+                f"The rows differ in length, but the model's is fixed at {self.fixed_length}, so "
+                "all were padded to that. Export it with a dynamic length to see what less "
+                "padding would gain."
+            ]
+        if self.real is None:
+            return [
+                f"The rows run whole, since the model was not shown to ignore what '{self.name}' "
+                "hides. If requests come unpadded, give a folder with an .npz for each."
+            ]
+        return []
+
+    def fitted(self, rows: list[Row]) -> list[Row]:
+        """Return the rows at their own lengths, or at the model's if that is fixed."""
+        if len({np.count_nonzero(row[self.name]) for row in rows}) == 1:
+            return rows
+        return [{**row, **{name: self._fitted(row, name) for name in self.inputs}} for row in rows]
+
+    def _fitted(self, row: Row, name: str) -> object:
+        array, mask = row[name], row[self.name]
+        if self.fixed_length:
+            shape = list(array.shape)
+            shape[self.along] = self.fixed_length
+            return resized(array, shape)
+        if self.real is None or mask.all() or not mask.any():
+            return array
+        return array[(*[slice(None)] * self.along, padding.real_span(mask, self.real))]
+
+
+def _mask_of(rows: list[Row], declared: dict[str, Input], axes: dict[str, int]) -> Mask | None:
+    """Return the mask of several rows, if they have exactly one with a value for each position."""
+    first = rows[0]
+    masks = [name for name in axes if is_mask(name, first[name]) and first[name].ndim == 2]
+    if len(rows) == 1 or len(masks) != 1 or any(row.keys() != first.keys() for row in rows):
+        return None
+    [mask] = masks
+    along = 1 - axes[mask]
+    length = declared[mask].dims[along]
+    inputs = [
+        name
+        for name in axes
+        if all(row[name].shape[:2] == row[mask].shape for row in rows)
+        and isinstance(declared[name].dims[along], int) == isinstance(length, int)
+    ]
+    return Mask(mask, along, inputs, length if isinstance(length, int) else None)

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, Collection
 
 import numpy as np
 
-from percore_workers.checking import other_model
 from percore_workers.inputs import feeds
 
 if TYPE_CHECKING:
@@ -44,7 +43,7 @@ def check(outputs: dict[str, Any], against: CheckAgainst, precision: str) -> Che
     """
     skipped = list(against["skip"])
     if against.get("model"):
-        outputs, unmatched = other_model.matched_outputs(outputs, against["outputs"])
+        outputs, unmatched = _matched_outputs(outputs, against["outputs"])
         skipped += unmatched
     saved = feeds.load(against["file"])
     scales = {
@@ -120,6 +119,20 @@ def distance(actual: Any, wanted: Any) -> float:
         return float(np.mean(np.ravel(actual) != np.ravel(wanted))) if np.size(wanted) else 0.0
     error = _error(actual, wanted)
     return min(1.0, float(np.nan_to_num(error["relative_error"], nan=1))) if error else 0.0
+
+
+def _matched_outputs(
+    outputs: dict[str, Any], reference_names: list[str]
+) -> tuple[dict[str, Any], list[str]]:
+    """Return the outputs under the reference's names, and the names that they leave unmatched.
+
+    They are matched by name, or in order if no name is shared.
+    """
+    if set(outputs) & set(reference_names):
+        matched = {name: outputs[name] for name in reference_names if name in outputs}
+    else:
+        matched = dict(zip(reference_names, outputs.values()))
+    return matched, [name for name in reference_names if name not in matched]
 
 
 def _is_near_zero(

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, Callable, Sequence
 import numpy as np
 
 from percore_workers.checking import compare
-from percore_workers.inputs import feeds
+from percore_workers.inputs import feeds, values
 from percore_workers.inputs.declared import Axis
 from percore_workers.inputs.padding import Arrays
+from percore_workers.protocol import Refusal
 
 if TYPE_CHECKING:
     from percore_workers.messages import ReferenceReply
@@ -161,3 +162,30 @@ def _same(array: Any, other: Any) -> bool:
     # Another batch size may sum in another order.
     slack = 1e-4 * np.abs(array[np.isfinite(array)]).max(initial=0)
     return bool(np.allclose(array, other, rtol=0, atol=slack, equal_nan=True))
+
+
+def input_converter(
+    types: dict[str, str], feed: dict[str, Any]
+) -> Callable[[dict[str, Any]], dict[str, Any]]:
+    """Return the function that gives inputs like `feed` the reference's names and `types`.
+
+    They are matched by name, or in order if no name is shared.
+    """
+    if set(types) <= set(feed):
+        sources = {name: name for name in types}
+    elif len(types) == len(feed) and not set(types) & set(feed):
+        sources = dict(zip(types, feed))
+    else:
+        raise Refusal(
+            f"it takes {', '.join(types)}, and the model that is measured takes "
+            f"{feeds.describe(feed)}; give a reference that has the same inputs"
+        )
+
+    def converted(value: Any, dtype: str) -> Any:
+        if not isinstance(value, np.ndarray) or value.dtype.kind not in "fiub":
+            return value
+        if value.dtype == np.uint16 and "float" in dtype:  # A feed keeps bfloat16 as its bits.
+            value = (value.astype(np.uint32) << 16).view(np.float32)
+        return values.as_type(value, dtype)
+
+    return lambda inputs: {name: converted(inputs[sources[name]], types[name]) for name in types}

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from percore_workers.checking import other_model, reference
+from percore_workers.checking import reference
 from percore_workers.counts import formulas, onnx_ops
 from percore_workers.inputs import shapes
 from percore_workers.inputs.request import ModelFacts, Request
@@ -120,7 +120,7 @@ def model_inputs(model: Any) -> ModelInputs:
 def as_reference(model: Any, path: str | None, feed: dict[str, Any]) -> reference.Run:
     """Return the function that runs the model, unoptimised, on another model's inputs."""
     types = {declared.name: declared.dtype for declared in onnx_graph.inputs(model)}
-    convert = other_model.converter(types, feed)
+    convert = reference.input_converter(types, feed)
     session = _unoptimised_session(path or model.SerializeToString())
     return lambda inputs: outputs_of(session, convert(inputs))
 

@@ -66,12 +66,12 @@ class TorchSource(Source):
     def as_reference(self, feed: dict[str, Any], request: Request | None = None) -> Run:
         import torch
 
-        from percore_workers.checking import other_model
+        from percore_workers.checking.reference import input_converter
         from percore_workers.sources.torch_tree import type_name
 
         model = self.built(request or Request())
         types = {name: type_name(tensor) for name, tensor in model.tensors().items()}
-        convert = other_model.converter(types, feed)
+        convert = input_converter(types, feed)
 
         def run(inputs: dict[str, Any]) -> dict[str, Any]:
             with torch.no_grad():

@@ -12,7 +12,7 @@ import time
 from typing import TYPE_CHECKING, Iterator, NoReturn
 
 from percore_workers.inputs.request import Request
-from percore_workers.process.memory import MemoryMeter
+from percore_workers.process.usage import MemoryMeter
 from percore_workers.protocol import Refusal
 from percore_workers.runtimes import backend_at
 from percore_workers.runtimes.base import Task, Worker

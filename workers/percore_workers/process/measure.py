@@ -9,9 +9,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Callable, Sequence
 
 from percore_workers.process import pinning
-from percore_workers.process.memory import MemoryMeter
 from percore_workers.process.nvtx import NvtxRanges
-from percore_workers.process.usage import CpuUsage
+from percore_workers.process.usage import CpuUsage, MemoryMeter
 from percore_workers.process.worker_models import OnEachStream, WorkerModel, WorkerStreams
 from percore_workers.protocol import Channel
 from percore_workers.runtimes import backend_at

@@ -7,8 +7,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Callable, Sequence
 
 from percore_workers.process.calls import LoadedModel, StreamCalls
-from percore_workers.process.memory import MemoryMeter
 from percore_workers.process.nvtx import NvtxRanges
+from percore_workers.process.usage import MemoryMeter
 from percore_workers.runtimes.base import Backend
 from percore_workers.timing.cycle import Cycle
 from percore_workers.timing.stream import Stream

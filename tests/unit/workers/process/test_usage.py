@@ -1,6 +1,6 @@
 """A worker's measure of its own memory."""
 
-from percore_workers.process.memory import MemoryMeter
+from percore_workers.process.usage import MemoryMeter
 
 
 def test_a_worker_that_had_no_turn_still_reports_its_memory():

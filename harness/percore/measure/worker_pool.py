@@ -102,7 +102,7 @@ class WorkerPool:
     @property
     def call_s(self) -> float:
         """The time of the slowest worker's calls at the end of warm-up."""
-        return max(start.ready["warmup"]["call_s"] for start in self.starts)
+        return max(float(start.ready["warmup"]["call_s"]) for start in self.starts)
 
     def start(self, queues: Sequence[Sequence[int]] = ()) -> None:
         """Start the workers, and return when all have loaded and warmed up.

@@ -13,6 +13,7 @@ from percore_workers.inputs.declared import (
     Input,
     batch_axes,
     dynamic_axes,
+    show,
     show_inputs,
     state_batch_axis,
 )
@@ -178,6 +179,11 @@ def _given_shapes(inputs: list[Input], real: dict[str, Any], request: Request) -
         shape = given.get(declared.name)
         if declared.any_rank and shape is not None and len(shape) != len(declared.dims):
             declared.dims, declared.sizes = [None] * len(shape), {}
+            if any(axis >= len(shape) for axis in declared.stated_axes or ()):
+                raise Refusal(
+                    f"--batch-axis {request.batch_axis} is no axis of the shape {show(shape)} that "
+                    f"'{declared.name}' was given; give it more axes, or correct --batch-axis"
+                )
     if request.batch:  # Real rows are repeated or dropped to fill the batch.
         for name, axis in batch_axes(inputs):
             dynamic = not isinstance(next(i for i in inputs if i.name == name).dims[axis], int)

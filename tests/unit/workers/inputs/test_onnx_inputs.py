@@ -51,6 +51,13 @@ def test_a_batch_or_shape_that_cannot_run_is_refused(dims, asked, cause):
         prepared(graphs.relu(shape=dims), **asked)
 
 
+def test_a_shape_without_the_stated_batch_axis_is_refused():
+    path = graphs.save("m.onnx", [("Relu", "x", "y", {})], {"x": None})
+    assert prepared(path, shapes={"x": [2, 5, 3]}, batch_axis="x:1")[0]["batch"] == 5
+    with pytest.raises(Refusal, match="--batch-axis x:1 is no axis of the shape 5 that 'x'"):
+        prepared(path, shapes={"x": [5]}, batch_axis="x:1")
+
+
 def test_several_inputs_that_disagree_on_the_batch():
     add = [("Add", "a b", "y", {})]
     assert prepared(graphs.save("m.onnx", add, {"a": [100, 4], "b": [1, 4]}))[0]["batch"] == 1

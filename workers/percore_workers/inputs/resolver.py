@@ -9,14 +9,8 @@ from typing import Any, Callable
 
 from percore_workers.checking import reference
 from percore_workers.inputs import feeds, rows, shapes, values
-from percore_workers.inputs.declared import (
-    Input,
-    batch_axes,
-    dynamic_axes,
-    show,
-    show_inputs,
-    state_batch_axis,
-)
+from percore_workers.inputs.batch_axis import batch_axes, state_batch_axis
+from percore_workers.inputs.declared import Input, dynamic_axes, show, show_inputs
 from percore_workers.inputs.request import ModelFacts, Request
 from percore_workers.inputs.shapes import Guess, Resolved, Shapes
 from percore_workers.protocol import Refusal

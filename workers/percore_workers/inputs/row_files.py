@@ -16,7 +16,8 @@ import numpy as np
 from percore_workers.checking import padding
 from percore_workers.checking.single_items import SingleItems, is_mask
 from percore_workers.inputs import feeds, texts
-from percore_workers.inputs.declared import Axis, Input, batch_axes, is_unnamed, state_batch_axis
+from percore_workers.inputs.batch_axis import batch_axes, state_batch_axis
+from percore_workers.inputs.declared import Axis, Input, is_unnamed
 from percore_workers.inputs.request import Request
 from percore_workers.inputs.resolver import ModelInputs, by_input_name
 from percore_workers.inputs.rows import Rows, resized

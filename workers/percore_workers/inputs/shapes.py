@@ -7,6 +7,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Dict, List
 
+from percore_workers.inputs.batch_axis import evident_batch_axes, recurrent_state_axes
 from percore_workers.inputs.declared import (
     BATCH,
     CHANNEL,
@@ -16,11 +17,9 @@ from percore_workers.inputs.declared import (
     Axis,
     Input,
     dynamic_axes,
-    evident_batch_axes,
     is_one_image,
     is_unnamed,
     name_matches,
-    recurrent_state_axes,
     show,
     show_inputs,
 )

@@ -14,7 +14,8 @@ import torch
 
 from percore_workers.counts import formulas, torch_ops
 from percore_workers.inputs import feeds, rows
-from percore_workers.inputs.declared import Axis, Input, batch_axes, name_axis, state_batch_axis
+from percore_workers.inputs.batch_axis import batch_axes, state_batch_axis
+from percore_workers.inputs.declared import Axis, Input, name_axis
 from percore_workers.inputs.request import ModelFacts, Request
 from percore_workers.inputs.resolver import InputResolver, ModelInputs, SettledInputs
 from percore_workers.inputs.shapes import Guess

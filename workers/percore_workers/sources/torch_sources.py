@@ -293,7 +293,8 @@ def scripted_model(module: Any, request: Request) -> TorchModel:
     import torch
 
     from percore_workers.inputs import feeds, rows
-    from percore_workers.inputs.declared import Input, batch_axes, name_axis, state_batch_axis
+    from percore_workers.inputs.batch_axis import batch_axes, state_batch_axis
+    from percore_workers.inputs.declared import Input, name_axis
     from percore_workers.sources.torch_model import TorchModel
 
     real = feeds.load(request.saved) if request.saved else rows.real_inputs(request)

@@ -45,7 +45,7 @@ def litserve(setup: DeployedSetup, folder: Path) -> str:
     pins = [f"{name}=={number.partition('+')[0]}" for name, number in sorted(versions.items())]
     if any(part.spec.format == "torch" and not part.spec.source.path for part in parts):
         pins.append("transformers")  # It builds a model from the hub.
-    pins += {package for part in parts for package in part.spec.backend.about.also_needs}
+    pins += sorted({package for part in parts for package in part.spec.backend.about.also_needs})
     (folder / "requirements.txt").write_text("\n".join([LITSERVE, "numpy", *pins]) + "\n")
     return f"{_INSTALL}\npython server.py"
 

@@ -5,28 +5,31 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from percore.errors import UsageError
-from percore.progress import Progress
-from percore.version import __version__
+from percore.errors import UsageError as UsageError
+from percore.progress import Progress as Progress
+from percore.version import __version__ as __version__
 
-if TYPE_CHECKING:
-    from percore.api import run_on_ray
-    from percore.commands.compare.command import compare
-    from percore.commands.compare.comparison import Comparison
-    from percore.commands.deploy.command import deploy
-    from percore.commands.deploy.report import Deployment
-    from percore.commands.diagnose.api import diagnose
-    from percore.commands.doctor.command import doctor
-    from percore.commands.load.command import load
-    from percore.commands.ops.command import ops
-    from percore.commands.plan.command import plan
-    from percore.commands.plan.order import Order
-    from percore.commands.report.command import report
-    from percore.commands.run.command import complexity, run
-    from percore.commands.tune.command import tune
-    from percore.results.figures import Estimate
-    from percore.results.files import load_result
-    from percore.results.models import Case, Complexity, Result
+if TYPE_CHECKING:  # A type checker takes `NAME as NAME` for a public name.
+    from percore.api import run_on_ray as run_on_ray
+    from percore.commands.compare.command import compare as compare
+    from percore.commands.compare.comparison import Comparison as Comparison
+    from percore.commands.deploy.command import deploy as deploy
+    from percore.commands.deploy.report import Deployment as Deployment
+    from percore.commands.diagnose.api import diagnose as diagnose
+    from percore.commands.doctor.command import doctor as doctor
+    from percore.commands.load.command import load as load
+    from percore.commands.ops.command import ops as ops
+    from percore.commands.plan.command import plan as plan
+    from percore.commands.plan.order import Order as Order
+    from percore.commands.report.command import report as report
+    from percore.commands.run.command import complexity as complexity
+    from percore.commands.run.command import run as run
+    from percore.commands.tune.command import tune as tune
+    from percore.results.figures import Estimate as Estimate
+    from percore.results.files import load_result as load_result
+    from percore.results.models import Case as Case
+    from percore.results.models import Complexity as Complexity
+    from percore.results.models import Result as Result
 
 # Imported on first use, so that `percore --help` does not wait for pydantic.
 _HOMES = {
@@ -46,32 +49,8 @@ _HOMES = {
     "Estimate": "results.figures",
     "Result": "results.models",
 }
-
-__all__ = [
-    "Case",
-    "Comparison",
-    "Complexity",
-    "Deployment",
-    "Estimate",
-    "Order",
-    "Progress",
-    "Result",
-    "UsageError",
-    "__version__",
-    "compare",
-    "complexity",
-    "deploy",
-    "diagnose",
-    "doctor",
-    "load",
-    "load_result",
-    "ops",
-    "plan",
-    "report",
-    "run",
-    "run_on_ray",
-    "tune",
-]
+if not TYPE_CHECKING:  # A type checker cannot evaluate this list, and would hide its names.
+    __all__ = sorted(["Progress", "UsageError", "__version__", *_HOMES])
 
 
 def __getattr__(name: str) -> Any:

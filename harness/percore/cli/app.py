@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import pkgutil
-from typing import Annotated
+import importlib
+from typing import Annotated, Any, cast
 
 import typer
 
 from percore import registry
-from percore.commands.common.flags import ListsOptions
+from percore.commands.common.flags import Command, ListsOptions, with_flags
 from percore.version import __version__
 
 app = typer.Typer(
@@ -42,9 +42,26 @@ def percore(
     """
 
 
+def _function_of(name: str) -> Command:
+    """Return the function in a command's `cli.py`, or make one from its `SETTINGS` and `HELP`."""
+    cli = importlib.import_module(f"percore.commands.{name}.cli")
+    if function := vars(cli).get(name):
+        return cast(Command, function)
+
+    @with_flags(cli.SETTINGS)
+    def measure(**given: Any) -> None:
+        from percore.commands.common import shell
+
+        raise typer.Exit(shell.run(registry.measuring(name), given))
+
+    measure.__doc__ = cli.HELP
+    return measure
+
+
 for _name in (*registry.MEASURING, *registry.OTHERS):
-    _function = pkgutil.resolve_name(f"percore.commands.{_name}.cli:{_name}")
+    _function = _function_of(_name)
     app.command(
+        _name.replace("_", "-"),
         cls=ListsOptions if _name in registry.MEASURING else None,
         short_help=(_function.__doc__ or "").partition("\n")[0],  # Left unset, it is cut short.
     )(_function)

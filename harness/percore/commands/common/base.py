@@ -33,7 +33,7 @@ S = TypeVar("S", bound=Settings)
 class MeasuringCommand(Generic[S]):
     """A command that measures cases, and saves a result. The defaults suit a plain sweep.
 
-    An instance serves one run. The class methods see only a result, which may be a saved one.
+    An instance serves one run. The static and class methods see only a result, perhaps a saved one.
     """
 
     settings_type: ClassVar[type[Settings]] = Settings
@@ -93,13 +93,13 @@ class MeasuringCommand(Generic[S]):
         """Return the status that the command exits with. A failed experiment does not count."""
         return 1 if any(case.status == "failed" and not case.of for case in result.cases) else 0
 
-    @classmethod
-    def describe(cls, result: Result) -> list[Block]:
+    @staticmethod
+    def describe(result: Result) -> list[Block]:
         """Return the words and tables of its report."""
         return run.describe(result)
 
-    @classmethod
-    def next_step(cls, result: Result, file: str) -> list[Block]:
+    @staticmethod
+    def next_step(result: Result, file: str) -> list[Block]:
         """Return what to do next with a finished result, which is saved in that file."""
         return next_steps.to_plan({file: result})
 

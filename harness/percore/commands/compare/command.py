@@ -114,8 +114,8 @@ class Compare(MeasuringCommand[CompareSettings]):
     def exit_status(cls, result: Result) -> int:
         return STATUSES.get(paired.compare(result).verdict, 0)
 
-    @classmethod
-    def describe(cls, result: Result) -> list[Block]:
+    @staticmethod
+    def describe(result: Result) -> list[Block]:
         return report.describe(paired.compare(result))
 
     @classmethod

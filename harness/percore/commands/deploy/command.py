@@ -34,7 +34,6 @@ from percore.measure.open_loop import arrival_gaps
 from percore.measure.session import Session
 from percore.progress import Progress
 from percore.reports.charts.shapes import Chart
-from percore.reports.document import Block
 from percore.reports.sections.setup import setup_of
 from percore.results.figures import Record
 from percore.results.files import load_result
@@ -59,6 +58,7 @@ class Deploy(MeasuringCommand[DeploySettings]):
     """A run of one recorded case, which hands that case to `finish` once it is compiled."""
 
     settings_type = DeploySettings
+    describe = staticmethod(report.describe)
     recorded: Case
     finish: Callable[[Measurement], None]
     announcement: str = ""
@@ -100,10 +100,6 @@ class Deploy(MeasuringCommand[DeploySettings]):
     @classmethod
     def exit_status(cls, result: Result) -> int:
         return super().exit_status(result) or int(misses_a_target(result))
-
-    @classmethod
-    def describe(cls, result: Result) -> list[Block]:
-        return report.describe(result)
 
     @classmethod
     def headlines(cls, result: Result) -> list[Chart]:

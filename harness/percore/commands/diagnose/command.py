@@ -12,7 +12,6 @@ from percore.commands.diagnose.settings import DiagnoseSettings
 from percore.host.cpu import Topology
 from percore.reports.charts import details
 from percore.reports.charts.shapes import Chart
-from percore.reports.document import Block
 from percore.results.models import Result
 
 
@@ -20,6 +19,8 @@ class Diagnose(MeasuringCommand[DiagnoseSettings]):
     """A run with experiments, whose answer is the first finding."""
 
     settings_type = DiagnoseSettings
+    describe = staticmethod(report.describe)
+    next_step = staticmethod(report.next_step)
 
     def prepare(
         self, specs: list[CaseSpec], preparer: Preparer, topology: Topology, earlier: Result | None
@@ -33,14 +34,6 @@ class Diagnose(MeasuringCommand[DiagnoseSettings]):
                 prepared.spec, [part.name for part in prepared.case.parts], self.settings, topology
             )
         ]
-
-    @classmethod
-    def describe(cls, result: Result) -> list[Block]:
-        return report.describe(result)
-
-    @classmethod
-    def next_step(cls, result: Result, file: str) -> list[Block]:
-        return report.next_step(result)
 
     @classmethod
     def words_to_repeat(cls, result: Result) -> list[str]:

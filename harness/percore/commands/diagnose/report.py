@@ -31,7 +31,7 @@ def describe(result: Result) -> list[Block]:
     return blocks
 
 
-def next_step(result: Result) -> list[Block]:
+def next_step(result: Result, file: str) -> list[Block]:
     """Suggest `tune` if nothing was found. Otherwise the answer gives the finding's next step."""
     if result.watch or any(case.findings or case.error for case in result.cases if not case.of):
         return []

@@ -20,7 +20,6 @@ from percore.measure.open_loop import arrival_gaps
 from percore.progress import Progress
 from percore.reports.charts import curves
 from percore.reports.charts.shapes import Chart
-from percore.reports.document import Block
 from percore.results.models import Result
 from percore.settings.load import SHARED, LoadSettings
 
@@ -29,6 +28,7 @@ class Load(MeasuringCommand[LoadSettings]):
     """A run that goes on to find each case's capacity."""
 
     settings_type = LoadSettings
+    describe = staticmethod(report.describe)
 
     def __init__(self, settings: LoadSettings, progress: Progress) -> None:
         super().__init__(settings, progress)
@@ -75,10 +75,6 @@ class Load(MeasuringCommand[LoadSettings]):
     @classmethod
     def exit_status(cls, result: Result) -> int:
         return super().exit_status(result) or int(misses_a_target(result))
-
-    @classmethod
-    def describe(cls, result: Result) -> list[Block]:
-        return report.describe(result)
 
     @classmethod
     def headlines(cls, result: Result) -> list[Chart]:

@@ -12,7 +12,6 @@ from percore.commands.ops import report
 from percore.commands.ops.settings import OpsSettings
 from percore.progress import Progress
 from percore.reports.charts.shapes import Chart
-from percore.reports.document import Block
 from percore.results.models import Result
 
 
@@ -20,6 +19,8 @@ class Ops(MeasuringCommand[OpsSettings]):
     """A run of many tiny models, each with one worker."""
 
     settings_type = OpsSettings
+    describe = staticmethod(report.describe)
+    next_step = staticmethod(report.next_step)
 
     @classmethod
     def analyse(cls, result: Result, margin: float, adaptive: bool) -> Result:
@@ -39,14 +40,6 @@ class Ops(MeasuringCommand[OpsSettings]):
     def examine(cls, result: Result) -> Result:
         # One worker, timed for a tenth of a second, gives the rules nothing to go on.
         return result
-
-    @classmethod
-    def describe(cls, result: Result) -> list[Block]:
-        return report.describe(result)
-
-    @classmethod
-    def next_step(cls, result: Result, file: str) -> list[Block]:
-        return report.next_step(result)
 
     @classmethod
     def headlines(cls, result: Result) -> list[Chart]:

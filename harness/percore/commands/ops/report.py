@@ -48,7 +48,7 @@ def describe(result: Result) -> list[Block]:
     ]
 
 
-def next_step(result: Result) -> list[Block]:
+def next_step(result: Result, file: str) -> list[Block]:
     """Suggest measuring a whole model on the runtimes that ran any operator."""
     backends = dict.fromkeys(case.backend for case in result.cases if case.throughput)
     if not backends:

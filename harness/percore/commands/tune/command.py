@@ -29,6 +29,8 @@ class Tune(MeasuringCommand[TuneSettings]):
     """A search for the best set-up of one model, or of several that run together."""
 
     settings_type = TuneSettings
+    describe = staticmethod(report.describe)
+    next_step = staticmethod(report.next_step)
     _tuner: Tuner
 
     def __init__(self, settings: TuneSettings, progress: Progress) -> None:
@@ -71,14 +73,6 @@ class Tune(MeasuringCommand[TuneSettings]):
     def exit_status(cls, result: Result) -> int:
         """A search expects some set-ups to fail, and fails if none runs and meets its target."""
         return 0 if answer.usable_pick(result) else 1
-
-    @classmethod
-    def describe(cls, result: Result) -> list[Block]:
-        return report.describe(result)
-
-    @classmethod
-    def next_step(cls, result: Result, file: str) -> list[Block]:
-        return report.next_step(result, file)
 
     @classmethod
     def headlines(cls, result: Result) -> list[Chart]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from percore.analysis.findings import with_findings
 from percore.analysis.summary import summarise
+from percore.capacity.answers import misses_a_target
 from percore.cases import expansion, together
 from percore.cases.labels import labels
 from percore.measure import round_loop
@@ -90,8 +91,9 @@ class MeasuringCommand(Generic[S]):
 
     @classmethod
     def exit_status(cls, result: Result) -> int:
-        """Return the status that the command exits with. A failed experiment does not count."""
-        return 1 if any(case.status == "failed" and not case.of for case in result.cases) else 0
+        """Return 1 if a case failed or a latency target was missed. Experiments do not count."""
+        has_failed = any(case.status == "failed" and not case.of for case in result.cases)
+        return 1 if has_failed or misses_a_target(result) else 0
 
     @staticmethod
     def describe(result: Result) -> list[Block]:

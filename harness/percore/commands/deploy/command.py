@@ -17,7 +17,6 @@ from percore.artifacts import servable
 from percore.artifacts.case_record import marked
 from percore.artifacts.prepared import PreparedCase
 from percore.artifacts.preparer import Preparer
-from percore.capacity.answers import misses_a_target
 from percore.cases.specs import CaseSpec
 from percore.commands.common.base import MeasuringCommand
 from percore.commands.deploy import readme, recorded_case, report, services, triton, verifier
@@ -96,10 +95,6 @@ class Deploy(MeasuringCommand[DeploySettings]):
         if error := measurement.cases[0].case.error:
             raise UsageError(f"{self.recorded.label} cannot be deployed: {error}")
         self.finish(measurement)
-
-    @classmethod
-    def exit_status(cls, result: Result) -> int:
-        return super().exit_status(result) or int(misses_a_target(result))
 
     @classmethod
     def headlines(cls, result: Result) -> list[Chart]:

@@ -8,7 +8,6 @@ from typing import Any
 
 from percore import text
 from percore.artifacts.prepared import PreparedCase
-from percore.capacity.answers import misses_a_target
 from percore.cases.machine import Machine
 from percore.cases.specs import CaseSpec
 from percore.commands.common import python_api
@@ -71,10 +70,6 @@ class Load(MeasuringCommand[LoadSettings]):
     def measure(self, measurement: Measurement) -> None:
         closed_loop.measure(measurement, self.settings)
         open_loop.measure(measurement, measurement.cases, self.settings, self._gaps)
-
-    @classmethod
-    def exit_status(cls, result: Result) -> int:
-        return super().exit_status(result) or int(misses_a_target(result))
 
     @classmethod
     def headlines(cls, result: Result) -> list[Chart]:

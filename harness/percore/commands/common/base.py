@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
 
 from percore.analysis.findings import with_findings
 from percore.analysis.summary import summarise
@@ -38,6 +38,7 @@ class MeasuringCommand(Generic[S]):
     """
 
     settings_type: ClassVar[type[Settings]] = Settings
+    implied_settings: ClassVar[tuple[str, ...]] = ()  # It sets these itself, so nobody types them.
 
     def __init__(self, settings: S, progress: Progress) -> None:
         """Read the files that the settings name, so that a bad one is refused before compiling."""
@@ -125,9 +126,5 @@ class MeasuringCommand(Generic[S]):
     @classmethod
     def words_to_repeat(cls, result: Result) -> list[str]:
         """Return the words after `percore` that would measure a result again."""
-        return words_for(cls.settings_type, cls.settings_to_repeat(result))
-
-    @classmethod
-    def settings_to_repeat(cls, result: Result) -> dict[str, Any]:
-        """Return the settings that a user would give to measure a result again."""
-        return dict(result.settings)
+        left_out = dict.fromkeys(cls.implied_settings)
+        return words_for(cls.settings_type, result.settings | left_out)

@@ -27,6 +27,7 @@ class Load(MeasuringCommand[LoadSettings]):
     """A run that goes on to find each case's capacity."""
 
     settings_type = LoadSettings
+    implied_settings = ("keep_samples",)
     describe = staticmethod(report.describe)
 
     def __init__(self, settings: LoadSettings, progress: Progress) -> None:
@@ -76,10 +77,6 @@ class Load(MeasuringCommand[LoadSettings]):
         rivals = list(result.by_model().values())
         plots = curves.latency_against_rate(rivals[0]) if len(rivals) == 1 else []
         return [*plots, *super().headlines(result)]
-
-    @classmethod
-    def settings_to_repeat(cls, result: Result) -> dict[str, Any]:
-        return {name: value for name, value in result.settings.items() if name != "keep_samples"}
 
 
 def load(

@@ -13,6 +13,7 @@ from percore.commands.ops.settings import OpsSettings
 from percore.progress import Progress
 from percore.reports.charts.shapes import Chart
 from percore.results.models import Result
+from percore.settings.words import words_for
 
 
 class Ops(MeasuringCommand[OpsSettings]):
@@ -46,17 +47,15 @@ class Ops(MeasuringCommand[OpsSettings]):
         return [report.speedups_chart(result), *super().headlines(result)]
 
     @classmethod
-    def settings_to_repeat(cls, result: Result) -> dict[str, Any]:
-        """Return the settings, with the folder that holds the saved models in their place.
+    def words_to_repeat(cls, result: Result) -> list[str]:
+        """Return the words, with the folder that holds the saved models in place of those.
 
         Those models are only the cases that were chosen.
         """
         models = result.settings.get("models", [])
         folders = [os.path.dirname(m.partition(":")[2]) for m in models if "op-test:" in m]
-        return {
-            **result.settings,
-            "models": [os.path.commonpath(folders) or "."] if folders else [],
-        }
+        given = [os.path.commonpath(folders) or "."] if folders else []
+        return words_for(OpsSettings, result.settings | {"models": given})
 
 
 def ops(

@@ -29,6 +29,7 @@ class Tune(MeasuringCommand[TuneSettings]):
     """A search for the best set-up of one model, or of several that run together."""
 
     settings_type = TuneSettings
+    implied_settings = ("keep_samples",)
     describe = staticmethod(report.describe)
     next_step = staticmethod(report.next_step)
     _tuner: Tuner
@@ -81,10 +82,6 @@ class Tune(MeasuringCommand[TuneSettings]):
     @classmethod
     def overview_charts(cls, result: Result) -> list[Chart]:
         return [charts.all_tried(result)]
-
-    @classmethod
-    def settings_to_repeat(cls, result: Result) -> dict[str, Any]:
-        return {name: value for name, value in result.settings.items() if name != "keep_samples"}
 
 
 def tune(

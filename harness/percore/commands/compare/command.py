@@ -21,7 +21,6 @@ from percore.commands.common import python_api
 from percore.commands.common.base import MeasuringCommand
 from percore.commands.compare import comparison, paired, report
 from percore.commands.compare.change import UNKNOWN, WORSE
-from percore.commands.compare.charts import changes
 from percore.commands.compare.comparison import Comparison
 from percore.commands.compare.paired import NEW, OLD
 from percore.commands.compare.settings import CompareSettings
@@ -120,7 +119,7 @@ class Compare(MeasuringCommand[CompareSettings]):
 
     @classmethod
     def headlines(cls, result: Result) -> list[Chart]:
-        return [changes(paired.compare(result))]
+        return [report.changes_chart(paired.compare(result))]
 
     def _side(self, side: str, model: str, python: str | None, machine: Machine) -> list[CaseSpec]:
         settings = replace(self.settings, models=[model], python=python or self.settings.python)

@@ -6,10 +6,9 @@ import math
 from dataclasses import dataclass, replace
 
 from percore import text
-from percore.commands.compare import charts
 from percore.commands.compare.change import SAME, UNKNOWN, WORSE
 from percore.commands.compare.comparison import Comparison, Match
-from percore.reports.charts.shapes import Chart
+from percore.reports.charts.shapes import Bar, Bars, Chart
 from percore.reports.document import Block, Page, Paragraph, Report, Table, answer_of, with_data
 from percore.reports.sections.remark_groups import grouped_warnings
 from percore.reports.sections.run import ratio
@@ -25,7 +24,7 @@ class ComparisonReport(Report):
         return describe(self.comparison)
 
     def headline(self) -> Chart | None:
-        chart = charts.changes(self.comparison)
+        chart = changes_chart(self.comparison)
         if machine := self.comparison.machine:
             chart = replace(chart, note=f"{chart.note} The new side was measured on {machine}.")
         return chart if chart.bars else None
@@ -178,3 +177,25 @@ def _noise(comparison: Comparison) -> list[Block]:
     worst = max(rates, key=lambda change: change.run_noise)
     origin = "estimated from the files" if worst.noise_estimated else "assumed (--run-noise)"
     return [Paragraph(f"Noise between runs: {worst.run_noise:.1%}, {origin}.", "aside")]
+
+
+def changes_chart(comparison: Comparison) -> Bars:
+    """Chart the ratio of new to old for each measure of each case, with regressions in colour."""
+    bars = [
+        Bar(
+            f"{match.name}: {measure}, was {text.number(change.old, 3)}",
+            [change.ratio.mean],
+            f"{change.ratio.mean:.3f} {change.verdict}",
+            change.ratio.low,
+            change.ratio.high,
+            reference=1,
+            muted=change.verdict != WORSE,
+        )
+        for match in comparison.cases
+        for measure, change in match.changes.items()
+    ]
+    note = f"The tick is no change. Whiskers are {comparison.confidence:.0%} intervals."
+    for match in comparison.cases:
+        if not match.changes:
+            note += f" {match.name} has no figures, and its verdict is {match.verdict}."
+    return Bars(f"New over old: {comparison.verdict}", "new over old", bars, note)

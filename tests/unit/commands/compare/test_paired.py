@@ -7,7 +7,7 @@ import pytest
 
 import percore
 from percore.commands.compare import outputs, paired
-from percore.commands.compare.charts import changes
+from percore.commands.compare.report import changes_chart
 from percore.results.models import Capacity, OutputSample, Result
 from support import drifting, results
 
@@ -61,7 +61,7 @@ def test_an_old_model_that_fails_midway_does_not_pass_the_gate():
     failure = {"status": "failed", "error": "it was killed", "throughput": None}
     compared = paired.compare(live(results.case(100).model_copy(update=failure), results.case(50)))
     [match] = compared.cases
-    assert "no figures, and its verdict is cannot tell" in changes(compared).note
+    assert "no figures, and its verdict is cannot tell" in changes_chart(compared).note
     assert match.verdict == "cannot tell" and "The old one failed: it was killed" in match.notes
 
 

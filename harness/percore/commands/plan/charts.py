@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from percore import text
 from percore.commands.plan import wording
-from percore.commands.plan.costs import HOURS_A_MONTH
-from percore.commands.plan.order import Order
+from percore.commands.plan.order import HOURS_A_MONTH, Order
 from percore.commands.plan.wording import as_floor, cost_of, count, money
 from percore.reports.charts.shapes import Bar, Bars, Chart, Plot, Point, Series
 

@@ -6,6 +6,7 @@ from percore.results.figures import Estimate, Record
 
 # These are the terms on which cloud instances are sold.
 ON_DEMAND, RESERVED, SPOT = TERMS = ("on_demand", "reserved", "spot")
+HOURS_A_MONTH = 730
 
 
 class TrafficSummary(Record):

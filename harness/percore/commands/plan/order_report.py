@@ -9,8 +9,7 @@ from dataclasses import dataclass
 
 from percore import text
 from percore.commands.plan import charts, export, wording
-from percore.commands.plan.costs import HOURS_A_MONTH
-from percore.commands.plan.order import RESERVED, SPOT, TERMS, InstanceOption, Order
+from percore.commands.plan.order import HOURS_A_MONTH, RESERVED, SPOT, TERMS, InstanceOption, Order
 from percore.commands.plan.wording import as_floor, cost_of, count, money, with_currency
 from percore.instance_types.best_case import UNLABELLED, basis_in_words
 from percore.reports.charts.shapes import Chart

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 
 from percore import text
-from percore.commands.plan import costs, options, predictions, unranked
+from percore.commands.plan import options, predictions, unranked
 from percore.commands.plan.fleets import LoadProfile
 from percore.commands.plan.grouped_arrivals import MOST_ITEMS
 from percore.commands.plan.order import Demand, InstanceOption, Order, Unranked
@@ -78,8 +78,7 @@ class Planner:
             if isinstance(pooled, Unranked):
                 order.unranked.append(pooled)
                 continue
-            option = options.without_costs(name, pooled, demand)
-            costs.complete(option, pooled, demand, load, self.prices.of(name))
+            option = options.build(name, pooled, demand, load, self.prices.of(name))
             reason = unranked.unsettled(name, pooled)
             if reason := reason or unranked.waits_for_batches(option, pooled, demand, load):
                 order.unranked.append(reason)

@@ -74,14 +74,13 @@ class Planner:
         used_files = {measured.file for measured in measured_cases}
         for name, results in self._by_type(used_files).items():
             of_type = [measured for measured in measured_cases if measured.file in results]
-            pooled = self._best_rate(name, results, of_type, demand)
-            if isinstance(pooled, Unranked):
-                order.unranked.append(pooled)
-                continue
-            option = options.build(name, pooled, demand, load, self.prices.of(name))
-            reason = unranked.unsettled(name, pooled)
-            if reason := reason or unranked.waits_for_batches(option, pooled, demand, load):
-                order.unranked.append(reason)
+            try:
+                pooled = self._best_rate(name, results, of_type, demand)
+                option = options.build(name, pooled, demand, load, self.prices.of(name))
+                unranked.check_settled(name, pooled)
+                unranked.check_batches_fill(option, pooled, demand, load)
+            except unranked.NotRanked as why:
+                order.unranked.append(Unranked(instance_type=name, **why.fields))
                 continue
             options.add_prediction(option, pooled, demand, load)
             if names:  # The set-up must say which model to deploy.
@@ -117,21 +116,20 @@ class Planner:
 
     def _best_rate(
         self, name: str, results: dict[str, Result], of_type: list[MeasuredCase], demand: Demand
-    ) -> PooledRate | Unranked:
-        """Return the rate of an instance type's best case, or the reason why it has none."""
-        if reason := unranked.unusable(name, results, has_cases=bool(of_type)):
-            return reason
+    ) -> PooledRate:
+        """Return the rate of an instance type's best case, or raise NotRanked."""
+        unranked.check_usable(name, results, has_cases=bool(of_type))
         whole = [measured for measured in of_type if measured.case.whole_instance]
         if not (whole or self.partial or self.same_model):
             raise UsageError(
                 f"{of_type[0].file} measured only part of the instance ({of_type[0].case.label}). "
                 "Measure the whole of it, or if you will deploy just that part, add --partial"
             )
-        if reason := unranked.uncovered_hardware(name, results, whole or of_type):
-            return reason
+        unranked.check_hardware_covered(name, results, whole or of_type)
         marked = slower_machines.marked(whole or of_type, demand.limits_ms)
-        pooled = best_case.best(marked, demand.limits_ms)
-        return pooled or unranked.without_a_rate(name, marked, demand)
+        if not (pooled := best_case.best(marked, demand.limits_ms)):
+            raise unranked.without_a_rate(name, marked, demand)
+        return pooled
 
 
 def _usable(results: dict[str, Result], model: str | None) -> list[MeasuredCase]:

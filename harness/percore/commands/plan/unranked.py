@@ -7,7 +7,7 @@ from percore.analysis.case_warnings import sped_up
 from percore.analysis.findings.host import trend
 from percore.commands.plan import predictions
 from percore.commands.plan.fleets import LoadProfile
-from percore.commands.plan.order import Demand, InstanceOption, Unranked
+from percore.commands.plan.order import Demand, InstanceOption
 from percore.commands.plan.remedies import load_command
 from percore.instance_types import best_case, pooling
 from percore.instance_types.burstable import BURSTS, STEADY_TYPE, is_burstable
@@ -18,22 +18,28 @@ from percore.results.models import Case, Result
 _COMPILING, _FALLEN = 0.05, 0.9
 
 
-def unusable(name: str, results: dict[str, Result], has_cases: bool) -> Unranked | None:
+class NotRanked(Exception):
+    """An instance type gets no count. Its `fields` are those of `Unranked`, without the type."""
+
+    def __init__(self, reason: str, **fields: str | None) -> None:
+        self.fields = {"reason": reason, **fields}
+
+
+def check_usable(name: str, results: dict[str, Result], has_cases: bool) -> None:
     """Leave out a type that runs on CPU credits, or whose results have no usable case."""
     if is_burstable(name):
-        return Unranked(instance_type=name, reason=BURSTS, remedy=STEADY_TYPE)
-    if has_cases:
-        return None
-    reason = f"it has no measured case of this model, in {text.listed(list(results))}"
-    nodes = (result.node for result in results.values())
-    if errors := [node.error for node in nodes if node and node.error]:
-        reason = f"its node failed: {errors[0].rstrip('.')}"
-    return Unranked(instance_type=name, reason=reason, remedy=f"measure this model on {name}")
+        raise NotRanked(BURSTS, remedy=STEADY_TYPE)
+    if not has_cases:
+        reason = f"it has no measured case of this model, in {text.listed(list(results))}"
+        nodes = (result.node for result in results.values())
+        if errors := [node.error for node in nodes if node and node.error]:
+            reason = f"its node failed: {errors[0].rstrip('.')}"
+        raise NotRanked(reason, remedy=f"measure this model on {name}")
 
 
-def uncovered_hardware(
+def check_hardware_covered(
     name: str, results: dict[str, Result], measured_cases: list[MeasuredCase]
-) -> Unranked | None:
+) -> None:
     """Leave out a type if one of its kinds of CPU failed, or was measured only in part."""
     models = {measured.case.model for measured in measured_cases}
     covered = {pooling.cpus_of(measured.result.host) for measured in measured_cases}
@@ -42,25 +48,20 @@ def uncovered_hardware(
         if cpus not in covered and any(case.model in models for case in result.cases):
             reason = f"its machines with {cpus} have no rate for the whole instance, in {file}"
             remedy = f"measure the whole of {name} with {cpus}, or leave out {file}"
-            return Unranked(instance_type=name, reason=reason, remedy=remedy)
-    return None
+            raise NotRanked(reason, remedy=remedy)
 
 
-def without_a_rate(name: str, measured_cases: list[MeasuredCase], demand: Demand) -> Unranked:
+def without_a_rate(name: str, measured_cases: list[MeasuredCase], demand: Demand) -> NotRanked:
     """Say why none of a type's cases has a rate within the latency target."""
     where, run_on, size = "", None, demand.items_per_request
     if len(kinds := pooling.by_hardware(measured_cases)) > 1:
         for hardware, cases in kinds.items():
             if not best_case.best(cases, demand.limits_ms):
-                measured_cases, where, run_on = (
-                    cases,
-                    f"on its machines with {hardware}, ",
-                    hardware,
-                )
+                measured_cases, run_on = cases, hardware
+                where = f"on its machines with {hardware}, "
     # If any case was measured through a server, only those cases count.
-    measured_cases = [
-        measured for measured in measured_cases if measured.case.server
-    ] or measured_cases
+    served = [measured for measured in measured_cases if measured.case.server]
+    measured_cases = served or measured_cases
     missed = [
         (capacity.floor_ms or 0, limit, measured.file)
         for measured in measured_cases
@@ -75,7 +76,7 @@ def without_a_rate(name: str, measured_cases: list[MeasuredCase], demand: Demand
             cause = f"too many requests were late even at the lowest rate, in {file}"
         reason = f"{where}no rate meets the target, as {cause}"
         remedy = "loosen the latency target, or measure a faster instance type"
-        return Unranked(instance_type=name, reason=reason, remedy=remedy)
+        return NotRanked(reason, remedy=remedy)
     first = measured_cases[0]
     if demand.is_grouped and not predictions.can_simulate_arrivals(first.result):
         reason = (
@@ -83,22 +84,21 @@ def without_a_rate(name: str, measured_cases: list[MeasuredCase], demand: Demand
             "does not hold its file of arrivals"
         )
         remedy = f"run `percore load` again on {name}, without --arrivals"
-        return Unranked(instance_type=name, reason=reason, remedy=remedy)
+        return NotRanked(reason, remedy=remedy)
     reason = f"{where}its capacity under this latency target has not been measured"
     if demand.is_grouped:
         reason = f"{where}it has no saved call times, with which to simulate {size:g} items at once"
     command = load_command(first.result, demand.limits_ms)
-    return Unranked(instance_type=name, reason=reason, command=command, run_on=run_on)
+    return NotRanked(reason, command=command, run_on=run_on)
 
 
-def unsettled(name: str, pooled: PooledRate) -> Unranked | None:
+def check_settled(name: str, pooled: PooledRate) -> None:
     """Leave out a type whose rate was still changing, unless real load has proven a rate."""
     for measured in pooled.averaged if pooled.basis != "confirmed" else ():
         if change := _change_within_trials(measured.case):
             remedy = f"measure {name} again with --slice off and a longer --warmup, such as 2m"
             reason = f"its rate had not settled in {measured.file}: {change}"
-            return Unranked(instance_type=name, reason=reason, remedy=remedy)
-    return None
+            raise NotRanked(reason, remedy=remedy)
 
 
 def _change_within_trials(case: Case) -> str:
@@ -113,21 +113,19 @@ def _change_within_trials(case: Case) -> str:
     return ""
 
 
-def waits_for_batches(
+def check_batches_fill(
     option: InstanceOption, pooled: PooledRate, demand: Demand, load: LoadProfile
-) -> Unranked | None:
+) -> None:
     """Leave out a type whose instances would get too few items to fill their batches in time."""
     name = option.instance_type
     rate = float(load.rates.min() or load.rates.mean()) * demand.items_per_request
     rate /= option.min_instances or option.instances
-    if not _misses_at(pooled.case, demand.limits_ms, rate):
-        return None
-    reason = (
-        f"at {text.number(rate, 3)}/s an instance, its batches wait too long to fill; "
-        "run `load` again with a lower --max-wait"
-    )
-    remedy = f"run `percore load` again on {name}, with a lower --max-wait"
-    return Unranked(instance_type=name, reason=reason, remedy=remedy)
+    if _misses_at(pooled.case, demand.limits_ms, rate):
+        raise NotRanked(
+            f"at {text.number(rate, 3)}/s an instance, its batches wait too long to fill; "
+            "run `load` again with a lower --max-wait",
+            remedy=f"run `percore load` again on {name}, with a lower --max-wait",
+        )
 
 
 def _misses_at(case: Case, limits_ms: dict[int, float], rate: float) -> bool:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from percore.capacity.costs import Times
 from percore.capacity.host_slowdowns import is_unchecked, lasting_factor
 from percore.capacity.next_rate import AIM
 from percore.capacity.queue_model import Arrivals, QueueModel
+from percore.capacity.simulation import serve_queue
 from percore.capacity.steps import rounded_rate, simulated_curve, slowed
-from percore.commands.plan.grouped_arrivals import GroupedQueue
 from percore.commands.plan.order import Demand
 from percore.instance_types.pooling import MeasuredCase, grouped
 from percore.results.models import Capacity, Case, Result
@@ -20,6 +21,9 @@ from percore.targets import Target
 _CALLS = 50_000  # This places a rate within about 2%, in a fraction of a second.
 _MOST_CASES = 4  # Only a result's fastest cases are worth the time.
 _GAPS = {"poisson": None, "constant": [1.0]}  # A file of arrivals is not saved in a result.
+MOST_ITEMS = 1000  # Simulating enough larger requests would take minutes.
+# A `GroupedQueue` simulates about this many items, and from the least to the most requests.
+_ITEMS, _LEAST_REQUESTS, _MOST_REQUESTS = 600_000, 3000, 30_000
 
 
 def with_predictions(measured_cases: list[MeasuredCase], demand: Demand) -> list[MeasuredCase]:
@@ -152,3 +156,74 @@ def _predicted(case: Case, single: QueueModel, model: QueueModel, target: Target
         floor_ms=model.floor_s(target.percentile) * 1e3,
         confirm_s=confirm_s,
     )
+
+
+@dataclass(frozen=True)
+class GroupedQueue(QueueModel):
+    """A queue whose requests each hold several items, and end with their last.
+
+    Its rates and `calls` count requests, and its times are nanoseconds.
+    """
+
+    per_request: int = 1
+    # percore's server gives a whole request to one worker. Otherwise all the workers share it.
+    is_served: bool = False
+
+    @classmethod
+    def around(cls, model: QueueModel, per_request: int, is_served: bool) -> GroupedQueue:
+        """Return the queue of a model's workers, for requests of so many items."""
+        requests = min(max(_ITEMS // per_request, _LEAST_REQUESTS), _MOST_REQUESTS)
+        return cls(
+            model.kinds, model.service, model.rules, model.arrivals, model.stations, requests,
+            model.delay, per_request, is_served,
+        )  # fmt: skip
+
+    @property
+    def items(self) -> int:
+        return self.per_request
+
+    @property
+    def peak(self) -> float:
+        return self._single_items().peak / self.per_request
+
+    def simulate(self, rate: float, calls: int = 0, whole: bool = True) -> tuple[Times, Times]:
+        waits, lengths = self.serve(self.arrivals.excerpts(rate, calls or self.calls))
+        return waits + self.delay, lengths
+
+    def serve(self, times: Times) -> tuple[Times, Times]:
+        if self.is_served:
+            return self._serve_whole_requests(times)
+        model = self._single_items()
+        if self.stations and self.stations[0].deals:  # A balancer deals requests, and not items.
+            station = replace(self.stations[0], per_request=[self.per_request])
+            return replace(model, stations=[station]).serve(times)
+        waits, lengths = (
+            by_item.reshape(-1, self.per_request)
+            for by_item in model.serve(np.repeat(times, self.per_request))
+        )
+        last = np.arange(len(times)), np.argmax(waits + lengths, axis=1)
+        return waits[last], lengths[last]
+
+    def _single_items(self) -> QueueModel:
+        return QueueModel(self.kinds, self.service, self.rules, self.arrivals, self.stations)
+
+    def _serve_whole_requests(self, times: Times) -> tuple[Times, Times]:
+        """Simulate workers that each take whole requests up to a batch, and answer them at once."""
+        count, size, batch = len(times), self.per_request, self.rules.batch
+        shapes = []
+        if self.stations:
+            shapes = self.stations[0].costs[0].drawn(count * size, [self.arrivals.seed]).tolist()
+        clocks = self._clocks(self.kinds, count * math.ceil(size / batch))
+
+        def call_time(kind: str, model: int, first: int, after: int) -> int:
+            end = after * size
+            starts = range(first * size, end, batch)
+            if not self.stations:
+                return clocks[kind].time_of(len(starts))
+            batches = (shapes[start : min(start + batch, end)] for start in starts)
+            cost = sum(self.stations[0].cost(model, items) for items in batches)
+            return clocks[kind].time_of(cost)
+
+        rules = replace(self.rules, batch=math.ceil(batch / size))
+        began, lengths = serve_queue(times.tolist(), self.kinds, rules, call_time)
+        return began - times, lengths

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from percore import text
 from percore.commands.plan import options, predictions, unranked
 from percore.commands.plan.fleets import LoadProfile
-from percore.commands.plan.grouped_arrivals import MOST_ITEMS
 from percore.commands.plan.order import Demand, InstanceOption, Order, Unranked
+from percore.commands.plan.predictions import MOST_ITEMS
 from percore.commands.plan.readers.prices import PriceList
 from percore.errors import UsageError, unknown
 from percore.instance_types import best_case, obstacles, same_work, slower_machines

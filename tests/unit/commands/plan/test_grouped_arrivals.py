@@ -7,7 +7,7 @@ import pytest
 
 import percore
 from percore.capacity.queue_model import Arrivals, QueueModel
-from percore.commands.plan.grouped_arrivals import GroupedQueue
+from percore.commands.plan.predictions import GroupedQueue
 from percore.results.models import Capacity, CaseWorker, Deployed, Part, TrialPart, TrialWorker
 from support.results import case, result
 

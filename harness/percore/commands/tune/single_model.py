@@ -5,22 +5,25 @@ from __future__ import annotations
 import math
 import time
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
 
 from percore import text
 from percore.artifacts.prepared import PreparedCase
 from percore.artifacts.preparer import Preparer
 from percore.cases.machine import Machine
-from percore.cases.specs import CaseSpec
-from percore.commands.tune import forecast, runtimes, space, trials
+from percore.cases.specs import CaseSpec, PartSpec
+from percore.commands.tune import runtimes, space, trials
 from percore.commands.tune.budget_split import Budget
+from percore.commands.tune.report import left_out
 from percore.commands.tune.screening.candidates import Fault
 from percore.commands.tune.screening.scheduler import Allowance, Screening
 from percore.commands.tune.search import Finalists, Tuner, lead_words
 from percore.commands.tune.settings import TuneSettings
 from percore.errors import UsageError
 from percore.host import description
-from percore.reports.document import Block
+from percore.reports.document import Block, Heading, Paragraph, Table
+from percore.reports.sections import run
 from percore.results.models import Case, Result, Screen, Search, Setup
 
 _TOLERATED = 1.1  # An overrun below this is within the error of the prediction.
@@ -67,11 +70,41 @@ class SingleModelTuner(Tuner):
         )
 
     def intention(self, search: Search) -> str:
-        least_s = self._budget.least_s(self._new_screening(), 0)
-        return forecast.intention(search, self._budget, least_s)
+        """Say how large the space is, and the most time and compiles that the search will take."""
+        budget, least_s = self._budget, self._budget.least_s(self._new_screening(), 0)
+        line = f"{text.counted(search.space, 'set-up')} to choose from, in "
+        if least_s > budget.measuring_s:
+            line += f"about {text.duration(least_s)} of measuring"
+            line += " (the least, although over --budget)"
+        else:
+            line += f"at most {text.duration(budget.measuring_s)} of measuring"
+        if not search.artifacts:
+            return f"{line}."
+        compiles = f"up to {text.counted(search.planned_compiles, 'compile')}"
+        if search.planned_compiles < search.artifacts:
+            compiles += f" (of the {search.artifacts:,} that trying all would take)"
+        within = text.duration(budget.compiling_s)
+        return f"{line}, and {compiles} within a --compile-budget of {within}."
 
     def describe_space(self, result: Result) -> list[Block]:
-        return forecast.describe(result, self._space.choosable)
+        """List the set-ups that a search would choose among, by backend."""
+        assert result.search
+        specs = self._space.choosable
+        header = ["backend", "layouts", "LNC", "types", "batch", "streams", "buckets", "options"]
+        rows = [
+            _backend_row([spec for spec in specs if spec.backend.name == backend])
+            for backend in dict.fromkeys(spec.backend.name for spec in specs)
+        ]
+        default = result.cases[0]
+        return [
+            Paragraph(run.host_line(result.host), "aside", detail=True),
+            Heading(default.model),
+            Paragraph(run.setup_line([default]), "aside"),
+            Table([*header, "set-ups"], rows, len(header)).without_empty_columns(),
+            Paragraph(f"The default to compare with is {default.label}.", "aside"),
+            *left_out(result.search),
+            *(Paragraph(caveat, "warning") for caveat in default.caveats),
+        ]
 
     def _new_screening(self) -> Screening:
         target, seed = next(iter(self._settings.targets), None), self._settings.seed
@@ -230,3 +263,23 @@ class SingleModelTuner(Tuner):
     def _count_compiling(self, seconds: float) -> None:
         self._record.compile_s += seconds
         self._record.compiles = self._earlier_compiles + self._run.toolchain.compiler.compiles
+
+
+def _backend_row(specs: list[PartSpec]) -> list[str]:
+    """Return the values that one backend's set-ups have, and their number."""
+    batches = sorted({spec.batch or 1 for spec in specs})
+    return [
+        specs[0].backend.name,
+        _distinct(spec.placement.layout for spec in specs),
+        _distinct(spec.placement.lnc for spec in specs),
+        _distinct(spec.dtype for spec in specs),
+        f"{batches[0]} to {batches[-1]}" if len(batches) > 4 else _distinct(batches),
+        _distinct(spec.streams for spec in specs),
+        _distinct(spec.bucketing for spec in specs),
+        _distinct(key for spec in specs for key in spec.changed_options),
+        f"{len(specs):,}",
+    ]
+
+
+def _distinct(values: Iterable[object]) -> str:
+    return ", ".join(str(value) for value in dict.fromkeys(values) if value)

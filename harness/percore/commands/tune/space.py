@@ -14,18 +14,19 @@ from percore.artifacts.preparer import Preparer
 from percore.cases import expansion
 from percore.cases.labels import full_labels
 from percore.cases.specs import CaseSpec, PartSpec
-from percore.commands.tune.paddings import Paddings
 from percore.commands.tune.runtimes import Placements
 from percore.commands.tune.screening.candidates import BuildStep, Candidate
 from percore.commands.tune.settings import TuneSettings
 from percore.devices.registry import families
 from percore.errors import UsageError
-from percore.settings.sizes import UNPADDED, buckets_to_choose, fixed_buckets
+from percore.settings.sizes import UNPADDED, USUAL_BUCKETS, buckets_to_choose, fixed_buckets
 from percore.sizes.batching import ARRIVAL, BY_SIZE
 from percore_workers.messages import IsolationReply
+from percore_workers.runtimes.base import ShapeSupport
 
 # These are guesses, for a model of ordinary size, until the steps have been timed.
 _PREPARE_S, _EXPORT_S = 2.0, 10.0
+_AUTOMATIC_BUCKETS = (USUAL_BUCKETS, "auto:6")
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ def build(placements: Placements, settings: TuneSettings, preparer: Preparer) ->
     }
     asked = product(firsts.values(), settings.batch)
     preparer.vet([CaseSpec([replace(spec, batch=batch)]) for spec, batch in asked])
-    specs, paddings = [], Paddings(settings, preparer)
+    specs, paddings = [], _Paddings(settings, preparer)
     for spec in placements.specs:
         model = models[spec.name]
         if not _has_allowed_type(spec, model, settings, left_out):
@@ -256,3 +257,43 @@ def _steps(spec: PartSpec, runtime: str) -> tuple[BuildStep, ...]:
             shapes = len(fixed_buckets(spec.bucketing)) or 2 * buckets_to_choose(spec.bucketing)
         steps.append(BuildStep("compile", artifact, runtime, shapes * about.usual_compile_s))
     return tuple(steps)
+
+
+class _Paddings:
+    """Lists the buckets and batchings to try for mixed sizes, asking each backend only once."""
+
+    def __init__(self, settings: TuneSettings, preparer: Preparer) -> None:
+        self._settings, self._preparer = settings, preparer
+        self._support: dict[tuple[object, ...], ShapeSupport | None] = {}
+
+    def usual(self, spec: PartSpec) -> str | None:
+        """Return the entry of `--buckets` that `run` would take, or None without sizes."""
+        if (support := self._supported(spec, padded=False)) is None:
+            return None
+        return UNPADDED if support == "any" else USUAL_BUCKETS
+
+    def of(self, spec: PartSpec, batch: int) -> list[tuple[str | None, str]]:
+        """Return each entry of `--buckets` with each way of batching that is worth a trial."""
+        if (usual := self.usual(spec)) is None:
+            return [(None, ARRIVAL)]
+        settings = self._settings
+        batchings = (settings.batching or [ARRIVAL]) if batch > 1 else [ARRIVAL]
+        if settings.buckets:
+            return [(buckets, batching) for buckets in settings.buckets for batching in batchings]
+        pairs: list[tuple[str | None, str]] = []
+        for batching in batchings:
+            # Batches of one exact size would hardly ever fill, outside an offline job.
+            if usual == UNPADDED and batching == ARRIVAL:
+                pairs.append((UNPADDED, batching))
+            # Where buckets neither sort the items nor fix the shapes, they only add padding.
+            if batching == BY_SIZE or self._supported(spec, padded=True) != "any":
+                pairs += [(buckets, batching) for buckets in _AUTOMATIC_BUCKETS]
+        return pairs
+
+    def _supported(self, spec: PartSpec, padded: bool) -> ShapeSupport | None:
+        if not (self._settings.sizes or self._settings.inputs):
+            return None
+        key = spec.name, spec.backend.name, spec.cores, spec.dtype, padded
+        if key not in self._support:
+            self._support[key] = self._preparer.shape_support(spec, padded)
+        return self._support[key]

@@ -36,20 +36,19 @@ def deploy(
     For example:
       percore deploy best.json --for litserve --out served --verify --save served.json
     """
+    settings = {name: value for name, value in locals().items() if name != "verbose"}
+    settings["save"] = save or verify
+
     from percore.commands.deploy import command, report
     from percore.reports.formats import terminal
 
     progress = terminal.TerminalProgress(sys.stderr, verbose)
     try:
-        deployment = command.deploy(
-            result, target, out, case=case, host=host, port=port, image=image, plan=plan,
-            verify=verify, p99=p99, budget=budget, save=save or verify, progress=progress,
-        )  # fmt: skip
+        deployment = command.deploy(**settings, progress=progress)
     finally:
         progress.clear()
     if deployment.saved:
         progress.note(f"saved {deployment.saved}")
     terminal.show(report.describe_deployment(deployment), verbose=verbose)
-    raise typer.Exit(
-        command.Deploy.exit_status(deployment.verification) if deployment.verification else 0
-    )
+    if deployment.verification:
+        raise typer.Exit(command.Deploy.exit_status(deployment.verification))

@@ -1,4 +1,4 @@
-"""Prints and writes the reports of the commands that measure nothing."""
+"""Prints and writes a command's report. It imports nothing that measures."""
 
 from __future__ import annotations
 
@@ -9,6 +9,11 @@ from percore.reports.document import Report
 from percore.reports.formats import terminal
 from percore.results import files
 from percore.results.figures import Record
+
+
+def show(report: Report, verbose: bool | None) -> None:
+    """Print a report, and what to do next."""
+    terminal.show(report.blocks() + report.next_step(), verbose=verbose)
 
 
 def present(
@@ -31,4 +36,4 @@ def present(
     if as_json:
         print(as_json.model_dump_json(indent=2))
     else:
-        terminal.show(report.blocks() + report.next_step(), verbose=verbose)
+        show(report, verbose)

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 from pydantic import TypeAdapter
 
 from percore.commands.common import python_api
+from percore.commands.common.answers import show
 from percore.commands.common.results_report import ResultsReport
 from percore.errors import INTERRUPTED
 from percore.measure.session import Session
-from percore.reports.document import Report
 from percore.reports.formats import terminal
 from percore.results.figures import Record
 from percore.results.models import Result
@@ -67,11 +67,6 @@ def run(
     else:
         show(ResultsReport({path: result}, lambda _: command), verbose)
     return command.exit_status(result)
-
-
-def show(report: Report, verbose: bool | None) -> None:
-    """Print a report, and what to do next."""
-    terminal.show(report.blocks() + report.next_step(), verbose=verbose)
 
 
 def _on_ray(

@@ -22,7 +22,7 @@ def diagnose(**given: Any) -> None:
       percore diagnose model.onnx --layout 8x1
     """
     from percore import registry
-    from percore.commands.common import shell
+    from percore.commands.common import answers, shell
     from percore.commands.common.results_report import ResultsReport
     from percore.commands.diagnose.command import Diagnose, without_measuring
     from percore.reports.formats import terminal
@@ -34,5 +34,5 @@ def diagnose(**given: Any) -> None:
     if path:
         terminal.TerminalProgress(sys.stderr).note(f"saved {path}")
     file = path or given["models"][0]
-    shell.show(ResultsReport({file: result}, registry.measuring), given["verbose"])
+    answers.show(ResultsReport({file: result}, registry.measuring), given["verbose"])
     raise typer.Exit(1 if given["watch"] and result.watch and result.watch.exit_status else 0)

@@ -26,6 +26,7 @@ def report(
       percore report best.json --out best.html
     """
     from percore import registry
+    from percore.commands.common.answers import show
     from percore.commands.common.results_report import ResultsReport
     from percore.commands.report import command
     from percore.reports.formats import terminal
@@ -35,5 +36,4 @@ def report(
         written = command.report(results, *out, overwrite=overwrite)
         terminal.TerminalProgress(sys.stderr).note(f"saved {', '.join(written)}")
     else:
-        loaded = ResultsReport(load_results(results), registry.measuring)
-        terminal.show(loaded.blocks() + loaded.next_step(), verbose=verbose)
+        show(ResultsReport(load_results(results), registry.measuring), verbose)

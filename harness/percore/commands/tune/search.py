@@ -74,6 +74,7 @@ class Tuner(ABC):
     def measure(self, run: Measurement, traffic: TrialLoad | None) -> None:
         """Carry the search on from wherever its result has got to, until it is complete."""
         self._run, self._traffic = run, traffic
+        self._earlier_compiles = self._record.compiles  # An interrupted run may have made some.
         self._restore()
         if not self._record.finalists:
             self._screen()
@@ -88,8 +89,16 @@ class Tuner(ABC):
         return self._run.result.search
 
     def _prepare_for_screening(self, spec: CaseSpec, preparer: Preparer) -> PreparedCase:
-        timing = trials.screening_timing(self._settings, self._windows)
+        """Prepare a case whose trials are brief, and time no worker alone."""
+        windows, warmup = self._windows, self._settings.warmup
+        if warmup == "auto":
+            warmup = f"{windows.warmup_s:g}s"
+        timing = {"duration": windows.screening_s, "warmup": warmup, "solo": False}
         return preparer.case(replace(spec, timing=timing))
+
+    def _count_compiling(self, seconds: float) -> None:
+        self._record.compile_s += seconds
+        self._record.compiles = self._earlier_compiles + self._run.toolchain.compiler.compiles
 
     def _round(
         self,
@@ -157,7 +166,9 @@ class Tuner(ABC):
         running = [
             prepared for prepared in self._in_finals() if stopping_rules.needs_trials(prepared.case)
         ]
-        timed = trials.final_settings(self._settings, self._record.final_duration_s)
+        timed = replace(self._settings, duration=self._record.final_duration_s)
+        if timed.targets and timed.slice is None:
+            timed = replace(timed, slice=0)  # Service times need an unbroken window, as in `load`.
         for prepared in running:
             prepared.timing = timing_of(timed, prepared.spec.accelerated)
             prepared.case.timing = "sliced" if prepared.timing.slice_s else "sustained"

@@ -118,7 +118,6 @@ class SingleModelTuner(Tuner):
         self._screening.add(record.screens)
         for prepared in self._run.cases:
             self._cases[record.setups[prepared.case.id].candidate] = prepared
-        self._earlier_compiles = record.compiles  # An interrupted run may have made some.
         if not record.screens:  # The default was compiled before measuring began.
             artifact = self._cases[self._space.default].case.artifact
             self._step_s[self._space.default] = {"compile": artifact.compile_s or 0}
@@ -259,10 +258,6 @@ class SingleModelTuner(Tuner):
     def _setup(self, index: int) -> Setup:
         settings = space.settings_of(self._space.specs[index], self._settings)
         return Setup(candidate=index, settings=settings)
-
-    def _count_compiling(self, seconds: float) -> None:
-        self._record.compile_s += seconds
-        self._record.compiles = self._earlier_compiles + self._run.toolchain.compiler.compiles
 
 
 def _backend_row(specs: list[PartSpec]) -> list[str]:

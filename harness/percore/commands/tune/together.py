@@ -112,7 +112,6 @@ class TogetherTuner(Tuner):
         return bool(getattr(self._settings, name) or any(table.get(name, [])))
 
     def _screen(self) -> None:
-        self._earlier_compiles = self._record.compiles  # An interrupted run may have made some.
         for step in range(len(self._record.screens), self._record.space):
             search = self._record
             lacks_compiles = search.compile_s > self._compile_budget_s
@@ -240,8 +239,7 @@ class TogetherTuner(Tuner):
                 if known.case.id == prepared.case.id:
                     return known
             tools.compiler.compile(prepared)
-        search.compile_s += pause.seconds
-        search.compiles = self._earlier_compiles + tools.compiler.compiles
+        self._count_compiling(pause.seconds)
         setup = Setup(candidate=len(run.cases), settings=_settings_of(spec))
         search.setups[prepared.case.id] = setup
         run.add(prepared)

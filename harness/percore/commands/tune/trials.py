@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import median
-from typing import Any
 
 from percore.capacity.trial_capacity import TrialLoad
 from percore.commands.tune.screening.candidates import Fault
@@ -41,18 +40,6 @@ class Windows:
     def final_s(self, affordable_s: float) -> float:
         """Return the duration of a final trial, given the longest that the budget allows."""
         return min(self.usual_final_s, max(self.least_final_s, round(affordable_s, 1)))
-
-
-def screening_timing(settings: TuneSettings, windows: Windows) -> dict[str, Any]:
-    """Return the settings in which a brief trial differs from an ordinary one."""
-    warmup = f"{windows.warmup_s:g}s" if settings.warmup == "auto" else settings.warmup
-    return {"duration": windows.screening_s, "warmup": warmup, "solo": False}
-
-
-def final_settings(settings: TuneSettings, duration_s: float | None) -> TuneSettings:
-    """Return the settings of a final trial. Service times need an unbroken window, as in `load`."""
-    is_unbroken = settings.targets and settings.slice is None
-    return replace(settings, duration=duration_s, slice=0 if is_unbroken else settings.slice)
 
 
 def screen_of(case: Case, candidate: int, round: int, traffic: TrialLoad | None) -> Screen:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from percore import text
 from percore.analysis.case_warnings import sped_up
 from percore.analysis.findings.host import trend
@@ -22,7 +24,7 @@ class NotRanked(Exception):
     """An instance type gets no count. Its `fields` are those of `Unranked`, without the type."""
 
     def __init__(self, reason: str, **fields: str | None) -> None:
-        self.fields = {"reason": reason, **fields}
+        self.fields: dict[str, Any] = {"reason": reason, **fields}
 
 
 def check_usable(name: str, results: dict[str, Result], has_cases: bool) -> None:

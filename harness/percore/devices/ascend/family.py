@@ -1,4 +1,4 @@
-"""The family `npu`."""
+"""The family `npu`, and its sensor: each chip's load, clock, heat and power from `npu-smi`."""
 
 from __future__ import annotations
 
@@ -9,10 +9,18 @@ from typing import Any
 
 from percore.devices.accelerator import Accelerator, Discovery
 from percore.devices.ascend import discovery
-from percore.devices.ascend.sensors import NpuSmi
 from percore.devices.family import ContainerNeeds
 from percore.host.places import Device, Place
+from percore.host.sensor import Readings, Sensor
+from percore.host.tools import tool_stdout
 from percore.results.models import Case
+
+_NPU_FIELDS = {
+    "load": (r"Aicore Usage Rate\(%\)", 100),
+    "mhz": (r"Aicore curFreq\(MHZ\)", 1),
+    "celsius": (r"Temperature\(C\)", 1),
+    "watts": (r"NPU Real-time Power\(W\)", 1),
+}
 
 
 class Ascend(Accelerator):
@@ -46,3 +54,43 @@ class Ascend(Accelerator):
     def report_notes(self, case: Case) -> list[str]:
         operators = case.effective.get("hf32")
         return [f"HF32 for {operators}."] if operators else []
+
+
+def parse_npu_common(text: str) -> dict[int, Readings]:
+    """Return each chip's readings from `npu-smi info -t common`, leaving out what is no number.
+
+    The card's controller comes last, and is left out too.
+    """
+    chips = {}
+    for block in re.split(r"Chip ID\s*:", re.split(r"(?i)Chip Name\s*: *mcu", text)[0])[1:]:
+        if chip := re.match(r" *(\d+)\s", block):
+            chips[int(chip[1])] = {
+                name: float(value[1]) / scale
+                for name, (field, scale) in _NPU_FIELDS.items()
+                if (value := re.search(rf"{field}\s*: *(\d+(?:\.\d+)?)(?!\S)", block))
+            }
+    return chips
+
+
+class NpuSmi(Sensor):
+    """Reads the NPUs through `npu-smi`.
+
+    Each question starts a process, so only one card is asked each time.
+    """
+
+    def __init__(self, cores: list[str]) -> None:
+        self._chips = [chip for chip in discovery.chips() if f"npu:{chip.logical}" in cores]
+        self._cards = sorted({chip.card for chip in self._chips})
+
+    def gauges(self) -> Readings:
+        if not self._cards:
+            return {}
+        self._cards.append(card := self._cards.pop(0))
+        command = ["npu-smi", "info", "-t", "common", "-i", str(card)]
+        readings = parse_npu_common(tool_stdout(command, discovery.TOOLS))
+        return {
+            f"npu:{chip.logical}.{name}": value
+            for chip in self._chips
+            if chip.card == card
+            for name, value in readings.get(chip.chip, {}).items()
+        }

@@ -9,7 +9,6 @@ import numpy as np
 
 from percore.analysis.latency import described
 from percore.capacity.costs import Times
-from percore.capacity.percentiles import percentile_interval, tail_bursts
 from percore.capacity.queue_model import QueueModel
 from percore.capacity.sequential_test import SequentialTest, burst
 from percore.results.models import Point
@@ -185,6 +184,33 @@ def _intervals(latency: Histogram, steps: Sequence[Step]) -> dict[int, tuple[flo
         ]
         intervals[percent] = percentile_interval(latency, percent, max(bursts))
     return intervals
+
+
+def tail_bursts(latency: Times) -> dict[int, float]:
+    """Return, for each percentile, how many slower requests count as one independent sample.
+
+    A short load sees few of the longest bursts, so each is at least that of a lower percentile.
+    """
+    if not len(latency):
+        return dict.fromkeys(PERCENTILES, 1.0)
+    bursts = [burst(latency > limit) for limit in np.percentile(latency, PERCENTILES)]
+    return dict(zip(PERCENTILES, map(float, np.maximum.accumulate(bursts)), strict=True))
+
+
+def percentile_interval(
+    latency: Histogram, percent: int, burst_size: float
+) -> tuple[float, float | None]:
+    """Return a 95% interval in ms, from the ranks of the requests that count as independent.
+
+    It has no upper end if there were too few to expect any beyond the percentile. No verdict rests
+    on it.
+    """
+    from scipy.special import bdtrik  # Importing scipy.stats would take a second of the budget.
+
+    count = max(1, round(latency.samples / burst_size))
+    low, high = np.ceil(bdtrik([0.025, 0.975], count, percent / 100))
+    upper = latency.percentile(100 * (high + 1) / count) / 1e6 if high < count else None
+    return latency.percentile(100 * low / count) / 1e6, upper
 
 
 def rounded_rate(rate: float) -> float:

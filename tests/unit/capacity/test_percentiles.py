@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from percore.capacity.percentiles import percentile_interval, tail_bursts
+from percore.capacity.steps import percentile_interval, tail_bursts
 from percore_workers.timing.histogram import Histogram
 
 

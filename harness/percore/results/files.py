@@ -7,20 +7,33 @@ import json
 import os
 import secrets
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import cast
 
 from pydantic import ValidationError
 
 from percore.errors import UsageError
-from percore.results import soundness
-from percore.results.models import SCHEMA_VERSION, Result
+from percore.results.figures import Record
+from percore.results.models import SCHEMA_VERSION, Case, Result
+from percore.results.sizes import Sized
 
 Given = Result | str | os.PathLike[str]
 
 # Reports have these endings. They are JSON, and yet no results.
 OTHER_JSON = (".trace.json", ".bencher.json", ".benchmark.json")
+
+
+class _ReadSettings(Record):
+    """The settings that reports read."""
+
+    models: list[str] = []
+    option: dict[str, list[str]] = {}
+    shape: dict[str, list[int]] = {}
+    value: dict[str, list[str]] = {}
+    margin: float = 0
+    max_wait: float | list[float] = 0
+    threads: int = 0
 
 
 def load_result(path: str | os.PathLike[str]) -> Result:
@@ -43,13 +56,13 @@ def load_result(path: str | os.PathLike[str]) -> Result:
         )
     try:
         result = Result.model_validate(data)
-        soundness.ReadSettings.model_validate(result.settings)
+        _ReadSettings.model_validate(result.settings)
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"]))
         raise _damaged(path, where, first["msg"]) from error
     for index, case in enumerate(result.cases):
-        if flaw := next(soundness.flaws(case), None):
+        if flaw := next(_flaws(case), None):
             raise _damaged(path, f"cases.{index}.{flaw}", "no measurement gives that")
     return result
 
@@ -58,6 +71,52 @@ def _number(digits: str) -> float:
     if abs(float(digits)) > 1e100:
         raise ValueError(f"{digits} is out of range")
     return float(digits)
+
+
+def _flaws(case: Case) -> Iterator[str]:
+    """Yield the names of the fields whose values no measurement could have given."""
+    figures = {name: getattr(case, name) for name in ("throughput", "relative", "speedup")}
+    yield from (name for name, figure in figures.items() if figure and figure.mean <= 0)
+    if case.batch < 1:
+        yield "batch"
+    if case.latency_ms and (case.latency_ms.p50 or 0) < 0:
+        yield "latency_ms"
+    if any((capacity.rate or 0) < 0 for capacity in case.capacity):
+        yield "capacity"
+    if any(worker.index != index for index, worker in enumerate(case.workers)):
+        yield "workers"
+    for name in ("workers", "trials"):
+        histograms = (record.histogram for record in getattr(case, name) if record.histogram)
+        buckets = (bucket for histogram in histograms for bucket in histogram.buckets.items())
+        if any(abs(key) > 5000 or calls < 0 for key, calls in buckets):
+            yield name
+    for sized in (case, *case.parts):
+        yield from _flawed_sizes(sized)
+    if any(min(part.batch, part.per_request) < 1 for part in case.parts) or (
+        case.has_parts and any(not 0 <= worker.part < len(case.parts) for worker in case.workers)
+    ):
+        yield "parts"
+    for number, trial in enumerate(case.trials):
+        complete = not case.workers or len(trial.workers) == len(case.workers)
+        complete = complete and len(trial.parts) == len(case.parts)
+        if trial.throughput <= 0 or (trial.p50_ms or 0) < 0 or not complete:
+            yield f"trials.{number}"
+
+
+def _flawed_sizes(model: Sized) -> Iterator[str]:
+    if not (sizes := model.sizes):
+        return
+    shapes = [*sizes.values, *(model.call_shapes.shapes if model.call_shapes else [])]
+    if (
+        len(sizes.values) != len(sizes.shares)
+        or not sum(sizes.shares) > 0
+        or any(len(shape) != len(sizes.dimensions) or min(shape, default=0) < 1 for shape in shapes)
+    ):
+        yield "sizes"
+    if calls := model.call_shapes:
+        lengths = {len(calls.shapes), len(calls.of_calls), len(calls.of_items), len(calls.bands)}
+        if len(lengths) > 1 or not calls.shapes:
+            yield "call_shapes"
 
 
 def _damaged(path: object, where: str, cause: str) -> UsageError:

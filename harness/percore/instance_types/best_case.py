@@ -7,7 +7,6 @@ from collections.abc import Hashable, Iterable
 from statistics import fmean
 
 from percore import text
-from percore.analysis.statistics import machines
 from percore.capacity.host_slowdowns import current_peak
 from percore.capacity.next_rate import AIM
 from percore.instance_types import pooling
@@ -254,7 +253,7 @@ def _pooled(
 def _was_too_brief(capacity: Capacity, others: Iterable[Capacity]) -> bool:
     """Return whether a run proved far less than another, but predicts that it could do as much."""
     most = max((other.rate or 0 for other in others if other.confirmed), default=0)
-    is_far_less = (capacity.rate or 0) < (1 - machines.ODD) * most
+    is_far_less = (capacity.rate or 0) < (1 - pooling.MACHINE_SPREAD) * most
     return capacity.confirmed and is_far_less and AIM * (capacity.predicted or 0) >= most
 
 

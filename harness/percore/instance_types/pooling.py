@@ -6,17 +6,21 @@ Rates are averaged only where the machines are alike and the rates agree.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
+from statistics import fmean, median
 from typing import TypeVar
 
 from percore import text
-from percore.analysis.statistics import machines
+from percore.analysis.statistics import intervals
 from percore.results.figures import Estimate
 from percore.results.models import Case, Host, Result
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
+# Hosts of one cloud type usually lie within a few percent; another CPU generation is beyond this.
+MACHINE_SPREAD = 0.1
 
 
 @dataclass(frozen=True)
@@ -170,15 +174,43 @@ def _slowest(pooled_rates: list[PooledRate]) -> PooledRate:
 def _averaged(pooled_rates: list[PooledRate]) -> PooledRate:
     """Return the average of some rates, or the lowest if one is far from the rest."""
     rates = {pooled.first.file: pooled.rate.mean for pooled in pooled_rates}
-    if odd := machines.odd_ones(rates):
+    if outliers := _outlier_warnings(rates):
         pooled = _slowest(pooled_rates)
-        pooled.warnings.append(f"{' '.join(odd)} The slowest counts.")
+        pooled.warnings.append(f"{' '.join(outliers)} The slowest counts.")
         return pooled
     bases = {pooled.basis for pooled in pooled_rates}
     return PooledRate(
         averaged=[measured for pooled in pooled_rates for measured in pooled.averaged],
-        rate=machines.pooled([pooled.rate for pooled in pooled_rates]),
+        rate=_mean_of_machines([pooled.rate for pooled in pooled_rates]),
         basis="predicted" if "predicted" in bases else pooled_rates[0].basis,
         warnings=[warning for pooled in pooled_rates for warning in pooled.warnings],
         faster=[measured for pooled in pooled_rates for measured in pooled.faster],
     )
+
+
+def _mean_of_machines(figures: list[Estimate]) -> Estimate:
+    """Return one estimate from those of several machines.
+
+    Machines are the samples. The interval is never narrower than their own noise makes it.
+    """
+    if len(figures) == 1:
+        return figures[0]
+    means = [figure.mean for figure in figures]
+    half_widths = [(figure.high or figure.mean) - figure.mean for figure in figures]
+    within = math.hypot(*half_widths) / len(figures)
+    half = max(within, intervals.half_width(intervals.deviation(means), len(means), 0.05))
+    return Estimate(mean=fmean(means), low=max(0.0, fmean(means) - half), high=fmean(means) + half)
+
+
+def _outlier_warnings(rates: dict[str, float]) -> list[str]:
+    """Return a sentence for each result whose rate is too far from the rest to be averaged."""
+    middle, others = median(rates.values()), "the median result"
+    if len(rates) == 2:  # Neither is the odd one, so the slower is set against the faster.
+        middle, others = max(rates.values()), "the other result"
+    gaps = {name: rate / middle - 1 for name, rate in rates.items()}
+    return [
+        f"{name} is an odd one out: {abs(gap):.0%} {'slower' if gap < 0 else 'faster'} "
+        f"than {others}."
+        for name, gap in gaps.items()
+        if abs(gap) > MACHINE_SPREAD
+    ]

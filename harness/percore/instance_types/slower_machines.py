@@ -5,11 +5,10 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from percore.analysis.statistics import machines
 from percore.capacity.host_slowdowns import current_peak
 from percore.instance_types import best_case
 from percore.instance_types.conditions import conditions
-from percore.instance_types.pooling import MeasuredCase, PooledRate
+from percore.instance_types.pooling import MACHINE_SPREAD, MeasuredCase, PooledRate
 from percore.results.models import Result
 
 
@@ -51,7 +50,7 @@ def _has_a_lower_peak(measured: MeasuredCase, results: list[Result]) -> bool:
         if case.id == measured.case.id and (peak := current_peak(case))
         if conditions(result, under_load=False) == conditions(measured.result, under_load=False)
     ]
-    return measured.peak.mean < (1 - machines.ODD) * min(peaks, default=0)
+    return measured.peak.mean < (1 - MACHINE_SPREAD) * min(peaks, default=0)
 
 
 def _has_a_lower_limit(
@@ -64,7 +63,7 @@ def _has_a_lower_limit(
         for used in pooled.considered
     )
     is_lower = any(
-        (capacity.predicted or math.inf) < (1 - machines.ODD) * pooled.rate.mean
+        (capacity.predicted or math.inf) < (1 - MACHINE_SPREAD) * pooled.rate.mean
         for capacity in measured.case.capacity
         for percentile, limit in limits_ms.items()
         if (capacity.percentile or 100) <= percentile and (capacity.limit_ms or 0) >= limit

@@ -7,9 +7,8 @@ from bisect import bisect_left
 from dataclasses import dataclass, replace
 from statistics import fmean
 
-from percore.analysis.statistics import intervals, noise
+from percore.analysis.statistics import intervals
 from percore.analysis.statistics.intervals import log_ratios
-from percore.analysis.statistics.noise import Noise
 from percore.results.figures import Estimate
 from percore.results.models import Case, ToDecide
 
@@ -19,6 +18,11 @@ _MOST_ROUNDS = 100_000
 # Every round is another chance for a case to look slower by luck. So it gets no more trials only
 # if its interval lies below this, or it is slower at this share of the usual risk.
 _FAR_BEHIND, _SHARE_OF_RISK = 0.8, 0.1
+# A case is left out of the pool if chance makes one of them so much noisier this rarely.
+_ERRATIC = 0.02
+# A pair may be noisier than the rest without showing it, so pooling is trusted only this far:
+# to this many times the degrees of freedom that the pair has itself.
+_MOST_BORROWED = 3
 
 
 @dataclass(frozen=True)
@@ -41,11 +45,19 @@ class Ranking:
 
 
 @dataclass(frozen=True)
+class _Noise:
+    """The standard deviation of the logarithm of a ratio, and the degrees of freedom behind it."""
+
+    deviation: float
+    freedom: int
+
+
+@dataclass(frozen=True)
 class _Gap:
     """The logarithm of a case's throughput over the leader's, from two rounds or more."""
 
     mean: float
-    noise: Noise
+    noise: _Noise
     rounds: int
     risk: float
 
@@ -76,7 +88,7 @@ def rank(cases: list[Case], margin: float, adaptive: bool, round_s: float) -> Ra
     if not measured:
         return Ranking({}, None, set())
     leader, *others = _by_paired_throughput(measured)
-    shared = noise.pooled(measured)
+    shared = _pooled_noise(measured)
     # Each of the others is compared with the leader. The leader was picked after the fact, so the
     # comparisons that the runner-up would have had count too.
     comparisons = 2 * len(measured) - 3
@@ -88,7 +100,7 @@ def rank(cases: list[Case], margin: float, adaptive: bool, round_s: float) -> Ra
             standings[case.id] = Standing(relative, "undecided")
             continue
         risk = intervals.risk(len(logs), adaptive) / comparisons
-        gap = _Gap(fmean(logs), noise.of_pair(logs, shared), len(logs), risk)
+        gap = _Gap(fmean(logs), _noise_of_pair(logs, shared), len(logs), risk)
         if adaptive and (eliminating := gap.eliminating()):
             gap = eliminating
             eliminated.add(case.id)
@@ -153,3 +165,59 @@ def _half_width(estimate: Estimate | None) -> float | None:
     if estimate is None or estimate.low is None or estimate.high is None:
         return None
     return (estimate.high - estimate.low) / 2
+
+
+def _pooled_noise(cases: list[Case]) -> _Noise | None:
+    """Return the noise of a ratio of any two rivals, leaving out those that are far noisier.
+
+    Three rounds say little about one pair's noise, and rivals that met the same host say more
+    between them. This is the residual of an analysis of variance by case and by round. Two cases
+    give nothing beyond their own ratios.
+    """
+    logs = [{trial.round: math.log(trial.throughput) for trial in case.trials} for case in cases]
+    logs = [by_round for by_round in logs if len(by_round) > 1]
+    while len(logs) >= 3:
+        from scipy.special import fdtrc  # A single trial does without the time to import it.
+
+        squares, freedom = _residual_squares(logs)
+        noisiest = max(range(len(logs)), key=lambda index: squares[index] / len(logs[index]))
+        rest = logs[:noisiest] + logs[noisiest + 1 :]
+        rest_squares, rest_freedom = _residual_squares(rest)
+        if rest_freedom < 1 or freedom <= rest_freedom or not sum(rest_squares):
+            return None
+        added = (sum(squares) - sum(rest_squares)) / (freedom - rest_freedom)
+        ratio = max(0, added) / (sum(rest_squares) / rest_freedom)
+        if fdtrc(freedom - rest_freedom, rest_freedom, ratio) * len(logs) > _ERRATIC:
+            return _Noise(math.sqrt(2 * sum(squares) / freedom), freedom)
+        logs = rest
+    return None
+
+
+def _noise_of_pair(gaps: list[float], shared: _Noise | None) -> _Noise:
+    """Return the noise of one pair's log ratios. It is never less than those ratios show."""
+    pair = _Noise(intervals.deviation(gaps), len(gaps) - 1)
+    if shared is None or shared.freedom <= pair.freedom:
+        return pair
+    freedom = min(shared.freedom, _MOST_BORROWED * pair.freedom)
+    return _Noise(max(pair.deviation, shared.deviation), freedom)
+
+
+def _residual_squares(logs: list[dict[int, float]]) -> tuple[list[float], int]:
+    """Take out each case's level and each round's drift, from logarithms of throughput by round.
+
+    Return each case's sum of squared residuals, and the degrees of freedom of them all.
+    """
+    drift = dict.fromkeys((number for case in logs for number in case), 0.0)
+    # One pass is exact if every case ran in every round, and a few come close otherwise.
+    for _ in range(3):
+        levels = [fmean(value - drift[number] for number, value in case.items()) for case in logs]
+        by_round: dict[int, list[float]] = {}
+        for case, level in zip(logs, levels, strict=True):
+            for number, value in case.items():
+                by_round.setdefault(number, []).append(value - level)
+        drift = {number: fmean(values) for number, values in by_round.items()}
+    squares = [
+        math.fsum((value - level - drift[number]) ** 2 for number, value in case.items())
+        for case, level in zip(logs, levels, strict=True)
+    ]
+    return squares, sum(map(len, logs)) - len(logs) - len(drift) + 1

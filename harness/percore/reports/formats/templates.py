@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from percore import text
-from percore.reports.charts.axis import Axis
-from percore.reports.charts.shapes import Series
+from percore.reports.charts.shapes import Axis, Series
 
 if TYPE_CHECKING:
     from jinja2 import Environment

@@ -7,7 +7,7 @@ import shlex
 from percore import text
 from percore.devices.registry import families
 from percore.reports.document import Block, Paragraph, Table
-from percore.reports.sections.remark_groups import names_by_remark
+from percore.reports.sections.remarks import grouped_remarks
 from percore.results.models import Case
 
 
@@ -21,12 +21,9 @@ def describe(cases: list[Case]) -> list[Block]:
     cells = [[row.get(heading, "") for heading in header] for row in rows]
     table = Table(header, cells, 2, detail=True).without_empty_columns()
     # A family's notes can change what a figure means, such as that fp32 ran as TF32.
-    notes = names_by_remark((case.label, _family_notes(case)) for case in cases)
-    blocks: list[Block] = [
-        Paragraph(f"{text.listed(names)}: {note}", "aside") for note, names in notes.items()
-    ]
+    notes = grouped_remarks(((case.label, _family_notes(case)) for case in cases), "aside")
     builds = (f"{case.label}: {note}" for case in cases for note in _build_notes(case))
-    return [table, *blocks, *(Paragraph(line, "aside", detail=True) for line in builds)]
+    return [table, *notes, *(Paragraph(line, "aside", detail=True) for line in builds)]
 
 
 def _cells(case: Case) -> dict[str, str]:

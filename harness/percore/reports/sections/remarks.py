@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from statistics import median
+from typing import TypeVar
 
 from percore import text
 from percore.analysis.totals import fastest_first
 from percore.capacity import sentences
 from percore.reports.document import Block, Log, Paragraph
-from percore.reports.sections.remark_groups import names_by_remark
 from percore.results.models import Case, Check, Finding, Part
 
 _QUANTISED = ("int8", "int4")
+Remark = TypeVar("Remark", bound=Hashable)
 
 
 def describe(cases: list[Case]) -> list[Block]:
@@ -27,6 +29,25 @@ def describe(cases: list[Case]) -> list[Block]:
         if rest:
             blocks.append(Log(rest))
     return blocks + _findings(cases)
+
+
+def names_by_remark(subjects: Iterable[tuple[str, list[Remark]]]) -> dict[Remark, list[str]]:
+    """Map each remark to the names of the subjects that have it, in order of appearance."""
+    names: dict[Remark, list[str]] = {}
+    for name, remarks in subjects:
+        for remark in remarks:
+            names.setdefault(remark, []).append(name)
+    return names
+
+
+def grouped_remarks(
+    subjects: Iterable[tuple[str, list[str]]], style: str = "warning"
+) -> list[Block]:
+    """Return a paragraph for each distinct remark, led by the names that it is about."""
+    return [
+        Paragraph(f"{text.listed(names)}: {remark}", style)
+        for remark, names in names_by_remark(subjects).items()
+    ]
 
 
 def _findings(cases: list[Case]) -> list[Block]:

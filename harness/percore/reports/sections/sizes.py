@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from percore import text
-from percore.reports.document import Block, Paragraph, Table
-from percore.reports.sections.remark_groups import names_by_remark
+from percore.reports.document import Block, Table
+from percore.reports.sections.remarks import grouped_remarks
 from percore.results.figures import Latency
 from percore.results.models import Case
 from percore.results.sizes import SizeBand
@@ -33,9 +33,8 @@ def describe(cases: list[Case], heading: str = "case") -> list[Block]:
         return []
     unit = "tokens/s" if "input_ids" in sized[0].shapes else "positions/s"
     table = Table([heading, "buckets", "batching", "padding", unit], rows, 3)
-    choices = names_by_remark((case.label, _bucket_choice_notes(case)) for case in sized)
-    remarks = [Paragraph(f"{text.listed(names)}: {note}") for note, names in choices.items()]
-    return [table.without_empty_columns(), *remarks]
+    choices = grouped_remarks(((case.label, _bucket_choice_notes(case)) for case in sized), "")
+    return [table.without_empty_columns(), *choices]
 
 
 def call_latencies(cases: list[Case]) -> list[Block]:

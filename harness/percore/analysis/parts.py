@@ -1,9 +1,9 @@
-"""The figures of each model in a case that has several."""
+"""The figures of each model in a case that has several, and the rate that they give together."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from statistics import fmean
 
 from percore.analysis import by_size, memory
@@ -16,6 +16,21 @@ from percore.results.models import Case, CaseWorker, Part, Trial
 def summarised(case: Case, trials: list[Trial], risk: float) -> list[Part]:
     """Return a case's parts, with the figures that follow from some trials."""
     return [_summarised(case, index, trials, risk) for index in range(len(case.parts))]
+
+
+def total_rate(case: Case, rates: Mapping[int, float]) -> float:
+    """Return the throughput of some workers, from the rate of each by its index.
+
+    The workers of one part add up. A request needs items of every part, so the part that runs
+    out first sets the rate of the whole.
+    """
+    by_part: dict[int, float] = {}
+    for index, rate in rates.items():
+        part = case.workers[index].part
+        by_part[part] = by_part.get(part, 0.0) + rate
+    if not case.divides_workers:
+        return min(by_part.values())
+    return min(rate / case.parts[part].per_request for part, rate in by_part.items())
 
 
 def runs_out_first(case: Case) -> Part | None:

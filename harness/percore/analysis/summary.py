@@ -10,7 +10,6 @@ from percore.analysis import by_size, memory, parts
 from percore.analysis.case_warnings import case_warnings
 from percore.analysis.latency import latency
 from percore.analysis.statistics import intervals, standing, stopping_rules
-from percore.analysis.totals import total
 from percore.devices.registry import families_of
 from percore.results.figures import Estimate
 from percore.results.models import Case, CaseWorker, Result, Trial
@@ -127,7 +126,7 @@ def _ideal(case: Case, trial: Trial) -> float | None:
         if not (measured := _known(trial.workers[index].solo_throughput for index in indices)):
             return None
         rates.update(dict.fromkeys(indices, fmean(measured)))
-    return total(case, rates) if rates else None
+    return parts.total_rate(case, rates) if rates else None
 
 
 def _costs(case: Case, trials: list[Trial], throughput: Estimate | None) -> Fields:

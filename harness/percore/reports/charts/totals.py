@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from percore import text
-from percore.analysis.totals import fastest_first
 from percore.instance_types.best_case import basis_in_words
 from percore.reports.charts.shapes import Bar, Bars, Plot, Point, Series
 from percore.reports.sections import machines, run
+from percore.reports.sections.verdict import fastest_first
 from percore.results.figures import Estimate
 from percore.results.models import Case
 

@@ -8,9 +8,9 @@ from statistics import median
 from typing import TypeVar
 
 from percore import text
-from percore.analysis.totals import fastest_first
 from percore.capacity import sentences
 from percore.reports.document import Block, Log, Paragraph
+from percore.reports.sections.verdict import fastest_first
 from percore.results.models import Case, Check, Finding, Part
 
 _QUANTISED = ("int8", "int4")

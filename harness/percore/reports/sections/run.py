@@ -6,12 +6,11 @@ import re
 
 from percore import text
 from percore.analysis import parts
-from percore.analysis.totals import fastest_first
 from percore.cases.labels import setting_words
 from percore.instance_types import same_work
 from percore.reports.document import Block, Heading, Paragraph, Table, as_details
 from percore.reports.sections import devices, remarks, sizes, start_up, together
-from percore.reports.sections.verdict import verdict
+from percore.reports.sections.verdict import fastest_first, verdict
 from percore.results.figures import Estimate, Latency
 from percore.results.models import Case, CaseWorker, Host, Result
 from percore.sizes import mix

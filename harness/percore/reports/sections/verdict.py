@@ -1,13 +1,19 @@
-"""The sentences that say how a model's cases came out."""
+"""The order in which a model's cases came out, and the sentences that say so."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 
 from percore import text
 from percore.reports.sections import together
 from percore.results.figures import Estimate
 from percore.results.models import Case
+
+
+def fastest_first(cases: Iterable[Case]) -> list[Case]:
+    """Return the cases by their throughput. Those that have none come last."""
+    return sorted(cases, key=lambda case: -case.throughput.mean if case.throughput else 0)
 
 
 def verdict(cases: list[Case], margin: float) -> str:

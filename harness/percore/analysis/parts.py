@@ -13,9 +13,42 @@ from percore.results.figures import Histogram
 from percore.results.models import Case, CaseWorker, Part, Trial
 
 
-def summarised(case: Case, trials: list[Trial], risk: float) -> list[Part]:
-    """Return a case's parts, with the figures that follow from some trials."""
-    return [_summarised(case, index, trials, risk) for index in range(len(case.parts))]
+def summarised(case: Case, index: int, trials: list[Trial], risk: float) -> Part:
+    """Return one of a case's parts, with the figures that follow from some trials."""
+    part, turns = case.parts[index], [trial.parts[index] for trial in trials]
+    throughput = intervals.estimate([turn.throughput for turn in turns], risk)
+    pairs = [(turn.throughput, turn.alone_throughput) for turn in turns if turn.alone_throughput]
+    logs = [math.log(together / alone) for together, alone in pairs if together]
+    workers = _workers_of_part(case, index) if trials else []
+    memory_use: memory.Memory = {}
+    if trials and trials[0].workers[0].memory and not case.shares_workers:
+        for phase in ("load", "steady"):
+            processes: list[list[memory.Process]] = [
+                [trial.workers[worker.index].memory[phase] for worker in workers]
+                for trial in trials
+            ]
+            memory_use = memory.with_phase(memory_use, phase, processes)
+    loaded_bytes = [turn.loaded_bytes or 0 for turn in turns]
+    spare = None
+    if throughput and not case.shares_workers:
+        least = min(
+            fmean(trial.parts[number].throughput for trial in trials) / other.per_request
+            for number, other in enumerate(case.parts)
+        )
+        spare = throughput.mean / part.per_request / least - 1
+    return part.model_copy(
+        update={
+            "throughput": throughput,
+            "alone_throughput": intervals.estimate([alone for _, alone in pairs], risk),
+            "kept": intervals.ratio(logs, risk) if logs else None,
+            "spare": spare,
+            "latency_ms": latency(worker.histogram for worker in workers),
+            "memory": memory_use,
+            "loaded_bytes": round(fmean(loaded_bytes)) if loaded_bytes else None,
+            "positions_per_s": by_size.positions_per_s(part, throughput),
+            "latency_by_size": by_size.bands(part, workers) if trials else [],
+        }
+    )
 
 
 def total_rate(case: Case, rates: Mapping[int, float]) -> float:
@@ -88,43 +121,6 @@ def remarks(case: Case, about: Callable[[Case], list[str]]) -> list[str]:
     prefixes = [f"{part.name}: " for part in case.parts] or [""]
     pairs = zip(prefixes, by_model([case]), strict=True)
     return [prefix + remark for prefix, model in pairs for remark in about(model)]
-
-
-def _summarised(case: Case, index: int, trials: list[Trial], risk: float) -> Part:
-    part, turns = case.parts[index], [trial.parts[index] for trial in trials]
-    throughput = intervals.estimate([turn.throughput for turn in turns], risk)
-    pairs = [(turn.throughput, turn.alone_throughput) for turn in turns if turn.alone_throughput]
-    logs = [math.log(together / alone) for together, alone in pairs if together]
-    workers = _workers_of_part(case, index) if trials else []
-    memory_use: memory.Memory = {}
-    if trials and trials[0].workers[0].memory and not case.shares_workers:
-        for phase in ("load", "steady"):
-            processes: list[list[memory.Process]] = [
-                [trial.workers[worker.index].memory[phase] for worker in workers]
-                for trial in trials
-            ]
-            memory_use = memory.with_phase(memory_use, phase, processes)
-    loaded_bytes = [turn.loaded_bytes or 0 for turn in turns]
-    spare = None
-    if throughput and not case.shares_workers:
-        least = min(
-            fmean(trial.parts[number].throughput for trial in trials) / other.per_request
-            for number, other in enumerate(case.parts)
-        )
-        spare = throughput.mean / part.per_request / least - 1
-    return part.model_copy(
-        update={
-            "throughput": throughput,
-            "alone_throughput": intervals.estimate([alone for _, alone in pairs], risk),
-            "kept": intervals.ratio(logs, risk) if logs else None,
-            "spare": spare,
-            "latency_ms": latency(worker.histogram for worker in workers),
-            "memory": memory_use,
-            "loaded_bytes": round(fmean(loaded_bytes)) if loaded_bytes else None,
-            "positions_per_s": by_size.positions_per_s(part, throughput),
-            "latency_by_size": by_size.bands(part, workers) if trials else [],
-        }
-    )
 
 
 def _workers_of_part(case: Case, index: int) -> list[CaseWorker]:

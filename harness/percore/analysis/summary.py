@@ -24,11 +24,7 @@ def summarise(result: Result, margin: float, adaptive: bool) -> Result:
     `adaptive` says that the run may stop once it is precise enough, which widens the intervals.
     """
     cases = [summarised(case, intervals.risk(len(case.trials), adaptive)) for case in result.cases]
-    return ranked(result.model_copy(update={"cases": cases}), margin, adaptive)
-
-
-def ranked(result: Result, margin: float, adaptive: bool) -> Result:
-    """Return a copy of a result whose cases have their figures, with their standings too."""
+    result = result.model_copy(update={"cases": cases})
     round_s = stopping_rules.rounds_s(result) / max(1, result.rounds)
     standings, margins, eliminated = {}, [], set()
     for rivals in result.by_model().values():
@@ -55,7 +51,7 @@ def summarised(case: Case, risk: float) -> Case:
             "throughput": throughput,
             "subtotals": _subtotals(case, trials, risk),
             "latency_ms": latency(w.histogram for w in case.workers) if is_pooled else None,
-            "parts": parts.summarised(case, trials, risk),
+            "parts": [parts.summarised(case, i, trials, risk) for i in range(len(case.parts))],
             "placement": _placement(case) if trials else None,
             "workers": [_summarised_worker(worker, trials, risk) for worker in case.workers],
             "positions_per_s": by_size.positions_per_s(case, throughput),

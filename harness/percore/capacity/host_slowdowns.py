@@ -184,19 +184,10 @@ def host_change(
     usual = _usual_peak(steps)
     timed = [step for step in steps if step.calls >= FEWEST_CALLS]
     changed = aside or [step for step in timed if step.peak * _WORTH_SAYING < usual]
-    if not (rest := [step.service for step in timed if step not in changed]):
-        # No call was timed, as behind a server. The windows that were set aside must still be told.
-        seconds, usual_ms = sum(step.seconds for step in aside), mean_ms([closed_loop])
-        unexplained = HostChange(
-            kind="set aside",
-            seconds=seconds,
-            call_ms=usual_ms,
-            usual_call_ms=usual_ms,
-            recovered=True,
-        )
-        return unexplained if aside else None
-    usual_ms, before_ms = mean_ms(rest), mean_ms([closed_loop])
-    changed_ms = mean_ms(step.service for step in changed) if changed else usual_ms
+    rest = [step.service for step in timed if step not in changed]
+    # Behind a server no call is timed, and the windows that were set aside must still be reported.
+    usual_ms, before_ms = mean_ms(rest or [closed_loop]), mean_ms([closed_loop])
+    changed_ms = mean_ms(step.service for step in changed) if changed and rest else usual_ms
     has_moved = max(before_ms, usual_ms) >= _MUCH_SLOWER * min(before_ms, usual_ms)
     # A host that slows for good fails one window first, but the lasting change is the news.
     if has_moved and changed_ms < _WORTH_SAYING * usual_ms:

@@ -95,7 +95,7 @@ class QueueModel:
         return cls(kinds, service, rules, arrivals, [] if is_plain else stations)
 
     def with_service_times(self, service: dict[str, Times], keep_old: bool = False) -> QueueModel:
-        """Return a copy with these service times added, or if `afresh`, in place of the old."""
+        """Return a copy with these service times in place of the old, or with `keep_old` added."""
         known = dict(self.service)
         for kind, times in service.items():
             merged = np.concatenate([known[kind], times]) if keep_old else times
@@ -224,7 +224,8 @@ class QueueModel:
         """Return the request of each item at a station, when its call began, and its length."""
         items = station.items(times, [self.arrivals.seed])
         calls = math.ceil(len(times) / station.takes[1] * max(1, sum(station.calls)))
-        clocks = self._clocks(station.kinds, calls)
+        kinds = set(station.kinds)
+        clocks = {kind: WorkClock(self._resampled(self.service[kind], calls)) for kind in kinds}
 
         def call_time(kind: str, model: int, first: int, after: int) -> int:
             return clocks[kind].time_of(station.cost(model, items.lanes.shapes[first:after]))
@@ -247,10 +248,6 @@ class QueueModel:
         }
         numbers = itertools.count()
         return lambda kind, model, first, after: drawn[kind][next(numbers)]
-
-    def _clocks(self, kinds: list[str], calls: int) -> dict[str, WorkClock]:
-        """Return a clock for each kind of server, from so many of its service times."""
-        return {kind: WorkClock(self._resampled(self.service[kind], calls)) for kind in set(kinds)}
 
     def _resampled(self, times: Times, count: int) -> Times:
         """Return at least `count` service times, drawn in blocks to keep slow periods whole."""

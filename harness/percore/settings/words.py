@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import MISSING
 from itertools import zip_longest
 from typing import Any
 
@@ -15,12 +14,10 @@ from percore.settings.table import Settings, flag
 def words_for(kind: type[Settings], settings: dict[str, Any]) -> list[str]:
     """Return the words that follow `percore`. Settings at their defaults are left out."""
     words, settings = [kind.kind.replace("_", "-")], _fill_parts(settings)
+    defaults = kind()
     for name, setting in kind.offered().items():
-        default = (
-            setting.default_factory() if setting.default_factory is not MISSING else setting.default
-        )
         value, form = settings.get(name), setting.metadata["form"]
-        if value is None or value == default:
+        if value is None or value == getattr(defaults, name):
             continue
         if name == "models":
             words += map(as_argument, value)

@@ -8,11 +8,9 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, combinations, pairwise
 
 from percore import text
-from percore.cases import worker_places
-from percore.cases.machine import Machine
+from percore.cases.machine import Machine, parse_cores
 from percore.devices.registry import families
 from percore.errors import UsageError
-from percore.host.cpu import Topology
 from percore.host.places import Placement
 from percore.settings.table import Settings
 
@@ -32,12 +30,17 @@ class Claim:
     @property
     def family(self) -> str:
         """The family of its first core."""
-        return next(iter(worker_places.parse_cores(self.cores)))
+        return next(iter(parse_cores(self.cores)))
+
+    def placements(self, machine: Machine) -> list[Placement]:
+        """Return the ways to place its workers, the usual one first."""
+        settings = replace(self.settings, layout=[self.layout] if self.layout else [])
+        return machine.placements(self.cores, self.backend, settings)
 
 
 def core_numbers(claim: Claim, machine: Machine) -> list[int]:
     """Return the numbers of the physical cores or devices that a claim may use."""
-    asked = worker_places.parse_cores(claim.cores)[claim.family]
+    asked = parse_cores(claim.cores)[claim.family]
     if claim.family == "cpu":
         topology = machine.topology.only(asked or machine.topology.numbers)
         return [cpu.number for cpu in topology.physical][: int(topology.quota or 0) or None]
@@ -59,18 +62,6 @@ def sensible_divisions(cores: int, parts: int) -> list[tuple[int, ...]]:
     return list(dict.fromkeys([even, *divisions]))
 
 
-def with_counts(claims: Sequence[Claim], counts: Sequence[int], machine: Machine) -> list[Claim]:
-    """Divide the cores that some claims share, giving each claim its count of them."""
-    numbers, family = core_numbers(claims[0], machine), claims[0].family
-    shares = [numbers[low:high] for low, high in pairwise(accumulate([0, *counts]))]
-    return [
-        replace(claim, layout=f"{len(share)}x1")
-        if family == "cpu"
-        else replace(claim, cores=f"{family}:{text.ranges(share)}")
-        for claim, share in zip(claims, shares, strict=True)
-    ]
-
-
 def placements(claims: Sequence[Claim], machine: Machine, divides_cpus: bool) -> list[Placement]:
     """Place each part, and refuse cores that overlap unless `--oversubscribe` allows it.
 
@@ -79,7 +70,7 @@ def placements(claims: Sequence[Claim], machine: Machine, divides_cpus: bool) ->
     on_cpus = [claim for claim in claims if claim.family == "cpu"]
     on_devices = [claim for claim in claims if claim.family != "cpu"]
     # This only counts the devices' workers, each of which needs a CPU of the host.
-    counts = [len(_placed(claim, machine.topology, machine).places) for claim in on_devices]
+    counts = [len(claim.placements(machine)[0].places) for claim in on_devices]
     placed = dict(
         zip(map(id, on_cpus), _on_cpus(on_cpus, sum(counts), machine, divides_cpus), strict=True)
     )
@@ -91,7 +82,7 @@ def placements(claims: Sequence[Claim], machine: Machine, divides_cpus: bool) ->
     for claim, (low, high) in zip(on_devices, pairwise(accumulate([0, *counts])), strict=True):
         first, after = (edge * len(free) // sum(counts) for edge in (low, high))
         host_cpus = machine.topology.only(free[first : max(after, first + 1)])
-        placed[id(claim)] = _placed(claim, host_cpus, machine)
+        placed[id(claim)] = claim.placements(replace(machine, topology=host_cpus))[0]
     ordered = [placed[id(claim)] for claim in claims]
     whole, warnings = _is_whole(claims, ordered, machine), _overlaps(claims, ordered)
     return [
@@ -100,17 +91,10 @@ def placements(claims: Sequence[Claim], machine: Machine, divides_cpus: bool) ->
     ]
 
 
-def _placed(claim: Claim, topology: Topology, machine: Machine, cores: str = "") -> Placement:
-    settings = replace(claim.settings, layout=[claim.layout] if claim.layout else [])
-    cores = cores or claim.cores
-    return worker_places.placements(cores, claim.backend, settings, topology, machine.inventory)[0]
-
-
 def _on_cpus(
     claims: list[Claim], reserved: int, machine: Machine, divides_cpus: bool
 ) -> list[Placement]:
     """Place the parts that run on CPUs. With no layout, a part leaves `reserved` CPUs alone."""
-    topology = machine.topology
     placed: dict[int, Placement] = {}
     for cores in dict.fromkeys(claim.cores for claim in claims):
         rivals = {index: claim for index, claim in enumerate(claims) if claim.cores == cores}
@@ -122,13 +106,14 @@ def _on_cpus(
         for index, claim in rivals.items():
             rivals[index] = replace(claim, layout=claim.layout or usual)
         if len(rivals) == 1 or not (divides_cpus or cores == "cpu"):
-            placed |= {index: _placed(claim, topology, machine) for index, claim in rivals.items()}
+            placed |= {index: claim.placements(machine)[0] for index, claim in rivals.items()}
             continue
         # The parts get the CPUs that one layout of all their threads would, the widest first.
         free = pool = _pool(list(rivals.values()), machine)
         for index, claim in sorted(rivals.items(), key=lambda pair: -_width(pair[1].layout)):
             enough = free if len(free) >= _threads(claim.layout) else pool
-            placed[index] = _placed(claim, topology.only(enough), machine, "cpu")
+            share = replace(machine, topology=machine.topology.only(enough))
+            placed[index] = replace(claim, cores="cpu").placements(share)[0]
             free = free - {cpu for place in placed[index].places for cpu in place.cpus}
     return [placed[index] for index in range(len(claims))]
 
@@ -137,9 +122,7 @@ def _pool(claims: list[Claim], machine: Machine) -> set[int]:
     """Return the CPUs that one layout of all the claims' threads would get."""
     needed, first = sum(_threads(claim.layout) for claim in claims), claims[0]
     settings = replace(first.settings, per_core=[1], oversubscribe=True)
-    whole = _placed(
-        replace(first, layout=f"{needed}x1", settings=settings), machine.topology, machine
-    )
+    whole = replace(first, layout=f"{needed}x1", settings=settings).placements(machine)[0]
     cpus = {cpu for place in whole.places for cpu in place.cpus}
     if len(cpus) < needed and not first.settings.oversubscribe:
         raise UsageError(
@@ -196,7 +179,7 @@ def _is_whole(claims: Sequence[Claim], placed: list[Placement], machine: Machine
     groups = [
         machine.inventory.find(family, claim.backend, lnc)
         for claim in claims
-        for family in worker_places.parse_cores(claim.cores)
+        for family in parse_cores(claim.cores)
         if family != "cpu"
     ]
     return all(

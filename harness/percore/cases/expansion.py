@@ -5,18 +5,17 @@ from __future__ import annotations
 import math
 import os
 from collections import Counter
-from collections.abc import Callable, Sized
+from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass
 from itertools import product
 from pathlib import PurePath
 
-from percore.cases import backends, worker_places
+from percore.cases import backends
+from percore.cases.machine import Machine, parse_cores
 from percore.cases.specs import CaseSpec, PartSpec, Registered
 from percore.devices import registry
 from percore.devices.family import Family
-from percore.devices.inventory import Inventory
 from percore.errors import UsageError, unknown
-from percore.host.cpu import Topology
 from percore.host.places import Placement
 from percore.readers import observed_sizes
 from percore.results.sizes import Sizes
@@ -36,20 +35,15 @@ class Runtime:
     name: str  # The model, with only as many of its folders as tell it from the others.
     backend: Registered
     cores: str
-    sizes: Sizes | None = None
+    sizes: Sizes | None
 
 
-def expand(
-    settings: Settings,
-    topology: Topology,
-    inventory: Inventory,
-    fetch: Callable[[Source], Source] = lambda source: source,
-) -> list[CaseSpec]:
-    """Return a spec for each case. `fetch` replaces a name on a hub by the file that it means."""
+def expand(settings: Settings, machine: Machine) -> list[CaseSpec]:
+    """Return a spec for each case."""
     parts: list[PartSpec] = []
-    for runtime in runtimes_of(settings, fetch, backends_and_cores):
+    for runtime in runtimes_of(settings, machine.fetch, backends_and_cores):
         earlier = 0 if settings.policy.limits_cases_per_model else len(parts)
-        parts += multiplied(runtime, settings, topology, inventory, earlier)
+        parts += multiplied(runtime, settings, machine, earlier)
     return [CaseSpec([part]) for part in parts]
 
 
@@ -70,15 +64,13 @@ def runtimes_of(
 
 
 def multiplied(
-    runtime: Runtime, settings: Settings, topology: Topology, inventory: Inventory, earlier: int = 0
+    runtime: Runtime, settings: Settings, machine: Machine, earlier: int = 0
 ) -> list[PartSpec]:
     """Return a spec for each way of running a model on one backend and one group of cores.
 
     The `earlier` cases count towards the limit.
     """
-    placed = worker_places.placements(
-        runtime.cores, runtime.backend.name, settings, topology, inventory
-    )
+    placed = machine.placements(runtime.cores, runtime.backend.name, settings)
     return on_placements(runtime, settings, placed, earlier)
 
 
@@ -182,7 +174,7 @@ def backends_and_cores(source: Source, settings: Settings) -> list[tuple[Registe
         return [(backend, backend.families[0]) for backend in asked or able[:1]]
     pairs = []
     for cores in groups:
-        families = set(worker_places.parse_cores(cores))
+        families = set(parse_cores(cores))
         fitting = [backend for backend in asked or able if families <= set(backend.families)]
         if not fitting:
             others = [backend.name for backend in able if families <= set(backend.families)]
@@ -203,7 +195,7 @@ def _families_with_lnc() -> list[Family]:
     return [family for family in registry.families().values() if family.core_sizes]
 
 
-def check_used(settings: Settings, runtimes: list[Runtime]) -> None:
+def check_used(settings: Settings, runtimes: Sequence[Runtime | PartSpec]) -> None:
     """Refuse a setting that changes nothing, since the user would believe that it had."""
     sources = [runtime.source for runtime in runtimes]
     used = {runtime.backend.name: runtime.backend for runtime in runtimes}
@@ -211,7 +203,7 @@ def check_used(settings: Settings, runtimes: list[Runtime]) -> None:
     for key in settings.option:
         if key not in keys:
             raise unknown(f"option for {' and '.join(used)}:", key, keys)
-    families = {name for runtime in runtimes for name in worker_places.parse_cores(runtime.cores)}
+    families = {name for runtime in runtimes for name in parse_cores(runtime.cores)}
     if settings.lnc and not any(family.name in families for family in _families_with_lnc()):
         titles = " and ".join(family.title for family in _families_with_lnc())
         raise UsageError(f"--lnc applies to {titles} cores only; leave it out")

@@ -1,14 +1,24 @@
-"""What the making of cases may ask of the machine that they are for."""
+"""The machine that cases are made for, and the places on it that `--cores` gives their workers."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from percore.cases.specs import Registered
+from percore.devices.family import CoreRequest
 from percore.devices.inventory import Inventory
+from percore.devices.registry import families
+from percore.errors import UsageError
 from percore.host.cpu import Topology
+from percore.host.places import Placement
+from percore.settings.table import Settings
 from percore_workers.sources.base import Source
+
+_CORES = re.compile(
+    r"(?P<all>[a-z]+)|(?:(?P<family>[a-z]+):)?(?P<first>\d{1,5})(?:-(?P<last>\d{1,5}))?"
+)
 
 
 @dataclass(frozen=True)
@@ -17,5 +27,44 @@ class Machine:
 
     topology: Topology
     inventory: Inventory
-    fetch: Callable[[Source], Source]  # Replaces a name on a hub by the file that it means.
-    is_installed: Callable[[Registered], bool]  # For the workers' interpreter.
+    # This replaces a name on a hub by the file that it means.
+    fetch: Callable[[Source], Source] = lambda source: source
+    is_installed: Callable[[Registered], bool] = lambda backend: True  # For the workers' Python.
+
+    def placements(self, cores: str, backend: str, settings: Settings) -> list[Placement]:
+        """Return each way of placing a case's workers on these cores that the settings ask for."""
+        wanted = parse_cores(cores)
+        request = CoreRequest(wanted, backend, settings, self.topology, self.inventory)
+        return families()[next(iter(wanted))].placements(request)
+
+
+def parse_cores(cores: str) -> dict[str, list[int] | None]:
+    """Return the numbers that `--cores` asks for, by family. None stands for all of them."""
+    wanted: dict[str, list[int] | None] = {}
+    family = ""
+    for entry in cores.split(","):
+        if not (match := _CORES.fullmatch(entry)):
+            raise _not_a_core(entry)
+        family = match["all"] or match["family"] or family
+        first = int(match["first"] or 0)
+        numbers = range(first, int(match["last"] or first) + 1)
+        if not numbers or family not in families():
+            raise _not_a_core(entry)
+        before = wanted.get(family, [])
+        wanted[family] = None if match["all"] or before is None else sorted({*before, *numbers})
+    groups = [[name, *family.works_with] for name, family in families().items()]
+    if not any(set(wanted) <= set(group) for group in groups):
+        mixed = ", or ".join(" and ".join(group) for group in groups if len(group) > 1)
+        raise UsageError(
+            f"--cores {cores}: only {mixed} cores can work together in one case; "
+            "repeat --cores to make a case of each kind"
+        )
+    return wanted
+
+
+def _not_a_core(entry: str) -> UsageError:
+    names = sorted(families())
+    return UsageError(
+        f"--cores: '{entry}' is not a core; write a kind ({', '.join(names)}), "
+        f"or some of its cores, as in cpu:0-3 or {names[-1]}:0,{names[-1]}:1"
+    )

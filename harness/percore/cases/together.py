@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import accumulate, pairwise, product
 from typing import Any
 
 from percore import text
-from percore.cases import core_partitions, expansion, worker_places
+from percore.cases import core_partitions, expansion
 from percore.cases.core_partitions import Claim
 from percore.cases.expansion import Runtime
-from percore.cases.machine import Machine
+from percore.cases.machine import Machine, parse_cores
 from percore.cases.specs import CaseSpec, PartSpec
 from percore.devices.registry import families
 from percore.errors import UsageError
@@ -148,7 +148,7 @@ def _with_values(model: Model, values: dict[str, Any]) -> Model:
 def _claim(model: Model, cores: str | None, layout: str | None = None) -> Claim:
     settings = replace(model.settings, cores=[cores] if cores else [], layout=[])
     [(backend, cores)] = expansion.backends_and_cores(model.source, settings)
-    on_cpus = "cpu" in worker_places.parse_cores(cores)
+    on_cpus = "cpu" in parse_cores(cores)
     return Claim(model.name, backend.name, cores, layout if on_cpus else None, settings)
 
 
@@ -176,10 +176,15 @@ def rivals_of(claims: Sequence[Claim]) -> list[int]:
 
 def divided(claims: Sequence[Claim], counts: Sequence[int], machine: Machine) -> list[Claim]:
     """Return the claims, with the cores of their `rivals_of` divided by these counts."""
-    rivals = rivals_of(claims)
-    shares = core_partitions.with_counts([claims[index] for index in rivals], counts, machine)
-    changed = dict(zip(rivals, shares, strict=True))
-    return [changed.get(index, claim) for index, claim in enumerate(claims)]
+    rivals, claims = rivals_of(claims), list(claims)
+    numbers = core_partitions.core_numbers(claims[rivals[0]], machine)
+    for index, (low, high) in zip(rivals, pairwise(accumulate([0, *counts])), strict=True):
+        claim, share = claims[index], numbers[low:high]
+        if claim.family == "cpu":
+            claims[index] = replace(claim, layout=f"{len(share)}x1")
+        else:
+            claims[index] = replace(claim, cores=f"{claim.family}:{text.ranges(share)}")
+    return claims
 
 
 def _divisions(claims: list[Claim], machine: Machine) -> list[list[Claim]]:
@@ -205,10 +210,7 @@ def _shared(claims: list[Claim], machine: Machine, most: int | None = None) -> l
                 f"workers that serve every model need one {name.replace('_', '-')} setting; "
                 "give it without +, or give each model its own workers, as in --layout 1x1+1x1"
             )
-    settings = replace(first.settings, layout=[first.layout] if first.layout else [])
-    placed = worker_places.placements(
-        first.cores, first.backend, settings, machine.topology, machine.inventory
-    )
+    placed = first.placements(machine)
     return [Arrangement(claims, [placement] * len(claims), True) for placement in placed[:most]]
 
 
@@ -229,12 +231,8 @@ def _cases(models: list[Model], arrangement: Arrangement) -> list[CaseSpec]:
 
 def _check_used(settings: Settings, specs: list[CaseSpec]) -> None:
     """Refuse a setting that changes nothing: for any model, or for the one that it was given to."""
-
-    def runtimes(parts: list[PartSpec]) -> list[Runtime]:
-        return [Runtime(part.source, part.name, part.backend, part.cores) for part in parts]
-
     all_parts = [part for spec in specs for part in spec.parts]
-    expansion.check_used(settings, runtimes(all_parts))
+    expansion.check_used(settings, all_parts)
     if (settings.buckets or settings.batching) and not any(
         part.settings and (part.sizes or part.settings.inputs) for part in all_parts
     ):
@@ -244,7 +242,7 @@ def _check_used(settings: Settings, specs: list[CaseSpec]) -> None:
         given |= {name: list(filter(None, table.get(name, []))) for name in ("layout", "buckets")}
         alone, used = Settings(**given), [spec.parts[index] for spec in specs]
         try:
-            expansion.check_used(alone, runtimes(used))
+            expansion.check_used(alone, used)
             check_sizes(
                 replace(parts.of_model(settings, index), buckets=alone.buckets, batching=[])
             )

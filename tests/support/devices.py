@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from percore.cases import worker_places
+from percore.cases.machine import Machine
 from percore.devices.inventory import Inventory
 from percore.host import cpu
 from percore.settings.table import Settings, parse
@@ -19,7 +19,7 @@ needs_samples = pytest.mark.skipif(not SAMPLES.is_dir(), reason="no vendors' sam
 
 def placed(cores, topology=None, **settings):
     inventory, settings = Inventory(), Settings(**parse(settings))
-    return worker_places.placements(cores, "call", settings, topology or cpu.discover(), inventory)
+    return Machine(topology or cpu.discover(), inventory).placements(cores, "call", settings)
 
 
 def shown(placement, variable):

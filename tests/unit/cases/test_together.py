@@ -25,7 +25,7 @@ def settings_of(**typed):
 
 def cases_on(cpus, **typed):
     topology = hosts.machine(Path("host"), hosts.server(cpus, 1, cpus, smt=False))
-    machine = Machine(topology, None, lambda source: source, lambda backend: True)
+    machine = Machine(topology, None)
     return together.expand(Settings(**settings_of(**typed)), machine)
 
 

@@ -6,7 +6,7 @@ import percore
 from percore.commands.check_hardware import command as hardware_check
 from percore.commands.check_hardware.command import check_hardware
 from percore.devices.ascend import discovery as ascend
-from percore.devices.ascend import sensors as ascend_sensors
+from percore.devices.ascend import family as ascend_family
 from support import hosts
 from support.running import invoke
 
@@ -46,7 +46,7 @@ def test_devices_that_cannot_be_found_and_sensors_that_fail_are_reported(
     machine()
     hosts.write(tmp_path, {"dev/neuron13": ""})
     monkeypatch.setenv("NEURON_RT_VISIBLE_CORES", "52-55")
-    monkeypatch.setattr(ascend_sensors, "parse_npu_common", lambda _: 1 / 0)
+    monkeypatch.setattr(ascend_family, "parse_npu_common", lambda _: 1 / 0)
     monkeypatch.setattr("percore.cases.backends.addresses", dict)
     lost, sensor = check_hardware(None, [], percore.Progress()).attempts
     assert lost.cores == "neuron" and "no whole core" in lost.checks["discovery"].detail

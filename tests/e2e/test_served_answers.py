@@ -26,7 +26,7 @@ def isolation(name, length="length", shortest=3, longest=16):
     source = source_for(build(name, length))
     smallest = {} if isinstance(length, int) else {"length": shortest}
     request = Request(sizes=dict.fromkeys(smallest, longest))
-    prepared = source.prepare(request, ".")
+    prepared = vars(source.prepare(request, "."))
     job = {"request": asdict(request), "smallest": smallest, "precision": "fp32", "skip": []}
     return requests.isolation(source, {**prepared, **job})
 

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from percore import UsageError, text
-from percore.cases import worker_places
+from percore.cases.machine import parse_cores
 from percore.commands.plan.readers import prices
 from percore.devices.ascend import discovery as ascend
 from percore.devices.ascend.family import parse_npu_common
@@ -40,8 +40,8 @@ NPU_COMMON = (
     "Chip Name : mcu\nTemperature(C) : 40"
 )
 PARSERS = [
-    (worker_places.parse_cores, "cpu:0-3,8"),
-    (worker_places.parse_cores, "dla:0-1,3,dla:2,cuda"),
+    (parse_cores, "cpu:0-3,8"),
+    (parse_cores, "dla:0-1,3,dla:2,cuda"),
     (neuron.parse, NEURON_LS),
     (nvidia.parse, NVIDIA_SMI),
     (

@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from percore.analysis.latency import described, pooled, tails
-from percore.analysis.totals import total
+from percore.analysis.parts import total_rate
 from percore.host.process import Child
 from percore.measure.sampler import summary
 from percore.measure.worker_pool import CountedWindow, WorkerPool
@@ -96,7 +96,7 @@ def models_of(
 
 def throughput(pool: WorkerPool) -> float:
     """Return a pool's throughput over the windows in which all its workers ran."""
-    return total(pool.prepared.case, _rates(pool, _windows(pool)))
+    return total_rate(pool.prepared.case, _rates(pool, _windows(pool)))
 
 
 def _windows(pool: WorkerPool, solo: int | None = None) -> list[CountedWindow]:
@@ -273,7 +273,7 @@ def _worker(pool: WorkerPool, index: int, rate: float, held: float, origin: floa
 
 def _window(pool: WorkerPool, window: CountedWindow, origin: float) -> Window:
     if window.part is None:
-        rate = total(pool.prepared.case, _rates(pool, [window]))
+        rate = total_rate(pool.prepared.case, _rates(pool, [window]))
     else:
         rate = _rate_alone(pool, window.part, [window])
     return Window(

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import percore
 from percore import registry
 from percore.cases import expansion
+from percore.cases.machine import Machine
 from percore.host import cpu
 from percore.settings import toml_file
 from percore.settings.table import Settings, parse
@@ -56,7 +57,7 @@ def test_no_value_crashes_a_parser(value):
 def test_lists_multiply_into_cases():
     given = {"models": "resnet50", "layout": "1x1,2x1", "batch": "1,2,3", "oversubscribe": True}
     settings = Settings(**parse({**given, "option": "onnxruntime.spin=on,off"}))
-    specs = expansion.expand(settings, cpu.discover(), inventory=None)
+    specs = expansion.expand(settings, Machine(cpu.discover(), inventory=None))
     parts = [part for spec in specs for part in spec.parts]
     distinct = {(part.placement.layout, part.batch, part.options["spin"]) for part in parts}
     assert len(distinct) == len(specs) == 12

@@ -48,7 +48,7 @@ class MeasuringCommand(Generic[S]):
         """Return the cases to prepare. The run locks their cores, and may use no others."""
         if self.settings.together:
             return together.expand(self.settings, machine)
-        return expansion.expand(self.settings, machine.topology, machine.inventory, machine.fetch)
+        return expansion.expand(self.settings, machine)
 
     def prepare(
         self, specs: list[CaseSpec], preparer: Preparer, topology: Topology, earlier: Result | None

@@ -123,7 +123,7 @@ class Compare(MeasuringCommand[CompareSettings]):
 
     def _side(self, side: str, model: str, python: str | None, machine: Machine) -> list[CaseSpec]:
         settings = replace(self.settings, models=[model], python=python or self.settings.python)
-        specs = expansion.expand(settings, machine.topology, machine.inventory, machine.fetch)
+        specs = expansion.expand(settings, machine)
         parts = [replace(spec.parts[0], settings=settings) for spec in specs]
         return [CaseSpec([part], marks={"side": side}) for part in parts]
 

@@ -10,7 +10,7 @@ from percore.commands.compare.change import SAME, UNKNOWN, WORSE
 from percore.commands.compare.comparison import Comparison, Match
 from percore.reports.charts.shapes import Bar, Bars, Chart
 from percore.reports.document import Block, Page, Paragraph, Report, Table, answer_of, with_data
-from percore.reports.sections.remark_groups import grouped_warnings
+from percore.reports.sections.remarks import grouped_remarks
 from percore.reports.sections.run import ratio
 
 
@@ -51,11 +51,11 @@ def describe(comparison: Comparison) -> list[Block]:
         blocks.append(Table(["what differs", "old", "new"], differing, 3, detail=True))
         phrases = [f"{what} ({old}, now {new})" for what, old, new in differing]
         blocks.append(Paragraph(f"The two sides differ in {text.listed(phrases)}."))
-    blocks += grouped_warnings(
+    blocks += grouped_remarks(
         (match.name, match.notes + ([] if comparison.rounds else _to_decide(match)))
         for match in comparison.cases
     )
-    blocks += grouped_warnings((match.name, _outputs(match)) for match in comparison.cases)
+    blocks += grouped_remarks((match.name, _outputs(match)) for match in comparison.cases)
     for side, names in (("OLD", comparison.only_old), ("NEW", comparison.only_new)):
         if names:
             blocks.append(Paragraph(f"Unmatched, only in {side}: {'; '.join(names)}", "warning"))

@@ -25,7 +25,7 @@ from percore.reports.document import (
     with_data,
 )
 from percore.reports.formats import spreadsheets
-from percore.reports.sections.remark_groups import grouped_warnings
+from percore.reports.sections.remarks import grouped_remarks
 
 
 @dataclass
@@ -80,7 +80,7 @@ def _details(order: Order) -> list[Block]:
     if order.options:
         blocks += [_costs_table(floors), *as_details([_setups_table(floors)])]
     blocks += _separately(order)
-    blocks += grouped_warnings((option.instance_type, option.warnings) for option in order.options)
+    blocks += grouped_remarks((option.instance_type, option.warnings) for option in order.options)
     for option in order.options:
         blocks += as_details([*_to_prove(order, option), *_to_order(option, "To")])
     for unranked in order.unranked:
@@ -241,7 +241,7 @@ def _separately(order: Order) -> list[Block]:
         warnings.append((f"{alone.model} on its own", new))
     header = ["on its own", "instance type", "deploy", "items/s needed", "each", "instances"]
     table = Table([*header, f"{order.currency or 'cost'}/hour"], rows, 3).without_empty_columns()
-    return [*as_details([table] if rows else []), *grouped_warnings(warnings)]
+    return [*as_details([table] if rows else []), *grouped_remarks(warnings)]
 
 
 def _against_separate(order: Order) -> str:

@@ -21,7 +21,7 @@ from percore.reports.charts import totals
 from percore.reports.document import Block, Heading, Log, Paragraph, Table, as_details
 from percore.reports.sections import devices, next_steps, remarks, run, sizes, together, verdict
 from percore.reports.sections.real_load import real_load_table
-from percore.reports.sections.remark_groups import names_by_remark
+from percore.reports.sections.remarks import names_by_remark
 from percore.results.models import Case, Result, Search
 from percore.settings.table import flag
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from percore.cases import backends, expansion, worker_places
+from percore.cases import backends, expansion
 from percore.cases.expansion import Runtime
-from percore.cases.machine import Machine
+from percore.cases.machine import Machine, parse_cores
 from percore.cases.specs import PartSpec, Registered
 from percore.commands.tune.settings import TuneSettings
 from percore.devices.family import CoreRequest
@@ -37,16 +37,15 @@ def placements(settings: TuneSettings, machine: Machine) -> Placements:
     pairs_for = partial(_backends_and_cores, machine=machine, left_out=left_out)
     runtimes = expansion.runtimes_of(settings, machine.fetch, pairs_for)
     specs: list[PartSpec] = []
-    topology, inventory = machine.topology, machine.inventory
     for runtime in runtimes:
         filled = _with_core_defaults(runtime, settings, machine)
-        specs += expansion.multiplied(runtime, filled, topology, inventory, len(specs))
+        specs += expansion.multiplied(runtime, filled, machine, len(specs))
     return Placements(specs, _default(runtimes[0], settings, machine), left_out)
 
 
 def installed_for(spec: PartSpec, machine: Machine) -> list[str]:
     """Return the installed backends that can run a part's model on its cores, its own first."""
-    needed = set(worker_places.parse_cores(spec.cores))
+    needed = set(parse_cores(spec.cores))
     able = [backend for backend in _backends_for(spec.source) if needed <= set(backend.families)]
     installed = [backend.name for backend in able if machine.is_installed(backend)]
     return list(dict.fromkeys([spec.backend.name, *installed]))
@@ -101,7 +100,7 @@ def _usable(
     """Pair each installed backend with each group of cores that it can use on this machine."""
     pairs = []
     for cores in groups:
-        names = set(worker_places.parse_cores(cores))
+        names = set(parse_cores(cores))
         for backend in (backend for backend in able if names <= set(backend.families)):
             if not machine.is_installed(backend):
                 left_out[backend.name] = f"it is not installed ({backend.about.install})"
@@ -121,9 +120,7 @@ def _with_core_defaults(runtime: Runtime, settings: TuneSettings, machine: Machi
     if not runtime.source.takes_inputs:
         # Nothing says that a call: workload is safe to run twice at once on one core.
         return replace(plain, per_core=settings.per_core or [1])
-    [placement, *_] = worker_places.placements(
-        runtime.cores, runtime.backend.name, plain, machine.topology, machine.inventory
-    )
+    [placement, *_] = machine.placements(runtime.cores, runtime.backend.name, plain)
     place = placement.places[0]
     shareable = placement.accelerated and not (place.exclusive or runtime.backend.about.exclusive)
     return replace(
@@ -138,10 +135,10 @@ def _default(runtime: Runtime, settings: TuneSettings, machine: Machine) -> Part
 
     An option whose default the user has excluded stays as given, since the model may need it.
     """
-    backend, wanted = runtime.backend, worker_places.parse_cores(runtime.cores)
+    backend, wanted = runtime.backend, parse_cores(runtime.cores)
     request = CoreRequest(wanted, backend.name, settings, machine.topology, machine.inventory)
     untuned = families()[next(iter(wanted))].untuned(request)
     bare = replace(settings, **_LEFT_FOR_THE_MODEL, dtype=[], streams=[1], per_core=[1], **untuned)
     runtime = replace(runtime, cores=untuned.get("cores", [runtime.cores])[0])
-    specs = expansion.multiplied(runtime, bare, machine.topology, machine.inventory)
+    specs = expansion.multiplied(runtime, bare, machine)
     return min(specs, key=lambda spec: len(spec.changed_options))

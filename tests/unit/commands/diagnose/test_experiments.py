@@ -1,6 +1,7 @@
 """Which experiments `diagnose` chooses for a machine."""
 
 from percore.cases import expansion
+from percore.cases.machine import Machine
 from percore.commands.diagnose import experiments
 from percore.commands.diagnose.settings import DiagnoseSettings
 from percore.devices.inventory import Inventory
@@ -11,7 +12,7 @@ from support.running import call
 
 def tried(topology, **given):
     settings = DiagnoseSettings(**parse({"models": call("noop"), **given})).filled()
-    [spec] = expansion.expand(settings, topology, Inventory())
+    [spec] = expansion.expand(settings, Machine(topology, Inventory()))
     variants = experiments.experiments(spec, [], settings, topology)
     return {
         variant.experiment: [place.core for place in variant.parts[0].placement.counted]

@@ -11,7 +11,7 @@ from support import graphs
 
 
 def by_onnx(path, **request):
-    return percore.Complexity(**source_for(path).prepare(Request(**request), ".")["complexity"])
+    return percore.Complexity(**source_for(path).prepare(Request(**request), ".").complexity)
 
 
 def figures(counts):

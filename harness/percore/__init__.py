@@ -15,7 +15,7 @@ if TYPE_CHECKING:  # A type checker takes `NAME as NAME` for a public name.
     from percore.commands.compare.comparison import Comparison as Comparison
     from percore.commands.deploy.command import deploy as deploy
     from percore.commands.deploy.report import Deployment as Deployment
-    from percore.commands.diagnose.command import diagnose as diagnose
+    from percore.commands.diagnose.api import diagnose as diagnose
     from percore.commands.doctor.command import doctor as doctor
     from percore.commands.load.command import load as load
     from percore.commands.ops.command import ops as ops
@@ -31,10 +31,13 @@ if TYPE_CHECKING:  # A type checker takes `NAME as NAME` for a public name.
     from percore.results.models import Complexity as Complexity
     from percore.results.models import Result as Result
 
-_COMMANDS = "run tune diagnose load compare ops plan deploy report doctor".split()
 # Imported on first use, so that `percore --help` does not wait for pydantic.
 _HOMES = {
-    **{name: f"commands.{name}.command" for name in _COMMANDS},
+    **{
+        name: f"commands.{name}.command"
+        for name in ("run", "tune", "load", "ops", "plan", "compare", "deploy", "report", "doctor")
+    },
+    "diagnose": "commands.diagnose.api",
     "Deployment": "commands.deploy.report",
     "complexity": "commands.run.command",
     "run_on_ray": "api",

@@ -24,7 +24,8 @@ def diagnose(**given: Any) -> None:
     from percore import registry
     from percore.commands.common import answers, shell
     from percore.commands.common.results_report import ResultsReport
-    from percore.commands.diagnose.command import Diagnose, without_measuring
+    from percore.commands.diagnose.api import without_measuring
+    from percore.commands.diagnose.command import Diagnose
     from percore.reports.formats import terminal
 
     flags = {name: value for name, value in given.items() if name not in ("models", "verbose")}

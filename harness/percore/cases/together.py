@@ -8,7 +8,7 @@ from itertools import accumulate, pairwise, product
 from typing import Any
 
 from percore import text
-from percore.cases import core_partitions, expansion
+from percore.cases import backends, core_partitions, expansion
 from percore.cases.core_partitions import Claim
 from percore.cases.expansion import Runtime
 from percore.cases.machine import Machine, parse_cores
@@ -219,7 +219,7 @@ def _cases(models: list[Model], arrangement: Arrangement) -> list[CaseSpec]:
     for model, claim, placement in zip(
         models, arrangement.claims, arrangement.placements, strict=True
     ):
-        [(backend, _)] = expansion.backends_and_cores(model.source, claim.settings)
+        backend = backends.find(claim.backend)
         runtime = Runtime(model.source, model.name, backend, claim.cores, model.sizes)
         specs = expansion.on_placements(runtime, model.settings, [placement])
         per_model.append([replace(spec, settings=model.settings) for spec in specs])

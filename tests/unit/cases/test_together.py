@@ -10,10 +10,11 @@ import percore
 from percore.cases import together
 from percore.cases.core_partitions import sensible_divisions
 from percore.cases.machine import Machine
+from percore.devices.inventory import Inventory
 from percore.settings import toml_file
 from percore.settings.table import Settings
 from percore.settings.words import words_for
-from support import hosts
+from support import graphs, hosts
 from support.running import call
 
 PAIR = [call("embeds"), call("reranks")]
@@ -40,6 +41,14 @@ def test_with_no_layout_the_divisions_and_the_shared_workers_are_tried():
     assert [spec.shares_workers for spec in specs] == [False, False, False, True]
     for first, second in map(cpus_of, specs[:3]):
         assert sorted(first + second) == [[0], [1], [2], [3]]
+
+
+def test_a_model_that_is_left_on_cpus_keeps_its_backend_beside_one_on_neuron(machine):
+    machine()
+    topology = hosts.machine(Path("host"), hosts.server(4, 1, 4, smt=False))
+    settings = Settings(**settings_of(models=[PAIR[0], graphs.relu()], cores="neuron+"))
+    specs = together.expand(settings, Machine(topology, Inventory()))
+    assert {spec.parts[1].backend.name for spec in specs} == {"onnxruntime"}
 
 
 def test_joined_lists_go_in_step_and_the_others_multiply():

@@ -4,10 +4,10 @@ import json
 from pathlib import Path
 
 import pytest
-from percore.commands.compare.report import changes_chart
 
 import percore
 from percore.commands.compare import outputs, paired
+from percore.commands.compare.report import changes_chart
 from percore.results.models import Capacity, OutputSample, Result
 from support import drifting, results
 

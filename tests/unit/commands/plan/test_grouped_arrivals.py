@@ -4,10 +4,10 @@ import heapq
 
 import numpy as np
 import pytest
-from percore.commands.plan.predictions import GroupedQueue
 
 import percore
 from percore.capacity.queue_model import Arrivals, QueueModel
+from percore.commands.plan.predictions import GroupedQueue
 from percore.results.models import Capacity, CaseWorker, Deployed, Part, TrialPart, TrialWorker
 from support.results import case, result
 

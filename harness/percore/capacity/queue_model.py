@@ -224,7 +224,7 @@ class QueueModel:
         """Return the request of each item at a station, when its call began, and its length."""
         items = station.items(times, [self.arrivals.seed])
         calls = math.ceil(len(times) / station.takes[1] * max(1, sum(station.calls)))
-        clocks = self._clocks(station.kinds, calls)
+        clocks = self.work_clocks(station.kinds, calls)
 
         def call_time(kind: str, model: int, first: int, after: int) -> int:
             return clocks[kind].time_of(station.cost(model, items.lanes.shapes[first:after]))
@@ -248,8 +248,8 @@ class QueueModel:
         numbers = itertools.count()
         return lambda kind, model, first, after: drawn[kind][next(numbers)]
 
-    def _clocks(self, kinds: list[str], calls: int) -> dict[str, WorkClock]:
-        """Return a clock for each kind of server, from so many of its service times."""
+    def work_clocks(self, kinds: list[str], calls: int) -> dict[str, WorkClock]:
+        """Return a new clock for each kind of server, with times drawn for so many calls."""
         return {kind: WorkClock(self._resampled(self.service[kind], calls)) for kind in set(kinds)}
 
     def _resampled(self, times: Times, count: int) -> Times:

@@ -213,7 +213,7 @@ class GroupedQueue(QueueModel):
         shapes = []
         if self.stations:
             shapes = self.stations[0].costs[0].drawn(count * size, [self.arrivals.seed]).tolist()
-        clocks = self._clocks(self.kinds, count * math.ceil(size / batch))
+        clocks = self.work_clocks(self.kinds, count * math.ceil(size / batch))
 
         def call_time(kind: str, model: int, first: int, after: int) -> int:
             end = after * size

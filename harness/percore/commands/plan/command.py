@@ -11,8 +11,9 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timezone
 from typing import Any
 
+import numpy as np
+
 from percore import text
-from percore.commands.plan.fleets import LoadProfile
 from percore.commands.plan.order import (
     ON_DEMAND,
     RESERVED,
@@ -79,14 +80,13 @@ def plan(
     given = dict(locals())
     if (target is None) == (traffic is None):
         raise UsageError("give either --target for a flat rate, or --traffic FILE")
-    readings, ambiguity = _read_traffic(given)
-    demands = [_demand(given, reading) for reading in readings]
-    demand = demands[0][0]
+    loads, ambiguity = _read_traffic(given)
+    demand = _demand(given, loads[0])
     by_file = load_results(source for argument in results for source in listed(argument))
     types = [result.host.instance_type or "" for result in by_file.values()]
     price_list = _read_prices(given, demand, list(filter(None, types)))
     planner = Planner(by_file, price_list, model, same_model, partial)
-    order, *others = (planner.order(wanted, load) for wanted, load in demands)
+    order, *others = (planner.order(_demand(given, load), load) for load in loads)
     if ambiguity and not all(_orders_agree(order, other) for other in others):
         raise ambiguity
     missing = [unranked for unranked in order.unranked if unranked.command]
@@ -116,8 +116,8 @@ def _parsed(
     return default if given[name] is None else checked(flag(name), parse, given[name])
 
 
-def _read_traffic(given: dict[str, Any]) -> tuple[list[Traffic | None], Ambiguous | None]:
-    """Read the traffic file, if there is one. If only its gaps are ambiguous, return each reading.
+def _read_traffic(given: dict[str, Any]) -> tuple[list[Traffic], Ambiguous | None]:
+    """Read the flat target or the traffic file, with each reading if only gaps are ambiguous.
 
     A few missing samples seldom change the order, so the error is returned and not yet raised.
     """
@@ -125,7 +125,8 @@ def _read_traffic(given: dict[str, Any]) -> tuple[list[Traffic | None], Ambiguou
         for name in _WITH_TRAFFIC:
             if given[name] is not None and given[name] is not False:
                 raise UsageError(f"{flag(name)} goes with --traffic")
-        return [None], None
+        rate = _parsed(given, "target", values.rate)
+        return [Traffic(np.array([rate]), timestamps.DAY_S)], None
     _parsed(given, "traffic_unit", lambda unit: units.parse(values.name(unit)))
     parsers: dict[str, Callable[[Any], Any]] = {
         "traffic_unit": values.name,
@@ -154,36 +155,30 @@ def _orders_agree(order: Order, other: Order) -> bool:
     )
 
 
-def _demand(given: dict[str, Any], reading: Traffic | None) -> tuple[Demand, LoadProfile]:
+def _demand(given: dict[str, Any], load: Traffic) -> Demand:
     """Parse the settings that say what must be served."""
-    summary = None
-    if reading:
-        load = LoadProfile(reading.rates, reading.step_s)
-        summary = TrafficSummary(
-            reading=reading.reading,
-            step_s=reading.step_s,
-            span_s=len(reading.rates) * reading.step_s,
-            mean=float(reading.rates.mean()),
-        )
-    else:
-        load = LoadProfile.flat(_parsed(given, "target", values.rate))
+    summary = TrafficSummary(
+        reading=load.reading,
+        step_s=load.step_s,
+        span_s=len(load.rates) * load.step_s,
+        mean=float(load.rates.mean()),
+    )
     limits_ms = {
         percentile: round(limit_s * 1e3, 6)
         for percentile in reversed(PERCENTILES)
         if (limit_s := _parsed(given, f"p{percentile}", values.latency))
     }
-    demand = Demand(
+    return Demand(
         target=float(load.rates.max()),
         items_per_request=_parsed(given, "items_per_request", values.rate),
         headroom=_parsed(given, "headroom", values.share(least_percent=1)),
         spares=_parsed(given, "spares", values.whole(0, 10**6)),
         limits_ms=limits_ms,
-        traffic=summary,
+        traffic=summary if load.reading else None,
         zones=_parsed(given, "zones", values.whole(1, 100), 1),
         start_time_s=_parsed(given, "start_time", _start_time, 0),
         spot_share=_parsed(given, "spot_share", _spot_share, 0),
     )
-    return demand, load
 
 
 def _start_time(value: Any) -> float:

@@ -7,26 +7,12 @@ from bisect import bisect_left
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from percore.commands.plan.order import ON_DEMAND, RESERVED, SPOT, Demand
-
-Numbers = NDArray[np.float64]
+from percore.commands.plan.readers.traffic import Traffic
+from percore.readers.columns import Numbers
 
 _MOST_POINTS = 400
-
-
-@dataclass(frozen=True)
-class LoadProfile:
-    """Requests a second, each for one step. They repeat after the last."""
-
-    rates: Numbers
-    step_s: float
-
-    @classmethod
-    def flat(cls, rate: float) -> LoadProfile:
-        """Return a day at one rate."""
-        return cls(np.array([rate]), 86_400)
 
 
 @dataclass(frozen=True)
@@ -73,9 +59,7 @@ def fleet(sizes: Numbers, step_s: float, start_s: float) -> Fleet:
     return Fleet(levels, np.bincount(which, weights[weights > 0]).astype(float))
 
 
-def steepest_rise(
-    load: LoadProfile, capacity: Numbers, start_s: float
-) -> tuple[float, float] | None:
+def steepest_rise(load: Traffic, capacity: Numbers, start_s: float) -> tuple[float, float] | None:
     """Return the worst rise beyond the fleet's capacity, before more instances can start.
 
     Samples that are hours apart do not show how traffic rises within seconds, so give None.
@@ -109,7 +93,7 @@ def cheapest(fleet: Fleet, prices: dict[str, float], spot_share: float) -> Bill:
     return bill(bisect_left(counts, True, key=is_enough))
 
 
-def timeline(load: LoadProfile, capacity: Numbers) -> list[tuple[float, float, float]]:
+def timeline(load: Traffic, capacity: Numbers) -> list[tuple[float, float, float]]:
     """Return few enough points to draw. Each has the highest of the steps that it stands for."""
     firsts = np.arange(0, len(capacity), math.ceil(len(capacity) / _MOST_POINTS))
     demands, capacities = np.maximum.reduceat([load.rates, capacity], firsts, axis=1).tolist()

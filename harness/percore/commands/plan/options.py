@@ -11,8 +11,9 @@ from percore import text
 from percore.analysis import parts
 from percore.capacity import sentences
 from percore.commands.plan import fleets, predictions, remedies
-from percore.commands.plan.fleets import Fleet, LoadProfile
+from percore.commands.plan.fleets import Fleet
 from percore.commands.plan.order import HOURS_A_MONTH, ON_DEMAND, Demand, InstanceOption
+from percore.commands.plan.readers.traffic import Traffic
 from percore.instance_types import best_case, pooling
 from percore.instance_types.pooling import PooledRate
 from percore.reports.sections.setup import setup_of
@@ -21,7 +22,7 @@ from percore.results.models import Case
 
 
 def build(
-    name: str, pooled: PooledRate, demand: Demand, load: LoadProfile, prices: dict[str, float]
+    name: str, pooled: PooledRate, demand: Demand, load: Traffic, prices: dict[str, float]
 ) -> InstanceOption:
     """Return an instance type's option, with its fleet and its costs."""
     option = _for_peak(name, pooled, demand)
@@ -59,7 +60,7 @@ def _for_peak(name: str, pooled: PooledRate, demand: Demand) -> InstanceOption:
 
 
 def add_prediction(
-    option: InstanceOption, pooled: PooledRate, demand: Demand, load: LoadProfile
+    option: InstanceOption, pooled: PooledRate, demand: Demand, load: Traffic
 ) -> None:
     """Add what the predicted rate would save, and the command that would prove it."""
     limits_ms, result = demand.limits_ms, pooled.first.result
@@ -79,9 +80,7 @@ def add_prediction(
         option.command_to_prove = remedies.load_command(result, limits_ms, budget_s)
 
 
-def add_floor(
-    option: InstanceOption, pooled: PooledRate, demand: Demand, load: LoadProfile
-) -> None:
+def add_floor(option: InstanceOption, pooled: PooledRate, demand: Demand, load: Traffic) -> None:
     """Mark an option that was measured without a server, and add its floor and its next step."""
     limits_ms = demand.limits_ms
     hardware, unserved = next(iter(pooling.by_hardware(pooled.unserved).items()))
@@ -101,7 +100,7 @@ def add_floor(
 
 
 def _at_rate(
-    option: InstanceOption, pooled: PooledRate, rate: float, demand: Demand, load: LoadProfile
+    option: InstanceOption, pooled: PooledRate, rate: float, demand: Demand, load: Traffic
 ) -> InstanceOption:
     """Return a copy of an option, with the counts and costs for a predicted rate."""
     faster = replace(pooled, rate=Estimate(mean=rate), basis="predicted")
@@ -123,7 +122,7 @@ def _add_fleet(
     option: InstanceOption,
     pooled: PooledRate,
     demand: Demand,
-    load: LoadProfile,
+    load: Traffic,
     prices: dict[str, float],
 ) -> None:
     """Fill in an option's fleet and its costs, and the autoscaler's target."""

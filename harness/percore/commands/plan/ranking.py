@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from percore import text
 from percore.commands.plan import options, predictions, unranked
-from percore.commands.plan.fleets import LoadProfile
 from percore.commands.plan.order import Demand, InstanceOption, Order, Unranked
 from percore.commands.plan.predictions import MOST_ITEMS
 from percore.commands.plan.readers.prices import PriceList
+from percore.commands.plan.readers.traffic import Traffic
 from percore.errors import UsageError, unknown
 from percore.instance_types import best_case, obstacles, same_work, slower_machines
 from percore.instance_types.pooling import MeasuredCase, PooledRate, grouped
@@ -28,7 +28,7 @@ class Planner:
     same_model: bool
     partial: bool
 
-    def order(self, demand: Demand, load: LoadProfile) -> Order:
+    def order(self, demand: Demand, load: Traffic) -> Order:
         """Work out the count and cost of each instance type, and rank the types cheapest first."""
         usable = _usable(self.results, self.model)
         _refuse_other_work(usable)
@@ -56,7 +56,7 @@ class Planner:
             order.separate[-1].model = part.name
         return order
 
-    def _rank(self, measured_cases: list[MeasuredCase], demand: Demand, load: LoadProfile) -> Order:
+    def _rank(self, measured_cases: list[MeasuredCase], demand: Demand, load: Traffic) -> Order:
         """Return the order for some cases, which are of one model or of the same several."""
         size = demand.items_per_request
         if demand.is_grouped and (size % 1 or size > MOST_ITEMS):

@@ -8,8 +8,8 @@ from percore import text
 from percore.analysis.case_warnings import sped_up
 from percore.analysis.findings.host import trend
 from percore.commands.plan import predictions
-from percore.commands.plan.fleets import LoadProfile
 from percore.commands.plan.order import Demand, InstanceOption
+from percore.commands.plan.readers.traffic import Traffic
 from percore.commands.plan.remedies import load_command
 from percore.instance_types import best_case, pooling
 from percore.instance_types.burstable import BURSTS, STEADY_TYPE, is_burstable
@@ -116,7 +116,7 @@ def _change_within_trials(case: Case) -> str:
 
 
 def check_batches_fill(
-    option: InstanceOption, pooled: PooledRate, demand: Demand, load: LoadProfile
+    option: InstanceOption, pooled: PooledRate, demand: Demand, load: Traffic
 ) -> None:
     """Leave out a type whose instances would get too few items to fill their batches in time."""
     name = option.instance_type

@@ -194,9 +194,10 @@ def test_models_that_ran_together_are_planned_in_requests():
 
 @pytest.mark.parametrize(("start_s", "rise"), [(120, (40, 250)), (2, None)])
 def test_a_steep_rise_is_only_claimed_if_the_samples_could_show_it(start_s, rise):
-    from percore.commands.plan.fleets import LoadProfile, steepest_rise
+    from percore.commands.plan.fleets import steepest_rise
+    from percore.commands.plan.readers.traffic import Traffic
 
-    hourly = LoadProfile(np.array([40.0, 250.0]), 3600)
+    hourly = Traffic(np.array([40.0, 250.0]), 3600)
     assert steepest_rise(hourly, np.array([100.0, 300.0]), start_s) == rise
 
 

@@ -27,11 +27,11 @@ _LEAST_TYPED_STEP_S = 900  # Times of day that are closer than this come from a 
 
 @dataclass(frozen=True)
 class Traffic:
-    """Requests a second, each for one step."""
+    """Requests a second, each for one step. They repeat after the last."""
 
     rates: Numbers
     step_s: float
-    reading: str  # This says how the file was read.
+    reading: str = ""  # This says how the file was read. A flat rate has no file.
 
 
 def read(path: str, told: Flags | None = None) -> Traffic:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 
@@ -24,24 +25,12 @@ from percore.results.models import Case
 def build(
     name: str, pooled: PooledRate, demand: Demand, load: Traffic, prices: dict[str, float]
 ) -> InstanceOption:
-    """Return an instance type's option, with its fleet and its costs."""
-    option = _for_peak(name, pooled, demand)
-    _add_fleet(option, pooled, demand, load, prices)
-    return option
-
-
-def _for_peak(name: str, pooled: PooledRate, demand: Demand) -> InstanceOption:
-    """Return an instance type's option, with its set-up and the instances for the peak."""
-    case, result, rate = pooled.case, pooled.first.result, pooled.rate
-    count = _instances(demand, rate.mean)
-    return InstanceOption(
+    """Return an instance type's option, with its set-up, its fleet and its costs."""
+    case, result = pooled.case, pooled.first.result
+    option = InstanceOption(
         instance_type=name,
-        instances=count,
-        instances_low=_instances(demand, rate.high) if rate.high else None,
-        instances_high=_instances(demand, rate.low) if rate.low else None,
-        utilisation=demand.items_per_s / (count * rate.mean),
-        rate=rate,
-        basis=pooled.basis,
+        **_peak_figures(pooled, demand),
+        prices=prices if ON_DEMAND in prices else {},
         machines=len({measured.machine for measured in pooled.considered} - {None}) or 1,
         files=len(pooled.considered),
         case_id=case.id,
@@ -57,6 +46,21 @@ def _for_peak(name: str, pooled: PooledRate, demand: Demand) -> InstanceOption:
         folder=result.deployed.folder if result.deployed else None,
         warnings=list(dict.fromkeys(pooled.warnings + _warnings(name, pooled))),
     )
+    _add_fleet(option, pooled, demand, load)
+    return option
+
+
+def _peak_figures(pooled: PooledRate, demand: Demand) -> dict[str, Any]:
+    """Return the fields of an option that give its rate, and the instances for the peak."""
+    rate, count = pooled.rate, _instances(demand, pooled.rate.mean)
+    return {
+        "instances": count,
+        "instances_low": _instances(demand, rate.high) if rate.high else None,
+        "instances_high": _instances(demand, rate.low) if rate.low else None,
+        "utilisation": demand.items_per_s / (count * rate.mean),
+        "rate": rate,
+        "basis": pooled.basis,
+    }
 
 
 def add_prediction(
@@ -104,12 +108,10 @@ def _at_rate(
 ) -> InstanceOption:
     """Return a copy of an option, with the counts and costs for a predicted rate."""
     faster = replace(pooled, rate=Estimate(mean=rate), basis="predicted")
-    figures = _for_peak(option.instance_type, faster, demand)
-    names = ("rate", "basis", "instances", "instances_high", "utilisation")
-    changed = option.model_copy(update={name: getattr(figures, name) for name in names})
+    changed = option.model_copy(update=_peak_figures(faster, demand))
     changed.instances_low = _instances(demand, (1 + best_case.PREDICTION_ERROR) * rate)
     changed.warnings = []
-    _add_fleet(changed, faster, demand, load, option.prices)
+    _add_fleet(changed, faster, demand, load)
     return changed
 
 
@@ -118,13 +120,7 @@ def _instances(demand: Demand, rate: float) -> int:
     return int(fleets.needed(demand, np.array([demand.target]), rate)[0])
 
 
-def _add_fleet(
-    option: InstanceOption,
-    pooled: PooledRate,
-    demand: Demand,
-    load: Traffic,
-    prices: dict[str, float],
-) -> None:
+def _add_fleet(option: InstanceOption, pooled: PooledRate, demand: Demand, load: Traffic) -> None:
     """Fill in an option's fleet and its costs, and the autoscaler's target."""
     case, rate = pooled.case, pooled.rate.mean
     sizes = fleets.needed(demand, load.rates, rate)
@@ -149,24 +145,22 @@ def _add_fleet(
                 f"sooner than a new instance is ready, in {text.duration(option.start_s)}. "
                 "The plan starts them beforehand, so scale by a schedule, or add headroom."
             )
-    if ON_DEMAND in prices:
-        _add_costs(option, demand, fleet, prices, float(load.rates.mean()))
+    if option.prices:
+        _add_costs(option, demand, fleet, float(load.rates.mean()))
 
 
-def _add_costs(
-    option: InstanceOption, demand: Demand, fleet: Fleet, prices: dict[str, float], mean_rate: float
-) -> None:
-    bill = fleets.cheapest(fleet, prices, demand.spot_share)
-    option.prices, option.price_per_hour = prices, prices[ON_DEMAND]
+def _add_costs(option: InstanceOption, demand: Demand, fleet: Fleet, mean_rate: float) -> None:
+    bill = fleets.cheapest(fleet, option.prices, demand.spot_share)
+    option.price_per_hour = option.prices[ON_DEMAND]
     option.reserved_instances, option.spot_hours_per_day = bill.reserved, bill.spot_hours
     per_hour = bill.cost / 24
-    if len(prices) == len(fleet.sizes) == 1:  # This avoids rounding in the last digit.
+    if len(option.prices) == len(fleet.sizes) == 1:  # This avoids rounding in the last digit.
         per_hour = option.instances * option.price_per_hour
     option.cost_per_hour, option.cost_per_day = per_hour, round(bill.cost, 9)
     option.cost_per_month = per_hour * HOURS_A_MONTH
     option.cost_per_million = per_hour / (mean_rate * demand.items_per_request * 3600) * 1e6
     all_day = Fleet(np.array([float(option.instances)]), np.array([24.0]))
-    option.fixed_cost_per_day = fleets.cheapest(all_day, prices, demand.spot_share).cost
+    option.fixed_cost_per_day = fleets.cheapest(all_day, option.prices, demand.spot_share).cost
 
 
 def _start_s(case: Case) -> float:

@@ -5,9 +5,7 @@ from __future__ import annotations
 import shlex
 from typing import Any
 
-from percore.instance_types.obstacles import (
-    deploy_command,
-)
+from percore.instance_types.obstacles import deploy_command
 from percore.instance_types.pooling import MeasuredCase
 from percore.reports.sections.next_steps import new_folder
 from percore.results.models import Result

@@ -56,11 +56,16 @@ def estimate(values: Sequence[float], risk: float) -> Estimate | None:
 
 def ratio(logs: Sequence[float], risk: float) -> Estimate:
     """Return a geometric mean with its interval, from the logarithms of paired ratios."""
-    mean = fmean(logs)
-    if len(logs) == 1:
-        return Estimate(mean=math.exp(mean))
-    half = min(half_width(deviation(logs), len(logs), risk), 50)  # Beyond this, exp overflows.
-    return Estimate(mean=math.exp(mean), low=math.exp(mean - half), high=math.exp(mean + half))
+    half = half_width(deviation(logs), len(logs), risk) if len(logs) > 1 else None
+    return ratio_of(fmean(logs), half)
+
+
+def ratio_of(gap: float, half: float | None) -> Estimate:
+    """Return the ratio for a gap between logarithms, whose interval reaches `half` to each side."""
+    if half is None:
+        return Estimate(mean=math.exp(gap))
+    half = min(half, 50)  # Beyond this, exp overflows.
+    return Estimate(mean=math.exp(gap), low=math.exp(gap - half), high=math.exp(gap + half))
 
 
 def log_ratios(case: Case, baseline: Case) -> list[float]:

@@ -165,7 +165,7 @@ def _change(
     change = Change(
         old=math.exp(before),
         new=math.exp(after),
-        ratio=ratio_of(gap, width),
+        ratio=intervals.ratio_of(gap, width),
         verdict=verdict(),
         tolerance=tolerance,
         run_noise=between,
@@ -177,12 +177,6 @@ def _change(
         change.more_trials = fewest_to_decide(verdict)
         change.runs = fewest_to_decide(lambda runs: verdict(runs=runs), max(2, len(old), len(new)))
     return change
-
-
-def ratio_of(gap: float, half: float | None) -> Estimate:
-    """Return the ratio for a gap between logarithms, whose interval reaches `half` to each side."""
-    low, high = (None if half is None else math.exp(gap + sign * min(half, 50)) for sign in (-1, 1))
-    return Estimate(mean=math.exp(gap), low=low, high=high)
 
 
 def fewest_to_decide(verdict: Callable[[int], str], least: int = 1) -> int | None:

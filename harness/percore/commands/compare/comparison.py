@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping, Sequence
 
 from percore import text
 from percore.analysis import parts
@@ -21,6 +22,7 @@ _HOST = (
     "kernel",
 )  # fmt: skip
 _Side = dict[tuple[str, str, str], list[Case]]  # Each `like_figures` key has a case from each file.
+_Facts = Sequence[Mapping[str, object]]  # Each file of a side has its own, by their names.
 
 
 class Match(Record):
@@ -98,7 +100,7 @@ def compare(
         cases=matches,
         only_old=only_old,
         only_new=only_new,
-        differences=_differences(old, new),
+        differences=differences([*map(_facts, old)], [*map(_facts, new)]),
         machine=new[0].host.instance_type or new[0].host.cpu,
     )
 
@@ -270,18 +272,18 @@ def _judge_missing_limits(match: Match, old: list[Case], new: list[Case], target
         _withhold(match, f"Only one side has a limit for {target}; give both sides that target.")
 
 
-def _differences(old: list[Result], new: list[Result]) -> dict[str, tuple[str, str]]:
-    """Return each fact of the host and each version that differs, with its old and new values."""
+def _facts(result: Result) -> dict[str, object]:
+    return {name: getattr(result.host, name) for name in _HOST} | result.host.versions
 
-    def facts_of(result: Result) -> dict[str, object]:
-        return {name: getattr(result.host, name) for name in _HOST} | result.host.versions
 
-    facts = [[facts_of(result) for result in side] for side in (old, new)]
-    differences = {}
-    for name in dict.fromkeys(name for side in facts for of_file in side for name in of_file):
+def differences(old: _Facts, new: _Facts) -> dict[str, tuple[str, str]]:
+    """Return each fact, such as a version, that differs, with its old and new values."""
+    differing = {}
+    for name in dict.fromkeys(name for facts in [*old, *new] for name in facts):
         before, after = (
-            ", ".join(sorted({str(of_file.get(name) or "-") for of_file in side})) for side in facts
+            ", ".join(sorted({str(facts.get(name) or "-") for facts in side}))
+            for side in (old, new)
         )
         if before != after:
-            differences[name] = before, after
-    return differences
+            differing[name] = before, after
+    return differing

@@ -40,11 +40,7 @@ def compare(result: Result) -> Comparison:
         threshold=settings["threshold"],
         unfinished=unfinished,
         cases=matches,
-        differences={
-            name: (before.get(name, "-"), after.get(name, "-"))
-            for name in {**before, **after}
-            if before.get(name) != after.get(name)
-        },
+        differences=comparison.differences([before], [after]),
         confidence=1 - risk,
         rounds=result.rounds,
         seconds=result.measuring_s,
@@ -91,7 +87,7 @@ def _change(
     return Change(
         old=math.exp(fmean(map(math.log, old))),
         new=math.exp(fmean(map(math.log, new))),
-        ratio=change.ratio_of(gap, half()),
+        ratio=intervals.ratio_of(gap, half()),
         verdict=verdict(),
         run_noise=0,
         more_trials=more,

@@ -12,8 +12,8 @@ from percore_workers.timing import histogram
 _SAMPLES_FOR = {10: 10, 50: 1, 90: 10, 95: 20, 99: 100}
 
 
-def pooled(histograms: Iterable[Histogram]) -> histogram.Histogram:
-    """Merge saved histograms into one."""
+def pooled(histograms: Iterable[Histogram | histogram.Histogram]) -> histogram.Histogram:
+    """Merge histograms, saved or live, into a new one."""
     total = histogram.Histogram()
     for saved in histograms:
         total.merge(histogram.Histogram(*(getattr(saved, field.name) for field in fields(total))))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from percore.analysis.latency import described
+from percore.analysis.latency import described, pooled
 from percore.capacity.costs import Times
 from percore.capacity.queue_model import QueueModel
 from percore.capacity.sequential_test import SequentialTest, burst
@@ -149,10 +149,7 @@ def _fitted_peak(arrivals: Times, latency: Times, model: QueueModel) -> float:
 
 def point_of(steps: Sequence[Step], outcomes: dict[Target, str]) -> Point:
     """Return some windows at one rate as a measured point of the latency curve."""
-    spreads = [Histogram() for _ in steps[0].spreads]
-    for step in steps:
-        for total, spread in zip(spreads, step.spreads, strict=True):
-            total.merge(spread)
+    spreads = list(map(pooled, zip(*(step.spreads for step in steps), strict=True)))
     latency, queue, service, *bands = map(described, spreads)
     overloaded = any(step.overloaded for step in steps)
     return Point(

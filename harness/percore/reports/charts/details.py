@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 
 from percore import text
 from percore.analysis import parts
+from percore.analysis.latency import pooled
 from percore.reports.charts.shapes import Bar, Bars, Chart, Plot, Point, Series
 from percore.reports.charts.totals import MOST_IN_DETAIL, WHISKERS, bar, ranked
 from percore.reports.sections import run
@@ -106,14 +106,11 @@ def distributions(cases: Sequence[Case]) -> Plot:
 
 def _cumulative_latency(case: Case) -> list[Point]:
     """Return the percentage of calls that were done by each edge of the histogram's buckets."""
-    counts: Counter[int] = Counter()
-    for worker in case.workers:
-        counts.update(worker.histogram.buckets)
-    total = counts.total()
-    if not total:
+    histogram = pooled(worker.histogram for worker in case.workers)
+    if not (total := histogram.calls):
         return []
     points, done = [], 0
-    for bucket, count in sorted(counts.items()):
+    for bucket, count in sorted(histogram.buckets.items()):
         points.append((GROWTH**bucket / 1e6, 100 * done / total))
         done += count
         points.append((GROWTH ** (bucket + 1) / 1e6, 100 * done / total))

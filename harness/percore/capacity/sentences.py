@@ -17,7 +17,7 @@ _STARTING_S = 45  # The closed loop and a first window come before the proof.
 def is_loose(capacity: Capacity) -> bool:
     """Return whether more real load could prove a rate that is clearly higher."""
     proven = capacity.rate if capacity.confirmed else None
-    return (proven or 0) < 0.96 * AIM * (capacity.predicted or capacity.rate or 0)
+    return (proven or 0) < 0.96 * AIM * capacity.limit_rate
 
 
 def budget_to_prove_s(capacity: Capacity, shares: int = 1) -> float:

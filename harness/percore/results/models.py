@@ -236,6 +236,11 @@ class Capacity(Record):
     # This much real load should prove a rate that is just under the predicted one.
     confirm_s: float | None = None
 
+    @property
+    def limit_rate(self) -> float:
+        """The predicted limit, or else the rate, or 0 if no rate meets the target."""
+        return self.predicted or self.rate or 0
+
 
 class HostChange(Record):
     """Real load in which calls took another time than usual, or that failed for no clear reason."""
@@ -573,6 +578,10 @@ class Result(Record):
             rows.append([case.model, case.label, case.standing or case.status, _rate_of(case), p50])
         lines = ("".join(f"<td>{html.escape(cell)}</td>" for cell in row) for row in rows)
         return f"<table>{''.join(f'<tr>{line}</tr>' for line in lines)}</table>"
+
+    def experiments_on(self, case: Case) -> list[Case]:
+        """Return the cases that were measured as variations of this one."""
+        return [other for other in self.cases if other.of == case.id]
 
     def by_model(self) -> dict[str, list[Case]]:
         """Return the cases that are ranked against each other, by their model's or models' name."""

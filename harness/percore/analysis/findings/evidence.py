@@ -34,9 +34,7 @@ class Evidence:
     def __init__(self, case: Case, result: Result) -> None:
         self.case, self.host = case, result.host
         self.experiments = {
-            other.experiment: other
-            for other in result.cases
-            if other.of == case.id and other.throughput
+            other.experiment: other for other in result.experiments_on(case) if other.throughput
         }
         self.efficiency = case.efficiency.mean if case.efficiency else None
         self.loss = max(0.0, 1 - (self.efficiency or 1))

@@ -74,14 +74,14 @@ def in_capacity(
     Without an estimate of the noise, a loss counts only if the brackets on both limits show it.
     """
     tolerance = -_CAPACITY_NOISE * math.log(1 - threshold)
-    before, after = ([_limit(capacity) for capacity in side] for side in (old, new))
+    before, after = ([capacity.limit_rate for capacity in side] for side in (old, new))
     if can_estimate_noise(len(old + new), noise):
         return between_runs(before, after, threshold, None, tolerance)
     noise = _CAPACITY_NOISE * (RUN_NOISE if noise is None else noise)
     change = between_runs(before, after, threshold, noise, tolerance)
     low, high = 1 - PREDICTION_ERROR, 1 + PREDICTION_ERROR
-    least = fmean(max(capacity.at_least or 0, low * _limit(capacity)) for capacity in old)
-    most = fmean(min(capacity.at_most or math.inf, high * _limit(capacity)) for capacity in new)
+    least = fmean(max(capacity.at_least or 0, low * capacity.limit_rate) for capacity in old)
+    most = fmean(min(capacity.at_most or math.inf, high * capacity.limit_rate) for capacity in new)
     change.ratio.high = max(change.ratio.high or 0, most / least)
     if change.verdict == WORSE and change.ratio.high >= 1 - threshold:
         change.verdict = UNKNOWN
@@ -99,10 +99,6 @@ def between_runs(
 def can_estimate_noise(files: int, noise: float | None) -> bool:
     """Return whether the noise between runs was not given, and there are files enough to tell."""
     return noise is None and files >= 4
-
-
-def _limit(capacity: Capacity) -> float:
-    return capacity.predicted or capacity.rate or 0
 
 
 def _spread(figures: list[float]) -> float | None:

@@ -68,7 +68,7 @@ def _case(case: Case, result: Result) -> list[Block]:
         Heading(text.case_name(case.model, case.label), [case]),
         *run.models_run([case], counts=False),
     ]
-    variants = [other for other in result.cases if other.of == case.id]
+    variants = result.experiments_on(case)
     if case.throughput:
         if case.divides_workers:
             blocks += [*together.describe([case]), *as_details([_parts_table(case, variants)])]

@@ -97,9 +97,7 @@ def _has_samples(case: Case) -> bool:
 
 
 def _rank(case: Case) -> tuple[bool, float, float]:
-    within = max(
-        (capacity.predicted or capacity.rate or 0 for capacity in case.capacity), default=0
-    )
+    within = max((capacity.limit_rate for capacity in case.capacity), default=0)
     return case.whole_instance, within, case.throughput.mean if case.throughput else 0
 
 

@@ -57,7 +57,7 @@ def scaling(case: Case, result: Result) -> Plot:
     if case.solo_throughput and case.throughput and count > 1:
         variants = [
             (len(variant.workers), variant.throughput)
-            for variant in _experiments_on(case, result)
+            for variant in result.experiments_on(case)
             if variant.throughput and (variant.experiment or "").endswith(" workers")
         ]
         rates = [(1, case.solo_throughput), *variants, (count, case.throughput)]
@@ -79,7 +79,7 @@ def scaling(case: Case, result: Result) -> Plot:
 
 def experiments(case: Case, result: Result) -> Bars:
     """Chart the throughput of a case beside that of each experiment that varied it."""
-    variants = _experiments_on(case, result)
+    variants = result.experiments_on(case)
     bars = []
     for variant in [case, *variants]:
         if variants and variant.throughput and case.workers and not case.divides_workers:
@@ -87,10 +87,6 @@ def experiments(case: Case, result: Result) -> Bars:
             label = f"{variant.experiment or 'as asked'} ({workers})"
             bars.append(bar(label, variant.throughput, muted=variant is not case))
     return Bars("Experiments", _worker_unit(case), bars)
-
-
-def _experiments_on(case: Case, result: Result) -> list[Case]:
-    return [other for other in result.cases if other.of == case.id]
 
 
 def distributions(cases: Sequence[Case]) -> Plot:

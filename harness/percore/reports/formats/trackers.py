@@ -47,7 +47,7 @@ def github_action(results: dict[str, Result]) -> bytes:
 
 def _capacities(case: Case) -> list[tuple[str, float]]:
     """Return the predicted rates, since a proven one depends on the budget too."""
-    return [(limit.target, limit.predicted or limit.rate or 0) for limit in case.capacity]
+    return [(capacity.target, capacity.limit_rate) for capacity in case.capacity]
 
 
 def _named_cases(results: dict[str, Result]) -> Iterator[tuple[str, Case]]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from percore import text
 from percore.results.models import Case, ModelRecord
 from percore.settings.sizes import UNPADDED
-from percore.sizes.batching import ARRIVAL, BY_SIZE
+from percore.sizes.batching import BY_SIZE
 
 if TYPE_CHECKING:
     from percore.cases.specs import PartSpec
@@ -57,31 +57,10 @@ def labels(cases: list[Case]) -> list[str]:
         " ".join(words for key, words in traits.items() if key in varying and words)
         for traits in described
     ]
-    return _disambiguated(names, [_cores(case) for case in cases])
+    return disambiguated(names, [_cores(case) for case in cases])
 
 
-def full_labels(specs: list[PartSpec]) -> list[str]:
-    """Name each set-up in full, for a search that cannot know which will be shown together."""
-    models = text.short_names(spec.title for spec in specs)
-    names = []
-    for spec in specs:
-        model = models[spec.title] if len(models) > 1 else ""
-        names.append(" ".join(filter(None, [model, *setting_words(spec).values()])))
-    return _disambiguated(names, [spec.cores for spec in specs])
-
-
-def full_label_of_parts(case: Case) -> str:
-    """Name a case of several models in full, with their values joined as they are typed."""
-    words = setting_words(case)
-    label = [words["backend"], words["lnc"], words["layout"], f"batch {case.batches}"]
-    for name in ("dtype", "streams", "bucketing", "batching"):
-        values = [getattr(part, name) for part in case.parts]
-        if set(values) - {None, 1, "fp32", UNPADDED, ARRIVAL}:
-            label.append("+".join(str(value or "-") for value in values))
-    return " ".join(filter(None, label))
-
-
-def _disambiguated(names: list[str], cores: list[str]) -> list[str]:
+def disambiguated(names: list[str], cores: list[str]) -> list[str]:
     """Add the cores to each name that occurs more than once."""
     counts = Counter(names)
     return [

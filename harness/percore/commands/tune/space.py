@@ -12,7 +12,7 @@ from percore.artifacts import servable
 from percore.artifacts.prepared import PreparedModel
 from percore.artifacts.preparer import Preparer
 from percore.cases import expansion
-from percore.cases.labels import full_labels
+from percore.cases.labels import disambiguated, setting_words
 from percore.cases.specs import CaseSpec, PartSpec
 from percore.commands.tune.runtimes import Placements
 from percore.commands.tune.screening.candidates import BuildStep, Candidate
@@ -88,7 +88,7 @@ def build(placements: Placements, settings: TuneSettings, preparer: Preparer) ->
         _candidate(spec, option_keys, choosable=index < choosable)
         for index, spec in enumerate(specs)
     ]
-    return Space(specs, candidates, full_labels(specs), keys.index(default_key), left_out)
+    return Space(specs, candidates, _full_labels(specs), keys.index(default_key), left_out)
 
 
 def settings_of(spec: PartSpec, settings: TuneSettings) -> dict[str, Any]:
@@ -200,6 +200,16 @@ def _option_sets(
     return [
         spec.options | dict(zip(lists, chosen, strict=True)) for chosen in product(*lists.values())
     ]
+
+
+def _full_labels(specs: list[PartSpec]) -> list[str]:
+    """Name each set-up in full, for a search that cannot know which will be shown together."""
+    models = text.short_names(spec.title for spec in specs)
+    names = []
+    for spec in specs:
+        model = models[spec.title] if len(models) > 1 else ""
+        names.append(" ".join(filter(None, [model, *setting_words(spec).values()])))
+    return disambiguated(names, [spec.cores for spec in specs])
 
 
 def _identity(spec: PartSpec, model: PreparedModel) -> list[object]:

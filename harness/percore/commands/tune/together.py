@@ -18,7 +18,7 @@ from percore.artifacts.prepared import PreparedCase
 from percore.artifacts.preparer import Preparer
 from percore.cases import together
 from percore.cases.core_partitions import core_numbers
-from percore.cases.labels import full_label_of_parts
+from percore.cases.labels import setting_words
 from percore.cases.machine import Machine
 from percore.cases.specs import CaseSpec, PartSpec
 from percore.commands.tune import core_allocation, runtimes, space, trials
@@ -28,9 +28,11 @@ from percore.commands.tune.settings import TuneSettings
 from percore.errors import UsageError
 from percore.reports.document import Block
 from percore.reports.sections.run import models_run
-from percore.results.models import Result, Search, Setup
+from percore.results.models import Case, Result, Search, Setup
 from percore.settings import parts
+from percore.settings.sizes import UNPADDED
 from percore.settings.table import Settings
+from percore.sizes.batching import ARRIVAL
 
 Choice = dict[str, Any]  # It has one model's value of some of the settings that go in step.
 
@@ -223,7 +225,7 @@ class TogetherTuner(Tuner):
 
     def _prepare_case(self, spec: CaseSpec, preparer: Preparer) -> PreparedCase:
         prepared = self._prepare_for_screening(spec, preparer)
-        prepared.case.label = full_label_of_parts(prepared.case)
+        prepared.case.label = _full_label(prepared.case)
         return prepared
 
     def _build(self, spec: CaseSpec) -> PreparedCase:
@@ -253,6 +255,17 @@ def _batches_to_try(spec: PartSpec, preparer: Preparer) -> list[int]:
     if batches[1:] and servable.obstacle(spec, 2, bool(spec.sizes), preparer.isolation(spec)):
         return batches[:1]
     return batches
+
+
+def _full_label(case: Case) -> str:
+    """Name a case of several models in full, with their values joined as they are typed."""
+    words = setting_words(case)
+    label = [words["backend"], words["lnc"], words["layout"], f"batch {case.batches}"]
+    for name in ("dtype", "streams", "bucketing", "batching"):
+        values = [getattr(part, name) for part in case.parts]
+        if set(values) - {None, 1, "fp32", UNPADDED, ARRIVAL}:
+            label.append("+".join(str(value or "-") for value in values))
+    return " ".join(filter(None, label))
 
 
 def _choice_of(spec: PartSpec) -> Choice:

@@ -28,13 +28,6 @@ class Toolchain:
 
 
 @dataclass
-class Pause:
-    """How long the clock was stopped, once it runs again."""
-
-    seconds: float = 0.0
-
-
-@dataclass
 class Measurement:
     """The result so far, its cases in the same order, and what measuring them takes."""
 
@@ -69,14 +62,13 @@ class Measurement:
         self.result.cases.append(prepared.case)
 
     @contextmanager
-    def paused(self) -> Iterator[Pause]:
+    def paused(self) -> Iterator[None]:
         """Stop the clock, since compiling counts towards neither the budget nor the times."""
-        began, pause = time.monotonic(), Pause()
+        began = time.monotonic()
         try:
-            yield pause
+            yield
         finally:
-            pause.seconds = time.monotonic() - began
-            self.origin += pause.seconds
+            self.origin += time.monotonic() - began
 
     def save(self) -> None:
         """Write the result to its file, if it has one."""

@@ -5,6 +5,7 @@ The parts have workers of their own, so one brief trial tries a set-up of each a
 
 from __future__ import annotations
 
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -231,7 +232,8 @@ class TogetherTuner(Tuner):
     def _build(self, spec: CaseSpec) -> PreparedCase:
         """Return the run's case for a spec, preparing and compiling it if it is new."""
         run, tools, search = self._run, self._run.toolchain, self._record
-        with run.paused() as pause, tools.jobs:
+        began = time.monotonic()
+        with run.paused(), tools.jobs:
             try:
                 prepared = self._prepare_case(spec, tools.preparer)
             except UsageError as error:  # A model does not take this batch.
@@ -241,7 +243,7 @@ class TogetherTuner(Tuner):
                 if known.case.id == prepared.case.id:
                     return known
             tools.compiler.compile(prepared)
-        self._count_compiling(pause.seconds)
+        self._count_compiling(time.monotonic() - began)
         setup = Setup(candidate=len(run.cases), settings=_settings_of(spec))
         search.setups[prepared.case.id] = setup
         run.add(prepared)

@@ -9,7 +9,7 @@ from percore import text
 from percore.results.models import Case, Deployed, Result
 from percore.results.sizes import Sized
 from percore.settings.load import LoadSettings, TargetSettings
-from percore.settings.parts import IN_STEP
+from percore.settings.parts import IN_STEP, overlaid
 from percore.settings.table import Effect, Settings
 from percore.settings.words import as_argument, words_for
 from percore.targets import PERCENTILES, targets_in
@@ -38,11 +38,7 @@ def settings_of_case(result: Result, case: Case) -> dict[str, Any]:
     }
     settings |= {**result.search.setups[case.id].settings, "max_wait": case.max_wait_s}
     if case.has_parts:
-        before = result.settings.get("parts") or [{} for _ in case.parts]
-        settings["parts"] = [
-            {name: value for name, value in old.items() if name not in IN_STEP} | new
-            for old, new in zip(before, settings["parts"], strict=True)
-        ]
+        settings["parts"] = overlaid(result.settings.get("parts"), settings["parts"], IN_STEP)
         shared = ("models", "together", "per_request", "option", "compiler_args")
         settings |= {name: result.settings.get(name) for name in shared}
     return {**settings, "buckets": [buckets_of(case)]} if case.buckets else settings

@@ -9,7 +9,7 @@ such a list is the default. A layout or cores without `+` stays among the run's 
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from itertools import chain
 from typing import Any, TypeVar
@@ -57,6 +57,16 @@ def of_model(settings: S, index: int) -> S:
     for name in set(overrides) & {"option", "shape", "value"}:
         overrides[name] = getattr(settings, name) | overrides[name]
     return replace(settings, **overrides, models=[settings.models[index]], parts=[])
+
+
+def overlaid(
+    old: list[dict[str, Any]] | None, new: list[dict[str, Any]], dropped: Collection[str]
+) -> list[dict[str, Any]]:
+    """Return each part's `new` settings on top of its `old` ones, less those that are `dropped`."""
+    return [
+        {name: value for name, value in part.items() if name not in dropped} | override
+        for part, override in zip(old or [{}] * len(new), new, strict=True)
+    ]
 
 
 def joined(settings: Settings, name: str) -> list[tuple[Any, ...]]:

@@ -68,10 +68,7 @@ def _override_parts(flags: dict[str, Any], stored: dict[str, Any]) -> dict[str, 
     """Merge a file's parts into `flags`, which win. Return the file's settings that remain."""
     typed = flags["parts"] or [{} for _ in stored["models"]]
     names = {*flags, *(name for part in typed for name in part)} & set(parts.IN_STEP)
-    flags["parts"] = [
-        {name: value for name, value in part.items() if name not in {*names, *flags}} | override
-        for part, override in zip(stored.get("parts") or [{}] * len(typed), typed, strict=True)
-    ]
+    flags["parts"] = parts.overlaid(stored.get("parts"), typed, {*names, *flags})
     return {name: value for name, value in stored.items() if name not in names}
 
 

@@ -210,11 +210,7 @@ class TogetherTuner(Tuner):
 
     def _with_parts(self, tables: list[dict[str, Any]], replaced: Sequence[str]) -> Settings:
         """Return the run's settings, with a table for each model in place of the `replaced`."""
-        given = self._sweep.parts or [{} for _ in tables]
-        merged = [
-            {name: value for name, value in old.items() if name not in replaced} | new
-            for old, new in zip(given, tables, strict=True)
-        ]
+        merged = parts.overlaid(self._sweep.parts, tables, replaced)
         defaults = {name: getattr(Settings(), name) for name in replaced}
         return replace(self._sweep, **defaults, parts=merged)
 

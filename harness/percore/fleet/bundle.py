@@ -14,6 +14,7 @@ from percore.errors import UsageError
 from percore.host.jobs import Job, Jobs
 from percore.host.process import ChildFailed
 from percore.progress import Progress
+from percore.settings.input_files import named_paths
 from percore.settings.table import INCIDENTAL, Settings
 from percore.settings.words import words_for
 from percore_workers.inputs.request import Request
@@ -42,13 +43,7 @@ def pack(given: dict[str, Any], kind: type[Settings], progress: Progress) -> Job
         references = [source_for(table["reference"]) for table in tables if table.get("reference")]
     except Refusal as error:
         raise UsageError(str(error)) from None
-    named: list[str] = []
-
-    def collect(path: str) -> str:
-        named.append(path)
-        return path
-
-    kind.with_paths(given, collect)
+    named = named_paths(given, kind)
     with Jobs(sorted(os.sched_getaffinity(0)), progress) as jobs:
         paths = [path for source in sources + references for path in _files_of(source, jobs)]
     paths += [file for path in named for file in _files_under(path)]

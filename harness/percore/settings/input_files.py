@@ -3,21 +3,28 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from typing import Any
 
 from percore.settings.table import Settings
 from percore_workers.protocol import Refusal
 from percore_workers.sources import source_for
 
 
-def input_paths(settings: Settings) -> list[str]:
-    """Return the paths that some settings give the run to read. Not all of them need exist."""
-    paths = list(settings.send)
+def named_paths(given: dict[str, Any], kind: type[Settings]) -> list[str]:
+    """Return the paths in some settings, other than those of the models and of `--send`."""
+    paths = []
 
     def collect(path: str) -> str:
         paths.append(path)
         return path
 
-    settings.with_paths(vars(settings), collect)
+    kind.with_paths(given, collect)
+    return paths
+
+
+def input_paths(settings: Settings) -> list[str]:
+    """Return the paths that some settings give the run to read. Not all of them need exist."""
+    paths = settings.send + named_paths(vars(settings), type(settings))
     references = [settings.reference, *(part.get("reference") for part in settings.parts)]
     for model in filter(None, [*settings.models, *references]):
         with suppress(Refusal):  # A MODEL of no known form is refused where it is prepared.

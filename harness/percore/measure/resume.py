@@ -42,23 +42,19 @@ def settings_for(earlier: Result, given: dict[str, Any], table: type[S]) -> S:
     except ValidationError as error:
         raise _refusal(f"its settings are damaged ({error.errors()[0]['msg']})") from None
     folder = os.path.relpath(os.path.join(os.path.dirname(given["out"]), earlier.folder))
-    moved = {
-        name: beside(folder, name, value, table)
-        for name, value in recorded(stored).items()
-        if value
-    }
-    stored = replace(stored, **moved)
+    stored = replace(stored, **_recorded_beside(folder, stored))
     # With a model it is the whole command again, where leaving out a flag is a change too.
     now = table(**given).filled() if "models" in given else replace(stored, **given)
-    then, asked = _with_absolute_paths(stored, table), _with_absolute_paths(now, table)
+    then, asked = _recorded_beside(os.getcwd(), stored), _recorded_beside(os.getcwd(), now)
     if changes := _changes(then, asked, lambda name: "MODEL" if name == "models" else flag(name)):
         raise _refusal(f"the settings differ: {changes}", "give only --resume and --out")
     return stored
 
 
-def _with_absolute_paths(settings: Settings, table: type[Settings]) -> dict[str, Any]:
+def _recorded_beside(folder: str, settings: Settings) -> dict[str, Any]:
+    """Return the settings that a file keeps, with their paths taken as relative to `folder`."""
     return {
-        name: beside(os.getcwd(), name, value, table) if value else value
+        name: beside(folder, name, value, type(settings)) if value else value
         for name, value in recorded(settings).items()
     }
 

@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 from percore.errors import UsageError, unknown
 from percore.settings import values
 from percore.settings.policy import Policy
-from percore.settings.table import Effect, Settings, setting
-from percore.settings.values import commas, one_of, whole
+from percore.settings.table import Effect, Settings, redefined, setting
+from percore.settings.values import commas, one_of
 from percore.targets import Target, targets_in
 
 PATTERNS = ("poisson", "constant")
@@ -58,7 +58,7 @@ class TargetSettings(Settings):
     date_order: str | None = setting(
         one_of("dmy", "mdy", "ymd"), None, "dmy|mdy|ymd",
         "Whether the day or the month comes first in that file's dates.", Effect.WORK)
-    solo: bool = setting(values.switch, False, "", "Also time workers alone.", Effect.NONE)
+    solo: bool = redefined("solo", False, "Also time workers alone.")
 # fmt: on
 
     @property
@@ -84,14 +84,11 @@ class LoadSettings(TargetSettings):
         commas(queue), [], "shared,per-worker",
         "One queue for the instance, or arrivals dealt in turn to a queue for each worker. "
         "Default: shared.", Effect.CASE)
-    trials: int | None = setting(
-        whole(1, 100_000), None, "N",
-        "Rounds that measure the service times. Default: 3, or fewer if time is short.",
-        Effect.NONE)
+    trials: int | None = redefined(
+        "trials", None,
+        "Rounds that measure the service times. Default: 3, or fewer if time is short.")
     # For calls of 40 ms, this proves 0.8 of the capacity of two workers under a p99 of 200 ms.
-    budget: float = setting(
-        values.seconds, 180.0, "TIME", "Time for measuring, compiling aside. Default: 3m.",
-        Effect.NONE)
+    budget: float = redefined("budget", 180.0, "Time for measuring, compiling aside. Default: 3m.")
 # fmt: on
 
     @property

@@ -250,6 +250,12 @@ INCIDENTAL = ("dry_run", "timeout", "out", "resume", "overwrite", "report", *FLE
 _SINGULARS = {"model": "models", "part": "parts"}  # A `[[part]]` table names one `model`.
 
 
+def redefined(name: str, default: Any, help: str) -> Any:
+    """Declare one of `run`'s settings again, with another command's default and help."""
+    about = {**Settings.offered()[name].metadata, "help": help}
+    return setting(default=default, **about)
+
+
 def flag(name: str) -> str:
     """Return the flag for a setting's name."""
     return "--" + name.replace("_", "-")

@@ -6,13 +6,11 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from percore.errors import UsageError
-from percore.host.places import MOST_WORKERS
-from percore.settings import sizes as size_values
 from percore.settings import values
 from percore.settings.load import TargetSettings, wait
 from percore.settings.policy import Policy
-from percore.settings.table import Effect, Settings, setting
-from percore.settings.values import commas, whole
+from percore.settings.table import Effect, Settings, redefined, setting
+from percore.settings.values import commas
 
 
 # fmt: off
@@ -25,36 +23,27 @@ class TuneSettings(TargetSettings):
     # Choosing a round takes time in proportion to this, and about a second at the limit.
     policy: ClassVar[Policy] = Policy(most_cases=10_000, serves=True, refuses_guesses=True)
 
-    backend: list[str] = setting(
-        commas(values.name), [], "NAME,..", "Runtimes to try. Default: all that are installed.",
-        Effect.CASE)
-    per_core: list[int] = setting(
-        commas(whole(1, MOST_WORKERS)), [], "N,..",
-        "Worker processes on each core. Default: 1; 1,2 on devices that can be shared.",
-        Effect.CASE)
-    streams: list[int] = setting(
-        commas(whole(1, 256)), [], "N,..",
-        "Calls in flight in each worker. Default: 1; 1,2,4 on accelerators.", Effect.CASE)
-    batch: list[int] = setting(
-        commas(whole(1, 2**20)), [], "N,..",
-        "Items per call. Default: powers of two, for as long as they gain and fit.", Effect.CASE)
-    buckets: list[str] = setting(
-        size_values.buckets, [], "none|A/B|auto:N,..",
-        "Sizes to pad to. Default: none, auto:3 and auto:6, as they suit each backend.",
-        Effect.CASE)
-    batching: list[str] = setting(
-        commas(size_values.batching), [], "arrival|by-size,..",
-        "How batches are formed from items of several sizes. Default: arrival.", Effect.CASE)
-    duration: float | None = setting(
-        values.seconds, None, "TIME",
-        "Counted time in each trial of a finalist. Default: what the budget allows.", Effect.NONE)
-    trials: int | None = setting(
-        whole(1, 100_000), None, "N",
-        "Rounds of the finalists. Default: until --margin is reached or --budget is spent.",
-        Effect.NONE)
-    budget: float = setting(
-        values.seconds, 300.0, "TIME", "Time for measuring, compiling aside. Default: 5m.",
-        Effect.NONE)
+    backend: list[str] = redefined(
+        "backend", [], "Runtimes to try. Default: all that are installed.")
+    per_core: list[int] = redefined(
+        "per_core", [],
+        "Worker processes on each core. Default: 1; 1,2 on devices that can be shared.")
+    streams: list[int] = redefined(
+        "streams", [], "Calls in flight in each worker. Default: 1; 1,2,4 on accelerators.")
+    batch: list[int] = redefined(
+        "batch", [], "Items per call. Default: powers of two, for as long as they gain and fit.")
+    buckets: list[str] = redefined(
+        "buckets", [],
+        "Sizes to pad to. Default: none, auto:3 and auto:6, as they suit each backend.")
+    batching: list[str] = redefined(
+        "batching", [], "How batches are formed from items of several sizes. Default: arrival.")
+    duration: float | None = redefined(
+        "duration", None,
+        "Counted time in each trial of a finalist. Default: what the budget allows.")
+    trials: int | None = redefined(
+        "trials", None,
+        "Rounds of the finalists. Default: until --margin is reached or --budget is spent.")
+    budget: float = redefined("budget", 300.0, "Time for measuring, compiling aside. Default: 5m.")
     compile_budget: float | None = setting(
         values.seconds, None, "TIME",
         "No compile starts that would end after this much compiling. "

@@ -92,7 +92,7 @@ def _write_examples(source: Source, job: messages.ServingRequest) -> list[Arrays
     for number, path in enumerate(job["prepared"]):
         feed = feeds.load(path)
         shapes = {d.name: list(feed[d.name].shape) for d in private}
-        resolved = Resolved(shapes, job["batch"], job["batch_axes"], {}, True)
+        resolved = Resolved(job["batch"], shapes, job["batch_axes"])
         examples.append({**feed, **values.make_feed(private, resolved, {}, 0)})
         feeds.save(os.path.join(job["folder"], f"example-{number}.npz"), examples[-1])
     return examples

@@ -34,7 +34,7 @@ def write(source: Source, job: FeedsRequest) -> FeedsReply:
         for shape in (shape for shape in range(len(shapes)) if not writer.has(shape)):
             inputs = settled(shape)
             if not request.rows:
-                items = _draw_item_sizes(job, shape, inputs.resolved.batch, random)
+                items = _draw_item_sizes(job, shape, inputs.facts.batch, random)
                 inputs.feed.update(masks(inputs, shapes[shape], items))
             writer.add(shape, inputs.feed)
     return {"rows": count}
@@ -43,7 +43,7 @@ def write(source: Source, job: FeedsRequest) -> FeedsReply:
 def masks(inputs: SettledInputs, shape: list[int], items: Any) -> dict[str, Any]:
     """Return the feed's masks and lengths, changed to those of items of these sizes."""
     changed = {}
-    for name, batch_axis in inputs.resolved.batch_axes:
+    for name, batch_axis in inputs.facts.batch_axes:
         array = inputs.feed[name]
         if array.shape[batch_axis] != len(items) or (array != array.flat[0]).any():
             continue

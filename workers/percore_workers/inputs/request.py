@@ -5,8 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from percore_workers.inputs.declared import Axis
+from percore_workers.inputs.shapes import Resolved
+
 if TYPE_CHECKING:
-    from percore_workers.messages import Axis, ReferenceReply
+    from percore_workers.messages import ReferenceReply
 
 
 @dataclass(frozen=True)
@@ -28,22 +31,14 @@ class Request:
 
 
 @dataclass
-class ModelFacts:
+class ModelFacts(Resolved):
     """A model with its shapes settled. It names files within the folder that it was prepared in."""
 
-    batch: int
     details: dict[str, Any] = field(default_factory=dict)  # These become `Task.details`.
     model: str | None = None  # The file to load, if it is not the source's own.
     inputs: str | None = None
     batch_axis: Axis | None = None
-    batch_axes: list[Axis] = field(default_factory=list)
-    batch_guessed: bool = False
-    # The next five fields are explained in `shapes.Resolved`.
-    shapes: dict[str, list[int]] = field(default_factory=dict)
-    chosen: dict[str, int] = field(default_factory=dict)
-    made_up: dict[str, int] = field(default_factory=dict)
-    doubtful: dict[str, str] = field(default_factory=dict)
-    lengths: dict[str, int] = field(default_factory=dict)
+    batch_guessed: bool = False  # A call counts as several items; neither model nor user said so.
     steering: dict[str, str] = field(default_factory=dict)  # The values made up for small inputs.
     sets_work: list[str] = field(default_factory=list)  # Those that decide how much work a call is.
     generative: bool = False  # The model generates tokens, and a call is only one forward pass.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import Any, Callable
 
 from percore_workers.checking import reference
@@ -21,37 +21,20 @@ class SettledInputs:
     """A feed that is ready to run, with its shapes and the guesses that went into it."""
 
     feed: dict[str, Any]
-    resolved: Resolved
-    batch_guessed: bool  # A call counts as several items, and neither model nor user said so.
-    # These are the values that were made up for small inputs, as they would be typed.
-    steering: dict[str, str] = field(default_factory=dict)
-    sets_work: list[str] = field(default_factory=list)  # Those decide how much work a call is.
+    facts: ModelFacts  # They name no file yet.
 
     def rows(self, count: int) -> dict[str, Any]:
         """Return the feed with only its first `count` items."""
-        if count == self.resolved.batch:
+        if count == self.facts.batch:
             return self.feed
-        return reference.with_rows(self.feed, self.resolved.batch_axes, range(count))
+        return reference.with_rows(self.feed, self.facts.batch_axes, range(count))
 
     def write(self, folder: str, run: reference.Run | None) -> ModelFacts:
         """Save the inputs and the reference outputs of `run`, and return their description."""
         feeds.save(os.path.join(folder, feeds.FILE), self.feed)
-        batch, axes = self.resolved.batch, self.resolved.batch_axes
-        return ModelFacts(
-            inputs=feeds.FILE,
-            batch=batch,
-            batch_axis=axes[0] if axes else None,
-            batch_axes=axes,
-            batch_guessed=self.batch_guessed,
-            shapes=self.resolved.shapes,
-            chosen=self.resolved.chosen,
-            made_up=self.resolved.made_up,
-            doubtful=self.resolved.doubtful,
-            lengths=self.resolved.lengths,
-            steering=self.steering,
-            sets_work=self.sets_work,
-            reference=reference.write(run, self.feed, axes, batch, folder) if run else None,
-        )
+        batch, axes = self.facts.batch, self.facts.batch_axes
+        saved = reference.write(run, self.feed, axes, batch, folder) if run else None
+        return replace(self.facts, inputs=feeds.FILE, reference=saved)
 
 
 @dataclass(frozen=True)
@@ -107,8 +90,14 @@ class InputResolver:
         stated = resolved.batch_named or batch or any(tensor.stated_axes for tensor in self._inputs)
         # A length's value follows from the shapes, so it is no guess.
         deciding = [d.name for d in self._inputs if d.sets_work and "len" not in d.name.lower()]
-        sets_work = [name for name in made_up if name in deciding]
-        return SettledInputs(feed, resolved, resolved.batch > 1 and not stated, made_up, sets_work)
+        facts = ModelFacts(
+            **vars(resolved),
+            batch_axis=next(iter(resolved.batch_axes), None),
+            batch_guessed=resolved.batch > 1 and not stated,
+            steering=made_up,
+            sets_work=[name for name in made_up if name in deciding],
+        )
+        return SettledInputs(feed, facts)
 
 
 def by_input_name(real: dict[str, Any], inputs: list[Input], path: str) -> dict[str, Any]:

@@ -219,8 +219,8 @@ class Mask:
             with tempfile.TemporaryDirectory() as scratch:
                 np.savez(path := os.path.join(scratch, "row.npz"), **row)
                 settled = model.settle(replace(request, inputs=path))
-            item, axes = settled.rows(1), dict(settled.resolved.batch_axes)
-            run, batch = source.as_reference(item, request), settled.resolved.batch
+            item, axes = settled.rows(1), dict(settled.facts.batch_axes)
+            run, batch = source.as_reference(item, request), settled.facts.batch
             items = SingleItems(run, item, {}, axes, batch, _MASK_TEST_PRECISION)
             lengths = [(name, self.along) for name in self.inputs]
             values = padding.real_values_of_mask(items, self.name, lengths)

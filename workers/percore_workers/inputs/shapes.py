@@ -53,11 +53,11 @@ GUESSES = [
 class Resolved:
     """The shapes of a model's inputs with every size settled, and which sizes were guessed."""
 
-    shapes: Shapes
     batch: int
-    batch_axes: list[Axis]
-    chosen: dict[str, int]  # The dynamic dimensions that nobody specified.
-    batch_named: bool  # The model calls that axis its batch, so it is no guess.
+    shapes: Shapes = field(default_factory=dict)
+    batch_axes: list[Axis] = field(default_factory=list)
+    chosen: dict[str, int] = field(default_factory=dict)  # Nobody specified these dimensions.
+    batch_named: bool = False  # The model calls that axis its batch, so it is no guess.
     # Guessed sizes with little behind them, as `chosen` names them, and what each was taken for.
     doubtful: dict[str, str] = field(default_factory=dict)
     lengths: dict[str, int] = field(default_factory=dict)  # These dynamic dimensions are lengths.
@@ -124,7 +124,7 @@ def resolve(inputs: list[Input], batch: int | None, given: Shapes, guess: Guess)
         )
     batch_named = any(name_matches(BATCH, by_name[name].dims[axis]) for name, axis in axes)
     lengths = _lengths(inputs, shapes, axes)
-    return Resolved(shapes, batch, axes, chosen, batch_named, doubtful, lengths, made_up)
+    return Resolved(batch, shapes, axes, chosen, batch_named, doubtful, lengths, made_up)
 
 
 def follows_others(dim: int | str | None) -> bool:

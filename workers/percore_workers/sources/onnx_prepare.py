@@ -88,7 +88,7 @@ def _predicts_the_next_token(model: Any, session: Any, settled: SettledInputs) -
     names = [node.name for node in (*session.get_inputs(), *outputs)]
     if not scores or any(re.match(r"past|present", name) for name in names):
         return bool(scores)
-    feed = settled.rows(1) if settled.resolved.batch_named else settled.feed
+    feed = settled.rows(1) if settled.facts.batch_named else settled.feed
     tokens = feed[ids.name].copy()
     if tokens.ndim != 2 or tokens.shape[1] < 2:
         return False
@@ -188,7 +188,7 @@ def _count(model: Any, path: str, settled: SettledInputs) -> dict[str, Any] | No
         nodes = onnx_ops.name_nodes(model)
         weights = onnx_graph.follow_weight_links(model, path)
         named = model.SerializeToString()
-        return formulas.at_batch(count, settled.resolved.batch).summary(onnx_ops.parameters(model))
+        return formulas.at_batch(count, settled.facts.batch).summary(onnx_ops.parameters(model))
     except Exception as error:  # Unknown counts are no reason to refuse a measurement.
         print(f"It could not be counted: {error}")
         return None

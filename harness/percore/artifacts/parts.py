@@ -198,12 +198,7 @@ class PartPreparer:
         part.error = next((other.error for other in calls.others if other.error), None)
         if calls.support == "each":
             return
-        axes = [
-            (name, axis)
-            for name, sizes in part.model.shapes.items()
-            for axis, size in enumerate(sizes)
-            if any(other.model.shapes[name][axis] != size for other in calls.others)
-        ]
+        axes = part.varying_axes
         if calls.support == "listed":
             inputs = [other.task.inputs or "" for other in calls.others]
             part.task = replace(part.task, other_inputs=inputs)

@@ -19,6 +19,7 @@ from percore.settings.policy import Policy
 from percore.settings.sizes import MOST_BUCKETS
 from percore.settings.timing import Timing
 from percore.sizes.batching import ARRIVAL
+from percore_workers.inputs.declared import Axis
 from percore_workers.inputs.request import ModelFacts
 from percore_workers.messages import CallsSetup, CheckAgainst, WorkerSetup
 from percore_workers.runtimes.base import ShapeSupport, Task, Worker
@@ -115,6 +116,17 @@ class PreparedPart:
     def compiled_parts(self) -> list[PreparedPart]:
         """The part at each shape that has artifacts of its own."""
         return [*self.calls.others, self] if self.calls and self.calls.support == "each" else [self]
+
+    @property
+    def varying_axes(self) -> list[Axis]:
+        """The axes of its inputs whose sizes differ between its calls."""
+        others = self.calls.others if self.calls else []
+        return [
+            (name, axis)
+            for name, sizes in self.model.shapes.items()
+            for axis, size in enumerate(sizes)
+            if any(other.model.shapes[name][axis] != size for other in others)
+        ]
 
     @property
     def targets(self) -> list[Place]:

@@ -150,7 +150,7 @@ def _requests(part: PreparedPart, facts: ServingReply, any_length: PreparedPart 
     if not facts["outputs"]:  # Nothing could be tested, so only the measured shapes are taken.
         lengths = [
             LengthEntry(name=f"{n}[{a}]", axes=[(n, a)], least=1, most=None)
-            for n, a in _varied(part)
+            for n, a in part.varying_axes
         ]
     return Requests(
         lengths=lengths,
@@ -179,17 +179,6 @@ def _fixed_calls(part: PreparedPart) -> list[FixedCall]:
             task=index if calls.support == "each" else 0,
         )
         for index, (first, *_) in enumerate(by_shape)
-    ]
-
-
-def _varied(part: PreparedPart) -> list[Axis]:
-    """Return the axes whose sizes differed between the measured calls."""
-    others = part.calls.others if part.calls else []
-    return [
-        (name, axis)
-        for name, sizes in part.model.shapes.items()
-        for axis, size in enumerate(sizes)
-        if any(other.model.shapes[name][axis] != size for other in others)
     ]
 
 

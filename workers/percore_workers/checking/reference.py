@@ -11,7 +11,7 @@ import numpy as np
 from percore_workers.checking import compare
 from percore_workers.inputs import feeds, values
 from percore_workers.inputs.declared import Axis
-from percore_workers.inputs.padding import Arrays
+from percore_workers.inputs.padding import Arrays, with_rows
 from percore_workers.protocol import Refusal
 
 if TYPE_CHECKING:
@@ -28,14 +28,6 @@ class Response:
 
     sensitivity: dict[str, float] = field(default_factory=dict)  # How far the sensitive ones move.
     precise: list[str] = field(default_factory=list)  # These change only in their last digits.
-
-
-def with_rows(feed: Arrays, axes: Sequence[Axis], rows: Sequence[int]) -> Arrays:
-    """Return the feed with only those rows along each of its batch axes."""
-    fewer = dict(feed)
-    for name, axis in axes:
-        fewer[name] = np.take(fewer[name], rows, axis)
-    return fewer
 
 
 def write(run: Run, feed: Arrays, axes: Sequence[Axis], batch: int, folder: str) -> ReferenceReply:

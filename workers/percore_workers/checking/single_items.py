@@ -11,7 +11,7 @@ import numpy as np
 from percore_workers.checking import compare, reference
 from percore_workers.inputs import feeds
 from percore_workers.inputs.declared import Axis, Input
-from percore_workers.inputs.padding import Arrays, Sizes, batched
+from percore_workers.inputs.padding import Arrays, Sizes, batched, with_rows
 from percore_workers.inputs.request import Request
 from percore_workers.protocol import Refusal
 from percore_workers.sources.base import Source
@@ -52,7 +52,7 @@ class SingleItems:
         run, model = source.as_reference(feed, request), source.model_inputs(request)
         items = cls(
             run,
-            reference.with_rows(feed, job["batch_axes"], [0]),
+            with_rows(feed, job["batch_axes"], [0]),
             {declared.name: declared for declared in model.declared},
             dict(job["batch_axes"]),
             job["batch"],

@@ -7,7 +7,7 @@ from typing import Any, Sequence
 import numpy as np
 
 from percore_workers.deployed.manifest import Requests, Shapes
-from percore_workers.inputs.padding import Arrays, Sizes, batched, padded, unpadded
+from percore_workers.inputs.padding import Arrays, Sizes, batched, padded, unpadded, with_rows
 
 
 class BadRequest(Exception):
@@ -50,10 +50,7 @@ class RequestLayout:
     def items_of(self, arrays: Arrays) -> list[Arrays]:
         """Split a request into its items, each of which keeps the batch axis."""
         count = next((arrays[name].shape[axis] for name, axis in self.batch_axes.items()), 1)
-        return [
-            {**arrays, **{n: arrays[n].take([i], axis) for n, axis in self.batch_axes.items()}}
-            for i in range(count)
-        ]
+        return [with_rows(arrays, self.batch_axes.items(), [row]) for row in range(count)]
 
     def kind_of(self, item: Arrays) -> tuple[Any, ...]:
         """Return what items must have in common to share a call.

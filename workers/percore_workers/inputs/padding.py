@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Dict, Sequence, Tuple, TypedDict
+from typing import Any, Dict, Iterable, Sequence, Tuple, TypedDict
 
 import numpy as np
 
@@ -42,6 +42,14 @@ def batched(items: Sequence[Arrays], batch_axes: dict[str, int]) -> Arrays:
         for name, axis in batch_axes.items()
     }
     return {**items[0], **joined}
+
+
+def with_rows(feed: Arrays, axes: Iterable[Axis], rows: Sequence[int]) -> Arrays:
+    """Return the feed with only those rows along each of its batch axes."""
+    fewer = dict(feed)
+    for name, axis in axes:
+        fewer[name] = np.take(fewer[name], rows, axis)
+    return fewer
 
 
 def unpadded(outputs: Arrays, item: Arrays, sizes: Sizes, padding: Padding) -> Arrays:

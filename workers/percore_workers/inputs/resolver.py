@@ -11,6 +11,7 @@ from percore_workers.checking import reference
 from percore_workers.inputs import feeds, rows, shapes, values
 from percore_workers.inputs.batch_axis import batch_axes, state_batch_axis
 from percore_workers.inputs.declared import Input, dynamic_axes, show, show_inputs
+from percore_workers.inputs.padding import with_rows
 from percore_workers.inputs.request import ModelFacts, Request
 from percore_workers.inputs.shapes import Guess, Resolved, Shapes
 from percore_workers.protocol import Refusal
@@ -27,7 +28,7 @@ class SettledInputs:
         """Return the feed with only its first `count` items."""
         if count == self.facts.batch:
             return self.feed
-        return reference.with_rows(self.feed, self.facts.batch_axes, range(count))
+        return with_rows(self.feed, self.facts.batch_axes, range(count))
 
     def write(self, folder: str, run: reference.Run | None) -> ModelFacts:
         """Save the inputs and the reference outputs of `run`, and return their description."""

@@ -18,12 +18,7 @@ from percore_workers.protocol import Refusal
 from percore_workers.runtimes import cpu_fallback, neuron_flags, neuron_traced
 from percore_workers.runtimes.base import COPIES, Runner, ShapeSupport, Task, Worker
 from percore_workers.runtimes.neuron_traced import Signature
-from percore_workers.runtimes.torch_compile import (
-    CompiledRunner,
-    compile_strictly,
-    explain_recompile,
-    trigger_compile,
-)
+from percore_workers.runtimes.torch_compile import CompiledRunner, explain_recompile
 from percore_workers.runtimes.torch_eager import Torch
 
 _TRACED = "model.pt"
@@ -227,7 +222,7 @@ class NeuronBackend(Torch):
         from percore_workers.sources.torch_tree import results, type_name
 
         if not _has_xla_product():
-            trigger_compile(self._native(task), self.stopwatch)
+            self._native(task).trigger_compile(self.stopwatch)
             return
         model = self.model(task)
         with torch.no_grad():
@@ -264,7 +259,5 @@ class NeuronBackend(Torch):
     def _native(self, task: Task) -> NativeRunner:
         os.environ["NEURON_CC_FLAGS"] = shlex.join(neuron_flags.compiler_flags(task, traced=False))
         runner = NativeRunner(self.model(task), task)
-        runner.function = compile_strictly(
-            runner.model.module, 1 + len(task.other_inputs), backend="neuron"
-        )
+        runner.compile_strictly(backend="neuron")
         return runner

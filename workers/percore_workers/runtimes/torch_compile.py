@@ -16,6 +16,39 @@ class CompiledRunner(TorchRunner):
     backend_name = "torch-compile"
     takes_fewer_items = False
 
+    def compile_strictly(self, **options: Any) -> None:
+        """Call the module through `torch.compile`, with static shapes and no eager fallback.
+
+        This changes Dynamo's configuration for the whole process.
+        """
+        import torch
+
+        # Either of these would fall back to eager code without a word.
+        torch._dynamo.config.suppress_errors = False
+        if hasattr(torch._dynamo.config, "fail_on_recompile_limit_hit"):
+            torch._dynamo.config.fail_on_recompile_limit_hit = True
+        shapes = 1 + len(self.task.other_inputs)  # Each shape is a compile.
+        for limit in ("cache_size_limit", "accumulated_cache_size_limit"):
+            setattr(torch._dynamo.config, limit, getattr(torch._dynamo.config, limit) * shapes)
+        self.function = torch.compile(self.model.module, dynamic=False, **options)
+
+    def trigger_compile(self, stopwatch: Stopwatch) -> None:
+        """Make torch compile, by calling twice for each shape with the stopwatch restarted.
+
+        Compiling happens in the first call, and again in the second if the first set things up.
+        """
+        from percore_workers.inputs import feeds
+
+        calls, wait = [self.call(0)], self.wait(0)
+        calls += [self.call_on(0, feeds.load(path)) for path in self.task.other_inputs]
+        stopwatch.restart()
+        for call in calls:
+            call()
+            call()
+        if wait:
+            wait()
+        self.warmed()
+
     def warmed(self) -> None:
         import torch
 
@@ -100,7 +133,7 @@ class TorchCompile(Torch):
         }
 
     def compile(self, task: Task) -> None:
-        trigger_compile(self._runner(task), self.stopwatch)
+        self._runner(task).trigger_compile(self.stopwatch)
 
     def load(self, task: Task, worker: Worker) -> Runner:
         return self._runner(task)
@@ -117,13 +150,8 @@ class TorchCompile(Torch):
                     "Or add --option torch-compile.backend=inductor"
                 ) from error
             backend = torchair.get_npu_backend(compiler_config=torchair.CompilerConfig())
-        runner.function = compile_strictly(
-            runner.model.module,
-            shapes=1 + len(task.other_inputs),
-            backend=backend,
-            mode=None if options["mode"] == "default" else options["mode"],
-            fullgraph=options["fullgraph"] == "on",
-        )
+        mode = None if options["mode"] == "default" else options["mode"]
+        runner.compile_strictly(backend=backend, mode=mode, fullgraph=options["fullgraph"] == "on")
         return runner
 
 
@@ -141,37 +169,3 @@ def explain_recompile(log: str) -> str | None:
         "torch.compile would have compiled again while being timed. Something in the model "
         "changes from call to call; TORCH_LOGS=recompiles shows what."
     )
-
-
-def compile_strictly(module: Any, shapes: int = 1, **options: Any) -> Any:
-    """Return `torch.compile(module)` for static shapes, with no silent fallback to eager code.
-
-    This changes Dynamo's configuration for the whole process.
-    """
-    import torch
-
-    # Either of these would fall back to eager code without a word.
-    torch._dynamo.config.suppress_errors = False
-    if hasattr(torch._dynamo.config, "fail_on_recompile_limit_hit"):
-        torch._dynamo.config.fail_on_recompile_limit_hit = True
-    for limit in ("cache_size_limit", "accumulated_cache_size_limit"):  # Each shape is a compile.
-        setattr(torch._dynamo.config, limit, getattr(torch._dynamo.config, limit) * shapes)
-    return torch.compile(module, dynamic=False, **options)
-
-
-def trigger_compile(runner: CompiledRunner, stopwatch: Stopwatch) -> None:
-    """Make a runner compile, by calling it twice for each shape with the stopwatch restarted.
-
-    Compiling happens in the first call, and again in the second if the first set things up.
-    """
-    from percore_workers.inputs import feeds
-
-    calls, wait = [runner.call(0)], runner.wait(0)
-    calls += [runner.call_on(0, feeds.load(path)) for path in runner.task.other_inputs]
-    stopwatch.restart()
-    for call in calls:
-        call()
-        call()
-    if wait:
-        wait()
-    runner.warmed()

@@ -10,7 +10,7 @@ import os
 import re
 import shlex
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 from importlib import metadata
 from typing import Any, Callable
 
@@ -102,10 +102,8 @@ def _effective_settings(task: Task, traced: bool) -> dict[str, Any]:
 class TracedRunner(Runner):
     """Runs a file traced by the XLA product. Its calls block, and always include the copies."""
 
-    def __init__(
-        self, module: Any, feed: dict[str, Any], types: dict[str, str], task: Task
-    ) -> None:
-        self._module, self._types, self._task = module, types, task
+    def __init__(self, module: Any, feed: dict[str, Any], signature: Signature, task: Task) -> None:
+        self._module, self._signature, self._task = module, signature, task
         self._separate_weights = neuron_traced.move_weights(module, _import_runtime())
         self._run: Callable[[], Any] = self.call_on(0, feed)
 
@@ -116,7 +114,7 @@ class TracedRunner(Runner):
         return self._run
 
     def call_on(self, stream: int, feed: dict[str, Any]) -> Callable[[], object]:
-        return partial(self._module, *neuron_traced.inputs(feed, self._types))
+        return partial(self._module, *neuron_traced.inputs(feed, self._signature.input_types))
 
     def outputs(self, stream: int) -> dict[str, Any]:
         return self._by_name(self._run())
@@ -124,17 +122,13 @@ class TracedRunner(Runner):
     def outputs_on(self, stream: int, feed: dict[str, Any]) -> dict[str, Any]:
         return self._by_name(self.call_on(stream, feed)())
 
-    @cached_property
-    def _output_names(self) -> list[str]:
-        return Signature.load(self._task.artifact or "").outputs
-
     def _by_name(self, returned: Any) -> dict[str, Any]:
         from percore_workers.sources.torch_tree import results, to_array
 
         if _is_pretraced(self._task):  # Someone else traced it, and it may return anything.
             tensors = results(returned)
         else:
-            tensors = dict(zip(self._output_names, returned))
+            tensors = dict(zip(self._signature.outputs, returned))
         return {name: to_array(tensor) for name, tensor in tensors.items()}
 
     def describe(self) -> dict[str, Any]:
@@ -250,11 +244,11 @@ class NeuronBackend(Torch):
         torch.set_num_threads(task.threads)
         feed = task.feed()
         if _is_pretraced(task):
-            path, types = task.model, dict(zip(feed, task.details["types"]))
+            path, signature = task.model, Signature(dict(zip(feed, task.details["types"])), [])
         else:
             path = os.path.join(task.artifact or "", _TRACED)
-            types = Signature.load(task.artifact or "").input_types
-        return TracedRunner(torch.jit.load(path), feed, types, task)
+            signature = Signature.load(task.artifact or "")
+        return TracedRunner(torch.jit.load(path), feed, signature, task)
 
     def _native(self, task: Task) -> NativeRunner:
         os.environ["NEURON_CC_FLAGS"] = shlex.join(neuron_flags.compiler_flags(task, traced=False))

@@ -181,13 +181,12 @@ class ModelJobs:
         entry = self._cache.get_or_make(key, f"{spec.name}: inputs, batch {spec.batch or 1}", make)
         return identity, PreparedModel(folder=entry.folder, **entry.facts)
 
-    def isolation(
-        self, spec: PartSpec, model: PreparedModel, shape: Sequence[int]
-    ) -> messages.IsolationReply:
-        """Test what batching, and padding up to a shape, do to an item's outputs."""
-        inputs = self._inputs_request(spec, shape)
+    def isolation(self, part: PreparedPart) -> messages.IsolationReply:
+        """Test what batching, and padding up to a part's shape, do to an item's outputs."""
+        spec = part.spec
+        inputs = self._inputs_request(spec, list(part.task.sizes.values()))
         request: messages.IsolationRequest = {
-            **self._items_request(spec, model, inputs),
+            **self._items_request(part, inputs),
             "job": "isolation",
         }
         # Every batch of a search has the same answer.
@@ -200,10 +199,10 @@ class ModelJobs:
         self, part: PreparedPart, prepared: list[str]
     ) -> tuple[Path, messages.ServingReply]:
         """Find what a server must know of a part, and make examples like its `prepared` feeds."""
-        spec, model = part.spec, part.model
+        spec = part.spec
         inputs = self._inputs_request(spec, list(part.task.sizes.values()))
         request: messages.ServingRequest = {
-            **self._items_request(spec, model, inputs),
+            **self._items_request(part, inputs),
             "job": "serving",
             "prepared": prepared,
             "exported": part.task.model if spec.needs_export else None,
@@ -213,10 +212,9 @@ class ModelJobs:
         title = f"{spec.name}: requests for its server"
         return self._run_cached(spec, request, messages.ServingReply, key, title)
 
-    def _items_request(
-        self, spec: PartSpec, model: PreparedModel, inputs: Request
-    ) -> messages.ItemsRequest:
+    def _items_request(self, part: PreparedPart, inputs: Request) -> messages.ItemsRequest:
         """Return the fields that the requests `isolation` and `serving` share."""
+        spec, model = part.spec, part.model
         return {
             "model": spec.source.model,
             "request": asdict(inputs),

@@ -50,14 +50,16 @@ class PartPreparer:
         if not (sizes := spec.sizes):
             return self._of_one_shape(part)
         usual = UNPADDED
-        if self._support(part, padded=False) != "any" and len(sizes.values) > 1:
+        if self.shape_support(part, padded=False) != "any" and len(sizes.values) > 1:
             usual = USUAL_BUCKETS
         bucketing = spec.bucketing or usual
         batching = spec.batching if part.model.batch > 1 else ARRIVAL
         part.spec = replace(spec, bucketing=bucketing, batching=batching)
         if not (count := buckets_to_choose(bucketing)):
             return self.with_buckets(part, _checked_buckets(bucketing, sizes))
-        is_cheap = self._support(part, padded=True) == "any" and not spec.source.builds_each_size
+        is_cheap = (
+            self.shape_support(part, padded=True) == "any" and not spec.source.builds_each_size
+        )
         most = _CHEAP_CANDIDATES if is_cheap else max(_COSTLY_CANDIDATES, 2 * count)
         part = self.with_buckets(part, candidates(sizes, most, part.mixed_batch))
         assert part.calls
@@ -79,16 +81,25 @@ class PartPreparer:
         buckets = _checked_buckets(spec.bucketing or UNPADDED, spec.sizes)
         return self._at_shape(spec, buckets[-1] if buckets else mix.largest(spec.sizes))
 
-    def support_of(self, spec: PartSpec, padded: bool) -> ShapeSupport | None:
-        """Return how a part would serve several shapes, or None if its items have one size."""
-        part = self.largest(spec)
-        return self._support(part, padded) if part.spec.sizes else None
+    def shape_support(self, part: PreparedPart, padded: bool) -> ShapeSupport:
+        """Return how a part can serve several shapes, on all its kinds of core."""
+        spec, sizes = part.spec, part.spec.sizes
+        if sizes and part.model.details.get("built_with_sizes"):
+            smallest = self._at_shape(spec, mix.smallest(sizes)).model
+            besides = {model.details["besides_tensors"] for model in (smallest, part.model)}
+            if len(besides) > 1 or smallest.shapes == part.model.shapes:
+                return "each"
+        answers = {
+            spec.backend.about.shape_support(part.task_for(place), padded, part.runtime.versions)
+            for place in part.targets
+        }
+        return answers.pop() if len(answers) == 1 else "each"
 
     def with_buckets(self, probed: PreparedPart, buckets: list[list[int]]) -> PreparedPart:
         """Prepare a part that has sizes again, for these buckets or for none."""
         spec, sizes = probed.spec, probed.spec.sizes
         assert sizes
-        support = self._support(probed, padded=bool(buckets))
+        support = self.shape_support(probed, padded=bool(buckets))
         items = sizes if buckets else self._thinned_to_fit(probed, sizes)
         shapes = padding.call_shapes(items, buckets, probed.mixed_batch)
         part = self._at_shape(spec, shapes.shapes[-1])
@@ -155,20 +166,6 @@ class PartPreparer:
             exporter=self._models.interpreter_for(spec.source) if spec.needs_export else None,
             task=_task(spec, model, self._settings),
         )
-
-    def _support(self, part: PreparedPart, padded: bool) -> ShapeSupport:
-        """Return how a part can serve several shapes, on all its kinds of core."""
-        spec, sizes = part.spec, part.spec.sizes
-        if sizes and part.model.details.get("built_with_sizes"):
-            smallest = self._at_shape(spec, mix.smallest(sizes)).model
-            besides = {model.details["besides_tensors"] for model in (smallest, part.model)}
-            if len(besides) > 1 or smallest.shapes == part.model.shapes:
-                return "each"
-        answers = {
-            spec.backend.about.shape_support(part.task_for(place), padded, part.runtime.versions)
-            for place in part.targets
-        }
-        return answers.pop() if len(answers) == 1 else "each"
 
     def _thinned_to_fit(self, part: PreparedPart, sizes: Sizes) -> Sizes:
         """Return the sizes, thinned out if need be so that their inputs fit in memory."""

@@ -107,7 +107,8 @@ class Preparer:
     def shape_support(self, spec: PartSpec, padded: bool) -> ShapeSupport | None:
         """Return how a part would serve several shapes, or None if its items have one size."""
         with _refusing_bad_model(spec):
-            return self._parts(spec).support_of(spec, padded)
+            part = self._parts(spec).largest(spec)
+            return self._parts(spec).shape_support(part, padded) if part.spec.sizes else None
 
     def model(self, spec: PartSpec) -> PreparedModel:
         """Return a part's model with its shapes settled, at the largest of any sizes."""
@@ -119,9 +120,7 @@ class Preparer:
         if not spec.source.takes_inputs:
             return None
         with _refusing_bad_model(spec):
-            part = self._parts(spec).largest(spec)
-            shape = list(part.task.sizes.values())
-            return self._models(spec).isolation(part.spec, part.model, shape)
+            return self._models(spec).isolation(self._parts(spec).largest(spec))
 
     def padding_fault(self, part: PreparedPart) -> str | None:
         """Return how padding changes a part's answers, if it pads and its outputs are checked."""

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import json
 import os
-from typing import TYPE_CHECKING, Any, Dict, List, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict
 
 if TYPE_CHECKING:
     from percore_workers.inputs.declared import Axis
     from percore_workers.inputs.padding import Padding
+    from percore_workers.inputs.shapes import Shapes
 
 FILE = "deployment.json"
 FOLDER = "${FOLDER}"  # A path in the file begins with this, which stands for the folder itself.
 # If this variable names a folder, each worker leaves a file there that says how it runs.
 REPORTS = "PERCORE_WORKER_REPORTS"
-
-Shapes = Dict[str, List[int]]
 
 
 class FixedCall(TypedDict):

@@ -6,8 +6,9 @@ from typing import Any, Sequence
 
 import numpy as np
 
-from percore_workers.deployed.manifest import Requests, Shapes
+from percore_workers.deployed.manifest import Requests
 from percore_workers.inputs.padding import Arrays, Sizes, batched, padded, unpadded, with_rows
+from percore_workers.inputs.shapes import Shapes
 
 
 class BadRequest(Exception):

@@ -25,6 +25,7 @@ class NamedModel(TorchSource):
     """A torch model that a library builds from its name, given as `LIBRARY:NAME`."""
 
     takes_random_weights = True
+    install = _ZOO
     libraries = (*TorchSource.libraries, "transformers", "timm", "torchvision", "open_clip")
 
     def __init__(self, model: str) -> None:
@@ -166,7 +167,6 @@ class Timm(NamedModel):
 
     example = "timm:NAME"
     prefix = "timm:"
-    install = _ZOO
 
     def build(self, request: Request) -> TorchModel:
         import timm
@@ -183,7 +183,6 @@ class Torchvision(NamedModel):
 
     example = "torchvision:NAME"
     prefix = "torchvision:"
-    install = _ZOO
 
     def build(self, request: Request) -> TorchModel:
         from torchvision import models
@@ -205,7 +204,6 @@ class OpenClip(NamedModel):
 
     example = "open_clip:NAME/TAG"
     prefix = "open_clip:"
-    install = _ZOO
 
     def build(self, request: Request) -> TorchModel:
         import open_clip

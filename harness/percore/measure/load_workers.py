@@ -28,9 +28,7 @@ class Workers:
     @property
     def loading_s(self) -> float:
         """The time that they should take to get ready, which is none if they are."""
-        trial = self._prepared.case.trials[-1]
-        ready_at = max(worker.ready_at or 0 for worker in trial.workers)
-        return 0.0 if self._pool else ready_at - (trial.started_at or 0)
+        return 0.0 if self._pool else self._prepared.case.trials[-1].ready_s
 
     def load(self) -> None:
         """Start the workers, unless they are running."""

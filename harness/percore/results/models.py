@@ -119,6 +119,11 @@ class Trial(Record):
     # Each is a time and the sensors' levels then. They are taken only while running together.
     samples: list[tuple[float, dict[str, float]]] = []
 
+    @property
+    def ready_s(self) -> float:
+        """The seconds until all of its workers had loaded and warmed up."""
+        return max(worker.ready_at or 0 for worker in self.workers) - (self.started_at or 0)
+
 
 class CaseWorker(Record):
     """One worker's place, and its figures over all the trials."""

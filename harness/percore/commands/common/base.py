@@ -3,30 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
+from typing import ClassVar, Generic, TypeVar
 
 from percore.analysis.findings import with_findings
 from percore.analysis.summary import summarise
+from percore.artifacts.prepared import PreparedCase
+from percore.artifacts.preparer import Preparer
 from percore.capacity.answers import misses_a_target
 from percore.cases import expansion, together
 from percore.cases.labels import labels
+from percore.cases.machine import Machine
+from percore.cases.specs import CaseSpec
+from percore.host.cpu import Topology
 from percore.measure import round_loop
+from percore.measure.measurement import Measurement
+from percore.progress import Progress
 from percore.reports.charts import curves, totals
+from percore.reports.charts.shapes import Chart
+from percore.reports.document import Block
 from percore.reports.sections import dry_run, next_steps, run
 from percore.results.models import Case, Result
 from percore.settings.table import Settings
 from percore.settings.words import words_for
-
-if TYPE_CHECKING:
-    from percore.artifacts.prepared import PreparedCase
-    from percore.artifacts.preparer import Preparer
-    from percore.cases.machine import Machine
-    from percore.cases.specs import CaseSpec
-    from percore.host.cpu import Topology
-    from percore.measure.measurement import Measurement
-    from percore.progress import Progress
-    from percore.reports.charts.shapes import Chart
-    from percore.reports.document import Block
 
 S = TypeVar("S", bound=Settings)
 

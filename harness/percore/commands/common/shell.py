@@ -5,12 +5,13 @@ from __future__ import annotations
 import shlex
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import TypeAdapter
 
 from percore.commands.common import python_api
 from percore.commands.common.answers import show
+from percore.commands.common.base import MeasuringCommand
 from percore.commands.common.results_report import ResultsReport
 from percore.errors import INTERRUPTED
 from percore.measure.session import Session
@@ -19,9 +20,6 @@ from percore.results.figures import Record
 from percore.results.models import Result
 from percore.settings import toml_file
 from percore.settings.words import words_for
-
-if TYPE_CHECKING:
-    from percore.commands.common.base import MeasuringCommand
 
 
 def run(

@@ -9,7 +9,7 @@ from percore.errors import UsageError
 from percore.settings import values
 from percore.settings.load import TargetSettings
 from percore.settings.policy import Policy
-from percore.settings.table import Effect, Settings, setting
+from percore.settings.table import Effect, Settings, redefined, setting
 
 
 def _python(side: str) -> str | None:
@@ -33,9 +33,8 @@ class CompareSettings(TargetSettings):
         "The loss that counts as worse. Default: 5%.", Effect.NONE)
     old_python: str | None = _python("old")
     new_python: str | None = _python("new")
-    budget: float = setting(
-        values.seconds, 60.0, "TIME", "The most time for measuring, compiling aside. Default: 1m.",
-        Effect.NONE)
+    budget: float = redefined(
+        "budget", 60.0, "The most time for measuring, compiling aside. Default: 1m.")
 # fmt: on
 
     @property

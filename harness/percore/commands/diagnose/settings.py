@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from percore.settings.policy import Policy
-from percore.settings.table import Effect, Settings, setting, switch
-from percore.settings.values import whole
+from percore.settings.table import Effect, Settings, redefined, switch
 
 
 @dataclass(frozen=True)
@@ -18,7 +17,7 @@ class DiagnoseSettings(Settings):
     # The first of the default layouts has a worker on every CPU, which is where scaling is lost.
     policy: ClassVar[Policy] = Policy(default_layouts=1, all_go_solo=True, samples_lines=True)
 
-    trials: int | None = setting(whole(1, 100_000), None, "N", "Rounds. Default: 3.", Effect.NONE)
+    trials: int | None = redefined("trials", None, "Rounds. Default: 3.")
     watch: bool = switch("Only watch a program of your own: --watch -- COMMAND...", Effect.NONE)
 
     def filled(self) -> Settings:

@@ -165,11 +165,7 @@ def _add_costs(option: InstanceOption, demand: Demand, fleet: Fleet, mean_rate: 
 
 def _start_s(case: Case) -> float:
     """Return how long a case's workers took to load and warm up, or its server to start."""
-    ready = [
-        max(worker.ready_at or 0 for worker in trial.workers) - trial.started_at
-        for trial in case.trials
-        if trial.workers and trial.started_at is not None
-    ]
+    ready = [t.ready_s for t in case.trials if t.workers and t.started_at is not None]
     return max(0.0, fmean(ready)) if ready else sum(case.start_s.values())
 
 

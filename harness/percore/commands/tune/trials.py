@@ -48,10 +48,9 @@ def screen_of(case: Case, candidate: int, round: int, traffic: TrialLoad | None)
         fault = Fault.MEMORY if _OUT_OF_MEMORY.search(case.error) else Fault.ERROR
         return Screen(candidate=candidate, round=round, fault=fault)
     trial = case.trials[-1]
-    ready_s = max(worker.ready_at or 0 for worker in trial.workers) - (trial.started_at or 0)
     calls = [worker.warmup.call_s for worker in trial.workers if worker.warmup]
     # The search allows for the first call, the check and one call of warm-up by itself.
-    start_s = max(0.0, ready_s - 3 * median(calls))
+    start_s = max(0.0, trial.ready_s - 3 * median(calls))
     too_slow = traffic and (trial.p50_ms or 0) > traffic.target.limit_s * 1e3
     return Screen(
         candidate=candidate,

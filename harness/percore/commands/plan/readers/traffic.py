@@ -68,7 +68,9 @@ def _traffic(samples: Samples, flags: Flags, path: str) -> Traffic:
     gaps = flags[GAPS] or (HOLD if _is_typed_day(samples, chosen, grid, their_units[0]) else None)
     pairs = zip(chosen, their_units, strict=True)
     parts = [_rates(grid, series, unit, gaps == HOLD) for series, unit in pairs]
-    is_unknown = np.isnan(parts).all(axis=0) if gaps == ZERO else np.isnan(parts).any(axis=0)
+    is_unknown = np.isnan(parts).all(axis=0) if flags[GAPS] else np.isnan(parts).any(axis=0)
+    if flags[GAPS] in (SKIP, HOLD):  # A gap in one series must not hide the others' samples.
+        parts = [_filled(part, gaps == HOLD) for part in parts]
     omits_zeros = chosen[0].from_cloudwatch and their_units[0].kind == COUNT and not gaps
     is_sparse = grid.step_s > 60 and np.mean(grid.lengths == 1) < 0.5
     if omits_zeros and is_sparse and not chosen[0].step_s and not flags[UNIT]:
@@ -86,6 +88,12 @@ def _traffic(samples: Samples, flags: Flags, path: str) -> Traffic:
     if omits_zeros and 0.99 <= len(rates) * grid.step_s / DAY_S <= 1:
         gaps = ZERO  # It also omits the last few periods of the day.
     return _over_whole_days(Traffic(rates, grid.step_s, reading), moments.min(), gaps, path)
+
+
+def _filled(rates: Numbers, hold: bool) -> Numbers:
+    """Return a series with each gap at its last rate if that holds, and otherwise at its mean."""
+    last = np.maximum.accumulate(np.where(np.isnan(rates), 0, np.arange(len(rates))))
+    return rates[last] if hold else np.nan_to_num(rates, nan=np.ma.masked_invalid(rates).mean())
 
 
 def _of_requests(moments: Numbers, gaps: str | None, path: str) -> Traffic:

@@ -279,6 +279,13 @@ def test_a_counter_that_is_exported_more_often_than_it_is_scraped_is_refused(ste
     assert "export it at that step" in refusal(table("time,requests_total", samples=samples))
 
 
+@pytest.mark.parametrize(("gaps", "peak"), [("zero", 500), ("skip", 510), ("hold", 510)])
+def test_a_gap_in_one_series_does_not_hide_the_peak_of_another(gaps, peak):
+    content = lines("time,a,b", lambda at, n: f"{at},{n},{10 if at.hour < 4 else ''}")
+    told = {"traffic_sum": True, "traffic_unit": "per-second", "traffic_gaps": gaps}
+    assert planned(content, **told)[0] == peak
+
+
 def test_cloudwatchs_label_gives_the_period():
     counts = [(at, 30_000) for at, _ in day(900)]
     assert planned(metric_data("Invocations Sum 60", counts)) == pytest.approx(

@@ -118,6 +118,12 @@ def is_other_measure(heading: str) -> bool:
     return bool(_OTHER_MEASURE.fullmatch(f"{words(heading)} "))
 
 
+def may_be_label(heading: str) -> bool:
+    """Return whether a column's numbers may name things, as a status does, and not measure them."""
+    is_code = re.search(r"\b(status|code|p?id|port|level)$", words(heading))
+    return bool(is_code) or not (is_other_measure(heading) or stated(heading))
+
+
 def possible_counts(columns: list[Column]) -> list[Column]:
     """Return the columns whose numbers could say how many requests a row stands for."""
     return [column for column in columns if not is_other_measure(column.name)]

@@ -144,7 +144,8 @@ def _series(
             yield _of_cloudwatch(TrafficSeries(label, "", moments, column), above["StatusCode"])
         return
     texts, columns = table.of_kind(Kind.TEXT), table.numbers(but=times)
-    codes = [column for column in columns if columns[1:] and len(set(column.cells)) <= _MOST_CODES]
+    codes = [c for c in columns if columns[1:] and len(set(c.cells)) <= _MOST_CODES]
+    codes = [column for column in codes if units.may_be_label(column.name)]
     groups = _groups([column for column in texts if len(set(column.cells)) > 1], codes, moments)
     if len(groups) * len(columns) > _MOST_SERIES:
         return

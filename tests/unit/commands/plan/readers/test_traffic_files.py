@@ -312,6 +312,8 @@ def test_a_file_from_monday_to_friday_lacks_its_weekend():
 def test_the_hour_that_repeats_when_the_clocks_go_back_is_no_other_series():
     samples = day(days=2)
     assert planned(table("time,rps", 1, samples[:36] + samples[24:])) == TRUTH
+    rows = (f"{at},{n},{row % 7}" for row, (at, n) in enumerate(samples[:36] + samples[24:]))
+    assert planned("\n".join(["time,rps,latency_ms", *rows])) == TRUTH
 
 
 def test_gaps_are_asked_about_only_if_they_change_the_order():

@@ -59,7 +59,7 @@ def _traffic(samples: Samples, flags: Flags, path: str) -> Traffic:
         cause = "may have a row for each period, or one for each request, or several for each"
         raise Ambiguous(f"{path} {cause}", [{UNIT: REQUESTS}, *_UNITS])
     chosen = _chosen(samples, flags, path)
-    their_units = [_unit(series, bool(samples.cycle_s), flags[UNIT], path) for series in chosen]
+    their_units = [_unit(series, bool(samples.cycle_s), flags, path) for series in chosen]
     moments = np.concatenate([series.moments for series in chosen])
     grid = timestamps.grid(moments, path, samples.cycle_s, chosen[0].step_s)
     places = (np.searchsorted(grid.moments, np.sort(series.moments)) for series in chosen)
@@ -135,9 +135,9 @@ def _chosen(samples: Samples, flags: Flags, path: str) -> list[TrafficSeries]:
     return chosen
 
 
-def _unit(series: TrafficSeries, is_typed: bool, told: str | None, path: str) -> Unit:
+def _unit(series: TrafficSeries, is_typed: bool, flags: Flags, path: str) -> Unit:
     """Return the unit that the user gives, or else the only one that the file states."""
-    if told == RATE:
+    if (told := flags[UNIT]) == RATE:
         mentioned = map(units.rate_in, (series.heading, series.cell_unit, *series.context))
         return next(filter(None, mentioned), Unit(RATE))
     unit = units.parse(told) if told and told != REQUESTS else _stated_unit(series, is_typed)
@@ -151,12 +151,12 @@ def _unit(series: TrafficSeries, is_typed: bool, told: str | None, path: str) ->
         after[changes[:-1]] = np.maximum(after[changes[:-1]], np.abs(gains[changes[1:]]))
         cause = "is a fall but no restart, as after a failed scrape or a change of the clocks"
         series.column.refuse((gains < 0) & (after > small), f"{cause}; export the sum of the rates")
-        # Steady traffic does not stop for a few samples between two large gains, again and again.
-        are_large = np.minimum(gains[changes[1:]], gains[changes[:-1]]) >= 20
-        pauses = (are_large & (np.diff(changes) > 1) & (np.diff(changes) <= 20)).sum()
-        if pauses > max(5, len(changes) / 20):
+        # Large gains that come at even spaces, with flat samples between them, are the scrapes.
+        spaces = np.diff(changes)[np.minimum(gains[changes[1:]], gains[changes[:-1]]) >= 20]
+        has_pauses = (spaces > 1).sum() > max(5, len(changes) / 20)
+        if has_pauses and np.ptp(np.percentile(spaces, [5, 95])) <= 1 and flags[GAPS] != ZERO:
             cause = "rises only every few samples, as if it is scraped less often"
-            advice = "export it at that step, or export its rate"
+            advice = f"export it at that step, or if requests come in such bursts, add {GAPS} zero"
             raise UsageError(f"{path} has a counter that {cause}; {advice}")
     return unit
 

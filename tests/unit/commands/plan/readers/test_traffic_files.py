@@ -286,6 +286,15 @@ def test_a_gap_in_one_series_does_not_hide_the_peak_of_another(gaps, peak):
     assert planned(content, **told)[0] == peak
 
 
+def test_a_counter_of_traffic_that_comes_in_bursts_is_read():
+    def peak(gains, **told):
+        totals = zip((at for at, _ in day(60)), np.cumsum(gains), strict=True)
+        return planned(table("time,requests_total", samples=list(totals)), **told)[0]
+
+    assert peak(600 * (np.random.default_rng(0).random(1440) < 0.2)) == 10
+    assert peak(600 * (np.arange(1440) % 5 == 0), traffic_gaps="zero") == 10
+
+
 def test_cloudwatchs_label_gives_the_period():
     counts = [(at, 30_000) for at, _ in day(900)]
     assert planned(metric_data("Invocations Sum 60", counts)) == pytest.approx(

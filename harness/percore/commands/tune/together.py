@@ -197,8 +197,8 @@ class TogetherTuner(Tuner):
         """Return a case of shared workers, with no batch that a server could not form for it."""
         chosen = [_choice_of(part) for part in shared.parts]
         for choice, part, choices in zip(chosen, shared.parts, self._choices, strict=True):
-            if len({other["batch"] for other in choices}) > 1:
-                choice["batch"] = min(choice["batch"], part.per_request)
+            if len({other["batch"] for other in choices}) > 1:  # The default's batch of 1 is None.
+                choice["batch"] = min(choice["batch"] or 1, part.per_request)
         return self._with_choices(shared, chosen)
 
     def _with_choices(self, spec: CaseSpec, chosen: list[Choice]) -> CaseSpec:

@@ -17,7 +17,7 @@ def words_for(kind: type[Settings], settings: dict[str, Any]) -> list[str]:
     defaults = kind()
     for name, setting in kind.offered().items():
         value, form = settings.get(name), setting.metadata["form"]
-        if value is None or value == getattr(defaults, name):
+        if value in (None, []) or value == getattr(defaults, name):
             continue
         if name == "models":
             words += map(as_argument, value)

@@ -40,6 +40,11 @@ def command_to_order(measured: MeasuredCase, limits_ms: dict[int, float]) -> str
             {name: value for name, value in part.items() if name not in changes}
             for part in settings.get("parts") or []
         ]
+        # A search takes only one target, and a plain run takes none.
+        if len(limits_ms) == 1 or (limits_ms and not measured.result.search):
+            changes |= {
+                f"p{n}": [limits_ms[n] / 1e3] if n in limits_ms else [] for n in PERCENTILES
+            }
         return command_to_measure(measured.result, {**settings, **changes, "parts": parts})
     if not can_verify(measured.result, limits_ms):
         return load_command(measured.result, limits_ms)

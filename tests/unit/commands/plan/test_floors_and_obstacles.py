@@ -9,7 +9,16 @@ import pytest
 
 import percore
 from percore.results.files import save_result
-from percore.results.models import Capacity, Deployed, Finding, Part, TrialWorker, Warmup
+from percore.results.models import (
+    Capacity,
+    Deployed,
+    Finding,
+    Part,
+    Search,
+    Setup,
+    TrialWorker,
+    Warmup,
+)
 from support import reporting
 from support.results import case, result
 
@@ -224,3 +233,12 @@ def test_a_rate_that_had_not_settled_gives_no_count(worker, finding, reason):
     counts = {option.instance_type: option.instances for option in order.options}
     assert counts == ({"steady": 10} if reason else {"t": 5, "steady": 10})
     assert all(reason in left.reason and "--warmup" in left.remedy for left in order.unranked)
+
+
+def test_a_search_is_repeated_with_the_plans_target_and_without_its_empty_lists():
+    searched = result("t", case(100, batch=4, batching="by-size", capacity=within(80)))
+    searched.kind, searched.search = "tune", Search(space=1, default="a", pick="a")
+    searched.search.setups = {"a": Setup(candidate=0, settings={})}
+    searched.settings = {"models": ["m"], "arrivals": "poisson", "streams": [], "p99": [0.2]}
+    [option] = percore.plan(searched, target=500, p99="300ms").options
+    assert option.command_to_order == "percore tune m --batching arrival --p99 300ms"

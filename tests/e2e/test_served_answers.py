@@ -41,7 +41,7 @@ def deployed(**settings):
 
 
 def ask(model, *feeds):
-    return [own["y"] for own in model.answer(0, [model.items_of({"inputs": f}) for f in feeds])]
+    return [got["y"] for got in model.answer(0, [model.items_of({"inputs": f}) for f in feeds])]
 
 
 def assert_same(actual, expected):

@@ -125,7 +125,8 @@ def _finalists(cases: list[Case], result: Result) -> Table:
     """Return the figure that the search maximised, for each finalist."""
     rows, default = [], default_of(result)
     for case in cases:
-        rate = current_peak(case)
+        # A simulated limit rests on the trials, so the peak beside it must too.
+        rate = case.throughput if target_of(result) else current_peak(case)
         assert rate
         gain = case.speedup
         over_default = f"{gain.mean:.2f}x" if gain else "-"

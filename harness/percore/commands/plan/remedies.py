@@ -42,9 +42,7 @@ def command_to_order(measured: MeasuredCase, limits_ms: dict[int, float]) -> str
         ]
         # A search takes only one target, and a plain run takes none.
         if len(limits_ms) == 1 or (limits_ms and not measured.result.search):
-            changes |= {
-                f"p{n}": [limits_ms[n] / 1e3] if n in limits_ms else [] for n in PERCENTILES
-            }
+            changes |= _target_settings(limits_ms)
         return command_to_measure(measured.result, {**settings, **changes, "parts": parts})
     if not can_verify(measured.result, limits_ms):
         return load_command(measured.result, limits_ms)
@@ -62,13 +60,16 @@ def load_command(
     if result.deployed and can_verify(result, limits_ms):
         budget = ["--budget", f"{budget_s / 60:g}m"]
         return shlex.join(["percore", *words_to_verify(result.deployed), *budget, *_p99(limits_ms)])
-    left_out = {*_TIMING.split(), *(f"p{percentile}" for percentile in PERCENTILES)}
-    swept = settings_to_sweep(result)
-    settings = {name: value for name, value in swept.items() if name not in left_out}
-    settings |= {f"p{percentile}": [limit / 1e3] for percentile, limit in limits_ms.items()}
+    settings = settings_to_sweep(result) | dict.fromkeys(_TIMING.split())
+    settings |= _target_settings(limits_ms)
     settings.setdefault("models", list(dict.fromkeys(case.model for case in result.cases)))
     settings |= {"budget": budget_s, "instance_type": result.host.instance_type}
     return shlex.join(["percore", *words_for(LoadSettings, settings)])
+
+
+def _target_settings(limits_ms: dict[int, float]) -> dict[str, list[float]]:
+    """Return the settings that give these latency targets, and no others."""
+    return {f"p{n}": [limits_ms[n] / 1e3] if n in limits_ms else [] for n in PERCENTILES}
 
 
 def _p99(limits_ms: dict[int, float]) -> list[str]:

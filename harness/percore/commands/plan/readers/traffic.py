@@ -92,8 +92,9 @@ def _traffic(samples: Samples, flags: Flags, path: str) -> Traffic:
 
 def _filled(rates: Numbers, hold: bool) -> Numbers:
     """Return a series with each gap at its last rate if that holds, and otherwise at its mean."""
-    last = np.maximum.accumulate(np.where(np.isnan(rates), 0, np.arange(len(rates))))
-    return rates[last] if hold else np.nan_to_num(rates, nan=np.ma.masked_invalid(rates).mean())
+    if hold:
+        return rates[np.maximum.accumulate(np.where(np.isnan(rates), 0, np.arange(len(rates))))]
+    return np.nan_to_num(rates, nan=np.ma.masked_invalid(rates).mean())
 
 
 def _of_requests(moments: Numbers, gaps: str | None, path: str) -> Traffic:

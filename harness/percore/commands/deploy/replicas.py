@@ -41,7 +41,10 @@ def replicas_for(
     given: Record | str | os.PathLike[str], case: Case, server: str
 ) -> tuple[Replicas, int]:
     """Return the replicas that a plan gives this case's server, and the plan's number of zones."""
-    content = given.model_dump_json() if isinstance(given, Record) else typed_text.read(str(given))
+    if isinstance(given, Record):
+        content = given.model_dump_json()
+    else:
+        content = typed_text.read(os.fspath(given))
     try:
         plan = _Plan.model_validate_json(content)
     except ValidationError:

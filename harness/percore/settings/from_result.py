@@ -14,18 +14,17 @@ from percore.settings.table import Effect, Settings
 from percore.settings.words import as_argument, words_for
 from percore.targets import PERCENTILES, targets_in
 
-
-def buckets_of(sized: Sized) -> str:
-    """Return the buckets as they would be typed."""
-    return "/".join(map(text.shape, sized.bucket_shapes)) or "none"
-
-
 # The command that repeats a case has every setting that changes its figure and is not the case's
 # own, and also these, which say what the work is, where it runs and how it is checked.
 _ALSO_CARRIED_OVER = (
     "shape", "batch_axis", "sizes", "check", "reference", "skip_output", "oversubscribe", "python",
     "instance_type", *(f"p{percentile}" for percentile in PERCENTILES),
 )  # fmt: skip
+
+
+def buckets_of(sized: Sized) -> str:
+    """Return the buckets as they would be typed."""
+    return "/".join(map(text.shape, sized.bucket_shapes)) or "none"
 
 
 def settings_of_case(result: Result, case: Case) -> dict[str, Any]:

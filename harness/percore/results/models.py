@@ -54,6 +54,16 @@ class Usage(Record):
     involuntary_switches: float | None = None
 
 
+class ClientUse(Record):
+    """What it took for percore's HTTP client to send a server its load."""
+
+    processes: int
+    cpu: float  # This many CPUs were in use.
+    shares_cpus: bool = False  # No CPU was spare, so it ran on those of the server.
+    saturated: bool = False  # It could send no faster, so the server's peak may be higher.
+    lateness_ms: float | None = None  # It sent 99% of its requests within this of their time.
+
+
 class TrialWorker(Record):
     """One worker's figures in one trial."""
 
@@ -106,6 +116,10 @@ class Trial(Record):
     workers: list[TrialWorker]
     parts: list[TrialPart] = []
     seconds: float | None = None  # It is the counted time together.
+    # A server was sent so many requests together, and these failed, by status or by cause.
+    requests: int | None = None
+    failures: dict[str, int] = {}
+    client: ClientUse | None = None
     pretest_s: float = 0  # This is its share of the time of the pretests before its round.
     p50_ms: float | None = None
     tail_ms: dict[int, float] = {}  # It has each percentile that five calls or more lie beyond.
@@ -234,6 +248,9 @@ class Capacity(Record):
     searched: bool = True  # Otherwise only given rates were tried, and a higher one may pass.
     at_least: float | None = None  # Real load has shown that this rate passes.
     predicted: float | None = None
+    # A server's limit is estimated from real load at several rates, and lies between these.
+    predicted_low: float | None = None
+    predicted_high: float | None = None
     at_most: float | None = None  # Real load has shown that this rate fails.
     percentile: int | None = None
     limit_ms: float | None = None
@@ -277,6 +294,8 @@ class Point(Record):
     band_latency_ms: list[Latency | None] = []  # It is by the band of each request's own size.
     late: dict[str, int] = {}  # It is by target, as are the outcomes, such as passed or failed.
     outcomes: dict[str, str] = {}
+    failures: dict[str, int] = {}  # A server failed these requests, by status or by cause.
+    client: ClientUse | None = None
 
 
 class OutputSample(Record):
@@ -366,7 +385,11 @@ class Case(ModelRecord):
     parts: list[Part] = []  # It is empty for a case of one model.
     queue: str | None = None  # In `load` it may be `per-worker`. Otherwise all share one.
     host_change: HostChange | None = None
-    server: str | None = None  # From `deploy --verify`: the figures were measured through this.
+    # The figures were measured over HTTP: on copies of a `command`, at a `url`, or on the server
+    # that `deploy` wrote.
+    server: str | None = None
+    failed_share: float | None = None  # It is of the requests that were sent for the peak.
+    in_flight: int | None = None  # At the peak, each copy of a server had so many requests open.
     # In `compare`: whether it is `old` or `new`, its interpreter's packages, and its outputs.
     side: str | None = None
     versions: dict[str, str] = {}

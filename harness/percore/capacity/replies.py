@@ -1,0 +1,41 @@
+"""What a client sees of a server under load. It cannot see the server's queue or its batches."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from percore.capacity.costs import Times
+from percore.results.models import ClientUse
+
+
+@dataclass(frozen=True)
+class Replies:
+    """One unbroken window of arrivals. The arrays have an entry for each request that was sent."""
+
+    latency: Times  # Nanoseconds pass from the scheduled arrival to the last byte or the fault.
+    failed: NDArray[np.bool_]  # These were refused, cut off or timed out, or got an error.
+    failures: dict[str, int]  # This counts them by status or by cause.
+    unsent: int  # The window was ended as an overload before these had arrived.
+    seconds: float
+    is_void: bool  # The client fell behind its schedule, so the window says nothing of the server.
+    client: ClientUse
+
+
+class ServerTarget(Protocol):
+    """A server that is ready, and a client of it."""
+
+    def offer(self, arrivals: Times, limit_s: float) -> Replies:
+        """Send requests at the given times, and return once the server is idle again.
+
+        `limit_s` is the loosest latency target, which says when a queue has grown beyond doubt.
+        """
+
+    def now(self) -> float:
+        """Return the time in seconds, on the clock that budgets are measured by."""
+
+    def say(self, line: str) -> None:
+        """Show a line of progress."""

@@ -8,6 +8,7 @@ from typing import Any
 from percore import text
 from percore.devices.family import CoreRequest, Family
 from percore.devices.family import Discovery as Discovery
+from percore.devices.registry import families
 from percore.errors import UsageError
 from percore.host import sysfs
 from percore.host.cpu import Topology
@@ -139,9 +140,17 @@ def _places(devices: list[Device], topology: Topology) -> list[Place]:
                 target=target,
                 occupies=device.occupies or (device.core,),
                 exclusive=device.exclusive,
+                devices=(device.core,),
+                device_ids=_vendor_id(device),
             )
         )
     return places
+
+
+def _vendor_id(device: Device) -> str:
+    """Return what the variable that pins a worker calls a device, or else its number."""
+    variable = families()[device.family].pinning_variable
+    return device.environment.get(variable or "") or str(device.index)
 
 
 def _host_cpus(devices: list[Device], topology: Topology) -> list[list[int]]:

@@ -42,7 +42,7 @@ class Device:
 class Place:
     """Where one worker runs."""
 
-    core: str  # Such as cpu:0.
+    core: str  # Such as cpu:0. A worker with several is named after its first.
     kind: str  # Places of one kind should run at one speed.
     cpus: list[int]
     threads: int
@@ -53,6 +53,8 @@ class Place:
     exclusive: bool = False  # Its core can have only one owner at a time.
     # If set, the worker only disturbs the others with this kind of work, and is not counted.
     neighbour: str | None = None
+    devices: tuple[str, ...] = ()  # The names of all its cores, unless they are CPUs.
+    device_ids: str = ""  # The same cores as the vendor's variable names them, joined by commas.
 
     @property
     def family(self) -> str:

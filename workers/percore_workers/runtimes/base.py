@@ -39,6 +39,7 @@ class Worker:
     core: str
     cpus: list[int]
     threads: int
+    devices: list[str] = field(default_factory=list)  # All its cores, unless they are CPUs.
 
 
 @dataclass(frozen=True)
@@ -176,6 +177,7 @@ class Backend:
     options: dict[str, Option] = {}
     dtypes: tuple[str, ...] = ()  # The types that it can convert a model to.
     exclusive = False  # A core has one owner, so two cases are never loaded together.
+    spans_devices = False  # One worker can use several devices, so it takes `--layout` on them.
     compiles = True
     compiles_per_threads = False  # If true, an artifact is specialised to a number of threads.
     takes_compiler_args = False

@@ -38,6 +38,7 @@ class CallBackend(Backend):
     formats = ("call",)
     kinds = ("cpu", "cuda", "dla", "neuron", "npu")
     compiles = False
+    spans_devices = True
 
     def shape_support(self, task: Task, padded: bool, versions: dict[str, str]) -> ShapeSupport:
         return "any"

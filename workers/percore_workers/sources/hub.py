@@ -1,12 +1,14 @@
-"""ONNX files in a Hugging Face repository, or in a local copy of one."""
+"""The files of a Hugging Face repository, or of a local copy of one."""
 
 from __future__ import annotations
 
 import glob
+import json
 import os
 import posixpath
 import re
-from typing import TYPE_CHECKING
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
 
 from percore_workers.protocol import Refusal
 from percore_workers.sources.base import Source
@@ -81,6 +83,65 @@ def onnx_in_place_of_weights(repository: str) -> LocateReply:
         raise Refusal(f"{repository} holds several ONNX files; {_how_to_name(repository, files)}")
     chosen = (usual or files)[0]
     return _fetch(repository, chosen, others=[name for name in files if name != chosen])
+
+
+def optional_file(repository: str, name: str) -> str | None:
+    """Return the path of a file, or None if the repository lacks it.
+
+    It raises Refusal if the hub is out of reach, and has not been asked for that file before.
+    """
+    if os.path.isdir(repository):
+        return path if os.path.isfile(path := os.path.join(repository, name)) else None
+    import huggingface_hub
+
+    if (files := _files_on_the_hub(repository)) is not None:
+        return _download(repository, name) if name in files else None
+    # The cache also remembers which files a repository was found to lack.
+    if (cached := huggingface_hub.try_to_load_from_cache(repository, name)) is None:
+        raise Refusal(f"cannot get {name} of {repository}, as the hub is out of reach")
+    return cached if isinstance(cached, str) else None
+
+
+@lru_cache(maxsize=None)
+def _files_on_the_hub(repository: str) -> list[str] | None:
+    import huggingface_hub
+
+    try:
+        return list(huggingface_hub.list_repo_files(repository))
+    except Exception:  # The client raises its own kinds, and its HTTP library's.
+        return None
+
+
+def optional_json(repository: str, name: str) -> Any:
+    """Return the content of a JSON file, or an empty dictionary if the repository lacks it."""
+    if not (path := optional_file(repository, name)):
+        return {}
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            return json.load(file)
+    except ValueError as error:
+        raise Refusal(f"{name} of {repository} is not JSON: {error}") from error
+
+
+def embedder_of(repository: str) -> str | None:
+    """Return the repository whose sentence-transformers files describe a model, if any does.
+
+    An ONNX export on the hub lacks those files, but names the model that it was made from.
+    """
+    if optional_file(repository, "modules.json"):
+        return repository
+    if os.path.isdir(repository):
+        return None
+    origin = optional_json(repository, "config.json").get("_name_or_path") or ""
+    owner, _, name = origin.partition("/")
+    is_export = repository.partition("/")[2] in (name, f"{name}-ONNX", f"{name}-onnx")
+    return origin if owner and is_export and optional_file(origin, "modules.json") else None
+
+
+def embedder_settings(repository: str) -> dict[str, Any]:
+    """Return sentence-transformers' settings for a model's tokenizer, such as `max_seq_length`."""
+    embedder = embedder_of(repository)
+    return optional_json(embedder, "sentence_bert_config.json") if embedder else {}
 
 
 def _onnx_files(files: list[str]) -> list[str]:

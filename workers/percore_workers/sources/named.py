@@ -78,8 +78,21 @@ def _image_model(module: Any, size: Any, channels: int = 3, keyword: str = "") -
     return model
 
 
+def _audio_model(module: Any, config: Any) -> TorchModel:
+    """Return a model that takes a waveform of any length, or a spectrogram of its own size."""
+    import torch
+
+    from percore_workers.sources.torch_model import TorchModel
+
+    declared = Input("input_values", "float32", ["batch", "samples"])
+    if hasattr(config, "num_mel_bins"):
+        declared.dims = ["batch", config.max_length, config.num_mel_bins]
+    one_second = Guess(sequence=16_000)
+    return TorchModel(module, (), {declared.name: torch.zeros(0)}, [declared], one_second)
+
+
 class HuggingFace(NamedModel):
-    """An image or text encoder from transformers, without any head for pre-training.
+    """An image, audio or text encoder from transformers, without any head for pre-training.
 
     Of a model with both an image and a text tower, only the image tower is kept.
     """
@@ -119,9 +132,11 @@ class HuggingFace(NamedModel):
         if "pixel_values" in accepted and "decoder_input_ids" not in accepted:
             size, channels = getattr(config, "image_size", 224), getattr(config, "num_channels", 3)
             return _image_model(module, size, channels, "pixel_values")
+        if "input_values" in accepted and "decoder_input_ids" not in accepted:
+            return _audio_model(module, config)
         if "input_ids" not in accepted or getattr(config, "is_encoder_decoder", False):
             raise Refusal(
-                f"{type(module).__name__} is not an image or a text encoder; "
+                f"{type(module).__name__} is not an image, audio or text encoder; "
                 "build it and its inputs in a function, and give torch:FILE.py:FUNC"
             )
         model = _text_model(module, config, accepted)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from percore import text
 from percore.analysis.latency import latency
-from percore.results.figures import Estimate
+from percore.results.figures import Estimate, Latency
 from percore.results.models import CaseWorker, TrialWorker
 from percore.results.sizes import SizeBand, Sized
 from percore.sizes import mix
 
 _RARE = 0.01  # Shapes with a smaller share of the calls move no figure, unless they compile.
+_TAIL = ("p90", "p95", "p99", "max")  # One size that was never timed can set any of these.
 
 
 def positions_per_s(sized: Sized, throughput: Estimate | None) -> Estimate | None:
@@ -63,6 +64,11 @@ def warnings(workers: list[TrialWorker]) -> list[str]:
             "This backend cannot change its inputs, so it repeated one batch of each shape."
         )
     return sentences
+
+
+def known_latency(sized: Sized, timed: Latency | None) -> Latency | None:
+    """Return a latency, without its tail if some sizes had no timed call."""
+    return timed.model_copy(update=dict.fromkeys(_TAIL)) if timed and untimed(sized) else timed
 
 
 def untimed(sized: Sized) -> list[str]:

@@ -36,7 +36,7 @@ def summarised(case: Case, index: int, trials: list[Trial], risk: float) -> Part
             for number, other in enumerate(case.parts)
         )
         spare = throughput.mean / part.per_request / least - 1
-    return part.model_copy(
+    part = part.model_copy(
         update={
             "throughput": throughput,
             "alone_throughput": intervals.estimate([alone for _, alone in pairs], risk),
@@ -49,6 +49,8 @@ def summarised(case: Case, index: int, trials: list[Trial], risk: float) -> Part
             "latency_by_size": by_size.bands(part, workers) if trials else [],
         }
     )
+    part.latency_ms = by_size.known_latency(part, part.latency_ms)
+    return part
 
 
 def total_rate(case: Case, rates: Mapping[int, float]) -> float:

@@ -14,7 +14,6 @@ from percore.devices.registry import families_of
 from percore.results.figures import Estimate
 from percore.results.models import Case, CaseWorker, Result, Trial
 
-_TAIL = ("p90", "p95", "p99", "max")  # One size that was never timed can set any of these.
 Fields = dict[str, Any]  # These are new values for some of a case's fields.
 
 
@@ -61,8 +60,7 @@ def summarised(case: Case, risk: float) -> Case:
             **_energy(case, trials, throughput),
         }
     )
-    if case.latency_ms and by_size.untimed(case):
-        case.latency_ms = case.latency_ms.model_copy(update=dict.fromkeys(_TAIL))
+    case.latency_ms = by_size.known_latency(case, case.latency_ms)
     return case.model_copy(update={"warnings": case_warnings(case) if trials else []})
 
 

@@ -20,6 +20,7 @@ from percore_workers.inputs.declared import (
 from percore_workers.protocol import Refusal
 
 _ONE_SEQUENCE = re.compile(r"ids|token|wave|audio|sample", re.I)
+_MOST_AXES = 32  # No array of numpy 1 has more.
 
 
 def state_batch_axis(inputs: list[Input], stated: str | None) -> None:
@@ -28,6 +29,8 @@ def state_batch_axis(inputs: list[Input], stated: str | None) -> None:
         return
     name, _, axis = stated.rpartition(":")
     for declared in inputs:
+        if declared.name == name and declared.any_rank:
+            declared.dims += [None] * (min(int(axis), _MOST_AXES) + 1 - len(declared.dims))
         declared.stated_axes = (
             [int(axis)] if declared.name == name and int(axis) < len(declared.dims) else []
         )

@@ -54,6 +54,7 @@ def test_a_batch_or_shape_that_cannot_run_is_refused(dims, asked, cause):
 def test_a_shape_without_the_stated_batch_axis_is_refused():
     path = graphs.save("m.onnx", [("Relu", "x", "y", {})], {"x": None})
     assert prepared(path, shapes={"x": [2, 5, 3]}, batch_axis="x:1")[0]["batch"] == 5
+    assert prepared(path, shapes={"x": [2, 5, 3]}, batch_axis="x:2")[0]["batch"] == 3
     with pytest.raises(Refusal, match="--batch-axis x:1 is no axis of the shape 5 that 'x'"):
         prepared(path, shapes={"x": [5]}, batch_axis="x:1")
 

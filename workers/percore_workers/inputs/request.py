@@ -41,6 +41,8 @@ class ModelFacts(Resolved):
     batch_guessed: bool = False  # A call counts as several items; neither model nor user said so.
     steering: dict[str, str] = field(default_factory=dict)  # The values made up for small inputs.
     sets_work: list[str] = field(default_factory=list)  # Those that decide how much work a call is.
+    # The work depends on the values of these larger inputs, which were made up too.
+    needs_real: list[str] = field(default_factory=list)
     generative: bool = False  # The model generates tokens, and a call is only one forward pass.
     dtype: str | None = None
     unit: str = "items/s"

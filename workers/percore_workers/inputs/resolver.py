@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 import os
-from dataclasses import dataclass, replace
+import re
+from dataclasses import dataclass, field, replace
 from typing import Any, Callable
 
 from percore_workers.checking import reference
@@ -16,6 +17,8 @@ from percore_workers.inputs.request import ModelFacts, Request
 from percore_workers.inputs.shapes import Guess, Resolved, Shapes
 from percore_workers.protocol import Refusal
 
+_FROM_SHAPES = re.compile(r"len|mask", re.I)
+
 
 @dataclass
 class SettledInputs:
@@ -23,6 +26,7 @@ class SettledInputs:
 
     feed: dict[str, Any]
     facts: ModelFacts  # They name no file yet.
+    made_up: list[str] = field(default_factory=list)  # These inputs hold random data.
 
     def rows(self, count: int) -> dict[str, Any]:
         """Return the feed with only its first `count` items."""
@@ -89,16 +93,20 @@ class InputResolver:
             for name in values.made_up_controls(self._inputs, resolved, real)
         }
         stated = resolved.batch_named or batch or any(tensor.stated_axes for tensor in self._inputs)
-        # A length's value follows from the shapes, so it is no guess.
-        deciding = [d.name for d in self._inputs if d.sets_work and "len" not in d.name.lower()]
+        # The values of a length and of a mask follow from the shapes, so they are no guess.
+        guessed = [
+            d for d in self._inputs if d.name not in real and not _FROM_SHAPES.search(d.name)
+        ]
+        deciding = [declared.name for declared in guessed if declared.sets_work]
         facts = ModelFacts(
             **vars(resolved),
             batch_axis=next(iter(resolved.batch_axes), None),
             batch_guessed=resolved.batch > 1 and not stated,
             steering=made_up,
             sets_work=[name for name in made_up if name in deciding],
+            needs_real=[name for name in deciding if name not in made_up],
         )
-        return SettledInputs(feed, facts)
+        return SettledInputs(feed, facts, [d.name for d in guessed if d.name not in made_up])
 
 
 def by_input_name(real: dict[str, Any], inputs: list[Input], path: str) -> dict[str, Any]:

@@ -26,6 +26,7 @@ from percore.settings.table import Settings
 from percore.sizes import mix
 from percore_workers import messages
 from percore_workers.counts.formulas import coarsest
+from percore_workers.inputs import media
 from percore_workers.inputs.request import Request
 from percore_workers.inputs.shapes import follows_others
 from percore_workers.messages import JobRequest
@@ -383,7 +384,8 @@ def _inputs_digest(path: str | None) -> str | None:
         return path
     try:
         if Path(path).is_dir():
-            files = (file for file in Path(path).iterdir() if file.suffix.lower() == ".npz")
+            files = [file for file in Path(path).iterdir() if file.suffix.lower() == ".npz"]
+            files += map(Path, media.files_in(path))
             return digest([file_digest(file) for file in sorted(files)])
         return file_digest(Path(path))
     except OSError as error:

@@ -206,7 +206,9 @@ class PreparedWorker:
         """Return what it needs in order to load one of its parts."""
         place = self.place
         count, task = len(part.spec.placement.counted), part.task_for(place)
-        worker = Worker(self.index, count, task.batch, place.core, place.cpus, place.threads)
+        worker = Worker(
+            self.index, count, task.batch, place.core, place.cpus, place.threads, [*place.devices]
+        )
         setup = WorkerSetup(
             backend=part.spec.backend.address,
             plugin=part.spec.backend.plugin,

@@ -146,6 +146,7 @@ class CaseWorker(Record):
     core: str
     kind: str
     cpus: list[int]
+    devices: list[str] = []  # On an accelerator, all its cores. Older files have only `core`.
     part: int = 0  # This says which of the case's models it runs, unless it `shares_workers`.
     throughput: Estimate | None = None
     solo_throughput: Estimate | None = None

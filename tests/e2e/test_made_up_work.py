@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import percore
@@ -60,3 +61,17 @@ def test_a_guessed_batch_or_a_value_that_sets_the_work_gives_no_capacity_and_no_
     guessed = results.result("t", results.case(9, missing_flags=["--value k=N"]))
     with pytest.raises(percore.UsageError, match="Measure again with --value k=N"):
         percore.plan(guessed, target=10)
+
+
+def test_a_model_whose_work_depends_on_its_values_needs_real_inputs():
+    nodes = [("Greater", "x least", "high", {}), ("NonZero", "high", "y", {})]
+    model = graphs.save("m.onnx", nodes, {"x": ["batch", 64]}, {"least": np.float32([0.5])})
+    settings = {"dry_run": True, "backend": "onnxruntime", "layout": "1x1"}
+    for command in (percore.load, percore.tune):
+        with pytest.raises(percore.UsageError, match=r"--inputs FILE \(with real x\)"):
+            command(model, p99="1s", **settings)
+    [explored] = percore.run(model, **settings).cases
+    assert "for random ones only" in explored.caveats[0] and explored.missing_flags
+    np.savez("real.npz", x=np.zeros((1, 64), np.float32))
+    [real] = percore.load(model, p99="1s", inputs="real.npz", **settings).cases
+    assert (real.caveats, real.missing_flags) == ([], [])

@@ -60,6 +60,8 @@ class PreparedModel(ModelFacts):
     def missing_flags(self) -> list[str]:
         """The flags that would replace guesses, other than of sizes, that affect its rate."""
         flags = [shlex.join(["--value", f"{name}=N"]) for name in self.sets_work]
+        if self.needs_real:
+            flags.append(f"--inputs FILE (with real {text.listed(self.needs_real, 6)})")
         if self.batch_guessed and self.batch_axis:
             axis = ":".join(map(str, self.batch_axis))
             flags.append(f"--batch-axis {shlex.quote(axis)} (or none)")

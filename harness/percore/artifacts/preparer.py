@@ -13,7 +13,7 @@ from pathlib import Path
 from percore import text
 from percore.artifacts import interpreters
 from percore.artifacts.cache import Cache, digest
-from percore.artifacts.case_record import new_case
+from percore.artifacts.case_record import check_items_are_known, new_case
 from percore.artifacts.model_jobs import ModelJobs, Probes, bad_model
 from percore.artifacts.parts import PartPreparer
 from percore.artifacts.prepared import PreparedCalls, PreparedCase, PreparedModel, PreparedPart
@@ -99,6 +99,7 @@ class Preparer:
         parts = [self._part(part) for part in spec.parts]
         for part in parts:
             _check_representative(part, self._settings)
+            check_items_are_known(part, self._settings.policy)
         timing = timing_of(replace(self._settings, **spec.timing), spec.accelerated)
         if spec.shares_workers:
             _fit_in_one_worker(parts)

@@ -8,10 +8,11 @@ from collections import Counter, defaultdict
 from typing import Any, Iterator
 
 import onnx
-from onnx import TensorProto
+from onnx import TensorProto, inliner
 
 from percore_workers.inputs.declared import Input
 from percore_workers.protocol import Refusal
+from percore_workers.sources import value_flow
 
 _FLOATS: dict[int, str] = {
     TensorProto.FLOAT: "fp32",
@@ -21,30 +22,6 @@ _FLOATS: dict[int, str] = {
 }
 _SAME_VALUES_AND_SHAPE = {"Identity", "Cast"}
 _SAME_VALUES = {"Reshape", "Squeeze", "Unsqueeze", "Flatten", "Transpose", "Slice", "Expand"}
-# A size that passes through these is still a size.
-_SIZE_ARITHMETIC = {
-    *_SAME_VALUES_AND_SHAPE,
-    *_SAME_VALUES,
-    *("Add", "Sub", "Mul", "Div", "Min", "Max", "Clip", "Floor", "Ceil", "Round", "Not"),
-    *("Concat", "Split", "Gather"),
-}
-# The positions of the operands whose values decide how much work follows.
-_SETS_WORK = {
-    "ConstantOfShape": (0,),
-    "Expand": (1,),
-    "If": (0,),
-    "Loop": (0, 1),
-    "NonMaxSuppression": (2, 3, 4),
-    "OneHot": (1,),
-    "Pad": (1,),
-    "Range": (0, 1, 2),
-    "Reshape": (1,),
-    "Resize": (1, 2, 3),
-    "Slice": (1, 2, 3, 4),
-    "Tile": (1,),
-    "TopK": (1,),
-    "Upsample": (1,),
-}
 
 
 def read(path: str) -> Any:
@@ -131,9 +108,11 @@ def inputs(model: Any) -> list[Input]:
         for value in model.graph.input
         if value.name not in weights
     ]
+    inlined = inliner.inline_local_functions(model) if model.functions else model
+    deciding = value_flow.deciding_work(_graphs(inlined.graph))
     for declared in model_inputs:
         _learn_from_readers(declared, declared.name, readers, weights, same_shape=True)
-        declared.sets_work = _sets_work(declared.name, readers)
+        declared.sets_work = declared.name in deciding
         for node, position in readers[declared.name]:
             if node.op_type == "Equal":
                 declared.pad_id = integers.get(node.input[1 - position], declared.pad_id)
@@ -149,20 +128,6 @@ def _single_integers(model: Any) -> dict[str, int]:
         and math.prod(tensor.dims) == 1
         and not tensor.external_data
     }
-
-
-def _sets_work(name: str, readers: dict[str, Any]) -> bool:
-    """Return whether an input's values become a size, a number of steps or a branch's condition."""
-    pending, seen = [name], {name}
-    while pending:
-        for node, position in readers.get(pending.pop(), ()):
-            if position in _SETS_WORK.get(node.op_type, ()):
-                return True
-            is_index = node.op_type == "Gather" and position == 1
-            if node.op_type in _SIZE_ARITHMETIC and not is_index:
-                pending += set(node.output) - seen
-                seen.update(node.output)
-    return False
 
 
 def _declared(name: str, kind: Any) -> Input:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, combinations, pairwise
 
@@ -11,7 +11,7 @@ from percore import text
 from percore.cases.machine import Machine, parse_cores
 from percore.devices.registry import families
 from percore.errors import UsageError
-from percore.host.places import Placement
+from percore.host.places import Placement, index_of
 from percore.settings.table import Settings
 
 _MOST_DIVISIONS = 7
@@ -31,6 +31,10 @@ class Claim:
     def family(self) -> str:
         """The family of its first core."""
         return next(iter(parse_cores(self.cores)))
+
+    def on(self, numbers: Iterable[int]) -> Claim:
+        """Return a claim for only these cores of its family."""
+        return replace(self, cores=f"{self.family}:{text.ranges(numbers)}")
 
     def placements(self, machine: Machine) -> list[Placement]:
         """Return the ways to place its workers, the usual one first."""
@@ -69,8 +73,11 @@ def placements(claims: Sequence[Claim], machine: Machine, divides_cpus: bool) ->
     """
     on_cpus = [claim for claim in claims if claim.family == "cpu"]
     on_devices = [claim for claim in claims if claim.family != "cpu"]
-    # This only counts the devices' workers, each of which needs a CPU of the host.
-    counts = [len(claim.placements(machine)[0].places) for claim in on_devices]
+    # Each worker needs a CPU of the host for each of its devices.
+    counts = [
+        sum(len(place.devices) for place in claim.placements(machine)[0].places)
+        for claim in on_devices
+    ]
     placed = dict(
         zip(map(id, on_cpus), _on_cpus(on_cpus, sum(counts), machine, divides_cpus), strict=True)
     )
@@ -89,6 +96,30 @@ def placements(claims: Sequence[Claim], machine: Machine, divides_cpus: bool) ->
         replace(placement, whole_instance=whole, warnings=placement.warnings + warnings)
         for placement in ordered
     ]
+
+
+def with_own_devices(claims: Sequence[Claim], machine: Machine) -> list[Claim]:
+    """Narrow the claims that name the same devices to what each one's layout needs.
+
+    The widest workers choose first, and a claim with no layout gets what is left.
+    """
+    narrowed, taken = list(claims), set[str]()
+    by_width = sorted(
+        enumerate(claims), key=lambda pair: (not pair[1].layout, -_width(pair[1].layout))
+    )
+    for index, claim in by_width:
+        rivals = [other for other in claims if other.cores == claim.cores]
+        if claim.family == "cpu" or len(rivals) == 1 or not any(other.layout for other in rivals):
+            continue
+        numbers = core_numbers(claim, machine)
+        free = [number for number in numbers if f"{claim.family}:{number}" not in taken]
+        if len(free) < _threads(claim.layout):
+            continue  # The parts overlap, which `placements` refuses or warns of.
+        [placement, *_] = claim.on(free).placements(machine)
+        cores = {core for place in placement.places for core in place.devices}
+        narrowed[index] = claim.on(map(index_of, cores))
+        taken |= cores
+    return narrowed
 
 
 def _on_cpus(
@@ -171,7 +202,8 @@ def _overlaps(claims: Sequence[Claim], placed: list[Placement]) -> list[str]:
 def _is_whole(claims: Sequence[Claim], placed: list[Placement], machine: Machine) -> bool:
     """Return whether the parts use all their families' devices, or with no device, all CPUs."""
     on_devices = (placement for placement in placed if placement.accelerated)
-    cores = {place.core for placement in on_devices for place in placement.places}
+    places = (place for placement in on_devices for place in placement.places)
+    cores = {core for place in places for core in place.devices}
     if not cores:
         threads = len(set().union(*map(_hardware, placed)))
         return machine.topology.whole and threads >= len(machine.topology.physical)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from percore.cases import backends
 from percore.cases.specs import Registered
 from percore.devices.family import CoreRequest
 from percore.devices.inventory import Inventory
@@ -31,11 +32,27 @@ class Machine:
     fetch: Callable[[Source], Source] = lambda source: source
     is_installed: Callable[[Registered], bool] = lambda backend: True  # For the workers' Python.
 
-    def placements(self, cores: str, backend: str, settings: Settings) -> list[Placement]:
-        """Return each way of placing a case's workers on these cores that the settings ask for."""
+    def placements(
+        self, cores: str, backend: str, settings: Settings, every_layout: bool = False
+    ) -> list[Placement]:
+        """Return each way of placing a case's workers on these cores that the settings ask for.
+
+        With `every_layout` and no `--layout`, a backend that spans devices also gets each allowed
+        layout that uses all of them.
+        """
+        request = self.request(cores, backend, settings)
+        if every_layout and backends.find(backend).about.spans_devices:
+            request = replace(request, every_layout=True)
+        return families()[next(iter(request.cores))].placements(request)
+
+    def request(self, cores: str, backend: str, settings: Settings) -> CoreRequest:
+        """Return what to ask of a family. In a run that has cases on CPUs, `--layout` is theirs."""
         wanted = parse_cores(cores)
-        request = CoreRequest(wanted, backend, settings, self.topology, self.inventory)
-        return families()[next(iter(wanted))].placements(request)
+        if settings.layout and "cpu" not in wanted:
+            has_cpu_cases = any("cpu" in parse_cores(group) for group in settings.cores)
+            if has_cpu_cases or not backends.find(backend).about.spans_devices:
+                settings = replace(settings, layout=[])
+        return CoreRequest(wanted, backend, settings, self.topology, self.inventory)
 
 
 def parse_cores(cores: str) -> dict[str, list[int] | None]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import accumulate, pairwise, product
 from typing import Any
 
@@ -83,14 +84,21 @@ def _arrangements(
         for name in parts.PLACING
     )
     most = settings.policy.default_layouts
+    # If any part runs on CPUs, a layout with no + is only for such parts.
+    uses_cpus = any(
+        claim.family == "cpu" for _, cores in core_entries for claim in map(_claim, models, cores)
+    )
     for (cores_joined, cores), (layouts_joined, layouts) in product(core_entries, layout_entries):
         is_given = bool(cores[0] or layouts[0])
-        for claims in _at_each_lnc(list(map(_claim, models, cores, layouts)), settings, machine):
+        claim = partial(_claim, on_devices_too=layouts_joined or not uses_cpus)
+        for claims in _at_each_lnc(list(map(claim, models, cores, layouts)), settings, machine):
             is_one_group = len({claim.cores for claim in claims}) == 1
             may_share = is_one_group and not (cores_joined or layouts_joined)
             if may_share and is_given:
                 yield from _shared(claims, machine)
                 continue
+            if not cores_joined:
+                claims = core_partitions.with_own_devices(claims, machine)
             # Too few cores to divide is no fault if the workers can be shared.
             divisions = _divisions(claims, machine) or ([] if may_share else [claims])
             for division in divisions[:most]:
@@ -145,11 +153,13 @@ def _with_values(model: Model, values: dict[str, Any]) -> Model:
     return replace(model, settings=replace(model.settings, **lists))
 
 
-def _claim(model: Model, cores: str | None, layout: str | None = None) -> Claim:
+def _claim(
+    model: Model, cores: str | None, layout: str | None = None, on_devices_too: bool = False
+) -> Claim:
     settings = replace(model.settings, cores=[cores] if cores else [], layout=[])
     [(backend, cores)] = expansion.backends_and_cores(model.source, settings)
-    on_cpus = "cpu" in parse_cores(cores)
-    return Claim(model.name, backend.name, cores, layout if on_cpus else None, settings)
+    takes_layout = "cpu" in parse_cores(cores) or (on_devices_too and backend.about.spans_devices)
+    return Claim(model.name, backend.name, cores, layout if takes_layout else None, settings)
 
 
 def _at_each_lnc(
@@ -183,7 +193,7 @@ def divided(claims: Sequence[Claim], counts: Sequence[int], machine: Machine) ->
         if claim.family == "cpu":
             claims[index] = replace(claim, layout=f"{len(share)}x1")
         else:
-            claims[index] = replace(claim, cores=f"{claim.family}:{text.ranges(share)}")
+            claims[index] = claim.on(share)
     return claims
 
 

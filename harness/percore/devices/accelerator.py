@@ -1,27 +1,21 @@
-"""What the families of accelerators have in common: choosing cores, and their workers' CPUs."""
+"""What the families of accelerators have in common: finding cores, and placing workers on them."""
 
 from __future__ import annotations
 
-from collections import Counter
 from typing import Any
 
-from percore import text
 from percore.devices.family import CoreRequest, Family
 from percore.devices.family import Discovery as Discovery
-from percore.devices.registry import families
+from percore.devices.layouts import DevicePool, vendor_ids
 from percore.errors import UsageError
 from percore.host import sysfs
-from percore.host.cpu import Topology
-from percore.host.places import MOST_WORKERS, Device, Place, Placement, family_of
+from percore.host.places import Device, Placement, family_of
 from percore.results.models import Case
 from percore_workers.runtimes.base import Backend
 
-# A device's worker does little arithmetic, and a pool the size of the host only slows it.
-_MOST_THREADS = 4
-
 
 class Accelerator(Family):
-    """A family whose cores are devices, with one worker or more on each."""
+    """A family whose cores are devices, of which a worker has one or several."""
 
     device_files: str | None = None  # A pattern for its files in /dev.
     asks_runtime = True  # Whether a backend's runtime is asked how many cores it sees.
@@ -43,17 +37,50 @@ class Accelerator(Family):
         """Return whether the kernel shows such a device, usable or not."""
         return bool(self.device_files and sysfs.find(sysfs.ROOT / "dev", self.device_files))
 
+    def why_not_grouped(self, devices: list[Device]) -> str | None:
+        """Return the rule that forbids one worker to have all of these devices, if one does.
+
+        There are two or more, which are alike, and sorted by their numbers.
+        """
+        return f"a worker can have only one {self.name} core"
+
+    def group_environment(self, devices: list[Device]) -> dict[str, str]:
+        """Return the variables that give a worker all these devices, in place of the first's."""
+        return {self.pinning_variable: vendor_ids(devices)} if self.pinning_variable else {}
+
     def placements(self, request: CoreRequest) -> list[Placement]:
+        settings = request.settings
+        if settings.layout and len(request.cores) > 1:
+            raise UsageError("--layout divides devices of one kind; give --cores only one kind")
         sizes: list[int | None] = [None]
         if self.core_sizes:
-            sizes = [*(request.settings.lnc or request.inventory.find(self.name).core_sizes)]
-        return [
-            _on_devices(request, lnc, copies, self.needs_spare_cpu)
-            for lnc in sizes
-            for copies in request.settings.per_core
-        ]
+            sizes = [*(settings.lnc or request.inventory.find(self.name).core_sizes)]
+        pools = [DevicePool(self, request, lnc) for lnc in sizes]
+        # Each LNC has another number of cores, so a layout need not fit at all of them.
+        for asked in settings.layout:
+            if all(pool.refusal(asked) for pool in pools):
+                raise pools[0].layout_error(asked)
+        placements = []
+        for pool in pools:
+            layouts: list[str | None] = [None]
+            if settings.layout:
+                layouts = [layout for layout in settings.layout if not pool.refusal(layout)]
+                if settings.lnc and not layouts:
+                    raise pool.layout_error(settings.layout[0])
+            elif request.every_layout and len(request.cores) == 1:
+                layouts += pool.full_layouts()[1:]
+            for layout in layouts:
+                placements += [pool.placement(layout, copies) for copies in settings.per_core]
+        return placements
 
     def untuned(self, request: CoreRequest) -> dict[str, Any]:
+        if request.settings.layout:
+            # The model may not fit on fewer devices than the narrowest of the workers has.
+            narrowest = min(self.placements(request), key=lambda p: (p.width, -(p.lnc or 0)))
+            return {
+                "lnc": [narrowest.lnc] if narrowest.lnc else [],
+                "layout": [f"1x{narrowest.width}"],
+            }
         sizes = (
             request.settings.lnc or request.inventory.find(self.name, request.backend).core_sizes
         )
@@ -89,87 +116,3 @@ def idle_cores(case: Case) -> list[str]:
         for core in case.cores
         if {worked[core] for worked in windows if core in worked} == {False}
     ]
-
-
-def _on_devices(
-    request: CoreRequest, lnc: int | None, copies: int, needs_spare_cpu: bool
-) -> Placement:
-    chosen, whole = [], True
-    for family, numbers in request.cores.items():
-        discovery = request.inventory.find(family, request.backend, lnc)
-        present = [device.index for device in discovery.devices]
-        if missing := set(numbers or ()) - set(present):
-            raise UsageError(
-                f"--cores: there is no {family}:{text.ranges(missing)} within reach"
-                f"{f' at LNC={lnc}' if lnc else ''}; choose from {family}:{text.ranges(present)}"
-            )
-        chosen += [device for device in discovery.devices if device.index in (numbers or present)]
-        whole = whole and discovery.whole and len(numbers or present) == len(present)
-    if copies > 1 and chosen[0].exclusive:
-        raise UsageError(
-            f"a {chosen[0].family} core has one owner, so --per-core {copies} cannot run; "
-            "for more calls in flight, use --streams"
-        )
-    if len(chosen) * copies > MOST_WORKERS:
-        raise UsageError(f"--per-core {copies} is too large: the limit is {MOST_WORKERS} workers")
-    places = _places([device for device in chosen for _ in range(copies)], request.topology)
-    counts = Counter(device.family for device in chosen)
-    layout = "+".join(f"{count}x{family}" for family, count in counts.items())
-    if copies > 1:
-        layout += f"*{copies}"
-    caveats = dict.fromkeys(device.caveat for device in chosen if device.caveat)
-    warnings = [*caveats, *_shortage_of_cpus(places, needs_spare_cpu)]
-    return Placement(layout, places, whole, lnc, warnings)
-
-
-def _places(devices: list[Device], topology: Topology) -> list[Place]:
-    """Return a place for a worker on each of these devices."""
-    cpus = _host_cpus(devices, topology)
-    threads = min(_MOST_THREADS, *map(len, cpus))
-    models = Counter(family for family, _ in {(device.family, device.target) for device in devices})
-    places = []
-    for device, worker_cpus in zip(devices, cpus, strict=True):
-        target = f"{device.family} {device.target}"
-        places.append(
-            Place(
-                core=device.core,
-                kind=target if models[device.family] > 1 else device.family,
-                cpus=worker_cpus,
-                threads=threads,
-                environment=dict(device.environment),
-                target=target,
-                occupies=device.occupies or (device.core,),
-                exclusive=device.exclusive,
-                devices=(device.core,),
-                device_ids=_vendor_id(device),
-            )
-        )
-    return places
-
-
-def _vendor_id(device: Device) -> str:
-    """Return what the variable that pins a worker calls a device, or else its number."""
-    variable = families()[device.family].pinning_variable
-    return device.environment.get(variable or "") or str(device.index)
-
-
-def _host_cpus(devices: list[Device], topology: Topology) -> list[list[int]]:
-    """Give each worker an equal share of the host CPUs nearest to its device."""
-    usable = [cpu.number for cpu in topology.cpus]
-    pools = [tuple(n for n in usable if n in device.near) or tuple(usable) for device in devices]
-    sharing, served, shares = Counter(pools), Counter[tuple[int, ...]](), []
-    for pool in pools:
-        first = served[pool] * len(pool) // sharing[pool]
-        last = (served[pool] + 1) * len(pool) // sharing[pool]
-        shares.append(sorted(pool[first : max(last, first + 1)]))
-        served[pool] += 1
-    return shares
-
-
-def _shortage_of_cpus(places: list[Place], needs_spare_cpu: bool) -> list[str]:
-    cpus = {number for place in places for number in place.cpus}
-    if len(cpus) < len(places):
-        return [f"{len(places)} workers shared {len(cpus)} host CPUs, which may limit them."]
-    if needs_spare_cpu and any(len(place.cpus) < 2 for place in places):
-        return ["Some workers had one host CPU, which the runtime's own threads also need."]
-    return []

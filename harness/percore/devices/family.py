@@ -50,6 +50,7 @@ class CoreRequest:
     settings: Settings
     topology: Topology
     inventory: CoreFinder
+    every_layout: bool = False  # With no `--layout`, workers of several devices are wanted too.
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,7 @@ class ContainerNeeds:
     resources: dict[str, int] = field(default_factory=dict)  # These are Kubernetes' own.
     runtime_class: str | None = None
     compose: dict[str, Any] = field(default_factory=dict)  # These keys go into the service.
+    environment: dict[str, str] = field(default_factory=dict)  # The container's own variables.
 
 
 class Family:

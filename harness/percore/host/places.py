@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -37,6 +38,11 @@ class Device:
         """Its name, as `--cores` takes it."""
         return f"{self.family}:{self.index}"
 
+    @property
+    def cores(self) -> tuple[str, ...]:
+        """Its name alone, so that a sensor can take a device or a `Place`."""
+        return (self.core,)
+
 
 @dataclass(frozen=True)
 class Place:
@@ -61,6 +67,11 @@ class Place:
         """The name of its core's device family."""
         return family_of(self.core)
 
+    @property
+    def cores(self) -> tuple[str, ...]:
+        """Its devices, or the name of its group of CPUs."""
+        return self.devices or (self.core,)
+
 
 @dataclass(frozen=True)
 class Placement:
@@ -81,3 +92,13 @@ class Placement:
     def accelerated(self) -> bool:
         """Whether the workers run on an accelerator."""
         return self.places[0].family != "cpu"
+
+    @property
+    def width(self) -> int:
+        """The T of `WxT`: how many devices each worker has, or on CPUs how many threads."""
+        return len(self.places[0].devices) or self.places[0].threads
+
+    @property
+    def layout_setting(self) -> list[str]:
+        """The value of `--layout` that gives it, or none if it is named for its devices."""
+        return re.findall(r"^\d+x\d+", self.layout)

@@ -44,7 +44,7 @@ def install(kind, variable, on_use=lambda: None, on_call=lambda: None):
     global _on_call
     _on_call = on_call
     visible = os.environ.get(variable)
-    count = stand_in.SETTINGS["devices"] if visible is None else len(visible.split(","))
+    count = len(stand_in.visible_devices(variable))
     tensor_to, module_to, tensor_cpu = torch.Tensor.to, torch.nn.Module.to, torch.Tensor.cpu
 
     def synchronize(stream="all"):

@@ -3,9 +3,11 @@
 import fcntl
 import json
 import os
+import re
 import struct
 import threading
 import time
+from itertools import takewhile
 
 SETTINGS = json.loads(os.environ["STAND_IN"])
 FOLDER = SETTINGS["folder"]
@@ -15,6 +17,27 @@ _local = threading.local()
 def record(name, **fields):
     with open(os.path.join(FOLDER, f"{name}.jsonl"), "a") as file:
         file.write(json.dumps(fields) + "\n")
+
+
+def visible_devices(variable):
+    """Return the devices that CUDA or CANN would give this process, by their documented rules."""
+    if variable not in os.environ:
+        return list(map(str, range(SETTINGS["devices"])))
+    names = os.environ[variable].split(",")
+    if variable == "CUDA_VISIBLE_DEVICES":
+        names = list(takewhile(re.compile(r"\d+|(GPU|MIG)-\S+").fullmatch, names))
+        return [name for name in names if name.startswith("MIG-")][:1] or names
+    numbers = list(map(int, takewhile(str.isdecimal, names)))
+    return list(map(str, numbers)) if numbers == sorted(set(numbers)) else []
+
+
+def workload(worker):
+    """A model for `call:`, which divides each job between its GPUs or NPUs."""
+    is_gpu = worker.core.startswith("cuda")
+    names = visible_devices("CUDA_VISIBLE_DEVICES" if is_gpu else "ASCEND_RT_VISIBLE_DEVICES")
+    record("owners", visible=names, devices=worker.devices)
+    milliseconds = SETTINGS["call_ms"] / len(names)
+    return lambda: sleep_until(max(reserve(name, milliseconds, now()) for name in names))
 
 
 def reserve(device, milliseconds, after):

@@ -47,7 +47,8 @@ def _between_parts(
     # The second part tries each of the case's places that is like its own.
     like = parts[1].placement.places[0]
     places = [place for part in parts for place in part.placement.places]
-    others = [p for p in places[1:] if (p.family, p.threads) == (first_place.family, like.threads)]
+    wanted = first_place.family, like.threads, len(like.devices)
+    others = [p for p in places[1:] if (p.family, p.threads, len(p.devices)) == wanted]
     pairs = _pairs([first_place, *others], family, topology) if like.family == family.name else []
     for pair in pairs:
         placed = zip(parts, pair.places or [], strict=False)
@@ -107,7 +108,7 @@ def _varied(spec: PartSpec, experiment: Experiment) -> PartSpec:
     if places := experiment.places:
         placement = replace(placement, places=places, whole_instance=False)
         if len(placement.counted) != len(spec.placement.places):
-            width = places[0].family if placement.accelerated else places[0].threads
+            width = placement.width if placement.layout_setting else places[0].family
             placement = replace(placement, layout=f"{len(placement.counted)}x{width}")
     return replace(
         spec,

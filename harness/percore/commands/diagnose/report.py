@@ -54,7 +54,7 @@ def answer(case: Case) -> str:
     elif case.efficiency is None or case.solo_throughput is None:
         lead = "No worker was timed alone, so the scaling is unknown; leave out --no-solo."
     else:
-        who = "core" if len(case.cores) == count else "worker"
+        who = "core" if [worker.core for worker in case.workers] == case.cores else "worker"
         total, alone, times = case.throughput.mean, case.solo_throughput.mean, run.scaling(case)
         lead = (
             f"{count} {who}s give {times:.2f}x what one gives: {text.number(total)} {case.unit} "

@@ -93,14 +93,18 @@ def npus(counted: int | None) -> Discovery:
     return Discovery(devices, len(visible) == len(listed) and _is_whole_host(listed))
 
 
+def is_virtual(name: str) -> bool:
+    """Tell whether a name is that of a share of a chip, such as `310P3vir02`."""
+    return "vir" in name
+
+
 def _is_whole_host(listed: list[AscendChip]) -> bool:
     """Tell whether these are all of the host's chips, and the whole of each.
 
     In a container npu-smi lists only those that are mounted, but the PCI bus shows every card.
     """
     per_card = Counter(chip.card for chip in listed)
-    # A virtual NPU, which is a share of a chip, has a name such as `310P3vir02`.
-    if any(per_card[chip.card] < chip.on_card or "vir" in chip.name for chip in listed):
+    if any(per_card[chip.card] < chip.on_card or is_virtual(chip.name) for chip in listed):
         return False
     on_bus = [
         read(folder / "device")

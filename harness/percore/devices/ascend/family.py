@@ -39,7 +39,7 @@ class Ascend(Accelerator):
     def container_needs(self, places: Sequence[Place]) -> ContainerNeeds | None:
         if not (series := re.search(r"910|310P|310", places[0].target)):
             return None
-        count = len({place.core for place in places})
+        count = len({core for place in places for core in place.cores})
         # Ascend's Docker runtime mounts the devices that this variable lists, and their driver.
         visible = {"ASCEND_VISIBLE_DEVICES": ",".join(map(str, range(count)))}
         compose = {"runtime": "ascend", "environment": visible}
@@ -48,8 +48,14 @@ class Ascend(Accelerator):
     def discover(self, counted: int | None, lnc: int | None) -> Discovery:
         return discovery.npus(counted)
 
+    def why_not_grouped(self, devices: list[Device]) -> str | None:
+        if discovery.is_virtual(devices[0].target):
+            return "a worker can have only one virtual NPU"
+        return None
+
     def sensors(self, cpus: list[int], devices: Sequence[Device | Place]) -> list[partial[Any]]:
-        return [partial(NpuSmi, [device.core for device in devices])] if devices else []
+        cores = [core for device in devices for core in device.cores]
+        return [partial(NpuSmi, cores)] if cores else []
 
     def report_notes(self, case: Case) -> list[str]:
         operators = case.effective.get("hf32")

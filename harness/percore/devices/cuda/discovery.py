@@ -44,6 +44,11 @@ def parse(text: str) -> list[ListedGpu]:
     return listed
 
 
+def is_mig(device_ids: str) -> bool:
+    """Tell whether a value of CUDA_VISIBLE_DEVICES names a MIG slice."""
+    return "MIG-" in device_ids
+
+
 def _mig_share(gpu_name: str, profile: str) -> float:
     """Return the share of a GPU that a profile such as `2g.10gb` or `1c.3g.20gb` takes up."""
     if not (match := re.match(r"(?:(\d{1,2})c\.)?([1-9])g\.", profile)):

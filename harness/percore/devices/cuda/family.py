@@ -11,8 +11,9 @@ from percore.devices.accelerator import Discovery
 from percore.devices.cuda import discovery, findings, jetson, tensorrt
 from percore.devices.cuda.nvml import Nvml
 from percore.devices.family import ContainerNeeds, Experiment
+from percore.devices.layouts import vendor_ids
 from percore.host.cpu import Topology
-from percore.host.places import Device, Place
+from percore.host.places import Device, Place, index_of
 from percore.results.models import Case
 
 
@@ -29,11 +30,15 @@ class Cuda(tensorrt.NvidiaAccelerator):
     variables = (discovery.VISIBLE,)
     driver_files = {"nvidia": "sys/module/nvidia/version", "jetson": "etc/nv_tegra_release"}
 
-    def container_needs(self, places: Sequence[Place]) -> ContainerNeeds:
-        count = len({place.core for place in places})
-        gpus = {"driver": "nvidia", "count": count, "capabilities": ["gpu"]}
+    def container_needs(self, places: Sequence[Place]) -> ContainerNeeds | None:
+        if any(discovery.is_mig(place.device_ids) for place in places):
+            return None
+        if jetson.is_jetson():
+            return jetson.CONTAINER_NEEDS
+        numbers = sorted({index_of(core) for place in places for core in place.cores})
+        gpus = {"driver": "nvidia", "device_ids": list(map(str, numbers)), "capabilities": ["gpu"]}
         compose = {"deploy": {"resources": {"reservations": {"devices": [gpus]}}}}
-        return ContainerNeeds({"nvidia.com/gpu": count}, compose=compose)
+        return ContainerNeeds({"nvidia.com/gpu": len(numbers)}, compose=compose)
 
     def triton_instance(self, place: Place, rank: int) -> str:
         return f"kind: KIND_GPU gpus: [{rank}]"
@@ -41,10 +46,15 @@ class Cuda(tensorrt.NvidiaAccelerator):
     def discover(self, counted: int | None, lnc: int | None) -> Discovery:
         return discovery.gpus(counted)
 
+    def why_not_grouped(self, devices: list[Device]) -> str | None:
+        if discovery.is_mig(vendor_ids(devices)):
+            return "CUDA gives a process only one MIG slice"
+        return None
+
     def sensors(self, cpus: list[int], devices: Sequence[Device | Place]) -> list[partial[Any]]:
         if jetson.is_jetson():
             return [partial(jetson.Jetson)]
-        uuids = {gpu.core: gpu.occupies[0] for gpu in devices if gpu.occupies}
+        uuids = dict(pair for gpu in devices for pair in zip(gpu.cores, gpu.occupies, strict=False))
         return [partial(Nvml, uuids)] if devices else []
 
     def power_mode(self) -> str | None:

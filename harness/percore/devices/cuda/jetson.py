@@ -5,12 +5,15 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
+from percore.devices.family import ContainerNeeds
 from percore.host import sysfs
 from percore.host.sensor import Readings, Sensor, known
 from percore.host.sysfs import find, read, read_int
 from percore.host.tools import Monitor, tool_stdout
 
 _WHOLE_BOARD = ("VDD_IN", "VIN", "POM_5V_IN")
+# NVIDIA's runtime gives a container the GPU and the DLAs.
+CONTAINER_NEEDS = ContainerNeeds({"nvidia.com/gpu": 1}, "nvidia", {"runtime": "nvidia"})
 
 
 def dla_folders() -> dict[str, Path]:

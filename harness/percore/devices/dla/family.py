@@ -37,8 +37,7 @@ class Dla(tensorrt.NvidiaAccelerator):
     check_model = "check-net-fp16"
 
     def container_needs(self, places: Sequence[Place]) -> ContainerNeeds:
-        # No resource names a DLA. NVIDIA's runtime gives a container the DLAs along with the GPU.
-        return ContainerNeeds({"nvidia.com/gpu": 1}, "nvidia", {"runtime": "nvidia"})
+        return jetson.CONTAINER_NEEDS
 
     def triton_instance(self, place: Place, rank: int) -> str:
         dla = f"{{ kind: KIND_NVDLA device_id: {index_of(place.core)} }}"

@@ -18,7 +18,10 @@ from percore.host.tools import run_tool
 TOOLS = ["/opt/aws/neuron/bin"]
 VISIBLE, LNC = "NEURON_RT_VISIBLE_CORES", "NEURON_LOGICAL_NC_CONFIG"
 # Each of these would compete with the two above.
-_CONFLICTING = dict.fromkeys(["NEURON_RT_NUM_CORES", "NEURON_RT_VIRTUAL_CORE_SIZE"])
+_CONFLICTING = dict.fromkeys(
+    ["NEURON_RT_NUM_CORES", "NEURON_RT_VIRTUAL_CORE_SIZE", "NEURON_VISIBLE_DEVICES"]
+)
+TAG_PREFIX = "percore-"  # neuron-monitor shows a worker's tag, which ends with its cores.
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,12 @@ def tool_variables(lnc: int) -> dict[str, str | None]:
     return {**_CONFLICTING, LNC: str(lnc), VISIBLE: None}
 
 
+def pinning_variables(numbers: list[int]) -> dict[str, str]:
+    """Return the variables that give a process these consecutive logical cores."""
+    span = f"{numbers[0]}-{numbers[-1]}" if len(numbers) > 1 else str(numbers[0])
+    return {VISIBLE: span, "NEURON_PROCESS_TAG": TAG_PREFIX + span}
+
+
 def list_chips(lnc: int) -> Listing:
     """Run `neuron-ls` at that LNC and return its listing, or raise UsageError."""
     complaint = ""
@@ -120,14 +129,13 @@ def cores(listing: Listing, lnc: int) -> Discovery:
             physical = range(first, first + lnc)
             if allocated is not None and not allocated.issuperset(physical):
                 continue
-            tag = {"NEURON_PROCESS_TAG": f"percore-{first // lnc}"}  # For neuron-monitor.
             pids = ", ".join(map(str, chip.holders))
             devices.append(
                 Device(
                     "neuron",
                     first // lnc,
                     target,
-                    {**_CONFLICTING, VISIBLE: str(first // lnc), LNC: str(lnc), **tag},
+                    {**_CONFLICTING, **pinning_variables([first // lnc]), LNC: str(lnc)},
                     chip.near,
                     tuple(map(chip.lock_name, physical)),
                     exclusive=True,

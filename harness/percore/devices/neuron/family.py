@@ -12,7 +12,7 @@ from percore.devices.family import ContainerNeeds, CoreRequest
 from percore.devices.neuron import discovery
 from percore.devices.neuron.monitor import NeuronMonitor
 from percore.host.cpu import Topology
-from percore.host.places import Device, Place, Placement
+from percore.host.places import Device, Place, Placement, index_of
 from percore.results.models import Case
 from percore_workers.runtimes.base import Backend
 
@@ -32,18 +32,52 @@ class Neuron(Accelerator):
     driver_files = {"neuron": "sys/module/neuron/version"}
 
     def container_needs(self, places: Sequence[Place]) -> ContainerNeeds:
-        chips = len({name.rpartition(":")[0] for place in places for name in place.occupies})
-        files = [f"/dev/neuron{number}" for number in range(chips)]
-        return ContainerNeeds({"aws.amazon.com/neuron": chips}, compose={"devices": files})
+        in_order = sorted(places, key=lambda place: index_of(place.core))
+        physical = [name.rpartition(":") for place in in_order for name in place.occupies]
+        chips = list(dict.fromkeys(chip for chip, _, _ in physical))
+        lnc, target = int(places[0].environment[discovery.LNC] or 1), places[0].target
+        per_chip = 8 if "LNC" in target else 4 if "inf1" in target else 2
+        # A container's chips count from 0, and each core keeps its place within its chip.
+        numbers = {(chips.index(chip) * per_chip + int(core)) // lnc for chip, _, core in physical}
+        return ContainerNeeds(
+            {"aws.amazon.com/neuron": len(chips)},
+            compose={"devices": [f"/dev/neuron{number}" for number in range(len(chips))]},
+            environment={discovery.VISIBLE: ",".join(map(str, sorted(numbers)))},
+        )
 
     def discover(self, counted: int | None, lnc: int | None) -> Discovery:
         return discovery.cores(discovery.list_chips(lnc or 1), lnc or 1)
 
+    def why_not_grouped(self, devices: list[Device]) -> str | None:
+        """Apply AWS's rules for the cores of a process, and for collectives between chips."""
+        count, first, chip = len(devices), devices[0].index, devices[0].target
+        if devices[-1].index != first + count - 1:
+            return "a worker's Neuron cores must be consecutive"
+        # Inferentia2's chips have two cores and form a ring, of which any stretch will do.
+        if chip.startswith("inf2") and (count % 2 or first % 2):
+            return "on inf2, a worker has one core or whole chips, which have two each"
+        # Trainium's chips form a torus. On trn1, AWS allocates only 1, 4, 8 or 16 of them.
+        if chip.startswith("trn1") and count not in (2, 8, 16, 32):
+            return "on trn1, a worker has 1, 2, 8, 16 or 32 cores"
+        if chip.startswith("trn") and (count.bit_count() > 1 or first % count):
+            return (
+                "on Trainium, a worker's number of cores must be a power of two, "
+                "and its first core a multiple of that"
+            )
+        return None
+
+    def group_environment(self, devices: list[Device]) -> dict[str, str]:
+        return discovery.pinning_variables([device.index for device in devices])
+
     def placements(self, request: CoreRequest) -> list[Placement]:
         placements = super().placements(request)
-        if len(set(map(_physical_cores, placements))) == 1:
+        by_size = sorted(placements, key=_physical_cores)
+        most_at_lnc = {placement.lnc: _physical_cores(placement) for placement in by_size}
+        if len(set(most_at_lnc.values())) == 1:
             return placements
         source = "--cores" if request.cores[self.name] else discovery.VISIBLE
+        if request.settings.layout:
+            source = "--layout"
         unfair = (
             f"{source} gives each LNC another amount of hardware, so their totals are not alike."
         )

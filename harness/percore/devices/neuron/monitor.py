@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,12 +12,14 @@ from typing import Any
 from percore.devices.neuron import discovery
 from percore.host.places import Place
 from percore.host.sensor import Readings, Sensor
+from percore.host.sysfs import parse_ranges
 from percore.host.tools import Monitor
 
 _MONITORED = {
     "period": "1s",
     "neuron_runtimes": [{"tag_filter": ".*", "metrics": [{"type": "neuroncore_counters"}]}],
 }
+_TAG = discovery.TAG_PREFIX + r"(\d{1,4}(-\d{1,4})?)"
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError)
 
 
@@ -33,12 +36,21 @@ def parse_neuron_monitor(line: str, lnc: int | None = None) -> Readings:
         if lnc and (hardware.get("logical_neuroncore_config") or lnc) != lnc:
             return {}
         for runtime in record["neuron_runtime_data"]:
+            own_cores = _tagged_cores(runtime)
             for number, load in _core_loads(runtime).items():
                 name = f"neuron:{number}"
                 readings[f"{name}.load"] = readings.get(f"{name}.load", 0) + load
-                if runtime.get("neuron_runtime_tag") == f"percore-{number}":
-                    readings[f"{name}.own_load"] = load
+                if number in own_cores:  # A worker may have a process for each of its cores.
+                    readings[f"{name}.own_load"] = readings.get(f"{name}.own_load", 0) + load
     return readings
+
+
+def _tagged_cores(runtime: Any) -> set[str]:
+    """Return the numbers of the cores that percore gave a process, if it is a worker's."""
+    with suppress(*_MALFORMED):
+        if span := re.fullmatch(_TAG, runtime["neuron_runtime_tag"]):
+            return set(map(str, parse_ranges(span[1])))
+    return set()
 
 
 def _core_loads(runtime: Any) -> dict[str, float]:

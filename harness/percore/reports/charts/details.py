@@ -46,7 +46,7 @@ def _worker_unit(case: Case) -> str:
 def _worker_name(case: Case, worker: CaseWorker) -> str:
     if part := case.part_name(worker.index):
         return f"{worker.core} {part}"
-    if len(case.cores) < len(case.workers):
+    if len({other.core for other in case.workers}) < len(case.workers):
         return f"{worker.core} #{worker.index}"
     return worker.core
 

@@ -7,6 +7,7 @@ import re
 from percore import text
 from percore.analysis import parts
 from percore.cases.labels import setting_words
+from percore.host.places import family_of
 from percore.instance_types import same_work
 from percore.reports.document import Block, Heading, Paragraph, Table, as_details
 from percore.reports.sections import devices, remarks, sizes, start_up, together
@@ -84,9 +85,10 @@ def layout_key(cases: list[Case]) -> list[Paragraph]:
     for case in fastest_first(cases):
         if match := re.match(r"(\d+)x(\d+)\b", case.layout):
             workers = text.counted(int(match[1]), "worker")
-            threads = text.counted(int(match[2]), "thread")
+            on_devices = case.workers and family_of(case.workers[0].core) != "cpu"
+            width = text.counted(int(match[2]), "device" if on_devices else "thread")
             each = " each" if int(match[1]) > 1 else ""
-            return [Paragraph(f"{match[0]} means {workers} with {threads}{each}.", "aside")]
+            return [Paragraph(f"{match[0]} means {workers} with {width}{each}.", "aside")]
     return []
 
 

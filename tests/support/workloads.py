@@ -270,3 +270,9 @@ def sleeps_twice_as_long(worker):
 def loads_slowly(worker):
     time.sleep(3)
     return _nap
+
+
+def slows_then_settles(worker):
+    """A call takes 5 ms at first, and 20 ms from the sixth second on."""
+    began = time.monotonic()
+    return lambda: time.sleep(min(0.02, 0.005 + 0.0025 * (time.monotonic() - began)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from statistics import median
 
 from percore import text
-from percore.analysis import by_size, parts
+from percore.analysis import by_size, parts, settling
 from percore.analysis.findings.host import trends
 from percore.devices.registry import families_of
 from percore.results.models import Case
@@ -24,7 +24,7 @@ def case_warnings(case: Case) -> list[str]:
     warnings = parts.remarks(case, _runtime_warnings)
     warnings += by_size.warnings(workers)
     warnings += [warning for model in case.models for warning in by_size.untimed(model)]
-    if _ended_cold(case):
+    if settling.ended_cold(case):
         warnings.append("The rate was still rising when warm-up ended; give a longer --warmup.")
     elif sped_up(case):
         warnings.append(
@@ -46,13 +46,8 @@ def case_warnings(case: Case) -> list[str]:
 
 def sped_up(case: Case) -> bool:
     """Return whether a case was timed before it was warm, and got faster during every trial."""
-    was_cold = _ended_cold(case) or _gain_since_warm_up(case) > _FASTER_THAN_WARM
+    was_cold = settling.ended_cold(case) or _gain_since_warm_up(case) > _FASTER_THAN_WARM
     return was_cold and min(trends(case), default=1) > _RISING
-
-
-def _ended_cold(case: Case) -> bool:
-    warmups = (worker.warmup for trial in case.trials for worker in trial.workers)
-    return any(warmup and warmup.steady is False for warmup in warmups)
 
 
 def _runtime_warnings(case: Case) -> list[str]:

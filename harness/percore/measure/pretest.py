@@ -20,7 +20,7 @@ from percore_workers.runtimes import BUILT_IN
 _SLICE_S, _REST_S = 0.2, 0.4
 _USUAL_S = 3.0  # An unbroken run lasts this long, unless the user gave a duration.
 # A user who sets the warm-up, and trials shorter than this, is not after the sustained rate.
-_BRIEF_S = 2.0
+BRIEF_S = 2.0
 # A run's first pretest lasts up to this many times as long, within this share of the budget.
 _LONGER, _SHARE_OF_BUDGET = 8 / 3, 0.25
 # Its rate is taken in pieces of this length, which hold whole periods of most quotas, or in three.
@@ -84,7 +84,7 @@ def unbroken_s(settings: Settings, trial_s: float, is_first: bool, cases: list[C
     largest savings that were found in any of `cases`.
     """
     seconds = trial_s if settings.duration or settings.quick or settings.iterations else _USUAL_S
-    if seconds < _BRIEF_S and settings.warmup != "auto":
+    if seconds < BRIEF_S and settings.warmup != "auto":
         return 0.0
     longer_s = min(_LONGER * seconds, _SHARE_OF_BUDGET * settings.budget) if is_first else 0
     return max(seconds, longer_s, *(case.rest_gain.drain_s for case in cases if case.rest_gain))

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from percore import text
 from percore.analysis.statistics import intervals, stopping_rules
 from percore.artifacts.prepared import PreparedCase
-from percore.measure import pretest, records
+from percore.measure import pretest, records, remeasure
 from percore.measure.measurement import Measurement
 from percore.measure.round import Round
 from percore.results.models import Case, Result
@@ -18,8 +18,11 @@ from percore.settings.table import Settings
 from percore.settings.timing import timing_of
 
 
-def measure(measurement: Measurement) -> None:
-    """Add rounds to those that the result has. Only whole rounds reach it."""
+def measure(measurement: Measurement, settles: bool = False) -> None:
+    """Add rounds to those that the result has. Only whole rounds reach it.
+
+    With `settles`, a rate that changes during every trial is never given as a case's figure.
+    """
     settings, progress = measurement.settings, measurement.progress
     fixed = timing_of(settings).rounds
     keeps_budget = is_promised(measurement.result.cases, settings)
@@ -30,6 +33,8 @@ def measure(measurement: Measurement) -> None:
         progress.status(f"{heading}: {doing}", seconds - measurement.elapsed_s)
 
     def conclude() -> None:
+        if settles:
+            remeasure.unsettled_cases(measurement)
         measurement.analyse(adaptive=not fixed)
         result = measurement.result
         result.stopped_by = stopping_rules.reason_to_stop(

@@ -23,17 +23,29 @@ def rounds_s(result: Result) -> float:
 
 def next_round_s(result: Result) -> float:
     """Predict the length of the next round, from the mean time of the trials so far."""
-    trials = sum(len(case.trials) for case in result.cases)
+    trials = sum(len(case.trials) for case in result.cases) + sum(_dropped_trials(result))
     return rounds_s(result) / trials * sum(map(needs_trials, result.cases))
+
+
+def was_restarted(case: Case) -> bool:
+    """Return whether a case's first trials were dropped, so that it could warm up for longer."""
+    return bool(case.least_warmup_s and (not case.trials or case.trials[0].round))
+
+
+def _dropped_trials(result: Result) -> list[int]:
+    """Return how many rounds each case lost by being restarted."""
+    restarted = (case for case in result.cases if was_restarted(case) and not case.error)
+    return [case.trials[0].round if case.trials else result.rounds for case in restarted]
 
 
 def most_rounds(result: Result, fixed: int | None, budget_s: float, round_s: float) -> int:
     """Return how many rounds a run may have in all, if each further one takes `round_s`.
 
-    No round starts that would end beyond the budget, unless it is one of the first three.
+    No round starts that would end beyond the budget, unless it is one of a case's first three.
     """
+    lost = max(_dropped_trials(result), default=0)
     affordable = result.rounds + int(max(0, budget_s - result.measuring_s) / round_s)
-    return fixed or min(_MOST_ROUNDS, max(FEWEST_ROUNDS, affordable))
+    return fixed + lost if fixed else min(_MOST_ROUNDS, max(FEWEST_ROUNDS + lost, affordable))
 
 
 def would_overrun(result: Result, budget_s: float) -> bool:
@@ -47,7 +59,8 @@ def reason_to_stop(result: Result, fixed: int | None, margin: float, budget_s: f
         return "failure"
     if not result.rounds:
         return None
-    if not fixed and result.rounds >= FEWEST_TO_STOP_EARLY:
+    kept_rounds = result.rounds - max(_dropped_trials(result), default=0)
+    if not fixed and kept_rounds >= FEWEST_TO_STOP_EARLY:
         if result.margin_reached is None:
             return "decision"  # Every rival has been eliminated.
         if result.margin_reached <= margin:

@@ -7,6 +7,7 @@ from typing import Any
 from percore import text
 from percore.analysis.case_warnings import sped_up
 from percore.analysis.findings.host import trend
+from percore.analysis.settling import compiled_while_timed
 from percore.commands.plan import predictions
 from percore.commands.plan.order import Demand, InstanceOption
 from percore.commands.plan.readers.traffic import Traffic
@@ -16,8 +17,7 @@ from percore.instance_types.burstable import BURSTS, STEADY_TYPE, is_burstable
 from percore.instance_types.pooling import MeasuredCase, PooledRate
 from percore.results.models import Case, Result
 
-# Either of these moves a mean by 5%, which is more than the usual margin of a measurement.
-_COMPILING, _FALLEN = 0.05, 0.9
+_FALLEN = 0.9  # This moves a mean by 5%, which is more than the usual margin of a measurement.
 
 
 class NotRanked(Exception):
@@ -105,9 +105,7 @@ def check_settled(name: str, pooled: PooledRate) -> None:
 
 def _change_within_trials(case: Case) -> str:
     """Say how a case's rate changed while it was timed, or return nothing if it was steady."""
-    workers = [worker for trial in case.trials for worker in trial.workers]
-    timed_s = sum((trial.seconds or 0) * len(trial.workers) for trial in case.trials)
-    if sum(sum(worker.compiles_ms) for worker in workers) / 1e3 > _COMPILING * timed_s:
+    if compiled_while_timed(case.trials):
         return "the runtime compiled new shapes while it was timed"
     fell = any(finding.code in ("drift", "thermal") for finding in case.findings)
     if (fell and trend(case) < _FALLEN) or sped_up(case):

@@ -8,6 +8,8 @@ from typing import Any, ClassVar
 from percore.commands.common import python_api
 from percore.commands.common.base import MeasuringCommand
 from percore.errors import UsageError
+from percore.measure import round_loop
+from percore.measure.measurement import Measurement
 from percore.progress import Progress
 from percore.reports.charts import totals
 from percore.reports.charts.shapes import Chart
@@ -19,6 +21,9 @@ from percore_workers.sources.torch_sources import as_args
 
 class Run(MeasuringCommand[Settings]):
     """A plain sweep."""
+
+    def measure(self, measurement: Measurement) -> None:
+        round_loop.measure(measurement, settles=True)
 
     @classmethod
     def section_charts(cls, cases: Sequence[Case], in_depth: bool) -> list[Chart]:

@@ -1,0 +1,78 @@
+"""Measures a case again if its rate had not settled, and fails it if it still has not."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from percore import text
+from percore.analysis import settling
+from percore.analysis.statistics import stopping_rules
+from percore.analysis.statistics.intervals import FEWEST_ROUNDS
+from percore.artifacts.prepared import PreparedCase
+from percore.measure.measurement import Measurement
+from percore.measure.pretest import BRIEF_S
+from percore.results.figures import Histogram
+from percore.results.models import Case
+from percore.settings.table import Settings
+
+_LONGER = 3  # The new warm-up lasts this many times as long as the old one and its trial together.
+
+
+def unsettled_cases(measurement: Measurement) -> None:
+    """Give each case whose rate changed in every trial a longer warm-up, or else an error."""
+    settings, result = measurement.settings, measurement.result
+    for prepared in measurement.cases:
+        case = prepared.case
+        change = "" if case.error or _was_asked_for(case, settings) else settling.change(case)
+        if change:
+            warmup_s = math.ceil(_LONGER * _running_s(case))
+            round_s = stopping_rules.rounds_s(result) / result.rounds + warmup_s
+            needed_s = result.measuring_s + (settings.trials or FEWEST_ROUNDS) * round_s
+            lacks_time = settings.budget != Settings.budget and needed_s > settings.budget
+            if stopping_rules.was_restarted(case) or lacks_time:
+                case.status, case.error = "failed", _withheld(change, warmup_s)
+            else:
+                measurement.progress.note(
+                    f"The rate of {prepared.name} had not settled: {change}. It will be measured "
+                    f"again, after {text.duration(warmup_s)} of warm-up in each trial."
+                )
+                _start_again(case, warmup_s)
+        _keep_timing(prepared)
+
+
+def _was_asked_for(case: Case, settings: Settings) -> bool:
+    """Return whether the user's own timing asks for the mean of that time, settled or not."""
+    if settings.warmup != "auto" or settings.quick or settings.iterations:
+        return True
+    return bool(settings.duration and (settings.duration < BRIEF_S or settling.fell(case)))
+
+
+def _running_s(case: Case) -> float:
+    """Return how long the workers of the last trial warmed up and were timed."""
+    trial = case.trials[-1]
+    warmups = [worker.warmup for worker in trial.workers if worker.warmup]
+    warm_s = max((warmup.seconds - warmup.first_call_s for warmup in warmups), default=0)
+    return warm_s + (trial.seconds or 0)
+
+
+def _withheld(change: str, warmup_s: int) -> str:
+    return (
+        f"its rate had not settled, so it has no figure: {change}. To take the rate after a "
+        f"warm-up of your own, settled or not, give one such as --warmup {warmup_s}s"
+    )
+
+
+def _start_again(case: Case, warmup_s: int) -> None:
+    """Drop a case's trials. Its new ones are unbroken, since a rest may undo the warm-up."""
+    case.trials, case.status = [], "skipped"
+    case.least_warmup_s, case.timing = warmup_s, "sustained"
+    for worker in case.workers:
+        worker.histogram, worker.solo_histogram = Histogram(), Histogram()
+        worker.band_histograms = []
+
+
+def _keep_timing(prepared: PreparedCase) -> None:
+    """Time a case as its record says, which may be from before the run was resumed."""
+    if prepared.case.timing == "sustained":
+        prepared.timing = replace(prepared.timing, slice_s=0.0)

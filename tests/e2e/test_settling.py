@@ -1,0 +1,13 @@
+"""A rate that changes while it is timed, with real workers."""
+
+import pytest
+
+from support.running import brief, call
+
+
+@pytest.mark.slow
+def test_the_figure_of_a_rate_that_falls_and_settles_is_the_settled_rate():
+    settings = {"duration": None, "warmup": "auto", "trials": 2}
+    [case] = brief(call("slows_then_settles"), **settings).cases
+    assert [trial.round for trial in case.trials] == [2, 3]
+    assert 35 < case.throughput.mean <= 50

@@ -1,0 +1,118 @@
+"""What `run` does with a rate that changes while it is timed. The trials are simulated."""
+
+from random import Random
+from types import SimpleNamespace
+
+import pytest
+
+from percore.analysis import settling
+from percore.commands.run.command import Run
+from percore.measure import round_loop
+from percore.measure.measurement import Measurement
+from percore.progress import Progress
+from percore.results.models import Result, Warmup
+from percore.settings.table import Settings
+from percore.settings.timing import timing_of
+from support.cases import case_of_workers
+
+
+def trial_of(timeline, round=0, warmup_s=0.5, steady=True, **fields):
+    [trial] = case_of_workers([sum(timeline) / len(timeline)], rounds=1).trials
+    warmup = Warmup(first_call_s=0, call_s=0.01, calls=9, seconds=warmup_s, steady=steady)
+    trial.workers = [
+        trial.workers[0].model_copy(update={"timeline": timeline, "warmup": warmup, **fields})
+    ]
+    trial.round, trial.seconds = round, 3
+    return trial
+
+
+@pytest.fixture
+def run(monkeypatch):
+    def measured(*rates_after, **given):
+        """Each function gives a case's rate after so many seconds of running."""
+        settings = Settings(**given)
+        cases = [case_of_workers([1], rounds=0, id=str(n)) for n in range(len(rates_after))]
+        prepared = [
+            SimpleNamespace(case=case, name=case.id, timing=timing_of(settings), rate=rate)
+            for case, rate in zip(cases, rates_after, strict=True)
+        ]
+        output = SimpleNamespace(save=lambda result: None)
+        measurement = Measurement(
+            Result(cases=cases), prepared, settings, Progress(), None, output, Run.analyse, None
+        )
+
+        def add_round(measurement, alive, show, conclude):
+            result = measurement.result
+            for case, rate in ((entry.case, entry.rate) for entry in alive):
+                warmup_s = case.least_warmup_s or 0.5
+                timeline = [rate(warmup_s + second) for second in range(3)]
+                case.trials.append(trial_of(timeline, result.rounds, warmup_s))
+                case.status = "ok"
+                result.measuring_s += warmup_s + 3
+            result.rounds += 1
+            conclude()
+
+        monkeypatch.setattr(round_loop, "add_round", add_round)
+        Run(settings, Progress()).measure(measurement)
+        assert measurement.result.status == "complete"
+        return measurement.result.cases
+
+    return measured
+
+
+def rises(seconds):
+    return min(100, 20 + 15 * seconds)
+
+
+def falls(seconds):
+    return max(100, 200 - 20 * seconds)
+
+
+def leaks(seconds):
+    return 100 * 0.85**seconds
+
+
+@pytest.mark.parametrize("rate", [rises, falls])
+@pytest.mark.parametrize(("given", "trials"), [({}, 5), ({"trials": 3}, 3)])
+def test_a_rate_that_settles_late_is_measured_again(run, rate, given, trials):
+    [case] = run(rate, **given, **({} if given else {"budget": 600}))
+    assert (case.throughput.mean, len(case.trials), case.timing) == (100, trials, "sustained")
+
+
+def test_the_rivals_of_a_case_that_is_measured_again_are_ranked_with_its_settled_rate(run):
+    late, steady = run(rises, lambda seconds: 80)
+    assert (late.standing, len(late.trials)) == ("best", 3)
+    assert steady.relative.mean == pytest.approx(0.8)
+
+
+@pytest.mark.parametrize(("rate", "given"), [(leaks, {}), (rises, {"budget": 20})])
+def test_a_rate_that_never_settles_or_has_no_time_to_is_withheld(run, rate, given):
+    [case] = run(rate, **given)
+    assert (case.status, case.throughput) == ("failed", None) and "--warmup" in case.error
+
+
+@pytest.mark.parametrize(
+    ("rate", "given"),
+    [(rises, {"warmup": "5"}), (rises, {"duration": 1}), (leaks, {"duration": 300})],
+)
+def test_the_users_own_timing_gets_its_mean(run, rate, given):
+    [case] = run(rate, trials=3, **given)
+    assert case.throughput.mean == pytest.approx(sum(map(rate, (0.5, 1.5, 2.5))) / 3)
+
+
+@pytest.mark.parametrize("sign", [{"steady": False}, {"compiles_ms": [400]}])
+def test_a_cold_start_or_a_compile_counts_only_if_it_is_in_every_trial(sign):
+    case = case_of_workers([100])
+    case.trials = [trial_of([100] * 3, **sign), trial_of([100] * 3, **sign)]
+    assert settling.change(case)
+    case.trials.append(trial_of([100] * 3))
+    assert not settling.change(case)
+
+
+def test_a_host_that_wanders_by_a_tenth_from_second_to_second_seldom_raises_the_alarm():
+    random, case, alarms = Random(0), case_of_workers([100]), 0
+    for _ in range(300):
+        timelines = ([random.lognormvariate(0, 0.1) for _ in range(3)] for _ in range(3))
+        case.trials = [trial_of(timeline) for timeline in timelines]
+        alarms += bool(settling.change(case))
+    assert alarms <= 2

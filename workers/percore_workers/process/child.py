@@ -14,6 +14,7 @@ from percore_workers.process import pinning, reaper
 from percore_workers.protocol import Channel, Fallback, Refusal
 
 if TYPE_CHECKING:
+    from percore_workers.http.messages import ClientRequest
     from percore_workers.messages import ErrorKind, JobRequest
 
 
@@ -30,7 +31,7 @@ def main(import_by_location: Callable[[str], None]) -> None:
     faulthandler.register(signal.SIGUSR1)
     channel.send({"event": "hello", "pid": os.getpid()})
     try:
-        request: JobRequest = channel.receive()
+        request: JobRequest | ClientRequest = channel.receive()
         pinning.pin(request["cpus"])
         if plugin := request.get("plugin"):
             import_by_location(plugin)
@@ -46,12 +47,16 @@ def main(import_by_location: Callable[[str], None]) -> None:
         _fail(channel, error)
 
 
-def _run_job(request: JobRequest, channel: Channel) -> Mapping[str, object]:
+def _run_job(request: JobRequest | ClientRequest, channel: Channel) -> Mapping[str, object]:
     """Do one job. Its module is imported only now, so that a worker loads none of the others."""
     if request["job"] == "measure":
         from percore_workers.process.measure import measure
 
         return measure(request, channel)
+    if request["job"] == "client":
+        from percore_workers.http.client import client
+
+        client(request, channel)
     from percore_workers.process import jobs
 
     if request["job"] not in ("compile", "costs", "bare_loop"):  # Those are measured as they are.

@@ -10,6 +10,7 @@ from percore_workers.sources import (
     onnx_file,
     operators,
     python_file,
+    servers,
     torch_sources,
 )
 from percore_workers.sources.base import Source
@@ -24,6 +25,8 @@ _FORMS: tuple[type[Source], ...] = (
     named.OpenClip,
     torch_sources.TorchFile,
     python_file.CallFile,
+    servers.ServerCommand,
+    servers.ServerUrl,
     operators.Generated,
     operators.BackendTest,
     onnx_file.OnnxFile,
@@ -36,14 +39,18 @@ _FORMS: tuple[type[Source], ...] = (
 EXAMPLES = [form.example for form in _FORMS if form.example]
 
 
+def form_of(model: str) -> type[Source] | None:
+    """Return the form that MODEL has, if it has a known one."""
+    return next((form for form in _FORMS if form.matches(model)), None)
+
+
 def source_for(model: str) -> Source:
     """Return the source that MODEL names, or raise Refusal if it has no known form.
 
     It imports no runtime, so the coordinator may call it.
     """
-    for form in _FORMS:
-        if form.matches(model):
-            return form(model)
+    if form := form_of(model):
+        return form(model)
     raise Refusal(
         f"cannot tell what kind of model '{model}' is; give one of: {', '.join(EXAMPLES)}"
     )

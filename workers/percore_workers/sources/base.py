@@ -26,6 +26,7 @@ class Source:
     prefix = ""  # MODEL begins with this, unless `matches` is overridden.
     formats: tuple[str, ...] = ()  # What it can be handed to a backend as.
     takes_inputs = True
+    server: str | None = None  # It is measured over HTTP, as a `command` or at a `url`.
     takes_random_weights = False
     can_be_vetted = False  # It has a `vet`.
     builds_each_size = False  # The user's function is run again for each shape.

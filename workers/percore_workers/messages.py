@@ -329,10 +329,10 @@ class WorkerSetup(JobOptions):
 
 
 class ServerRequest(JobOptions):
-    """Asks for a deployed folder's server to be run, until the coordinator stops this child."""
+    """Asks a child to become a server, which runs until the coordinator stops it."""
 
     job: Literal["server"]
-    arguments: list[str]  # The first is the script.
+    command: list[str]
 
 
 class BareLoopRequest(WorkerSetup):

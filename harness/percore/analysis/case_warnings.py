@@ -5,7 +5,7 @@ from __future__ import annotations
 from statistics import median
 
 from percore import text
-from percore.analysis import by_size, parts, settling
+from percore.analysis import by_size, parts, servers, settling
 from percore.analysis.findings.host import trends
 from percore.devices.registry import families_of
 from percore.results.models import Case
@@ -22,7 +22,7 @@ def case_warnings(case: Case) -> list[str]:
     """Return a sentence for each sign that a case's figures may mislead."""
     workers = [worker for trial in case.trials for worker in trial.workers]
     warnings = parts.remarks(case, _runtime_warnings)
-    warnings += by_size.warnings(workers)
+    warnings += servers.warnings(case) + by_size.warnings(workers)
     warnings += [warning for model in case.models for warning in by_size.untimed(model)]
     if settling.ended_cold(case):
         warnings.append("The rate was still rising when warm-up ended; give a longer --warmup.")

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from statistics import fmean
 from typing import Any
 
-from percore.analysis import by_size, memory, parts
+from percore.analysis import by_size, memory, parts, servers
 from percore.analysis.case_warnings import case_warnings
 from percore.analysis.latency import latency
 from percore.analysis.statistics import intervals, standing, stopping_rules
@@ -48,6 +48,7 @@ def summarised(case: Case, risk: float) -> Case:
     case = case.model_copy(
         update={
             "throughput": throughput,
+            "failed_share": servers.failed_share(trials),
             "subtotals": _subtotals(case, trials, risk),
             "latency_ms": latency(w.histogram for w in case.workers) if is_pooled else None,
             "parts": [parts.summarised(case, i, trials, risk) for i in range(len(case.parts))],
@@ -87,6 +88,8 @@ def _subtotals(case: Case, trials: list[Trial], risk: float) -> dict[str, Estima
 
 
 def _placement(case: Case) -> str:
+    if case.server == "url":
+        return "unverified"
     verdicts = {family.placement(case) for family in families_of(case.cores or ["cpu"])}
     if "contradicted" in verdicts:
         return "contradicted"
@@ -134,8 +137,8 @@ def _costs(case: Case, trials: list[Trial], throughput: Estimate | None) -> Fiel
     profiles = [w.call_parts_ms for w in workers if w.call_parts_ms and not case.has_parts]
     steps = profiles[0] if profiles else {}
     used = case.memory
-    if workers and all(worker.memory for worker in workers):
-        for phase in ("load", "steady"):
+    for phase in ("load", "steady"):
+        if workers and all(phase in worker.memory for worker in workers):
             used = memory.with_phase(
                 used, phase, [[worker.memory[phase] for worker in t.workers] for t in trials]
             )

@@ -8,6 +8,7 @@ import shlex
 from percore import text
 from percore.artifacts.cache import digest
 from percore.artifacts.prepared import PreparedModel, PreparedPart
+from percore.artifacts.server_record import server_case
 from percore.cases.specs import CaseSpec
 from percore.errors import UsageError
 from percore.results.models import Case, CaseWorker, Check, Complexity, Part
@@ -23,6 +24,8 @@ def new_case(spec: CaseSpec, parts: list[PreparedPart], settings: Settings, timi
     """Return the record of a case that has not run."""
     records = [_single_model_case(part, settings, timing) for part in parts]
     case = records[0] if len(parts) == 1 else _multi_model_case(spec, parts, records)
+    if parts[0].spec.source.server:
+        case = server_case(case, parts[0], settings)
     if spec.marks:
         case = marked(case, spec.marks)
     if settings.nvtx:

@@ -257,6 +257,8 @@ class PreparedCase:
     @property
     def exclusive(self) -> bool:
         """Whether some of its cores can have only one owner, so no other case can be loaded."""
+        if self.spec.accelerated and self.parts[0].spec.source.server:
+            return True  # It cannot be stopped while it rests, and may take all the memory.
         backends = (part.backend.about for part in self.spec.parts)
         return any(about.exclusive for about in backends) or any(
             place.exclusive for place in self.spec.places

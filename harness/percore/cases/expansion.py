@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import product
 from pathlib import PurePath
 
-from percore.cases import backends
+from percore.cases import backends, servers
 from percore.cases.machine import Machine, parse_cores
 from percore.cases.specs import CaseSpec, PartSpec, Registered
 from percore.devices import registry
@@ -25,6 +25,7 @@ from percore_workers.protocol import Refusal
 from percore_workers.runtimes import BUILT_IN
 from percore_workers.sources import source_for
 from percore_workers.sources.base import Source
+from percore_workers.sources.servers import ServerUrl
 
 
 @dataclass(frozen=True)
@@ -54,9 +55,11 @@ def runtimes_of(
 ) -> list[Runtime]:
     """Return each model with each backend and group of cores that `pairs_for` gives it."""
     sizes = observed_sizes.read(settings.sizes)
+    sources = sources_of(settings, fetch)
+    servers.check_flags(settings, [source for source, _ in sources])
     runtimes = [
-        Runtime(source, name, backend, cores, sizes)
-        for source, name in sources_of(settings, fetch)
+        Runtime(source, name, servers.with_options(backend, source, settings), cores, sizes)
+        for source, name in sources
         for backend, cores in pairs_for(source, settings)
     ]
     check_used(settings, runtimes)
@@ -70,7 +73,10 @@ def multiplied(
 
     The `earlier` cases count towards the limit.
     """
-    placed = machine.placements(runtime.cores, runtime.backend.name, settings)
+    if isinstance(runtime.source, ServerUrl):
+        placed = [servers.at_url(machine.topology)]
+    else:
+        placed = machine.placements(runtime.cores, runtime.backend.name, settings)
     return on_placements(runtime, settings, placed, earlier)
 
 
@@ -84,7 +90,8 @@ def on_placements(
     dtypes: list[str | None] = [*settings.dtype] or [None]
     bucketings: list[str | None] = [*settings.buckets] or [None]
     paddings = list(product(bucketings, settings.batching or [ARRIVAL]))
-    lists: list[Sized] = [*options.values(), dtypes, batches, placed, settings.streams, paddings]
+    stream_counts = settings.streams or [1]
+    lists: list[Sized] = [*options.values(), dtypes, batches, placed, stream_counts, paddings]
     check_count(earlier + math.prod(map(len, lists)), settings)
     return [
         PartSpec(
@@ -94,7 +101,7 @@ def on_placements(
         )
         for chosen in product(*options.values())
         for dtype, batch, placement in product(dtypes, batches, placed)
-        for streams in settings.streams
+        for streams in stream_counts
         for bucketing, batching in paddings
     ]  # fmt: skip
 
@@ -199,16 +206,23 @@ def check_used(settings: Settings, runtimes: Sequence[Runtime | PartSpec]) -> No
     """Refuse a setting that changes nothing, since the user would believe that it had."""
     sources = [runtime.source for runtime in runtimes]
     used = {runtime.backend.name: runtime.backend for runtime in runtimes}
-    keys = [f"{name}.{key}" for name, backend in used.items() for key in backend.about.options]
+    known = (runtime.backend for runtime in runtimes)
+    keys = [*{f"{backend.name}.{key}": None for backend in known for key in backend.about.options}]
     for key in settings.option:
+        if key not in keys and "server" in used and key.startswith("server."):
+            raise UsageError(f"--option {key}: the server's command has no {{{key[7:]}}} to fill")
         if key not in keys:
             raise unknown(f"option for {' and '.join(used)}:", key, keys)
     families = {name for runtime in runtimes for name in parse_cores(runtime.cores)}
     if settings.lnc and not any(family.name in families for family in _families_with_lnc()):
         titles = " and ".join(family.title for family in _families_with_lnc())
         raise UsageError(f"--lnc applies to {titles} cores only; leave it out")
-    if settings.layout and "cpu" not in families and "layout" in settings.offered():
-        raise UsageError("--layout splits CPUs; on devices, use --cores, --per-core and --streams")
+    single = [name for name, backend in used.items() if not backend.about.spans_devices]
+    if settings.layout and single and "cpu" not in families and "layout" in settings.offered():
+        raise UsageError(
+            "on devices, --layout is for call: and server: only, since a worker of "
+            f"{' or '.join(single)} uses one device; use --cores, --per-core and --streams"
+        )
     if settings.compiler_args and not any(
         backend.about.takes_compiler_args for backend in used.values()
     ):

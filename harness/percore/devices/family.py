@@ -84,7 +84,7 @@ class Family:
     # Discovery and pinning.
 
     # The backends that can use it, beyond those whose own `kinds` name it.
-    backends: tuple[str, ...] = ("call",)
+    backends: tuple[str, ...] = ("call", "server")
     works_with: tuple[str, ...] = ()  # The families whose cores can be in one case with its own.
     core_sizes: tuple[int, ...] = ()  # The values of `--lnc`, if its physical cores can be joined.
     pinning_variable: str | None = None  # The one that chooses a process's cores.

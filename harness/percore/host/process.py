@@ -19,6 +19,7 @@ import percore_workers
 from percore import text
 from percore.errors import UsageError
 from percore.host.tools import tool_environment
+from percore_workers.http.messages import ClientCommand, ClientRequest
 from percore_workers.messages import AnyRequest, JobRequest
 
 _BOOTSTRAP = Path(percore_workers.__file__).with_name("bootstrap.py")
@@ -33,7 +34,7 @@ class ChildFailed(Exception):
     """A child refused its job, raised an exception, hung or died."""
 
     def __init__(self, child: Child, cause: str, kind: str) -> None:
-        self.cause = cause
+        self.cause = child.scrub(cause)
         self.kind = kind  # refusal (the user can put it right), fallback, exception or death
         self.phase = child.phase
         self.started = child.pid is not None
@@ -64,11 +65,13 @@ class Child:
         name: str,
         phase: str,
         python: str,
-        request: JobRequest,
+        request: JobRequest | ClientRequest,
         threads: int,
         environment: Mapping[str, str | None],
+        scrub: Callable[[str], str] = str,
     ) -> None:
-        self.name, self.phase = name, phase
+        """`scrub` takes any secrets out of what it says."""
+        self.name, self.phase, self.scrub = name, phase, scrub
         self.pid: int | None = None  # Of the worker; `_reaper` is its parent.
         self.inbox: list[dict[str, Any]] = []
         self.failure: ChildFailed | None = None
@@ -97,11 +100,24 @@ class Child:
         self.log.truncate()
         self.send(request)
 
+    @property
+    def reaper_pid(self) -> int:
+        """The id of the process that all of its others descend from."""
+        return self._reaper.pid
+
+    def shorten_log(self, most: int) -> None:
+        """Drop all but the end of its log, if that has grown beyond so many bytes."""
+        if os.fstat(self.log.fileno()).st_size > most:
+            end = self.log_text(2**16)
+            os.ftruncate(self.log.fileno(), 0)
+            os.lseek(self.log.fileno(), 0, os.SEEK_SET)
+            os.write(self.log.fileno(), end.encode())
+
     def fileno(self) -> int:
         """Return the descriptor that its replies arrive on, for polling."""
         return self._replies.fileno()
 
-    def send(self, request: AnyRequest) -> None:
+    def send(self, request: AnyRequest | ClientRequest | ClientCommand) -> None:
         """Write a request to it."""
         with contextlib.suppress(BrokenPipeError):  # Reading will say how it ended.
             self._requests.write(json.dumps(request).encode() + b"\n")
@@ -151,7 +167,8 @@ class Child:
     def log_text(self, most: int) -> str:
         """Return the end of its log, up to `most` bytes."""
         end = os.fstat(self.log.fileno()).st_size
-        return os.pread(self.log.fileno(), most, max(0, end - most)).decode(errors="replace")
+        tail = os.pread(self.log.fileno(), most, max(0, end - most))
+        return self.scrub(tail.decode(errors="replace"))
 
     def log_tail(self) -> str:
         """Return the last few lines of its log, without colours or percore's own frames."""

@@ -5,9 +5,11 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
+import re
 import shlex
 import time
 from collections.abc import Callable, Iterable, Iterator
+from itertools import takewhile
 from pathlib import Path
 
 import psutil
@@ -16,6 +18,8 @@ from percore import text
 from percore.errors import UsageError
 from percore.host import sysfs
 from percore.progress import Progress
+
+_MAY_BE_SECRET = re.compile(r"server:|://|header|--(path|ready)")
 
 
 @contextlib.contextmanager
@@ -55,7 +59,9 @@ def _describe_holder(descriptor: int) -> str:
             with contextlib.suppress(psutil.Error, ValueError):
                 process = psutil.Process(int(pid))
                 age = text.duration(max(1, time.time() - process.create_time()))
-                command = shlex.join(process.cmdline())
+                # Its later words may hold a secret, in a header or in a server's command.
+                shown = takewhile(lambda word: not _MAY_BE_SECRET.search(word), process.cmdline())
+                command = shlex.join(shown)
                 return f"process {pid} of {process.username()}, started {age} ago as {command}"
     return "its process cannot be seen from here, so it may be in another container"
 

@@ -55,7 +55,7 @@ def applies_to(case: Case) -> bool:
     """
     cpus = {cpu for worker in case.workers for cpu in worker.cpus}
     return (cgroups.cpu_quota() or math.inf) < len(cpus) or any(
-        record.backend == "call"
+        record.backend in ("call", "server")
         or record.backend not in BUILT_IN
         or (record.backend == "torch" and record.model.startswith("torch:"))
         for record in case.models

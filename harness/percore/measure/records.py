@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from statistics import fmean
 from typing import Any
 
@@ -12,6 +13,7 @@ from percore.measure.sampler import summary
 from percore.measure.worker_pool import CountedWindow, WorkerPool
 from percore.results.figures import Histogram
 from percore.results.models import (
+    ClientUse,
     ModelRecord,
     OutputSample,
     Trial,
@@ -51,6 +53,9 @@ def add_trial(pool: WorkerPool, round: int, origin: float) -> None:
             throughput=throughput(pool),
             workers=[_worker(pool, index, rates[index], held[index], origin) for index in rates],
             seconds=sum(window.seconds for window in together),
+            requests=sum(window.requests for window in together) if case.server else None,
+            failures=sum((Counter(window.failures) for window in together), Counter()),
+            client=_client(together),
             parts=[_part(pool, part) for part in range(len(case.parts))],
             p50_ms=calls.p50 if calls and not case.has_parts else None,
             tail_ms=tails(calls) if calls and not case.has_parts else {},
@@ -102,6 +107,12 @@ def throughput(pool: WorkerPool) -> float:
 def _windows(pool: WorkerPool, solo: int | None = None) -> list[CountedWindow]:
     """Return the windows in which all the workers ran, or those in which only `solo` did."""
     return [window for window in pool.windows if window.solo == solo and window.part is None]
+
+
+def _client(windows: list[CountedWindow]) -> ClientUse | None:
+    """Return the client's use of the CPUs in the median of some windows, if they had a client."""
+    uses = sorted((window.client for window in windows if window.client), key=lambda use: use.cpu)
+    return uses[len(uses) // 2] if uses else None
 
 
 def _calls(index: int, windows: list[CountedWindow]) -> float:

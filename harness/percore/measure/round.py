@@ -17,6 +17,7 @@ from percore.host.places import MOST_WORKERS
 from percore.host.process import Child, ChildFailed, stop
 from percore.measure import pretest, records, schedule
 from percore.measure.measurement import Measurement
+from percore.measure.pools import new_pool
 from percore.measure.worker_pool import WorkerPool
 from percore.results.models import Check
 
@@ -44,7 +45,7 @@ class Round:
 
     def __init__(self, run: Measurement, show: Callable[[str], None], notes_rates: bool) -> None:
         self._result, self._number, self._settings = run.result, run.result.rounds, run.settings
-        self._progress, self._sampler = run.progress, run.sampler
+        self._run, self._progress = run, run.progress
         self._show, self._notes_rates = show, notes_rates
         self._random = Random(f"{run.settings.seed} {self._number}")
         self._finished: list[WorkerPool] = []
@@ -66,7 +67,7 @@ class Round:
             if not seconds or not pretest.is_due(case, self._result):
                 continue
             is_first = False
-            pool = WorkerPool(prepared, self._settings, self._progress, self._sampler)
+            pool = new_pool(self._run, prepared)
             with closing(pool), self._supervising(pool, "pretesting"):
                 _start(pool)
                 cold_s, case.rest_gain = pretest.examine(pool, seconds)
@@ -97,9 +98,7 @@ class Round:
         with ExitStack() as stack:
             loaded: list[WorkerPool] = []
             while waiting and (not loaded or self._fits(waiting[0], loaded)):
-                pool = WorkerPool(
-                    waiting.pop(0), self._settings, self._progress, self._sampler, self._spare
-                )
+                pool = new_pool(self._run, waiting.pop(0), self._spare)
                 stack.callback(pool.close)
                 with self._supervising(pool, "loading"):
                     _start(pool)

@@ -9,7 +9,7 @@ import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from random import Random
 from statistics import harmonic_mean
 from typing import cast
@@ -22,6 +22,7 @@ from percore.host.process import Arrival, Child, gather, stop
 from percore.measure import pacing, pretest
 from percore.measure.sampler import SensorSampler, SensorWindow
 from percore.progress import Progress
+from percore.results.models import ClientUse
 from percore.settings.table import MOST_SAMPLES, Settings
 from percore_workers.messages import (
     CountedReply,
@@ -55,6 +56,10 @@ class CountedWindow:
     counts: dict[int, CountedReply]  # By the index of each worker whose work counts.
     worked: dict[str, bool]
     sensed: SensorWindow
+    # A server was sent so many requests inside it, and these failed.
+    requests: int = 0
+    failures: dict[str, int] = field(default_factory=dict)
+    client: ClientUse | None = None
 
     @property
     def seconds(self) -> float:

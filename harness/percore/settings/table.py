@@ -13,6 +13,7 @@ from percore.host.places import MOST_WORKERS
 from percore.settings import sizes as size_values
 from percore.settings import values
 from percore.settings.policy import Policy
+from percore.settings.secrets import Secrets
 from percore.settings.values import commas, repeated, whole
 
 MOST_SAMPLES = 20_000  # This many calls are kept from one trial: about 400 kB of the file.
@@ -88,7 +89,8 @@ class Settings:
         Effect.CASE)
     layout: list[str] = setting(
         commas(values.layout), [], "WxT,..",
-        "W workers of T threads each. Default: the sensible splits of this machine.", Effect.CASE)
+        "W workers of T threads each, or for call: and server: on an accelerator, of T devices "
+        "each. Default: the sensible splits of the CPUs, or a worker on each device.", Effect.CASE)
     oversubscribe: bool = switch("Allow more threads than CPUs.", Effect.NONE)
     cores: list[str] = setting(
         repeated(values.core_group), [], "CORES",
@@ -101,7 +103,8 @@ class Settings:
         commas(whole(1, MOST_WORKERS)), [1], "N,..", "Worker processes on each core. Default: 1.",
         Effect.CASE)
     streams: list[int] = setting(
-        commas(whole(1, 256)), [1], "N,..", "Calls in flight in each worker. Default: 1.",
+        commas(whole(1, 256)), [], "N,..",
+        "Calls in flight in each worker. Default: 1; for a server, as many as fill it.",
         Effect.CASE)
     batch: list[int] = setting(
         commas(whole(1, 2**20)), [], "N,..",
@@ -109,7 +112,8 @@ class Settings:
     dtype: list[str] = setting(
         commas(values.dtype), [], "TYPE,..", "Precision. Default: the model's own.", Effect.CASE)
     option: dict[str, list[str]] = setting(
-        values.options, {}, "BACKEND.KEY=VALUE,..", "A backend's own setting (listed below).",
+        values.options, {}, "BACKEND.KEY=VALUE,..",
+        "A backend's own setting (listed below). server.NAME fills {NAME} in a server's command.",
         Effect.CASE)
     compiler_args: str | None = setting(
         values.text, None, "TEXT", "Passed to the backend's compiler as typed.", Effect.CASE)
@@ -121,8 +125,9 @@ class Settings:
         Effect.CASE)
     inputs: str | None = setting(
         values.path, None, "FILE|FOLDER",
-        "Real inputs, whose rows take turns: an .npz or a folder of them; for an hf: text model, "
-        "a .txt or .jsonl.", Effect.WORK, with_paths=lambda path, moved: moved(path))
+        "Real inputs, whose rows take turns: an .npz or a folder of them; for an hf: model, a "
+        ".txt or .jsonl of texts, or a folder of images or audio.",
+        Effect.WORK, with_paths=lambda path, moved: moved(path))
     sizes: list[str] = setting(
         size_values.sizes, [], "DIM=16:70,64:30",
         "The mix of sizes in your traffic: each with its weight; or DIM=FILE, with one observed "
@@ -137,6 +142,23 @@ class Settings:
     value: dict[str, list[str]] = setting(
         values.input_values, {}, "INPUT=VALUE,..",
         "The value of a small input, such as a speed or a sample rate.", Effect.WORK)
+    request: str | None = setting(
+        values.path, None, "FILE|FOLDER",
+        "What a server is sent: a .json body, a .jsonl of bodies, or any other file or a folder of "
+        "files, as they are. Default: a GET.",
+        Effect.WORK, with_paths=lambda path, moved: moved(path))
+    form: str | None = setting(
+        values.word, None, "FIELD", "Send the files of --request as uploads in this field.")
+    path: str | None = setting(
+        values.route, None, "/PATH", "Where a server's requests go. Default: /predict.")
+    ready: str | None = setting(
+        values.route, None, "/PATH", "It answers 200 once a server is ready. Default: /health.",
+        Effect.NONE)
+    header: list[str] = setting(
+        values.headers, [], "'NAME: VALUE'",
+        "A header of every request to a server. Values are never saved or printed.")
+    # The values that `models` and `header` refer to. It has no flag; see `settings.secrets`.
+    secrets: Secrets = field(default_factory=Secrets)
     random_weights: bool = switch("Build a named model without downloading its weights.")
     check: bool = switch(
         "Compare outputs with the source model's before timing.", Effect.NONE, default=True)
@@ -246,7 +268,7 @@ class Settings:
 
 # These do not change what is measured, so a resumed run may differ in them.
 FLEET = ("ray", "node", "send", "node_timeout")
-INCIDENTAL = ("dry_run", "timeout", "out", "resume", "overwrite", "report", *FLEET)
+INCIDENTAL = ("dry_run", "timeout", "out", "resume", "overwrite", "report", "secrets", *FLEET)
 _SINGULARS = {"model": "models", "part": "parts"}  # A `[[part]]` table names one `model`.
 
 

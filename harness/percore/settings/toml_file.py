@@ -9,9 +9,10 @@ from typing import Any
 
 from percore.errors import UsageError
 from percore.readers import typed_text
-from percore.settings import parts, table
+from percore.settings import parts, secrets, table
 from percore_workers.protocol import Refusal
 from percore_workers.sources import source_for
+from percore_workers.sources.servers import ServerCommand, ServerUrl
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -26,9 +27,22 @@ _DISPLACES = {
 
 
 def parsed(typed: dict[str, Any], kind: type[table.Settings]) -> dict[str, Any]:
-    """Parse settings, on top of those of an experiment file if one stands for the models."""
+    """Parse settings, on top of those of an experiment file if one stands for the models.
+
+    Any secrets are replaced by references.
+    """
+    return secrets.hidden(_with_experiment_file(typed, kind))
+
+
+def is_experiment_file(model: str) -> bool:
+    """Return whether a MODEL names an experiment file. A server's command may end as one does."""
+    is_server = ServerCommand.matches(model) or ServerUrl.matches(model)
+    return model.lower().endswith(".toml") and not is_server
+
+
+def _with_experiment_file(typed: dict[str, Any], kind: type[table.Settings]) -> dict[str, Any]:
     models = _parse_only(typed, "models", kind) or []
-    if not any(model.lower().endswith(".toml") for model in models):
+    if not any(map(is_experiment_file, models)):
         return _parse_flags(typed, kind)
     if len(models) > 1:
         raise UsageError("give one experiment file and no other model; list the models inside it")

@@ -169,6 +169,24 @@ def axis(value: Any) -> str:
     return "none" if name(value) == "none" else word(value)
 
 
+def route(value: Any) -> str:
+    """Parse the path of a URL, which need not begin with a slash."""
+    if re.search(r"^\w+://|^//|[^!-~]", word(value)):
+        raise UsageError("it takes only the path of a URL, with no spaces, as in /predict")
+    return "/" + word(value).removeprefix("/")
+
+
+def headers(value: Any) -> list[str]:
+    """Parse `NAME: VALUE` texts, or a table. No error repeats a value, which may be secret."""
+    if isinstance(value, Mapping):
+        value = [f"{key}: {given}" for key, given in value.items()]
+    form = r"\s*([\w!#$%&'*+.^`|~-]+)\s*:\s*([ -~]*[!-~])\s*"
+    matches = [re.fullmatch(form, str(header), re.ASCII) for header in as_list(value)]
+    if not all(matches):
+        raise UsageError("write each as 'NAME: VALUE', in quotes, and in plain ASCII on one line")
+    return [f"{match[1]}: {match[2]}" for match in matches if match]
+
+
 def as_list(value: Any) -> list[Any]:
     """Return the members of a list or a tuple, or else a list of the one value."""
     return list(value) if isinstance(value, list | tuple) else [value]

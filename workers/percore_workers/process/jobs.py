@@ -6,8 +6,9 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import platform
-import sys
+import signal
 import time
 from typing import TYPE_CHECKING, Iterator, NoReturn
 
@@ -192,8 +193,11 @@ def _source(model: str) -> Iterator[Source]:
 
 
 def server(request: messages.ServerRequest) -> NoReturn:
-    """Run a server below this child, whose reaper ends all its processes. It should never exit."""
-    import subprocess
-
-    status = subprocess.call([sys.executable, *request["arguments"]], stdin=subprocess.DEVNULL)
-    raise Refusal(f"it exited with status {status}")
+    """Become a server. It keeps this child's pinning, and the reaper ends all its processes."""
+    program = request["command"][0]
+    for ignored in (signal.SIGPIPE, signal.SIGXFSZ):  # A program would inherit Python's choice.
+        signal.signal(ignored, signal.SIG_DFL)
+    try:
+        os.execvp(program, request["command"])
+    except OSError as error:
+        raise Refusal(f"cannot run {program}: {error.strerror}; check the command") from None

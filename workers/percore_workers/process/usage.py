@@ -73,7 +73,7 @@ class MemoryMeter:
         self._mapped = max(self._mapped, files + shared)
         if shared > 2**20:  # This is slower to read, but is divided among those who share it.
             shared = _proc_sizes("/proc/self/smaps_rollup").get("Pss_Shmem", shared)
-        for pid in _descendants(os.getpid()) if self._children else ():
+        for pid in descendants(os.getpid()) if self._children else ():
             anon += _proc_sizes(f"/proc/{pid}/status").get("RssAnon", 0)
         # `own` adds up over workers. `files` (libraries, mapped weights) is the same pages in each.
         reading = {"own": anon + shared, "files": files, "device": self._device()}
@@ -108,14 +108,14 @@ def _proc_sizes(path: str) -> dict[str, int]:
     return {words[0][:-1].decode("latin-1"): int(words[-2]) * 1024 for words in sizes}
 
 
-def _descendants(pid: int) -> list[int]:
+def descendants(pid: int) -> list[int]:
     """Return the ids of all the processes below `pid`, in which a compiler may do its work."""
     children: list[int] = []
     with contextlib.suppress(OSError):
         for thread in os.listdir(f"/proc/{pid}/task"):
             with open(f"/proc/{pid}/task/{thread}/children") as file:
                 children += map(int, file.read().split())
-    return [descendant for child in children for descendant in (child, *_descendants(child))]
+    return [descendant for child in children for descendant in (child, *descendants(child))]
 
 
 class CpuUsage:
@@ -147,7 +147,7 @@ def _read_counters() -> dict[str, float]:
         "involuntary_switches": usage.ru_nivcsw,
     }
     # A worker's subprocesses do its work, so their CPU time must not look like outside load.
-    for pid in (os.getpid(), *_descendants(os.getpid())):
+    for pid in (os.getpid(), *descendants(os.getpid())):
         with contextlib.suppress(OSError):
             for thread in os.listdir(f"/proc/{pid}/task"):
                 path = f"/proc/{pid}/task/{thread}/schedstat"

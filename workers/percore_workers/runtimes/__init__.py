@@ -14,6 +14,7 @@ BUILT_IN = {
     "tensorrt": "percore_workers.runtimes.tensor_rt:TensorRt",
     "neuron": "percore_workers.runtimes.neuron:NeuronBackend",
     "call": "percore_workers.runtimes.call:CallBackend",
+    "server": "percore_workers.runtimes.server:ServerBackend",
 }
 
 

@@ -16,7 +16,7 @@ def with_findings(result: Result) -> Result:
     """Return a copy of a summarised result, with the findings for each of its cases."""
     cases = []
     for case in result.cases:
-        measured = case.is_reported and case.status == "ok"
+        measured = case.is_reported and case.status == "ok" and case.server != "url"
         findings = examine(Evidence(case, result)) if measured else []
         cases.append(case.model_copy(update={"findings": findings}))
     watch = result.watch

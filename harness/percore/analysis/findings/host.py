@@ -7,6 +7,7 @@ from statistics import fmean
 
 from percore import text
 from percore.analysis.findings.evidence import Evidence, finding, mean
+from percore.analysis.servers import client_cpus_shared
 from percore.results.models import Case, Finding, Trial
 
 # An undisturbed worker waits for its CPU under 3% of the time; beside one busy process, half.
@@ -47,6 +48,8 @@ def _foreign(evidence: Evidence, cpus: list[int]) -> float:
         / len(worker.cpus)
         for worker in evidence.case.workers
     )
+    everywhere = {cpu for worker in evidence.case.workers for cpu in worker.cpus}
+    ours += client_cpus_shared(evidence.case) * len(cpus) / len(everywhere)
     return (sum(evidence.sensor(f"cpu:{number}.busy") or 0 for number in cpus) - ours) / len(cpus)
 
 

@@ -35,7 +35,11 @@ def check_hardware(
     python: str | None, only: list[str], progress: Progress, timeout_s: float = DEFAULT_TIMEOUT_S
 ) -> HardwareCheck:
     """Try the backends in `only`, or all of them. The report names no user and no machine."""
-    chosen = [backends.find(name) for name in only or backends.addresses() if name != "call"]
+    chosen = [
+        backends.find(name)
+        for name in only or backends.addresses()
+        if name not in ("call", "server")
+    ]
     checker = _HardwareChecker(python, timeout_s, progress)
     for family in families():  # Accelerators come first there, and they are the least tried.
         checker.try_family(family, [backend for backend in chosen if family in backend.families])

@@ -37,9 +37,9 @@ from percore.results.models import Result
 from percore.settings import values
 from percore.settings.table import flag, name_of
 from percore.settings.timing import timing_of
+from percore.settings.toml_file import is_experiment_file
 from percore.settings.values import checked
-from percore_workers.protocol import Refusal
-from percore_workers.sources import source_for
+from percore_workers.sources import form_of
 
 STATUSES = {WORSE: 1, UNKNOWN: 3}  # The command exits with these, and otherwise with 0.
 _THRESHOLD = "5%"
@@ -180,7 +180,7 @@ def are_models(sides: Sequence[Any], run_noise: Any, settings: dict[str, Any]) -
         return False
     if run_noise is not None:
         raise UsageError("--run-noise is for saved results; models take turns, so it cancels")
-    is_file = str(sides[0] if sides else "").lower().endswith(".toml")
+    is_file = is_experiment_file(str(sides[0] if sides else ""))
     if len(sides) == 1 and not (is_file or {"old_python", "new_python"} & {*given}):
         raise UsageError("give the new model too; or to try an upgrade, add --new-python PATH")
     return True
@@ -207,7 +207,4 @@ def of_saved(
 def _is_model(side: Any) -> bool:
     if not isinstance(side, str | os.PathLike) or os.path.isdir(side):
         return False
-    try:
-        return str(side).lower().endswith(".toml") or bool(source_for(str(side)))
-    except Refusal:
-        return False
+    return is_experiment_file(str(side)) or bool(form_of(str(side)))

@@ -51,12 +51,12 @@ def running(setup: DeployedSetup, folder: str, timeout_s: float) -> Iterator[Run
         port = probe.getsockname()[1]
     script = os.path.abspath(os.path.join(folder, "server.py"))
     arguments = ["-B", script, "--host=127.0.0.1", f"--port={port}"]
-    request = ServerRequest(job="server", arguments=arguments, cpus=setup.cpus)
+    python = setup.prepared.parts[0].runtime.python
+    request = ServerRequest(job="server", command=[python, *arguments], cpus=setup.cpus)
     with tempfile.TemporaryDirectory(prefix="percore-") as scratch:
         # It is given the measured devices, but must set all else for itself.
         cleared = dict.fromkeys(usual_variables(1))
         variables = {**cleared, **_device_variables(setup), manifest.REPORTS: scratch}
-        python = setup.prepared.parts[0].runtime.python
         child = Child("the server", "starting", python, request, 1, variables)
         try:
             _wait_until_healthy(child, port, timeout_s)

@@ -73,7 +73,7 @@ def _for_one_part(
         yield Experiment(f"{count} workers", places[:count])
         count *= 2
     yield from _pairs(places, first_family, topology)
-    if first_family.shares_host_memory:
+    if first_family.shares_host_memory and not spec.source.server:
         yield from _beside_neighbours(places)
     for family in families_of(place.core for place in places) if with_options else ():
         yield from family.experiments(spec)

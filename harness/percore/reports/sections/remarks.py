@@ -80,7 +80,7 @@ def _remarks_on(case: Case) -> list[Paragraph]:
         grouped = f"percentiles are of the averages of groups of about {groups:,} calls"
         details.append(f"Calls were too short to time singly, so {grouped}.")
     for model in case.models:
-        if case.status == "ok" and model.backend != "call":
+        if case.status == "ok" and model.backend not in ("call", "server"):
             prefix = f"{model.name}: " if isinstance(model, Part) else ""
             is_routine = model.check.status == "passed" and not model.check.reference
             is_routine = is_routine and model.check.reference_dtype not in _QUANTISED

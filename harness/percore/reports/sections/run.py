@@ -61,7 +61,7 @@ def describe(result: Result) -> list[Block]:
 
 def unit_of(cases: list[Case]) -> str:
     """Return the heading for some cases' throughput."""
-    return "requests/s" if any(case.has_parts for case in cases) else "items/s"
+    return "requests/s" if any(case.has_parts or case.server for case in cases) else "items/s"
 
 
 def host_line(host: Host) -> str:
@@ -126,6 +126,11 @@ def models_run(cases: list[Case], counts: bool = True) -> list[Block]:
 def setup_line(cases: list[Case]) -> str:
     """Say what the cases have in common, with whatever percore chose for the user."""
     first, (words, *others) = cases[0], map(setting_words, cases)
+    if first.backend == "server":
+        counts = sorted({case.in_flight for case in cases if case.in_flight})
+        each = " on each copy" if first.server == "command" else ""
+        in_flight = text.listed(list(map(str, counts)), last="or")
+        return f"requests in flight{each} at the peak: {in_flight}" if counts else "a server"
     shared = {
         key: words[key]
         for key in ("backend", "dtype", "batch")
@@ -237,8 +242,9 @@ def workers_table(cases: list[Case]) -> Table:
             )
         for kind, subtotal in (case.subtotals or {}).items():
             rows.append(["", f"all {kind}", _mean(subtotal), "", "", ""])
+    unit = "requests/s" if any(case.server and not case.has_parts for case in cases) else "items/s"
     return Table(
-        ["case", "core", "items/s", "alone", "p50 ms", "p99 ms"], rows, 2
+        ["case", "core", unit, "alone", "p50 ms", "p99 ms"], rows, 2
     ).without_empty_columns()
 
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable
 
 from percore import text
+from percore.analysis.servers import is_client_bound
 from percore.reports.sections import together
 from percore.results.figures import Estimate
 from percore.results.models import Case
@@ -36,6 +37,11 @@ def verdict(cases: list[Case], margin: float) -> str:
 def _standings(leader: Case, others: list[Case], margin: float) -> list[str]:
     assert leader.throughput
     rate = f"{text.number(leader.throughput.mean)} {leader.unit}"
+    if is_client_bound(leader):
+        return [
+            f"{leader.label} gives at least {rate}, which is all that percore's client could send.",
+            "Leave it more CPUs (with --cores), or run percore on a larger machine.",
+        ]
     if not others:
         return [f"{leader.label} gives {rate}."]
     if leader.standing == "best":

@@ -1,0 +1,45 @@
+"""What a server's trials show besides its rate: its failures, and the cost of the client."""
+
+from __future__ import annotations
+
+from collections import Counter
+from statistics import fmean
+
+from percore import text
+from percore.results.models import Case, Trial
+
+_NOTICEABLE = 0.03  # Taking this share of the server's CPUs is worth saying.
+
+
+def failed_share(trials: list[Trial]) -> float | None:
+    """Return the share of some trials' requests that failed, or None if they sent none."""
+    sent = sum(trial.requests or 0 for trial in trials)
+    return sum(sum(trial.failures.values()) for trial in trials) / sent if sent else None
+
+
+def client_cpus_shared(case: Case) -> float:
+    """Return how many of the server's CPUs the client took, on average."""
+    clients = [trial.client for trial in case.trials if trial.client]
+    return fmean(client.cpu * client.shares_cpus for client in clients) if clients else 0.0
+
+
+def is_client_bound(case: Case) -> bool:
+    """Return whether the client could send no faster, so that a case's peak is only a floor."""
+    return any(trial.client and trial.client.saturated for trial in case.trials)
+
+
+def warnings(case: Case) -> list[str]:
+    """Return a sentence on any failed requests, and on a client that lowered the rate."""
+    sentences = []
+    if case.failed_share:
+        failures = sum((Counter(trial.failures) for trial in case.trials), Counter[str]())
+        causes = text.listed([name for name, _ in failures.most_common()])
+        share = text.number(100 * case.failed_share, 2)
+        sentences.append(f"{share}% of the requests failed ({causes}), and are not in the rate.")
+    cpus = {cpu for worker in case.workers for cpu in worker.cpus}
+    if cpus and (taken := client_cpus_shared(case) / len(cpus)) > _NOTICEABLE:
+        sentences.append(
+            f"No CPU was spare for percore's client, which took {taken:.0%} of the server's. With "
+            "clients on other machines, the rate may be higher by as much."
+        )
+    return sentences

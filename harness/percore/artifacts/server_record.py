@@ -1,0 +1,30 @@
+"""What the record of a case has besides, if its MODEL is a server."""
+
+from __future__ import annotations
+
+import hashlib
+
+from percore.artifacts import request_bodies
+from percore.artifacts.cache import digest
+from percore.artifacts.prepared import PreparedPart
+from percore.results.models import Case
+from percore.settings.table import Settings
+from percore_workers.sources.servers import ServerUrl
+
+
+def server_case(case: Case, part: PreparedPart, settings: Settings) -> Case:
+    """Return a case's record as a server's. This reads `--request`, and so refuses a bad one."""
+    spec = part.spec
+    for text in [*settings.header, settings.path or "", settings.ready or ""]:
+        settings.secrets.revealed(text)
+    bodies = request_bodies.read(settings.request) if settings.request else []
+    requests = [hashlib.sha256(body.content).hexdigest() for body in bodies]
+    case.model_digest = digest(
+        case.model_digest, settings.secrets.settings_in(case.model), requests
+    )
+    case.server = spec.source.server
+    if settings.streams:  # Otherwise its first warm-up finds the number.
+        case.in_flight, case.id = spec.streams, digest(case.id, spec.streams)[:12]
+    if isinstance(spec.source, ServerUrl):
+        case.cores, case.workers[0].core, case.workers[0].cpus = [], "url", []
+    return case

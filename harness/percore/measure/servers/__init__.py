@@ -1,0 +1,1 @@
+"""Measures servers over HTTP: the copies that percore starts, their traffic, and the client."""

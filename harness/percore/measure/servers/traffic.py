@@ -1,0 +1,55 @@
+"""The requests that a server is sent, made from the settings."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+
+from percore.artifacts import request_bodies
+from percore.artifacts.request_bodies import Body
+from percore.settings.table import Settings
+from percore_workers.sources.base import Source
+from percore_workers.sources.servers import ServerUrl
+
+_USUAL_PATH = "/predict"
+
+
+@dataclass(frozen=True)
+class Post:
+    """One HTTP request. With no body it is a GET."""
+
+    path: str
+    body: bytes | None = None
+    headers: dict[str, str] = field(default_factory=dict, repr=False)
+
+
+def posts_for(source: Source, settings: Settings) -> list[Post]:
+    """Return a post for each body of `--request`, or else one GET."""
+    route = source.route if isinstance(source, ServerUrl) else ""
+    path = settings.secrets.revealed(settings.path or route or _USUAL_PATH)
+    headers = headers_of(settings)
+    if not settings.request:
+        return [Post(path, None, headers)]
+    bodies = request_bodies.read(settings.request)
+    if settings.form:
+        bodies = [_as_upload(body, settings.form) for body in bodies]
+    return [
+        Post(path, body.content, {"content-type": body.media_type} | headers) for body in bodies
+    ]
+
+
+def headers_of(settings: Settings) -> dict[str, str]:
+    """Return the user's headers with their values, by their names in lower case."""
+    pairs = (header.partition(": ") for header in settings.header)
+    return {name.lower(): settings.secrets.revealed(value) for name, _, value in pairs}
+
+
+def _as_upload(body: Body, form_field: str) -> Body:
+    boundary = hashlib.sha256(body.content).hexdigest()  # The content cannot contain its own hash.
+    head = (
+        f"--{boundary}\r\nContent-Disposition: form-data; name={json.dumps(form_field)}; "
+        f"filename={json.dumps(body.name)}\r\nContent-Type: {body.media_type}\r\n\r\n"
+    )
+    content = head.encode() + body.content + f"\r\n--{boundary}--\r\n".encode()
+    return Body(content, f"multipart/form-data; boundary={boundary}", body.name)

@@ -1,0 +1,134 @@
+"""Gets a server from ready to warm: its first answers, its steady rate, and its streams."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from percore.errors import UsageError
+from percore.measure.servers.load_client import Answer, ClosedWindow, LoadClient
+from percore.measure.servers.traffic import Post
+from percore.settings.timing import Timing
+from percore_workers.http.log import NOT_CONNECTED
+from percore_workers.timing.warmup import AUTO_CAP_NS, is_steady
+
+_MOST_TRIES = 20  # A server that fails this many requests in a row is taken to fail them all.
+_BUSY = ("429", "503")  # It is refusing load, or is still loading.
+_RETRY_S = 0.25
+_BLOCK_S, _PROBE_S, _CALLS_IN_A_PROBE = 0.1, 0.25, 4
+_RISING = 1.05  # A smaller gain from twice the streams is taken to be noise.
+_MOST_STREAMS = 2048
+
+
+class NeverAnswered(Exception):
+    """A copy failed every request, through no fault of the requests."""
+
+    def __init__(self, copy: int, answer: Answer) -> None:
+        self.copy, self.answer = copy, answer
+
+
+@dataclass(frozen=True)
+class Warmed:
+    """How warm-up went, for all the copies."""
+
+    in_flight: int  # Each copy is to be sent this many requests at a time.
+    last: ClosedWindow  # This window had that many.
+    seconds: float
+    steady: bool | None
+
+
+def first_answers(
+    client: LoadClient,
+    posts: Sequence[Post],
+    copies: int,
+    until: float,
+    scrub: Callable[[str], str],
+) -> list[float]:
+    """Send each copy requests until one succeeds, and return the seconds that took for each.
+
+    A copy that says it is busy is tried `until` that moment. Raises UsageError if the requests
+    are at fault, and otherwise NeverAnswered.
+    """
+    seconds: dict[int, float] = {}
+    tries, stride = 0, max(1, len(posts) // _MOST_TRIES)
+    while waiting := [copy for copy in range(copies) if copy not in seconds]:
+        post = posts[tries * stride % len(posts)]
+        answers = dict(zip(waiting, client.ask([(copy, post) for copy in waiting]), strict=True))
+        seconds |= {copy: answer.seconds for copy, answer in answers.items() if answer.is_success}
+        failed = {copy: answer for copy, answer in answers.items() if not answer.is_success}
+        if any(str(answer.status) in _BUSY for answer in failed.values()):
+            time.sleep(_RETRY_S)
+        else:
+            tries += 1
+        for copy, answer in failed.items():
+            is_last = tries >= _MOST_TRIES or time.monotonic() > until
+            is_misdirected = answer.status in (404, 405) or 300 <= answer.status < 400
+            if is_misdirected or (is_last and 400 <= answer.status < 429):
+                raise UsageError(_refusal(post, answer, scrub))
+            if is_last or answer.status == NOT_CONNECTED:
+                raise NeverAnswered(copy, answer)
+    return [seconds[copy] for copy in range(copies)]
+
+
+def _refusal(post: Post, answer: Answer, scrub: Callable[[str], str]) -> str:
+    fix = "check --request, --form and --header"
+    if answer.status < 400:
+        fix = "percore follows no redirect, so give the final address"
+    elif answer.status in (404, 405):
+        fix = "check the path (--path)" + ("" if post.body else ", or give a body with --request")
+    request = f"{'GET' if post.body is None else 'POST'} {post.path}"
+    return f"the server answered {scrub(request)} with {scrub(str(answer))[:600]}; {fix}"
+
+
+def warm_up(client: LoadClient, timing: Timing, in_flight: int | None) -> Warmed:
+    """Load the server until it is warm. With no `in_flight`, then find how many fill it."""
+    began, steady, calls = time.monotonic(), None, 0
+    rates: list[float] = []
+    limit_s = AUTO_CAP_NS / 1e9 if timing.warmup_s is None else timing.warmup_s
+    while True:
+        window = client.peak(in_flight or 1, _BLOCK_S)
+        rates.append(window.rate)
+        calls += len(window.log) // len(set(window.log.copy.tolist()))
+        if timing.warmup_calls is not None:
+            if calls >= timing.warmup_calls:
+                break
+        else:
+            steady = is_steady(rates) if timing.warmup_s is None else None
+            if steady or time.monotonic() > began + limit_s:
+                break
+    seconds = time.monotonic() - began
+    if not in_flight:
+        in_flight, window = saturating_streams(client.peak)
+    return Warmed(in_flight, window, seconds, steady)
+
+
+def saturating_streams(peak: Callable[[int, float], ClosedWindow]) -> tuple[int, ClosedWindow]:
+    """Double the requests in flight until throughput stops rising, and return how many to keep.
+
+    One stalled window must not end the search, so it takes two doublings without a gain. The
+    answer is twice the number that last gained, which keeps a request waiting at all times.
+    """
+    windows = {1: peak(1, _PROBE_S)}
+    streams = last_gain = 1
+    while streams < min(4 * last_gain, _MOST_STREAMS):
+        best = max(window.rate for window in windows.values())
+        seconds = max(_PROBE_S, _CALLS_IN_A_PROBE * mean_latency_s(windows[streams]))
+        streams *= 2
+        windows[streams] = peak(streams, seconds)
+        if windows[streams].rate > _RISING * best:
+            last_gain = streams
+    enough, more = windows[last_gain], windows.get(2 * last_gain)
+    if not more or _RISING * more.rate < enough.rate or _refuses(more) > _refuses(enough):
+        return last_gain, enough
+    return 2 * last_gain, more
+
+
+def mean_latency_s(window: ClosedWindow) -> float:
+    """Return the mean latency of the successes in a window's turn, or 0 if there were none."""
+    good = window.log.successes
+    return float((good.ended - good.sent).sum()) / max(1, len(good)) / 1e9
+
+
+def _refuses(window: ClosedWindow) -> bool:
+    return any(status in window.inside.failures for status in _BUSY)

@@ -1,0 +1,106 @@
+"""The arithmetic of a server's windows, the search for its streams, and refusals of bad input."""
+
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import percore
+from percore.measure.servers.load_client import _evenly_mixed
+from percore.measure.servers.request_log import RequestLog
+from percore.measure.servers.traffic import Post
+from percore.measure.servers.warmup import saturating_streams
+from percore_workers.http.log import OK, TIMED_OUT
+from percore_workers.http.open_loop import OpenCounts
+
+SERVER = "server:app --port {port}"
+
+
+def log_of(spans):
+    rows = [(0, sent, sent, ended, outcome) for sent, ended, outcome in spans]
+    return RequestLog.of(np.array(rows, np.int64).tobytes())
+
+
+@given(st.integers(1, 8), st.integers(10, 5000), st.integers(0, 999), st.integers(1, 3000))
+def test_any_window_of_a_steady_server_gives_its_rate(streams, latency, opened, length):
+    starts = [
+        offset + n * latency for offset in range(streams) for n in range(-2, 4100 // latency + 2)
+    ]
+    log = log_of([(sent, sent + latency, OK) for sent in starts])
+    counted = log.counted(opened, opened + length, 100, 0, 0)
+    assert sum(counted["bins"]) == pytest.approx(streams * length / latency)
+
+
+def test_failures_are_no_work_and_no_latency():
+    log = log_of([(0, 10, OK), (10, 11, 500), (11, 90, TIMED_OUT), (12, 13, 500), (90, 110, OK)])
+    counted = log.counted(0, 100, 100, 0, 1)
+    assert (counted["bins"], counted["latency"]["total"]) == ([1.5], 30)
+    assert (log.failures, counted["kept"]) == ({"500": 2, "timed out": 1}, [(0, 10)])
+
+
+@pytest.mark.parametrize(
+    "rates, refusing, expected",
+    [
+        ([100, 101, 100], (), 2),
+        ([100, 200, 400, 800, 810, 805], (), 16),
+        ([100, 200, 150, 800, 800, 800], (), 16),  # One window stalled.
+        ([100, 200, 150, 120], (), 2),
+        ([100, 200, 200, 200], (4, 8), 2),
+    ],
+)
+def test_the_streams_that_fill_a_server(rates, refusing, expected):
+    def peak(streams, seconds):
+        inside = SimpleNamespace(failures={"429": 1} if streams in refusing else {})
+        rate = rates[streams.bit_length() - 1]
+        return SimpleNamespace(rate=rate, inside=inside, log=log_of([(0, 10, OK)]))
+
+    assert saturating_streams(peak)[0] == expected
+
+
+def test_a_short_run_of_a_sorted_file_has_the_whole_mix():
+    traffic = [[Post("/", b"x" * size)] for size in range(1000)]
+    sizes = [len(post.body) for [post] in _evenly_mixed(traffic)]
+    assert sorted(sizes) == list(range(1000))
+    means = np.convolve(sizes, np.ones(50) / 50, "valid")
+    assert np.abs(means / np.mean(sizes) - 1).max() < 0.06
+
+
+def test_the_least_busy_copy_is_found_across_processes():
+    Path("counts").write_bytes(bytes(8 * 2 * 3))
+    first, second = (OpenCounts("counts", slot, 3) for slot in range(2))
+    assert {first.least_busy() for _ in range(3)} == {0, 1, 2}
+    first.add(0, 1)
+    second.add(2, 1)
+    assert {counts.least_busy() for counts in (first, second, first)} == {1}
+
+
+@pytest.mark.parametrize(
+    "model, settings, words",
+    [
+        ("server:app --port 8000", {}, "needs {port}"),
+        ("server:app 'open {port}", {}, "cannot split"),
+        ("server:app {port} > log", {}, "without a shell"),
+        (SERVER, {"option": "server.slots=1,2"}, "no {slots}"),
+        (SERVER, {"option": "server.port=1"}, "fills in {port} itself"),
+        (SERVER, {"batch": 8}, "--batch is not for a server"),
+        (SERVER, {"form": "file"}, "give that too"),
+        (SERVER, {"path": "http://elsewhere/x"}, "only the path"),
+        (SERVER, {"request": "absent.json"}, "cannot read absent.json"),
+        (SERVER, {"request": "bad.jsonl"}, "line 3, is not JSON"),
+        (SERVER, {"request": "empty.json"}, "holds no request"),
+        ("http://me:pw@127.0.0.1:1/", {}, "cannot hold a user"),
+        ("http://127.0.0.1:99999/", {}, "no usable host"),
+        ("http://127.0.0.1:1/", {"layout": "2x1"}, "not for a URL"),
+        ("resnet50", {"request": "empty.json"}, "is for a server"),
+    ],
+)
+@pytest.mark.usefixtures("forked_children")
+def test_bad_input_is_refused_before_anything_starts(model, settings, words):
+    Path("bad.jsonl").write_text('{}\n\n{"text": \n')
+    Path("empty.json").write_text("\n")
+    with pytest.raises(percore.UsageError) as refusal:
+        percore.run(model, dry_run=True, **settings)
+    assert words in str(refusal.value)

@@ -1,0 +1,66 @@
+import pytest
+
+from percore.errors import UsageError
+from percore.settings import secrets, toml_file
+from percore.settings.table import Settings
+from percore_workers.sources.servers import ServerCommand
+
+
+def parsed(*models, **settings):
+    return Settings(**toml_file.parsed({"models": list(models), **settings}, Settings))
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "HF_TOKEN=hunter2 app {port}",
+        "ANYTHING='hunter2 and more' app {port}",
+        "DB=postgres://me:hunter2@db/{index} app {port}",
+        "app {port} --api-key hunter2",
+        "app {port} --hf-token=hunter2 --db postgres://me:hunter2@db",
+        "env MY_PASSWORD=hunter2 app {port}",
+        "sh -c 'KEY=hunter2 exec app --api-key hunter2 --port {port}'",
+    ],
+)
+def test_a_secret_is_hidden_and_comes_back(typed):
+    settings = parsed(f"server:{typed}")
+    assert "hunter2" not in repr(settings)
+    before, after = ServerCommand(f"server:{typed}"), ServerCommand(settings.models[0])
+    revealed = settings.secrets.revealed
+    assert list(map(revealed, after.words)) == before.words
+    assert {name: revealed(value) for name, value in after.variables.items()} == before.variables
+
+
+def test_settings_stay_readable():
+    model = (
+        "server:THREADS=4 BIND=0-7 CPUS={cpus} TYPE=fp16 MODE=fast app --max-batch-tokens 512 "
+        "--tokenizer gpt2 --port {port} --config x.toml"
+    )
+    assert parsed(model).models == [model]
+
+
+def test_two_values_of_one_name_stay_apart():
+    settings = parsed("server:M=org/a-1 app {port}", "server:M=org/b-1 app {port}")
+    assert [settings.secrets.settings_in(model) for model in settings.models] == [
+        ["org/a-1"],
+        ["org/b-1"],
+    ]
+
+
+def test_headers_and_urls():
+    settings = parsed("http://host/a?n=1&key=hunter2", header={"X-Id": "hunter2"})
+    assert settings.models == ["http://host/a?n=1&key=${KEY}"]
+    assert settings.header == ["X-Id: ${X_ID}"]
+    with pytest.raises(UsageError) as refusal:
+        parsed("http://host", header="Bearer hunter2")
+    assert "hunter2" not in str(refusal.value)
+
+
+def test_a_saved_reference_is_read_from_the_environment(monkeypatch):
+    monkeypatch.delenv("X_ID", raising=False)
+    with pytest.raises(UsageError, match="set X_ID in the environment"):
+        secrets.Secrets().revealed("Bearer ${X_ID}")
+    monkeypatch.setenv("X_ID", "hunter2")
+    monkeypatch.setenv("MY_TOKEN", "inherited")
+    assert secrets.Secrets().revealed("Bearer ${X_ID}") == "Bearer hunter2"
+    assert secrets.Secrets().scrubbed("hunter2 inherited", ["${X_ID}"]) == "${X_ID} ${MY_TOKEN}"

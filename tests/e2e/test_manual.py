@@ -94,6 +94,9 @@ def test_the_manuals_commands(page):
             toml_file.parsed({**flags, "out": None}, table)
         if re.search(r"hf:|-python|--ray|--watch|--verify|path/to", " ".join(words)):
             continue
+        if any(word.startswith(("server:", "http:")) for word in words):  # These refuse more flags.
+            invoke(*words, "--dry-run")
+            continue
         named = given.get("results") or given.get("models") or []
         if saved := [word for word in named if word == "fleet" or word.endswith(".json")]:
             for path in saved:

@@ -115,6 +115,7 @@ class Runner:
     """A loaded model. `call` and `wait` are asked once per stream, on that stream's thread."""
 
     takes_fewer_items = False  # `call_on` may be given a batch that is not full.
+    compiles_each_shape = True  # The first call of a shape may be slow, so warm-up calls them all.
 
     def call(self, stream: int) -> Callable[[], object]:
         """Return the function that runs one batch."""

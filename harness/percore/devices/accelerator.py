@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+from percore import text
 from percore.devices.family import CoreRequest, Family
 from percore.devices.family import Discovery as Discovery
 from percore.devices.layouts import DevicePool, vendor_ids
 from percore.errors import UsageError
 from percore.host import sysfs
 from percore.host.places import Device, Placement, family_of
-from percore.results.models import Case
+from percore.results.models import Case, CaseWorker
 from percore_workers.runtimes.base import Backend
 
 
@@ -97,9 +98,30 @@ class Accelerator(Family):
         states = {worked.get(core) for worked in worked_together(case) for core in cores}
         return "confirmed" if states == {True} else None
 
+    def case_warnings(self, case: Case) -> list[str]:
+        idle = [core for worker in case.workers for core in _unused_devices(case, worker)]
+        if idle := [core for core in dict.fromkeys(idle) if family_of(core) == self.name]:
+            return [
+                f"{text.listed(idle)} did no work, so a worker does not use all its devices. "
+                "Give a server {devices}, or have a call: workload use `worker.devices`."
+            ]
+        return []
+
     def check_settings(self, name: str, backend: Backend, cpus: int) -> dict[str, Any]:
         # A copy back from the device would hide a missing wait.
         return {"option": f"{name}.copies=off"} if "copies" in backend.options else {}
+
+
+def _unused_devices(case: Case, worker: CaseWorker) -> list[str]:
+    """Return a worker's devices that showed no load in any trial, while another of them did."""
+    readings = [trial.sensors.get("together", {}) for trial in case.trials]
+    loads = {
+        core: [reading[f"{core}.load"] for reading in readings if f"{core}.load" in reading]
+        for core in worker.devices
+    }
+    if not any(map(any, loads.values())):
+        return []
+    return [core for core, seen in loads.items() if seen and not any(seen)]
 
 
 def worked_together(case: Case) -> list[dict[str, bool]]:

@@ -42,7 +42,8 @@ def time_sliced(evidence: Evidence) -> Finding | None:
 
 def foreign_load(evidence: Evidence) -> Finding | None:
     """Find processes other than percore's that held a GPU."""
-    ours = Counter(worker.core for worker in evidence.case.workers)
+    workers = evidence.case.workers
+    ours = Counter(core for worker in workers for core in worker.devices or [worker.core])
     others = {core: round(n) - ours[core] for core, n in evidence.on_cores("processes").items()}
     others = {core: count for core, count in others.items() if count > 0}
     if not others or evidence.case.timing == "sliced":  # Then other cases' workers are loaded too.

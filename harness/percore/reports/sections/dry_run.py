@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from percore import text
+from percore.host.places import family_of, index_of
 from percore.reports.document import Block, Heading, Paragraph, Table
 from percore.reports.sections import remarks, run
-from percore.results.models import Case, Result
+from percore.results.models import Case, CaseWorker, Result
 
 
 def describe(result: Result, intention: str) -> list[Block]:
@@ -22,10 +23,14 @@ def describe(result: Result, intention: str) -> list[Block]:
 
 
 def _cores(case: Case) -> str:
-    """Name a case's devices; or all its CPUs, since a group's own name gives only its first."""
+    """Name each worker's devices; or all the CPUs, since a group's name gives only its first."""
     if case.accelerated:
-        return text.listed(case.cores)
+        return text.listed(list(dict.fromkeys(map(_devices, case.workers))) or case.cores)
     return f"cpu:{text.ranges({cpu for worker in case.workers for cpu in worker.cpus})}"
+
+
+def _devices(worker: CaseWorker) -> str:
+    return f"{family_of(worker.core)}:{text.ranges(map(index_of, worker.devices or [worker.core]))}"
 
 
 def _artifact(case: Case) -> str:

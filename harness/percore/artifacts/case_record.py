@@ -68,7 +68,9 @@ def _single_model_case(part: PreparedPart, settings: Settings, timing: Timing) -
         batch=model.batch,
         lnc=spec.placement.lnc,
         streams=spec.streams,
-        cores=list(dict.fromkeys(place.core for place in places)),
+        cores=list(
+            dict.fromkeys(core for place in places for core in place.devices or [place.core])
+        ),
         dtype=part.task.dtype,
         shapes=model.shapes,
         chosen_dimensions=model.chosen,
@@ -89,7 +91,13 @@ def _single_model_case(part: PreparedPart, settings: Settings, timing: Timing) -
         + _guess_caveats(model)
         + (part.calls.caveats if part.calls else []),
         workers=[
-            CaseWorker(index=index, core=place.core, kind=place.kind, cpus=place.cpus)
+            CaseWorker(
+                index=index,
+                core=place.core,
+                kind=place.kind,
+                cpus=place.cpus,
+                devices=list(place.devices),
+            )
             for index, place in enumerate(places)
         ],
     )

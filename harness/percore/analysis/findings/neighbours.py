@@ -133,7 +133,8 @@ def _cores(case: Case, index: int) -> set[str]:
     cores: set[str] = set()
     for worker in case.workers_of(index):
         on_cpus = worker.core.startswith("cpu")
-        cores.update([f"cpu:{cpu}" for cpu in worker.cpus] if on_cpus else [worker.core])
+        devices = worker.devices or [worker.core]
+        cores.update([f"cpu:{cpu}" for cpu in worker.cpus] if on_cpus else devices)
     return cores
 
 

@@ -46,10 +46,8 @@ def _parsed(line: str, where: str) -> Text:
         value: Any = json.loads(line)
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{where} is not JSON ({error}); for plain lines, name it .txt") from None
-    keys = ""
-    if isinstance(value, dict):
-        keys = f", and has {text.listed(list(value), 6) or 'no key'}"
-        value = _text_in(value)
+    keys = f", and has {text.listed(list(value), 6) or 'no key'}" if isinstance(value, dict) else ""
+    value = _text_in(value) if keys else value
     parts = [value] if isinstance(value, str) else value
     if not isinstance(parts, list) or [type(part) for part in parts] not in ([str], [str, str]):
         raise UsageError(

@@ -176,7 +176,8 @@ def grid(moments: Numbers, path: str, cycle_s: int | None = None, stated_s: int 
         raise UsageError(f"{path} has only one time; for a flat rate, give --target")
     step_s = float(stated_s or np.median(between[between < 1.5 * between.min()]))
     step_s = max(0.001, round(step_s, 0 if step_s > 5 else 3))
-    jitter = np.abs(between / step_s - np.round(between / step_s))[between < 50 * step_s].max()
+    steps = between / step_s
+    jitter = np.abs(steps - np.round(steps))[steps < 50].max(initial=0)
     if jitter > (0 if cycle_s or resolution_s(moments) == 60 else 0.2):
         step_s = float(max(1, np.gcd.reduce(np.round(between).astype(np.int64))))
     if between.sum() / step_s > MOST_STEPS or between.min() < step_s / 2:

@@ -21,7 +21,7 @@ UNIT, COLUMN, SUM, GAPS = (f"--traffic-{name}" for name in ("unit", "column", "s
 ZERO, SKIP, HOLD = GAP_MEANINGS = ("zero", "skip", "hold")
 WEEK_S = 7 * DAY_S
 _UNITS = [{UNIT: kind} for kind in (*units.RATES, COUNT, COUNTER)]
-_PERIODS = [{UNIT: kind} for kind in ("per-minute", "per-5min", COUNT)]
+_PERIODS = [{UNIT: "per-minute", GAPS: ZERO}, {UNIT: "per-5min", GAPS: ZERO}, {UNIT: COUNT}]
 _LEAST_TYPED_STEP_S = 900  # Times of day that are closer than this come from a tool.
 
 
@@ -61,20 +61,22 @@ def _traffic(samples: Samples, flags: Flags, path: str) -> Traffic:
     chosen = _chosen(samples, flags, path)
     their_units = [_unit(series, bool(samples.cycle_s), flags, path) for series in chosen]
     moments = np.concatenate([series.moments for series in chosen])
-    grid = timestamps.grid(moments, path, samples.cycle_s, chosen[0].step_s)
+    told_s = their_units[0].period_s if chosen[0].from_cloudwatch and flags[GAPS] == ZERO else 0
+    grid = timestamps.grid(moments, path, samples.cycle_s, chosen[0].step_s or told_s // 60 * 60)
     places = (np.searchsorted(grid.moments, np.sort(series.moments)) for series in chosen)
     if chosen[1:] and not any(1 in np.diff(indices) for indices in places):
         raise UsageError(f"{path} has series with different times; export their sum")
     gaps = flags[GAPS] or (HOLD if _is_typed_day(samples, chosen, grid, their_units[0]) else None)
-    pairs = zip(chosen, their_units, strict=True)
-    parts = [_rates(grid, series, unit, gaps == HOLD) for series, unit in pairs]
+    parts = [_rates(grid, *pair, gaps == HOLD) for pair in zip(chosen, their_units, strict=True)]
     is_unknown = np.isnan(parts).all(axis=0) if flags[GAPS] else np.isnan(parts).any(axis=0)
-    if flags[GAPS] in (SKIP, HOLD):  # A gap in one series must not hide the others' samples.
-        parts = [_filled(part, gaps == HOLD) for part in parts]
+    if flags[GAPS] == SKIP:  # A gap in one series must not hide the others' samples.
+        parts = [np.nan_to_num(part, nan=np.ma.masked_invalid(part).mean()) for part in parts]
+    elif flags[GAPS] == HOLD:
+        steps = np.arange(len(is_unknown))
+        parts = [part[np.maximum.accumulate(steps * ~np.isnan(part))] for part in parts]
     omits_zeros = chosen[0].from_cloudwatch and their_units[0].kind == COUNT and not gaps
-    is_sparse = grid.step_s > 60 and np.mean(grid.lengths == 1) < 0.5
-    if omits_zeros and is_sparse and not chosen[0].step_s and not flags[UNIT]:
-        raise Ambiguous(f"{path} has too many gaps to show the period of its counts", _PERIODS)
+    if omits_zeros and not flags[UNIT] and not any(series.shows_period(grid) for series in chosen):
+        raise Ambiguous(f"{path} does not show the period that each count is for", _PERIODS)
     rates = np.where(is_unknown & (not omits_zeros), np.nan, np.nansum(parts, axis=0))
     names = text.listed([repr(series.name) for series in chosen])
     unused = [repr(series.name) for series in samples.series if series not in chosen]
@@ -88,13 +90,6 @@ def _traffic(samples: Samples, flags: Flags, path: str) -> Traffic:
     if omits_zeros and 0.99 <= len(rates) * grid.step_s / DAY_S <= 1:
         gaps = ZERO  # It also omits the last few periods of the day.
     return _over_whole_days(Traffic(rates, grid.step_s, reading), moments.min(), gaps, path)
-
-
-def _filled(rates: Numbers, hold: bool) -> Numbers:
-    """Return a series with each gap at its last rate if that holds, and otherwise at its mean."""
-    if hold:
-        return rates[np.maximum.accumulate(np.where(np.isnan(rates), 0, np.arange(len(rates))))]
-    return np.nan_to_num(rates, nan=np.ma.masked_invalid(rates).mean())
 
 
 def _of_requests(moments: Numbers, gaps: str | None, path: str) -> Traffic:

@@ -309,6 +309,34 @@ def test_a_sparse_series_of_cloudwatch_does_not_show_its_period():
     assert planned(content, traffic_unit="per-minute", traffic_gaps="zero")[0] == 500
 
 
+@pytest.mark.parametrize("export", [statistics, metric_data])
+@pytest.mark.parametrize(
+    ("minutes", "counts"),
+    [
+        (5, lambda at, random: 30_000),
+        (60, lambda at, random: 30_000 - 10 * (at // 60)),
+        (5, lambda at, random: random.randint(3_000, 30_000) if at else 30_000),
+        (12, lambda at, random: 30_000 - 20 * at),
+    ],
+)
+def test_evenly_spaced_bursts_are_not_taken_for_cloudwatchs_period(export, minutes, counts):
+    random, starts = Random(0), range(0, 1440, minutes)
+    bursts = [(MONDAY + timedelta(minutes=at), counts(at, random)) for at in starts]
+    content = export("RequestCount", bursts)
+    offered = {peak: settings for settings, peak in offers(refusal(content))}
+    assert pytest.approx(500 / minutes, rel=0.01) in list(offered)
+    busy_hours = sum(-(-count // 6000) - 1 for _, count in bursts) / 60
+    assert planned(content, **offered[500]) == pytest.approx((500, 24 + busy_hours))
+
+
+@pytest.mark.parametrize("step_s", [60, 300, 3600])
+def test_an_ordinary_export_of_cloudwatch_needs_no_flag_whatever_minute_it_starts_at(step_s):
+    random, late = Random(0), timedelta(minutes=7)
+    counts = [(at + late, step_s * (n + 20) * random.uniform(0.9, 1)) for at, n in day(step_s)]
+    peak = max(count for _, count in counts) / step_s
+    assert planned(metric_data("RequestCount", counts[::-1]))[0] == pytest.approx(peak)
+
+
 def test_a_file_from_monday_to_friday_lacks_its_weekend():
     for samples in (day(3600, 5), [(at, n) for at, n in day(3600, 5) if n]):
         assert "not a whole week" in refusal(table("time,rps", 1, samples))

@@ -72,7 +72,7 @@ def _traffic(samples: Samples, flags: Flags, path: str) -> Traffic:
     if flags[GAPS] == SKIP:  # A gap in one series must not hide the others' samples.
         parts = [np.nan_to_num(part, nan=np.ma.masked_invalid(part).mean()) for part in parts]
     elif flags[GAPS] == HOLD:
-        steps = np.arange(len(is_unknown))
+        steps = np.arange(len(parts[0]))
         parts = [part[np.maximum.accumulate(steps * ~np.isnan(part))] for part in parts]
     omits_zeros = chosen[0].from_cloudwatch and their_units[0].kind == COUNT and not gaps
     if omits_zeros and not flags[UNIT] and not any(series.shows_period(grid) for series in chosen):

@@ -80,6 +80,14 @@ def test_the_runtime_sees_all_of_a_workers_devices(machine, monkeypatch, family,
         assert case.items_per_joule == pytest.approx(case.throughput.mean / 400)
 
 
+@pytest.mark.parametrize(("model", "is_found"), [(WORKLOAD, True), (command(), False)])
+def test_the_processes_of_a_server_are_not_called_foreign(machine, monkeypatch, model, is_found):
+    monkeypatch.syspath_prepend(STAND_INS / "site")
+    machine(devices=2, nvml={"processes": 2})
+    [case] = brief(model, cores="cuda", layout="1x2", streams=1).cases
+    assert any("other_processes" in found.evidence for found in case.findings) == is_found
+
+
 def test_a_dry_run_shows_each_workers_devices(machine):
     machine(devices=4)
     shown = invoke("run", WORKLOAD, "--cores", "cuda", "--layout", "2x2,1x4", "--dry-run").stdout

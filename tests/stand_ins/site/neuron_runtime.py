@@ -68,7 +68,8 @@ def execute():
     """Run one job, divided between this process's cores, and wait for it."""
     claim()
     first, *others = _cores[: SETTINGS.get("cores_used")]
-    milliseconds, now = SETTINGS["lnc_ms"][LNC - 1] / (1 + len(others)), stand_in.now()
+    share = 1 / (1 + len(others)) + (0.2 if others else 0)  # Collectives take time too.
+    milliseconds, now = SETTINGS["lnc_ms"][LNC - 1] * share, stand_in.now()
     for core in others:
         stand_in.reserve(core, milliseconds, now)
     stand_in.run_job(str(first), milliseconds, now)

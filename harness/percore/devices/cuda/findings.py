@@ -34,6 +34,8 @@ def time_sliced(evidence: Evidence) -> Finding | None:
     else:
         return None
     step = "Use one process with several --streams, or start MPS."
+    if evidence.case.backend == "server":
+        step = "Run one copy on each GPU, or start MPS."
     loss = recovered(gain) or evidence.loss
     return finding(
         "time_sliced", message, step, loss, gain_as_threads=gain, slowdown=evidence.slowdown
@@ -42,6 +44,8 @@ def time_sliced(evidence: Evidence) -> Finding | None:
 
 def foreign_load(evidence: Evidence) -> Finding | None:
     """Find processes other than percore's that held a GPU."""
+    if evidence.case.backend == "server":  # One copy may hold a GPU from several processes.
+        return None
     workers = evidence.case.workers
     ours = Counter(core for worker in workers for core in worker.devices or [worker.core])
     others = {core: round(n) - ours[core] for core, n in evidence.on_cores("processes").items()}
@@ -64,11 +68,12 @@ def memory_bound(evidence: Evidence) -> Finding | None:
         return None
     if (evidence.kept("beside memory traffic") or 0) > 0.95 and len(set(evidence.case.cores)) < 3:
         return None  # The experiment says that it does not mind.
+    narrow = "Serve a narrower type" if evidence.case.backend == "server" else "Use --dtype int8"
     return finding(
         "memory_bound",
         f"The cores share DRAM: its controller's load rose from {alone:.0%} to {together:.0%}, and "
         f"each call took {1 / (evidence.efficiency or 1):.2f}x as long.",
-        "Use --dtype int8, and fix the memory's clock at its highest with `jetson_clocks`.",
+        f"{narrow}, and fix the memory's clock at its highest with `jetson_clocks`.",
         evidence.loss,
         emc_load_alone=alone,
         emc_load_together=together,

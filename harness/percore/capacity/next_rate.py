@@ -10,9 +10,11 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from percore import text
 from percore.capacity.bracket import Bracket
 from percore.capacity.sequential_test import MOST_LATE, SequentialTest
 from percore.capacity.steps import rounded_rate
+from percore.targets import Target
 
 # At the very limit, no number of requests could show that a rate passes. At this share of it, about
 # half as many are late as may be.
@@ -36,6 +38,16 @@ class Aim:
     rate: float
     to_pass: bool
     seconds: float
+    explores: bool = False  # It is to place the limit, and not to decide this rate.
+
+    def describe(self, target: Target) -> str:
+        """Return a line of progress."""
+        rate = f"{text.number(self.rate, 3)}/s"
+        if self.explores:
+            return f"trying {rate}, to find the limit for {target}"
+        if self.seconds == math.inf:
+            return f"trying {rate}, in case the host was disturbed"
+        return f"trying to show that {rate} {'meets' if self.to_pass else 'misses'} {target}"
 
 
 @dataclass(frozen=True)
@@ -45,6 +57,7 @@ class Planner:
     bracket: Bracket
     predicted: float
     test_at: Callable[[float], SequentialTest]
+    highest: float = math.inf  # No higher rate is tried.
 
     def next_aim(self, left_s: float) -> Aim | None:
         """Return what to try next, or None if nothing more can be shown in this time."""
@@ -55,14 +68,18 @@ class Planner:
             is_under_way = self.bracket.support(aim.rate).evidence > _UNDER_WAY
             if aim.seconds <= (1 if is_under_way else FIRST_PROOF) * left_s:
                 return aim
-        quickest = min(self._passes(), key=lambda aim: aim.seconds, default=None)
+        quickest = self.quickest_pass()
         return quickest if quickest and quickest.seconds <= _LONGEST_FIRST_PROOF * left_s else None
+
+    def quickest_pass(self) -> Aim | None:
+        """Return the rate above any proven one that should take the least time to prove."""
+        return min(self._passes(), key=lambda aim: aim.seconds, default=None)
 
     def _highest_pass(self, seconds: float) -> Aim | None:
         return next((aim for aim in self._passes() if aim.seconds <= seconds), None)
 
     def _lowest_failure(self, seconds: float) -> Aim | None:
-        ceiling = (self.bracket.at_most or math.inf) / _DISTINCT**2
+        ceiling = min((self.bracket.at_most or math.inf) / _DISTINCT**2, self.highest)
         for rate in self._near_those_tried(_ABOVE):
             if self.predicted < rate < ceiling:
                 needed_s = self.test_at(rate).requests_to_fail(*self.bracket.counts(rate)) / rate
@@ -74,6 +91,7 @@ class Planner:
         """Yield an aim for each rate that would raise the bracket's lower end, highest first."""
         floor = _DISTINCT * (self.bracket.at_least or 0)
         ceiling = min(_DISTINCT * AIM * self.predicted, (self.bracket.at_most or math.inf) / 1.03)
+        ceiling = min(ceiling, self.highest)
         rates = {*self._near_those_tried(_BELOW), *self.bracket.rates}
         return (
             self._to_pass(rate) for rate in sorted(rates, reverse=True) if floor < rate <= ceiling

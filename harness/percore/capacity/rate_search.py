@@ -1,4 +1,4 @@
-"""Offers real load to one case, and finds its capacity under each target."""
+"""Finds the capacity of percore's own workers, whose queue it can simulate."""
 
 from __future__ import annotations
 
@@ -8,62 +8,46 @@ from dataclasses import replace
 from functools import partial
 from typing import Protocol
 
-from percore import text
 from percore.capacity import host_slowdowns
 from percore.capacity.bracket import Bracket
 from percore.capacity.costs import Times
 from percore.capacity.next_rate import AIM, Aim, Planner
 from percore.capacity.queue_model import QueueModel
+from percore.capacity.search import BURSTS_IN_A_WINDOW, MOST_CALLS, Narrator, Search
 from percore.capacity.sequential_test import FEWEST_LATE, SequentialTest
-from percore.capacity.steps import FEWEST_CALLS, Served, Step, point_of, rounded_rate, slowed
-from percore.results.models import Capacity, HostChange, Point
+from percore.capacity.steps import FEWEST_CALLS, Served, Step, rounded_rate, simulated_curve, slowed
+from percore.results.models import Capacity, Case, HostChange
 from percore.targets import Target
 
-_WINDOW_S, _LONGEST_WINDOW_S = 4.0, 20.0  # Windows lengthen as a search goes on.
-# A window begins with an empty queue, which lowers the latency of about one burst of requests.
-_BURSTS_IN_A_WINDOW = 30
-_MOST_CALLS = 200_000  # This limits a window, whose log is held in memory.
 _CHANGED = 1.02  # A smaller change in the service times is not worth simulating again.
 _UNLIKE = 1.1  # Calls that differ by this much from the closed loop's replace them in the model.
 # Calls that are quick under a light load may contend under a heavy one. So a prediction exceeds the
 # measured peak only up to this many times a rate that has really been served.
 _LONGEST_REACH = 1.3
-# Once a rate is proven, this share of the time is kept to look again if the last window is slow.
-_KEPT_FOR_A_RECHECK = 0.05
 
 
-class LoadTarget(Protocol):
+class LoadTarget(Narrator, Protocol):
     """Workers that have loaded their model, and can be sent requests."""
 
     def offer(self, arrivals: Times, limit_s: float) -> Served:
         """Send requests at the given times, and return how they were served."""
 
-    def now(self) -> float:
-        """Return the time in seconds, on the clock that budgets are measured by."""
 
-    def say(self, line: str) -> None:
-        """Show a line of progress."""
-
-
-class RateSearch:
-    """Searches for one case's capacity. Each window of load is evidence for every target."""
+class RateSearch(Search[Step]):
+    """A search in which a simulation predicts the limit, and real load corrects it."""
 
     def __init__(
         self, model: QueueModel, workers: LoadTarget, peak: float, targets: Sequence[Target]
     ) -> None:
-        self.model, self._workers, self._peak, self._targets = model, workers, peak, targets
+        super().__init__(workers, peak, targets)
+        self.model, self._workers = model, workers
         self._closed_loop, self._calls_in_model = model, 0
-        self.steps: list[Step] = []
-        self._aside: list[Step] = []
         self._slowdown: host_slowdowns.Slowdown | None = None
         self.served_at = 0.0  # Its last window ended at this moment.
-        self._given: list[float] = []  # These rates were asked for, in place of a search.
         self._checked_again: set[float] = set()  # These had passed before the host slowed.
         self._once_proven: dict[Target, float] = {}
-        self._offered = 1  # The simulation has had the arrivals from 0.
 
     def bracket(self, target: Target) -> Bracket:
-        """Return what the real load has shown about a target."""
         longest_s = self.model.floor_s(target.percentile) + self.model.rules.max_wait / 1e9
         is_monotonic = not self.model.rules.max_wait or longest_s <= target.limit_s
         steps = self._counted
@@ -81,7 +65,6 @@ class RateSearch:
         return rounded_rate(max(min(rate, ceiling or math.inf), bracket.at_least or 0))
 
     def next_aim(self, target: Target, left_s: float) -> Aim | None:
-        """Return what to try next, or None if nothing more can be shown in this time."""
         if left_s < 1:
             return None
         if step := self._to_repeat:
@@ -101,23 +84,6 @@ class RateSearch:
             return Aim(rounded_rate(rate), True, math.inf)
         return None
 
-    def narrow(self, target: Target, until: float) -> None:
-        """Offer load until the bracket is as narrow as it can get by that moment."""
-        announced = None
-        kept_s = min(_WINDOW_S, _KEPT_FOR_A_RECHECK * until)
-
-        def deadline() -> float:
-            is_settled = self.bracket(target).at_least and not self._may_recover
-            is_settled = is_settled and not host_slowdowns.has_long_calls(self.steps[-1], target)
-            return until - kept_s if is_settled else until
-
-        while aim := self.next_aim(target, deadline() - self._workers.now()):
-            if aim.rate != announced:
-                self._workers.say(_describe_aim(aim, target))
-                announced = aim.rate
-            if not self._run_window(aim.rate, deadline()):
-                return
-
     def may_meet(self, target: Target) -> bool:
         """Return whether any rate may pass. Calls that contend at the peak are quicker below it."""
         servers = len(self.model.kinds)
@@ -128,71 +94,21 @@ class RateSearch:
         """Offer one window of load, which corrects the prediction. It is light if there is none."""
         self._run_window(rounded_rate(0.85 * self.predicted(target) or 0.2 * self._peak), until)
 
-    def needed_s(self, rate: float) -> float:
-        """Return the seconds of load that decide the targets at a rate, or let its queue settle."""
-        if rate > self._peak:
-            return _WINDOW_S
-        tests = [self._test(target, rate) for target in self._targets]
-        counts = [min(test.requests_to_pass(), test.requests_to_fail()) for test in tests]
-        return max(counts, default=max(self._settling(rate), 2 * _WINDOW_S * rate)) / rate
-
-    def try_rate(self, rate: float, seconds: float, whole: bool) -> None:
-        """Offer a rate for `seconds`, or unless `whole`, only until every target is decided."""
-        self._given.append(rate)
-        whole, left_s = whole or not self._targets, seconds
-        self._workers.say(f"{text.number(rate, 3)}/s for up to {text.duration(seconds)}")
-        while step := self._run_window(rate, self._workers.now() + left_s, left_s if whole else 0):
-            left_s -= step.seconds
-            outcomes = [self.bracket(target).outcome(rate) for target in self._targets]
-            if step.overloaded or left_s < 0.5 or not (whole or "undecided" in outcomes):
-                break
-
     def capacity(self, target: Target) -> Capacity:
-        """Return all that is known about a target, as the result file records it."""
-        bracket, predicted = self.bracket(target), self.predicted(target)
-        aim = rounded_rate(AIM * predicted)
+        aim = rounded_rate(AIM * self.predicted(target))
         if self._given:
-            allowed = (rate for rate in self._given if rate < predicted)
-            aim = max((rate for rate in allowed if rate != bracket.at_most), default=0)
+            aim = self._best_given(target)
         needed_s = self.model.test(aim, target).requests_to_pass() / aim if aim else 0
         # The loss of a proof must not raise the rate to plan on.
         aim = min(aim, self._once_proven.get(target, aim))
-        return Capacity(
-            target=str(target),
-            rate=bracket.at_least or aim or None,
-            confirmed=bool(bracket.at_least),
-            searched=not self._given,
-            at_least=bracket.at_least,
-            predicted=predicted or None,
-            at_most=bracket.at_most,
-            percentile=target.percentile,
-            limit_ms=round(target.limit_s * 1e3, 6),
-            floor_ms=self.model.floor_s(target.percentile) * 1e3,
-            confirm_s=math.ceil(needed_s) or None,
-        )
+        return self._capacity(target, aim, self.model.floor_s(target.percentile), needed_s)
 
-    def points(self) -> list[Point]:
-        """Return a point for each rate of real load. Windows that were set aside have their own."""
-        points = []
-        brackets = [self.bracket(target) for target in self._targets]
-        outdated = [
-            step for step in self._counted if any(step not in bracket.steps for bracket in brackets)
-        ]
-        current = [step for step in self._counted if step not in outdated]
-        for steps in (current, outdated, self._aside):
-            for rate in sorted({step.rate for step in steps}):
-                windows = [step for step in steps if step.rate == rate]
-                outcomes = {
-                    bracket.target: self._outcome(windows[0], bracket) for bracket in brackets
-                }
-                point = point_of(windows, outcomes)
-                if self._given and not point.overloaded and point.requests < self._settling(rate):
-                    point.settle_s = math.ceil(self._settling(rate) / rate)
-                points.append(point)
-        return points
+    def record(self, case: Case) -> None:
+        super().record(case)
+        points = [*case.curve, *simulated_curve(self.model, self._targets)]
+        case.curve = sorted(points, key=lambda point: point.rate)
 
     def host_change(self) -> HostChange | None:
-        """Return how the service times changed, if they clearly did."""
         if not self._slowdown:
             return host_slowdowns.host_change(self.steps, self._aside, self._closed_loop.service)
         call_ms = host_slowdowns.mean_ms([self.model.service])
@@ -224,9 +140,8 @@ class RateSearch:
         self.model = slowed(self.model, self.model.peak / peak)
         return True
 
-    @property
-    def _counted(self) -> list[Step]:
-        return [step for step in self.steps if step not in self._aside]
+    def _is_steady(self, target: Target) -> bool:
+        return not (self._may_recover or host_slowdowns.has_long_calls(self.steps[-1], target))
 
     @property
     def _may_recover(self) -> bool:
@@ -241,11 +156,6 @@ class RateSearch:
     @property
     def _to_repeat(self) -> Step | None:
         return None if self._given else host_slowdowns.to_repeat(self.steps)
-
-    def _outcome(self, step: Step, bracket: Bracket) -> str:
-        if step in bracket.steps:
-            return bracket.outcome(step.rate)
-        return "set aside" if step in self._aside else "outdated"
 
     def _outdated(self, target: Target) -> set[float]:
         """Return the rates that were last tried before the host slowed, and now seem too high.
@@ -273,32 +183,29 @@ class RateSearch:
         return replace(test, predicted=min(share, 0.99 * target.allowed))
 
     def _settling(self, rate: float) -> float:
-        """Return how many requests it takes for a start from an empty queue not to matter."""
         tests = [self.model.test(rate, target) for target in self._targets or [Target(90, 1)]]
         burst = max(test.burst for test in tests)
-        return max(self.model.arrivals.cycle, _BURSTS_IN_A_WINDOW * burst)
+        return max(self.model.arrivals.cycle, BURSTS_IN_A_WINDOW * burst)
 
     def _run_window(self, rate: float, until: float, seconds: float = 0) -> Step | None:
-        """Offer one window, of so many `seconds` if given. Return None if no time is left."""
-        limit_s = max((target.limit_s for target in self._targets), default=0)
         if (repeated := self._to_repeat) and repeated.rate == rate:
             # The model now expects slow calls, so it cannot say what recovery looks like.
             tests, wanted = list(repeated.tests.values()), float(repeated.offered)
         else:
             tests = [self._test(target, rate) for target in self._targets]
-            usual_s = min(_LONGEST_WINDOW_S, sum(step.seconds for step in self.steps) / 20)
-            wanted = max(seconds, _WINDOW_S, usual_s, 10 * limit_s) * rate
+            wanted = max(seconds, self._window_s(self._limit_s)) * rate
             # An empty start can only hide a failure, so a rate that should fail needs no more.
             if any(test.predicted < test.target.allowed for test in tests) or not tests:
                 wanted = max(wanted, self._settling(rate))
-        most = _MOST_CALLS * min(self.model.rules.batch, 8) / self.model.items
+        most = MOST_CALLS * min(self.model.rules.batch, 8) / self.model.items
         arrivals = self.model.arrivals.times(rate, math.ceil(min(wanted, most)), self._offered)
         left_s = seconds or until - self._workers.now()
         arrivals = arrivals[arrivals <= 1.001e9 * left_s]
         if not len(arrivals) or (left_s < 1 and not self._given):
             return None
         before = [self.bracket(target) for target in self._targets]
-        step = Step.of(rate, tests, arrivals, self._workers.offer(arrivals, limit_s), self.model)
+        served = self._workers.offer(arrivals, self._limit_s)
+        step = Step.of(rate, tests, arrivals, served, self.model)
         self.served_at = self._workers.now()
         if any(rate in bracket.outdated for bracket in before):
             self._checked_again.add(rate)
@@ -334,21 +241,6 @@ class RateSearch:
         if _are_within(_UNLIKE, model.peak, self._closed_loop.peak):
             return self._closed_loop.with_service_times(service, keep_old=True)
         return model
-
-    def _report_progress(self, before: list[Bracket]) -> None:
-        for old in before:
-            new = self.bracket(old.target)
-            if new.at_least and new.at_least != old.at_least:
-                self._workers.say(f"{text.number(new.at_least, 3)}/s meets {new.target}")
-            if new.at_most and new.at_most != old.at_most:
-                self._workers.say(f"{text.number(new.at_most, 3)}/s misses {new.target}")
-
-
-def _describe_aim(aim: Aim, target: Target) -> str:
-    rate = f"{text.number(aim.rate, 3)}/s"
-    if aim.seconds == math.inf:
-        return f"trying {rate}, in case the host was disturbed"
-    return f"trying to show that {rate} {'meets' if aim.to_pass else 'misses'} {target}"
 
 
 def _are_within(factor: float, first: float, second: float) -> bool:

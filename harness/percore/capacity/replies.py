@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from percore.capacity.costs import Times
+from percore.capacity.search import Narrator
 from percore.results.models import ClientUse
 
 
@@ -25,7 +26,7 @@ class Replies:
     client: ClientUse
 
 
-class ServerTarget(Protocol):
+class ServerTarget(Narrator, Protocol):
     """A server that is ready, and a client of it."""
 
     def offer(self, arrivals: Times, limit_s: float) -> Replies:
@@ -33,9 +34,3 @@ class ServerTarget(Protocol):
 
         `limit_s` is the loosest latency target, which says when a queue has grown beyond doubt.
         """
-
-    def now(self) -> float:
-        """Return the time in seconds, on the clock that budgets are measured by."""
-
-    def say(self, line: str) -> None:
-        """Show a line of progress."""

@@ -7,7 +7,6 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from percore.artifacts.prepared import PreparedCase
-from percore.capacity import steps
 from percore.capacity.queue_model import Arrivals, QueueModel
 from percore.capacity.rate_search import RateSearch
 from percore.host.process import ChildFailed
@@ -196,17 +195,14 @@ class _OpenLoop:
         with self._serving(job):
             job.workers.release()
         if not (case := job.prepared.case).error:
-            record_search(case, job.search, self._targets)
+            job.search.record(case)
         self._run.result.measuring_s = self._run.elapsed_s
         self._run.save()
 
 
 def record_search(case: Case, search: RateSearch, targets: list[Target]) -> None:
     """Write into a case the capacities and the latency curve that a search has found."""
-    points = [*search.points(), *steps.simulated_curve(search.model, targets)]
-    case.capacity = [search.capacity(target) for target in targets]
-    case.curve = sorted(points, key=lambda point: point.rate)
-    case.host_change = search.host_change()
+    search.record(case)
 
 
 def arrival_gaps(settings: TargetSettings, progress: Progress) -> list[float] | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -30,6 +31,7 @@ class Bracket:
     # A lower rate is never the harder one. That is false where batches wait long to fill.
     is_monotonic: bool = True
     outdated: Collection[float] = ()  # The host has slowed since these rates were tried.
+    sustained: float = math.inf  # No higher rate can pass, whatever its windows showed.
 
     @cached_property
     def rates(self) -> list[float]:
@@ -50,9 +52,11 @@ class Bracket:
         return next((rate for rate in self._failed if rate > (self.at_least or 0)), None)
 
     def outcome(self, rate: float) -> str:
-        """Return `passed`, `failed` or `undecided`, for a rate that has been tried."""
+        """Return `passed`, `failed` or `undecided`."""
         if rate in self._failed:
             return "failed"
+        if rate not in self.rates or rate > self.sustained:
+            return "undecided"
         support, test = self.support(rate), self._test(rate)
         passes = support.evidence > TO_PASS and test.is_enough(support.requests, support.late)
         return "passed" if passes else "undecided"
@@ -91,4 +95,7 @@ class Bracket:
         evidence = (
             step.tests[target].for_pass(step.requests, step.late[target], burst) for step in steps
         )
-        return Support(sum(evidence), sum(step.requests for step in steps), late, burst)
+        settled = sum(step.requests for step in steps if step.is_settled)
+        if 3 * settled < 2 * sum(step.requests for step in steps):
+            return Support(min(0, sum(evidence)), 0, late, burst)
+        return Support(sum(evidence), settled, late, burst)

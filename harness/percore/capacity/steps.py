@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -11,7 +12,7 @@ from percore.analysis.latency import described, pooled
 from percore.capacity.costs import Times
 from percore.capacity.queue_model import QueueModel
 from percore.capacity.sequential_test import SequentialTest, burst
-from percore.results.models import Point
+from percore.results.models import ClientUse, Point
 from percore.targets import PERCENTILES, Target
 from percore_workers.timing.histogram import Histogram
 
@@ -51,6 +52,11 @@ class Step:
     tail_bursts: dict[int, float] = field(default_factory=dict)
     offered: int = 0  # An overload ends before all of these requests have arrived.
     final_peak: float = 0  # This is `peak` in the window's second half, or 0 if calls were too few.
+    # Otherwise its queue may have been growing, or it had only parts of a file of arrivals. A rate
+    # passes only if two thirds of its requests were in settled windows.
+    is_settled: bool = True
+    failures: dict[str, int] = field(default_factory=dict)
+    client: ClientUse | None = None
 
     @classmethod
     def of(
@@ -83,7 +89,7 @@ class Step:
             peak=peak,
             offered=len(arrivals),
             final_peak=_final_peak(arrivals, served, model),
-            spreads=list(map(_histogram, times)),
+            spreads=list(map(histogram_of, times)),
         )
 
     @property
@@ -152,6 +158,7 @@ def point_of(steps: Sequence[Step], outcomes: dict[Target, str]) -> Point:
     spreads = list(map(pooled, zip(*(step.spreads for step in steps), strict=True)))
     latency, queue, service, *bands = map(described, spreads)
     overloaded = any(step.overloaded for step in steps)
+    clients = [step.client for step in steps if step.client]
     return Point(
         rate=steps[0].rate,
         measured=True,
@@ -159,18 +166,21 @@ def point_of(steps: Sequence[Step], outcomes: dict[Target, str]) -> Point:
         seconds=sum(step.seconds for step in steps),
         overloaded=overloaded,
         latency_ms=None if overloaded else latency,
-        latency_intervals_ms={} if overloaded else _intervals(spreads[0], steps),
+        latency_intervals_ms={} if overloaded or not latency else _intervals(spreads[0], steps),
         queue_ms=None if overloaded else queue,
         service_ms=service,
         band_latency_ms=[] if overloaded else bands,
         late={str(target): sum(step.late[target] for step in steps) for target in outcomes},
         outcomes={str(target): outcome for target, outcome in outcomes.items()},
+        failures=dict(sum((Counter(step.failures) for step in steps), Counter[str]())),
+        client=max(clients, key=lambda client: client.lateness_ms or 0, default=None),
     )
 
 
 def _intervals(latency: Histogram, steps: Sequence[Step]) -> dict[int, tuple[float, float | None]]:
     """Return each percentile's interval, allowing for the longest bursts seen or simulated."""
     intervals = {}
+    failed = 1 - latency.samples / sum(step.requests for step in steps)
     for percent in PERCENTILES:
         bursts = [step.tail_bursts.get(percent, 1) for step in steps]
         bursts += [
@@ -179,7 +189,11 @@ def _intervals(latency: Histogram, steps: Sequence[Step]) -> dict[int, tuple[flo
             for target, test in step.tests.items()
             if target.percentile == percent
         ]
-        intervals[percent] = percentile_interval(latency, percent, max(bursts))
+        low, high = percentile_interval(latency, percent, max(bursts))
+        if failed:  # Failed requests are the slowest, so the others reach to a higher rank.
+            rank = percent / (1 - failed)
+            high = percentile_interval(latency, rank, max(bursts))[1] if rank < 100 else None
+        intervals[percent] = low, high
     return intervals
 
 
@@ -195,7 +209,7 @@ def tail_bursts(latency: Times) -> dict[int, float]:
 
 
 def percentile_interval(
-    latency: Histogram, percent: int, burst_size: float
+    latency: Histogram, percent: float, burst_size: float
 ) -> tuple[float, float | None]:
     """Return a 95% interval in ms, from the ranks of the requests that count as independent.
 
@@ -236,7 +250,7 @@ def _simulated(model: QueueModel, rate: float, calls: int) -> Point:
     waits, lengths = model.simulate(rate, calls, whole=False)
     point = Point(rate=rounded_rate(rate), measured=False, requests=len(waits))
     point.latency_ms, point.queue_ms, point.service_ms = (
-        described(_histogram(times)) for times in (waits + lengths, waits, lengths)
+        described(histogram_of(times)) for times in (waits + lengths, waits, lengths)
     )
     return point
 
@@ -246,7 +260,8 @@ def _meets(point: Point, target: Target) -> bool:
     return latency_ms <= target.limit_s * 1e3
 
 
-def _histogram(times: Times) -> Histogram:
+def histogram_of(times: Times) -> Histogram:
+    """Return a histogram of some nanoseconds."""
     histogram = Histogram()
     histogram.record(times.tolist(), 1)
     return histogram

@@ -1,0 +1,127 @@
+"""Estimates a server's limit from the late requests that real load had at several rates.
+
+Nothing is known of the server's queue, so many curves of the late share against the rate are
+weighed by how well they fit. In any queue, the odds of being late grow about exponentially as the
+rate nears the peak, and as a power of the rate far below it. The curves differ in where they cross
+the target, in how steep they are, and in how many requests are late at every rate.
+
+Most of a window's luck is in its arrivals, which are known. As far as the late requests are those
+that met a long backlog in the ideal queue, that queue's count takes the place of the curve's. This
+is a control variate, and it makes a steady server's estimate several times as close.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from percore.capacity import ideal_queue
+from percore.capacity.costs import Floats, Times
+from percore.capacity.queue_model import Arrivals
+from percore.targets import Target
+
+# The axes are the limit as a share of the peak, the steepness, and the share of the allowed late
+# requests that are late at every rate.
+_LIMITS = np.concatenate([np.geomspace(0.004, 0.2, 80)[:-1], np.arange(0.2, 0.999, 0.005)])
+_STEEPNESS = np.geomspace(0.25, 4, 9)[:, None]
+_FLOORS = np.array([0, 0.1, 0.3, 0.55, 0.8])
+_PRIOR = (
+    np.log(np.gradient(_LIMITS))[:, None, None]
+    - np.log(_STEEPNESS) ** 2 / (2 * 0.6**2)
+    + np.log([0.5, 0.2, 0.14, 0.1, 0.06])
+)
+# A curve may be off by this much in the log odds, for each unit that they are from the target's.
+# So the rates near the limit decide it.
+_CURVE_ERROR = 0.2
+_MOST_EXPECTED = 0.85
+_LEAST_BACKLOG = 0.2
+_DOUBT = 0.3  # A queue that did not settle is this likely at a rate well under the limit.
+# A brief load usually sees too few of the rare long bursts, so the estimate is under the median.
+_MIDDLE = 0.35
+_TAIL = 0.04  # The interval leaves out this much on each side,
+_WIDER = 1.015  # and allows this much for the error of the peak.
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    """All the real load at one rate."""
+
+    rate: float
+    requests: int
+    late: int
+    burst: float  # So many requests tell as much as one independent one.
+    crowded: Times  # These three are as in a `ServerStep`.
+    late_crowded: Times
+    agreement: float
+    unsettled: int  # The queue may have been growing in so many windows.
+
+
+class LimitEstimate:
+    """The limit for one target, with an interval, and the share that is late at any rate."""
+
+    def __init__(
+        self, target: Target, tallies: Sequence[Tally], peak: float, arrivals: Arrivals
+    ) -> None:
+        self._allowed, self._peak = target.allowed, peak
+        self._explained = _explained(tallies)
+        # With each limit, the ideal queue would make a request late beyond this backlog.
+        self._backlogs = ideal_queue.backlog_at(arrivals, target.percentile, _LIMITS)
+        fit = _PRIOR + sum(map(self._log_likelihood, tallies))
+        self._weights = np.exp(fit - fit.max())
+        self._weights /= self._weights.sum()
+        by_limit = self._weights.sum(axis=(1, 2))
+        below = np.cumsum(by_limit) - by_limit / 2
+        low, middle, high = peak * np.interp([_TAIL, _MIDDLE, 1 - _TAIL], below, _LIMITS)
+        self.low, self.rate, self.high = float(low) / _WIDER, float(middle), float(high) * _WIDER
+
+    @property
+    def error(self) -> float:
+        """Half of the interval's width, as a share of the estimate."""
+        return (self.high - self.low) / 2 / self.rate
+
+    def late_share(self, rate: float) -> float:
+        """Return the share of requests that should be late at a rate."""
+        if rate >= self._peak:
+            return 1.0
+        return math.exp(float((self._weights * np.log(self._shares(rate))).sum()))
+
+    def _shares(self, rate: float) -> Floats:
+        """Return the share that is late at a rate, on each curve."""
+        allowed, load, limits = self._allowed, rate / self._peak, _LIMITS[:, None, None]
+        rise = -math.log(allowed) * (load - limits) / (1 - limits) + np.log(load / limits)
+        floors = allowed * _FLOORS
+        log_odds = np.log((allowed - floors) / (1 - allowed)) + _STEEPNESS * rise / (1 - allowed)
+        shares: Floats = floors + (1 - floors) / (1 + np.exp(-np.clip(log_odds, -20, 20)))
+        return shares
+
+    def _log_likelihood(self, tally: Tally) -> Floats:
+        late, on_time = tally.late, tally.requests - tally.late
+        ideal = np.interp(self._backlogs, ideal_queue.BACKLOGS, tally.crowded / tally.requests)
+        # Where hardly any request waits, the ideal queue says nothing.
+        explained = self._explained * np.minimum(1, self._backlogs / _LEAST_BACKLOG)[:, None, None]
+        shares = (1 - explained) * self._shares(tally.rate) + explained * ideal[:, None, None]
+        left = 1 + (tally.burst - 1) * (1 - self._explained**2)
+        odds = (late + 0.5) / (on_time + 0.5) * (1 - self._allowed) / self._allowed
+        # The error of the curve is a further variance of the count, as bursts are.
+        misfit = (_CURVE_ERROR * math.log(odds)) ** 2 * late * on_time / tally.requests
+        counts = (late * np.log(shares) + on_time * np.log1p(-shares)) / (left + misfit)
+        is_higher = _LIMITS[:, None, None] * self._peak > 1.05 * tally.rate
+        fit: Floats = counts + is_higher * tally.unsettled * math.log(_DOUBT)
+        return fit
+
+
+def _explained(tallies: Sequence[Tally]) -> float:
+    """Return how far the late requests are those that met the longest backlogs, from 0 to 1."""
+    # Until some bursts have been late, the slowest requests stand in for them, with caution.
+    expected = float(np.mean([tally.agreement for tally in tallies] or [0])) ** 2 * _MOST_EXPECTED
+    if not (late := sum(tally.late for tally in tallies)):
+        return expected
+    crowded = np.sum([tally.crowded for tally in tallies], axis=0)
+    edge = min(int((crowded > late).sum()), len(crowded) - 1)
+    both = sum(int(tally.late_crowded[edge]) for tally in tallies)
+    chance = int(crowded[edge]) * late / sum(tally.requests for tally in tallies)
+    burst = sum(tally.burst * tally.late for tally in tallies) / late
+    return (max(0, both - chance) + expected * burst) / (late - chance + burst)

@@ -1,0 +1,144 @@
+"""What the real load so far shows of a server: its limits, and how to test any rate."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from percore.capacity import ideal_queue
+from percore.capacity.bracket import Bracket
+from percore.capacity.limit_estimate import LimitEstimate, Tally
+from percore.capacity.queue_model import Arrivals
+from percore.capacity.replies import Replies
+from percore.capacity.sequential_test import SequentialTest
+from percore.capacity.server_steps import ServerStep
+from percore.targets import Target
+
+_LIGHT = 0.75  # Under this share of the peak, a failure is a fault and not a refusal of overload.
+_SUSTAINED = 0.97  # The peak is itself measured, so no higher share of it is ever proven.
+_NONE = np.zeros(len(ideal_queue.BACKLOGS), np.int64)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The windows of one server, as they bear on each target."""
+
+    closed_loop_peak: float  # It counts only the requests that succeeded.
+    arrivals: Arrivals
+    alone: Replies | None = None  # These requests were sent one at a time.
+    steps: Sequence[ServerStep] = ()
+    faster: Sequence[ServerStep] = ()  # These came before a slowdown that has not ended.
+    _estimates: dict[Target, LimitEstimate | None] = field(default_factory=dict, init=False)
+    _brackets: dict[Target, Bracket] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def peak(self) -> float:
+        """The highest rate of arrivals that the server sustains, with those that it always fails.
+
+        Load never raises it, since a buffer or a quota can take more for a while.
+        """
+        light = [step for step in self.steps if step.rate <= _LIGHT * self.closed_loop_peak]
+        failed = sum(sum(step.failures.values()) for step in light)
+        requests = sum(step.requests for step in light)
+        if self.alone and not light:
+            failed, requests = int(self.alone.failed.sum()), len(self.alone.failed)
+        succeeding = max(0.5, 1 - failed / max(1, requests))
+        peak = self.closed_loop_peak / succeeding
+        overloads = [step for step in self.steps if step.overloaded and step.rate <= peak]
+        served = (max(step.served / succeeding, step.rate / 2) for step in overloads)
+        return min([peak, *served, *(step.rate for step in overloads)])
+
+    def floor_s(self, percentile: float) -> float:
+        """Return a percentile of the latency of the lone requests that succeeded, or else 0."""
+        if not self.alone or self.alone.failed.all():
+            return 0.0
+        return float(np.percentile(self.alone.latency[~self.alone.failed], percentile)) / 1e9
+
+    def may_wait(self, target: Target) -> bool:
+        """Return whether a lower rate may be the harder one, as when batches wait to fill."""
+        alone_s = self.floor_s(50)
+        quickest_s = min((step.spreads[0].least / 1e9 or alone_s for step in self.steps), default=0)
+        return alone_s > target.limit_s / 2 and 0 < quickest_s < 0.7 * self.floor_s(0)
+
+    def bracket(self, target: Target) -> Bracket:
+        """Return the rates that pass and fail. A faster past proves only what is still in reach."""
+        if target not in self._brackets:
+            reach = estimate.low if (estimate := self.estimate(target)) else 0
+            steps = [*(step for step in self.faster if step.rate <= reach), *self.steps]
+            is_monotonic, sustained = not self.may_wait(target), _SUSTAINED * self.peak
+            self._brackets[target] = Bracket(target, steps, is_monotonic, sustained=sustained)
+        return self._brackets[target]
+
+    def estimate(self, target: Target) -> LimitEstimate | None:
+        """Return the estimate of a limit, or None while no load has met the target."""
+        if target not in self._estimates:
+            tallies = self._tallies(target)
+            late = np.cumsum([tally.late for tally in tallies])
+            is_met = any(late <= target.allowed * np.cumsum([tally.requests for tally in tallies]))
+            # After a slowdown, the server is known to have met the target at some rate.
+            is_met = is_met or any(not step.misses(target) for step in self.faster)
+            self._estimates[target] = self.fit(target) if is_met else None
+        return self._estimates[target]
+
+    def fit(self, target: Target) -> LimitEstimate:
+        """Return the estimate of a limit, taking for granted that some rate meets the target."""
+        return LimitEstimate(target, self._tallies(target), self.peak, self.arrivals)
+
+    def test(self, target: Target, rate: float) -> SequentialTest:
+        """Return the sequential test for real load at a rate."""
+        estimate = self.estimate(target)
+        share = estimate.late_share(rate) if estimate else target.allowed / 4
+        if self.may_wait(target):  # Below the easiest rate, the lower the rate, the more are late.
+            harder = [t for t in self._all_tallies(target) if 0.98 * rate <= t.rate]
+            harder = harder[: harder.index(min(harder, key=_late_share)) + 1] if harder else []
+            share = max([share, *map(_late_share, harder)])
+        return SequentialTest(target, share, self.burst(target, rate), self.arrivals.cycle)
+
+    def burst(self, target: Target, rate: float) -> float:
+        """Return the bursts that there would be at a rate, if the target were only just met.
+
+        They are those of the ideal queue, or longer if real load near that rate had longer ones.
+        """
+        near = [step for step in self.steps if 0.8 <= step.rate / rate <= 1.1]
+        seen = sum(step.tail_bursts[target.percentile] * step.requests for step in near)
+        seen /= max(1, sum(step.requests for step in near))
+        return max(ideal_queue.burst_at(self.arrivals, target.percentile, rate / self.peak), seen)
+
+    def _tallies(self, target: Target) -> list[Tally]:
+        """Return the load at each rate, without the rates that are too low for batches to fill."""
+        tallies = self._all_tallies(target)
+        if tallies and self.may_wait(target):
+            easiest = min(tallies, key=_late_share)
+            return [tally for tally in tallies if tally.rate >= 0.9 * easiest.rate]
+        return tallies
+
+    def _all_tallies(self, target: Target) -> list[Tally]:
+        overloads = {step.rate for step in self.steps if step.overloaded}
+        rates = sorted({step.rate for step in self.steps} - overloads)
+        return [self._tally(target, rate) for rate in rates]
+
+    def _tally(self, target: Target, rate: float) -> Tally:
+        steps = [step for step in self.steps if step.rate == rate]
+        unsettled = [step for step in steps if not (step.is_settled or step.is_excerpt)]
+        # Requests that were in time only because their window was short show nothing.
+        steps = [step for step in steps if step not in unsettled or step.misses(target)]
+        late = sum(step.late[target] for step in steps)
+        seen = sum(step.bursts[target] * step.late[target] for step in steps) / max(1, late)
+        return Tally(
+            rate=rate,
+            requests=sum(step.requests for step in steps) or 1,
+            late=late,
+            burst=max(seen, self.burst(target, rate)),
+            crowded=sum((step.crowded for step in steps), _NONE),
+            late_crowded=sum((step.late_crowded[target] for step in steps), _NONE),
+            agreement=float(np.mean([step.agreement for step in steps or unsettled])),
+            unsettled=len(unsettled),
+        )
+
+
+def _late_share(tally: Tally) -> float:
+    """Return the share that was late, plus half a request, so that little load shows little."""
+    return (tally.late + 0.5) / tally.requests

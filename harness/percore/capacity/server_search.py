@@ -1,0 +1,281 @@
+"""Finds the capacity of a server, whose queue percore cannot see, from real load alone.
+
+It first places the limit roughly, with load near it. It then proves a rate a little under the
+limit, where a proof is cheap. What time is left goes to a closer estimate and a higher proof.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from percore import text
+from percore.capacity.bracket import Bracket
+from percore.capacity.costs import Times
+from percore.capacity.next_rate import AIM, Aim, Planner
+from percore.capacity.queue_model import Arrivals
+from percore.capacity.replies import Replies, ServerTarget
+from percore.capacity.search import BURSTS_IN_A_WINDOW, LONGEST_WINDOW_S, MOST_CALLS, Search
+from percore.capacity.sequential_test import SequentialTest
+from percore.capacity.server_evidence import Evidence
+from percore.capacity.server_slowdowns import Slowdowns
+from percore.capacity.server_steps import ServerStep, step_of
+from percore.capacity.steps import rounded_rate
+from percore.results.models import Capacity, Case, HostChange, Point
+from percore.targets import Target
+
+FIRST_AIM = 0.8  # The first proof is of this share of the limit.
+# Until some load meets a target, these shares of the peak are tried. A server whose batches wait to
+# fill may meet it only within a narrow range.
+_SHARES, _SHARES_IF_IT_WAITS = (0.7, 0.35, 0.14, 0.05), (0.7, 0.5, 0.85, 0.3, 0.6, 0.78, 0.14)
+# Before a proof, the limit is placed within the first error, in at most that share of the time.
+# Afterwards the second is worth as much as a higher proof, and the third is close enough.
+_ROUGH, _CLOSE, _CLOSEST, _EXPLORING = 0.1, 0.06, 0.03, 0.25
+_NEAR = 0.9  # No estimate is trusted until there has been load at this share of it.
+_LONE_REQUESTS, _LONE_S = 20, 1.5
+_VOID_IN_A_ROW, _EASIER = 3, 0.6  # After so many void windows, the rate is cut by this factor.
+_HOPELESS = 9  # This many void windows with no other end the search.
+
+
+class ClientTooSlow(Exception):
+    """The client fell behind in every window, so nothing is known of the server."""
+
+
+class ServerSearch(Search[ServerStep]):
+    """A search that knows only a server's peak, and what real load shows."""
+
+    def __init__(
+        self, server: ServerTarget, peak: float, targets: Sequence[Target], arrivals: Arrivals
+    ) -> None:
+        """`peak` is the closed loop's successful requests a second. Nothing is sent yet."""
+        super().__init__(server, peak, targets)
+        self._server, self._arrivals = server, arrivals
+        self._evidence = Evidence(peak, arrivals)
+        self._slowdowns = Slowdowns()
+        self._void: list[tuple[float, Replies]] = []
+        self._void_in_a_row = 0
+        self._client_rate = math.inf  # The client cannot keep to the schedule of a higher one.
+        self._began: dict[Target, float] = {}
+
+    def bracket(self, target: Target) -> Bracket:
+        return self._evidence.bracket(target)
+
+    def predicted(self, target: Target) -> float:
+        estimate, bracket = self._evidence.estimate(target), self.bracket(target)
+        if not estimate:
+            return bracket.at_least or 0
+        is_below = bracket.is_monotonic or bracket.at_least
+        ceiling = (bracket.at_most if is_below else None) or math.inf
+        return rounded_rate(max(min(estimate.rate, ceiling), bracket.at_least or 0))
+
+    def may_meet(self, target: Target) -> bool:
+        return bool(self.predicted(target) or self._untried_rate(target))
+
+    def spot_check(self, target: Target, until: float) -> None:
+        """Offer load until the limit is roughly known."""
+        while rate := self._rate_to_explore(target, _ROUGH):
+            if not self._run_window(rate, until):
+                return
+
+    def narrow(self, target: Target, until: float) -> None:
+        self._began[target] = self._server.now()
+        super().narrow(target, until)
+
+    def next_aim(self, target: Target, left_s: float) -> Aim | None:
+        if left_s < 1 or self._is_hopeless:
+            return None
+        if slow := self._slowdowns.slow:
+            return Aim(slow[0].rate, True, math.inf)
+        spent_s = self._server.now() - self._began.get(target, math.inf)
+        used = max(0, spent_s) / (max(0, spent_s) + left_s)
+        bracket, predicted = self.bracket(target), self.predicted(target)
+        planner = Planner(bracket, predicted, partial(self._test, target), self._client_rate)
+        if bracket.at_least:
+            aim = self._exploring(target, _CLOSE) or planner.next_aim(left_s)
+            return aim or self._exploring(target, _CLOSEST)
+        if not predicted or (used < _EXPLORING and self._exploring(target, _ROUGH)):
+            return self._exploring(target, _ROUGH)
+        highest = min(self._client_rate, 1.03 * FIRST_AIM * predicted)
+        first = replace(planner, predicted=min(predicted, highest / FIRST_AIM), highest=highest)
+        aim = first.next_aim(left_s) or planner.next_aim(left_s) or planner.quickest_pass()
+        return aim if aim and aim.seconds < math.inf else self._exploring(target, 0)
+
+    def capacity(self, target: Target) -> Capacity:
+        estimate, predicted = self._evidence.estimate(target), self.predicted(target)
+        low = min(estimate.low, predicted) if estimate else 0
+        aim = rounded_rate(min(FIRST_AIM * predicted, low, self._client_rate))
+        to_prove = rounded_rate(AIM * predicted) if self.bracket(target).at_least else aim
+        if self._given:
+            aim = to_prove = self._best_given(target)
+        needed_s = self._test(target, to_prove).requests_to_pass() / to_prove if to_prove else 0
+        floor_s = self._evidence.floor_s(target.percentile)
+        capacity = self._capacity(target, aim, floor_s, needed_s)
+        if estimate:
+            is_bounded = capacity.at_most and capacity.at_most >= predicted
+            high = min(estimate.high, capacity.at_most or 0) if is_bounded else estimate.high
+            capacity.predicted_low = rounded_rate(max(low, capacity.at_least or 0))
+            capacity.predicted_high = rounded_rate(max(high, predicted))
+        is_out_of_reach = self._given or predicted > self._client_rate
+        if estimate and is_out_of_reach and estimate.error > _ROUGH:  # No load came near the limit.
+            capacity.predicted = capacity.predicted_low = capacity.predicted_high = None
+        return capacity
+
+    def record(self, case: Case) -> None:
+        """Write the capacities and the curve into a case, or raise `ClientTooSlow`."""
+        if self._void and not self.steps:
+            rate, replies = min(self._void, key=lambda void: void[0])
+            raise ClientTooSlow(
+                f"percore's client could not keep to its schedule, even at {text.number(rate, 3)} "
+                f"requests a second (it ran {text.number(replies.client.lateness_ms, 3)} ms late), "
+                "so the server's limit is unknown. Leave a CPU free for the client, and stop other "
+                "work on this machine."
+            )
+        super().record(case)
+
+    def points(self) -> list[Point]:
+        points = super().points()
+        for rate in sorted({rate for rate, _ in self._void}):
+            windows = [replies for tried, replies in self._void if tried == rate]
+            point = Point(rate=rate, measured=True, requests=0)
+            point.outcomes = {str(target): "void" for target in self._targets}
+            point.seconds = sum(replies.seconds for replies in windows)
+            point.client = windows[-1].client
+            points.append(point)
+        return points
+
+    def host_change(self) -> HostChange | None:
+        return self._slowdowns.host_change(self._peak / self._evidence.peak)
+
+    @property
+    def _is_hopeless(self) -> bool:
+        return not self.steps and len(self._void) >= _HOPELESS
+
+    def _is_steady(self, target: Target) -> bool:
+        return not self._slowdowns.slow
+
+    def _test(self, target: Target, rate: float) -> SequentialTest:
+        return self._evidence.test(target, rate)
+
+    def _settling(self, rate: float) -> float:
+        return max(self._arrivals.cycle, self._queue_settling(rate))
+
+    def _queue_settling(self, rate: float) -> float:
+        targets = self._targets or [Target(90, 1)]
+        return BURSTS_IN_A_WINDOW * max(self._evidence.burst(target, rate) for target in targets)
+
+    def _exploring(self, target: Target, error: float) -> Aim | None:
+        rate = self._rate_to_explore(target, error)
+        return Aim(rate, True, 0, explores=True) if rate else None
+
+    def _rate_to_explore(self, target: Target, error: float) -> float:
+        """Return the rate that tells most about a limit, or 0 if that is known within `error`."""
+        if not (estimate := self._evidence.estimate(target)):
+            return self._untried_rate(target)
+        rate = min(self.predicted(target), AIM * self._evidence.peak)
+        is_capped = rate > self._client_rate and self._client_rate in self.bracket(target).rates
+        is_near = any(tried > _NEAR * rate for tried in self.bracket(target).rates)
+        if (is_near and estimate.error <= error) or is_capped:
+            return 0.0
+        rate = min(rate, self._client_rate)
+        tried = (tried for tried in self.bracket(target).rates if abs(tried / rate - 1) < 0.02)
+        return next(tried, rounded_rate(rate))
+
+    def _untried_rate(self, target: Target) -> float:
+        """Return the next rate to try while none has met a target, or 0 if all have failed."""
+        evidence, bracket = self._evidence, self.bracket(target)
+        if self._is_hopeless:
+            return 0.0
+        shares = _SHARES_IF_IT_WAITS if evidence.may_wait(target) else _SHARES
+        rates = [rounded_rate(min(share * self._peak, self._client_rate)) for share in shares]
+        if bracket.is_monotonic and evidence.steps and evidence.floor_s(0) > target.limit_s:
+            return 0.0
+        untried = [rate for rate in rates if rate not in bracket.rates]
+        undecided = [rate for rate in rates if bracket.outcome(rate) == "undecided"]
+        is_lowest = bracket.is_monotonic and rates[-1] not in undecided
+        return next(iter(untried or ([] if is_lowest else undecided[::-1])), 0.0)
+
+    def _send_lone_requests(self) -> None:
+        """Time some requests that meet no other. The first, which connects, gives their spacing."""
+        first = self._server.offer(np.zeros(1, np.int64), self._limit_s)
+        gap = 2 * int(first.latency.max(initial=0)) + 5_000_000
+        count = min(_LONE_REQUESTS, int(_LONE_S * 1e9 / gap))
+        alone = self._server.offer(np.arange(count) * gap, self._limit_s) if count > 1 else first
+        if not alone.is_void:
+            self._evidence = replace(self._evidence, alone=alone)
+
+    def _last_at(self, rate: float) -> ServerStep | None:
+        return next((step for step in reversed(self.steps) if step.rate == rate), None)
+
+    def _arrivals_for(self, rate: float, left_s: float, seconds: float) -> tuple[Times, bool]:
+        """Return the arrivals of the next window, and whether they are only parts of a file."""
+        wanted = min(self._queue_settling(rate), LONGEST_WINDOW_S * rate)
+        usual_s = self._window_s(2 * self._evidence.floor_s(50))
+        wanted = max(wanted, max(seconds, usual_s) * rate)
+        if last := self._last_at(rate):
+            if last.overloaded:  # It is repeated only to see whether the server has recovered.
+                wanted = max(seconds, usual_s) * rate
+            elif not (last.is_settled or last.is_excerpt):  # A longer window can tell.
+                wanted = max(wanted, 2 * last.requests)
+        cycle = self._arrivals.cycle
+        is_safe = any(rate <= AIM * self.predicted(target) for target in self._targets)
+        is_excerpt = cycle > wanted and (cycle > rate * left_s or not (self._given or is_safe))
+        if is_excerpt:
+            arrivals = self._arrivals.excerpts(rate, math.ceil(min(wanted, rate * left_s)))
+        else:
+            count = math.ceil(min(max(wanted, cycle), MOST_CALLS))
+            arrivals = self._arrivals.times(rate, count, self._offered)
+        return arrivals[arrivals <= 1.001e9 * left_s], is_excerpt
+
+    def _run_window(self, rate: float, until: float, seconds: float = 0) -> ServerStep | None:
+        if not self._evidence.alone:
+            self._send_lone_requests()
+        left_s = seconds or until - self._server.now()
+        if (left_s < 1 and not self._given) or left_s <= 0:
+            return None
+        arrivals, is_excerpt = self._arrivals_for(rate, left_s, seconds)
+        if not len(arrivals):
+            return None
+        # A slow period's repeat is judged by what was known of the server before it.
+        known = (self._slowdowns.before if self._slowdowns.slow else None) or self._evidence
+        tests = [known.test(target, rate) for target in self._targets]
+        replies = self._server.offer(arrivals, self._limit_s)
+        self._offered += len(arrivals)
+        last = self._last_at(rate)
+        growth = last.growth if last and not (last.overloaded or last.is_excerpt) else 0
+        step = step_of(rate, tests, arrivals, replies, known.peak, growth)
+        if is_excerpt:
+            step = replace(step, is_excerpt=True, is_settled=False)
+        if replies.is_void:
+            self._discard(rate, replies)
+            return replace(step, overloaded=False)
+        self._add(step)
+        return step
+
+    def _discard(self, rate: float, replies: Replies) -> None:
+        """Note a window in which the client fell behind, and ask less of it if that goes on."""
+        self._server.say(f"the client fell behind at {text.number(rate, 3)}/s, so that is void")
+        self._void.append((rate, replies))
+        self._void_in_a_row += 1
+        if self._void_in_a_row % _VOID_IN_A_ROW == 0:
+            kept_up = [step.rate for step in self.steps]
+            if rate > max(kept_up, default=0):
+                self._client_rate = max([rounded_rate(_EASIER * rate), *kept_up])
+
+    def _add(self, step: ServerStep) -> None:
+        before, slowdowns = [self.bracket(target) for target in self._targets], self._slowdowns
+        self.steps.append(step)
+        self._void_in_a_row = 0
+        if not self._given:
+            slowdowns.add(step, self._evidence)
+        if slowdowns.aside and not self._aside:
+            self._server.say("the server has recovered, so its slow period is set aside")
+        self._aside = slowdowns.aside
+        current = list(self.steps) if self._given else slowdowns.current
+        faster = [earlier for earlier in self._counted if earlier not in current]
+        peak = self._peak / slowdowns.factor
+        self._evidence = Evidence(peak, self._arrivals, self._evidence.alone, current, faster)
+        self._report_progress(before)

@@ -1,0 +1,135 @@
+"""Tells a server's brief slow period from a lasting slowdown, by what its client sees.
+
+The rule is that of `host_slowdowns`: one slow period is set aside, and only once the server has
+been seen to recover. No call can be timed, so a window is slow if it puts a limit far below
+that of the earlier ones, or if even its quickest requests took clearly longer than they had.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from statistics import median
+
+from percore.capacity.host_slowdowns import is_brief
+from percore.capacity.server_evidence import Evidence
+from percore.capacity.server_steps import ServerStep
+from percore.results.models import HostChange
+
+_AS_QUICK, _SLOWER = 1.05, 1.15
+_CLEARLY = 0.9  # A slow window's interval for a limit ends under this share of the earlier's start.
+# Speeds are compared only between rates within these factors. Batches grow with the rate, and
+# caches go cold as it falls.
+_LIKE_RATES = (0.9, 1.4)
+
+
+@dataclass
+class Slowdowns:
+    """Follows a search's windows, in order."""
+
+    usual: list[ServerStep] = field(default_factory=list)  # These ran at the present speed.
+    slow: list[ServerStep] = field(default_factory=list)  # These are the last, and may yet end.
+    aside: list[ServerStep] = field(default_factory=list)
+    faster: list[ServerStep] = field(default_factory=list)  # A lasting slowdown followed these.
+    _factor: float = 1.0  # The lasting slowdowns lengthen requests by this much.
+    _recovered: list[HostChange] = field(default_factory=list)
+    before: Evidence | None = None  # This was known when the slow period began.
+
+    def add(self, step: ServerStep, known: Evidence) -> None:
+        """Take the next window, and what was known before it."""
+        if not self.slow or not self.before:
+            self.before = known
+            is_slow = self._is_slower([step]) or _is_far_worse(step, known)
+            (self.slow if is_slow else self.usual).append(step)
+        elif self._has_recovered(step, self.before):
+            self._recovered.append(self._change("set aside", self.slow))
+            # A second slow period shows that they are usual here, and then they all count.
+            is_first = len(self._recovered) == 1
+            self.usual += [step] if is_first else [*self.aside, *self.slow, step]
+            self.aside, self.slow = self.slow if is_first else [], []
+        else:
+            self.slow.append(step)
+            if not is_brief(self.slow):
+                self._factor, self.faster = self.factor, [*self.faster, *self.usual]
+                self.usual, self.slow = self.slow, []
+
+    @property
+    def current(self) -> list[ServerStep]:
+        """The windows that show how fast the server is now. It is slow until seen to recover."""
+        return self.slow if self._is_slowed else [*self.usual, *self.slow]
+
+    @property
+    def factor(self) -> float:
+        """The factor by which the slowdowns that have not ended lengthen requests, or else 1."""
+        return self._factor * (max(1, self._slower_by(self.slow)) if self._is_slowed else 1)
+
+    def host_change(self, peak_factor: float) -> HostChange | None:
+        """Return how the server's speed changed, given the factor by which its peak has fallen."""
+        if self.faster or self._is_slowed:
+            change = self._change("lasting", self.current)
+            change.usual_call_ms = change.call_ms / max(self.factor, peak_factor)
+            return change
+        if self.aside:
+            return self._recovered[0].model_copy(update={"recovered": True})
+        if self._recovered:
+            seconds = sum(change.seconds for change in self._recovered)
+            return self._recovered[-1].model_copy(update={"kind": "counted", "seconds": seconds})
+        return self._change("counted", self.slow) if self.slow else None
+
+    @property
+    def _is_slowed(self) -> bool:
+        return len(self.slow) > 1 or self._is_slower(self.slow)
+
+    def _has_recovered(self, step: ServerStep, before: Evidence) -> bool:
+        """Return whether a window went as the earlier ones predict, under as much load."""
+        if step.rate < self.slow[0].rate or step.overloaded or self._is_slower([step]):
+            return False
+        if self.slow[0].overloaded and not (step.is_settled or step.is_excerpt):
+            return False
+        if self._slower_by([step], unknown=math.inf) < _AS_QUICK:
+            return not _is_far_worse(step, before)
+        for target in filter(step.misses, step.tests):
+            estimate = before.estimate(target)
+            if estimate and replace(before, steps=[step]).fit(target).rate < estimate.low:
+                return False
+        return True
+
+    def _is_slower(self, steps: Sequence[ServerStep]) -> bool:
+        """Return whether their 2nd percentile is beyond the usual 10th, which chance cannot do."""
+        return self._slower_by(steps, rank=0) > _SLOWER
+
+    def _slower_by(self, steps: Sequence[ServerStep], rank: int = 1, unknown: float = 1) -> float:
+        """Return how many times as long as usual the quickest requests of some windows took."""
+        low, high = _LIKE_RATES
+        ratios = []
+        for step in steps:
+            alike = [usual for usual in self.usual if low <= usual.rate / step.rate <= high]
+            if step.quickest_s and (usual_s := _quickest_s(alike)):
+                ratios.append(step.quickest_s[rank] / usual_s)
+        return median(ratios or [unknown])
+
+    def _change(self, kind: str, steps: Sequence[ServerStep]) -> HostChange:
+        call_ms = 1e3 * (_quickest_s(steps) or _quickest_s([*self.usual, *self.faster]))
+        return HostChange(
+            kind=kind,
+            seconds=sum(step.seconds for step in steps),
+            call_ms=call_ms,
+            usual_call_ms=call_ms / max(1, self._slower_by(steps)),
+        )
+
+
+def _quickest_s(steps: Sequence[ServerStep]) -> float:
+    """Return the usual time of the quickest requests, or 0 if they always had to queue."""
+    return median([step.quickest_s[1] for step in steps if step.quickest_s] or [0.0])
+
+
+def _is_far_worse(step: ServerStep, known: Evidence) -> bool:
+    if step.overloaded:
+        return replace(known, steps=[*known.steps, step]).peak * _SLOWER < known.peak
+    alone = replace(known, steps=[step])
+    return any(
+        alone.fit(target).high < _CLEARLY * estimate.low
+        for target in filter(step.misses, step.tests)
+        if (estimate := known.estimate(target)) and not known.may_wait(target)
+    )

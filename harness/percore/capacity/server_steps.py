@@ -1,0 +1,125 @@
+"""What one window of real load showed of a server: its late requests, and whether it kept up.
+
+A generous target is met for a while by a queue that only grows. So the requests that were open at
+each arrival are compared with those of the ideal queue.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from percore.capacity import ideal_queue
+from percore.capacity.costs import Times
+from percore.capacity.replies import Replies
+from percore.capacity.sequential_test import SequentialTest, burst
+from percore.capacity.steps import FEWEST_CALLS, Step, histogram_of, tail_bursts
+from percore.targets import Target
+from percore_workers.timing.histogram import Histogram
+
+_PARTS = 6  # In each part of a settled window, the queue returns to where it was in the first.
+# The queue of a server that only just keeps up wanders by about the root of the number of requests.
+# It has returned if it is within the first multiple of that, and has grown beyond the second.
+_RETURNED, _GROWN = 0.05, 2.5
+_PEAK_ERROR = 1.05  # A server that serves this many times its peak has shown that peak to be wrong.
+
+
+@dataclass(frozen=True, eq=False)
+class ServerStep(Step):
+    """A window of load on a server. Its latency is that of the requests that succeeded."""
+
+    served: float = 0  # This many requests succeeded each second.
+    growth: float = 0  # Its queue ended so far above its start, in the unit of `_GROWN`.
+    # These are the 2nd and 10th percentiles of the requests in its second half that should not
+    # have queued, if there were enough. They show how fast the server was running.
+    quickest_s: tuple[float, float] | None = None
+    # So many requests met more than each of `ideal_queue.BACKLOGS`: of all, and of the late ones.
+    crowded: Times = field(default_factory=lambda: np.zeros(0, np.int64))
+    late_crowded: dict[Target, Times] = field(default_factory=dict)
+    # This share of its slowest requests were also among those that met the longest backlogs.
+    agreement: float = 0
+    is_excerpt: bool = False  # It had only parts of a file of arrivals.
+
+
+def step_of(
+    rate: float,
+    tests: Sequence[SequentialTest],
+    arrivals: Times,
+    replies: Replies,
+    peak: float,
+    earlier_growth: float = 0,
+) -> ServerStep:
+    """Summarise a window. `peak` is the highest rate of arrivals that the server should sustain.
+
+    If the last window at this rate did not settle, its growth counts towards an overload.
+    """
+    latency, failed = replies.latency, replies.failed
+    sent, good = arrivals[: len(latency)], latency[~failed]
+    late = {test.target: test.target.late(latency) | failed for test in tests}
+    span_s = int((sent + latency).max(initial=1)) / 1e9
+    waits = ideal_queue.waits(sent, peak)
+    backlogs = waits.astype(np.float64) * (peak / 1e9)
+    growth = _growth(sent, latency, waits + round(1e9 / peak))
+    grown = 0 if max(growth) <= _RETURNED else max(0, growth[-1]) + earlier_growth
+    is_beyond_peak = rate > peak and len(good) / span_s < _PEAK_ERROR * peak
+    is_settled, unqueued = max(growth) <= _RETURNED, latency[~failed & (waits == 0)]
+    ending = unqueued[len(unqueued) // 2 :]
+    quickest_s = None
+    if is_settled and len(ending) >= FEWEST_CALLS:
+        second, tenth = np.percentile(ending, [2, 10]) / 1e9
+        quickest_s = float(second), float(tenth)
+    return ServerStep(
+        rate=rate,
+        tests={test.target: test for test in tests},
+        requests=len(latency) + replies.unsent,
+        seconds=replies.seconds,
+        overloaded=replies.unsent > 0 or grown > _GROWN or is_beyond_peak,
+        late={target: int(is_late.sum()) + replies.unsent for target, is_late in late.items()},
+        bursts={target: burst(is_late) for target, is_late in late.items()},
+        tail_bursts=tail_bursts(good),
+        service={},
+        peak=peak,
+        offered=len(arrivals),
+        spreads=[histogram_of(good), Histogram(), Histogram()],
+        is_settled=is_settled,
+        failures=replies.failures,
+        client=replies.client,
+        growth=grown,
+        served=len(good) / span_s,
+        quickest_s=quickest_s,
+        agreement=_agreement(np.where(failed, 2**62, latency), waits),
+        crowded=ideal_queue.count_above(backlogs),
+        late_crowded={
+            target: ideal_queue.count_above(backlogs[is_late]) for target, is_late in late.items()
+        },
+    )
+
+
+def _agreement(latency: Times, waits: Times) -> float:
+    """Return the share of the slowest twentieth that also waited longest in the ideal queue."""
+    if not (count := len(latency) // 20):
+        return 0.0
+    slowest = np.argsort(latency)[-count:]
+    return float((waits[slowest] > np.sort(waits)[-count - 1]).mean())
+
+
+def _growth(arrivals: Times, latency: Times, ideal: Times) -> list[float]:
+    """Return how far the queue stayed above its start in each later part of a window.
+
+    The unit is the root of the number of requests.
+    """
+    if len(arrivals) < _PARTS:
+        return [0.0]
+    excess = _open_requests(arrivals, latency) - _open_requests(arrivals, ideal)
+    first, *later = np.array_split(excess, _PARTS)
+    start = float(np.median(first)) + 1
+    return [(int(part.min()) - start) / math.sqrt(len(arrivals)) for part in later]
+
+
+def _open_requests(arrivals: Times, latency: Times) -> Times:
+    """Return how many requests were open as each one arrived."""
+    ended = np.searchsorted(np.sort(arrivals + latency), arrivals, side="right")
+    return np.arange(len(arrivals)) - ended

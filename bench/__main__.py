@@ -14,9 +14,11 @@ from bench import (
     overhead,
     peers,
     scorecard,
+    servers,
     sizes,
     slices,
     together,
+    triton,
     tuning,
 )
 from percore.reports.sections.run import host_line
@@ -28,6 +30,11 @@ SECTIONS = {
     "size-costs": sizes.costs,
     "sentences": sizes.real_sentences,
     "together": together.known_rates,
+    "server-rates": servers.known_rates,
+    "wrk": servers.beside_wrk,
+    "open-loop": servers.beside_an_open_loop,
+    "client": servers.client_speed,
+    "triton": triton.two_copies,
     "deciding": tuning.deciding,
     "landscapes": tuning.landscapes,
     "tune": tuning.real,

@@ -1,0 +1,39 @@
+"""An open-loop client that shares no code with percore's, to check its latencies against."""
+
+from __future__ import annotations
+
+import http.client
+import threading
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlsplit
+
+_THREADS = 256
+
+
+def latencies_s(url: str, bodies: Sequence[bytes], arrivals_s: Sequence[float]) -> list[float]:
+    """Post the bodies in turn at these times. A request that fails has an infinite latency."""
+    address, local = urlsplit(url), threading.local()
+
+    def send(body: bytes, due: float) -> float:
+        if time.monotonic() > getattr(local, "used", 0) + 1.5:
+            local.connection = http.client.HTTPConnection(address.netloc, timeout=30)
+        try:
+            local.connection.request(
+                "POST", address.path, body, {"Content-Type": "application/json"}
+            )
+            response = local.connection.getresponse()
+            response.read()
+        except (OSError, http.client.HTTPException):
+            local.used = 0
+            return float("inf")
+        local.used = time.monotonic()
+        return time.monotonic() - due if response.status == 200 else float("inf")
+
+    start, sent = time.monotonic() + 0.05, []
+    with ThreadPoolExecutor(_THREADS) as threads:
+        for index, arrival in enumerate(arrivals_s):
+            time.sleep(max(0, start + arrival - time.monotonic()))
+            sent.append(threads.submit(send, bodies[index % len(bodies)], start + arrival))
+    return [request.result() for request in sent]

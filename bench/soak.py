@@ -34,10 +34,15 @@ class Run:
     """One seeded attempt to break percore, in a folder of its own."""
 
     def __init__(self, seed: int, folder: Path) -> None:
+        from support import http_servers
+
         self.random, self.folder = Random(seed), folder
         self.processes: list[subprocess.Popen[str]] = []
         self.stderr = ""
-        self.models = [models.call("sleeper")]
+        # The server ignores SIGTERM, and has a child in another session that does so too.
+        server = http_servers.command("--ms=50", "--ignore-term", "--daemon")
+        self.is_server = self.random.random() < 1 / 3
+        self.models = [server if self.is_server else models.call("sleeper")]
         self.command = self.random.choice([["run"], ["run"], ["load", "--rate=20"]])
 
     def start(self, out: str = "r.json", *more: str) -> subprocess.Popen[str]:
@@ -45,6 +50,8 @@ class Run:
         variables = {name: str(self.folder) for name in ("TMPDIR", "SOAK")}
         variables |= {f"PERCORE_{name}_DIR": str(self.folder / name) for name in ("CACHE", "LOCK")}
         words = [*self.command, *self.models, *_FLAGS.split(), f"--out={out}", *more]
+        if self.models[0].startswith("server:"):
+            words.append("--streams=3")
         self.processes.append(
             subprocess.Popen(
                 [sys.executable, "-m", "percore", *words],
@@ -59,7 +66,7 @@ class Run:
 
     def pause(self) -> None:
         """Sleep until a random moment of the run."""
-        time.sleep(self.random.uniform(0.1, 2.6))
+        time.sleep(self.random.uniform(0.1, 6 if self.is_server else 2.6))
 
     def settle(self) -> list[int]:
         """Wait for the processes, check what they left, and return their exit statuses."""
@@ -80,7 +87,9 @@ class Run:
                 for trial in case.trials:
                     assert len(trial.workers) == 2, "a partial set"
                     right = abs(trial.throughput / _TRUE_RATE - 1) < 0.1
-                    assert right or case.backend != "call", f"a total of {trial.throughput}"
+                    assert right or case.backend not in ("call", "server"), (
+                        f"a total of {trial.throughput}"
+                    )
         return statuses
 
     def family(self) -> Iterator[psutil.Process]:
@@ -116,7 +125,7 @@ def _kill_the_coordinator(run: Run) -> None:
 
 def _fill_the_disk(run: Run) -> None:
     relu = models.relu(run.folder)
-    if run.random.randint(0, 1):
+    if run.random.randint(0, 1) and not run.is_server:
         run.models.append(relu)
     process = run.start()
     run.pause()
@@ -164,6 +173,7 @@ def one_run(seed: int, may_mount: bool) -> tuple[str, str]:
     name = names[seed % len(names)]
     folder = Path(tempfile.mkdtemp(prefix="percore-soak-"))
     run = Run(seed, folder)
+    title = f"{name}, of a server" if run.is_server and "cache" not in name else name
     if may_mount:
         subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m", "soak", folder], check=True)
     try:
@@ -172,12 +182,12 @@ def one_run(seed: int, may_mount: bool) -> tuple[str, str]:
         run.start("r.json", "--resume")
         assert run.settle()[0] in (0, 1), f"it could not be resumed: {run.stderr}"
         assert percore.load_result(folder / "r.json").status == "complete"
-        return name, f"exit {'+'.join(map(str, sorted(statuses[:2])))}"
+        return title, f"exit {'+'.join(map(str, sorted(statuses[:2])))}"
     except (AssertionError, percore.UsageError, subprocess.TimeoutExpired) as error:
-        print(f"seed {seed}, {name}: {error}", flush=True)
+        print(f"seed {seed}, {title}: {error}", flush=True)
         for process in run.family():
             process.kill()
-        return name, "FAILED"
+        return title, "FAILED"
     finally:
         if may_mount:
             subprocess.run(["umount", "--lazy", folder], check=True)
@@ -197,7 +207,7 @@ def main(runs: int = 204, first: int = 0) -> int:
         seeds = range(first, first + runs)
         outcomes = Counter(lanes.map(lambda seed: one_run(seed, may_mount), seeds))
     for (name, outcome), count in sorted(outcomes.items()):
-        print(f"{name:26} {outcome:12} {count:4}")
+        print(f"{name:36} {outcome:12} {count:4}")
     return any(outcome == "FAILED" for _, outcome in outcomes)
 
 

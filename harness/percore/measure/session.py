@@ -70,7 +70,7 @@ class Session:
         self.cpus = sorted({number for place in self._places for number in place.cpus})
         self.host = description.describe(self.topology, self.settings.instance_type)
         self.host.instance_type = self.host.instance_type or inventory.instance_type
-        if all(spec.parts[0].source.server == "url" for spec in self.specs):
+        if any(spec.parts[0].source.server == "url" for spec in self.specs):
             self.host.instance_type = self.settings.instance_type  # This one only has the client.
         self.host.devices = sorted({place.target for place in self._places if place.target})
         self.host.power_mode = power_mode()

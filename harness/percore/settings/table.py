@@ -148,15 +148,17 @@ class Settings:
         "files, as they are. Default: a GET.",
         Effect.WORK, with_paths=lambda path, moved: moved(path))
     form: str | None = setting(
-        values.word, None, "FIELD", "Send the files of --request as uploads in this field.")
+        values.word, None, "FIELD", "Send the files of --request as uploads in this field.",
+        Effect.WORK)
     path: str | None = setting(
-        values.route, None, "/PATH", "Where a server's requests go. Default: /predict.")
+        values.route, None, "/PATH", "Where a server's requests go. Default: /predict.",
+        Effect.WORK)
     ready: str | None = setting(
         values.route, None, "/PATH", "It answers 200 once a server is ready. Default: /health.",
         Effect.NONE)
     header: list[str] = setting(
         values.headers, [], "'NAME: VALUE'",
-        "A header of every request to a server. Values are never saved or printed.")
+        "A header of every request to a server. Values are never saved or printed.", Effect.WORK)
     # The values that `models` and `header` refer to. It has no flag; see `settings.secrets`.
     secrets: Secrets = field(default_factory=Secrets)
     random_weights: bool = switch("Build a named model without downloading its weights.")

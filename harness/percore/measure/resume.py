@@ -14,6 +14,7 @@ from percore.host import description
 from percore.results.models import Host, Result
 from percore.settings.table import INCIDENTAL, Settings, flag
 from percore.settings.toml_file import beside
+from percore_workers.sources.servers import ServerCommand
 
 S = TypeVar("S", bound=Settings)
 
@@ -42,6 +43,8 @@ def settings_for(earlier: Result, given: dict[str, Any], table: type[S]) -> S:
     except ValidationError as error:
         raise _refusal(f"its settings are damaged ({error.errors()[0]['msg']})") from None
     folder = os.path.relpath(os.path.join(os.path.dirname(given["out"]), earlier.folder))
+    if folder != os.curdir and any(map(ServerCommand.matches, stored.models)):
+        raise _refusal(f"its server's command was run in {folder}", "resume it from that folder")
     stored = replace(stored, **_recorded_beside(folder, stored))
     # With a model it is the whole command again, where leaving out a flag is a change too.
     now = table(**given).filled() if "models" in given else replace(stored, **given)

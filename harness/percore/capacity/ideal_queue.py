@@ -12,6 +12,7 @@ import numpy as np
 from percore.capacity.costs import Floats, Times
 from percore.capacity.queue_model import Arrivals
 from percore.capacity.sequential_test import burst
+from percore.targets import Target
 
 # Backlogs are counted between these edges, in requests.
 BACKLOGS = np.concatenate([[0], np.geomspace(0.02, 5000, 600)])
@@ -40,6 +41,15 @@ def backlog_at(arrivals: Arrivals, percentile: int, loads: Floats) -> Floats:
     # A backlog grows in inverse proportion to the share of the peak that is spare.
     found: Floats = np.interp(loads, _LOADS, backlogs * (1 - _LOADS)) / (1 - loads)
     return found
+
+
+def rough_limit(arrivals: Arrivals, target: Target, peak: float, alone_s: float) -> float:
+    """Return the limit of a perfectly steady server, or 0. It only says which are worth load."""
+    if alone_s > target.limit_s:
+        return 0.0
+    loads = np.linspace(0.01, 0.99, 99)
+    meets = backlog_at(arrivals, target.percentile, loads) <= (target.limit_s - alone_s) * peak
+    return peak * float(loads[meets].max(initial=loads[0]))
 
 
 def burst_at(arrivals: Arrivals, percentile: int, load: float) -> float:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
 from percore.capacity import host_slowdowns
 from percore.capacity.bracket import Bracket
@@ -43,7 +43,6 @@ class RateSearch(Search[Step]):
         self.model, self._workers = model, workers
         self._closed_loop, self._calls_in_model = model, 0
         self._slowdown: host_slowdowns.Slowdown | None = None
-        self.served_at = 0.0  # Its last window ended at this moment.
         self._checked_again: set[float] = set()  # These had passed before the host slowed.
         self._once_proven: dict[Target, float] = {}
 
@@ -121,14 +120,10 @@ class RateSearch(Search[Step]):
 
     @property
     def slowed_by(self) -> float:
-        """The factor by which a slowdown that has not ended lengthens calls, or else 1."""
         return self._slowdown.usual_peak / self.model.peak if self._slowdown else 1.0
 
-    def adopt_slowdown(self, later: RateSearch) -> bool:
-        """Apply a lasting slowdown that another case met after this one's load had ended.
-
-        Return whether that changes anything.
-        """
+    def adopt_slowdown(self, later: Search[Any]) -> bool:
+        assert isinstance(later, RateSearch)
         if not later._slowdown or later.served_at <= self.served_at:
             return False
         if self.steps and later._was_always_slow:  # That may be the other case's own trait.

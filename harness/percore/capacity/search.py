@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from percore import text
 from percore.capacity.bracket import Bracket
@@ -41,6 +41,7 @@ class Search(ABC, Generic[StepT]):
     def __init__(self, narrator: Narrator, peak: float, targets: Sequence[Target]) -> None:
         self._narrator, self._peak, self._targets = narrator, peak, targets
         self.steps: list[StepT] = []
+        self.served_at = 0.0  # Its last window ended at this moment.
         self._aside: list[StepT] = []
         self._given: list[float] = []  # These rates were asked for, in place of a search.
         self._offered = 1  # A simulation has had the arrivals from 0.
@@ -73,6 +74,18 @@ class Search(ABC, Generic[StepT]):
     def host_change(self) -> HostChange | None:
         """Return how the service times changed, if they clearly did."""
 
+    @property
+    @abstractmethod
+    def slowed_by(self) -> float:
+        """The factor by which a slowdown that has not ended lengthens calls, or else 1."""
+
+    @abstractmethod
+    def adopt_slowdown(self, later: Search[Any]) -> bool:
+        """Apply a lasting slowdown that another case met after this one's load had ended.
+
+        Return whether that changes anything.
+        """
+
     @abstractmethod
     def _is_steady(self, target: Target) -> bool:
         """Return whether the last windows give no reason to think that the host has slowed."""
@@ -88,6 +101,10 @@ class Search(ABC, Generic[StepT]):
     @abstractmethod
     def _run_window(self, rate: float, until: float, seconds: float = 0) -> Step | None:
         """Offer one window, of so many `seconds` if given. Return None if no time is left."""
+
+    def rank(self, target: Target) -> float:
+        """Return the rate by which a case is ranked among its rivals for real load."""
+        return self.predicted(target)
 
     def narrow(self, target: Target, until: float) -> None:
         """Offer load until the bracket is as narrow as it can get by that moment."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from statistics import median, median_low
 
 from percore import text
@@ -38,6 +39,46 @@ def is_set_aside(point: Point) -> bool:
     return "set aside" in point.outcomes.values()
 
 
+def is_void(point: Point) -> bool:
+    """Return whether the client fell behind in a point's load, which so says nothing."""
+    return point.measured and not point.requests
+
+
+def limit_in_words(capacity: Capacity) -> str:
+    """Return a limit with any range, as in `estimated at 76 (72 to 80)`."""
+    limit, low, high = (
+        text.number(rate, 3)
+        for rate in (capacity.predicted, capacity.predicted_low, capacity.predicted_high)
+    )
+    return f"estimated at {limit} ({low} to {high})" if low and high else f"predicted at {limit}"
+
+
+def failures_alone(case: Case, capacity: Capacity) -> str:
+    """Say that a server's failures miss a target even under light load, or return nothing."""
+    points = [point for point in case.curve if point.measured and point.requests]
+    light = [point for point in points if point.rate <= 3 * points[0].rate and not point.overloaded]
+    failures = sum((Counter(point.failures) for point in light), Counter[str]())
+    share = failures.total() / max(1, sum(point.requests for point in light))
+    if share <= (allowed := 1 - (capacity.percentile or 0) / 100):
+        return ""
+    causes = text.listed([cause for cause, _ in failures.most_common()])
+    return (
+        f"{text.number(100 * share, 2)}% of its requests failed ({causes}) even at the lowest "
+        f"rates tried. A failed request is late, and only {allowed:.0%} may be"
+    )
+
+
+def client_fell_behind(case: Case) -> list[str]:
+    """Return a warning if the client could not send a rate above all those that it did."""
+    sent = max((point.rate for point in case.curve if point.measured and point.requests), default=0)
+    if not (void := [point.rate for point in case.curve if is_void(point) and point.rate > sent]):
+        return []
+    return [
+        f"percore's client fell behind its schedule at {text.number(min(void), 3)}/s, so no rate "
+        f"above {text.number(sent, 3)} was tested. Leave a CPU free for it."
+    ]
+
+
 def is_outdated(point: Point) -> bool:
     """Return whether a rate's real load came before a lasting slowdown, and no longer counts."""
     return set(point.outcomes.values()) == {"outdated"}
@@ -61,13 +102,23 @@ def host_change(case: Case) -> list[str]:
             f"Calls took {then} under real load, and {usual} when the peak was measured. Either "
             "the host changed, or calls take another time when the workers are not all busy."
         ]
+    if change.kind == "lasting" and case.server:
+        slower = (
+            f", to {change.usual_call_ms / change.call_ms:.0%} of its speed"
+            if change.call_ms > 1.05 * change.usual_call_ms
+            else ""
+        )
+        return [
+            f"The server slowed{slower}, and had not recovered when the load ended. The capacity "
+            "is for the slower server."
+        ]
     if change.kind == "lasting":
         return [
             f"Calls slowed from {usual} to {then}, and had not recovered when the load ended. "
             "The capacity is for the slower calls."
         ]
     what = f"The host changed: for {seconds}, calls took {then} where they usually took {usual}."
-    if change.call_ms < 1.05 * change.usual_call_ms:
+    if change.call_ms <= 1.05 * change.usual_call_ms:
         what = f"For {seconds}, far more requests were late than predicted, as after a stall."
     if change.kind == "set aside":
         aside = [point for point in case.curve if is_set_aside(point)]

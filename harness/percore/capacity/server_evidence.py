@@ -57,6 +57,15 @@ class Evidence:
             return 0.0
         return float(np.percentile(self.alone.latency[~self.alone.failed], percentile)) / 1e9
 
+    def least_latency_s(self, target: Target) -> float:
+        """Return a target's percentile with no queue. Load corrects an unlucky lone request."""
+        loaded = (
+            step.spreads[0].percentile(target.percentile) / 1e9
+            for step in self.steps
+            if step.spreads[0].samples * target.allowed >= 1 and not self.may_wait(target)
+        )
+        return min([self.floor_s(target.percentile), *loaded])
+
     def may_wait(self, target: Target) -> bool:
         """Return whether a lower rate may be the harder one, as when batches wait to fill."""
         alone_s = self.floor_s(50)

@@ -10,10 +10,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from percore import text
+from percore.capacity import ideal_queue
 from percore.capacity.bracket import Bracket
 from percore.capacity.costs import Times
 from percore.capacity.next_rate import AIM, Aim, Planner
@@ -49,17 +51,26 @@ class ServerSearch(Search[ServerStep]):
     """A search that knows only a server's peak, and what real load shows."""
 
     def __init__(
-        self, server: ServerTarget, peak: float, targets: Sequence[Target], arrivals: Arrivals
+        self,
+        server: ServerTarget,
+        peak: float,
+        targets: Sequence[Target],
+        arrivals: Arrivals,
+        alone_s: float = 0,
     ) -> None:
-        """`peak` is the closed loop's successful requests a second. Nothing is sent yet."""
+        """`peak` is the closed loop's successful requests a second. Nothing is sent yet.
+
+        `alone_s`, the latency of a lone request, ranks a case that has had no load.
+        """
         super().__init__(server, peak, targets)
-        self._server, self._arrivals = server, arrivals
+        self._server, self._arrivals, self._alone_s = server, arrivals, alone_s
         self._evidence = Evidence(peak, arrivals)
         self._slowdowns = Slowdowns()
         self._void: list[tuple[float, Replies]] = []
         self._void_in_a_row = 0
         self._client_rate = math.inf  # The client cannot keep to the schedule of a higher one.
         self._began: dict[Target, float] = {}
+        self._adopted: HostChange | None = None  # Another case met this slowdown afterwards.
 
     def bracket(self, target: Target) -> Bracket:
         return self._evidence.bracket(target)
@@ -72,17 +83,21 @@ class ServerSearch(Search[ServerStep]):
         ceiling = (bracket.at_most if is_below else None) or math.inf
         return rounded_rate(max(min(estimate.rate, ceiling), bracket.at_least or 0))
 
+    def rank(self, target: Target) -> float:
+        return self.predicted(target) if self.steps else self._rough_limit(target)
+
     def may_meet(self, target: Target) -> bool:
         return bool(self.predicted(target) or self._untried_rate(target))
 
     def spot_check(self, target: Target, until: float) -> None:
         """Offer load until the limit is roughly known."""
+        self._began.setdefault(target, self._server.now())
         while rate := self._rate_to_explore(target, _ROUGH):
             if not self._run_window(rate, until):
                 return
 
     def narrow(self, target: Target, until: float) -> None:
-        self._began[target] = self._server.now()
+        self._began.setdefault(target, self._server.now())
         super().narrow(target, until)
 
     def next_aim(self, target: Target, left_s: float) -> Aim | None:
@@ -112,8 +127,9 @@ class ServerSearch(Search[ServerStep]):
         if self._given:
             aim = to_prove = self._best_given(target)
         needed_s = self._test(target, to_prove).requests_to_pass() / to_prove if to_prove else 0
-        floor_s = self._evidence.floor_s(target.percentile)
-        capacity = self._capacity(target, aim, floor_s, needed_s)
+        capacity = self._capacity(target, aim, self._evidence.least_latency_s(target), needed_s)
+        # The time may have run out before the lowest rates were tried.
+        capacity.searched &= bool(predicted or not self._untried_rate(target))
         if estimate:
             is_bounded = capacity.at_most and capacity.at_most >= predicted
             high = min(estimate.high, capacity.at_most or 0) if is_bounded else estimate.high
@@ -122,7 +138,7 @@ class ServerSearch(Search[ServerStep]):
         is_out_of_reach = self._given or predicted > self._client_rate
         if estimate and is_out_of_reach and estimate.error > _ROUGH:  # No load came near the limit.
             capacity.predicted = capacity.predicted_low = capacity.predicted_high = None
-        return capacity
+        return self._lowered(capacity, target) if self._adopted else capacity
 
     def record(self, case: Case) -> None:
         """Write the capacities and the curve into a case, or raise `ClientTooSlow`."""
@@ -134,7 +150,8 @@ class ServerSearch(Search[ServerStep]):
                 "so the server's limit is unknown. Leave a CPU free for the client, and stop other "
                 "work on this machine."
             )
-        super().record(case)
+        if self.steps:  # A server that had no load has no known limit.
+            super().record(case)
 
     def points(self) -> list[Point]:
         points = super().points()
@@ -148,7 +165,33 @@ class ServerSearch(Search[ServerStep]):
         return points
 
     def host_change(self) -> HostChange | None:
-        return self._slowdowns.host_change(self._peak / self._evidence.peak)
+        return self._adopted or self._slowdowns.host_change(self._peak / self._evidence.peak)
+
+    @property
+    def slowed_by(self) -> float:
+        change = self._slowdowns.host_change(1) if self._evidence.faster else None
+        return change.call_ms / change.usual_call_ms if change and change.call_ms else 1.0
+
+    def adopt_slowdown(self, later: Search[Any]) -> bool:
+        if later.served_at <= self.served_at or later.slowed_by <= self.slowed_by:
+            return False
+        self._adopted = later.host_change()
+        return True
+
+    def _rough_limit(self, target: Target, slower: float = 1) -> float:
+        peak, alone_s = self._peak / slower, self._alone_s * slower
+        return ideal_queue.rough_limit(self._arrivals, target, peak, alone_s)
+
+    def _lowered(self, capacity: Capacity, target: Target) -> Capacity:
+        """Return a capacity for a host that has since slowed, on which nothing is proven."""
+        assert self._adopted
+        slower = self._adopted.call_ms / self._adopted.usual_call_ms
+        share = self._rough_limit(target, slower) / (self._rough_limit(target) or math.inf)
+        rates = {
+            name: rounded_rate(share * (getattr(capacity, name) or 0)) or None
+            for name in ("rate", "predicted", "predicted_low")
+        }
+        return capacity.model_copy(update={**rates, "confirmed": False, "at_least": None})
 
     @property
     def _is_hopeless(self) -> bool:
@@ -268,7 +311,7 @@ class ServerSearch(Search[ServerStep]):
     def _add(self, step: ServerStep) -> None:
         before, slowdowns = [self.bracket(target) for target in self._targets], self._slowdowns
         self.steps.append(step)
-        self._void_in_a_row = 0
+        self._void_in_a_row, self.served_at = 0, self._server.now()
         if not self._given:
             slowdowns.add(step, self._evidence)
         if slowdowns.aside and not self._aside:

@@ -59,10 +59,10 @@ def step_of(
     latency, failed = replies.latency, replies.failed
     sent, good = arrivals[: len(latency)], latency[~failed]
     late = {test.target: test.target.late(latency) | failed for test in tests}
-    span_s = int((sent + latency).max(initial=1)) / 1e9
+    span_s = int((sent[~failed] + good).max(initial=sent.max(initial=1))) / 1e9
     waits = ideal_queue.waits(sent, peak)
     backlogs = waits.astype(np.float64) * (peak / 1e9)
-    growth = _growth(sent, latency, waits + round(1e9 / peak))
+    growth = _growth(sent, latency * ~failed, waits + round(1e9 / peak))
     grown = 0 if max(growth) <= _RETURNED else max(0, growth[-1]) + earlier_growth
     is_beyond_peak = rate > peak and len(good) / span_s < _PEAK_ERROR * peak
     is_settled, unqueued = max(growth) <= _RETURNED, latency[~failed & (waits == 0)]

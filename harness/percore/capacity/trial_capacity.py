@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from percore.capacity import ideal_queue
 from percore.capacity.next_rate import AIM
 from percore.capacity.queue_model import Arrivals, QueueModel
 from percore.results.models import Case
@@ -25,8 +26,16 @@ class TrialLoad:
     waits: list[float]  # Those that the user gave.
 
     def predict(self, case: Case, choose_wait: bool) -> None:
-        """Set the `capacity` of a case's latest trial, and if asked, its best `max_wait_s`."""
+        """Set the `capacity` of a case's latest trial, and if asked, its best `max_wait_s`.
+
+        A server's is only a rough bound, which may screen set-ups but is never a result.
+        """
         trial = case.trials[-1]
+        if case.server:
+            alone_s = case.effective["lone_request_ms"] / 1e3
+            arrivals, peak = Arrivals(self.seed, self.gaps), trial.throughput
+            trial.capacity = AIM * ideal_queue.rough_limit(arrivals, self.target, peak, alone_s)
+            return
         # Each round has other arrivals, so that the intervals include the simulation's own error.
         arrivals = Arrivals(self.seed + trial.round, self.gaps)
         model = QueueModel.of(case.model_copy(update={"trials": [trial]}), 0, arrivals)

@@ -42,7 +42,8 @@ def measure(run: Measurement, settings: LoadSettings) -> None:
     """Add rounds to those that the result has, until there are enough."""
 
     def show(doing: str) -> None:
-        run.progress.status(f"service times: {doing}", settings.budget - run.elapsed_s)
+        what = "the peak" if any(case.server for case in run.result.cases) else "service times"
+        run.progress.status(f"{what}: {doing}", settings.budget - run.elapsed_s)
 
     def conclude() -> None:
         run.analyse(adaptive=False)

@@ -1,4 +1,4 @@
-"""Real workers behind the search's `LoadTarget`. One case's workers are loaded at a time."""
+"""The real workers and servers that a search sends load. One case's are loaded at a time."""
 
 from __future__ import annotations
 
@@ -9,21 +9,23 @@ from percore import text
 from percore.artifacts.prepared import PreparedCase
 from percore.capacity.costs import Times
 from percore.capacity.queue_model import QueueModel
+from percore.capacity.replies import Replies
 from percore.capacity.request_logs import served_from
-from percore.capacity.stations import stations_of
+from percore.capacity.stations import Station, stations_of
 from percore.capacity.steps import Served
 from percore.measure.measurement import Measurement
+from percore.measure.pools import new_pool
+from percore.measure.servers.server_pool import ServerPool
 from percore.measure.worker_pool import WorkerPool
 
 
-class Workers:
+class Loadable:
     """One case's workers, which can be loaded and released more than once."""
 
-    def __init__(self, run: Measurement, prepared: PreparedCase, model: QueueModel) -> None:
-        self._run, self._prepared, self._model = run, prepared, model
-        self._queues = [queue for station in stations_of(prepared.case) for queue in station.queues]
+    def __init__(self, run: Measurement, prepared: PreparedCase) -> None:
+        self._run, self._prepared = run, prepared
+        self._queues: list[Station] = []
         self._pool: WorkerPool | None = None
-        self._windows = 0
 
     @property
     def loading_s(self) -> float:
@@ -35,7 +37,7 @@ class Workers:
         if not self._pool:
             run = self._run
             run.progress.status(f"loading {self._prepared.name}")
-            self._pool = WorkerPool(self._prepared, run.settings, run.progress, run.sampler)
+            self._pool = new_pool(run, self._prepared)
             self._pool.start([queue.workers for queue in self._queues])
 
     def release(self) -> None:
@@ -58,6 +60,30 @@ class Workers:
         """Show a line of progress."""
         self._run.progress.detail(f"{self._prepared.name}: {line}")
 
+    def _show_serving(self, arrivals: Times) -> None:
+        doing = f"{self._prepared.name}: serving {text.counted(len(arrivals), 'request')}"
+        left_s = self._run.settings.budget - self.now()
+        self._run.progress.status(doing, max(float(arrivals[-1]) / 1e9, left_s))
+
+
+class Server(Loadable):
+    """The copies of a server, or one at a URL, as the search's `ServerTarget`."""
+
+    def offer(self, arrivals: Times, limit_s: float) -> Replies:
+        """Send requests at the given times, and return once the server is idle again."""
+        assert isinstance(self._pool, ServerPool)
+        self._show_serving(arrivals)
+        return self._pool.offer(arrivals, limit_s)
+
+
+class Workers(Loadable):
+    """Workers that take requests from percore's own queues, as the search's `LoadTarget`."""
+
+    def __init__(self, run: Measurement, prepared: PreparedCase, model: QueueModel) -> None:
+        super().__init__(run, prepared)
+        self._queues = [queue for station in stations_of(prepared.case) for queue in station.queues]
+        self._model, self._windows = model, 0
+
     def offer(self, arrivals: Times, limit_s: float) -> Served:
         """Send requests at the given times, and return how they were served."""
         model = self._model
@@ -69,9 +95,8 @@ class Workers:
             longest_wait=round(max(2 * slack_s, 30 * limit_s) * 1e9),
             last_start=int(arrivals[-1]) + round(slack_s * 1e9),
         )
-        doing = f"{self._prepared.name}: serving {text.counted(len(arrivals), 'request')}"
         seconds = float(arrivals[-1]) / 1e9
-        self._run.progress.status(doing, max(seconds, self._run.settings.budget - self.now()))
+        self._show_serving(arrivals)
         self._windows += 1
         items = [
             queue.items(arrivals, [model.arrivals.seed, self._windows]) for queue in self._queues

@@ -5,13 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from percore.artifacts.prepared import PreparedCase
+from percore.capacity.next_rate import AIM
 from percore.capacity.queue_model import Arrivals, QueueModel
 from percore.capacity.rate_search import RateSearch
+from percore.capacity.search import Search
+from percore.capacity.server_search import ClientTooSlow, ServerSearch
 from percore.host.process import ChildFailed
 from percore.measure import load_workers
-from percore.measure.load_workers import Workers
+from percore.measure.load_workers import Loadable, Server, Workers
 from percore.measure.measurement import Measurement
 from percore.progress import Progress
 from percore.readers import arrivals, typed_text
@@ -22,6 +26,8 @@ from percore.targets import Target
 # Real load has moved predictions by about a tenth, so a case that is further behind cannot win.
 _CAN_WIN = 0.87
 _SPOT_CHECKS = 0.2  # They take at most this share of a target's time.
+# These two replace those for servers, of which only real load gives a prediction.
+_SERVER_CAN_WIN, _SERVER_SPOT_CHECKS = 0.7, 0.4
 SPOT_CHECK_S = 20.0  # A rate that the budget cannot decide gets only this much real load.
 LEAST_S = 2.0  # A rate that was asked for gets this much, however little budget is left.
 _SIMULATIONS = 1500  # Each takes this part of the budget at most. A search makes about a hundred.
@@ -31,8 +37,12 @@ _ENDING_S = 0.7  # The last requests are served, and the workers finish.
 @dataclass(eq=False)
 class _Job:
     prepared: PreparedCase
-    workers: Workers
-    search: RateSearch
+    workers: Loadable
+    search: Search[Any]
+
+    @property
+    def is_server(self) -> bool:
+        return bool(self.prepared.case.server)
 
 
 def measure(
@@ -68,6 +78,12 @@ class _OpenLoop:
         """Predict a case's capacities, and keep some time for the simulations at the end."""
         run, case, began = self._run, prepared.case, self._run.elapsed_s
         assert case.throughput
+        if case.server:
+            server, alone_s = Server(run, prepared), case.effective["lone_request_ms"] / 1e3
+            peak, targets = case.throughput.mean, self._targets
+            limits = ServerSearch(server, peak, targets, self._arrivals, alone_s)
+            self._jobs.append(_Job(prepared, server, limits))
+            return self._jobs[-1]
         run.progress.status(f"simulating the queue of {prepared.name}")
         model = QueueModel.of(case, self._settings.max_wait, self._arrivals)
         model = load_workers.affordable(model, self._settings.budget / _SIMULATIONS / cases**0.5)
@@ -138,7 +154,7 @@ class _OpenLoop:
 
         def ranked() -> list[_Job]:
             alive = [job for job in rivals if not job.prepared.case.error]
-            return sorted(alive, key=lambda job: -job.search.predicted(target))
+            return sorted(alive, key=lambda job: -job.search.rank(target))
 
         for job, seconds in self._spot_checks(ranked(), target, until):
             with self._serving(job):
@@ -146,11 +162,15 @@ class _OpenLoop:
                     job.workers.load()
                     job.search.spot_check(target, min(until, self._run.elapsed_s + seconds))
         proven = 0.0
-        for job in ranked():
+        # A server's rank is only a guess until it has had load.
+        for job in sorted(ranked(), key=lambda job: job.is_server and not job.search.steps):
             seconds = until - self._run.elapsed_s - job.workers.loading_s
             aim = job.search.next_aim(target, seconds)
             is_ahead = (job.search.bracket(target).at_least or 0) >= proven
-            if aim and (is_ahead or (aim.to_pass and aim.rate > proven)):
+            may_win = aim and aim.to_pass and aim.rate > proven
+            if job.is_server:
+                may_win = AIM * job.search.rank(target) > proven
+            if aim and (is_ahead or may_win):
                 with self._serving(job):
                     job.workers.load()
                     job.search.narrow(target, until)
@@ -163,9 +183,12 @@ class _OpenLoop:
 
         The best comes last, so that its workers stay loaded.
         """
-        rates = {job: job.search.predicted(target) for job in ranked}
-        close = [job for job in ranked if rates[job] >= _CAN_WIN * rates[ranked[0]]]
-        seconds = _SPOT_CHECKS * (until - self._run.elapsed_s)
+        can_win, share = _CAN_WIN, _SPOT_CHECKS
+        if any(job.is_server for job in ranked):
+            can_win, share = _SERVER_CAN_WIN, _SERVER_SPOT_CHECKS
+        rates = {job: job.search.rank(target) for job in ranked}
+        close = [job for job in ranked if rates[job] >= can_win * rates[ranked[0]]]
+        seconds = share * (until - self._run.elapsed_s)
         while close[1:] and sum(job.workers.loading_s + LEAST_S for job in close[1:]) > seconds:
             close.pop()
         seconds -= sum(job.workers.loading_s for job in close[1:])
@@ -195,7 +218,11 @@ class _OpenLoop:
         with self._serving(job):
             job.workers.release()
         if not (case := job.prepared.case).error:
-            job.search.record(case)
+            try:
+                job.search.record(case)
+            except ClientTooSlow as failure:
+                case.status, case.error = "failed", str(failure)
+                self._run.analyse(adaptive=False)
         self._run.result.measuring_s = self._run.elapsed_s
         self._run.save()
 

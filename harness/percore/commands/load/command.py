@@ -49,7 +49,8 @@ class Load(MeasuringCommand[LoadSettings]):
 
     def intention(self, cases: list[PreparedCase]) -> str:
         settings, closed_s = self.settings, closed_loop.expected_s(self.settings, cases)
-        first = f"about {text.duration(closed_s)} for the service times"
+        what = "peak" if any(prepared.case.server for prepared in cases) else "service times"
+        first = f"about {text.duration(closed_s)} for the {what}"
         offers = sum(not prepared.case.error for prepared in cases) * max(1, len(settings.rate))
         if settings.offers_rates and settings.duration:
             load_s = offers * settings.duration

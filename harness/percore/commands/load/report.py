@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from percore import text
 from percore.analysis import parts
+from percore.analysis.servers import is_client_bound
 from percore.capacity import host_slowdowns, sentences
 from percore.capacity.answers import Answer, best_capacities
 from percore.capacity.stations import stations_of
@@ -14,6 +15,7 @@ from percore.results.models import Capacity, Case, Result
 
 _PATTERNS = {"poisson": "at random (Poisson)", "constant": "at even intervals"}
 _LOOSEN = "Give a looser target, or try more threads for each worker, or a smaller --batch."
+_LOOSEN_FOR_A_SERVER = "Give a looser target, or try more CPUs for each copy."
 
 
 def describe(result: Result) -> list[Block]:
@@ -39,6 +41,7 @@ def describe(result: Result) -> list[Block]:
             + sizes.request_latencies(cases)
         )
         blocks += remarks.describe(cases) + _waiting_warnings(cases, wait_s) + _too_brief(cases)
+        blocks += _server_warnings(cases)
         blocks += [Paragraph(line, "answer") for line in verdicts(cases, sentences.races(result))]
     return blocks
 
@@ -76,28 +79,37 @@ def verdicts(cases: list[Case], races: int) -> list[str]:
                 if point.settle_s:
                     brief.append(point.settle_s)
                 else:
-                    served.append((point.rate, point.latency_ms, case))
+                    served.append((point, point.latency_ms, case))
     if brief and not served:
         return [f"The load was too brief to tell; give --duration {min(brief):.0f}s."]
     if not served:
-        tried = any(point.measured for case in cases for point in case.curve)
+        tried = any(point.overloaded for case in cases for point in case.curve)
         return ["Every rate tried was an overload." if tried else "No load was served."]
-    rate, latency, case = max(served, key=lambda load: (load[0], -(load[1].mean or 0)))
-    return [
-        f"{case.label} kept up with {text.number(rate, 3)} {case.unit}, at a p50 of "
-        f"{text.number(latency.p50, 3)} ms."
-    ]
+    point, latency, case = max(served, key=lambda load: (load[0].rate, -(load[1].mean or 0)))
+    rate = f"{text.number(point.rate, 3)} {case.unit}"
+    p50 = f"a p50 of {text.number(latency.p50, 3)} ms"
+    if failed := sum(point.failures.values()):
+        share = text.number(100 * failed / point.requests, 2)
+        return [f"At {rate}, {case.label} failed {share}% of them, and the rest had {p50}."]
+    return [f"{case.label} kept up with {rate}, at {p50}."]
 
 
 def _verdict(case: Case, best: Capacity, shares: int) -> str:
     target = best.target
     if not best.rate:
+        if failing := sentences.failures_alone(case, best):
+            return (
+                f"{target} cannot be met by {case.label}: {failing}.\n"
+                "Mend the server, or give a target for a lower percentile."
+            )
+        loosen = _LOOSEN_FOR_A_SERVER if case.server else _LOOSEN
         floor = f"{case.label} takes {text.number(best.floor_ms, 3)} ms with no queue at all"
         if (best.floor_ms or 0) > (best.limit_ms or 0):
-            return f"{target} cannot be met, since {floor}.\n{_LOOSEN}"
+            return f"{target} cannot be met, since {floor}.\n{loosen}"
         if not best.searched:
-            return f"{target} was not met at any rate tried; {floor}.\nTry a lower --rate."
-        return f"{target} cannot be met at any useful rate, since {floor}.\n{_LOOSEN}"
+            longer = ", or a longer --budget" if case.server else ""
+            return f"{target} was not met at any rate tried; {floor}.\nTry a lower --rate{longer}."
+        return f"{target} cannot be met at any useful rate, since {floor}.\n{loosen}"
     rate = f"{text.number(best.rate, 3)} {case.unit} within {target}"
     line = f"{case.label} serves at least {rate}, proven by real load."
     if not best.confirmed:
@@ -105,8 +117,13 @@ def _verdict(case: Case, best: Capacity, shares: int) -> str:
     limit = proof = ""
     if best.predicted:
         failed = f", and {text.number(best.at_most, 3)} failed" if best.at_most else ""
-        limit = f"Its limit is predicted at {text.number(best.predicted, 3)}{failed}."
-    if best.confirm_s and sentences.is_loose(best) and (best.searched or not best.confirmed):
+        limit = f"Its limit is {sentences.limit_in_words(best)}{failed}."
+    if (
+        best.confirm_s
+        and best.predicted
+        and sentences.is_loose(best)
+        and (best.searched or not best.confirmed)
+    ):
         what = "nearly that" if best.confirmed else text.number(best.rate, 3)
         proof = (
             f"To prove {what}, give --budget {sentences.budget_to_prove_s(best, shares) / 60:.0f}m."
@@ -133,6 +150,8 @@ def _capacities(cases: list[Case]) -> Table:
     rows = []
     for case in cases:
         peak = estimate.mean if (estimate := host_slowdowns.current_peak(case)) else None
+        if case.server and peak and not case.curve:
+            rows.append([case.label, "", "", "no load", "", text.number(peak, 3), ""])
         for capacity in case.capacity:
             # A file from before there were brackets has only the rate.
             at_least = capacity.rate if capacity.confirmed else None
@@ -141,8 +160,12 @@ def _capacities(cases: list[Case]) -> Table:
                 text.number(rate, 3) for rate in (at_least, predicted, capacity.at_most, peak)
             ]
             figures[1] = figures[1] if predicted or at_least else "none"
+            if capacity.predicted_low:
+                low, high = capacity.predicted_low, capacity.predicted_high
+                figures[1] += f" ({text.number(low, 3)}-{text.number(high, 3)})"
             rows.append([case.label, capacity.target, *figures, text.number(capacity.floor_ms, 3)])
-    rates = [f"proven {run.unit_of(cases)}", "predicted", "fails at", "peak"]
+    limit = "limit" if any(case.server for case in cases) else "predicted"
+    rates = [f"proven {run.unit_of(cases)}", limit, "fails at", "peak"]
     return Table(["case", "target", *rates, "ms if no queue"], rows, 2).without_empty_columns()
 
 
@@ -157,6 +180,22 @@ def _waiting_warnings(cases: list[Case], wait_s: float) -> list[Block]:
         for capacity in case.capacity
         if case.batch > 1 and _missed_by_waiting(capacity, wait_s)
     ]
+
+
+def _server_warnings(cases: list[Case]) -> list[Block]:
+    lines = []
+    for case in (case for case in cases if case.server):
+        said = sentences.client_fell_behind(case)
+        for capacity in case.capacity:
+            if capacity.rate and (capacity.floor_ms or 0) > (capacity.limit_ms or 0):
+                said.append(
+                    f"a lone request takes {text.number(capacity.floor_ms, 3)} ms, so lower rates "
+                    f"miss {capacity.target}. Shorten the server's wait for a batch to fill."
+                )
+        if is_client_bound(case) and case.curve:
+            said.append("the client could not fill it, so its limit may be higher.")
+        lines += [f"{case.label}: {sentence}" for sentence in said]
+    return [Paragraph(line, "warning") for line in lines]
 
 
 def _missed_by_waiting(capacity: Capacity, wait_s: float) -> bool:

@@ -74,6 +74,8 @@ def _with_capacities(
     case: Case, measured: MeasuredCase, targets: list[Target], demand: Demand
 ) -> Case:
     """Return a copy of a case with a capacity for each target, if its queue can be simulated."""
+    if case.backend == "server":  # Its queue is unknown, so only what was measured counts.
+        return case
     if demand.is_grouped and case.server:
         single = _served_model(measured.case, measured.result)
     else:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from percore import text
 from percore.capacity.answers import Answer, best_capacities
-from percore.capacity.sentences import is_outdated, is_set_aside
+from percore.capacity.sentences import is_outdated, is_set_aside, limit_in_words
 from percore.reports.charts.shapes import Plot, Point, Series, Whisker
 from percore.reports.charts.totals import MOST_IN_DETAIL, ranked
 from percore.reports.sections import run
@@ -22,6 +22,7 @@ _WHY_THEY_DIFFER = (
     "A line is a long simulation from the measured times of calls, and a dot is real load. A dot "
     "often lies under its line, because a short load seldom meets the rare long queue."
 )
+_FROM_A_CLIENT = "A dot is real load, as the client saw it. A server's queue is not simulated."
 
 
 def latency_against_rate(cases: Sequence[Case]) -> list[Plot]:
@@ -54,12 +55,16 @@ def _curves(cases: list[Case], answers: list[Answer], percentile: int, limits: s
     for colour, case in enumerate(cases):
         valid = list(filter(_is_valid, case.curve))
         simulated = _latencies((point for point in valid if not point.measured), percentile)
-        measured = _latencies((point for point in valid if point.measured), percentile)
+        sound = [point for point in valid if not _fails_too_many(point, percentile)]
+        measured = _latencies((point for point in sound if point.measured), percentile)
         whiskers = _whiskers(case, percentile)
         series.append(Series(f"{case.label}, simulated", [simulated], colour))
         series.append(
             Series(f"{case.label}, real load", [measured], colour, "dots", whiskers=whiskers)
         )
+        failing = _latencies((point for point in valid if point not in sound), percentile)
+        name = f"{case.label}, too many failures for a p{percentile}; successes only"
+        series.append(Series(name, [failing], None, "dots"))
         lowest_simulated += [latency for _, latency in simulated[:1]]
         all_measured += [latency for _, latency in measured]
     highest_rate = max(point.rate for case in cases for point in case.curve if point.latency_ms)
@@ -77,6 +82,8 @@ def _curves(cases: list[Case], answers: list[Answer], percentile: int, limits: s
     models = text.listed(list(text.short_names(case.model for case in cases).values()))
     title = f"p{percentile} against the rate of arrivals, {models}"
     note = _WHY_THEY_DIFFER if all_measured else "The lines are simulated from measured calls."
+    if all(point.measured for case in cases for point in case.curve):
+        note = _FROM_A_CLIENT
     if any(curve.whiskers for curve in series):
         note += " Whiskers are 95% intervals, and reach the top where the load gave no upper bound."
     overloads = {point.rate for case in cases for point in case.curve if point.overloaded}
@@ -100,7 +107,16 @@ def _answer_marks(cases: list[Case], answers: list[Answer], percentile: int) -> 
             series.append(
                 Series(f"the answer: {mark}", [line], cases.index(case), "dashed", [mark])
             )
+            if best.predicted_low and best.predicted_high:
+                span = [(best.predicted_low, best.limit_ms), (best.predicted_high, best.limit_ms)]
+                name = f"the limit, {limit_in_words(best)}"
+                series.append(Series(name, [span], cases.index(case)))
     return series
+
+
+def _fails_too_many(point: models.Point, percentile: int) -> bool:
+    """Return whether a percentile of all of a point's requests would fall on a failure."""
+    return 100 * sum(point.failures.values()) > (100 - percentile) * point.requests
 
 
 def _is_valid(point: models.Point) -> bool:

@@ -13,8 +13,17 @@ from percore.results.models import Case, Point
 def real_load_table(cases: list[Case]) -> Table:
     """Return a row for each rate at which some cases served real load."""
     rows = [_row(case, point) for case in cases for point in case.curve if point.measured]
-    header = ["real load", "outcome", run.unit_of(cases), "requests", "late"]
-    times = ["p50 ms", "p90", "p95", "p99", "mean wait", "mean call"]
+    header = ["real load", "outcome", run.unit_of(cases), "requests", "late", "failed"]
+    times = [
+        "p50 ms",
+        "p90",
+        "p95",
+        "p99",
+        "mean wait",
+        "mean call",
+        "client CPUs",
+        "client ms late",
+    ]
     return Table(header + times, rows, 2).without_empty_columns()
 
 
@@ -22,9 +31,12 @@ def _row(case: Case, point: Point) -> list[str]:
     latency = point.latency_ms or Latency()
     times = [latency.p50, latency.p90, latency.p95, latency.p99]
     times += [(point.queue_ms or Latency()).mean, (point.service_ms or Latency()).mean]
+    client = [point.client.cpu, point.client.lateness_ms] if point.client else [None, None]
     outcomes = ", ".join(f"{name} {outcome}" for name, outcome in point.outcomes.items())
     outcomes = outcomes.replace("undecided", "too brief to tell")
-    if sentences.is_outdated(point):
+    if sentences.is_void(point):
+        outcomes = "void: the client fell behind"
+    elif sentences.is_outdated(point):
         outcomes = "before the slowdown"
     elif point.overloaded:
         outcomes = "overloaded" + (", set aside" if sentences.is_set_aside(point) else "")
@@ -34,5 +46,7 @@ def _row(case: Case, point: Point) -> list[str]:
         text.number(point.rate, 3),
         f"{point.requests:,}",
         ", ".join(f"{count:,}" for count in point.late.values()),
+        ", ".join(f"{count:,} ({cause})" for cause, count in point.failures.items()),
         *(text.number(time_ms, 3) for time_ms in times),
+        *(text.number(figure, 2) for figure in client),
     ]

@@ -68,9 +68,7 @@ def _single_model_case(part: PreparedPart, settings: Settings, timing: Timing) -
         batch=model.batch,
         lnc=spec.placement.lnc,
         streams=spec.streams,
-        cores=list(
-            dict.fromkeys(core for place in places for core in place.devices or [place.core])
-        ),
+        cores=list(dict.fromkeys(core for place in places for core in place.cores)),
         dtype=part.task.dtype,
         shapes=model.shapes,
         chosen_dimensions=model.chosen,

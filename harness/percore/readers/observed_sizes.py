@@ -78,7 +78,7 @@ def _chosen(table: InputTable, entry: SizesEntry) -> tuple[dict[str, Column], Co
     named = table.named(entry.dimension) if entry.dimension else None
     numeric = table.numbers(but=[c for c in table.columns if c is named or timestamps.is_clock(c)])
     numeric = [column for column in numeric if not _NOT_A_SIZE.fullmatch(words(column.name))]
-    counts = [column for column in numeric if re.fullmatch(_COUNTS, words(column.name))]
+    counts = [c for c in table.headed(_COUNTS) if c in numeric or not any(c.cells)]
     if not counts and (named or any(len(column.name) > 1 for column in numeric)):
         counts = [column for column in numeric if column.name == "n"]  # But not in `m,n,k`.
     others = [column for column in numeric if column not in counts]

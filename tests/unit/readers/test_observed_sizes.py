@@ -208,3 +208,9 @@ def test_a_sample_of_texts_that_alternate_has_both_kinds(monkeypatch):
     Path("t.txt").write_text("a query\na long passage\n" * 1000)
     sample, count = texts.read("t.txt")
     assert (len(sample), count) == (1000, 2000) and 450 < sample.count("a query") < 550
+
+
+def test_an_empty_column_of_counts_does_not_make_every_size_as_common():
+    Path("f").write_text("n,count\n5,\n1024,\n")
+    with pytest.raises(UsageError, match="line 2: '' is not a count"):
+        observed_sizes.read(["n=f"])

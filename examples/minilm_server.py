@@ -8,7 +8,7 @@ from fastapi import Body, FastAPI
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
-MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+MODEL = "Xenova/all-MiniLM-L6-v2"
 options = onnxruntime.SessionOptions()
 options.intra_op_num_threads = len(os.sched_getaffinity(0))  # Its default ignores the pinning.
 session = onnxruntime.InferenceSession(hf_hub_download(MODEL, "onnx/model.onnx"), options)

@@ -258,6 +258,7 @@ class ExportRequest(JobOptions):
 
     job: Literal["export"]
     task: Fields  # This is a `runtimes.base.Task`.
+    general: str | None  # This export has more dynamic axes, and they need only be fixed.
 
 
 class ExportReply(TypedDict):
@@ -384,6 +385,9 @@ class MeasureRequest(WorkerSetup):
     more: list[WorkerSetup]
     calls_per_request: list[float]
     samples_outputs: bool
+    is_brief: bool  # Only a few shapes are warmed up and called, and they stand for the others.
+    # The model stays loaded after the job. The next job is on that model, with other inputs.
+    keeps_model: bool
 
 
 class LoadedReply(TypedDict):

@@ -15,7 +15,8 @@ from percore import text
 from percore.analysis import memory
 from percore.artifacts import case_record
 from percore.artifacts.cache import Cache, CacheEntry, digest
-from percore.artifacts.keys import artifact_key, artifact_keys, costs_key, export_key
+from percore.artifacts.exports import Exporter
+from percore.artifacts.keys import artifact_key, artifact_keys, costs_key
 from percore.artifacts.prepared import PreparedCase, PreparedPart, PreparedWorker
 from percore.artifacts.preparer import Preparer
 from percore.host.jobs import Job, Jobs
@@ -59,6 +60,7 @@ class Compiler:
         self._preparer = preparer
         self._call_seconds: dict[str, list[float]] = {}  # Cases whose calls are alike share them.
         self._outcomes: dict[str, CacheEntry | ChildFailed] = {}
+        self._exporter = Exporter(self._cached, jobs, timeout_s)
 
     def compile(self, prepared: PreparedCase) -> None:
         """Export and compile a case's parts. If that fails, record the failure in the case."""
@@ -66,11 +68,13 @@ class Compiler:
         if case.error or self._fails_by_padding(prepared):
             return
         try:
+            for part in (part for part in prepared.parts if part.is_one_of_many):
+                self._exporter.generalise(part)
             self._choose_buckets(prepared)
             if self._fails_by_padding(prepared):  # It may have chosen fewer buckets than sizes.
                 return
             parts = [at_shape for part in prepared.parts for at_shape in part.compiled_parts]
-            if exports := [entry for part in parts if (entry := self._export(part))]:
+            if exports := [entry for part in parts if (entry := self._exporter.export(part))]:
                 case.artifact = Artifact(
                     cached=all(entry.cached for entry in exports),
                     bytes=sum(entry.bytes for entry in exports),
@@ -86,7 +90,7 @@ class Compiler:
     def build(self, part: PreparedPart) -> None:
         """Export and compile a part that belongs to no case, or raise ChildFailed."""
         for at_shape in part.compiled_parts:
-            self._export(at_shape)
+            self._exporter.export(at_shape)
             self._artifacts(at_shape)
 
     def _fails_by_padding(self, prepared: PreparedCase) -> bool:
@@ -119,11 +123,13 @@ class Compiler:
         assert calls and sizes
         chosen, choice = recorded.bucket_shapes, recorded.bucket_choice
         if not choice:
-            if (key := costs_key(part)) not in self._call_seconds:
+            key = costs_key(part)
+            if not calls.seconds and key not in self._call_seconds:
                 self.build(part)
                 self._call_seconds[key] = self._time_candidates(part)
+            seconds = calls.seconds or self._call_seconds[key]
             chosen, choice = buckets.choose(
-                sizes, calls.buckets, self._call_seconds[key], calls.to_choose, part.mixed_batch
+                sizes, calls.buckets, seconds, calls.to_choose, part.mixed_batch
             )
         part = self._preparer.with_buckets(part, chosen)
         assert part.calls
@@ -141,8 +147,7 @@ class Compiler:
         job = Job(
             part.spec.name, python, request, self._settings.timeout, place.threads, environment
         )
-        with self._jobs:  # Its child must let go of the core before the next one needs it.
-            return self._jobs.run(job, messages.CostsReply)["seconds"]
+        return self._jobs.run(job, messages.CostsReply)["seconds"]
 
     def _record(self, prepared: PreparedCase, entries: list[CacheEntry]) -> None:
         case, compiles = prepared.case, [entry.facts for entry in entries]
@@ -159,29 +164,6 @@ class Compiler:
             artifact.logs = [facts["log"] for facts in compiles]
         processes = [[facts["memory"]] for facts in compiles]
         case.memory = memory.with_phase(case.memory, "compile", processes)
-
-    def _export(self, part: PreparedPart) -> CacheEntry | None:
-        """Export a part's model if its backend needs that, and point its task at the export."""
-        if not part.exporter or not (key := export_key(part)):
-            return None
-        title, python = f"{part.spec.name} as ONNX, batch {part.task.batch}", part.exporter.python
-
-        def make(folder: Path) -> messages.ExportReply:
-            self._jobs.progress.status(f"exporting {title}")
-            task = replace(part.task, artifact=str(folder))
-            request = messages.ExportRequest(job="export", task=asdict(task))
-            job = Job("torch.onnx.export", python, request, self._timeout_s)
-            reply = self._jobs.run(job, messages.ExportReply)
-            part.identity.check_unchanged()
-            self._jobs.progress.detail(f"exported {title} in {text.duration(reply['export_s'])}")
-            return reply
-
-        entry = self._once(key, lambda: self._cache.get_or_make(key, title, make))
-        outside = any(path.suffix == ".data" for path in entry.folder.iterdir())
-        bounds = entry.facts.get("bounds", [])
-        details = {**part.task.details, "external_weights": outside, "bounds": bounds}
-        part.task = replace(part.task, model=str(entry.folder / "model.onnx"), details=details)
-        return entry
 
     def _artifacts(self, part: PreparedPart) -> list[CacheEntry]:
         entries = []
@@ -245,6 +227,9 @@ class Compiler:
                 f"compiled {title} in {text.duration(reply['compile_s'])}{kept}"
             )
         return {**reply, "log": str(log)}
+
+    def _cached(self, key: str, title: str, make: Callable[[Path], Any]) -> CacheEntry:
+        return self._once(key, lambda: self._cache.get_or_make(key, title, make))
 
     def _once(self, key: str, make: Callable[[], CacheEntry]) -> CacheEntry:
         """Call `make` once for each key, and then repeat its entry or its failure."""

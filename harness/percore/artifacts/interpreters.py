@@ -58,7 +58,7 @@ def probe(
 
 def probe_key(python: str, backend: str) -> tuple[str, ...]:
     """Return the `reuse_key` of a child that has done nothing but import a backend's runtime."""
-    return "probe", python, backend
+    return "probe", python, backend.removesuffix("-compile")  # That one imports only torch.
 
 
 def _locate(asked: str) -> str:

@@ -29,8 +29,11 @@ def artifact_key(part: PreparedPart, place: Place) -> str | None:
         return None
     threading = [task.threads, task.streams] if about.compiles_per_threads else False
     checks = ["checks_indices"] if task.details.get("checks_indices") else []
+    model: list[object] = [_model_fields(part), export_key(part)]
+    if part.shares_artifact:
+        model = [part.identity.digest, part.exporter and task.model, code_digest()]
     return digest(
-        [_model_fields(part), export_key(part), part.spec.backend.address, part.runtime.versions],
+        [*model, part.spec.backend.address, part.runtime.versions],
         {key: value for key, value in task.options.items() if about.options[key].compiled_in},
         [task.dtype, task.lnc, task.compiler_args, task.target or description.cpu_target()],
         [about.compile_variables(task), _ARTIFACT_VERSIONS.get(part.spec.backend.name)],

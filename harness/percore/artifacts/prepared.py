@@ -80,6 +80,7 @@ class PreparedCalls:
     others: list[PreparedPart] = field(default_factory=list)
     buckets: list[list[int]] = field(default_factory=list)
     to_choose: int = 0  # If not 0, `buckets` holds candidates, and this many will be chosen.
+    seconds: list[float] = field(default_factory=list)  # Each candidate's, if known without timing.
     choice: BucketChoice | None = None
     padding: float | None = None
     caveats: list[str] = field(default_factory=list)
@@ -99,6 +100,9 @@ class PreparedPart:
     error: str | None = None  # Why it cannot run.
     artifacts: dict[str, str] = field(default_factory=dict)  # Folders, by target.
     calls: PreparedCalls | None = None
+    # A search tries its model at many batches or sizes, so what suits them all is worth making.
+    is_one_of_many: bool = False
+    shares_artifact: bool = False  # One artifact, loaded once, runs it and all those others.
 
     @property
     def mixed_batch(self) -> int:
@@ -236,6 +240,8 @@ class PreparedCase:
     parts: list[PreparedPart]
     timing: Timing
     case: Case
+    is_brief: bool = False  # Its trials only screen it, so they call just a few of its shapes.
+    keeps_processes: bool = False  # Each trial loads its model in the processes of the last.
 
     @property
     def name(self) -> str:

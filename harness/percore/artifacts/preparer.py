@@ -17,10 +17,11 @@ from percore.artifacts.case_record import check_items_are_known, new_case
 from percore.artifacts.model_jobs import ModelJobs, Probes, bad_model
 from percore.artifacts.parts import PartPreparer
 from percore.artifacts.prepared import PreparedCalls, PreparedCase, PreparedModel, PreparedPart
-from percore.cases.specs import CaseSpec, PartSpec
+from percore.cases.specs import CaseSpec, PartSpec, Registered
 from percore.errors import UsageError, unknown
 from percore.host.jobs import Jobs
 from percore.host.process import ChildFailed
+from percore.results.sizes import Sizes
 from percore.settings.parts import IN_STEP, PER_PART
 from percore.settings.table import Settings
 from percore.settings.timing import timing_of
@@ -35,7 +36,7 @@ class Preparer:
     """Prepares cases, sharing the work on each model between them."""
 
     def __init__(self, settings: Settings, cache: Cache, jobs: Jobs, probes: Probes) -> None:
-        self._settings = settings
+        self._settings, self.jobs = settings, jobs
         self._new_jobs = partial(ModelJobs, cache=cache, jobs=jobs, probes=probes)
         self._by_settings = {_settings_key(settings): self._new_jobs(settings)}
 
@@ -82,6 +83,11 @@ class Preparer:
             self._check_backend(part)
             self._models(part).interpreter_for(part.source)
 
+    def is_installed(self, backend: Registered) -> bool:
+        """Return whether the workers' interpreter has a backend."""
+        models = self._by_settings[_settings_key(self._settings)]
+        return not models.probe(backend, self._settings.python).missing
+
     def _check_backend(self, spec: PartSpec) -> None:
         backend = spec.backend
         probed = self._models(spec).probe(backend, (spec.settings or self._settings).python)
@@ -111,6 +117,16 @@ class Preparer:
             part = self._parts(spec).largest(spec)
             return self._parts(spec).shape_support(part, padded) if part.spec.sizes else None
 
+    def takes_any_shape(self, spec: PartSpec) -> bool:
+        """Return whether one artifact would serve a part at every batch and size."""
+        with _refusing_bad_model(spec):
+            return self._parts(spec).shape_support(self._parts(spec).largest(spec), True) == "any"
+
+    def sizes(self, spec: PartSpec) -> Sizes | None:
+        """Return the sizes of a part's items, from `--sizes` or `--inputs`, if they differ."""
+        with _refusing_bad_model(spec):
+            return self._parts(spec).largest(spec).spec.sizes
+
     def model(self, spec: PartSpec) -> PreparedModel:
         """Return a part's model with its shapes settled, at the largest of any sizes."""
         with _refusing_bad_model(spec):
@@ -136,7 +152,9 @@ class Preparer:
 
     def with_buckets(self, part: PreparedPart, buckets: list[list[int]]) -> PreparedPart:
         """Return a part again, with the buckets that were chosen for it."""
-        return self._parts(part.spec).with_buckets(part, buckets)
+        padded = self._parts(part.spec).with_buckets(part, buckets)
+        padded.is_one_of_many, padded.shares_artifact = part.is_one_of_many, part.shares_artifact
+        return padded
 
     def _part(self, spec: PartSpec) -> PreparedPart:
         try:

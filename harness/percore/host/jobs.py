@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 import time
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
@@ -49,31 +50,46 @@ class Job:
 
 
 class Jobs:
-    """Runs jobs one at a time. On leaving its `with` block, every child has gone."""
+    """Runs jobs one at a time. On leaving its `with` block, no child is running.
+
+    They have all gone, unless `keeps_children` is set. Those that a later job could use are then
+    only stopped, until `close`.
+    """
 
     def __init__(self, cpus: list[int], progress: Progress) -> None:
         self.progress, self._cpus = progress, cpus
-        self._reuse_key: Hashable = None
-        self._child: Child | None = None
+        self.keeps_children = False
+        self._idle: dict[Hashable, Child] = {}  # They are by the `reuse_key` of their last jobs.
 
     def __enter__(self) -> Jobs:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._stop_child()
+    def __exit__(self, error_type: object, *_: object) -> None:
+        if error_type or not self.keeps_children:
+            self.close()
+        for child in self._idle.values():
+            child.signal(signal.SIGSTOP)
+
+    def close(self) -> None:
+        """End every child, and keep none from now on."""
+        self.keeps_children = False
+        stop(self._idle.values())
+        self._idle = {}
 
     def run(self, job: Job, reply_type: type[Reply]) -> Reply:
         """Return the job's reply, which is of that type, or raise ChildFailed."""
         request, phase = job.request.copy(), _PHASES[job.request["job"]]
         request["cpus"], request["stay"] = request.get("cpus", self._cpus), True
-        if self._reuse_key is None or self._reuse_key not in (job.reuse_key, job.follows):
-            self._stop_child()
-        if self._child:
-            self._child.assign(job.name, phase, request)
+        child = self._idle.pop(job.reuse_key, None) or self._idle.pop(job.follows, None)
+        if not self.keeps_children:
+            self.close()
+        if child:
+            child.signal(signal.SIGCONT)
+            child.assign(job.name, phase, request)
         else:
             threads = job.threads or len(self._cpus)
-            self._child = Child(job.name, phase, job.python, request, threads, job.environment)
-        child, began, self._reuse_key = self._child, time.monotonic(), None
+            child = Child(job.name, phase, job.python, request, threads, job.environment)
+        began, is_reusable = time.monotonic(), False
 
         def on_tick(awaited: list[Child]) -> None:
             self.progress.tick()
@@ -82,16 +98,15 @@ class Jobs:
 
         try:
             [answer] = gather([child], "done", on_tick)
+            is_reusable = job.reuse_key is not None
         except ChildFailed as failure:
             failure.kept = job.log
             raise
         finally:
             if job.log:
                 job.log.write_text(child.log_text(2**30))
-        self._reuse_key = job.reuse_key
+            if is_reusable:
+                self._idle[job.reuse_key] = child
+            else:
+                stop([child])
         return cast(Reply, {key: value for key, value in answer.message.items() if key != "event"})
-
-    def _stop_child(self) -> None:
-        if self._child:
-            stop([self._child])
-        self._child = self._reuse_key = None

@@ -12,6 +12,7 @@ from percore.artifacts.prepared import PreparedCase
 from percore.artifacts.preparer import Preparer
 from percore.host.jobs import Jobs
 from percore.measure.output import Output
+from percore.measure.resident_workers import ResidentWorkers
 from percore.measure.sampler import SensorSampler
 from percore.progress import Progress
 from percore.results.models import Result
@@ -39,6 +40,7 @@ class Measurement:
     output: Output
     analysis: Callable[[Result, float, bool], Result]  # The command's `analyse`.
     toolchain: Toolchain
+    residents: ResidentWorkers | None = None  # A search sets this while it screens.
     # The moment of the monotonic clock from which the file's times run.
     origin: float = field(init=False)
 
@@ -63,7 +65,7 @@ class Measurement:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """Stop the clock, since compiling counts towards neither the budget nor the times."""
+        """Stop the clock, since compiling is no part of the time spent measuring."""
         began = time.monotonic()
         try:
             yield

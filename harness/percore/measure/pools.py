@@ -5,6 +5,7 @@ from __future__ import annotations
 from percore.artifacts.prepared import PreparedCase
 from percore.host.process import Child
 from percore.measure.measurement import Measurement
+from percore.measure.resident_workers import ResidentPool
 from percore.measure.servers.server_pool import ServerPool
 from percore.measure.worker_pool import WorkerPool
 
@@ -13,5 +14,7 @@ def new_pool(
     run: Measurement, prepared: PreparedCase, spare: dict[str, Child] | None = None
 ) -> WorkerPool:
     """Return a pool of a case's workers, which has not been started."""
+    if run.residents and ResidentPool.suits(prepared):
+        return ResidentPool(prepared, run.settings, run.progress, run.sampler, run.residents)
     kind = ServerPool if prepared.parts[0].spec.source.server else WorkerPool
     return kind(prepared, run.settings, run.progress, run.sampler, spare)

@@ -83,6 +83,8 @@ class WorkerPool:
     Any method may raise ChildFailed. Always call `close`.
     """
 
+    _keeps_model = False  # Its spare workers do not release their model.
+
     def __init__(
         self,
         prepared: PreparedCase,
@@ -341,6 +343,8 @@ class WorkerPool:
             "starts": [random.random() for _ in worker.slots],
             "quota": self._quota,
             "stay": self._spare is not None,
+            "is_brief": self.prepared.is_brief,
+            "keeps_model": self._keeps_model,
         }
         name = f"{'neighbour' if place.neighbour else 'worker'} {index} on {place.core}"
         if part := self.prepared.case.part_name(index):

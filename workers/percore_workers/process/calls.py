@@ -8,7 +8,8 @@ from functools import lru_cache, partial
 from itertools import cycle
 from typing import TYPE_CHECKING, Any, Callable, Sequence
 
-from percore_workers.runtimes.base import Backend, Task, Worker
+from percore_workers.process.refed_runner import RefedRunner
+from percore_workers.runtimes.base import Backend, Runner, Task, Worker
 from percore_workers.timing import shapes
 from percore_workers.timing.batching import BatchShapes
 from percore_workers.timing.cycle import Cycle, ShapeCosts, spread_order
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from percore_workers.messages import CallsReport, CallsSetup, WarmupLimit, WorkerSetup
 
 _COVER_NS = 3 * 10**9  # Where no shape needs compiling, warm-up calls new ones for this long.
+_BRIEF_PROBING_NS = 200_000_000
 _MOST_PARTIAL_CALLS = 4096  # This many calls of batches that are not full are kept ready.
 _ONE_CALL: CallsSetup = {
     "dimensions": [],
@@ -36,13 +38,16 @@ _ONE_CALL: CallsSetup = {
 class LoadedModel:
     """A worker's model, with a runner and the feeds for each shape of its calls."""
 
-    def __init__(self, backend: Backend, request: WorkerSetup) -> None:
-        self.check = request["check"]
+    def __init__(self, backend: Backend, request: WorkerSetup, kept: Sequence[Runner] = ()) -> None:
+        """Any runners that were `kept` from an earlier job are given this one's inputs."""
+        self.check = None if kept else request["check"]  # A kept model has passed one already.
         self.task, worker = Task(**request["task"]), Worker(**request["worker"])
         self.setup = setup = request["calls"] or _ONE_CALL
         others = setup["others"] if setup["loads_each"] else []
         tasks = [*(Task(**other["task"]) for other in others), self.task]
-        self.runners = [backend.load(task, worker) for task in tasks]
+        self.runners: list[Runner] = [
+            RefedRunner(runner, task.feed()) for runner, task in zip(kept, tasks)
+        ] or [backend.load(task, worker) for task in tasks]
         # There is a list for each shape. None stands for the inputs that a runner was loaded with.
         self.feeds: list[list[Any]] = [[None] for _ in setup["shapes"]]
         self.least_calls = [0] * len(self.feeds)  # So that every real row has its turn.
@@ -123,7 +128,7 @@ class StreamCalls:
         return self.call_of(len(items), self._batch_shapes.of(items))
 
     def warm_up(
-        self, stream: Stream, first_ns: int, limit: WarmupLimit, start: float
+        self, stream: Stream, first_ns: int, limit: WarmupLimit, start: float, is_brief: bool
     ) -> tuple[WarmupResult, CallsReport | None]:
         """Warm a stream up, then have it cycle through all calls from the fraction `start`."""
         stream.repeat(self.typical)
@@ -135,10 +140,14 @@ class StreamCalls:
             return max(1, ended - began)
 
         order = spread_order(self._shares, self._model.least_calls)
-        wanted = range(len(self._shapes)) if self._setup["serves"] else set(order)
-        cold = self._cover(partial(timed, self._batch), set(wanted), limit)
+        wanted = set(range(len(self._shapes)) if self._setup["serves"] else order)
+        if not any(runner.compiles_each_shape for runner in self._model.runners):
+            wanted = {max(wanted)}  # Only its buffers have to grow.
+        cold = set() if is_brief else self._cover(partial(timed, self._batch), wanted, limit)
         warmed = warm_up(stream, first_ns, **limit)
-        probes = self._probe(timed, warmed.call_s * 1e9, cold)
+        probes = self._probe(timed, warmed.call_s * 1e9, cold, is_brief)
+        if is_brief:
+            order = shapes.nearest(order, sorted({shape for _, shape, _ in probes}), self._shapes)
         expected = shapes.expected_times(self._shapes, probes, self._batch)
         mean_ns = sum(share * time for share, time in zip(self._shares, expected))
         report: CallsReport = {
@@ -164,10 +173,13 @@ class StreamCalls:
         return set(shapes.cover(timed, order, math.inf if self._setup["covers_all"] else limit_ns))
 
     def _probe(
-        self, timed: shapes.TimedCall, call_ns: float, cold: set[int]
+        self, timed: shapes.TimedCall, call_ns: float, cold: set[int], is_brief: bool
     ) -> list[tuple[int, int, int]]:
         """Time some of the shapes; and before an open loop, some batches that are not full."""
-        points = shapes.spread_points(self._shapes, self._shares, call_ns)
+        limit_ns = _BRIEF_PROBING_NS if is_brief else shapes.PROBING_NS
+        points = shapes.spread_points(self._shapes, self._shares, call_ns, limit_ns)
+        if is_brief and any(runner.compiles_each_shape for runner in self._model.runners):
+            cold = set(points) - {self._typical}
         for shape in cold.intersection(points):
             cold.remove(shape)
             timed(self._batch, shape)
@@ -178,7 +190,7 @@ class StreamCalls:
             probes += self._runnable(timed, [(items, shape) for items in counts for shape in few])
         if len(probes) == 1:
             return [(*probes[0], round(call_ns))]
-        return shapes.least_times(timed, probes, range(1, 4))
+        return shapes.least_times(timed, probes, range(1, 4), limit_ns)
 
     def _runnable(
         self, timed: shapes.TimedCall, probes: list[tuple[int, int]]

@@ -109,9 +109,13 @@ def serving(request: messages.ServingRequest) -> messages.ServingReply:
 
 def export(request: messages.ExportRequest) -> messages.ExportReply:
     """Write a model as ONNX."""
-    task = Task(**request["task"])
+    task, began = Task(**request["task"]), time.monotonic()
+    if general := request["general"]:
+        from percore_workers.sources import onnx_axes
+
+        onnx_axes.fix(general, task)
+        return {"export_s": time.monotonic() - began, "bounds": []}
     with _source(task.source) as source:
-        began = time.monotonic()
         bounds = source.export(task, task.artifact or "")
     return {"export_s": time.monotonic() - began, "bounds": bounds}
 

@@ -24,6 +24,9 @@ from percore_workers.timing.window_sync import Pace, Turn, WindowSync
 if TYPE_CHECKING:
     from percore_workers import messages
 
+# These stay loaded from job to job, in a worker of one model that is told to keep it.
+_kept: list[Runner] = []
+
 
 def measure(request: messages.MeasureRequest, channel: Channel) -> messages.MeasureReply:
     """Act as one worker of a trial, from loading the model until told to finish.
@@ -39,6 +42,9 @@ def measure(request: messages.MeasureRequest, channel: Channel) -> messages.Meas
     if queue_file := request["queue"]:
         queues = [Queue(queue_file, worker.index) for _ in range(task.streams)]
 
+    if not request["keeps_model"]:
+        _kept.clear()
+
     spawned = time.monotonic()
     backends = [backend_at(setup["backend"]) for setup in setups]
     for backend in backends:
@@ -48,7 +54,7 @@ def measure(request: messages.MeasureRequest, channel: Channel) -> messages.Meas
     import_s, loading = time.monotonic() - spawned, MemoryMeter(0.02, device_bytes)
     with loading.watching(), ranges.phase("load"):
         models = [
-            WorkerModel(backend, setup, on_each_stream, ranges)
+            WorkerModel(backend, setup, on_each_stream, ranges, _kept)
             for backend, setup in zip(backends, setups)
         ]
         server, load_s = WorkerStreams(models, sync, request), sum(model.load_s for model in models)
@@ -90,8 +96,11 @@ def measure(request: messages.MeasureRequest, channel: Channel) -> messages.Meas
         queue.close()
     for runner in reversed(runners):
         on_each_stream(runner.release)
-    for runner in reversed(runners):
-        runner.close()
+    if request["keeps_model"]:
+        _kept[:] = _kept or runners
+    else:
+        for runner in reversed(runners):
+            runner.close()
     return {**resting, "memory": {"load": load_memory, "steady": steady.summary()}}
 
 

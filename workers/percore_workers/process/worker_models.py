@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Callable, Sequence
 from percore_workers.process.calls import LoadedModel, StreamCalls
 from percore_workers.process.nvtx import NvtxRanges
 from percore_workers.process.usage import MemoryMeter
-from percore_workers.runtimes.base import Backend
+from percore_workers.runtimes.base import Backend, Runner
 from percore_workers.timing.cycle import Cycle
 from percore_workers.timing.stream import Stream
 from percore_workers.timing.warmup import WarmupResult, choose_group
@@ -30,11 +30,12 @@ class WorkerModel:
         setup: messages.WorkerSetup,
         on_each_stream: OnEachStream,
         ranges: NvtxRanges,
+        kept: Sequence[Runner] = (),
     ) -> None:
         self._on_each_stream = on_each_stream
         self._meter, began = MemoryMeter(0.02, backend.device_bytes), time.monotonic()
         with self._meter.watching():
-            self.loaded = LoadedModel(backend, setup)
+            self.loaded = LoadedModel(backend, setup, kept)
             self.calls: list[StreamCalls] = on_each_stream(
                 lambda i: StreamCalls(self.loaded, i, ranges.around)
             )
@@ -52,9 +53,11 @@ class WorkerModel:
         self, streams: list[Stream], request: messages.MeasureRequest
     ) -> list[WarmupResult]:
         """Warm each stream up, and leave it making this model's calls."""
-        limit, starts = request["warmup"], request["starts"]
+        limit, starts, is_brief = request["warmup"], request["starts"], request["is_brief"]
         outcomes = self._on_each_stream(
-            lambda i: self.calls[i].warm_up(streams[i], self._first_ns[i], limit, starts[i])
+            lambda i: self.calls[i].warm_up(
+                streams[i], self._first_ns[i], limit, starts[i], is_brief
+            )
         )
         self._report = outcomes[0][1]
         return [warmed for warmed, _ in outcomes]

@@ -55,6 +55,7 @@ class OnnxRunner(Runner):
 
     def __init__(self, session: Any, feed: dict[str, Any], task: Task) -> None:
         self._session, self._feed, self._task = session, feed, task
+        self.compiles_each_shape = _provider(task) != CPU
 
     def call(self, stream: int) -> Callable[[], object]:
         return self.call_on(stream, self._feed)

@@ -91,7 +91,11 @@ class TorchSource(Source):
     def export(self, task: Task, folder: str) -> list[Bound]:
         from percore_workers.sources import torch_model
 
-        return torch_model.export_onnx(self.restore(task), folder, task.dynamic_axes)
+        model, feed = self.restore(task), task.feed()
+        for name, axis in task.dynamic_axes:
+            if feed[name].shape[axis] == 1:  # torch would take an axis of that size to be fixed.
+                feed[name] = feed[name].repeat(2, axis)
+        return torch_model.export_onnx(model.fed(feed), folder, task.dynamic_axes)
 
 
 class TorchFile(PythonFile, TorchSource):

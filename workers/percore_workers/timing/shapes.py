@@ -13,7 +13,7 @@ from percore_workers.timing.cycle import interpolated
 TimedCall = Callable[[int, int], int]
 
 _FEWEST_POINTS, _MOST_POINTS = 3, 12
-_PROBING_NS = 1_500_000_000
+PROBING_NS = 1_500_000_000
 
 
 def typical(shapes: Sequence[Sequence[int]], shares: Sequence[float]) -> int:
@@ -24,13 +24,16 @@ def typical(shapes: Sequence[Sequence[int]], shares: Sequence[float]) -> int:
 
 
 def spread_points(
-    shapes: Sequence[Sequence[int]], shares: Sequence[float], call_ns: float
+    shapes: Sequence[Sequence[int]],
+    shares: Sequence[float],
+    call_ns: float,
+    limit_ns: float = PROBING_NS,
 ) -> list[int]:
     """Return the shapes to time: all, or else the two ends and others spread over the mix.
 
     Fewer are timed if a typical call is slow.
     """
-    count = min(_MOST_POINTS, max(_FEWEST_POINTS, int(_PROBING_NS / call_ns)))
+    count = min(_MOST_POINTS, max(_FEWEST_POINTS, int(limit_ns / call_ns)))
     if len(shapes) <= count:
         return list(range(len(shapes)))
     works = [share * math.prod(shape) for shape, share in zip(shapes, shares)]
@@ -38,6 +41,15 @@ def spread_points(
     edges = list(accumulate((share + work / total) / 2 for share, work in zip(shares, works)))
     inner = (bisect_left(edges, (point + 0.5) / (count - 2)) for point in range(count - 2))
     return sorted({0, *inner, len(shapes) - 1})
+
+
+def nearest(
+    order: Sequence[int], points: Sequence[int], shapes: Sequence[Sequence[int]]
+) -> list[int]:
+    """Return an order of calls with each shape replaced by the one of `points` nearest in size."""
+    sizes = [math.prod(shape) for shape in shapes]
+    replacements = [min(points, key=lambda point: abs(sizes[point] - size)) for size in sizes]
+    return [replacements[shape] for shape in order]
 
 
 def cover(timed: Callable[[int], int], wanted: Sequence[int], limit_ns: float) -> list[int]:
@@ -54,7 +66,7 @@ def least_times(
     timed: TimedCall,
     probes: Sequence[tuple[int, int]],
     passes: range,
-    limit_ns: float = _PROBING_NS,
+    limit_ns: float = PROBING_NS,
 ) -> list[tuple[int, int, int]]:
     """Time each (items, shape) probe several times and keep the minimum, to ignore stalls.
 

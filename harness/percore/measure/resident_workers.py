@@ -1,0 +1,110 @@
+"""Workers that keep their model loaded between the brief trials of a search."""
+
+from __future__ import annotations
+
+import signal
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from percore.artifacts.cache import digest
+from percore.artifacts.prepared import PreparedCase
+from percore.host.places import MOST_WORKERS
+from percore.host.process import Child, stop
+from percore.measure import pretest
+from percore.measure.sampler import SensorSampler
+from percore.measure.worker_pool import WorkerPool
+from percore.progress import Progress
+from percore.settings.table import Settings
+
+
+@dataclass(frozen=True)
+class _Resting:
+    loaded: str  # This says what the workers have loaded, and where.
+    children: list[Child]
+    bytes: int
+
+
+class ResidentWorkers:
+    """Holds whole sets of stopped workers, within a limit on memory. Always call `close`."""
+
+    def __init__(self, most_bytes: float) -> None:
+        self._most_bytes = most_bytes
+        self._resting: list[_Resting] = []  # The set that has rested longest is first.
+
+    def take(self, loaded: str) -> list[Child]:
+        """Wake and return the workers that have this loaded, or none."""
+        for resting in reversed(self._resting):
+            if resting.loaded == loaded:
+                self._resting.remove(resting)
+                for child in resting.children:
+                    child.signal(signal.SIGCONT)
+                return resting.children
+        return []
+
+    def keep(self, loaded: str, children: list[Child], bytes: int) -> None:
+        """Take over some workers, and end those that have rested longest if there is no room."""
+        for child in children:
+            child.signal(signal.SIGSTOP)
+        self._resting.append(_Resting(loaded, children, bytes))
+        while (
+            sum(resting.bytes for resting in self._resting) > self._most_bytes
+            or sum(len(resting.children) for resting in self._resting) > MOST_WORKERS
+        ):
+            stop(self._resting.pop(0).children)
+
+    def close(self, but: str = "") -> None:
+        """End all the workers, `but` for one set that has this loaded."""
+        spared = [resting for resting in self._resting if resting.loaded == but][-1:]
+        ended = (resting for resting in self._resting if resting not in spared)
+        stop(child for resting in ended for child in resting.children)
+        self._resting = spared
+
+
+def what_is_loaded(prepared: PreparedCase) -> str:
+    """Return a digest that is equal for cases whose workers could run each other's calls."""
+    [part] = prepared.parts
+    spec, task = part.spec, part.task
+    model = [part.identity.digest, part.artifacts] if part.shares_artifact else prepared.case.id
+    cpus = [place.cpus for place in spec.placement.places]
+    return digest(model, spec.backend.name, task.dtype, task.options, task.streams, cpus)
+
+
+class ResidentPool(WorkerPool):
+    """A pool that takes workers which have its model loaded, and leaves them for the next."""
+
+    _spare: dict[str, Child]
+
+    def __init__(
+        self,
+        prepared: PreparedCase,
+        settings: Settings,
+        progress: Progress,
+        sampler: SensorSampler,
+        residents: ResidentWorkers,
+    ) -> None:
+        super().__init__(prepared, settings, progress, sampler, {})
+        self._keeps_model = prepared.is_brief  # A full trial loads its model anew.
+        self._residents, self._loaded = residents, what_is_loaded(prepared)
+
+    @staticmethod
+    def suits(prepared: PreparedCase) -> bool:
+        """Return whether a case's workers can be stopped, and keep no state from their calls."""
+        case = prepared.case
+        if not (prepared.is_brief or prepared.keeps_processes):
+            return False
+        return not (case.accelerated or case.has_parts or pretest.applies_to(case))
+
+    def start(self, queues: Sequence[Sequence[int]] = ()) -> None:
+        for index, child in enumerate(self._residents.take(self._loaded)):
+            self._spare[self._reuse_key(index)] = child
+        super().start(queues)
+
+    def finish(self) -> None:
+        super().finish()
+        self._spare.clear()
+        bytes = sum(start.ready["peak_bytes"] for start in self.starts)
+        self._residents.keep(self._loaded, self.children, bytes)
+
+    def close(self) -> None:
+        stop(self._spare.values())
+        super().close()

@@ -9,8 +9,10 @@ import pytest
 import percore
 from percore.commands.tune import finals
 from percore.commands.tune.answer import command_to_repeat
+from percore.commands.tune.report import next_step
 from percore.commands.tune.settings import TuneSettings
 from support import graphs, reporting
+from support.http_servers import command
 from support.machines import NEURON_PUBLISHED_MS, NEURON_WORKLOAD, recorded
 from support.running import CPUS, ROOT, TORCH_LINEAR, call, cli
 
@@ -100,6 +102,21 @@ def test_under_a_target_the_pick_is_what_serves_most_within_it_and_goes_into_a_p
     assert (option.case_id, option.rate.mean) == (pick.id, capacity.rate)
 
 
+@pytest.mark.long
+def test_a_servers_flags_are_searched_and_real_load_ranks_the_finalists():
+    # It refuses the first two values, which is no reason to give up the others.
+    model = command("--ms=10", "--slots={slots}")
+    given = {"option": "server.slots=x,y,1,4", "layout": "1x1", "p90": "60ms", "budget": 22}
+    result = percore.tune(model, **ONE_CPU | given | {"trials": 1, "warmup": 2})
+    pick, failed = result.pick, [case.options["slots"] for case in result.cases if case.error]
+    assert (pick.options["slots"], failed) == ("4", ["x", "y"])
+    assert 200 < pick.capacity[0].limit_rate <= 410 and any(point.measured for point in pick.curve)
+    words = shlex.split(command_to_repeat(result, pick))
+    assert words[1:3] == ["load", model] and not {"--streams", "--batch"} & set(words)
+    steps = [block.text for block in next_step(result, "t.json")][1::2]
+    assert [step.split()[1] for step in steps] == ["plan", "deploy"]
+
+
 def test_the_next_best_takes_the_place_of_a_finalist_that_fails():
     class Saboteur(percore.Progress):
         def note(self, line):
@@ -122,9 +139,9 @@ def test_a_search_that_was_cut_short_says_so_and_names_the_budget():
 
 
 def test_a_budget_that_cannot_be_kept_is_not_promised():
-    flags = [call("sleeps"), "--dry-run", "--layout=1x1", f"--cores=cpu:{CPUS[0]}", "--budget=15s"]
-    assert "at most 15 s" in cli("tune", *flags).stdout
-    assert "about 3.9 min" in cli("tune", *flags, "--trials=20", "--duration=10s").stdout
+    flags = [call("sleeps"), "--dry-run", "--layout=1x1", f"--cores=cpu:{CPUS[0]}", "--budget=30s"]
+    assert "at most 30 s in all" in cli("tune", *flags).stdout
+    assert "about 4.2 min" in cli("tune", *flags, "--trials=20", "--duration=10s").stdout
 
 
 def test_several_files_are_checked_against_the_first():

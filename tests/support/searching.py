@@ -81,7 +81,7 @@ def random_search(rates, seed, budget_s):
 
 
 def budget_of(budget_s):
-    return Budget(budget_s, budget_s, False, 0, Windows(WINDOW_S, 0.15, 0.6, 3))
+    return Budget(budget_s, budget_s, Windows(WINDOW_S, 0.15, 0.6, 3))
 
 
 def screen(index, number, rate):

@@ -508,6 +508,9 @@ class Screen(Record):
     capacity: float | None = None  # Under a latency target, this is the trial's own.
     fault: str | None = None  # It is one of the codes of `Fault`.
     start_s: float = 0  # The workers took this long to start, apart from their calls.
+    warmup_s: float = 0  # A full trial would spend this much longer on warming up its shapes.
+    # With no padding, and every item at the cost of its most efficient size, it would give this.
+    ceiling: float | None = None
     # The seconds to `prepare`, `export` and `compile`, for those that no earlier trial had needed.
     step_s: dict[str, float] = {}
     worker_bytes: int = 0  # This is the host memory of its largest worker.
@@ -535,6 +538,8 @@ class Search(Record):
     # When screening ended, the leader had the largest batch so far, and was gaining from it.
     still_rising: bool = False
     untried: list[str] = []  # This has a label for each model, backend or device with no trial.
+    # Of those, these had to be tried before any set-up could be called the best.
+    obvious_untried: list[str] = []
     limited_by: str | None = None  # More of `budget` or `compile_budget` would have tried more.
     default: str  # This is the runtime's own default.
     finalists: list[str] = []  # It is empty until screening has ended.

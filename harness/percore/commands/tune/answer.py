@@ -7,7 +7,7 @@ import shlex
 from percore import text
 from percore.capacity import sentences
 from percore.capacity.trial_capacity import meets_target
-from percore.commands.tune import finals
+from percore.commands.tune import finals, trials
 from percore.instance_types.best_case import with_interval
 from percore.reports.sections import run, verdict
 from percore.results.figures import Estimate
@@ -24,7 +24,7 @@ SIMULATED = "These limits are all simulated alike, before real load corrects tha
 def answer(result: Result) -> str:
     """Return the set-up, its rate and its gain over the default, with a line for each."""
     pick, target = result.pick, target_of(result)
-    if not pick or not pick.throughput or (target and not meets_target(pick)):
+    if not pick or not pick.throughput or (target and not may_meet_target(pick)):
         return _no_answer(result, target)
     setup = pick.label
     if pick.max_wait_s:
@@ -47,9 +47,18 @@ def answer(result: Result) -> str:
     elif target:
         rate += " at its peak"
     lead = "The best set-up found" if result.status == "complete" else "The best set-up so far"
+    if result.search and (untried := result.search.obvious_untried):
+        verb = "were" if untried[1:] else "was"
+        lead = f"There is no winner, since {text.listed(untried)} {verb} not tried.\n"
+        lead += "The fastest of the others"
     if others := rivals(result):
         setup += f", though {text.counted(len(others), 'other')} may be as good"
     return f"{lead} is {setup}.\n{rate}.\n{_gain(result, pick, target)}."
+
+
+def may_meet_target(case: Case) -> bool:
+    """Return whether a case's trials, or for a server its real load, let it meet the target."""
+    return meets_target(case) or bool(finals.loaded_limit(case))
 
 
 def rivals(result: Result) -> list[Case]:
@@ -63,7 +72,7 @@ def usable_pick(result: Result) -> Case | None:
     pick = result.pick
     if not pick or not pick.throughput:
         return None
-    is_met = meets_target(pick) and all(capacity.rate for capacity in pick.capacity)
+    is_met = may_meet_target(pick) and all(capacity.rate for capacity in pick.capacity)
     return pick if is_met or not target_of(result) else None
 
 
@@ -78,7 +87,8 @@ def command_to_repeat(result: Result, pick: Case) -> str:
 
 def _slowest_call(case: Case) -> float:
     """Return the median call of a case, or of its slowest part; or 0 if it is unknown."""
-    return max((model.latency_ms.p50 or 0) if model.latency_ms else 0 for model in case.models)
+    calls_ms = (trials.lone_ms(m, m.latency_ms.p50) for m in case.models if m.latency_ms)
+    return max(calls_ms, default=0)
 
 
 def default_of(result: Result) -> Case:
@@ -115,22 +125,27 @@ def _gain(result: Result, pick: Case, target: str | None) -> str:
     what = "the even division" if default.has_parts else "the runtime's default"
     if default.has_parts and (default.shares_workers or result.settings.get("layout")):
         what = "the first set-up"
+    if default.server:
+        what = "the plainest set-up"
     name = f"{what} ({default.label})"
     limit = "".join(
-        f"Its limit is predicted at {text.number(capacity.predicted or capacity.rate, 3)}.\n"
-        for capacity in pick.capacity
+        f"Its limit is {sentences.limit_in_words(capacity)}.\n" for capacity in pick.capacity
     )
+    if default.server == "url":
+        return f"{limit}A URL has nothing to search"
     if default is pick:
         return f"{limit}It is {what}"
     if not (gain := pick.speedup):
         return f"{limit}It ran where {name} failed"
-    if target and not meets_target(default):
+    if target and not may_meet_target(default):
         return f"{limit}{name[0].upper()}{name[1:]} cannot meet the target"
     bounds = f" ({gain.low:.2f} to {gain.high:.2f})" if gain.low and gain.high else ""
     rate, baseline = finals.mean_rate(pick), finals.mean_rate(default)
     doubt = verdict.pairing(gain.mean, rate, baseline)
     if gain.low and gain.low <= 1:
         doubt += ", so it may be no faster"
+    if target and pick.server:  # Their limits were not found side by side, as their peaks were.
+        return f"{limit}Its peak is {gain.mean:.2f}x{bounds} that of {name}{doubt}"
     if target:  # Real load has corrected only the pick's limit, so that would be no fair ratio.
         return (
             f"{limit}Simulated alike, it serves {gain.mean:.2f}x{bounds} as much as {name}{doubt}"

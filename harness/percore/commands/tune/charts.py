@@ -22,17 +22,21 @@ def finalists(result: Result) -> Bars:
         return Bars("", "", [])
     target, bars = target_of(result), []
     cases = [case for case in result.cases if case.standing != "screened" and case.throughput]
+    if target and pick.server:
+        cases = list(filter(finals.loaded_limit, cases))
     for case in sorted(cases, key=lambda case: (case is not pick, -finals.mean_rate(case))):
         roles = ["the best"] if case is pick else []
         if case is default_of(result):
             roles.append("the default")
         suffix = "".join(f", {role}" for role in roles)
-        rate = _limit(case) if target else case.throughput
+        rate = (finals.loaded_limit(case) or _limit(case)) if target else case.throughput
         assert rate
         bars.append(totals.bar(case.label, rate, suffix, muted=case is not pick))
     what = f"Simulated limit within {target}" if target else "Peak throughput"
+    if target and pick.server:
+        what = f"Limit within {target} under real load"
     notes = [*(key.text for key in run.layout_key([pick])), totals.WHISKERS]
-    if pick.capacity:
+    if pick.capacity and not pick.server:
         notes.append(SIMULATED)
     for proven in filter(None, (capacity.at_least for capacity in pick.capacity)):
         bars[0] = replace(bars[0], reference=proven)

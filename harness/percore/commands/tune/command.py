@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from typing import Any
 
 from percore.artifacts.prepared import PreparedCase
@@ -36,16 +37,20 @@ class Tune(MeasuringCommand[TuneSettings]):
 
     def __init__(self, settings: TuneSettings, progress: Progress) -> None:
         super().__init__(settings, progress)
+        self._began = time.monotonic()
         self._gaps = arrival_gaps(settings, progress)
 
     def specs(self, machine: Machine) -> list[CaseSpec]:
         tuner_type = TogetherTuner if self.settings.together else SingleModelTuner
         self._tuner = tuner_type(self.settings, machine)
+        self._choosing_s = time.monotonic() - self._began
         return self._tuner.specs
 
     def prepare(
         self, specs: list[CaseSpec], preparer: Preparer, topology: Topology, earlier: Result | None
     ) -> list[PreparedCase]:
+        # Any wait for another run to give up the cores is no part of the budget.
+        self._began = time.monotonic() - self._choosing_s
         return self._tuner.prepare(preparer, earlier)
 
     def begin(self, result: Result) -> None:
@@ -53,18 +58,18 @@ class Tune(MeasuringCommand[TuneSettings]):
         result.search = self._search = self._tuner.new_record(default.id)
 
     def intention(self, cases: list[PreparedCase]) -> str:
-        return self._tuner.intention(self._search)
+        return self._tuner.intention(self._search, time.monotonic() - self._began)
 
     def forecast(self, result: Result, cases: list[PreparedCase]) -> list[Block]:
         assert result.search
-        intention = self._tuner.intention(result.search)
+        intention = self._tuner.intention(result.search, 0)
         return [*self._tuner.describe_space(result), Paragraph(intention, "answer")]
 
     def measure(self, measurement: Measurement) -> None:
         settings, traffic = self.settings, None
         if settings.targets:
             traffic = TrialLoad(settings.targets[0], self._gaps, settings.seed, settings.max_wait)
-        self._tuner.measure(measurement, traffic)
+        self._tuner.measure(measurement, traffic, time.monotonic() - self._began)
 
     @classmethod
     def analyse(cls, result: Result, margin: float, adaptive: bool) -> Result:

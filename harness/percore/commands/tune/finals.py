@@ -6,6 +6,7 @@ from statistics import fmean
 
 from percore.analysis.statistics import intervals, standing
 from percore.analysis.summary import summarised
+from percore.results.figures import Estimate
 from percore.results.models import Case, Result
 
 # A trial in which a stall broke the target counts as this share of its peak, since a rate of
@@ -27,11 +28,15 @@ def summarise(result: Result, margin: float, adaptive: bool) -> Result:
         cases.append(summarised(case, risk))
     scored = {case.id: _scored(case) for case in cases if case.id in fresh}
     ranking = standing.rank([scored[id] for id in search.finalists], margin, adaptive, 0)
+    leader, standings = ranking.leader, ranking.standings
+    finalists = [case for case in cases if case.id in search.finalists and not case.error]
+    if any(map(loaded_limit, finalists)):
+        leader, standings = _ranked_by_load(finalists)
     ranked = []
     for case in cases:
         update: dict[str, object] = {"standing": "screened"}
         if case.id in fresh:
-            rank = ranking.standings.get(case.id, standing.Standing())
+            rank = standings.get(case.id, standing.Standing())
             gain = standing.speedup(scored[case.id], scored[search.default], 0.05)
             update = {
                 "relative": rank.relative,
@@ -45,9 +50,37 @@ def summarise(result: Result, margin: float, adaptive: bool) -> Result:
         update={
             "cases": ranked,
             "margin_reached": ranking.margin_reached,
-            "search": search.model_copy(update={"pick": ranking.leader}),
+            "search": search.model_copy(update={"pick": leader}),
         }
     )
+
+
+def loaded_limit(case: Case) -> Estimate | None:
+    """Return a server's limit with its interval, if real load has shown it."""
+    if not (case.server and case.capacity and (capacity := case.capacity[0]).rate):
+        return None
+    low, high = capacity.predicted_low, capacity.predicted_high
+    return Estimate(mean=capacity.limit_rate, low=low, high=high if low else None)
+
+
+def _ranked_by_load(servers: list[Case]) -> tuple[str, dict[str, standing.Standing]]:
+    """Return the server with the highest limit, and the standing of each.
+
+    They had their load one after another, so one is slower only if the intervals do not meet.
+    """
+    limits = {case.id: limit for case in servers if (limit := loaded_limit(case))}
+    leader = max(limits, key=lambda id: limits[id].mean)
+    least, standings = limits[leader].low or 0, {}
+    for case in (case for case in servers if case.id != leader):
+        limit = limits.get(case.id)
+        bounds = [limit.high if limit else None, case.throughput and case.throughput.high]
+        bounds += [capacity.at_most for capacity in case.capacity if not limit]
+        is_slower = any(bound and bound < least for bound in bounds)
+        relative = Estimate(mean=limit.mean / limits[leader].mean) if limit else None
+        standings[case.id] = standing.Standing(relative, "slower" if is_slower else "undecided")
+    is_best = all(other.standing == "slower" for other in standings.values())
+    standings[leader] = standing.Standing(Estimate(mean=1), "best" if is_best else "undecided")
+    return leader, standings
 
 
 def reason_to_stop(result: Result, fixed: int | None, margin: float, has_time: bool) -> str | None:
@@ -78,7 +111,12 @@ def mean_rate(case: Case) -> float:
 
 
 def _scored(case: Case) -> Case:
-    """Return a copy of a case whose trials' throughput is the rate that the search maximises."""
+    """Return a copy of a case whose trials' throughput is the rate that the search maximises.
+
+    A server's queue cannot be simulated, so its trials say only what its peak is.
+    """
+    if case.server:
+        return case
     trials = [
         trial.model_copy(
             update={"throughput": max(trial.capacity, _LEAST_SHARE * trial.throughput)}

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import shlex
+
 from percore import text
 from percore.analysis import parts
 from percore.capacity.host_slowdowns import current_peak
@@ -24,12 +26,14 @@ from percore.reports.sections.real_load import real_load_table
 from percore.reports.sections.remarks import names_by_remark
 from percore.results.models import Case, Result, Search
 from percore.settings.table import flag
+from percore.settings.words import as_argument
 
 _MOST_SCREENED_ROWS = 5
 _FAULTS = {
     Fault.MEMORY: "would not fit in memory",
     Fault.LATENCY: "would be slower than the target in one call",
     Fault.BATCH: "have a batch that the model cannot take",
+    Fault.PADDING: "would compute too much padding to win",
     Fault.ERROR: "are on a runtime that failed twice",
 }
 
@@ -49,7 +53,7 @@ def describe(result: Result) -> list[Block]:
     finalists = [case for case in fresh if case.throughput]
     if finalists:
         blocks += [_finalists(finalists, result), *run.layout_key(finalists)]
-    if any(case.capacity for case in finalists):
+    if any(case.capacity and not case.server for case in finalists):
         blocks.append(Paragraph(SIMULATED, "aside"))
     tables = [_peaks(finalists), _screened(screened), real_load_table(fresh)]
     blocks += as_details(table.without_empty_columns() for table in tables if table.rows)
@@ -72,6 +76,14 @@ def next_step(result: Result, file: str) -> list[Block]:
     """Return the step that deploys the pick, or that plans on it if no server can run it."""
     if not (result.search and usable_pick(result)):
         return []
+    if result.search.obvious_untried:
+        return []
+    if result.pick and (server := result.pick.server):
+        folder = next_steps.new_folder()
+        purpose = "And, to run these copies behind a load balancer:"
+        deploy = shlex.join(["percore", "deploy", as_argument(file), "--out", folder])
+        planning = next_steps.to_plan({file: result})
+        return planning if server == "url" else [*planning, Paragraph(purpose), Log(deploy)]
     if cause := result.search.pick_not_deployable:
         reason = Paragraph(f"It cannot be deployed: {cause}.", "warning")
         return [reason, *next_steps.to_plan({file: result})]
@@ -80,7 +92,7 @@ def next_step(result: Result, file: str) -> list[Block]:
 
 def _rivals(result: Result) -> list[Block]:
     """Say how close the finalists are that could not be told from the pick."""
-    if not result.pick or not (others := rivals(result)):
+    if not result.pick or finals.loaded_limit(result.pick) or not (others := rivals(result)):
         return []
     names = text.listed([case.label for case in others])
     known = verdict.gap_bounds([result.pick, *others], [])
@@ -106,8 +118,9 @@ def _effort(search: Search) -> str:
     # A default that is outside the space comes after all the others.
     tried = {screen.candidate for screen in search.screens if screen.candidate < search.space}
     line = f"Tried {len(tried):,} of {text.counted(search.space, 'set-up')}"
-    line += f", with {text.counted(search.compiles, 'compile')}"
-    line += f" and {text.duration(search.compile_s)} of preparing"
+    if search.compiles:
+        line += f", with {text.counted(search.compiles, 'compile')}"
+        line += f" and {text.duration(search.compile_s)} of preparing"
     faults = search.ruled_out.items()
     ruled_out = [f"{count:,} {_FAULTS.get(fault, fault)}" for fault, count in faults]
     return f"{line}. Of the rest, {text.listed(ruled_out)}." if ruled_out else f"{line}."
@@ -140,6 +153,8 @@ def _finalists(cases: list[Case], result: Result) -> Table:
     header = [run.unit_of(cases), "95% interval", "over default"]
     if target_of(result):
         header = ["simulated limit", "over default", f"peak {header[0]}"]
+        if default.server:
+            header[:2] = ["limit under real load", "peak over default"]
     return Table(["finalist", "standing", *header], rows, 2).without_empty_columns()
 
 
@@ -176,6 +191,11 @@ def _screened(cases: list[Case]) -> Table:
 
 
 def _within_target(case: Case) -> str:
+    if limit := finals.loaded_limit(case):
+        bounds = f" ({run.interval(limit)})" if limit.high else ""
+        return f"{text.number(limit.mean, 3)}{bounds}"
+    if case.server:
+        return "none" if any(capacity.at_most for capacity in case.capacity) else ""
     if case.trials[0].capacity is None:
         return ""
     return text.number(finals.mean_rate(case), 3) if meets_target(case) else "none"

@@ -11,7 +11,6 @@ from percore.cases.expansion import Runtime
 from percore.cases.machine import Machine, parse_cores
 from percore.cases.specs import PartSpec, Registered
 from percore.commands.tune.settings import TuneSettings
-from percore.devices.family import CoreRequest
 from percore.devices.inventory import Inventory
 from percore.devices.registry import families
 from percore.errors import UsageError
@@ -39,8 +38,17 @@ def placements(settings: TuneSettings, machine: Machine) -> Placements:
     specs: list[PartSpec] = []
     for runtime in runtimes:
         filled = _with_core_defaults(runtime, settings, machine)
-        specs += expansion.multiplied(runtime, filled, machine, len(specs))
+        if runtime.source.server == "url":
+            specs += expansion.multiplied(runtime, filled, machine, len(specs))
+        else:
+            placed = machine.placements(runtime.cores, runtime.backend.name, filled, True)
+            specs += expansion.on_placements(runtime, filled, placed, len(specs))
     return Placements(specs, _default(runtimes[0], settings, machine), left_out)
+
+
+def has_accelerator() -> bool:
+    """Return whether this machine has any cores but its CPUs."""
+    return bool(_accelerator_groups())
 
 
 def installed_for(spec: PartSpec, machine: Machine) -> list[str]:
@@ -136,7 +144,7 @@ def _default(runtime: Runtime, settings: TuneSettings, machine: Machine) -> Part
     An option whose default the user has excluded stays as given, since the model may need it.
     """
     backend, wanted = runtime.backend, parse_cores(runtime.cores)
-    request = CoreRequest(wanted, backend.name, settings, machine.topology, machine.inventory)
+    request = machine.request(runtime.cores, backend.name, settings)
     untuned = families()[next(iter(wanted))].untuned(request)
     bare = replace(settings, **_LEFT_FOR_THE_MODEL, dtype=[], streams=[1], per_core=[1], **untuned)
     runtime = replace(runtime, cores=untuned.get("cores", [runtime.cores])[0])

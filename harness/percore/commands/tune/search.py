@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 
 from percore import text
@@ -13,7 +15,8 @@ from percore.artifacts.prepared import PreparedCase
 from percore.artifacts.preparer import Preparer
 from percore.capacity.trial_capacity import TrialLoad, meets_target
 from percore.cases.specs import CaseSpec
-from percore.commands.tune import finals, trials
+from percore.commands.tune import finals
+from percore.commands.tune.budget_split import Budget
 from percore.commands.tune.settings import TuneSettings
 from percore.measure import open_loop, round_loop
 from percore.measure.measurement import Measurement
@@ -38,8 +41,7 @@ class Tuner(ABC):
 
     specs: list[CaseSpec]  # These cover all the cores that it may use. The first is the default.
     _settings: TuneSettings
-    _windows: trials.Windows
-    _finals_end_s: float  # The final rounds end by this many seconds of measuring.
+    _whole_budget: Budget
 
     @abstractmethod
     def prepare(self, preparer: Preparer, earlier: Result | None) -> list[PreparedCase]:
@@ -50,8 +52,8 @@ class Tuner(ABC):
         """Return the record of a search that has not begun, given the id of its default."""
 
     @abstractmethod
-    def intention(self, search: Search) -> str:
-        """Say how many set-ups there are, and how long the search will take."""
+    def intention(self, search: Search, prepared_s: float) -> str:
+        """Say how many set-ups there are, and how long it will take, after so long preparing."""
 
     @abstractmethod
     def describe_space(self, result: Result) -> list[Block]:
@@ -71,15 +73,23 @@ class Tuner(ABC):
     def _on_failed_finalists(self, failed: list[Case]) -> None:  # noqa: B027
         """React to finalists that failed in a round. By default the others carry on."""
 
-    def measure(self, run: Measurement, traffic: TrialLoad | None) -> None:
+    def measure(self, run: Measurement, traffic: TrialLoad | None, prepared_s: float) -> None:
         """Carry the search on from wherever its result has got to, until it is complete."""
         self._run, self._traffic = run, traffic
         self._earlier_compiles = self._record.compiles  # An interrupted run may have made some.
-        self._restore()
-        if not self._record.finalists:
-            self._screen()
-            self._begin_finals()
-        self._measure_finalists()
+        if self._whole_budget.compiling_s is None:
+            self._count_compiling(prepared_s)
+        try:
+            self._restore()
+            if not self._record.finalists:
+                self._screen()
+                self._begin_finals()
+            run.toolchain.jobs.close()
+            self._measure_finalists()
+        finally:
+            run.toolchain.jobs.close()
+            if run.residents:
+                run.residents.close()
         self._finish()
 
     @property
@@ -88,13 +98,18 @@ class Tuner(ABC):
         assert self._run.result.search
         return self._run.result.search
 
-    def _prepare_for_screening(self, spec: CaseSpec, preparer: Preparer) -> PreparedCase:
-        """Prepare a case whose trials are brief, and time no worker alone."""
-        windows, warmup = self._windows, self._settings.warmup
-        if warmup == "auto":
-            warmup = f"{windows.warmup_s:g}s"
-        timing = {"duration": windows.screening_s, "warmup": warmup, "solo": False}
-        return preparer.case(replace(spec, timing=timing))
+    @property
+    def _budget(self) -> Budget:
+        """The budget, less what has gone on compiling so far."""
+        return self._whole_budget.after(self._record.compile_s)
+
+    @contextmanager
+    def _compiling(self) -> Iterator[None]:
+        """Count the time inside as compiling, and not as measuring."""
+        began = time.monotonic()
+        with self._run.paused(), self._run.toolchain.jobs:
+            yield
+        self._count_compiling(time.monotonic() - began)
 
     def _count_compiling(self, seconds: float) -> None:
         self._record.compile_s += seconds
@@ -115,7 +130,7 @@ class Tuner(ABC):
 
         def show(doing: str) -> None:
             status = doing if lead is None else doing.partition(" ")[0] + lead
-            run.progress.status(status, settings.budget - run.elapsed_s)
+            run.progress.status(status, self._budget.measuring_s - run.elapsed_s)
 
         def conclude() -> None:
             for prepared in cases:
@@ -154,13 +169,15 @@ class Tuner(ABC):
         run, settings, round_s = self._run, self._settings, 0.0
         while not run.result.stopped_by:
             began_s = run.elapsed_s
-            has_time = began_s + round_s <= self._finals_end_s
+            has_time = began_s + round_s <= self._budget.finals_end_s
             run.result.stopped_by = finals.reason_to_stop(
                 run.result, settings.trials, settings.margin, has_time
             )
             if not run.result.stopped_by:
                 self._final_round()
-                round_s = run.elapsed_s - began_s
+                latest = (case.trials[-1] for case in run.result.cases if case.trials)
+                pretests_s = sum(t.pretest_s for t in latest if t.round == run.result.rounds - 1)
+                round_s = run.elapsed_s - began_s - pretests_s
 
     def _final_round(self) -> None:
         running = [
@@ -189,18 +206,22 @@ class Tuner(ABC):
         """Offer real load to the pick if there is a target, and mark the result complete."""
         run, pick = self._run, self._run.result.pick
         picked = [prepared for prepared in run.cases if prepared.case is pick]
-        if picked:
+        if picked and not picked[0].case.server:
             with run.paused(), run.toolchain.jobs:
                 obstacle = servable.case_obstacle(picked[0], run.toolchain.preparer)
             self._record.pick_not_deployable = obstacle
-        if self._traffic and pick and meets_target(pick):
+        if pick and pick.server:  # Only real load can rank servers.
+            picked = [prepared for prepared in self._in_finals() if not prepared.case.error]
+        if self._traffic and pick and any(meets_target(prepared.case) for prepared in picked):
             names = (field.name for field in fields(TargetSettings))
             shared = {name: getattr(self._settings, name) for name in names}
+            shared["budget"] = self._budget.measuring_s
             loading = LoadSettings(**shared, max_wait=pick.max_wait_s or 0)
             open_loop.measure(run, picked, loading, self._traffic.gaps)
-        else:
-            run.result.status = "complete"
-            run.save()
+            if pick.server:
+                run.analyse(adaptive=False)
+        run.result.status = "complete"
+        run.save()
 
 
 def lead_words(label: str, rate: float) -> str:

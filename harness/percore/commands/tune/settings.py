@@ -43,11 +43,12 @@ class TuneSettings(TargetSettings):
     trials: int | None = redefined(
         "trials", None,
         "Rounds of the finalists. Default: until --margin is reached or --budget is spent.")
-    budget: float = redefined("budget", 300.0, "Time for measuring, compiling aside. Default: 5m.")
+    budget: float = redefined(
+        "budget", 300.0, "Time for the search. On CPUs, compiling is included. Default: 5m.")
     compile_budget: float | None = setting(
         values.seconds, None, "TIME",
-        "No compile starts that would end after this much compiling. "
-        "Default: as --budget; 1h on accelerators.", Effect.NONE)
+        "Separate time for compiling. No compile starts that would end after it. "
+        "Default: none on CPUs, 1h on accelerators.", Effect.NONE)
     max_wait: list[float] = setting(
         commas(wait), [], "TIME,..",
         "With a target: how long an item may wait for its batch to fill. Default: searched.",

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import time
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
@@ -15,47 +14,82 @@ from percore.cases.machine import Machine
 from percore.cases.specs import CaseSpec, PartSpec
 from percore.commands.tune import runtimes, space, trials
 from percore.commands.tune.budget_split import Budget
+from percore.commands.tune.builder import Builder
 from percore.commands.tune.report import left_out
-from percore.commands.tune.screening.candidates import Fault
 from percore.commands.tune.screening.scheduler import Allowance, Screening
 from percore.commands.tune.search import Finalists, Tuner, lead_words
 from percore.commands.tune.settings import TuneSettings
 from percore.errors import UsageError
 from percore.host import description
+from percore.measure import pretest
+from percore.measure.resident_workers import ResidentWorkers, what_is_loaded
 from percore.reports.document import Block, Heading, Paragraph, Table
 from percore.reports.sections import run
-from percore.results.models import Case, Result, Screen, Search, Setup
+from percore.results.models import Case, Result, Screen, Search
+from percore_workers.sources.base import Source
 
 _TOLERATED = 1.1  # An overrun below this is within the error of the prediction.
-_USABLE_MEMORY = 0.8  # Of what is free. A prediction of a set-up's memory is rough.
+_USABLE_MEMORY = 0.75  # Of what is free. A prediction of a set-up's memory is rough.
+_RESIDENT_MEMORY = 0.2  # Models that stay loaded may take this share of it besides.
+_REBUILDING_S = 1.5  # A finalist that shared an artifact needs about this long for its own.
 
 
 class SingleModelTuner(Tuner):
     """Only the default is compiled at first, and the rest as they come to be tried."""
 
+    _promised_s = 0.0  # The user has been told that the search needs this long.
+
     def __init__(self, settings: TuneSettings, machine: Machine) -> None:
-        self._settings = settings
-        self._placements = placements = runtimes.placements(settings, machine)
-        self.specs = [CaseSpec([spec]) for spec in (placements.default, *placements.specs)]
-        # These two are keyed by the index of the candidate.
-        self._cases: dict[int, PreparedCase] = {}
-        self._step_s: dict[int, dict[str, float]] = {}
+        fetched: dict[str, Source] = {}
+
+        def fetch(source: Source) -> Source:
+            if source.model not in fetched:
+                fetched[source.model] = machine.fetch(source)
+            return fetched[source.model]
+
+        self._settings, self._machine = settings, replace(machine, fetch=fetch)
+        # On CPUs every backend has the same cores. So the others are looked for later, by children
+        # that can go on to read the model.
+        for_now = self._machine
+        if not runtimes.has_accelerator():
+            for_now = replace(for_now, is_installed=lambda backend: False)
+        self.specs = _cases_of(runtimes.placements(settings, for_now))
 
     def prepare(self, preparer: Preparer, earlier: Result | None) -> list[PreparedCase]:
-        preparer.check_backends([part for spec in self.specs for part in spec.parts])
-        preparer.cases(self.specs[:1])  # It refuses a bad model, or an output that the model lacks.
-        self._space = space.build(self._placements, self._settings, preparer)
-        self._budget = Budget.of(self._settings, self._space.accelerated, self._space.default)
-        self._windows, self._finals_end_s = self._budget.windows, self._budget.finals_end_s
-        indices = [self._space.default]
-        if earlier and earlier.search:
-            if earlier.search.space != len(self._space.choosable):
-                raise UsageError(
-                    "cannot resume: there are other set-ups to choose from now. "
-                    "Start afresh with another --out"
-                )
-            indices = [earlier.search.setups[case.id].candidate for case in earlier.cases]
-        return [self._prepare_candidate(index, preparer) for index in indices]
+        settings, accelerated = self._settings, any(spec.accelerated for spec in self.specs)
+        preparer.jobs.keeps_children = not (accelerated or settings.dry_run)
+        machine = replace(self._machine, is_installed=preparer.is_installed)
+        placements = runtimes.placements(settings, machine)
+        preparer.check_backends([placements.default, *placements.specs])
+        # This refuses a bad model, or an output that the model lacks.
+        [default] = preparer.cases(_cases_of(placements)[:1])
+        self._space = space.build(placements, settings, preparer)
+        budget = Budget.of(settings, accelerated, bool(default.case.server))
+        self._whole_budget = replace(
+            budget, default=self._space.default, once_s=self._once_s(default.case, budget)
+        )
+        self._builder = Builder(self._space, settings, budget.windows)
+        self._cases = self._builder.cases
+        if not (earlier and (search := earlier.search)):
+            return [self._builder.prepare(self._space.default, preparer)]
+        if search.space != len(self._space.choosable):
+            raise UsageError(
+                "cannot resume: there are other set-ups to choose from now. "
+                "Start afresh with another --out"
+            )
+        final = {*search.finalists, search.default} if search.finalists else set()
+        return [
+            self._builder.prepare(search.setups[case.id].candidate, preparer, case.id in final)
+            for case in earlier.cases
+        ]
+
+    def _once_s(self, default: Case, budget: Budget) -> float:
+        """Predict what a finalist needs before its first final round: a pretest or an artifact."""
+        first_s, both_s = (  # A run's first pretest is longer than the others.
+            pretest.expected_s([default] * count, self._settings, budget.windows.least_final_s)
+            for count in (1, 2)
+        )
+        return both_s - first_s + _REBUILDING_S * ("artifact" in self._space.sharing)
 
     def new_record(self, default: str) -> Search:
         steps = {step for candidate in self._space.candidates for step in candidate.steps}
@@ -63,28 +97,35 @@ class SingleModelTuner(Tuner):
         return Search(
             space=len(self._space.choosable),
             artifacts=len(costs),
-            planned_compiles=self._budget.affordable_compiles(costs),
+            planned_compiles=self._whole_budget.affordable_compiles(costs),
             left_out=self._space.left_out,
             default=default,
-            setups={default: self._setup(self._space.default)},
+            setups={default: self._builder.setup(self._space.default)},
         )
 
-    def intention(self, search: Search) -> str:
+    def intention(self, search: Search, prepared_s: float) -> str:
         """Say how large the space is, and the most time and compiles that the search will take."""
-        budget, least_s = self._budget, self._budget.least_s(self._new_screening(), 0)
-        line = f"{text.counted(search.space, 'set-up')} to choose from, in "
-        if least_s > budget.measuring_s:
-            line += f"about {text.duration(least_s)} of measuring"
+        whole, line = self._whole_budget, f"{text.counted(search.space, 'set-up')} to choose from"
+        self._promised_s = self._least_s(self._new_screening(), 0, prepared_s)
+        what = " in all" if whole.compiling_s is None else " of measuring"
+        if self._promised_s > whole.measuring_s:
+            line += f", in about {text.duration(self._promised_s)}{what}"
             line += " (the least, although over --budget)"
         else:
-            line += f"at most {text.duration(budget.measuring_s)} of measuring"
-        if not search.artifacts:
+            line += f", in at most {text.duration(whole.measuring_s)}{what}"
+        if not search.artifacts or whole.compiling_s is None:
             return f"{line}."
         compiles = f"up to {text.counted(search.planned_compiles, 'compile')}"
         if search.planned_compiles < search.artifacts:
             compiles += f" (of the {search.artifacts:,} that trying all would take)"
-        within = text.duration(budget.compiling_s)
+        within = text.duration(whole.compiling_s)
         return f"{line}, and {compiles} within a --compile-budget of {within}."
+
+    def _least_s(self, screening: Screening, measured_s: float, compiled_s: float) -> float:
+        """Return the least of `--budget` that the whole search can take."""
+        budget = self._whole_budget.after(compiled_s)
+        spent_s = compiled_s if budget.compiling_s is None else 0
+        return spent_s + budget.least_s(screening, measured_s)
 
     def describe_space(self, result: Result) -> list[Block]:
         """List the set-ups that a search would choose among, by backend."""
@@ -109,22 +150,23 @@ class SingleModelTuner(Tuner):
     def _new_screening(self) -> Screening:
         target, seed = next(iter(self._settings.targets), None), self._settings.seed
         free_bytes = _USABLE_MEMORY * description.free_memory()
-        window_s = self._windows.screening_s
+        window_s = self._whole_budget.windows.screening_s
         return Screening(self._space.candidates, window_s, seed, target, free_bytes)
 
     def _restore(self) -> None:
         record, self._screening = self._record, self._new_screening()
-        self._warned_s = self._budget.least_s(self._screening, 0)  # The user has been told of this.
         self._screening.add(record.screens)
         for prepared in self._run.cases:
             self._cases[record.setups[prepared.case.id].candidate] = prepared
         if not record.screens:  # The default was compiled before measuring began.
             artifact = self._cases[self._space.default].case.artifact
-            self._step_s[self._space.default] = {"compile": artifact.compile_s or 0}
-            self._count_compiling(sum(artifact.compile_times_s))
+            self._builder.step_s[self._space.default] = {"compile": artifact.compile_s or 0}
+            if self._whole_budget.compiling_s is not None:
+                self._count_compiling(sum(artifact.compile_times_s))
 
     def _screen(self) -> None:
         screening = self._screening
+        self._run.residents = ResidentWorkers(_RESIDENT_MEMORY * description.free_memory())
         if not self._record.screens:
             self._screening_round([self._space.default])
             self._warn_if_over_budget()
@@ -135,11 +177,15 @@ class SingleModelTuner(Tuner):
         lacks_compiles = screening.next_round(replace(self._allowance(), compiling_s=math.inf))
         record.limited_by = "compile_budget" if lacks_compiles else "budget"
         record.still_rising = screening.leader_still_rises()
-        untried = (index for index in screening.of_untried_runtimes() if index not in self._cases)
-        record.untried = [self._space.labels[index] for index in untried]
+        record.untried = self._unbuilt(screening.of_untried_runtimes())
+        record.obvious_untried = self._unbuilt(screening.obvious())
+
+    def _unbuilt(self, indices: list[int]) -> list[str]:
+        return [self._space.labels[index] for index in indices if index not in self._cases]
 
     def _allowance(self) -> Allowance:
-        return self._budget.allowance(self._screening, self._run.elapsed_s, self._record.compile_s)
+        spent = self._run.elapsed_s, self._record.compile_s
+        return self._whole_budget.allowance(self._screening, *spent)
 
     def _screening_round(self, chosen: list[int]) -> None:
         number, refusals = self._run.result.rounds, self._build_new(chosen)
@@ -159,7 +205,7 @@ class SingleModelTuner(Tuner):
     def _screen_of(self, index: int, number: int) -> Screen:
         case = self._cases[index].case
         screen = trials.screen_of(case, index, number, self._traffic)
-        screen.step_s = self._step_s.pop(index, {})
+        screen.step_s = self._builder.step_s.pop(index, {})
         for worker in case.trials[-1].workers if case.trials else []:
             # The single calls of a hundred trials would make a very large file.
             worker.kept, worker.kept_shapes = [], []
@@ -170,17 +216,17 @@ class SingleModelTuner(Tuner):
         self._screening.add(screens)
 
     def _lead(self) -> str:
-        if not (leaders := self._screening.leaders()):
+        if self._screening.obvious() or not (leaders := self._screening.leaders()):
             return ""
         index, rate = leaders[0]
         return lead_words(self._space.labels[index], rate)
 
     def _warn_if_over_budget(self) -> None:
         """Say so if the trials have shown that even the least search is longer than was said."""
-        least_s = self._budget.least_s(self._screening, self._run.elapsed_s)
-        promised_s = max(self._settings.budget, self._warned_s)
+        least_s = self._least_s(self._screening, self._run.elapsed_s, self._record.compile_s)
+        promised_s = max(self._settings.budget, self._promised_s)
         if self._screening.leaders() and least_s > _TOLERATED * promised_s:
-            self._warned_s = least_s
+            self._promised_s = least_s
             self._run.progress.note(
                 f"this model needs about {text.duration(least_s)} for any answer, which is over "
                 "--budget"
@@ -189,75 +235,54 @@ class SingleModelTuner(Tuner):
     def _finalists(self) -> Finalists:
         chosen, duration_s = self._budget.finals(self._screening, self._run.elapsed_s)
         self._warn_if_over_budget()
+        with self._compiling():
+            for index in {*chosen, self._space.default} if chosen else ():
+                self._builder.make_final(index, self._run)
+        if failed := [self._cases[index].case for index in chosen if self._cases[index].case.error]:
+            self._add_failures(failed)
+            return self._finalists()
+        default = self._cases[self._space.default]
+        default.keeps_processes = self._budget.keeps_default(self._screening)
+        if residents := self._run.residents:
+            residents.close(but=what_is_loaded(default) if default.keeps_processes else "")
         rivals = [self._space.labels[index] for index in chosen if index != self._space.default]
         names = text.listed([*rivals, "the default"], len(rivals) + 1)
         return Finalists([self._cases[index].case.id for index in chosen], duration_s, names)
 
     def _on_failed_finalists(self, failed: list[Case]) -> None:
         """Begin the final rounds anew, if a failure leaves the lead to one that is no finalist."""
+        self._add_failures(failed)
+        leaders = self._screening.leaders()
+        if leaders and self._cases[leaders[0][0]].case.id not in self._record.finalists:
+            self._begin_finals()
+
+    def _add_failures(self, failed: list[Case]) -> None:
         setups, number = self._record.setups, self._run.result.rounds - 1
         failures = [
             trials.screen_of(case, setups[case.id].candidate, number, self._traffic)
             for case in failed
         ]
         self._add_screens(failures)
-        leaders = self._screening.leaders()
-        if leaders and self._cases[leaders[0][0]].case.id not in self._record.finalists:
-            self._begin_finals()
 
     def _build_new(self, chosen: list[int]) -> list[Screen]:
         """Build the candidates that are new, and return a fault for each that the model refuses.
 
         Once something has run, none is built after a long compile has used up the budget.
         """
-        refusals, candidates = [], self._space.candidates
-        may_skip = bool(self._screening.leaders())
-        with self._run.paused(), self._run.toolchain.jobs:
-            for index in (index for index in chosen if index not in self._cases):
-                done = {step for built in self._cases for step in candidates[built].steps}
-                lacking = {step.name for step in candidates[index].steps if step not in done}
-                if lacking and may_skip and self._record.compile_s >= self._budget.compiling_s:
-                    continue
-                began = time.monotonic()
-                refusals += self._build(index, lacking)
-                self._count_compiling(time.monotonic() - began)
+        refusals, obvious = [], self._screening.obvious()
+        for index in (index for index in chosen if index not in self._cases):
+            allowance = self._allowance()
+            is_spent = allowance.compiling_s <= 0
+            if allowance.is_one_budget:
+                is_spent = allowance.measuring_s <= 0 and index not in obvious
+            if not (is_spent and self._builder.lacking(index) and self._screening.leaders()):
+                with self._compiling():
+                    refusals += self._builder.build(index, self._run)
         return refusals
 
-    def _build(self, index: int, lacking: set[str]) -> list[Screen]:
-        """Prepare and compile a candidate, timing the steps that no earlier one had needed."""
-        tools, began = self._run.toolchain, time.monotonic()
-        try:
-            prepared = self._prepare_candidate(index, tools.preparer)
-        except UsageError as error:
-            batch = self._space.specs[index].batch
-            self._record.left_out[f"batch {batch} and above"] = str(error).partition("\n")[0]
-            return [Screen(candidate=index, round=self._run.result.rounds, fault=Fault.BATCH)]
-        prepared_at = time.monotonic()
-        tools.compiler.compile(prepared)
-        rest_s, artifact = time.monotonic() - prepared_at, prepared.case.artifact
-        # A step that was cached still tells how long the next one like it would take.
-        export_s, compile_s = artifact.export_s or 0, artifact.compile_s or 0
-        seconds = {
-            "prepare": prepared_at - began,
-            "export": max(export_s, rest_s - compile_s),
-            "compile": compile_s if "export" in lacking else max(compile_s, rest_s),
-        }
-        self._step_s[index] = {name: seconds[name] for name in sorted(lacking)}
-        self._cases[index] = prepared
-        self._run.add(prepared)
-        self._record.setups[prepared.case.id] = self._setup(index)
-        return []
 
-    def _prepare_candidate(self, index: int, preparer: Preparer) -> PreparedCase:
-        prepared = self._prepare_for_screening(CaseSpec([self._space.specs[index]]), preparer)
-        prepared.case.label = self._space.labels[index]
-        if not self._space.candidates[index].choosable:
-            prepared.case.role, prepared.case.experiment = "experiment", "the runtime's default"
-        return prepared
-
-    def _setup(self, index: int) -> Setup:
-        settings = space.settings_of(self._space.specs[index], self._settings)
-        return Setup(candidate=index, settings=settings)
+def _cases_of(placements: runtimes.Placements) -> list[CaseSpec]:
+    return [CaseSpec([spec]) for spec in (placements.default, *placements.specs)]
 
 
 def _backend_row(specs: list[PartSpec]) -> list[str]:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import product
-from typing import Any
+from typing import Any, Literal
 
 from percore import text
 from percore.artifacts import servable
@@ -14,6 +15,7 @@ from percore.artifacts.preparer import Preparer
 from percore.cases import expansion
 from percore.cases.labels import disambiguated, setting_words
 from percore.cases.specs import CaseSpec, PartSpec
+from percore.commands.tune import call_costs
 from percore.commands.tune.runtimes import Placements
 from percore.commands.tune.screening.candidates import BuildStep, Candidate
 from percore.commands.tune.settings import TuneSettings
@@ -22,20 +24,26 @@ from percore.errors import UsageError
 from percore.settings.sizes import UNPADDED, USUAL_BUCKETS, buckets_to_choose, fixed_buckets
 from percore.sizes.batching import ARRIVAL, BY_SIZE
 from percore_workers.messages import IsolationReply
+from percore_workers.runtimes import BUILT_IN
 from percore_workers.runtimes.base import ShapeSupport
 
 # These are guesses, for a model of ordinary size, until the steps have been timed.
-_PREPARE_S, _EXPORT_S = 2.0, 10.0
+_PREPARE_S, _EXPORT_S = 1.0, 10.0
+_COSTLY_S = 30.0  # On CPUs, a backend that compiles for this long is tried only if time allows.
 _AUTOMATIC_BUCKETS = (USUAL_BUCKETS, "auto:6")
+
+# While it is screened, a set-up may have these in common with those of other batches and sizes.
+Sharing = Literal["nothing", "export", "artifact"]
 
 
 @dataclass(frozen=True)
 class Space:
-    """The set-ups, none of them prepared yet. One index serves all three lists."""
+    """The set-ups, none of them prepared yet. One index serves all four lists."""
 
     specs: list[PartSpec]
     candidates: list[Candidate]
     labels: list[str]
+    sharing: list[Sharing]
     default: int
     left_out: dict[str, str]
 
@@ -57,6 +65,10 @@ def build(placements: Placements, settings: TuneSettings, preparer: Preparer) ->
         firsts.setdefault(spec.name, spec)
     models = {name: preparer.model(spec) for name, spec in firsts.items()}
     left_out = dict(placements.left_out)
+    if placements.default.source.server == "url":
+        left_out["other set-ups"] = (
+            "a URL has only one. To search, give the server's command as server:COMMAND"
+        )
     batches = {
         name: settings.batch or batches_of(spec, models[name], preparer, left_out)
         for name, spec in firsts.items()
@@ -84,27 +96,35 @@ def build(placements: Placements, settings: TuneSettings, preparer: Preparer) ->
         specs.append(default)
         keys.append(default_key)
     option_keys = sorted({key for spec in specs for key in spec.changed_options})
+    sizes = {name: preparer.sizes(spec) for name, spec in firsts.items()}
+    filled = cache(lambda name, bucketing, batch: call_costs.filled(sizes[name], bucketing, batch))
+    sharing = _sharing(specs, preparer)
     candidates = [
-        _candidate(spec, option_keys, choosable=index < choosable)
+        replace(
+            _candidate(spec, option_keys, sharing[index]),
+            choosable=index < choosable,
+            filled=filled(spec.name, spec.bucketing, spec.batch if spec.batching == ARRIVAL else 1),
+            is_costly=_is_costly(spec) and not settings.backend,
+        )
         for index, spec in enumerate(specs)
     ]
-    return Space(specs, candidates, _full_labels(specs), keys.index(default_key), left_out)
+    return Space(specs, candidates, _full_labels(specs), sharing, keys.index(default_key), left_out)
 
 
 def settings_of(spec: PartSpec, settings: TuneSettings) -> dict[str, Any]:
     """Return the settings with which `run` measures just this set-up."""
     placement = spec.placement
-    layout, _, copies = placement.layout.partition("*")
+    copies = placement.layout.partition("*")[2]
     # A model on a hub, or one with a file for each LNC, is named by its title and not its file.
     model = next((given for given in settings.models if given == spec.source.model), spec.title)
-    return {
+    run: dict[str, Any] = {
         "models": [model],
         "backend": [spec.backend.name],
         "cores": [] if spec.cores == "cpu" else [spec.cores],
-        "layout": [] if placement.accelerated else [layout],
+        "layout": placement.layout_setting,
         "lnc": [placement.lnc] if placement.lnc else [],
         "per_core": [int(copies or 1)],
-        "streams": [spec.streams],
+        "streams": [spec.streams] if settings.streams or spec.streams > 1 else [],
         "batch": [spec.batch],
         "buckets": [spec.bucketing] if spec.bucketing else [],
         "batching": [BY_SIZE] if spec.batching == BY_SIZE else [],
@@ -114,6 +134,9 @@ def settings_of(spec: PartSpec, settings: TuneSettings) -> dict[str, Any]:
         },
         "compiler_args": settings.compiler_args if spec.backend.about.takes_compiler_args else None,
     }
+    if spec.source.server:
+        run |= {"backend": [], "batch": []}
+    return run | {"layout": []} if spec.source.server == "url" else run
 
 
 def batches_of(
@@ -121,6 +144,8 @@ def batches_of(
 ) -> list[int]:
     """Return powers of two if the model can take them, and otherwise its own batch."""
     reason = None
+    if spec.source.server:
+        return [model.batch]  # It forms its own batches.
     if not spec.source.takes_inputs:
         reason = "a call counts as `worker.batch` items, so give --batch if the workload heeds that"
     elif model.batch_axis is None:
@@ -227,44 +252,79 @@ def _identity(spec: PartSpec, model: PreparedModel) -> list[object]:
     ]
 
 
-def _candidate(spec: PartSpec, option_keys: list[str], choosable: bool) -> Candidate:
+def _sharing(specs: list[PartSpec], preparer: Preparer) -> list[Sharing]:
+    """Return what each set-up shares. An accelerator needs all that it runs made to measure."""
+    varies = len({(spec.batch, spec.bucketing) for spec in specs}) > 1
+    known: dict[str, Sharing] = {}
+    for spec in specs:
+        if (runtime := _runtime(spec)) not in known:
+            known[runtime] = "nothing"
+            if varies and _stays_loaded(spec):
+                known[runtime] = "artifact" if preparer.takes_any_shape(spec) else "export"
+    return [known[_runtime(spec)] for spec in specs]
+
+
+def _stays_loaded(spec: PartSpec) -> bool:
+    """Return whether a set-up is a built-in runtime on CPUs, with none of the user's own code."""
+    is_plain = spec.source.takes_inputs and not spec.source.builds_each_size
+    return is_plain and spec.backend.name in BUILT_IN and not spec.placement.accelerated
+
+
+def _is_costly(spec: PartSpec) -> bool:
+    return spec.backend.about.usual_compile_s > _COSTLY_S and not spec.placement.accelerated
+
+
+def _runtime(spec: PartSpec) -> str:
+    targets = "+".join(dict.fromkeys(place.target for place in spec.placement.places))
+    runtime = f"{spec.name} {spec.backend.name} {spec.dtype} {targets} {spec.placement.lnc}"
+    # A model that is too large for one device fails in every narrow layout, and may run in a wide.
+    return f"{runtime} {len(spec.placement.places[0].devices)}"
+
+
+def _candidate(spec: PartSpec, option_keys: list[str], sharing: Sharing) -> Candidate:
     placement = spec.placement
     first = placement.places[0]
-    targets = "+".join(dict.fromkeys(place.target for place in placement.places))
-    runtime = f"{spec.name} {spec.backend.name} {spec.dtype} {targets} {placement.lnc}"
+    loads = [_runtime(spec), placement.layout, spec.streams, spec.options]
+    if sharing != "artifact":
+        loads += [spec.batch, spec.bucketing, spec.batching]
     choices = [spec.name, spec.backend.name, spec.dtype, spec.cores, placement.lnc]
     choices += [spec.bucketing, spec.batching]
     choices += [placement.layout, spec.streams, *map(spec.changed_options.get, option_keys)]
     return Candidate(
         choices=tuple(map(str, choices)),
         batch=spec.batch or 1,
-        runtime=runtime,
+        runtime=_runtime(spec),
         workers=len(placement.places),
         threads=first.threads,
         streams=spec.streams,
-        steps=_steps(spec, runtime),
-        choosable=choosable,
+        steps=_steps(spec, sharing),
+        flags=tuple(spec.options.items()) if spec.source.server else (),
+        loads=str(loads) if _stays_loaded(spec) else "",
     )
 
 
-def _steps(spec: PartSpec, runtime: str) -> tuple[BuildStep, ...]:
+def _steps(spec: PartSpec, sharing: Sharing) -> tuple[BuildStep, ...]:
     """Return the work before a set-up's first trial. Most of it is shared by all of one batch."""
     about, model = spec.backend.about, f"{spec.name}, batch {spec.batch}"
-    steps = [BuildStep("prepare", model, spec.name, _PREPARE_S)]
+    steps, runtime = [BuildStep("prepare", model, spec.name, _PREPARE_S)], _runtime(spec)
     if spec.needs_export:
-        steps.append(BuildStep("export", model, spec.name, _EXPORT_S))
+        exported = model if sharing == "nothing" else spec.name
+        steps.append(BuildStep("export", exported, spec.name, _EXPORT_S))
     if about.compiles:
         compiled_in = {
             key: value for key, value in spec.options.items() if about.options[key].compiled_in
         }
-        artifact = f"{model}, {runtime}, {compiled_in}"
+        artifact = f"{spec.name if sharing == 'artifact' else model}, {runtime}, {compiled_in}"
         if about.compiles_per_threads:
             artifact += f", {spec.placement.places[0].threads} threads, {spec.streams} streams"
         shapes = 1
-        if spec.bucketing and spec.bucketing != UNPADDED:
+        if spec.bucketing and spec.bucketing != UNPADDED and sharing != "artifact":
             artifact += f", buckets {spec.bucketing}, {spec.batching}"
             runtime += " with buckets"
-            shapes = len(fixed_buckets(spec.bucketing)) or 2 * buckets_to_choose(spec.bucketing)
+            # On an accelerator, twice as many candidates are compiled in order to time them.
+            chosen = buckets_to_choose(spec.bucketing) * (1 + spec.placement.accelerated)
+            shapes = len(fixed_buckets(spec.bucketing)) or chosen
+            runtime += f" {shapes}"
         steps.append(BuildStep("compile", artifact, runtime, shapes * about.usual_compile_s))
     return tuple(steps)
 

@@ -23,7 +23,7 @@ from percore.cases.labels import setting_words
 from percore.cases.machine import Machine
 from percore.cases.specs import CaseSpec, PartSpec
 from percore.commands.tune import core_allocation, runtimes, space, trials
-from percore.commands.tune.budget_split import SHARES_WITH_TARGET, compile_budget_s
+from percore.commands.tune.budget_split import Budget
 from percore.commands.tune.search import Finalists, Tuner
 from percore.commands.tune.settings import TuneSettings
 from percore.errors import UsageError
@@ -38,8 +38,7 @@ from percore.sizes.batching import ARRIVAL
 Choice = dict[str, Any]  # It has one model's value of some of the settings that go in step.
 
 _LARGEST_BATCH = 64
-# Screening ends at this share of the budget even without a target.
-_SCREENING_SHARE, _FINALS_SHARE = SHARES_WITH_TARGET
+_SCREENING_SHARE = 0.45  # Of the time for measuring.
 _WANTED_ROUNDS = 5
 _MOST_FINALISTS = 4  # They are two divisions, the shared workers and the default.
 _STARTING_S = 0.6  # A model is guessed to load and warm up in this time.
@@ -59,10 +58,8 @@ class TogetherTuner(Tuner):
         self._models = together.models_of(self._sweep, machine)
         self.specs = together.expand(self._sweep, machine, self._models)
         accelerated = any(spec.accelerated for spec in self.specs)
-        self._windows = trials.Windows.of(settings, accelerated)
-        self._compile_budget_s = compile_budget_s(settings, accelerated)
-        self._finals_share = _FINALS_SHARE if settings.targets else 1
-        self._finals_end_s = self._finals_share * settings.budget
+        self._whole_budget = Budget.of(settings, accelerated)
+        self._windows = self._whole_budget.windows
 
     def prepare(self, preparer: Preparer, earlier: Result | None) -> list[PreparedCase]:
         preparer.cases(self.specs[:1])  # It refuses a bad model.
@@ -77,16 +74,16 @@ class TogetherTuner(Tuner):
         setups = {default: Setup(candidate=0, settings=_settings_of(self.specs[0]))}
         return Search(space=max(map(len, self._choices)), default=default, setups=setups)
 
-    def intention(self, search: Search) -> str:
+    def intention(self, search: Search, prepared_s: float) -> str:
         # The least is one screen, and the fewest and shortest rounds of the finalists.
         settings, finalists = self._settings, min(len(self.specs) + 1, _MOST_FINALISTS)
         trial_s = _STARTING_S * len(self._models) + _WITH_PARTS_ALONE * self._windows.least_final_s
         trial_count = 1 + finalists * (settings.trials or FEWEST_ROUNDS)
         line = f"Up to {text.counted(search.space, 'set-up')} of each model to try"
         line += "; then the cores are divided by their rates, in about"
-        if (least_s := trial_s * trial_count / self._finals_share) > settings.budget:
+        if (least_s := trial_s * trial_count / self._whole_budget.shares[1]) > settings.budget:
             return f"{line} {text.duration(least_s)} (the least, although over --budget)."
-        return f"{line} {text.duration(settings.budget)} of measuring."
+        return f"{line} {text.duration(settings.budget)}."
 
     def describe_space(self, result: Result) -> list[Block]:
         return models_run(result.cases)
@@ -117,8 +114,9 @@ class TogetherTuner(Tuner):
     def _screen(self) -> None:
         for step in range(len(self._record.screens), self._record.space):
             search = self._record
-            lacks_compiles = search.compile_s > self._compile_budget_s
-            lacks_time = self._run.elapsed_s > _SCREENING_SHARE * self._settings.budget
+            budget = self._budget
+            lacks_compiles = (budget.compiling_s or 0) < 0
+            lacks_time = self._run.elapsed_s > _SCREENING_SHARE * budget.measuring_s
             if step and (lacks_time or lacks_compiles):
                 search.limited_by = "compile_budget" if lacks_compiles else "budget"
                 search.untried = [f"{search.space - step} more set-ups"]
@@ -143,7 +141,8 @@ class TogetherTuner(Tuner):
             untried = [prepared for prepared in by_id.values() if not prepared.case.trials]
             self._round(untried, record_trials=lambda: None)
         ids = list(dict.fromkeys([*by_id, self._record.default]))
-        left_s, rounds = self._finals_end_s - run.elapsed_s, self._settings.trials or _WANTED_ROUNDS
+        left_s = self._budget.finals_end_s - run.elapsed_s
+        rounds = self._settings.trials or _WANTED_ROUNDS
         start_s = max(screen.start_s for screen in self._record.screens)
         duration_s = (left_s / len(ids) / rounds - start_s) / _WITH_PARTS_ALONE
         names = text.listed([case.label for case in run.result.cases if case.id in ids])
@@ -221,7 +220,7 @@ class TogetherTuner(Tuner):
         return together.expand(settings, self._machine, self._models)
 
     def _prepare_case(self, spec: CaseSpec, preparer: Preparer) -> PreparedCase:
-        prepared = self._prepare_for_screening(spec, preparer)
+        prepared = preparer.case(self._windows.for_screening(spec, self._settings))
         prepared.case.label = _full_label(prepared.case)
         return prepared
 
@@ -280,8 +279,7 @@ def _settings_of(spec: CaseSpec) -> dict[str, Any]:
     """Return the settings that go in step, and the LNC, for a `run` of just this case."""
     tables, places = [_as_lists(_choice_of(part)) for part in spec.parts], []
     for part in spec.parts:
-        layout = None if part.placement.accelerated else part.placement.layout.partition("*")[0]
-        places.append({"cores": [part.cores], "layout": [layout] if layout else []})
+        places.append({"cores": [part.cores], "layout": part.placement.layout_setting})
     lnc = [part.placement.lnc for part in spec.parts if part.placement.lnc][:1]
     if spec.shares_workers:
         return {**places[0], "lnc": lnc, "parts": tables}

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 
 from percore.capacity.trial_capacity import TrialLoad
+from percore.cases.specs import CaseSpec
+from percore.commands.tune import call_costs
 from percore.commands.tune.screening.candidates import Fault
 from percore.commands.tune.settings import TuneSettings
-from percore.results.models import Case, Screen
+from percore.results.models import Case, ModelRecord, Screen
 
 _OUT_OF_MEMORY = re.compile(
     r"memory ran out|out of (host |device )?memory|MemoryError|bad_alloc|"
@@ -28,18 +30,30 @@ class Windows:
     usual_final_s: float
 
     @classmethod
-    def of(cls, settings: TuneSettings, accelerated: bool) -> Windows:
+    def of(cls, settings: TuneSettings, accelerated: bool, is_server: bool = False) -> Windows:
         """Return the windows of a search. An accelerator's clocks need longer to settle."""
         usual_s, _ = settings.default_timing(accelerated)
-        usual = cls(1.0, 0.5, 2.0, usual_s) if accelerated else cls(0.5, 0.15, 0.6, usual_s)
+        usual = cls(1.0, 0.5, 2.0, usual_s) if accelerated else cls(0.4, 0.05, 1.2, usual_s)
+        if is_server:  # It takes so long to start that a brief window would save little.
+            usual = replace(usual, screening_s=1.0, warmup_s=1.0, least_final_s=1.5)
         if not (given_s := settings.duration):
             return usual
         shortened = min(1.0, given_s / usual.screening_s)
         return cls(shortened * usual.screening_s, shortened * usual.warmup_s, given_s, given_s)
 
+    def for_screening(self, spec: CaseSpec, settings: TuneSettings) -> CaseSpec:
+        """Return a case whose trials are brief, and time no worker alone."""
+        warmup = f"{self.warmup_s:g}s" if settings.warmup == "auto" else settings.warmup
+        return replace(spec, timing={"duration": self.screening_s, "warmup": warmup, "solo": False})
+
     def final_s(self, affordable_s: float) -> float:
         """Return the duration of a final trial, given the longest that the budget allows."""
         return min(self.usual_final_s, max(self.least_final_s, round(affordable_s, 1)))
+
+
+def lone_ms(record: ModelRecord, p50_ms: float | None) -> float:
+    """Return the time of a call with no queue. At a server's peak, the median includes one."""
+    return float(record.effective.get("lone_request_ms", p50_ms or 0))
 
 
 def screen_of(case: Case, candidate: int, round: int, traffic: TrialLoad | None) -> Screen:
@@ -51,7 +65,7 @@ def screen_of(case: Case, candidate: int, round: int, traffic: TrialLoad | None)
     calls = [worker.warmup.call_s for worker in trial.workers if worker.warmup]
     # The search allows for the first call, the check and one call of warm-up by itself.
     start_s = max(0.0, trial.ready_s - 3 * median(calls))
-    too_slow = traffic and (trial.p50_ms or 0) > traffic.target.limit_s * 1e3
+    too_slow = traffic and lone_ms(case, trial.p50_ms) > traffic.target.limit_s * 1e3
     return Screen(
         candidate=candidate,
         round=round,
@@ -59,5 +73,7 @@ def screen_of(case: Case, candidate: int, round: int, traffic: TrialLoad | None)
         capacity=trial.capacity,
         fault=Fault.LATENCY if too_slow else None,
         start_s=start_s,
+        warmup_s=call_costs.full_warmup_s(case),
+        ceiling=call_costs.ceiling(case),
         worker_bytes=max(worker.peak_bytes or 0 for worker in trial.workers),
     )

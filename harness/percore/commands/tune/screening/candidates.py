@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from percore.results.models import Screen
 
 # A runtime that has failed this often, and has never run, is given up.
-_MOST_ERRORS = 2
+MOST_ERRORS = 2
+# A batch or a fixed shape may beat the most efficient size by this much. For MiniLM it was 1.3.
+_BEYOND_CEILING = 1.4
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,11 @@ class Candidate:
     streams: int = 1
     steps: tuple[BuildStep, ...] = ()  # These must be done before it can run.
     choosable: bool = True  # Otherwise it is measured only to be compared with.
+    loads: str = ""  # Candidates with one value here can take turns on a model that stays loaded.
+    filled: float = 1.0  # At most this share of what its calls compute is not padding.
+    is_costly: bool = False  # It is so slow to compile that its runtime need not be tried.
+    # These are the values of a server's own flags. Each is tried, whatever the others have shown.
+    flags: tuple[tuple[str, str], ...] = ()
 
     @property
     def servers(self) -> int:
@@ -49,6 +57,7 @@ class Fault:
     MEMORY = "memory"  # Memory ran out, or would. So it would with a larger batch or more workers.
     LATENCY = "latency"  # A call is slower than the target. So it is with a larger batch.
     BATCH = "batch"  # The model cannot take this batch or a larger one, however it is run.
+    PADDING = "padding"  # It would compute so much padding that it cannot win.
     ERROR = "error"  # Anything else, such as a failed output check.
 
 
@@ -60,18 +69,41 @@ def ruled_out(
     ran = {screen.candidate for screen in screens if screen.throughput}
     working = {space[index].runtime for index in ran}
     errors = [failed.runtime for failed, fault in faults if fault == Fault.ERROR]
-    broken = {name for name in set(errors) - working if errors.count(name) >= _MOST_ERRORS}
+    broken = {name for name in set(errors) - working if errors.count(name) >= MOST_ERRORS}
     footprints = _footprints(space, screens)
     reasons = {}
     for index, candidate in enumerate(space):
         implied = (fault for failed, fault in faults if _follows(candidate, failed, fault))
         if fault := next(implied, None):
             reasons[index] = fault
-        elif candidate.runtime in broken:
+        elif candidate.runtime in broken and not candidate.flags:
             reasons[index] = Fault.ERROR
         elif index not in ran and _expected_bytes(candidate, footprints) > free_bytes:
             reasons[index] = Fault.MEMORY
     return reasons
+
+
+def too_padded(
+    space: Sequence[Candidate], screens: Sequence[Screen], best_rate: float
+) -> list[int]:
+    """Return the untried candidates that cannot reach a rate, by the cost of each size."""
+    ceilings: dict[tuple[str, int, int], float] = {}
+    for screen in screens:
+        if screen.ceiling:
+            kind = _kind(space[screen.candidate])
+            ceilings[kind] = max(screen.ceiling, ceilings.get(kind, 0))
+    tried = {screen.candidate for screen in screens}
+    return [
+        index
+        for index, candidate in enumerate(space)
+        if index not in tried
+        and _BEYOND_CEILING * ceilings.get(_kind(candidate), math.inf) * candidate.filled
+        < best_rate
+    ]
+
+
+def _kind(candidate: Candidate) -> tuple[str, int, int]:
+    return candidate.runtime, candidate.servers, candidate.threads
 
 
 def _follows(candidate: Candidate, failed: Candidate, fault: str) -> bool:
@@ -87,14 +119,17 @@ def _follows(candidate: Candidate, failed: Candidate, fault: str) -> bool:
 
 
 def _footprints(space: Sequence[Candidate], screens: Sequence[Screen]) -> dict[str, dict[int, int]]:
-    """Return the most memory that a worker has taken, by runtime and then by items in flight."""
+    """Return the memory that a worker first took, by runtime and then by items in flight.
+
+    A later trial may be on a worker that still holds the buffers of a larger batch.
+    """
     footprints: dict[str, dict[int, int]] = {}
     for screen in screens:
         if screen.worker_bytes:
             candidate = space[screen.candidate]
             known = footprints.setdefault(candidate.runtime, {})
             items = candidate.batch * candidate.streams
-            known[items] = max(screen.worker_bytes, known.get(items, 0))
+            known.setdefault(items, screen.worker_bytes)
     return footprints
 
 

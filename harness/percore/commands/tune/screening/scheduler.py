@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
 
 import numpy as np
 from numpy.typing import NDArray
 
-from percore.commands.tune.screening.candidates import Candidate, ruled_out
+from percore.commands.tune.screening.candidates import (
+    MOST_ERRORS,
+    Candidate,
+    Fault,
+    ruled_out,
+    too_padded,
+)
 from percore.commands.tune.screening.objective import Objective
 from percore.commands.tune.screening.surrogate import Floats, Indices, Surrogate
 from percore.results.models import Screen
@@ -22,6 +28,7 @@ _BATCH_STEP = 4  # No batch is tried that is more than this many times the large
 _FLAT = 0.03  # If such a step gains less than this, no larger batch is tried.
 _CALLS_BESIDE_WINDOW = 5  # The first call, the check, warm-up, and those at the window's edges.
 _USUAL_START_S = 1.0
+_RESIDENT_START_S = 0.3  # Workers that have the model loaded only time a few of its sizes.
 _SHORTLIST, _DRAWS = 150, 400
 # Screening ends once the best set-up is expected to be no more than this ahead of the leader.
 _ENOUGH = 0.002
@@ -37,6 +44,7 @@ class Allowance:
     compiling_s: float
     all_measuring_s: float
     all_compiling_s: float
+    is_one_budget: bool = False  # Compiling comes out of the time for measuring.
 
 
 class Screening:
@@ -72,6 +80,9 @@ class Screening:
                 np.log([screen.throughput or 0 for screen in timed]),
             )
             self._objective.correct(timed)
+        for _, rate in self.leaders()[:1]:
+            padded = dict.fromkeys(too_padded(self.space, self.screens, rate), Fault.PADDING)
+            self.ruled_out = padded | self.ruled_out
 
     def leaders(self) -> list[tuple[int, float]]:
         """Return the candidates that have run, best first, each with the rate expected of it."""
@@ -85,33 +96,63 @@ class Screening:
     def next_round(self, allowance: Allowance) -> list[int]:
         """Return the candidates to try together next, or none if screening should end."""
         chosen = _Round(self, allowance)
-        leaders = self.leaders()
-        if leaders and not chosen.take(leaders[0][0]):
+        leaders, obvious = self.leaders(), self.obvious()
+        if leaders and not chosen.take(leaders[0][0], at_any_cost=bool(obvious)):
             return []
+        for index in obvious:
+            chosen.take(index, at_any_cost=True)
         for index in self.of_untried_runtimes():
-            chosen.take(index)
+            # One that is slow to compile waits for the obvious ones, and leaves time for the rest.
+            if not obvious and 2 * chosen.seconds(index) <= allowance.measuring_s:
+                chosen.take(index)
         if not leaders:  # Nothing usable has run, so there is nothing to predict from.
             for index in sorted(self._within_reach(), key=lambda index: self.space[index].batch):
                 if not chosen.indices:
                     chosen.take(int(index))
             return chosen.indices
-        self._add_most_promising(chosen, self._within_reach())
+        working = {self.space[index].runtime for index in self._ran}
+        reach = self._within_reach()
+        known = [not self.space[i].is_costly or self.space[i].runtime in working for i in reach]
+        self._add_most_promising(chosen, reach[np.array(known, bool)])
         return chosen.indices if len(chosen.indices) > 1 else []
 
-    def of_untried_runtimes(self) -> list[int]:
-        """Return a candidate of each runtime that has not run, since nothing can predict those.
+    def obvious(self) -> list[int]:
+        """Return the candidates that must still be tried before any can be called the best."""
+        failed = [self.space[screen.candidate].runtime for screen in self.screens if screen.fault]
+        obvious = [
+            index
+            for index in self.of_untried_runtimes()
+            if not self.space[index].is_costly
+            and failed.count(self.space[index].runtime) < MOST_ERRORS
+        ]
+        tried = [*obvious, *(screen.candidate for screen in self.screens)]
+        covered = {flag for index in tried for flag in self.space[index].flags}
+        flagged = [i for i, other in enumerate(self.space) if other.flags and self._is_open(i)]
+        while new := {i: len(set(self.space[i].flags) - covered) for i in flagged}:
+            best = max(flagged, key=lambda index: (new[index], -self.space[index].threads))
+            if not new[best]:
+                break
+            obvious.append(best)
+            covered.update(self.space[best].flags)
+        return obvious
 
-        It is the first with the smallest batch. After a failure, another batch is preferred.
+    def of_untried_runtimes(self) -> list[int]:
+        """Return each runtime's smallest batch with a worker on each core, unless it has run.
+
+        After a failure another batch is preferred, and any set-up of that runtime will do.
         """
-        working = {self.space[index].runtime for index in self._ran}
-        tried = (self.space[screen.candidate] for screen in self.screens)
+        tried = (self.space[screen.candidate] for screen in self.screens if screen.fault)
         failed = {(candidate.runtime, candidate.batch) for candidate in tried}
-        untried: dict[str, list[tuple[bool, int, int]]] = {}
+        ranks: dict[str, list[tuple[bool, int, int, int]]] = {}
         for index, candidate in enumerate(self.space):
-            if self._is_open(index) and candidate.runtime not in working:
-                rank = (candidate.runtime, candidate.batch) in failed, candidate.batch, index
-                untried.setdefault(candidate.runtime, []).append(rank)
-        return [min(ranks)[-1] for ranks in untried.values()]
+            if self._is_open(index):
+                has_failed = (candidate.runtime, candidate.batch) in failed
+                rank = has_failed, candidate.batch, candidate.threads, index
+                ranks.setdefault(candidate.runtime, []).append(rank)
+        working = {self.space[index].runtime for index in self._ran}
+        settled = working & {runtime for runtime, _ in failed}
+        firsts = (min(ranked)[-1] for runtime, ranked in ranks.items() if runtime not in settled)
+        return [index for index in firsts if index not in self._ran]
 
     def leader_still_rises(self) -> bool:
         """Return whether the leader has the largest batch so far, and a larger one may gain."""
@@ -140,19 +181,44 @@ class Screening:
             best = np.maximum(best, draws[chosen[-1]])
         return [int(leaders[row]) for row in chosen]
 
-    def trial_s(self, indices: Indices) -> Floats:
-        """Predict how long a brief trial of each of some candidates takes, compiling aside."""
-        starts: dict[str, list[float]] = {}
-        for screen in self.screens:
-            if screen.throughput:
-                starts.setdefault(self.space[screen.candidate].runtime, []).append(screen.start_s)
-        if not starts:
-            return np.full(len(indices), _USUAL_START_S + self.window_s)
-        usual = {runtime: median(times) for runtime, times in starts.items()}
-        start_s = [usual.get(self.space[i].runtime, max(usual.values())) for i in indices]
-        call_s = self._objective.call_s(indices, self._surrogate.predict(indices)[0][:, None])[:, 0]
-        seconds: Floats = np.array(start_s) + self.window_s + _CALLS_BESIDE_WINDOW * call_s
+    def trial_s(self, indices: Indices, busy: Collection[str] = ()) -> Floats:
+        """Predict how long a brief trial of each of some candidates takes, compiling aside.
+
+        A model that an earlier trial has loaded is not loaded again, unless it is `busy`.
+        """
+        loaded = {self.space[index].loads for index in self._ran} - {"", *busy}
+        is_loaded = [self.space[index].loads in loaded for index in indices]
+        start_s = np.where(is_loaded, _RESIDENT_START_S, self.start_s(indices))
+        seconds: Floats = start_s + self.window_s + self._calls_s(indices)
         return seconds
+
+    def warming_s(self, indices: Indices) -> Floats:
+        """Predict the time that a full trial spends on calls outside its windows."""
+        warmups = {screen.candidate: screen.warmup_s for screen in self.screens}
+        warmup_s = [warmups.get(index, max(warmups.values(), default=0)) for index in indices]
+        seconds: Floats = np.array(warmup_s) + self._calls_s(indices)
+        return seconds
+
+    def start_s(self, indices: Indices) -> Floats:
+        """Predict how long fresh workers take to start."""
+        starts: dict[str, list[float]] = {}
+        loaded = set()
+        for screen in (screen for screen in self.screens if screen.throughput):
+            candidate = self.space[screen.candidate]
+            if not candidate.loads or candidate.loads not in loaded:
+                starts.setdefault(candidate.runtime, []).append(screen.start_s)
+            loaded.add(candidate.loads)
+        usual = {runtime: median(times) for runtime, times in starts.items()}
+        slowest_s = max(usual.values(), default=_USUAL_START_S)
+        guesses = {False: _USUAL_START_S, True: slowest_s}
+        candidates = (self.space[index] for index in indices)
+        return np.array([usual.get(new.runtime, guesses[new.is_costly]) for new in candidates])
+
+    def _calls_s(self, indices: Indices) -> Floats:
+        if not (self._ran and len(indices)):
+            return np.zeros(len(indices))
+        logs = self._surrogate.predict(indices)[0][:, None]
+        return _CALLS_BESIDE_WINDOW * self._objective.call_s(indices, logs)[:, 0]
 
     def compile_s(self, indices: Indices, also_built: Sequence[int] = ()) -> Floats:
         """Predict the time of the steps that some candidates lack, once `also_built` are built."""
@@ -238,25 +304,43 @@ class _Round:
         self._trial_s, self._compile_s = screening.trial_s(everyone), screening.compile_s(everyone)
         self._measuring_s, self._compiling_s = allowance.measuring_s, allowance.compiling_s
 
+    def seconds(self, index: int) -> float:
+        """Return what a candidate would take from the time for measuring."""
+        return float(self._spent_s(np.array([index]))[0])
+
     def can_afford(self, indices: Indices) -> NDArray[np.bool_]:
-        compile_s = self._compile_s[indices]
-        compiles = (compile_s == 0) | (compile_s <= self._compiling_s)
-        affordable: NDArray[np.bool_] = (self._trial_s[indices] <= self._measuring_s) & compiles
-        return affordable
+        return (self._spent_s(indices) <= self._measuring_s) & self._may_compile(indices)
 
     def cost(self, indices: Indices) -> Floats:
         """Return the share of the budgets that each of some candidates would take."""
-        measuring = self._trial_s[indices] / self._allowance.all_measuring_s
+        measuring = self._spent_s(indices) / self._allowance.all_measuring_s
+        if self._allowance.is_one_budget:
+            return measuring
         return measuring + self._compile_s[indices] / self._allowance.all_compiling_s
 
-    def take(self, index: int) -> bool:
-        """Add a candidate if there is room and time for it, and return whether there was."""
-        if len(self.indices) == ROUND_SIZE or not self.can_afford(np.array([index]))[0]:
+    def take(self, index: int, at_any_cost: bool = False) -> bool:
+        """Add a candidate if there is room and time for it, and return whether there was.
+
+        Even `at_any_cost`, a budget that is for compiling alone is kept to.
+        """
+        is_allowed = self._may_compile if at_any_cost else self.can_afford
+        if len(self.indices) == ROUND_SIZE or not is_allowed(np.array([index]))[0]:
             return False
         self.indices.append(index)
-        self._measuring_s -= self._trial_s[index]
+        self._measuring_s -= self.seconds(index)
+        self._compiling_s -= self._compile_s[index]
+        screening, everyone = self._screening, np.arange(len(self._screening.space))
         if self._compile_s[index]:
-            self._compiling_s -= self._compile_s[index]
-            everyone = np.arange(len(self._screening.space))
-            self._compile_s = self._screening.compile_s(everyone, self.indices)
+            self._compile_s = screening.compile_s(everyone, self.indices)
+        if screening.space[index].loads:
+            busy = [screening.space[taken].loads for taken in self.indices]
+            self._trial_s = screening.trial_s(everyone, busy)
         return True
+
+    def _spent_s(self, indices: Indices) -> Floats:
+        return self._trial_s[indices] + self._allowance.is_one_budget * self._compile_s[indices]
+
+    def _may_compile(self, indices: Indices) -> NDArray[np.bool_]:
+        compile_s = self._compile_s[indices]
+        allowed: NDArray[np.bool_] = (compile_s == 0) | (compile_s <= self._compiling_s)
+        return allowed

@@ -3,7 +3,8 @@
 Two set-ups are taken to be the more alike the fewer settings they differ in. That is a joint
 distance and not a sum of effects, so the best batch may differ by layout and by backend. How much
 each setting matters is learnt from the trials. So are the noise of a trial, and the drift of the
-host, which moves all the trials of a round together.
+host, which moves all the trials of a round together. Padding is known without measuring, so the
+process predicts the throughput that there would be without it.
 """
 
 from __future__ import annotations
@@ -50,6 +51,7 @@ class Surrogate:
             np.log2([candidate.threads for candidate in space]) / 2,
         )
         self._scales = [scale for scale in scales if np.ptp(scale)]
+        self._filled = np.log([candidate.filled for candidate in space])
         weights = len(self._categories) + len(self._scales)
         self._believed = np.log([_SPREAD**2, _QUIRK**2, _NOISE**2, _DRIFT**2, *[_WEIGHT] * weights])
         self._doubt = np.array([*_DOUBT, *[_DOUBT_OF_WEIGHTS] * weights])
@@ -57,6 +59,7 @@ class Surrogate:
 
     def condition(self, tried: Indices, rounds: Indices, logs: Floats) -> None:
         """Take in trials: the candidate of each, its round, and the logarithm of its throughput."""
+        logs = logs - self._filled[tried]
         self._tried, self._level = tried, float(logs.mean())
         centred = logs - self._level
         if len(logs) >= max(8, 1.4 * self._fitted_on):
@@ -86,7 +89,7 @@ class Surrogate:
     def _posterior(self, candidates: Indices) -> tuple[Floats, Floats]:
         across = self._covariance(self._tried, candidates)
         explained = solve_triangular(self._factor, across, lower=True)
-        return self._level + explained.T @ self._whitened, explained
+        return self._level + self._filled[candidates] + explained.T @ self._whitened, explained
 
     def _distances(self, rows: Indices, columns: Indices) -> Floats:
         """Return, for each setting that varies, the squared distances between some candidates."""

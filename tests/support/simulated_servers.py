@@ -13,7 +13,9 @@ from percore.capacity.queue_model import Arrivals
 from percore.capacity.replies import Replies
 from percore.capacity.server_search import ServerSearch
 from percore.results.models import ClientUse
+from percore.targets import Target
 from support import queues
+from support.queues import bursty, fixed, log_normal
 
 
 def mixed_sizes(short_s, long_s, share):
@@ -96,6 +98,21 @@ def bounded(times, capacity):
         return serve
 
     return make
+
+
+# Each has its peak, a target, and a rate that meets it.
+KINDS = {
+    "fixed": (in_parallel(fixed(0.01)), 100, Target(99, 0.1), 10),
+    "eight at once": (in_parallel(fixed(0.04), 8), 200, Target(99, 0.1), 10),
+    "log-normal": (in_parallel(log_normal(0.02, 0.5), 2), 100, Target(99, 0.15), 10),
+    "bursty": (in_parallel(bursty(0.01), 2), 196, Target(99, 0.05), 10),
+    "sizes": (in_parallel(mixed_sizes(0.005, 0.08, 0.05), 2), 228, Target(99, 0.2), 10),
+    "batching": (batching(0.02, 0.002, 8, 0.02), 222, Target(99, 0.15), 10),
+    "long wait": (batching(0.02, 0.001, 8, 0.13), 285, Target(99, 0.13), 215),
+    "sharing": (processor_sharing(log_normal(0.01)), 100, Target(95, 0.1), 10),
+    "refusing": (bounded(log_normal(0.01), 8), 100, Target(99, 0.5), 10),
+    "failing": (in_parallel(fixed(0.01), fails_every=10), 90, Target(50, 0.03), 10),
+}
 
 
 def late_share(server, rate, target, count=200_000):

@@ -64,8 +64,12 @@ class Bracket:
     def support(self, rate: float) -> Support:
         """Return the evidence that a rate passes, pooled with higher rates if that helps."""
         higher = [tried for tried in self.rates if tried > rate and self.is_monotonic]
+        # Later load at a higher rate must not take away a pass to which that rate contributed.
+        last = max((n for n, step in enumerate(self.steps) if step.rate == rate), default=-1)
         pools = (
-            [step for step in self.steps if rate <= step.rate <= top] for top in (rate, *higher)
+            [step for step in steps if rate <= step.rate <= top]
+            for steps in (self.steps, self.steps[: last + 1] or self.steps)
+            for top in (rate, *higher)
         )
         return max(map(self._support_of, pools), key=lambda support: support.evidence)
 

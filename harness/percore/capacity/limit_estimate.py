@@ -41,8 +41,9 @@ _LEAST_BACKLOG = 0.2
 _DOUBT = 0.3  # A queue that did not settle is this likely at a rate well under the limit.
 # A brief load usually sees too few of the rare long bursts, so the estimate is under the median.
 _MIDDLE = 0.35
-_TAIL = 0.04  # The interval leaves out this much on each side,
-_WIDER = 1.015  # and allows this much for the error of the peak.
+_TAIL = 0.025  # The interval leaves out this much on each side.
+# Its ends are moved out by these factors, for slow periods that were not seen and the peak's error.
+_LOWER, _HIGHER = 1.025, 1.015
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +76,7 @@ class LimitEstimate:
         by_limit = self._weights.sum(axis=(1, 2))
         below = np.cumsum(by_limit) - by_limit / 2
         low, middle, high = peak * np.interp([_TAIL, _MIDDLE, 1 - _TAIL], below, _LIMITS)
-        self.low, self.rate, self.high = float(low) / _WIDER, float(middle), float(high) * _WIDER
+        self.low, self.rate, self.high = float(low) / _LOWER, float(middle), float(high) * _HIGHER
 
     @property
     def error(self) -> float:

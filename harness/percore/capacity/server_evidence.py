@@ -19,6 +19,8 @@ from percore.targets import Target
 
 _LIGHT = 0.75  # Under this share of the peak, a failure is a fault and not a refusal of overload.
 _SUSTAINED = 0.97  # The peak is itself measured, so no higher share of it is ever proven.
+_NEXT_LOWER = 0.85  # Where lower rates may be harder, none is tried far below the lowest so far.
+_LONGER_BURSTS = 2  # A short window cuts its bursts short, and has few of the longest.
 _NONE = np.zeros(len(ideal_queue.BACKLOGS), np.int64)
 
 
@@ -100,10 +102,8 @@ class Evidence:
         """Return the sequential test for real load at a rate."""
         estimate = self.estimate(target)
         share = estimate.late_share(rate) if estimate else target.allowed / 4
-        if self.may_wait(target):  # Below the easiest rate, the lower the rate, the more are late.
-            harder = [t for t in self._all_tallies(target) if 0.98 * rate <= t.rate]
-            harder = harder[: harder.index(min(harder, key=_late_share)) + 1] if harder else []
-            share = max([share, *map(_late_share, harder)])
+        if self.may_wait(target):
+            share = max(share, self._share_from_waiting(target, rate))
         return SequentialTest(target, share, self.burst(target, rate), self.arrivals.cycle)
 
     def burst(self, target: Target, rate: float) -> float:
@@ -115,6 +115,16 @@ class Evidence:
         seen = sum(step.tail_bursts[target.percentile] * step.requests for step in near)
         seen /= max(1, sum(step.requests for step in near))
         return max(ideal_queue.burst_at(self.arrivals, target.percentile, rate / self.peak), seen)
+
+    def _share_from_waiting(self, target: Target, rate: float) -> float:
+        """Return the share that should be late at a rate because batches are slow to fill."""
+        tallies = self._all_tallies(target)
+        if not tallies or rate >= 1.02 * (easiest := min(tallies, key=_late_share).rate):
+            return 0.0
+        if rate < _NEXT_LOWER * tallies[0].rate:
+            return target.allowed
+        between = [tally for tally in tallies if 0.98 * rate <= tally.rate <= easiest]
+        return max((tally.late / tally.requests for tally in between[:1]), default=0)
 
     def _tallies(self, target: Target) -> list[Tally]:
         """Return the load at each rate, without the rates that are too low for batches to fill."""
@@ -140,7 +150,7 @@ class Evidence:
             rate=rate,
             requests=sum(step.requests for step in steps) or 1,
             late=late,
-            burst=max(seen, self.burst(target, rate)),
+            burst=max(_LONGER_BURSTS * seen, self.burst(target, rate)),
             crowded=sum((step.crowded for step in steps), _NONE),
             late_crowded=sum((step.late_crowded[target] for step in steps), _NONE),
             agreement=float(np.mean([step.agreement for step in steps or unsettled])),

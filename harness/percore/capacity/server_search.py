@@ -36,7 +36,7 @@ FIRST_AIM = 0.8  # The first proof is of this share of the limit.
 _SHARES, _SHARES_IF_IT_WAITS = (0.7, 0.35, 0.14, 0.05), (0.7, 0.5, 0.85, 0.3, 0.6, 0.78, 0.14)
 # Before a proof, the limit is placed within the first error, in at most that share of the time.
 # Afterwards the second is worth as much as a higher proof, and the third is close enough.
-_ROUGH, _CLOSE, _CLOSEST, _EXPLORING = 0.1, 0.06, 0.03, 0.25
+_ROUGH, _CLOSE, _CLOSEST, _EXPLORING = 0.12, 0.07, 0.035, 0.25
 _NEAR = 0.9  # No estimate is trusted until there has been load at this share of it.
 _LONE_REQUESTS, _LONE_S = 20, 1.5
 _VOID_IN_A_ROW, _EASIER = 3, 0.6  # After so many void windows, the rate is cut by this factor.
@@ -111,7 +111,8 @@ class ServerSearch(Search[ServerStep]):
         planner = Planner(bracket, predicted, partial(self._test, target), self._client_rate)
         if bracket.at_least:
             aim = self._exploring(target, _CLOSE) or planner.next_aim(left_s)
-            return aim or self._exploring(target, _CLOSEST)
+            # Load at the limit bounds it more closely than a rate that fails would.
+            return aim if aim and aim.to_pass else self._exploring(target, _CLOSEST)
         if not predicted or (used < _EXPLORING and self._exploring(target, _ROUGH)):
             return self._exploring(target, _ROUGH)
         highest = min(self._client_rate, 1.03 * FIRST_AIM * predicted)

@@ -8,25 +8,12 @@ from percore.capacity.server_search import ClientTooSlow, ServerSearch
 from percore.results.models import Case
 from percore.targets import Target
 from support import simulated_servers as servers
-from support.queues import bursty, fixed, log_normal, with_spells
-from support.simulated_servers import ImaginedServer, in_parallel, search
+from support.queues import fixed, log_normal, with_spells
+from support.simulated_servers import KINDS, ImaginedServer, in_parallel, search
 
 P99 = Target(99, 0.1)
 STEADY = in_parallel(fixed(0.01))
 STEADY_LIMIT = 76.5
-# Each has its peak, a target, and a rate that meets it.
-KINDS = {
-    "fixed": (STEADY, 100, P99, 10),
-    "eight at once": (in_parallel(fixed(0.04), 8), 200, P99, 10),
-    "log-normal": (in_parallel(log_normal(0.02, 0.5), 2), 100, Target(99, 0.15), 10),
-    "bursty": (in_parallel(bursty(0.01), 2), 196, Target(99, 0.05), 10),
-    "sizes": (in_parallel(servers.mixed_sizes(0.005, 0.08, 0.05), 2), 228, Target(99, 0.2), 10),
-    "batching": (servers.batching(0.02, 0.002, 8, 0.02), 222, Target(99, 0.15), 10),
-    "long wait": (servers.batching(0.02, 0.001, 8, 0.13), 285, Target(99, 0.13), 215),
-    "sharing": (servers.processor_sharing(log_normal(0.01)), 100, Target(95, 0.1), 10),
-    "refusing": (servers.bounded(log_normal(0.01), 8), 100, Target(99, 0.5), 10),
-    "failing": (in_parallel(fixed(0.01), fails_every=10), 90, Target(50, 0.03), 10),
-}
 
 
 def recorded(server_search):

@@ -18,7 +18,7 @@ from percore import text
 from percore.capacity import ideal_queue
 from percore.capacity.bracket import Bracket
 from percore.capacity.costs import Times
-from percore.capacity.next_rate import AIM, Aim, Planner
+from percore.capacity.next_rate import AIM, FIRST_PROOF, Aim, Planner
 from percore.capacity.queue_model import Arrivals
 from percore.capacity.replies import Replies, ServerTarget
 from percore.capacity.search import BURSTS_IN_A_WINDOW, LONGEST_WINDOW_S, MOST_CALLS, Search
@@ -37,6 +37,7 @@ _SHARES, _SHARES_IF_IT_WAITS = (0.7, 0.35, 0.14, 0.05), (0.7, 0.5, 0.85, 0.3, 0.
 # Before a proof, the limit is placed within the first error, in at most that share of the time.
 # Afterwards the second is worth as much as a higher proof, and the third is close enough.
 _ROUGH, _CLOSE, _CLOSEST, _EXPLORING = 0.12, 0.07, 0.035, 0.25
+_BEFORE_A_HIGHER_PROOF = 0.5  # After this share of the time, a rough estimate is enough for that.
 _NEAR = 0.9  # No estimate is trusted until there has been load at this share of it.
 _LONE_REQUESTS, _LONE_S = 20, 1.5
 _VOID_IN_A_ROW, _EASIER = 3, 0.6  # After so many void windows, the rate is cut by this factor.
@@ -110,7 +111,8 @@ class ServerSearch(Search[ServerStep]):
         bracket, predicted = self.bracket(target), self.predicted(target)
         planner = Planner(bracket, predicted, partial(self._test, target), self._client_rate)
         if bracket.at_least:
-            aim = self._exploring(target, _CLOSE) or planner.next_aim(left_s)
+            error = _CLOSE if used < _BEFORE_A_HIGHER_PROOF else _ROUGH
+            aim = self._exploring(target, error) or planner.next_aim(left_s)
             # Load at the limit bounds it more closely than a rate that fails would.
             return aim if aim and aim.to_pass else self._exploring(target, _CLOSEST)
         if not predicted or (used < _EXPLORING and self._exploring(target, _ROUGH)):
@@ -128,6 +130,8 @@ class ServerSearch(Search[ServerStep]):
         if self._given:
             aim = to_prove = self._best_given(target)
         needed_s = self._test(target, to_prove).requests_to_pass() / to_prove if to_prove else 0
+        if self.bracket(target).at_least and not self._given:
+            needed_s *= FIRST_PROOF / (1 - _BEFORE_A_HIGHER_PROOF)
         capacity = self._capacity(target, aim, self._evidence.least_latency_s(target), needed_s)
         # The time may have run out before the lowest rates were tried.
         capacity.searched &= bool(predicted or not self._untried_rate(target))
@@ -170,14 +174,17 @@ class ServerSearch(Search[ServerStep]):
 
     @property
     def slowed_by(self) -> float:
-        change = self._slowdowns.host_change(1) if self._evidence.faster else None
-        return change.call_ms / change.usual_call_ms if change and change.call_ms else 1.0
+        # A server that was never seen to keep up with more may only have had its peak overstated.
+        evidence = self._evidence
+        was_faster = any(step.is_settled and step.rate > evidence.peak for step in evidence.faster)
+        return max(self._slowdowns.factor, self._peak / evidence.peak if was_faster else 1)
 
     def adopt_slowdown(self, later: Search[Any]) -> bool:
         if later.served_at <= self.served_at or later.slowed_by <= self.slowed_by:
             return False
-        self._adopted = later.host_change()
-        return True
+        change = later.host_change()
+        self._adopted = change if change and change.call_ms else None
+        return bool(self._adopted)
 
     def _rough_limit(self, target: Target, slower: float = 1) -> float:
         peak, alone_s = self._peak / slower, self._alone_s * slower

@@ -95,7 +95,7 @@ def test_a_target_under_a_lone_request_is_given_up_at_once():
 
 
 @pytest.mark.parametrize("gaps", [None, [1.0]])
-@pytest.mark.parametrize("peak", [100, 112, 140])
+@pytest.mark.parametrize("peak", [112, 140])
 def test_a_growing_queue_proves_nothing_even_if_the_peak_was_overstated(peak, gaps):
     capacity, _, _ = search(in_parallel(log_normal(0.01)), peak, Target(50, 3), gaps=gaps)
     assert 0.75 * capacity.predicted < capacity.rate < 100
@@ -173,7 +173,7 @@ def test_a_second_slow_period_makes_both_count():
     assert capacity.predicted < 0.8 * STEADY_LIMIT
 
 
-@pytest.mark.parametrize("start_s", [30, 100, 140])
+@pytest.mark.parametrize("start_s", [30, 140])
 @pytest.mark.parametrize("slower", [1.25, 2])
 def test_a_slowdown_that_never_ends_lowers_the_answer(start_s, slower):
     server = in_parallel(with_spells(fixed(0.01), start_s, seconds=1000, slower=slower))

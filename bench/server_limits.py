@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 import percore
@@ -27,7 +29,7 @@ def known(*names: str) -> None:
     }
     for name in names or kinds:
         flags, server, target = kinds[name]
-        within = {f"p{target.percentile}": f"{target.limit_s}s"}
+        within: dict[str, Any] = {f"p{target.percentile}": f"{target.limit_s}s"}
         [case] = percore.load(command(*flags.split()), layout="1x1", **within).cases
         [capacity], truth = case.capacity, servers.true_limit(server, target, 10, 100, 1_000_000)
         judge_one(f"{name}: limit over the truth", capacity.limit_rate / truth, 0.9, 1.1)
@@ -43,7 +45,7 @@ def simulated(seeds: int = 100) -> None:
     from support import simulated_servers as servers
 
     for name, (server, peak, target, low) in servers.KINDS.items():
-        truth = servers.true_limit(server, target, low, 1.1 * peak, 1_000_000)
+        truth = servers.true_limit(server, target, low, 1.1 * peak, 500_000)
         found = [servers.search(server, peak, target, seed=seed)[0] for seed in range(seeds)]
         proven = np.array([capacity.at_least or 0 for capacity in found]) / truth
         errors = np.array([capacity.limit_rate for capacity in found]) / truth - 1

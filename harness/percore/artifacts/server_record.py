@@ -18,10 +18,10 @@ def server_case(case: Case, part: PreparedPart, settings: Settings) -> Case:
     for text in [*settings.header, settings.path or "", settings.ready or ""]:
         settings.secrets.revealed(text)
     bodies = request_bodies.read(settings.request) if settings.request else []
-    requests = [hashlib.sha256(body.content).hexdigest() for body in bodies]
-    case.model_digest = digest(
-        case.model_digest, settings.secrets.settings_in(case.model), requests
-    )
+    requests = sorted(hashlib.sha256(body.content).hexdigest() for body in bodies)
+    case.requests_digest = digest(requests)[:12] if requests else None
+    hidden = settings.secrets.settings_in(" ".join([case.model, *sorted(settings.header)]))
+    case.model_digest = digest(case.model_digest, hidden, requests)
     case.server = spec.source.server
     if settings.streams:  # Otherwise its first warm-up finds the number.
         case.in_flight, case.id = spec.streams, digest(case.id, spec.streams)[:12]

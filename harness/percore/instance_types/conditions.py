@@ -5,6 +5,7 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Collection
 
+from percore.instance_types.served import requests_digest
 from percore.results.models import Case, Result
 from percore.settings.load import LoadSettings
 from percore.settings.table import Effect, Settings
@@ -45,6 +46,10 @@ def _flags(result: Result, under_load: bool, effects: Collection[Effect]) -> str
             chosen[name] = posixpath.basename(str(value)) if is_file else value
             if name == "arrivals" and result.arrivals_digest:
                 chosen[name] = f"{result.arrivals_digest} (a digest of the file)"
+            if name == "request" and (bodies := requests_digest(result)):
+                chosen[name] = f"{bodies} (a digest of the bodies)"
+            if name == "header":
+                chosen[name] = sorted(header.partition(":")[0].lower() for header in value)
             if isinstance(value, dict):
                 chosen[name] = dict(sorted(value.items()))
     return " ".join(words_for(kind, chosen)[1:])

@@ -391,6 +391,7 @@ class Case(ModelRecord):
     server: str | None = None
     failed_share: float | None = None  # It is of the requests that were sent for the peak.
     in_flight: int | None = None  # At the peak, each copy of a server had so many requests open.
+    requests_digest: str | None = None  # It is of the bodies that a server was sent, in any order.
     # In `compare`: whether it is `old` or `new`, its interpreter's packages, and its outputs.
     side: str | None = None
     versions: dict[str, str] = {}

@@ -1,0 +1,34 @@
+"""What sets the result of a user's own server, or of a URL, apart from that of a model."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+
+from percore.results.models import Case, Result
+
+# A server that refuses load with these is full, and not broken.
+_BUSY = ("429", "503")
+
+
+def is_users_server(case: Case) -> bool:
+    """Return whether a case's MODEL is a server's command or a URL."""
+    return case.backend == "server"
+
+
+def is_of_urls(result: Result) -> bool:
+    """Return whether a result's host only ran the client, and so says nothing of the server."""
+    return bool(result.cases) and all(case.server == "url" for case in result.cases)
+
+
+def requests_digest(result: Result) -> str | None:
+    """Return the digest of the bodies that a result's servers were sent, if there were any."""
+    return next(filter(None, (case.requests_digest for case in result.cases)), None)
+
+
+def failed_and_sent(cases: Iterable[Case], with_refusals: bool) -> tuple[int, int]:
+    """Count the requests that failed at some cases' peaks, and all that were sent."""
+    trials = [trial for case in cases for trial in case.trials]
+    failures = sum((Counter(trial.failures) for trial in trials), Counter[str]())
+    left_out = 0 if with_refusals else sum(failures[status] for status in _BUSY)
+    return failures.total() - left_out, sum(trial.requests or 0 for trial in trials) - left_out

@@ -7,6 +7,13 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
+_COMMAND = "server:"
+_SERVER = re.compile(rf"{_COMMAND}|https?://", re.IGNORECASE)
+_LONGEST_SERVER = 48  # A chart's label has room for about this many characters beside a layout.
+# A command's port and its hidden variables tell a reader nothing, and its folders little.
+_PLUMBING = re.compile(r"(-[\w-]+ )?(?<!\S)\S*\{port\d?\}\S*|(?<!\S)\w+=\$\{\w+\}(?!\S)")
+_FOLDERS = re.compile(r"(?<![^\s='\"])[\w.~@+-]*(/[\w.@+-]+)*/(?=[\w.])")
+
 
 def number(value: float | None, digits: int = 4) -> str:
     """Format a number with at least `digits` significant digits, and never an exponent."""
@@ -55,13 +62,17 @@ def listed(names: Sequence[str], most: int = 4, last: str = "and") -> str:
 
 
 def without_folders(model: str) -> str:
-    """Return a model's name without the folders of its file."""
+    """Return a model's name without the folders of its file, or a server's in brief."""
+    if _SERVER.match(model):
+        return _brief(model)
     return re.sub(r"[^:]*/(?=[^/]*\.(py|onnx|pt2?|engine|plan)\b)", "", model)
 
 
 def short_names(models: Iterable[str]) -> dict[str, str]:
     """Map each model to its name without folders, unless that would confuse two of them."""
     short = {model: without_folders(model) for model in models}
+    if all(map(_SERVER.match, short)):
+        return short if len(set(short.values())) == len(short) else _by_differences(list(short))
     if len(short) > 1 and len({name.rpartition(":")[0] for name in short.values()}) == 1:
         short = {model: _hub_file(name) for model, name in short.items()}
     return short if len(set(short.values())) == len(short) else {model: model for model in short}
@@ -70,9 +81,54 @@ def short_names(models: Iterable[str]) -> dict[str, str]:
 def case_name(model: str, label: str) -> str:
     """Join a model and a case's label, unless the label names the model already."""
     short = without_folders(model)
+    if _SERVER.match(model):
+        return label if _SERVER.match(label) else f"{short} {label}".removesuffix(" url")
     if without_folders(label).startswith((f"{short} ", f"{_hub_file(short)} ")):
         return label
     return f"{model} {label}"
+
+
+def _brief(server: str) -> str:
+    """Shorten a command or a URL. One that is short already stays as it is."""
+    name = " ".join(server.split())
+    if len(name) > _LONGEST_SERVER and name.startswith(_COMMAND):
+        words = _FOLDERS.sub("", _PLUMBING.sub("", name.removeprefix(_COMMAND))).split()
+        name = _COMMAND + " ".join(words)
+    elif len(name) > _LONGEST_SERVER and "?" in name:
+        name = f"{name.partition('?')[0]}?..."
+    return _elided(name, _LONGEST_SERVER)
+
+
+def _by_differences(servers: list[str]) -> dict[str, str]:
+    """Name each server by the words that it does not share with all the others."""
+    words = {server: server.removeprefix(_COMMAND).split() for server in servers}
+    shared = set.intersection(*map(set, words.values()))
+    names = {}
+    for server, typed in words.items():
+        # A value means little without its flag.
+        kept = [
+            word
+            for word, after in zip(typed, [*typed[1:], "-"], strict=False)
+            if word not in shared or (word[0] == "-" != after[0] and after not in shared)
+        ]
+        is_command = server.startswith(_COMMAND)
+        names[server] = f"{_COMMAND}... {' '.join(kept)}" if is_command and kept else server
+    short = {server: _brief(name) for server, name in names.items()}
+    if len(set(short.values())) == len(short):
+        return short
+    return {
+        server: f"{_elided(' '.join(name.split()), _LONGEST_SERVER - 4)} #{number}"
+        for number, (server, name) in enumerate(names.items(), 1)
+    }
+
+
+def _elided(name: str, most: int) -> str:
+    """Cut the middle out of a name that has more than `most` characters, at spaces if possible."""
+    if len(name) <= most:
+        return name
+    end = re.sub(r"^\S*(?= )", "", name[-(most // 3) :])
+    start = re.sub(r"(?<= )\S*$", "", name[: most - 3 - len(end)])
+    return f"{start}...{end}"
 
 
 def _hub_file(model: str) -> str:

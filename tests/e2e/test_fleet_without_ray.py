@@ -1,16 +1,24 @@
 """What is sent to a node, and its agent, without Ray. `make test-fleet` has the rest."""
 
+import json
+import os
+import shutil
+import sys
 import venv
 from pathlib import Path
 
 import onnx
+import pytest
 
 import percore
 from percore.fleet import bundle, driver
 from percore.fleet.agent import Agent
+from percore.settings import toml_file
 from percore.settings.load import LoadSettings
-from percore.settings.table import parse
-from support import graphs
+from percore.settings.secrets import HANDED_OVER
+from percore.settings.table import Settings, parse
+from support import graphs, http_servers
+from support.running import BRIEF
 
 
 def test_a_node_without_percore_says_so(monkeypatch):
@@ -36,3 +44,44 @@ def test_weights_in_another_file_travel_and_the_words_keep_the_settings():
     assert set(packed.files) == {"b/m.onnx", "b/w", "t.txt", "r.onnx"}
     words = "load b/m.onnx resnet50 --reference r.onnx --p99 200ms --arrivals ./t.txt"
     assert " ".join(packed.words) == words
+
+
+def test_a_servers_files_and_secrets_reach_a_node(monkeypatch):
+    Path("app").mkdir()
+    shutil.copy(http_servers.__file__, "app/serve.py")
+    start, notes = Path("app/start.sh").absolute(), Path("notes").absolute()
+    start.write_text(f'#!/bin/sh\nexec {sys.executable} -S "$@"\n')
+    start.chmod(0o755)
+    Path("b.json").write_text('{"n": 1}')
+    Path("w.gguf").write_text("weights")
+    monkeypatch.setenv("TOKEN", "s3cr3t-2")
+    variables = " ".join(f"--variable={name}" for name in ("API_KEY", "X_AUTH", HANDED_OVER))
+    model = f"server:API_KEY=s3cr3t-1 {start} app/serve.py --port {{port}} {{w}}.gguf {variables}"
+    typed = {"models": [f"{model} --notes={notes}"], "header": "X-Auth: ${TOKEN}", **BRIEF}
+    typed |= {"request": "b.json", "option": "server.w=w", "layout": "1x1", "streams": 1}
+    packed = bundle.pack(toml_file.parsed(typed, Settings), Settings, percore.Progress())
+    assert set(packed.files) == {"app/start.sh", "app/serve.py", "b.json", "w.gguf"}
+    agent, printed, saved, status = Agent(), "", b"", None
+    for name, path in packed.files.items():
+        agent.append(name, Path(path).read_bytes(), os.access(path, os.X_OK))
+    shutil.rmtree("app")
+    monkeypatch.delenv("TOKEN")
+    agent.start(packed.words, None, packed.folder, packed.environment)
+    while status is None:
+        more, result, status, _ = agent.news(1)
+        printed, saved = printed + more, result or saved
+    agent.stop()
+    assert status == 0, printed + saved.decode()
+    started, request, *_ = map(json.loads, notes.read_text().splitlines())
+    assert started["variables"] == {"API_KEY": "s3cr3t-1", "X_AUTH": None, HANDED_OVER: None}
+    assert (request["headers"]["x-auth"], request["body"]) == ("s3cr3t-2", '{"n": 1}')
+    assert "s3cr3t" not in f"{packed} {printed} {saved}"
+
+
+def test_nodes_may_not_all_load_one_url():
+    def pack(url):
+        return bundle.pack({"models": [url]}, Settings, percore.Progress())
+
+    assert pack("http://127.0.0.1:8000/e").words == ["run", "http://127.0.0.1:8000/e"]
+    with pytest.raises(percore.UsageError, match="every node would load"):
+        pack("http://server.invalid/e")

@@ -37,14 +37,22 @@ class Agent:
     def ready(self) -> None:
         """Do nothing. The answer shows that Ray has given the actor its node."""
 
-    def append(self, name: str, data: bytes) -> None:
+    def append(self, name: str, data: bytes, executable: bool = False) -> None:
         """Add bytes to a file in the work folder, creating it if need be."""
         path = self._work / name
         path.parent.mkdir(parents=True, exist_ok=True)
         with open(path, "ab") as file:
             file.write(data)
+        if executable:
+            path.chmod(0o700)
 
-    def start(self, words: list[str], earlier: bytes | None, folder: str = ".") -> None:
+    def start(
+        self,
+        words: list[str],
+        earlier: bytes | None,
+        folder: str = ".",
+        environment: dict[str, str] | None = None,
+    ) -> None:
         """Start percore with these arguments, resuming from an `earlier` result if given."""
         (self._work / folder).mkdir(parents=True, exist_ok=True)
         command = [self._python, "-m", "percore", *words, f"--out={self._result}"]
@@ -57,6 +65,7 @@ class Agent:
         self._process = subprocess.Popen(
             command,
             cwd=self._work / folder,
+            env=os.environ | (environment or {}),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shlex
 import threading
@@ -98,7 +99,7 @@ class ClusterRun:
                 agent.ask("ready")
                 self._send_files(agent)
                 words = [*self._bundle.words, *([f"--instance-type={label}"] if label else [])]
-                agent.ask("start", words, earlier, self._bundle.folder)
+                agent.ask("start", words, earlier, self._bundle.folder, self._bundle.environment)
                 self._follow(agent, path, node)
         except NodeFailed as failure:
             node.error = str(failure)
@@ -107,7 +108,7 @@ class ClusterRun:
 
     def _send_files(self, agent: ReservedNode) -> None:
         for name, path in self._bundle.files.items():
-            agent.ask("append", name, b"")
+            agent.ask("append", name, b"", os.access(path, os.X_OK))
             with open(path, "rb") as file:
                 while data := file.read(_CHUNK_BYTES):
                     agent.ask("append", name, data)

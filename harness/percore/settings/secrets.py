@@ -7,6 +7,7 @@ replaced, or else in the environment, which is where a saved result's references
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import shlex
@@ -31,6 +32,9 @@ _URL_PASSWORD = re.compile(r"(://[^/:@\s]*:)([^/@\s]+)(?=@)")
 _PLAIN_VALUE = re.compile(
     r"(\d{1,6}([-,.|:]|$))*|(fp|bf|int)\d+|[a-z_]{1,8}|[A-Z_]{1,10}|[A-Z][a-z]{1,4}"
 )
+# percore on a cluster's node gets the values here. As variables of their own names, they would
+# reach every process there, such as a server whose command does not set them.
+HANDED_OVER = "PERCORE_SECRETS"
 _SHORTEST_SCRUBBED = 4  # A shorter value, such as 1, would also match innocent text.
 
 
@@ -71,8 +75,8 @@ class Secrets:
             known = {**os.environ, **self.values}
             if reference[1] in known:
                 return known[reference[1]]
-            if may_be_script and " " in text:  # The variable may be the shell's own.
-                return reference[0]
+            if may_be_script and " " in text and not _IS_SECRET_NAME(reference[1]):
+                return reference[0]  # The variable may be the shell's own.
             raise UsageError(
                 f"{reference[0]} has no value, as percore saves no secret and no header's value; "
                 f"set {reference[1]} in the environment"
@@ -101,6 +105,12 @@ class Secrets:
         for piece in sorted(pieces, key=len, reverse=True):
             text = text.replace(piece, f"${{{pieces[piece]}}}")
         return _URL_PASSWORD.sub(r"\1***", text)
+
+    def for_a_node(self, texts: list[str]) -> dict[str, str]:
+        """Return the environment that gives another percore the values of these references."""
+        known = {**os.environ, **self.values}
+        values = {name: known[name] for name in REFERENCE.findall(" ".join(texts)) if name in known}
+        return {HANDED_OVER: json.dumps(values)} if values else {}
 
     def settings_in(self, model: str) -> list[str]:
         """Return a MODEL's values that were hidden only in case, and may change what it does."""
@@ -137,7 +147,7 @@ class Secrets:
 
 def hidden(given: dict[str, Any]) -> dict[str, Any]:
     """Return parsed settings with references for their secrets, and with those as `secrets`."""
-    secrets, given = Secrets(), dict(given)
+    secrets, given = Secrets(json.loads(os.environ.pop(HANDED_OVER, "{}"))), dict(given)
     for name, hide in (("models", secrets.hide_in_model), ("header", secrets.hide_in_header)):
         if given.get(name):
             given[name] = list(map(hide, given[name]))

@@ -64,3 +64,10 @@ def test_a_saved_reference_is_read_from_the_environment(monkeypatch):
     monkeypatch.setenv("MY_TOKEN", "inherited")
     assert secrets.Secrets().revealed("Bearer ${X_ID}") == "Bearer hunter2"
     assert secrets.Secrets().scrubbed("hunter2 inherited", ["${X_ID}"]) == "${X_ID} ${MY_TOKEN}"
+
+
+def test_a_script_may_have_its_own_variables_but_no_unset_secret(monkeypatch):
+    monkeypatch.delenv("API_KEY", raising=False)
+    assert secrets.Secrets().revealed("n=1; app ${n}", may_be_script=True) == "n=1; app ${n}"
+    with pytest.raises(UsageError, match="set API_KEY"):
+        secrets.Secrets().revealed("exec app --api-key ${API_KEY}", may_be_script=True)

@@ -66,8 +66,12 @@ def best(measured_cases: list[MeasuredCase], limits_ms: dict[int, float]) -> Poo
         ]
 
     def preference(pooled: PooledRate, untried: int = 0) -> tuple[int, int, int, int, float]:
-        """Prefer no failures, a server, a set-up tried everywhere, a strong basis, a high rate."""
-        unserved = len(pooling.by_hardware(pooled.unserved))
+        """Prefer no failures, a server, a set-up tried everywhere, a strong basis, a high rate.
+
+        Copies of a server that were measured without their balancer count as having no server.
+        """
+        bare = [measured for measured in pooled.considered if measured.case.server == "command"]
+        unserved = len(pooling.by_hardware(pooled.unserved + bare))
         basis = _BASES.index(pooled.basis)
         return len(failed_in(pooled)), unserved, untried, basis, -pooled.rate.mean
 
@@ -94,7 +98,7 @@ def best(measured_cases: list[MeasuredCase], limits_ms: dict[int, float]) -> Poo
             f"{text.number(highest.rate.mean)}/s), "
             f"but a {basis_in_words(chosen.basis)} one is preferred."
         )
-    used = capacity_under(chosen.case, limits_ms) if limits_ms else None
+    used = capacity_under(chosen.case, limits_ms)
     if used and limits_ms.get(used.percentile or 0) != used.limit_ms:
         chosen.warnings.append(f"Its figure is for the stricter {used.target}; fewer may do.")
     elif used and not used.searched:
@@ -161,8 +165,11 @@ def _not_pooled(
     for file in files:
         reason = "as it has no such figure for this set-up"
         same = [case for case in results[file].cases if case.id == case_id]
-        if chosen.case.server and not results[file].deployed:
+        servers = {case.server for case in results[file].cases if case.is_reported}
+        if chosen.case.server and not any(servers):
             reason = "as measured without a server"
+        elif chosen.first.result.deployed and servers == {"command"}:
+            reason = "as measured without a balancer"
         elif (flags := conditions(results[file], under_load)) != used:
             reason = f"as measured with {flags or 'the defaults'} and not {used or 'the defaults'}"
         elif same and chosen.basis == "confirmed" and capacity_under(same[0], limits_ms):
@@ -207,6 +214,8 @@ def capacity_under(
         by_limit.append(
             max(fitting, key=lambda capacity: (capacity.confirmed and prefer_proven, capacity.rate))
         )
+    if not by_limit:
+        return None
     binding = min(by_limit, key=lambda capacity: capacity.rate or 0)
     return binding.model_copy(
         update={"confirmed": all(capacity.confirmed for capacity in by_limit)}
@@ -218,8 +227,9 @@ def _pooled(
 ) -> PooledRate | None:
     """Pool one set-up's peaks, or under limits its capacities. Return None if a file has none."""
     figures = {measured.file: measured.peak for measured in measured_cases}
-    # A server's peak is timed unbroken, however its workers were timed without it.
-    is_sustained = measured_cases[0].case.timing == "sustained" or measured_cases[0].case.server
+    # `deploy` times its server unbroken, however the workers were timed without it.
+    first = measured_cases[0].case
+    is_sustained = first.timing == "sustained" or first.server not in (None, "command", "url")
     bases = dict.fromkeys(figures, "sustained" if is_sustained else "sliced")
     if limits_ms:
         rates = {
@@ -266,4 +276,6 @@ def with_interval(peak: Estimate, capacity: Capacity) -> Estimate:
     if peak.high is None:
         return Estimate(mean=rate)
     half = max(peak.high / peak.mean - 1, 0 if capacity.confirmed else PREDICTION_ERROR)
+    if not capacity.confirmed and capacity.predicted and capacity.predicted_low:
+        half = max(half, 1 - capacity.predicted_low / capacity.predicted)
     return Estimate(mean=rate, low=max(0, rate * (1 - half)), high=rate * (1 + half))

@@ -13,6 +13,7 @@ from statistics import fmean, median
 from typing import TypeVar
 
 from percore import text
+from percore.analysis.servers import is_client_bound
 from percore.analysis.statistics import intervals
 from percore.results.figures import Estimate
 from percore.results.models import Case, Host, Result
@@ -48,6 +49,8 @@ class MeasuredCase:
     @property
     def machine(self) -> str | None:
         """An id of its machine, or None if the file does not say."""
+        if self.case.server == "url":
+            return self.case.model
         return self.result.host.boot or (self.result.node.id if self.result.node else None)
 
 
@@ -83,8 +86,14 @@ class PooledRate:
 
     @property
     def is_lower_bound(self) -> bool:
-        """Whether the rate is one file's proof, which has no interval."""
-        return self.basis == "confirmed" and len(self.averaged) == 1
+        """Whether the rate has no interval, being one file's proof, or the client's own peak."""
+        return (self.basis == "confirmed" and len(self.averaged) == 1) or self.is_client_bound
+
+    @property
+    def is_client_bound(self) -> bool:
+        """Whether the rate is a peak at which percore's client could send no faster."""
+        is_peak = self.basis not in ("confirmed", "predicted")
+        return is_peak and any(is_client_bound(measured.case) for measured in self.averaged)
 
 
 def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
@@ -104,7 +113,7 @@ def by_hardware(measured_cases: list[MeasuredCase]) -> dict[str, list[MeasuredCa
 
     def kind(measured: MeasuredCase) -> str:
         slower = f", as slow as in {measured.slower_in}" if measured.slower_in else ""
-        return cpus_of(measured.result.host) + slower
+        return hardware_of(measured.case, measured.result) + slower
 
     kinds: dict[str, list[MeasuredCase]] = {}
     for cpus, cases in grouped(measured_cases, kind).items():
@@ -114,6 +123,11 @@ def by_hardware(measured_cases: list[MeasuredCase]) -> dict[str, list[MeasuredCa
         accelerated = {f"{name}, {cpus}": alike + on_cpus for name, alike in models.items()}
         kinds |= accelerated or {cpus: on_cpus}
     return kinds
+
+
+def hardware_of(case: Case, result: Result) -> str:
+    """Describe the CPUs that a case ran on. Those behind a URL are known only by that address."""
+    return f"the server at {case.model}" if case.server == "url" else cpus_of(result.host)
 
 
 def cpus_of(host: Host) -> str:
@@ -135,6 +149,8 @@ def pool_files(runs: list[PooledRate]) -> PooledRate:
     hosts = [run.first.result.host for run in runs]
     # A file lists the packages of all its cases, so only those that every file has are compared.
     shared = set.intersection(*(set(host.versions) for host in hosts)) - {"percore"}
+    if runs[0].case.server == "url":  # The packages are those of the client.
+        shared = set()
     differing = sorted(name for name in shared if len({host.versions[name] for host in hosts}) > 1)
 
     def software(run: PooledRate) -> str:

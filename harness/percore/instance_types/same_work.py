@@ -8,6 +8,7 @@ from percore import text
 from percore.instance_types.best_case import capacity_under
 from percore.instance_types.conditions import work_conditions
 from percore.instance_types.pooling import MeasuredCase
+from percore.instance_types.served import is_users_server
 from percore.results.models import Case, ModelRecord, Result
 from percore.sizes import mix
 
@@ -23,6 +24,8 @@ def mismatch(measured_cases: list[MeasuredCase]) -> str | None:
             names = _with_sizes(case_a), _with_sizes(case_b)
             if names[0] == names[1]:
                 names = names[0], "another mix of those sizes"
+        elif case_a.requests_digest != case_b.requests_digest:
+            return f"different requests: the bodies in {first.file} are not those in {other.file}"
         elif case_a.model_digest != case_b.model_digest and case_a.model == case_b.model:
             names = _same_name_models(case_a.model, first.result, other.result)
         elif (case_a.model_digest or case_a.model) != (case_b.model_digest or case_b.model):
@@ -56,6 +59,8 @@ def _with_sizes(record: ModelRecord) -> str:
 
 def _same_name_models(model: str, first: Result, second: Result) -> tuple[str, str]:
     """Describe two cases that have one model's name and different digests, by what differs."""
+    if any(map(is_users_server, first.cases)):
+        return model, "that server with other files, variables or headers"
     flags = _input_flags(first), _input_flags(second)
     if flags[0] != flags[1]:
         neither = "no --inputs or --value"

@@ -8,6 +8,7 @@ from typing import Any
 from percore.settings.table import Settings
 from percore_workers.protocol import Refusal
 from percore_workers.sources import source_for
+from percore_workers.sources.servers import ServerCommand
 
 
 def named_paths(given: dict[str, Any], kind: type[Settings]) -> list[str]:
@@ -28,6 +29,8 @@ def input_paths(settings: Settings) -> list[str]:
     references = [settings.reference, *(part.get("reference") for part in settings.parts)]
     for model in filter(None, [*settings.models, *references]):
         with suppress(Refusal):  # A MODEL of no known form is refused where it is prepared.
-            # A name such as `hf:FOLDER` has no path, but may be a local copy of a repository.
-            paths += [path] if (path := source_for(model).path) else model.split(":")[1:2]
+            if isinstance(source := source_for(model), ServerCommand):
+                paths += source.files
+            else:  # A name such as `hf:FOLDER` has no path, but may be a local repository.
+                paths += [source.path] if source.path else model.split(":")[1:2]
     return paths

@@ -10,6 +10,7 @@ from typing import Any
 
 from percore import text
 from percore.commands.common.base import MeasuringCommand
+from percore.instance_types.served import is_of_urls
 from percore.reports import report_files
 from percore.reports.charts import details, totals
 from percore.reports.charts.shapes import Chart
@@ -27,6 +28,7 @@ from percore.reports.document import (
 )
 from percore.reports.sections import machines, next_steps, run
 from percore.results.models import Case, Result
+from percore.settings.secrets import REFERENCE
 
 _CASES_IN_DEPTH = 2  # Of a model: the leader and its nearest rival.
 _MOST_SECTIONS_IN_DEPTH = 8
@@ -121,7 +123,13 @@ class ResultsReport(Report):
         page.body.extend(chart for chart in charts if chart.title not in shown)
         page.body.extend([Heading("Host and command"), _host(result)])
         if result.settings or result.watch:
-            page.body.append(Log(shlex.join(["percore", *command.words_to_repeat(result)])))
+            line = shlex.join(["percore", *command.words_to_repeat(result)])
+            page.body.append(Log(line))
+            if names := list(dict.fromkeys(REFERENCE.findall(line) if result.settings else [])):
+                unsaved = (
+                    f"First set {text.listed(names, 99)} in the environment; no value is saved."
+                )
+                page.body.append(Paragraph(unsaved, "aside"))
 
     def _charts(self, cases: Sequence[Case], result: Result) -> list[Chart]:
         sections = sum(len(result.by_model()) for result in self.results.values())
@@ -141,6 +149,9 @@ class ResultsReport(Report):
 def _measured_on(result: Result) -> str:
     date = f", on {result.created[:10]}" if result.created else ""
     where = f"Measured on {run.hardware(result.host)}{date}"
+    if is_of_urls(result):
+        given = f", said to be one {result.host.instance_type}" if result.host.instance_type else ""
+        where = f"Measured at its URL{given}{date}"
     shown = [result.pick] if result.pick else [case for case in result.cases if not case.of]
     if len({case.model for case in shown}) != 1 or shown[0].has_parts:
         return f"{where}."
@@ -152,14 +163,15 @@ def _title(results: dict[str, Result]) -> str:
     kinds = text.listed(list(dict.fromkeys(result.kind for result in results.values())))
     if not 0 < len(models) <= 4:
         return f"percore {kinds}"
-    return f"percore {kinds}: {text.listed([*map(text.without_folders, models)])}"
+    names = map(text.without_folders, text.short_names(models).values())
+    return f"percore {kinds}: {text.listed(list(names))}"
 
 
 def _host(result: Result) -> Table:
     host = result.host
     facts = {
         "measured": result.created,
-        "instance type": host.instance_type,
+        "the server's instance type" if is_of_urls(result) else "instance type": host.instance_type,
         "CPU": host.cpu or host.architecture,
         "usable CPUs": text.ranges(host.usable_cpus),
         "physical cores": host.physical_cores,
@@ -171,4 +183,5 @@ def _host(result: Result) -> Table:
         "kernel": host.kernel,
         **host.versions,
     }
-    return Table(["host", ""], [[name, str(fact)] for name, fact in facts.items() if fact], 2)
+    header = ["the client's host" if is_of_urls(result) else "host", ""]
+    return Table(header, [[name, str(fact)] for name, fact in facts.items() if fact], 2)

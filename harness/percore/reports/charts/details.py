@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from percore import text
 from percore.analysis import parts
 from percore.analysis.latency import pooled
+from percore.instance_types.served import is_users_server
 from percore.reports.charts.shapes import Bar, Bars, Chart, Plot, Point, Series
 from percore.reports.charts.totals import MOST_IN_DETAIL, WHISKERS, bar, ranked
 from percore.reports.sections import run
@@ -40,7 +41,7 @@ def cores(case: Case) -> Chart:
 
 
 def _worker_unit(case: Case) -> str:
-    return "requests/s" if case.shares_workers else "items/s"
+    return "requests/s" if case.shares_workers or is_users_server(case) else "items/s"
 
 
 def _worker_name(case: Case, worker: CaseWorker) -> str:
@@ -97,7 +98,8 @@ def distributions(cases: Sequence[Case]) -> Plot:
         for colour, case in enumerate(fastest[:MOST_IN_DETAIL])
     ]
     note = f"The {MOST_IN_DETAIL} fastest cases." if len(fastest) > MOST_IN_DETAIL else ""
-    return Plot("Latency under full load", "ms a call", "% of calls done", series, note, log_x=True)
+    axes = f"ms a {run.call_of(cases)}", f"% of {run.call_of(cases)}s done"
+    return Plot("Latency under full load", *axes, series, note, log_x=True)
 
 
 def _cumulative_latency(case: Case) -> list[Point]:
@@ -145,6 +147,8 @@ def time_line(case: Case) -> list[Plot]:
     workers = Plot(
         f"Time line of {case.label}", "seconds", _worker_unit(case), series, note, extra_x=ends
     )
+    if case.server == "url":  # The sensors are those of the client's machine.
+        return [workers]
     sensors = [_sensors(trials, kind, ends) for kind in _SENSOR_UNITS]
     return [workers, *(plot for plot in sensors if plot.points)]
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from percore import text
+from percore.analysis.servers import is_client_bound
 from percore.instance_types.best_case import basis_in_words
+from percore.instance_types.served import is_users_server
 from percore.reports.charts.shapes import Bar, Bars, Plot, Point, Series
 from percore.reports.sections import machines, run
 from percore.reports.sections.verdict import fastest_first
@@ -39,7 +41,7 @@ def throughput(cases: Sequence[Case]) -> Bars:
         bar(
             text.case_name(models[case.model], case.label) if several_models else case.label,
             case.throughput,
-            f" {case.standing}" if case.standing and len(cases) > 1 and ranked_together else "",
+            _remarks(case, with_standing=len(cases) > 1 and ranked_together),
             muted=case.standing == "slower",
         )
         for case in ranked(cases)
@@ -54,6 +56,13 @@ def throughput(cases: Sequence[Case]) -> Bars:
     if any(row.muted for row in bars):
         notes.append("The grey cases were shown to be slower.")
     return Bars(title, run.unit_of(list(cases)), bars, " ".join(notes))
+
+
+def _remarks(case: Case, with_standing: bool) -> str:
+    """Return the words after a case's rate. A chart may be sent on without the warnings."""
+    standing = f" {case.standing}" if case.standing and with_standing else ""
+    failed = f", {run.percent(case.failed_share)} failed" if case.failed_share else ""
+    return (" or more" if is_client_bound(case) else standing) + failed
 
 
 def across_files(figures: list[machines.Figure]) -> Bars:
@@ -91,7 +100,9 @@ def trade_offs(cases: Sequence[Case]) -> Plot:
     )
     front: list[Point] = []
     names, dominated = [], []
-    for latency, negated_rate, label in points if len(points) > 1 else []:
+    # A server's latency at its peak is mostly percore's own choice of the requests in flight.
+    is_drawn = len(points) > 1 and not any(map(is_users_server, cases))
+    for latency, negated_rate, label in points if is_drawn else []:
         rate = -negated_rate
         if not front or rate > front[-1][1]:
             front.append((latency, rate))
@@ -110,14 +121,16 @@ def trade_offs(cases: Sequence[Case]) -> Plot:
 def start_up(cases: Sequence[Case]) -> Bars:
     """Chart how long the fastest cases took to give their first answer, stacked by phase."""
     most = 2 * MOST_IN_DETAIL
+    names: tuple[str, ...] = ("export", "compile", "import", "load", "first call")
+    note = "Export and compile are paid once, and the rest by every worker that starts."
+    if all(map(is_users_server, cases)):
+        names, note = ("until ready", "first request"), "Every copy that starts takes this long."
     bars = []
     for case in ranked(cases)[:most]:
-        if case.start_s:
+        if case.start_s and case.server != "url":
             parts = [case.artifact.export_s or 0, case.artifact.compile_s or 0]
             parts += [case.start_s.get(name, 0) for name in ("import", "load", "first_call")]
-            bars.append(Bar(case.label, parts, text.duration(sum(parts))))
-    names = ("export", "compile", "import", "load", "first call")
-    note = "Export and compile are paid once, and the rest by every worker that starts."
+            bars.append(Bar(case.label, parts[-len(names) :], text.duration(sum(parts))))
     return Bars("Time to the first answer", "seconds", bars, note + _omission(cases, most), names)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from percore import text
 from percore.errors import UsageError
+from percore.instance_types.served import is_users_server
 from percore.results.models import Case, Result
 
 
@@ -22,6 +23,8 @@ def bencher(results: dict[str, Result]) -> bytes:
         for measure, percentile in (("latency", "p50"), ("latency-p99", "p99")):
             if time_ms := getattr(case.latency_ms, percentile, None):
                 measures[measure] = {"value": time_ms * 1e6}
+        if case.failed_share is not None:
+            measures["failed-percent"] = {"value": 100 * case.failed_share}
         for target, rate in _capacities(case):
             measures[f"rate-{target.replace(' ', '-')}"] = {"value": rate}
         benchmarks[name] = measures
@@ -38,6 +41,8 @@ def github_action(results: dict[str, Result]) -> bytes:
             entries[-1]["range"] = f"± {case.throughput.high - case.throughput.mean:.3g}"
         if case.latency_ms and case.latency_ms.p50:
             entries[-1]["extra"] = f"p50 {text.number(case.latency_ms.p50, 3)} ms"
+        if case.failed_share:
+            entries[-1]["extra"] = f"{entries[-1].get('extra')}; {case.failed_share:.2%} failed"
         entries += [
             {"name": f"{name} within {target}", "unit": case.unit, "value": rate}
             for target, rate in _capacities(case)
@@ -57,6 +62,9 @@ def _named_cases(results: dict[str, Result]) -> Iterator[tuple[str, Case]]:
         for case in (case for case in result.cases if case.is_reported and case.throughput):
             model, machine = text.without_folders(case.model), result.host.instance_type
             words = [machine, case.side, model, case.backend, case.layout, f"batch {case.batches}"]
+            if is_users_server(case):
+                options = (f"{key}={value}" for key, value in case.options.items())
+                words = [machine, case.side, text.case_name(model, case.layout), *options]
             name = " ".join(filter(None, [*words, f"[{case.id[:6]}]"]))
             if files.setdefault(name, file) != file:
                 raise UsageError(f"{files[name]} and {file} both have {name}; give one of them")

@@ -11,7 +11,7 @@ from percore.results.models import Case, CaseWorker, Result
 
 def describe(result: Result, intention: str) -> list[Block]:
     """List the cases and their compiles, and end with the time that they are expected to take."""
-    blocks: list[Block] = [Paragraph(run.host_line(result.host), "aside", detail=True)]
+    blocks: list[Block] = [run.host_paragraph(result)]
     for model, rivals in result.by_model().items():
         ids = {case.id for case in rivals}
         cases = [case for case in result.cases if case.id in ids or case.of in ids]
@@ -24,6 +24,8 @@ def describe(result: Result, intention: str) -> list[Block]:
 
 def _cores(case: Case) -> str:
     """Name each worker's devices; or all the CPUs, since a group's name gives only its first."""
+    if case.server == "url":
+        return "not known"
     if case.accelerated:
         return text.listed(list(dict.fromkeys(map(_devices, case.workers))) or case.cores)
     return f"cpu:{text.ranges({cpu for worker in case.workers for cpu in worker.cpus})}"

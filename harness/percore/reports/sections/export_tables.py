@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
+from percore.analysis.servers import is_client_bound
 from percore.analysis.statistics.intervals import deviation
+from percore.capacity.sentences import is_void
 from percore.results.figures import Estimate, Latency
-from percore.results.models import Case, Result
+from percore.results.models import Case, Result, Trial
 from percore.settings.from_result import buckets_of
 from percore.sizes import mix
 
@@ -63,6 +65,9 @@ def _rows(case: Case) -> Iterator[tuple[str, Row]]:
             "latency_p50_ms": trial.p50_ms,
             "case_status": case.status,
             "unit": case.unit,
+            "requests": trial.requests,
+            "failed_requests": None if trial.requests is None else sum(trial.failures.values()),
+            "client_cpus": _client_cpus([trial]),
         }  # fmt: skip
         for worker in trial.workers:
             key: Row = {"round": trial.round, "worker": worker.index}
@@ -91,8 +96,13 @@ def _rows(case: Case) -> Iterator[tuple[str, Row]]:
         limit: Row = {"target": capacity.target, "rate_items_per_s": capacity.rate}
         for end in ("at_least", "predicted", "at_most"):
             limit[f"{end}_items_per_s"] = getattr(capacity, end)
-        yield "capacity", limit | {"confirmed": capacity.confirmed, "floor_ms": capacity.floor_ms}
-    for point in case.curve:
+        yield "capacity", limit | {
+            "confirmed": capacity.confirmed,
+            "floor_ms": capacity.floor_ms,
+            "predicted_low_items_per_s": capacity.predicted_low,
+            "predicted_high_items_per_s": capacity.predicted_high,
+        }  # fmt: skip
+    for point in (point for point in case.curve if not is_void(point)):
         yield "curve", {
             "rate_items_per_s": point.rate,
             "source": "real load" if point.measured else "simulated",
@@ -101,6 +111,9 @@ def _rows(case: Case) -> Iterator[tuple[str, Row]]:
             **_latency("latency", point.latency_ms),
             **_latency("queue", point.queue_ms),
             **_latency("service", point.service_ms),
+            "failed_requests": sum(point.failures.values()) if point.client else None,
+            "client_cpus": point.client.cpu if point.client else None,
+            "client_lateness_ms": point.client.lateness_ms if point.client else None,
         }  # fmt: skip
 
 
@@ -131,9 +144,18 @@ def _case(case: Case) -> Row:
         "items_per_joule": case.items_per_joule,
         "check": "+".join(model.check.status for model in case.models),
         "server": case.server,
+        "in_flight": case.in_flight,
+        "failed_percent": None if case.failed_share is None else 100 * case.failed_share,
+        "client_cpus": _client_cpus(case.trials),
+        "client_bound": is_client_bound(case) if case.server else None,
         "warnings": " ".join(case.caveats + case.warnings),
         "error": case.error,
     }
+
+
+def _client_cpus(trials: list[Trial]) -> float | None:
+    used = [trial.client.cpu for trial in trials if trial.client]
+    return fmean(used) if used else None
 
 
 def _part_columns(case: Case, worker: int) -> Row:

@@ -11,8 +11,10 @@ from percore.instance_types import best_case, same_work, slower_machines
 from percore.instance_types.burstable import BURSTS, is_burstable
 from percore.instance_types.conditions import work_conditions
 from percore.instance_types.pooling import MeasuredCase, PooledRate, grouped
+from percore.instance_types.served import is_users_server
 from percore.reports.document import Block, Paragraph, Table
 from percore.reports.sections import run
+from percore.reports.sections.setup import through
 from percore.results.models import Case, Result
 from percore.sizes import mix
 
@@ -31,11 +33,10 @@ class Figure:
 def figures(results: dict[str, Result]) -> list[Figure]:
     """Return a figure for each instance type and model: under each target, and at its peak."""
     usable = best_case.usable(results)
-    cases = [measured.case for measured in usable]
 
     def subject(measured: MeasuredCase) -> tuple[str, str, str | None]:
         name = best_case.type_of(measured.file, measured.result)
-        return name, _model_name(measured, cases), measured.representative.model_digest
+        return name, _model_name(measured, usable), measured.representative.model_digest
 
     rows = []
     for (name, model, _), group in grouped(usable, subject).items():
@@ -58,14 +59,21 @@ def unit_of(subjects: Iterable[Figure | Case]) -> str:
     return " or ".join(sorted({subject.unit for subject in subjects})) or "items/s"
 
 
-def _model_name(measured: MeasuredCase, cases: list[Case]) -> str:
+def _model_name(measured: MeasuredCase, usable: list[MeasuredCase]) -> str:
     """Return a case's model, with its items in a request, its sizes and any flags of its work."""
-    case, model = measured.case, measured.case.model
+    case, model, cases = measured.case, measured.case.model, [other.case for other in usable]
     if measured.result.settings.get("same_model"):
         [model] = measured.result.by_model()
     elif any(part.per_request != 1 for part in case.parts):
         model += f" ({'+'.join(str(part.per_request) for part in case.parts)} a request)"
     flags = work_conditions(measured.result, under_load=True)
+    if is_users_server(case):
+        names = text.short_names(other.model for other in cases if is_users_server(other))
+        model = names.get(model, model)
+        # Nearly every server has such flags, so they are shown only to tell its results apart.
+        results = (other.result for other in usable if other.case.model == case.model)
+        if all(work_conditions(result, under_load=True) == flags for result in results):
+            flags = ""
     return f"{model}{_sizes(case, cases)} {flags}".strip()
 
 
@@ -96,6 +104,7 @@ def answers(figures: list[Figure]) -> list[tuple[str, str]]:
         if figure.pooled:
             basis, label, files, rate, _ = _cells(figure.target, figure.pooled)
             how = f"{basis}; {text.counted(int(files), 'file')}"
+            rate = f"at least {rate}" if figure.pooled.is_client_bound else rate
             line = f"{figure.instance_type} gives {rate} {figure.unit} with {label} ({how})."
         lines.append((figure.model, line))
     return lines
@@ -144,8 +153,7 @@ def _cells(target: str, pooled: PooledRate | None) -> list[str]:
         return [f"{target}, not met", "", "", "", ""]
     case = pooled.case
     label = case.label if case.whole_instance else f"{case.label} (part of the instance)"
-    if case.server:
-        label += f" through {case.server}"
+    label = f"{label} {through(case)}".strip()
     interval = "or more" if pooled.is_lower_bound else run.interval(pooled.rate)
     cells = [str(len(pooled.considered)), text.number(pooled.rate.mean), interval]
     return [f"{target}, {best_case.basis_in_words(pooled.basis)}", label, *cells]

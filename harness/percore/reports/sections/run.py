@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
+from statistics import fmean
 
 from percore import text
 from percore.analysis import parts
+from percore.analysis.servers import is_client_bound
 from percore.cases.labels import setting_words
 from percore.host.places import family_of
 from percore.instance_types import same_work
+from percore.instance_types.served import is_of_urls, is_users_server
 from percore.reports.document import Block, Heading, Paragraph, Table, as_details
 from percore.reports.sections import devices, remarks, sizes, start_up, together
 from percore.reports.sections.verdict import fastest_first, verdict
@@ -24,7 +28,7 @@ def context(result: Result) -> list[Block]:
     """Return the lines on the host and the method, and a warning if the run did not finish."""
     blocks: list[Block] = []
     if result.host.versions:
-        blocks.append(Paragraph(host_line(result.host), "aside", detail=True))
+        blocks.append(host_paragraph(result))
     if result.node and result.node.error:
         blocks.append(Paragraph(f"This node failed: {result.node.error}", "warning"))
     if result.rounds:
@@ -45,11 +49,12 @@ def describe(result: Result) -> list[Block]:
             blocks += [_totals(cases), *_key(measured), *devices.describe(per_model)]
             blocks += as_details(
                 [
-                    *(table for table in [_ratios(measured)] if table.header[1:]),
+                    *(table for table in [_ratios(measured)] if table.header[1:] and table.rows),
                     *together.describe(measured),
                     *sizes.describe(per_model),
-                    workers_table(measured),
+                    *(table for table in [workers_table(measured)] if table.rows),
                     _latencies(per_model),
+                    *_clients(measured),
                     *sizes.call_latencies(per_model),
                     *start_up.describe(measured),
                 ]
@@ -62,6 +67,20 @@ def describe(result: Result) -> list[Block]:
 def unit_of(cases: list[Case]) -> str:
     """Return the heading for some cases' throughput."""
     return "requests/s" if any(case.has_parts or case.server for case in cases) else "items/s"
+
+
+def call_of(cases: Sequence[Case]) -> str:
+    """Return the word for what some cases' latencies are of."""
+    return "request" if any(map(is_users_server, cases)) else "call"
+
+
+def host_paragraph(result: Result) -> Paragraph:
+    """Return the line on a result's host. Of a URL, percore knows only the client's."""
+    line = host_line(result.host)
+    if is_of_urls(result):
+        client = result.host.model_copy(update={"instance_type": None})
+        line = f"The client ran on {host_line(client)}"
+    return Paragraph(line, "aside", detail=True)
 
 
 def host_line(host: Host) -> str:
@@ -85,6 +104,8 @@ def layout_key(cases: list[Case]) -> list[Paragraph]:
     for case in fastest_first(cases):
         if match := re.match(r"(\d+)x(\d+)\b", case.layout):
             workers = text.counted(int(match[1]), "worker")
+            if is_users_server(case):
+                workers = f"{match[1]} {'copy' if match[1] == '1' else 'copies'} of the server"
             on_devices = case.workers and family_of(case.workers[0].core) != "cpu"
             width = text.counted(int(match[2]), "device" if on_devices else "thread")
             each = " each" if int(match[1]) > 1 else ""
@@ -126,11 +147,13 @@ def models_run(cases: list[Case], counts: bool = True) -> list[Block]:
 def setup_line(cases: list[Case]) -> str:
     """Say what the cases have in common, with whatever percore chose for the user."""
     first, (words, *others) = cases[0], map(setting_words, cases)
-    if first.backend == "server":
+    if is_users_server(first):
         counts = sorted({case.in_flight for case in cases if case.in_flight})
         each = " on each copy" if first.server == "command" else ""
         in_flight = text.listed(list(map(str, counts)), last="or")
-        return f"requests in flight{each} at the peak: {in_flight}" if counts else "a server"
+        if not counts:
+            return "copies of a server" if each else "a server that is already running"
+        return f"requests in flight{each} at the peak: {in_flight}"
     shared = {
         key: words[key]
         for key in ("backend", "dtype", "batch")
@@ -170,19 +193,22 @@ def _totals(cases: list[Case]) -> Table:
     rows = []
     for case in sorted(cases, key=lambda case: -case.relative.mean if case.relative else 0):
         standing = case.standing if case.relative and len(cases) > 1 else None
+        at_least = "at least " if case.throughput and is_client_bound(case) else ""
         scales = case.efficiency and len(case.workers) > 1 and not case.has_parts
         rows.append(
             [
                 case.label,
                 standing or ("" if case.status == "ok" else case.status),
-                _mean(case.throughput),
-                interval(case.throughput),
+                at_least + _mean(case.throughput),
+                "-" if at_least else interval(case.throughput),
+                percent(case.failed_share) if any(other.failed_share for other in cases) else "-",
                 text.number(case.latency_ms.p50 if case.latency_ms else None, 3),
                 _mean(case.solo_throughput) if scales else "-",
                 f"{scaling(case):.2f}x" if scales else "-",
             ]
         )
-    figures = [unit_of(cases), "95% interval", "median ms", "one worker alone", "scaling"]
+    alone = f"one {'copy' if any(map(is_users_server, cases)) else 'worker'} alone"
+    figures = [unit_of(cases), "95% interval", "failed", "median ms", alone, "scaling"]
     return Table(["case", "standing", *figures], rows, 2).without_empty_columns()
 
 
@@ -198,9 +224,10 @@ def _ratios(cases: list[Case]) -> Table:
             case.label,
             ratio(case.efficiency, 2) + (" est." if case.efficiency_estimated else ""),
             ratio(case.relative if len(cases) > 1 else None, 3),
-            text.number(case.items_per_joule, 3),
+            text.number(None if case.server == "url" else case.items_per_joule, 3),
         ]
         for case in cases
+        if case.server != "url" or len(cases) > 1
     ]
     sources = dict.fromkeys(case.power_source for case in cases if case.power_source)
     energy = f"{unit_of(cases)[:-2]}/J ({', '.join(sources)})"
@@ -214,13 +241,31 @@ def _latencies(cases: list[Case]) -> Table:
         [case.label, *(text.number(getattr(case.latency_ms, name, None), 3) for name in columns)]
         for case in cases
     ]
-    return Table(["ms per call", *columns], rows)
+    return Table([f"ms per {call_of(cases)}", *columns], rows)
+
+
+def _clients(cases: list[Case]) -> list[Table]:
+    """Return a table of the requests that each server was sent, and of what sending them took."""
+    rows = []
+    for case in cases:
+        if clients := [trial.client for trial in case.trials if trial.client]:
+            sent = sum(trial.requests or 0 for trial in case.trials)
+            requests = [f"{case.in_flight or '-'}", f"{sent:,}", percent(case.failed_share)]
+            cpus = f"{fmean(client.cpu for client in clients):.2f}"
+            rows.append([case.label, *requests, cpus, str(max(c.processes for c in clients))])
+    header = ["client", "in flight on each", "requests sent", "failed", "CPUs used", "processes"]
+    return [Table(header, rows)] if rows else []
+
+
+def percent(share: float | None) -> str:
+    """Format a share as a percentage, with two digits however small it is."""
+    return "-" if share is None else f"{text.number(100 * share, 2)}%"
 
 
 def workers_table(cases: list[Case]) -> Table:
     """Return a row for each worker; of a large case, only the slowest, median and fastest."""
     rows = []
-    for case in cases:
+    for case in (case for case in cases if case.server != "url"):
         workers = [worker for worker in case.workers if worker.throughput]
         names = {worker.index: _worker_name(case, worker) for worker in workers}
         if len(workers) > _MOST_WORKER_ROWS and not case.divides_workers:

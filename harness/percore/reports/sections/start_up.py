@@ -3,14 +3,26 @@
 from __future__ import annotations
 
 from percore import text
+from percore.instance_types.served import is_users_server
 from percore.reports.document import Block, Table
 from percore.results.models import Case
 
 
 def describe(cases: list[Case]) -> list[Block]:
     """Return the tables of start-up times and of memory, leaving out an empty one."""
-    tables = [_times(cases).without_empty_columns(), _memory(cases).without_empty_columns()]
+    if not (cases := [case for case in cases if case.server != "url"]):
+        return []
+    times = _server_times(cases) if all(map(is_users_server, cases)) else _times(cases)
+    tables = [times.without_empty_columns(), _memory(cases).without_empty_columns()]
     return [table for table in tables if len(table.header) > 1]
+
+
+def _server_times(cases: list[Case]) -> Table:
+    rows = [
+        [case.label, *(_seconds(case.start_s.get(name)) for name in ("load", "first_call"))]
+        for case in cases
+    ]
+    return Table(["to start, s", "until ready", "first request"], rows)
 
 
 def _times(cases: list[Case]) -> Table:
@@ -43,6 +55,7 @@ def _memory(cases: list[Case]) -> Table:
         check = "+".join(dict.fromkeys(model.check.status for model in case.models))
         if case.check.relative_error is not None:
             check += f" ({case.check.relative_error:.0e})"
+        check = "" if is_users_server(case) else check
         sizes = [text.size(use.peak if use else None) for use in uses]
         rows.append([case.label, *sizes, text.number(rate / 1e9, 3) if rate else "-", check])
     names = [phase if where == "host" else f"device {phase}" for where, phase in columns]

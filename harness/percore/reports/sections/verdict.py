@@ -37,13 +37,20 @@ def verdict(cases: list[Case], margin: float) -> str:
 def _standings(leader: Case, others: list[Case], margin: float) -> list[str]:
     assert leader.throughput
     rate = f"{text.number(leader.throughput.mean)} {leader.unit}"
+    name = "The server" if leader.label == "url" else leader.label
     if is_client_bound(leader):
+        spare = "" if leader.server == "url" else "leave it more CPUs with --cores, or "
         return [
-            f"{leader.label} gives at least {rate}, which is all that percore's client could send.",
-            "Leave it more CPUs (with --cores), or run percore on a larger machine.",
+            f"{name} gives at least {rate}, which is all that percore's client could send.",
+            f"To find the peak, {spare}run percore on a larger machine.",
+        ]
+    if bound := [case.label for case in others if is_client_bound(case)]:
+        return [
+            f"{name} gives {rate}.",
+            f"{text.listed(bound)} may be faster, since percore's client could not fill it.",
         ]
     if not others:
-        return [f"{leader.label} gives {rate}."]
+        return [f"{name} gives {rate}."]
     if leader.standing == "best":
         second = others[0]
         assert second.throughput
@@ -55,7 +62,9 @@ def _standings(leader: Case, others: list[Case], margin: float) -> list[str]:
         ]
     contenders = [leader, *(case for case in others if case.standing != "slower")]
     names = text.listed([case.label for case in contenders], 3)
-    latency = "" if leader.has_parts else _lowest_latency(contenders)
+    # A server's latency at its peak grows with the requests that it is sent at a time.
+    is_alike = len({(case.in_flight or 0) * len(case.workers) for case in contenders}) == 1
+    latency = _lowest_latency(contenders) if is_alike and not leader.has_parts else ""
     if leader.standing == "tied":
         return [f"{names} are tied within {margin * 100:g}%, at {rate}.", latency]
     needs = [case.to_decide for case in contenders if case.to_decide]

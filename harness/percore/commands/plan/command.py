@@ -7,7 +7,7 @@ import math
 import os
 import re
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime, timezone
 from typing import Any
 
@@ -29,10 +29,12 @@ from percore.commands.plan.readers import prices, traffic
 from percore.commands.plan.readers.prices import PERIODS, PriceList
 from percore.commands.plan.readers.traffic import Traffic
 from percore.errors import UsageError, unknown
+from percore.instance_types.served import is_users_server
 from percore.readers import timestamps, units
 from percore.readers.ambiguity import Ambiguous
 from percore.readers.columns import MARKS, key
 from percore.results.files import Given, listed, load_results
+from percore.results.models import Result
 from percore.settings import values
 from percore.settings.table import flag
 from percore.settings.values import checked, one_of
@@ -105,7 +107,7 @@ def plan(
         for file, result in by_file.items()
     ]
     _add_price_notes(order, price_list, types)
-    order.notes += _notes(demand)
+    order.notes += _left_out(by_file.values()) + _notes(demand)
     return order
 
 
@@ -256,8 +258,17 @@ def _command(files: list[str], given: dict[str, Any]) -> str:
     return shlex.join(words)
 
 
+def _left_out(results: Iterable[Result]) -> list[str]:
+    """Say what a request costs in production that the results did not time."""
+    cases = [case for result in results for case in result.cases if case.is_reported]
+    if not all(map(is_users_server, cases)):
+        return ["Preprocessing and network time are left out, unless your own code was timed."]
+    is_direct = all(case.server == "command" for case in cases)
+    return ["The network and any load balancer are left out."] if is_direct else []
+
+
 def _notes(demand: Demand) -> list[str]:
-    notes = ["Preprocessing and network time are left out, unless your own code was timed."]
+    notes = []
     if not demand.limits_ms:
         notes.append(
             "These are peak rates, with no limit on latency. Near its peak a queue grows long: "

@@ -109,7 +109,12 @@ def _at_rate(
     """Return a copy of an option, with the counts and costs for a predicted rate."""
     faster = replace(pooled, rate=Estimate(mean=rate), basis="predicted")
     changed = option.model_copy(update=_peak_figures(faster, demand))
-    changed.instances_low = _instances(demand, (1 + best_case.PREDICTION_ERROR) * rate)
+    # A server's limit has an interval of its own.
+    capacity = best_case.capacity_under(pooled.case, demand.limits_ms)
+    most = 1 + best_case.PREDICTION_ERROR
+    if capacity and capacity.predicted and capacity.predicted_high:
+        most = capacity.predicted_high / capacity.predicted
+    changed.instances_low = _instances(demand, most * rate)
     changed.warnings = []
     _add_fleet(changed, faster, demand, load)
     return changed
@@ -165,6 +170,8 @@ def _add_costs(option: InstanceOption, demand: Demand, fleet: Fleet, mean_rate: 
 
 def _start_s(case: Case) -> float:
     """Return how long a case's workers took to load and warm up, or its server to start."""
+    if case.server == "url":  # It was running already, so only --start-time can say.
+        return 0.0
     ready = [t.ready_s for t in case.trials if t.workers and t.started_at is not None]
     return max(0.0, fmean(ready)) if ready else sum(case.start_s.values())
 

@@ -25,7 +25,9 @@ from percore.reports.document import (
     with_data,
 )
 from percore.reports.formats import spreadsheets
+from percore.reports.sections.next_steps import new_folder, step
 from percore.reports.sections.remarks import grouped_remarks
+from percore.settings.words import as_argument
 
 
 @dataclass
@@ -53,6 +55,13 @@ class OrderReport(Report):
             return [Paragraph(line)]
         if best.command_to_prove and (saving := _to_prove(order, best, "You can order that now. ")):
             return saving
+        if best.server == "url":
+            return [Paragraph("Next, place the order, and run that server on each instance.")]
+        if best.server == "command":
+            purpose = "to write the files that start those copies, and measure them as deployed"
+            out = new_folder()
+            flags = ["--case", best.case_id, "--out", out, "--verify", "--save", f"{out}.json"]
+            return step(purpose, "deploy", as_argument(best.file or ""), *flags)
         folder = best.folder or "that `deploy` wrote"
         line = f"Next, place the order, and start the folder {folder} on each instance."
         return [Paragraph(line)]
@@ -167,11 +176,15 @@ def _how_to_run(order: Order, best: InstanceOption) -> list[Block]:
             ways.append(f"{text.amount(best.spot_hours_per_day, 4)} instance-hours a day as spot")
         lines.append(f"The cheapest mix has {text.listed([*ways, 'the rest on demand'])}.")
     if order.demand.traffic and best.autoscaler_target and not best.is_floor:
+        start = f"An instance is started {text.duration(best.start_s or 0)} before it is needed"
+        if not order.demand.start_time_s:
+            unseen = "Give the time that an instance and its server take to start"
+            start = f"{start}; add its boot" if best.start_s else unseen
+            start += " with --start-time"
         lines.append(
             f"Have the autoscaler hold each instance at {text.number(best.autoscaler_target, 3)} "
-            f"requests/s; its workers are then busy {best.busy_share or 0:.0%} of the time. An "
-            f"instance is started {text.duration(best.start_s or 0)} before it is needed"
-            + ("." if order.demand.start_time_s else "; add its boot with --start-time.")
+            f"requests/s; its workers are then busy {best.busy_share or 0:.0%} of the time. "
+            f"{start}."
         )
     return [Paragraph(line) for line in lines]
 

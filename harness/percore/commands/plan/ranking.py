@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 
 from percore import text
-from percore.commands.plan import options, predictions, unranked
+from percore.commands.plan import options, predictions, servers, unranked
 from percore.commands.plan.order import Demand, InstanceOption, Order, Unranked
 from percore.commands.plan.predictions import MOST_ITEMS
 from percore.commands.plan.readers.prices import PriceList
@@ -14,6 +14,7 @@ from percore.commands.plan.readers.traffic import Traffic
 from percore.errors import UsageError, unknown
 from percore.instance_types import best_case, obstacles, same_work, slower_machines
 from percore.instance_types.pooling import MeasuredCase, PooledRate, grouped
+from percore.instance_types.served import is_users_server
 from percore.results.models import Part, Result
 from percore.sizes import mix
 
@@ -32,6 +33,11 @@ class Planner:
         """Work out the count and cost of each instance type, and rank the types cheapest first."""
         usable = _usable(self.results, self.model)
         _refuse_other_work(usable)
+        if demand.items_per_request != 1 and any(is_users_server(m.case) for m in usable):
+            raise UsageError(
+                "a server's rate is in requests already, whatever each one holds; leave out "
+                "--items-per-request, and give the rate of requests that it will be sent"
+            )
         parts = next((measured.case.parts for measured in usable if measured.case.has_parts), None)
         if not parts:
             return self._rank(usable, demand, load)
@@ -68,6 +74,8 @@ class Planner:
         measured_cases = predictions.with_predictions(measured_cases, demand)
         names = _distinct_models(measured_cases)
         order = Order(demand=demand, model=text.listed(list(names)) or measured_cases[0].case.model)
+        if all(is_users_server(measured.case) for measured in measured_cases):
+            order.unit = "requests/s"
         if sizes := measured_cases[0].case.sizes:
             order.model += f" at {mix.described(sizes)}"
         order.notes += self._check_same_work(measured_cases, demand)
@@ -79,6 +87,8 @@ class Planner:
                 option = options.build(name, pooled, demand, load, self.prices.of(name))
                 unranked.check_settled(name, pooled)
                 unranked.check_batches_fill(option, pooled, demand, load)
+                lowest = unranked.lowest_rate(option, demand, load)
+                servers.check_low_rate(pooled, of_type, demand, lowest)
             except unranked.NotRanked as why:
                 order.unranked.append(Unranked(instance_type=name, **why.fields))
                 continue
@@ -95,14 +105,14 @@ class Planner:
 
     def _check_same_work(self, measured_cases: list[MeasuredCase], demand: Demand) -> list[str]:
         """Refuse cases that did different work, or under --same-model, return a note on them."""
-        mixed = same_work.mismatch(measured_cases)
-        mixed = mixed or same_work.mixed_work(measured_cases, demand.limits_ms)
+        models = same_work.mismatch(measured_cases)
+        mixed = list(filter(None, [models, same_work.mixed_work(measured_cases, demand.limits_ms)]))
         if mixed and not self.same_model:
             raise UsageError(
-                f"these are {mixed}. Leave one out (--model chooses within a file), or to count "
+                f"these are {mixed[0]}. Leave one out (--model chooses within a file), or to count "
                 "them as the same work, add --same-model"
             )
-        return [f"As told, these count as one, though they are {mixed}."] if mixed else []
+        return [f"As told, these count as one, though they are {kind}." for kind in mixed]
 
     def _by_type(self, used_files: set[str]) -> dict[str, dict[str, Result]]:
         """Group the results by instance type, ignoring case and surrounding spaces in its name."""
@@ -126,9 +136,12 @@ class Planner:
                 "Measure the whole of it, or if you will deploy just that part, add --partial"
             )
         unranked.check_hardware_covered(name, results, whole or of_type)
-        marked = slower_machines.marked(whole or of_type, demand.limits_ms)
+        sound, warnings = servers.without_failing(whole or of_type, demand)
+        marked = slower_machines.marked(sound, demand.limits_ms)
         if not (pooled := best_case.best(marked, demand.limits_ms)):
             raise unranked.without_a_rate(name, marked, demand)
+        servers.check_client_kept_up(pooled, demand)
+        pooled.warnings.extend(warnings)
         return pooled
 
 

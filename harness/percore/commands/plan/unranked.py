@@ -15,9 +15,12 @@ from percore.commands.plan.remedies import load_command
 from percore.instance_types import best_case, pooling
 from percore.instance_types.burstable import BURSTS, STEADY_TYPE, is_burstable
 from percore.instance_types.pooling import MeasuredCase, PooledRate
+from percore.instance_types.served import is_users_server
 from percore.results.models import Case, Result
 
 _FALLEN = 0.9  # This moves a mean by 5%, which is more than the usual margin of a measurement.
+
+_UNDEPLOYED = (None, "command")
 
 
 class NotRanked(Exception):
@@ -44,10 +47,10 @@ def check_hardware_covered(
 ) -> None:
     """Leave out a type if one of its kinds of CPU failed, or was measured only in part."""
     models = {measured.case.model for measured in measured_cases}
-    covered = {pooling.cpus_of(measured.result.host) for measured in measured_cases}
+    covered = {pooling.hardware_of(measured.case, measured.result) for measured in measured_cases}
     for file, result in results.items():
-        cpus = pooling.cpus_of(result.host)
-        if cpus not in covered and any(case.model in models for case in result.cases):
+        tried = {pooling.hardware_of(case, result) for case in result.cases if case.model in models}
+        for cpus in sorted(tried - covered):
             reason = f"its machines with {cpus} have no rate for the whole instance, in {file}"
             remedy = f"measure the whole of {name} with {cpus}, or leave out {file}"
             raise NotRanked(reason, remedy=remedy)
@@ -62,7 +65,7 @@ def without_a_rate(name: str, measured_cases: list[MeasuredCase], demand: Demand
                 measured_cases, run_on = cases, hardware
                 where = f"on its machines with {hardware}, "
     # If any case was measured through a server, only those cases count.
-    served = [measured for measured in measured_cases if measured.case.server]
+    served = [measured for measured in measured_cases if measured.case.server not in _UNDEPLOYED]
     measured_cases = served or measured_cases
     missed = [
         (capacity.floor_ms or 0, limit, measured.file)
@@ -72,7 +75,8 @@ def without_a_rate(name: str, measured_cases: list[MeasuredCase], demand: Demand
     ]
     if missed:
         alone_ms, limit, file = min(missed)
-        call = f"a request of {size:g} items" if demand.is_grouped else "a call"
+        call = "a request" if is_users_server(measured_cases[0].case) else "a call"
+        call = f"a request of {size:g} items" if demand.is_grouped else call
         cause = f"{call} alone takes {text.number(alone_ms, 3)} ms"
         if alone_ms <= limit:
             cause = f"too many requests were late even at the lowest rate, in {file}"
@@ -117,15 +121,19 @@ def check_batches_fill(
     option: InstanceOption, pooled: PooledRate, demand: Demand, load: Traffic
 ) -> None:
     """Leave out a type whose instances would get too few items to fill their batches in time."""
-    name = option.instance_type
-    rate = float(load.rates.min() or load.rates.mean()) * demand.items_per_request
-    rate /= option.min_instances or option.instances
+    name, rate = option.instance_type, lowest_rate(option, demand, load)
     if _misses_at(pooled.case, demand.limits_ms, rate):
         raise NotRanked(
             f"at {text.number(rate, 3)}/s an instance, its batches wait too long to fill; "
             "run `load` again with a lower --max-wait",
             remedy=f"run `percore load` again on {name}, with a lower --max-wait",
         )
+
+
+def lowest_rate(option: InstanceOption, demand: Demand, load: Traffic) -> float:
+    """Return the items a second that each instance gets when the traffic is at its lowest."""
+    rate = float(load.rates.min() or load.rates.mean()) * demand.items_per_request
+    return rate / (option.min_instances or option.instances)
 
 
 def _misses_at(case: Case, limits_ms: dict[int, float], rate: float) -> bool:

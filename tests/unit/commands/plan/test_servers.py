@@ -1,0 +1,86 @@
+"""Orders from the results of users' servers and of URLs."""
+
+import pytest
+
+import percore
+from percore.commands.plan.order_report import OrderReport
+from percore.results.models import Deployed, Point
+from support.served_results import case, limit, result
+
+URL = "http://10.0.0.1/embed"
+
+
+def plan(*results, **settings):
+    return percore.plan(*results, target=800, **settings)
+
+
+def test_a_servers_result_gives_an_order_in_requests():
+    order = plan(
+        result(case(125, options={"slots": "4"}, capacity=limit(125, proven=0.95))), p99="200ms"
+    )
+    [option] = order.options
+    assert (option.instances, option.is_floor, order.unit) == (9, False, "requests/s")
+    assert option.setup == "2 copies of 1 thread, slots=4"
+    assert OrderReport(order).next_step()[-1].text.startswith("percore deploy")
+    with pytest.raises(percore.UsageError, match="in requests already"):
+        plan(result(case(100)), items_per_request=8)
+
+
+def test_a_url_is_not_told_apart_by_its_clients_machine():
+    clients = [{"cpu": cpu, "versions": {"python": cpu}} for cpu in "ab"]
+    results = [result(case(100 + n, URL), **client) for n, client in enumerate(clients)]
+    [option] = plan(*results).options
+    assert (option.rate.mean, option.machines, option.start_s) == (pytest.approx(100.5), 1, 0)
+    assert (option.setup, option.warnings) == (f"the server at {URL}", [])
+
+
+def test_the_slowest_url_of_a_type_counts():
+    results = result(case(100, URL)), result(case(200, "http://10.0.0.2/embed"))
+    assert plan(*results, same_model=True).options[0].rate.mean == pytest.approx(100)
+
+
+@pytest.mark.parametrize(
+    "fields, settings, words",
+    [
+        ({"requests_digest": "other"}, {}, "different requests"),
+        ({"model_digest": "other"}, {}, "other files, variables or headers"),
+        ({}, {"path": "/health"}, "different path"),
+        ({}, {"header": ["X-Model: ${X_MODEL}"]}, "different header"),
+    ],
+)
+def test_other_work_is_never_pooled(fields, settings, words):
+    with pytest.raises(percore.UsageError, match=words):
+        plan(result(case(100)), result(case(900, **fields), settings=settings))
+
+
+def test_a_set_up_that_fails_requests_gives_no_order():
+    failing = case(900, id="b", label="fast", failures={"500": 100})
+    [option] = plan(result(case(100), failing)).options
+    assert option.rate.mean == pytest.approx(100) and "fast failed 10%" in option.warnings[0]
+    assert "failed 10% of its requests" in plan(result(failing)).unranked[0].reason
+    assert plan(result(case(100, failures={"429": 500}))).options
+
+
+def test_a_rate_that_may_be_the_clients_gives_no_order():
+    assert "client could send only" in plan(result(case(100, saturated=True))).unranked[0].reason
+    for at_most, ranked in ((None, 0), (60, 1)):
+        bound = case(100, saturated=True, capacity=limit(50, at_most=at_most))
+        assert len(plan(result(bound), p99="200ms").options) == ranked
+
+
+def test_copies_behind_their_balancer_are_preferred():
+    served = result(case(90, id="served", server="nginx"))
+    served.deployed = Deployed(case="a", target="local", folder="served")
+    [option] = plan(result(case(100)), served).options
+    assert option.setup == "2 copies of 1 thread, through nginx"
+
+
+def test_a_server_whose_batches_wait_must_have_passed_at_the_rate_that_it_will_get():
+    def passed_at(rate, capacity):
+        point = Point(rate=rate, measured=True, requests=999, outcomes={"p99 200 ms": "passed"})
+        return result(case(200, capacity=capacity, curve=[point]))
+
+    searched = passed_at(100, limit(125, floor_ms=300))
+    assert "as little as 80.0/s" in plan(searched, p99="200ms").unranked[0].reason
+    lower = passed_at(79, limit(125, proven=79 / 125, searched=False))
+    assert plan(searched, lower, p99="200ms").options[0].instances == 10

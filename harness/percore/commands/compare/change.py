@@ -71,13 +71,17 @@ def in_capacity(
 ) -> Change:
     """Return the change in the limit that `load` predicted.
 
-    Without an estimate of the noise, a loss counts only if the brackets on both limits show it.
+    Without an estimate of the noise, a loss counts only if the brackets on both limits show it,
+    or for a server, their intervals.
     """
     tolerance = -_CAPACITY_NOISE * math.log(1 - threshold)
     before, after = ([capacity.limit_rate for capacity in side] for side in (old, new))
     if can_estimate_noise(len(old + new), noise):
         return between_runs(before, after, threshold, None, tolerance)
     noise = _CAPACITY_NOISE * (RUN_NOISE if noise is None else noise)
+    if all(capacity.predicted_low and capacity.predicted_high for capacity in old + new):
+        change = _change([*map(_limit, old)], [*map(_limit, new)], threshold, noise, tolerance)
+        return change.model_copy(update={"more_trials": None})
     change = between_runs(before, after, threshold, noise, tolerance)
     low, high = 1 - PREDICTION_ERROR, 1 + PREDICTION_ERROR
     least = fmean(max(capacity.at_least or 0, low * capacity.limit_rate) for capacity in old)
@@ -109,6 +113,14 @@ def _rate(case: Case) -> _Run:
     assert case.throughput
     rates = [trial.throughput for trial in case.trials]
     return _Run(math.log(case.throughput.mean), _spread(rates), len(rates))
+
+
+def _limit(capacity: Capacity) -> _Run:
+    """Return a server's limit, with the error that the wider half of its 95% interval implies."""
+    assert capacity.predicted_low and capacity.predicted_high
+    rate = capacity.limit_rate
+    half = math.log(max(capacity.predicted_high / rate, rate / capacity.predicted_low))
+    return _Run(math.log(rate), half / 1.96 * math.sqrt(_MOST), _MOST)
 
 
 def _latency(case: Case) -> _Run:

@@ -19,7 +19,7 @@ from percore.cases.machine import Machine
 from percore.cases.specs import CaseSpec
 from percore.commands.common import python_api
 from percore.commands.common.base import MeasuringCommand
-from percore.commands.compare import comparison, paired, report
+from percore.commands.compare import comparison, live_servers, paired, report
 from percore.commands.compare.change import UNKNOWN, WORSE
 from percore.commands.compare.comparison import Comparison
 from percore.commands.compare.paired import NEW, OLD
@@ -56,6 +56,7 @@ class Compare(MeasuringCommand[CompareSettings]):
 
     def specs(self, machine: Machine) -> list[CaseSpec]:
         settings = self.settings
+        live_servers.check(settings)
         old = self._side(OLD, settings.models[0], settings.old_python, machine)
         new = self._side(NEW, settings.models[-1], settings.new_python, machine)
         if len(old) != len(new):
@@ -99,6 +100,9 @@ class Compare(MeasuringCommand[CompareSettings]):
                 run.result.status = "complete"
             run.save()
 
+        for old, new in zip(run.cases[::2], run.cases[1::2], strict=True):
+            if old.case.server and not run.result.rounds:
+                live_servers.load_alike(run, old, new)
         conclude()
         while not run.result.stopped_by:
             ids = {case.id for case in paired.undecided(run.result)}

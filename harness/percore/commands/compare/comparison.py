@@ -5,14 +5,18 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 
+from pydantic import Field
+
 from percore import text
 from percore.analysis import parts
 from percore.capacity import host_slowdowns
-from percore.commands.compare import change, tails
+from percore.cases.labels import setting_words
+from percore.commands.compare import change, servers, tails
 from percore.commands.compare.change import BETTER, SAME, UNKNOWN, WORSE, Change
 from percore.commands.compare.outputs import OutputDifference
 from percore.errors import UsageError
 from percore.instance_types.conditions import like_figures
+from percore.instance_types.served import is_of_urls, is_users_server
 from percore.results.figures import Record
 from percore.results.models import Capacity, Case, Result
 from percore.sizes import mix
@@ -23,6 +27,14 @@ _HOST = (
 )  # fmt: skip
 _Side = dict[tuple[str, str, str], list[Case]]  # Each `like_figures` key has a case from each file.
 _Facts = Sequence[Mapping[str, object]]  # Each file of a side has its own, by their names.
+
+
+class Failures(Record):
+    """The share of each side's requests that failed, and the verdict on that."""
+
+    old: float
+    new: float
+    verdict: str
 
 
 class Match(Record):
@@ -38,6 +50,10 @@ class Match(Record):
     latency_tail_ms: Change | None = None
     tail_percentile: int | None = None
     capacity: dict[str, Change] = {}  # The keys are targets.
+    failures: Failures | None = None  # Only servers have it, and only if any request failed.
+    client_bound: bool = False  # percore's client could not fill a side, so its peak is a floor.
+    in_flight: int | None = None  # If both are servers and were sent so many requests at a time.
+    of_servers: bool = Field(default=False, exclude=True)
     outputs: OutputDifference | None = None
     notes: list[str] = []
 
@@ -79,7 +95,8 @@ def compare(
     old: list[Result], new: list[Result], threshold: float, run_noise: float | None = None
 ) -> Comparison:
     """Compare the cases that both sides have. Raise UsageError if they share none."""
-    before, after = _by_figure(old), _by_figure(new)
+    is_one_server = all(map(_has_one_server, (old, new)))
+    before, after = _by_figure(old, is_one_server), _by_figure(new, is_one_server)
     both = [key for key in before if key in after]
     matches = [_match(before[key], after[key], threshold, run_noise) for key in both]
     only_old, only_new = _unmatched(before, after), _unmatched(after, before)
@@ -87,7 +104,7 @@ def compare(
         raise UsageError(
             f"no case matches: OLD has {text.listed(only_old) or 'none'}, and NEW has "
             f"{text.listed(only_new) or 'none'}. Cases match by the model's file name, its "
-            "shapes or sizes and their settings, so measure both with the same command"
+            "shapes, sizes or requests and their settings, so measure both with the same command"
         )
     unfinished = any(result.status != "complete" for result in new)
     verdicts = [match.verdict for match in matches]
@@ -101,16 +118,32 @@ def compare(
         only_old=only_old,
         only_new=only_new,
         differences=differences([*map(_facts, old)], [*map(_facts, new)]),
-        machine=new[0].host.instance_type or new[0].host.cpu,
+        machine=machine_of(new[0]),
     )
 
 
-def _by_figure(results: list[Result]) -> _Side:
+def machine_of(result: Result) -> str | None:
+    """Return the instance type that a result was measured on, or else its CPU if that is known."""
+    return result.host.instance_type or (None if is_of_urls(result) else result.host.cpu)
+
+
+def _has_one_server(results: list[Result]) -> bool:
+    cases = [case for result in results for case in result.cases]
+    return all(map(is_users_server, cases)) and len({case.model for case in cases}) == 1
+
+
+def _by_figure(results: list[Result], is_one_server: bool) -> _Side:
+    """Group a side's cases. A lone server's command or URL may be the very change to judge."""
     side: _Side = {}
     for result in results:
         for case in result.cases:
             if case.is_reported:
-                side.setdefault(like_figures(case, result, under_load=True), []).append(case)
+                setup, timing, flags = like_figures(case, result, under_load=True)
+                if is_one_server:
+                    asked = case.streams if result.settings.get("streams") else None
+                    places = case.server, case.layout, case.cores, case.lnc, case.queue
+                    setup = str([*places, sorted(case.options.items()), asked])
+                side.setdefault((setup, timing, flags), []).append(case)
     return side
 
 
@@ -120,15 +153,19 @@ def _unmatched(side: _Side, other_side: _Side) -> list[str]:
     for key, (case, *_) in side.items():
         if key in other_side:
             continue
-        _, timing, flags = key
+        setup, timing, flags = key
         details = [f"{case.backend} {case.layout}", f"batch {case.batches}", flags]
+        if is_users_server(case):
+            words = setting_words(case)
+            details = [words[name] for name in words if name not in ("backend", "batch")] + [flags]
         if case.has_parts:
             details.append(f"per request {'+'.join(str(part.per_request) for part in case.parts)}")
         if case.sizes:
             details += [mix.described(case.sizes), f"buckets {case.bucketing}", case.batching or ""]
-        if any(id == case.id and other != timing for id, other, _ in other_side):
+        if any(alike == setup and other != timing for alike, other, _ in other_side):
             details.append(f"{timing} timing")
-        names.append(f"{case.model} ({', '.join(filter(None, details))})")
+        model = text.without_folders(case.model) if is_users_server(case) else case.model
+        names.append(f"{model} ({', '.join(filter(None, details))})")
     return names
 
 
@@ -137,15 +174,26 @@ def overall(verdicts: list[str]) -> str:
     return next(verdict for verdict in (WORSE, UNKNOWN, BETTER, SAME) if verdict in verdicts)
 
 
-def judge(match: Match) -> None:
+def judge(match: Match, old: list[Case], new: list[Case], threshold: float) -> None:
     """Give a match the worst verdict on its figures. A shorter tail alone is no gain."""
+    if not servers.unlike_load(old, new):
+        match.in_flight = servers.requests_in_flight(new[0]) or None
+    if bound := servers.client_bound(old, new):
+        match.client_bound = True
+        match.notes.append(bound)
+        for figure in match.changes.values():
+            figure.verdict, figure.more_trials, figure.runs = UNKNOWN, None, None
     measures = (match.throughput, match.latency_p50_ms, *match.capacity.values())
     verdicts = [measure.verdict for measure in measures if measure]
     if match.latency_tail_ms and match.latency_tail_ms.verdict != BETTER:
         verdicts.append(match.latency_tail_ms.verdict)
+    if failed := servers.failures(old, new, threshold):
+        match.failures = Failures(verdict=failed[0], old=failed[1], new=failed[2])
+        verdicts.append(match.failures.verdict)
     match.verdict = overall(verdicts)
     if not (match.latency_p50_ms or match.latency_tail_ms or match.capacity):
-        _withhold(match, "Latency was not judged; give both sides a target, such as --p99 200ms.")
+        usual = "Latency was not judged; give both sides a target, such as --p99 200ms."
+        _withhold(match, servers.unlike_load(old, new) or usual)
 
 
 def _withhold(match: Match, reason: str) -> None:
@@ -176,7 +224,8 @@ def add_tail(match: Match, changes: dict[int, Change], old: list[Case], new: lis
 def unmeasured(old: list[Case], new: list[Case]) -> Match:
     """Return a match with no figures yet. If a side has none, it has its verdict and the reason."""
     match = Match(id=old[0].id, model=new[0].model, label=new[0].label, verdict=UNKNOWN)
-    match.unit = "requests/s" if new[0].has_parts else match.unit
+    match.of_servers = is_users_server(new[0])
+    match.unit = "requests/s" if new[0].has_parts or match.of_servers else match.unit
     broken, sides = [case for case in new if case.error], [_measured(old), _measured(new)]
     if broken and all(case.status == "ok" for case in old):
         match.verdict = WORSE
@@ -201,21 +250,25 @@ def _match(old: list[Case], new: list[Case], threshold: float, noise: float | No
     if match.notes:
         return match
     match.throughput = change.in_throughput(before, after, threshold, noise)
-    if all(case.latency_ms and case.latency_ms.p50 for case in before + after):
+    is_timed = all(case.latency_ms and case.latency_ms.p50 for case in before + after)
+    if is_timed and not servers.unlike_load(before, after):
         match.latency_p50_ms = change.in_latency(before, after, threshold, noise)
     if before[0].has_parts:
         _add_worst_tail_of_parts(match, before, after, threshold, noise)
-    else:
+    elif not servers.unlike_load(before, after):
         add_tail(match, tails.between_runs(before, after, threshold, noise), before, after)
     if len({case.model_digest for case in before + after}) > 1:
-        match.notes.append("The model's content, or its inputs, differ.")
+        what = "The model's content, or its inputs,"
+        if is_users_server(before[0]):
+            what = "The servers' commands, addresses, files or variables"
+        match.notes.append(f"{what} differ.")
     met = (capacity for case in before for capacity in case.capacity if capacity.rate)
     targets = dict.fromkeys(capacity.target for capacity in met)
     for target in targets:
         limits = [_limits(side, target) for side in (before, after)]
         if all(limits):
             match.capacity[target] = change.in_capacity(limits[0], limits[1], threshold, noise)
-    judge(match)
+    judge(match, before, after, threshold)
     for target in targets:
         _judge_missing_limits(match, before, after, target)
     for name, side in (("OLD", before), ("NEW", after)):
@@ -252,6 +305,8 @@ def _capacities(side: list[Case], target: str) -> list[Capacity]:
 def _limits(side: list[Case], target: str) -> list[Capacity]:
     """Return the capacities that give a limit, which a pass at a given rate alone does not."""
     met = (capacity for capacity in _capacities(side, target) if capacity.rate)
+    if is_users_server(side[0]):  # What was proven of a server depends on the time that it had.
+        return [capacity for capacity in met if capacity.predicted]
     return [capacity for capacity in met if capacity.predicted or capacity.searched]
 
 
@@ -268,11 +323,15 @@ def _judge_missing_limits(match: Match, old: list[Case], new: list[Case], target
             f"OLD met {target} in {sum(before)} of {text.counted(len(before), 'run')}, and NEW in "
             f"{sum(after)} of {len(after)}. To decide, measure both under a looser target.",
         )
+    elif target not in match.capacity and after and is_users_server(new[0]):
+        _withhold(match, f"No load came near one side's limit for {target}, so that is unknown.")
     elif target not in match.capacity:
         _withhold(match, f"Only one side has a limit for {target}; give both sides that target.")
 
 
 def _facts(result: Result) -> dict[str, object]:
+    if is_of_urls(result):
+        return {"instance_type": result.host.instance_type}
     return {name: getattr(result.host, name) for name in _HOST} | result.host.versions
 
 

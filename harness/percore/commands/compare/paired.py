@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from statistics import fmean
 
 from percore.analysis.statistics import intervals
-from percore.commands.compare import change, comparison, outputs, tails
+from percore.commands.compare import change, comparison, outputs, servers, tails
 from percore.commands.compare.change import RISK, ROUNDING, UNKNOWN, WORSE, Change
 from percore.commands.compare.comparison import Comparison, Match
 from percore.results.models import Case, Result, Trial
@@ -44,7 +44,7 @@ def compare(result: Result) -> Comparison:
         confidence=1 - risk,
         rounds=result.rounds,
         seconds=result.measuring_s,
-        machine=result.host.instance_type or result.host.cpu,
+        machine=comparison.machine_of(result),
     )
 
 
@@ -59,7 +59,16 @@ def undecided(result: Result) -> list[Case]:
         return [case for pair, _ in running for case in pair] + untried
     if any(match.verdict == WORSE for _, match in pairs):
         return []
-    return [case for pair, match in running if match.verdict == UNKNOWN for case in pair]
+    return [case for pair, match in running if _may_be_decided(match, *pair) for case in pair]
+
+
+def _may_be_decided(match: Match, old: Case, new: Case) -> bool:
+    """Return whether a match is undecided, for a reason that more rounds could remove."""
+    if old.server:
+        figures = [*match.changes.values(), match.failures]
+        is_open = any(figure and figure.verdict == UNKNOWN for figure in figures)
+        return is_open and not servers.client_bound([old], [new])
+    return match.verdict == UNKNOWN
 
 
 def _change(
@@ -115,7 +124,7 @@ def _match(old: Case, new: Case, threshold: float, risk: float, target: str | No
         match.notes.append(
             f"The batch was {old.batch} and is {new.batch}, so calls are not compared."
         )
-    else:
+    elif not servers.unlike_load([old], [new]):
         if all(trial.p50_ms for trial in old.trials + new.trials):
             speed = change_in(lambda trial: 1 / (trial.p50_ms or 1), ROUNDING)
             match.latency_p50_ms = change.inverted(speed)
@@ -124,13 +133,14 @@ def _match(old: Case, new: Case, threshold: float, risk: float, target: str | No
     if target and rates:
         before, after = zip(*rates, strict=True)
         match.capacity[target] = _change(before, after, threshold, risk)
-    comparison.judge(match)
+    comparison.judge(match, [old], [new], threshold)
     if target and len(rates) < len(trials):
         _judge_a_missed_target(match, old, new, target)
     if old.shapes and list(old.shapes.values()) != list(new.shapes.values()):
         match.notes.append("The two models' inputs have different shapes.")
     match.notes += [f"{case.side}: {warning}" for case in (old, new) for warning in case.warnings]
-    match.outputs = outputs.difference(old.output_sample, new.output_sample)
+    if not old.server:
+        match.outputs = outputs.difference(old.output_sample, new.output_sample)
     return match
 
 

@@ -11,7 +11,7 @@ from percore.commands.compare.comparison import Comparison, Match
 from percore.reports.charts.shapes import Bar, Bars, Chart
 from percore.reports.document import Block, Page, Paragraph, Report, Table, answer_of, with_data
 from percore.reports.sections.remarks import grouped_remarks
-from percore.reports.sections.run import ratio
+from percore.reports.sections.run import percent, ratio
 
 
 @dataclass
@@ -42,6 +42,10 @@ def describe(comparison: Comparison) -> list[Block]:
         for index, (measure, change) in enumerate(match.changes.items()):
             figures = [text.number(change.old), text.number(change.new), ratio(change.ratio, 3)]
             rows.append(["" if index else match.name, measure, change.verdict, *figures])
+        if failed := match.failures:
+            rows.append(
+                ["", "failed", failed.verdict, percent(failed.old), percent(failed.new), ""]
+            )
         if not match.changes:
             rows.append([match.name, "", match.verdict, "", "", ""])
     ratios = f"new/old ({comparison.confidence:.0%} interval)"
@@ -59,6 +63,10 @@ def describe(comparison: Comparison) -> list[Block]:
     for side, names in (("OLD", comparison.only_old), ("NEW", comparison.only_new)):
         if names:
             blocks.append(Paragraph(f"Unmatched, only in {side}: {'; '.join(names)}", "warning"))
+    if counts := sorted({match.in_flight for match in comparison.cases if match.in_flight}):
+        in_flight = text.listed(list(map(str, counts)), last="or")
+        line = f"Latencies are at the peak, with {in_flight} requests in flight on each side."
+        blocks.append(Paragraph(line, "aside"))
     if comparison.unfinished:
         blocks.append(Paragraph("NEW is unfinished; complete it with --resume.", "warning"))
     return [*blocks, *_noise(comparison), answer_of(*_verdict(comparison), _more_time(comparison))]
@@ -77,6 +85,9 @@ def _verdict(comparison: Comparison) -> list[str]:
         if change.verdict == comparison.verdict
         if not (change is deciding[0].latency_tail_ms and change.more_trials)
     ]
+    lost = bool(figures)
+    if deciding and (failed := deciding[0].failures) and failed.verdict == comparison.verdict:
+        figures.append(f"failures went from {percent(failed.old)} to {percent(failed.new)}")
     how = f"In {deciding[0].name}, {text.listed(figures)}." if figures else ""
     if comparison.verdict == UNKNOWN:
         if comparison.only_old and not deciding:
@@ -85,7 +96,8 @@ def _verdict(comparison: Comparison) -> list[str]:
             how = f"The notes on {names} say what is missing."
         return [f"Cannot tell: a loss beyond {limit} is neither shown nor ruled out.", how]
     if comparison.verdict == WORSE:
-        loss = f"lost more than {limit}" if figures else "now fails, or misses its target"
+        loss = "fails more requests" if figures else "now fails, or misses its target"
+        loss = f"lost more than {limit}" if lost else loss
         return [f"Worse: hold the change back, since {names} {loss}.", how]
     return [f"Better: {names} gained more than {limit}, so the change can go in.", how]
 
@@ -125,6 +137,8 @@ def _more_time(comparison: Comparison) -> str:
     """Say what budget would decide a live comparison."""
     if not (comparison.rounds and comparison.seconds) or comparison.verdict != UNKNOWN:
         return ""
+    if any(match.client_bound for match in comparison.cases):
+        return ""
     more = [
         change.more_trials
         for match in comparison.cases
@@ -146,14 +160,17 @@ def _more_time(comparison: Comparison) -> str:
 def _to_decide(match: Match) -> list[str]:
     """Say how many more trials or runs would decide a comparison of saved results."""
     verdicts = [change.verdict for change in match.changes.values()]
-    if match.verdict != UNKNOWN or UNKNOWN not in verdicts:
+    if match.verdict != UNKNOWN or UNKNOWN not in verdicts or match.client_bound:
         return []
     main = filter(None, (match.throughput, match.latency_p50_ms))
     undecided = [change for change in main if change.verdict == UNKNOWN]
     if not undecided and match.latency_tail_ms and (trials := match.latency_tail_ms.more_trials):
         return [f"About {text.counted(trials, 'more trial')} on each side would give enough calls."]
     if not undecided:  # The doubt is about a tail, or a rate within a target.
-        return ["To decide, give several runs on each side, or compare the two models directly."]
+        other = (
+            "give each a longer --budget" if match.of_servers else "compare the two models directly"
+        )
+        return [f"To decide, give several runs on each side, or {other}."]
     needs = {
         "more trial": [change.more_trials or 0 for change in undecided],
         "separate run": [change.runs or 0 for change in undecided],

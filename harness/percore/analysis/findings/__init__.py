@@ -6,7 +6,7 @@ loss is left over, and what is left after them is `unexplained`.
 
 from __future__ import annotations
 
-from percore.analysis.findings import accelerators, host, neighbours, rates, watched
+from percore.analysis.findings import accelerators, client, host, neighbours, rates, watched
 from percore.analysis.findings.evidence import Evidence
 from percore.devices.registry import families
 from percore.results.models import Finding, Result
@@ -28,10 +28,8 @@ def with_findings(result: Result) -> Result:
 def examine(evidence: Evidence) -> list[Finding]:
     """Return the findings for one case, the costliest direct cause first."""
     of_families = [rule for family in families().values() for rule in family.rules]
-    direct = (
-        rule(evidence)
-        for rule in (*accelerators.RULES, *of_families, *host.RULES, neighbours.shared_hardware)
-    )
+    rules = *accelerators.RULES, *of_families, *host.RULES, *client.RULES
+    direct = (rule(evidence) for rule in (*rules, neighbours.shared_hardware))
     causes = [*neighbours.interference(evidence), *filter(None, direct)]
     findings = sorted(causes, key=lambda finding: -(finding.loss or 0))
     for rule in rates.RULES:

@@ -48,8 +48,7 @@ def _foreign(evidence: Evidence, cpus: list[int]) -> float:
         / len(worker.cpus)
         for worker in evidence.case.workers
     )
-    everywhere = {cpu for worker in evidence.case.workers for cpu in worker.cpus}
-    ours += client_cpus_shared(evidence.case) * len(cpus) / len(everywhere)
+    ours += client_cpus_shared(evidence.case)  # All of it may have run on these CPUs.
     return (sum(evidence.sensor(f"cpu:{number}.busy") or 0 for number in cpus) - ours) / len(cpus)
 
 

@@ -61,6 +61,8 @@ def serialized(evidence: Evidence, findings: list[Finding]) -> Finding | None:
     if not takes_turns:
         return None
     step = "Look for a lock, a file, a socket or a device that every worker uses."
+    if case.server:
+        step = "Look for a lock, a file, a database or another service that every copy uses."
     return finding(
         "serialized",
         f"The workers take turns at something that they share: together, each call took "

@@ -18,6 +18,7 @@ from percore.reports import report_files
 from percore.results.files import load_result
 from percore.results.models import Result
 from percore.settings.table import flag, parse
+from percore_workers.sources.servers import ServerCommand, ServerUrl
 
 
 def diagnose(
@@ -43,6 +44,7 @@ def without_measuring(
     Return the result and where it was saved, or two Nones if there is a model to measure.
     """
     saved = len(words) == 1 and str(words[0]).lower().endswith(".json")
+    saved = saved and not any(kind.matches(str(words[0])) for kind in (ServerCommand, ServerUrl))
     if not settings.get("watch") and not saved:
         return None, None
     given = parse(settings, DiagnoseSettings)

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from percore.artifacts.prepared import PreparedCase
 from percore.artifacts.preparer import Preparer
+from percore.cases.machine import Machine
 from percore.cases.specs import CaseSpec
 from percore.commands.common.base import MeasuringCommand
 from percore.commands.diagnose import report
 from percore.commands.diagnose.experiments import experiments
 from percore.commands.diagnose.settings import DiagnoseSettings
+from percore.errors import UsageError
 from percore.host.cpu import Topology
 from percore.reports.charts import details
 from percore.reports.charts.shapes import Chart
 from percore.results.models import Result
+from percore_workers.sources.servers import ServerUrl
 
 
 class Diagnose(MeasuringCommand[DiagnoseSettings]):
@@ -21,6 +24,14 @@ class Diagnose(MeasuringCommand[DiagnoseSettings]):
     settings_type = DiagnoseSettings
     describe = staticmethod(report.describe)
     next_step = staticmethod(report.next_step)
+
+    def specs(self, machine: Machine) -> list[CaseSpec]:
+        if any(map(ServerUrl.matches, self.settings.models)):
+            raise UsageError(
+                "diagnose times each copy alone and together, and can see none behind a URL. Give "
+                "the command that starts one, as in 'server:uvicorn app:app --port {port}'"
+            )
+        return super().specs(machine)
 
     def prepare(
         self, specs: list[CaseSpec], preparer: Preparer, topology: Topology, earlier: Result | None

@@ -25,7 +25,9 @@ def experiments(
     """Return the variations of a case to measure beside it. Its parts have those `names`."""
     if len(case.parts) > 1 and not case.shares_workers:
         return list(_between_parts(case.parts, names, topology))
-    chosen = _for_one_part(case.parts[0], settings, topology, with_options=not case.shares_workers)
+    # A family's own experiments vary a runtime, and a server's is not percore's to vary.
+    with_options = not (case.shares_workers or case.parts[0].source.server)
+    chosen = _for_one_part(case.parts[0], settings, topology, with_options)
     specs = []
     for name, experiment in {experiment.name: experiment for experiment in chosen}.items():
         parts = [_varied(part, experiment) for part in case.parts]

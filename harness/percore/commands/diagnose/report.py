@@ -10,6 +10,7 @@ from percore.analysis import parts
 from percore.analysis.findings import watched
 from percore.analysis.findings.evidence import Evidence
 from percore.analysis.findings.neighbours import beside
+from percore.instance_types.served import is_users_server
 from percore.reports.document import Block, Heading, Paragraph, Table, answer_of, as_details
 from percore.reports.sections import devices, next_steps, remarks, run, together, verdict
 from percore.results.models import Case, Finding, Result, Watch
@@ -17,6 +18,7 @@ from percore.settings.table import Settings
 from percore.settings.words import words_for
 
 _WORKLOAD = ("models", "shape", "sizes", "inputs", "value", "cores", "python", "instance_type")
+_OF_A_SERVER = ("request", "form", "path", "ready", "header", "option")
 
 
 def describe(result: Result) -> list[Block]:
@@ -37,7 +39,10 @@ def next_step(result: Result, file: str) -> list[Block]:
         return []
     if len(result.settings.get("models", [])) != 1:
         return []
-    same_work = {name: result.settings.get(name) for name in _WORKLOAD}
+    if any(case.server == "url" for case in result.cases):
+        return []
+    names = _WORKLOAD + (_OF_A_SERVER if any(map(is_users_server, result.cases)) else ())
+    same_work = {name: result.settings.get(name) for name in names}
     _, *flags = words_for(Settings, same_work)
     return next_steps.step("to search for the best set-up", "tune", *flags)
 
@@ -46,6 +51,8 @@ def answer(case: Case) -> str:
     """Say how a case scaled, and give its first finding with the next step."""
     if not case.throughput:
         return "It could not be measured."
+    if case.server == "url":
+        return "percore cannot see the copies behind a URL; diagnose the command that starts one."
     count = len(case.workers)
     if case.divides_workers:
         lead = f"Together they serve {text.number(case.throughput.mean)} {case.unit}."
@@ -55,9 +62,10 @@ def answer(case: Case) -> str:
         lead = "No worker was timed alone, so the scaling is unknown; leave out --no-solo."
     else:
         who = "core" if [worker.core for worker in case.workers] == case.cores else "worker"
+        who = "copies" if is_users_server(case) else f"{who}s"
         total, alone, times = case.throughput.mean, case.solo_throughput.mean, run.scaling(case)
         lead = (
-            f"{count} {who}s give {times:.2f}x what one gives: {text.number(total)} {case.unit} "
+            f"{count} {who} give {times:.2f}x what one gives: {text.number(total)} {case.unit} "
             f"against {text.number(alone)}{verdict.pairing(times, total, alone)}."
         )
     return "\n".join([lead, *(_first_finding(case.findings) or ["Nothing was found wrong."])])
@@ -114,7 +122,8 @@ def _experiments_table(case: Case, variants: list[Case]) -> Table:
             figures = [text.number(rate.mean), run.interval(rate), text.number(alone)]
             scaling = f"{rate.mean / alone:.2f}x" if alone else "-"
             mean_ms = text.number(variant.latency_ms.mean if variant.latency_ms else None, 3)
-            rows.append([name, workers, *figures, scaling, mean_ms])
+            # Each experiment on a server finds its own number of requests in flight.
+            rows.append([name, workers, *figures, scaling, "-" if variant.in_flight else mean_ms])
     rates = [case.unit, "95% interval", "one worker alone", "over that"]
     return Table(["experiment", "workers", *rates, "mean ms"], rows).without_empty_columns()
 

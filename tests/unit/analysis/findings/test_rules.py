@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import percore
 from percore.results.figures import Histogram
-from percore.results.models import RestGain, Result
+from percore.results.models import ClientUse, RestGain, Result
 from support.cases import analysed, case_of_workers, findings
 
 
@@ -152,3 +152,21 @@ def test_a_starved_worker_breaks_no_figure_or_report():
     for kind in ("run", "diagnose", "load"):
         result = Result(kind=kind, cases=[case], rounds=3)
         assert len(percore.report(result, f"{kind}.html", f"{kind}.csv")) > 2
+
+
+@pytest.mark.parametrize(
+    ("rates", "cpu", "client", "expected"),
+    [
+        ([70, 70], (0.7, 0.7), {"cpu": 0.6}, [("client_load", 0.3)]),
+        ([100, 40], (1, 0.4), {"cpu": 0.6}, [("client_load", 0.3)]),
+        ([50, 50], (0.5, 0.5), {"cpu": 1, "saturated": True}, [("client_bound", 0.5)]),
+        ([50, 50], (0.5, 0.5), {"cpu": 0.04}, [("serialized", 0.5)]),
+    ],
+)
+def test_a_servers_client_is_not_taken_for_another_cause(rates, cpu, client, expected):
+    is_locked = client["cpu"] < 0.1
+    waiting = [0 if is_locked else 1 - used for used in cpu]
+    case = case_of_workers(rates, cpu=cpu, waiting=waiting, server="command")
+    for trial in case.trials:
+        trial.client = ClientUse(processes=1, shares_cpus=True, **client)
+    assert findings(case) == expected

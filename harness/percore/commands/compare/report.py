@@ -213,6 +213,9 @@ def changes_chart(comparison: Comparison) -> Bars:
     ]
     note = f"The tick is no change. Whiskers are {comparison.confidence:.0%} intervals."
     for match in comparison.cases:
+        if failed := match.failures:
+            shares = f"from {percent(failed.old)} to {percent(failed.new)}"
+            note += f" Failed requests went {shares} in {match.name}: {failed.verdict}."
         if not match.changes:
             note += f" {match.name} has no figures, and its verdict is {match.verdict}."
     return Bars(f"New over old: {comparison.verdict}", "new over old", bars, note)

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 import percore
+from percore.commands.compare.report import changes_chart
 from percore.results.figures import Latency
 from support.served_results import COMMAND, case, limit, result
 
@@ -88,3 +89,8 @@ def test_a_latency_target_is_refused_with_the_commands_that_judge_it():
 def test_a_command_that_ignores_the_new_python_is_refused():
     with pytest.raises(percore.UsageError, match="both sides would run"):
         percore.compare(f"server:{sys.executable} app.py {{port}}", new_python="new/bin/python")
+
+
+def test_the_chart_says_that_failures_decided():
+    chart = changes_chart(compared(case(100), case(100, failures={"500": 20})))
+    assert "from 0% to 2.0%" in chart.note

@@ -159,6 +159,8 @@ def _energy(case: Case, trials: list[Trial], throughput: Estimate | None) -> Fie
     readings = [trial.sensors.get("together", {}) for trial in trials]
     meters = {"board": ["board"]}
     meters |= {"devices": case.cores} if case.accelerated else {"cpu": ["cpu"]}
+    if case.server == "url":  # These meters are on the client's machine.
+        meters = {}
     for source, names in meters.items():
         watts = [reading.get(f"{name}.watts") for reading in readings for name in names]
         if throughput and watts and all(watts):

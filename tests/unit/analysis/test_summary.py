@@ -6,10 +6,10 @@ import percore
 from percore import registry
 from percore.analysis.latency import latency
 from percore.analysis.statistics import stopping_rules
-from percore.analysis.summary import summarise
+from percore.analysis.summary import summarise, summarised
 from percore.reports.sections.verdict import verdict
 from percore.results.models import Result
-from support.cases import case_of_rounds, histogram_of
+from support.cases import case_of_rounds, case_of_workers, histogram_of
 from support.running import ROOT
 
 
@@ -201,3 +201,9 @@ def test_an_undecided_verdict_says_what_is_known():
         "a leads, at 100.5 items/s, but b may be as fast.\n"
         "They are within 4% of each other, and either is at least 1.89x the others. Deciding "
     )
+
+
+@pytest.mark.parametrize("server, per_joule", [("command", 10), ("url", None)])
+def test_the_clients_power_is_not_taken_for_a_urls(server, per_joule):
+    case = case_of_workers([100], sensors={"cpu.watts": 10}, server=server)
+    assert summarised(case, 0.05).items_per_joule == per_joule

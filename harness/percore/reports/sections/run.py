@@ -224,7 +224,7 @@ def _ratios(cases: list[Case]) -> Table:
             case.label,
             ratio(case.efficiency, 2) + (" est." if case.efficiency_estimated else ""),
             ratio(case.relative if len(cases) > 1 else None, 3),
-            text.number(None if case.server == "url" else case.items_per_joule, 3),
+            text.number(case.items_per_joule, 3),
         ]
         for case in cases
         if case.server != "url" or len(cases) > 1

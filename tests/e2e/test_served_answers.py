@@ -243,20 +243,18 @@ def test_a_file_of_many_rows_of_one_size_is_not_one_batch():
 
 def test_tune_picks_only_what_can_be_deployed():
     settings = {**BRIEF, "backend": "onnxruntime", "layout": "1x1", "dry_run": True}
-    np.savez("real.npz", x=np.float32([[1, 0, 1, 1]]))
-    for name, given, count in (
-        ("detector", {"inputs": "real.npz"}, 1),
-        ("audio", {"sizes": "length=3,16"}, 1),
-        ("mean", {"sizes": "length=3,16"}, 2),
+    for name, sizes, count in (
+        ("detector", "length=8", 1),
+        ("audio", "length=3,16", 1),
+        ("mean", "length=3,16", 2),
     ):
-        search = percore.tune(build(name), batch="1,8", **given, **settings).search
+        search = percore.tune(build(name), sizes=sizes, batch="1,8", **settings).search
         assert search.space == count
         assert any("cannot be deployed" in what for what in search.left_out) == (count == 1)
 
 
 def test_tune_offers_no_server_for_a_pick_that_has_none():
-    np.savez("x.npz", x=np.float32([[1, 0, 1, 1]]))
-    flags = ["--backend=onnxruntime", "--layout=1x1", "--batch=2", "--inputs=x.npz", "--trials=1"]
+    flags = ["--backend=onnxruntime", "--layout=1x1", "--batch=2", "--shape=length=4", "--trials=1"]
     shown = cli("tune", build("detector"), *flags, "--duration=50ms", "--budget=1s").stdout
     assert "It cannot be deployed: its output 'y'" in shown and "percore deploy" not in shown
 

@@ -25,6 +25,7 @@ from percore_workers.messages import CallsSetup, CheckAgainst, WorkerSetup
 from percore_workers.runtimes.base import ShapeSupport, Task, Worker
 from percore_workers.sources.base import stamp
 
+REAL_INPUTS = "--inputs FILE"
 _NEIGHBOUR = "percore_workers.runtimes.neighbours:Neighbour"
 
 
@@ -61,7 +62,7 @@ class PreparedModel(ModelFacts):
         """The flags that would replace guesses, other than of sizes, that affect its rate."""
         flags = [shlex.join(["--value", f"{name}=N"]) for name in self.sets_work]
         if self.needs_real:
-            flags.append(f"--inputs FILE (with real {text.listed(self.needs_real, 6)})")
+            flags.append(f"{REAL_INPUTS} (with real {text.listed(self.needs_real, 6)})")
         if self.batch_guessed and self.batch_axis:
             axis = ":".join(map(str, self.batch_axis))
             flags.append(f"--batch-axis {shlex.quote(axis)} (or none)")

@@ -98,13 +98,15 @@ class InputResolver:
             d for d in self._inputs if d.name not in real and not _FROM_SHAPES.search(d.name)
         ]
         deciding = [declared.name for declared in guessed if declared.sets_work]
+        # However small it is, an only input that comes in batches is data, and no control.
+        controls = [] if len(self._inputs) == 1 and resolved.batch_axes else list(made_up)
         facts = ModelFacts(
             **vars(resolved),
             batch_axis=next(iter(resolved.batch_axes), None),
             batch_guessed=resolved.batch > 1 and not stated,
             steering=made_up,
-            sets_work=[name for name in made_up if name in deciding],
-            needs_real=[name for name in deciding if name not in made_up],
+            sets_work=[name for name in controls if name in deciding],
+            needs_real=[name for name in deciding if name not in controls],
         )
         return SettledInputs(feed, facts, [d.name for d in guessed if d.name not in made_up])
 

@@ -88,13 +88,12 @@ def test_traced_files_compare_as_one_model_and_each_fault_is_named(machine, tmp_
     for entry in Cache().entries():
         if "LNC=" in entry.title:
             shutil.copy(entry.folder / "model.pt", f"m{entry.title.partition('LNC=')[2][0]}.pt")
-    result = without_stalls(run, "m{lnc}.pt", cores="neuron:0", batch_axis="input0:0")
+    result = without_stalls(run, "m{lnc}.pt", cores="neuron:0")
     assert [(case.batch, case.check.status) for case in result.by_model()["m{lnc}.pt"]] == [
         (3, "skipped")
     ] * 2
     assert result.cases[1].relative.mean == pytest.approx(0.5, rel=0.03)
-    [mismatched] = run("m2.pt", cores="neuron:0", lnc=1, batch_axis="input0:0").cases
-    assert "LNC mismatch" in mismatched.error
+    assert "LNC mismatch" in run("m2.pt", cores="neuron:0", lnc=1).cases[0].error
 
 
 @pytest.mark.slow

@@ -19,17 +19,15 @@ def test_the_built_in_resnet50_matches_torchvisions_figures():
     assert (counts.params, round(counts.macs / 1e9, 3)) == (25_557_032, 4.089)
 
 
-def test_a_guessed_batch_is_refused_until_a_flag_settles_it():
+def test_a_guessed_batch_is_flagged_and_can_be_corrected():
     def counted(model, **settings):
-        return percore.run(model, layout="1x1", dry_run=True, **settings).cases[0].batch
+        [case] = percore.run(model, layout="1x1", dry_run=True, **settings).cases
+        return case.batch, case.unit, bool(case.caveats)
 
     gray = graphs.relu(shape=(480, 640))
-    with pytest.raises(percore.UsageError, match=r"480 in each call, give --batch-axis x:0; to"):
-        counted(gray)
-    assert [counted(gray, batch_axis=axis) for axis in ("x:0", "x:1", "none")] == [480, 640, 1]
-    assert percore.complexity(gray).params == 0
-    assert counted(graphs.relu("images.onnx", shape=(8, 3, 32, 32))) == 8
-    assert counted(graphs.relu("unnamed.onnx", shape=("N", 4)), batch=8) == 8
+    assert counted(gray) == (480, "rows/s", True)
+    assert counted(gray, batch_axis="none") == (1, "items/s", False)
+    assert counted(gray, batch_axis="x:1") == (640, "items/s", False)
 
 
 def test_made_up_steering_inputs_are_named_and_can_be_set():

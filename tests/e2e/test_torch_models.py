@@ -20,8 +20,7 @@ def test_a_live_module_runs_in_each_type_and_is_left_alone():
             return super().forward(x) * scale
 
     module = FromANotebook(64, 64)
-    example = {"args": torch.rand(2, 64), "kwargs": {"scale": 3}, "batch_axis": "x:0"}
-    result = brief(module, **example, dtype="bf16,int8")
+    result = brief(module, args=torch.rand(2, 64), kwargs={"scale": 3}, dtype="bf16,int8")
     narrow, refused = result.cases
     assert (narrow.model, narrow.batch, narrow.check.status) == ("FromANotebook", 2, "passed")
     assert narrow.check.precision == "bf16" and narrow.check.relative_error > 1e-4

@@ -10,10 +10,8 @@ from percore.artifacts.cache import digest
 from percore.artifacts.prepared import PreparedModel, PreparedPart
 from percore.artifacts.server_record import server_case
 from percore.cases.specs import CaseSpec
-from percore.errors import UsageError
 from percore.results.models import Case, CaseWorker, Check, Complexity, Part
 from percore.results.sizes import Sized, Sizes
-from percore.settings.policy import Policy
 from percore.settings.sizes import UNPADDED, fixed_buckets
 from percore.settings.table import Settings
 from percore.settings.timing import Timing
@@ -34,22 +32,6 @@ def new_case(spec: CaseSpec, parts: list[PreparedPart], settings: Settings, timi
         case.status = "skipped" if settings.policy.skips_declined else "failed"
         case.error = error
     return case
-
-
-def check_items_are_known(part: PreparedPart, policy: Policy) -> None:
-    """Refuse a call that would count as several items only by a guess at the batch axis."""
-    model = part.model
-    if policy.serves or not (policy.counts_items and model.batch_guessed and model.batch_axis):
-        return
-    name, axis = model.batch_axis
-    shape = model.shapes[name]
-    if axis == 0 and len(shape) == 4 and {shape[1], shape[3]} & {1, 3, 4}:
-        return  # It is a stack of images, and they are what is counted.
-    raise UsageError(
-        f"{part.spec.name} does not say whether {name} ({text.shape(shape)}) is {shape[axis]} "
-        f"items or one. To count {shape[axis]} in each call, give --batch-axis "
-        f"{shlex.quote(f'{name}:{axis}')}; to count one, --batch-axis none"
-    )
 
 
 def marked(case: Case, marks: dict[str, str]) -> Case:
@@ -82,7 +64,7 @@ def _single_model_case(part: PreparedPart, settings: Settings, timing: Timing) -
         check=Check(reason=_why_unchecked(model, settings)),
         # The counts are those of one shape.
         complexity=Complexity(**model.complexity) if model.complexity and not spec.sizes else None,
-        unit=model.unit,
+        unit="rows/s" if model.batch_guessed else model.unit,
         module=model.details.get("module"),
         random_weights=settings.random_weights and spec.source.takes_random_weights,
         caveats=spec.placement.warnings
@@ -206,6 +188,13 @@ def _why_unchecked(model: PreparedModel, settings: Settings) -> str:
 def _guess_caveats(model: PreparedModel) -> list[str]:
     """Return a caveat for each guess about the inputs that could change the work."""
     caveats = []
+    if model.batch_guessed and model.batch_axis:
+        name, axis = model.batch_axis
+        caveats.append(
+            f"The model does not say what an item is, so the rate is in rows: a call has "
+            f"{model.batch}, along axis {axis} of {name}. If each is an item, give --batch-axis "
+            f"{name}:{axis}; if a call is one item, --batch-axis none."
+        )
     if model.needs_real:
         caveats.append(
             f"The model's work depends on the values in {text.listed(model.needs_real, 6)}, so "

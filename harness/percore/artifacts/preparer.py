@@ -13,10 +13,16 @@ from pathlib import Path
 from percore import text
 from percore.artifacts import interpreters
 from percore.artifacts.cache import Cache, digest
-from percore.artifacts.case_record import check_items_are_known, new_case
+from percore.artifacts.case_record import new_case
 from percore.artifacts.model_jobs import ModelJobs, Probes, bad_model
 from percore.artifacts.parts import PartPreparer
-from percore.artifacts.prepared import PreparedCalls, PreparedCase, PreparedModel, PreparedPart
+from percore.artifacts.prepared import (
+    REAL_INPUTS,
+    PreparedCalls,
+    PreparedCase,
+    PreparedModel,
+    PreparedPart,
+)
 from percore.cases.specs import CaseSpec, PartSpec, Registered
 from percore.errors import UsageError, unknown
 from percore.host.jobs import Jobs
@@ -105,7 +111,6 @@ class Preparer:
         parts = [self._part(part) for part in spec.parts]
         for part in parts:
             _check_representative(part, self._settings)
-            check_items_are_known(part, self._settings.policy)
         timing = timing_of(replace(self._settings, **spec.timing), spec.accelerated)
         if spec.shares_workers:
             _fit_in_one_worker(parts)
@@ -201,10 +206,13 @@ def _check_representative(part: PreparedPart, settings: Settings) -> None:
             f"that. Give your real inputs with --inputs, their sizes with --sizes {sizes}, or "
             f"one size for all with {shapes}"
         )
-    if settings.policy.refuses_guesses and model.missing_flags:
+    # Random values can rank set-ups, which all meet the same ones, but give no capacity or order.
+    flags = model.missing_flags
+    flags = [flag for flag in flags if settings.serves_arrivals or not flag.startswith(REAL_INPUTS)]
+    if settings.policy.refuses_guesses and flags:
         raise UsageError(
             f"the rate of {name} depends on something that percore would have to guess; give "
-            f"{text.listed(model.missing_flags)}"
+            f"{text.listed(flags)}"
         )
 
 

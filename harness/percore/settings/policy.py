@@ -23,5 +23,4 @@ class Policy:
     notes_chosen_sizes: bool = True  # Sizes that the user did not give are named at the start.
     serves: bool = False  # It presents a case as a service, which one pass of a generator is not.
     refuses_guesses: bool = False  # It makes up no size or value that the rate depends on.
-    counts_items: bool = True  # Its figures depend on how many items a call holds.
     result_flag: str = "--out"  # This flag names the result file.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 from percore.commands.common import python_api
 from percore.commands.common.base import MeasuringCommand
@@ -14,7 +14,6 @@ from percore.progress import Progress
 from percore.reports.charts import totals
 from percore.reports.charts.shapes import Chart
 from percore.results.models import Case, Complexity, Result
-from percore.settings.policy import Policy
 from percore.settings.table import Settings
 from percore_workers.sources.torch_sources import as_args
 
@@ -28,16 +27,6 @@ class Run(MeasuringCommand[Settings]):
     @classmethod
     def section_charts(cls, cases: Sequence[Case], in_depth: bool) -> list[Chart]:
         return [totals.throughput(cases)] if in_depth or len(cases) > 1 else []
-
-
-class _CountSettings(Settings):
-    policy: ClassVar[Policy] = Policy(counts_items=False)
-
-
-class _Count(Run):
-    """A dry run for the operations of one call, however many items that holds."""
-
-    settings_type = _CountSettings
 
 
 def run(
@@ -64,10 +53,8 @@ def complexity(
     if python_api.is_module(model) and settings:
         raise UsageError(f"a module is counted on its args, and takes no {', '.join(settings)}")
     if not python_api.is_module(model):
-        settings.update(dry_run=True, check=False)
-        progress = settings.pop("progress", None)
-        result = python_api.measure(_Count, (model,), args, kwargs, progress, settings)
-        counted = result.cases[0].complexity
+        settings.update(args=args, kwargs=kwargs)
+        counted = run(model, **{**settings, "dry_run": True, "check": False}).cases[0].complexity
         if counted is None:
             raise UsageError(f"{model} cannot be counted: it is not a model that runs on the CPU")
         return counted

@@ -66,7 +66,7 @@ def describe(result: Result) -> list[Block]:
 
 def unit_of(cases: list[Case]) -> str:
     """Return the heading for some cases' throughput."""
-    return "requests/s" if any(case.has_parts or case.server for case in cases) else "items/s"
+    return " or ".join(sorted({case.unit for case in cases})) or "items/s"
 
 
 def call_of(cases: Sequence[Case]) -> str:
@@ -287,7 +287,7 @@ def workers_table(cases: list[Case]) -> Table:
             )
         for kind, subtotal in (case.subtotals or {}).items():
             rows.append(["", f"all {kind}", _mean(subtotal), "", "", ""])
-    unit = "requests/s" if any(case.server and not case.has_parts for case in cases) else "items/s"
+    unit = "items/s" if any(case.has_parts for case in cases) else unit_of(cases)
     return Table(
         ["case", "core", unit, "alone", "p50 ms", "p99 ms"], rows, 2
     ).without_empty_columns()

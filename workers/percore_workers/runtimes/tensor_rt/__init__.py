@@ -32,6 +32,7 @@ class TensorRt(Backend):
     kinds = ("cuda", "dla")
     dtypes = ("fp32", "fp16", "bf16", "int8")
     usual_compile_s = 120.0
+    also_needs = ("pycuda",)
     install = (
         "on a Jetson, apt install python3-libnvinfer and pip install pycuda, then give "
         "--python /usr/bin/python3; elsewhere, pip install tensorrt pycuda"
@@ -60,7 +61,10 @@ class TensorRt(Backend):
     def shape_support(self, task: Task, padded: bool, versions: dict[str, str]) -> ShapeSupport:
         # A DLA takes only static shapes, and INT8 is calibrated for one shape.
         calibrated = task.dtype == "int8" and task.converted
-        return "each" if task.kind == "dla" or calibrated or _is_prebuilt(task) else "listed"
+        # Before TensorRT 10, a context for each of several profiles is reported to fail.
+        is_old = int(versions.get("tensorrt", "10").partition(".")[0]) < 10
+        is_static = task.kind == "dla" or calibrated or is_old or _is_prebuilt(task)
+        return "each" if is_static else "listed"
 
     def loads_model_file(self, task: Task) -> bool:
         return _is_prebuilt(task)

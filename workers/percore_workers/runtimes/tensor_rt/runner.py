@@ -153,8 +153,7 @@ class _Execution:
         self.inputs = {name: _Buffer(engine, self.context, name) for name in names}
         outputs = _tensors(engine, trt.TensorIOMode.OUTPUT)
         self.outputs = {name: _Buffer(engine, self.context, name) for name in outputs}
-        for name, buffer in self.inputs.items():
-            buffer.layout.pack(feed[name], buffer.host)
+        self.pack(feed)
         self.copy_in()
         stream.synchronize()
 
@@ -164,6 +163,11 @@ class _Execution:
 
     def fits(self, feed: dict[str, Any]) -> bool:
         return all(feed[name].shape == buffer.layout.shape for name, buffer in self.inputs.items())
+
+    def pack(self, feed: dict[str, Any]) -> None:
+        """Copy a feed into the input buffers on the host."""
+        for name, buffer in self.inputs.items():
+            buffer.layout.pack(feed[name], buffer.host)
 
     def staged(self, feed: dict[str, Any]) -> list[Any]:
         """Copy a feed into page-locked arrays, in the order and layouts of the input buffers."""
@@ -274,8 +278,9 @@ class EngineRunner(Runner):
     def outputs_on(self, stream: int, feed: dict[str, Any]) -> dict[str, Any] | str:
         in_flight = self._streams[stream][0]
         execution = in_flight.execution_for(feed)
-        staged = execution.staged(feed)  # It must outlive the copy.
-        execution.with_copies(staged)
+        # Allocating page-locked memory for each request would stop streams from overlapping.
+        execution.pack(feed)
+        execution.with_copies()
         in_flight.wait()
         if self._timing_only:
             return "INT8 for timing only, with made-up scales"

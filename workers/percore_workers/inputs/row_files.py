@@ -15,7 +15,7 @@ import numpy as np
 
 from percore_workers.checking import padding
 from percore_workers.checking.single_items import SingleItems, is_mask
-from percore_workers.inputs import feeds, texts
+from percore_workers.inputs import feeds, media, texts
 from percore_workers.inputs.batch_axis import batch_axes, state_batch_axis
 from percore_workers.inputs.declared import Axis, Input, is_unnamed
 from percore_workers.inputs.request import Request
@@ -40,7 +40,8 @@ def read(source: Source, job: RowsRequest) -> RowsReply:
     """Save the rows in the job's folder, unless the file is just one batch, and describe them."""
     request = Request(**job["request"])
     path = request.inputs or ""
-    files = [] if job["texts"] else _npz_files(path)
+    media_files = media.files_in(path)
+    files = [] if job["texts"] or media_files else _npz_files(path)
     request = replace(request, inputs=next(iter(files), None))
     model = source.model_inputs(request)
     inputs = model.declared
@@ -50,6 +51,8 @@ def read(source: Source, job: RowsRequest) -> RowsReply:
     if job["texts"]:
         with open(job["texts"]) as file:
             rows, caveats = texts.tokenized(json.load(file), job["tokenizer"] or "", declared)
+    elif media_files:
+        rows = media.rows(media_files, job["tokenizer"], declared)
     else:
         rows = _read_rows(files, inputs, axes, wanted=())
     axes = {name: axis for name, axis in axes.items() if name in rows[0]}
@@ -93,7 +96,9 @@ def _npz_files(path: str) -> list[str]:
         return [path]
     inside = sorted(glob.glob(os.path.join(glob.escape(path), "*")))
     if not (files := [file for file in inside if file.lower().endswith(".npz")]):
-        raise Refusal(f"{path} holds no .npz file; save each item or batch with numpy.savez")
+        raise Refusal(
+            f"{path} holds no .npz file, image or recording; save each item with numpy.savez"
+        )
     return files
 
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any, Collection
 
 import numpy as np
 
 from percore_workers.protocol import Refusal
+from percore_workers.sources import hub
 
 _CHUNK = 2048
 _NO_LIMIT = 100_000  # A tokenizer with no limit of its own reports a huge one.
@@ -54,7 +56,12 @@ def _tokenizer(repository: str) -> tuple[Any, int]:
             f"cannot get the tokenizer of {repository}: {cause}\n"
             "Tokenize the texts yourself, and give an .npz with their attention_mask"
         ) from error
-    return tokenizer, min(tokenizer.model_max_length, usable_positions(config) or _NO_LIMIT)
+    stated = None
+    with contextlib.suppress(Refusal):  # The hub is out of reach.
+        stated = hub.embedder_settings(repository).get("max_seq_length")
+    return tokenizer, min(
+        stated or tokenizer.model_max_length, usable_positions(config) or _NO_LIMIT
+    )
 
 
 def usable_positions(config: Any) -> int | None:

@@ -15,7 +15,7 @@ from bench.judging import judge, judge_one, rates
 def served() -> None:
     """Deploy a workload of 50 ms, and set the server's peak beside the harness's."""
     measured = percore.run(models.call("sleeper"), layout="2x1", quick=True)
-    result = percore.deploy(measured, "litserve", "served", verify=True).verification
+    result = percore.deploy(measured, "local", "served", verify=True).verification
     assert result
     pairs = zip(*map(rates, result.cases), strict=True)
     judge("50 ms: through the server / without", [ours / bare for ours, bare in pairs], least=0.9)

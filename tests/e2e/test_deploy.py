@@ -26,7 +26,7 @@ from support.running import BRIEF, CPUS, ROOT, brief, briefest, call, invoke, ne
 
 pytestmark = pytest.mark.usefixtures("forked_children")
 
-TARGETS = ["litserve", "systemd", "compose", "kubernetes", "triton"]
+TARGETS = ["local", "systemd", "compose", "kubernetes", "triton"]
 
 
 @cache
@@ -96,7 +96,17 @@ def test_each_format_passes_its_owners_check_and_names_no_path_of_this_machine(t
     assert compose_service("compose")["image"].startswith("a-b-c-d-e-x:")
     resources = container("kubernetes")["resources"]
     assert resources["requests"] == resources["limits"] and int(resources["limits"]["cpu"]) >= 2
-    assert manifest.read("kubernetes")["host"] == "127.0.0.1"
+    hosts = [manifest.read(target)["host"] for target in ("local", "compose", "kubernetes")]
+    assert hosts == ["127.0.0.1", "127.0.0.1", "0.0.0.0"]
+    objects, pod = kubernetes_objects("kubernetes"), container("kubernetes")
+    assert objects["Service"]["type"] == "ClusterIP"
+    assert objects["Deployment"]["template"]["spec"]["securityContext"]["runAsNonRoot"]
+    assert pod["readinessProbe"]["httpGet"]["path"] == "/health" and pod["livenessProbe"]
+    assert "/health" in compose_service("compose")["healthcheck"]["test"][-1]
+    assert "\nUSER 10001\n" in Path("compose/Dockerfile").read_text()
+    code = {path.stem for path in Path("local/percore_workers").rglob("*.py")}
+    assert "onnx_runtime" in code and not code & {"neuron", "runner", "torch_eager", "measure"}
+    assert all("==" in line for line in Path("local/requirements.txt").read_text().split())
     if shutil.which("systemd-analyze"):
         check = ["systemd-analyze", "verify", "systemd/a-b-c-d-e-x.service"]
         assert (
@@ -107,7 +117,7 @@ def test_each_format_passes_its_owners_check_and_names_no_path_of_this_machine(t
 def test_requests_are_padded_to_their_bucket_and_each_gets_its_own_rows(empty_cache):
     model = graphs.relu(shape=("batch", "n"))
     briefest(model, sizes="n=2:1,3:1,8:1", buckets="4/8", batch=2, out="r.json")
-    percore.deploy("r.json", "litserve", "first")
+    percore.deploy("r.json", "local", "first")
     shutil.rmtree(empty_cache)
     Path(model).unlink()
     served = loaded(Path("first").rename("moved"))
@@ -125,7 +135,7 @@ def test_requests_are_padded_to_their_bucket_and_each_gets_its_own_rows(empty_ca
 
 def test_a_request_that_is_malformed_or_fails_the_model_fails_alone():
     briefest(graphs.embedding(), shape="sequence_length=4", batch=2, out="r.json")
-    percore.deploy("r.json", "litserve", "out")
+    percore.deploy("r.json", "local", "out")
     served = loaded("out")
     requests = [{"input_ids": [[1, 2]], "attention_mask": [[1, 1]]}] * 2
     items = [served.items_of({"inputs": request}) for request in requests]
@@ -143,7 +153,7 @@ def test_only_lengths_are_padded_and_whole_numbers_are_never_changed(buckets):
     pixels = {"x": (onnx.TensorProto.UINT8, ["batch", "n", 3])}
     model = graphs.save("cast.onnx", [("Cast", "x", "y", {"to": onnx.TensorProto.FLOAT})], pixels)
     briefest(model, sizes="n=2:1,8:1", buckets=buckets, out="r.json")
-    percore.deploy("r.json", "litserve", "out")
+    percore.deploy("r.json", "local", "out")
     served = loaded("out")
     assert ask(served, {"x": [[[1, 2, 255]]]})[0]["y"][0, 0].tolist() == [1, 2, 255]
     for pixel, cause in (([1, 2], r"shape \[\*, \*, 3\]"), ([1, 2, 256], "uint8 cannot hold")):
@@ -155,7 +165,7 @@ def test_only_lengths_are_padded_and_whole_numbers_are_never_changed(buckets):
 def test_an_output_whose_batch_axis_is_not_the_first_is_divided_along_it(batch):
     model = graphs.save("turned.onnx", [("Transpose", "x", "y", {})], {"x": ["batch", 2]})
     briefest(model, batch=batch, out="r.json")
-    percore.deploy("r.json", "litserve", "out")
+    percore.deploy("r.json", "local", "out")
     first, second = ask(loaded("out"), {"x": [[1, 2]]}, {"x": [[3, 4], [5, 6]]})
     assert (first["y"].tolist(), second["y"].tolist()) == ([[1], [2]], [[3, 5], [4, 6]])
 
@@ -194,6 +204,50 @@ def test_each_neuron_worker_has_its_own_core_in_every_target(machine):
     assert compose_service("compose")["devices"] == ["/dev/neuron0"]
 
 
+def test_the_measured_neuron_cores_are_served_and_not_the_first_ones(machine):
+    machine(lnc_ms=[5, 5], record_jobs=True)
+    brief(NEURON_WORKLOAD, cores="neuron:0,2", layout=None, lnc=1, out="r.json")
+    for target in ("systemd", "compose", "kubernetes"):
+        percore.deploy("r.json", target, target)
+    visible = {"NEURON_RT_VISIBLE_CORES": "0,2"}
+    assert manifest.read("systemd")["devices"] == visible
+    assert compose_service("compose")["environment"] == visible
+    assert container("kubernetes")["env"] == [{"name": "NEURON_RT_VISIBLE_CORES", "value": "0,2"}]
+
+
+def test_a_retrained_model_gets_another_image():
+    images = []
+    for scale in (1, 2):
+        percore.deploy(
+            briefest(graphs.linear(scale=scale)), "kubernetes", f"k{scale}", image="a:5000/b"
+        )
+        images.append(container(f"k{scale}")["image"])
+    assert images[0] != images[1] and images[0].startswith("a:5000/b:")
+
+
+def test_a_pod_for_a_whole_machine_fits_on_that_machine_and_has_it_to_itself():
+    result = brief(call("noop"), instance_type="c7i.large")
+    percore.deploy(result, "kubernetes", "part")
+    count = int(container("part")["resources"]["limits"]["cpu"])
+    result.host.online_cpus = count
+    percore.deploy(result, "kubernetes", "whole")
+    resources = container("whole")["resources"]
+    assert float(resources["requests"]["cpu"]) <= count - 0.6 and "cpu" not in resources["limits"]
+    pod = kubernetes_objects("whole")["Deployment"]["template"]["spec"]
+    assert pod["affinity"]["podAntiAffinity"] and "c7i.large" in pod["nodeSelector"].values()
+
+
+def test_triton_is_given_a_scalar_as_an_array_of_one():
+    model = graphs.save("scaled.onnx", [("Mul", "x k", "y", {})], {"x": ["batch", "n"], "k": []})
+    briefest(model, sizes="n=2,8", backend="openvino", value="k=2", out="r.json")
+    percore.deploy("r.json", "triton", "t")
+    scalar = triton_config("t").input[1]
+    assert list(scalar.dims) == [1] and not scalar.HasField("reshape")
+    served = loaded("t")
+    inputs = served.with_scalars({"x": np.ones((1, 2)), "k": np.array([3.0])})
+    assert ask(served, inputs)[0]["y"].tolist() == [[3, 3]]
+
+
 def test_each_jetson_worker_has_its_own_dla_in_every_target(machine):
     machine(dlas=2, dla_ms=5)
     brief(graphs.conv(), backend="tensorrt", cores="dla", layout=None, out="r.json")
@@ -213,16 +267,13 @@ def test_a_plan_gives_kubernetes_its_replicas_zones_and_autoscaler():
     order = percore.plan("r.json", traffic="t.csv", zones=2, headroom="25%", partial=True)
     with pytest.raises(percore.UsageError, match="the plan is only a floor"):
         percore.deploy("r.json", "kubernetes", "k", plan=order)
-    order.options[0].server = "litserve"
+    order.options[0].server = "local"
     Path("plan.json").write_text(order.model_dump_json())
     invoke("deploy", "r.json", "--for=kubernetes", "--out=k", "--plan=plan.json", "--host=0.0.0.0")
     objects = kubernetes_objects("k")
     scaler = objects["HorizontalPodAutoscaler"]
-    assert (objects["Deployment"]["replicas"], scaler["minReplicas"], scaler["maxReplicas"]) == (
-        12,
-        4,
-        12,
-    )
+    assert (scaler["minReplicas"], scaler["maxReplicas"]) == (4, 12)
+    assert "replicas" not in objects["Deployment"]
     cpus = int(container("k")["resources"]["limits"]["cpu"])
     assert scaler["metrics"][0]["resource"]["target"]["averageUtilization"] == int(37.5 / cpus)
     assert (
@@ -240,23 +291,23 @@ def test_what_cannot_be_served_is_refused_by_name_and_nothing_is_written():
     briefest(total, batch=2, out="sum.json")
     save_result(results.result("t", results.case(1, status="failed", error="it died")), "dead.json")
     for file, target, cause in (
-        ("size.json", "litserve", "no target forms batches by size"),
+        ("size.json", "local", "no target forms batches by size"),
         ("shared.json", "triton", "these workers serve several in turn"),
-        ("changed.json", "litserve", "has changed since it was measured"),
-        ("sum.json", "litserve", "its output 'y' has no row for each item"),
-        ("dead.json", "litserve", "it died"),
+        ("changed.json", "local", "has changed since it was measured"),
+        ("sum.json", "local", "its output 'y' has no row for each item"),
+        ("dead.json", "local", "it died"),
         ("shared.json", "tritn", "triton"),
     ):
         with pytest.raises(percore.UsageError, match=cause):
             percore.deploy(file, target, "out")
     assert not [name for name in os.listdir() if name.startswith((".percore", "out"))]
     with pytest.raises(percore.UsageError, match="is never overwritten"):
-        percore.deploy("shared.json", "litserve", ".")
+        percore.deploy("shared.json", "local", ".")
 
 
 def test_a_file_that_cannot_be_saved_is_refused_with_flags_that_the_command_has():
     briefest(graphs.linear(), out="r.json")
-    flags = ["deploy", "r.json", "--for=litserve", "--out=served", "--verify"]
+    flags = ["deploy", "r.json", "--out=served", "--verify"]
     for words, remedy in (
         ([*flags, "--save=r.json"], "r.json exists; give another --save"),
         (
@@ -271,12 +322,12 @@ def test_a_file_that_cannot_be_saved_is_refused_with_flags_that_the_command_has(
 def test_variables_that_the_measurement_inherited_are_said():
     result = brief(call("noop"))
     result.cases[0].effective["inherited_variables"] = ["NEURON_RT_LOG_LEVEL"]
-    assert "with NEURON_RT_LOG_LEVEL set" in percore.deploy(result, "litserve", "out").notes[0]
+    assert "with NEURON_RT_LOG_LEVEL set" in percore.deploy(result, "local", "out").notes[0]
 
 
 def test_an_undecided_ranking_is_said():
     brief(call("sleeps"), batch="1", streams="1,2", out="r.json")
-    [doubt, _] = percore.deploy("r.json", "litserve", "out").notes
+    [doubt, _] = percore.deploy("r.json", "local", "out").notes
     assert (
         "not shown to be faster than" in doubt and doubt[:20] in Path("out/README.md").read_text()
     )

@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 import percore
+from percore_workers.deployed import manifest
 from support import graphs
 from support.running import BRIEF, cli, needs_two_cpus
 
@@ -15,16 +16,18 @@ from support.running import BRIEF, cli, needs_two_cpus
 @pytest.mark.long
 def test_the_server_is_verified_and_one_without_its_pinning_fails(tmp_path):
     percore.run(graphs.linear(), **BRIEF, layout="2x1", batch=2, out="r.json")
-    flags = ["r.json", "--for=litserve", "--out=served", "--verify", "--budget=6s", "--p99=20s"]
+    flags = ["r.json", "--out=served", "--verify", "--budget=6s", "--p99=20s"]
     shown = " ".join(cli("deploy", *flags, "--save=v.json").stdout.split())
     assert "Every worker is pinned as measured, and its outputs are right" in shown
     assert "Its peak is 0.00 " not in shown
     served, bare = percore.load_result("v.json").cases
-    assert (served.server, served.check.status, bare.of) == ("litserve", "passed", served.id)
+    assert (served.server, served.check.status, bare.of) == ("local", "passed", served.id)
     assert served.throughput.mean < bare.throughput.mean and served.capacity[0].predicted
     for latency in ({}, {"p99": "20s"}):
         [option] = percore.plan("v.json", target=10, **latency, partial=True).options
-        assert option.case_id == served.id and "through litserve" in option.setup
+        assert option.case_id == served.id and "through local" in option.setup
+    assert percore.deploy("v.json", "systemd", "again").case_id == bare.id
+    assert manifest.read("again")["limits"]["queue_s"] == 20
 
     source = Path("served/percore_workers/deployed/worker_places.py")
     source.write_text(source.read_text().replace("pinning.pin_every_thread(cpus)", "pass"))

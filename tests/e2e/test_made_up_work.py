@@ -28,7 +28,7 @@ def test_one_pass_of_a_generative_model_is_never_presented_as_a_service():
     with pytest.raises(percore.UsageError, match="generates tokens"):
         percore.load("lm.onnx", shape="length=8", p99="1s", dry_run=True)
     with pytest.raises(percore.UsageError, match="generates tokens"):
-        percore.deploy("r.json", "litserve", "out")
+        percore.deploy("r.json", "local", "out")
 
 
 def test_the_order_of_the_sizes_flags_does_not_change_a_case_id():

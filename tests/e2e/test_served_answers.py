@@ -33,7 +33,7 @@ def isolation(name, length="length", shortest=3, longest=16):
 
 def deployed(**settings):
     brief("model.onnx", **settings, out="r.json")
-    percore.deploy("r.json", "litserve", "out")
+    percore.deploy("r.json", "local", "out")
     deployment = manifest.read("out")
     model = models.load(deployment["models"][0], deployment["workers"][0], CPUS)
     model.attach(0)
@@ -94,7 +94,7 @@ def test_a_set_up_whose_padding_changes_answers_fails_its_check_and_is_never_dep
     assert (single.status, batched.status, batched.check.status) == ("ok", "failed", "failed")
     unchecked = brief("model.onnx", **settings | {"batch": 2}, check=False)
     with pytest.raises(percore.UsageError, match="padding changes its answers"):
-        percore.deploy(unchecked, "litserve", "out")
+        percore.deploy(unchecked, "local", "out")
 
 
 def test_a_batch_is_padded_as_the_model_needs_and_beyond_its_buckets_runs_as_it_is():
@@ -135,7 +135,7 @@ def test_openvino_fails_on_an_index_that_the_graph_itself_takes_beyond_a_table()
 def test_dynamic_int8_is_never_served_in_batches():
     result = brief(graphs.dense(), dtype="int8", batch=2)
     with pytest.raises(percore.UsageError, match="one scale for a batch"):
-        percore.deploy(result, "litserve", "out")
+        percore.deploy(result, "local", "out")
 
 
 def test_openvino_on_one_thread_never_returns_the_outputs_of_the_call_before():
@@ -160,20 +160,20 @@ def test_numbers_that_are_not_finite_are_json():
 @pytest.mark.long
 def test_verify_fails_on_a_server_that_pads_wrongly_or_answers_beyond_the_limit():
     brief(build("each token"), sizes="length=3,16", batch=2, out="r.json")
-    percore.deploy("r.json", "litserve", "out")
+    percore.deploy("r.json", "local", "out")
     file = Path("out", manifest.FILE)
     right = file.read_text()
     source = Path("out/percore_workers/deployed/wire.py")
     unedited = source.read_text()
     source.write_text(unedited.replace("np.asarray(value)", f"np.asarray(value)[:, :{LIMIT}]"))
-    [served, _] = percore.deploy("r.json", "litserve", "out", verify=True).verification.cases
+    [served, _] = percore.deploy("r.json", "local", "out", verify=True).verification.cases
     assert "though the model itself fails on it" in served.error
     source.write_text(unedited)
     # Only an item that shares a call with a longer one is padded, and so shows this fault.
     deployment = json.loads(right)
     deployment["models"][0]["requests"]["padding"]["outputs"] = {}
     file.write_text(json.dumps(deployment))
-    [served, _] = percore.deploy("r.json", "litserve", "out", verify=True).verification.cases
+    [served, _] = percore.deploy("r.json", "local", "out", verify=True).verification.cases
     assert "sent beside others" in served.error
 
 
@@ -192,7 +192,7 @@ def test_a_folder_is_verified_only_for_the_flags_that_it_was_written_with():
     brief(graphs.linear(), out="r.json")
     percore.deploy("r.json", "systemd", "out", port=9000)
     for target, flags, cause in (
-        ("litserve", {}, "written with --for systemd"),
+        ("local", {}, "written with --for systemd"),
         ("systemd", {"port": 9001}, "written with --port 9000"),
         ("systemd", {"host": "0.0.0.0"}, "written with --host 127.0.0.1"),
     ):
@@ -209,7 +209,7 @@ def test_an_interrupted_verification_leaves_no_file_to_block_the_next():
     brief(graphs.linear(), out="r.json")
     with pytest.raises(KeyboardInterrupt):
         percore.deploy(
-            "r.json", "litserve", "out", verify=True, save="v.json", progress=Interrupting()
+            "r.json", "local", "out", verify=True, save="v.json", progress=Interrupting()
         )
     assert not Path("v.json").exists()
 

@@ -57,7 +57,7 @@ def test_a_saved_folder_is_deployed_with_its_weights_and_nothing_else():
     config = transformers.GPT2Config(**SMALL_GPT2, n_positions=32)
     transformers.GPT2ForSequenceClassification(config).save_pretrained("tuned")
     Path("tuned/train.csv").write_text("private")
-    percore.deploy(brief("hf:tuned"), "litserve", "out")
+    percore.deploy(brief("hf:tuned"), "local", "out")
     [model] = json.loads(Path("out/deployment.json").read_text())["models"]
     [[task]] = model["tasks"].values()
     copy = Path(task["source"].replace("hf:${FOLDER}", "out"))

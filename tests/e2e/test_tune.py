@@ -65,9 +65,7 @@ def test_it_climbs_to_the_memory_cliff_resumes_and_its_command_repeats_the_pick(
     assert "Throughput against latency" in Path("t.html").read_text()
 
     assert re.search(r"is call 1x1 batch 8.\nIt gives .* \(.* to .*\).\nThat is .*x \(", printed)
-    assert printed.endswith(
-        "percore deploy t.json --for litserve --out served --verify --save served.json\n"
-    )
+    assert printed.endswith("percore deploy t.json --out served --verify --save served.json\n")
     command = command_to_repeat(result, pick)
     assert command in cli("report", "t.json", "--verbose").stdout
     cli(*shlex.split(command)[1:], "--quick", "--duration=0.1", "--out=again.json")

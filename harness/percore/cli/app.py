@@ -37,7 +37,7 @@ def percore(
     \b
     From a model to an order:
       percore tune model.onnx --p99 200ms --out best.json
-      percore deploy best.json --for litserve --out served --verify --save served.json
+      percore deploy best.json --out served --verify --save served.json
       percore plan served.json --p99 200ms --target 500
     """
 

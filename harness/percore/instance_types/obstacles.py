@@ -82,5 +82,5 @@ def command_with_sizes(measured: MeasuredCase) -> str:
 
 def deploy_command(file: str, folder: str, *flags: str) -> str:
     """Return the command that writes a server for a result, measures it, and saves that."""
-    words = ["deploy", as_argument(file), *flags, "--for", "litserve"]
+    words = ["deploy", as_argument(file), *flags]
     return shlex.join(["percore", *words, "--out", folder, "--verify", "--save", f"{folder}.json"])

@@ -565,6 +565,7 @@ class Deployed(Record):
     case: str
     target: str
     folder: str
+    request: str | None = None  # These bodies were sent in place of the measured inputs.
 
 
 class Result(Record):

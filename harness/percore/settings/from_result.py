@@ -59,6 +59,8 @@ def command_to_measure(result: Result, settings: dict[str, Any]) -> str:
     takes_targets = bool(targets_in(settings)) if result.deployed else "arrivals" in settings
     if "arrivals" in settings:  # A command that takes a target keeps its samples unasked.
         settings = {**settings, "keep_samples": False}
+    if result.deployed:  # Only its server took those.
+        settings = {**settings, "request": None}
     sweep, *flags = words_for(LoadSettings if takes_targets else Settings, settings)
     # `deploy` can only repeat the case that it was given.
     return shlex.join(["percore", sweep if result.deployed else result.kind, *flags])
@@ -67,5 +69,8 @@ def command_to_measure(result: Result, settings: dict[str, Any]) -> str:
 def words_to_verify(deployed: Deployed) -> list[str]:
     """Return the words after `percore` that measure a deployed folder's server again."""
     file, folder = map(as_argument, (deployed.result or "RESULT", deployed.folder))
-    flags = ["--case", deployed.case, "--for", deployed.target]
+    flags = ["--case", deployed.case]
+    if deployed.target not in ("local", "litserve"):  # An earlier release called it the latter.
+        flags += ["--for", deployed.target]
+    flags += ["--request", as_argument(deployed.request)] if deployed.request else []
     return ["deploy", file, *flags, "--out", folder, "--verify"]

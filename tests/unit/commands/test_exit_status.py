@@ -27,6 +27,4 @@ def test_a_search_whose_pick_misses_its_target_is_exit_status_1():
     assert Tune.exit_status(result) == 1
     with pytest.raises(percore.UsageError, match="missed p99 5 ms"):
         result.cases[0].capacity = [capacity(5, None)]
-        percore.deploy(
-            result.model_copy(update={"kind": "load", "search": None}), "litserve", "out"
-        )
+        percore.deploy(result.model_copy(update={"kind": "load", "search": None}), "local", "out")

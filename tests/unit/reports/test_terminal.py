@@ -151,8 +151,7 @@ def test_a_verification_says_how_to_prove_more_or_what_to_do_about_a_miss():
 def test_a_served_rate_is_proven_through_the_server():
     served = verified(rate=80, predicted=85)
     assert shown(percore.plan(served, target=100, p99="1ms")).endswith(
-        "percore deploy best.json --case abcd --for litserve --out served --verify --budget 3m "
-        "--p99 1ms\n"
+        "percore deploy best.json --case abcd --out served --verify --budget 3m --p99 1ms\n"
     )
 
 

@@ -15,6 +15,9 @@ FILE = "deployment.json"
 FOLDER = "${FOLDER}"  # A path in the file begins with this, which stands for the folder itself.
 # If this variable names a folder, each worker leaves a file there that says how it runs.
 REPORTS = "PERCORE_WORKER_REPORTS"
+HANDLER = "handler.py"
+PREDICT, EMBEDDINGS, RERANK = "/predict", "/v1/embeddings", "/rerank"
+DRAIN_S = 25  # After SIGTERM, the requests in flight have this long to end.
 
 
 class FixedCall(TypedDict):
@@ -30,7 +33,7 @@ class LengthEntry(TypedDict):
     name: str
     axes: list[Axis]
     least: int
-    most: int | None  # With None, the runtime itself raises beyond any limit.
+    most: int | None  # With None, the fixed calls bound it.
 
 
 class Requests(TypedDict):
@@ -47,11 +50,34 @@ class Requests(TypedDict):
     warms_up: bool  # The model runs on the tasks' inputs, which are made up.
 
 
+class Step(TypedDict):
+    """A step after pooling: `normalize`, or a dense layer that is named for its activation."""
+
+    name: str
+    file: str | None  # A dense layer has its `weight` and `bias` here.
+
+
+class Processing(TypedDict):
+    """The steps before and after an `hf:` model, as its own files give them."""
+
+    takes: str  # It is text, image or audio.
+    folder: str  # This holds the tokenizer, which knows its own truncation, or the processor.
+    prompt: str  # It goes before each text.
+    output: str | None  # This one gives the labels or the embedding. With None, all are returned.
+    labels: list[str]  # Only a classifier has any.
+    activation: str  # It turns a classifier's logits into scores.
+    pooling: list[str]
+    steps: list[Step]
+
+
 class ModelEntry(TypedDict):
     """One model, and how its requests are batched and padded."""
 
     name: str  # It has only lower-case letters, digits and hyphens.
-    path: str  # Its requests are posted here.
+    routes: list[str]  # It also answers at /predict/NAME.
+    processing: Processing | None
+    most_items: int  # A request may have this many.
+    call_s: float  # A call was measured to take this long.
     batch: int
     max_wait_s: float
     backend: str
@@ -68,14 +94,23 @@ class WorkerEntry(TypedDict):
     index: int  # These two are within its part.
     count: int
     core: str
+    devices: list[str]
     target: str
     cpus: list[int]  # Each is a place in the sorted list of the CPUs that the server is given.
     threads: int
     streams: int
     environment: dict[str, str | None]
-    # This variable of `environment` chooses its device. If the server inherits a list in it, the
-    # number is a place in that list.
+    # This variable of `environment` chooses its devices. Its numbers are places in the list that
+    # the server has in the same variable.
     device_variable: str | None
+
+
+class Limits(TypedDict):
+    """What the server refuses."""
+
+    body_bytes: int
+    queue_s: float  # A request that would wait longer for a worker is refused.
+    timeout_s: float  # A worker whose call takes longer has hung.
 
 
 class Manifest(TypedDict):
@@ -85,6 +120,8 @@ class Manifest(TypedDict):
     written_for: dict[str, Any]  # It has the model's digest, and the flags that shaped the folder.
     host: str
     port: int
+    limits: Limits
+    devices: dict[str, str]  # These variables list the measured devices, unless they are inherited.
     models: list[ModelEntry]
     workers: list[WorkerEntry]
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import logging
-from typing import Any, Sequence
+import traceback
+from typing import Any, Sequence, Union
 
 import numpy as np
 
@@ -31,6 +32,7 @@ class DeployedModel:
         self._requests = entry["requests"]
         axes = dict(map(tuple, tasks[-1].details["batch_axes"]))
         self._layout = RequestLayout(tasks[-1].feed(), axes, self._requests)
+        self.input_names = list(self._layout.example)
         self._take_fewer: set[Runner] = set()  # These run a batch that is not full as it is.
 
     def attach(self, stream: int) -> None:
@@ -52,19 +54,36 @@ class DeployedModel:
                 with contextlib.suppress(Exception):  # The model's batch is fixed.
                     _outputs(runner, stream, self._layout.items_of(feed)[0])
                     self._take_fewer.add(runner)
-        self._call(stream, self._layout.items_of(example)[: self._batch])
+        self.check_working(stream)
+
+    def check_working(self, stream: int) -> None:
+        """Raise if the model fails even on its example, as when its device has gone."""
+        if self._requests["warms_up"]:
+            self._call(stream, self._layout.items_of(self._layout.example)[: self._batch])
 
     def warmed(self) -> None:
         """Tell the runners that every stream has warmed up."""
         for runner in self.runners if self._requests["warms_up"] else ():
             runner.warmed()
 
+    def with_scalars(self, arrays: Arrays) -> Arrays:
+        """Return Triton's inputs in the model's shapes. It gives a scalar an axis of one."""
+        scalars = [name for name, array in self._layout.example.items() if not array.ndim]
+        return {**arrays, **{name: arrays[name].reshape(()) for name in scalars}}
+
     def items_of(self, request: dict[str, Any]) -> list[Any]:
         """Return a request's items, or raise BadRequest."""
-        return self._layout.items_of(self._layout.checked(request["inputs"]))
+        arrays = self._layout.checked(request["inputs"])
+        check_item_count(self._layout.item_count(arrays), self.entry)
+        return self._layout.items_of(arrays)
 
-    def answer(self, stream: int, requests: Sequence[list[Any]]) -> list[Arrays]:
-        """Run the items of some requests in batches, and return each request's outputs."""
+    def answer(
+        self, stream: int, requests: Sequence[list[Any]], calls: list[int] | None = None
+    ) -> list[Arrays]:
+        """Run the items of some requests in batches, and return each request's outputs.
+
+        The number of items in each call is added to `calls`.
+        """
         items = [item for request in requests for item in request]
         by_kind: dict[object, list[int]] = {}
         for index, item in enumerate(items):
@@ -74,6 +93,8 @@ class DeployedModel:
             for first in range(0, len(indices), self._batch):
                 batch = indices[first : first + self._batch]
                 outputs.update(zip(batch, self._call(stream, [items[index] for index in batch])))
+                if calls is not None:
+                    calls.append(len(batch))
         in_order = (outputs[index] for index in range(len(items)))
         return [self._joined([next(in_order) for _ in request]) for request in requests]
 
@@ -122,6 +143,10 @@ class DeployedWorkload:
     def attach(self, stream: int) -> None:
         """Warm up a stream."""
         self.runners[0].call(stream)
+        self.check_working(stream)
+
+    def check_working(self, stream: int) -> None:
+        """Raise if the workload fails even at its measured size."""
         self.answer(stream, [[self._largest]])
 
     def warmed(self) -> None:
@@ -135,10 +160,13 @@ class DeployedWorkload:
             raise BadRequest(f'give "sizes" as in {self._largest}')
         if not all(type(size) is int and 0 < size <= 10**6 for size in (count, *sizes.values())):
             raise BadRequest("the items and the sizes must be whole numbers, up to a million")
+        check_item_count(count, self.entry)
         self._padded([sizes])
         return [sizes] * count
 
-    def answer(self, stream: int, requests: Sequence[list[Any]]) -> list[Arrays]:
+    def answer(
+        self, stream: int, requests: Sequence[list[Any]], calls: list[int] | None = None
+    ) -> list[Arrays]:
         """Run the items of some requests. A workload has no outputs."""
         [runner], batch = self.runners, self.entry["batch"]
         items = [item for request in requests for item in request]
@@ -148,6 +176,8 @@ class DeployedWorkload:
             call = runner.call_on(stream, {**self._padded(batch_items), **counted})
             assert call
             call()
+            if calls is not None:
+                calls.append(len(batch_items))
         return [{} for _ in requests]
 
     def _padded(self, items: list[dict[str, int]]) -> dict[str, int]:
@@ -158,25 +188,38 @@ class DeployedWorkload:
         raise BadRequest(f"the sizes must be at most {self._largest}")
 
 
+Model = Union[DeployedModel, DeployedWorkload]
+
+
+def check_item_count(count: int, entry: ModelEntry) -> None:
+    """Raise BadRequest unless a request may have so many items."""
+    if not 0 < count <= (most := entry["most_items"]):
+        raise BadRequest(f"a request may have 1 to {most} items, and has {count}", 413)
+
+
+def log_failure(what: str, error: Exception) -> None:
+    """Log where an error arose. Its text is left out, since it may quote a request."""
+    frames = "".join(traceback.format_tb(error.__traceback__))
+    logging.error("%s: %s\n%s", what, type(error).__name__, frames.rstrip())
+
+
 def answer_each(
-    model: DeployedModel | DeployedWorkload, stream: int, requests: Sequence[list[Any]]
+    model: Model, stream: int, requests: Sequence[list[Any]], calls: list[int] | None = None
 ) -> list[Arrays | None]:
     """Return each request's outputs, or None for one that the model fails on.
 
     A batch that fails is run again a request at a time, so that one client cannot fail another.
     """
     try:
-        return [*model.answer(stream, requests)]
-    except Exception:
+        return [*model.answer(stream, requests, calls)]
+    except Exception as error:
         if len(requests) == 1:
-            logging.exception("the model failed")
+            log_failure("the model failed", error)
             return [None]
-    return [answer_each(model, stream, [request])[0] for request in requests]
+    return [answer_each(model, stream, [request], calls)[0] for request in requests]
 
 
-def load(
-    entry: ModelEntry, worker: WorkerEntry, cpus: list[int]
-) -> DeployedModel | DeployedWorkload:
+def load(entry: ModelEntry, worker: WorkerEntry, cpus: list[int]) -> Model:
     """Load a model, in a process that `worker_places.place` has already placed."""
     if entry["plugin"]:
         import_by_location(entry["plugin"])
@@ -184,7 +227,10 @@ def load(
     backend.probe()
     threads = worker["threads"]
     tasks = [Task(**{**task, "threads": threads}) for task in entry["tasks"][worker["target"]]]
-    place = Worker(worker["index"], worker["count"], entry["batch"], worker["core"], cpus, threads)
+    place = Worker(
+        worker["index"], worker["count"], entry["batch"], worker["core"], cpus, threads,
+        worker["devices"],
+    )  # fmt: skip
     runners = [backend.load(task, place) for task in tasks]
     return (DeployedModel if entry["requests"] else DeployedWorkload)(entry, runners, tasks)
 

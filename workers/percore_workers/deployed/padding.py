@@ -14,6 +14,10 @@ from percore_workers.inputs.shapes import Shapes
 class BadRequest(Exception):
     """A request that the model cannot take. Its text is for the client."""
 
+    def __init__(self, reason: str, status: int = 400) -> None:
+        super().__init__(reason)
+        self.status = status
+
 
 class RequestLayout:
     """The inputs of a model: their types, their batch axes, and the shapes that it is run at."""
@@ -48,9 +52,14 @@ class RequestLayout:
         self.call_for([arrays])
         return arrays
 
+    def item_count(self, arrays: Arrays) -> int:
+        """Return the number of items in a request."""
+        return next((arrays[name].shape[axis] for name, axis in self.batch_axes.items()), 1)
+
     def items_of(self, arrays: Arrays) -> list[Arrays]:
         """Split a request into its items, each of which keeps the batch axis."""
-        count = next((arrays[name].shape[axis] for name, axis in self.batch_axes.items()), 1)
+        if (count := self.item_count(arrays)) == 1:
+            return [arrays]
         return [with_rows(arrays, self.batch_axes.items(), [row]) for row in range(count)]
 
     def kind_of(self, item: Arrays) -> tuple[Any, ...]:

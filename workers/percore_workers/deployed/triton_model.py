@@ -52,9 +52,11 @@ class TritonPythonModel:
         return [responses[index] for index in range(len(requests))]
 
     def _items_of(self, request: Any) -> list[Any]:
+        from percore_workers.deployed import models
+
         arrays = {n: triton.get_input_tensor_by_name(request, n).as_numpy() for n in self._inputs}
-        if not self._is_workload:
-            return self._model.items_of({"inputs": arrays})
+        if isinstance(self._model, models.DeployedModel):
+            return self._model.items_of({"inputs": self._model.with_scalars(arrays)})
         count = len(arrays.pop("item"))
         sizes = {name: int(array.max()) for name, array in arrays.items()}
         return self._model.items_of({"items": count, "sizes": sizes})
@@ -64,7 +66,8 @@ class TritonPythonModel:
 
         outputs = {"done": np.ones((items, 1))} if self._is_workload else outputs
         tensors = [
-            triton.Tensor(name, outputs[name].astype(triton.triton_string_to_numpy(data_type)))
+            triton.Tensor(name, array.astype(triton.triton_string_to_numpy(data_type)))
             for name, data_type in self._outputs.items()
+            for array in [np.atleast_1d(outputs[name])]  # Triton has no tensor of no axes.
         ]
         return triton.InferenceResponse(tensors)

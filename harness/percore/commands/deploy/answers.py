@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import json
-import time
+import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, NoReturn, cast
 
 import numpy as np
 import psutil
 
-from percore.commands.deploy.client import ServerFailed, whole_batch
+from percore.commands.deploy import traffic
 from percore.commands.deploy.served_model import ServedModel
-from percore.commands.deploy.server import RunningServer
+from percore.commands.deploy.server import RunningServer, ServerFailed
 from percore.commands.deploy.setup import DeployedSetup
+from percore.measure.servers.load_client import Answer
+from percore.measure.servers.traffic import Post
 from percore.results.models import Check
 from percore_workers.checking import compare, reference
 from percore_workers.counts.formulas import coarsest
@@ -27,6 +28,7 @@ from percore_workers.messages import CheckAgainst
 
 _CHECKS_FOR_EACH_WORKER, _MOST_TRIES = 3, 20
 _MOST_QUEUED, _QUEUEING_S = 256, 0.3
+_NO_ROOM = (429, 503)
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,7 @@ class AnswerChecker:
         self._workers = {
             index for index, worker in enumerate(setup.prepared.workers) if model.runs_on(worker)
         }
+        self._streams = len(self._workers) * model.part.spec.streams
 
     def check(self) -> Check:
         """Send the measured batch to every worker, and then single items, alone and together.
@@ -60,26 +63,49 @@ class AnswerChecker:
         ]
         probes = list(self._probes())
         for probe in probes:
-            self._check_reply(probe, self._send(probe, wire.listed).result(), "alone")
-        # The workers find these waiting, and so put items of different sizes into one batch.
-        enough = len(self._workers) * self._part.task.batch * 2
-        mixed = probes * -(-min(enough, _MOST_QUEUED) // max(1, len(probes)))
-        with self._workers_paused():
-            replies = [self._send(probe, wire.packed) for probe in mixed]
-            time.sleep(_QUEUEING_S)
-        for probe, reply in zip(mixed, replies, strict=True):
-            self._check_reply(probe, reply.result(), "beside others")
+            self._check_reply(probe, self._ask([self._post(probe, wire.listed)])[0], "alone")
+        for group in self._groups(probes):
+            # The workers find these waiting, and so put items of different sizes into one batch.
+            with self._workers_paused():
+                replies = self._ask([self._post(probe, wire.packed) for probe in group])
+            for probe, reply in zip(group, replies, strict=True):
+                self._check_reply(probe, reply, "beside others")
         answered = [feeds.load(probe.answer["file"]) for probe in probes if probe.answer]
         if answered and all(_are_equal(outputs, answered[0]) for outputs in answered):
             return Check(status="inconclusive", reason="the model gave every item the same answer")
         return checks[-1]
 
+    def _groups(self, probes: list[_Probe]) -> list[list[_Probe]]:
+        """Return groups that each fill the server's queue, and that together have every probe.
+
+        Each stream takes one request at once, and the queue always has room for a batch for each.
+        """
+        batch = self._part.task.batch
+        if batch == 1:
+            return [probes]
+        queued = min(self._streams * batch, _MOST_QUEUED)
+        return [
+            [probes[n % len(probes)] for n in range(first - self._streams, first + queued)]
+            for first in range(0, len(probes), queued)
+        ]
+
+    def _ask(self, posts: list[Post]) -> list[Answer]:
+        """Send posts side by side, and again those that the queue had no room for."""
+        answers = self._server.client.ask([(0, post) for post in posts])
+        refused = [index for index, answer in enumerate(answers) if answer.status in _NO_ROOM]
+        if 0 < len(refused) < len(posts):
+            for index, answer in zip(refused, self._ask([posts[n] for n in refused]), strict=True):
+                answers[index] = answer
+        return answers
+
     def _answer_of_each_worker(self) -> list[dict[str, Any]]:
-        post, answers = whole_batch(self._model), dict[int, Any]()
-        copies = _CHECKS_FOR_EACH_WORKER * len(self._workers)
+        post, answers = traffic.whole_batch(self._model), dict[int, Any]()
         for _ in range(_MOST_TRIES):  # No client can choose which worker answers.
             if self._workers - set(answers):
-                for answer in self._server.client.answers(post, copies):
+                for reply in self._ask([post] * _CHECKS_FOR_EACH_WORKER * len(self._workers)):
+                    if not reply.is_success:
+                        raise ServerFailed(f"it answered the measured batch with {reply}"[:400])
+                    answer = json.loads(reply.body)
                     answers[answer["worker"]] = answer
         if silent := sorted(self._workers - set(answers)):
             raise ServerFailed(f"worker {silent[0]} never answered")
@@ -103,16 +129,15 @@ class AnswerChecker:
             except BadRequest:
                 yield _Probe(inputs, answer, may_be_refused=True)
 
-    def _send(self, probe: _Probe, encode: Callable[[Any], Any]) -> Future[tuple[int, bytes]]:
+    def _post(self, probe: _Probe, encode: Callable[[Any], Any]) -> Post:
         inputs = {name: encode(array) for name, array in probe.inputs.items()}
-        body = json.dumps({"model": self._model.name, "inputs": inputs})
-        return self._server.client.ask((self._model.path, body.encode()))
+        return traffic.as_json(self._model, {"inputs": inputs})
 
-    def _check_reply(self, probe: _Probe, reply: tuple[int, bytes], how: str) -> None:
-        status, body = reply
+    def _check_reply(self, probe: _Probe, reply: Answer, how: str) -> None:
+        status, body = reply.status, reply.body
         what = f"a request with {feeds.describe(probe.inputs)}, sent {how}"
         if status != 200:
-            if probe.answer and not probe.may_be_refused:
+            if not 400 <= status < 500 or (probe.answer and not probe.may_be_refused):
                 raise ServerFailed(f"it answered {status} to {what}: {body[:300]!r}")
         elif not probe.answer:
             raise ServerFailed(f"it gave an answer to {what}, though the model itself fails on it")
@@ -139,11 +164,13 @@ class AnswerChecker:
     @contextlib.contextmanager
     def _workers_paused(self) -> Iterator[None]:
         workers = [psutil.Process(self._server.reports[index]["pid"]) for index in self._workers]
-        with contextlib.ExitStack() as stack:
-            for worker in workers:
-                stack.callback(worker.resume)
-                worker.suspend()
-            yield
+        resuming = [threading.Timer(_QUEUEING_S, worker.resume) for worker in workers]
+        for worker, timer in zip(workers, resuming, strict=True):
+            worker.suspend()
+            timer.start()
+        yield
+        for timer in resuming:
+            timer.join()
 
 
 def _array(value: Any, like: Any) -> Any:

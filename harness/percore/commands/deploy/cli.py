@@ -9,23 +9,29 @@ import typer
 
 from percore.commands.common.flags import Verbose, option
 
-_TARGETS = "litserve, triton, systemd, compose or kubernetes."
+_TARGETS = "local (the default), systemd, compose, kubernetes or triton."
 _VERIFY = "Start the server here; check its pinning and its outputs, and measure its rate."
 _PLAN = "What `percore plan --json` printed. It gives Kubernetes its replicas."
+_REQUEST = "The bodies that --verify sends. Default: the measured inputs."
 Text = str | None
 
 
 def deploy(
-    result: Annotated[str, typer.Argument(metavar="RESULT", help="From run, tune or load.")],
-    target: Annotated[str, typer.Option("--for", metavar="TARGET", help=_TARGETS)],
-    out: Annotated[str, option("FOLDER", "The new folder to write.")],
+    result: Annotated[
+        str, typer.Argument(metavar="RESULT", help="From run, tune, load or --verify.")
+    ],
+    target: Annotated[
+        str, typer.Option("--for", metavar="TARGET", help=_TARGETS, show_default=False)
+    ] = "local",
+    out: Annotated[str, option("FOLDER", "The new folder to write. Default: served.")] = "served",
     case: Annotated[Text, option("LABEL|ID", "The case to serve. Default: the best.")] = None,
-    host: Annotated[Text, option("ADDRESS", "127.0.0.1 (the default), 0.0.0.0 or ::.")] = None,
+    host: Annotated[Text, option("ADDRESS", "127.0.0.1, 0.0.0.0 or ::.")] = None,
     port: Annotated[Text, option("N", "Default: 8000.")] = None,
     image: Annotated[Text, option("NAME", "The container image that you will build.")] = None,
     plan: Annotated[Text, option("FILE", _PLAN)] = None,
     verify: Annotated[bool, typer.Option("--verify", help=_VERIFY)] = False,
-    p99: Annotated[Text, option("TIME", "A target for --verify. Default: the result's.")] = None,
+    p99: Annotated[Text, option("TIME", "The latency target. Default: the result's.")] = None,
+    request: Annotated[Text, option("FILE|FOLDER", _REQUEST)] = None,
     budget: Annotated[Text, option("TIME", "Time for --verify. Default: 3m.")] = None,
     save: Annotated[Text, option("FILE.json", "The result of --verify. Default: dated.")] = None,
     verbose: Verbose = False,
@@ -34,7 +40,7 @@ def deploy(
 
     \b
     For example:
-      percore deploy best.json --for litserve --out served --verify --save served.json
+      percore deploy best.json --out served --verify --save served.json
     """
     settings = {name: value for name, value in locals().items() if name != "verbose"}
     settings["save"] = save or verify

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -13,18 +12,28 @@ from pathlib import Path
 from typing import Any
 
 from percore import text
-from percore.artifacts import servable
+from percore.artifacts import request_bodies, servable
 from percore.artifacts.case_record import marked
 from percore.artifacts.prepared import PreparedCase
 from percore.artifacts.preparer import Preparer
 from percore.cases.specs import CaseSpec
 from percore.commands.common.base import MeasuringCommand
-from percore.commands.deploy import readme, recorded_case, report, services, triton, verifier
+from percore.commands.deploy import (
+    kubernetes,
+    limits,
+    readme,
+    recorded_case,
+    report,
+    server_files,
+    services,
+    triton,
+    verifier,
+)
 from percore.commands.deploy.recorded_case import DeploySettings
 from percore.commands.deploy.replicas import replicas_for
 from percore.commands.deploy.report import Deployment
 from percore.commands.deploy.served_model import served_models
-from percore.commands.deploy.setup import DeployedSetup
+from percore.commands.deploy.setup import LOOPBACK, DeployedSetup
 from percore.errors import UsageError, unknown
 from percore.host.cpu import Topology
 from percore.measure import closed_loop
@@ -44,13 +53,13 @@ from percore_workers.deployed import manifest
 
 _TRITON = "triton"
 _WRITERS = {
-    "litserve": services.litserve,
+    verifier.SERVER: server_files.local,
     "systemd": services.systemd,
     "compose": services.compose,
-    "kubernetes": services.kubernetes,
+    "kubernetes": kubernetes.write,
     _TRITON: triton.write,
 }
-_HOSTS = (services.LOOPBACK, "0.0.0.0", "::")  # LitServe takes no others.
+_HOSTS = (LOOPBACK, "0.0.0.0", "::")
 
 
 class Deploy(MeasuringCommand[DeploySettings]):
@@ -104,13 +113,13 @@ class Deploy(MeasuringCommand[DeploySettings]):
     def words_to_repeat(cls, result: Result) -> list[str]:
         if result.deployed:
             return words_to_verify(result.deployed)
-        return ["deploy", "RESULT", "--for", verifier.SERVER, "--out", "FOLDER", "--verify"]
+        return ["deploy", "RESULT", "--out", "FOLDER", "--verify"]
 
 
 def deploy(
     result: Result | str | os.PathLike[str],
-    target: str,
-    out: str | os.PathLike[str],
+    target: str = verifier.SERVER,
+    out: str | os.PathLike[str] = "served",
     *,
     case: str | None = None,
     host: str | None = None,
@@ -119,6 +128,7 @@ def deploy(
     plan: Record | str | os.PathLike[str] | None = None,
     verify: bool = False,
     p99: str | None = None,
+    request: str | os.PathLike[str] | None = None,
     budget: float | str | None = None,
     save: bool | str | os.PathLike[str] = False,
     progress: Progress | None = None,
@@ -130,9 +140,10 @@ def deploy(
     file = None if isinstance(result, Result) else os.fspath(result)
     source = result if isinstance(result, Result) else load_result(result)
     recorded, notes = recorded_case.choose(source, case)
+    verified = next((case for case in source.cases if case.server), None)
     folder, target, progress = os.fspath(out), target.strip().lower(), progress or Progress()
-    _check_flags(target, verify, image, plan, for_verify=bool(p99 or budget or save))
-    address, port_number = _address(host, port)
+    _check_flags(target, verify, image, plan, for_verify=bool(request or budget or save))
+    address, port_number = _address(target, host, port)
     order, zones = replicas_for(plan, recorded, verifier.SERVER) if plan else (None, 1)
     written_for = {
         "model": recorded.model_digest,
@@ -145,8 +156,12 @@ def deploy(
     is_written = _is_written(folder, recorded, written_for, verify)
     written_for |= {"--host": address, "--port": port_number}
 
+    if request and recorded.has_parts:
+        raise UsageError("--request is for one model; give each of these its own --inputs")
+    bodies = request_bodies.read(os.fspath(request)) if request else []
+
     given = recorded_case.settings_of(source, recorded, file)
-    given |= recorded_case.targets_met(recorded, given, p99)
+    given |= recorded_case.targets_met(verified or recorded, given, p99)
     given |= table.parse({"budget": budget}, DeploySettings)
     given["out"] = None if isinstance(save, bool) else os.fspath(save)
     session = Session(Deploy, given, progress, dated=save is True)
@@ -157,24 +172,27 @@ def deploy(
     def finish(run: Measurement) -> None:
         nonlocal start
         run.result.deployed = Deployed(result=file, case=recorded.id, target=target, folder=folder)
+        if request:  # `plan` then keeps its rate apart from one for other requests.
+            run.result.settings["request"] = run.result.deployed.request = os.fspath(request)
         [prepared], tools = run.cases, run.toolchain
         with run.paused(), tools.jobs:
             if cause := servable.case_obstacle(prepared, tools.preparer):
                 raise UsageError(f"{recorded.label} cannot be deployed: {cause}")
-            models = served_models(recorded, prepared, tools)
+            models = served_models(recorded, prepared, settings, tools)
         setup = DeployedSetup(
             source, recorded, prepared, models, written_for, session.topology, settings.max_wait,
-            address, port_number, image, order, zones, notes,
+            limits.limits_for(models, settings.targets), address, port_number, image, order, zones,
+            notes,
         )  # fmt: skip
         notes.extend(_differences(setup, run.result.host))
         notes.extend(note for model in models for note in model.notes)
-        if verify:
-            _check_litserve(prepared.parts[0].runtime.python)
-        if not is_written:
+        if is_written:
+            notes.extend(_other_queue_limit(folder, settings))
+        else:
             start = _write(setup, target, folder)
         if verify:
             gaps = arrival_gaps(settings, progress)
-            verifier.Verifier(run, settings, setup).verify(folder, gaps)
+            verifier.Verifier(run, settings, setup, bodies).verify(folder, gaps)
 
     command.recorded, command.finish = recorded, finish
     writing = f"Writing {folder} for {recorded.label}."
@@ -213,7 +231,7 @@ def _check_flags(target: str, verify: bool, image: str | None, plan: Any, for_ve
     if verify and target == _TRITON:
         raise UsageError("--verify cannot start Triton; it starts the server of the other targets")
     if for_verify and not verify:
-        raise UsageError("--p99, --budget and --save are for --verify; add that")
+        raise UsageError("--request, --budget and --save are for --verify; add that")
     if plan and target != "kubernetes":
         raise UsageError(f"--plan gives Kubernetes its replicas, and {target} starts one server")
     if image and target not in ("compose", "kubernetes"):
@@ -222,11 +240,12 @@ def _check_flags(target: str, verify: bool, image: str | None, plan: Any, for_ve
         raise UsageError(f"--image {image!r} is not the name of an image, such as team/model:1")
 
 
-def _address(host: str | None, port: int | str | None) -> tuple[str, int]:
+def _address(target: str, host: str | None, port: int | str | None) -> tuple[str, int]:
     if host not in (None, *_HOSTS):
         raise unknown("--host", host or "", _HOSTS)
     number = checked("--port", values.whole(1024, 65_533), 8000 if port is None else port)
-    return host or services.LOOPBACK, number
+    # A pod has a network of its own, and only its Service leads there.
+    return host or ("0.0.0.0" if target == "kubernetes" else LOOPBACK), number
 
 
 def _is_written(folder: str, case: Case, written_for: dict[str, Any], verify: bool) -> bool:
@@ -237,7 +256,7 @@ def _is_written(folder: str, case: Case, written_for: dict[str, Any], verify: bo
         raise UsageError(f"{folder} exists, and is never overwritten; give another --out")
     try:
         deployment = manifest.read(folder)
-        earlier = deployment["written_for"]
+        earlier, _ = deployment["written_for"], deployment["limits"]
     except (ValueError, LookupError, TypeError):
         raise UsageError(f"{folder} is not from this release; give another --out") from None
     if (deployment["case_id"], earlier["model"]) != (case.id, case.model_digest):
@@ -268,10 +287,14 @@ def _differences(setup: DeployedSetup, now: Host) -> Iterator[str]:
         yield "A call: workload is run as it is. It takes no data, and returns none."
 
 
-def _check_litserve(python: str) -> None:
-    script = "import importlib.util as u; raise SystemExit(not u.find_spec('litserve'))"
-    if subprocess.run([python, "-c", script], check=False).returncode:
-        raise UsageError(f"--verify needs LitServe: {python} -m pip install {services.LITSERVE}")
+def _other_queue_limit(folder: str, settings: DeploySettings) -> Iterator[str]:
+    """Yield a note if the folder was written for another latency target."""
+    written_s = manifest.read(folder)["limits"]["queue_s"]
+    if (wanted_s := limits.queue_s(settings.targets)) and round(wanted_s, 6) != written_s:
+        yield (
+            f"It refuses requests that would wait {written_s * 1e3:g} ms, as it was not written "
+            "for this target. For one that is, give another --out."
+        )
 
 
 def _write(setup: DeployedSetup, target: str, folder: str) -> str:
@@ -282,7 +305,7 @@ def _write(setup: DeployedSetup, target: str, folder: str) -> str:
         with tempfile.TemporaryDirectory(prefix=".percore-", dir=destination.parent) as scratch:
             (new := Path(scratch, "new")).mkdir()
             start = _WRITERS[target](setup, new)
-            readme.write(setup, new, start, is_litserve=target != _TRITON)
+            readme.write(setup, new, start, is_ours=target != _TRITON)
             new.rename(destination)
     except OSError as error:
         raise UsageError(f"cannot write {folder}: {error.strerror or error}") from None

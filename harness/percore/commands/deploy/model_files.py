@@ -10,9 +10,9 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-import percore_workers
 from percore.artifacts.cache import MANIFEST, Cache
 from percore.artifacts.prepared import PreparedPart, PreparedWorker
+from percore.commands.deploy import processing
 from percore.commands.deploy.served_model import ServedModel
 from percore.commands.deploy.setup import DeployedSetup
 from percore.devices.registry import families
@@ -37,16 +37,22 @@ class Packer:
         self._setup, self._folder = setup, folder
         self._homes: dict[str, str] = {}  # It maps each source folder to the path of its copy.
 
-    def pack(self, copies_files: list[bool]) -> Manifest:
-        """Write the workers' package and the manifest, and copy the files of the flagged models."""
-        setup, package = self._setup, Path(percore_workers.__file__).parent
-        shutil.copytree(package, self._folder / package.name, ignore=_NOT_COPIED)
+    def pack(self, copies_files: list[bool], with_processing: bool = False) -> Manifest:
+        """Write the manifest, and copy the files of the flagged models."""
+        setup = self._setup
         models = [self._model(model, copies_files[model.index]) for model in setup.models]
+        for model, entry in zip(setup.models, models, strict=True) if with_processing else ():
+            home = f"processors/{model.name}"
+            if steps := processing.write(model, self._folder / home, setup.notes):
+                steps["folder"] = f"{FOLDER}/{home}"
+                entry["processing"], entry["routes"] = steps, processing.routes_of(steps)
         deployment = Manifest(
             case_id=setup.case.id,
             written_for=setup.written_for,
             host=setup.host,
             port=setup.port,
+            limits=setup.limits,
+            devices={} if setup.in_container else setup.device_lists(portable=True),
             models=models,
             workers=[self._worker(worker, models) for worker in setup.prepared.workers],
         )
@@ -59,7 +65,10 @@ class Packer:
         buckets = part.calls.buckets if part.calls else []
         return ModelEntry(
             name=model.name,
-            path=model.path,
+            routes=[manifest.PREDICT],
+            processing=None,
+            most_items=model.most_items,
+            call_s=model.call_s,
             batch=part.task.batch,
             max_wait_s=self._setup.max_wait_s,
             backend=backend.address,
@@ -81,12 +90,13 @@ class Packer:
                 variables |= model.part.environment(place, Task(**task))
         # A device's own name, such as a UUID, would mean nothing on another machine.
         if variable := families()[place.family].pinning_variable:
-            variables[variable] = str(setup.rank_of(place))
+            variables[variable] = ",".join(map(str, setup.ranks_of(place)))
         return WorkerEntry(
             models=[model.index for model in served],
             index=worker.index,
             count=len(worker.part.spec.placement.counted),
             core=place.core,
+            devices=list(place.devices),
             target=place.target,
             cpus=[setup.cpus.index(cpu) for cpu in place.cpus],
             threads=place.threads,

@@ -21,7 +21,7 @@ from percore.targets import PERCENTILES, Target, targets_in
 # These say only how the case was timed.
 _TIMING = (
     "duration", "iterations", "trials", "budget", "quick", "slice", "solo", "recompile", "rate",
-    "nvtx", "queue", *INCIDENTAL,
+    "nvtx", "queue", "request", *INCIDENTAL,
 )  # fmt: skip
 _NOT_RANKED = ("tied", "undecided")
 
@@ -51,8 +51,14 @@ def choose(result: Result, name: str | None) -> tuple[Case, list[str]]:
             f"a result of `{result.kind}` has no set-up; give one of run, tune or load"
         )
     case = _named(result, name) if name else _best(result)
-    if case.server:
-        raise UsageError("that is the result of --verify; give the result that was deployed")
+    if case.server and not result.deployed:
+        raise UsageError("that is a server of your own, and `deploy` writes one for a model")
+    if case.server:  # It is the result of --verify, which also has the case without its server.
+        if case.error:
+            raise UsageError(f"its server failed verification: {case.error.splitlines()[0]}")
+        bare = next(other for other in result.cases if other.of == case.id)
+        measurement = {"role": "measurement", "of": None, "experiment": None}
+        return bare.model_copy(update=measurement), []
     if case.error or not case.throughput:
         cause = (case.error or "it was never measured").partition("\n")[0]
         raise UsageError(f"{case.label} cannot be deployed, as it has no rate: {cause}")
@@ -120,7 +126,11 @@ def _named(result: Result, name: str) -> Case:
     matches = [
         case for case in cases if name in (case.label, text.case_name(case.model, case.label))
     ]
-    matches = matches or [case for case in cases if len(name) >= 4 and case.id.startswith(name)]
+    # A verified case also goes by the id that it had when it was deployed.
+    other_id = result.deployed.case if result.deployed else ""
+    matches = matches or [
+        case for case in cases if len(name) >= 4 and (case.id.startswith(name) or other_id == name)
+    ]
     if not matches:
         raise unknown("--case", name, [case.label for case in cases])
     if matches[1:]:

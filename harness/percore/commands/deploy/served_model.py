@@ -11,10 +11,15 @@ from percore.errors import UsageError
 from percore.host.process import ChildFailed
 from percore.measure.measurement import Toolchain
 from percore.results.models import Case
+from percore.settings.table import Settings
 from percore_workers.deployed.manifest import FixedCall, LengthEntry, Requests
 from percore_workers.inputs import feed_sets, feeds
 from percore_workers.inputs.declared import Axis
 from percore_workers.messages import LengthReport, Probe, ServingReply
+
+_MOST_ITEMS = 256  # A worker holds the unpooled outputs of all a request's items at once.
+# A length with no limit of its own may go to the greater of this, and a multiple of what was tried.
+_LEAST_LENGTH_LIMIT, _BEYOND_TRIED = 4096, 4
 
 
 @dataclass
@@ -26,27 +31,40 @@ class ServedModel:
     path: str  # Its requests are posted here.
     part: PreparedPart
     artifacts: list[PreparedPart]
+    call_s: float  # A call was measured to take this long.
+    real_inputs: str  # This is the file or the folder of --inputs, or else empty.
     requests: Requests | None = None
+    longest: int | None = None  # The model itself takes no more tokens than this.
     # For each prepared feed, which may hold the user's data, this has one that holds none.
     examples: dict[str, Path] = field(default_factory=dict)
     folder: Path = Path()  # The probes' own folders are in this one.
     probes: list[Probe] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
+    @property
+    def most_items(self) -> int:
+        """The most items in one request."""
+        return max(_MOST_ITEMS, self.part.task.batch)
+
     def runs_on(self, worker: PreparedWorker) -> bool:
         """Return whether a worker serves this model."""
         return any(part is self.part for part in worker.parts)
 
 
-def served_models(case: Case, prepared: PreparedCase, tools: Toolchain) -> list[ServedModel]:
+def served_models(
+    case: Case, prepared: PreparedCase, settings: Settings, tools: Toolchain
+) -> list[ServedModel]:
     """Return each model of a recorded case that has been compiled again, ready to be served."""
     models = []
     names = [_safe_name(part.name) for part in case.parts] or [_safe_name(case.model)]
     for index, (part, name) in enumerate(zip(prepared.parts, names, strict=True)):
         if names.count(name) > 1:
             name = f"{name}-{index + 1}"
-        path = f"/predict/{name}" if case.divides_workers else "/predict"
-        models.append(ServedModel(index, name, path, part, part.compiled_parts))
+        path = f"/predict/{name}" if case.has_parts else "/predict"
+        latency = case.models[index].latency_ms
+        call_s = (latency.mean if latency and latency.mean else 1) / 1e3
+        real = (part.spec.settings or settings).inputs or ""
+        models.append(ServedModel(index, name, path, part, part.compiled_parts, call_s, real))
         if part.task.inputs:
             _prepare_for_requests(models[-1], part.task.inputs, tools)
     return models
@@ -78,6 +96,19 @@ def _prepare_for_requests(model: ServedModel, inputs: str, tools: Toolchain) -> 
         model.artifacts = [_with_index_checks(built, tools) for built in model.artifacts]
     model.requests = _requests(part, facts, any_length)
     model.notes += _limit_notes(model.requests, facts["lengths"])
+    for entry, report in zip(model.requests["lengths"], facts["lengths"], strict=False):
+        if any_length and not entry["most"]:
+            entry["most"] = max(_LEAST_LENGTH_LIMIT, _BEYOND_TRIED * report["longest"])
+    model.longest = _most_tokens(part, facts)
+
+
+def _most_tokens(part: PreparedPart, facts: ServingReply) -> int | None:
+    if not (facts["outputs"] and "input_ids" in part.model.shapes):
+        return None
+    for report in facts["lengths"]:
+        if any(name == "input_ids" for name, _ in report["axes"]):
+            return report["longest"] if report["is_limit"] else None
+    return part.model.shapes["input_ids"][-1]  # Its length is fixed.
 
 
 def _for_any_length(part: PreparedPart, axes: list[Axis], tools: Toolchain) -> PreparedPart | None:

@@ -3,14 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import http.client
 import json
 import os
-import select
-import socket
 import tempfile
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,55 +14,71 @@ from typing import Any
 import psutil
 
 from percore import text
-from percore.commands.deploy.client import Client, ServerFailed
-from percore.commands.deploy.setup import DeployedSetup
+from percore.commands.deploy.setup import LOOPBACK, DeployedSetup
 from percore.devices.registry import families
-from percore.host.process import Child, stop, usual_variables
+from percore.host.process import usual_variables
+from percore.measure.servers.copies import Copy, free_ports, stop_copies, wait_until_ready
+from percore.measure.servers.load_client import LoadClient
+from percore.measure.servers.traffic import Post
 from percore_workers.deployed import manifest
-from percore_workers.messages import ServerRequest
+
+
+class ServerFailed(Exception):
+    """The server is not the set-up that was measured, or it gave an error."""
 
 
 @dataclass(frozen=True)
 class RunningServer:
     """A server that is ready, a client of it, and what each worker reported of itself."""
 
-    child: Child
-    client: Client
+    client: LoadClient
     reports: list[dict[str, Any]]
+    front_end: psutil.Process
 
     def http_cpu_s(self) -> float:
-        """Return the CPU time of its processes that are no workers, and so handle HTTP."""
-        workers, total = {report["pid"] for report in self.reports}, 0.0
-        for process in psutil.Process(self.child.pid).children(recursive=True):
-            with contextlib.suppress(psutil.NoSuchProcess):
-                total += 0 if process.pid in workers else sum(process.cpu_times()[:2])
-        return total
+        """Return the CPU time of the process that handles HTTP."""
+        return float(sum(self.front_end.cpu_times()[:2]))
 
 
 @contextlib.contextmanager
-def running(setup: DeployedSetup, folder: str, timeout_s: float) -> Iterator[RunningServer]:
+def running(
+    setup: DeployedSetup,
+    folder: str,
+    traffic: list[list[Post]],
+    timeout_s: float,
+    tick: Callable[[], None],
+) -> Iterator[RunningServer]:
     """Start the server on the loopback address. Every process of it ends with the block."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    script = os.path.abspath(os.path.join(folder, "server.py"))
-    arguments = ["-B", script, "--host=127.0.0.1", f"--port={port}"]
-    python = setup.prepared.parts[0].runtime.python
-    request = ServerRequest(job="server", command=[python, *arguments], cpus=setup.cpus)
-    with tempfile.TemporaryDirectory(prefix="percore-") as scratch:
+    ports, script = free_ports(1), os.path.abspath(os.path.join(folder, "server.py"))
+    command = [setup.python, "-B", script, f"--host={LOOPBACK}", f"--port={ports[0]}"]
+    with contextlib.ExitStack() as stack:
+        scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="percore-"))
         # It is given the measured devices, but must set all else for itself.
         cleared = dict.fromkeys(usual_variables(1))
-        variables = {**cleared, **_device_variables(setup), manifest.REPORTS: scratch}
-        child = Child("the server", "starting", python, request, 1, variables)
+        variables = {**cleared, **setup.device_lists(portable=False), manifest.REPORTS: scratch}
+        copy = Copy("the server", command, ports, setup.cpus, 1, variables)
+        stack.callback(stop_copies, [copy])
+        wait_until_ready([copy], "/health", timeout_s, tick)
+        copy.child.phase = "serving"
+        files = sorted(Path(scratch).iterdir(), key=lambda file: int(file.stem))
+        reports = [json.loads(file.read_text()) for file in files]
+
+        def watch() -> None:
+            tick()
+            copy.check_alive()
+            for index, report in enumerate(reports):  # A restart would hide this.
+                if not psutil.pid_exists(report["pid"]):
+                    raise copy.child.fail(f"worker {index} died")
+
+        client = LoadClient([copy.origin], traffic, setup.topology, setup.cpus, timeout_s, watch)
+        stack.callback(client.close)
+        front_end = psutil.Process(psutil.Process(reports[0]["pid"]).ppid())
         try:
-            _wait_until_healthy(child, port, timeout_s)
-            child.phase = "serving"
-            files = sorted(Path(scratch).iterdir(), key=lambda file: int(file.stem))
-            reports = [json.loads(file.read_text()) for file in files]
-            with contextlib.closing(Client(setup.models, port)) as client:
-                yield RunningServer(child, client, reports)
-        finally:
-            stop([child])
+            yield RunningServer(client, reports, front_end)
+        except psutil.NoSuchProcess:
+            watch()
+            raise
+        watch()
 
 
 def check_pinning(setup: DeployedSetup, server: RunningServer) -> None:
@@ -82,7 +94,7 @@ def check_pinning(setup: DeployedSetup, server: RunningServer) -> None:
                         f"{name} is not pinned: it may run on CPUs {text.ranges(allowed)}, and was "
                         f"measured on {text.ranges(place.cpus)}"
                     )
-        device = place.environment.get(families()[place.family].pinning_variable or "")
+        device = place.device_ids if families()[place.family].pinning_variable else None
         if (report["core"], report["device"]) != (place.core, device):
             raise ServerFailed(
                 f"{name} is on {report['device'] or report['core']}, not {place.core}"
@@ -90,33 +102,3 @@ def check_pinning(setup: DeployedSetup, server: RunningServer) -> None:
         for effective in report["effective"]:
             if (threads := effective.get("threads") or place.threads) != place.threads:
                 raise ServerFailed(f"{name} has {threads} threads, and not {place.threads}")
-
-
-def _device_variables(setup: DeployedSetup) -> dict[str, str]:
-    """Return the variables that list the measured devices, in the order of their ranks."""
-    variables = {}
-    for family, places in setup.places_by_family():
-        if name := family.pinning_variable:
-            devices = (place.environment[name] or "" for place in sorted(places, key=setup.rank_of))
-            variables[name] = ",".join(dict.fromkeys(devices))
-    return variables
-
-
-def _wait_until_healthy(child: Child, port: int, timeout_s: float) -> None:
-    deadline = time.monotonic() + timeout_s
-    while not _is_healthy(port):
-        if select.select([child], [], [], 0.2)[0]:
-            child.read()
-        if time.monotonic() > deadline:
-            child.fail(f"it was not ready within {text.duration(timeout_s)}")
-        if child.failure:
-            raise child.failure
-
-
-def _is_healthy(port: int) -> bool:
-    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=1)) as connection:
-        try:
-            connection.request("GET", "/health")
-            return connection.getresponse().status == 200
-        except OSError:
-            return False

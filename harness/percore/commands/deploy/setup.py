@@ -15,6 +15,9 @@ from percore.errors import UsageError
 from percore.host.cpu import Topology
 from percore.host.places import Place, index_of
 from percore.results.models import Case, Result
+from percore_workers.deployed.manifest import Limits
+
+LOOPBACK = "127.0.0.1"
 
 
 @dataclass
@@ -28,12 +31,24 @@ class DeployedSetup:
     written_for: dict[str, Any]  # The folder records these flags, for a later --verify.
     topology: Topology
     max_wait_s: float
+    limits: Limits
     host: str  # The server listens at this address and port.
     port: int
     image: str | None
     replicas: Replicas | None
     zones: int
     notes: list[str]
+    in_container: bool = False  # Its devices are then numbered by whatever starts it.
+
+    @property
+    def python(self) -> str:
+        """The workers' interpreter."""
+        return self.prepared.parts[0].runtime.python
+
+    @property
+    def python_version(self) -> str:
+        """That interpreter's version, such as 3.11."""
+        return ".".join(self.prepared.parts[0].runtime.versions["python"].split(".")[:2])
 
     @property
     def name(self) -> str:
@@ -66,10 +81,27 @@ class DeployedSetup:
             by_name.setdefault(place.family, []).append(place)
         return [(families()[name], places) for name, places in by_name.items()]
 
-    def rank_of(self, place: Place) -> int:
-        """Return a device's position among those of its family that the case uses."""
-        cores = {other.core for other in self.places if other.family == place.family}
-        return sorted(cores, key=index_of).index(place.core)
+    def ranks_of(self, place: Place) -> list[int]:
+        """Return the positions of a worker's devices among those of their family in the case."""
+        alike = (other for other in self.places if other.family == place.family)
+        cores = {core for other in alike for core in other.devices or [other.core]}
+        return [sorted(cores, key=index_of).index(core) for core in place.devices or [place.core]]
+
+    def device_lists(self, portable: bool) -> dict[str, str]:
+        """Return the variables that list the measured devices, in the order of their ranks.
+
+        A whole GPU's UUID is not `portable` to another machine, but its number is.
+        """
+        variables = {}
+        for family, places in self.places_by_family():
+            ids = {
+                index_of(core): str(index_of(core)) if portable and name[:4] == "GPU-" else name
+                for place in places
+                for core, name in zip(place.devices, place.device_ids.split(","), strict=False)
+            }
+            if family.pinning_variable:
+                variables[family.pinning_variable] = ",".join(ids[n] for n in sorted(ids))
+        return variables
 
     def refusal(self, cause: str) -> UsageError:
         """Return the error for a case that cannot be deployed."""

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from percore.artifacts.prepared import PreparedPart
+from percore.commands.deploy import package_files
 from percore.commands.deploy.model_files import Packer, copy_file_or_folder, files_beside
 from percore.commands.deploy.served_model import ServedModel
 from percore.commands.deploy.setup import DeployedSetup
@@ -41,7 +42,7 @@ def write(setup: DeployedSetup, folder: Path) -> str:
     if setup.case.shares_workers:
         raise setup.refusal(
             "an instance of Triton serves one model, and these workers serve several in turn; "
-            "use --for litserve, or choose another with --case"
+            "use --for local, or choose another with --case"
         )
     natives = [_native_model(model) for model in setup.models]
     deployment = Packer(setup, folder).pack([native is None for native in natives])
@@ -59,7 +60,18 @@ def write(setup: DeployedSetup, folder: Path) -> str:
             lines.append(f"dynamic_batching {{ max_queue_delay_microseconds: {wait_us} }}")
         (version.parent / "config.pbtxt").write_text("\n".join(lines) + "\n", encoding="utf-8")
     (folder / "start.py").write_text(_START)
-    if any(natives):
+    in_python = [
+        model for model, native in zip(deployment["models"], natives, strict=True) if not native
+    ]
+    package_files.copy_imported([model["backend"].partition(":")[0] for model in in_python], folder)
+    if plans := [
+        m.part
+        for m, native in zip(setup.models, natives, strict=True)
+        if native and native.backend == "tensorrt"
+    ]:
+        release = plans[0].runtime.versions["tensorrt"]
+        setup.notes.append(f"The plan loads only in a Triton that has TensorRT {release}.")
+    elif any(natives):
         setup.notes.append("Triton has its own version of the runtime, whose speed may differ.")
     words = triton_start.command(deployment, setup.cpus, triton_start.REPOSITORY)
     return (
@@ -112,7 +124,7 @@ def _python_config(setup: DeployedSetup, model: ServedModel) -> list[str]:
     if part.spec.streams > 1:
         raise setup.refusal(
             f"Triton's Python backend has one call in flight, and {name} has --streams "
-            f"{part.spec.streams}; use --for litserve"
+            f"{part.spec.streams}; use --for local"
         )
     lines = ['backend: "python"']
     if not part.task.inputs:  # A workload is told only of its items' number and sizes.
@@ -133,7 +145,9 @@ def _python_config(setup: DeployedSetup, model: ServedModel) -> list[str]:
         for tensor, array in arrays.items():
             # The worker checks each shape, and pads it. Triton has no tensor of no axes.
             dims = [-1] * (array.ndim - 1 if is_batched else array.ndim)
-            more = (ragged if role == "input" else "") if dims else " reshape: { shape: [] }"
+            more = ragged if role == "input" and dims else ""
+            if is_batched and not dims:  # Triton allows this only beside a batch axis.
+                more = " reshape: { shape: [] }"
             lines.append(_tensor(role, tensor, _data_type(array), dims or [1], more))
     return lines
 
@@ -156,7 +170,9 @@ def _instance_groups(setup: DeployedSetup, model: ServedModel, is_native: bool) 
         # In the Python backend, a worker's own variables choose its device.
         place, where = worker.place, "kind: KIND_CPU"
         if is_native:
-            where = families()[place.family].triton_instance(place, setup.rank_of(place)) or where
+            where = (
+                families()[place.family].triton_instance(place, setup.ranks_of(place)[0]) or where
+            )
         fields = f'name: "worker_{index}" count: {len(worker.slots)} {where}'
         lines.append(f'instance_group {{ {fields} host_policy: "worker_{index}" }}')
     return lines

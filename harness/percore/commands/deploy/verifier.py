@@ -2,65 +2,82 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
-import os
 import time
 from collections.abc import Iterator
-from dataclasses import replace
-
-import numpy as np
 
 from percore import text
+from percore.analysis import servers
 from percore.analysis.statistics import intervals
 from percore.artifacts.case_record import marked
-from percore.capacity import steps
+from percore.artifacts.request_bodies import Body
 from percore.capacity.costs import Times
-from percore.capacity.queue_model import Arrivals, QueueModel
-from percore.capacity.rate_search import RateSearch
-from percore.capacity.steps import Served, rounded_rate
+from percore.capacity.queue_model import Arrivals
+from percore.capacity.replies import Replies
+from percore.capacity.server_search import ClientTooSlow, ServerSearch
+from percore.capacity.steps import rounded_rate
+from percore.commands.deploy import server_files, traffic
 from percore.commands.deploy.answers import AnswerChecker
-from percore.commands.deploy.client import Client, ServerFailed
 from percore.commands.deploy.recorded_case import DeploySettings
-from percore.commands.deploy.server import RunningServer, check_pinning, running
+from percore.commands.deploy.server import RunningServer, ServerFailed, check_pinning, running
 from percore.commands.deploy.setup import DeployedSetup
 from percore.host.process import ChildFailed
-from percore.measure import load_workers, open_loop, round_loop
+from percore.measure import round_loop
 from percore.measure.measurement import Measurement
+from percore.measure.servers.load_client import LoadClient
+from percore.measure.servers.traffic import Post
 from percore.results.models import Trial, TrialPart
+from percore_workers.deployed import manifest
+from percore_workers.deployed.request_queue import most_batches
 
-SERVER = "litserve"
+SERVER = "local"
 _ROUNDS = 3
+_MOST_IN_FLIGHT = 1024
+_WARM_UP_S, _LEAST_LOAD_S = 0.2, 3.0
 _LONGEST_WITHOUT_A_TARGET_S = 10.0  # The open loop then only shows the latency at one rate.
 _SHARE_WITHOUT_A_TARGET = 0.7
 _NOTICEABLE = 0.01  # Taking this share of the workers' CPUs is worth saying.
+_SATURATED = 0.85  # The front end is one thread, and this share of a CPU is about its limit.
 
 
 class Verifier:
     """Verifies one folder. The result gets the served case, and the harness's beside it."""
 
-    def __init__(self, run: Measurement, settings: DeploySettings, setup: DeployedSetup) -> None:
-        self._run, self._settings, self._setup = run, settings, setup
+    def __init__(
+        self, run: Measurement, settings: DeploySettings, setup: DeployedSetup, bodies: list[Body]
+    ) -> None:
+        """It sends the `bodies` of `--request` if there are any, or else the measured traffic."""
+        self._run, self._settings, self._setup, self._bodies = run, settings, setup, bodies
         self._served = marked(setup.prepared.case.model_copy(deep=True), {"server": SERVER})
         self._served.workers = []
 
     def verify(self, folder: str, gaps: list[float] | None) -> None:
         """Check and measure the server, and mark the result complete."""
         run, served, setup, prepared = self._run, self._served, self._setup, self._setup.prepared
+        deployment = manifest.read(folder)
+        with run.paused():
+            server_files.check_installed(setup, deployment)
+            requests = self._traffic(deployment)
         try:
             # A core that has one owner cannot hold the server and the harness at once.
             for _ in range(_ROUNDS if prepared.exclusive else 0):
                 self._harness_round()
-            with self._started(folder) as server:
+            run.progress.status("starting the server")
+            began = time.monotonic()
+            with running(
+                setup, folder, requests, self._settings.timeout, run.progress.tick
+            ) as server:
+                served.start_s = {"load": time.monotonic() - began}
                 check_pinning(setup, server)
                 checks = [AnswerChecker(setup, server, model).check() for model in setup.models]
-                self._measure_peak(server)
+                _try_alone(server.client, requests[0])
+                self._measure_peak(server, deployment["limits"]["queue_s"])
                 self._offer_load(server.client, gaps)
                 check_pinning(setup, server)
             for record, check in zip(served.models, checks, strict=True):
                 record.check = check
             served.status, served.placement = "ok", "confirmed"
-        except (ChildFailed, ServerFailed) as failure:
+        except (ChildFailed, ClientTooSlow, ServerFailed) as failure:
             served.status, served.error = "failed", str(failure)
             served.throughput, served.capacity, served.curve = None, [], []
         bare = {"role": "experiment", "of": served.id, "experiment": "without a server"}
@@ -68,18 +85,21 @@ class Verifier:
         run.result.status, run.result.measuring_s = "complete", run.elapsed_s
         run.save()
 
-    @contextlib.contextmanager
-    def _started(self, folder: str) -> Iterator[RunningServer]:
-        """Start the server, and keep this process off its CPUs if there are others."""
-        setup, allowed, began = self._setup, os.sched_getaffinity(0), time.monotonic()
-        self._run.progress.status("starting the server")
-        with running(setup, folder, self._settings.timeout) as server:
-            self._served.start_s = {"load": time.monotonic() - began}
-            os.sched_setaffinity(0, allowed - set(setup.cpus) or allowed)
-            try:
-                yield server
-            finally:
-                os.sched_setaffinity(0, allowed)
+    def _traffic(self, deployment: manifest.Manifest) -> list[list[Post]]:
+        """Return the requests to measure with, and say what they leave out."""
+        models, caveats = self._setup.models, self._served.caveats
+        if self._bodies:
+            caveats.append("Each body of --request counts as one item.")
+            path = models[0].path
+            return [[Post(path, b.content, {"content-type": b.media_type})] for b in self._bodies]
+        steps = [entry["processing"] for entry in deployment["models"]]
+        for model, processing in zip(models, steps, strict=True):
+            if processing and traffic.measured_form(model, processing) == "arrays":
+                caveats.append(
+                    f"This rate is for requests of arrays. Decoding {processing['takes']} files "
+                    "takes longer; to measure that, give a folder of yours as --request."
+                )
+        return traffic.requests_for(models, steps)
 
     def _harness_round(self) -> None:
         run = self._run
@@ -87,74 +107,95 @@ class Verifier:
         if error := run.cases[0].case.error:
             raise ServerFailed(f"it fails even without the server: {error}")
 
-    def _measure_peak(self, server: RunningServer) -> None:
-        served, prepared, used_s = self._served, self._setup.prepared, np.zeros(3)
-        # Each stream has a full batch waiting while it works on another.
-        in_flight = sum(
-            2 * len(worker.slots) * math.ceil(worker.part.task.batch / worker.part.spec.per_request)
-            for worker in prepared.workers
+    def _in_flight(self, queue_s: float) -> int:
+        """Return a number of requests that keeps every stream busy, and that the queue holds."""
+        one_round = sum(
+            len(worker.slots) * math.ceil(worker.part.task.batch / worker.part.spec.per_request)
+            for worker in self._setup.prepared.workers
         )
+        request_s = sum(
+            model.call_s * math.ceil(model.part.spec.per_request / model.part.task.batch)
+            for model in self._setup.models
+        )
+        # A stream is handed several batches only if about twice as many more are waiting.
+        return min(one_round * (3 * most_batches(request_s, queue_s) - 1), _MOST_IN_FLIGHT)
+
+    def _measure_peak(self, server: RunningServer, queue_s: float) -> None:
+        served, prepared = self._served, self._setup.prepared
+        served.in_flight, http_s, wall_s = self._in_flight(queue_s), 0.0, 0.0
+        server.client.peak(served.in_flight, _WARM_UP_S)
         for number in range(_ROUNDS):
             if not prepared.exclusive:
                 self._harness_round()
             self._run.progress.status("loading the server flat out")
-            used_s -= [time.monotonic(), time.process_time(), server.http_cpu_s()]
-            rate = server.client.peak_rate(min(in_flight, 400), prepared.timing.duration_s)
-            used_s += [time.monotonic(), time.process_time(), server.http_cpu_s()]
+            began, used_s = time.monotonic(), server.http_cpu_s()
+            window = server.client.peak(served.in_flight, prepared.timing.duration_s)
+            wall_s += time.monotonic() - began
+            http_s += server.http_cpu_s() - used_s
+            rate, inside = window.rate, window.inside
+            if not rate:
+                raise ServerFailed(f"under load it failed every request: {window.log.failures}")
             parts = [TrialPart(throughput=rate * part.per_request) for part in served.parts]
-            served.trials.append(Trial(round=number, throughput=rate, workers=[], parts=parts))
+            trial = Trial(round=number, throughput=rate, workers=[], parts=parts)
+            trial.requests, trial.failures = len(inside), inside.failures
+            trial.client = window.client
+            served.trials.append(trial)
+        served.failed_share = servers.failed_share(served.trials)
         rates = [trial.throughput for trial in served.trials]
         pairs = zip(rates, prepared.case.trials, strict=True)
         log_ratios = [math.log(rate / bare.throughput) for rate, bare in pairs]
         served.throughput = intervals.estimate(rates, 0.05)
         served.speedup = intervals.ratio(log_ratios, 0.05)
         served.memory = prepared.case.memory
-        wall_s, client_s, http_s = used_s
-        served.caveats += self._cpu_caveats(client_s / wall_s, http_s / wall_s)
+        served.caveats += self._caveats(http_s / wall_s)
 
-    def _cpu_caveats(self, client_cpus: float, http_cpus: float) -> Iterator[str]:
-        """Yield a caveat if the client, or the handling of HTTP, had to share the workers' CPUs."""
-        workers, given = self._setup.worker_cpus, set(self._setup.cpus)
-        if set(self._setup.topology.numbers) == given and client_cpus > _NOTICEABLE * len(workers):
+    def _caveats(self, http_cpus: float) -> Iterator[str]:
+        """Yield a caveat for each thing besides the model that held the peak down."""
+        served, workers = self._served, self._setup.worker_cpus
+        yield from servers.warnings(
+            served.model_copy(update={"workers": self._setup.prepared.case.workers})
+        )
+        if servers.is_client_bound(served):
+            yield "percore's client could send no faster, so the server's peak may be higher."
+        if http_cpus > _SATURATED:
             yield (
-                f"The client ran on the workers' CPUs, and took {client_cpus / len(workers):.0%} "
-                "of their time. With clients on other machines, the rate may be higher by as much."
+                "Handling HTTP took a whole CPU, which is all that it can use. Put several items "
+                "in each request, or use smaller instances."
             )
-        if workers == given and http_cpus > _NOTICEABLE * len(workers):
+        elif workers == set(self._setup.cpus) and http_cpus > _NOTICEABLE * len(workers):
             yield f"Handling HTTP took {http_cpus / len(workers):.0%} of the workers' CPUs."
 
-    def _offer_load(self, client: Client, gaps: list[float] | None) -> None:
+    def _offer_load(self, client: LoadClient, gaps: list[float] | None) -> None:
         run, settings, served = self._run, self._settings, self._served
         assert served.throughput
         peak, targets = served.throughput.mean, settings.targets
-        model = self._queue_model(client, Arrivals(settings.seed, gaps), peak)
-        search = RateSearch(model, _ServerTarget(run, client, model), peak, targets)
-        until = settings.budget - 2
+        search = ServerSearch(_Target(run, client), peak, targets, Arrivals(settings.seed, gaps))
+        # If starting has used up the budget, a target must still not be called missed untried.
+        until = max(settings.budget - 2, run.elapsed_s + _LEAST_LOAD_S * len(targets))
         for index, target in enumerate(targets):
-            if search.predicted(target):
-                share = run.elapsed_s + (until - run.elapsed_s) / (len(targets) - index)
-                search.spot_check(target, share)
-                search.narrow(target, share)
+            share = run.elapsed_s + (until - run.elapsed_s) / (len(targets) - index)
+            search.narrow(target, share)
         if not targets:
             seconds = min(_LONGEST_WITHOUT_A_TARGET_S, max(1, until - run.elapsed_s))
             search.try_rate(rounded_rate(_SHARE_WITHOUT_A_TARGET * peak), seconds, whole=True)
-        open_loop.record_search(served, search, targets)
-
-    def _queue_model(self, client: Client, arrivals: Arrivals, peak: float) -> QueueModel:
-        """Return the case's queue model, slowed to the server's peak, with HTTP's delay added."""
-        bare = QueueModel.of(self._setup.prepared.case, self._setup.max_wait_s, arrivals)
-        slower = steps.slowed(bare, bare.peak / peak)
-        model = load_workers.affordable(slower, self._settings.budget / 1500)
-        alone = [client.offer(np.zeros(1, np.int64), math.inf)[0][0] for _ in range(7)]
-        expected = model.floor_s(50) * 1e9 + (model.rules.max_wait if model.rules.batch > 1 else 0)
-        return replace(model, delay=max(0, round(float(np.median(alone)) - expected)))
+        if targets or search.steps:  # A late client does not spoil the peak.
+            search.record(served)
 
 
-class _ServerTarget:
-    """The server, as the search's `LoadTarget`."""
+def _try_alone(client: LoadClient, request: list[Post]) -> None:
+    """Send one request of the traffic, which must succeed, and tell the client how long it took."""
+    for post in request:
+        [answer] = client.ask([(0, post)])
+        if not answer.is_success:
+            raise ServerFailed(f"it answered the first request of the traffic with {answer}"[:400])
+        client.lone_s += answer.seconds
 
-    def __init__(self, run: Measurement, client: Client, model: QueueModel) -> None:
-        self._run, self._client, self._model = run, client, model
+
+class _Target:
+    """The server, as the search's `ServerTarget`."""
+
+    def __init__(self, run: Measurement, client: LoadClient) -> None:
+        self._run, self._client = run, client
 
     def now(self) -> float:
         return self._run.elapsed_s
@@ -162,10 +203,6 @@ class _ServerTarget:
     def say(self, line: str) -> None:
         self._run.progress.detail(f"the server: {line}")
 
-    def offer(self, arrivals: Times, limit_s: float) -> Served:
+    def offer(self, arrivals: Times, limit_s: float) -> Replies:
         self._run.progress.status(f"sending {text.counted(len(arrivals), 'request')}")
-        model = self._model
-        latency, calls = self._client.offer(arrivals, max(1, 5 * limit_s, 20 * model.floor_s(50)))
-        seconds = float((arrivals[: len(latency)] + latency).max()) / 1e9
-        # A client cannot see how long a worker was busy, so the service times stay as they were.
-        return Served(latency - calls, calls, len(arrivals) - len(latency), seconds, {})
+        return self._client.offer(arrivals, limit_s)

@@ -42,10 +42,7 @@ def served(rate, **host):
 def test_a_rate_without_a_server_is_a_floor_in_every_form():
     save_result(result("t", case(200, capacity=within(160))), "r.json")
     order = percore.plan("r.json", target=500, p99="200ms", price="t=1")
-    command = (
-        "percore deploy r.json --case a --p99 200ms --for litserve --out served --verify "
-        "--save served.json"
-    )
+    command = "percore deploy r.json --case a --p99 200ms --out served --verify --save served.json"
     [option] = json.loads(order.model_dump_json())["options"]
     assert (option["instances"], option["is_floor"]) == (4, True)
     assert option["command_to_order"] == reporting.with_next_step(order)[-1].text == command

@@ -1,0 +1,122 @@
+"""The requests for a deployed model: an example for its README, and the measured traffic."""
+
+from __future__ import annotations
+
+import json
+import mimetypes
+import random
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from percore.artifacts.prepared import PreparedPart
+from percore.commands.deploy.served_model import ServedModel
+from percore.measure.servers.traffic import Post
+from percore.readers import texts
+from percore_workers.deployed import wire
+from percore_workers.deployed.manifest import Processing
+from percore_workers.deployed.processors import TOKENIZER
+from percore_workers.inputs import feed_sets, feeds, media
+from percore_workers.timing.cycle import spread_order
+
+_MOST_TEXTS = 4096
+
+
+def measured_form(model: ServedModel, processing: Processing | None) -> str:
+    """Return `text`, `files` or `arrays`: what `--verify` sends, and the README shows first.
+
+    A text of a known length can be made up. The cost of decoding a user's files cannot be guessed.
+    """
+    if processing and processing["takes"] == "text":
+        return "text"
+    return "files" if processing and media.files_in(model.real_inputs) else "arrays"
+
+
+def example(model: ServedModel) -> dict[str, Any]:
+    """Return a request of one item as arrays, for a user to try. Its values are made up."""
+    task = model.part.task
+    feed = feeds.load(str(model.examples[task.inputs])) if task.inputs else task.sizes
+    return _body(model, feed, 1)
+
+
+def whole_batch(model: ServedModel) -> Post:
+    """Return a request of the measured batch, whose right outputs the reference holds."""
+    task = model.part.task
+    return as_json(model, _body(model, feeds.load(task.inputs) or task.sizes, task.batch))
+
+
+def as_json(model: ServedModel, body: dict[str, Any]) -> Post:
+    """Return the post that gives a model a body."""
+    return Post(model.path, json.dumps(body).encode(), {"content-type": "application/json"})
+
+
+def requests_for(models: list[ServedModel], steps: list[Processing | None]) -> list[list[Post]]:
+    """Return requests with the measured mix of sizes. Each has the items of every model."""
+    items = [_items(model, processing) for model, processing in zip(models, steps, strict=True)]
+    counts = [model.part.spec.per_request for model in models]
+    return [
+        [
+            posts[(request * count + item) % len(posts)]
+            for posts, count in zip(items, counts, strict=True)
+            for item in range(count)
+        ]
+        for request in range(max(map(len, items)))
+    ]
+
+
+def _items(model: ServedModel, processing: Processing | None) -> list[Post]:
+    """Return a post for each of some items, which together have the measured mix."""
+    part, form = model.part, measured_form(model, processing)
+    real = model.real_inputs
+    if form == "files":
+        kinds = {file: mimetypes.guess_type(file)[0] for file in media.files_in(real)}
+        return [
+            Post(model.path, Path(file).read_bytes(), {"content-type": kind} if kind else {})
+            for file, kind in kinds.items()
+        ]
+    if form == "text" and real.lower().endswith(texts.ENDINGS):
+        sample, _ = texts.read(real)
+        sample = random.Random(0).sample(sample, min(len(sample), _MOST_TEXTS))
+        pairs = ([text] if isinstance(text, str) else text for text in sample)
+        return [as_json(model, dict(zip(("text", "text_pair"), p, strict=False))) for p in pairs]
+    if form == "text":
+        assert processing
+        return [as_json(model, body) for body in _made_up_texts(part, processing)]
+    if not (part.calls and part.spec.sizes):
+        return [as_json(model, _body(model, feeds.load(part.task.inputs), 1))]
+    posts = [as_json(model, _body(model, feed, 1)) for feed in _feed_of_each_shape(part)]
+    return [posts[index] for index in spread_order(part.calls.shapes.of_items, [0] * len(posts))]
+
+
+def _made_up_texts(part: PreparedPart, processing: Processing) -> list[dict[str, str]]:
+    """Return texts that have as many tokens as the measured items."""
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(f"{processing['folder']}/{TOKENIZER}")
+    lengths = [part.model.shapes["input_ids"][-1]]
+    if sizes := part.spec.sizes:
+        order = spread_order(sizes.shares, [0] * len(sizes.shares))
+        lengths = [sizes.values[index][0] for index in order]
+    # The commonest word is one token for nearly every tokenizer, but that is counted.
+    one, two = (len(tokenizer.encode(processing["prompt"] + text)) for text in ("the", "the the"))
+    counts = [max(1, 1 + (length - one) // max(1, two - one)) for length in lengths]
+    return [{"text": " ".join(["the"] * count)} for count in counts]
+
+
+def _feed_of_each_shape(part: PreparedPart) -> list[dict[str, Any]]:
+    assert part.calls and part.spec.sizes
+    if part.calls.feeds:
+        return [first for first, *_ in feed_sets.load(part.calls.feeds, part.task.inputs)[0]]
+    dimensions = part.spec.sizes.dimensions
+    return [dict(zip(dimensions, shape, strict=True)) for shape in part.calls.shapes.shapes]
+
+
+def _body(model: ServedModel, feed: dict[str, Any], items: int) -> dict[str, Any]:
+    if not model.part.task.inputs:
+        return {"items": items, "sizes": feed}
+    rows = {
+        name: np.take(feed[name], range(items), axis, mode="wrap")
+        for name, axis in model.part.model.batch_axes
+    }
+    return {"inputs": {name: wire.packed(array) for name, array in (feed | rows).items()}}

@@ -16,6 +16,7 @@ from bench import (
     scorecard,
     server_limits,
     servers,
+    serving,
     sizes,
     slices,
     together,
@@ -64,6 +65,10 @@ SECTIONS = {
     "drift": gating.real,
     "budgets": gating.budgets,
     "served": ordering.served,
+    "serving": serving.rate,
+    "overload": serving.overload,
+    "answers": serving.answers,
+    "folder": serving.fresh_environment,
     "year": ordering.a_year,
 }
 

@@ -70,6 +70,32 @@ def sentences(model: str, threads: int) -> Callable[[], object]:
     return lambda: session.run(None, next(turns))
 
 
+def embeddings(model: str, threads: int) -> Callable[[], object]:
+    """Return a call that tokenises the next line of sentences.txt, and gives MiniLM's embedding."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import numpy as np
+    import onnxruntime as ort
+    from huggingface_hub import hf_hub_download
+    from tokenizers import Tokenizer
+
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = threads
+    session = ort.InferenceSession(hf_hub_download(model, "onnx/model.onnx"), options)
+    tokenizer = Tokenizer.from_file(hf_hub_download(model, "tokenizer.json"))
+    tokenizer.no_padding()
+    tokenizer.enable_truncation(256)
+    with open("sentences.txt") as file:
+        texts = itertools.cycle(file.read().splitlines())
+
+    def embed() -> object:
+        ids = np.array([tokenizer.encode(next(texts)).ids])
+        feed = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
+        mean = session.run(None, feed)[0][0].mean(axis=0)
+        return mean / np.linalg.norm(mean)
+
+    return embed
+
+
 def openvino(model: str, threads: int) -> Callable[[], object]:
     """Return a call of MiniLM in OpenVINO, in fp32."""
     os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"

@@ -92,7 +92,7 @@ def _requirements(setup: DeployedSetup, deployment: Manifest) -> list[str]:
         f"{_name(line)}=={installed[_name(line)]}" if _name(line) in installed else line
         for line in wanted
     }
-    # torch's default build is for CUDA: it is gigabytes larger, and is not what was measured.
+    # torch's default build is for GPUs: it is gigabytes larger, and is not what was measured.
     builds = re.findall(r"^torch==.*\+(\w+)$", "\n".join(lines), re.MULTILINE)
     indexes = [f"--extra-index-url https://download.pytorch.org/whl/{build}" for build in builds]
     return [*indexes, *sorted(lines)]

@@ -8,6 +8,7 @@ import shlex
 from pathlib import Path
 from typing import Any
 
+from percore import text
 from percore.artifacts.prepared import PreparedPart
 from percore.commands.deploy import package_files
 from percore.commands.deploy.model_files import Packer, copy_file_or_folder, files_beside
@@ -64,15 +65,13 @@ def write(setup: DeployedSetup, folder: Path) -> str:
         model for model, native in zip(deployment["models"], natives, strict=True) if not native
     ]
     package_files.copy_imported([model["backend"].partition(":")[0] for model in in_python], folder)
-    if plans := [
-        m.part
-        for m, native in zip(setup.models, natives, strict=True)
-        if native and native.backend == "tensorrt"
-    ]:
-        release = plans[0].runtime.versions["tensorrt"]
-        setup.notes.append(f"The plan loads only in a Triton that has TensorRT {release}.")
-    elif any(natives):
-        setup.notes.append("Triton has its own version of the runtime, whose speed may differ.")
+    if any(natives):
+        versions = {name: v for m in setup.models for name, v in m.part.runtime.versions.items()}
+        measured = text.listed([f"{name} {v}" for name, v in versions.items() if name != "python"])
+        setup.notes.append(
+            f"It was measured with {measured}, and Triton has its own runtime. Another version "
+            "may differ in speed, and cannot load a plan that this one compiled."
+        )
     words = triton_start.command(deployment, setup.cpus, triton_start.REPOSITORY)
     return (
         f"python3 start.py\n# On a machine like the measured one, that runs:\n# {shlex.join(words)}"

@@ -113,7 +113,7 @@ def test_static_and_dynamic_backends_are_checked_at_their_shapes(empty_cache):
 
 
 @pytest.mark.parametrize("version", ["8.6.1", "10.3.0"])
-def test_tensorrt_has_a_profile_for_each_bucket_on_a_gpu_and_an_engine_on_a_dla(
+def test_tensorrt_has_a_profile_for_each_bucket_from_version_10_on_a_gpu_and_else_an_engine(
     machine, empty_cache, version
 ):
     machine(dlas=1, version=version, gpu_ms=1, dla_ms=1)
@@ -123,7 +123,8 @@ def test_tensorrt_has_a_profile_for_each_bucket_on_a_gpu_and_an_engine_on_a_dla(
     ).cases
     assert [(case.status, case.check.status) for case in cases] == [("ok", "passed")] * 2
     builds = Counter((build["dla"], build["profiles"]) for build in recorded("builds"))
-    assert builds == {(False, 2): 1, (True, 0): 2}
+    on_the_gpu = {(False, 0): 2} if version == "8.6.1" else {(False, 2): 1}
+    assert builds == {**on_the_gpu, (True, 0): 2}
 
 
 def test_a_compile_inside_the_window_and_an_unfinished_warm_up_are_reported():

@@ -175,3 +175,13 @@ def test_a_float64_model_is_not_said_to_run_in_float64(machine):
     machine(version=ELEVEN, gpu_ms=1)
     with running(build(graphs.conv(), "fp64", dtype="fp64")) as runner:
         assert runner.describe()["precision"] == "fp32"
+
+
+def test_a_served_request_allocates_no_page_locked_memory(machine, monkeypatch):
+    machine(gpu_ms=1)
+    with running(build(graphs.conv())) as runner:
+        monkeypatch.setattr("pycuda.driver.pagelocked_empty", None)
+        once = runner.outputs_on(0, FEED)["y"]
+        twice = runner.outputs_on(0, {"x": 2 * FEED["x"]})["y"]
+    assert once.any()
+    np.testing.assert_allclose(twice, 2 * once)

@@ -32,4 +32,4 @@ def test_a_search_goes_to_an_order_for_its_own_target_only():
     assert capacity.rate < 100
     plan = ["plan", "a.json", "--partial", "--target", "500", "--p50"]
     invoke(*plan, "500ms")
-    assert "percore load" in invoke(*plan, "100ms", status=1).stdout
+    assert "percore load" in invoke(*plan, "100ms", status=2).stderr

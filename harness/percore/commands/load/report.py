@@ -138,6 +138,9 @@ def _between_queues(answers: list[Answer]) -> list[str]:
         if capacity.predicted:
             queue = "a queue for each worker" if case.queue else "a shared queue"
             rate = text.number(capacity.predicted, 3)
+            if capacity.predicted_low:
+                ends = capacity.predicted_low, capacity.predicted_high
+                rate += f" ({' to '.join(text.number(end, 3) for end in ends)})"
             limits.setdefault(capacity.target, []).append(f"{rate} {case.unit} with {queue}")
     return [
         f"Within {target}, the predicted limits are {text.listed(rates)}."

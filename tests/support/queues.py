@@ -73,8 +73,7 @@ def true_rate(times, workers, target=P99, count=600_000):
 
 
 class ImaginedWorkers:
-    def __init__(self, service, workers, clock=0, is_server=False):
-        self.is_server = is_server
+    def __init__(self, service, workers, clock=0):
         self.service, self.workers, self.clock, self.said = service, workers, clock, []
         self.say = self.said.append
 
@@ -99,8 +98,7 @@ class ImaginedWorkers:
         waits, lengths = (
             (times[done] * 1e9).round().astype(np.int64) for times in (waits, lengths)
         )
-        service = {} if self.is_server else {"cpu": lengths}  # A client cannot time the workers.
-        return Served(waits, lengths, int((~done).sum()), seconds, service)
+        return Served(waits, lengths, int((~done).sum()), seconds, {"cpu": lengths})
 
 
 def model(service_s, workers, seed=0, batch=1, max_wait_s=0):
@@ -135,9 +133,9 @@ def _steady(service_ns, workers, seed, calls):
     return QueueModel(["cpu"] * workers, service, Rules(1, 0), Arrivals(seed), calls=calls)
 
 
-def search(times, workers, budget_s, seed=0, target=P99, believed=None, is_server=False):
+def search(times, workers, budget_s, seed=0, target=P99, believed=None):
     """Do as `load` does for one case. The closed loop sees the `believed` times, if any."""
-    real = ImaginedWorkers(times(random.Random(seed)), workers, is_server=is_server)
+    real = ImaginedWorkers(times(random.Random(seed)), workers)
     closed = ImaginedWorkers(believed(random.Random(seed)), workers) if believed else real
     service = {"cpu": closed.flat_out(min(9, 0.06 * budget_s))}
     real.clock = closed.clock + min(5, 0.05 * budget_s)  # This is for loading and simulating.

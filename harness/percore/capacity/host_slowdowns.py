@@ -17,7 +17,7 @@ import numpy as np
 from percore.capacity.costs import Times
 from percore.capacity.queue_model import QueueModel
 from percore.capacity.sequential_test import TO_FAIL
-from percore.capacity.steps import FEWEST_CALLS, Step, slowed
+from percore.capacity.steps import FEWEST_CALLS, Step
 from percore.results.figures import Estimate
 from percore.results.models import Case, HostChange
 from percore.targets import Target
@@ -40,9 +40,6 @@ class Slowdown:
     def model(self, closed_loop: QueueModel) -> QueueModel:
         """Return the queue of the slowed host. The first window may have begun at full speed."""
         first, *later = self.steps
-        if not first.service:
-            peak = float(np.median([step.final_peak for step in later or [first]]))
-            return slowed(closed_loop, closed_loop.peak / peak)
         if later:
             return closed_loop.with_service_times(service_of(later))
         ending = {kind: times[len(times) * 2 // 3 :] for kind, times in first.service.items()}
@@ -93,10 +90,10 @@ def lasting_slowdown(steps: Sequence[Step], closed_loop_peak: float) -> Slowdown
 def _expected_peak(earlier: Step, later: Sequence[Step], closed_loop_peak: float) -> float:
     """Return the peak to expect of some later windows, judging by an earlier one.
 
-    Calls that contend are quicker under a lighter load, and a server's speed is only fitted.
-    Neither shows that the host was ever faster than when its peak was measured.
+    Calls that contend are quicker under a lighter load. That does not show that the host was ever
+    faster than when its peak was measured.
     """
-    is_alike = earlier.service and all(step.rate <= earlier.rate for step in later)
+    is_alike = all(step.rate <= earlier.rate for step in later)
     return earlier.final_peak if is_alike else min(earlier.final_peak, closed_loop_peak)
 
 
@@ -185,7 +182,7 @@ def host_change(
     timed = [step for step in steps if step.calls >= FEWEST_CALLS]
     changed = aside or [step for step in timed if step.peak * _WORTH_SAYING < usual]
     rest = [step.service for step in timed if step not in changed]
-    # Behind a server no call is timed, and the windows that were set aside must still be reported.
+    # If no other window had enough calls, those that were set aside must still be reported.
     usual_ms, before_ms = mean_ms(rest or [closed_loop]), mean_ms([closed_loop])
     changed_ms = mean_ms(step.service for step in changed) if changed and rest else usual_ms
     has_moved = max(before_ms, usual_ms) >= _MUCH_SLOWER * min(before_ms, usual_ms)

@@ -18,8 +18,6 @@ from percore_workers.timing.histogram import Histogram
 
 FEWEST_CALLS = 20  # Fewer calls say nothing about service times.
 _MOST_SERVICE_TIMES = 20_000
-_LONG_QUEUE = 50  # Serving this many requests flat out shows a server's peak.
-_MOST_SLOWDOWN = 16.0  # A server's speed is fitted within this factor of the model's.
 
 
 @dataclass(frozen=True)
@@ -88,7 +86,7 @@ class Step:
             service={kind: calls[-_MOST_SERVICE_TIMES:] for kind, calls in served.service.items()},
             peak=peak,
             offered=len(arrivals),
-            final_peak=_final_peak(arrivals, served, model),
+            final_peak=_final_peak(served, model),
             spreads=list(map(histogram_of, times)),
         )
 
@@ -108,11 +106,8 @@ def slowed(model: QueueModel, factor: float) -> QueueModel:
     return model.with_service_times(service)
 
 
-def _final_peak(arrivals: Times, served: Served, model: QueueModel) -> float:
+def _final_peak(served: Served, model: QueueModel) -> float:
     """Return the peak that the second half of a window implies, or 0 if calls were too few."""
-    if not served.service:
-        latency = served.waits + served.lengths
-        return _rate_of_backlog(arrivals, latency, model) or _fitted_peak(arrivals, latency, model)
     if sum(map(len, served.service.values())) < FEWEST_CALLS:
         return 0.0
     sixths = {kind: np.array_split(times, 6) for kind, times in served.service.items()}
@@ -122,35 +117,6 @@ def _final_peak(arrivals: Times, served: Served, model: QueueModel) -> float:
     )
     # The median ignores a single stall that the host got over.
     return float(np.median([model.with_service_times(service).peak for service in services]))
-
-
-def _rate_of_backlog(arrivals: Times, latency: Times, model: QueueModel) -> float:
-    """Return the rate at which a long queue was served after the last arrival, or 0 if none was."""
-    sent = arrivals[: len(latency)]
-    ends = np.sort(sent + latency)
-    ends = ends[ends > sent.max(initial=0)]
-    if len(ends) < max(_LONG_QUEUE, 8 * model.rules.batch * len(model.kinds)):
-        return 0.0
-    return 1e9 * (len(ends) - 1) / max(1, int(ends[-1] - ends[0]))
-
-
-def _fitted_peak(arrivals: Times, latency: Times, model: QueueModel) -> float:
-    """Return the peak at which the simulation gives the median latency of the second half.
-
-    A client cannot time a server's workers, so only the latency shows how fast they are.
-    """
-    if (count := len(latency)) < FEWEST_CALLS:
-        return 0.0
-    seen = np.median(latency[count // 2 :]) - model.delay
-    low, high = 1 / _MOST_SLOWDOWN, _MOST_SLOWDOWN
-    while high > 1.03 * low:
-        factor = (low * high) ** 0.5
-        waits, lengths = slowed(model, factor).serve(arrivals[:count])
-        if np.median((waits + lengths)[count // 2 :]) < seen:
-            low = factor
-        else:
-            high = factor
-    return float(model.peak / (low * high) ** 0.5)
 
 
 def point_of(steps: Sequence[Step], outcomes: dict[Target, str]) -> Point:

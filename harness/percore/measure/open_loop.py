@@ -19,7 +19,6 @@ from percore.measure.load_workers import Loadable, Server, Workers
 from percore.measure.measurement import Measurement
 from percore.progress import Progress
 from percore.readers import arrivals, typed_text
-from percore.results.models import Case
 from percore.settings.load import LoadSettings, TargetSettings
 from percore.targets import Target
 
@@ -225,11 +224,6 @@ class _OpenLoop:
                 self._run.analyse(adaptive=False)
         self._run.result.measuring_s = self._run.elapsed_s
         self._run.save()
-
-
-def record_search(case: Case, search: RateSearch, targets: list[Target]) -> None:
-    """Write into a case the capacities and the latency curve that a search has found."""
-    search.record(case)
 
 
 def arrival_gaps(settings: TargetSettings, progress: Progress) -> list[float] | None:

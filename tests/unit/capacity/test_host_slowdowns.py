@@ -13,17 +13,12 @@ from percore.targets import Target
 from support import queues, results
 
 
-def windows(*rates_and_peaks, is_server=False):
+def windows(*rates_and_peaks):
     return [
         Step(rate, {}, 1000, 10, False, {}, {}, service, peak, [], final_peak=peak)
         for rate, peak in rates_and_peaks
-        for service in [{} if is_server else {"cpu": np.full(100, round(2e9 / peak))}]
+        for service in [{"cpu": np.full(100, round(2e9 / peak))}]
     ]
-
-
-def test_a_server_that_first_seemed_faster_than_its_peak_has_not_slowed():
-    steps = windows((172, 206), (167, 177), (132, 178), (112, 177), is_server=True)
-    assert host_slowdowns.lasting_slowdown(steps, closed_loop_peak=179) is None
 
 
 def test_calls_that_contend_under_a_heavier_load_have_not_slowed():
@@ -38,7 +33,6 @@ def test_calls_that_contend_under_a_heavier_load_have_not_slowed():
     [
         (windows((100, 280), (190, 130)), 200),
         (windows((150, 280), (150, 205)), 280),
-        (windows((150, 230), (150, 130), is_server=True), 200),
     ],
 )
 def test_a_slowdown_is_measured_against_like_load_or_else_the_peak(steps, usual_peak):

@@ -82,9 +82,9 @@ LOOSE = Target(99, 0.06)
 
 
 @cache
-def slowed_from(moment, budget_s=180, is_server=False):
+def slowed_from(moment, budget_s=180):
     times = queues.with_spells(fixed(0.01), moment, seconds=1e9, slower=1.5)
-    return queues.search(times, 2, budget_s, target=LOOSE, is_server=is_server)
+    return queues.search(times, 2, budget_s, target=LOOSE)
 
 
 def test_a_proof_does_not_outlive_a_lasting_slowdown():
@@ -93,9 +93,8 @@ def test_a_proof_does_not_outlive_a_lasting_slowdown():
     assert capacity.at_least < truth(0.015, 2, LOOSE)
 
 
-@pytest.mark.parametrize("is_server", [False, True])
-def test_a_slowdown_that_the_load_ends_in_is_not_set_aside(is_server):
-    capacity, search = slowed_from(48, 60, is_server)
+def test_a_slowdown_that_the_load_ends_in_is_not_set_aside():
+    capacity, search = slowed_from(48, 60)
     assert any(" meets " in line and "trying" not in line for line in search._workers.said)
     assert capacity.rate < truth(0.015, 2, LOOSE) and search.host_change().kind == "lasting"
     assert capacity.predicted == pytest.approx(truth(0.015, 2, LOOSE), rel=0.1)
@@ -103,15 +102,8 @@ def test_a_slowdown_that_the_load_ends_in_is_not_set_aside(is_server):
     assert "outdated" in outcomes and not outcomes & {"set aside", "passed"}
 
 
-def test_a_slowdown_late_in_a_servers_last_window_is_measured_in_full():
-    _, usual = queues.search(fixed(0.01), 2, 45, target=LOOSE, is_server=True)
-    times = queues.with_spells(fixed(0.01), usual.served_at - 1.7, seconds=1e9)
-    capacity, _ = queues.search(times, 2, 45, target=LOOSE, is_server=True)
-    assert capacity.predicted == pytest.approx(truth(0.02, 2, LOOSE), rel=0.1)
-
-
 def test_a_case_that_had_no_load_since_takes_on_a_lasting_slowdown():
-    _, later = slowed_from(48, 60, False)
+    _, later = slowed_from(48, 60)
     earlier_capacity, earlier = queues.search(fixed(0.01), 2, 50, target=LOOSE)
     assert earlier_capacity.at_least > truth(0.015, 2, LOOSE) and earlier.adopt_slowdown(later)
     capacity = earlier.capacity(LOOSE)
@@ -120,7 +112,7 @@ def test_a_case_that_had_no_load_since_takes_on_a_lasting_slowdown():
 
 
 def test_the_report_gives_the_peak_of_the_slowed_host():
-    capacity, search = slowed_from(48, 60, False)
+    capacity, search = slowed_from(48, 60)
     case = results.case(200, capacity=[capacity], host_change=search.host_change())
     [table] = [
         block for block in report.describe(results.result("t", case)) if isinstance(block, Table)
@@ -128,12 +120,6 @@ def test_the_report_gives_the_peak_of_the_slowed_host():
     assert table.rows[0][table.header.index("peak")] == "133"
     [option] = percore.plan(results.result("t", case), target=400, headroom="0%").options
     assert option.instances > 2
-
-
-def test_a_server_that_recovers_has_its_slow_spell_set_aside():
-    times = queues.with_spells(fixed(0.01), 15)
-    capacity, search = queues.search(times, 2, 70, target=LOOSE, is_server=True)
-    assert search.host_change().kind == "set aside" and capacity.at_least > truth(0.015, 2, LOOSE)
 
 
 def test_an_early_lasting_slowdown_is_told_with_both_figures():

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import chain
@@ -29,6 +28,8 @@ from percore.commands.deploy import (
     triton,
     verifier,
 )
+from percore.commands.deploy.copies import command as copies
+from percore.commands.deploy.new_folder import new_folder
 from percore.commands.deploy.recorded_case import DeploySettings
 from percore.commands.deploy.replicas import replicas_for
 from percore.commands.deploy.report import Deployment
@@ -140,9 +141,22 @@ def deploy(
     file = None if isinstance(result, Result) else os.fspath(result)
     source = result if isinstance(result, Result) else load_result(result)
     recorded, notes = recorded_case.choose(source, case)
-    verified = next((case for case in source.cases if case.server), None)
+    verified = source.cases[0] if source.deployed else None
     folder, target, progress = os.fspath(out), target.strip().lower(), progress or Progress()
     _check_flags(target, verify, image, plan, for_verify=bool(request or budget or save))
+    if recorded.server:
+        copies.check_flags(recorded, target, verify, bool(request))
+    if recorded.server and file and (measured_in := copies.other_working_folder(source, file)):
+        progress.note(f"The copies run in {measured_in}, where they were measured.")
+        file, folder = os.path.abspath(file), os.path.abspath(folder)
+        save = save if isinstance(save, bool) else os.path.abspath(save)
+        with copies.working_in(measured_in):
+            there = deploy(
+                file, target, folder, case=case, host=host, port=port, verify=verify, p99=p99,
+                budget=budget, save=save, progress=progress,
+            )  # fmt: skip
+            there.saved = there.saved and os.path.abspath(there.saved)
+        return there
     address, port_number = _address(target, host, port)
     order, zones = replicas_for(plan, recorded, verifier.SERVER) if plan else (None, 1)
     written_for = {
@@ -168,12 +182,18 @@ def deploy(
     command, start = session.command, "python server.py"
     assert isinstance(command, Deploy)
     settings = command.settings
+    own = copies.Copies(source, recorded, settings, session.topology) if recorded.server else None
 
     def finish(run: Measurement) -> None:
         nonlocal start
         run.result.deployed = Deployed(result=file, case=recorded.id, target=target, folder=folder)
         if request:  # `plan` then keeps its rate apart from one for other requests.
             run.result.settings["request"] = run.result.deployed.request = os.fspath(request)
+        if own:
+            start = start if is_written else own.write(run, folder, written_for, notes)
+            if verify:
+                own.verify(run, folder)
+            return
         [prepared], tools = run.cases, run.toolchain
         with run.paused(), tools.jobs:
             if cause := servable.case_obstacle(prepared, tools.preparer):
@@ -210,6 +230,7 @@ def deploy(
         start=start,
         notes=notes,
         can_verify=target != _TRITON,
+        has_proxy=bool(own),
         verification=verification if verify else None,
         saved=session.output.path,
     )
@@ -299,16 +320,9 @@ def _other_queue_limit(folder: str, settings: DeploySettings) -> Iterator[str]:
 
 def _write(setup: DeployedSetup, target: str, folder: str) -> str:
     """Write the folder whole or not at all, and return the commands that start its server."""
-    destination = Path(folder).absolute()
-    try:
-        destination.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".percore-", dir=destination.parent) as scratch:
-            (new := Path(scratch, "new")).mkdir()
-            start = _WRITERS[target](setup, new)
-            readme.write(setup, new, start, is_ours=target != _TRITON)
-            new.rename(destination)
-    except OSError as error:
-        raise UsageError(f"cannot write {folder}: {error.strerror or error}") from None
+    with new_folder(folder) as new:
+        start = _WRITERS[target](setup, new)
+        readme.write(setup, new, start, is_ours=target != _TRITON)
     return start
 
 

@@ -51,9 +51,7 @@ def choose(result: Result, name: str | None) -> tuple[Case, list[str]]:
             f"a result of `{result.kind}` has no set-up; give one of run, tune or load"
         )
     case = _named(result, name) if name else _best(result)
-    if case.server and not result.deployed:
-        raise UsageError("that is a server of your own, and `deploy` writes one for a model")
-    if case.server:  # It is the result of --verify, which also has the case without its server.
+    if result.deployed:  # It is the result of --verify, which also has the case without its server.
         if case.error:
             raise UsageError(f"its server failed verification: {case.error.splitlines()[0]}")
         bare = next(other for other in result.cases if other.of == case.id)
@@ -77,6 +75,8 @@ def settings_of(result: Result, case: Case, file: str | None) -> dict[str, Any]:
     """Return the parsed settings that give a case, with their paths as seen from here."""
     stored = settings_to_sweep(result, case)
     known = {field.name for field in fields(DeploySettings)} - set(_TIMING)
+    if case.server:  # For the user's own server, the requests are the measured work.
+        known.add("request")
     folder = os.path.relpath(os.path.join(os.path.dirname(file), result.folder)) if file else ""
     given = {
         name: beside(folder, name, value, DeploySettings) if value else value

@@ -18,6 +18,12 @@ from percore.reports.sections.real_load import real_load_table
 from percore.results.figures import Record
 from percore.results.models import Case, Result
 
+# These name the two rates, by whether the folder has a proxy in front of the user's own server.
+_NAMES = {
+    False: ("without a server", "through the server"),
+    True: ("without the proxy", "through the proxy"),
+}
+
 
 class Deployment(Record):
     """A folder that serves a case."""
@@ -29,6 +35,7 @@ class Deployment(Record):
     start: str  # These commands start the server, from within the folder.
     notes: list[str] = []
     can_verify: bool = True
+    has_proxy: bool = False  # It starts copies of the user's own server.
     verification: Result | None = None
     saved: str | None = None  # This file holds the verification.
 
@@ -39,10 +46,11 @@ def describe_deployment(deployment: Deployment) -> list[Block]:
     folder = shlex.quote(deployment.folder)
     start = Log(f"cd {folder}\n{deployment.start}")
     if not (result := deployment.verification):
+        without, through = _NAMES[deployment.has_proxy]
         answer = answer_of(
             f"The folder {folder} serves {deployment.setup}.",
-            f"Without a server, that gave {deployment.rate}.",
-            "To measure the server itself, add --verify." if deployment.can_verify else "",
+            f"{without.capitalize()}, that gave {deployment.rate}.",
+            f"To measure it {through}, add --verify." if deployment.can_verify else "",
         )
         return [*blocks, answer, Paragraph("Next, to start it:"), start]
     *tables, last = [block for block in describe(result) if not isinstance(block, Heading)]
@@ -60,8 +68,11 @@ def describe(result: Result) -> list[Block]:
     if served.error or not (served.throughput and served.speedup):
         cause, _, log = (served.error or "").partition("\n")
         blocks += [Log(log)] if log else []
+        cause = cause.rstrip(".")
         return [*blocks, Paragraph(f"The server failed verification: {cause}.", "answer")]
-    rows = [_row("through the server", served), _row("without a server", result.cases[1])]
+    has_proxy = bool(result.cases[1].server)
+    without, through = _NAMES[has_proxy]
+    rows = [_row(through, served), _row(without, result.cases[1])]
     blocks.append(Table([served.label, served.unit, "95% interval"], rows).without_empty_columns())
     if (steps := real_load_table([served])).rows:
         blocks += as_details([steps])
@@ -69,6 +80,7 @@ def describe(result: Result) -> list[Block]:
     blocks += [Paragraph(warning, "warning") for warning in warnings]
     is_checked = all(model.check.status == "passed" for model in served.models)
     outputs = "are right" if is_checked else "could not be checked"
+    pinned = f"Every worker is pinned as measured, and its outputs {outputs}."
     digits = max(2, 1 - math.floor(math.log10(served.speedup.mean)))  # A tiny ratio is not zero.
     bare, gain = result.cases[1].throughput, served.speedup
     assert bare
@@ -76,9 +88,9 @@ def describe(result: Result) -> list[Block]:
     answer = answer_of(
         f"The server gives {expected_rate(served)}.",
         _budget_advice(served),
-        f"{peak} {run.ratio(gain, digits)} of the {text.number(bare.mean)} without a server"
+        f"{peak} {run.ratio(gain, digits)} of the {text.number(bare.mean)} {without}"
         f"{verdict.pairing(gain.mean, served.throughput.mean, bare.mean)}.",
-        f"Every worker is pinned as measured, and its outputs {outputs}.",
+        "Every copy is pinned as measured." if has_proxy else pinned,
         _missed_targets(served),
     )
     return [*blocks, answer]
@@ -118,9 +130,10 @@ def chart(result: Result) -> Bars:
     served = next((case for case in result.cases if case.server and not case.error), None)
     if not served or not served.throughput or not (bare := result.cases[1].throughput):
         return Bars("", "", [])
+    without, through = _NAMES[bool(result.cases[1].server)]
     within = [
         Bar(
-            f"through the server, within {capacity.target}",
+            f"{through}, within {capacity.target}",
             [capacity.rate],
             f"{text.number(capacity.rate, 3)} {'proven' if capacity.confirmed else 'predicted'}",
         )
@@ -128,8 +141,8 @@ def chart(result: Result) -> Bars:
         if capacity.rate
     ]
     bars = [
-        totals.bar("peak without a server", bare, muted=True),
-        totals.bar("peak through the server", served.throughput, muted=bool(within)),
+        totals.bar(f"peak {without}", bare, muted=True),
+        totals.bar(f"peak {through}", served.throughput, muted=bool(within)),
         *within,
     ]
     title = f"What the server gives for {text.without_folders(served.model)}"

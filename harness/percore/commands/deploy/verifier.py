@@ -6,17 +6,10 @@ import math
 import time
 from collections.abc import Iterator
 
-from percore import text
-from percore.analysis import servers
-from percore.analysis.statistics import intervals
 from percore.artifacts.case_record import marked
 from percore.artifacts.request_bodies import Body
-from percore.capacity.costs import Times
-from percore.capacity.queue_model import Arrivals
-from percore.capacity.replies import Replies
-from percore.capacity.server_search import ClientTooSlow, ServerSearch
-from percore.capacity.steps import rounded_rate
-from percore.commands.deploy import server_files, traffic
+from percore.capacity.server_search import ClientTooSlow
+from percore.commands.deploy import served_load, server_files, traffic
 from percore.commands.deploy.answers import AnswerChecker
 from percore.commands.deploy.recorded_case import DeploySettings
 from percore.commands.deploy.server import RunningServer, ServerFailed, check_pinning, running
@@ -26,16 +19,12 @@ from percore.measure import round_loop
 from percore.measure.measurement import Measurement
 from percore.measure.servers.load_client import LoadClient
 from percore.measure.servers.traffic import Post
-from percore.results.models import Trial, TrialPart
 from percore_workers.deployed import manifest
 from percore_workers.deployed.request_queue import most_batches
 
 SERVER = "local"
-_ROUNDS = 3
 _MOST_IN_FLIGHT = 1024
-_WARM_UP_S, _LEAST_LOAD_S = 0.2, 3.0
-_LONGEST_WITHOUT_A_TARGET_S = 10.0  # The open loop then only shows the latency at one rate.
-_SHARE_WITHOUT_A_TARGET = 0.7
+_WARM_UP_S = 0.2
 _NOTICEABLE = 0.01  # Taking this share of the workers' CPUs is worth saying.
 _SATURATED = 0.85  # The front end is one thread, and this share of a CPU is about its limit.
 
@@ -54,13 +43,13 @@ class Verifier:
     def verify(self, folder: str, gaps: list[float] | None) -> None:
         """Check and measure the server, and mark the result complete."""
         run, served, setup, prepared = self._run, self._served, self._setup, self._setup.prepared
-        deployment = manifest.read(folder)
+        deployment, failure = manifest.read(folder), None
         with run.paused():
             server_files.check_installed(setup, deployment)
             requests = self._traffic(deployment)
         try:
             # A core that has one owner cannot hold the server and the harness at once.
-            for _ in range(_ROUNDS if prepared.exclusive else 0):
+            for _ in range(served_load.ROUNDS if prepared.exclusive else 0):
                 self._harness_round()
             run.progress.status("starting the server")
             began = time.monotonic()
@@ -72,18 +61,14 @@ class Verifier:
                 checks = [AnswerChecker(setup, server, model).check() for model in setup.models]
                 _try_alone(server.client, requests[0])
                 self._measure_peak(server, deployment["limits"]["queue_s"])
-                self._offer_load(server.client, gaps)
+                served_load.offer_load(run, self._settings, served, server.client.offer, gaps)
                 check_pinning(setup, server)
             for record, check in zip(served.models, checks, strict=True):
                 record.check = check
-            served.status, served.placement = "ok", "confirmed"
-        except (ChildFailed, ClientTooSlow, ServerFailed) as failure:
-            served.status, served.error = "failed", str(failure)
-            served.throughput, served.capacity, served.curve = None, [], []
-        bare = {"role": "experiment", "of": served.id, "experiment": "without a server"}
-        run.result.cases = [served, prepared.case.model_copy(update=bare)]
-        run.result.status, run.result.measuring_s = "complete", run.elapsed_s
-        run.save()
+            served.placement = "confirmed"
+        except (ChildFailed, ClientTooSlow, ServerFailed) as error:
+            failure = error
+        served_load.conclude(run, served, prepared.case, "without a server", failure)
 
     def _traffic(self, deployment: manifest.Manifest) -> list[list[Post]]:
         """Return the requests to measure with, and say what they leave out."""
@@ -124,7 +109,7 @@ class Verifier:
         served, prepared = self._served, self._setup.prepared
         served.in_flight, http_s, wall_s = self._in_flight(queue_s), 0.0, 0.0
         server.client.peak(served.in_flight, _WARM_UP_S)
-        for number in range(_ROUNDS):
+        for _ in range(served_load.ROUNDS):
             if not prepared.exclusive:
                 self._harness_round()
             self._run.progress.status("loading the server flat out")
@@ -132,31 +117,13 @@ class Verifier:
             window = server.client.peak(served.in_flight, prepared.timing.duration_s)
             wall_s += time.monotonic() - began
             http_s += server.http_cpu_s() - used_s
-            rate, inside = window.rate, window.inside
-            if not rate:
-                raise ServerFailed(f"under load it failed every request: {window.log.failures}")
-            parts = [TrialPart(throughput=rate * part.per_request) for part in served.parts]
-            trial = Trial(round=number, throughput=rate, workers=[], parts=parts)
-            trial.requests, trial.failures = len(inside), inside.failures
-            trial.client = window.client
-            served.trials.append(trial)
-        served.failed_share = servers.failed_share(served.trials)
-        rates = [trial.throughput for trial in served.trials]
-        pairs = zip(rates, prepared.case.trials, strict=True)
-        log_ratios = [math.log(rate / bare.throughput) for rate, bare in pairs]
-        served.throughput = intervals.estimate(rates, 0.05)
-        served.speedup = intervals.ratio(log_ratios, 0.05)
-        served.memory = prepared.case.memory
+            served_load.add_trial(served, window)
+        served_load.compare_peaks(served, prepared.case, prepared.case.workers)
         served.caveats += self._caveats(http_s / wall_s)
 
     def _caveats(self, http_cpus: float) -> Iterator[str]:
         """Yield a caveat for each thing besides the model that held the peak down."""
-        served, workers = self._served, self._setup.worker_cpus
-        yield from servers.warnings(
-            served.model_copy(update={"workers": self._setup.prepared.case.workers})
-        )
-        if servers.is_client_bound(served):
-            yield "percore's client could send no faster, so the server's peak may be higher."
+        workers = self._setup.worker_cpus
         if http_cpus > _SATURATED:
             yield (
                 "Handling HTTP took a whole CPU, which is all that it can use. Put several items "
@@ -164,22 +131,6 @@ class Verifier:
             )
         elif workers == set(self._setup.cpus) and http_cpus > _NOTICEABLE * len(workers):
             yield f"Handling HTTP took {http_cpus / len(workers):.0%} of the workers' CPUs."
-
-    def _offer_load(self, client: LoadClient, gaps: list[float] | None) -> None:
-        run, settings, served = self._run, self._settings, self._served
-        assert served.throughput
-        peak, targets = served.throughput.mean, settings.targets
-        search = ServerSearch(_Target(run, client), peak, targets, Arrivals(settings.seed, gaps))
-        # If starting has used up the budget, a target must still not be called missed untried.
-        until = max(settings.budget - 2, run.elapsed_s + _LEAST_LOAD_S * len(targets))
-        for index, target in enumerate(targets):
-            share = run.elapsed_s + (until - run.elapsed_s) / (len(targets) - index)
-            search.narrow(target, share)
-        if not targets:
-            seconds = min(_LONGEST_WITHOUT_A_TARGET_S, max(1, until - run.elapsed_s))
-            search.try_rate(rounded_rate(_SHARE_WITHOUT_A_TARGET * peak), seconds, whole=True)
-        if targets or search.steps:  # A late client does not spoil the peak.
-            search.record(served)
 
 
 def _try_alone(client: LoadClient, request: list[Post]) -> None:
@@ -189,20 +140,3 @@ def _try_alone(client: LoadClient, request: list[Post]) -> None:
         if not answer.is_success:
             raise ServerFailed(f"it answered the first request of the traffic with {answer}"[:400])
         client.lone_s += answer.seconds
-
-
-class _Target:
-    """The server, as the search's `ServerTarget`."""
-
-    def __init__(self, run: Measurement, client: LoadClient) -> None:
-        self._run, self._client = run, client
-
-    def now(self) -> float:
-        return self._run.elapsed_s
-
-    def say(self, line: str) -> None:
-        self._run.progress.detail(f"the server: {line}")
-
-    def offer(self, arrivals: Times, limit_s: float) -> Replies:
-        self._run.progress.status(f"sending {text.counted(len(arrivals), 'request')}")
-        return self._client.offer(arrivals, limit_s)

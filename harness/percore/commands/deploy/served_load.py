@@ -1,0 +1,102 @@
+"""What every `--verify` measures of a folder that is running: its peak, and its capacity."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from percore import text
+from percore.analysis import servers
+from percore.analysis.statistics import intervals
+from percore.capacity.costs import Times
+from percore.capacity.queue_model import Arrivals
+from percore.capacity.replies import Replies
+from percore.capacity.server_search import ServerSearch
+from percore.capacity.steps import rounded_rate
+from percore.commands.deploy.recorded_case import DeploySettings
+from percore.commands.deploy.server import ServerFailed
+from percore.measure.measurement import Measurement
+from percore.measure.servers.load_client import ClosedWindow
+from percore.results.models import Case, CaseWorker, Trial, TrialPart
+
+ROUNDS = 3
+Offer = Callable[[Times, float], Replies]
+_LONGEST_WITHOUT_A_TARGET_S = 10.0  # The open loop then only shows the latency at one rate.
+_SHARE_WITHOUT_A_TARGET = 0.7
+_LEAST_LOAD_S = 3.0
+
+
+def add_trial(case: Case, window: ClosedWindow) -> None:
+    """Record a window of the closed loop, or raise ServerFailed if nothing in it succeeded."""
+    rate, inside = window.rate, window.inside
+    if not rate:
+        raise ServerFailed(f"under load it failed every request: {window.log.failures}")
+    parts = [TrialPart(throughput=rate * part.per_request) for part in case.parts]
+    trial = Trial(round=len(case.trials), throughput=rate, workers=[], parts=parts)
+    trial.requests, trial.failures, trial.client = len(inside), inside.failures, window.client
+    case.trials.append(trial)
+    case.failed_share = servers.failed_share(case.trials)
+    case.throughput = intervals.estimate([trial.throughput for trial in case.trials], 0.05)
+
+
+def compare_peaks(served: Case, bare: Case, workers: list[CaseWorker]) -> None:
+    """Record the ratio of the peaks round by round, and any failures or limits of the client."""
+    pairs = zip(served.trials, bare.trials, strict=True)
+    log_ratios = [math.log(through.throughput / direct.throughput) for through, direct in pairs]
+    served.speedup, served.memory = intervals.ratio(log_ratios, 0.05), bare.memory
+    served.caveats += servers.warnings(served.model_copy(update={"workers": workers}))
+    if servers.is_client_bound(served):
+        served.caveats.append(
+            "percore's client could send no faster, so the server's peak may be higher."
+        )
+
+
+def offer_load(
+    run: Measurement, settings: DeploySettings, served: Case, offer: Offer, gaps: list[float] | None
+) -> None:
+    """Find a case's capacity under each target, in what is left of the budget."""
+    assert served.throughput
+    peak, targets = served.throughput.mean, settings.targets
+    search = ServerSearch(_Target(run, offer), peak, targets, Arrivals(settings.seed, gaps))
+    # If starting has used up the budget, a target must still not be called missed untried.
+    until = max(settings.budget - 2, run.elapsed_s + _LEAST_LOAD_S * len(targets))
+    for index, target in enumerate(targets):
+        share = run.elapsed_s + (until - run.elapsed_s) / (len(targets) - index)
+        search.narrow(target, share)
+    if not targets:
+        seconds = min(_LONGEST_WITHOUT_A_TARGET_S, max(1, until - run.elapsed_s))
+        search.try_rate(rounded_rate(_SHARE_WITHOUT_A_TARGET * peak), seconds, whole=True)
+    if targets or search.steps:  # A late client does not spoil the peak.
+        search.record(served)
+
+
+def conclude(
+    run: Measurement, served: Case, bare: Case, without: str, failure: Exception | None
+) -> None:
+    """Save the complete result: the served case, and beside it the one `without` something."""
+    served.status = "failed" if failure else "ok"
+    if failure:
+        served.error, served.throughput, served.capacity, served.curve = str(failure), None, [], []
+    experiment = {"role": "experiment", "of": served.id, "experiment": without}
+    run.result.cases = [served, bare.model_copy(update=experiment)]
+    run.result.status, run.result.measuring_s = "complete", run.elapsed_s
+    run.save()
+
+
+@dataclass
+class _Target:
+    """The server, as the search's `ServerTarget`."""
+
+    run: Measurement
+    send: Offer
+
+    def now(self) -> float:
+        return self.run.elapsed_s
+
+    def say(self, line: str) -> None:
+        self.run.progress.detail(f"the server: {line}")
+
+    def offer(self, arrivals: Times, limit_s: float) -> Replies:
+        self.run.progress.status(f"sending {text.counted(len(arrivals), 'request')}")
+        return self.send(arrivals, limit_s)

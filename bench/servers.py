@@ -94,8 +94,10 @@ def beside_an_open_loop() -> None:
 
     [port], ratios = free_ports(1), []
     Path("body.json").write_bytes(_BODY)
-    with _running(shlex.split(command("--ms=5", port=port).removeprefix("server:")), port) as url:
-        for seed in range(4):
+    with _running(
+        shlex.split(command("--ms=40", "--slots=8", port=port).removeprefix("server:")), port
+    ) as url:
+        for seed in range(6):
             gaps = np.random.default_rng(seed).exponential(size=750)
             arrivals = np.cumsum(gaps / gaps.mean() / 150)
             np.savetxt("arrivals.txt", arrivals, fmt="%.6f")

@@ -1,5 +1,8 @@
 """Workers of several devices, as real processes on the stand-ins."""
 
+import os
+import subprocess
+import sys
 from collections import Counter
 from itertools import product
 
@@ -128,3 +131,18 @@ def test_the_experiments_of_diagnose_keep_whole_workers(machine):
     case, pair = percore.diagnose(WORKLOAD, cores="cuda", layout="4x2", dry_run=True).cases
     assert (pair.layout, devices(pair)) == ("2x2", devices(case)[:2])
     assert case.whole_instance and not pair.whole_instance
+
+
+def test_a_deployed_worker_gets_all_its_devices(machine):
+    machine(devices=4)
+    brief(WORKLOAD, cores="cuda", layout="2x2", out="r.json")
+    percore.deploy("r.json", "systemd", "served")
+    script = (
+        "import os; from percore_workers.deployed import manifest, worker_places\n"
+        "worker = manifest.read('.')['workers'][1]\n"
+        "worker_places.place(worker, sorted(os.sched_getaffinity(0)))\n"
+        "print(os.environ['CUDA_VISIBLE_DEVICES'], *worker['devices'])"
+    )
+    inherited = {**os.environ, "CUDA_VISIBLE_DEVICES": "4,5,6,7"}
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd="served", env=inherited)
+    assert printed.split() == [b"6,7", b"cuda:2", b"cuda:3"]

@@ -18,8 +18,7 @@ from percore.results.sizes import Sizes
 from percore.settings.sizes import LARGEST_SIZE, SizesEntry
 from percore.sizes import mix
 
-_MOST_DIMENSIONS = 4
-_MOST_ROWS = 10_000_000
+_MOST_DIMENSIONS, _MOST_ROWS = 4, 10_000_000
 _COUNTS = "counts?|weights?|freq(uency)?|share|proportion|fraction|probability|percent(age)?|%"
 _COUNTS += "|((number of|num|n) )?requests|request count"
 _LABEL = "id|index|time(stamp)?|ts|date|status|latency"

@@ -24,6 +24,7 @@ _RULED = re.compile(r"[-=:+|]{2,}|```\w*|sep=.?|")  # Markdown and Excel add suc
 _SUMMARY = re.compile(r"((grand|daily) )?(totals?|sum|average|avg|mean|max|min|peak):?", re.I)
 _LOGGED_REQUEST = re.compile(r'\s*[^\n]*[^,;\s] "[A-Z]+ \S+ HTTP/[\d.]+" |\s*[^\n"]* \[\S+ \S+\] "')
 _BRACKETED_TIME = re.compile(r'(?m)^[^\n"]*?\[([\w/ -]+\d\d:\d\d[\w:. +-]*)\]')
+_LIKE_A_VALUE = re.compile(r"\W?\d|[a-z]+\d[\w-]*\.")  # It begins as a number or c7i.large does.
 _DOTTED_DAY = r"\d\d\.\d\d\.\d{4}"  # Where dates are written so, decimals have a comma.
 _EVENT_OR_ID = r"((req|request|trace) )?id|msg|message|event( type)?|metric( name)?"
 
@@ -119,8 +120,7 @@ def _parsed(content: str, path: str) -> InputTable:
         return InputTable(path, content, _of_json(content, path), "")
     if _LOGGED_REQUEST.match(head):
         return InputTable(path, content, _of_access_log(content, path), "", is_log=True)
-    separator = _separator(head)
-    above, header, first_line = _split(_sample(head, separator))
+    above, header, first_line = _split(_sample(head, separator := _separator(head)))
     rows = _rows(content, separator, path)
     body = {line: row for line, row in rows if line >= first_line and row != header}
     if "#" in content or "`" in content:
@@ -265,7 +265,9 @@ def _split(sample: list[tuple[int, Row]]) -> tuple[list[Row], Row, int]:
     rows, start = dict(sample), min(line for line in shapes if shapes[line] == shape)
     for line in reversed([line for line in shapes if line < start]):
         kinds = [shapes[line][index] for index in places if any(rows[line][index : index + 1])]
-        if kinds[:1] == [Kind.TEXT]:
+        is_below_header = shapes.get(line - 1) == (Kind.TEXT,) * len(shape)
+        is_damaged = is_below_header and any(map(_LIKE_A_VALUE.match, rows[line]))
+        if kinds[:1] == [Kind.TEXT] and not (is_damaged and shape[places[0]] == Kind.NUMBER):
             break
         if kinds or any(rows[line][1:]) or len(rows[line]) == len(shape) > 1:
             start = line

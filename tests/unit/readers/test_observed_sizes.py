@@ -214,3 +214,10 @@ def test_an_empty_column_of_counts_does_not_make_every_size_as_common():
     Path("f").write_text("n,count\n5,\n1024,\n")
     with pytest.raises(UsageError, match="line 2: '' is not a count"):
         observed_sizes.read(["n=f"])
+
+
+@pytest.mark.parametrize("first", ["length,count\nabc,5\n64,3\n128,9", "length\n1x2\n64\n128"])
+def test_a_damaged_first_size_is_named_and_is_not_the_header(first):
+    Path("f").write_text(first)
+    with pytest.raises(UsageError, match=r"line 2: '(abc|1x2)' is not a whole number"):
+        observed_sizes.read(["length=f"])

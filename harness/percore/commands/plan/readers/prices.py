@@ -78,8 +78,7 @@ def read(
 def _in_region(table: InputTable, region: str | None, notes: list[str]) -> InputTable:
     """Return the rows of a region. Without one, the file may price each type in only one."""
     columns = list(filter(None, map(table.named, ("region code", "region", "location"))))
-    present = sorted(set(columns[0].cells) - {""}) if columns else []
-    listed = text.listed(present)
+    listed = text.listed(present := sorted(set(columns[0].cells) - {""}) if columns else [])
     if region and columns:
         rows = enumerate(zip(*(column.cells for column in columns), strict=True))
         if chosen := [row for row, names in rows if key(region) in map(key, names)]:

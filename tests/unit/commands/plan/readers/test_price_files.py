@@ -115,3 +115,10 @@ def test_the_flag_does_not_yield_to_a_heading_in_silence():
 def test_a_reserved_price_has_the_period_of_that_on_demand():
     content = "instance_type,on_demand ($/mo),reserved\nt,146,73"
     assert hourly(content) == pytest.approx({"on_demand": 0.2, "reserved": 0.1})
+
+
+@pytest.mark.parametrize("cell", ["0.0x8", "abc"])
+def test_a_damaged_first_price_is_named_and_is_not_the_header(cell):
+    Path("f").write_text(f"instance_type,price\nc7i.large,{cell}\nc7i.xlarge,0.17\nm7i.large,0.1")
+    with pytest.raises(percore.UsageError, match=f"cell B2: '{cell}' is not a price"):
+        prices.read("f", [])

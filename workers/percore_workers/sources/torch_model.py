@@ -25,8 +25,6 @@ from percore_workers.sources import torch_tree
 if TYPE_CHECKING:
     from percore_workers.messages import Bound
 
-_SELECTS_BY_VALUE = {"aten.nonzero", "aten.masked_select", "aten._unique2", "torchvision.nms"}
-
 
 def seed() -> None:
     """Seed Python, numpy and torch, so that a random model is the same in every process."""
@@ -186,7 +184,7 @@ def prepare(model: TorchModel, request: Request, folder: str) -> ModelFacts:
     except Exception as error:  # Unknown counts are no reason to refuse a measurement.
         print(f"It could not be counted: {error}")
         return facts
-    if counts.uncovered & _SELECTS_BY_VALUE:
+    if counts.uncovered & torch_ops.SELECTS_BY_VALUE:
         facts.needs_real = settled.made_up
     # Find the types that the products really ran in, which autocast in the model may have changed.
     used = [name for name, _ in counts.macs_by_precision.most_common()]

@@ -11,11 +11,12 @@ import transformers
 
 from percore_workers.checking import compare
 from percore_workers.inputs import feeds, row_files
+from percore_workers.inputs.declared import Input
 from percore_workers.inputs.request import Request
 from percore_workers.process import user_code
 from percore_workers.protocol import Refusal
 from percore_workers.runtimes.base import Task
-from percore_workers.sources import source_for
+from percore_workers.sources import source_for, torch_model
 from support.language_models import ragged
 from support.running import TORCH_MODELS
 
@@ -196,3 +197,21 @@ def test_an_exported_program_of_fixed_length_keeps_its_rows_padded():
     job = {"request": {"inputs": "rows.npz"}, "texts": None, "folder": str(Path.cwd())}
     reply = row_files.read(source_for("m.pt2"), job)
     assert reply["dimensions"] == [] and "fixed at 8" in reply["caveats"][0]
+
+
+@pytest.mark.parametrize(
+    ("function", "needs_real"),
+    [
+        (lambda x: torch.nonzero(x > 0.5), ["x"]),
+        (lambda x: torch.masked_select(x, x > 0.5), ["x"]),
+        (lambda x: torch.where(x > 0.5, x, -x).topk(2).values + x[:, x.argmax(1)], []),
+    ],
+)
+def test_only_a_model_that_selects_by_value_needs_real_inputs(function, needs_real):
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return function(x)
+
+    declared = [Input("x", "float32", ["batch", 64])]
+    model = torch_model.TorchModel(Model(), (torch.zeros(1, 64),), inputs=declared)
+    assert torch_model.prepare(model, Request(), ".").needs_real == needs_real

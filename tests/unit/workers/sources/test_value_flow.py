@@ -22,6 +22,10 @@ COUNTED = "body = b (i, on, n, h) => (more, m, g) { m = Add(n, n) g = Relu(h) mo
         (f"c = Size(z) r = If <{BRANCHES}> (c) y = NonZero(r)", "x"),
         (f"s = Size(z) k, y = Loop <{COUNTED % 'm'}> (s, s, s, x)", ""),
         (f"s = Size(z) k, y = Loop <{COUNTED % 'g'}> (s, s, s, x)", "x"),
+        ("y = ai.onnx.ml.TreeEnsembleRegressor(x)", "x"),
+        ("y, p = ai.onnx.ml.TreeEnsembleClassifier(x)", "x"),
+        ("k = Shape(z) y, i = TopK(x, k)", ""),
+        ("e = Equal(x, z) n = Not(e) p = CumSum(n, n) y = Gather(z, p)", ""),
         ("s = local.Measure(x) y = Reshape(z, s)", ""),
     ],
 )

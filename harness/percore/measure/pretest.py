@@ -12,6 +12,7 @@ from itertools import takewhile
 from statistics import fmean
 from typing import Protocol
 
+from percore.analysis.settling import BRIEF_S
 from percore.host import cgroups
 from percore.results.models import Case, RestGain, Result
 from percore.settings.table import Settings
@@ -19,8 +20,6 @@ from percore_workers.runtimes import BUILT_IN
 
 _SLICE_S, _REST_S = 0.2, 0.4
 _USUAL_S = 3.0  # An unbroken run lasts this long, unless the user gave a duration.
-# A user who sets the warm-up, and trials shorter than this, is not after the sustained rate.
-BRIEF_S = 2.0
 # A run's first pretest lasts up to this many times as long, within this share of the budget.
 _LONGER, _SHARE_OF_BUDGET = 8 / 3, 0.25
 # Its rate is taken in pieces of this length, which hold whole periods of most quotas, or in three.

@@ -11,7 +11,6 @@ from percore.analysis.statistics import stopping_rules
 from percore.analysis.statistics.intervals import FEWEST_ROUNDS
 from percore.artifacts.prepared import PreparedCase
 from percore.measure.measurement import Measurement
-from percore.measure.pretest import BRIEF_S
 from percore.results.figures import Histogram
 from percore.results.models import Case
 from percore.settings.table import Settings
@@ -24,14 +23,15 @@ def unsettled_cases(measurement: Measurement) -> None:
     settings, result = measurement.settings, measurement.result
     for prepared in measurement.cases:
         case = prepared.case
-        change = "" if case.error or _was_asked_for(case, settings) else settling.change(case)
-        if change:
-            warmup_s = math.ceil(_LONGER * _running_s(case))
+        is_exempt = case.error or settling.was_asked_for(case, vars(settings))
+        if change := "" if is_exempt else settling.change(case):
+            warmup_s = _longer_warmup_s(case)
             round_s = stopping_rules.rounds_s(result) / result.rounds + warmup_s
             needed_s = result.measuring_s + (settings.trials or FEWEST_ROUNDS) * round_s
-            lacks_time = settings.budget != Settings.budget and needed_s > settings.budget
-            if stopping_rules.was_restarted(case) or lacks_time:
-                case.status, case.error = "failed", _withheld(change, warmup_s)
+            if stopping_rules.was_restarted(case):
+                _withhold(case, change)
+            elif settings.budget != Settings.budget and needed_s > settings.budget:
+                withhold_unsettled([case], settings)
             else:
                 measurement.progress.note(
                     f"The rate of {prepared.name} had not settled: {change}. It will be measured "
@@ -41,25 +41,26 @@ def unsettled_cases(measurement: Measurement) -> None:
         _keep_timing(prepared)
 
 
-def _was_asked_for(case: Case, settings: Settings) -> bool:
-    """Return whether the user's own timing asks for the mean of that time, settled or not."""
-    if settings.warmup != "auto" or settings.quick or settings.iterations:
-        return True
-    return bool(settings.duration and (settings.duration < BRIEF_S or settling.fell(case)))
+def withhold_unsettled(cases: list[Case], settings: Settings) -> None:
+    """Fail each case whose rate surely had not settled, where there is no time to measure again."""
+    for case in cases:
+        if not case.error and (change := settling.proven_change(case, vars(settings))):
+            _withhold(case, change)
 
 
-def _running_s(case: Case) -> float:
-    """Return how long the workers of the last trial warmed up and were timed."""
+def _longer_warmup_s(case: Case) -> int:
+    """Return a warm-up that far outlasts the warming up and the timing of the last trial."""
     trial = case.trials[-1]
     warmups = [worker.warmup for worker in trial.workers if worker.warmup]
     warm_s = max((warmup.seconds - warmup.first_call_s for warmup in warmups), default=0)
-    return warm_s + (trial.seconds or 0)
+    return math.ceil(_LONGER * (warm_s + (trial.seconds or 0)))
 
 
-def _withheld(change: str, warmup_s: int) -> str:
-    return (
+def _withhold(case: Case, change: str) -> None:
+    case.status = "failed"
+    case.error = (
         f"its rate had not settled, so it has no figure: {change}. To take the rate after a "
-        f"warm-up of your own, settled or not, give one such as --warmup {warmup_s}s"
+        f"warm-up of your own, settled or not, give one such as --warmup {_longer_warmup_s(case)}s"
     )
 
 

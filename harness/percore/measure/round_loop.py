@@ -79,6 +79,8 @@ def add_round(
             pool.prepared.case.trials[-1].pretest_s = testing_s / len(pools)
         if pools:
             result.rounds += 1
+        if measurement.settings.policy.withholds_unsettled:
+            remeasure.withhold_unsettled(result.cases, measurement.settings)
         result.measuring_s = measurement.elapsed_s
         conclude()
 

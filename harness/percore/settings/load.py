@@ -73,7 +73,7 @@ class LoadSettings(TargetSettings):
     """The settings of `percore load`."""
 
     kind: ClassVar[str] = "load"
-    policy: ClassVar[Policy] = Policy(serves=True, refuses_guesses=True)
+    policy: ClassVar[Policy] = Policy(serves=True, refuses_guesses=True, withholds_unsettled=True)
 
     rate: list[float] = setting(
         commas(values.rate), [], "N,..", "Offer these items per second, in place of a search.",

@@ -13,12 +13,13 @@ from percore.progress import Progress
 from percore.results.models import Result, Warmup
 from percore.settings.table import Settings
 from percore.settings.timing import timing_of
+from percore_workers.timing.warmup import is_steady
 from support.cases import case_of_workers
 
 
-def trial_of(timeline, round=0, warmup_s=0.5, steady=True, **fields):
+def trial_of(timeline, round=0, warmup_s=0.5, steady=True, calls=99, **fields):
     [trial] = case_of_workers([sum(timeline) / len(timeline)], rounds=1).trials
-    warmup = Warmup(first_call_s=0, call_s=0.01, calls=9, seconds=warmup_s, steady=steady)
+    warmup = Warmup(first_call_s=0, call_s=0.01, calls=calls, seconds=warmup_s, steady=steady)
     trial.workers = [
         trial.workers[0].model_copy(update={"timeline": timeline, "warmup": warmup, **fields})
     ]
@@ -116,3 +117,27 @@ def test_a_host_that_wanders_by_a_tenth_from_second_to_second_seldom_raises_the_
         case.trials = [trial_of(timeline) for timeline in timelines]
         alarms += bool(settling.change(case))
     assert alarms <= 2
+
+
+def test_slow_calls_that_seem_to_rise_by_chance_are_no_cold_start():
+    random, case, alarms = Random(0), case_of_workers([1]), 0
+    for _ in range(200):
+        case.trials = []
+        for _ in range(3):
+            rates = ([random.lognormvariate(0, 0.05) for _ in range(4)] for _ in range(8))
+            trials = [trial_of([1] * 3, steady=is_steady(four), calls=5) for four in rates]
+            trials[0].workers = [trial.workers[0] for trial in trials]
+            case.trials.append(trials[0])
+            alarms += bool(settling.change(case))
+    assert not alarms
+
+
+def test_a_noisy_host_seldom_fails_a_case_that_has_no_time_to_be_measured_again():
+    random, case, failures = Random(0), case_of_workers([100]), 0
+    for _ in range(1000):
+        timelines = ([random.lognormvariate(0, 0.2) for _ in range(3)] for _ in range(3))
+        case.trials = [trial_of(timeline) for timeline in timelines]
+        failures += bool(settling.proven_change(case, {}))
+    assert failures <= 8
+    case.trials = [trial_of([130 + noise, 115, 100]) for noise in (0, 3, 5)]
+    assert settling.proven_change(case, {}) and not settling.proven_change(case, {"warmup": "5s"})

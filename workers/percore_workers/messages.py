@@ -79,6 +79,19 @@ class LocateReply(TypedDict, total=False):
     weights: list[str]  # The external weights that were downloaded, relative to the file.
 
 
+class ListFilesRequest(JobOptions):
+    """Asks for the names of a repository's files."""
+
+    job: Literal["list_files"]
+    repository: str
+
+
+class ListFilesReply(TypedDict):
+    """The names, with their folders."""
+
+    files: list[str]
+
+
 class _ModelRequest(JobOptions):
     model: str
     request: Fields  # This is a `inputs.request.Request`: what the user asked of the inputs.
@@ -253,6 +266,41 @@ class ServingReply(TypedDict):
     probes: list[Probe]
 
 
+class _RowsAnswered(JobOptions):
+    rows: str  # The folder that the job `rows` filled.
+    repository: str | None  # Its files say how the model's embeddings are pooled.
+    folder: str  # This holds the original model's answers.
+
+
+class AnswersRequest(_RowsAnswered):
+    """Asks for a model's answers to the user's rows, for other precisions to be judged by."""
+
+    job: Literal["answers"]
+    model: str
+    inputs: str  # These were prepared for the model, at this batch.
+    batch: int
+    skip: list[str]
+
+
+class AnswersReply(TypedDict):
+    """Describes the answers that were saved."""
+
+    measure: str  # It is one of the codes in `checking.agreement`.
+    output: str | None  # The answers are this output's. With None, they are all the outputs.
+    rows: list[int]
+
+
+class AgreementReply(TypedDict):
+    """The fields of the result file's `Agreement`."""
+
+    measure: str
+    value: float
+    low: float
+    high: float
+    samples: int
+    cosine: float | None
+
+
 class ExportRequest(JobOptions):
     """Asks for a model as ONNX, in the folder `task.artifact`."""
 
@@ -360,6 +408,13 @@ class CostsReply(TypedDict):
     """The seconds of a call of each shape."""
 
     seconds: list[float]
+
+
+class AgreementRequest(WorkerSetup, _RowsAnswered):
+    """Asks how well a compiled model's answers agree with those that were saved."""
+
+    job: Literal["agreement"]
+    answers: AnswersReply
 
 
 class WarmupLimit(TypedDict):
@@ -568,6 +623,9 @@ JobRequest = Union[
     PrepareRequest,
     FeedsRequest,
     CostsRequest,
+    ListFilesRequest,
+    AnswersRequest,
+    AgreementRequest,
     ReferenceRequest,
     IsolationRequest,
     ServingRequest,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -13,9 +14,12 @@ from percore.errors import UsageError
 from percore.host.jobs import Job, Jobs
 from percore.host.process import ChildFailed
 from percore.progress import Progress
-from percore_workers.messages import LocateReply, LocateRequest
+from percore_workers.messages import ListFilesReply, ListFilesRequest, LocateReply, LocateRequest
 from percore_workers.sources.base import Source
 from percore_workers.sources.hub import FetchedOnnx
+
+# Exporters add one of these to the name of a model's file when they lower its precision.
+_LOWER = r"[._-](quantized|quant|[qu]*int[48]|q[48]|bnb4|b?fp?16)[\w.-]*\.onnx"
 
 
 def fetched(
@@ -45,6 +49,23 @@ def fetched(
     if file["weights"]:
         path = _copy_into_cache(path, file["weights"], file["title"])
     return FetchedOnnx(str(path), file["title"])
+
+
+def lower_precisions(source: Source, progress: Progress) -> list[str]:
+    """Return, each as a MODEL, the files of a repository that are a model in lower precisions."""
+    if not source.tokenizer:
+        return []
+    request = ListFilesRequest(job="list_files", repository=source.tokenizer)
+    try:
+        with Jobs(sorted(os.sched_getaffinity(0)), progress) as jobs:
+            files = jobs.run(Job(source.title, sys.executable, request), ListFilesReply)["files"]
+    except ChildFailed as failure:
+        raise UsageError(failure.cause) from None
+    stem = "(onnx/)?model"
+    if isinstance(source, FetchedOnnx):
+        stem = re.escape(source.title.rpartition(":")[2].removesuffix(".onnx"))
+    names = sorted(name for name in files if re.fullmatch(stem + _LOWER, name))
+    return [f"hf:{source.tokenizer}:{name}" for name in names]
 
 
 def _copy_into_cache(model: Path, weights: list[str], title: str) -> Path:

@@ -11,7 +11,7 @@ from percore_workers.runtimes import BUILT_IN
 # Compiling can take hours, so percore's own version is no part of a key. Raise this, or a backend's
 # number, with any change to percore that changes what is exported or compiled.
 _EXPORT_VERSION, _DYNAMIC_EXPORT_VERSION = 1, 2
-_ARTIFACT_VERSIONS = dict.fromkeys(BUILT_IN, 1)
+_ARTIFACT_VERSIONS = dict.fromkeys(BUILT_IN, 1) | {"onnxruntime": 2}
 
 
 def export_key(part: PreparedPart) -> str | None:

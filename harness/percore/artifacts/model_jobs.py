@@ -213,6 +213,31 @@ class ModelJobs:
         title = f"{spec.name}: requests for its server"
         return self._run_cached(spec, request, messages.ServingReply, key, title)
 
+    def answers(self, part: PreparedPart) -> tuple[Path, messages.AnswersReply]:
+        """Save a part's answers to the rows of `--inputs`, or those of any `--reference`."""
+        spec, rows = part.spec, self.rows(part.spec)
+        if not rows:
+            raise UsageError(
+                f"--min-agreement needs many rows of real inputs, and {spec.name} takes all of "
+                "--inputs as one call"
+            )
+        original = spec
+        if self._settings.reference:
+            original = replace(spec, source=self._reference_source)
+        request = messages.AnswersRequest(
+            job="answers",
+            model=original.source.model,
+            inputs=part.task.inputs or "",
+            batch=part.task.batch,
+            skip=self._settings.skip_output,
+            rows=str(rows.folder),
+            repository=spec.source.tokenizer,
+            folder="",
+        )
+        key = self._key("answers", original, self._plain_request(spec), request)
+        title = f"{spec.name}: answers to its rows"
+        return self._run_cached(original, request, messages.AnswersReply, key, title)
+
     def _items_request(self, part: PreparedPart, inputs: Request) -> messages.ItemsRequest:
         """Return the fields that the requests `isolation` and `serving` share."""
         spec, model = part.spec, part.model

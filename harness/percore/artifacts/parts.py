@@ -151,7 +151,8 @@ class PartPreparer:
         if spec.sizes:
             part.task = replace(part.task, sizes=named_sizes(spec.sizes, shape))
         if rows := self._models.rows(spec):
-            part.task = replace(part.task, real_inputs=str(rows.folder / saved_rows.FILE))
+            file, details = rows.folder / saved_rows.FILE, {**part.task.details, "has_rows": True}
+            part.task = replace(part.task, real_inputs=str(file), details=details)
         if not (error := _format_or_dtype_error(spec, part.model)):
             part.reference = self._models.reference(spec, part.model)
         part.error = error or _backend_error(part)

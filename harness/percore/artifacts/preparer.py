@@ -25,14 +25,21 @@ from percore.artifacts.prepared import (
 )
 from percore.cases.specs import CaseSpec, PartSpec, Registered
 from percore.errors import UsageError, unknown
-from percore.host.jobs import Jobs
+from percore.host.jobs import Job, Jobs
 from percore.host.process import ChildFailed
+from percore.results.models import Agreement
 from percore.results.sizes import Sizes
 from percore.settings.parts import IN_STEP, PER_PART
 from percore.settings.table import Settings
 from percore.settings.timing import timing_of
 from percore.sizes.padding import ONE_SHAPE
-from percore_workers.messages import IsolationReply, ServingReply
+from percore_workers.messages import (
+    AgreementReply,
+    AgreementRequest,
+    AnswersReply,
+    IsolationReply,
+    ServingReply,
+)
 from percore_workers.runtimes.base import ShapeSupport
 
 _OWN_WORKERS = "give each model its own workers, with + in --layout or --cores"
@@ -154,6 +161,34 @@ class Preparer:
         """Return what a server must know of a part, and the folder of the files that it names."""
         with _refusing_bad_model(part.spec):
             return self._models(part.spec).serving(part, prepared)
+
+    def refusal(self, spec: PartSpec) -> str | None:
+        """Return why a part's backend or machine cannot run it, if that is known beforehand."""
+        with _refusing_bad_model(spec):
+            return self._parts(spec).largest(spec).error
+
+    def answers(self, spec: PartSpec) -> tuple[Path, AnswersReply]:
+        """Return what the original model answers to the user's rows, and the folder with that."""
+        with _refusing_bad_model(spec):
+            return self._models(spec).answers(self._parts(spec).largest(spec))
+
+    def agreement(self, prepared: PreparedCase, original: PartSpec) -> Agreement:
+        """Compare a compiled case's answers with the original's, or raise ChildFailed."""
+        worker, (folder, answers) = prepared.workers[0], self.answers(original)
+        part, rows = worker.part, self._models(worker.part.spec).rows(worker.part.spec)
+        assert rows
+        request: AgreementRequest = {
+            **worker.setup,
+            "job": "agreement",
+            "answers": answers,
+            "folder": str(folder),
+            "rows": str(rows.folder),
+            "repository": original.source.tokenizer,
+        }
+        self.jobs.progress.status(f"comparing the answers of {prepared.name}")
+        threads, environment = worker.place.threads, worker.environment
+        job = Job(part.spec.name, part.runtime.python, request, None, threads, environment)
+        return Agreement(**self.jobs.run(job, AgreementReply))
 
     def with_buckets(self, part: PreparedPart, buckets: list[list[int]]) -> PreparedPart:
         """Return a part again, with the buckets that were chosen for it."""

@@ -192,6 +192,18 @@ class Check(Record):
     left_out: list[str] = []
 
 
+class Agreement(Record):
+    """The share of a case's answers to the user's inputs that are the same as the original's."""
+
+    # It is top_label, nearest_neighbours or best_document; or outputs, for 1 less their error.
+    measure: str
+    value: float
+    low: float  # These two are the ends of its 95% interval.
+    high: float
+    samples: int  # So many rows were judged, or for a reranker, queries.
+    cosine: float | None = None  # This is the mean between its embeddings and the original's.
+
+
 class Complexity(Record):
     """A model's parameters, and the arithmetic of one call."""
 
@@ -377,6 +389,7 @@ class Case(ModelRecord):
     artifact: Artifact = Artifact()
     start_s: dict[str, float] = {}  # It has a worker's mean time for: import, load, first_call.
     complexity: Complexity | None = None
+    agreement: Agreement | None = None  # `--min-agreement` gives one to each lower precision.
     max_wait_s: float | None = None  # A search chose it. Otherwise it is among the settings.
     capacity: list[Capacity] = []
     curve: list[Point] = []
@@ -531,6 +544,7 @@ class Search(Record):
     artifacts: int = 0  # Trying every one of them would take this many compiles.
     planned_compiles: int = 0  # The compile budget was expected to allow at most this many.
     left_out: dict[str, str] = {}  # These are not in the space, each for its reason.
+    lower_precisions: list[str] = []  # `--min-agreement` would have tried these types.
     setups: dict[str, Setup] = {}
     screens: list[Screen] = []
     ruled_out: dict[str, int] = {}  # This counts the set-ups that each fault ruled out untried.

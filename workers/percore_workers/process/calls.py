@@ -6,9 +6,11 @@ import math
 from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import cycle
+from operator import le
 from typing import TYPE_CHECKING, Any, Callable, Sequence
 
 from percore_workers.process.refed_runner import RefedRunner
+from percore_workers.protocol import Refusal
 from percore_workers.runtimes.base import Backend, Runner, Task, Worker
 from percore_workers.timing import shapes
 from percore_workers.timing.batching import BatchShapes
@@ -65,6 +67,27 @@ class LoadedModel:
             return reports[0]
         warnings = [warning for report in reports for warning in report.get("warnings", [])]
         return {**reports[-1], "warnings": list(dict.fromkeys(warnings))}
+
+    def outputs_for_rows(self, folder: str, members: list[int]) -> dict[str, Any]:
+        """Run a batch of the user's rows on the first stream, in the least shape that holds it."""
+        from percore_workers.inputs import calibration, rows
+
+        real = rows.load(folder)
+        needed = [max(sizes) for sizes in zip(*(real.sizes[row] for row in members))]
+        shape = [all(map(le, needed, sizes)) for sizes in self.setup["shapes"]].index(True)
+        like = self.feeds[shape][0] or self._task_feed()
+        feed = calibration.feed_of(real, members, self.setup["shapes"][shape], like)
+        outputs = self.runners[shape if len(self.runners) > 1 else 0].outputs_on(0, feed)
+        if isinstance(outputs, str):
+            raise Refusal(f"its answers cannot be compared with the original's: {outputs}")
+        return outputs
+
+    def close(self) -> None:
+        """Release a model whose only stream is this thread."""
+        for runner in reversed(self.runners):
+            runner.release(0)
+        for runner in reversed(self.runners):
+            runner.close()
 
     def fewer_items(self, feed: dict[str, Any] | None, items: int) -> dict[str, Any]:
         """Return the first items of a feed, without copying them."""

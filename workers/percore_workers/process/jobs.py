@@ -10,6 +10,7 @@ import os
 import platform
 import signal
 import time
+from functools import partial
 from typing import TYPE_CHECKING, Iterator, NoReturn
 
 from percore_workers.inputs.request import Request
@@ -107,6 +108,36 @@ def serving(request: messages.ServingRequest) -> messages.ServingReply:
     return requests.serving(source_for(request["model"]), request)
 
 
+def list_files(request: messages.ListFilesRequest) -> messages.ListFilesReply:
+    """List the files of a repository on the hub, or of a local copy of one."""
+    from percore_workers.sources import hub
+
+    return {"files": hub._list_files(request["repository"])}
+
+
+def answers(request: messages.AnswersRequest) -> messages.AnswersReply:
+    """Save what a model, as it is written, answers to the user's rows."""
+    from percore_workers.checking.answers import reference
+
+    with _source(request["model"]) as source:
+        return reference(source, request)
+
+
+def agreement(request: messages.AgreementRequest) -> messages.AgreementReply:
+    """Load a model as a worker would, and compare its answers with the original's."""
+    from percore_workers.checking.answers import compared
+    from percore_workers.process.calls import LoadedModel
+
+    backend = backend_at(request["backend"])
+    backend.probe()
+    model = LoadedModel(backend, request)
+    for runner in model.runners:
+        runner.call(0)
+    reply = compared(partial(model.outputs_for_rows, request["rows"]), model.task.batch, request)
+    model.close()
+    return reply
+
+
 def export(request: messages.ExportRequest) -> messages.ExportReply:
     """Write a model as ONNX."""
     task, began = Task(**request["task"]), time.monotonic()
@@ -150,10 +181,7 @@ def costs(request: messages.CostsRequest) -> messages.CostsReply:
     probes = [(model.task.batch, shape) for shape in range(len(model.feeds))]
     # The first pass warms up, and a choice that will be compiled and deployed deserves a few more.
     times = shapes.least_times(timed, probes, range(3, 10), limit_ns=3e9)
-    for runner in reversed(model.runners):
-        runner.release(0)
-    for runner in reversed(model.runners):
-        runner.close()
+    model.close()
     return {"seconds": [nanoseconds / 1e9 for _, _, nanoseconds in times]}
 
 

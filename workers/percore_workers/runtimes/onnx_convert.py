@@ -2,24 +2,33 @@
 
 from __future__ import annotations
 
-from typing import Any
+import os
+import platform
+from collections import Counter
+from typing import Any, Iterator
 
 import onnx
 
+from percore_workers.inputs import rows
+from percore_workers.inputs.calibration import calibration_rows, feed_of
 from percore_workers.protocol import Fallback
+from percore_workers.runtimes.base import Task
 from percore_workers.runtimes.onnx_session import import_runtime
 from percore_workers.sources import onnx_graph
 
+_PRODUCTS = ["MatMul", "Attention", "LSTM"]  # Quantising a table of embeddings saves no time.
+_PER_CHANNEL_OPSET = 13
 
-def convert(source: str, target: str, dtype: str | None, feed: dict[str, Any]) -> None:
-    """Write `source` to `target` as fp16, or else as int8. Inputs and outputs keep their types.
 
-    A model with convolutions is calibrated on `feed`. Raises Fallback if nothing was quantised.
+def convert(task: Task, target: str) -> None:
+    """Write a task's model to `target` as fp16, or else int8. Inputs and outputs keep their types.
+
+    Raises Fallback if nothing was quantised.
     """
     import_runtime()
-    model = onnx.load(source)
+    model = onnx.load(task.model)
     large = sum(len(tensor.raw_data) for tensor in model.graph.initializer) > 2**30
-    if dtype == "fp16":
+    if task.dtype == "fp16":
         from onnxruntime.transformers.float16 import convert_float_to_float16
 
         model = convert_float_to_float16(model, keep_io_types=True, disable_shape_infer=large)
@@ -27,17 +36,47 @@ def convert(source: str, target: str, dtype: str | None, feed: dict[str, Any]) -
         return
     from onnxruntime import quantization
 
-    # ONNX Runtime advises static quantisation for convolutions, and dynamic for the rest.
-    if any(node.op_type == "Conv" for node in model.graph.node):
-        feeds = iter([feed])
-        reader = type("Reader", (), {"get_next": lambda _: next(feeds, None)})()
-        unsigned = quantization.QuantType.QUInt8
+    settings = {"reduce_range": _saturates(), "use_external_data_format": large}
+    operators = Counter(node.op_type for node in model.graph.node)
+    # ONNX Runtime advises static quantisation for convolutions, and dynamic for transformers.
+    if operators["Conv"] and operators["Conv"] >= operators["MatMul"]:
+        feeds = _calibration_feeds(task, {value.name for value in model.graph.input})
+        opset = max(
+            entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")
+        )
         quantization.quantize_static(
-            model, target, reader, activation_type=unsigned, use_external_data_format=large
+            model,
+            target,
+            type("Reader", (), {"get_next": lambda _: next(feeds, None)})(),
+            per_channel=opset >= _PER_CHANNEL_OPSET,
+            activation_type=quantization.QuantType.QUInt8,
+            **settings,
         )
     else:
         # These shapes would be stale once the quantiser has rewritten Gemm.
         del model.graph.value_info[:]
-        quantization.quantize_dynamic(model, target, use_external_data_format=large)
+        quantization.quantize_dynamic(model, target, _PRODUCTS, per_channel=True, **settings)
     if onnx_graph.precision(onnx_graph.read(target)) != "int8":
         raise Fallback("ONNX Runtime finds nothing to quantise in this model; leave out --dtype")
+
+
+def _saturates() -> bool:
+    """Return whether this CPU's sums of 8-bit products can overflow, as on x86 without VNNI."""
+    with open("/proc/cpuinfo") as file:
+        return platform.machine() == "x86_64" and "vnni" not in file.read()
+
+
+def _calibration_feeds(task: Task, names: set[str]) -> Iterator[dict[str, Any]]:
+    """Yield batches of the user's rows that are set aside for this, or else the task's inputs."""
+    like = {name: array for name, array in task.feed().items() if name in names}
+    if not task.details.get("has_rows"):
+        yield like
+        return
+    real = rows.load(os.path.dirname(task.real_inputs or ""))
+    chosen = calibration_rows(len(real.sizes))
+    for first in range(0, len(chosen), task.batch):
+        members = [chosen[(first + n) % len(chosen)] for n in range(task.batch)]
+        sizes = [task.sizes[name] for name in real.dimensions]
+        if task.dynamic_axes:
+            sizes = [max(size) for size in zip(*(real.sizes[row] for row in members))]
+        yield feed_of(real, members, sizes, like)

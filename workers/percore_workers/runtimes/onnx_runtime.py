@@ -224,7 +224,7 @@ class OnnxRuntime(Backend):
         if task.converted:
             from percore_workers.runtimes.onnx_convert import convert
 
-            convert(task.model, _unoptimised(task), task.dtype, feed)
+            convert(task, _unoptimised(task))
         # Other providers compile nodes into forms that cannot be saved, and do so at each load.
         if _provider(task) == CPU:
             self._save_optimised(task, feed)

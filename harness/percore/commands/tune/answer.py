@@ -7,7 +7,7 @@ import shlex
 from percore import text
 from percore.capacity import sentences
 from percore.capacity.trial_capacity import meets_target
-from percore.commands.tune import finals, trials
+from percore.commands.tune import agreement_report, finals, trials
 from percore.instance_types.best_case import with_interval
 from percore.reports.sections import run, verdict
 from percore.results.figures import Estimate
@@ -53,7 +53,8 @@ def answer(result: Result) -> str:
         lead += "The fastest of the others"
     if others := rivals(result):
         setup += f", though {text.counted(len(others), 'other')} may be as good"
-    return f"{lead} is {setup}.\n{rate}.\n{_gain(result, pick, target)}."
+    lines = f"{lead} is {setup}.\n{rate}.\n{_gain(result, pick, target)}."
+    return f"{lines}\n{agreement_report.sentence(result, pick)}".rstrip()
 
 
 def may_meet_target(case: Case) -> bool:

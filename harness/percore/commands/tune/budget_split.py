@@ -105,14 +105,17 @@ class Budget:
         # A rival will probably overtake the default, if the space has one.
         rivals = [index for index, _ in screening.leaders()] + list(range(len(screening.space))[:2])
         leader = [index for index in rivals if index != self.default][:1]
+        if leader and screening.space[leader[0]].is_lowered:
+            leader += screening.finalists(1)
         return self._finals_s(screening, leader, FEWEST_ROUNDS, self.windows.least_final_s)
 
     def finals(self, screening: Screening, measured_s: float) -> tuple[list[int], float]:
         """Return as many finalists as there is time for, and the duration of each one's trials."""
         left_s, finalists = self.finals_end_s - measured_s, screening.finalists(_MOST_FINALISTS)
-        least_s = self.windows.least_final_s
+        least_s, fewest = self.windows.least_final_s, len(screening.finalists(1))
         while (
-            finalists[1:] and self._finals_s(screening, finalists, FEWEST_ROUNDS, least_s) > left_s
+            finalists[fewest:]
+            and self._finals_s(screening, finalists, FEWEST_ROUNDS, least_s) > left_s
         ):
             finalists.pop()
         spare_s = left_s - self._finals_s(screening, finalists, _WANTED_ROUNDS, 0)

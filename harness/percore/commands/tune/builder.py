@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from dataclasses import replace
 
 from percore.artifacts.prepared import PreparedCase
 from percore.artifacts.preparer import Preparer
@@ -12,6 +13,7 @@ from percore.commands.tune.screening.candidates import Fault
 from percore.commands.tune.settings import TuneSettings
 from percore.commands.tune.trials import Windows
 from percore.errors import UsageError
+from percore.host.process import ChildFailed
 from percore.measure.measurement import Measurement
 from percore.results.models import Screen, Setup
 
@@ -60,6 +62,8 @@ class Builder:
         seconds = {"prepare": time.monotonic() - began}
         self._estimate_buckets(prepared)
         run.toolchain.compiler.compile(prepared)
+        if self._is_unservable(index, prepared):
+            return [Screen(candidate=index, round=run.result.rounds, fault=Fault.SERVING)]
         # A step that was cached still tells how long the next one like it would take.
         seconds["export"] = prepared.case.artifact.export_s or 0
         others_s = sum(seconds.get(name, 0) for name in lacking)
@@ -70,6 +74,31 @@ class Builder:
         run.add(prepared)
         search.setups[prepared.case.id] = self.setup(index)
         return []
+
+    def judge(self, index: int, run: Measurement) -> None:
+        """Give a candidate in a lower precision its agreement with the original's answers."""
+        prepared, candidates = self.cases[index], self._space.candidates
+        case = prepared.case
+        if case.agreement or case.error or not candidates[index].is_lowered:
+            return
+        # An accelerator's compiler chooses the type of each layer anew for every artifact.
+        for other, built in self.cases.items() if not case.accelerated else ():
+            if candidates[other].runtime == candidates[index].runtime:
+                case.agreement = case.agreement or built.case.agreement
+        try:
+            original = self._space.specs[self._space.default]
+            case.agreement = case.agreement or run.toolchain.preparer.agreement(prepared, original)
+        except ChildFailed as failure:
+            prepared.drop(failure, self._settings.policy)
+
+    def _is_unservable(self, index: int, prepared: PreparedCase) -> bool:
+        """Return whether a precision that the search chose can be served only with no batches."""
+        [part] = prepared.parts
+        if prepared.case.error or not self._space.candidates[index].is_lowered:
+            return False
+        task = part.task_for(part.targets[0])
+        why_not = part.spec.backend.about.why_not_served
+        return bool(why_not(task)) and not why_not(replace(task, batch=1))
 
     def make_final(self, index: int, run: Measurement) -> None:
         """Give a candidate the artifact that `run` and `deploy` would make for it."""

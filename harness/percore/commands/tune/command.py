@@ -12,7 +12,7 @@ from percore.cases.machine import Machine
 from percore.cases.specs import CaseSpec
 from percore.commands.common import python_api
 from percore.commands.common.base import MeasuringCommand
-from percore.commands.tune import answer, charts, finals, report
+from percore.commands.tune import agreement_report, answer, charts, finals, report
 from percore.commands.tune.search import Tuner
 from percore.commands.tune.settings import TuneSettings
 from percore.commands.tune.single_model import SingleModelTuner
@@ -82,7 +82,12 @@ class Tune(MeasuringCommand[TuneSettings]):
 
     @classmethod
     def headlines(cls, result: Result) -> list[Chart]:
-        return [charts.finalists(result), charts.all_tried(result), *super().headlines(result)]
+        return [
+            charts.finalists(result),
+            agreement_report.chart(result),
+            charts.all_tried(result),
+            *super().headlines(result),
+        ]
 
     @classmethod
     def overview_charts(cls, result: Result) -> list[Chart]:

@@ -37,13 +37,13 @@ def summarise(result: Result, margin: float, adaptive: bool) -> Result:
         update: dict[str, object] = {"standing": "screened"}
         if case.id in fresh:
             rank = standings.get(case.id, standing.Standing())
-            gain = standing.speedup(scored[case.id], scored[search.default], 0.05)
+            speedup = standing.speedup(scored[case.id], scored[search.default], 0.05)
             update = {
                 "relative": rank.relative,
                 "standing": rank.standing,
                 # The gain is measured against the default, so that stays in every round.
                 "eliminated": case.id in ranking.eliminated - {search.default},
-                "speedup": None if case.id == search.default else gain,
+                "speedup": None if case.id == search.default else speedup,
             }
         ranked.append(case.model_copy(update=update))
     return result.model_copy(
@@ -53,6 +53,11 @@ def summarise(result: Result, margin: float, adaptive: bool) -> Result:
             "search": search.model_copy(update={"pick": leader}),
         }
     )
+
+
+def gain(case: Case, baseline: Case) -> Estimate | None:
+    """Return one finalist's rate over another's, paired within their rounds."""
+    return standing.speedup(_scored(case), _scored(baseline), 0.05)
 
 
 def loaded_limit(case: Case) -> Estimate | None:

@@ -8,7 +8,7 @@ from percore import text
 from percore.analysis import parts
 from percore.capacity.host_slowdowns import current_peak
 from percore.capacity.trial_capacity import meets_target
-from percore.commands.tune import finals
+from percore.commands.tune import agreement_report, finals
 from percore.commands.tune.answer import (
     SIMULATED,
     answer,
@@ -34,6 +34,8 @@ _FAULTS = {
     Fault.LATENCY: "would be slower than the target in one call",
     Fault.BATCH: "have a batch that the model cannot take",
     Fault.PADDING: "would compute too much padding to win",
+    Fault.AGREEMENT: "are in a precision that changes too many answers",
+    Fault.SERVING: "are batches that a server could not form in their precision",
     Fault.ERROR: "are on a runtime that failed twice",
 }
 
@@ -55,6 +57,7 @@ def describe(result: Result) -> list[Block]:
         blocks += [_finalists(finalists, result), *run.layout_key(finalists)]
     if any(case.capacity and not case.server for case in finalists):
         blocks.append(Paragraph(SIMULATED, "aside"))
+    blocks += agreement_report.table(result)
     tables = [_peaks(finalists), _screened(screened), real_load_table(fresh)]
     blocks += as_details(table.without_empty_columns() for table in tables if table.rows)
     blocks += as_details(together.describe(fresh) + sizes.describe(parts.by_model(fresh)))
@@ -116,7 +119,7 @@ def _cut_short(result: Result) -> list[Block]:
 def _effort(search: Search) -> str:
     """Say how many set-ups were tried, what that took, and why others were ruled out."""
     # A default that is outside the space comes after all the others.
-    tried = {screen.candidate for screen in search.screens if screen.candidate < search.space}
+    tried = [setup for setup in search.setups.values() if setup.candidate < search.space]
     line = f"Tried {len(tried):,} of {text.counted(search.space, 'set-up')}"
     if search.compiles:
         line += f", with {text.counted(search.compiles, 'compile')}"

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from percore.errors import UsageError
 from percore.settings import values
@@ -11,6 +12,20 @@ from percore.settings.load import TargetSettings, wait
 from percore.settings.policy import Policy
 from percore.settings.table import Effect, Settings, redefined, setting
 from percore.settings.values import commas
+from percore_workers.sources import form_of
+
+
+def _agreement(value: Any) -> float:
+    """Parse a share, for which 99%, 99 and 0.99 are the same, and so are 100% and 1."""
+    word = values.word(value)
+    if re.fullmatch(r"100(\.0*)?\s*%?|1(\.0*)?", word):
+        return 1.0
+    try:
+        if share := values.share(1)(word):
+            return share
+    except UsageError:
+        pass
+    raise UsageError(f"{value!r} is not a share above 0% and up to 100%; write it as 99%")
 
 
 # fmt: off
@@ -53,6 +68,10 @@ class TuneSettings(TargetSettings):
         commas(wait), [], "TIME,..",
         "With a target: how long an item may wait for its batch to fill. Default: searched.",
         Effect.CASE)
+    min_agreement: float | None = setting(
+        _agreement, None, "SHARE",
+        "Also try lower precisions. Those may win whose answers to --inputs agree this well with "
+        "the original's, as in 99%.", Effect.CASE)
 # fmt: on
 
     @property
@@ -73,8 +92,26 @@ class TuneSettings(TargetSettings):
                 "add --same-model; to run them at once, add --together"
             )
         filled = super().filled()
+        if self.min_agreement:
+            self._check_agreement()
+            filled = replace(filled, same_model=True)  # It may add other files of the model.
         has_outputs = self.check and not any(model.startswith("call:") for model in self.models)
         if self.same_model and len(self.models) > 1 and has_outputs and not self.reference:
             # Checked against itself alone, a broken file would pass, and might win.
             filled = replace(filled, reference=self.models[0])
         return replace(filled, keep_samples=True) if self.targets else filled
+
+    def _check_agreement(self) -> None:
+        """Refuse `--min-agreement` where no answers could be compared."""
+        if self.together:
+            raise UsageError("--min-agreement is for one model; leave out --together")
+        if any(form and not form.takes_inputs for form in map(form_of, self.models)):
+            raise UsageError(
+                "--min-agreement needs a model whose outputs percore can read, and not a call: "
+                "or a server"
+            )
+        if not self.inputs or self.random_weights:
+            raise UsageError(
+                "--min-agreement compares answers, which made-up inputs or weights cannot judge; "
+                "give your real inputs with --inputs, and the model's own weights"
+            )

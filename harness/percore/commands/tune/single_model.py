@@ -16,6 +16,7 @@ from percore.commands.tune import runtimes, space, trials
 from percore.commands.tune.budget_split import Budget
 from percore.commands.tune.builder import Builder
 from percore.commands.tune.report import left_out
+from percore.commands.tune.screening.candidates import Fault
 from percore.commands.tune.screening.scheduler import Allowance, Screening
 from percore.commands.tune.search import Finalists, Tuner, lead_words
 from percore.commands.tune.settings import TuneSettings
@@ -99,6 +100,7 @@ class SingleModelTuner(Tuner):
             artifacts=len(costs),
             planned_compiles=self._whole_budget.affordable_compiles(costs),
             left_out=self._space.left_out,
+            lower_precisions=self._space.lower_precisions,
             default=default,
             setups={default: self._builder.setup(self._space.default)},
         )
@@ -190,6 +192,10 @@ class SingleModelTuner(Tuner):
     def _screening_round(self, chosen: list[int]) -> None:
         number, refusals = self._run.result.rounds, self._build_new(chosen)
         built = [index for index in chosen if index in self._cases]
+        if self._settings.min_agreement:
+            with self._compiling():
+                for index in built:
+                    self._builder.judge(index, self._run)
 
         def record_screens() -> None:
             self._add_screens(refusals + [self._screen_of(index, number) for index in built])
@@ -205,6 +211,8 @@ class SingleModelTuner(Tuner):
     def _screen_of(self, index: int, number: int) -> Screen:
         case = self._cases[index].case
         screen = trials.screen_of(case, index, number, self._traffic)
+        if case.agreement and case.agreement.value < (self._settings.min_agreement or 0):
+            screen.fault = Fault.AGREEMENT
         screen.step_s = self._builder.step_s.pop(index, {})
         for worker in case.trials[-1].workers if case.trials else []:
             # The single calls of a hundred trials would make a very large file.

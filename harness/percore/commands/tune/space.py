@@ -15,7 +15,7 @@ from percore.artifacts.preparer import Preparer
 from percore.cases import expansion
 from percore.cases.labels import disambiguated, setting_words
 from percore.cases.specs import CaseSpec, PartSpec
-from percore.commands.tune import call_costs
+from percore.commands.tune import call_costs, precision
 from percore.commands.tune.runtimes import Placements
 from percore.commands.tune.screening.candidates import BuildStep, Candidate
 from percore.commands.tune.settings import TuneSettings
@@ -46,6 +46,7 @@ class Space:
     sharing: list[Sharing]
     default: int
     left_out: dict[str, str]
+    lower_precisions: list[str]  # These types are not in the space, for want of `--min-agreement`.
 
     @property
     def choosable(self) -> list[PartSpec]:
@@ -60,11 +61,16 @@ class Space:
 
 def build(placements: Placements, settings: TuneSettings, preparer: Preparer) -> Space:
     """Multiply the placements by the batch sizes and options that suit the model."""
+    placed, left_out, lower = placements.specs, dict(placements.left_out), []
+    if settings.min_agreement:
+        preparer.answers(placements.default)  # It refuses inputs that are too few to judge by.
+        placed = placed + precision.lowered(placed, settings, preparer, left_out)
+    elif not settings.dtype:
+        lower = [str(spec.dtype) for spec in precision.conversions(placed, preparer)]
     firsts: dict[str, PartSpec] = {}
-    for spec in (placements.default, *placements.specs):
+    for spec in (placements.default, *placed):
         firsts.setdefault(spec.name, spec)
     models = {name: preparer.model(spec) for name, spec in firsts.items()}
-    left_out = dict(placements.left_out)
     if placements.default.source.server == "url":
         left_out["other set-ups"] = (
             "a URL has only one. To search, give the server's command as server:COMMAND"
@@ -76,7 +82,7 @@ def build(placements: Placements, settings: TuneSettings, preparer: Preparer) ->
     asked = product(firsts.values(), settings.batch)
     preparer.vet([CaseSpec([replace(spec, batch=batch)]) for spec, batch in asked])
     specs, paddings = [], _Paddings(settings, preparer)
-    for spec in placements.specs:
+    for spec in placed:
         model = models[spec.name]
         if not _has_allowed_type(spec, model, settings, left_out):
             continue
@@ -98,17 +104,20 @@ def build(placements: Placements, settings: TuneSettings, preparer: Preparer) ->
     option_keys = sorted({key for spec in specs for key in spec.changed_options})
     sizes = {name: preparer.sizes(spec) for name, spec in firsts.items()}
     filled = cache(lambda name, bucketing, batch: call_costs.filled(sizes[name], bucketing, batch))
-    sharing = _sharing(specs, preparer)
+    sharing, given = _sharing(specs, preparer), {spec.name for spec in placements.specs}
+    original = default.name, models[default.name].dtype
     candidates = [
         replace(
             _candidate(spec, option_keys, sharing[index]),
             choosable=index < choosable,
             filled=filled(spec.name, spec.bucketing, spec.batch if spec.batching == ARRIVAL else 1),
-            is_costly=_is_costly(spec) and not settings.backend,
+            is_optional=_is_optional(spec, models[spec.name], spec.name in given, settings),
+            is_lowered=bool(settings.min_agreement) and _kind(spec, models[spec.name]) != original,
         )
         for index, spec in enumerate(specs)
     ]
-    return Space(specs, candidates, _full_labels(specs), sharing, keys.index(default_key), left_out)
+    labels, types = _full_labels(specs), sorted(set(lower), reverse=True)
+    return Space(specs, candidates, labels, sharing, keys.index(default_key), left_out, types)
 
 
 def settings_of(spec: PartSpec, settings: TuneSettings) -> dict[str, Any]:
@@ -203,7 +212,7 @@ def _has_allowed_type(
 ) -> bool:
     """Return whether a spec computes in the model's own type, or in one that was asked for."""
     dtype = _resolved_dtype(spec, model)
-    if dtype == model.dtype or settings.dtype or settings.cores:
+    if dtype == model.dtype or settings.dtype or settings.cores or settings.min_agreement:
         return True
     left_out[f"the cores {spec.cores}"] = (
         f"they compute in {dtype}; to try them, give --dtype {model.dtype},{dtype}"
@@ -270,8 +279,24 @@ def _stays_loaded(spec: PartSpec) -> bool:
     return is_plain and spec.backend.name in BUILT_IN and not spec.placement.accelerated
 
 
-def _is_costly(spec: PartSpec) -> bool:
-    return spec.backend.about.usual_compile_s > _COSTLY_S and not spec.placement.accelerated
+def _is_optional(
+    spec: PartSpec, model: PreparedModel, is_given: bool, settings: TuneSettings
+) -> bool:
+    """Return whether a winner may be named without trying a set-up's runtime.
+
+    Of the lower precisions that the user did not list, int8 and conversions for ONNX gain most.
+    """
+    if spec.placement.accelerated:
+        return False
+    if not is_given:
+        return model.dtype != "int8"
+    if spec.dtype and not settings.dtype and spec.format == "torch":
+        return True
+    return spec.backend.about.usual_compile_s > _COSTLY_S and not settings.backend
+
+
+def _kind(spec: PartSpec, model: PreparedModel) -> tuple[str, str | None]:
+    return spec.name, _resolved_dtype(spec, model)
 
 
 def _runtime(spec: PartSpec) -> str:

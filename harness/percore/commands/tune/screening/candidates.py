@@ -41,7 +41,9 @@ class Candidate:
     choosable: bool = True  # Otherwise it is measured only to be compared with.
     loads: str = ""  # Candidates with one value here can take turns on a model that stays loaded.
     filled: float = 1.0  # At most this share of what its calls compute is not padding.
-    is_costly: bool = False  # It is so slow to compile that its runtime need not be tried.
+    # Its runtime is tried only if time allows, as it is slow to compile or unlikely to win.
+    is_optional: bool = False
+    is_lowered: bool = False  # It is not the original model, in that model's own precision.
     # These are the values of a server's own flags. Each is tried, whatever the others have shown.
     flags: tuple[tuple[str, str], ...] = ()
 
@@ -58,6 +60,8 @@ class Fault:
     LATENCY = "latency"  # A call is slower than the target. So it is with a larger batch.
     BATCH = "batch"  # The model cannot take this batch or a larger one, however it is run.
     PADDING = "padding"  # It would compute so much padding that it cannot win.
+    AGREEMENT = "agreement"  # Its precision changes too many answers, however it is run.
+    SERVING = "serving"  # A server could not batch its runtime's requests.
     ERROR = "error"  # Anything else, such as a failed output check.
 
 
@@ -108,6 +112,10 @@ def _kind(candidate: Candidate) -> tuple[str, int, int]:
 
 def _follows(candidate: Candidate, failed: Candidate, fault: str) -> bool:
     """Return whether a candidate must have the fault that another had."""
+    if fault == Fault.AGREEMENT:
+        return candidate.runtime == failed.runtime
+    if fault == Fault.SERVING:
+        return candidate.runtime == failed.runtime and candidate.batch > 1
     if fault == Fault.ERROR or candidate.batch < failed.batch:
         return candidate == failed
     if fault == Fault.BATCH:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from statistics import fmean, median
 
 import numpy as np
@@ -102,7 +103,7 @@ class Screening:
         for index in obvious:
             chosen.take(index, at_any_cost=True)
         for index in self.of_untried_runtimes():
-            # One that is slow to compile waits for the obvious ones, and leaves time for the rest.
+            # An optional one waits for the obvious ones, and leaves time for the rest.
             if not obvious and 2 * chosen.seconds(index) <= allowance.measuring_s:
                 chosen.take(index)
         if not leaders:  # Nothing usable has run, so there is nothing to predict from.
@@ -112,7 +113,7 @@ class Screening:
             return chosen.indices
         working = {self.space[index].runtime for index in self._ran}
         reach = self._within_reach()
-        known = [not self.space[i].is_costly or self.space[i].runtime in working for i in reach]
+        known = [not self.space[i].is_optional or self.space[i].runtime in working for i in reach]
         self._add_most_promising(chosen, reach[np.array(known, bool)])
         return chosen.indices if len(chosen.indices) > 1 else []
 
@@ -122,7 +123,7 @@ class Screening:
         obvious = [
             index
             for index in self.of_untried_runtimes()
-            if not self.space[index].is_costly
+            if not self.space[index].is_optional
             and failed.count(self.space[index].runtime) < MOST_ERRORS
         ]
         tried = [*obvious, *(screen.candidate for screen in self.screens)]
@@ -179,7 +180,11 @@ class Screening:
                 break
             chosen.append(int(gains.argmax()))
             best = np.maximum(best, draws[chosen[-1]])
-        return [int(leaders[row]) for row in chosen]
+        finalists = [int(leaders[row]) for row in chosen]
+        if self.space[finalists[0]].is_lowered:  # Its gain is over the best of the original's.
+            originals = (index for index, _ in self.leaders() if not self.space[index].is_lowered)
+            finalists[1:1] = islice(originals, 1)
+        return list(dict.fromkeys(finalists))
 
     def trial_s(self, indices: Indices, busy: Collection[str] = ()) -> Floats:
         """Predict how long a brief trial of each of some candidates takes, compiling aside.
@@ -212,7 +217,7 @@ class Screening:
         slowest_s = max(usual.values(), default=_USUAL_START_S)
         guesses = {False: _USUAL_START_S, True: slowest_s}
         candidates = (self.space[index] for index in indices)
-        return np.array([usual.get(new.runtime, guesses[new.is_costly]) for new in candidates])
+        return np.array([usual.get(new.runtime, guesses[new.is_optional]) for new in candidates])
 
     def _calls_s(self, indices: Indices) -> Floats:
         if not (self._ran and len(indices)):

@@ -11,7 +11,8 @@ from percore_workers.runtimes import BUILT_IN
 # Compiling can take hours, so percore's own version is no part of a key. Raise this, or a backend's
 # number, with any change to percore that changes what is exported or compiled.
 _EXPORT_VERSION, _DYNAMIC_EXPORT_VERSION = 1, 2
-_ARTIFACT_VERSIONS = dict.fromkeys(BUILT_IN, 1) | {"onnxruntime": 2}
+_ARTIFACT_VERSIONS = dict.fromkeys(BUILT_IN, 1)
+_INT8_VERSION = 2  # It is of how models are quantised and calibrated.
 
 
 def export_key(part: PreparedPart) -> str | None:
@@ -29,6 +30,7 @@ def artifact_key(part: PreparedPart, place: Place) -> str | None:
         return None
     threading = [task.threads, task.streams] if about.compiles_per_threads else False
     checks = ["checks_indices"] if task.details.get("checks_indices") else []
+    int8 = [_INT8_VERSION] if task.converted and task.dtype == "int8" else []
     model: list[object] = [_model_fields(part), export_key(part)]
     if part.shares_artifact:
         model = [part.identity.digest, part.exporter and task.model, code_digest()]
@@ -39,6 +41,7 @@ def artifact_key(part: PreparedPart, place: Place) -> str | None:
         [about.compile_variables(task), _ARTIFACT_VERSIONS.get(part.spec.backend.name)],
         threading,
         *checks,
+        *int8,
     )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import Any, Callable
+from typing import Any
 
 import numpy as np
 
@@ -12,27 +12,12 @@ from percore_workers.deployed.manifest import Processing
 from percore_workers.deployed.padding import BadRequest
 from percore_workers.inputs import media
 from percore_workers.inputs.padding import Arrays
+from percore_workers.inputs.pooling import ACTIVATIONS, normalised, pooled, through_dense_layer
 from percore_workers.protocol import Refusal
 
 TOKENIZER = "tokenizer.json"
 _TOP_LABELS = 5
 _CHARACTERS_A_TOKEN = 16  # English has about four.
-
-# sentence-transformers' ways of pooling the states of a text's tokens, which are the rows.
-POOLING: dict[str, Callable[[Any], Any]] = {
-    "cls": lambda states: states[0],
-    "max": lambda states: states.max(axis=0),
-    "mean": lambda states: states.mean(axis=0),
-    "mean_sqrt_len_tokens": lambda states: states.sum(axis=0) / len(states) ** 0.5,
-    "weightedmean": lambda states: np.average(states, 0, np.arange(1, len(states) + 1)),
-    "lasttoken": lambda states: states[-1],
-}
-ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
-    "identity": lambda values: values,
-    "tanh": np.tanh,
-    "sigmoid": lambda values: np.exp(-np.logaddexp(0, -values)),
-    "softmax": lambda values: np.exp(values - np.logaddexp.reduce(values)),
-}
 
 
 def are_texts(value: Any) -> bool:
@@ -92,12 +77,12 @@ class _HubProcessor(Processor):
             # A model of a fixed length also gives states for the padding.
             count = np.shape(inputs["input_ids"])[-1]
             states = values[-count:] if self._pads_at_start else values[:count]
-            values = np.concatenate([POOLING[mode](states) for mode in processing["pooling"]])
+            values = pooled(processing["pooling"], states)
         for step, layer in zip(processing["steps"], self._layers):
             if layer:
-                values = ACTIVATIONS[step["name"]](layer["weight"] @ values + layer["bias"])
+                values = through_dense_layer(layer, step["name"], values)
             else:
-                values = values / max(float(np.linalg.norm(values)), 1e-12)
+                values = normalised(values)
         return {"outputs": {"embedding": values.astype(np.float32, copy=False)}}
 
     def _labels(self, logits: Any) -> list[dict[str, Any]]:

@@ -112,7 +112,7 @@ def list_files(request: messages.ListFilesRequest) -> messages.ListFilesReply:
     """List the files of a repository on the hub, or of a local copy of one."""
     from percore_workers.sources import hub
 
-    return {"files": hub._list_files(request["repository"])}
+    return {"files": hub.list_files(request["repository"])}
 
 
 def answers(request: messages.AnswersRequest) -> messages.AnswersReply:

@@ -42,7 +42,7 @@ class HubOnnx(Source):
         repository, asked = filter(None, self._FORM.findall(self.model)[0])
         if os.path.isfile(local := os.path.join(repository, asked)):
             return {"title": f"hf:{repository}:{asked}", "path": local, "others": [], "weights": []}
-        files = _onnx_files(_list_files(repository))
+        files = _onnx_files(list_files(repository))
         named = [asked] if asked in files else [n for n in files if n.endswith(f"/{asked}")]
         if len(named) != 1:
             cause = "has several files named" if named else "has no file"
@@ -72,7 +72,7 @@ def onnx_in_place_of_weights(repository: str) -> LocateReply:
     `weights` that were downloaded, relative to the file.
     """
     try:
-        all_files = _list_files(repository)
+        all_files = list_files(repository)
     except Refusal:
         return {}  # Building it with transformers will give the cause, or find it in the cache.
     files = _onnx_files(all_files)
@@ -157,7 +157,7 @@ def _how_to_name(repository: str, files: list[str]) -> str:
     return f"name one as in hf:{repository}:{files[0]}. It has {listed}"
 
 
-def _list_files(repository: str) -> list[str]:
+def list_files(repository: str) -> list[str]:
     """Return the repository's files; when the hub is out of reach, those fetched before."""
     folder = repository
     if not os.path.isdir(folder):

@@ -9,23 +9,20 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from percore.commands.deploy.served_model import ServedModel
 from percore_workers.deployed import manifest
 from percore_workers.deployed.manifest import Processing, Step
-from percore_workers.deployed.processors import ACTIVATIONS, POOLING, TOKENIZER
+from percore_workers.deployed.processors import TOKENIZER
 from percore_workers.inputs import feeds
 from percore_workers.protocol import Refusal
-from percore_workers.sources import hub
+from percore_workers.sources import embedders, hub
 
 _TEXT_INPUTS = {"input_ids", "attention_mask", "token_type_ids"}
 _PREPROCESSOR, _TOKENIZER_CONFIG = "preprocessor_config.json", "tokenizer_config.json"
 _CLASSIFIERS = ("ForSequenceClassification", "ForImageClassification", "ForAudioClassification")
-_OLDER_POOLING_NAMES = {"cls": "cls_token", "max": "max_tokens", "mean": "mean_tokens"}
-_OLDER_POOLING_NAMES["weightedmean"] = "weightedmean_tokens"
 _USUAL_TOKENS = 512
 _SAVE_TOKENIZER = (
     "import sys, transformers; transformers.AutoTokenizer"
@@ -140,7 +137,7 @@ class _Reader:
             or config.get("sentence_transformers", {}).get("activation_fn")
             or config.get("sbert_ce_default_activation_function")
         )
-        activation = _activation(stated) if stated else activation
+        activation = embedders.activation(stated) if stated else activation
         self._processing.update({"output": "logits", "labels": labels, "activation": activation})
 
     def _read_embedder(self) -> None:
@@ -179,41 +176,13 @@ class _Reader:
             and config
             and (config.get("include_prompt", True) or not processing["prompt"])
         ):
-            processing["pooling"] = _pooling_modes(config)
+            processing["pooling"] = embedders.pooling_modes(config)
         elif kind == "Normalize" and is_pooled:
             processing["steps"].append(Step(name="normalize", file=None))
         elif kind == "Dense" and is_pooled and not config.get("use_residual"):
             file = f"dense-{len(processing['steps'])}.npz"
-            np.savez(self._folder / file, **_dense_layer(embedder, path))
-            activation = _activation(config.get("activation_function", "Tanh"))
+            np.savez(self._folder / file, **embedders.dense_layer(embedder, path))
+            activation = embedders.activation(config.get("activation_function", "Tanh"))
             processing["steps"].append(Step(name=activation, file=file))
         else:
             raise Refusal(f"the server cannot reproduce the {kind} step in its modules.json")
-
-
-def _pooling_modes(config: dict[str, Any]) -> list[str]:
-    stated = config.get("pooling_mode") or [
-        mode
-        for mode in POOLING
-        if config.get(f"pooling_mode_{_OLDER_POOLING_NAMES.get(mode, mode)}")
-    ]
-    modes = [stated] if isinstance(stated, str) else stated
-    if not modes or set(modes) - set(POOLING):
-        raise Refusal(f"the server cannot reproduce its pooling, {modes}")
-    return modes
-
-
-def _activation(torch_class: str) -> str:
-    if (name := torch_class.rpartition(".")[2].lower()) not in ACTIVATIONS:
-        raise Refusal(f"the server cannot reproduce its activation, {torch_class}")
-    return name
-
-
-def _dense_layer(embedder: str, path: str) -> dict[str, Any]:
-    file = hub.optional_file(embedder, f"{path}/model.safetensors")
-    if not (file and importlib.util.find_spec("safetensors")):
-        raise Refusal(f"its Dense step needs {path}/model.safetensors, and the package safetensors")
-    from safetensors.numpy import load_file
-
-    weights = load_file(file)
-    return {"weight": weights["linear.weight"], "bias": weights.get("linear.bias", np.float32(0))}

@@ -11,6 +11,7 @@ import pycuda.driver as cuda
 import tensorrt as trt
 
 from percore_workers.inputs import feeds
+from percore_workers.inputs.calibration import calibration_rows
 from percore_workers.inputs.rows import resized
 from percore_workers.protocol import Refusal
 from percore_workers.runtimes.base import Task
@@ -140,12 +141,13 @@ def _make_up_range(tensor: Any, most: float) -> None:
 
 
 def _calibrator(task: Task, inputs: list[Any], feed: dict[str, Any]) -> Any:
-    """Return an INT8 calibrator that feeds every row of `--inputs`, a batch at a time."""
+    """Return an INT8 calibrator that feeds its share of `--inputs`, a batch at a time."""
     real = feeds.load_users(task.real_inputs or "")
     real = {inputs[0].name: real["arr_0"]} if list(real) == ["arr_0"] else real
     axes = dict(task.details["batch_axes"])
     rows = max((real[name].shape[axes[name]] for name in real if name in axes), default=1)
-    starts = iter(range(0, rows, task.batch))
+    chosen = np.array(calibration_rows(rows))
+    starts = iter(range(0, len(chosen), task.batch))
     types = {tensor.name: type_name(tensor.dtype) for tensor in inputs}
     memory = {name: cuda.mem_alloc(feed[name].astype(types[name]).nbytes) for name in types}
 
@@ -162,7 +164,7 @@ def _calibrator(task: Task, inputs: list[Any], feed: dict[str, Any]) -> Any:
             for name in names:
                 array = feed[name]
                 if name in real and name in axes:
-                    batch = range(start, start + task.batch)
+                    batch = chosen.take(range(start, start + task.batch), mode="wrap")
                     array = resized(real[name].take(batch, axes[name], mode="wrap"), array.shape)
                 cuda.memcpy_htod(memory[name], np.ascontiguousarray(array, types[name]))
             return [int(memory[name]) for name in names]

@@ -3,11 +3,13 @@
 import json
 from pathlib import Path
 
+import onnx
 import pytest
 import torch
 import transformers
 
 import percore
+from percore.artifacts.cache import Cache
 from support.language_models import SMALL_GPT2
 from support.running import ROOT, TORCH_MODELS, brief
 
@@ -63,3 +65,20 @@ def test_a_saved_folder_is_deployed_with_its_weights_and_nothing_else():
     copy = Path(task["source"].replace("hf:${FOLDER}", "out"))
     assert sorted(file.name for file in copy.iterdir()) == ["config.json", "model.safetensors"]
     assert model["requests"]["lengths"][0]["most"] == 32
+
+
+@pytest.mark.long
+def test_a_search_exports_once_for_every_batch_and_gives_its_pick_a_fixed_one():
+    progress, notes = percore.Progress(), []
+    progress.detail = notes.append
+    given = {"backend": "onnxruntime", "batch": "1,4", "layout": "1x1", "trials": 1, "warmup": 1}
+    example = {"args": torch.rand(1, 64), "duration": 0.15, "progress": progress}
+    result = percore.tune(torch.nn.Linear(64, 8), **given, **example)
+    assert [(case.batch, case.error) for case in result.cases if case.is_reported][-1] == (4, None)
+    assert result.pick.check.status == "passed"
+    assert [note.split(", ")[1][:9] for note in notes if note.startswith("exported")] == [
+        "any batch"
+    ]
+    exports = (entry for entry in Cache().entries() if entry.title.endswith("as ONNX, batch 4"))
+    [declared] = onnx.load(next(exports).folder / "model.onnx").graph.input
+    assert [size.dim_value for size in declared.type.tensor_type.shape.dim] == [4, 64]

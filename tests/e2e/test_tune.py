@@ -14,10 +14,10 @@ from percore.commands.tune.settings import TuneSettings
 from support import graphs, reporting
 from support.http_servers import command
 from support.machines import NEURON_PUBLISHED_MS, NEURON_WORKLOAD, recorded
-from support.running import CPUS, ROOT, TORCH_LINEAR, call, cli
+from support.running import CPUS, ROOT, TORCH_LINEAR, alive, call, cli
 
 # Screening may take 60% of the budget, and ends sooner once it is sure.
-BRIEF = {"duration": 0.15, "trials": 2, "warmup": 1, "budget": 14}
+BRIEF = {"duration": 0.15, "trials": 2, "warmup": 1, "budget": 14, "compile_budget": 60}
 ONE_CPU = {**BRIEF, "cores": f"cpu:{CPUS[0]}"}
 
 
@@ -129,11 +129,35 @@ def test_the_next_best_takes_the_place_of_a_finalist_that_fails():
 
 def test_a_search_that_was_cut_short_says_so_and_names_the_budget():
     given = {**ONE_CPU, "backend": "onnxruntime,openvino", "compile_budget": "10ms", "trials": 1}
-    *_, warning, _ = reporting.describe(percore.tune(graphs.relu(), **given))
+    result = percore.tune(graphs.relu(), **given)
+    *_, warning, _ = reporting.describe(result)
+    assert answer(result).startswith("There is no winner, since openvino 1x1 batch 1 was not tried")
+    assert not next_step(result, "t.json")
     assert warning.text == (
         "The search was cut short: throughput was still rising at the largest batch tried, and "
         "nothing like openvino 1x1 batch 1 was tried. Give a larger --compile-budget."
     )
+
+
+def test_every_backend_is_tried_however_short_the_budget_and_batches_share_a_loaded_model():
+    given = {**ONE_CPU, "backend": "onnxruntime,openvino", "batch": "1,2", "trials": 1}
+    result = percore.tune(graphs.relu(), **given | {"budget": 0.5, "compile_budget": None})
+    assert {case.backend for case in result.cases} == {"onnxruntime", "openvino"}
+    assert answer(result).startswith("The best set-up found")
+
+    pids = {}
+
+    class Watcher(percore.Progress):
+        def note(self, line):
+            if line.startswith("screened"):
+                for case in percore.load_result("t.json").cases:
+                    pids.setdefault(case.batch, set()).update(t.workers[0].pid for t in case.trials)
+
+    given |= {"backend": "onnxruntime", "batch": "1,4,16", "out": "t.json"}
+    pick = percore.tune(graphs.relu(), **given, progress=Watcher()).pick
+    screening = set().union(*pids.values())
+    assert len(pids) == 3 and len(screening) == 2 and not any(map(alive, screening))
+    assert pick.trials[0].workers[0].pid not in screening
 
 
 def test_a_budget_that_cannot_be_kept_is_not_promised():
@@ -192,6 +216,9 @@ def test_a_workload_that_may_ignore_its_batch_is_not_credited_with_one():
         ({"p99": "1s,2s"}, "one latency target"),
         ({"max_wait": "5ms"}, "need a latency target"),
         ({"models": ["a.onnx", "b.onnx"]}, "add --same-model"),
+        ({"models": ["a.onnx"], "min_agreement": "99%"}, "give your real inputs"),
+        ({"models": ["call:w.py:f"], "min_agreement": 1}, "not a call: or a server"),
+        ({"min_agreement": "101%"}, "up to 100%"),
         ({"quick": True}, "unknown setting"),
     ],
 )

@@ -13,7 +13,8 @@ from percore.analysis.statistics import stopping_rules
 from percore.commands.tune import finals
 from percore.commands.tune.budget_split import Budget
 from percore.commands.tune.screening.candidates import Fault
-from percore.commands.tune.screening.scheduler import ROUND_SIZE, Screening
+from percore.commands.tune.screening.planned_round import ROUND_SIZE
+from percore.commands.tune.screening.scheduler import Screening
 from percore.commands.tune.trials import Windows
 from percore.results.models import Case, Result, Screen, Search, Trial
 

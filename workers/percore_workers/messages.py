@@ -63,6 +63,14 @@ class ProbeReply(TypedDict, total=False):
     missing: str  # Why the backend does not import, or cannot use that family.
 
 
+class PreloadRequest(JobOptions):
+    """Asks a child that will become a worker to import a backend, and a model's library."""
+
+    job: Literal["preload"]
+    backend: str
+    model: str
+
+
 class LocateRequest(JobOptions):
     """Asks for the ONNX file that a model's name stands for."""
 
@@ -424,6 +432,12 @@ class WarmupLimit(TypedDict):
     seconds: float | None
 
 
+# How much of warm-up goes on shapes. With `full`, each is called and many are timed. `short` times
+# fewer, and `again` also calls no others, as this process has done so before. With `brief`, only
+# the few that are timed are ever called, and they stand for the rest.
+ShapesEffort = Literal["full", "short", "again", "brief"]
+
+
 class MeasureRequest(WorkerSetup):
     """Asks a child to load a model, warm up, and then wait for turns."""
 
@@ -440,7 +454,7 @@ class MeasureRequest(WorkerSetup):
     more: list[WorkerSetup]
     calls_per_request: list[float]
     samples_outputs: bool
-    is_brief: bool  # Only a few shapes are warmed up and called, and they stand for the others.
+    shapes_effort: ShapesEffort
     # The model stays loaded after the job. The next job is on that model, with other inputs.
     keeps_model: bool
 
@@ -616,6 +630,7 @@ class EndedReply(TypedDict):
 JobRequest = Union[
     ServerRequest,
     ProbeRequest,
+    PreloadRequest,
     LocateRequest,
     VetRequest,
     IdentifyRequest,

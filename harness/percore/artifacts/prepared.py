@@ -21,7 +21,7 @@ from percore.settings.timing import Timing
 from percore.sizes.batching import ARRIVAL
 from percore_workers.inputs.declared import Axis
 from percore_workers.inputs.request import ModelFacts
-from percore_workers.messages import CallsSetup, CheckAgainst, WorkerSetup
+from percore_workers.messages import CallsSetup, CheckAgainst, ShapesEffort, WorkerSetup
 from percore_workers.runtimes.base import ShapeSupport, Task, Worker
 from percore_workers.sources.base import stamp
 
@@ -241,7 +241,7 @@ class PreparedCase:
     parts: list[PreparedPart]
     timing: Timing
     case: Case
-    is_brief: bool = False  # Its trials only screen it, so they call just a few of its shapes.
+    shapes_effort: ShapesEffort = "full"  # A search spends less on warming up shapes.
     keeps_processes: bool = False  # Each trial loads its model in the processes of the last.
 
     @property

@@ -50,6 +50,7 @@ class Preparer:
 
     def __init__(self, settings: Settings, cache: Cache, jobs: Jobs, probes: Probes) -> None:
         self._settings, self.jobs = settings, jobs
+        self._answers: dict[str, tuple[Path, AnswersReply]] = {}
         self._new_jobs = partial(ModelJobs, cache=cache, jobs=jobs, probes=probes)
         self._by_settings = {_settings_key(settings): self._new_jobs(settings)}
 
@@ -100,6 +101,11 @@ class Preparer:
         """Return whether the workers' interpreter has a backend."""
         models = self._by_settings[_settings_key(self._settings)]
         return not models.probe(backend, self._settings.python).missing
+
+    def python_for(self, spec: PartSpec) -> str:
+        """Return the interpreter of a part's workers, or raise UsageError if there is none."""
+        self._check_backend(spec)
+        return self._models(spec).probe(spec.backend, self._settings.python).python
 
     def _check_backend(self, spec: PartSpec) -> None:
         backend = spec.backend
@@ -169,8 +175,16 @@ class Preparer:
 
     def answers(self, spec: PartSpec) -> tuple[Path, AnswersReply]:
         """Return what the original model answers to the user's rows, and the folder with that."""
-        with _refusing_bad_model(spec):
-            return self._models(spec).answers(self._parts(spec).largest(spec))
+        if spec.name not in self._answers:
+            one_row = replace(spec, batch=1)
+            try:
+                self.vet([CaseSpec([one_row])])
+            except UsageError:  # Its batch is fixed.
+                one_row = replace(spec, batch=self.model(spec).batch)
+            with _refusing_bad_model(spec):
+                part = self._parts(spec).largest(one_row)
+                self._answers[spec.name] = self._models(spec).answers(part)
+        return self._answers[spec.name]
 
     def agreement(self, prepared: PreparedCase, original: PartSpec) -> Agreement:
         """Compare a compiled case's answers with the original's, or raise ChildFailed."""

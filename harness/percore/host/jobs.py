@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import signal
 import time
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import TypeVar, cast
 
@@ -63,6 +65,7 @@ class Jobs:
         self.progress, self._cpus = progress, cpus
         self.keeps_children = False
         self._idle: dict[Hashable, Child] = {}  # They are by the `reuse_key` of their last jobs.
+        self._ahead: dict[str, list[Child]] = {}
 
     def __enter__(self) -> Jobs:
         return self
@@ -76,8 +79,22 @@ class Jobs:
     def close(self) -> None:
         """End every child, and keep none from now on."""
         self.keeps_children = False
-        stop(self._idle.values())
-        self._idle = {}
+        stop([*self._idle.values(), *chain(*self._ahead.values())])
+        self._idle, self._ahead = {}, {}
+
+    def start_ahead(self, key: str, jobs: list[Job]) -> None:
+        """Start some jobs, each in a child of its own, and go on with others meanwhile."""
+        self._ahead[key] = [
+            Child(job.name, "importing", job.python, job.request, job.threads or 1, job.environment)
+            for job in jobs
+        ]
+
+    def take_ahead(self) -> Iterator[tuple[str, list[Child]]]:
+        """Wait for the jobs that were started ahead, and hand over the children that did theirs."""
+        for key, children in list(self._ahead.items()):
+            with suppress(ChildFailed):  # Whatever starts in their place will give the cause.
+                gather(children, "done", lambda awaited: self.progress.tick())
+                yield key, self._ahead.pop(key)
 
     def run(self, job: Job, reply_type: type[Reply]) -> Reply:
         """Return the job's reply, which is of that type, or raise ChildFailed."""

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 from percore.artifacts.cache import digest
 from percore.artifacts.prepared import PreparedCase
+from percore.cases.specs import PartSpec
+from percore.host.jobs import Job, Jobs
 from percore.host.places import MOST_WORKERS
 from percore.host.process import Child, stop
 from percore.measure import pretest
@@ -15,6 +17,7 @@ from percore.measure.sampler import SensorSampler
 from percore.measure.worker_pool import WorkerPool
 from percore.progress import Progress
 from percore.settings.table import Settings
+from percore_workers.messages import PreloadRequest
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,7 @@ class _Resting:
     loaded: str  # This says what the workers have loaded, and where.
     children: list[Child]
     bytes: int
+    start_s: float  # Fresh workers would take this long to get as far.
 
 
 class ResidentWorkers:
@@ -41,16 +45,18 @@ class ResidentWorkers:
                 return resting.children
         return []
 
-    def keep(self, loaded: str, children: list[Child], bytes: int) -> None:
-        """Take over some workers, and end those that have rested longest if there is no room."""
+    def keep(self, loaded: str, children: list[Child], bytes: int, start_s: float) -> None:
+        """Take over some workers, and if there is no room, end those quickest to start again."""
         for child in children:
             child.signal(signal.SIGSTOP)
-        self._resting.append(_Resting(loaded, children, bytes))
+        self._resting.append(_Resting(loaded, children, bytes, start_s))
         while (
             sum(resting.bytes for resting in self._resting) > self._most_bytes
             or sum(len(resting.children) for resting in self._resting) > MOST_WORKERS
         ):
-            stop(self._resting.pop(0).children)
+            quickest = min(self._resting, key=lambda resting: round(resting.start_s))
+            self._resting.remove(quickest)
+            stop(quickest.children)
 
     def close(self, but: str = "") -> None:
         """End all the workers, `but` for one set that has this loaded."""
@@ -60,13 +66,31 @@ class ResidentWorkers:
         self._resting = spared
 
 
+def start_importing(spec: PartSpec, python: str, jobs: Jobs) -> None:
+    """Have a set-up's workers import their libraries now, so that its first trial starts sooner."""
+    ahead = []
+    for place in spec.placement.places:
+        request = PreloadRequest(
+            job="preload",
+            backend=spec.backend.address,
+            model=spec.source.model,
+            cpus=place.cpus,
+            stay=True,
+        )
+        ahead.append(Job(spec.name, python, request, None, place.threads, place.environment))
+    jobs.start_ahead(_what_is_imported(spec), ahead)
+
+
+def _what_is_imported(spec: PartSpec) -> str:
+    return digest(spec.backend.name, [place.cpus for place in spec.placement.places])
+
+
 def what_is_loaded(prepared: PreparedCase) -> str:
     """Return a digest that is equal for cases whose workers could run each other's calls."""
     [part] = prepared.parts
     spec, task = part.spec, part.task
     model = [part.identity.digest, part.artifacts] if part.shares_artifact else prepared.case.id
-    cpus = [place.cpus for place in spec.placement.places]
-    return digest(model, spec.backend.name, task.dtype, task.options, task.streams, cpus)
+    return digest(model, _what_is_imported(spec), task.dtype, task.options, task.streams)
 
 
 class ResidentPool(WorkerPool):
@@ -83,27 +107,31 @@ class ResidentPool(WorkerPool):
         residents: ResidentWorkers,
     ) -> None:
         super().__init__(prepared, settings, progress, sampler, {})
-        self._keeps_model = prepared.is_brief  # A full trial loads its model anew.
+        self._keeps_model = prepared.shapes_effort == "brief"  # A final trial loads it anew.
         self._residents, self._loaded = residents, what_is_loaded(prepared)
 
     @staticmethod
     def suits(prepared: PreparedCase) -> bool:
         """Return whether a case's workers can be stopped, and keep no state from their calls."""
         case = prepared.case
-        if not (prepared.is_brief or prepared.keeps_processes):
+        if not (prepared.shapes_effort == "brief" or prepared.keeps_processes):
             return False
         return not (case.accelerated or case.has_parts or pretest.applies_to(case))
 
     def start(self, queues: Sequence[Sequence[int]] = ()) -> None:
-        for index, child in enumerate(self._residents.take(self._loaded)):
+        take, imported = self._residents.take, _what_is_imported(self.prepared.parts[0].spec)
+        for index, child in enumerate(take(self._loaded) or take(imported)):
             self._spare[self._reuse_key(index)] = child
+        if self._spare and self._shapes_effort == "short" and self.prepared.case.trials:
+            self._shapes_effort = "again"
         super().start(queues)
 
     def finish(self) -> None:
         super().finish()
         self._spare.clear()
         bytes = sum(start.ready["peak_bytes"] for start in self.starts)
-        self._residents.keep(self._loaded, self.children, bytes)
+        start_s = max(start.loaded["import_s"] + start.loaded["load_s"] for start in self.starts)
+        self._residents.keep(self._loaded, self.children, bytes, start_s)
 
     def close(self) -> None:
         stop(self._spare.values())

@@ -104,7 +104,7 @@ class WorkerPool:
         self._settings, self._progress, self._sampler = settings, progress, sampler
         self._workers, self._spare, self._handed_on = prepared.workers, spare, False
         self._cleanup = ExitStack()
-        self._has_run = False
+        self._has_run, self._shapes_effort = False, prepared.shapes_effort
 
     @property
     def call_s(self) -> float:
@@ -343,7 +343,7 @@ class WorkerPool:
             "starts": [random.random() for _ in worker.slots],
             "quota": self._quota,
             "stay": self._spare is not None,
-            "is_brief": self.prepared.is_brief,
+            "shapes_effort": self._shapes_effort,
             "keeps_model": self._keeps_model,
         }
         name = f"{'neighbour' if place.neighbour else 'worker'} {index} on {place.core}"

@@ -19,10 +19,16 @@ from percore_workers.timing.stream import Call, Stream
 from percore_workers.timing.warmup import WarmupResult, warm_up
 
 if TYPE_CHECKING:
-    from percore_workers.messages import CallsReport, CallsSetup, WarmupLimit, WorkerSetup
+    from percore_workers.messages import (
+        CallsReport,
+        CallsSetup,
+        ShapesEffort,
+        WarmupLimit,
+        WorkerSetup,
+    )
 
 _COVER_NS = 3 * 10**9  # Where no shape needs compiling, warm-up calls new ones for this long.
-_BRIEF_PROBING_NS = 200_000_000
+_PROBING_NS = {"full": shapes.PROBING_NS, "short": 5e8, "again": 5e8, "brief": 2e8}
 _MOST_PARTIAL_CALLS = 4096  # This many calls of batches that are not full are kept ready.
 _ONE_CALL: CallsSetup = {
     "dimensions": [],
@@ -151,7 +157,7 @@ class StreamCalls:
         return self.call_of(len(items), self._batch_shapes.of(items))
 
     def warm_up(
-        self, stream: Stream, first_ns: int, limit: WarmupLimit, start: float, is_brief: bool
+        self, stream: Stream, first_ns: int, limit: WarmupLimit, start: float, effort: ShapesEffort
     ) -> tuple[WarmupResult, CallsReport | None]:
         """Warm a stream up, then have it cycle through all calls from the fraction `start`."""
         stream.repeat(self.typical)
@@ -166,11 +172,14 @@ class StreamCalls:
         wanted = set(range(len(self._shapes)) if self._setup["serves"] else order)
         if not any(runner.compiles_each_shape for runner in self._model.runners):
             wanted = {max(wanted)}  # Only its buffers have to grow.
-        cold = set() if is_brief else self._cover(partial(timed, self._batch), wanted, limit)
+        covers = effort in ("full", "short")
+        cold = self._cover(partial(timed, self._batch), wanted, limit) if covers else set()
         warmed = warm_up(stream, first_ns, **limit)
-        probes = self._probe(timed, warmed.call_s * 1e9, cold, is_brief)
-        if is_brief:
-            order = shapes.nearest(order, sorted({shape for _, shape, _ in probes}), self._shapes)
+        probes = self._probe(timed, warmed.call_s * 1e9, cold, effort)
+        if effort == "brief":
+            points = sorted({shape for _, shape, _ in probes})
+            order = shapes.nearest(order, points, self._shapes)
+            probes += shapes.extrapolated(self._shapes, probes)
         expected = shapes.expected_times(self._shapes, probes, self._batch)
         mean_ns = sum(share * time for share, time in zip(self._shares, expected))
         report: CallsReport = {
@@ -196,11 +205,13 @@ class StreamCalls:
         return set(shapes.cover(timed, order, math.inf if self._setup["covers_all"] else limit_ns))
 
     def _probe(
-        self, timed: shapes.TimedCall, call_ns: float, cold: set[int], is_brief: bool
+        self, timed: shapes.TimedCall, call_ns: float, cold: set[int], effort: ShapesEffort
     ) -> list[tuple[int, int, int]]:
         """Time some of the shapes; and before an open loop, some batches that are not full."""
-        limit_ns = _BRIEF_PROBING_NS if is_brief else shapes.PROBING_NS
+        limit_ns, is_brief = _PROBING_NS[effort], effort == "brief"
         points = shapes.spread_points(self._shapes, self._shares, call_ns, limit_ns)
+        if is_brief and self._batch > 1 and points[2:] and not self._setup["serves"]:
+            points.pop()  # A batch of the largest size can take longer than the whole trial.
         if is_brief and any(runner.compiles_each_shape for runner in self._model.runners):
             cold = set(points) - {self._typical}
         for shape in cold.intersection(points):

@@ -57,6 +57,10 @@ def _run_job(request: JobRequest | ClientRequest, channel: Channel) -> Mapping[s
         from percore_workers.http.client import client
 
         client(request, channel)
+    if request["job"] == "preload":
+        from percore_workers.process.measure import preload
+
+        return preload(request)
     from percore_workers.process import jobs
 
     if request["job"] not in ("compile", "costs", "bare_loop"):  # Those are measured as they are.

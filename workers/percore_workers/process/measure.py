@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fcntl
+import importlib
 import resource
 import time
 from functools import partial
@@ -26,6 +27,17 @@ if TYPE_CHECKING:
 
 # These stay loaded from job to job, in a worker of one model that is told to keep it.
 _kept: list[Runner] = []
+_preloads_s: list[float] = []
+
+
+def preload(request: messages.PreloadRequest) -> dict[str, object]:
+    """Import the slow libraries while the model is being prepared, which others are doing now."""
+    began = time.process_time()
+    backend_at(request["backend"]).probe()
+    if request["model"].startswith("hf:"):
+        importlib.import_module("transformers.modeling_utils")
+    _preloads_s.append(time.process_time() - began)
+    return {}
 
 
 def measure(request: messages.MeasureRequest, channel: Channel) -> messages.MeasureReply:
@@ -51,7 +63,8 @@ def measure(request: messages.MeasureRequest, channel: Channel) -> messages.Meas
         backend.probe()
     device_bytes = partial(_device_bytes, backends)
     ranges = NvtxRanges(request["nvtx"], worker.core)
-    import_s, loading = time.monotonic() - spawned, MemoryMeter(0.02, device_bytes)
+    import_s = time.monotonic() - spawned + sum(_preloads_s)
+    loading = MemoryMeter(0.02, device_bytes)
     with loading.watching(), ranges.phase("load"):
         models = [
             WorkerModel(backend, setup, on_each_stream, ranges, _kept)

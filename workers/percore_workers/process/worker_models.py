@@ -53,11 +53,9 @@ class WorkerModel:
         self, streams: list[Stream], request: messages.MeasureRequest
     ) -> list[WarmupResult]:
         """Warm each stream up, and leave it making this model's calls."""
-        limit, starts, is_brief = request["warmup"], request["starts"], request["is_brief"]
+        limit, starts, effort = request["warmup"], request["starts"], request["shapes_effort"]
         outcomes = self._on_each_stream(
-            lambda i: self.calls[i].warm_up(
-                streams[i], self._first_ns[i], limit, starts[i], is_brief
-            )
+            lambda i: self.calls[i].warm_up(streams[i], self._first_ns[i], limit, starts[i], effort)
         )
         self._report = outcomes[0][1]
         return [warmed for warmed, _ in outcomes]

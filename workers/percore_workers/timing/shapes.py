@@ -52,6 +52,16 @@ def nearest(
     return [replacements[shape] for shape in order]
 
 
+def extrapolated(
+    shapes: Sequence[Sequence[int]], probes: Sequence[tuple[int, int, int]]
+) -> list[tuple[int, int, int]]:
+    """Return a probe of the largest shape, in proportion to the largest timed, if none has it."""
+    items, shape, time = max(probes)
+    last = len(shapes) - 1
+    ratio = math.prod(shapes[last]) / math.prod(shapes[shape])
+    return [] if shape == last else [(items, last, round(time * ratio))]
+
+
 def cover(timed: Callable[[int], int], wanted: Sequence[int], limit_ns: float) -> list[int]:
     """Call each of some shapes once, in order, until the time is up. Return those left out."""
     spent = 0

@@ -9,7 +9,8 @@ from itertools import accumulate
 import numpy as np
 
 from percore.analysis.statistics.intervals import FEWEST_ROUNDS
-from percore.commands.tune.screening.scheduler import Allowance, Screening
+from percore.commands.tune.screening.planned_round import Allowance
+from percore.commands.tune.screening.scheduler import Screening
 from percore.commands.tune.settings import TuneSettings
 from percore.commands.tune.trials import Windows
 
@@ -27,6 +28,7 @@ _LONGER_WARM_UP_S = 0.5  # A final trial warms up until its rate is steady.
 # A default that takes this long to start, and has under this share of the leader's rate, is only
 # something to compare with. So its processes stay, and each final round loads its model anew.
 _SLOW_START_S, _FAR_BEHIND = 2.5, 0.8
+_WARMING_AGAIN = 0.6  # It calls all its shapes in the first of those rounds only.
 _OUTSIDE_S, _MOST_OUTSIDE = 2.0, 0.05  # Starting Python and writing the report take this long.
 
 
@@ -80,6 +82,8 @@ class Budget:
         """Return what screening may still spend, leaving enough for the least final rounds."""
         now = self.after(compiled_s)
         until_s = min(now.screening_end_s, now.finals_end_s - now._least_finals_s(screening))
+        if run_off := screening.run_off():
+            until_s -= float(screening.trial_s(np.array(run_off)).sum())
         left_s = max(until_s, _LEAST_SCREENING * now.measuring_s) - measured_s
         compiling_s = math.inf if now.compiling_s is None else now.compiling_s
         if not screening.leaders():
@@ -145,6 +149,7 @@ class Budget:
         """Predict the time of some finalists' and the default's rounds, unless those are fixed."""
         indices = np.array(sorted({*finalists, self.default}))
         is_fresh = (indices != self.default) | (not self.keeps_default(screening))
-        overheads_s = is_fresh * screening.start_s(indices) + screening.warming_s(indices)
+        warming_s = np.where(is_fresh, 1, _WARMING_AGAIN) * screening.warming_s(indices)
+        overheads_s = is_fresh * screening.start_s(indices) + warming_s
         trials_s = (self.rounds or rounds) * (overheads_s + _LONGER_WARM_UP_S + duration_s)
         return float((trials_s + self.once_s).sum())

@@ -16,6 +16,7 @@ from percore.errors import UsageError
 from percore.host.process import ChildFailed
 from percore.measure.measurement import Measurement
 from percore.results.models import Screen, Setup
+from percore_workers.messages import ShapesEffort
 
 
 class Builder:
@@ -25,12 +26,15 @@ class Builder:
         self.cases: dict[int, PreparedCase] = {}
         self.step_s: dict[int, dict[str, float]] = {}  # These are for each one's first screen.
         self._space, self._settings, self._windows = setups, settings, windows
+        # A simulated queue depends on the time of every size, and a peak only on their mean.
+        self._final_effort: ShapesEffort = "full" if settings.targets else "short"
 
     def prepare(self, index: int, preparer: Preparer, is_final: bool = False) -> PreparedCase:
         """Prepare a candidate. Unless it `is_final`, it shares what it can with the others."""
         spec = self._space.specs[index]
         prepared = preparer.case(self._windows.for_screening(CaseSpec([spec]), self._settings))
-        prepared.case.label, prepared.is_brief = self._space.labels[index], not is_final
+        prepared.case.label = self._space.labels[index]
+        prepared.shapes_effort = self._final_effort if is_final else "brief"
         if not self._space.candidates[index].choosable:
             prepared.case.role, prepared.case.experiment = "experiment", "the runtime's default"
         [part] = prepared.parts
@@ -103,7 +107,7 @@ class Builder:
     def make_final(self, index: int, run: Measurement) -> None:
         """Give a candidate the artifact that `run` and `deploy` would make for it."""
         brief = self.cases[index]
-        brief.is_brief = False
+        brief.shapes_effort = self._final_effort
         [part] = brief.parts
         if part.shares_artifact and part.spec.backend.about.compiles and not brief.case.error:
             final = self.prepare(index, run.toolchain.preparer, is_final=True)

@@ -14,7 +14,7 @@ _CANDIDATES = 32
 # If a position of the largest size costs this much less than one of any other, calls are still too
 # small to fill the core, and a batch may gain any amount.
 _STILL_FALLING = 0.9
-_MOST_COVER_S, _MOST_PROBING_S, _PROBES = 3.0, 1.5, 36  # These are the limits of a full warm-up.
+_MOST_COVER_S, _MOST_PROBING_S, _PROBES = 3.0, 0.6, 36  # These limit a finalist's warm-up.
 
 
 def filled(sizes: Sizes | None, bucketing: str | None, mixed_batch: int) -> float:
@@ -52,7 +52,7 @@ def timed_sizes(case: Case) -> dict[float, float]:
 def ceiling(case: Case) -> float | None:
     """Return a case's rate if nothing were padded, and every size were as efficient as the best."""
     by_position = [seconds / size for size, seconds in sorted(timed_sizes(case).items())]
-    if not (case.sizes and by_position[2:]):
+    if not (case.sizes and by_position[2:]) or case.batch > 1:  # A batch skips its largest size.
         return None
     if by_position[-1] < _STILL_FALLING * min(by_position[:-1]):
         return None

@@ -90,6 +90,7 @@ class Tuner(ABC):
             run.toolchain.jobs.close()
             if run.residents:
                 run.residents.close()
+            run.residents = None
         self._finish()
 
     @property

@@ -17,21 +17,23 @@ from percore.commands.tune.budget_split import Budget
 from percore.commands.tune.builder import Builder
 from percore.commands.tune.report import left_out
 from percore.commands.tune.screening.candidates import Fault
-from percore.commands.tune.screening.scheduler import Allowance, Screening
+from percore.commands.tune.screening.planned_round import Allowance
+from percore.commands.tune.screening.scheduler import Screening
 from percore.commands.tune.search import Finalists, Tuner, lead_words
 from percore.commands.tune.settings import TuneSettings
 from percore.errors import UsageError
 from percore.host import description
 from percore.measure import pretest
-from percore.measure.resident_workers import ResidentWorkers, what_is_loaded
+from percore.measure.resident_workers import ResidentWorkers, start_importing, what_is_loaded
 from percore.reports.document import Block, Heading, Paragraph, Table
 from percore.reports.sections import run
 from percore.results.models import Case, Result, Screen, Search
 from percore_workers.sources.base import Source
 
 _TOLERATED = 1.1  # An overrun below this is within the error of the prediction.
-_USABLE_MEMORY = 0.75  # Of what is free. A prediction of a set-up's memory is rough.
-_RESIDENT_MEMORY = 0.2  # Models that stay loaded may take this share of it besides.
+_USABLE_MEMORY = 0.7  # Of what is free. A prediction of a set-up's memory is rough.
+_RESIDENT_MEMORY = 0.25  # Models that stay loaded may take this share of it besides.
+_IMPORTED_BYTES = 500 * 2**20  # A process that has imported torch takes about this much.
 _REBUILDING_S = 1.5  # A finalist that shared an artifact needs about this long for its own.
 
 
@@ -59,6 +61,8 @@ class SingleModelTuner(Tuner):
     def prepare(self, preparer: Preparer, earlier: Result | None) -> list[PreparedCase]:
         settings, accelerated = self._settings, any(spec.accelerated for spec in self.specs)
         preparer.jobs.keeps_children = not (accelerated or settings.dry_run)
+        if preparer.jobs.keeps_children and not earlier:
+            self._import_ahead(preparer)
         machine = replace(self._machine, is_installed=preparer.is_installed)
         placements = runtimes.placements(settings, machine)
         preparer.check_backends([placements.default, *placements.specs])
@@ -83,6 +87,19 @@ class SingleModelTuner(Tuner):
             self._builder.prepare(search.setups[case.id].candidate, preparer, case.id in final)
             for case in earlier.cases
         ]
+
+    def _import_ahead(self, preparer: Preparer) -> None:
+        """Start torch's first workers now, since reading the model leaves most of the CPUs idle."""
+        default, *others = (spec.parts[0] for spec in self.specs)
+        if default.backend.name != "torch" or default.source.builds_each_size:
+            return
+        others = [spec for spec in others if spec.backend.name == default.backend.name]
+        narrowest = min(others, key=lambda spec: spec.placement.places[0].threads)
+        specs = {spec.placement.layout: spec for spec in (narrowest, default)}
+        workers = sum(len(spec.placement.places) for spec in specs.values())
+        if workers * _IMPORTED_BYTES < _RESIDENT_MEMORY * description.free_memory():
+            for spec in specs.values():
+                start_importing(spec, preparer.python_for(spec), preparer.jobs)
 
     def _once_s(self, default: Case, budget: Budget) -> float:
         """Predict what a finalist needs before its first final round: a pretest or an artifact."""
@@ -169,11 +186,15 @@ class SingleModelTuner(Tuner):
     def _screen(self) -> None:
         screening = self._screening
         self._run.residents = ResidentWorkers(_RESIDENT_MEMORY * description.free_memory())
+        for imported, children in self._run.toolchain.jobs.take_ahead():
+            self._run.residents.keep(imported, children, len(children) * _IMPORTED_BYTES, math.inf)
         if not self._record.screens:
             self._screening_round([self._space.default])
             self._warn_if_over_budget()
         while chosen := screening.next_round(self._allowance()):
             self._screening_round(chosen)
+        if run_off := screening.run_off():
+            self._screening_round(run_off)
         # The report says what screening would have tried next, if it had more time.
         record = self._record
         lacks_compiles = screening.next_round(replace(self._allowance(), compiling_s=math.inf))

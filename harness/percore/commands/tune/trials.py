@@ -33,7 +33,7 @@ class Windows:
     def of(cls, settings: TuneSettings, accelerated: bool, is_server: bool = False) -> Windows:
         """Return the windows of a search. An accelerator's clocks need longer to settle."""
         usual_s, _ = settings.default_timing(accelerated)
-        usual = cls(1.0, 0.5, 2.0, usual_s) if accelerated else cls(0.4, 0.05, 1.2, usual_s)
+        usual = cls(1.0, 0.5, 2.0, usual_s) if accelerated else cls(0.4, 0.05, 1.0, usual_s)
         if is_server:  # It takes so long to start that a brief window would save little.
             usual = replace(usual, screening_s=1.0, warmup_s=1.0, least_final_s=1.5)
         if not (given_s := settings.duration):
@@ -64,7 +64,9 @@ def screen_of(case: Case, candidate: int, round: int, traffic: TrialLoad | None)
     trial = case.trials[-1]
     calls = [worker.warmup.call_s for worker in trial.workers if worker.warmup]
     # The search allows for the first call, the check and one call of warm-up by itself.
-    start_s = max(0.0, trial.ready_s - 3 * median(calls))
+    # Fresh workers would also have to do any importing that these had done beforehand.
+    loading_s = max((worker.import_s or 0) + (worker.load_s or 0) for worker in trial.workers)
+    start_s = max(loading_s, trial.ready_s - 3 * median(calls))
     too_slow = traffic and lone_ms(case, trial.p50_ms) > traffic.target.limit_s * 1e3
     return Screen(
         candidate=candidate,

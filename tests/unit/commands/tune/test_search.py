@@ -8,8 +8,9 @@ import pytest
 
 from percore.commands.tune import finals
 from percore.commands.tune.screening.candidates import BuildStep, Candidate, Fault, ruled_out
-from percore.commands.tune.screening.scheduler import Allowance, Screening
-from percore.results.models import Result, Screen, Search
+from percore.commands.tune.screening.planned_round import Allowance
+from percore.commands.tune.screening.scheduler import Screening
+from percore.results.models import Capacity, Result, Screen, Search
 from percore.targets import Target
 from support import landscapes, searching
 from support.cases import case_of_rounds
@@ -53,6 +54,8 @@ def excluded(space, *screens, free_bytes=math.inf):
         (Fault.MEMORY, "a", (1, 2), (4, 8)),
         (Fault.LATENCY, "a", (1,), (4, 8)),
         (Fault.BATCH, "ab", (1, 2), (4, 8)),
+        (Fault.AGREEMENT, "a", (1, 2), (1, 2, 4, 8)),
+        (Fault.SERVING, "a", (1, 2), (2, 4, 8)),
         (Fault.ERROR, "a", (1,), (4,)),
     ],
 )
@@ -135,6 +138,51 @@ def test_a_slow_export_is_not_charged_again_to_the_set_ups_that_share_it():
         [Screen(candidate=0, round=0, throughput=50, step_s={"export": 17, "compile": 1})]
     )
     assert list(screening.compile_s(np.arange(4))) == [0, 18, 1, 18]
+
+
+def test_padding_that_cannot_win_is_never_compiled():
+    def padded(candidate):
+        step = BuildStep("compile", str(candidate.batch), "a", 2)
+        return replace(candidate, filled=1 / candidate.batch**0.5, steps=(step,))
+
+    screening = Screening(list(map(padded, grid("a", (2,)))), 0.5)
+    screening.add([Screen(candidate=0, round=0, throughput=100, ceiling=150)])
+    # Even at 1.4 times the ceiling, a batch of 8 gives 74, and a batch of 4 gives 105.
+    assert screening.ruled_out == {3: Fault.PADDING}
+
+
+def test_the_obvious_goes_first_at_any_cost_and_a_slow_compiler_only_if_time_allows():
+    space = grid("abc", (1, 2), (1, 2))
+    slow = {"is_optional": True, "steps": (BuildStep("compile", "c", "c", 60),)}
+    space = [
+        replace(c, threads=2 // c.workers, **(slow if c.runtime == "c" else {})) for c in space
+    ]
+    _, hurried = screened(space, lambda _: 100, allowance=Allowance(0, math.inf, 1, 0, True))
+    assert set(map(key_of, hurried)) == {("a", 1, 1), ("a", 2, 1), ("b", 2, 1)}
+    for seconds, is_tried in ((100, False), (200, True)):
+        allowance = Allowance(seconds, math.inf, seconds, 0, True)
+        _, tried = screened(space, lambda _: 100, allowance=allowance)
+        assert any(candidate.runtime == "c" for candidate in tried) == is_tried
+
+
+def test_the_best_in_the_original_precision_is_a_finalist_beside_a_lower_one():
+    space = [replace(c, is_lowered=c.runtime == "b") for c in grid("ab", (1, 2), (1,))]
+    screening, _ = screened(space, lambda c: 100 * c.workers * (3 if c.is_lowered else 1))
+    assert [key_of(space[index]) for index in screening.finalists(1)] == [("b", 2, 1), ("a", 2, 1)]
+
+
+def test_real_load_and_not_the_peak_ranks_servers():
+    def server(name, peak, limit):
+        case = case_of_rounds(name, [peak, peak + 1, peak - 1])
+        interval = {"predicted_low": 0.9 * limit, "predicted_high": 1.1 * limit}
+        case.capacity = [Capacity(target="p99", rate=0.8 * limit, predicted=limit, **interval)]
+        return case.model_copy(update={"server": "command"})
+
+    cases = [server("large", 200, 60), server("quick", 120, 100), server("close", 130, 95)]
+    search = Search(space=3, default="large", finalists=[case.id for case in cases])
+    result = finals.summarise(Result(cases=cases, search=search), 0.02, adaptive=False)
+    assert result.pick.id == "quick"
+    assert [case.standing for case in result.cases] == ["slower", "undecided", "undecided"]
 
 
 def test_a_default_outside_the_space_never_leads():

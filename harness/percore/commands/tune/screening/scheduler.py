@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from itertools import islice
 from statistics import fmean, median
 
 import numpy as np
-from numpy.typing import NDArray
 
 from percore.commands.tune.screening.candidates import (
     MOST_ERRORS,
@@ -19,33 +17,26 @@ from percore.commands.tune.screening.candidates import (
     too_padded,
 )
 from percore.commands.tune.screening.objective import Objective
+from percore.commands.tune.screening.planned_round import ROUND_SIZE, Allowance, PlannedRound
 from percore.commands.tune.screening.surrogate import Floats, Indices, Surrogate
 from percore.results.models import Screen
 from percore.targets import Target
 
-# The leader is in every round, so that the drift between rounds can be told from a real gain.
-ROUND_SIZE = 6
+# A round also has so many set-ups that no prediction favours, in case the predictions are wrong.
+# Each must have its model loaded already, and take at most this share of the time for screening.
+_UNFAVOURED, _CHEAP = 5, 0.05
+_MOST_REPEATS = 3  # Within one budget, only so many of a round's set-ups may have run before.
 _BATCH_STEP = 4  # No batch is tried that is more than this many times the largest so far.
 _FLAT = 0.03  # If such a step gains less than this, no larger batch is tried.
 _CALLS_BESIDE_WINDOW = 5  # The first call, the check, warm-up, and those at the window's edges.
 _USUAL_START_S = 1.0
 _RESIDENT_START_S = 0.3  # Workers that have the model loaded only time a few of its sizes.
+_RUN_OFF, _CLOSE = 3, 0.88  # So many leaders meet once more, if they have this share of the first.
 _SHORTLIST, _DRAWS = 150, 400
 # Screening ends once the best set-up is expected to be no more than this ahead of the leader.
 _ENOUGH = 0.002
 # Of two batches that serve as much, the smaller has less latency. So a doubling must gain this.
 _COST_OF_DOUBLING = 0.003
-
-
-@dataclass(frozen=True)
-class Allowance:
-    """The seconds that screening may still spend, of those that it had at first."""
-
-    measuring_s: float
-    compiling_s: float
-    all_measuring_s: float
-    all_compiling_s: float
-    is_one_budget: bool = False  # Compiling comes out of the time for measuring.
 
 
 class Screening:
@@ -63,6 +54,7 @@ class Screening:
         self.space, self.screens = space, list[Screen]()
         self.ruled_out: dict[int, str] = {}
         self._ran: set[int] = set()  # These candidates have given a throughput.
+        self._too_padded: list[int] = []  # These are tried only if that costs next to nothing.
         self.window_s, self._seed = window_s, seed
         self._free_bytes = free_bytes
         self._surrogate = Surrogate(space)
@@ -82,8 +74,11 @@ class Screening:
             )
             self._objective.correct(timed)
         for _, rate in self.leaders()[:1]:
-            padded = dict.fromkeys(too_padded(self.space, self.screens, rate), Fault.PADDING)
-            self.ruled_out = padded | self.ruled_out
+            self._too_padded = too_padded(self.space, self.screens, rate)
+        done = {step for screen in self.screens for step in self.space[screen.candidate].steps}
+        for index in self._too_padded:
+            if any(step.name == "compile" for step in set(self.space[index].steps) - done):
+                self.ruled_out.setdefault(index, Fault.PADDING)
 
     def leaders(self) -> list[tuple[int, float]]:
         """Return the candidates that have run, best first, each with the rate expected of it."""
@@ -96,7 +91,7 @@ class Screening:
 
     def next_round(self, allowance: Allowance) -> list[int]:
         """Return the candidates to try together next, or none if screening should end."""
-        chosen = _Round(self, allowance)
+        chosen = PlannedRound(self.space, self.trial_s, self.compile_s, allowance)
         leaders, obvious = self.leaders(), self.obvious()
         if leaders and not chosen.take(leaders[0][0], at_any_cost=bool(obvious)):
             return []
@@ -115,7 +110,16 @@ class Screening:
         reach = self._within_reach()
         known = [not self.space[i].is_optional or self.space[i].runtime in working for i in reach]
         self._add_most_promising(chosen, reach[np.array(known, bool)])
-        return chosen.indices if len(chosen.indices) > 1 else []
+        if len(chosen.indices) == 1:
+            return []
+        self._add_cheapest(chosen, reach, _CHEAP * allowance.all_measuring_s)
+        return chosen.indices
+
+    def run_off(self) -> list[int]:
+        """Return the leaders that are close and still loaded, so that luck does not choose one."""
+        leaders = self.leaders()[:_RUN_OFF]
+        close = [i for i, rate in leaders if rate > _CLOSE * leaders[0][1] and self.space[i].loads]
+        return close if close[1:] else []
 
     def obvious(self) -> list[int]:
         """Return the candidates that must still be tried before any can be called the best."""
@@ -269,9 +273,10 @@ class Screening:
         mean, _ = self._surrogate.predict(np.array([index, nearest]))
         return bool(mean[0] - mean[1] > _FLAT)
 
-    def _add_most_promising(self, chosen: _Round, open_: Indices) -> None:
+    def _add_most_promising(self, chosen: PlannedRound, open_: Indices) -> None:
         """Fill a round greedily, by expected improvement for each unit of cost."""
-        open_ = open_[~np.isin(open_, chosen.indices) & chosen.can_afford(open_)]
+        is_new = ~np.isin(open_, [*chosen.indices, *self._too_padded])
+        open_ = open_[is_new & chosen.can_afford(open_) & chosen.leaves_time_for_others(open_)]
         if not len(open_):
             return
         mean, deviation = self._surrogate.predict(open_)
@@ -283,10 +288,21 @@ class Screening:
             return
         while len(chosen.indices) < ROUND_SIZE:
             gains = np.maximum(draws - best, 0).mean(axis=1) * chosen.can_afford(shortlist)
+            if chosen.is_one_budget and len(self._ran & {*chosen.indices}) >= _MOST_REPEATS:
+                gains[np.isin(shortlist, list(self._ran))] = 0
             row = int(np.argmax(gains / chosen.cost(shortlist)))
             if not gains[row] or not chosen.take(int(shortlist[row])):
                 return
             best = np.maximum(best, draws[row])
+
+    def _add_cheapest(self, chosen: PlannedRound, open_: Indices, most_s: float) -> None:
+        """Add to a full round the untried candidates that cost next to nothing."""
+        loaded = {self.space[index].loads for index in self._ran} - {""}
+        cheap = {int(index) for index in open_ if self.space[index].loads in loaded} - self._ran
+        for _ in range(_UNFAVOURED):
+            index = min(sorted(cheap - set(chosen.indices)), key=chosen.seconds, default=None)
+            if index is not None and chosen.seconds(index) <= most_s:
+                chosen.take(index, room=ROUND_SIZE + _UNFAVOURED)
 
     def _draws(self, indices: Indices) -> Floats:
         """Sample the penalised log rates of some candidates, with a row for each."""
@@ -297,55 +313,3 @@ class Screening:
     def _penalties(self, indices: Indices) -> Floats:
         penalties: Floats = _COST_OF_DOUBLING * np.log2(self._batches[indices])
         return penalties
-
-
-class _Round:
-    """The candidates chosen for a round so far, and what is left to spend."""
-
-    def __init__(self, screening: Screening, allowance: Allowance) -> None:
-        self.indices: list[int] = []
-        self._screening, self._allowance = screening, allowance
-        everyone = np.arange(len(screening.space))
-        self._trial_s, self._compile_s = screening.trial_s(everyone), screening.compile_s(everyone)
-        self._measuring_s, self._compiling_s = allowance.measuring_s, allowance.compiling_s
-
-    def seconds(self, index: int) -> float:
-        """Return what a candidate would take from the time for measuring."""
-        return float(self._spent_s(np.array([index]))[0])
-
-    def can_afford(self, indices: Indices) -> NDArray[np.bool_]:
-        return (self._spent_s(indices) <= self._measuring_s) & self._may_compile(indices)
-
-    def cost(self, indices: Indices) -> Floats:
-        """Return the share of the budgets that each of some candidates would take."""
-        measuring = self._spent_s(indices) / self._allowance.all_measuring_s
-        if self._allowance.is_one_budget:
-            return measuring
-        return measuring + self._compile_s[indices] / self._allowance.all_compiling_s
-
-    def take(self, index: int, at_any_cost: bool = False) -> bool:
-        """Add a candidate if there is room and time for it, and return whether there was.
-
-        Even `at_any_cost`, a budget that is for compiling alone is kept to.
-        """
-        is_allowed = self._may_compile if at_any_cost else self.can_afford
-        if len(self.indices) == ROUND_SIZE or not is_allowed(np.array([index]))[0]:
-            return False
-        self.indices.append(index)
-        self._measuring_s -= self.seconds(index)
-        self._compiling_s -= self._compile_s[index]
-        screening, everyone = self._screening, np.arange(len(self._screening.space))
-        if self._compile_s[index]:
-            self._compile_s = screening.compile_s(everyone, self.indices)
-        if screening.space[index].loads:
-            busy = [screening.space[taken].loads for taken in self.indices]
-            self._trial_s = screening.trial_s(everyone, busy)
-        return True
-
-    def _spent_s(self, indices: Indices) -> Floats:
-        return self._trial_s[indices] + self._allowance.is_one_budget * self._compile_s[indices]
-
-    def _may_compile(self, indices: Indices) -> NDArray[np.bool_]:
-        compile_s = self._compile_s[indices]
-        allowed: NDArray[np.bool_] = (compile_s == 0) | (compile_s <= self._compiling_s)
-        return allowed

@@ -60,14 +60,14 @@ def costs() -> None:
         judge_one(f"seconds to read a million: {typed}", time.perf_counter() - began, most=2)
 
 
-def sentences() -> list[str]:
-    """Return every fifth sentence of the Python language reference, which comes with Python."""
+def sentences(step: int = 5) -> list[str]:
+    """Return one in every `step` sentences of the language reference that comes with Python."""
     paragraphs = (part for topic in topics.values() for part in topic.split("\n\n"))
     prose = (" ".join(part.split()) for part in paragraphs if re.match(r"[A-Z].*\.$", part, re.S))
     every = dict.fromkeys(
         sentence for part in prose for sentence in re.split(r"(?<=\.) (?=[A-Z])", part)
     )
-    return list(every)[::5]
+    return list(every)[::step]
 
 
 def real_sentences() -> None:

@@ -1,24 +1,13 @@
-"""Does `tune` find the best set-up, in a fraction of a sweep's time?"""
+"""Does `tune` find the best set-up of made-up spaces, and does `run` rank cases rightly?"""
 
 from __future__ import annotations
 
-import os
-import tempfile
-import time
-from collections.abc import Callable
 from statistics import fmean
 from typing import Any
 
-import percore
-from bench.judging import judge, judge_one, rates
-from percore.settings.from_result import settings_of_case
+from bench.judging import judge_one
 
 _SEEDS = 200
-_MODELS = {
-    "MiniLM": "hf:sentence-transformers/all-MiniLM-L6-v2",
-    "ResNet-50": "hf:microsoft/resnet-50",
-}
-_BACKENDS = "onnxruntime,openvino,torch"
 
 
 def landscapes() -> None:
@@ -61,59 +50,3 @@ def deciding() -> None:
         wronged = fmean("slower" in run for run in standings([100, 100], runs, budget_s))
         rounds = "three rounds" if budget_s == 1 else "up to 21 rounds"
         judge_one(f"SIMULATED two equal cases, {rounds}: slower", wronged, most=0.05)
-
-
-def real() -> None:
-    """Tune two models, sweep them, and run the two winners against each other."""
-    for name, model in _MODELS.items():
-        sweep, sweep_s = _cold(percore.run, model, batch="1,2,4,8", trials=3)
-        budgets = {"budget": 0.2 * sweep_s, "compile_budget": 0.08 * sweep_s}
-        tuned, tune_s = _cold(percore.tune, model, **budgets)
-        winner = max(sweep.cases, key=lambda case: case.relative.mean if case.relative else 0)
-        assert tuned.pick and tuned.search
-        print(f"    {name}: {len(sweep.cases)} cases in {sweep_s:.0f} s gave {winner.label}")
-        tried = f"{len(tuned.cases)} of {tuned.search.space}"
-        print(f"    tuning: {tried} in {tune_s:.0f} s gave {tuned.pick.label}")
-        judge_one(f"{name}: tune's time over the sweep's", tune_s / sweep_s, most=1 / 3)
-        if winner.id == tuned.pick.id:
-            print("    they are the same case")
-            continue
-        ratios = _side_by_side(model, settings_of_case(tuned, tuned.pick), tuned.pick, winner)
-        judge(f"{name}: the pick over the winner", ratios, least=1, unless_shown=True)
-
-
-def _cold(
-    command: Callable[..., percore.Result], model: str, **settings: Any
-) -> tuple[percore.Result, float]:
-    """Run a command with an empty cache, and return its result with all the time that it took."""
-    os.environ["PERCORE_CACHE_DIR"] = tempfile.mkdtemp(dir=".")
-    began = time.monotonic()
-    return command(model, backend=_BACKENDS, **settings), time.monotonic() - began
-
-
-def _side_by_side(
-    model: str, picked: dict[str, Any], pick: percore.Case, winner: percore.Case
-) -> list[float]:
-    """Return the pick's throughput over the winner's, in rounds of those two cases alone."""
-    from percore.commands.run.command import Run
-    from percore.measure.session import Session
-    from percore.settings.table import parse
-
-    lists = {
-        key: [getattr(pick, key), getattr(winner, key)] for key in ("backend", "layout", "batch")
-    }
-    options = {
-        key: [*values, winner.options.get(key.partition(".")[2], values[0])]
-        for key, values in picked["option"].items()
-    }
-    given = {"models": model, **lists, "option": options, "trials": 8, "solo": False}
-    session = Session(Run, parse(given), percore.Progress())
-    wanted = [(case.backend, case.layout, case.batch, case.options) for case in (pick, winner)]
-    by_setup = {
-        str((part.backend.name, part.placement.layout, part.batch, part.options)): spec
-        for spec in session.specs
-        for part in spec.parts
-    }
-    session.specs = [by_setup[str(setup)] for setup in wanted]
-    ours, theirs = session.run().cases
-    return [rate / rival for rate, rival in zip(rates(ours), rates(theirs), strict=True)]

@@ -18,7 +18,7 @@ from percore.cases.specs import CaseSpec
 from percore.commands.tune import finals
 from percore.commands.tune.budget_split import Budget
 from percore.commands.tune.settings import TuneSettings
-from percore.measure import open_loop, round_loop
+from percore.measure import open_loop, remeasure, round_loop
 from percore.measure.measurement import Measurement
 from percore.reports.document import Block
 from percore.results.figures import Histogram
@@ -86,6 +86,9 @@ class Tuner(ABC):
                 self._begin_finals()
             run.toolchain.jobs.close()
             self._measure_finalists()
+            measured = [prepared.case for prepared in self._in_finals()]
+            remeasure.withhold_unsettled(measured, self._settings)
+            run.analyse(adaptive=not self._settings.trials)
         finally:
             run.toolchain.jobs.close()
             if run.residents:

@@ -63,28 +63,29 @@ def table(result: Result) -> list[Block]:
 
 
 def chart(result: Result) -> Plot:
-    """Plot the rate of each precision's fastest set-up against its agreement."""
+    """Plot the rate of each precision's fastest set-up against the share that differs."""
     cases, least = _fastest_of_each(result), result.settings.get("min_agreement")
     if not (cases and least and (agreement := cases[0].agreement)):
         return Plot("", "", "", [])
     series = [
         Series(
             f"{case.label}, the best" if case is result.pick else case.label,
-            [[(100 * case.agreement.value if case.agreement else 100, finals.mean_rate(case))]],
+            [[(100 * (1 - case.agreement.value) if case.agreement else 0, finals.mean_rate(case))]],
             colour,
             "dots",
         )
         for colour, case in enumerate([*cases, *filter(None, [_best_original(result)])])
     ]
     top = 1.1 * max(rate for dots in series for _, rate in dots.segments[0])
-    line = [(100 * least, 0.0), (100 * least, top)]
+    line = [(100 * (1 - least), rate) for rate in (0.0, top)]
     what = _WHAT.get(agreement.measure)
     return Plot(
         "Speed against agreement",
-        f"% of the {what} that are the same" if what else "100%, less the outputs' error",
+        f"% of the {what} that differ" if what else "% by which the outputs differ",
         cases[0].unit,
         [*series, Series(f"--min-agreement {_percent(least)}", [line], None, "dashed")],
-        "Each dot is the fastest set-up of one precision. Only the finalists' rates are precise.",
+        "Each dot is one precision's fastest set-up, and may win if it is left of the line. "
+        "Only the finalists' rates are precise.",
     )
 
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from pydantic import Field
 
 from percore import text
-from percore.analysis import parts
+from percore.analysis import parts, settling
 from percore.capacity import host_slowdowns
 from percore.cases.labels import setting_words
 from percore.commands.compare import change, servers, tails
@@ -99,6 +100,11 @@ def compare(
     before, after = _by_figure(old, is_one_server), _by_figure(new, is_one_server)
     both = [key for key in before if key in after]
     matches = [_match(before[key], after[key], threshold, run_noise) for key in both]
+    settings = {id(case): result.settings for result in old + new for case in result.cases}
+    for match, key in zip(matches, both, strict=True):
+        for name, side in (("OLD", before), ("NEW", after)):
+            for case in side[key]:
+                check_settled(match, name, case, settings[id(case)])
     only_old, only_new = _unmatched(before, after), _unmatched(after, before)
     if not matches:
         raise UsageError(
@@ -196,6 +202,15 @@ def judge(match: Match, old: list[Case], new: list[Case], threshold: float) -> N
         _withhold(match, servers.unlike_load(old, new) or usual)
 
 
+def check_settled(match: Match, side: str, case: Case, settings: Mapping[str, Any]) -> None:
+    """Give no verdict on figures that are the means of a changing rate."""
+    if match.throughput and (described := settling.proven_change(case, settings)):
+        for figure in match.changes.values():
+            figure.verdict, figure.more_trials, figure.runs = UNKNOWN, None, None
+        match.verdict = match.failures.verdict if match.failures else UNKNOWN
+        _withhold(match, f"{side} had not settled: {described}. Give a --warmup, such as 30s.")
+
+
 def _withhold(match: Match, reason: str) -> None:
     """Keep a judged match from passing, since something about it could not be compared."""
     match.verdict = overall([match.verdict, UNKNOWN])
@@ -225,7 +240,7 @@ def unmeasured(old: list[Case], new: list[Case]) -> Match:
     """Return a match with no figures yet. If a side has none, it has its verdict and the reason."""
     match = Match(id=old[0].id, model=new[0].model, label=new[0].label, verdict=UNKNOWN)
     match.of_servers = is_users_server(new[0])
-    match.unit = "requests/s" if new[0].has_parts or match.of_servers else match.unit
+    match.unit = "requests/s" if new[0].has_parts or match.of_servers else new[0].unit
     broken, sides = [case for case in new if case.error], [_measured(old), _measured(new)]
     if broken and all(case.status == "ok" for case in old):
         match.verdict = WORSE

@@ -30,6 +30,9 @@ def compare(result: Result) -> Comparison:
     risk = RISK if settings.get("trials") else _RISK_OF_EACH_LOOK
     target = next(map(str, targets_in(settings)), None)
     matches = [_match(old, new, settings["threshold"], risk, target) for old, new in pairs]
+    for match, pair in zip(matches, pairs, strict=True):
+        for side, case in zip(("OLD", "NEW"), pair, strict=True):
+            comparison.check_settled(match, side, case, settings)
     verdicts, unfinished = [match.verdict for match in matches], result.status != "complete"
     before, after = (
         {name: number for pair in pairs for name, number in pair[side].versions.items()}

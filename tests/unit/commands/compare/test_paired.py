@@ -8,7 +8,7 @@ import pytest
 import percore
 from percore.commands.compare import outputs, paired
 from percore.commands.compare.report import changes_chart
-from percore.results.models import Capacity, OutputSample, Result
+from percore.results.models import Capacity, OutputSample, Result, TrialWorker
 from support import drifting, results
 
 
@@ -112,3 +112,17 @@ def test_the_files_for_bencher_and_github_action_benchmark():
     peak, within = json.loads(Path("r.benchmark.json").read_text())
     assert (peak["name"], peak["value"], peak["unit"]) == (name, 100, "items/s")
     assert within["value"] == measures["rate-p99-50-ms"]["value"] == 70
+
+
+@pytest.mark.parametrize(("rate", "by_means"), [(100, "same"), (50, "worse")])
+def test_a_rate_that_had_not_settled_gets_no_verdict(rate, by_means):
+    old, new = results.case(0, rates=[100] * 6), results.case(0, rates=[rate] * 6)
+    place = {"index": 0, "core": "cpu:0", "pid": 1, "cpus": [0], "calls": 300}
+    for trial in new.trials:
+        trial.workers = [TrialWorker(**place, throughput=rate, timeline=[70, 100, 130])]
+    saved = percore.compare(results.result("t", old), results.result("t", new))
+    for compared in (saved, paired.compare(live(old, new))):
+        [match] = compared.cases
+        assert compared.verdict == match.throughput.verdict == "cannot tell"
+        assert "NEW had not settled" in match.notes[-1]
+    assert paired.compare(live(old, new, warmup="5s")).cases[0].throughput.verdict == by_means

@@ -191,6 +191,10 @@ class Family:
         """Return what a container needs for workers in these places, or None if that is unknown."""
         return None
 
+    def portable(self, place: Place) -> Place:
+        """Return a place with its devices named as any machine of the same type would know them."""
+        return place
+
     def triton_instance(self, place: Place, rank: int) -> str | None:
         """Return the fields of an instance group that put one of Triton's own backends there.
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,6 +16,7 @@ from percore.devices.family import ContainerNeeds, Experiment
 from percore.devices.layouts import vendor_ids
 from percore.host.cpu import Topology
 from percore.host.places import Device, Place, index_of
+from percore.host.tools import tool_stdout
 from percore.results.models import Case
 
 
@@ -39,6 +42,17 @@ class Cuda(tensorrt.NvidiaAccelerator):
         gpus = {"driver": "nvidia", "device_ids": list(map(str, numbers)), "capabilities": ["gpu"]}
         compose = {"deploy": {"resources": {"reservations": {"devices": [gpus]}}}}
         return ContainerNeeds({"nvidia.com/gpu": len(numbers)}, compose=compose)
+
+    def portable(self, place: Place) -> Place:
+        if "GPU-" not in place.device_ids:
+            return place
+        listed = tool_stdout(["nvidia-smi", "-L"])
+        found = re.findall(r"^GPU (\d+):.*UUID: (GPU-[\w-]+)", listed, re.MULTILINE)
+        numbers = {uuid: number for number, uuid in found}
+        ids = ",".join(numbers.get(uuid, uuid) for uuid in place.device_ids.split(","))
+        # CUDA then numbers the GPUs as nvidia-smi does.
+        variables = {discovery.VISIBLE: ids, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+        return replace(place, device_ids=ids, environment=place.environment | variables)
 
     def triton_instance(self, place: Place, rank: int) -> str:
         return f"kind: KIND_GPU gpus: [{rank}]"

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import os
-import re
-from dataclasses import replace
 from typing import Any, TypedDict
 
 from percore.artifacts.prepared import PreparedCase, PreparedWorker
+from percore.devices.registry import families
 from percore.host.cpu import Topology
 from percore.host.process import usual_variables
-from percore.host.tools import tool_stdout
 from percore.measure.servers import command
 from percore.measure.servers.copies import free_ports
 from percore.results.models import Case
@@ -68,7 +66,7 @@ def describe(
     workers, spec = prepared.workers, prepared.parts[0].spec
     ports = free_ports(len(PORTS) * len(workers))
     used = topology.only({cpu for worker in workers for cpu in worker.place.cpus})
-    numbers, load_s = gpu_numbers(prepared), recorded.start_s.get("load", 0)
+    load_s = recorded.start_s.get("load", 0)
     pairs = (header.partition(": ") for header in settings.header)
     return Description(
         case_id=recorded.id,
@@ -85,9 +83,7 @@ def describe(
         ),
         limits={"start_s": round(max(settings.timeout, _SLOWER_START * load_s)), "stop_s": _STOP_S},
         siblings=sorted({number for cpu in used.cpus for number in cpu.siblings}),
-        copies=[
-            copy_entry(worker, ports[worker.index :: len(workers)], numbers) for worker in workers
-        ],
+        copies=[copy_entry(worker, ports[worker.index :: len(workers)]) for worker in workers],
     )
 
 
@@ -105,33 +101,15 @@ def secret_names(recorded: Case, settings: Settings) -> list[str]:
     return sorted(names & set(os.environ))
 
 
-def copy_entry(worker: PreparedWorker, ports: list[int], gpus: dict[str, str]) -> CopyEntry:
-    """Return a worker's copy, with the number of each of `gpus` in place of its UUID."""
-
-    def numbered(ids: str) -> str:
-        return ",".join(gpus.get(device, device) for device in ids.split(","))
-
-    place, spec = worker.place, worker.part.spec
+def copy_entry(worker: PreparedWorker, ports: list[int]) -> CopyEntry:
+    """Return a worker's copy, with its devices named as on any machine of the type."""
+    place, spec = families()[worker.place.family].portable(worker.place), worker.part.spec
     assert isinstance(spec.source, ServerCommand)
-    place = replace(place, device_ids=numbered(place.device_ids))
     variables, words = command.filled(spec.source, worker.index, place, ports, spec.options)
     count = max(n for n, name in enumerate(PORTS, 1) if name in spec.source.placeholders)
     return CopyEntry(
         cpus=place.cpus,
         ports=ports[:count],
         command=words,
-        environment={
-            **usual_variables(place.threads),
-            **({"CUDA_DEVICE_ORDER": "PCI_BUS_ID"} if gpus else {}),  # It is nvidia-smi's order.
-            **{name: value and numbered(value) for name, value in worker.environment.items()},
-            **variables,
-        },
+        environment={**usual_variables(place.threads), **place.environment, **variables},
     )
-
-
-def gpu_numbers(prepared: PreparedCase) -> dict[str, str]:
-    """Return each whole GPU's number by its UUID, which no other machine of the type would know."""
-    if not any("GPU-" in worker.place.device_ids for worker in prepared.workers):
-        return {}
-    listed = re.findall(r"^GPU (\d+):.*UUID: (GPU-[\w-]+)", tool_stdout(["nvidia-smi", "-L"]), re.M)
-    return {uuid: number for number, uuid in listed}

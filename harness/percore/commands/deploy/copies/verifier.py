@@ -226,11 +226,11 @@ class CopiesVerifier:
 
 def _check_entries(written: Description, prepared: PreparedCase) -> None:
     """Refuse a folder whose copies have been changed, as its rate would be filed as this case's."""
-    entries, gpus = written["copies"], description.gpu_numbers(prepared)
+    entries = written["copies"]
     if len(entries) != len(prepared.workers):
         raise ServerFailed(f"its {manifest.FILE} does not have the measured number of copies")
     for entry, worker in zip(entries, prepared.workers, strict=True):
-        measured = description.copy_entry(worker, entry["ports"], gpus)
+        measured = description.copy_entry(worker, entry["ports"])
         if changed := [key for key, value in measured.items() if entry.get(key) != value]:
             raise ServerFailed(
                 f"{manifest.FILE} has changed the {text.listed(changed)} of copy {worker.index}; "

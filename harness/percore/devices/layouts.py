@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from itertools import chain, islice
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from percore import text
 from percore.devices.family import CoreRequest
@@ -13,17 +13,24 @@ from percore.errors import UsageError
 from percore.host.cpu import Topology
 from percore.host.places import MOST_WORKERS, Device, Place, Placement
 
-if TYPE_CHECKING:
-    from percore.devices.accelerator import Accelerator
-
 # A worker does little arithmetic for a device, and a pool the size of the host only slows it.
 _MOST_THREADS_PER_DEVICE = 4
+
+
+class GroupingRules(Protocol):
+    """What a family of accelerators says about workers. `Accelerator` describes each member."""
+
+    needs_spare_cpu: bool
+
+    def why_not_grouped(self, devices: list[Device]) -> str | None: ...
+
+    def group_environment(self, devices: list[Device]) -> dict[str, str]: ...
 
 
 class DevicePool:
     """The devices that a request chooses, at one LNC."""
 
-    def __init__(self, family: Accelerator, request: CoreRequest, lnc: int | None) -> None:
+    def __init__(self, family: GroupingRules, request: CoreRequest, lnc: int | None) -> None:
         self._family, self._topology, self._lnc = family, request.topology, lnc
         self._at_lnc = f" at LNC={lnc}" if lnc else ""
         self._devices: list[Device] = []

@@ -25,7 +25,7 @@ def test_the_server_is_verified_and_one_without_its_pinning_fails(tmp_path):
     assert served.throughput.mean < bare.throughput.mean and served.capacity[0].predicted
     for latency in ({}, {"p99": "20s"}):
         [option] = percore.plan("v.json", target=10, **latency, partial=True).options
-        assert option.case_id == served.id and "through local" in option.setup
+        assert option.case_id == served.id and "through percore's server" in option.setup
     assert percore.deploy("v.json", "systemd", "again").case_id == bare.id
     assert manifest.read("again")["limits"]["queue_s"] == 20
 

@@ -133,6 +133,7 @@ def test_an_inherited_setting_of_the_compiler_is_in_the_cache_key(monkeypatch):
         identity=SimpleNamespace(digest="m"),
         model=SimpleNamespace(shapes={}, model=None),
         exporter=None,
+        shares_artifact=False,
     )
     plain = artifact_key(part, None)
     monkeypatch.setenv("NEURON_RT_LOG_LEVEL", "info")

@@ -41,7 +41,9 @@ def cores(case: Case) -> Chart:
 
 
 def _worker_unit(case: Case) -> str:
-    return "requests/s" if case.shares_workers or is_users_server(case) else "items/s"
+    if case.shares_workers or is_users_server(case):
+        return "requests/s"
+    return "rows/s" if case.unit == "rows/s" else "items/s"
 
 
 def _worker_name(case: Case, worker: CaseWorker) -> str:

@@ -115,7 +115,8 @@ def trade_offs(cases: Sequence[Case]) -> Plot:
         Series("best trade-offs", [front], 0, "both", numbers),
     ]
     note = "; ".join(f"{number}: {name}" for number, name in zip(numbers, names, strict=True))
-    return Plot("Throughput against latency", "p50 ms a call", "items/s", series, note, log_x=True)
+    unit = run.unit_of(list(cases))
+    return Plot("Throughput against latency", "p50 ms a call", unit, series, note, log_x=True)
 
 
 def start_up(cases: Sequence[Case]) -> Bars:

@@ -7,6 +7,7 @@ import shutil
 from itertools import pairwise
 from pathlib import Path
 
+import numpy as np
 import pytest
 import typer
 from typer.testing import CliRunner
@@ -84,6 +85,7 @@ def test_the_manuals_commands(page):
         os.mkdir(folder)
     for name in ("model", "old", "new", "old/model", "new/model", "fp32", "int8"):
         graphs.linear(f"{name}.onnx")
+    np.savez("rows.npz", x=np.random.default_rng(0).random((200, 64), np.float32))
     for words in commands_of(page):
         name, *rest = words
         command = typer.main.get_command(app).commands[name]

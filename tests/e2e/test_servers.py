@@ -13,6 +13,7 @@ import psutil
 import pytest
 
 import percore
+from percore.measure.servers import copies
 from percore.measure.servers.copies import free_ports
 from support.http_servers import command
 from support.running import BRIEF_FLAGS, CPUS, alive, brief, invoke, needs_two_cpus, start, wait_for
@@ -82,6 +83,13 @@ def test_streams_are_doubled_until_the_server_is_full():
     assert case.throughput.mean == pytest.approx(80, rel=0.25)
 
 
+@pytest.mark.slow
+def test_every_process_that_shares_a_port_is_filled():
+    [case] = brief(command("--ms=20", "--processes=4"), duration=1).cases
+    assert case.in_flight >= 32
+    assert case.throughput.mean == pytest.approx(200, rel=0.1)
+
+
 def test_every_body_takes_its_turn_with_the_usual_headers():
     Path("b.jsonl").write_text('\ufeff{"n": 1}\r\n\r\n{"n": 22}\r\n{"n": 333}\r\n', newline="")
     brief(
@@ -101,12 +109,42 @@ def test_a_folder_of_uploads_to_a_server_with_no_health_route():
     os.mkdir("pictures")
     for name in ("a.jpg", ".DS_Store", "Thumbs.db"):
         Path("pictures", name).write_bytes(b"\xff\xd8" + name.encode())
-    model = command("--notes=notes", "--no-health")
+    model = command("--notes=notes", "--health=404")
     assert brief(model, request="pictures", form="file", streams=1).cases[0].status == "ok"
     [body] = {note["body"] for note in noted("body")}
     assert (
         'name="file"; filename="a.jpg"\r\nContent-Type: image/jpeg\r\n\r\n\xff\xd8a.jpg\r\n' in body
     )
+
+
+@pytest.mark.parametrize("status, settings", [(501, {}), (204, {"ready": "/health"})])
+def test_a_server_is_ready_without_a_200(status, settings):
+    """Python's http.server answers 501 to a GET if it has only do_POST."""
+    [case] = brief(command(f"--health={status}"), streams=1, timeout=20, **settings).cases
+    assert case.status == "ok", case.error
+
+
+def test_a_copy_may_serve_metrics_while_it_loads(monkeypatch):
+    monkeypatch.setattr(copies, "_ELSEWHERE_S", 1)
+    monkeypatch.setattr(copies, "_IDLE", 0.02)
+    [case] = brief(command("--metrics-first-s=1.5"), streams=1).cases
+    assert case.status == "ok", case.error
+
+
+def test_a_header_from_a_variable_loses_its_line_break(monkeypatch):
+    model, header = command("--notes=notes"), "Authorization: Bearer ${TOKEN}"
+    monkeypatch.setenv("TOKEN", f"{SECRET}\r\n")
+    brief(model, header=header, streams=1)
+    assert noted("body")[0]["headers"]["authorization"] == f"Bearer {SECRET}"
+    monkeypatch.setenv("TOKEN", f"{SECRET}\nmore")
+    with pytest.raises(percore.UsageError, match=r"^the value of the header \w+ is not plain"):
+        brief(model, header=header, streams=1)
+
+
+@pytest.mark.slow
+def test_a_lone_request_may_take_over_five_seconds():
+    [case] = brief(command("--ms=5200"), streams=1).cases
+    assert case.effective["lone_request_ms"] >= 5200
 
 
 @pytest.mark.parametrize(
@@ -121,7 +159,8 @@ def test_a_folder_of_uploads_to_a_server_with_no_health_route():
     ],
     ids=["exits", "never ready", "always fails", "absent", "widens", "ignores its port"],
 )
-def test_a_faulty_copy_fails_its_case(model, settings, words):
+def test_a_faulty_copy_fails_its_case(model, settings, words, monkeypatch):
+    monkeypatch.setattr(copies, "_ELSEWHERE_S", 1)
     [case] = brief(model, streams=1, **settings).cases
     assert (case.status, case.throughput) == ("failed", None)
     assert all(word in case.error for word in words), case.error
@@ -132,6 +171,7 @@ def test_a_faulty_copy_fails_its_case(model, settings, words):
     [
         (command(), {"path": "/wrong"}, "404.*no such route"),
         (command(), {"ready": "/wrong"}, "404.*no such route"),
+        (command("--health=307"), {"ready": "/health"}, "307 to GET /health"),
         (command("--status=400"), {}, "400.*always"),
     ],
 )

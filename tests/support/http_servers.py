@@ -11,6 +11,7 @@ import json
 import os
 import shlex
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -63,8 +64,8 @@ class Server:
         args = self.args
         if time.monotonic() < self.ready_at:
             return 503, b"loading", ""
-        if path == "/health" and not args.no_health:
-            return 200, b"ok", ""
+        if path == "/health":
+            return args.health, b"", ""
         if path == "/moved":
             return 307, b"", f"Location: {args.moved_to}\r\n"
         if path.partition("?")[0] != "/predict":
@@ -94,7 +95,7 @@ class Server:
                 file.write(json.dumps({"pid": os.getpid(), **facts}) + "\n")
 
 
-async def _serve(args):
+async def _serve(args, listener):
     server = Server(args)
     pids = [os.getpid()]
     if args.daemon:
@@ -109,8 +110,13 @@ async def _serve(args):
         os.sched_setaffinity(thread.native_id, range(os.cpu_count()))
     variables = {name: os.environ.get(name) for name in args.variable}
     server.note(pids=pids, cpus=sorted(os.sched_getaffinity(0)), argv=sys.argv, variables=variables)
+    if args.metrics_first_s:
+        await asyncio.start_server(server.connection, "127.0.0.1", 0)
+        until = time.monotonic() + args.metrics_first_s
+        while time.monotonic() < until:
+            await asyncio.sleep(0)
     workers = [asyncio.create_task(server.work()) for _ in range(args.slots)]
-    await asyncio.start_server(server.connection, "127.0.0.1", args.port, backlog=4096)
+    await asyncio.start_server(server.connection, sock=listener, backlog=4096)
     print("listening", flush=True)
     await asyncio.gather(*workers)
 
@@ -118,11 +124,11 @@ async def _serve(args):
 def _arguments():
     parser = argparse.ArgumentParser()
     numbers = {"port": 0, "slots": 1, "batch": 1, "every": 0, "status": 0, "exit-after": 0}
-    for name, default in {**numbers, "most-queued": 0}.items():
+    for name, default in {**numbers, "most-queued": 0, "health": 200, "processes": 1}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
-    for name, default in {"ms": 10, "item-ms": 0, "loading-s": 0}.items():
+    for name, default in {"ms": 10, "item-ms": 0, "loading-s": 0, "metrics-first-s": 0}.items():
         parser.add_argument(f"--{name}", type=float, default=default)
-    for name in ("daemon", "spin", "ignore-term", "widen", "no-health"):
+    for name in ("daemon", "spin", "ignore-term", "widen"):
         parser.add_argument(f"--{name}", action="store_true")
     parser.add_argument("--fault", choices=["error", "cut", "hang"], default="error")
     parser.add_argument("--notes", help="It adds a line of JSON at its start and for each request.")
@@ -132,4 +138,10 @@ def _arguments():
 
 
 if __name__ == "__main__":
-    asyncio.run(_serve(_arguments()))
+    arguments, listener = _arguments(), socket.socket(proto=socket.IPPROTO_TCP)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    listener.bind(("127.0.0.1", arguments.port))
+    for _ in range(arguments.processes - 1):
+        if not os.fork():
+            break
+    asyncio.run(_serve(arguments, listener))

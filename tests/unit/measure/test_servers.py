@@ -1,5 +1,6 @@
 """The arithmetic of a server's windows, the search for its streams, and refusals of bad input."""
 
+from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -9,12 +10,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import percore
-from percore.measure.servers.load_client import _evenly_mixed
+from percore.analysis.servers import warnings
+from percore.measure.servers.load_client import ClosedWindow, _evenly_mixed
 from percore.measure.servers.request_log import RequestLog
 from percore.measure.servers.traffic import Post
-from percore.measure.servers.warmup import saturating_streams
+from percore.measure.servers.warmup import saturating_streams, warm_up
 from percore_workers.http.log import OK, TIMED_OUT
 from percore_workers.http.open_loop import OpenCounts
+from support import served_results
 
 SERVER = "server:app --port {port}"
 
@@ -42,22 +45,51 @@ def test_failures_are_no_work_and_no_latency():
 
 
 @pytest.mark.parametrize(
-    "rates, refusing, expected",
+    "rates, refusing, listeners, expected",
     [
-        ([100, 101, 100], (), 2),
-        ([100, 200, 400, 800, 810, 805], (), 16),
-        ([100, 200, 150, 800, 800, 800], (), 16),  # One window stalled.
-        ([100, 200, 150, 120], (), 2),
-        ([100, 200, 200, 200], (4, 8), 2),
+        ([100, 101, 100], (), 1, 2),
+        ([100, 200, 400, 800, 810, 805], (), 1, 16),
+        ([100, 200, 150, 800, 800, 800], (), 1, 16),  # One window stalled.
+        ([100, 200, 150, 120], (), 1, 2),
+        ([100, 200, 200, 200], (4, 8), 1, 2),
+        ([100, 100, 100, 200, 400, 400, 400], (), 4, 32),  # One process accepted the first four.
+        ([100, 200, 400, 400, 400, 400], (), 4, 32),  # The next trial may be less lucky.
+        ([100, 200, 200, 200], (4, 8), 4, 2),
     ],
 )
-def test_the_streams_that_fill_a_server(rates, refusing, expected):
+def test_the_streams_that_fill_a_server(rates, refusing, listeners, expected):
     def peak(streams, seconds):
         inside = SimpleNamespace(failures={"429": 1} if streams in refusing else {})
         rate = rates[streams.bit_length() - 1]
         return SimpleNamespace(rate=rate, inside=inside, log=log_of([(0, 10, OK)]))
 
-    assert saturating_streams(peak)[0] == expected
+    assert saturating_streams(peak, listeners)[0] == expected
+
+
+def test_one_window_can_show_that_a_server_is_warm():
+    def windows_needed(*gaps_of_windows):
+        waiting = list(gaps_of_windows)
+
+        def peak(streams, seconds):
+            ends = np.cumsum([0, *waiting.pop(0)]).tolist()
+            log = log_of([(sent, ended, OK) for sent, ended in pairwise(ends)])
+            return ClosedWindow(0, ends[-1], log, None)
+
+        client = SimpleNamespace(peak=peak, lone_s=0.01)
+        assert warm_up(client, SimpleNamespace(warmup_s=None, warmup_calls=None), 8, int).steady
+        return len(gaps_of_windows) - len(waiting)
+
+    steady, climbing = [100] * 40, range(200, 100, -2)
+    assert windows_needed(steady, steady) == 1
+    assert windows_needed(climbing, steady, steady, steady) == 3
+
+
+def test_what_the_client_took_is_a_share_of_the_whole_rate():
+    case = served_results.case(100)
+    for trial in case.trials:
+        trial.client.cpu, trial.client.shares_cpus = 1.3, True
+    [warning] = warnings(case)
+    assert "took 65%" in warning and "up to 2.86x" in warning
 
 
 def test_a_short_run_of_a_sorted_file_has_the_whole_mix():

@@ -52,7 +52,7 @@ async def _serve_commands(request: ClientRequest, channel: Channel) -> None:
             answers = await asyncio.gather(*(sender.ask(post, n, timeout_s) for n, post in posts))
             return json.dumps(answers).encode()
         if command["do"] == "closed loop":
-            sender.longest_ns = max(sender.longest_ns, command["longest_ns"])
+            sender.longest_ns = command["longest_ns"]
             sender.least_timeout_s = 0
             closed_loop = ClosedLoop(sender, kinds, sync, slot, Turn(**command["turn"]))
             await closed_loop.run(command["streams"])

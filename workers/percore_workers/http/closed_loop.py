@@ -14,6 +14,9 @@ from percore_workers.timing.window_sync import BEGAN, DONE, PASSED, Turn, Window
 # the nanoseconds. Otherwise a server that loses a few requests would soon be sent none.
 _OVERDUE_FACTOR, _LEAST_OVERDUE_NS = 4, 250_000_000
 _WATCH_S = 0.1
+# Streams start this far apart, or closer if they would take over the second time. Of a server's
+# processes, one would accept a whole burst of connections, and a short backlog would overflow.
+_STAGGER_S, _ALL_STARTED_S = 0.002, 0.2
 _STAGES = (BEGAN, DONE, PASSED)
 
 
@@ -44,6 +47,7 @@ class ClosedLoop:
         self._behind = dict.fromkeys(_STAGES, len(streams))
         for stream in streams:
             self._start(stream)
+            await asyncio.sleep(min(_STAGGER_S, _ALL_STARTED_S / len(streams)))
         while self._tasks:
             ended, _ = await asyncio.wait(self._tasks, timeout=_WATCH_S)
             self._tasks -= ended

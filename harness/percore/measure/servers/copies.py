@@ -11,7 +11,7 @@ import signal
 import socket
 import sys
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from percore import text
 from percore.errors import UsageError
@@ -22,7 +22,12 @@ from percore_workers.messages import ServerRequest
 # The kernel gives outgoing connections the ports from 32768 up, and could take one of ours there.
 _PORTS = range(20_000, 32_000)
 _POLL_S = 0.1
-_ELSEWHERE_S = 3.0  # A copy that has answered on another port for this long has ignored its own.
+# A copy has ignored its port if it answers on another for this long, and uses under this share of
+# a CPU meanwhile. A busy one may be serving its metrics while it loads its model.
+_ELSEWHERE_S, _IDLE = 10.0, 0.1
+SUCCESSES = frozenset(range(200, 300))
+# These say that a server has no such route, and not that it is still loading.
+NO_SUCH_ROUTE = frozenset([*range(300, 500), 501]) - {408, 425, 429}
 _MOST_LOG_BYTES = 8 * 2**20  # An access log is not a fault, so its older lines are dropped.
 
 
@@ -46,7 +51,7 @@ class Copy:
         request = ServerRequest(job="server", command=command, cpus=cpus)
         self.child = Child(name, "starting", sys.executable, request, threads, environment, scrub)
         self.tree = ProcessTree(self.child.reaper_pid)
-        self._elsewhere_since: float | None = None
+        self._idle_since: dict[str, float] = {}  # Its counters, since it has answered elsewhere.
 
     @property
     def origin(self) -> str:
@@ -83,11 +88,14 @@ class Copy:
         answering = [
             port for port, host in others.items() if _get(_reachable(host), port, path, {})
         ]
-        self._elsewhere_since = (self._elsewhere_since or time.monotonic()) if answering else None
-        if self._elsewhere_since and time.monotonic() > self._elsewhere_since + _ELSEWHERE_S:
+        now = self.tree.counters()
+        since = self._idle_since or now
+        is_idle = now["cpu"] - since["cpu"] < _IDLE * _ELSEWHERE_S
+        self._idle_since = since if answering and is_idle else {}
+        if self._idle_since and now["wall"] > since["wall"] + _ELSEWHERE_S:
             raise self.child.fail(
                 f"it listens on port {answering[0]}, and was given {self.port}; put {{port}} where "
-                "the server takes its port",
+                "the server takes its port, and {port2} where it takes one for metrics",
                 "refusal",
             )
         return None
@@ -111,7 +119,7 @@ def wait_until_ready(
     timeout_s: float,
     tick: Callable[[], None],
     headers: Mapping[str, str] = {},
-    accepted: Sequence[int] = (200,),
+    accepted: Collection[int] = SUCCESSES,
 ) -> None:
     """Return once every copy owns its port, and answers a GET with an `accepted` status."""
     deadline = time.monotonic() + timeout_s
@@ -126,7 +134,7 @@ def wait_until_ready(
             asked, said = (copy.child.scrub(" ".join(w.split()))[:500] for w in (path, body))
             if status in accepted:
                 copy.ready_at, copy.child.phase = time.monotonic(), "warming up"
-            elif status in (401, 403, 404, 405):
+            elif status in NO_SUCH_ROUTE:
                 raise UsageError(
                     f"the server answered {status} to GET {asked}: {said or 'nothing more'}. Give "
                     "--ready a path that answers 200 once it is ready"

@@ -72,7 +72,13 @@ class ClosedWindow:
     @property
     def rate(self) -> float:
         """The successful requests per second."""
-        return self.log.work_between(self.opened, self.closed) * 1e9 / (self.closed - self.opened)
+        return self.rates(1)[0]
+
+    def rates(self, pieces: int) -> list[float]:
+        """Return the rate in each of so many equal pieces of it."""
+        length = (self.closed - self.opened) // pieces
+        starts = (self.opened + piece * length for piece in range(pieces))
+        return [self.log.work_between(start, start + length) * 1e9 / length for start in starts]
 
     @property
     def inside(self) -> RequestLog:
@@ -104,7 +110,7 @@ class LoadClient:
         self._random = np.random.default_rng(seed)
         self._cpus = _spare_cpus(topology, server_cpus) or topology.numbers
         self._shares_cpus = not set(self._cpus).isdisjoint(server_cpus)
-        self._longest_ns = 0
+        self._longest_ns: dict[int, int] = {}  # This is by the requests in flight on a copy.
         self._outputs: list[IO[bytes]] = []
         self._files = ExitStack()
         self._sync_path, self._counts_path = (_path(self._new_file()) for _ in range(2))
@@ -133,13 +139,19 @@ class LoadClient:
         processes = min(len(self.children), len(streams))
         turn = replace(turn, first=0, last=processes)
         self._sync.clear()
+        longest_ns = max(
+            [
+                round(self.lone_s * 1e9),
+                *(ns for n, ns in self._longest_ns.items() if n <= in_flight),
+            ]
+        )
         outputs, busy = self._carry_out(
             [
                 messages.ClosedLoopCommand(
                     do="closed loop",
                     streams=streams[slot::processes],
                     turn=asdict(turn),
-                    longest_ns=max(self._longest_ns, round(self.lone_s * 1e9)),
+                    longest_ns=longest_ns,
                 )
                 for slot in range(processes)
             ]
@@ -149,8 +161,10 @@ class LoadClient:
         closed = self._sync.closed(turn, opened, time.monotonic_ns())
         assert closed
         log = RequestLog.of(b"".join(outputs))
-        good = log.successes
-        self._longest_ns = int((good.ended - good.sent).max(initial=self._longest_ns))
+        # A request that is answered only once the load has stopped was starved. To wait longer for
+        # such requests would only starve them longer, and each turn would outlast the one before.
+        good = log.only((log.outcome == OK) & (log.ended <= log.sent.max()))
+        self._longest_ns[in_flight] = int((good.ended - good.sent).max(initial=longest_ns))
         return ClosedWindow(opened, closed, log, self._use(busy))
 
     def peak(self, in_flight: int, seconds: float) -> ClosedWindow:

@@ -6,7 +6,7 @@ import contextlib
 import os
 import signal
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import psutil
 
@@ -42,13 +42,11 @@ class ProcessTree:
 
     def listening(self) -> dict[int, str]:
         """Return the address at which each TCP port is listened on."""
-        ports = {}
-        for process in self._processes():
-            with contextlib.suppress(psutil.Error):
-                for socket in process.net_connections("tcp"):
-                    if socket.status == psutil.CONN_LISTEN:
-                        ports[socket.laddr.port] = socket.laddr.ip
-        return ports
+        return {port: address for _, port, address in self._listening_sockets()}
+
+    def listeners(self, port: int) -> int:
+        """Return how many of the processes listen on a port."""
+        return len({pid for pid, number, _ in self._listening_sockets() if number == port})
 
     def threads(self) -> list[tuple[int, int]]:
         """Return the id of every thread, after that of its process."""
@@ -89,6 +87,13 @@ class ProcessTree:
                 used = process.memory_info()
                 own, files = own + used.rss - used.shared, max(files, used.shared)
         return {"own": own, "files": files}
+
+    def _listening_sockets(self) -> Iterator[tuple[int, int, str]]:
+        for process in self._processes():
+            with contextlib.suppress(psutil.Error):
+                for socket in process.net_connections("tcp"):
+                    if socket.status == psutil.CONN_LISTEN:
+                        yield process.pid, socket.laddr.port, socket.laddr.ip
 
     def _processes(self) -> list[psutil.Process]:
         processes = []

@@ -17,7 +17,14 @@ from percore.host import cpu
 from percore.host.process import ChildFailed
 from percore.measure import pretest
 from percore.measure.servers import command, traffic, warmup
-from percore.measure.servers.copies import Copy, free_ports, stop_copies, wait_until_ready
+from percore.measure.servers.copies import (
+    NO_SUCH_ROUTE,
+    SUCCESSES,
+    Copy,
+    free_ports,
+    stop_copies,
+    wait_until_ready,
+)
 from percore.measure.servers.load_client import LoadClient
 from percore.measure.servers.traffic import Post
 from percore.measure.worker_pool import CountedWindow, StartReport, WorkerPool
@@ -29,6 +36,7 @@ from percore_workers.timing.window_sync import Turn
 
 _USUAL_READY = "/health"
 _LONE_REQUESTS = 5
+_AT_A_URL = 2  # Several processes may be listening there.
 _ACCELERATOR_GRACE_S = 30  # A server may take this long to release its devices.
 
 
@@ -69,8 +77,8 @@ class ServerPool(WorkerPool):
             self.children = self._client.children[:1]
             self.children[0].name = source.origin
         first_s = self._first_answers()
-        self._client.lone_s = self._lone_latency_s()
-        warmed = warmup.warm_up(self._client, self.timing, case.in_flight)
+        self._client.lone_s = self._lone_latency_s(first_s[0])
+        warmed = warmup.warm_up(self._client, self.timing, case.in_flight, self._listeners)
         case.in_flight, self._latency_s = warmed.in_flight, warmup.mean_latency_s(warmed.last)
         for copy in self._copies:
             copy.check_pinning()
@@ -114,7 +122,7 @@ class ServerPool(WorkerPool):
             )
         self.children = [copy.child for copy in self._copies]
         # A server with no such route is ready once it answers a real request.
-        accepted = (200,) if settings.ready else (200, 401, 403, 404, 405)
+        accepted = SUCCESSES if settings.ready else SUCCESSES | NO_SUCH_ROUTE
         ready = settings.secrets.revealed(settings.ready or _USUAL_READY)
         headers = traffic.headers_of(settings)
         wait_until_ready(
@@ -144,6 +152,10 @@ class ServerPool(WorkerPool):
         settings = self._settings
         return settings.secrets.scrubbed(text, [*settings.models, *settings.header])
 
+    def _listeners(self) -> int:
+        """Return how many processes of a copy accept its connections."""
+        return max((copy.tree.listeners(copy.port) for copy in self._copies), default=_AT_A_URL)
+
     def _first_answers(self) -> list[float]:
         client, settings = self._client, self._settings
         until, count = time.monotonic() + settings.timeout, len(self._workers)
@@ -162,11 +174,12 @@ class ServerPool(WorkerPool):
                 never.copy, f"no request succeeded, and the last got {said}"
             ) from None
 
-    def _lone_latency_s(self) -> float:
+    def _lone_latency_s(self, first_s: float) -> float:
+        timeout_s = max(5, 4 * first_s)
         stride = max(1, len(self._posts) // _LONE_REQUESTS)
         posts = (self._posts[n * stride % len(self._posts)] for n in range(_LONE_REQUESTS))
-        answers = [answer for post in posts for answer in self._client.ask([(0, post)], 5)]
-        return median([answer.seconds for answer in answers if answer.is_success] or [5])
+        answers = [answer for post in posts for answer in self._client.ask([(0, post)], timeout_s)]
+        return median([answer.seconds for answer in answers if answer.is_success] or [first_s])
 
     def _failure(self, index: int, cause: str) -> ChildFailed:
         """Return a copy's failure. If a copy has ended, that is the real cause, and is raised."""

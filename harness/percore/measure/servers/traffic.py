@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from percore.artifacts import request_bodies
 from percore.artifacts.request_bodies import Body
+from percore.errors import UsageError
 from percore.settings.table import Settings
 from percore_workers.sources.base import Source
 from percore_workers.sources.servers import ServerUrl
@@ -42,7 +43,12 @@ def posts_for(source: Source, settings: Settings) -> list[Post]:
 def headers_of(settings: Settings) -> dict[str, str]:
     """Return the user's headers with their values, by their names in lower case."""
     pairs = (header.partition(": ") for header in settings.header)
-    return {name.lower(): settings.secrets.revealed(value) for name, _, value in pairs}
+    # A variable that was set from a file often ends with a line break.
+    headers = {name.lower(): settings.secrets.revealed(value).strip() for name, _, value in pairs}
+    for name, value in headers.items():
+        if not (value.isascii() and value.isprintable()):
+            raise UsageError(f"the value of the header {name} is not plain ASCII on one line")
+    return headers
 
 
 def _as_upload(body: Body, form_field: str) -> Body:

@@ -17,8 +17,12 @@ _MOST_TRIES = 20  # A server that fails this many requests in a row is taken to 
 _BUSY = ("429", "503")  # It is refusing load, or is still loading.
 _RETRY_S = 0.25
 _BLOCK_S, _PROBE_S, _CALLS_IN_A_PROBE = 0.1, 0.25, 4
+_BLOCKS = 4  # So many rates can show that the server is steady.
 _RISING = 1.05  # A smaller gain from twice the streams is taken to be noise.
 _MOST_STREAMS = 2048
+# A connection stays with the process that accepted it, by chance. With this many for each, hardly
+# any process is left without. They are not added once a request takes longer than the seconds.
+_STREAMS_FOR_A_LISTENER, _SLOW_S = 8, 1.0
 
 
 class NeverAnswered(Exception):
@@ -81,14 +85,19 @@ def _refusal(post: Post, answer: Answer, scrub: Callable[[str], str]) -> str:
     return f"the server answered {scrub(request)} with {scrub(str(answer))[:600]}; {fix}"
 
 
-def warm_up(client: LoadClient, timing: Timing, in_flight: int | None) -> Warmed:
+def warm_up(
+    client: LoadClient, timing: Timing, in_flight: int | None, listeners: Callable[[], int]
+) -> Warmed:
     """Load the server until it is warm. With no `in_flight`, then find how many fill it."""
     began, steady, calls = time.monotonic(), None, 0
     rates: list[float] = []
     limit_s = AUTO_CAP_NS / 1e9 if timing.warmup_s is None else timing.warmup_s
+    # Filling and draining the server can take far longer than a block, so a window has several.
+    blocks = _BLOCKS if timing.warmup_s is None and timing.warmup_calls is None else 1
+    seconds = blocks * max(_BLOCK_S, client.lone_s)
     while True:
-        window = client.peak(in_flight or 1, _BLOCK_S)
-        rates.append(window.rate)
+        window = client.peak(in_flight or 1, seconds)
+        rates += window.rates(blocks)
         calls += len(window.log) // len(set(window.log.copy.tolist()))
         if timing.warmup_calls is not None:
             if calls >= timing.warmup_calls:
@@ -99,29 +108,37 @@ def warm_up(client: LoadClient, timing: Timing, in_flight: int | None) -> Warmed
                 break
     seconds = time.monotonic() - began
     if not in_flight:
-        in_flight, window = saturating_streams(client.peak)
+        in_flight, window = saturating_streams(client.peak, listeners())
     return Warmed(in_flight, window, seconds, steady)
 
 
-def saturating_streams(peak: Callable[[int, float], ClosedWindow]) -> tuple[int, ClosedWindow]:
+def saturating_streams(
+    peak: Callable[[int, float], ClosedWindow], listeners: int = 1
+) -> tuple[int, ClosedWindow]:
     """Double the requests in flight until throughput stops rising, and return how many to keep.
 
     One stalled window must not end the search, so it takes two doublings without a gain. The
     answer is twice the number that last gained, which keeps a request waiting at all times.
+    It is more if several processes are `listeners` on one port.
     """
+    least = _STREAMS_FOR_A_LISTENER * listeners if listeners > 1 else 1
     windows = {1: peak(1, _PROBE_S)}
     streams = last_gain = 1
-    while streams < min(4 * last_gain, _MOST_STREAMS):
-        best = max(window.rate for window in windows.values())
-        seconds = max(_PROBE_S, _CALLS_IN_A_PROBE * mean_latency_s(windows[streams]))
+    while streams < min(max(4 * last_gain, least), _MOST_STREAMS):
+        best, latency_s = max(w.rate for w in windows.values()), mean_latency_s(windows[streams])
+        if streams >= 4 * last_gain and (_refuses(windows[streams]) or latency_s > _SLOW_S):
+            break
+        seconds = max(_PROBE_S, _CALLS_IN_A_PROBE * latency_s)
         streams *= 2
         windows[streams] = peak(streams, seconds)
         if windows[streams].rate > _RISING * best:
             last_gain = streams
-    enough, more = windows[last_gain], windows.get(2 * last_gain)
-    if not more or _RISING * more.rate < enough.rate or _refuses(more) > _refuses(enough):
-        return last_gain, enough
-    return 2 * last_gain, more
+    enough, kept = windows[last_gain], last_gain
+    for streams, more in windows.items():
+        is_worse = _RISING * more.rate < enough.rate or _refuses(more) > _refuses(enough)
+        if last_gain < streams <= max(2 * last_gain, 2 * least - 1) and not is_worse:
+            kept = streams
+    return kept, windows[kept]
 
 
 def mean_latency_s(window: ClosedWindow) -> float:

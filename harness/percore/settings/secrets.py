@@ -25,7 +25,10 @@ _SECRET_NAME = (
 )
 _IS_SECRET_NAME = re.compile(_SECRET_NAME, re.IGNORECASE | re.ASCII).fullmatch
 # These find a secret inside a word, such as a shell's script, and inside a URL's query.
-_NAMED_SECRET = re.compile(rf"(?<![\w-])({_SECRET_NAME}=|--{_SECRET_NAME} +)([^\s&;]+)", re.I)
+_NAMED_SECRET = re.compile(
+    rf"""(?<![\w-])({_SECRET_NAME}=|--{_SECRET_NAME} +)("[^"]*"|'[^']*'|[^\s&;]+)""", re.I
+)
+_JSON_SECRET = re.compile(rf'("{_SECRET_NAME}"\s*:\s*")((?:[^"\\]|\\.)+)', re.I)
 _URL_PASSWORD = re.compile(r"(://[^/:@\s]*:)([^/@\s]+)(?=@)")
 # Any variable may hold a secret, so it is shown only if it looks like a setting: a list of small
 # numbers, a precision, or a short word.
@@ -130,7 +133,13 @@ class Secrets:
         word = _URL_PASSWORD.sub(
             lambda found: found[1] + self._reference("password", found[2]), word
         )
-        return _NAMED_SECRET.sub(lambda found: found[1] + self._reference(found[1], found[2]), word)
+
+        def hide(found: re.Match[str]) -> str:
+            quote = found[2][0] if re.fullmatch(r"""(["']).*\1""", found[2]) else ""
+            value = found[2].removeprefix(quote).removesuffix(quote)
+            return found[1] + quote + self._reference(found[1], value) + quote
+
+        return _JSON_SECRET.sub(hide, _NAMED_SECRET.sub(hide, word))
 
     def _reference(self, label: str, value: str) -> str:
         """Keep a value, and return the reference that stands for it."""

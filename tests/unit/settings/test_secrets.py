@@ -19,6 +19,8 @@ def parsed(*models, **settings):
         "app {port} --api-key hunter2",
         "app {port} --hf-token=hunter2 --db postgres://me:hunter2@db",
         "env MY_PASSWORD=hunter2 app {port}",
+        """app {port} --config '{"slots": 4, "api_key": "hunter2"}'""",
+        """sh -c 'PASSPHRASE="my hunter2" exec app --port {port}'""",
         "sh -c 'KEY=hunter2 exec app --api-key hunter2 --port {port}'",
     ],
 )

@@ -49,9 +49,12 @@ def measure(run: Measurement, settings: LoadSettings) -> None:
         run.analyse(adaptive=False)
         result = run.result
         round_s = stopping_rules.rounds_s(result) / max(1, result.rounds)
+        # A server's pretest and the search for its streams can use up the share of several rounds.
+        is_late = run.elapsed_s + round_s > _IN_ALL * settings.budget
+        may_stop = any(case.server for case in result.cases) and not timing_of(settings).rounds
         if all(case.error for case in result.cases):
             result.stopped_by = "failure"
-        elif result.rounds >= _rounds(settings, round_s):
+        elif result.rounds >= (1 if is_late and may_stop else _rounds(settings, round_s)):
             result.stopped_by = "trials"
         run.save()
 

@@ -11,7 +11,7 @@ from percore.instance_types.pooling import MeasuredCase
 from percore.reports.charts import curves
 from percore.reports.sections.real_load import real_load_table
 from percore.targets import Target
-from support import results
+from support import results, served_results
 from support.queues import fixed, with_spells
 from support.simulated_servers import KINDS, ImaginedServer, in_parallel, search
 
@@ -48,6 +48,17 @@ def test_failures_that_alone_miss_the_target_are_named_and_look_good_nowhere():
     [plot] = curves.latency_against_rate([case])
     [dots] = [series for series in plot.series if series.style == "dots" and series.segments[0]]
     assert "too many failures" in dots.name
+
+
+def test_failures_condemn_no_server_until_low_rates_were_tried():
+    case = searched("failing", Target(99, 0.1))
+    assert "cannot be met" in said(case)
+    case.capacity[0].searched = False
+    assert "cannot be met" not in said(case) and "a longer --budget" in said(case)
+
+
+def test_a_budget_that_left_no_time_for_load_is_named():
+    assert "give a longer --budget" in said(served_results.case(100))
 
 
 def test_a_client_that_fell_behind_is_named():

@@ -84,6 +84,8 @@ def verdicts(cases: list[Case], races: int) -> list[str]:
         return [f"The load was too brief to tell; give --duration {min(brief):.0f}s."]
     if not served:
         tried = any(point.overloaded for case in cases for point in case.curve)
+        if not tried and any(case.server and case.throughput for case in cases):
+            return ["The time ran out before any real load, so give a longer --budget."]
         return ["Every rate tried was an overload." if tried else "No load was served."]
     point, latency, case = max(served, key=lambda load: (load[0].rate, -(load[1].mean or 0)))
     rate = f"{text.number(point.rate, 3)} {case.unit}"
@@ -98,6 +100,11 @@ def _verdict(case: Case, best: Capacity, shares: int) -> str:
     target = best.target
     if not best.rate:
         if failing := sentences.failures_alone(case, best):
+            if not best.searched:  # It may be refusing load that a lower rate would not bring.
+                return (
+                    f"{target} was not met by {case.label}: {failing}.\n"
+                    "Try a lower --rate, or a longer --budget."
+                )
             return (
                 f"{target} cannot be met by {case.label}: {failing}.\n"
                 "Mend the server, or give a target for a lower percentile."

@@ -314,7 +314,7 @@ def test_the_pick_of_a_search_keeps_its_check_and_its_time_to_start():
     result.pick.start_s["load"] = 1000
     percore.deploy(result)
     description = json.loads(Path("served/deployment.json").read_text())
-    assert description["ready"] == {"path": "/predict", "headers": {}, "statuses": [200]}
+    assert description["ready"] == {"path": "/predict", "headers": {}, "statuses": [200, 204]}
     assert description["limits"]["start_s"] > 1000
     assert "--ms=5" in description["copies"][0]["command"]
 

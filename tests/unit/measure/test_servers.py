@@ -76,7 +76,7 @@ def test_one_window_can_show_that_a_server_is_warm():
             return ClosedWindow(0, ends[-1], log, None)
 
         client = SimpleNamespace(peak=peak, lone_s=0.01)
-        assert warm_up(client, SimpleNamespace(warmup_s=None, warmup_calls=None), 8, int).steady
+        assert warm_up(client, SimpleNamespace(warmup_s=None, warmup_calls=None), 8).steady
         return len(gaps_of_windows) - len(waiting)
 
     steady, climbing = [100] * 40, range(200, 100, -2)

@@ -11,7 +11,7 @@ import signal
 import socket
 import sys
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from percore import text
 from percore.errors import UsageError
@@ -25,9 +25,9 @@ _POLL_S = 0.1
 # A copy has ignored its port if it answers on another for this long, and uses under this share of
 # a CPU meanwhile. A busy one may be serving its metrics while it loads its model.
 _ELSEWHERE_S, _IDLE = 10.0, 0.1
-SUCCESSES = frozenset(range(200, 300))
+_SUCCESSES = (200, 204)
 # These say that a server has no such route, and not that it is still loading.
-NO_SUCH_ROUTE = frozenset([*range(300, 500), 501]) - {408, 425, 429}
+_NO_SUCH_ROUTE = (301, 302, 303, 307, 308, 400, 401, 403, 404, 405, 415, 422, 501)
 _MOST_LOG_BYTES = 8 * 2**20  # An access log is not a fault, so its older lines are dropped.
 
 
@@ -113,13 +113,18 @@ def free_ports(count: int) -> list[int]:
     raise UsageError(f"fewer than {count} ports from {_PORTS[0]} to {_PORTS[-1]} are free")
 
 
+def ready_statuses(ready: str | None) -> Sequence[int]:
+    """Return the statuses of a ready copy. With no `--ready`, it need have no such route."""
+    return _SUCCESSES if ready else _SUCCESSES + _NO_SUCH_ROUTE
+
+
 def wait_until_ready(
     copies: Sequence[Copy],
     path: str,
     timeout_s: float,
     tick: Callable[[], None],
     headers: Mapping[str, str] = {},
-    accepted: Collection[int] = SUCCESSES,
+    accepted: Sequence[int] = _SUCCESSES,
 ) -> None:
     """Return once every copy owns its port, and answers a GET with an `accepted` status."""
     deadline = time.monotonic() + timeout_s
@@ -134,7 +139,7 @@ def wait_until_ready(
             asked, said = (copy.child.scrub(" ".join(w.split()))[:500] for w in (path, body))
             if status in accepted:
                 copy.ready_at, copy.child.phase = time.monotonic(), "warming up"
-            elif status in NO_SUCH_ROUTE:
+            elif status in _NO_SUCH_ROUTE:
                 raise UsageError(
                     f"the server answered {status} to GET {asked}: {said or 'nothing more'}. Give "
                     "--ready a path that answers 200 once it is ready"

@@ -18,10 +18,9 @@ from percore.host.process import ChildFailed
 from percore.measure import pretest
 from percore.measure.servers import command, traffic, warmup
 from percore.measure.servers.copies import (
-    NO_SUCH_ROUTE,
-    SUCCESSES,
     Copy,
     free_ports,
+    ready_statuses,
     stop_copies,
     wait_until_ready,
 )
@@ -78,7 +77,7 @@ class ServerPool(WorkerPool):
             self.children[0].name = source.origin
         first_s = self._first_answers()
         self._client.lone_s = self._lone_latency_s(first_s[0])
-        warmed = warmup.warm_up(self._client, self.timing, case.in_flight, self._listeners)
+        warmed = warmup.warm_up(self._client, self.timing, case.in_flight, self._listeners())
         case.in_flight, self._latency_s = warmed.in_flight, warmup.mean_latency_s(warmed.last)
         for copy in self._copies:
             copy.check_pinning()
@@ -122,7 +121,7 @@ class ServerPool(WorkerPool):
             )
         self.children = [copy.child for copy in self._copies]
         # A server with no such route is ready once it answers a real request.
-        accepted = SUCCESSES if settings.ready else SUCCESSES | NO_SUCH_ROUTE
+        accepted = ready_statuses(settings.ready)
         ready = settings.secrets.revealed(settings.ready or _USUAL_READY)
         headers = traffic.headers_of(settings)
         wait_until_ready(

@@ -86,7 +86,7 @@ def _refusal(post: Post, answer: Answer, scrub: Callable[[str], str]) -> str:
 
 
 def warm_up(
-    client: LoadClient, timing: Timing, in_flight: int | None, listeners: Callable[[], int]
+    client: LoadClient, timing: Timing, in_flight: int | None, listeners: int = 1
 ) -> Warmed:
     """Load the server until it is warm. With no `in_flight`, then find how many fill it."""
     began, steady, calls = time.monotonic(), None, 0
@@ -108,7 +108,7 @@ def warm_up(
                 break
     seconds = time.monotonic() - began
     if not in_flight:
-        in_flight, window = saturating_streams(client.peak, listeners())
+        in_flight, window = saturating_streams(client.peak, listeners)
     return Warmed(in_flight, window, seconds, steady)
 
 

@@ -10,7 +10,7 @@ from percore.devices.registry import families
 from percore.host.cpu import Topology
 from percore.host.process import usual_variables
 from percore.measure.servers import command
-from percore.measure.servers.copies import free_ports
+from percore.measure.servers.copies import free_ports, ready_statuses
 from percore.results.models import Case
 from percore.settings.secrets import REFERENCE
 from percore.settings.table import Settings
@@ -18,7 +18,6 @@ from percore_workers.sources.servers import PORTS, ServerCommand
 
 _STOP_S = 30
 _SLOWER_START = 5  # On a new machine, a copy may also have to download or compile its model.
-_WITHOUT_A_ROUTE = [401, 403, 404, 405]  # A server with no /health is ready once it answers.
 
 
 class CopyEntry(TypedDict):
@@ -79,7 +78,7 @@ def describe(
         ready=ReadyCheck(
             path=settings.ready or "/health",
             headers={name.lower(): value for name, _, value in pairs},
-            statuses=[200] if settings.ready else [200, *_WITHOUT_A_ROUTE],
+            statuses=list(ready_statuses(settings.ready)),
         ),
         limits={"start_s": round(max(settings.timeout, _SLOWER_START * load_s)), "stop_s": _STOP_S},
         siblings=sorted({number for cpu in used.cpus for number in cpu.siblings}),

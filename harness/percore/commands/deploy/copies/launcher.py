@@ -190,7 +190,9 @@ def _wait_until_ready(deployment: dict[str, Any], copies: list[Program]) -> dict
     """Wait for every copy, and return the variables that haproxy.cfg refers to."""
     ready, seconds = deployment["ready"], deployment["limits"]["start_s"]
     path = _revealed(deployment, ready["path"])
-    headers = {name: _revealed(deployment, value) for name, value in ready["headers"].items()}
+    headers = {
+        name: _revealed(deployment, value).strip() for name, value in ready["headers"].items()
+    }
     variables = {"READY_PATH": path}
     for index, value in enumerate(headers.values()):
         variables[f"READY_HEADER_{index}"] = value.replace("%", "%%")  # HAProxy reads a format.

@@ -40,6 +40,7 @@ def warnings(case: Case) -> list[str]:
     if cpus and (taken := client_cpus_shared(case) / len(cpus)) > _NOTICEABLE:
         sentences.append(
             f"No CPU was spare for percore's client, which took {taken:.0%} of the server's. With "
-            "clients on other machines, the rate may be higher by as much."
+            "clients on other machines, the rate may be up to "
+            f"{1 / (1 - min(taken, 0.99)):.2f}x as high."
         )
     return sentences

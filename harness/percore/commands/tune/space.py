@@ -242,7 +242,10 @@ def _full_labels(specs: list[PartSpec]) -> list[str]:
     names = []
     for spec in specs:
         model = models[spec.title] if len(models) > 1 else ""
-        names.append(" ".join(filter(None, [model, *setting_words(spec).values()])))
+        words = setting_words(spec)
+        if spec.source.server:  # It forms its own batches.
+            del words["batch"]
+        names.append(" ".join(filter(None, [model, *words.values()])))
     return disambiguated(names, [spec.cores for spec in specs])
 
 

@@ -3,6 +3,7 @@
 import io
 import json
 from pathlib import Path
+from types import SimpleNamespace as Fields
 
 import numpy as np
 import onnx
@@ -13,6 +14,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 import percore
 from percore.commands.deploy import traffic
 from percore_workers.deployed import manifest
+from percore_workers.inputs import media
 from support.running import brief
 from support.served import running
 
@@ -79,7 +81,22 @@ def test_texts_are_truncated_pooled_and_normalised_as_the_models_files_say(witho
         for request in ({"input": [[1, 2]]}, {"input": []}, {"input": "cat", "dimensions": 2}):
             assert server.ask(request, "/v1/embeddings")[0] == 400
         assert server.ask({"text": ["cat"] * 257})[0] == 413
+        assert server.ask({"text": "a" * 300_000})[0] == 413
         assert server.ask(b"\xff\xd8\xff")[0] == 422
+
+
+@pytest.mark.parametrize(("shape", "seconds"), [([1, 4000], 0.5), ([1, 1024, 128], 10)])
+def test_a_model_that_was_measured_on_arrays_is_sent_made_up_files(shape, seconds):
+    write_json("preprocessor_config.json", {"sampling_rate": 8000})
+    part = Fields(
+        spec=Fields(sizes=None, per_request=1), model=Fields(shapes={"input_values": shape})
+    )
+    model, caveats = Fields(part=part, path="/predict", real_inputs=""), []
+    steps = [{"takes": kind, "folder": "."} for kind in ("image", "audio")]
+    [[image, audio]] = traffic.requests_for([model, model], steps, caveats)
+    assert media._image(image.body).size == (640, 480) and 50e3 < len(image.body) < 200e3
+    assert len(media._samples(audio.body, 16_000)) == seconds * 16_000
+    assert "640 by 480" in caveats[0] and f"of {seconds} s" in caveats[1]
 
 
 def test_a_step_that_the_server_cannot_reproduce_is_never_left_out(without_transformers):

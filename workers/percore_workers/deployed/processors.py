@@ -18,6 +18,7 @@ from percore_workers.protocol import Refusal
 TOKENIZER = "tokenizer.json"
 _TOP_LABELS = 5
 _CHARACTERS_A_TOKEN = 16  # English has about four.
+_MOST_CHARACTERS = 2**18  # A model whose tokens need more may have more.
 
 
 def are_texts(value: Any) -> bool:
@@ -131,12 +132,15 @@ class TextProcessor(_HubProcessor):
         """Cut off what truncation would, since tokenizing takes a hundred times a text's memory."""
         truncation = self._tokenizer.truncation
         length = _CHARACTERS_A_TOKEN * truncation["max_length"]
+        most = max(_MOST_CHARACTERS, 4 * length)
         while length < len(text):
             kept = text[-length:] if truncation["direction"] == "left" else text[:length]
             # The word that was cut must lie well beyond the tokens that are kept.
             if len(self._tokenizer.encode(kept).overflowing) > 1:
                 return kept
-            length *= 4
+            if length == most:
+                raise BadRequest(f"a text has over {most:,} characters, with hardly any words", 413)
+            length = min(4 * length, most)
         return text
 
 

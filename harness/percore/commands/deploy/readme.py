@@ -109,12 +109,7 @@ def _examples(
     if processing["takes"] != "text":
         name = "photo.jpg" if processing["takes"] == "image" else "speech.wav"
         command = f"curl {origin}{model.path} --data-binary @{name}"
-        files = [(f"Send {model.name} an {processing['takes']} file:", command)]
-        return (
-            files + arrays
-            if traffic.measured_form(model, processing) == "files"
-            else arrays + files
-        )
+        return [(f"Send {model.name} an {processing['takes']} file:", command), *arrays]
     query, answer = "What is the capital of France?", "Paris is the capital of France."
     named = {"model": model.name} if setup.models[1:] else {}
     body: dict[str, str] = {"text": query}

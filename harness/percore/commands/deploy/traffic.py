@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from percore.artifacts.prepared import PreparedPart
+from percore.commands.deploy import made_up_files
 from percore.commands.deploy.served_model import ServedModel
 from percore.measure.servers.traffic import Post
 from percore.readers import texts
@@ -21,16 +22,6 @@ from percore_workers.inputs import feed_sets, feeds, media
 from percore_workers.timing.cycle import spread_order
 
 _MOST_TEXTS = 4096
-
-
-def measured_form(model: ServedModel, processing: Processing | None) -> str:
-    """Return `text`, `files` or `arrays`: what `--verify` sends, and the README shows first.
-
-    A text of a known length can be made up. The cost of decoding a user's files cannot be guessed.
-    """
-    if processing and processing["takes"] == "text":
-        return "text"
-    return "files" if processing and media.files_in(model.real_inputs) else "arrays"
 
 
 def example(model: ServedModel) -> dict[str, Any]:
@@ -51,9 +42,14 @@ def as_json(model: ServedModel, body: dict[str, Any]) -> Post:
     return Post(model.path, json.dumps(body).encode(), {"content-type": "application/json"})
 
 
-def requests_for(models: list[ServedModel], steps: list[Processing | None]) -> list[list[Post]]:
-    """Return requests with the measured mix of sizes. Each has the items of every model."""
-    items = [_items(model, processing) for model, processing in zip(models, steps, strict=True)]
+def requests_for(
+    models: list[ServedModel], steps: list[Processing | None], caveats: list[str]
+) -> list[list[Post]]:
+    """Return requests with the measured mix of sizes. Each has the items of every model.
+
+    They have the form that the README shows first. Any guess at their cost is added to `caveats`.
+    """
+    items = [_items(*pair, caveats) for pair in zip(models, steps, strict=True)]
     counts = [model.part.spec.per_request for model in models]
     return [
         [
@@ -65,23 +61,17 @@ def requests_for(models: list[ServedModel], steps: list[Processing | None]) -> l
     ]
 
 
-def _items(model: ServedModel, processing: Processing | None) -> list[Post]:
+def _items(model: ServedModel, processing: Processing | None, caveats: list[str]) -> list[Post]:
     """Return a post for each of some items, which together have the measured mix."""
-    part, form = model.part, measured_form(model, processing)
-    real = model.real_inputs
-    if form == "files":
-        kinds = {file: mimetypes.guess_type(file)[0] for file in media.files_in(real)}
-        return [
-            Post(model.path, Path(file).read_bytes(), {"content-type": kind} if kind else {})
-            for file, kind in kinds.items()
-        ]
-    if form == "text" and real.lower().endswith(texts.ENDINGS):
+    part, real = model.part, model.real_inputs
+    if processing and processing["takes"] != "text":
+        return _files(model, processing, caveats)
+    if processing and real.lower().endswith(texts.ENDINGS):
         sample, _ = texts.read(real)
         sample = random.Random(0).sample(sample, min(len(sample), _MOST_TEXTS))
         pairs = ([text] if isinstance(text, str) else text for text in sample)
         return [as_json(model, dict(zip(("text", "text_pair"), p, strict=False))) for p in pairs]
-    if form == "text":
-        assert processing
+    if processing:
         return [as_json(model, body) for body in _made_up_texts(part, processing)]
     if not (part.calls and part.spec.sizes):
         return [as_json(model, _body(model, feeds.load(part.task.inputs), 1))]
@@ -89,15 +79,38 @@ def _items(model: ServedModel, processing: Processing | None) -> list[Post]:
     return [posts[index] for index in spread_order(part.calls.shapes.of_items, [0] * len(posts))]
 
 
+def _files(model: ServedModel, processing: Processing, caveats: list[str]) -> list[Post]:
+    """Return the measured images or recordings, or else made-up ones."""
+    if files := media.files_in(model.real_inputs):
+        kinds = {file: mimetypes.guess_type(file)[0] for file in files}
+        return [
+            Post(model.path, Path(file).read_bytes(), {"content-type": kind} if kind else {})
+            for file, kind in kinds.items()
+        ]
+    # Only a model that takes the samples themselves shows how long its recordings were.
+    takes_samples = len(model.part.model.shapes.get("input_values", ())) == 2
+    lengths = _lengths(model.part, "input_values") if takes_samples else []
+    posts, words = made_up_files.posts(model.path, processing, lengths)
+    caveats.append(
+        f"This rate is for made-up {words}. Larger files take longer to decode; to measure your "
+        "own, give a folder of them as --request."
+    )
+    return posts
+
+
+def _lengths(part: PreparedPart, name: str) -> list[int]:
+    """Return lengths of an input, in the measured mix."""
+    if not (sizes := part.spec.sizes):
+        return [part.model.shapes[name][-1]]
+    return [sizes.values[index][0] for index in spread_order(sizes.shares, [0] * len(sizes.shares))]
+
+
 def _made_up_texts(part: PreparedPart, processing: Processing) -> list[dict[str, str]]:
     """Return texts that have as many tokens as the measured items."""
     from tokenizers import Tokenizer
 
     tokenizer = Tokenizer.from_file(f"{processing['folder']}/{TOKENIZER}")
-    lengths = [part.model.shapes["input_ids"][-1]]
-    if sizes := part.spec.sizes:
-        order = spread_order(sizes.shares, [0] * len(sizes.shares))
-        lengths = [sizes.values[index][0] for index in order]
+    lengths = _lengths(part, "input_ids")
     # The commonest word is one token for nearly every tokenizer, but that is counted.
     one, two = (len(tokenizer.encode(processing["prompt"] + text)) for text in ("the", "the the"))
     counts = [max(1, 1 + (length - one) // max(1, two - one)) for length in lengths]

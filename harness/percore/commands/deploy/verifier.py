@@ -78,13 +78,7 @@ class Verifier:
             path = models[0].path
             return [[Post(path, b.content, {"content-type": b.media_type})] for b in self._bodies]
         steps = [entry["processing"] for entry in deployment["models"]]
-        for model, processing in zip(models, steps, strict=True):
-            if processing and traffic.measured_form(model, processing) == "arrays":
-                caveats.append(
-                    f"This rate is for requests of arrays. Decoding {processing['takes']} files "
-                    "takes longer; to measure that, give a folder of yours as --request."
-                )
-        return traffic.requests_for(models, steps)
+        return traffic.requests_for(models, steps, caveats)
 
     def _harness_round(self) -> None:
         run = self._run
@@ -138,5 +132,6 @@ def _try_alone(client: LoadClient, request: list[Post]) -> None:
     for post in request:
         [answer] = client.ask([(0, post)])
         if not answer.is_success:
-            raise ServerFailed(f"it answered the first request of the traffic with {answer}"[:400])
+            cause = f"it answered the first request of the traffic with {answer}"[:400]
+            raise ServerFailed(f"{cause}; to send other requests, give --request")
         client.lone_s += answer.seconds

@@ -1,5 +1,6 @@
 """A deployed folder's server, as its clients and its operator see it."""
 
+import http.client
 import json
 import os
 import signal
@@ -135,10 +136,17 @@ def test_sigterm_answers_the_requests_in_flight(send_signal):
     with running(deployed()) as server:
         connections, [worker] = [held(server), server.send(REQUEST)], server.process.children()
         wait_for(lambda: server.metric("queue_depth") == 1)
+        body = json.dumps(REQUEST).encode()
+        uploading = http.client.HTTPConnection("127.0.0.1", server.port, timeout=60)
+        headers = {"Content-Length": len(body), "Expect": "100-continue"}
+        uploading.request("POST", "/predict", body[:4], headers)
+        assert b"100 Continue" in uploading.sock.recv(100)
         send_signal(server.process.pid, signal.SIGTERM)
         wait_for(lambda: "stopping" in server.log)
         Path("out/hold").unlink()
         assert [answer_on(connection)[0] for connection in connections] == [200, 200]
+        uploading.send(body[4:])
+        assert answer_on(uploading)[0] == 200
         assert server.process.wait(60) == 0 and has_ended(worker)
 
 

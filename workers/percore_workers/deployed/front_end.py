@@ -8,6 +8,7 @@ from functools import partial
 
 import orjson
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from percore_workers.deployed.frames import Answer
 from percore_workers.deployed.manifest import Manifest
@@ -51,6 +52,8 @@ class FrontEnd:
             self.metrics.workers.labels(name).set_function(partial(self._ready_workers, queue))
             self.metrics.batch_size(name)  # An autoscaler needs the series of an idle server too.
         self.has_started = False  # Every worker has been ready at the same time.
+        self.is_stopping = False
+        self.uploads = 0  # This many bodies are still arriving.
         self._held_bytes = 0
         self._most_held_bytes = max(_LEAST_HELD_BYTES, 2 * self._limits["body_bytes"]) + sum(
             worker["streams"] * self._limits["body_bytes"] for worker in deployment["workers"]
@@ -73,22 +76,26 @@ class FrontEnd:
         if request.method != "POST" or request.path not in self._routes:
             return self._page(request)
         route, models = self._routes[request.path]
-        began, body, status, name = time.monotonic(), bytearray(), _ABANDONED, ""
+        began, body, status, name = time.monotonic(), b"", _ABANDONED, ""
         try:
             if len(models) == 1:
                 name = self._names[models[0]]
                 self._admit(models[0])  # Refusing costs least before the body is read.
-            await self._read(request, body)
+            body = await self._read(request)
+            self._held_bytes += len(body)
             model = self._model_named_in(body, models) if models[1:] else models[0]
             name = self._names[model]
             self._admit(model)
-            status, answer = await self._queued(model, route, bytes(body))
+            status, answer = await self._queued(model, route, body)
         except _Refused as refusal:
             status, answer = refusal.args
         finally:
             self._held_bytes -= len(body)
             self.metrics.answered(name, status, time.monotonic() - began)
-        return _response((status, answer))
+        response = _response((status, answer))
+        if self.is_stopping:
+            response.force_close()
+        return response
 
     def _page(self, request: web.BaseRequest) -> web.Response:
         if request.path == "/metrics":
@@ -110,12 +117,14 @@ class FrontEnd:
         if not self._queues[model].has_room():
             raise _Refused(*_OVERLOADED)
 
-    async def _read(self, request: web.BaseRequest, body: bytearray) -> None:
-        """Fill `body`, counting its bytes among those that the server holds."""
+    async def _read(self, request: web.BaseRequest) -> bytes:
+        """Return the body. While it arrives, its bytes count among those that the server holds."""
         most, content = self._limits["body_bytes"], request.content
         self._check_size(request.content_length or 0, most)
         if request.headers.get("Expect", "").lower() == "100-continue":
             await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        body = bytearray()
+        self.uploads += 1
         try:
             while not content.at_eof():
                 if not (chunk := content.read_nowait()):
@@ -125,15 +134,19 @@ class FrontEnd:
                 self._check_size(len(body), most)
                 if self._held_bytes > self._most_held_bytes:
                     raise _Refused(*_OVERLOADED)
-        except (web.RequestPayloadError, asyncio.TimeoutError, ConnectionError):
+        except (web.RequestPayloadError, HttpProcessingError, asyncio.TimeoutError, OSError):
             raise _Refused(*error(400, "the body did not arrive whole")) from None
+        finally:
+            self.uploads -= 1
+            self._held_bytes -= len(body)
+        return bytes(body)
 
     @staticmethod
     def _check_size(size: int, most: int) -> None:
         if size > most:
             raise _Refused(*error(413, f"a body may have at most {most:,} bytes"))
 
-    def _model_named_in(self, body: bytearray, models: list[int]) -> int:
+    def _model_named_in(self, body: bytes, models: list[int]) -> int:
         by_name = {self._names[model]: model for model in models}
         try:
             return by_name[orjson.loads(body)["model"]]

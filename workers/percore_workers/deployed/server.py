@@ -12,6 +12,7 @@ import resource
 import signal
 import socket
 import sys
+import time
 
 from aiohttp import web
 
@@ -78,9 +79,10 @@ async def _serve(front_end: FrontEnd, listener: socket.socket, cpus: list[list[i
     server = web.Server(front_end.handle, handler_cancellation=True, access_log=None)
     runner = web.ServerRunner(server, shutdown_timeout=manifest.DRAIN_S)
     await runner.setup()
-    await web.SockSite(runner, listener, backlog=4096).start()
+    site = web.SockSite(runner, listener, backlog=4096)
+    await site.start()
     running = [worker.keep_running(mask) for worker, mask in zip(front_end.workers, cpus)]
-    running += [_watch(front_end, listener), _drain(stop, runner)]
+    running += [_watch(front_end, listener), _drain(stop, front_end, site, runner)]
     tasks = [asyncio.ensure_future(coroutine) for coroutine in running]
     try:
         ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -103,10 +105,18 @@ async def _watch(front_end: FrontEnd, listener: socket.socket) -> None:
         front_end.check()
 
 
-async def _drain(stop: asyncio.Event, runner: web.ServerRunner) -> None:
+async def _drain(
+    stop: asyncio.Event, front_end: FrontEnd, site: web.SockSite, runner: web.ServerRunner
+) -> None:
     await stop.wait()
     log.info("stopping, once the requests in flight are answered")
-    await runner.cleanup()
+    deadline, front_end.is_stopping = time.monotonic() + manifest.DRAIN_S, True
+    await site.stop()
+    # aiohttp's own shutdown stops reading, and may take twice its timeout.
+    while front_end.uploads and time.monotonic() < deadline:
+        await asyncio.sleep(0.01)
+    with contextlib.suppress(asyncio.TimeoutError):
+        await asyncio.wait_for(runner.cleanup(), deadline - time.monotonic())
 
 
 def _without_exception(record: logging.LogRecord) -> bool:

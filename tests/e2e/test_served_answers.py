@@ -9,7 +9,7 @@ import pytest
 
 import percore
 from percore_workers.checking import requests
-from percore_workers.deployed import manifest, models, wire
+from percore_workers.deployed import endpoints, manifest, models, wire
 from percore_workers.deployed.padding import BadRequest
 from percore_workers.inputs import padding
 from percore_workers.inputs.request import Request
@@ -149,6 +149,28 @@ def test_openvino_on_one_thread_never_returns_the_outputs_of_the_call_before():
     for call in (lambda: runner.outputs_on(0, long), runner.call_on(0, long)):
         with pytest.raises(RuntimeError):
             call()
+
+
+def test_one_long_text_among_numbers_does_not_multiply_a_requests_memory():
+    assert wire.unpacked(["x" * 1000, *[1] * 1000]).nbytes < 10_000
+
+
+def test_only_the_request_whose_outputs_or_answer_are_too_large_is_refused(monkeypatch):
+    graphs.relu("model.onnx", shape=("batch", 4))
+    handler = dict.fromkeys(("preprocess", "postprocess"))
+    endpoint = endpoints.Endpoint(deployed(), handler, 0)
+
+    def statuses(*inputs):
+        bodies = [json.dumps({"inputs": {"x": rows}}).encode() for rows in inputs]
+        parsed = [endpoint.parse("/predict", body) for body in bodies]
+        return [status for status, _ in endpoint.answer(0, parsed, [])]
+
+    assert statuses([["NaN", 1, 2, 3]], [["NaN", None, 2, 3]], [["a", 1, 2, 3]]) == [200, 400, 400]
+    row = [1, 2, 3, 4]
+    monkeypatch.setattr(models, "_MOST_OUTPUT_BYTES", 32)
+    assert statuses([row] * 2, [row] * 3, [row]) == [200, 413, 200]
+    monkeypatch.setattr(endpoints, "_MOST_ANSWER_BYTES", 1)
+    assert statuses([row] * 2, [row]) == [413, 200]
 
 
 def test_numbers_that_are_not_finite_are_json():

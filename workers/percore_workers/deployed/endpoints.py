@@ -19,6 +19,8 @@ from percore_workers.deployed.padding import BadRequest
 from percore_workers.deployed.request_queue import error
 from percore_workers.inputs.padding import Arrays
 
+_MOST_ANSWER_BYTES = 64 * 2**20  # One batch may have more.
+
 
 @dataclass
 class ParsedRequest:
@@ -61,13 +63,20 @@ class Endpoint:
         """Run some requests together, and add the number of items in each call to `calls`."""
         began = time.monotonic()
         groups = [group for request in requests for group in request.groups]
-        outputs = models.answer_each(self.model, stream, groups, calls)
+        try:
+            outputs = models.answer_each(self.model, stream, groups, calls)
+        except BadRequest as fault:
+            if len(requests) == 1:
+                return [error(fault.status, str(fault))]
+            outputs = []
+        if groups and not outputs:  # Each may fit alone.
+            return [self.answer(stream, [request], calls)[0] for request in requests]
         about = {"worker": self._worker, "call_ms": (time.monotonic() - began) * 1e3}
         if None in outputs:
             self.model.check_working(stream)
-        in_order = iter(outputs)
+        in_order, batch = iter(outputs), self.model.entry["batch"]
         return [
-            _answer(request, [next(in_order) for _ in request.groups], about)
+            _answer(request, [next(in_order) for _ in request.groups], about, batch)
             for request in requests
         ]
 
@@ -96,7 +105,11 @@ class Endpoint:
         texts, form = request.get("input"), request.get("encoding_format") or "float"
         texts = [texts] if isinstance(texts, str) else texts
         if not processors.are_texts(texts):
-            raise BadRequest('give "input" as a text or a list of texts, and not as token ids')
+            # Clients such as LangChain's send OpenAI's ids, which mean other words to this model.
+            raise BadRequest(
+                'give "input" as a text or a list of texts, and not as token ids '
+                "(in LangChain, set check_embedding_ctx_length=False)"
+            )
         if form not in ("float", "base64"):
             raise BadRequest('give "encoding_format" as "float" or "base64"')
 
@@ -151,7 +164,9 @@ def _with(about: dict[str, Any], answer: Any) -> Any:
     return {**about, **answer} if isinstance(answer, dict) else answer
 
 
-def _answer(request: ParsedRequest, outputs: list[Any], about: dict[str, Any]) -> Answer:
+def _answer(
+    request: ParsedRequest, outputs: list[Any], about: dict[str, Any], batch: int
+) -> Answer:
     if request.refusal:
         return request.refusal
     if None in outputs:
@@ -159,7 +174,10 @@ def _answer(request: ParsedRequest, outputs: list[Any], about: dict[str, Any]) -
     assert request.respond
     try:
         answer = request.respond(outputs, about)
-        return 200, orjson.dumps(answer, _serialisable, orjson.OPT_NON_STR_KEYS)
+        body = orjson.dumps(answer, _serialisable, orjson.OPT_NON_STR_KEYS)
+        if len(body) > _MOST_ANSWER_BYTES and request.item_count > batch:
+            raise models.too_large("the answer", _MOST_ANSWER_BYTES)
+        return 200, body
     except BadRequest as fault:
         return error(fault.status, str(fault))
     except Exception as fault:

@@ -21,6 +21,7 @@ from percore_workers.runtimes.call import ITEMS
 
 FAILED = "the model failed on this request; see the server's log"
 _WARM_UP_CALLS = 3
+_MOST_OUTPUT_BYTES = 128 * 2**20  # One batch may have more.
 
 
 class DeployedModel:
@@ -82,19 +83,25 @@ class DeployedModel:
     ) -> list[Arrays]:
         """Run the items of some requests in batches, and return each request's outputs.
 
-        The number of items in each call is added to `calls`.
+        The number of items in each call is added to `calls`. It raises BadRequest if the outputs
+        are too large to hold at once.
         """
         items = [item for request in requests for item in request]
         by_kind: dict[object, list[int]] = {}
         for index, item in enumerate(items):
-            by_kind.setdefault(self._layout.kind_of(item), []).append(index)
+            kind = self._layout.kind_of(item) if self._batch > 1 else None
+            by_kind.setdefault(kind, []).append(index)
         outputs: dict[int, Arrays] = {}
+        held_bytes = 0
         for indices in by_kind.values():
             for first in range(0, len(indices), self._batch):
                 batch = indices[first : first + self._batch]
                 outputs.update(zip(batch, self._call(stream, [items[index] for index in batch])))
                 if calls is not None:
                     calls.append(len(batch))
+                held_bytes += sum(array.nbytes for n in batch for array in outputs[n].values())
+                if held_bytes > _MOST_OUTPUT_BYTES and len(items) > self._batch:
+                    raise too_large("the model's outputs", _MOST_OUTPUT_BYTES)
         in_order = (outputs[index] for index in range(len(items)))
         return [self._joined([next(in_order) for _ in request]) for request in requests]
 
@@ -197,6 +204,11 @@ def check_item_count(count: int, entry: ModelEntry) -> None:
         raise BadRequest(f"a request may have 1 to {most} items, and has {count}", 413)
 
 
+def too_large(what: str, most_bytes: int) -> BadRequest:
+    """Return the refusal of a request whose items would take too much memory together."""
+    return BadRequest(f"{what} would be over {most_bytes // 2**20} MiB; send fewer items", 413)
+
+
 def log_failure(what: str, error: Exception) -> None:
     """Log where an error arose. Its text is left out, since it may quote a request."""
     frames = "".join(traceback.format_tb(error.__traceback__))
@@ -209,9 +221,12 @@ def answer_each(
     """Return each request's outputs, or None for one that the model fails on.
 
     A batch that fails is run again a request at a time, so that one client cannot fail another.
+    It raises BadRequest if the outputs are too large to hold at once.
     """
     try:
         return [*model.answer(stream, requests, calls)]
+    except BadRequest:
+        raise
     except Exception as error:
         if len(requests) == 1:
             log_failure("the model failed", error)

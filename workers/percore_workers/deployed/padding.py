@@ -140,10 +140,17 @@ def _converted(name: str, array: Any, dtype: Any) -> Any:
             return converted
         raise BadRequest(f"'{name}' has values that {dtype} cannot hold")
     # An empty list has no type, and numbers that are not finite come as text.
-    casts_freely = not array.size or array.dtype.kind + dtype.kind == "Uf"
+    casts_freely = not array.size or (dtype.kind == "f" and _has_text(array))
     try:
         return array.astype(dtype, casting="unsafe" if casts_freely else "same_kind")
-    except (TypeError, ValueError):
-        raise BadRequest(
-            f"'{name}' must be an array of {dtype}, and not of {array.dtype}"
-        ) from None
+    except (TypeError, ValueError, OverflowError):
+        given = "text" if _has_text(array) else array.dtype
+        raise BadRequest(f"'{name}' must be an array of {dtype}, and not of {given}") from None
+
+
+def _has_text(array: Any) -> bool:
+    """Return whether an array has text, and nothing else but numbers. numpy reads None as NaN."""
+    if array.dtype != object:
+        return bool(array.dtype.kind == "U")
+    kinds = set(map(type, array.ravel()))
+    return str in kinds and kinds <= {str, int, float}

@@ -47,7 +47,7 @@ class _Stream(asyncio.Protocol):
         # A stream waits for a reply to each message, so there is never a second one here.
         size = len(self._received) - start
         if size > 0 and size == frames.HEADER.unpack_from(self._received)[0]:
-            report, self._received = pickle.loads(self._received[start:]), bytearray()
+            report, self._received = pickle.loads(memoryview(self._received)[start:]), bytearray()
             self._reported(report)
 
     def connection_lost(self, cause: Exception | None) -> None:

@@ -43,7 +43,10 @@ class TritonPythonModel:
                 valid[index] = self._items_of(request)
             except BadRequest as error:
                 responses[index] = triton.InferenceResponse([], triton.TritonError(str(error)))
-        answers = models.answer_each(self._model, 0, list(valid.values()))
+        try:
+            answers = models.answer_each(self._model, 0, list(valid.values()))
+        except BadRequest as error:  # Only a request that comes alone can have over a batch.
+            return [triton.InferenceResponse([], triton.TritonError(str(error))) for _ in requests]
         for (index, items), outputs in zip(valid.items(), answers):
             if outputs is None:
                 responses[index] = triton.InferenceResponse([], triton.TritonError(models.FAILED))

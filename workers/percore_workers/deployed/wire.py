@@ -33,7 +33,10 @@ def unpacked(value: Any) -> Any:
     """Return the array of either form, or raise BadRequest."""
     try:
         if not isinstance(value, dict):
-            return np.asarray(value)
+            # numpy would give every value the room of the longest text, which can be gigabytes.
+            values = np.array(value, object)
+            kinds = set(map(type, values.ravel()))
+            return values if str in kinds and list not in kinds else np.asarray(value)
         data = base64.b64decode(value["base64"])
         return np.frombuffer(data, value["dtype"]).reshape(value["shape"])
     except Exception as error:  # For a bad dtype, numpy may even raise SyntaxError.

@@ -61,7 +61,9 @@ def _image(content: bytes) -> Any:
             raise Image.DecompressionBombError
         if max(image.size) > MOST_ASPECT * min(image.size):
             raise Refusal(f"an image may be at most {MOST_ASPECT} times as long as it is wide")
-        return (ImageOps.exif_transpose(image) or image).convert("RGB")
+        image.load()
+        ImageOps.exif_transpose(image, in_place=True)  # A copy may take 200 MB.
+        return image if image.mode == "RGB" else image.convert("RGB")
     except Image.DecompressionBombError:
         raise TooLarge(f"an image may have at most {MOST_PIXELS:,} pixels") from None
     except (OSError, ValueError, SyntaxError):

@@ -14,7 +14,8 @@ from percore.devices.family import ContainerNeeds
 from percore_workers.deployed.manifest import DRAIN_S
 
 _FRONT_END_BYTES = 400 * 2**20  # Most of this is for the bodies in its queue.
-_WORKER_BYTES = 300 * 2**20  # A worker takes this for its processor and for one large request.
+_WORKER_BYTES = 300 * 2**20  # A worker takes this for its processor and for ordinary requests.
+_LARGEST_REQUEST_BYTES = 700 * 2**20  # An image of the most pixels allowed takes this to process.
 _ENDPOINT_REMOVAL_S = 5  # A pod is still sent requests for a moment after it is told to stop.
 _RATE_METRIC = "percore_requests_per_second"
 _ADAPTER_FILE = "prometheus-adapter.yaml"
@@ -138,7 +139,7 @@ def _mebibytes(setup: DeployedSetup) -> int:
         math.ceil(len(model.artifacts) / len(model.part.compiled_parts)) for model in setup.models
     )
     total = 1.5 * measured + _FRONT_END_BYTES + _WORKER_BYTES * len(setup.places)
-    return math.ceil(total / 2**20)
+    return math.ceil((total + _LARGEST_REQUEST_BYTES) / 2**20)
 
 
 def _probe(setup: DeployedSetup, path: str) -> dict[str, Any]:

@@ -125,6 +125,8 @@ def test_a_dead_worker_comes_back_pinned_and_sigkill_leaves_no_orphan():
         wait_for(lambda: server.metric("workers_ready") == 2)
         workers = server.process.children()
         assert sorted(worker.cpu_affinity() for worker in workers) == masks
+        assert os.sched_getscheduler(server.process.pid) == os.SCHED_BATCH
+        assert {os.sched_getscheduler(worker.pid) for worker in workers} == {os.SCHED_OTHER}
         connection = held(server)
         server.process.kill()
         wait_for(lambda: all(map(has_ended, workers)))

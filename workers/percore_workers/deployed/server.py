@@ -34,6 +34,8 @@ def main(folder: str) -> None:
     flags = parser.parse_args()
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.INFO)
     cpus = _place(deployment)
+    # A request then interrupts no call. A worker that needs this process has left its CPU idle.
+    worker_places.change_policy(os.SCHED_OTHER, os.SCHED_BATCH)
     # Each connection takes a descriptor, and the usual limit is 1,024.
     with contextlib.suppress(ValueError, OSError):
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]

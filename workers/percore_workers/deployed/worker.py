@@ -41,6 +41,7 @@ def main() -> None:
     logging.basicConfig(format=f"%(asctime)s %(levelname)s worker {index}: %(message)s")
     deployment = manifest.read(folder)
     worker = deployment["workers"][index]
+    worker_places.change_policy(os.SCHED_BATCH, os.SCHED_OTHER)  # That was the front end's.
     worker_places.place(worker, cpus)
     from percore_workers.deployed import endpoints, models  # They import numpy.
 

@@ -49,6 +49,13 @@ def cpus_of(worker: WorkerEntry, given: Sequence[int]) -> list[int]:
     return [given[place] for place in worker["cpus"]]
 
 
+def change_policy(old: int, new: int) -> None:
+    """Give this thread a new scheduling policy, if it has the old one and the kernel allows it."""
+    with contextlib.suppress(OSError):
+        if os.sched_getscheduler(0) == old:
+            os.sched_setscheduler(0, new, os.sched_param(0))
+
+
 def place(worker: WorkerEntry, cpus: list[int]) -> None:
     """Pin this process, and set its variables. Call it before any runtime is imported."""
     pinning.pin_every_thread(cpus)

@@ -96,14 +96,15 @@ def too_padded(
         if screen.ceiling:
             kind = _kind(space[screen.candidate])
             ceilings[kind] = max(screen.ceiling, ceilings.get(kind, 0))
-    tried = {screen.candidate for screen in screens}
-    return [
-        index
-        for index, candidate in enumerate(space)
-        if index not in tried
-        and _BEYOND_CEILING * ceilings.get(_kind(candidate), math.inf) * candidate.filled
-        < best_rate
-    ]
+    # Threads that share a call do no better than workers of one thread each.
+    by_runtime = {runtime: rate for (runtime, _, threads), rate in ceilings.items() if threads == 1}
+    tried, padded = {screen.candidate for screen in screens}, []
+    for index, candidate in enumerate(space):
+        unknown = by_runtime.get(candidate.runtime, math.inf) if candidate.threads > 1 else math.inf
+        ceiling = _BEYOND_CEILING * ceilings.get(_kind(candidate), unknown)
+        if index not in tried and ceiling * candidate.filled < best_rate:
+            padded.append(index)
+    return padded
 
 
 def _kind(candidate: Candidate) -> tuple[str, int, int]:

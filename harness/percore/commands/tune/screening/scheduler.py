@@ -24,7 +24,7 @@ from percore.targets import Target
 
 # A round also has so many set-ups that no prediction favours, in case the predictions are wrong.
 # Each must have its model loaded already, and take at most this share of the time for screening.
-_UNFAVOURED, _CHEAP = 5, 0.05
+_UNFAVOURED, _CHEAP = 5, 0.08
 _MOST_REPEATS = 3  # Within one budget, only so many of a round's set-ups may have run before.
 _BATCH_STEP = 4  # No batch is tried that is more than this many times the largest so far.
 _FLAT = 0.03  # If such a step gains less than this, no larger batch is tried.
@@ -112,7 +112,7 @@ class Screening:
         self._add_most_promising(chosen, reach[np.array(known, bool)])
         if len(chosen.indices) == 1:
             return []
-        self._add_cheapest(chosen, reach, _CHEAP * allowance.all_measuring_s)
+        self._add_cheapest(chosen, _CHEAP * allowance.all_measuring_s)
         return chosen.indices
 
     def run_off(self) -> list[int]:
@@ -295,10 +295,12 @@ class Screening:
                 return
             best = np.maximum(best, draws[row])
 
-    def _add_cheapest(self, chosen: PlannedRound, open_: Indices, most_s: float) -> None:
+    def _add_cheapest(self, chosen: PlannedRound, most_s: float) -> None:
         """Add to a full round the untried candidates that cost next to nothing."""
         loaded = {self.space[index].loads for index in self._ran} - {""}
-        cheap = {int(index) for index in open_ if self.space[index].loads in loaded} - self._ran
+        largest = 2 * max(self.space[index].batch for index in self._ran)
+        open_ = filter(self._is_open, np.flatnonzero(self._batches <= largest).tolist())
+        cheap = {index for index in open_ if self.space[index].loads in loaded} - self._ran
         for _ in range(_UNFAVOURED):
             index = min(sorted(cheap - set(chosen.indices)), key=chosen.seconds, default=None)
             if index is not None and chosen.seconds(index) <= most_s:

@@ -9,6 +9,7 @@ from percore import text
 from percore.results.models import Case, Trial
 
 _NOTICEABLE = 0.03  # Taking this share of the server's CPUs is worth saying.
+_CROWDING = 0.5  # With over this share, the peak says more of the client than of the server.
 
 
 def failed_share(trials: list[Trial]) -> float | None:
@@ -25,7 +26,13 @@ def client_cpus_shared(case: Case) -> float:
 
 def is_client_bound(case: Case) -> bool:
     """Return whether the client could send no faster, so that a case's peak is only a floor."""
-    return any(trial.client and trial.client.saturated for trial in case.trials)
+    saturated = any(trial.client and trial.client.saturated for trial in case.trials)
+    return saturated or _share_taken(case) > _CROWDING
+
+
+def _share_taken(case: Case) -> float:
+    cpus = {cpu for worker in case.workers for cpu in worker.cpus}
+    return client_cpus_shared(case) / len(cpus) if cpus else 0.0
 
 
 def warnings(case: Case) -> list[str]:
@@ -36,8 +43,7 @@ def warnings(case: Case) -> list[str]:
         causes = text.listed([name for name, _ in failures.most_common()])
         share = text.number(100 * case.failed_share, 2)
         sentences.append(f"{share}% of the requests failed ({causes}), and are not in the rate.")
-    cpus = {cpu for worker in case.workers for cpu in worker.cpus}
-    if cpus and (taken := client_cpus_shared(case) / len(cpus)) > _NOTICEABLE:
+    if (taken := _share_taken(case)) > _NOTICEABLE:
         sentences.append(
             f"No CPU was spare for percore's client, which took {taken:.0%} of the server's. With "
             "clients on other machines, the rate may be up to "

@@ -29,9 +29,11 @@ def client_load(evidence: Evidence) -> Finding | None:
         return None
     cpus = len({cpu for worker in case.workers for cpu in worker.cpus})
     taken = client_cpus_shared(case)
-    # A copy that went solo left the client the other copies' CPUs. Copies that sleep lose nothing.
+    # A copy that went solo left the client the other copies' CPUs. Idle copies lose nothing.
     wanted = (evidence.usage("cpu", "solo") or 0) * len(case.workers)
     loss = min(evidence.loss, 1 - (cpus - taken) / wanted) if wanted else 0
+    if taken / cpus > evidence.loss / 2:  # Copies that wait for a busy client look as if locked.
+        loss = min(evidence.loss, taken / cpus)
     if min(taken / cpus, loss) < _NOTICEABLE:
         return None
     return finding(

@@ -160,6 +160,7 @@ def test_a_starved_worker_breaks_no_figure_or_report():
         ([70, 70], (0.7, 0.7), {"cpu": 0.6}, [("client_load", 0.3)]),
         ([100, 40], (1, 0.4), {"cpu": 0.6}, [("client_load", 0.3)]),
         ([50, 50], (0.5, 0.5), {"cpu": 1, "saturated": True}, [("client_bound", 0.5)]),
+        ([54, 54], (0.3, 0.3), {"cpu": 1.3}, [("client_bound", 0.46)]),
         ([50, 50], (0.5, 0.5), {"cpu": 0.04}, [("serialized", 0.5)]),
     ],
 )

@@ -42,7 +42,8 @@ class Evidence:
 
         Load never raises it, since a buffer or a quota can take more for a while.
         """
-        light = [step for step in self.steps if step.rate <= _LIGHT * self.closed_loop_peak]
+        most = _LIGHT * self.closed_loop_peak
+        light = [step for step in self.steps if step.rate <= most and not step.overloaded]
         failed = sum(sum(step.failures.values()) for step in light)
         requests = sum(step.requests for step in light)
         if self.alone and not light:

@@ -41,6 +41,7 @@ _BEFORE_A_HIGHER_PROOF = 0.5  # After this share of the time, a rough estimate i
 _NEAR = 0.9  # No estimate is trusted until there has been load at this share of it.
 _LONE_REQUESTS, _LONE_S = 20, 1.5
 _VOID_IN_A_ROW, _EASIER = 3, 0.6  # After so many void windows, the rate is cut by this factor.
+_MORE_FAILED = 0.2  # Chance does not add this much to the share of a window that fails.
 _HOPELESS = 9  # This many void windows with no other end the search.
 
 
@@ -298,6 +299,8 @@ class ServerSearch(Search[ServerStep]):
         last = self._last_at(rate)
         growth = last.growth if last and not (last.overloaded or last.is_excerpt) else 0
         step = step_of(rate, tests, arrivals, replies, known.peak, growth)
+        if self._refuses_what_it_took(step):
+            step = replace(step, overloaded=True, quickest_s=None)  # All of them queued.
         if is_excerpt:
             step = replace(step, is_excerpt=True, is_settled=False)
         if replies.is_void:
@@ -305,6 +308,14 @@ class ServerSearch(Search[ServerStep]):
             return replace(step, overloaded=False)
         self._add(step)
         return step
+
+    def _refuses_what_it_took(self, step: ServerStep) -> bool:
+        """Return whether far more requests failed than did earlier, under half the load or more.
+
+        A queue with a bound cannot grow, so that is how it shows an overload.
+        """
+        shares = (other.failed_share for other in self.steps if 2 * other.rate >= step.rate)
+        return step.failed_share > min(shares, default=1) + _MORE_FAILED
 
     def _discard(self, rate: float, replies: Replies) -> None:
         """Note a window in which the client fell behind, and ask less of it if that goes on."""

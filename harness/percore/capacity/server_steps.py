@@ -43,6 +43,11 @@ class ServerStep(Step):
     agreement: float = 0
     is_excerpt: bool = False  # It had only parts of a file of arrivals.
 
+    @property
+    def failed_share(self) -> float:
+        """The share of its requests that failed."""
+        return sum(self.failures.values()) / max(1, self.requests)
+
 
 def step_of(
     rate: float,

@@ -167,6 +167,16 @@ def test_one_slow_period_is_set_aside_after_recovery():
     assert capacity.confirmed
 
 
+def test_a_slowed_server_that_refuses_load_is_overloaded_and_not_faulty():
+    target = Target(99, 0.5)
+    limit = servers.true_limit(servers.bounded(fixed(0.04), 8), target, 1, 30, 40_000)
+    server = servers.bounded(with_spells(fixed(0.01), 20, seconds=1000, slower=4), 8)
+    capacity, server_search, _ = search(server, 100, target)
+    assert server_search.host_change().kind == "lasting"
+    assert limit / 2 < capacity.predicted < 1.15 * limit
+    assert capacity.predicted_low < limit < capacity.predicted_high
+
+
 def test_a_second_slow_period_makes_both_count():
     capacity, server_search, _ = search(in_parallel(with_spells(fixed(0.01), 45, 80)), 100, P99)
     assert server_search.host_change().kind == "counted"

@@ -105,8 +105,8 @@ class ServerSearch(Search[ServerStep]):
     def next_aim(self, target: Target, left_s: float) -> Aim | None:
         if left_s < 1 or self._is_hopeless:
             return None
-        if slow := self._slowdowns.slow:
-            return Aim(slow[0].rate, True, math.inf)
+        if self._slowdowns.slow:
+            return Aim(self._slowdowns.recovery_rate, True, math.inf)
         spent_s = self._server.now() - self._began.get(target, math.inf)
         used = max(0, spent_s) / (max(0, spent_s) + left_s)
         bracket, predicted = self.bracket(target), self.predicted(target)

@@ -17,7 +17,7 @@ from percore.capacity.server_evidence import Evidence
 from percore.capacity.server_steps import ServerStep
 from percore.results.models import HostChange
 
-_AS_QUICK, _SLOWER = 1.05, 1.15
+_AS_QUICK, _SLOWER, _FAR_SLOWER = 1.05, 1.15, 1.5
 _CLEARLY = 0.9  # A slow window's interval for a limit ends under this share of the earlier's start.
 # Speeds are compared only between rates within these factors. Batches grow with the rate, and
 # caches go cold as it falls.
@@ -64,6 +64,16 @@ class Slowdowns:
         """The factor by which the slowdowns that have not ended lengthen requests, or else 1."""
         return self._factor * (max(1, self._slower_by(self.slow)) if self._is_slowed else 1)
 
+    @property
+    def recovery_rate(self) -> float:
+        """The least load that can show the end of the slow period.
+
+        A server that is still slow may well cope with far less load than it had before.
+        """
+        rate, kept_up = self.slow[0].rate, (step for step in self.usual if not step.overloaded)
+        lightest = min((step.rate for step in kept_up), default=rate)
+        return lightest if lightest > _LIKE_RATES[1] * rate else rate
+
     def host_change(self, peak_factor: float) -> HostChange | None:
         """Return how the server's speed changed, given the factor by which its peak has fallen."""
         if self.faster or self._is_slowed:
@@ -83,7 +93,7 @@ class Slowdowns:
 
     def _has_recovered(self, step: ServerStep, before: Evidence) -> bool:
         """Return whether a window went as the earlier ones predict, under as much load."""
-        if step.rate < self.slow[0].rate or step.overloaded or self._is_slower([step]):
+        if step.rate < self.recovery_rate or step.overloaded or self._is_slower([step]):
             return False
         if self.slow[0].overloaded and not (step.is_settled or step.is_excerpt):
             return False
@@ -107,7 +117,19 @@ class Slowdowns:
             alike = [usual for usual in self.usual if low <= usual.rate / step.rate <= high]
             if step.quickest_s and (usual_s := _quickest_s(alike)):
                 ratios.append(step.quickest_s[rank] / usual_s)
+            elif step.quickest_s and (ratio := self._beside_other_loads(step)) > _FAR_SLOWER:
+                ratios.append(ratio)
         return median(ratios or [unknown])
+
+    def _beside_other_loads(self, step: ServerStep) -> float:
+        """Return how many times as long its quickest requests took as under heavier load and none.
+
+        It takes the longer of the two, since batches lengthen the one and waits the other.
+        """
+        heavier = [usual for usual in self.usual if usual.rate > step.rate]
+        if not (heavier and step.quickest_s and self.before and self.before.floor_s(50)):
+            return 1.0
+        return step.quickest_s[0] / max(_quickest_s(heavier), self.before.floor_s(50))
 
     def _change(self, kind: str, steps: Sequence[ServerStep]) -> HostChange:
         call_ms = 1e3 * (_quickest_s(steps) or _quickest_s([*self.usual, *self.faster]))

@@ -177,6 +177,13 @@ def test_a_slowed_server_that_refuses_load_is_overloaded_and_not_faulty():
     assert capacity.predicted_low < limit < capacity.predicted_high
 
 
+def test_light_load_does_not_show_that_a_server_has_recovered():
+    server = servers.bounded(with_spells(fixed(0.01), 20, seconds=1000, slower=4), 8)
+    capacity, server_search, _ = search(server, 100, Target(99, 0.5), 45)
+    assert server_search.host_change().kind == "lasting"
+    assert capacity.predicted < 25 and capacity.rate < 25  # It now serves 25 a second at most.
+
+
 def test_a_second_slow_period_makes_both_count():
     capacity, server_search, _ = search(in_parallel(with_spells(fixed(0.01), 45, 80)), 100, P99)
     assert server_search.host_change().kind == "counted"

@@ -29,10 +29,7 @@ def duration_s(settings: LoadSettings, cases: int, accelerated: bool) -> float:
 def expected_s(settings: LoadSettings, cases: list[PreparedCase]) -> float:
     """Return how long the rounds should take. Loading and warming up are guessed."""
     runnable = [prepared for prepared in cases if not prepared.case.error]
-    round_s = sum(
-        prepared.timing.expected_s(len(prepared.case.workers), prepared.case.has_parts)
-        for prepared in runnable
-    )
+    round_s = sum(prepared.timing.expected_s(prepared.case) for prepared in runnable)
     trial_s = max((prepared.timing.duration_s for prepared in runnable), default=0)
     pretests_s = pretest.expected_s([prepared.case for prepared in runnable], settings, trial_s)
     return pretests_s + round_s * _rounds(settings, round_s)

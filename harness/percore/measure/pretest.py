@@ -16,16 +16,19 @@ from percore.analysis.settling import BRIEF_S
 from percore.host import cgroups
 from percore.results.models import Case, RestGain, Result
 from percore.settings.table import Settings
+from percore.settings.timing import SERVER_START_S
 from percore_workers.runtimes import BUILT_IN
 
 _SLICE_S, _REST_S = 0.2, 0.4
 _USUAL_S = 3.0  # An unbroken run lasts this long, unless the user gave a duration.
 # A run's first pretest lasts up to this many times as long, within this share of the budget.
 _LONGER, _SHARE_OF_BUDGET = 8 / 3, 0.25
+_SHARE_BEFORE_LOAD = 0.1  # All that is known of a server's limit comes from the time that is left.
 # Its rate is taken in pieces of this length, which hold whole periods of most quotas, or in three.
 _PIECE_S, _FEWEST_PIECES = 1.0, 3
 _SLICED = 1.5  # Slices and their rests go on for the time of this many pieces in each comparison.
 _STARTING_S = 1.1  # Loading and warming up are guessed to take this long.
+_STREAMS_S = 3.0  # So is finding the streams that fill a server.
 # A gain is believed once it has reached the first of these in one comparison, the second in two, or
 # the third in three. A shared host's speed wanders by up to a fifth, but seldom in step with rests.
 _CLEAR_GAINS = (1.5, 1.15, 1.04)
@@ -65,12 +68,15 @@ def is_due(case: Case, result: Result) -> bool:
     """Return whether a case needs a pretest before the next round.
 
     Experiments and a search's brief trials are many, and nothing is ordered by their figures. So
-    they have one only if the pretest of the case that they vary has found something.
+    they have one only if the pretest of the case that they vary has found something. The same goes
+    for further layouts of one server, which can be slow to start.
     """
     if case.trials or case.error or _has_finding(case) or not applies_to(case):
         return False
     if case.of:
         return any(_has_finding(other) for other in result.cases if other.id == case.of)
+    if case.server and (widest := _widest_like(case, result)) is not case:
+        return _has_finding(widest)
     if result.rounds and result.search and not result.search.finalists:
         return any(_has_finding(other) for other in result.cases if other.model == case.model)
     return True
@@ -85,16 +91,23 @@ def unbroken_s(settings: Settings, trial_s: float, is_first: bool, cases: list[C
     seconds = trial_s if settings.duration or settings.quick or settings.iterations else _USUAL_S
     if seconds < BRIEF_S and settings.warmup != "auto":
         return 0.0
-    longer_s = min(_LONGER * seconds, _SHARE_OF_BUDGET * settings.budget) if is_first else 0
+    is_servers_load = settings.serves_arrivals and any(case.server for case in cases)
+    share = _SHARE_BEFORE_LOAD if is_servers_load else _SHARE_OF_BUDGET
+    longer_s = min(_LONGER * seconds, share * settings.budget) if is_first else 0
     return max(seconds, longer_s, *(case.rest_gain.drain_s for case in cases if case.rest_gain))
 
 
 def expected_s(cases: list[Case], settings: Settings, trial_s: float) -> float:
-    """Return how long the pretests before the first round should take, if they find nothing."""
+    """Return how long the pretests before the first round should take, if they find nothing.
+
+    That includes finding each server's streams, which also happens only once.
+    """
     result = Result(cases=cases)
     due = sum(is_due(case, result) for case in cases)
-    lengths = [unbroken_s(settings, trial_s, not place, []) for place in range(due)]
-    return sum(_STARTING_S + whole + _SLICED * _piece_s(whole) for whole in lengths if whole)
+    lengths = [unbroken_s(settings, trial_s, not place, cases) for place in range(due)]
+    starting_s = _STARTING_S + SERVER_START_S * any(case.server for case in cases)
+    tests_s = sum(starting_s + whole + _SLICED * _piece_s(whole) for whole in lengths if whole)
+    return tests_s + _STREAMS_S * sum(bool(case.server) and not case.in_flight for case in cases)
 
 
 def examine(workload: Workload, seconds: float) -> tuple[float, RestGain | None]:
@@ -128,6 +141,18 @@ def drain(workload: Workload, gain: RestGain) -> None:
     for _ in range(math.ceil(2 * gain.drain_s / (_SLICE_S + 2 * workload.call_s))):
         if workload.run_uncounted(_SLICE_S)[0] <= drained:
             return
+
+
+def _widest_like(case: Case, result: Result) -> Case:
+    """Return the case with the most calls in flight that has this one's model and options."""
+    alike = (
+        other
+        for other in result.cases
+        if (other.model, other.options, other.side) == (case.model, case.options, case.side)
+        and other.is_reported
+        and not other.error
+    )
+    return max(alike, key=lambda other: len(other.workers) * other.streams, default=case)
 
 
 def _piece_s(seconds: float) -> float:

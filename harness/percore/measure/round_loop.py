@@ -138,7 +138,7 @@ def expected(result: Result, settings: Settings) -> tuple[int, float]:
         pretests_s = pretest.expected_s(result.cases, settings, timing.duration_s)
         result = result.model_copy(update={"measuring_s": pretests_s})
         round_s = sum(
-            timing_of(settings, case.accelerated).expected_s(len(case.workers), case.has_parts)
+            timing_of(settings, case.accelerated).expected_s(case)
             for case in result.cases
             if not case.error
         )

@@ -5,10 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from percore.host.places import MOST_WORKERS
+from percore.results.models import Case
 from percore.settings.table import Settings
 
 # Each sampled worker gets a quarter of the duration, so solo turns never take more than one.
 SOLO_SAMPLE = 4
+SERVER_START_S = 1.5  # A server and its client are guessed to take this much longer to start.
 
 
 @dataclass(frozen=True)
@@ -30,12 +32,15 @@ class Timing:
         least = min(usual, 1.0) if self.solos > SOLO_SAMPLE else 0.0
         return max(least, min(usual, self.duration_s / sampled))
 
-    def expected_s(self, workers: int, has_parts: bool = False) -> float:
+    def expected_s(self, case: Case) -> float:
         """Return a trial's length, before any has run. Loading and warming up are guessed."""
-        sampled = min(workers, self.solos) if workers > 1 else 0
+        sampled = min(len(case.workers), self.solos) if case.workers[1:] else 0
         solo_s = sampled * self.solo_s(sampled) if sampled else 0
-        alone_s = self.duration_s if has_parts else 0
-        return 1.15 * (self.duration_s + solo_s + alone_s) + 0.6 + (self.warmup_s or 0.5)
+        alone_s = self.duration_s if case.has_parts else 0
+        # A server's queue is filled before each slice, and drained after it.
+        factor = 1.5 if case.server and self.slice_s else 1.15
+        start_s = 0.6 + (self.warmup_s or 0.5) + (SERVER_START_S if case.server else 0)
+        return factor * (self.duration_s + solo_s + alone_s) + start_s
 
 
 def timing_of(settings: Settings, accelerated: bool = False) -> Timing:

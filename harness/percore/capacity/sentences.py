@@ -50,7 +50,9 @@ def limit_in_words(capacity: Capacity) -> str:
         text.number(rate, 3)
         for rate in (capacity.predicted, capacity.predicted_low, capacity.predicted_high)
     )
-    return f"estimated at {limit} ({low} to {high})" if low and high else f"predicted at {limit}"
+    if capacity.predicted_low and capacity.predicted_high:
+        return f"estimated at {limit} ({low} to {high})"
+    return f"predicted at {limit}"
 
 
 def failures_alone(case: Case, capacity: Capacity) -> str:

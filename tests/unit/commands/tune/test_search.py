@@ -171,6 +171,14 @@ def test_the_best_in_the_original_precision_is_a_finalist_beside_a_lower_one():
     assert [key_of(space[index]) for index in screening.finalists(1)] == [("b", 2, 1), ("a", 2, 1)]
 
 
+def test_a_lower_precision_does_not_win_while_the_original_still_gains_from_its_batch():
+    space = [replace(c, is_lowered=c.runtime == "b") for c in grid("ab", (2,), (1, 4, 16, 64))]
+    space = [candidate for candidate in space if candidate.batch == 1 or not candidate.is_lowered]
+    no_time = Allowance(0, math.inf, 0, 0, True)
+    _, tried = screened(space, lambda c: 1000 if c.is_lowered else 100 * c.batch, allowance=no_time)
+    assert ("a", 2, 16) in map(key_of, tried)
+
+
 def test_real_load_and_not_the_peak_ranks_servers():
     def server(name, peak, limit):
         case = case_of_rounds(name, [peak, peak + 1, peak - 1])

@@ -139,7 +139,23 @@ class Screening:
                 break
             obvious.append(best)
             covered.update(self.space[best].flags)
-        return obvious
+        return obvious + self._larger_original()
+
+    def _larger_original(self) -> list[int]:
+        """Return the next batch of the original precision, if it may overtake a lower one."""
+        leaders = [index for index, _ in self.leaders()]
+        best = next((index for index in leaders if not self.space[index].is_lowered), None)
+        if best is None or best == leaders[0] or not self._still_rises(best):
+            return []
+        original, tried = self.space[best], {screen.candidate for screen in self.screens}
+        larger = {
+            index: other.batch
+            for index, other in enumerate(self.space)
+            if other.choices == original.choices
+            and original.batch < other.batch <= _BATCH_STEP * original.batch
+            and self._is_open(index)
+        }
+        return [max(larger, key=larger.__getitem__)] if larger and tried.isdisjoint(larger) else []
 
     def of_untried_runtimes(self) -> list[int]:
         """Return each runtime's smallest batch with a worker on each core, unless it has run.

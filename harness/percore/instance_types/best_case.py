@@ -87,6 +87,10 @@ def best(measured_cases: list[MeasuredCase], limits_ms: dict[int, float]) -> Poo
     highest = max(rivals, key=lambda pooled: pooled.rate.mean)
     if failing := next(filter(failed_in, (chosen, highest)), None):
         chosen.warnings.append(f"{failing.case.label} failed in {text.listed(failed_in(failing))}.")
+    for file, result in results.items():
+        if result.search and result.search.obvious_untried:
+            names = text.listed(result.search.obvious_untried)
+            chosen.warnings.append(f"The search in {file} did not try {names}; fewer may do.")
     pooled_files = {measured.file for measured in chosen.considered}
     if unused := [file for file in results if file not in pooled_files]:
         chosen.warnings.extend(_not_pooled(unused, results, chosen, limits_ms))

@@ -29,6 +29,8 @@ def expected_rate(case: Case) -> str:
         if capacity.rate:
             figure = "at least" if capacity.confirmed else "a predicted"
             line += f", and {figure} {text.number(capacity.rate, 3)} within {capacity.target}"
+    if case.agreement:
+        line += f", with answers that agree {case.agreement.value:.1%} with the original model's"
     return line
 
 

@@ -66,6 +66,11 @@ def choose(result: Result, name: str | None) -> tuple[Case, list[str]]:
     if case.standing in _NOT_RANKED and ties and not case.capacity:
         state = "tied with" if case.standing == "tied" else "not shown to be faster than"
         warnings.append(f"{case.label} is {state} {text.listed(ties)}; --case chooses another.")
+    if result.search and (untried := result.search.obvious_untried) and not name:
+        raise UsageError(
+            f"the search named no winner, since it did not try {text.listed(untried)}; give tune a "
+            f"larger budget, or deploy its leader anyway with --case {case.id}"
+        )
     if case.standing == "screened":
         warnings.append(f"{case.label} was measured only briefly, so its rate is rough.")
     return case, warnings

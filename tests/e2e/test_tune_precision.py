@@ -42,15 +42,26 @@ def test_int8_wins_only_where_it_agrees_and_is_then_repeated_and_deployed():
         300,
     )
     assert 0.9 < pick.agreement.value < 1
-    assert "as fast as the best in fp32" in answer(result) and "top labels" in answer(result)
+    assert "as fast as the best tried in fp32" in answer(result) and "top labels" in answer(result)
     assert "hf:org/name:onnx/model_quantized.onnx" in result.search.left_out
     assert len(agreement_report.chart(result).series) == 3
+    percore.report(result, "t.html")
+    assert "Speed against agreement" in Path("t.html").read_text()
     words = shlex.split(command_to_repeat(result, pick))[1:]
     invoke(*words, "--quick", "--duration=0.1", "--out=again.json")
     assert [case.id for case in percore.load_result("again.json").cases] == [pick.id]
     invoke("deploy", "t.json", "--out=served")
+    assert "with the original model's" in Path("served/README.md").read_text().replace("\\", "")
     sizes = [file.stat().st_size for file in Path("served/models").rglob("*.onnx")]
     assert 2**21 < max(sizes) < 2**22
+
+    result.search.obvious_untried = ["openvino"]
+    with pytest.raises(percore.UsageError, match="named no winner"):
+        percore.deploy(result, "local", "premature")
+    for case in result.cases:  # It is as if only int8 had met a latency target.
+        for trial in case.trials:
+            trial.capacity = trial.throughput / 2 if case.agreement else 0
+    assert "No set-up tried in fp32 meets the target" in agreement_report.sentence(result, pick)
 
     strict = percore.tune("hf:org/name", **GIVEN, min_agreement="100%")
     assert strict.pick.dtype == "fp32" and "No lower precision that agrees 100%" in answer(strict)

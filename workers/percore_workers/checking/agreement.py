@@ -42,7 +42,9 @@ def judge(
         )
     ours, theirs = _unit(np.where(is_finite[:, None], ours, 0)), _unit(theirs)
     overlaps = [len({*a} & {*b}) / _NEAREST for a, b in zip(_nearest(ours), _nearest(theirs))]
-    return {**_mean(measure, overlaps), "cosine": float((ours * theirs).sum(axis=1).mean())}
+    # Overlaps that are all whole have no spread, and would give an interval of no width.
+    interval = _share if min(overlaps) == 1 else _mean
+    return {**interval(measure, overlaps), "cosine": float((ours * theirs).sum(axis=1).mean())}
 
 
 def rows_by_query(queries: Sequence[int]) -> list[list[int]]:

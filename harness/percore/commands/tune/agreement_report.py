@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 
 from percore import text
+from percore.capacity.trial_capacity import meets_target
 from percore.commands.tune import finals
 from percore.reports.charts.shapes import Plot, Series
 from percore.reports.document import Block, Table
 from percore.results.models import Agreement, Case, Result
+from percore.targets import targets_in
 from percore_workers.checking.agreement import DOCUMENT, LABEL, NEIGHBOURS
 
 _WHAT = {
@@ -57,8 +59,10 @@ def table(result: Result) -> list[Block]:
         assert case.agreement
         cosine = f"{case.agreement.cosine:.4f}" if case.agreement.cosine else ""
         rate = ("" if case.is_reported else "about ") + text.number(finals.mean_rate(case), 3)
-        rows.append([case.label, rate, _with_interval(case.agreement), cosine])
-    header = ["lower precision", result.cases[0].unit, "agreement", "mean cosine"]
+        judged = f"{case.agreement.samples:,}"
+        rows.append([case.label, rate, _with_interval(case.agreement), judged, cosine])
+    figure = "simulated limit" if targets_in(result.settings) else result.cases[0].unit
+    header = ["lower precision", figure, "agreement", "judged on", "mean cosine"]
     return [Table(header, rows).without_empty_columns()] if rows else []
 
 
@@ -94,11 +98,13 @@ def _gain(result: Result, pick: Case) -> str:
     original = _best_original(result)
     if not (original and original.is_reported and (gain := finals.gain(pick, original))):
         return "In this precision, "
+    is_simulated = original.trials[0].capacity is not None
+    if is_simulated and not meets_target(original):
+        return f"No set-up tried in {original.dtype} meets the target. In this precision, "
     bounds = f" ({gain.low:.2f} to {gain.high:.2f})" if gain.low and gain.high else ""
-    return (
-        f"It is {gain.mean:.2f}x{bounds} as fast as the best in {original.dtype} "
-        f"({original.label}), and "
-    )
+    claim = "It is {} as fast" if not is_simulated else "Simulated alike, it serves {} as much"
+    times = claim.format(f"{gain.mean:.2f}x{bounds}")
+    return f"{times} as the best tried in {original.dtype} ({original.label}), and "
 
 
 def _fastest_of_each(result: Result) -> list[Case]:

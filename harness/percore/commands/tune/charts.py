@@ -7,7 +7,7 @@ from dataclasses import replace
 from percore import text
 from percore.analysis.statistics import intervals
 from percore.capacity.trial_capacity import meets_target
-from percore.commands.tune import finals
+from percore.commands.tune import agreement_report, finals
 from percore.commands.tune.answer import SIMULATED, default_of, target_of, usable_pick
 from percore.reports.charts import totals
 from percore.reports.charts.shapes import Bars, Plot, Series
@@ -38,6 +38,8 @@ def finalists(result: Result) -> Bars:
     notes = [*(key.text for key in run.layout_key([pick])), totals.WHISKERS]
     if pick.capacity and not pick.server:
         notes.append(SIMULATED)
+    if pick.agreement:
+        notes.append(f"With the best, {agreement_report.in_words(pick.agreement)}.")
     for proven in filter(None, (capacity.at_least for capacity in pick.capacity)):
         bars[0] = replace(bars[0], reference=proven)
         notes.append(

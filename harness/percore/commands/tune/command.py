@@ -91,7 +91,7 @@ class Tune(MeasuringCommand[TuneSettings]):
 
     @classmethod
     def overview_charts(cls, result: Result) -> list[Chart]:
-        return [charts.all_tried(result)]
+        return [agreement_report.chart(result), charts.all_tried(result)]
 
 
 def tune(

@@ -24,6 +24,7 @@ from percore.reports.document import Block, Heading, Log, Paragraph, Table, as_d
 from percore.reports.sections import devices, next_steps, remarks, run, sizes, together, verdict
 from percore.reports.sections.real_load import real_load_table
 from percore.reports.sections.remarks import names_by_remark
+from percore.results.figures import Estimate
 from percore.results.models import Case, Result, Search
 from percore.settings.table import flag
 from percore.settings.words import as_argument
@@ -35,7 +36,7 @@ _FAULTS = {
     Fault.BATCH: "have a batch that the model cannot take",
     Fault.PADDING: "would compute too much padding to win",
     Fault.AGREEMENT: "are in a precision that changes too many answers",
-    Fault.SERVING: "are batches that a server could not form in their precision",
+    Fault.SERVING: "would need batches that a server cannot form in their precision",
     Fault.ERROR: "are on a runtime that failed twice",
 }
 
@@ -58,7 +59,7 @@ def describe(result: Result) -> list[Block]:
     if any(case.capacity and not case.server for case in finalists):
         blocks.append(Paragraph(SIMULATED, "aside"))
     blocks += agreement_report.table(result)
-    tables = [_peaks(finalists), _screened(screened), real_load_table(fresh)]
+    tables = [_peaks(finalists, result), _screened(screened), real_load_table(fresh)]
     blocks += as_details(table.without_empty_columns() for table in tables if table.rows)
     blocks += as_details(together.describe(fresh) + sizes.describe(parts.by_model(fresh)))
     blocks += devices.describe(parts.by_model(finalists))
@@ -144,7 +145,7 @@ def _finalists(cases: list[Case], result: Result) -> Table:
         # A simulated limit rests on the trials, so the peak beside it must too.
         rate = case.throughput if target_of(result) else current_peak(case)
         assert rate
-        gain = case.speedup
+        gain = _over_default(case, result)
         over_default = f"{gain.mean:.2f}x" if gain else "-"
         if case is default:
             over_default = "the default"
@@ -152,7 +153,8 @@ def _finalists(cases: list[Case], result: Result) -> Table:
         figures = [peak, run.interval(rate), over_default]
         if target_of(result):
             figures = [_within_target(case), over_default, peak]
-        rows.append([case.label, case.standing or "", *figures])
+        is_premature = case.standing == "best" and result.search and result.search.obvious_untried
+        rows.append([case.label, "leads" if is_premature else case.standing or "", *figures])
     header = [run.unit_of(cases), "95% interval", "over default"]
     if target_of(result):
         header = ["simulated limit", "over default", f"peak {header[0]}"]
@@ -161,12 +163,19 @@ def _finalists(cases: list[Case], result: Result) -> Table:
     return Table(["finalist", "standing", *header], rows, 2).without_empty_columns()
 
 
-def _peaks(cases: list[Case]) -> Table:
+def _over_default(case: Case, result: Result) -> Estimate | None:
+    """Return a finalist's gain. There is none if it or the default has no limit to divide."""
+    compared = (case, default_of(result))
+    has_no_limit = target_of(result) and not case.server and not all(map(meets_target, compared))
+    return None if has_no_limit else case.speedup
+
+
+def _peaks(cases: list[Case], result: Result) -> Table:
     rows = [
         [
             case.label,
             run.interval(case.throughput),
-            run.ratio(case.speedup, 2),
+            run.ratio(_over_default(case, result), 2),
             text.number(case.latency_ms.p50 if case.latency_ms else None, 3),
         ]
         for case in cases

@@ -116,8 +116,8 @@ class RequestQueue:
         self._drop(self._one_round, self._longest_wait_s, 503)
         while self._waiting and self._takers:
             taker = self._takers.popleft()
-            # It leaves at least half of its share, so the other streams never run short.
-            share = len(self._waiting) // (2 * self._one_round)
+            # It takes no more than its share, so as much is left for each other stream.
+            share = len(self._waiting) // self._one_round
             batches = max(1, min(share, most_batches(self._call_s, self._longest_wait_s)))
             count = min(taker.wanted + (batches - 1) * self._batch, len(self._waiting))
             taker.give([self._waiting.popitem(last=False)[0] for _ in range(count)])

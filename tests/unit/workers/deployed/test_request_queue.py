@@ -65,7 +65,7 @@ def test_a_stream_that_is_filling_its_batch_comes_before_an_idle_one():
 
 
 @pytest.mark.parametrize(
-    ("call_s", "waiting", "taken"), [(0.008, 7, 1), (0.008, 12, 3), (0.008, 60, 6), (0.03, 16, 1)]
+    ("call_s", "waiting", "taken"), [(0.008, 3, 1), (0.008, 7, 3), (0.008, 60, 6), (0.03, 16, 1)]
 )
 def test_only_a_backlog_of_short_calls_is_handed_over_several_at_a_time(call_s, waiting, taken):
     queue, stream = new_queue(call_s), Stream()

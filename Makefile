@@ -14,9 +14,9 @@ run: .venv/ready
 test: .venv-dev/ready
 	$(MAKE) --no-print-directory -j 2 lint pytest
 
-# Three at a time fill two cores, as many tests sleep. They are dealt singly, the long ones first.
+# Four at a time fill two cores, as many tests sleep. They are dealt singly, the long ones first.
 pytest: .venv-dev/ready
-	.venv-dev/bin/pytest -n 3 --dist load --maxschedchunk 1 $(ARGS)
+	.venv-dev/bin/pytest -n 4 --dist load --maxschedchunk 1 $(ARGS)
 
 # Files with "torch" in their names import it, which alone takes seconds.
 test-quick: .venv-dev/ready

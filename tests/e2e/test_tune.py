@@ -137,6 +137,8 @@ def test_a_search_that_was_cut_short_says_so_and_names_the_budget():
         "The search was cut short: throughput was still rising at the largest batch tried, and "
         "nothing like openvino 1x1 batch 1 was tried. Give a larger --compile-budget."
     )
+    result.search.untried, result.search.still_rising = [], False
+    assert "there was time for only one set-up" in reporting.describe(result)[-2].text
 
 
 def test_every_backend_is_tried_however_short_the_budget_and_batches_share_a_loaded_model():

@@ -111,17 +111,22 @@ def _cut_short(result: Result) -> list[Block]:
         reasons.append("throughput was still rising at the largest batch tried")
     if search.untried:
         reasons.append(f"nothing like {text.listed(search.untried, last='or')} was tried")
+    if not reasons and _tried(search) == 1 < search.space - sum(search.ruled_out.values()):
+        reasons.append("there was time for only one set-up")
     if not reasons or not search.limited_by:
         return []
     line = f"The search was cut short: {', and '.join(reasons)}."
     return [Paragraph(f"{line} Give a larger {flag(search.limited_by)}.", "warning")]
 
 
+def _tried(search: Search) -> int:
+    # A default that is outside the space comes after all the others.
+    return sum(setup.candidate < search.space for setup in search.setups.values())
+
+
 def _effort(search: Search) -> str:
     """Say how many set-ups were tried, what that took, and why others were ruled out."""
-    # A default that is outside the space comes after all the others.
-    tried = [setup for setup in search.setups.values() if setup.candidate < search.space]
-    line = f"Tried {len(tried):,} of {text.counted(search.space, 'set-up')}"
+    line = f"Tried {_tried(search):,} of {text.counted(search.space, 'set-up')}"
     if search.compiles:
         line += f", with {text.counted(search.compiles, 'compile')}"
         line += f" and {text.duration(search.compile_s)} of preparing"

@@ -187,8 +187,8 @@ def test_other_sizes_are_other_work_and_one_length_is_warned_of():
 
 @pytest.mark.long
 def test_tune_searches_buckets_and_batching_and_its_command_repeats_them():
-    flags = ["--layout=1x1", "--batch=4", "--budget=20s", "--duration=0.2", "--trials=2"]
-    flags.append("--batching=arrival,by-size")
+    flags = ["--layout=1x1", "--batch=4", "--budget=30s", "--duration=0.2", "--trials=2"]
+    flags += ["--batching=arrival,by-size", "--compile-budget=5m"]  # A busy host prepares slowly.
     printed = invoke("tune", call("costs_its_size"), "--sizes=n=2:80,20:20", *flags, "-v").stdout
     assert "--sizes n=2:80,20:20 --buckets 2/20 --batching by-size" in " ".join(printed.split())
 

@@ -261,6 +261,8 @@ def _command(files: list[str], given: dict[str, Any]) -> str:
 def _left_out(results: Iterable[Result]) -> list[str]:
     """Say what a request costs in production that the results did not time."""
     cases = [case for result in results for case in result.cases if case.is_reported]
+    if all(case.server == "local" for case in cases):
+        return ["The network is left out, and so is any work before or after the server."]
     if not all(map(is_users_server, cases)):
         return ["Preprocessing and network time are left out, unless your own code was timed."]
     is_direct = all(case.server == "command" for case in cases)

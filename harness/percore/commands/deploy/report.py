@@ -119,6 +119,12 @@ def _missed_targets(served: Case) -> str:
     ]
     if not missed:
         return ""
+    if not any(capacity.searched for capacity in served.capacity if not capacity.rate):
+        targets = text.listed([each.target for each in served.capacity if not each.rate])
+        return (
+            f"The time ran out before any rate had met {targets}, and lower ones were not tried.\n"
+            "Verify it again with a larger --budget."
+        )
     return (
         f"The server misses {'; and '.join(missed)}.\n"
         "Verify it with a looser --p99, or deploy a set-up whose calls are shorter."

@@ -178,6 +178,7 @@ def test_requests_go_to_the_freest_copy_or_in_turn(queue, most):
             wait_for(lambda sent=number: len(noted("body")) == sent)
             if noted("body")[-1]["pid"] != slow:
                 connections[-1].getresponse().read()
+                time.sleep(0.3)  # The proxy frees the copy a moment after it has passed that on.
         for connection in connections:
             connection.close()
     assert Counter(note["pid"] for note in noted("body"))[slow] == most

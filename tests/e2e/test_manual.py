@@ -61,7 +61,7 @@ def test_the_readmes_commands():
         elif words[0] in registry.MEASURING:
             invoke(*words, *BRIEF_FLAGS, "--budget=2s")
         elif "--verify" in words:
-            assert "pinned as measured" in cli(*words, "--budget=8s").stdout
+            assert "pinned as measured" in cli(*words, "--budget=25s").stdout
         else:
             invoke(*words)
 

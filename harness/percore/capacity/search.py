@@ -162,6 +162,11 @@ class Search(ABC, Generic[StepT]):
                     bracket.target: self._outcome(windows[0], bracket) for bracket in brackets
                 }
                 point = point_of(windows, outcomes)
+                point.evidence = {
+                    str(bracket.target): round(bracket.support(rate).evidence, 3)
+                    for bracket in brackets
+                    if steps is current and bracket.is_monotonic and rate <= bracket.sustained
+                }
                 if self._given and not point.overloaded and point.requests < self._settling(rate):
                     point.settle_s = math.ceil(self._settling(rate) / rate)
                 points.append(point)

@@ -18,7 +18,12 @@ _STARTING_S = 45  # The closed loop and a first window come before the proof.
 def is_loose(capacity: Capacity) -> bool:
     """Return whether more real load could prove a rate that is clearly higher."""
     proven = capacity.rate if capacity.confirmed else None
-    return (proven or 0) < 0.96 * AIM * capacity.limit_rate
+    return falls_short(proven or 0, capacity.limit_rate, 0)
+
+
+def falls_short(proven: float, limit: float, headroom: float) -> bool:
+    """Return whether a proof is clearly under a limit less its headroom, and could be higher."""
+    return proven < 0.96 * min(AIM, 1 - headroom) * limit
 
 
 def budget_to_prove_s(capacity: Capacity, shares: int = 1) -> float:

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Hashable, Iterable
-from statistics import fmean
+from collections.abc import Hashable
 
 from percore import text
 from percore.capacity.host_slowdowns import current_peak
-from percore.capacity.next_rate import AIM
 from percore.instance_types import pooling
 from percore.instance_types.conditions import conditions, like_figures
 from percore.instance_types.pooling import MeasuredCase, PooledRate
 from percore.results.figures import Estimate
 from percore.results.models import Capacity, Case, Result
+from percore.targets import Target
 
 # The most trusted is first. A higher rate never displaces one with a more trusted basis.
 _BASES = ("confirmed", "predicted", "sustained", "sliced")
@@ -39,7 +37,9 @@ def usable(results: dict[str, Result]) -> list[MeasuredCase]:
     ]
 
 
-def best(measured_cases: list[MeasuredCase], limits_ms: dict[int, float]) -> PooledRate | None:
+def best(
+    measured_cases: list[MeasuredCase], limits_ms: dict[int, float], headroom: float = 0
+) -> PooledRate | None:
     """Return the rate of an instance type's best set-up, or None if none meets the limits.
 
     If the type's machines differ in their hardware, a set-up's rate is that of the slowest.
@@ -73,7 +73,7 @@ def best(measured_cases: list[MeasuredCase], limits_ms: dict[int, float]) -> Poo
         bare = [measured for measured in pooled.considered if measured.case.server == "command"]
         unserved = len(pooling.by_hardware(pooled.unserved + bare))
         basis = _BASES.index(pooled.basis)
-        return len(failed_in(pooled)), unserved, untried, basis, -pooled.rate.mean
+        return len(failed_in(pooled)), unserved, untried, basis, -pooled.operating_rate(headroom)
 
     # Hardware on which a set-up was not tried is represented by its own best.
     bests = {name: min(setups.values(), key=preference) for name, setups in viable.items()}
@@ -94,9 +94,8 @@ def best(measured_cases: list[MeasuredCase], limits_ms: dict[int, float]) -> Poo
     pooled_files = {measured.file for measured in chosen.considered}
     if unused := [file for file in results if file not in pooled_files]:
         chosen.warnings.extend(_not_pooled(unused, results, chosen, limits_ms))
-    ceiling = max(chosen.rate.mean, predicted_rate(chosen, limits_ms) or 0)
     is_like = highest.case.server == chosen.case.server
-    if highest.rate.mean > 1.02 * ceiling and is_like and not failed_in(highest):
+    if highest.rate.mean > 1.02 * chosen.limit.mean and is_like and not failed_in(highest):
         chosen.warnings.append(
             f"A {basis_in_words(highest.basis)} figure is higher ({highest.case.label}, "
             f"{text.number(highest.rate.mean)}/s), "
@@ -147,28 +146,29 @@ def basis_in_words(basis: str) -> str:
     return "proven" if basis == "confirmed" else basis
 
 
-def predicted_rate(pooled: PooledRate, limits_ms: dict[int, float]) -> float | None:
-    """Return the mean of the averaged cases' predicted limits, or None if one lacks it."""
-    rates = []
-    for measured in pooled.averaged:
-        capacities = [
-            capacity_under(measured.case, {percentile: limit}, prefer_proven=False)
-            for percentile, limit in limits_ms.items()
-        ]
-        predictions = [capacity.predicted or 0 for capacity in capacities if capacity]
-        rates.append(min(predictions, default=0))
-    return fmean(rates) if all(rates) else None
+def _limit(case: Case, limits_ms: dict[int, float], rate: float) -> Estimate:
+    """Return the lowest of a case's limits for some targets. It is at least the case's `rate`."""
+    capacities = (
+        capacity_under(case, {percentile: limit}, prefer_proven=False)
+        for percentile, limit in limits_ms.items()
+    )
+    binding = min(filter(None, capacities), key=lambda capacity: capacity.limit_rate)
+    if not binding.predicted:  # No load came near it, so all that is known is a rate under it.
+        return Estimate(mean=max(rate, binding.limit_rate), low=rate)
+    mean = max(rate, binding.predicted)
+    low = binding.predicted_low or max((1 - PREDICTION_ERROR) * mean, binding.at_least or 0)
+    high = binding.predicted_high or (1 + PREDICTION_ERROR) * mean
+    return Estimate(mean=mean, low=low, high=max(mean, high))
 
 
 def _not_pooled(
     files: list[str], results: dict[str, Result], chosen: PooledRate, limits_ms: dict[int, float]
 ) -> list[str]:
     """Return warnings that say why these files did not count towards the chosen rate."""
-    under_load, case_id = bool(limits_ms), chosen.case.id
+    under_load = bool(limits_ms)
     used, by_reason = conditions(chosen.first.result, under_load), dict[str, list[str]]()
     for file in files:
         reason = "as it has no such figure for this set-up"
-        same = [case for case in results[file].cases if case.id == case_id]
         servers = {case.server for case in results[file].cases if case.is_reported}
         if chosen.case.server and not any(servers):
             reason = "as measured without a server"
@@ -176,8 +176,6 @@ def _not_pooled(
             reason = "as measured without a balancer"
         elif (flags := conditions(results[file], under_load)) != used:
             reason = f"as measured with {flags or 'the defaults'} and not {used or 'the defaults'}"
-        elif same and chosen.basis == "confirmed" and capacity_under(same[0], limits_ms):
-            reason = "as another file proves more of this set-up"
         by_reason.setdefault(reason, []).append(file)
     return [f"Not pooled, {reason}: {text.listed(names)}." for reason, names in by_reason.items()]
 
@@ -230,45 +228,23 @@ def _pooled(
     measured_cases: list[MeasuredCase], limits_ms: dict[int, float], prefer_proven: bool
 ) -> PooledRate | None:
     """Pool one set-up's peaks, or under limits its capacities. Return None if a file has none."""
-    figures = {measured.file: measured.peak for measured in measured_cases}
-    # `deploy` times its server unbroken, however the workers were timed without it.
-    first = measured_cases[0].case
-    is_sustained = first.timing == "sustained" or first.server not in (None, "command", "url")
-    bases = dict.fromkeys(figures, "sustained" if is_sustained else "sliced")
-    if limits_ms:
-        rates = {
-            measured.file: capacity
-            for measured in measured_cases
-            if (capacity := capacity_under(measured.case, limits_ms, prefer_proven))
-        }
-        if len(rates) < len(figures):  # Some machine of the type cannot meet the target.
-            return None
-        figures = {
-            file: with_interval(figures[file], capacity)
-            for file, capacity in rates.items()
-            if not _was_too_brief(capacity, rates.values())
-        }
-        proven = [figure.mean for file, figure in figures.items() if rates[file].confirmed]
-        # A prediction can lower a confirmed figure, as on a slow machine, but never raise it.
-        figures = {
-            file: figure
-            for file, figure in figures.items()
-            if rates[file].confirmed or figure.mean < min(proven, default=math.inf)
-        }
-        bases = {file: "confirmed" if rates[file].confirmed else "predicted" for file in rates}
-    runs = [
-        PooledRate([measured], figures[measured.file], bases[measured.file])
-        for measured in measured_cases
-        if measured.file in figures
-    ]
-    return pooling.pool_files(runs)
-
-
-def _was_too_brief(capacity: Capacity, others: Iterable[Capacity]) -> bool:
-    """Return whether a run proved far less than another, but predicts that it could do as much."""
-    most = max((other.rate or 0 for other in others if other.confirmed), default=0)
-    is_far_less = (capacity.rate or 0) < (1 - pooling.MACHINE_SPREAD) * most
-    return capacity.confirmed and is_far_less and AIM * (capacity.predicted or 0) >= most
+    if not limits_ms:
+        # `deploy` times its server unbroken, however the workers were timed without it.
+        first = measured_cases[0].case
+        is_sustained = first.timing == "sustained" or first.server not in (None, "command", "url")
+        basis = "sustained" if is_sustained else "sliced"
+        peaks = [PooledRate([run], run.peak, basis, run.peak) for run in measured_cases]
+        return pooling.pool_files(peaks, [])
+    runs = []
+    for measured in measured_cases:
+        if not (capacity := capacity_under(measured.case, limits_ms, prefer_proven)):
+            return None  # Some machine of the type cannot meet the target.
+        rate = with_interval(measured.peak, capacity)
+        basis = "confirmed" if capacity.confirmed else "predicted"
+        limit = _limit(measured.case, limits_ms, rate.mean)
+        runs.append(PooledRate([measured], rate, basis, limit))
+    targets = [Target(percentile, limit / 1e3) for percentile, limit in limits_ms.items()]
+    return pooling.pool_files(runs, targets)
 
 
 def with_interval(peak: Estimate, capacity: Capacity) -> Estimate:

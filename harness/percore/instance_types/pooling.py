@@ -1,7 +1,7 @@
 """One rate for an instance type, from the results of its machines.
 
 A balancer sends every instance the same load, so an order must hold for the slowest of them.
-Rates are averaged only where the machines are alike and the rates agree.
+Results are pooled only where the machines are alike and their limits agree.
 """
 
 from __future__ import annotations
@@ -15,8 +15,11 @@ from typing import TypeVar
 from percore import text
 from percore.analysis.servers import is_client_bound
 from percore.analysis.statistics import intervals
+from percore.capacity.next_rate import AIM
+from percore.instance_types.reruns import proven_together
 from percore.results.figures import Estimate
 from percore.results.models import Case, Host, Result
+from percore.targets import Target
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
@@ -61,6 +64,7 @@ class PooledRate:
     averaged: list[MeasuredCase]  # They are the same case, from one or more files.
     rate: Estimate
     basis: str
+    limit: Estimate  # It is the highest rate that meets the latency targets, or else the peak.
     warnings: list[str] = field(default_factory=list)
     faster: list[MeasuredCase] = field(default_factory=list)  # These differ too much to average.
 
@@ -80,20 +84,34 @@ class PooledRate:
         return self.averaged + self.faster
 
     @property
+    def is_under_a_target(self) -> bool:
+        """Whether the rate is one that meets a latency target, and not a peak."""
+        return self.basis in ("confirmed", "predicted")
+
+    def operating_rate(self, headroom: float) -> float:
+        """Return what an instance may be sent: the limit less the headroom, as far as it is proven.
+
+        With no proof, the headroom comes off `rate`, which is under the limit.
+        """
+        if self.basis == "confirmed":
+            return min(self.rate.mean, (1 - headroom) * self.limit.mean)
+        return (1 - headroom) * self.rate.mean
+
+    @property
     def unserved(self) -> list[MeasuredCase]:
         """The cases that were measured without a server."""
         return [measured for measured in self.considered if not measured.case.server]
 
     @property
     def is_lower_bound(self) -> bool:
-        """Whether the rate has no interval, being one file's proof, or the client's own peak."""
-        return (self.basis == "confirmed" and len(self.averaged) == 1) or self.is_client_bound
+        """Whether the rate has no interval, being a proof, or the client's own peak."""
+        return self.basis == "confirmed" or self.is_client_bound
 
     @property
     def is_client_bound(self) -> bool:
         """Whether the rate is a peak at which percore's client could send no faster."""
-        is_peak = self.basis not in ("confirmed", "predicted")
-        return is_peak and any(is_client_bound(measured.case) for measured in self.averaged)
+        cases = (measured.case for measured in self.averaged)
+        return not self.is_under_a_target and any(map(is_client_bound, cases))
 
 
 def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
@@ -140,7 +158,7 @@ def cpus_of(host: Host) -> str:
     return ", ".join(facts)
 
 
-def pool_files(runs: list[PooledRate]) -> PooledRate:
+def pool_files(runs: list[PooledRate], targets: list[Target]) -> PooledRate:
     """Pool the rates of single files, which measured the same case on the same hardware.
 
     Each machine counts once, however often it was measured. Files that do not name their machine
@@ -159,7 +177,9 @@ def pool_files(runs: list[PooledRate]) -> PooledRate:
 
     def over_machines(alike: list[PooledRate]) -> PooledRate:
         reruns = grouped(alike, lambda run: run.first.machine)
-        return _averaged([_averaged(machine_runs) for machine_runs in reruns.values()])
+        # Under a target, the reruns on one machine are more load on it, however they differ.
+        pool = _pooled if targets else _averaged
+        return _averaged([pool(machine_runs, targets) for machine_runs in reruns.values()], targets)
 
     groups = grouped(runs, software)
     return slowest({name: over_machines(alike) for name, alike in groups.items()}, "versions")
@@ -182,26 +202,56 @@ def _slowest(pooled_rates: list[PooledRate]) -> PooledRate:
     first, *others = sorted(pooled_rates, key=lambda pooled: pooled.rate.mean)
     return replace(
         first,
+        limit=min((pooled.limit for pooled in pooled_rates), key=lambda limit: limit.mean),
         warnings=[warning for pooled in pooled_rates for warning in pooled.warnings],
         faster=first.faster + [measured for pooled in others for measured in pooled.considered],
     )
 
 
-def _averaged(pooled_rates: list[PooledRate]) -> PooledRate:
-    """Return the average of some rates, or the lowest if one is far from the rest."""
-    rates = {pooled.first.file: pooled.rate.mean for pooled in pooled_rates}
-    if outliers := _outlier_warnings(rates):
-        pooled = _slowest(pooled_rates)
-        pooled.warnings.append(f"{' '.join(outliers)} The slowest counts.")
-        return pooled
-    bases = {pooled.basis for pooled in pooled_rates}
-    return PooledRate(
-        averaged=[measured for pooled in pooled_rates for measured in pooled.averaged],
-        rate=_mean_of_machines([pooled.rate for pooled in pooled_rates]),
-        basis="predicted" if "predicted" in bases else pooled_rates[0].basis,
-        warnings=[warning for pooled in pooled_rates for warning in pooled.warnings],
-        faster=[measured for pooled in pooled_rates for measured in pooled.faster],
+def _averaged(pooled_rates: list[PooledRate], targets: list[Target]) -> PooledRate:
+    """Pool some rates, or return the lowest if one's limit is far from the rest."""
+    limits = {pooled.first.file: pooled.limit.mean for pooled in pooled_rates}
+    if not (outliers := _outlier_warnings(limits)):
+        return _pooled(pooled_rates, targets)
+    # What the slowest machine has proven holds for the faster ones, whatever they had time for.
+    slowest_one = min(pooled_rates, key=lambda pooled: pooled.limit.mean)
+    others = [pooled for pooled in pooled_rates if pooled is not slowest_one]
+    pooled = _slowest([slowest_one, *(replace(other, rate=other.limit) for other in others)])
+    pooled.warnings.append(f"{' '.join(outliers)} The slowest counts.")
+    return pooled
+
+
+def _pooled(pooled_rates: list[PooledRate], targets: list[Target]) -> PooledRate:
+    """Return the mean of some rates and limits. Under a target, their real load is put together."""
+    if len(pooled_rates) == 1:
+        return pooled_rates[0]
+    ranked = sorted(pooled_rates, key=lambda pooled: pooled.basis != "confirmed")
+    mean = _mean_of_machines([pooled.rate for pooled in ranked])
+    together = PooledRate(
+        averaged=[measured for pooled in ranked for measured in pooled.averaged],
+        rate=mean,
+        basis=ranked[0].basis,
+        limit=_mean_limit([pooled.limit for pooled in ranked]) if targets else mean,
+        warnings=[warning for pooled in ranked for warning in pooled.warnings],
+        faster=[measured for pooled in ranked for measured in pooled.faster],
     )
+    if not targets:
+        return together
+    cases = [measured.case for measured in together.averaged]
+    proofs = [pooled.rate.mean for pooled in ranked if pooled.basis == "confirmed"]
+    if proven := max([*proofs, min(proven_together(cases, target) for target in targets)]):
+        # A proof counts for any lower rate, but not for one that another result finds too high.
+        reach = min(max(pooled.rate.mean, AIM * pooled.limit.mean) for pooled in ranked)
+        return replace(together, rate=Estimate(mean=min(proven, reach)), basis="confirmed")
+    return together
+
+
+def _mean_limit(limits: list[Estimate]) -> Estimate:
+    """Return the mean of some limits, with an interval that holds each of them."""
+    means = [limit.mean for limit in limits]
+    low = fmean(limit.low or limit.mean for limit in limits)
+    high = fmean(limit.high or limit.mean for limit in limits)
+    return Estimate(mean=fmean(means), low=min(low, *means), high=max(high, *means))
 
 
 def _mean_of_machines(figures: list[Estimate]) -> Estimate:

@@ -261,7 +261,7 @@ class Capacity(Record):
     searched: bool = True  # Otherwise only given rates were tried, and a higher one may pass.
     at_least: float | None = None  # Real load has shown that this rate passes.
     predicted: float | None = None
-    # A server's limit is estimated from real load at several rates, and lies between these.
+    # The limit lies between these. Earlier releases have them only for a server.
     predicted_low: float | None = None
     predicted_high: float | None = None
     at_most: float | None = None  # Real load has shown that this rate fails.
@@ -307,6 +307,8 @@ class Point(Record):
     band_latency_ms: list[Latency | None] = []  # It is by the band of each request's own size.
     late: dict[str, int] = {}  # It is by target, as are the outcomes, such as passed or failed.
     outcomes: dict[str, str] = {}
+    # It is the sequential test's log likelihood ratio for a pass, which adds up over results.
+    evidence: dict[str, float] = {}
     failures: dict[str, int] = {}  # A server failed these requests, by status or by cause.
     client: ClientUse | None = None
 

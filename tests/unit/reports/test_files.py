@@ -85,14 +85,14 @@ def test_the_chart_of_a_load_marks_every_answer_that_the_words_give():
     assert marks == ["50.0/s proven", "30.0/s proven"]
 
 
-def test_one_machines_proven_rate_is_charted_as_a_floor():
+def test_a_proven_rate_is_charted_as_a_floor():
     proof = Capacity(target="p99 9 ms", percentile=99, limit_ms=9, rate=50, confirmed=True)
     names = {"a.json": "a", "b.json": "b", "c.json": "b"}
     chart = reporting.headline(
         {file: results.result(n, results.case(100, capacity=[proof])) for file, n in names.items()}
     )
-    alone, pooled = chart.bars
-    assert (alone.value_text, alone.high) == ("50.00 or more, proven", None) and pooled.high > 50
+    bars = [(bar.value_text, bar.high) for bar in chart.bars]
+    assert bars == [("50.00 or more, proven", None)] * 2
 
 
 def test_users_text_stays_text():

@@ -122,7 +122,7 @@ def test_an_order_that_a_longer_proof_would_shrink_ends_by_saying_so():
         order = percore.plan(served, target=400, p99="1ms", price="t=1")
         return " ".join(" ".join(shown(order).splitlines()[-5:]).split())
 
-    assert "6 x t would do, and save $5,110 a month" in ending(40)
+    assert "6 x t would do, and save $2,920 a month" in ending(40)
     assert ending(40).endswith("--out served --verify --budget 3m --p99 1ms")
     assert ending(80).endswith("place the order, and start the folder served on each instance.")
 

@@ -37,11 +37,10 @@ class Bill:
     spot_hours: float
 
 
-def needed(demand: Demand, rates: Numbers, instance_rate: float) -> Numbers:
-    """Return the instances for each rate of requests, given the items a second that one serves."""
-    usable = instance_rate * (1 - demand.headroom)
+def needed(demand: Demand, rates: Numbers, operating_rate: float) -> Numbers:
+    """Return the instances for each rate of requests, if each is sent so many items a second."""
     # It is rounded first, or 500 / (125 * 0.8) could come to just over 5.
-    shares = np.round(rates * demand.items_per_request / usable, 9)
+    shares = np.round(rates * demand.items_per_request / operating_rate, 9)
     counts, zones = np.maximum(1, np.ceil(shares)), demand.zones
     if zones > 1:
         counts = zones * np.ceil(counts / (zones - 1))

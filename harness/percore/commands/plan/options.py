@@ -17,9 +17,9 @@ from percore.commands.plan.order import HOURS_A_MONTH, ON_DEMAND, Demand, Instan
 from percore.commands.plan.readers.traffic import Traffic
 from percore.instance_types import best_case, pooling
 from percore.instance_types.pooling import PooledRate
+from percore.instance_types.reruns import load_at
 from percore.reports.sections.setup import setup_of
-from percore.results.figures import Estimate
-from percore.results.models import Case
+from percore.results.models import Case, Point
 
 
 def build(
@@ -47,18 +47,34 @@ def build(
         warnings=list(dict.fromkeys(pooled.warnings + _warnings(name, pooled))),
     )
     _add_fleet(option, pooled, demand, load)
+    if not pooled.unserved and pooled.basis != "predicted":
+        option.operating_rate = pooled.operating_rate(demand.headroom)
+        option.operating_point = _operating_point(pooled, option.operating_rate)
     return option
+
+
+def _operating_point(pooled: PooledRate, rate: float) -> Point | None:
+    """Return the nearest real load at a rate or above it. A proof is preferred to a brief try."""
+    curves = (measured.case.curve for measured in pooled.averaged)
+    points = [point for curve in curves for point in curve if point.measured and point.latency_ms]
+    passed = [point for point in points if "passed" in point.outcomes.values()]
+    with_a_tail = [point for point in passed if point.latency_ms and point.latency_ms.p99]
+    return load_at(with_a_tail, rate) or load_at(passed, rate) or load_at(points, rate)
 
 
 def _peak_figures(pooled: PooledRate, demand: Demand) -> dict[str, Any]:
     """Return the fields of an option that give its rate, and the instances for the peak."""
-    rate, count = pooled.rate, _instances(demand, pooled.rate.mean)
+    rate, limit, kept = pooled.rate, pooled.limit, 1 - demand.headroom
+    operating = pooled.operating_rate(demand.headroom)
+    count = _instances(demand, operating)
+    least = min(operating, kept * limit.low) if limit.low else None
     return {
         "instances": count,
-        "instances_low": _instances(demand, rate.high) if rate.high else None,
-        "instances_high": _instances(demand, rate.low) if rate.low else None,
-        "utilisation": demand.items_per_s / (count * rate.mean),
+        "instances_low": _instances(demand, kept * limit.high) if limit.high else None,
+        "instances_high": _instances(demand, least) if least else None,
+        "utilisation": demand.items_per_s / (count * limit.mean),
         "rate": rate,
+        "limit": limit,
         "basis": pooled.basis,
     }
 
@@ -66,20 +82,17 @@ def _peak_figures(pooled: PooledRate, demand: Demand) -> dict[str, Any]:
 def add_prediction(
     option: InstanceOption, pooled: PooledRate, demand: Demand, load: Traffic
 ) -> None:
-    """Add what the predicted rate would save, and the command that would prove it."""
+    """Add what a proof of the limit less the headroom would save, and the command for that."""
     limits_ms, result = demand.limits_ms, pooled.first.result
-    predicted = best_case.predicted_rate(pooled, limits_ms)
-    if predicted and pooled.basis == "confirmed":
-        hoped_for = _at_rate(option, pooled, predicted, demand, load)
-        option.predicted_rate, option.predicted_instances = predicted, hoped_for.instances
-        option.predicted_cost_per_month = hoped_for.cost_per_month
-        if option.instances_low and hoped_for.instances_low:  # The limit may be above the proof.
-            option.instances_low = min(option.instances_low, hoped_for.instances_low)
-    if not limits_ms or demand.is_grouped:  # No command sends requests of several items.
-        return
-    proven = best_case.capacity_under(pooled.case, limits_ms)
     hoped = best_case.capacity_under(pooled.case, limits_ms, prefer_proven=False)
-    if proven and hoped and sentences.is_loose(proven.model_copy(update={"predicted": predicted})):
+    if hoped and hoped.predicted and pooled.basis == "confirmed":
+        hoped_for = _at_its_limit(option, pooled, demand, load)
+        option.predicted_rate, option.predicted_instances = pooled.limit.mean, hoped_for.instances
+        option.predicted_cost_per_month = hoped_for.cost_per_month
+    if not hoped or demand.is_grouped:  # No command sends requests of several items.
+        return
+    proven = pooled.rate.mean if pooled.basis == "confirmed" else 0
+    if sentences.falls_short(proven, pooled.limit.mean, demand.headroom):
         budget_s = sentences.budget_to_prove_s(hoped, sentences.races(result) * len(limits_ms))
         option.command_to_prove = remedies.load_command(result, limits_ms, budget_s)
 
@@ -93,47 +106,36 @@ def add_floor(option: InstanceOption, pooled: PooledRate, demand: Demand, load: 
     option.command_to_order = remedies.command_to_order(to_deploy, limits_ms)
     if len(pooling.by_hardware(pooled.considered)) > 1:
         option.order_on = hardware
-    # A proven rate can be far below the predicted limit, if the load was brief. So the floor is
-    # for the limit of the slowest machines, provided that all of them have one.
-    groups = [pooled, *(replace(pooled, averaged=[measured]) for measured in pooled.faster)]
-    limit = min(best_case.predicted_rate(group, limits_ms) or 0 for group in groups)
-    if limit > pooled.rate.mean:
-        option.floor = _at_rate(option, pooled, limit, demand, load)
-    else:
-        option.floor = option.model_copy()
+    # A proven rate can be far below the limit, if the load was brief.
+    is_below = pooled.limit.mean > pooled.rate.mean
+    option.floor = _at_its_limit(option, pooled, demand, load) if is_below else option.model_copy()
 
 
-def _at_rate(
-    option: InstanceOption, pooled: PooledRate, rate: float, demand: Demand, load: Traffic
+def _at_its_limit(
+    option: InstanceOption, pooled: PooledRate, demand: Demand, load: Traffic
 ) -> InstanceOption:
-    """Return a copy of an option, with the counts and costs for a predicted rate."""
-    faster = replace(pooled, rate=Estimate(mean=rate), basis="predicted")
+    """Return a copy of an option, with the counts and costs for its limit less the headroom."""
+    faster = replace(pooled, rate=pooled.limit, basis="predicted")
     changed = option.model_copy(update=_peak_figures(faster, demand))
-    # A server's limit has an interval of its own.
-    capacity = best_case.capacity_under(pooled.case, demand.limits_ms)
-    most = 1 + best_case.PREDICTION_ERROR
-    if capacity and capacity.predicted and capacity.predicted_high:
-        most = capacity.predicted_high / capacity.predicted
-    changed.instances_low = _instances(demand, most * rate)
     changed.warnings = []
     _add_fleet(changed, faster, demand, load)
     return changed
 
 
 def _instances(demand: Demand, rate: float) -> int:
-    """Return how many instances of this rate meet the peak, with its headroom, zones and spares."""
+    """Return how many instances meet the peak if each is sent this rate, with zones and spares."""
     return int(fleets.needed(demand, np.array([demand.target]), rate)[0])
 
 
 def _add_fleet(option: InstanceOption, pooled: PooledRate, demand: Demand, load: Traffic) -> None:
     """Fill in an option's fleet and its costs, and the autoscaler's target."""
-    case, rate = pooled.case, pooled.rate.mean
+    case, rate = pooled.case, pooled.operating_rate(demand.headroom)
     sizes = fleets.needed(demand, load.rates, rate)
     option.start_s = demand.start_time_s + fmean(_start_s(run.case) for run in pooled.averaged)
     fleet = fleets.fleet(sizes, load.step_s, option.start_s)
     option.min_instances = int(fleet.sizes.min())
     option.instance_hours_per_day = fleet.hours_per_day
-    usable = (1 - demand.headroom) * ((demand.zones - 1) / demand.zones or 1)
+    usable = (demand.zones - 1) / demand.zones or 1
     option.autoscaler_target = usable * rate / demand.items_per_request
     # A flat fleet has no autoscaler, and runs at whatever its rounding leaves.
     usual_rate = usable * rate if demand.traffic else demand.items_per_s / option.instances
@@ -142,7 +144,7 @@ def _add_fleet(option: InstanceOption, pooled: PooledRate, demand: Demand, load:
     peaks = [use.peak for phase, use in case.memory.get("host", {}).items() if phase != "compile"]
     option.memory_bytes = max(peaks, default=None)
     if demand.traffic:
-        capacity = sizes * rate / demand.items_per_request
+        capacity = sizes * rate / (1 - demand.headroom) / demand.items_per_request
         option.timeline = fleets.timeline(load, capacity)
         if rise := fleets.steepest_rise(load, capacity, option.start_s):
             option.warnings.append(
@@ -184,11 +186,11 @@ def _warnings(name: str, pooled: PooledRate) -> list[str]:
     if pooled.basis == "predicted":
         warnings.append("Its capacity is predicted, not proven.")
     warnings += parts.remarks(pooled.case, _one_length)
-    if pooled.rate.high is None:
+    if pooled.limit.high is None and not pooled.is_under_a_target:
         warnings.append("One trial gives no range; run with --trials 3 or more.")
     for measured in pooled.averaged:
         case, arrivals = measured.case, measured.result.settings.get("arrivals", "poisson")
-        if pooled.basis in ("confirmed", "predicted") and arrivals != "poisson":
+        if pooled.is_under_a_target and arrivals != "poisson":
             warnings.append(f"Its capacity holds for --arrivals {arrivals}.")
         if measured.result.status != "complete":
             warnings.append(f"{measured.file} is from an unfinished run.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from percore.results.figures import Estimate, Record
+from percore.results.models import Point
 
 # These are the terms on which cloud instances are sold.
 ON_DEMAND, RESERVED, SPOT = TERMS = ("on_demand", "reserved", "spot")
@@ -55,8 +56,7 @@ class InstanceOption(Record):
 
     instance_type: str
     instances: int  # It is the peak.
-    # They follow `rate`'s interval, and are null without a bound. Where the rate is proven, the
-    # lower one also allows for the predicted limit.
+    # They follow `limit`'s interval, and are null without a bound.
     instances_low: int | None = None
     instances_high: int | None = None
     price_per_hour: float | None = None
@@ -78,8 +78,13 @@ class InstanceOption(Record):
     memory_bytes: int | None = None
     # With traffic, each is an hour, the demand, and what the fleet can serve, in requests a second.
     timeline: list[tuple[float, float, float]] = []
-    utilisation: float  # It is a share of `rate`, with the spares serving too.
-    rate: Estimate  # It is for one instance.
+    utilisation: float  # It is a share of `limit`, with the spares serving too.
+    rate: Estimate  # It is for one instance: its peak, or under a latency target what was proven.
+    limit: Estimate | None = None  # It is the highest rate that meets the target, or the peak.
+    # Each instance is sent this at the peak: the limit less the headroom, or the proven rate if
+    # that is lower. It is null for a floor, and unless real load has met it.
+    operating_rate: float | None = None
+    operating_point: Point | None = None  # It is the real load at that rate, or just above it.
     # It is sustained or sliced for a peak, and confirmed or predicted under a latency target.
     basis: str
     machines: int  # The rate rests on this many machines. Reruns on one count once.
@@ -102,8 +107,8 @@ class InstanceOption(Record):
     floor: InstanceOption | None = None
     command_to_order: str | None = None  # For a floor, this is the next step towards an order.
     order_on: str | None = None  # It must run on this hardware, if the type has several kinds.
-    # Where the order is by a proven rate: the predicted one, the order that this would allow, and
-    # the command that should prove nearly as much.
+    # Where the order is by a proven rate: the limit, the order if the proof reached that less the
+    # headroom, and the command that should prove so much.
     predicted_rate: float | None = None
     predicted_instances: int | None = None
     predicted_cost_per_month: float | None = None

@@ -138,7 +138,7 @@ class Planner:
         unranked.check_hardware_covered(name, results, whole or of_type)
         sound, warnings = servers.without_failing(whole or of_type, demand)
         marked = slower_machines.marked(sound, demand.limits_ms)
-        if not (pooled := best_case.best(marked, demand.limits_ms)):
+        if not (pooled := best_case.best(marked, demand.limits_ms, demand.headroom)):
             raise unranked.without_a_rate(name, marked, demand)
         servers.check_client_kept_up(pooled, demand)
         pooled.warnings.extend(warnings)

@@ -60,7 +60,7 @@ def test_a_floor_is_at_the_predicted_limit_and_types_are_ranked_by_it():
     brief = result("brief", case(200, capacity=within(50, predicted=180)))
     order = percore.plan(served(110), brief, target=500, p99="200ms", price={"t": 1, "brief": 1})
     first, second = json.loads(order.model_dump_json())["options"]
-    assert (first["rate"]["mean"], first["instances"], first["cost_per_hour"]) == (50, 13, 13)
+    assert (first["rate"]["mean"], first["instances"], first["cost_per_hour"]) == (50, 10, 10)
     assert (first["floor"]["instances"], first["floor"]["cost_per_hour"]) == (4, 4)
     assert (second["instances"], second["floor"]) == (6, None)
     verdict = reporting.describe(order)[-1].text

@@ -128,7 +128,7 @@ def test_a_case_that_failed_on_some_machines_is_passed_over():
 
 @pytest.mark.parametrize(
     ("proven", "predicted", "rate"),
-    [(50, 120, 90), (50, 60, 50), (50, None, 50), (86, 120, 88)],
+    [(50, 120, 90), (50, 60, 50), (50, None, 50), (86, 120, 90)],
     ids=["brief load", "slower machine", "no prediction", "nearly as much"],
 )
 def test_a_brief_proof_gives_way_to_a_longer_one_and_a_slow_machine_does_not(
@@ -138,8 +138,7 @@ def test_a_brief_proof_gives_way_to_a_longer_one_and_a_slow_machine_does_not(
     other = result("t", case(200, capacity=holding(proven, predicted=predicted)))
     [option] = percore.plan(longer, other, target=500, p99="200ms").options
     assert (option.rate.mean, option.basis) == (rate, "confirmed")
-    warning = "Not pooled, as another file proves more of this set-up: result 2."
-    assert (warning in option.warnings) == (rate == 90)
+    assert any("The slowest counts" in line for line in option.warnings) == (rate == 50)
 
 
 def test_the_range_of_a_brief_proof_reaches_down_to_its_predicted_limit():

@@ -19,7 +19,7 @@ def test_a_servers_result_gives_an_order_in_requests():
         result(case(125, options={"slots": "4"}, capacity=limit(125, proven=0.95))), p99="200ms"
     )
     [option] = order.options
-    assert (option.instances, option.is_floor, order.unit) == (9, False, "requests/s")
+    assert (option.instances, option.is_floor, order.unit) == (8, False, "requests/s")
     assert option.setup == "2 copies of 1 thread, slots=4"
     assert OrderReport(order).next_step()[-1].text.startswith("percore deploy")
     with pytest.raises(percore.UsageError, match="in requests already"):
@@ -80,7 +80,7 @@ def test_a_server_whose_batches_wait_must_have_passed_at_the_rate_that_it_will_g
         point = Point(rate=rate, measured=True, requests=999, outcomes={"p99 200 ms": "passed"})
         return result(case(200, capacity=capacity, curve=[point]))
 
-    searched = passed_at(100, limit(125, floor_ms=300))
-    assert "as little as 80.0/s" in plan(searched, p99="200ms").unranked[0].reason
+    searched = passed_at(110, limit(125, floor_ms=300))
+    assert "as little as 100/s" in plan(searched, p99="200ms").unranked[0].reason
     lower = passed_at(79, limit(125, proven=79 / 125, searched=False))
-    assert plan(searched, lower, p99="200ms").options[0].instances == 10
+    assert plan(searched, lower, p99="200ms").options[0].instances == 8

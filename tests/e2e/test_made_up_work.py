@@ -71,7 +71,7 @@ def test_a_model_whose_work_depends_on_its_values_needs_real_inputs():
         with pytest.raises(percore.UsageError, match=r"--inputs FILE \(with real x\)"):
             command(model, p99="1s", **settings)
     [explored] = percore.run(model, **settings).cases
-    assert "for random ones only" in explored.caveats[0] and explored.missing_flags
+    assert "for made-up ones only" in explored.caveats[0] and explored.missing_flags
     assert percore.tune(model, **settings).cases[0].missing_flags
     np.savez("real.npz", x=np.zeros((1, 64), np.float32))
     [real] = percore.load(model, p99="1s", inputs="real.npz", **settings).cases

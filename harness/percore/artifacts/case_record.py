@@ -198,7 +198,7 @@ def _guess_caveats(model: PreparedModel) -> list[str]:
     if model.needs_real:
         caveats.append(
             f"The model's work depends on the values in {text.listed(model.needs_real, 6)}, so "
-            "these figures are for random ones only. For yours, give --inputs."
+            "these figures are for made-up ones only. For yours, give --inputs."
         )
     if model.doubtful:
         guessed = [f"{name} is {size}" for name, size in model.doubtful.items()]

@@ -19,7 +19,7 @@ NAMES = {
     torch.bfloat16: "bf16",
 }
 
-SELECTS_BY_VALUE = {"aten.nonzero", "aten.masked_select", "aten._unique2", "torchvision.nms"}
+_SELECTS_BY_VALUE = ("nonzero", "masked_select", "_unique2")
 _PRODUCTS = ("mm", "bmm", "mv", "dot", "_int_mm")
 _PRODUCTS_WITH_BIAS = ("addmm", "baddbmm", "addmv")  # Their first argument is the bias.
 _ELEMENTWISE = set(
@@ -137,7 +137,7 @@ def _count_operator(counts: Counts, name: str, args: Any, named: dict[str, Any],
         masked = any(named.get(parameter) is not None for parameter in ("attn_mask", "attn_bias"))
         queries = math.prod(query.shape[:-1])
         counts.attention(queries, key.shape[-2], key.shape[-1], value.shape[-1], precision, masked)
-    elif f"aten.{name}" in SELECTS_BY_VALUE:
+    elif name in _SELECTS_BY_VALUE:
         return False
     elif name in _FREE or not out.is_floating_point():
         pass

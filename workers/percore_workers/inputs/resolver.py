@@ -5,8 +5,8 @@ from __future__ import annotations
 import copy
 import os
 import re
-from dataclasses import dataclass, field, replace
-from typing import Any, Callable
+from dataclasses import dataclass, replace
+from typing import Any, Callable, Collection
 
 from percore_workers.checking import reference
 from percore_workers.inputs import feeds, rows, shapes, values
@@ -26,7 +26,14 @@ class SettledInputs:
 
     feed: dict[str, Any]
     facts: ModelFacts  # They name no file yet.
-    made_up: list[str] = field(default_factory=list)  # These inputs hold random data.
+    guessed: list[str]  # The user did not give these inputs' values.
+    controls: list[str]  # These inputs steer the model, and are not the data that it works on.
+
+    def record_deciding(self, facts: ModelFacts, deciding: Collection[str]) -> None:
+        """Record which guesses matter, given the inputs whose values decide the model's work."""
+        guessed = [name for name in self.guessed if name in deciding]
+        facts.sets_work = [name for name in guessed if name in self.controls]
+        facts.needs_real = [name for name in guessed if name not in self.controls]
 
     def rows(self, count: int) -> dict[str, Any]:
         """Return the feed with only its first `count` items."""
@@ -63,7 +70,8 @@ class ModelInputs:
 class InputResolver:
     """Checks `--shape`, `--value` and `--inputs` against a model, and makes its feed.
 
-    `examples` count as real inputs. The declared `inputs` are changed in place.
+    `examples` stand in for real inputs, though they are often random. The declared `inputs` are
+    changed in place.
     """
 
     def __init__(
@@ -76,6 +84,7 @@ class InputResolver:
             real = by_input_name(real, inputs, request.inputs)
         self._given = _given_shapes(inputs, real, request)
         self._real, self._typed = {**(examples or {}), **real}, request.values
+        self._users = {*real, *request.values}
         for name in set(real) & set(request.values):
             raise Refusal(f"both --value and --inputs give '{name}'; leave it out of one")
 
@@ -93,22 +102,23 @@ class InputResolver:
             for name in values.made_up_controls(self._inputs, resolved, real)
         }
         stated = resolved.batch_named or batch or any(tensor.stated_axes for tensor in self._inputs)
-        # The values of a length and of a mask follow from the shapes, so they are no guess.
-        guessed = [
-            d for d in self._inputs if d.name not in real and not _FROM_SHAPES.search(d.name)
-        ]
-        deciding = [declared.name for declared in guessed if declared.sets_work]
         # However small it is, an only input that comes in batches is data, and no control.
-        controls = [] if len(self._inputs) == 1 and resolved.batch_axes else list(made_up)
+        is_data = len(self._inputs) == 1 and resolved.batch_axes
+        controls = [] if is_data else values.made_up_controls(self._inputs, resolved, self._users)
+        # The values of a length and of a mask follow from the shapes, so they are no guess. Nor is
+        # an example of a control, which somebody chose.
+        known = self._users | set(controls).intersection(real)
+        names = (declared.name for declared in self._inputs)
+        guessed = [name for name in names if name not in known and not _FROM_SHAPES.search(name)]
         facts = ModelFacts(
             **vars(resolved),
             batch_axis=next(iter(resolved.batch_axes), None),
             batch_guessed=resolved.batch > 1 and not stated,
             steering=made_up,
-            sets_work=[name for name in controls if name in deciding],
-            needs_real=[name for name in deciding if name not in controls],
         )
-        return SettledInputs(feed, facts, [d.name for d in guessed if d.name not in made_up])
+        settled = SettledInputs(feed, facts, guessed, controls)
+        settled.record_deciding(facts, [tensor.name for tensor in self._inputs if tensor.sets_work])
+        return settled
 
 
 def by_input_name(real: dict[str, Any], inputs: list[Input], path: str) -> dict[str, Any]:

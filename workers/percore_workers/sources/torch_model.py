@@ -20,7 +20,7 @@ from percore_workers.inputs.request import ModelFacts, Request
 from percore_workers.inputs.resolver import InputResolver, ModelInputs, SettledInputs
 from percore_workers.inputs.shapes import Guess
 from percore_workers.protocol import Refusal
-from percore_workers.sources import torch_tree
+from percore_workers.sources import torch_tree, torch_value_flow
 
 if TYPE_CHECKING:
     from percore_workers.messages import Bound
@@ -169,23 +169,28 @@ def prepare(model: TorchModel, request: Request, folder: str) -> ModelFacts:
     facts.details = {"module": type(model.module).__name__, "weights": facts.dtype}
     if model.batch_guessed or (model.inputs is None and model.batch_axis is None):
         # Examples of several rows may as well be one sequence, whatever --batch says.
-        count = model.batch
-        if not count and facts.batch_axis:
+        items = model.batch
+        if not items and facts.batch_axis:
             name, axis = facts.batch_axis
-            count = model.tensors()[name].shape[axis]
-        facts.batch_guessed = (count or 1) > 1 and not request.batch_axis
+            items = model.tensors()[name].shape[axis]
+        facts.batch_guessed = (items or 1) > 1 and not request.batch_axis
     if facts.reference and not facts.reference["outputs"]:
         facts.reference = None
         facts.no_reference = "the model returns no tensors"
+    deciding: set[str] = set()
+
+    def count(items: int) -> formulas.Counts:
+        fed = model.fed(settled.rows(items))
+        with torch_value_flow.tracing(fed.tensors(), deciding):
+            return torch_ops.count(fed.call)
+
     try:
-        counts = formulas.at_batch(
-            lambda rows: torch_ops.count(model.fed(settled.rows(rows)).call), facts.batch
-        )
+        counts = formulas.at_batch(count, facts.batch)
     except Exception as error:  # Unknown counts are no reason to refuse a measurement.
         print(f"It could not be counted: {error}")
         return facts
-    if counts.uncovered & torch_ops.SELECTS_BY_VALUE:
-        facts.needs_real = settled.made_up
+    finally:
+        settled.record_deciding(facts, deciding)
     # Find the types that the products really ran in, which autocast in the model may have changed.
     used = [name for name, _ in counts.macs_by_precision.most_common()]
     if counts.packed_weights:

@@ -199,19 +199,54 @@ def test_an_exported_program_of_fixed_length_keeps_its_rows_padded():
     assert reply["dimensions"] == [] and "fixed at 8" in reply["caveats"][0]
 
 
+def written_into(x):
+    kept = torch.zeros(64)
+    kept[:8].copy_(x[0, :8])
+    return x * 2 if kept.max() > 0.5 else x
+
+
+def facts_of(function, args, request=None, **fields):
+    class Model(torch.nn.Module):
+        def forward(self, x, other=None):
+            return function(x) if other is None else function(x, other)
+
+    model = torch_model.TorchModel(Model(), args, **fields)
+    return torch_model.prepare(model, request or Request(), ".")
+
+
 @pytest.mark.parametrize(
     ("function", "needs_real"),
     [
         (lambda x: torch.nonzero(x > 0.5), ["x"]),
         (lambda x: torch.masked_select(x, x > 0.5), ["x"]),
+        (lambda x: x[x > 0.5], ["x"]),
+        (lambda x: x[:, : (x > 0.5).sum()], ["x"]),
+        (lambda x: x if x.softmax(1).max() > 0.9 else x @ x.T, ["x"]),
+        (lambda x: x.repeat(int(x.sum().item()), 1), ["x"]),
+        (lambda x: torch.tensor([value for value in x[0].tolist() if value > 0.5]), ["x"]),
+        (lambda x: torch.from_numpy(np.unique(x.numpy().round())), ["x"]),
+        (torch.inference_mode()(lambda x: x if x.mean() > 0.5 else -x), ["x"]),
+        (written_into, ["x"]),
         (lambda x: torch.where(x > 0.5, x, -x).topk(2).values + x[:, x.argmax(1)], []),
+        (lambda x: x[:, torch.arange(64) < 8] + torch.eye(2).nonzero().sum().item(), []),
+        (lambda x: x if torch.ones_like(x).all() else -x, []),
+        (lambda x: x if x.isfinite().all() and not torch.isnan(x).any() else -x, []),
+        (lambda x: x.clone().index_put_((x > 0.5,), torch.tensor(0.0)), []),
     ],
 )
-def test_only_a_model_that_selects_by_value_needs_real_inputs(function, needs_real):
-    class Model(torch.nn.Module):
-        def forward(self, x):
-            return function(x)
-
+def test_only_a_model_whose_values_reach_a_size_or_a_branch_needs_real_inputs(function, needs_real):
     declared = [Input("x", "float32", ["batch", 64])]
-    model = torch_model.TorchModel(Model(), (torch.zeros(1, 64),), inputs=declared)
-    assert torch_model.prepare(model, Request(), ".").needs_real == needs_real
+    assert facts_of(function, (torch.zeros(1, 64),), inputs=declared).needs_real == needs_real
+
+
+def test_an_example_is_no_real_data_but_an_example_of_a_control_is_the_users_choice():
+    def detect(x, k):
+        return x[x > 0.5].repeat(int(k))
+
+    examples = torch.rand(1, 64), torch.tensor(2)
+    facts = facts_of(detect, examples)
+    assert (facts.needs_real, facts.sets_work) == (["x"], [])
+    np.savez("real.npz", x=examples[0].numpy())
+    assert facts_of(detect, examples, Request(inputs="real.npz")).needs_real == []
+    declared = [Input("x", "float32", ["batch", 64]), Input("other", "int64", [])]
+    assert facts_of(detect, examples, inputs=declared).sets_work == ["other"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from statistics import fmean
 
 from percore.analysis import by_size, memory
@@ -74,6 +74,12 @@ def runs_out_first(case: Case) -> Part | None:
     return min(measured, key=requests_per_s, default=None)
 
 
+def unit_of(parts: Iterable[Part]) -> str:
+    """Return what some parts' rates count. It is rows where percore had to guess a batch axis."""
+    guessed = {"--batch-axis" in " ".join(part.missing_flags) for part in parts}
+    return " or ".join("rows/s" if is_guess else "items/s" for is_guess in sorted(guessed))
+
+
 def requests_per_s(part: Part) -> float:
     """Return a part's throughput in requests per second."""
     return part.throughput.mean / part.per_request if part.throughput else 0.0
@@ -104,8 +110,8 @@ def as_case(case: Case, index: int) -> Case:
         trial.model_copy(update={"workers": [trial.workers[worker.index] for worker in workers]})
         for trial in case.trials
     ]
-    label = f"{case.label}: {part.name}"
-    rest = {"label": label, "unit": "items/s", "parts": [], "workers": workers, "trials": trials}
+    label, unit = f"{case.label}: {part.name}", unit_of([part])
+    rest = {"label": label, "unit": unit, "parts": [], "workers": workers, "trials": trials}
     return case.model_copy(update={**fields, **rest, "solo_latency_ms": None, "call_parts_ms": {}})
 
 

@@ -2,7 +2,9 @@
 
 import pytest
 
-from percore.analysis.parts import shares_of_time
+from percore.analysis.parts import as_case, shares_of_time
+from percore.reports.sections import together
+from percore.results.figures import Estimate
 from percore.results.models import Part, TrialPart
 from support.cases import analysed, case_of_workers
 
@@ -83,3 +85,12 @@ def test_pair_experiments_name_what_two_workers_share(apart, codes):
     assert [
         finding.code for finding in analysed(case_of_workers([60, 60]), near, far)[0].findings
     ] == codes
+
+
+def test_a_part_whose_batch_axis_was_guessed_is_counted_in_rows():
+    case, rate = case_of_workers([100, 100]), {"throughput": Estimate(mean=100)}
+    usual, guess = {"model": "m", "backend": "b", "layout": "1x1", "batch": 8}, ["--batch-axis x:0"]
+    case.parts = [Part(name="a", **usual, **rate), Part(name="b", missing_flags=guess, **usual)]
+    assert [as_case(case, index).unit for index in (0, 1)] == ["items/s", "rows/s"]
+    case.throughput = rate["throughput"]
+    assert "items/s or rows/s" in together.describe([case])[0].header

@@ -147,7 +147,7 @@ def _parts_table(case: Case, variants: list[Case]) -> Table:
             if rate and alone:
                 figures = [text.number(rate.mean), text.number(alone.mean)]
                 rows.append([experiment, name, *figures, f"{rate.mean / alone.mean:.2f}"])
-    header = ["experiment", "part", "items/s", "alone", "share kept"]
+    header = ["experiment", "part", parts.unit_of(case.parts), "alone", "share kept"]
     return Table(header, rows, 2).without_empty_columns()
 
 

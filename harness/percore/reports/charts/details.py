@@ -43,7 +43,7 @@ def cores(case: Case) -> Chart:
 def _worker_unit(case: Case) -> str:
     if case.shares_workers or is_users_server(case):
         return "requests/s"
-    return "rows/s" if case.unit == "rows/s" else "items/s"
+    return parts.unit_of(case.parts) or ("rows/s" if case.unit == "rows/s" else "items/s")
 
 
 def _worker_name(case: Case, worker: CaseWorker) -> str:

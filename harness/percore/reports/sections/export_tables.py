@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
+from percore.analysis.parts import unit_of
 from percore.analysis.servers import is_client_bound
 from percore.analysis.statistics.intervals import deviation
 from percore.capacity.sentences import is_void
@@ -161,7 +162,7 @@ def _client_cpus(trials: list[Trial]) -> float | None:
 def _part_columns(case: Case, worker: int) -> Row:
     """Return the part that a worker serves, and what its rate counts."""
     if part := case.part_name(worker):
-        return {"part": part, "unit": "items/s"}
+        return {"part": part, "unit": unit_of([case.parts[case.workers[worker].part]])}
     return {"part": "all" if case.shares_workers else None, "unit": case.unit}
 
 

@@ -287,7 +287,7 @@ def workers_table(cases: list[Case]) -> Table:
             )
         for kind, subtotal in (case.subtotals or {}).items():
             rows.append(["", f"all {kind}", _mean(subtotal), "", "", ""])
-    unit = "items/s" if any(case.has_parts for case in cases) else unit_of(cases)
+    unit = unit_of(parts.by_model(cases))
     return Table(
         ["case", "core", unit, "alone", "p50 ms", "p99 ms"], rows, 2
     ).without_empty_columns()

@@ -33,7 +33,8 @@ def describe(cases: list[Case]) -> list[Block]:
     ]
     if not rows:
         return []
-    header = ["case", "part", "items/s", "alone", "share kept", "of the time", "to spare", "p50 ms"]
+    unit = parts.unit_of(part for case in measured for part in case.parts)
+    header = ["case", "part", unit, "alone", "share kept", "of the time", "to spare", "p50 ms"]
     blocks: list[Block] = [Table([*header, "memory"], rows, 2).without_empty_columns()]
     if any(case.shares_workers for case in measured):
         shared = "In a shared case every worker serves every model in turn, and a part's memory"

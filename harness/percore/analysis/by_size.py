@@ -9,7 +9,7 @@ from percore.results.models import CaseWorker, TrialWorker
 from percore.results.sizes import SizeBand, Sized
 from percore.sizes import mix
 
-_RARE = 0.01  # Shapes with a smaller share of the calls move no figure, unless they compile.
+_RARE = 0.01  # Shapes with a smaller share of the calls move no figure.
 _TAIL = ("p90", "p95", "p99", "max")  # One size that was never timed can set any of these.
 
 
@@ -42,28 +42,10 @@ def bands(sized: Sized, workers: list[CaseWorker]) -> list[SizeBand]:
 
 
 def warnings(workers: list[TrialWorker]) -> list[str]:
-    """Return a sentence for each way in which the calls may not have been warm, or the user's."""
-    sentences = []
-    warmups = [warmup for worker in workers for warmup in worker.calls_warmups]
-    if compiles := [length for worker in workers for length in worker.compiles_ms]:
-        sentences.append(
-            f"The runtime seems to compile each new shape while being timed: "
-            f"{text.counted(len(compiles), 'call')} that were the first of their shapes took up to "
-            f"{text.duration(max(compiles) / 1e3)}. That lowers the rate; give --buckets auto:4, "
-            "or a longer --warmup."
-        )
-    allowed = 0 if compiles else _RARE
-    if unfinished := [warmup for warmup in warmups if warmup.cold_share > allowed]:
-        least = min(unfinished, key=lambda warmup: warmup.shapes_warmed)
-        sentences.append(
-            f"Warm-up had time for only {least.shapes_warmed:,} of the {least.shapes:,} shapes, "
-            "the commonest first; to cover them all, give a longer --warmup, such as 60s."
-        )
-    if not all(warmup.all_feeds for warmup in warmups):
-        sentences.append(
-            "This backend cannot change its inputs, so it repeated one batch of each shape."
-        )
-    return sentences
+    """Say if a plug-in's runner could not take the user's rows in turn."""
+    if all(warmup.all_feeds for worker in workers for warmup in worker.calls_warmups):
+        return []
+    return ["This backend cannot change its inputs, so it repeated one batch of each shape."]
 
 
 def known_latency(sized: Sized, timed: Latency | None) -> Latency | None:

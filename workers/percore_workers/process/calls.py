@@ -16,7 +16,7 @@ from percore_workers.timing import shapes
 from percore_workers.timing.batching import BatchShapes
 from percore_workers.timing.cycle import Cycle, ShapeCosts, spread_order
 from percore_workers.timing.stream import Call, Stream
-from percore_workers.timing.warmup import WarmupResult, warm_up
+from percore_workers.timing.warmup import AUTO_CAP_NS, WarmupResult, warm_up
 
 if TYPE_CHECKING:
     from percore_workers.messages import (
@@ -172,14 +172,18 @@ class StreamCalls:
         wanted = set(range(len(self._shapes)) if self._setup["serves"] else order)
         if not any(runner.compiles_each_shape for runner in self._model.runners):
             wanted = {max(wanted)}  # Only its buffers have to grow.
-        covers = effort in ("full", "short")
-        cold = self._cover(partial(timed, self._batch), wanted, limit) if covers else set()
+        cold: set[int] = set()
+        avoids_cold = False
+        if effort in ("full", "short"):
+            cold, avoids_cold = self._cover(partial(timed, self._batch), wanted, limit)
         warmed = warm_up(stream, first_ns, **limit)
         probes = self._probe(timed, warmed.call_s * 1e9, cold, effort)
         if effort == "brief":
             points = sorted({shape for _, shape, _ in probes})
             order = shapes.nearest(order, points, self._shapes)
             probes += shapes.extrapolated(self._shapes, probes)
+        elif avoids_cold:  # Calls count by their cost, so the rate is still that of the true mix.
+            order = shapes.nearest(order, sorted(wanted - cold), self._shapes)
         expected = shapes.expected_times(self._shapes, probes, self._batch)
         mean_ns = sum(share * time for share, time in zip(self._shares, expected))
         report: CallsReport = {
@@ -197,12 +201,21 @@ class StreamCalls:
         stream.follow(self.cycle)
         return replace(warmed, call_s=warmed.call_s * mean_ns / expected[self._typical]), report
 
-    def _cover(self, timed: Callable[[int], int], wanted: set[int], limit: WarmupLimit) -> set[int]:
-        """Call each shape once, the largest and then the commonest first. Return those left out."""
+    def _cover(
+        self, timed: Callable[[int], int], wanted: set[int], limit: WarmupLimit
+    ) -> tuple[set[int], bool]:
+        """Call each shape once, the largest and then the commonest first.
+
+        Return those left out, and whether `--warmup auto` found first calls to be slower.
+        """
         largest, others = max(wanted), wanted - {self._typical}
         order = sorted(others, key=lambda shape: (shape != largest, -self._shares[shape]))
         limit_ns = max(_COVER_NS, (limit["seconds"] or 0) * 1e9)
-        return set(shapes.cover(timed, order, math.inf if self._setup["covers_all"] else limit_ns))
+        first_ns = shapes.cover(timed, order, math.inf if self._setup["covers_all"] else limit_ns)
+        left, is_auto = order[len(first_ns) :], limit["calls"] is None and limit["seconds"] is None
+        if left and is_auto and shapes.first_calls_are_slower(timed, first_ns):
+            return set(left).difference(shapes.cover(timed, left, AUTO_CAP_NS)), True
+        return set(left), False
 
     def _probe(
         self, timed: shapes.TimedCall, call_ns: float, cold: set[int], effort: ShapesEffort

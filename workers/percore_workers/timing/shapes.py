@@ -14,6 +14,8 @@ TimedCall = Callable[[int, int], int]
 
 _FEWEST_POINTS, _MOST_POINTS = 3, 12
 PROBING_NS = 1_500_000_000
+# First calls count as slower from this factor on, in the median of so many shapes or so much time.
+_SLOWER, _MOST_REPEATS, _REPEATING_NS = 1.1, 7, 300_000_000
 
 
 def typical(shapes: Sequence[Sequence[int]], shares: Sequence[float]) -> int:
@@ -62,14 +64,20 @@ def extrapolated(
     return [] if shape == last else [(items, last, round(time * ratio))]
 
 
-def cover(timed: Callable[[int], int], wanted: Sequence[int], limit_ns: float) -> list[int]:
-    """Call each of some shapes once, in order, until the time is up. Return those left out."""
-    spent = 0
-    for index, shape in enumerate(wanted):
-        if spent >= limit_ns:
-            return list(wanted[index:])
-        spent += timed(shape)
-    return []
+def cover(timed: Callable[[int], int], wanted: Sequence[int], limit_ns: float) -> dict[int, int]:
+    """Call each of some shapes once, in order, until the time is up. Return each call's time."""
+    times: dict[int, int] = {}
+    for shape in wanted:
+        if sum(times.values()) >= limit_ns:
+            break
+        times[shape] = timed(shape)
+    return times
+
+
+def first_calls_are_slower(timed: Callable[[int], int], first_ns: dict[int, int]) -> bool:
+    """Call the latest of some shapes again, and return whether most were slower the first time."""
+    again = cover(timed, list(first_ns)[::-1][:_MOST_REPEATS], _REPEATING_NS)
+    return 2 * sum(first_ns[shape] > _SLOWER * time for shape, time in again.items()) > len(again)
 
 
 def least_times(

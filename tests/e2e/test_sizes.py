@@ -127,11 +127,10 @@ def test_tensorrt_has_a_profile_for_each_bucket_from_version_10_on_a_gpu_and_els
     assert builds == {**on_the_gpu, (True, 0): 2}
 
 
-def test_a_compile_inside_the_window_and_an_unfinished_warm_up_are_reported():
+def test_a_compile_inside_the_window_of_the_users_own_timing_is_reported():
     sizes = {"n": list(range(1, 41))}
     [case] = brief(call("compiles_each_size"), sizes=sizes, duration=0.8).cases
-    assert "seems to compile each new shape while being timed" in case.warnings[0]
-    assert [warning for warning in case.warnings if "of the 40 shapes" in warning]
+    assert "compiled new shapes while it was timed" in case.warnings[0]
 
 
 @pytest.mark.parametrize("batching", ["arrival", "by-size"])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from statistics import fmean
 from typing import Any
 
@@ -22,7 +22,10 @@ def summarise(result: Result, margin: float, adaptive: bool) -> Result:
 
     `adaptive` says that the run may stop once it is precise enough, which widens the intervals.
     """
-    cases = [summarised(case, intervals.risk(len(case.trials), adaptive)) for case in result.cases]
+    cases = [
+        summarised(case, intervals.risk(len(case.trials), adaptive), result.settings)
+        for case in result.cases
+    ]
     result = result.model_copy(update={"cases": cases})
     round_s = stopping_rules.rounds_s(result) / max(1, result.rounds)
     standings, margins, eliminated = {}, [], set()
@@ -39,7 +42,7 @@ def summarise(result: Result, margin: float, adaptive: bool) -> Result:
     return result.model_copy(update={"cases": cases, "margin_reached": max(margins, default=None)})
 
 
-def summarised(case: Case, risk: float) -> Case:
+def summarised(case: Case, risk: float, settings: Mapping[str, Any] | None = None) -> Case:
     """Return a copy of a case with its own figures, whose intervals miss at that risk."""
     # The trials before a failure stay in the file, but they are a set chosen by survival.
     trials = case.trials if case.status == "ok" else []
@@ -62,7 +65,8 @@ def summarised(case: Case, risk: float) -> Case:
         }
     )
     case.latency_ms = by_size.known_latency(case, case.latency_ms)
-    return case.model_copy(update={"warnings": case_warnings(case) if trials else []})
+    warnings = case_warnings(case, settings or {}) if trials else []
+    return case.model_copy(update={"warnings": warnings})
 
 
 def _summarised_worker(worker: CaseWorker, trials: list[Trial], risk: float) -> CaseWorker:

@@ -59,7 +59,7 @@ def _longer_warmup_s(case: Case) -> int:
 def _withhold(case: Case, change: str) -> None:
     case.status = "failed"
     case.error = (
-        f"its rate had not settled, so it has no figure: {change}. To take the rate after a "
+        f"{settling.WITHHELD}, so it has no figure: {change}. To take the rate after a "
         f"warm-up of your own, settled or not, give one such as --warmup {_longer_warmup_s(case)}s"
     )
 

@@ -69,11 +69,15 @@ def falls(seconds):
     return max(100, 200 - 20 * seconds)
 
 
+def falls_late(seconds):
+    return 200 if seconds < 2 else 100
+
+
 def leaks(seconds):
     return 100 * 0.85**seconds
 
 
-@pytest.mark.parametrize("rate", [rises, falls])
+@pytest.mark.parametrize("rate", [rises, falls, falls_late])
 @pytest.mark.parametrize(("given", "trials"), [({}, 5), ({"trials": 3}, 3)])
 def test_a_rate_that_settles_late_is_measured_again(run, rate, given, trials):
     [case] = run(rate, **given, **({} if given else {"budget": 600}))
@@ -141,3 +145,36 @@ def test_a_noisy_host_seldom_fails_a_case_that_has_no_time_to_be_measured_again(
     assert failures <= 8
     case.trials = [trial_of([130 + noise, 115, 100]) for noise in (0, 3, 5)]
     assert settling.proven_change(case, {}) and not settling.proven_change(case, {"warmup": "5s"})
+
+
+def analysed(timelines, settings=None, heat=0, **fields):
+    case = case_of_workers([100])
+    case.trials = [trial_of(timeline, n, **fields) for n, timeline in enumerate(timelines)]
+    for trial in case.trials:
+        trial.sensors = {"together": {"cpu.heat_events": heat}}
+    result = Result(cases=[case], rounds=len(timelines), settings=settings or {})
+    return Run.analyse(result, 0.02, adaptive=False).cases[0]
+
+
+def test_under_default_timing_no_sign_of_change_is_printed_unless_it_withholds_the_figure():
+    random, printed = Random(0), 0
+    for _ in range(300):
+        timelines = [[100, 100, random.uniform(40, 300)] for _ in range(random.randint(1, 3))]
+        signs = {"steady": random.random() < 0.8, "compiles_ms": random.choice([[], [], [400]])}
+        case = analysed(timelines, **signs)
+        is_printed = bool(case.warnings or case.findings)
+        assert is_printed == bool(settling.proven_change(case, {}))
+        printed += is_printed
+    assert 30 < printed < 270
+
+
+@pytest.mark.parametrize("last", [50, 300])
+def test_the_users_own_timing_is_told_of_a_sign_that_gives_no_order(last):
+    case = analysed([[100, 100, last]], {"quick": True})
+    assert (case.warnings or case.findings) and f"{last}%" in settling.possible_change(case)
+
+
+@pytest.mark.parametrize(("sign", "last"), [({"heat": 3}, 87), ({"compiles_ms": [90]}, 100)])
+def test_a_small_change_counts_where_its_cause_is_seen(sign, last):
+    timelines = [[100, 100, last]] * 3
+    assert settling.change(analysed(timelines, **sign)) and not settling.change(analysed(timelines))

@@ -33,6 +33,7 @@ class Evidence:
 
     def __init__(self, case: Case, result: Result) -> None:
         self.case, self.host = case, result.host
+        self.settings, self.is_diagnosis = result.settings, result.kind == "diagnose"
         self.experiments = {
             other.experiment: other for other in result.experiments_on(case) if other.throughput
         }

@@ -182,15 +182,8 @@ def _whole_windows_show_loss(evidence: Evidence) -> bool:
 def thermal(evidence: Evidence) -> Finding | None:
     """Report hardware that says it was slowed by heat or over-current."""
     for case in (evidence.case, evidence.experiments.get("sustained")):
-        sensors = [trial.sensors.get("together", {}) for trial in case.trials] if case else []
-        readings = [reading for of_trial in sensors for reading in of_trial.items()]
-        signs = {
-            name: value
-            for name, value in readings
-            # The hardware says so itself, which needs no threshold beyond "not just once".
-            if name.endswith((".slowed_by_heat", ".heat_events")) and value > 0.2
-        }
-        if case and signs:
+        if case and (signs := heat_signs(case)):
+            readings = _readings(case)
             heat = max(
                 (value for name, value in readings if name.endswith(".celsius")), default=None
             )
@@ -204,6 +197,20 @@ def thermal(evidence: Evidence) -> Finding | None:
                 **signs,
             )
     return None
+
+
+def heat_signs(case: Case) -> dict[str, float]:
+    """Return the readings by which the hardware says that heat or over-current slowed it."""
+    return {
+        name: value
+        for name, value in _readings(case)
+        # The hardware says so itself, which needs no threshold beyond "not just once".
+        if name.endswith((".slowed_by_heat", ".heat_events")) and value > 0.2
+    }
+
+
+def _readings(case: Case) -> list[tuple[str, float]]:
+    return [item for trial in case.trials for item in trial.sensors.get("together", {}).items()]
 
 
 def trends(case: Case) -> list[float]:
@@ -222,7 +229,11 @@ def recovers(case: Case) -> bool:
     for trial in case.trials:
         totals = _total_rates(trial)
         half = len(totals) // 2
-        if not half or max(totals[half:]) < _RECOVERED * max(totals[:half]):
+        if not half:
+            return False
+        level = _RECOVERED * max(totals[:half])
+        dip = next((index for index, rate in enumerate(totals) if rate < level), 0)
+        if max(totals[max(half, dip) :]) < level:
             return False
     return True
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from statistics import median
 
 from percore import text
+from percore.analysis import settling
 from percore.analysis.findings.evidence import Evidence, finding
 from percore.analysis.findings.host import recovers, trend, trends
 from percore.results.models import Finding
@@ -32,6 +33,8 @@ def drift(evidence: Evidence, findings: list[Finding]) -> Finding | None:
     """Report a rate that fell during every trial, if nothing else was found."""
     # Slices cancel drift in the efficiency, so such a loss is a lock's, whatever the trend.
     if evidence.case.timing == "sliced" and evidence.loss_is_sleep:
+        return None
+    if not (evidence.is_diagnosis or settling.is_reported(evidence.case, evidence.settings)):
         return None
     for case in (evidence.case, evidence.experiments.get("sustained")):
         if not case or (case.rest_gain and recovers(case)):

@@ -241,11 +241,16 @@ def unmeasured(old: list[Case], new: list[Case]) -> Match:
     match = Match(id=old[0].id, model=new[0].model, label=new[0].label, verdict=UNKNOWN)
     match.of_servers = is_users_server(new[0])
     match.unit = "requests/s" if new[0].has_parts or match.of_servers else new[0].unit
-    broken, sides = [case for case in new if case.error], [_measured(old), _measured(new)]
+    broken = [case for case in new if case.error and not settling.is_withheld(case)]
+    sides = [_measured(old), _measured(new)]
+    named = [("OLD", case) for case in old] + [("NEW", case) for case in new]
+    withheld = {name: case.error for name, case in named if settling.is_withheld(case)}
     if broken and all(case.status == "ok" for case in old):
         match.verdict = WORSE
         first_line = (broken[0].error or "").partition("\n")[0]
         match.notes.append(f"It now fails: {first_line}")
+    elif withheld:
+        match.notes += [f"In {name}, {error}." for name, error in withheld.items()]
     elif not all(sides):
         if all(case.status == "skipped" and case.error for case in old + new):
             match.verdict = SAME  # The runtime declines this operator, as it did before.

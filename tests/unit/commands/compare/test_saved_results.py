@@ -73,6 +73,13 @@ def test_a_new_failure_is_worse_and_no_match_is_an_error():
         compared(case(1), case(1, id="b"))
 
 
+def test_a_figure_that_was_withheld_as_unsettled_decides_nothing():
+    withheld = case(1, status="failed", error="its rate had not settled, so it has no figure")
+    for side, old, new in (("NEW", case(1), withheld), ("OLD", withheld, case(1))):
+        [match] = compared(old, new).cases
+        assert match.verdict == "cannot tell" and f"In {side}, its rate had not" in match.notes[0]
+
+
 def test_a_lost_target_and_an_unfinished_run_do_not_pass():
     met, unmet = (case(100, capacity=[Capacity(target="p99 1 ms", rate=r)]) for r in (50, None))
     assert compared(met, unmet).verdict == "worse"

@@ -138,6 +138,18 @@ def test_dynamic_int8_is_never_served_in_batches():
         percore.deploy(result, "local", "out")
 
 
+def test_int8_with_made_up_scales_is_only_ever_timed():
+    result = brief(graphs.conv(), dtype="int8")
+    assert "timing only" in result.cases[0].warnings[0]
+    with pytest.raises(percore.UsageError, match="scales are made up"):
+        percore.deploy(result, "local", "out")
+    search = {"backend": "onnxruntime", "layout": "1x1", "batch": 1, "duration": 0.05, "trials": 1}
+    tuned = percore.tune("conv.onnx", dtype="fp32,int8", **search)
+    assert [case.dtype for case in tuned.cases if "made up" in (case.error or "")] == ["int8"]
+    np.savez("real.npz", x=np.random.default_rng(0).random((1, 3, 4, 5), np.float32))
+    percore.deploy(brief("conv.onnx", dtype="int8", inputs="real.npz"), "local", "out")
+
+
 def test_openvino_on_one_thread_never_returns_the_outputs_of_the_call_before():
     backend, short, long = OpenVino(), item("sliced positions", 3), item("sliced positions", 41)
     task = task_for(backend, build("sliced positions"), short, dynamic_axes=[("input_ids", 1)])

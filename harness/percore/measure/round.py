@@ -20,6 +20,7 @@ from percore.measure.measurement import Measurement
 from percore.measure.pools import new_pool
 from percore.measure.worker_pool import WorkerPool
 from percore.results.models import Check
+from percore.settings.policy import Policy
 
 # Peaks vary from load to load, and a host near its limit starts to drop the files that it maps.
 _MEMORY_HEADROOM = 1.5
@@ -69,7 +70,7 @@ class Round:
             is_first = False
             pool = new_pool(self._run, prepared)
             with closing(pool), self._supervising(pool, "pretesting"):
-                _start(pool)
+                _start(pool, self._settings.policy)
                 cold_s, case.rest_gain = pretest.examine(pool, seconds)
                 if cold_s and self._settings.warmup == "auto":
                     warmups = (start.ready["warmup"] for start in pool.starts)
@@ -101,7 +102,7 @@ class Round:
                 pool = new_pool(self._run, waiting.pop(0), self._spare)
                 stack.callback(pool.close)
                 with self._supervising(pool, "loading"):
-                    _start(pool)
+                    _start(pool, self._settings.policy)
                     loaded.append(pool)
             self._take_turns(loaded)
             for pool in filter(_alive, loaded):
@@ -212,13 +213,16 @@ def _alive(pool: WorkerPool) -> bool:
     return not pool.prepared.case.error
 
 
-def _start(pool: WorkerPool) -> None:
+def _start(pool: WorkerPool, policy: Policy) -> None:
     """Start a pool. Refuse a model that has changed since it was prepared, or gives bad outputs."""
     for part in pool.prepared.parts:
         if path := part.identity.changed_file():
             raise InvalidTrial(f"{path} changed during the run, so its trials would not be alike")
     pool.start()
     _check_outputs(pool)
+    reports = (model for start in pool.starts for model in start.ready["models"])
+    if policy.refuses_guesses and any(model["effective"].get("timing_only") for model in reports):
+        raise InvalidTrial("its INT8 scales are made up; give --inputs, which calibrates them")
 
 
 def _check_outputs(pool: WorkerPool) -> None:

@@ -82,11 +82,13 @@ class OnnxRunner(Runner):
     def describe(self) -> dict[str, Any]:
         kernels = self._kernels()
         copies = self._task.options["copies"] == "on"
+        is_calibrated = self._task.converted and "QuantizeLinear" in kernels
         on_gpu = {"rounding": "tf32", "tf32": "products and convolutions", "copies_timed": copies}
         return {
             "threads": self._session.get_session_options().intra_op_num_threads,
             "precision": self._precision(kernels),
             **(on_gpu if self._task.kind == "cuda" else {}),
+            **({"timing_only": not self._task.real_inputs} if is_calibrated else {}),
             "providers": _providers_used(self._session),
             "kernels": dict(kernels.most_common(12)),
         }
@@ -180,13 +182,18 @@ class OnnxRuntime(Backend):
         return _graph_to_load(task) == task.model
 
     def why_not_served(self, task: Task) -> str | None:
-        if task.converted and task.dtype == "int8" and task.batch > 1:
+        if task.converted and task.dtype == "int8":
             with open(_unoptimised(task), "rb") as file:
-                if b"DynamicQuantize" in file.read():
-                    return (
-                        "dynamic int8 has one scale for a batch, so an item's answer would depend "
-                        "on the others; measure it with --batch 1"
-                    )
+                is_dynamic = b"DynamicQuantize" in file.read()
+            if is_dynamic and task.batch > 1:
+                return (
+                    "dynamic int8 has one scale for a batch, so an item's answer would depend "
+                    "on the others; measure it with --batch 1"
+                )
+            if not (is_dynamic or task.real_inputs):
+                return (
+                    "its INT8 scales are made up; measure it with --inputs, which calibrates them"
+                )
         return super().why_not_served(task)
 
     def for_triton(self, task: Task) -> TritonModel | None:

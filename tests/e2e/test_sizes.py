@@ -130,7 +130,7 @@ def test_tensorrt_has_a_profile_for_each_bucket_from_version_10_on_a_gpu_and_els
 def test_a_compile_inside_the_window_of_the_users_own_timing_is_reported():
     sizes = {"n": list(range(1, 41))}
     [case] = brief(call("compiles_each_size"), sizes=sizes, duration=0.8).cases
-    assert "compiled new shapes while it was timed" in case.warnings[0]
+    assert "compiled new shapes while it was timed" in case.warnings[-1]
 
 
 @pytest.mark.parametrize("batching", ["arrival", "by-size"])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import http.client
 import ipaddress
@@ -21,6 +22,10 @@ from percore_workers.messages import ServerRequest
 
 # The kernel gives outgoing connections the ports from 32768 up, and could take one of ours there.
 _PORTS = range(20_000, 32_000)
+# A port stays free until its server binds it, which can take minutes. Meanwhile the UDP port of the
+# same number is held here, so that no other percore chooses it.
+_reserved = contextlib.ExitStack()
+atexit.register(_reserved.close)
 _POLL_S = 0.1
 # A copy has ignored its port if it answers on another for this long, and uses under this share of
 # a CPU meanwhile. A busy one may be serving its metrics while it loads its model.
@@ -102,11 +107,13 @@ class Copy:
 
 
 def free_ports(count: int) -> list[int]:
-    """Return ports that nothing listens on."""
+    """Return ports that nothing listens on, and reserve them until the next call."""
+    _reserved.close()
     ports = []
     for port in random.SystemRandom().sample(_PORTS, len(_PORTS)):
         with contextlib.suppress(OSError), socket.socket() as probe:
             probe.bind(("", port))
+            _reserved.enter_context(socket.socket(type=socket.SOCK_DGRAM)).bind(("127.0.0.1", port))
             ports.append(port)
         if len(ports) == count:
             return ports

@@ -68,15 +68,12 @@ def is_due(case: Case, result: Result) -> bool:
     """Return whether a case needs a pretest before the next round.
 
     Experiments and a search's brief trials are many, and nothing is ordered by their figures. So
-    they have one only if the pretest of the case that they vary has found something. The same goes
-    for further layouts of one server, which can be slow to start.
+    they have one only if the pretest of the case that they vary has found something.
     """
     if case.trials or case.error or _has_finding(case) or not applies_to(case):
         return False
     if case.of:
         return any(_has_finding(other) for other in result.cases if other.id == case.of)
-    if case.server and (widest := _widest_like(case, result)) is not case:
-        return _has_finding(widest)
     if result.rounds and result.search and not result.search.finalists:
         return any(_has_finding(other) for other in result.cases if other.model == case.model)
     return True
@@ -141,18 +138,6 @@ def drain(workload: Workload, gain: RestGain) -> None:
     for _ in range(math.ceil(2 * gain.drain_s / (_SLICE_S + 2 * workload.call_s))):
         if workload.run_uncounted(_SLICE_S)[0] <= drained:
             return
-
-
-def _widest_like(case: Case, result: Result) -> Case:
-    """Return the case with the most calls in flight that has this one's model and options."""
-    alike = (
-        other
-        for other in result.cases
-        if (other.model, other.options, other.side) == (case.model, case.options, case.side)
-        and other.is_reported
-        and not other.error
-    )
-    return max(alike, key=lambda other: len(other.workers) * other.streams, default=case)
 
 
 def _piece_s(seconds: float) -> float:

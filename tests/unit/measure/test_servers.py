@@ -55,6 +55,8 @@ def test_failures_are_no_work_and_no_latency():
         ([100, 100, 100, 200, 400, 400, 400], (), 4, 32),  # One process accepted the first four.
         ([100, 200, 400, 400, 400, 400], (), 4, 32),  # The next trial may be less lucky.
         ([100, 200, 200, 200], (4, 8), 4, 2),
+        ([100] * 9, (), None, 16),
+        ([100] * 7 + [400, 800, 800, 800], (), None, 512),  # One process accepted the first 64.
     ],
 )
 def test_the_streams_that_fill_a_server(rates, refusing, listeners, expected):

@@ -35,7 +35,6 @@ from percore_workers.timing.window_sync import Turn
 
 _USUAL_READY = "/health"
 _LONE_REQUESTS = 5
-_AT_A_URL = 2  # Several processes may be listening there.
 _ACCELERATOR_GRACE_S = 30  # A server may take this long to release its devices.
 
 
@@ -151,9 +150,9 @@ class ServerPool(WorkerPool):
         settings = self._settings
         return settings.secrets.scrubbed(text, [*settings.models, *settings.header])
 
-    def _listeners(self) -> int:
-        """Return how many processes of a copy accept its connections."""
-        return max((copy.tree.listeners(copy.port) for copy in self._copies), default=_AT_A_URL)
+    def _listeners(self) -> int | None:
+        """Return how many processes of a copy accept its connections. At a URL that is unknown."""
+        return max((copy.tree.listeners(copy.port) or 1 for copy in self._copies), default=None)
 
     def _first_answers(self) -> list[float]:
         client, settings = self._client, self._settings

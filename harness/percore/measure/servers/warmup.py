@@ -23,6 +23,7 @@ _MOST_STREAMS = 2048
 # A connection stays with the process that accepted it, by chance. With this many for each, hardly
 # any process is left without. They are not added once a request takes longer than the seconds.
 _STREAMS_FOR_A_LISTENER, _SLOW_S = 8, 1.0
+_STREAMS_TO_TRY_AT_A_URL = 256  # Its processes cannot be counted, so only a gain reveals them.
 
 
 class NeverAnswered(Exception):
@@ -86,7 +87,7 @@ def _refusal(post: Post, answer: Answer, scrub: Callable[[str], str]) -> str:
 
 
 def warm_up(
-    client: LoadClient, timing: Timing, in_flight: int | None, listeners: int = 1
+    client: LoadClient, timing: Timing, in_flight: int | None, listeners: int | None = 1
 ) -> Warmed:
     """Load the server until it is warm. With no `in_flight`, then find how many fill it."""
     began, steady, calls = time.monotonic(), None, 0
@@ -113,18 +114,19 @@ def warm_up(
 
 
 def saturating_streams(
-    peak: Callable[[int, float], ClosedWindow], listeners: int = 1
+    peak: Callable[[int, float], ClosedWindow], listeners: int | None = 1
 ) -> tuple[int, ClosedWindow]:
     """Double the requests in flight until throughput stops rising, and return how many to keep.
 
     One stalled window must not end the search, so it takes two doublings without a gain. The
     answer is twice the number that last gained, which keeps a request waiting at all times.
-    It is more if several processes are `listeners` on one port.
+    It is more if several processes are `listeners` on one port, or if their number is unknown.
     """
-    least = _STREAMS_FOR_A_LISTENER * listeners if listeners > 1 else 1
+    least = 1 if listeners == 1 else _STREAMS_FOR_A_LISTENER * (listeners or 2)
+    least_tried = least if listeners else _STREAMS_TO_TRY_AT_A_URL
     windows = {1: peak(1, _PROBE_S)}
     streams = last_gain = 1
-    while streams < min(max(4 * last_gain, least), _MOST_STREAMS):
+    while streams < min(max(4 * last_gain, least_tried), _MOST_STREAMS):
         best, latency_s = max(w.rate for w in windows.values()), mean_latency_s(windows[streams])
         if streams >= 4 * last_gain and (_refuses(windows[streams]) or latency_s > _SLOW_S):
             break

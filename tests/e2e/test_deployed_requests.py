@@ -14,7 +14,6 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 import percore
 from percore.commands.deploy import traffic
 from percore_workers.deployed import manifest
-from percore_workers.inputs import media
 from support.running import brief
 from support.served import running
 
@@ -85,18 +84,11 @@ def test_texts_are_truncated_pooled_and_normalised_as_the_models_files_say(witho
         assert server.ask(b"\xff\xd8\xff")[0] == 422
 
 
-@pytest.mark.parametrize(("shape", "seconds"), [([1, 4000], 0.5), ([1, 1024, 128], 10)])
-def test_a_model_that_was_measured_on_arrays_is_sent_made_up_files(shape, seconds):
-    write_json("preprocessor_config.json", {"sampling_rate": 8000})
-    part = Fields(
-        spec=Fields(sizes=None, per_request=1), model=Fields(shapes={"input_values": shape})
-    )
-    model, caveats = Fields(part=part, path="/predict", real_inputs=""), []
-    steps = [{"takes": kind, "folder": "."} for kind in ("image", "audio")]
-    [[image, audio]] = traffic.requests_for([model, model], steps, caveats)
-    assert media._image(image.body).size == (640, 480) and 50e3 < len(image.body) < 200e3
-    assert len(media._samples(audio.body, 16_000)) == seconds * 16_000
-    assert "640 by 480" in caveats[0] and f"of {seconds} s" in caveats[1]
+@pytest.mark.parametrize("kind", ["image", "audio"])
+def test_a_server_that_decodes_files_is_never_verified_on_made_up_ones(kind):
+    model = Fields(part=None, path="/predict", real_inputs="")
+    with pytest.raises(percore.UsageError, match=f"decodes {kind} files.* as --request"):
+        traffic.requests_for([model], [{"takes": kind}])
 
 
 def test_a_step_that_the_server_cannot_reproduce_is_never_left_out(without_transformers):

@@ -12,7 +12,6 @@ from pathlib import Path
 
 import numpy as np
 
-from percore.commands.deploy.made_up_files import PREPROCESSOR
 from percore.commands.deploy.served_model import ServedModel
 from percore_workers.deployed import manifest
 from percore_workers.deployed.manifest import Processing, Step
@@ -22,6 +21,7 @@ from percore_workers.protocol import Refusal
 from percore_workers.sources import embedders, hub
 
 _TEXT_INPUTS = {"input_ids", "attention_mask", "token_type_ids"}
+_PREPROCESSOR = "preprocessor_config.json"
 _TOKENIZER_CONFIG = "tokenizer_config.json"
 _CLASSIFIERS = ("ForSequenceClassification", "ForImageClassification", "ForAudioClassification")
 _USUAL_TOKENS = 512
@@ -86,9 +86,9 @@ class _Reader:
 
     def _write_processor(self, kind: str) -> None:
         self._processing["takes"] = kind
-        if not (settings := hub.optional_json(self._repository, PREPROCESSOR)):
-            raise Refusal(f"{self._repository} has no {PREPROCESSOR}")
-        (self._folder / PREPROCESSOR).write_text(json.dumps(settings))
+        if not (settings := hub.optional_json(self._repository, _PREPROCESSOR)):
+            raise Refusal(f"{self._repository} has no {_PREPROCESSOR}")
+        (self._folder / _PREPROCESSOR).write_text(json.dumps(settings))
         # transformers chooses the processor by this, where the other file does not name it.
         model_type = {"model_type": self._config.get("model_type")}
         (self._folder / "config.json").write_text(json.dumps(model_type))

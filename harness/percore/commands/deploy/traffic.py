@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from percore.artifacts.prepared import PreparedPart
-from percore.commands.deploy import made_up_files
 from percore.commands.deploy.served_model import ServedModel
+from percore.errors import UsageError
 from percore.measure.servers.traffic import Post
 from percore.readers import texts
 from percore_workers.deployed import wire
@@ -42,14 +42,12 @@ def as_json(model: ServedModel, body: dict[str, Any]) -> Post:
     return Post(model.path, json.dumps(body).encode(), {"content-type": "application/json"})
 
 
-def requests_for(
-    models: list[ServedModel], steps: list[Processing | None], caveats: list[str]
-) -> list[list[Post]]:
+def requests_for(models: list[ServedModel], steps: list[Processing | None]) -> list[list[Post]]:
     """Return requests with the measured mix of sizes. Each has the items of every model.
 
-    They have the form that the README shows first. Any guess at their cost is added to `caveats`.
+    They have the form that the README shows first.
     """
-    items = [_items(*pair, caveats) for pair in zip(models, steps, strict=True)]
+    items = [_items(*pair) for pair in zip(models, steps, strict=True)]
     counts = [model.part.spec.per_request for model in models]
     return [
         [
@@ -61,11 +59,11 @@ def requests_for(
     ]
 
 
-def _items(model: ServedModel, processing: Processing | None, caveats: list[str]) -> list[Post]:
+def _items(model: ServedModel, processing: Processing | None) -> list[Post]:
     """Return a post for each of some items, which together have the measured mix."""
     part, real = model.part, model.real_inputs
     if processing and processing["takes"] != "text":
-        return _files(model, processing, caveats)
+        return _files(model, processing["takes"])
     if processing and real.lower().endswith(texts.ENDINGS):
         sample, _ = texts.read(real)
         sample = random.Random(0).sample(sample, min(len(sample), _MOST_TEXTS))
@@ -79,29 +77,25 @@ def _items(model: ServedModel, processing: Processing | None, caveats: list[str]
     return [posts[index] for index in spread_order(part.calls.shapes.of_items, [0] * len(posts))]
 
 
-def _files(model: ServedModel, processing: Processing, caveats: list[str]) -> list[Post]:
-    """Return the measured images or recordings, or else made-up ones."""
-    if files := media.files_in(model.real_inputs):
-        kinds = {file: mimetypes.guess_type(file)[0] for file in files}
-        return [
-            Post(model.path, Path(file).read_bytes(), {"content-type": kind} if kind else {})
-            for file, kind in kinds.items()
-        ]
-    # Only a model that takes the samples themselves shows how long its recordings were.
-    takes_samples = len(model.part.model.shapes.get("input_values", ())) == 2
-    lengths = _lengths(model.part, "input_values") if takes_samples else []
-    posts, words = made_up_files.posts(model.path, processing, lengths)
-    caveats.append(
-        f"This rate is for made-up {words}. Larger files take longer to decode; to measure your "
-        "own, give a folder of them as --request."
-    )
-    return posts
+def _files(model: ServedModel, kind: str) -> list[Post]:
+    """Return the measured images or recordings. Made-up ones would cost less or more to decode."""
+    if not (files := media.files_in(model.real_inputs)):
+        raise UsageError(
+            f"the server decodes {kind} files, at a cost that depends on them, and the model was "
+            "measured without any. The folder is written; to verify it, repeat this command with "
+            "a folder of your own files as --request, or measure again with that as --inputs"
+        )
+    kinds = {file: mimetypes.guess_type(file)[0] for file in files}
+    return [
+        Post(model.path, Path(file).read_bytes(), {"content-type": kind} if kind else {})
+        for file, kind in kinds.items()
+    ]
 
 
-def _lengths(part: PreparedPart, name: str) -> list[int]:
-    """Return lengths of an input, in the measured mix."""
+def _lengths(part: PreparedPart) -> list[int]:
+    """Return the lengths of the texts, in the measured mix."""
     if not (sizes := part.spec.sizes):
-        return [part.model.shapes[name][-1]]
+        return [part.model.shapes["input_ids"][-1]]
     return [sizes.values[index][0] for index in spread_order(sizes.shares, [0] * len(sizes.shares))]
 
 
@@ -110,7 +104,7 @@ def _made_up_texts(part: PreparedPart, processing: Processing) -> list[dict[str,
     from tokenizers import Tokenizer
 
     tokenizer = Tokenizer.from_file(f"{processing['folder']}/{TOKENIZER}")
-    lengths = _lengths(part, "input_ids")
+    lengths = _lengths(part)
     # The commonest word is one token for nearly every tokenizer, but that is counted.
     one, two = (len(tokenizer.encode(processing["prompt"] + text)) for text in ("the", "the the"))
     counts = [max(1, 1 + (length - one) // max(1, two - one)) for length in lengths]

@@ -78,7 +78,7 @@ class Verifier:
             path = models[0].path
             return [[Post(path, b.content, {"content-type": b.media_type})] for b in self._bodies]
         steps = [entry["processing"] for entry in deployment["models"]]
-        return traffic.requests_for(models, steps, caveats)
+        return traffic.requests_for(models, steps)
 
     def _harness_round(self) -> None:
         run = self._run

@@ -31,29 +31,27 @@ def systemd(setup: DeployedSetup, folder: Path) -> str:
         python = os.path.abspath(setup.python)
         install = f"sudo {shlex.quote(python)} -m {INSTALL}"
         setup.notes.append(f"The user {user} must be allowed to open the devices.")
-    unit = [
-        "[Unit]",
-        f"Description={name}, as percore measured it",
-        "After=network.target",
-        "",
-        "[Service]",
+    service = [
         f"WorkingDirectory={home}",
         f'Environment="PATH={os.path.dirname(python)}:/usr/local/bin:/usr/bin:/bin"',
         f"ExecStart=/usr/bin/env {os.path.basename(python)} {home}/server.py",
         f"CPUAffinity={text.ranges(setup.cpus)}",
         f"User={user}",
-        "KillMode=mixed",
-        "Restart=on-failure",
-        "",
-        "[Install]",
-        "WantedBy=multi-user.target",
     ]
-    (folder / f"{name}.service").write_text("\n".join(unit) + "\n")
+    write_unit(folder, name, service)
     return (
         f"sudo useradd --system {user}\n"
         f"sudo cp -r . {home} && cd {home}\n{install}\n"
         f"sudo chown -R {user} . && sudo systemctl enable --now {home}/{name}.service"
     )
+
+
+def write_unit(folder: Path, name: str, service: list[str]) -> None:
+    """Write a systemd unit for a server that stops its own workers, with these further settings."""
+    head = ["[Unit]", f"Description={name}, as percore measured it", "After=network.target"]
+    body = ["[Service]", *service, "KillMode=mixed", "Restart=on-failure"]
+    lines = [*head, "", *body, "", "[Install]", "WantedBy=multi-user.target"]
+    (folder / f"{name}.service").write_text("\n".join(lines) + "\n")
 
 
 def compose(setup: DeployedSetup, folder: Path) -> str:

@@ -15,6 +15,7 @@ from percore import text
 from percore.commands.deploy.copies import launcher
 from percore.commands.deploy.copies.description import Description
 from percore.commands.deploy.readme import expected_rate
+from percore.commands.deploy.services import write_unit
 from percore.reports.document import Block, Heading, Log, Page, Paragraph, Table
 from percore.reports.formats import markdown
 from percore.results.models import Case, Host
@@ -96,28 +97,18 @@ def _write_unit(description: Description, home: str, folder: Path) -> str:
     """Write a unit that runs the folder where it is, as the user whose files the copies read."""
     name = re.sub(r"[^a-z0-9]+", "-", os.path.basename(home).lower()).strip("-")[:50] or "served"
     words = [os.path.realpath(sys.executable), os.path.join(home, "server.py")]
-    unit = [
-        "[Unit]",
-        f"Description={name}, as percore measured it",
-        "After=network.target",
-        "",
-        "[Service]",
+    service = [
         f"ExecStart=/usr/bin/env {' '.join(map(_unit_word, words))}",
         f"EnvironmentFile={'' if description['secrets'] else '-'}/etc/{name}.env",
         f"User={getpass.getuser()}",
         "# server.py pins each copy within these CPUs, and the proxy to any that are left.",
         f"CPUAffinity={text.ranges(os.sched_getaffinity(0))}",
-        "KillMode=mixed",
         f"TimeoutStopSec={2 * description['limits']['stop_s'] + 5:g}",
         "# If a copy runs out of memory, server.py starts it again while the others go on.",
         "OOMPolicy=continue",
-        "Restart=on-failure",
         "RestartSec=2",
-        "",
-        "[Install]",
-        "WantedBy=multi-user.target",
     ]
-    (folder / f"{name}.service").write_text("\n".join(unit) + "\n")
+    write_unit(folder, name, service)
     commands = [
         f"sudo cp {name}.service /etc/systemd/system",
         f"sudo systemctl enable --now {name}",

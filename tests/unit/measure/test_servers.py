@@ -1,5 +1,6 @@
 """The arithmetic of a server's windows, the search for its streams, and refusals of bad input."""
 
+from contextlib import ExitStack
 from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 
 import percore
 from percore.analysis.servers import warnings
+from percore.measure.servers import copies
 from percore.measure.servers.load_client import ClosedWindow, _evenly_mixed
 from percore.measure.servers.request_log import RequestLog
 from percore.measure.servers.traffic import Post
@@ -66,6 +68,14 @@ def test_the_streams_that_fill_a_server(rates, refusing, listeners, expected):
         return SimpleNamespace(rate=rate, inside=inside, log=log_of([(0, 10, OK)]))
 
     assert saturating_streams(peak, listeners)[0] == expected
+
+
+def test_a_port_that_another_percore_has_chosen_is_not_chosen_again(monkeypatch):
+    [port] = copies.free_ports(1)
+    monkeypatch.setattr(copies, "_PORTS", range(port, port + 1))
+    with ExitStack() as of_the_other, pytest.raises(percore.UsageError, match="ports from"):
+        monkeypatch.setattr(copies, "_reserved", of_the_other)
+        copies.free_ports(1)
 
 
 def test_one_window_can_show_that_a_server_is_warm():

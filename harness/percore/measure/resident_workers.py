@@ -25,7 +25,6 @@ class _Resting:
     loaded: str  # This says what the workers have loaded, and where.
     children: list[Child]
     bytes: int
-    start_s: float  # Fresh workers would take this long to get as far.
 
 
 class ResidentWorkers:
@@ -34,6 +33,7 @@ class ResidentWorkers:
     def __init__(self, most_bytes: float) -> None:
         self._most_bytes = most_bytes
         self._resting: list[_Resting] = []  # The set that has rested longest is first.
+        self._start_s: dict[str, float] = {}  # Fresh workers took this long to load the same.
 
     def take(self, loaded: str) -> list[Child]:
         """Wake and return the workers that have this loaded, or none."""
@@ -49,12 +49,13 @@ class ResidentWorkers:
         """Take over some workers, and if there is no room, end those quickest to start again."""
         for child in children:
             child.signal(signal.SIGSTOP)
-        self._resting.append(_Resting(loaded, children, bytes, start_s))
+        self._resting.append(_Resting(loaded, children, bytes))
+        self._start_s.setdefault(loaded, start_s)
         while (
             sum(resting.bytes for resting in self._resting) > self._most_bytes
             or sum(len(resting.children) for resting in self._resting) > MOST_WORKERS
         ):
-            quickest = min(self._resting, key=lambda resting: round(resting.start_s))
+            quickest = min(self._resting, key=lambda resting: round(self._start_s[resting.loaded]))
             self._resting.remove(quickest)
             stop(quickest.children)
 

@@ -162,6 +162,13 @@ def test_every_backend_is_tried_however_short_the_budget_and_batches_share_a_loa
     assert pick.trials[0].workers[0].pid not in screening
 
 
+def test_openvino_screens_every_batch_of_mixed_sizes_on_one_artifact():
+    given = {**ONE_CPU, "backend": "openvino", "batch": "1,2,4", "buckets": "none", "trials": 1}
+    result = percore.tune(graphs.relu(shape=("batch", "n")), sizes="n=4,8", **given)
+    assert {case.batch for case in result.cases if case.status == "ok"} == {1, 2, 4}
+    assert sum("compile" in screen.step_s for screen in result.search.screens) == 1
+
+
 def test_a_budget_that_cannot_be_kept_is_not_promised():
     flags = [call("sleeps"), "--dry-run", "--layout=1x1", f"--cores=cpu:{CPUS[0]}", "--budget=30s"]
     assert "at most 30 s in all" in cli("tune", *flags).stdout

@@ -176,6 +176,8 @@ class Compiler:
     def _artifact(self, part: PreparedPart, place: Place, key: str) -> CacheEntry:
         """Return an artifact, with the times of any cold compiles that `--recompile` asks for."""
         task, count = part.task_for(place), self._settings.recompile
+        if part.shares_artifact and not task.dynamic_axes:  # Other batches will run it too.
+            task = replace(task, dynamic_axes=[(name, n) for name, n in part.model.batch_axes])
         backend, title = part.spec.backend.name, _title(part, task)
 
         def make(folder: Path) -> dict[str, Any]:

@@ -30,6 +30,7 @@ from percore.host.process import ChildFailed
 from percore.results.models import Agreement
 from percore.results.sizes import Sizes
 from percore.settings.parts import IN_STEP, PER_PART
+from percore.settings.sizes import UNPADDED
 from percore.settings.table import Settings
 from percore.settings.timing import timing_of
 from percore.sizes.padding import ONE_SHAPE
@@ -136,9 +137,11 @@ class Preparer:
             return self._parts(spec).shape_support(part, padded) if part.spec.sizes else None
 
     def takes_any_shape(self, spec: PartSpec) -> bool:
-        """Return whether one artifact would serve a part at every batch and size."""
+        """Return whether one artifact would serve a part as fast at every batch and size."""
+        parts, sizes = self._parts(spec), self.sizes(spec)
+        varies = sizes and sizes.values[1:] and spec.bucketing == UNPADDED
         with _refusing_bad_model(spec):
-            return self._parts(spec).shape_support(self._parts(spec).largest(spec), True) == "any"
+            return parts.shape_support(parts.largest(spec), padded=not varies) == "any"
 
     def sizes(self, spec: PartSpec) -> Sizes | None:
         """Return the sizes of a part's items, from `--sizes` or `--inputs`, if they differ."""

@@ -267,13 +267,14 @@ def _identity(spec: PartSpec, model: PreparedModel) -> list[object]:
 def _sharing(specs: list[PartSpec], preparer: Preparer) -> list[Sharing]:
     """Return what each set-up shares. An accelerator needs all that it runs made to measure."""
     varies = len({(spec.batch, spec.bucketing) for spec in specs}) > 1
-    known: dict[str, Sharing] = {}
-    for spec in specs:
-        if (runtime := _runtime(spec)) not in known:
-            known[runtime] = "nothing"
+    kinds = [(_runtime(spec), spec.bucketing == UNPADDED) for spec in specs]
+    known: dict[tuple[str, bool], Sharing] = {}
+    for spec, kind in zip(specs, kinds, strict=True):
+        if kind not in known:
+            known[kind] = "nothing"
             if varies and _stays_loaded(spec):
-                known[runtime] = "artifact" if preparer.takes_any_shape(spec) else "export"
-    return [known[_runtime(spec)] for spec in specs]
+                known[kind] = "artifact" if preparer.takes_any_shape(spec) else "export"
+    return [known[kind] for kind in kinds]
 
 
 def _stays_loaded(spec: PartSpec) -> bool:

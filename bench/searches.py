@@ -38,9 +38,9 @@ def minilm() -> None:
         judge_one(f"MiniLM, run {number}: set-ups tried", tried, least=20)
         judge_one(f"MiniLM, run {number}: minutes in all", seconds / 60, most=2.3)
         picks.append(_setup_of(result.pick))
-    padded = {**_sweep()[0], "backend": "openvino", "buckets": "auto:6"}
+    padded = [{**setup, "backend": "openvino", "buckets": "auto:6"} for setup in _sweep()[:2]]
     swept = [{**setup, "buckets": "none"} for setup in _sweep()]
-    _judge_picks("MiniLM", {"models": _MINILM, "inputs": inputs}, picks, [*swept, padded])
+    _judge_picks("MiniLM", {"models": _MINILM, "inputs": inputs}, picks, [*swept, *padded])
 
 
 def resnet() -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from percore.analysis.statistics.intervals import FEWEST_ROUNDS
 from percore.commands.tune.screening.planned_round import Allowance
-from percore.commands.tune.screening.scheduler import Screening
+from percore.commands.tune.screening.scheduler import RUN_OFF_ROUNDS, Screening
 from percore.commands.tune.settings import TuneSettings
 from percore.commands.tune.trials import Windows
 
@@ -83,7 +83,7 @@ class Budget:
         now = self.after(compiled_s)
         until_s = min(now.screening_end_s, now.finals_end_s - now._least_finals_s(screening))
         if run_off := screening.run_off():
-            until_s -= float(screening.trial_s(np.array(run_off)).sum())
+            until_s -= RUN_OFF_ROUNDS * float(screening.trial_s(np.array(run_off)).sum())
         left_s = max(until_s, _LEAST_SCREENING * now.measuring_s) - measured_s
         compiling_s = math.inf if now.compiling_s is None else now.compiling_s
         if not screening.leaders():

@@ -327,6 +327,7 @@ def _candidate(spec: PartSpec, option_keys: list[str], sharing: Sharing) -> Cand
         threads=first.threads,
         streams=spec.streams,
         steps=_steps(spec, sharing),
+        has_buckets=spec.bucketing not in (None, UNPADDED),
         flags=tuple(spec.options.items()) if spec.source.server else (),
         loads=str(loads) if _stays_loaded(spec) else "",
     )

@@ -151,6 +151,24 @@ def test_padding_that_cannot_win_is_never_compiled():
     assert screening.ruled_out == {3: Fault.PADDING}
 
 
+def test_buckets_are_tried_for_the_leading_runtime_although_their_padding_says_they_lose():
+    plain = grid("ab", (2,))
+    step = BuildStep("compile", "buckets", "buckets", 12)
+    fixed = {"has_buckets": True, "steps": (step,)}
+    space = [replace(c, choices=(*c.choices, "none")) for c in plain] + [
+        replace(c, choices=(*c.choices, "auto:6"), filled=0.8 / c.batch, **fixed) for c in plain
+    ]
+
+    def rate_of(candidate):
+        gain = 1.4 if candidate.has_buckets else 1
+        return {"a": 50, "b": 100}[candidate.runtime] * candidate.filled * gain
+
+    allowance = Allowance(30, math.inf, 30, 0, True)
+    screening, tried = screened(space, rate_of, rounds=3, allowance=allowance)
+    assert [key_of(candidate) for candidate in tried if candidate.has_buckets] == [("b", 2, 1)]
+    assert space[screening.leaders()[0][0]].has_buckets
+
+
 def test_the_obvious_goes_first_at_any_cost_and_a_slow_compiler_only_if_time_allows():
     space = grid("abc", (1, 2), (1, 2))
     slow = {"is_optional": True, "steps": (BuildStep("compile", "c", "c", 60),)}

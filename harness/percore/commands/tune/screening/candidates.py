@@ -41,6 +41,7 @@ class Candidate:
     choosable: bool = True  # Otherwise it is measured only to be compared with.
     loads: str = ""  # Candidates with one value here can take turns on a model that stays loaded.
     filled: float = 1.0  # At most this share of what its calls compute is not padding.
+    has_buckets: bool = False
     # Its runtime is tried only if time allows, as it is slow to compile or unlikely to win.
     is_optional: bool = False
     is_lowered: bool = False  # It is not the original model, in that model's own precision.
@@ -51,6 +52,11 @@ class Candidate:
     def servers(self) -> int:
         """The calls that it has in flight."""
         return self.workers * self.streams
+
+    @property
+    def placement(self) -> tuple[str, int, int]:
+        """Its runtime, its calls in flight, and the threads of each worker."""
+        return self.runtime, self.servers, self.threads
 
 
 class Fault:
@@ -94,21 +100,17 @@ def too_padded(
     ceilings: dict[tuple[str, int, int], float] = {}
     for screen in screens:
         if screen.ceiling:
-            kind = _kind(space[screen.candidate])
+            kind = space[screen.candidate].placement
             ceilings[kind] = max(screen.ceiling, ceilings.get(kind, 0))
     # Threads that share a call do no better than workers of one thread each.
     by_runtime = {runtime: rate for (runtime, _, threads), rate in ceilings.items() if threads == 1}
     tried, padded = {screen.candidate for screen in screens}, []
     for index, candidate in enumerate(space):
         unknown = by_runtime.get(candidate.runtime, math.inf) if candidate.threads > 1 else math.inf
-        ceiling = _BEYOND_CEILING * ceilings.get(_kind(candidate), unknown)
+        ceiling = _BEYOND_CEILING * ceilings.get(candidate.placement, unknown)
         if index not in tried and ceiling * candidate.filled < best_rate:
             padded.append(index)
     return padded
-
-
-def _kind(candidate: Candidate) -> tuple[str, int, int]:
-    return candidate.runtime, candidate.servers, candidate.threads
 
 
 def _follows(candidate: Candidate, failed: Candidate, fault: str) -> bool:

@@ -31,7 +31,9 @@ _FLAT = 0.03  # If such a step gains less than this, no larger batch is tried.
 _CALLS_BESIDE_WINDOW = 5  # The first call, the check, warm-up, and those at the window's edges.
 _USUAL_START_S = 1.0
 _RESIDENT_START_S = 0.3  # Workers that have the model loaded only time a few of its sizes.
-_RUN_OFF, _CLOSE = 3, 0.88  # So many leaders meet once more, if they have this share of the first.
+# So many leaders meet in so many more rounds, while they have this share of the first's rate.
+_RUN_OFF, RUN_OFF_ROUNDS, _CLOSE = 3, 2, 0.88
+_MAY_GAIN = 0.75  # A set-up with this share of the leader's rate may overtake it with buckets.
 _SHORTLIST, _DRAWS = 150, 400
 # Screening ends once the best set-up is expected to be no more than this ahead of the leader.
 _ENOUGH = 0.002
@@ -101,6 +103,8 @@ class Screening:
             # An optional one waits for the obvious ones, and leaves time for the rest.
             if not obvious and 2 * chosen.seconds(index) <= allowance.measuring_s:
                 chosen.take(index)
+        for index in self._first_with_buckets() if not obvious else ():
+            chosen.take(index)
         if not leaders:  # Nothing usable has run, so there is nothing to predict from.
             for index in sorted(self._within_reach(), key=lambda index: self.space[index].batch):
                 if not chosen.indices:
@@ -156,6 +160,25 @@ class Screening:
             and self._is_open(index)
         }
         return [max(larger, key=larger.__getitem__)] if larger and tried.isdisjoint(larger) else []
+
+    def _first_with_buckets(self) -> list[int]:
+        """Return the least padded buckets for a close leader whose runtime has had none.
+
+        Fixed shapes can gain more than their padding costs, which no other trial would show.
+        """
+        screened = (self.space[screen.candidate] for screen in self.screens)
+        tried = {candidate.runtime for candidate in screened if candidate.has_buckets}
+        leaders = self.leaders()
+        for leader in (self.space[i] for i, rate in leaders if rate > _MAY_GAIN * leaders[0][1]):
+            filled = {
+                index: other.filled
+                for index, other in enumerate(self.space)
+                if other.has_buckets and other.placement == leader.placement
+                if other.runtime not in tried and self._is_open(index)
+            }
+            if filled:
+                return [max(filled, key=filled.__getitem__)]
+        return []
 
     def of_untried_runtimes(self) -> list[int]:
         """Return each runtime's smallest batch with a worker on each core, unless it has run.

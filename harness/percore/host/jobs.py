@@ -84,7 +84,7 @@ class Jobs:
 
     def start_ahead(self, key: str, jobs: list[Job]) -> None:
         """Start some jobs, each in a child of its own, and go on with others meanwhile."""
-        self._ahead[key] = [
+        self._ahead[key] = self._ahead.get(key) or [
             Child(job.name, "importing", job.python, job.request, job.threads or 1, job.environment)
             for job in jobs
         ]

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
+from math import inf
 
 from percore import text
 from percore.artifacts.prepared import PreparedCase
@@ -18,7 +18,7 @@ from percore.commands.tune.builder import Builder
 from percore.commands.tune.report import left_out
 from percore.commands.tune.screening.candidates import Fault
 from percore.commands.tune.screening.planned_round import Allowance
-from percore.commands.tune.screening.scheduler import Screening
+from percore.commands.tune.screening.scheduler import RUN_OFF_ROUNDS, Screening
 from percore.commands.tune.search import Finalists, Tuner, lead_words
 from percore.commands.tune.settings import TuneSettings
 from percore.errors import UsageError
@@ -61,8 +61,8 @@ class SingleModelTuner(Tuner):
     def prepare(self, preparer: Preparer, earlier: Result | None) -> list[PreparedCase]:
         settings, accelerated = self._settings, any(spec.accelerated for spec in self.specs)
         preparer.jobs.keeps_children = not (accelerated or settings.dry_run)
-        if preparer.jobs.keeps_children and not earlier:
-            self._import_ahead(preparer)
+        if not earlier:
+            _import_ahead(self.specs[0].parts[0], preparer)
         machine = replace(self._machine, is_installed=preparer.is_installed)
         placements = runtimes.placements(settings, machine)
         preparer.check_backends([placements.default, *placements.specs])
@@ -87,19 +87,6 @@ class SingleModelTuner(Tuner):
             self._builder.prepare(search.setups[case.id].candidate, preparer, case.id in final)
             for case in earlier.cases
         ]
-
-    def _import_ahead(self, preparer: Preparer) -> None:
-        """Start torch's first workers now, since reading the model leaves most of the CPUs idle."""
-        default, *others = (spec.parts[0] for spec in self.specs)
-        if default.backend.name != "torch" or default.source.builds_each_size:
-            return
-        others = [spec for spec in others if spec.backend.name == default.backend.name]
-        narrowest = min(others, key=lambda spec: spec.placement.places[0].threads)
-        specs = {spec.placement.layout: spec for spec in (narrowest, default)}
-        workers = sum(len(spec.placement.places) for spec in specs.values())
-        if workers * _IMPORTED_BYTES < _RESIDENT_MEMORY * description.free_memory():
-            for spec in specs.values():
-                start_importing(spec, preparer.python_for(spec), preparer.jobs)
 
     def _once_s(self, default: Case, budget: Budget) -> float:
         """Predict what a finalist needs before its first final round: a pretest or an artifact."""
@@ -186,18 +173,19 @@ class SingleModelTuner(Tuner):
     def _screen(self) -> None:
         screening = self._screening
         self._run.residents = ResidentWorkers(_RESIDENT_MEMORY * description.free_memory())
-        for imported, children in self._run.toolchain.jobs.take_ahead():
-            self._run.residents.keep(imported, children, len(children) * _IMPORTED_BYTES, math.inf)
         if not self._record.screens:
             self._screening_round([self._space.default])
             self._warn_if_over_budget()
+            for index in screening.obvious():
+                _import_ahead(self._space.specs[index], self._run.toolchain.preparer)
         while chosen := screening.next_round(self._allowance()):
             self._screening_round(chosen)
-        if run_off := screening.run_off():
-            self._screening_round(run_off)
+        for _ in range(RUN_OFF_ROUNDS):
+            if run_off := screening.run_off():
+                self._screening_round(run_off)
         # The report says what screening would have tried next, if it had more time.
         record = self._record
-        lacks_compiles = screening.next_round(replace(self._allowance(), compiling_s=math.inf))
+        lacks_compiles = screening.next_round(replace(self._allowance(), compiling_s=inf))
         record.limited_by = "compile_budget" if lacks_compiles else "budget"
         record.still_rising = screening.leader_still_rises()
         record.untried = self._unbuilt(screening.of_untried_runtimes())
@@ -213,10 +201,12 @@ class SingleModelTuner(Tuner):
     def _screening_round(self, chosen: list[int]) -> None:
         number, refusals = self._run.result.rounds, self._build_new(chosen)
         built = [index for index in chosen if index in self._cases]
-        if self._settings.min_agreement:
-            with self._compiling():
-                for index in built:
-                    self._builder.judge(index, self._run)
+        assert self._run.residents
+        with self._compiling():
+            for index in built if self._settings.min_agreement else ():
+                self._builder.judge(index, self._run)
+            for imported, children in self._run.toolchain.jobs.take_ahead():
+                self._run.residents.keep(imported, children, len(children) * _IMPORTED_BYTES, inf)
 
         def record_screens() -> None:
             self._add_screens(refusals + [self._screen_of(index, number) for index in built])
@@ -308,6 +298,15 @@ class SingleModelTuner(Tuner):
                 with self._compiling():
                     refusals += self._builder.build(index, self._run)
         return refusals
+
+
+def _import_ahead(spec: PartSpec, preparer: Preparer) -> None:
+    """Have torch's workers import now, since reading or exporting a model leaves CPUs idle."""
+    if spec.backend.name != "torch" or spec.source.builds_each_size:
+        return
+    needed = len(spec.placement.places) * _IMPORTED_BYTES
+    if preparer.jobs.keeps_children and needed < _RESIDENT_MEMORY * description.free_memory():
+        start_importing(spec, preparer.python_for(spec), preparer.jobs)
 
 
 def _cases_of(placements: runtimes.Placements) -> list[CaseSpec]:

@@ -46,7 +46,7 @@ class ResidentWorkers:
         return []
 
     def keep(self, loaded: str, children: list[Child], bytes: int, start_s: float) -> None:
-        """Take over some workers, and if there is no room, end those quickest to start again."""
+        """Take over some workers, and if there is no room, end those that are worth least."""
         for child in children:
             child.signal(signal.SIGSTOP)
         self._resting.append(_Resting(loaded, children, bytes))
@@ -55,9 +55,14 @@ class ResidentWorkers:
             sum(resting.bytes for resting in self._resting) > self._most_bytes
             or sum(len(resting.children) for resting in self._resting) > MOST_WORKERS
         ):
-            quickest = min(self._resting, key=lambda resting: round(self._start_s[resting.loaded]))
-            self._resting.remove(quickest)
-            stop(quickest.children)
+            spare = min(self._resting, key=self._worth)
+            self._resting.remove(spare)
+            stop(spare.children)
+
+    def _worth(self, resting: _Resting) -> tuple[bool, int]:
+        """Return whether a set is the only one with its model, and the seconds to start another."""
+        is_only = sum(other.loaded == resting.loaded for other in self._resting) == 1
+        return is_only, round(self._start_s[resting.loaded])
 
     def close(self, but: str = "") -> None:
         """End all the workers, `but` for one set that has this loaded."""

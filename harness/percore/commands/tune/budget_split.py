@@ -19,6 +19,7 @@ _ACCELERATORS_COMPILE_BUDGET_S = 3600.0
 # The shares of the time for measuring by which screening ends, and by which the final rounds do.
 # The rest goes to real load. That only corrects a simulated limit, but it alone can rank servers.
 _SHARES, _SHARES_WITH_TARGET, _SHARES_OF_SERVERS = (0.6, 1.0), (0.5, 0.85), (0.25, 0.45)
+_SHARES_AFTER_COMPILING = (0.7, 1.0)  # These hold where compiling has had its part of the budget.
 _LEAST_SCREENING = 0.25  # Final rounds of a set-up that nothing was compared with would be a waste.
 _SIMULATING_S = 4.0  # Real load loads the model, and simulates the queue before and after.
 _LEAST_LOAD_S = 3.0
@@ -50,6 +51,8 @@ class Budget:
         compiling_s, shares = settings.compile_budget, _SHARES
         if accelerated and not is_server:
             compiling_s = compiling_s or _ACCELERATORS_COMPILE_BUDGET_S
+        if compiling_s is None and not is_server:
+            shares = _SHARES_AFTER_COMPILING
         if settings.targets:
             shares = _SHARES_OF_SERVERS if is_server else _SHARES_WITH_TARGET
         windows = Windows.of(settings, accelerated, is_server)

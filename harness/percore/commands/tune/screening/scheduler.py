@@ -25,14 +25,14 @@ from percore.targets import Target
 # A round also has so many set-ups that no prediction favours, in case the predictions are wrong.
 # Each must have its model loaded already, and take at most this share of the time for screening.
 _UNFAVOURED, _CHEAP = 5, 0.08
-_MOST_REPEATS = 3  # Within one budget, only so many of a round's set-ups may have run before.
+_MOST_REPEATS = 2  # Within one budget, only so many of a round's set-ups may have run before.
 _BATCH_STEP = 4  # No batch is tried that is more than this many times the largest so far.
 _FLAT = 0.03  # If such a step gains less than this, no larger batch is tried.
 _CALLS_BESIDE_WINDOW = 5  # The first call, the check, warm-up, and those at the window's edges.
 _USUAL_START_S = 1.0
 _RESIDENT_START_S = 0.3  # Workers that have the model loaded only time a few of its sizes.
 # So many leaders meet in so many more rounds, while they have this share of the first's rate.
-_RUN_OFF, RUN_OFF_ROUNDS, _CLOSE = 3, 2, 0.88
+_RUN_OFF, RUN_OFF_ROUNDS, _CLOSE = 3, 2, 0.92
 _MAY_GAIN = 0.75  # A set-up with this share of the leader's rate may overtake it with buckets.
 _SHORTLIST, _DRAWS = 150, 400
 # Screening ends once the best set-up is expected to be no more than this ahead of the leader.

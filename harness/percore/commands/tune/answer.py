@@ -46,7 +46,7 @@ def answer(result: Result) -> str:
                 rate += " in the time given"
     elif target:
         rate += " at its peak"
-        if result.status == "complete":
+        if result.status == "complete" and result.settings.get("proves", True):
             rate += f". No time was left to try {target} under real load; give a larger --budget"
     lead = "The best set-up found" if result.status == "complete" else "The best set-up so far"
     if result.search and (untried := result.search.obvious_untried):

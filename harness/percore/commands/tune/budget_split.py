@@ -53,7 +53,7 @@ class Budget:
             compiling_s = compiling_s or _ACCELERATORS_COMPILE_BUDGET_S
         if compiling_s is None and not is_server:
             shares = _SHARES_AFTER_COMPILING
-        if settings.targets:
+        if settings.targets and (is_server or settings.proves):
             shares = _SHARES_OF_SERVERS if is_server else _SHARES_WITH_TARGET
         windows = Windows.of(settings, accelerated, is_server)
         return cls(settings.budget, compiling_s, windows, shares, settings.trials)

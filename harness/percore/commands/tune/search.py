@@ -216,6 +216,8 @@ class Tuner(ABC):
             self._record.pick_not_deployable = obstacle
         if pick and pick.server:  # Only real load can rank servers.
             picked = [prepared for prepared in self._in_finals() if not prepared.case.error]
+        elif not self._settings.proves:
+            picked = []
         if self._traffic and pick and any(meets_target(prepared.case) for prepared in picked):
             names = (field.name for field in fields(TargetSettings))
             shared = {name: getattr(self._settings, name) for name in names}

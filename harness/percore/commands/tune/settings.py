@@ -72,6 +72,7 @@ class TuneSettings(TargetSettings):
         _agreement, None, "SHARE",
         "Also try lower precisions. Those may win whose answers to --inputs agree this well with "
         "the original's, as in 99%.", Effect.CASE)
+    proves: bool = True  # Otherwise a verification follows, so only servers get real load.
 # fmt: on
 
     @property

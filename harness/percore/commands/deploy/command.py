@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import chain
@@ -132,11 +133,15 @@ def deploy(
     request: str | os.PathLike[str] | None = None,
     budget: float | str | None = None,
     save: bool | str | os.PathLike[str] = False,
+    headroom: float = 0,
+    deadline: float | None = None,
     progress: Progress | None = None,
 ) -> Deployment:
     """Write the folder that serves a result's best case, as `percore deploy` does.
 
     `save` names a file for the result of `verify`. With True, that is a new dated one.
+    `verify` proves the limit less the `headroom`. Its `budget` leaves out compiling, and its
+    `deadline`, a moment of `time.monotonic`, does not.
     """
     file = None if isinstance(result, Result) else os.fspath(result)
     source = result if isinstance(result, Result) else load_result(result)
@@ -153,7 +158,7 @@ def deploy(
         with copies.working_in(measured_in):
             there = deploy(
                 file, target, folder, case=case, host=host, port=port, verify=verify, p99=p99,
-                budget=budget, save=save, progress=progress,
+                budget=budget, save=save, headroom=headroom, deadline=deadline, progress=progress,
             )  # fmt: skip
             there.saved = there.saved and os.path.abspath(there.saved)
         return there
@@ -176,7 +181,7 @@ def deploy(
 
     given = recorded_case.settings_of(source, recorded, file)
     given |= recorded_case.targets_met(verified or recorded, given, p99)
-    given |= table.parse({"budget": budget}, DeploySettings)
+    given |= table.parse({"budget": budget}, DeploySettings) | {"headroom": headroom}
     given["out"] = None if isinstance(save, bool) else os.fspath(save)
     session = Session(Deploy, given, progress, dated=save is True)
     command, start = session.command, "python server.py"
@@ -192,7 +197,7 @@ def deploy(
         if own:
             start = start if is_written else own.write(run, folder, written_for, notes)
             if verify:
-                own.verify(run, folder)
+                own.verify(run, folder, _ending_by(deadline, settings, run))
             return
         [prepared], tools = run.cases, run.toolchain
         with run.paused(), tools.jobs:
@@ -212,7 +217,8 @@ def deploy(
             start = _write(setup, target, folder)
         if verify:
             gaps = arrival_gaps(settings, progress)
-            verifier.Verifier(run, settings, setup, bodies).verify(folder, gaps)
+            in_time = _ending_by(deadline, settings, run)
+            verifier.Verifier(run, in_time, setup, bodies).verify(folder, gaps)
 
     command.recorded, command.finish = recorded, finish
     writing = f"Writing {folder} for {recorded.label}."
@@ -234,6 +240,16 @@ def deploy(
         verification=verification if verify else None,
         saved=session.output.path,
     )
+
+
+def _ending_by(
+    deadline: float | None, settings: DeploySettings, run: Measurement
+) -> DeploySettings:
+    """Return the settings, with no more of a budget than the deadline leaves."""
+    if deadline is None:
+        return settings
+    left_s = max(1.0, deadline - time.monotonic())
+    return replace(settings, budget=min(settings.budget, run.elapsed_s + left_s))
 
 
 def _may_be(spec: CaseSpec, case: Case) -> bool:

@@ -45,6 +45,15 @@ def write(model: ServedModel, folder: Path, notes: list[str]) -> Processing | No
         return None
 
 
+def kind_of(inputs: set[str]) -> str | None:
+    """Return whether inputs of these names come from a text, an image or audio, if from any."""
+    if "input_ids" in inputs and inputs <= _TEXT_INPUTS:
+        return "text"
+    if inputs - {"attention_mask"} in ({"input_values"}, {"input_features"}):
+        return "audio"
+    return "image" if inputs == {"pixel_values"} else None
+
+
 def routes_of(processing: Processing | None) -> list[str]:
     """Return the routes that a model answers at."""
     routes = [manifest.PREDICT]
@@ -69,12 +78,10 @@ class _Reader:
 
     def read(self) -> Processing:
         processing, inputs = self._processing, set(feeds.load(self._model.part.task.inputs))
-        if "input_ids" in inputs and inputs <= _TEXT_INPUTS:
+        if (kind := kind_of(inputs)) == "text":
             self._write_tokenizer()
-        elif inputs == {"pixel_values"}:
-            self._write_processor("image")
-        elif inputs - {"attention_mask"} in ({"input_values"}, {"input_features"}):
-            self._write_processor("audio")
+        elif kind:
+            self._write_processor(kind)
         else:
             raise Refusal(f"no tokenizer or processor gives the inputs {', '.join(sorted(inputs))}")
         architecture = (self._config.get("architectures") or [""])[0]

@@ -35,7 +35,7 @@ class DeploySettings(LoadSettings):
     policy: ClassVar[Policy] = Policy(notes_chosen_sizes=False, result_flag="--save", serves=True)
     lacks: ClassVar[tuple[str, ...]] = ("resume", "overwrite", "report")
 
-    headroom: float = 0.2  # The rate to prove is the limit less this share. It has no flag.
+    headroom: float = 0  # The rate to prove is the limit less this share. It has no flag.
 
     @property
     def offers_rates(self) -> bool:

@@ -72,14 +72,19 @@ def local(setup: DeployedSetup, folder: Path) -> str:
 
 def check_installed(setup: DeployedSetup, deployment: Manifest) -> None:
     """Refuse to start a server whose interpreter lacks a package."""
-    installed = _installed(setup.python)
-    if missing := [name for name in map(_name, _for_serving(deployment)) if name not in installed]:
-        raise UsageError(f"--verify needs more: {setup.python} -m pip install {' '.join(missing)}")
+    check_packages(setup.python, _kinds(deployment))
+
+
+def check_packages(python: str, kinds: set[str]) -> None:
+    """Refuse an interpreter that could not serve requests of these kinds, such as text."""
+    installed = _installed(python)
+    if missing := [name for name in map(_name, _for_serving(kinds)) if name not in installed]:
+        raise UsageError(f"the server needs more: {python} -m pip install {' '.join(missing)}")
 
 
 def _requirements(setup: DeployedSetup, deployment: Manifest) -> list[str]:
     """Pin each package to the version that the workers' interpreter has, if it has one."""
-    parts, wanted = setup.prepared.parts, _for_serving(deployment)
+    parts, wanted = setup.prepared.parts, _for_serving(_kinds(deployment))
     wanted += [package for part in parts for package in part.spec.backend.about.also_needs]
     if any(part.spec.format == "torch" and not part.spec.source.path for part in parts):
         wanted.append("transformers")  # It builds the model.
@@ -98,8 +103,11 @@ def _requirements(setup: DeployedSetup, deployment: Manifest) -> list[str]:
     return [*indexes, *sorted(lines)]
 
 
-def _for_serving(deployment: Manifest) -> list[str]:
-    kinds = {model["processing"]["takes"] for model in deployment["models"] if model["processing"]}
+def _kinds(deployment: Manifest) -> set[str]:
+    return {model["processing"]["takes"] for model in deployment["models"] if model["processing"]}
+
+
+def _for_serving(kinds: set[str]) -> list[str]:
     return [*_ALWAYS, *(package for kind in sorted(kinds) for package in _FOR_REQUESTS[kind])]
 
 

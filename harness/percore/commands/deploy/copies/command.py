@@ -96,11 +96,11 @@ class Copies:
             start = files.write(described, self.recorded, self.source.host, notes, folder, new)
         return start
 
-    def verify(self, run: Measurement, folder: str) -> None:
+    def verify(self, run: Measurement, folder: str, settings: DeploySettings) -> None:
         """Measure the folder as it is, and mark the result complete."""
         written = json.loads(Path(folder, manifest.FILE).read_bytes())
-        verifier = CopiesVerifier(run, self.settings, self.topology, self.recorded)
-        verifier.verify(folder, written, arrival_gaps(self.settings, run.progress))
+        verifier = CopiesVerifier(run, settings, self.topology, self.recorded)
+        verifier.verify(folder, written, arrival_gaps(settings, run.progress))
 
 
 def _requirements(described: Description) -> Iterator[str]:

@@ -33,8 +33,12 @@ def _note(order: Order) -> str:
     shapes = text.listed(list(dict.fromkeys(map(text.shape, best.shapes.values()))))
     inputs = f", on inputs of {shapes}" if shapes else ""
     date = f", as measured on {created[:10]}" if created else ""
-    rate = f"{text.number(best.rate.mean, 3)} {order.unit} with {best.setup}{inputs}{date}"
-    note = f"For {wording.purpose(order, best)}. Each {best.instance_type} serves {rate}."
+    rate = text.number(best.operating_rate or best.rate.mean, 3)
+    each = f"{'is sent up to' if best.operating_rate else 'serves'} {rate} {order.unit}"
+    note = (
+        f"For {wording.purpose(order, best)}. "
+        f"Each {best.instance_type} {each} with {best.setup}{inputs}{date}."
+    )
     return f"{wording.NOT_AN_ORDER} {note}" if best.is_floor else note
 
 

@@ -14,6 +14,8 @@ _UNIT = (
     "counter; or requests, if each row is one."
 )
 _GAPS = "Time with no sample had no requests, is unknown, or belongs to the sample before."
+_PRICE = "An instance type's hourly price. With only one type, the price alone will do."
+_HEADROOM = "The share of the limit that is left unused. Default: 20%."
 _NOT_SETTINGS = ("results", "json", "page", "overwrite", "verbose")
 
 
@@ -26,11 +28,9 @@ def plan(
     p90: Annotated[str | None, option("TIME", "The latency that 90% must meet.")] = None,
     p50: Annotated[str | None, option("TIME", "The latency that 50% must meet.")] = None,
     prices: Annotated[str | None, option("FILE", _PRICES)] = None,
-    price: Annotated[
-        list[str] | None, option("TYPE=USD", "An instance type's hourly price.")
-    ] = None,
-    headroom: Annotated[str, option("PERCENT", "The share of capacity left unused.")] = "20%",
-    spares: Annotated[str, option("N", "Instances to add, for failures.")] = "0",
+    price: Annotated[list[str] | None, option("[TYPE=]USD", _PRICE)] = None,
+    headroom: Annotated[str | None, option("PERCENT", _HEADROOM)] = None,
+    spares: Annotated[str | None, option("N", "Instances to add, for failures.")] = None,
     zones: Annotated[str | None, option("N", "Spread evenly, and survive losing one.")] = None,
     start_time: Annotated[str | None, option("TIME", "How long a machine takes to boot.")] = None,
     spot_share: Annotated[str | None, option("PERCENT", "The most that may be spot.")] = None,
@@ -50,7 +50,7 @@ def plan(
     decimal_mark: Annotated[
         str | None, option("point|comma", "The traffic's decimal mark, if 1,250 could be either.")
     ] = None,
-    items_per_request: Annotated[str, option("N", "The items that one request has.")] = "1",
+    items_per_request: Annotated[str | None, option("N", "The items in one request.")] = None,
     model: Annotated[str | None, option("NAME", "Only this model's cases.")] = None,
     same_model: Annotated[
         bool, typer.Option("--same-model", help="Mix models and shapes; implies --partial.")
@@ -69,8 +69,8 @@ def plan(
     For example:
       percore plan load.json --p99 200ms --target 500 --prices prices.csv
     """
-    settings = {name: value for name, value in locals().items() if name not in _NOT_SETTINGS}
-    settings["price"] = price or ()
+    given = {name: value for name, value in locals().items() if name not in _NOT_SETTINGS}
+    settings = {name: value for name, value in given.items() if value is not None}
 
     from percore.commands.common.answers import present
     from percore.commands.plan import command

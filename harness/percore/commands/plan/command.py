@@ -8,6 +8,7 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime, timezone
 from typing import Any
 
@@ -29,6 +30,7 @@ from percore.commands.plan.readers import prices, traffic
 from percore.commands.plan.readers.prices import PERIODS, PriceList
 from percore.commands.plan.readers.traffic import Traffic
 from percore.errors import UsageError, unknown
+from percore.instance_types.best_case import type_of
 from percore.instance_types.served import is_users_server
 from percore.readers import timestamps, units
 from percore.readers.ambiguity import Ambiguous
@@ -44,6 +46,7 @@ _WITH_TRAFFIC = (
     "traffic_unit", "traffic_column", "traffic_sum", "traffic_gaps", "date_order", "start_time",
     "decimal_mark",
 )  # fmt: skip
+_SAME_HOURS = 0.005  # Two readings of the traffic give one order if their fleets agree this well.
 
 
 def plan(
@@ -54,7 +57,7 @@ def plan(
     p90: str | None = None,
     p50: str | None = None,
     prices: str | os.PathLike[str] | Mapping[str, Any] | None = None,
-    price: Mapping[str, float] | Sequence[str] | str = (),
+    price: Mapping[str, float] | Sequence[str] | str | float = (),
     headroom: float | str = "20%",
     spares: int | str = 0,
     items_per_request: float | str = 1,
@@ -79,36 +82,77 @@ def plan(
     `prices` may be a dict, whose values are prices for an hour, or dicts of those by `on_demand`,
     `reserved` and `spot`.
     """
-    given = dict(locals())
-    if (target is None) == (traffic is None):
-        raise UsageError("give either --target for a flat rate, or --traffic FILE")
-    loads, ambiguity = _read_traffic(given)
-    demand = _demand(given, loads[0])
-    by_file = load_results(source for argument in results for source in listed(argument))
-    types = [result.host.instance_type or "" for result in by_file.values()]
-    price_list = _read_prices(given, demand, list(filter(None, types)))
-    planner = Planner(by_file, price_list, model, same_model, partial)
-    order, *others = (planner.order(_demand(given, load), load) for load in loads)
-    if ambiguity and not all(_orders_agree(order, other) for other in others):
-        raise ambiguity
-    missing = [unranked for unranked in order.unranked if unranked.command]
-    if missing and not order.options:
-        commands = "".join(
-            f"\n  on {' with '.join(filter(None, [lacking.instance_type, lacking.run_on]))}: "
-            f"{lacking.command}"
-            for lacking in missing
-        )
-        raise UsageError(f"a capacity for this latency target is missing; first run:{commands}")
-    order.currency = price_list.currency
-    order.created = datetime.now(timezone.utc).isoformat(timespec="seconds")
-    order.command = _command(list(by_file), given)
-    order.sources = [
-        PlanSource(file=file, instance_type=result.host.instance_type, created=result.created)
-        for file, result in by_file.items()
-    ]
-    _add_price_notes(order, price_list, types)
-    order.notes += _left_out(by_file.values()) + _notes(demand)
-    return order
+    question = Question({name: value for name, value in locals().items() if name != "results"})
+    return question.order(load_results(source for given in results for source in listed(given)))
+
+
+class Question:
+    """The demand and the prices that `plan` was given, which any results can then answer."""
+
+    def __init__(self, settings: dict[str, Any]) -> None:
+        """Read the traffic. The settings are `plan`'s, and those left out have their defaults."""
+        given = self._given = _DEFAULTS | settings
+        if (given["target"] is None) == (given["traffic"] is None):
+            raise UsageError("give either --target for a flat rate, or --traffic FILE")
+        self._loads, self._ambiguity = _read_traffic(given)
+        self.demand = _demand(given, self._loads[0])
+
+    def check_traffic(self) -> None:
+        """Refuse traffic whose readings differ enough to change an order, before there is one."""
+        first, *others = (load.rates for load in self._loads)
+        for other in others:
+            is_close = math.isclose(first.mean(), other.mean(), rel_tol=_SAME_HOURS)
+            if self._ambiguity and not (is_close and math.isclose(first.max(), other.max())):
+                raise self._ambiguity
+
+    def prices(self, types: list[str]) -> PriceList:
+        """Read the prices. Of a very large file, only those of these instance types are read."""
+        return _read_prices(self._given, self.demand, types)
+
+    def order(self, by_file: dict[str, Result]) -> Order:
+        """Rank the instance types of some results."""
+        given, planner = self._given, self._planner(by_file)
+        order, *others = (planner.order(_demand(given, load), load) for load in self._loads)
+        if self._ambiguity and not all(_orders_agree(order, other) for other in others):
+            raise self._ambiguity
+        missing = [unranked for unranked in order.unranked if unranked.command]
+        if missing and not order.options:
+            commands = "".join(
+                f"\n  on {' with '.join(filter(None, [lacking.instance_type, lacking.run_on]))}: "
+                f"{lacking.command}"
+                for lacking in missing
+            )
+            raise UsageError(f"a capacity for this latency target is missing; first run:{commands}")
+        order.currency = planner.prices.currency
+        order.created = datetime.now(timezone.utc).isoformat(timespec="seconds")
+        order.command = shlex.join(["percore", "plan", *by_file, *flags_for(given)])
+        order.sources = [
+            PlanSource(file=file, instance_type=result.host.instance_type, created=result.created)
+            for file, result in by_file.items()
+        ]
+        _add_price_notes(order, planner.prices, _types(by_file))
+        order.notes += _left_out(by_file.values()) + _notes(self.demand)
+        return order
+
+    def order_if_slower(self, by_file: dict[str, Result], factor: float) -> Order:
+        """Count and cost the instances that it would take if each served so many times less."""
+        load = replace(self._loads[0], rates=self._loads[0].rates * factor)
+        return self._planner(by_file).order(_demand(self._given, load), load)
+
+    def _planner(self, by_file: dict[str, Result]) -> Planner:
+        flags = (self._given[name] for name in ("model", "same_model", "partial"))
+        return Planner(by_file, self.prices(_types(by_file)), *flags)
+
+
+_DEFAULTS = {
+    name: parameter.default
+    for name, parameter in inspect.signature(plan).parameters.items()
+    if name != "results"
+}
+
+
+def _types(by_file: dict[str, Result]) -> list[str]:
+    return [type_of(file, result) for file, result in by_file.items()]
 
 
 def _parsed(
@@ -150,9 +194,11 @@ def _read_traffic(given: dict[str, Any]) -> tuple[list[Traffic], Ambiguous | Non
 
 
 def _orders_agree(order: Order, other: Order) -> bool:
-    """Return whether two orders have one peak, and fleets whose hours agree to within 0.5%."""
+    """Return whether two orders have one peak, and fleets whose hours agree."""
     return math.isclose(order.demand.target, other.demand.target) and all(
-        math.isclose(a.instance_hours_per_day or 0, b.instance_hours_per_day or 0, rel_tol=0.005)
+        math.isclose(
+            a.instance_hours_per_day or 0, b.instance_hours_per_day or 0, rel_tol=_SAME_HOURS
+        )
         for a, b in zip(order.options, other.options, strict=False)
     )
 
@@ -214,7 +260,14 @@ def _read_prices(given: dict[str, Any], demand: Demand, types: list[str]) -> Pri
         raise UsageError("--region chooses among the rows of --prices FILE; give that too")
     if (period := _parsed(given, "price_period", one_of(*PERIODS))) and not path:
         raise UsageError("--price-period goes with --prices FILE; or write --price TYPE=124/month")
-    pairs = checked("--price", lambda value: values.pairs(value, "TYPE=USD"), given["price"])
+    pairs = checked("--price", typed_prices, given["price"])
+    if any(not name for name, _ in pairs):
+        if len(pairs) > 1 or len(set(map(key, types))) != 1:
+            raise UsageError(
+                "a --price with no name is for the one instance type that was measured; for "
+                "several, give each as --price TYPE=USD"
+            )
+        pairs = [(types[0], pairs[0][1])]
     typed = [price for price in typed if price[0] != ON_DEMAND or price[1] not in dict(pairs)]
     typed += [(ON_DEMAND, name, str(amount)) for name, amount in pairs]
     price_list = prices.read(path, typed, terms, region, types, period)
@@ -227,6 +280,16 @@ def _read_prices(given: dict[str, Any], demand: Demand, types: list[str]) -> Pri
             "their average. The minimum is not what one pays"
         )
     return price_list
+
+
+def typed_prices(value: Any) -> list[tuple[str, Any]]:
+    """Return the type and the amount of each `--price`. A bare amount has an empty type."""
+    if isinstance(value, Mapping):
+        return values.pairs(value, "TYPE=USD")
+    words = values.repeated(values.word)(value)
+    bare = [word for word in words if re.fullmatch(r"([^\w=]|[A-Z]{3})*\d[^=]*", word)]
+    named = values.pairs([word for word in words if word not in bare], "TYPE=USD")
+    return [*(("", amount) for amount in bare), *named]
 
 
 def _add_price_notes(order: Order, price_list: PriceList, types: list[str]) -> None:
@@ -245,17 +308,18 @@ def _add_price_notes(order: Order, price_list: PriceList, types: list[str]) -> N
         order.notes.append(f"Priced but not measured, so left out: {text.listed(unmeasured)}.")
 
 
-def _command(files: list[str], given: dict[str, Any]) -> str:
-    """Return the command that makes this plan."""
-    words = ["percore", "plan", *files]
-    for name, parameter in inspect.signature(plan).parameters.items():
-        if name == "results" or str(value := given[name]) == str(parameter.default):
+def flags_for(given: dict[str, Any]) -> list[str]:
+    """Return the words that give some of `plan`'s settings."""
+    words = []
+    for name, default in _DEFAULTS.items():
+        if str(value := given.get(name, default)) == str(default):
             continue
         if name == "price":
-            words += [f"--price={kind}={cost}" for kind, cost in values.pairs(value, "TYPE=USD")]
+            typed = (f"{kind}={cost}".removeprefix("=") for kind, cost in typed_prices(value))
+            words += [f"--price={price}" for price in typed]
         else:
             words += [flag(name)] if value is True else [flag(name), str(value)]
-    return shlex.join(words)
+    return words
 
 
 def _left_out(results: Iterable[Result]) -> list[str]:

@@ -38,6 +38,10 @@ def options(order: Order) -> list[Row]:
             "command_to_order": option.command_to_order,
             "floor_instances": option.floor.instances if option.floor else None,
             "floor_cost_per_month": option.floor.cost_per_month if option.floor else None,
+            "operating_items_per_s": option.operating_rate,
+            "limit_items_per_s": option.limit.mean if option.limit else None,
+            "limit_low_items_per_s": option.limit.low if option.limit else None,
+            "limit_high_items_per_s": option.limit.high if option.limit else None,
         }
         for option in order.options
     ]

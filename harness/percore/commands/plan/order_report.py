@@ -99,7 +99,7 @@ def _details(order: Order) -> list[Block]:
         else:
             blocks.append(Paragraph(line, "warning"))
     blocks += [Paragraph(note, "aside") for note in order.notes]
-    return blocks + _how_to_run(floors, floors.options[0]) if order.options else blocks
+    return blocks + how_to_run(floors, floors.options[0]) if order.options else blocks
 
 
 def _answer(order: Order) -> str:
@@ -147,8 +147,8 @@ def _costs_table(order: Order) -> Table:
     columns: dict[str, Callable[[InstanceOption], str]] = {
         "instance type": lambda option: option.instance_type,
         "instances": lambda option: as_floor(option, count(option)),
-        "95% range at peak" if varies else "95% range": _range,
-        f"{order.unit} each": lambda option: text.number(option.rate.mean),
+        f"{order.unit} each": lambda option: text.number(option.operating_rate, 3),
+        "limit": _limit,
     }
     if varies:
         columns[f"{currency}/day"] = lambda option: money(option.cost_per_day)
@@ -160,7 +160,7 @@ def _costs_table(order: Order) -> Table:
     return Table(list(columns), rows).without_empty_columns()
 
 
-def _how_to_run(order: Order, best: InstanceOption) -> list[Block]:
+def how_to_run(order: Order, best: InstanceOption) -> list[Block]:
     """Say how the best option is paid for, and what its autoscaler should aim at."""
     lines = []
     if order.demand.traffic and best.fixed_cost_per_day:
@@ -218,7 +218,7 @@ def _to_prove(order: Order, option: InstanceOption, lead: str = "") -> list[Bloc
     if fewer >= option.instances:
         return []
     predicted = text.number(option.predicted_rate, 3)
-    line = f"{lead}At its predicted {predicted}/s, {fewer:,} x {name} would do"
+    line = f"{lead}With its limit at about {predicted}/s, {fewer:,} x {name} would do"
     if option.is_floor:
         proven = f"{text.number(option.rate.mean, 3)}/s, which takes {option.instances:,}"
         line = f"Real load proved {proven} x {name}. Its predicted {predicted}/s takes {fewer:,}"
@@ -230,7 +230,7 @@ def _to_prove(order: Order, option: InstanceOption, lead: str = "") -> list[Bloc
         line += f", or {amount} less" if option.is_floor else f", and save {amount}"
     if not option.command_to_prove:
         return [Paragraph(f"{line}. No load can prove a rate that near the limit.")]
-    return [Paragraph(f"{line}. To prove nearly that rate, run:"), Log(option.command_to_prove)]
+    return [Paragraph(f"{line}. To prove that, run:"), Log(option.command_to_prove)]
 
 
 def _separately(order: Order) -> list[Block]:
@@ -274,11 +274,11 @@ def _against_separate(order: Order) -> str:
     return f"{line}, and cost {outcome if abs(saving) > 1e-9 else 'the same'}."
 
 
-def _range(option: InstanceOption) -> str:
-    if option.instances_low is None or option.is_floor:  # A floor has no upper end.
-        return "-"
-    high = option.instances_high
-    return f"{option.instances_low:,} to {'any' if high is None else f'{high:,}'}"
+def _limit(option: InstanceOption) -> str:
+    """Return the most that one instance serves, with its interval."""
+    limit = option.limit or option.rate
+    low, mean, high = (text.number(rate, 3) for rate in (limit.low, limit.mean, limit.high))
+    return f"{mean} ({low} to {high})" if limit.low and limit.high else mean
 
 
 def _how_to_price(option: InstanceOption) -> str:
@@ -314,7 +314,7 @@ def _verdict(order: Order) -> str:
         if best.instances_low and (cost_of(other, other.instances_low) or math.inf) < most
     ]
     if rivals and not best.is_floor:  # A floor has no range.
-        lines.append(f"Within the 95% ranges, {text.listed(rivals)} could be cheaper.")
+        lines.append(f"Within the ranges of the limits, {text.listed(rivals)} could be cheaper.")
     if left_out:
         lines.append(f"That leaves out {text.listed(left_out)}.")
     return "\n".join(lines)

@@ -19,12 +19,12 @@ if TYPE_CHECKING:  # A type checker takes `NAME as NAME` for a public name.
     from percore.commands.doctor.command import doctor as doctor
     from percore.commands.load.command import load as load
     from percore.commands.ops.command import ops as ops
-    from percore.commands.plan.command import plan as plan
     from percore.commands.plan.order import Order as Order
     from percore.commands.report.command import report as report
     from percore.commands.run.command import complexity as complexity
     from percore.commands.run.command import run as run
     from percore.commands.tune.command import tune as tune
+    from percore.pipeline.api import plan as plan
     from percore.results.figures import Estimate as Estimate
     from percore.results.files import load_result as load_result
     from percore.results.models import Case as Case
@@ -35,8 +35,9 @@ if TYPE_CHECKING:  # A type checker takes `NAME as NAME` for a public name.
 _HOMES = {
     **{
         name: f"commands.{name}.command"
-        for name in ("run", "tune", "load", "ops", "plan", "compare", "deploy", "report", "doctor")
+        for name in ("run", "tune", "load", "ops", "compare", "deploy", "report", "doctor")
     },
+    "plan": "pipeline.api",
     "diagnose": "commands.diagnose.api",
     "Deployment": "commands.deploy.report",
     "complexity": "commands.run.command",

@@ -15,11 +15,14 @@ if TYPE_CHECKING:
 # In the order of the help. Those that measure save their names as the `kind` of a result.
 MEASURING = ("run", "tune", "diagnose", "load", "compare", "ops")
 OTHERS = ("plan", "deploy", "report", "doctor", "check_hardware", "cache")
+# The pipeline runs several commands in turn. Its flags for this one include the command's own.
+PIPELINES = {"plan": "percore.pipeline"}
 _SAVING = (*MEASURING, "deploy")  # The last has flags of its own, but can save a result too.
 # Some commands answer with something other than a result. These report it, by its class's name.
 _REPORTS = {
-    "Order": "plan.order_report:OrderReport",
-    "Comparison": "compare.report:ComparisonReport",
+    "Order": "commands.plan.order_report:OrderReport",
+    "MeasuredOrder": "pipeline.report:MeasuredOrderReport",
+    "Comparison": "commands.compare.report:ComparisonReport",
 }
 
 
@@ -38,4 +41,4 @@ def measuring(kind: str) -> type[MeasuringCommand[Any]]:
 def report_of(answer: object) -> Report | None:
     """Return the report of a command's answer, or None if that is no such answer."""
     home = _REPORTS.get(type(answer).__name__)
-    return pkgutil.resolve_name(f"percore.commands.{home}")(answer) if home else None
+    return pkgutil.resolve_name(f"percore.{home}")(answer) if home else None

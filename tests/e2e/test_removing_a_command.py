@@ -18,8 +18,10 @@ removed = sys.argv.pop(1)
 sys.modules[f"percore.commands.{removed}"] = None  # Importing it now raises an error.
 registry.MEASURING = tuple(name for name in registry.MEASURING if name != removed)
 registry.OTHERS = tuple(name for name in registry.OTHERS if name != removed)
+if removed in ("plan", "tune"):  # The pipeline goes with any of its steps.
+    sys.modules["percore.pipeline"], registry.PIPELINES = None, {}
 for module in pkgutil.walk_packages(percore.__path__, "percore."):
-    if module.name not in (f"percore.commands.{removed}", "percore.__main__"):
+    if sys.modules.get(module.name, "") is not None and module.name != "percore.__main__":
         importlib.import_module(module.name)
 percore.cli.main()
 """

@@ -57,7 +57,9 @@ def test_no_module_outside_a_command_imports_it(imports):
         for command in filter(None, map(command_of, imported))
         if command != command_of(module)
     }
-    assert intruders == {"percore"}  # It names the public functions, for type checkers.
+    # The first names the public functions, for type checkers. The other runs commands in turn.
+    packages = {".".join(module.split(".")[:2]) for module in intruders}
+    assert packages == {"percore", "percore.pipeline"}
 
 
 def test_every_public_name_exists():

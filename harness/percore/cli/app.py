@@ -35,16 +35,15 @@ def percore(
     """Whole-instance inference throughput, with one pinned worker per core.
 
     \b
-    From a model to an order:
-      percore tune model.onnx --p99 200ms --out best.json
-      percore deploy best.json --out served --verify --save served.json
-      percore plan served.json --p99 200ms --target 500
+    From a model to a verified server and an order:
+      percore plan model.onnx --p99 200ms --target 500 --price 0.12 --save order
     """
 
 
 def _function_of(name: str) -> Command:
     """Return the function in a command's `cli.py`, or make one from its `SETTINGS` and `HELP`."""
-    cli = importlib.import_module(f"percore.commands.{name}.cli")
+    package = registry.PIPELINES.get(name, f"percore.commands.{name}")
+    cli = importlib.import_module(f"{package}.cli")
     if function := vars(cli).get(name):
         return cast(Command, function)
 

@@ -22,6 +22,7 @@ Given = Result | str | os.PathLike[str]
 
 # Reports have these endings. They are JSON, and yet no results.
 OTHER_JSON = (".trace.json", ".bencher.json", ".benchmark.json")
+TUNED, SERVED, ORDER = "tune.json", "served.json", "order.json"  # `plan --save` writes these.
 
 
 class _ReadSettings(Record):
@@ -159,6 +160,8 @@ def _expanded(path: str) -> list[str]:
     if not os.path.isdir(path):
         return [path] if os.path.exists(path) else sorted(glob.glob(path)) or [path]
     inside = sorted(glob.glob(os.path.join(glob.escape(path), "*.json")))
+    if {SERVED, ORDER} <= set(map(os.path.basename, inside)):  # Its verification stands for it.
+        inside = [file for file in inside if os.path.basename(file) not in (TUNED, ORDER)]
     if not (inside := [file for file in inside if not file.endswith(OTHER_JSON)]):
         raise UsageError(f"{path} holds no result file (*.json)")
     return inside

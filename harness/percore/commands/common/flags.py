@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import MISSING, Field
 from typing import Annotated, Any
 
@@ -29,13 +29,17 @@ def option(metavar: str, help: str) -> Any:
     return typer.Option(metavar=metavar, help=help)
 
 
-def with_flags(table: type[Settings], **extra: Any) -> Callable[[Command], Command]:
+def with_flags(
+    table: type[Settings], only: Sequence[str] = (), **extra: Any
+) -> Callable[[Command], Command]:
     """Give a command a flag for each setting of a table. It gets each as typed, or None.
 
-    It gets `verbose` too. `extra` has annotations that add flags, or replace the table's.
+    It gets `verbose` too. `extra` has annotations that add flags, or replace the table's. `only`
+    names the flags to keep, in the order of the help.
     """
     annotations = {name: _annotation(setting) for name, setting in table.offered().items()}
     annotations |= {**extra, "verbose": Verbose}
+    annotations = {name: annotations[name] for name in only or annotations}
 
     def decorate(command: Command) -> Command:
         keyword = inspect.Parameter.KEYWORD_ONLY

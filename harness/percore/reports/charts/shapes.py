@@ -135,6 +135,7 @@ class Plot:
     note: str = ""
     log_x: bool = False
     integer_x: bool = False
+    integer_y: bool = False
     extra_x: Sequence[float] = ()  # The x axis covers these too, so that plots line up.
     extra_y: Sequence[float] = ()  # The y axis covers these too.
     y_limit: float = math.inf  # The y axis need not cover anything above it.
@@ -158,7 +159,7 @@ class Plot:
         highs = [high or 0 for series in self.series for _, _, high in series.whiskers]
         ys.append(min(max(highs, default=0), 1.5 * max(ys), self.y_limit))
         x_axis = Axis.logarithmic(xs) if self.log_x else Axis.linear(xs, self.integer_x)
-        return x_axis, Axis.linear(ys)
+        return x_axis, Axis.linear(ys, self.integer_y)
 
 
 Chart = Bars | Plot

@@ -1,0 +1,72 @@
+"""The charts of an order for one machine: the day's fleet, and latency against rate."""
+
+from __future__ import annotations
+
+from percore import text
+from percore.commands.plan.order import InstanceOption, Order
+from percore.reports.charts.shapes import Plot, Point, Series
+from percore.results import models
+
+
+def of_the_day(order: Order, best: InstanceOption) -> list[Plot]:
+    """Plot the demand and the instances that serve it, on one axis of time."""
+    if not (best.timeline and (traffic := order.demand.traffic)):
+        return []
+    unit, hours = ("days", 24) if traffic.span_s > 3 * 86_400 else ("hours", 1)
+    starts, demands, capacities = zip(*best.timeline, strict=True)
+    edges = [start / hours for start in (*starts, traffic.span_s / 3600)]
+    sizes = [round(best.instances * capacity / max(capacities)) for capacity in capacities]
+
+    def steps(name: str, levels: list[float], colour: int) -> list[Series]:
+        corners = [(x, level) for n, level in enumerate(levels) for x in edges[n : n + 2]]
+        return [Series(name, [corners], colour)]
+
+    x_label = f"{unit} from the start of the traffic"
+    demand, fleet = steps("demand", list(demands), 0), steps("instances", [*sizes], 1)
+    return [
+        Plot("The traffic", x_label, "requests/s", demand),
+        Plot("The instances that serve it", x_label, "instances", fleet, integer_y=True),
+    ]
+
+
+def latency(order: Order, best: InstanceOption, curve: list[models.Point]) -> Plot | None:
+    """Plot one instance's latency against its rate, with the operating point and the limit."""
+    [(percentile, limit_ms)] = order.demand.limits_ms.items()
+    top_ms = 2 * limit_ms
+
+    def points(chosen: list[models.Point]) -> list[Point]:
+        pairs = ((p.rate, getattr(p.latency_ms, f"p{percentile}", None)) for p in chosen)
+        return sorted((rate, latency_ms) for rate, latency_ms in pairs if latency_ms)
+
+    if not (best.limit and (rate := best.operating_rate)):
+        return None
+    loads = [point for point in curve if point.measured]
+    # The latency of a rate at which requests were refused is that of the others only.
+    sound = [p for p in loads if 100 * sum(p.failures.values()) <= (100 - percentile) * p.requests]
+    real = [point for point in points(sound) if point[1] <= top_ms]
+    beyond = [p.rate for p in loads if p.overloaded or p not in sound]
+    beyond += [point[0] for point in points(sound) if point not in real]
+    operating = points([best.operating_point] if best.operating_point else [])
+    low, high = best.limit.low or best.limit.mean, best.limit.high or best.limit.mean
+    last = 1.03 * max([high, *beyond, *(x for x, _ in real)])
+    height = operating[0][1] if operating else limit_ms
+    label = f"{text.number(rate, 3)}/s"
+    series = [
+        Series("simulated", [points([point for point in curve if not point.measured])], 0),
+        Series("real load", [[point for point in real if point not in operating]], 0, "dots"),
+        Series("real load, far over the target", [[(x, top_ms) for x in beyond]], None, "dots"),
+        Series(f"the target, {limit_ms:g} ms", [[(0, limit_ms), (last, limit_ms)]], None, "dashed"),
+        Series("the limit's range", [[(low, limit_ms), (high, limit_ms)]], 2, "both"),
+        Series("the operating rate", [[(rate, height), (rate, 0)]], 1, "dashed", [label]),
+        Series("the load that proves it", [operating], 1, "dots"),
+    ]
+    note = (
+        f"Each dot is the time within which {percentile}% of real requests were answered at one "
+        "rate. Most were brief tries, so they scatter. The limit is the rate at which that time "
+        "reaches the target, and the operating rate keeps clear of it."
+    )
+    title = f"Latency rises with the rate that one {best.instance_type} is sent"
+    return Plot(
+        title, "requests/s", f"p{percentile} latency, ms", series, note,
+        extra_y=[1.25 * limit_ms], y_limit=1.02 * top_ms,
+    )  # fmt: skip

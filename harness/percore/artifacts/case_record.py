@@ -210,8 +210,8 @@ def _guess_caveats(model: PreparedModel) -> list[str]:
     if model.steering:
         made_up = [f"{name}={value}" for name, value in model.steering.items()]
         example = shlex.quote(f"{next(iter(model.steering))}=N")
+        effect = f" The work depends on {text.listed(model.sets_work)}." if model.sets_work else ""
         caveats.append(
-            f"percore made up {text.listed(made_up, 6)}. The time can depend on such small inputs; "
-            f"set them as in --value {example}."
+            f"percore made up {text.listed(made_up, 6)}.{effect} Set yours as in --value {example}."
         )
     return caveats

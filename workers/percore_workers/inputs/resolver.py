@@ -17,7 +17,7 @@ from percore_workers.inputs.request import ModelFacts, Request
 from percore_workers.inputs.shapes import Guess, Resolved, Shapes
 from percore_workers.protocol import Refusal
 
-_FROM_SHAPES = re.compile(r"len|mask", re.I)
+_LENGTH = re.compile(r"(?!(.*_)?(max|min)).*len", re.I)  # A limit on a length is not one.
 
 
 @dataclass
@@ -108,8 +108,7 @@ class InputResolver:
         # The values of a length and of a mask follow from the shapes, so they are no guess. Nor is
         # an example of a control, which somebody chose.
         known = self._users | set(controls).intersection(real)
-        names = (declared.name for declared in self._inputs)
-        guessed = [name for name in names if name not in known and not _FROM_SHAPES.search(name)]
+        guessed = [d.name for d in self._inputs if d.name not in known and not _follows_shapes(d)]
         facts = ModelFacts(
             **vars(resolved),
             batch_axis=next(iter(resolved.batch_axes), None),
@@ -119,6 +118,11 @@ class InputResolver:
         settled = SettledInputs(feed, facts, guessed, controls)
         settled.record_deciding(facts, [tensor.name for tensor in self._inputs if tensor.sets_work])
         return settled
+
+
+def _follows_shapes(declared: Input) -> bool:
+    is_length = "int" in declared.dtype and _LENGTH.match(declared.name)
+    return bool(is_length) or "mask" in declared.name.lower()
 
 
 def by_input_name(real: dict[str, Any], inputs: list[Input], path: str) -> dict[str, Any]:

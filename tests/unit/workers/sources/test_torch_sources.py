@@ -13,6 +13,8 @@ from percore_workers.checking import compare
 from percore_workers.inputs import feeds, row_files
 from percore_workers.inputs.declared import Input
 from percore_workers.inputs.request import Request
+from percore_workers.inputs.resolver import ModelInputs
+from percore_workers.inputs.shapes import Guess
 from percore_workers.process import user_code
 from percore_workers.protocol import Refusal
 from percore_workers.runtimes.base import Task
@@ -250,3 +252,17 @@ def test_an_example_is_no_real_data_but_an_example_of_a_control_is_the_users_cho
     assert facts_of(detect, examples, Request(inputs="real.npz")).needs_real == []
     declared = [Input("x", "float32", ["batch", 64]), Input("other", "int64", [])]
     assert facts_of(detect, examples, inputs=declared).sets_work == ["other"]
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "is_a_guess"),
+    [
+        ("x_lengths", "int64", False),
+        ("max_length", "int64", True),
+        ("length_scale", "float32", True),
+    ],
+)
+def test_only_a_true_length_follows_from_the_shapes(name, dtype, is_a_guess):
+    declared = [Input("x", "float32", ["batch", 64]), Input(name, dtype, [1])]
+    settled = ModelInputs.of(declared, Guess()).settle(Request())
+    assert (name in settled.guessed) == is_a_guess

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from functools import lru_cache
 from importlib.metadata import entry_points
 
 from percore.cases.specs import Registered
@@ -15,8 +16,15 @@ from percore_workers.runtimes.base import Backend
 
 def addresses() -> dict[str, str]:
     """Return each backend's `module:Class`, by name. A plug-in cannot replace a built-in one."""
-    outside = {entry.name.lower(): entry.value for entry in entry_points(group="percore.backends")}
+    folders = tuple((path, os.stat(path).st_mtime_ns) for path in sys.path if os.path.isdir(path))
+    outside = _plug_ins(folders)
     return BUILT_IN | {name: value for name, value in outside.items() if name not in BUILT_IN}
+
+
+@lru_cache(maxsize=1)
+def _plug_ins(folders: object) -> dict[str, str]:
+    """Read every installed package's metadata, again only if the folders on the path change."""
+    return {entry.name.lower(): entry.value for entry in entry_points(group="percore.backends")}
 
 
 def find(name: str) -> Registered:

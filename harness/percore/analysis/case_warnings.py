@@ -7,7 +7,6 @@ from typing import Any
 
 from percore import text
 from percore.analysis import by_size, parts, servers, settling
-from percore.analysis.settling import sped_up as sped_up
 from percore.devices.registry import families_of
 from percore.results.models import Case
 

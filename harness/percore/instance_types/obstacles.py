@@ -62,7 +62,10 @@ def described_guesses(case: Case) -> str:
 
 def missing_flags(case: Case) -> str:
     """List the flags that would replace a case's other guesses, or return an empty string."""
-    return text.listed([flag for record in case.models for flag in record.missing_flags])
+    flags = [flag for record in case.models for flag in record.missing_flags]
+    if any(record.effective.get("timing_only") for record in case.models):
+        flags.append("--inputs FILE (to calibrate its INT8 scales)")
+    return text.listed(flags)
 
 
 def command_with_sizes(measured: MeasuredCase) -> str:

@@ -5,9 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from percore import text
-from percore.analysis.case_warnings import sped_up
-from percore.analysis.findings.host import trend
-from percore.analysis.settling import compiled_while_timed
+from percore.analysis import settling
 from percore.commands.plan import predictions
 from percore.commands.plan.order import Demand, InstanceOption
 from percore.commands.plan.readers.traffic import Traffic
@@ -17,8 +15,6 @@ from percore.instance_types.burstable import BURSTS, STEADY_TYPE, is_burstable
 from percore.instance_types.pooling import MeasuredCase, PooledRate
 from percore.instance_types.served import is_users_server
 from percore.results.models import Case, Result
-
-_FALLEN = 0.9  # This moves a mean by 5%, which is more than the usual margin of a measurement.
 
 _UNDEPLOYED = (None, "command")
 
@@ -101,20 +97,10 @@ def without_a_rate(name: str, measured_cases: list[MeasuredCase], demand: Demand
 def check_settled(name: str, pooled: PooledRate) -> None:
     """Leave out a type whose rate was still changing, unless real load has proven a rate."""
     for measured in pooled.averaged if pooled.basis != "confirmed" else ():
-        if change := _change_within_trials(measured.case):
+        if change := settling.possible_change(measured.case):
             remedy = f"measure {name} again with --slice off and a longer --warmup, such as 2m"
             reason = f"its rate had not settled in {measured.file}: {change}"
             raise NotRanked(reason, remedy=remedy)
-
-
-def _change_within_trials(case: Case) -> str:
-    """Say how a case's rate changed while it was timed, or return nothing if it was steady."""
-    if compiled_while_timed(case.trials):
-        return "the runtime compiled new shapes while it was timed"
-    fell = any(finding.code in ("drift", "thermal") for finding in case.findings)
-    if (fell and trend(case) < _FALLEN) or sped_up(case):
-        return f"the last third of each trial ran at {trend(case):.0%} of the rate of the first"
-    return ""
 
 
 def check_batches_fill(

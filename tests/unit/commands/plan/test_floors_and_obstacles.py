@@ -215,7 +215,9 @@ COLD = Warmup(first_call_s=0.01, call_s=0.01, calls=1000, seconds=10, steady=Fal
         ({"timeline": [110, 100, 90]}, "thermal", "82% of the rate of the first"),
         ({"timeline": [70, 100, 130], "warmup": COLD}, None, "186% of the rate of the first"),
         ({"compiles_ms": [400, 400]}, None, "compiled new shapes"),
-        ({"timeline": [100, 100, 100], "warmup": COLD, "compiles_ms": [50]}, "thermal", None),
+        ({"timeline": [100, 100, 100], "warmup": COLD}, None, "still rising"),
+        ({"timeline": [80, 100, 120]}, None, "150% of the rate of the first"),
+        ({"timeline": [100, 100, 100], "compiles_ms": [50]}, "thermal", None),
     ],
 )
 def test_a_rate_that_had_not_settled_gives_no_count(worker, finding, reason):
@@ -230,6 +232,11 @@ def test_a_rate_that_had_not_settled_gives_no_count(worker, finding, reason):
     counts = {option.instance_type: option.instances for option in order.options}
     assert counts == ({"steady": 10} if reason else {"t": 5, "steady": 10})
     assert all(reason in left.reason and "--warmup" in left.remedy for left in order.unranked)
+
+
+def test_made_up_int8_scales_give_no_order():
+    with pytest.raises(percore.UsageError, match="calibrate its INT8 scales"):
+        percore.plan(result("t", case(100, effective={"timing_only": True})), target=400)
 
 
 def test_a_search_is_repeated_with_the_plans_target_and_without_its_empty_lists():

@@ -10,6 +10,8 @@ from percore.devices.ascend import family as ascend_family
 from support import hosts
 from support.running import invoke
 
+pytestmark = pytest.mark.usefixtures("forked_children")
+
 
 @pytest.mark.timeout(100)
 def test_a_compile_that_never_ends_is_a_failed_check(machine, tmp_path):

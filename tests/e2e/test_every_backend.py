@@ -1,4 +1,4 @@
-"""One torch model through every backend, each child in a new interpreter."""
+"""One torch model through every backend."""
 
 import pytest
 
@@ -6,7 +6,9 @@ from support.running import TORCH_MODELS, brief
 
 
 @pytest.mark.long
-def test_every_backend_runs_a_torch_model_checked_and_counted(monkeypatch):
+@pytest.mark.usefixtures("forked_children")
+@pytest.mark.parametrize("children", ["forked", pytest.param("new", marks=pytest.mark.slow)])
+def test_every_backend_runs_a_torch_model_checked_and_counted(children, monkeypatch):
     # Spares Inductor a trial build for each of the CPU's vector instruction sets.
     monkeypatch.setenv("TORCHINDUCTOR_VEC_ISA_OK", "1")
     backends = "torch,torch-compile,onnxruntime,openvino"

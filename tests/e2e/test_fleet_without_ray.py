@@ -20,6 +20,8 @@ from percore.settings.table import Settings, parse
 from support import graphs, http_servers
 from support.running import BRIEF
 
+pytestmark = pytest.mark.usefixtures("forked_children")
+
 
 def test_a_node_without_percore_says_so(monkeypatch):
     monkeypatch.delenv("PYTHONPATH", raising=False)

@@ -18,7 +18,9 @@ from percore_workers.sources import source_for
 from support import graphs
 from support.in_process import task_for, worker_for
 from support.padded_models import LIMIT, alone, build, item
-from support.running import BRIEF, CPUS, brief, cli
+from support.running import BRIEF, CPUS, brief, invoke
+
+pytestmark = pytest.mark.usefixtures("forked_children")
 
 
 def isolation(name, length="length", shortest=3, longest=16):
@@ -289,7 +291,7 @@ def test_tune_picks_only_what_can_be_deployed():
 
 def test_tune_offers_no_server_for_a_pick_that_has_none():
     flags = ["--backend=onnxruntime", "--layout=1x1", "--batch=2", "--shape=length=4", "--trials=1"]
-    shown = cli("tune", build("detector"), *flags, "--duration=50ms", "--budget=1s").stdout
+    shown = invoke("tune", build("detector"), *flags, "--duration=50ms", "--budget=1s").stdout
     assert "It cannot be deployed: its output 'y'" in shown and "percore deploy" not in shown
 
 

@@ -45,7 +45,8 @@ def test_a_search_goes_on_to_a_plan():
 def test_latency_runs_from_the_arrival_and_every_worker_serves():
     """Twenty items at once, for workers that take 10 and 30 ms: the last waits for most of them."""
     Path("t.txt").write_text("\n".join(["0"] * 20 + ["1"] * 20))
-    [case] = percore.load(call("logs_calls"), arrivals="t.txt", **BRIEF | {"duration": 2.2}).cases
+    settings = BRIEF | {"duration": 2.2, "budget": 5}
+    [case] = percore.load(call("logs_calls"), arrivals="t.txt", **settings).cases
     [point] = [point for point in case.curve if point.measured]
     assert point.rate == 39 and point.queue_ms.max > 120
     assert point.service_ms.min < 30 <= point.service_ms.max

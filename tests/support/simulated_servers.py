@@ -160,8 +160,8 @@ class ImaginedServer:
         )
 
 
-def search(server, peak, target, budget_s=160, seed=0, gaps=None, **client):
+def search(server, peak, target, budget_s=160, seed=0, gaps=None, headroom=0, **client):
     imagined = ImaginedServer(server, seed, **client)
-    server_search = ServerSearch(imagined, peak, [target], Arrivals(seed, gaps))
+    server_search = ServerSearch(imagined, peak, [target], Arrivals(seed, gaps), headroom=headroom)
     server_search.narrow(target, budget_s)
     return server_search.capacity(target), server_search, imagined

@@ -61,17 +61,23 @@ class Bracket:
         passes = support.evidence > TO_PASS and test.is_enough(support.requests, support.late)
         return "passed" if passes else "undecided"
 
-    def support(self, rate: float) -> Support:
-        """Return the evidence that a rate passes, pooled with higher rates if that helps."""
+    def support(self, rate: float, test: SequentialTest | None = None) -> Support:
+        """Return the evidence that a rate passes, pooled with higher rates if that helps.
+
+        The same arrivals are no easier when they come faster. So load at a higher rate counts as
+        if it had been at this one, by this rate's test. Give a `test` for a rate not yet tried.
+        """
+        own = [n for n, step in enumerate(self.steps) if step.rate == rate]
+        test = self.steps[own[0]].tests[self.target] if own else test
         higher = [tried for tried in self.rates if tried > rate and self.is_monotonic]
         # Later load at a higher rate must not take away a pass to which that rate contributed.
-        last = max((n for n, step in enumerate(self.steps) if step.rate == rate), default=-1)
         pools = (
             [step for step in steps if rate <= step.rate <= top]
-            for steps in (self.steps, self.steps[: last + 1] or self.steps)
+            for steps in (self.steps, self.steps[: own[-1] + 1] if own else [])
             for top in (rate, *higher)
         )
-        return max(map(self._support_of, pools), key=lambda support: support.evidence)
+        supports = (self._support_of(pool, rate, test) for pool in pools)
+        return max(supports, key=lambda support: support.evidence)
 
     def counts(self, rate: float) -> tuple[int, int]:
         """Return the requests that were offered at a rate, and how many of them were late."""
@@ -89,15 +95,17 @@ class Bracket:
     def _test(self, rate: float) -> SequentialTest:
         return next(step.tests[self.target] for step in reversed(self.steps) if step.rate == rate)
 
-    def _support_of(self, steps: list[Step]) -> Support:
+    def _support_of(self, steps: list[Step], rate: float, test: SequentialTest | None) -> Support:
         target = self.target
         if any(step.overloaded for step in steps):
             return Support(-TO_FAIL)
         late = sum(step.late[target] for step in steps)
         # The mean length of a burst is weighted by the number of late requests.
         burst = sum(step.bursts[target] * step.late[target] for step in steps) / late if late else 1
+        tests = (test if test and step.rate > rate else step.tests[target] for step in steps)
         evidence = (
-            step.tests[target].for_pass(step.requests, step.late[target], burst) for step in steps
+            judge.for_pass(step.requests, step.late[target], burst)
+            for step, judge in zip(steps, tests, strict=True)
         )
         settled = sum(step.requests for step in steps if step.is_settled)
         if 3 * settled < 2 * sum(step.requests for step in steps):

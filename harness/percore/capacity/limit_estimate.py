@@ -1,9 +1,10 @@
-"""Estimates a server's limit from the late requests that real load had at several rates.
+"""Estimates a limit from the late requests that real load had at several rates.
 
-Nothing is known of the server's queue, so many curves of the late share against the rate are
-weighed by how well they fit. In any queue, the odds of being late grow about exponentially as the
-rate nears the peak, and as a power of the rate far below it. The curves differ in where they cross
-the target, in how steep they are, and in how many requests are late at every rate.
+Many curves of the late share against the rate are weighed by how well they fit, and by how near
+they are to the simulation, if there is one. In any queue, the odds of being late grow about
+exponentially as the rate nears the peak, and as a power of the rate far below it. The curves differ
+in where they cross the target, in how steep they are, and in how many requests are late at every
+rate.
 
 Most of a window's luck is in its arrivals, which are known. As far as the late requests are those
 that met a long backlog in the ideal queue, that queue's count takes the place of the curve's. This
@@ -14,13 +15,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from percore.capacity import ideal_queue
 from percore.capacity.costs import Floats, Times
 from percore.capacity.queue_model import Arrivals
+from percore.capacity.steps import Step
 from percore.targets import Target
 
 # The axes are the limit as a share of the peak, the steepness, and the share of the allowed late
@@ -37,7 +39,11 @@ _PRIOR = (
 # So the rates near the limit decide it.
 _CURVE_ERROR = 0.2
 _MOST_EXPECTED = 0.85
+# A simulation's error, in the log of the limit, has Student's distribution with this scale and
+# degrees of freedom. It is usually within a tenth, and enough real load overrules it by any amount.
+_SIMULATION_ERROR, _FREEDOM = 0.035, 3
 _LEAST_BACKLOG = 0.2
+_LONGER_BURSTS = 2  # A short window cuts its bursts short, and has few of the longest.
 _DOUBT = 0.3  # A queue that did not settle is this likely at a rate well under the limit.
 # A brief load usually sees too few of the rare long bursts, so the estimate is under the median.
 _MIDDLE = 0.35
@@ -54,28 +60,50 @@ class Tally:
     requests: int
     late: int
     burst: float  # So many requests tell as much as one independent one.
-    crowded: Times  # These three are as in a `ServerStep`.
-    late_crowded: Times
-    agreement: float
-    unsettled: int  # The queue may have been growing in so many windows.
+    # These three are as in a `ServerStep`.
+    crowded: Times = field(default_factory=ideal_queue.no_backlogs)
+    late_crowded: Times = field(default_factory=ideal_queue.no_backlogs)
+    agreement: float = 0
+    unsettled: int = 0  # The queue may have been growing in so many windows.
+
+    @classmethod
+    def of(cls, target: Target, rate: float, steps: Sequence[Step], burst: float) -> Tally:
+        """Add up some windows at one rate. `burst` is the least that is assumed."""
+        late = sum(step.late[target] for step in steps)
+        seen = sum(step.bursts[target] * step.late[target] for step in steps) / max(1, late)
+        requests = sum(step.requests for step in steps) or 1
+        return cls(rate, requests, late, max(_LONGER_BURSTS * seen, burst))
 
 
 class LimitEstimate:
     """The limit for one target, with an interval, and the share that is late at any rate."""
 
     def __init__(
-        self, target: Target, tallies: Sequence[Tally], peak: float, arrivals: Arrivals
+        self,
+        target: Target,
+        tallies: Sequence[Tally],
+        peak: float,
+        arrivals: Arrivals,
+        simulated: float = 0,
     ) -> None:
+        """A `simulated` limit stands unless the load puts it outside the likelier half."""
         self._allowed, self._peak = target.allowed, peak
         self._explained = _explained(tallies)
         # With each limit, the ideal queue would make a request late beyond this backlog.
-        self._backlogs = ideal_queue.backlog_at(arrivals, target.percentile, _LIMITS)
+        self._backlogs = np.zeros(len(_LIMITS))
+        if self._explained:
+            self._backlogs = ideal_queue.backlog_at(arrivals, target.percentile, _LIMITS)
         fit = _PRIOR + sum(map(self._log_likelihood, tallies))
+        if simulated:
+            errors = np.log(_LIMITS * peak / simulated)[:, None, None] / _SIMULATION_ERROR
+            fit = fit - (_FREEDOM + 1) / 2 * np.log1p(errors**2 / _FREEDOM)
         self._weights = np.exp(fit - fit.max())
         self._weights /= self._weights.sum()
         by_limit = self._weights.sum(axis=(1, 2))
         below = np.cumsum(by_limit) - by_limit / 2
         low, middle, high = peak * np.interp([_TAIL, _MIDDLE, 1 - _TAIL], below, _LIMITS)
+        if simulated:
+            middle = np.clip(simulated, *peak * np.interp([0.25, 0.75], below, _LIMITS))
         self.low, self.rate, self.high = float(low) / _LOWER, float(middle), float(high) * _HIGHER
 
     @property
@@ -117,7 +145,8 @@ class LimitEstimate:
 def _explained(tallies: Sequence[Tally]) -> float:
     """Return how far the late requests are those that met the longest backlogs, from 0 to 1."""
     # Until some bursts have been late, the slowest requests stand in for them, with caution.
-    expected = float(np.mean([tally.agreement for tally in tallies] or [0])) ** 2 * _MOST_EXPECTED
+    agreeing = sum(tally.agreement * tally.requests for tally in tallies)
+    expected = (agreeing / max(1, sum(tally.requests for tally in tallies))) ** 2 * _MOST_EXPECTED
     if not (late := sum(tally.late for tally in tallies)):
         return expected
     crowded = np.sum([tally.crowded for tally in tallies], axis=0)

@@ -8,9 +8,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol
 
-from percore.capacity import host_slowdowns
+from percore.capacity import host_slowdowns, ideal_queue
 from percore.capacity.bracket import Bracket
 from percore.capacity.costs import Times
+from percore.capacity.limit_estimate import LimitEstimate, Tally
 from percore.capacity.next_rate import AIM, Aim, Planner
 from percore.capacity.queue_model import QueueModel
 from percore.capacity.search import BURSTS_IN_A_WINDOW, MOST_CALLS, Narrator, Search
@@ -21,9 +22,12 @@ from percore.targets import Target
 
 _CHANGED = 1.02  # A smaller change in the service times is not worth simulating again.
 _UNLIKE = 1.1  # Calls that differ by this much from the closed loop's replace them in the model.
+# So do this many times as many calls, or a cold call or a stall there would be resampled as usual.
+_OUTNUMBERED = 2
 # Calls that are quick under a light load may contend under a heavy one. So a prediction exceeds the
 # measured peak only up to this many times a rate that has really been served.
 _LONGEST_REACH = 1.3
+_HOPELESS = 1.6  # No luck fits a proof into the time left if it should take this many times that.
 
 
 class LoadTarget(Narrator, Protocol):
@@ -45,6 +49,7 @@ class RateSearch(Search[Step]):
         self._slowdown: host_slowdowns.Slowdown | None = None
         self._checked_again: set[float] = set()  # These had passed before the host slowed.
         self._once_proven: dict[Target, float] = {}
+        self._estimates: dict[Target, LimitEstimate | None] = {}
 
     def bracket(self, target: Target) -> Bracket:
         longest_s = self.model.floor_s(target.percentile) + self.model.rules.max_wait / 1e9
@@ -56,10 +61,10 @@ class RateSearch(Search[Step]):
         return Bracket(target, steps, is_monotonic, self._outdated(target))
 
     def predicted(self, target: Target) -> float:
-        """Return the simulation's highest rate, kept within the bracket; or 0 if it has none."""
-        bracket = self.bracket(target)
+        """Return the simulated limit as real load corrects it, or 0 if the simulation has none."""
+        bracket, estimate = self.bracket(target), self._estimate(target)
         served = (_LONGEST_REACH * step.rate for step in self._counted if not step.overloaded)
-        rate = min(self.model.highest_rate(target) or 0, max([self._peak, *served]))
+        rate = min(estimate.rate if estimate else 0, max([self._peak, *served]))
         ceiling = bracket.at_most if bracket.is_monotonic else None
         return rounded_rate(max(min(rate, ceiling or math.inf), bracket.at_least or 0))
 
@@ -72,7 +77,8 @@ class RateSearch(Search[Step]):
         if (passed := replace(bracket, outdated=()).at_least) and passed != bracket.at_least:
             return Aim(passed, True, math.inf)
         planner = Planner(bracket, self.predicted(target), partial(self._test, target))
-        if aim := planner.next_aim(left_s) if planner.predicted else None:
+        aim = planner.next_aim(left_s) if planner.predicted else None
+        if aim and aim.seconds <= _HOPELESS * left_s:
             return aim
         if bracket.at_least and host_slowdowns.has_long_calls(self.steps[-1], target):
             return Aim(bracket.at_least, True, math.inf)
@@ -133,7 +139,36 @@ class RateSearch(Search[Step]):
             return False
         self._slowdown = replace(later._slowdown, usual_peak=self._closed_loop.peak)
         self.model = slowed(self.model, self.model.peak / peak)
+        self._estimates = {}
         return True
+
+    def _estimate(self, target: Target) -> LimitEstimate | None:
+        if target not in self._estimates:
+            model, simulated = self.model, self.model.highest_rate(target)
+            self._estimates[target] = None
+            if simulated:
+                tallies, arrivals = self._tallies(target), model.arrivals
+                estimate = LimitEstimate(target, tallies, model.peak, arrivals, simulated)
+                self._estimates[target] = estimate
+        return self._estimates[target]
+
+    def _tallies(self, target: Target) -> list[Tally]:
+        """Return the load at each rate since any slowdown, where the late share rises with it."""
+        # A part of a file of arrivals may be far easier or harder than the whole.
+        steps = [
+            step
+            for step in self._counted
+            if not step.overloaded and step.requests >= self.model.arrivals.cycle
+            if not self._slowdown or step in self._slowdown.steps
+        ]
+        by_rate = {
+            step.rate: [other for other in steps if other.rate == step.rate] for step in steps
+        }
+        return [
+            Tally.of(target, rate, windows, windows[-1].tests[target].burst)
+            for rate, windows in by_rate.items()
+            if rate < self.model.peak and self.bracket(target).is_monotonic
+        ]
 
     def _is_steady(self, target: Target) -> bool:
         return not (self._may_recover or host_slowdowns.has_long_calls(self.steps[-1], target))
@@ -164,6 +199,15 @@ class RateSearch(Search[Step]):
     def _test(self, target: Target, rate: float) -> SequentialTest:
         """Return the test of a rate, with its predicted late share raised to match real load."""
         test, fewest = self.model.test(rate, target), FEWEST_LATE * target.allowed
+        estimate, simulated = self._estimate(target), self.model.highest_rate(target) or 0
+        if estimate and estimate.rate > _CHANGED * simulated:
+            # The simulation has late requests that real load does not, so its bursts are not real.
+            load = rate / self.model.peak
+            bursts = [ideal_queue.burst_at(self.model.arrivals, target.percentile, load)]
+            bursts += [step.tail_bursts[target.percentile] for step in self._counted[-3:]]
+            return replace(
+                test, predicted=estimate.late_share(rate), burst=min(test.burst, max(bursts))
+            )
         if test.predicted >= target.allowed:
             # What matters is how long the bursts would be if the target were only just met.
             at_the_limit = self.model.test(self.model.highest_rate(target) or rate, target)
@@ -208,6 +252,7 @@ class RateSearch(Search[Step]):
         self._offered += len(arrivals)
         self.steps.append(step)
         self._update_model()
+        self._estimates = {}
         self._report_progress(before)
         return step
 
@@ -229,11 +274,12 @@ class RateSearch(Search[Step]):
             self.model, self._calls_in_model = model, calls
 
     def _usual_model(self) -> QueueModel:
-        if sum(step.calls for step in self._counted) < FEWEST_CALLS:
+        if (calls := sum(step.calls for step in self._counted)) < FEWEST_CALLS:
             return self._closed_loop
         service = host_slowdowns.service_of(self._counted)
         model = self._closed_loop.with_service_times(service)
-        if _are_within(_UNLIKE, model.peak, self._closed_loop.peak):
+        is_little = calls < _OUTNUMBERED * sum(map(len, self._closed_loop.service.values()))
+        if is_little and _are_within(_UNLIKE, model.peak, self._closed_loop.peak):
             return self._closed_loop.with_service_times(service, keep_old=True)
         return model
 

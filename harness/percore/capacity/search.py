@@ -9,9 +9,10 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from percore import text
 from percore.capacity.bracket import Bracket
+from percore.capacity.limit_estimate import LimitEstimate
 from percore.capacity.next_rate import Aim
 from percore.capacity.sequential_test import SequentialTest
-from percore.capacity.steps import Step, point_of
+from percore.capacity.steps import Step, point_of, rounded_rate
 from percore.results.models import Capacity, Case, HostChange, Point
 from percore.targets import Target
 
@@ -85,6 +86,10 @@ class Search(ABC, Generic[StepT]):
 
         Return whether that changes anything.
         """
+
+    @abstractmethod
+    def _estimate(self, target: Target) -> LimitEstimate | None:
+        """Return the estimate of the limit, or None if no rate seems to meet the target."""
 
     @abstractmethod
     def _is_steady(self, target: Target) -> bool:
@@ -187,14 +192,24 @@ class Search(ABC, Generic[StepT]):
 
     def _capacity(self, target: Target, aim: float, floor_s: float, needed_s: float) -> Capacity:
         """Return a capacity whose rate is the proven one, or else `aim`."""
-        bracket = self.bracket(target)
+        bracket, predicted = self.bracket(target), self.predicted(target)
+        low = high = None
+        if predicted and (estimate := self._estimate(target)):
+            is_bounded = bracket.at_most and bracket.at_most >= predicted
+            high = min(estimate.high, bracket.at_most or 0) if is_bounded else estimate.high
+            high = rounded_rate(max(high, predicted))
+            # A rate that failed, or the peak, may have held the prediction under the estimate.
+            low = estimate.low * min(1, predicted / estimate.rate)
+            low = rounded_rate(max(low, bracket.at_least or 0))
         return Capacity(
             target=str(target),
             rate=bracket.at_least or aim or None,
             confirmed=bool(bracket.at_least),
             searched=not self._given,
             at_least=bracket.at_least,
-            predicted=self.predicted(target) or None,
+            predicted=predicted or None,
+            predicted_low=low,
+            predicted_high=high,
             at_most=bracket.at_most,
             percentile=target.percentile,
             limit_ms=round(target.limit_s * 1e3, 6),

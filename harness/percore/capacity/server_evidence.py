@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -20,8 +20,7 @@ from percore.targets import Target
 _LIGHT = 0.75  # Under this share of the peak, a failure is a fault and not a refusal of overload.
 _SUSTAINED = 0.97  # The peak is itself measured, so no higher share of it is ever proven.
 _NEXT_LOWER = 0.85  # Where lower rates may be harder, none is tried far below the lowest so far.
-_LONGER_BURSTS = 2  # A short window cuts its bursts short, and has few of the longest.
-_NONE = np.zeros(len(ideal_queue.BACKLOGS), np.int64)
+_LEAST_CHANCE = 0.1
 
 
 @dataclass(frozen=True)
@@ -53,6 +52,11 @@ class Evidence:
         overloads = [step for step in self.steps if step.overloaded and step.rate <= peak]
         served = (max(step.served / succeeding, step.rate / 2) for step in overloads)
         return min([peak, *served, *(step.rate for step in overloads)])
+
+    @property
+    def slots(self) -> int:
+        """About how many requests the server works on at once, by Little's law."""
+        return max(1, round(self.closed_loop_peak * self.floor_s(50)))
 
     def floor_s(self, percentile: float) -> float:
         """Return a percentile of the latency of the lone requests that succeeded, or else 0."""
@@ -105,7 +109,19 @@ class Evidence:
         share = estimate.late_share(rate) if estimate else target.allowed / 4
         if self.may_wait(target):
             share = max(share, self._share_from_waiting(target, rate))
-        return SequentialTest(target, share, self.burst(target, rate), self.arrivals.cycle)
+        burst, cycle = self.burst(target, rate), self.arrivals.cycle
+        return SequentialTest(target, share, burst, cycle, 1 if cycle else self._chance)
+
+    @cached_property
+    def _chance(self) -> float:
+        """The share of the bursts' variance that is left when arrivals are as hard as usual.
+
+        It is small if the slowest requests are those that met the longest backlogs. In simulated
+        queues at their limits, agreements of 0.6, 0.8 and 0.9 left under half of what this gives.
+        """
+        agreeing = sum(step.agreement * step.requests for step in self.steps)
+        agreement = agreeing / max(1, sum(step.requests for step in self.steps))
+        return min(1, max(_LEAST_CHANCE, (2 * (1 - agreement)) ** 2))
 
     def burst(self, target: Target, rate: float) -> float:
         """Return the bursts that there would be at a rate, if the target were only just met.
@@ -145,15 +161,12 @@ class Evidence:
         unsettled = [step for step in steps if not (step.is_settled or step.is_excerpt)]
         # Requests that were in time only because their window was short show nothing.
         steps = [step for step in steps if step not in unsettled or step.misses(target)]
-        late = sum(step.late[target] for step in steps)
-        seen = sum(step.bursts[target] * step.late[target] for step in steps) / max(1, late)
-        return Tally(
-            rate=rate,
-            requests=sum(step.requests for step in steps) or 1,
-            late=late,
-            burst=max(_LONGER_BURSTS * seen, self.burst(target, rate)),
-            crowded=sum((step.crowded for step in steps), _NONE),
-            late_crowded=sum((step.late_crowded[target] for step in steps), _NONE),
+        return replace(
+            Tally.of(target, rate, steps, self.burst(target, rate)),
+            crowded=sum((step.crowded for step in steps), ideal_queue.no_backlogs()),
+            late_crowded=sum(
+                (step.late_crowded[target] for step in steps), ideal_queue.no_backlogs()
+            ),
             agreement=float(np.mean([step.agreement for step in steps or unsettled])),
             unsettled=len(unsettled),
         )

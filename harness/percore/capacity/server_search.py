@@ -18,11 +18,12 @@ from percore import text
 from percore.capacity import ideal_queue
 from percore.capacity.bracket import Bracket
 from percore.capacity.costs import Times
-from percore.capacity.next_rate import AIM, FIRST_PROOF, Aim, Planner
+from percore.capacity.limit_estimate import LimitEstimate
+from percore.capacity.next_rate import AIM, FIRST_AIM, FIRST_PROOF, Aim, Planner
 from percore.capacity.queue_model import Arrivals
 from percore.capacity.replies import Replies, ServerTarget
 from percore.capacity.search import BURSTS_IN_A_WINDOW, LONGEST_WINDOW_S, MOST_CALLS, Search
-from percore.capacity.sequential_test import SequentialTest
+from percore.capacity.sequential_test import TO_PASS, SequentialTest
 from percore.capacity.server_evidence import Evidence
 from percore.capacity.server_slowdowns import Slowdowns
 from percore.capacity.server_steps import ServerStep, step_of
@@ -30,15 +31,15 @@ from percore.capacity.steps import rounded_rate
 from percore.results.models import Capacity, Case, HostChange, Point
 from percore.targets import Target
 
-FIRST_AIM = 0.8  # The first proof is of this share of the limit.
 # Until some load meets a target, these shares of the peak are tried. A server whose batches wait to
 # fill may meet it only within a narrow range.
 _SHARES, _SHARES_IF_IT_WAITS = (0.7, 0.35, 0.14, 0.05), (0.7, 0.5, 0.85, 0.3, 0.6, 0.78, 0.14)
 # Before a proof, the limit is placed within the first error, in at most that share of the time.
 # Afterwards the second is worth as much as a higher proof, and the third is close enough.
-_ROUGH, _CLOSE, _CLOSEST, _EXPLORING = 0.12, 0.07, 0.035, 0.25
+_ROUGH, _CLOSE, _CLOSEST, _EXPLORING = 0.12, 0.07, 0.045, 0.25
 _BEFORE_A_HIGHER_PROOF = 0.5  # After this share of the time, a rough estimate is enough for that.
 _NEAR = 0.9  # No estimate is trusted until there has been load at this share of it.
+_NEAR_MISSES = 3  # After up to so many windows that miss, the next is at the first aim.
 _LONE_REQUESTS, _LONE_S = 20, 1.5
 _VOID_IN_A_ROW, _EASIER = 3, 0.6  # After so many void windows, the rate is cut by this factor.
 _MORE_FAILED = 0.2  # Chance does not add this much to the share of a window that fails.
@@ -59,14 +60,18 @@ class ServerSearch(Search[ServerStep]):
         targets: Sequence[Target],
         arrivals: Arrivals,
         alone_s: float = 0,
+        headroom: float = 0,
     ) -> None:
         """`peak` is the closed loop's successful requests a second. Nothing is sent yet.
 
-        `alone_s`, the latency of a lone request, ranks a case that has had no load.
+        `alone_s`, the latency of a lone request, ranks a case that has had no load. No rate above
+        the limit less the `headroom` needs a proof.
         """
         super().__init__(server, peak, targets)
         self._server, self._arrivals, self._alone_s = server, arrivals, alone_s
+        self._headroom = headroom
         self._evidence = Evidence(peak, arrivals)
+        self._sent: dict[float, list[Times]] = {}  # These are each rate's windows of arrivals.
         self._slowdowns = Slowdowns()
         self._void: list[tuple[float, Replies]] = []
         self._void_in_a_row = 0
@@ -110,18 +115,19 @@ class ServerSearch(Search[ServerStep]):
         spent_s = self._server.now() - self._began.get(target, math.inf)
         used = max(0, spent_s) / (max(0, spent_s) + left_s)
         bracket, predicted = self.bracket(target), self.predicted(target)
-        planner = Planner(bracket, predicted, partial(self._test, target), self._client_rate)
-        if bracket.at_least:
-            error = _CLOSE if used < _BEFORE_A_HIGHER_PROOF else _ROUGH
-            aim = self._exploring(target, error) or planner.next_aim(left_s)
-            # Load at the limit bounds it more closely than a rate that fails would.
-            return aim if aim and aim.to_pass else self._exploring(target, _CLOSEST)
-        if not predicted or (used < _EXPLORING and self._exploring(target, _ROUGH)):
-            return self._exploring(target, _ROUGH)
-        highest = min(self._client_rate, 1.03 * FIRST_AIM * predicted)
-        first = replace(planner, predicted=min(predicted, highest / FIRST_AIM), highest=highest)
-        aim = first.next_aim(left_s) or planner.next_aim(left_s) or planner.quickest_pass()
-        return aim if aim and aim.seconds < math.inf else self._exploring(target, 0)
+        test_at = partial(self._test, target)
+        planner = Planner(bracket, predicted, test_at, self._client_rate, self._headroom)
+        aim = planner.next_aim(left_s) if predicted else None
+        if not planner.falls_short and predicted:
+            aim = (
+                self._exploring(target, _CLOSE if used < _BEFORE_A_HIGHER_PROOF else _ROUGH) or aim
+            )
+        elif used < _EXPLORING:
+            aim = self._exploring(target, _ROUGH) or aim
+        # Load at the limit bounds it more closely than a rate that fails would.
+        if aim and aim.to_pass:
+            return aim
+        return self._exploring(target, _CLOSEST if bracket.at_least else 0)
 
     def capacity(self, target: Target) -> Capacity:
         estimate, predicted = self._evidence.estimate(target), self.predicted(target)
@@ -136,11 +142,6 @@ class ServerSearch(Search[ServerStep]):
         capacity = self._capacity(target, aim, self._evidence.least_latency_s(target), needed_s)
         # The time may have run out before the lowest rates were tried.
         capacity.searched &= bool(predicted or not self._untried_rate(target))
-        if estimate:
-            is_bounded = capacity.at_most and capacity.at_most >= predicted
-            high = min(estimate.high, capacity.at_most or 0) if is_bounded else estimate.high
-            capacity.predicted_low = rounded_rate(max(low, capacity.at_least or 0))
-            capacity.predicted_high = rounded_rate(max(high, predicted))
         is_out_of_reach = self._given or predicted > self._client_rate
         if estimate and is_out_of_reach and estimate.error > _ROUGH:  # No load came near the limit.
             capacity.predicted = capacity.predicted_low = capacity.predicted_high = None
@@ -206,6 +207,9 @@ class ServerSearch(Search[ServerStep]):
     def _is_hopeless(self) -> bool:
         return not self.steps and len(self._void) >= _HOPELESS
 
+    def _estimate(self, target: Target) -> LimitEstimate | None:
+        return self._evidence.estimate(target)
+
     def _is_steady(self, target: Target) -> bool:
         return not self._slowdowns.slow
 
@@ -245,6 +249,9 @@ class ServerSearch(Search[ServerStep]):
         rates = [rounded_rate(min(share * self._peak, self._client_rate)) for share in shares]
         if bracket.is_monotonic and evidence.steps and evidence.floor_s(0) > target.limit_s:
             return 0.0
+        if bracket.is_monotonic and 0 < len(evidence.steps) <= _NEAR_MISSES:
+            near = min(rounded_rate(FIRST_AIM * evidence.fit(target).rate), self._client_rate)
+            rates[1] = rates[1] if near in bracket.rates else max(rates[1], near)
         untried = [rate for rate in rates if rate not in bracket.rates]
         undecided = [rate for rate in rates if bracket.outcome(rate) == "undecided"]
         is_lowest = bracket.is_monotonic and rates[-1] not in undecided
@@ -266,21 +273,32 @@ class ServerSearch(Search[ServerStep]):
         """Return the arrivals of the next window, and whether they are only parts of a file."""
         wanted = min(self._queue_settling(rate), LONGEST_WINDOW_S * rate)
         usual_s = self._window_s(2 * self._evidence.floor_s(50))
-        wanted = max(wanted, max(seconds, usual_s) * rate)
+        # Windows shorten at the end, so that one unlucky proof cannot take all the time.
+        wanted = max(min(wanted, rate * left_s / 3), max(seconds, usual_s) * rate)
         if last := self._last_at(rate):
             if last.overloaded:  # It is repeated only to see whether the server has recovered.
                 wanted = max(seconds, usual_s) * rate
             elif not (last.is_settled or last.is_excerpt):  # A longer window can tell.
                 wanted = max(wanted, 2 * last.requests)
+        elif self._is_shown_by_higher_rates(rate):
+            wanted = max(seconds, usual_s) * rate
         cycle = self._arrivals.cycle
         is_safe = any(rate <= AIM * self.predicted(target) for target in self._targets)
         is_excerpt = cycle > wanted and (cycle > rate * left_s or not (self._given or is_safe))
         if is_excerpt:
             arrivals = self._arrivals.excerpts(rate, math.ceil(min(wanted, rate * left_s)))
-        else:
+        elif cycle:
             count = math.ceil(min(max(wanted, cycle), MOST_CALLS))
             arrivals = self._arrivals.times(rate, count, self._offered)
+        else:
+            count = math.ceil(min(wanted, rate * left_s, MOST_CALLS))
+            earlier, seed = self._sent.get(rate, []), [self._arrivals.seed, self._offered]
+            arrivals = ideal_queue.typical_arrivals(rate, count, self._evidence.peak, earlier, seed)
         return arrivals[arrivals <= 1.001e9 * left_s], is_excerpt
+
+    def _is_shown_by_higher_rates(self, rate: float) -> bool:
+        supports = (self.bracket(t).support(rate, self._test(t, rate)) for t in self._targets)
+        return any(support.evidence > TO_PASS for support in supports)
 
     def _run_window(self, rate: float, until: float, seconds: float = 0) -> ServerStep | None:
         if not self._evidence.alone:
@@ -298,7 +316,7 @@ class ServerSearch(Search[ServerStep]):
         self._offered += len(arrivals)
         last = self._last_at(rate)
         growth = last.growth if last and not (last.overloaded or last.is_excerpt) else 0
-        step = step_of(rate, tests, arrivals, replies, known.peak, growth)
+        step = step_of(rate, tests, arrivals, replies, known.peak, growth, known.slots)
         if self._refuses_what_it_took(step):
             step = replace(step, overloaded=True, quickest_s=None)  # All of them queued.
         if is_excerpt:
@@ -306,6 +324,7 @@ class ServerSearch(Search[ServerStep]):
         if replies.is_void:
             self._discard(rate, replies)
             return replace(step, overloaded=False)
+        self._sent.setdefault(rate, []).append(arrivals)
         self._add(step)
         return step
 

@@ -2,7 +2,8 @@
 
 The rule is that of `host_slowdowns`: one slow period is set aside, and only once the server has
 been seen to recover. No call can be timed, so a window is slow if it puts a limit far below
-that of the earlier ones, or if even its quickest requests took clearly longer than they had.
+that of the earlier ones, if its queue drained far more slowly, or if even its quickest requests
+took clearly longer than they had.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from percore.capacity.server_evidence import Evidence
 from percore.capacity.server_steps import ServerStep
 from percore.results.models import HostChange
 
-_AS_QUICK, _SLOWER, _FAR_SLOWER = 1.05, 1.15, 1.5
+_AS_QUICK, _SLOWER, _MUCH_SLOWER, _FAR_SLOWER = 1.05, 1.15, 1.3, 1.5
 _CLEARLY = 0.9  # A slow window's interval for a limit ends under this share of the earlier's start.
 # Speeds are compared only between rates within these factors. Batches grow with the rate, and
 # caches go cold as it falls.
@@ -129,7 +130,8 @@ class Slowdowns:
         heavier = [usual for usual in self.usual if usual.rate > step.rate]
         if not (heavier and step.quickest_s and self.before and self.before.floor_s(50)):
             return 1.0
-        return step.quickest_s[0] / max(_quickest_s(heavier), self.before.floor_s(50))
+        alone_s = self._factor * self.before.floor_s(50)  # It was timed before any slowdown.
+        return step.quickest_s[0] / max(_quickest_s(heavier), alone_s)
 
     def _change(self, kind: str, steps: Sequence[ServerStep]) -> HostChange:
         call_ms = 1e3 * (_quickest_s(steps) or _quickest_s([*self.usual, *self.faster]))
@@ -149,6 +151,11 @@ def _quickest_s(steps: Sequence[ServerStep]) -> float:
 def _is_far_worse(step: ServerStep, known: Evidence) -> bool:
     if step.overloaded:
         return replace(known, steps=[*known.steps, step]).peak * _SLOWER < known.peak
+    usual = median([other.flat_out for other in known.steps if other.flat_out] or [0])
+    if 0 < step.flat_out * _MUCH_SLOWER < min(usual, known.peak) and any(
+        map(step.misses, step.tests)
+    ):
+        return True
     alone = replace(known, steps=[step])
     return any(
         alone.fit(target).high < _CLEARLY * estimate.low

@@ -32,6 +32,7 @@ class ServerStep(Step):
     """A window of load on a server. Its latency is that of the requests that succeeded."""
 
     served: float = 0  # This many requests succeeded each second.
+    flat_out: float = 0  # So many did while it had a queue, or 0 if it seldom had one.
     growth: float = 0  # Its queue ended so far above its start, in the unit of `_GROWN`.
     # These are the 2nd and 10th percentiles of the requests in its second half that should not
     # have queued, if there were enough. They show how fast the server was running.
@@ -55,11 +56,13 @@ def step_of(
     arrivals: Times,
     replies: Replies,
     peak: float,
-    earlier_growth: float = 0,
+    earlier_growth: float,
+    slots: int,
 ) -> ServerStep:
     """Summarise a window. `peak` is the highest rate of arrivals that the server should sustain.
 
-    If the last window at this rate did not settle, its growth counts towards an overload.
+    If the last window at this rate did not settle, its growth counts towards an overload. A request
+    that found so many others open as the server has `slots` may have queued.
     """
     latency, failed = replies.latency, replies.failed
     sent, good = arrivals[: len(latency)], latency[~failed]
@@ -70,7 +73,8 @@ def step_of(
     growth = _growth(sent, latency * ~failed, waits + round(1e9 / peak))
     grown = 0 if max(growth) <= _RETURNED else max(0, growth[-1]) + earlier_growth
     is_beyond_peak = rate > peak and len(good) / span_s < _PEAK_ERROR * peak
-    is_settled, unqueued = max(growth) <= _RETURNED, latency[~failed & (waits == 0)]
+    is_settled = max(growth) <= _RETURNED
+    unqueued = latency[~failed & (waits == 0) & (_open_requests(sent, latency) < slots)]
     ending = unqueued[len(unqueued) // 2 :]
     quickest_s = None
     if is_settled and len(ending) >= FEWEST_CALLS:
@@ -94,6 +98,7 @@ def step_of(
         client=replies.client,
         growth=grown,
         served=len(good) / span_s,
+        flat_out=_flat_out(sent[~failed], good, slots),
         quickest_s=quickest_s,
         agreement=_agreement(np.where(failed, 2**62, latency), waits),
         crowded=ideal_queue.count_above(backlogs),
@@ -101,6 +106,14 @@ def step_of(
             target: ideal_queue.count_above(backlogs[is_late]) for target, is_late in late.items()
         },
     )
+
+
+def _flat_out(arrivals: Times, latency: Times, slots: int) -> float:
+    """Return the answers a second while more requests waited than were being served, or 0."""
+    ends = np.sort(arrivals + latency)
+    still_open = np.searchsorted(arrivals, ends) - np.arange(1, len(ends) + 1)
+    gaps = np.diff(ends)[still_open[:-1] > 2 * slots]
+    return 1e9 * len(gaps) / max(1, int(gaps.sum())) if len(gaps) >= FEWEST_CALLS else 0.0
 
 
 def _agreement(latency: Times, waits: Times) -> float:

@@ -261,7 +261,7 @@ class Capacity(Record):
     searched: bool = True  # Otherwise only given rates were tried, and a higher one may pass.
     at_least: float | None = None  # Real load has shown that this rate passes.
     predicted: float | None = None
-    # The limit lies between these. Earlier releases have them only for a server.
+    # The limit lies between these. It is a 95% interval.
     predicted_low: float | None = None
     predicted_high: float | None = None
     at_most: float | None = None  # Real load has shown that this rate fails.

@@ -44,8 +44,8 @@ def test_a_proof_is_tested_again_if_the_load_ends_in_calls_that_are_too_long():
         return lambda moment: 0.08 if moment > 31 and source.random() < 0.02 else 0.01
 
     capacity, search = queues.search(times, 2, 45, seed=3, target=Target(99, 0.06))
-    assert "95.4/s meets p99 60 ms" in search._workers.said
-    assert not capacity.confirmed and (capacity.rate or 0) <= 95.4
+    assert "63.6/s meets p99 60 ms" in search._workers.said
+    assert not capacity.confirmed and (capacity.rate or 0) <= 63.6
 
 
 def instances(case):

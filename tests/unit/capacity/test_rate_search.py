@@ -89,12 +89,12 @@ def slowed_from(moment, budget_s=180):
 
 def test_a_proof_does_not_outlive_a_lasting_slowdown():
     capacity, search = slowed_from(86)
-    assert "149/s meets p99 60 ms" in search._workers.said
+    assert "135/s meets p99 60 ms" in search._workers.said
     assert capacity.at_least < truth(0.015, 2, LOOSE)
 
 
 def test_a_slowdown_that_the_load_ends_in_is_not_set_aside():
-    capacity, search = slowed_from(48, 60)
+    capacity, search = slowed_from(42, 60)
     assert any(" meets " in line and "trying" not in line for line in search._workers.said)
     assert capacity.rate < truth(0.015, 2, LOOSE) and search.host_change().kind == "lasting"
     assert capacity.predicted == pytest.approx(truth(0.015, 2, LOOSE), rel=0.1)
@@ -103,7 +103,7 @@ def test_a_slowdown_that_the_load_ends_in_is_not_set_aside():
 
 
 def test_a_case_that_had_no_load_since_takes_on_a_lasting_slowdown():
-    _, later = slowed_from(48, 60)
+    _, later = slowed_from(42, 60)
     earlier_capacity, earlier = queues.search(fixed(0.01), 2, 50, target=LOOSE)
     assert earlier_capacity.at_least > truth(0.015, 2, LOOSE) and earlier.adopt_slowdown(later)
     capacity = earlier.capacity(LOOSE)
@@ -112,7 +112,7 @@ def test_a_case_that_had_no_load_since_takes_on_a_lasting_slowdown():
 
 
 def test_the_report_gives_the_peak_of_the_slowed_host():
-    capacity, search = slowed_from(48, 60)
+    capacity, search = slowed_from(42, 60)
     case = results.case(200, capacity=[capacity], host_change=search.host_change())
     [table] = [
         block for block in report.describe(results.result("t", case)) if isinstance(block, Table)
@@ -131,6 +131,15 @@ def test_an_early_lasting_slowdown_is_told_with_both_figures():
 def test_real_load_corrects_a_prediction_either_way(really_s):
     capacity, _ = queues.search(fixed(really_s), 1, budget_s=600, believed=fixed(0.01))
     assert 0.8 <= capacity.at_least / truth(really_s, 1) < 1
+
+
+def test_a_stall_before_the_load_does_not_outweigh_requests_that_were_on_time():
+    stalled = queues.with_spells(fixed(0.01), 3, seconds=0.01, slower=60)
+    capacity, search = queues.search(fixed(0.01), 2, 180, target=LOOSE, believed=stalled)
+    limit = truth(0.01, 2, LOOSE)
+    assert search._closed_loop.highest_rate(LOOSE) < 0.7 * limit
+    assert capacity.predicted_low < limit < capacity.predicted_high
+    assert capacity.predicted == pytest.approx(limit, rel=0.1) and capacity.at_least > 0.7 * limit
 
 
 def test_a_target_under_the_service_time_has_no_rate_and_a_floor():

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from percore.capacity import ideal_queue
 from percore.capacity.queue_model import Arrivals
 from percore.capacity.server_search import ClientTooSlow, ServerSearch
 from percore.results.models import Case
@@ -60,10 +61,44 @@ def test_the_first_proof_is_of_four_fifths_of_the_limit_and_then_it_goes_higher(
 
 
 def test_a_short_budget_proves_a_lower_rate():
-    capacity, _, server = search(STEADY, 100, P99, budget_s=60)
+    capacity, _, server = search(*KINDS["log-normal"][:3], budget_s=30)
     assert capacity.confirmed
-    assert capacity.rate < 0.8 * STEADY_LIMIT
-    assert server.clock < 61
+    assert capacity.rate < 0.75 * capacity.predicted
+    assert server.clock < 31
+
+
+def test_with_a_headroom_the_search_ends_once_the_rest_is_proven_and_the_limit_is_known():
+    capacity, _, server = search(STEADY, 100, P99, budget_s=900, headroom=0.2)
+    assert 0.8 * capacity.predicted <= capacity.at_least < 0.87 * STEADY_LIMIT
+    assert capacity.predicted_high < 1.1 * capacity.predicted_low
+    assert server.clock < 300
+
+
+def test_a_server_of_a_dozen_requests_a_second_has_its_operating_rate_in_four_minutes():
+    server, limit = in_parallel(log_normal(0.11, 0.2), 2), 12.8
+    found = [search(server, 18, Target(99, 0.5), 240, seed, headroom=0.2)[0] for seed in range(5)]
+    assert all(0.7 * limit < capacity.at_least < limit for capacity in found)
+
+
+def test_typical_arrivals_are_never_easy_by_luck():
+    def crowded(arrivals):
+        return int((ideal_queue.waits(arrivals, 100) > 0.065e9).sum())  # That is about the p99.
+
+    plain = [crowded(Arrivals(seed).times(70, 500)) for seed in range(20)]
+    typical = [crowded(ideal_queue.typical_arrivals(70, 500, 100, [], [n])) for n in range(20)]
+    assert min(plain) == 0 < min(typical)
+    assert np.mean(typical) == pytest.approx(5, rel=0.4)
+
+
+@pytest.mark.slow
+def test_a_rate_just_over_the_limit_seldom_passes_on_typical_arrivals():
+    server, target = in_parallel(log_normal(0.11, 0.2), 2), Target(99, 0.5)
+    rate, passes = round(1.01 * servers.true_limit(server, target, 2, 18), 1), 0
+    for seed in range(60):
+        server_search = ServerSearch(ImaginedServer(server, seed), 18, [target], Arrivals(seed))
+        server_search.try_rate(rate, 300, whole=False)
+        passes += bool(server_search.bracket(target).at_least)
+    assert passes <= 3
 
 
 def test_failures_alone_miss_a_p99_but_not_a_p50():

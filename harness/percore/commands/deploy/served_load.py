@@ -58,7 +58,8 @@ def offer_load(
     """Find a case's capacity under each target, in what is left of the budget."""
     assert served.throughput
     peak, targets = served.throughput.mean, settings.targets
-    search = ServerSearch(_Target(run, offer), peak, targets, Arrivals(settings.seed, gaps))
+    server, arrivals = _Target(run, offer), Arrivals(settings.seed, gaps)
+    search = ServerSearch(server, peak, targets, arrivals, headroom=settings.headroom)
     # If starting has used up the budget, a target must still not be called missed untried.
     until = max(settings.budget - 2, run.elapsed_s + _LEAST_LOAD_S * len(targets))
     for index, target in enumerate(targets):

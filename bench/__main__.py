@@ -11,6 +11,7 @@ from bench import (
     cost,
     gating,
     ordering,
+    orders,
     overhead,
     peers,
     scorecard,
@@ -72,6 +73,8 @@ SECTIONS = {
     "overload": serving.overload,
     "answers": serving.answers,
     "folder": serving.fresh_environment,
+    "order-minilm": orders.minilm,
+    "order-resnet": orders.resnet,
     "year": ordering.a_year,
 }
 

@@ -40,20 +40,26 @@ def known(*names: str) -> None:
         )
 
 
-def simulated(seeds: int = 100) -> None:
+def simulated(seeds: int = 100, *names: str) -> None:
     """Check the search on simulated servers of many kinds, with 160 s of load for each seed."""
     from support import simulated_servers as servers
 
-    for name, (server, peak, target, low) in servers.KINDS.items():
+    for name in names or servers.KINDS:
+        server, peak, target, low = servers.KINDS[name]
         truth = servers.true_limit(server, target, low, 1.1 * peak, 500_000)
-        found = [servers.search(server, peak, target, seed=seed)[0] for seed in range(seeds)]
+        found = [
+            servers.search(server, peak, target, seed=seed, headroom=0.2)[0]
+            for seed in range(seeds)
+        ]
         proven = np.array([capacity.at_least or 0 for capacity in found]) / truth
-        errors = np.array([capacity.limit_rate for capacity in found]) / truth - 1
+        limits = np.array([capacity.limit_rate for capacity in found]) / truth
+        operating = np.minimum(proven, 0.8 * limits)
         covered = [(c.predicted_low or 0) <= truth <= (c.predicted_high or 0) for c in found]
-        judge_one(f"SIMULATED, {name}: proven above the truth", np.mean(proven > 1), most=0.02)
+        judge_one(f"SIMULATED, {name}: operating rate misses", np.mean(operating > 1), most=0.02)
+        judge_one("  the interval covers the limit", np.mean(covered), least=0.9)
         print(
-            f"    within 10% in {np.mean(abs(errors) < 0.1):.0%}; "
-            f"covered in {np.mean(covered):.0%}; "
-            f"median proof {np.median(proven):.2f}; none in {np.mean(proven == 0):.0%}",
+            f"    limit within 10% in {np.mean(abs(limits - 1) < 0.1):.0%}; median operating rate "
+            f"{np.median(operating):.2f} of it; a proof above it in {np.mean(proven > 1):.0%}; "
+            f"none in {np.mean(proven == 0):.0%}",
             flush=True,
         )

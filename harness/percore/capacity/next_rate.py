@@ -71,6 +71,8 @@ class Planner:
         """Return what to try next, or None if nothing more can be shown in this time."""
         aims, proven = list(self._passes()), self.bracket.at_least or 0
         if not self.falls_short:
+            if rate := self._skipped_aim():
+                return Aim(rate, True, 0)
             kept_s = 0 if self.bracket.at_most else _KEPT_FOR_A_FAILURE_S
             return _highest(aims, left_s - kept_s) or self._lowest_failure(left_s)
         quickest_s = min((aim.seconds for aim in aims), default=math.inf)
@@ -86,6 +88,18 @@ class Planner:
         if shown and shown.rate > _WORTH_A_VISIT * proven and aim.seconds > _LONG_PROOF * left_s:
             return shown
         return aim
+
+    def _skipped_aim(self) -> float:
+        """Return the first aim if only rates well above it have passed, or else 0.
+
+        A pass near the limit can be undone by later load, and shows little of the latency here.
+        """
+        aim, bracket = min(FIRST_AIM, 1 - self.headroom) * self.predicted, self.bracket
+        lower = [rate for rate in bracket.rates if aim / _SPARE**2 <= rate <= _NEAR * aim]
+        is_done = any(bracket.outcome(rate) == "passed" for rate in lower)
+        if is_done or not bracket.is_monotonic or (bracket.at_least or 0) <= _NEAR * aim:
+            return 0.0
+        return max(lower, default=rounded_rate(_SPARE * aim))
 
     @property
     def falls_short(self) -> bool:

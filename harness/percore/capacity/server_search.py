@@ -118,6 +118,8 @@ class ServerSearch(Search[ServerStep]):
         test_at = partial(self._test, target)
         planner = Planner(bracket, predicted, test_at, self._client_rate, self._headroom)
         aim = planner.next_aim(left_s) if predicted else None
+        if aim and not aim.seconds and bracket.at_least:  # A brief visit should prove that rate.
+            return aim
         if not planner.falls_short and predicted:
             aim = (
                 self._exploring(target, _CLOSE if used < _BEFORE_A_HIGHER_PROOF else _ROUGH) or aim

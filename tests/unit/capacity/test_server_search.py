@@ -80,6 +80,13 @@ def test_a_server_of_a_dozen_requests_a_second_has_its_operating_rate_in_four_mi
     assert all(0.7 * limit < capacity.at_least < limit for capacity in found)
 
 
+def test_a_lucky_pass_near_the_limit_does_not_replace_the_proof_under_it():
+    capacity, server_search, _ = search(*KINDS["bursty"][:3], seed=15, headroom=0.2)
+    points = server_search.points()
+    passed = [point.rate for point in points if "passed" in point.outcomes.values()]
+    assert any(0.75 < rate / capacity.predicted < 0.87 for rate in passed)
+
+
 def test_typical_arrivals_are_never_easy_by_luck():
     def crowded(arrivals):
         return int((ideal_queue.waits(arrivals, 100) > 0.065e9).sum())  # That is about the p99.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from percore import text
 from percore.commands.plan.order import InstanceOption, Order
+from percore.pipeline.measured_order import Measured
 from percore.reports.charts.shapes import Plot, Point, Series
 from percore.results import models
 
@@ -17,19 +18,19 @@ def of_the_day(order: Order, best: InstanceOption) -> list[Plot]:
     edges = [start / hours for start in (*starts, traffic.span_s / 3600)]
     sizes = [round(best.instances * capacity / max(capacities)) for capacity in capacities]
 
-    def steps(name: str, levels: list[float], colour: int) -> list[Series]:
+    def steps(levels: list[float], colour: int) -> list[Series]:
         corners = [(x, level) for n, level in enumerate(levels) for x in edges[n : n + 2]]
-        return [Series(name, [corners], colour)]
+        return [Series("", [corners], colour)]
 
     x_label = f"{unit} from the start of the traffic"
-    demand, fleet = steps("demand", list(demands), 0), steps("instances", [*sizes], 1)
+    demand, fleet = steps([*demands], 0), steps([*sizes], 1)
     return [
         Plot("The traffic", x_label, "requests/s", demand),
         Plot("The instances that serve it", x_label, "instances", fleet, integer_y=True),
     ]
 
 
-def latency(order: Order, best: InstanceOption, curve: list[models.Point]) -> Plot | None:
+def latency(order: Order, best: InstanceOption, measured: Measured) -> Plot | None:
     """Plot one instance's latency against its rate, with the operating point and the limit."""
     [(percentile, limit_ms)] = order.demand.limits_ms.items()
     top_ms = 2 * limit_ms
@@ -40,7 +41,7 @@ def latency(order: Order, best: InstanceOption, curve: list[models.Point]) -> Pl
 
     if not (best.limit and (rate := best.operating_rate)):
         return None
-    loads = [point for point in curve if point.measured]
+    loads = [point for point in measured.curve if point.measured]
     # The latency of a rate at which requests were refused is that of the others only.
     sound = [p for p in loads if 100 * sum(p.failures.values()) <= (100 - percentile) * p.requests]
     real = [point for point in points(sound) if point[1] <= top_ms]
@@ -50,23 +51,38 @@ def latency(order: Order, best: InstanceOption, curve: list[models.Point]) -> Pl
     low, high = best.limit.low or best.limit.mean, best.limit.high or best.limit.mean
     last = 1.03 * max([high, *beyond, *(x for x, _ in real)])
     height = operating[0][1] if operating else limit_ms
-    label = f"{text.number(rate, 3)}/s"
+    label, limit_words = (f"{text.number(x, 3)}/s" for x in (rate, best.limit.mean))
+    at_limit = (best.limit.mean, limit_ms)
+    lone = [(0.0, measured.lone_ms)] if measured.lone_ms else []
     series = [
-        Series("simulated", [points([point for point in curve if not point.measured])], 0),
+        Series("a guide to the eye", [_rising([*operating, *lone, *real], at_limit)], 0),
         Series("real load", [[point for point in real if point not in operating]], 0, "dots"),
         Series("real load, far over the target", [[(x, top_ms) for x in beyond]], None, "dots"),
         Series(f"the target, {limit_ms:g} ms", [[(0, limit_ms), (last, limit_ms)]], None, "dashed"),
-        Series("the limit's range", [[(low, limit_ms), (high, limit_ms)]], 2, "both"),
+        Series("", [[(low, limit_ms), (high, limit_ms)]], 2),
+        Series("the limit, and its range", [[at_limit]], 2, "both", [f"limit {limit_words}"]),
         Series("the operating rate", [[(rate, height), (rate, 0)]], 1, "dashed", [label]),
         Series("the load that proves it", [operating], 1, "dots"),
     ]
     note = (
         f"Each dot is the time within which {percentile}% of real requests were answered at one "
-        "rate. Most were brief tries, so they scatter. The limit is the rate at which that time "
-        "reaches the target, and the operating rate keeps clear of it."
+        "rate; brief tries scatter. The limit is the estimated rate at which that time reaches "
+        "the target, and the operating rate keeps clear of it."
     )
     title = f"Latency rises with the rate that one {best.instance_type} is sent"
     return Plot(
         title, "requests/s", f"p{percentile} latency, ms", series, note,
         extra_y=[1.25 * limit_ms], y_limit=1.02 * top_ms,
     )  # fmt: skip
+
+
+def _rising(points: list[Point], last: Point) -> list[Point]:
+    """Return a line that ends at `last`, through each point with which it still only rises.
+
+    The earlier points are preferred.
+    """
+    line = [last]
+    for x, y in points:
+        if x < last[0] and all((x - other_x) * (y - other_y) > 0 for other_x, other_y in line):
+            line.append((x, y))
+    return sorted(line)

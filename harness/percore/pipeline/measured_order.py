@@ -43,6 +43,7 @@ class Measured(Record):
     tried: int
     not_tried: list[str]  # Each says what the user could add to the search.
     peak: Estimate | None
+    lone_ms: float | None  # This is the latency with no queue at all.
     curve: list[Point]
     default: DefaultSetup | None = None
 
@@ -81,6 +82,7 @@ def of(
         tried=sum(tried.role == "measurement" for tried in tuned.cases),
         not_tried=not_tried,
         peak=case.throughput,
+        lone_ms=case.capacity[0].floor_ms,
         curve=[point for point in case.curve if not (is_set_aside(point) or is_outdated(point))],
     )
     if order.options:
@@ -107,9 +109,9 @@ def _default(tuned: Result, served: Case) -> DefaultSetup:
     if default.is_chosen:
         return default
     if not (pick.speedup and pick.throughput and case.throughput):
-        default.obstacle = "failed"
+        default.obstacle = "failed in the search"
     elif not answer.may_meet_target(case):
-        default.obstacle = "cannot meet the target"
+        default.obstacle = "did not meet the target in the search"
     else:
         gain, low = pick.speedup.mean, pick.speedup.low
         ours, theirs = finals.loaded_limit(pick), finals.loaded_limit(case)

@@ -73,6 +73,12 @@ class MeasuredOrderReport(OrderReport):
         install = "pip install -r requirements.txt && " if is_ours else ""
         return [*map(Paragraph, lines), Log(f"cd {folder} && {install}python server.py")]
 
+    def headline(self) -> Chart | None:
+        order = self.order
+        if not (order.options and order.measured):
+            return None
+        return charts.latency(order, order.options[0], order.measured)
+
     def page(self) -> Page:
         order, measured = self.order, self.order.measured
         title = f"Instances to order for {text.without_folders(self._model)}"
@@ -85,7 +91,7 @@ class MeasuredOrderReport(OrderReport):
             *with_data(charts.of_the_day(order, best)),
             *self._fleet(best),
             Heading("What one instance serves"),
-            *with_data([charts.latency(order, best, measured.curve)]),
+            *with_data([charts.latency(order, best, measured)]),
             Paragraph(self._saving(best)),
             Heading("What was measured"),
             self._facts(best, measured),

@@ -143,8 +143,8 @@ class Plot:
 
     @property
     def legend(self) -> list[Series]:
-        """Return the series that have points."""
-        return [series for series in self.series if any(series.segments)]
+        """Return the series that have a name and points."""
+        return [series for series in self.series if series.name and any(series.segments)]
 
     @property
     def points(self) -> list[Point]:

@@ -38,6 +38,8 @@ class Nodes:
         """Run each node that has no complete result yet, and return all the results."""
         from percore.fleet.driver import ClusterRun
 
+        if not self._given["dry_run"]:
+            self.folder.take_over()
         with tempfile.TemporaryDirectory(prefix="percore-") as unused:
             out = unused if self._given["dry_run"] else self.folder.file(NODES)
             return ClusterRun(self._given | {"out": out}, MeasuringSettings, self._progress).run()

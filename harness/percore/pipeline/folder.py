@@ -88,7 +88,7 @@ class Folder:
 
     @contextmanager
     def opened(self) -> Iterator[None]:
-        """Make the folder this experiment's, and keep any other run out of it."""
+        """Make the folder if need be, and keep any other run out of it."""
         try:
             os.makedirs(self.path, exist_ok=True)
             lock = FileLock(self.file(_LOCK)).acquire(timeout=0)
@@ -97,10 +97,13 @@ class Folder:
         except OSError as error:
             raise UsageError(f"cannot write the folder {self.path}: {error.strerror}") from None
         with lock:
-            if self._is_outdated:
-                self.remove(*OUTPUTS)
-                self._save()
             yield
+
+    def take_over(self) -> None:
+        """Delete whatever another experiment left, and record this one."""
+        if self._is_outdated:
+            self.remove(*OUTPUTS)
+            self._save()
 
     def result(self, name: str) -> Result | None:
         """Return one of this experiment's results, if it has been saved."""

@@ -15,7 +15,7 @@ _SEARCH_S, _SEARCH_OF_SERVERS_S = 150.0, 240.0
 _LEAST_SEARCH_SHARE, _MOST_SEARCH_SHARE = 0.25, 0.5
 _ENDING_S, _MOST_ENDING_SHARE = 15.0, 0.1  # The server stops, and the order is written.
 # A server starts and gives its peak in about half of this, and a p99 takes hundreds of requests.
-_USEFUL_VERIFICATION_S = 60.0
+_USEFUL_VERIFICATION_S, _LEAST_VERIFYING_SHARE = 60.0, 0.2
 
 
 @dataclass
@@ -47,6 +47,11 @@ class Schedule:
     def left_s(self) -> float:
         """The time until the deadline, and at least a second."""
         return max(1.0, self.deadline - time.monotonic())
+
+    @property
+    def has_time_to_verify(self) -> bool:
+        """Whether a verification could be of any use in the time that is left."""
+        return self.left_s >= min(_USEFUL_VERIFICATION_S, _LEAST_VERIFYING_SHARE * self.budget_s)
 
     def leave_out(self, seconds: float) -> None:
         """Move the deadline, for time that is no part of the budget."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields
 from typing import Any
@@ -51,6 +51,7 @@ class _Search(Tune):
     """A search that refuses, before it measures, a model whose server could not be verified."""
 
     has_cores_at = 0.0  # Any wait for another run had ended by this moment.
+    once_checked: Callable[[], None] | None = None
 
     def prepare(
         self, specs: list[CaseSpec], preparer: Preparer, topology: Topology, earlier: Result | None
@@ -58,6 +59,8 @@ class _Search(Tune):
         self.has_cores_at = time.monotonic()
         cases = super().prepare(specs, preparer, topology, earlier)
         preflight.check(cases[0], self.settings)
+        if self.once_checked:
+            self.once_checked()
         return cases
 
 
@@ -144,15 +147,21 @@ class Steps:
         if not (tuned and served):
             self._progress.note(self._schedule.intention(searches=not tuned))
             tuned = tuned or self._search()
+            if not self._schedule.has_time_to_verify:
+                remedy = "repeat the command, which keeps the search and verifies its server"
+                raise NoOrder("the search needed nearly all of the budget", remedy)
             served = self._verify(tuned, headroom)
         return tuned, served
 
     def _search(self) -> Result:
         tuned = self._try_search()
         assert tuned.search
-        # Downloads and compiles can use up a search's time. They are cached, so a second has more.
-        if tuned.search.obvious_untried and self._schedule.left_s > 2 * self._schedule.search_s:
-            self._progress.note("The search ran out of time before it had a winner; trying again.")
+        # Downloads and compiles can use up a search's time, and a second finds them in the cache.
+        # A stall of the host can spoil the final rounds of set-ups that had met the target.
+        had_hope = any(screen.capacity for screen in tuned.search.screens)
+        is_unlucky = tuned.search.obvious_untried or (had_hope and not answer.usable_pick(tuned))
+        if is_unlucky and self._schedule.left_s > 2 * self._schedule.search_s:
+            self._progress.note("The search named no winner, and is tried once more.")
             tuned = self._try_search()
         if lack := _lack(tuned):
             raise lack
@@ -165,20 +174,36 @@ class Steps:
         resumes = bool(earlier and is_begun and earlier.settings["budget"] == schedule.search_s)
         how = "resume" if resumes else "overwrite"
         session = self.session(out=folder.file(TUNED), **{how: True})
-        folder.record(None)
-        folder.remove(ORDER, PAGE, SERVED, SERVER)
+        assert isinstance(session.command, _Search)
+        session.command.once_checked = self._discard_later_steps
         doing = "resuming the search" if resumes else "searching"
         self._progress.note(f"Step 1 of 2: {doing} for the best set-up.")
         began = time.monotonic()
         tuned = session.run()
-        assert isinstance(session.command, _Search) and tuned.search
+        assert tuned.search
         schedule.leave_out(session.command.has_cores_at - began)
         if session.command.settings.compile_budget or tuned.cases[0].accelerated:
             before_s = earlier.search.compile_s if resumes and earlier and earlier.search else 0
             schedule.leave_out(tuned.search.compile_s - before_s)
         return tuned
 
+    def _discard_later_steps(self) -> None:
+        self._folder.take_over()
+        self._folder.record(None)
+        self._folder.remove(ORDER, PAGE, SERVED, SERVER)
+
     def _verify(self, tuned: Result, headroom: float) -> Result:
+        served = self._try_server(tuned, headroom)
+        # A stall of the host can fail a sound server, or make the client late.
+        if (error := served.cases[0].error) and self._schedule.left_s > self._schedule.search_s:
+            cause = error.partition("\n")[0]
+            self._progress.note(f"The server is tried once more, as it failed: {cause}")
+            served = self._try_server(tuned, headroom)
+        if flaw := _flaw(served):
+            raise flaw
+        return served
+
+    def _try_server(self, tuned: Result, headroom: float) -> Result:
         assert tuned.pick
         folder, schedule = self._folder, self._schedule
         self._progress.note(
@@ -202,8 +227,6 @@ class Steps:
         os.replace(folder.file(new), folder.file(SERVED))
         server = folder.server_digest()
         folder.record(Verified(server=server, headroom=headroom, budget_s=schedule.budget_s))
-        if flaw := _flaw(deployment.verification):
-            raise flaw
         return deployment.verification
 
 

@@ -12,6 +12,7 @@ import pytest
 import percore
 from percore.commands.deploy.report import Deployment
 from percore.pipeline import steps
+from percore.pipeline.command import from_model
 from percore.pipeline.measured_order import through_a_server
 from percore.pipeline.schedule import Schedule
 from percore.results.figures import Estimate, Latency
@@ -27,11 +28,15 @@ FLAT = [*WORDS, "--target=2000", "--price=1"]
 def machine(monkeypatch):
     """A search whose pick is twice the default, and a server whose limit is 500."""
     state = SimpleNamespace(ran=[], untried=[], proven=450.0, confirmed=True, interrupts=False)
+    state.refuses, state.errors = False, []
     shutil.copy(ROOT / "examples/workload.py", ".")
 
     def search(session):
         state.ran.append("resume" if session.settings.resume else "search")
         session.command.has_cores_at = time.monotonic()
+        if state.refuses:
+            raise percore.UsageError("the model is bad")
+        session.command.once_checked()
         tuned = percore.load_result(DATA / "release-2-tune.json")
         tuned.search.obvious_untried = state.untried.pop(0) if state.untried else []
         tuned.pick.speedup = Estimate(mean=2, low=1.8, high=2.2)
@@ -52,6 +57,7 @@ def machine(monkeypatch):
         capacity.predicted_low, capacity.predicted, capacity.predicted_high = 460, 500, 540
         load = {"latency_ms": Latency(p50=42), "outcomes": {capacity.target: "passed"}}
         case.curve = [Point(rate=state.proven, measured=True, requests=9000, **load)]
+        case.error = state.errors.pop(0) if state.errors else None
         save_result(served, save)
         names = dict.fromkeys(("folder", "case_id", "setup", "rate", "start"), "")
         return Deployment(**names, verification=served)
@@ -102,8 +108,12 @@ def test_no_step_is_reused_for_other_settings_or_files_or_on_other_cpus(machine)
     Path("workload.py").write_text(Path("workload.py").read_text() + "\nimport os\n")
     assert "before the model, its inputs" in invoke(*FLAT, status=2).stderr
     assert machine.ran == ["search", "verify"] and os.path.exists("out/order.html")
+    machine.refuses = True
+    invoke(*FLAT, "--overwrite", status=2)
+    assert os.path.exists("out/served.json") and os.path.exists("out/order.html")
+    machine.refuses = False
     invoke(*FLAT, "--overwrite")
-    assert machine.ran == ["search", "verify"] * 2
+    assert machine.ran[3:] == ["search", "verify"]
 
 
 def test_only_the_verification_is_repeated_if_it_was_interrupted_or_its_server_edited(machine):
@@ -133,6 +143,20 @@ def test_a_search_with_no_winner_is_tried_once_more_and_never_ordered_from(machi
     assert machine.ran == ["search", "search"]
     invoke(*FLAT)
     assert machine.ran[2:] == ["search", "verify"]
+
+
+def test_a_search_that_overran_the_budget_is_kept_for_the_next_run(machine):
+    typed = {"p50": "100ms", "target": 5, "save": "out"}
+    late = from_model(WORDS[1:2], typed, percore.Progress(), began=time.monotonic() - 560)
+    assert "nearly all of the budget" in late.order.unranked[0].reason
+    assert percore.plan(WORDS[1], **typed).options and machine.ran == ["search", "verify"]
+
+
+def test_a_server_that_fails_is_tried_once_more(machine):
+    machine.errors = ["the client fell behind"] * 3
+    assert "failed verification: the client fell behind" in invoke(*FLAT, status=1).stdout
+    invoke(*FLAT)
+    assert machine.ran == ["search", *["verify"] * 4]
 
 
 def test_a_rate_that_real_load_has_not_proven_gives_no_order(machine):

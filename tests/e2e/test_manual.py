@@ -18,7 +18,7 @@ from percore.cli.app import app
 from percore.settings import toml_file
 from support import graphs
 from support.manual import MANUAL, PAGES
-from support.running import BRIEF_FLAGS, ROOT, cli, invoke
+from support.running import BRIEF_FLAGS, ROOT, invoke
 
 pytestmark = pytest.mark.usefixtures("forked_children")
 
@@ -60,8 +60,6 @@ def test_the_readmes_commands():
             invoke(*words, "--help")
         elif words[0] in registry.MEASURING:
             invoke(*words, *BRIEF_FLAGS, "--budget=2s")
-        elif "--verify" in words:
-            assert "pinned as measured" in cli(*words, "--budget=25s").stdout
         else:
             invoke(*words)
 

@@ -175,7 +175,7 @@ class StreamCalls:
         cold: set[int] = set()
         avoids_cold = False
         if effort in ("full", "short"):
-            cold, avoids_cold = self._cover(partial(timed, self._batch), wanted, limit)
+            cold, avoids_cold = self._cover(partial(timed, self._batch), wanted, order, limit)
         warmed = warm_up(stream, first_ns, **limit)
         probes = self._probe(timed, warmed.call_s * 1e9, cold, effort)
         if effort == "brief":
@@ -202,11 +202,12 @@ class StreamCalls:
         return replace(warmed, call_s=warmed.call_s * mean_ns / expected[self._typical]), report
 
     def _cover(
-        self, timed: Callable[[int], int], wanted: set[int], limit: WarmupLimit
+        self, timed: Callable[[int], int], wanted: set[int], turns: list[int], limit: WarmupLimit
     ) -> tuple[set[int], bool]:
         """Call each shape once, the largest and then the commonest first.
 
-        Return those left out, and whether `--warmup auto` found first calls to be slower.
+        Return those left out, and whether `--warmup auto` found first calls to be slower. It then
+        goes on in the order of their `turns`, so that each shape left out has a warm one near it.
         """
         largest, others = max(wanted), wanted - {self._typical}
         order = sorted(others, key=lambda shape: (shape != largest, -self._shares[shape]))
@@ -214,7 +215,9 @@ class StreamCalls:
         first_ns = shapes.cover(timed, order, math.inf if self._setup["covers_all"] else limit_ns)
         left, is_auto = order[len(first_ns) :], limit["calls"] is None and limit["seconds"] is None
         if left and is_auto and shapes.first_calls_are_slower(timed, first_ns):
-            return set(left).difference(shapes.cover(timed, left, AUTO_CAP_NS)), True
+            cold = set(left)
+            spread = [shape for shape in dict.fromkeys([*turns, *left]) if shape in cold]
+            return cold.difference(shapes.cover(timed, spread, AUTO_CAP_NS)), True
         return set(left), False
 
     def _probe(

@@ -40,15 +40,20 @@ def timed_shapes(monkeypatch, first_ms):
     monkeypatch.setattr(calls, "warm_up", lambda *_, **limit: WarmupResult(0, 0.02, 9, 1, True))
     stream_calls = calls.StreamCalls(model, 0, lambda call: call)
     stream_calls.warm_up(stream, 1, {"calls": None, "seconds": None}, 0, "full")
-    return called, {stream_calls.cycle.call() for _ in range(5000)}
+    return called, sorted(stream_calls.cycle.call() for _ in range(5000))
 
 
 def test_warm_up_stops_early_where_first_calls_are_no_slower(monkeypatch):
     warm, timed = timed_shapes(monkeypatch, first_ms=21)
-    assert len(warm) < SHAPES / 2 and len(timed) == SHAPES
+    assert len(warm) < SHAPES / 2 and len(set(timed)) == SHAPES
 
 
 @pytest.mark.parametrize(("first_ms", "has_time_for_all"), [(30, True), (300, False)])
 def test_a_first_call_that_is_slower_is_never_timed(monkeypatch, first_ms, has_time_for_all):
     warm, timed = timed_shapes(monkeypatch, first_ms)
-    assert timed <= warm and (len(timed) == SHAPES) == has_time_for_all
+    assert set(timed) <= warm and (len(set(timed)) == SHAPES) == has_time_for_all
+
+
+def test_the_warm_shapes_that_are_timed_have_the_percentiles_of_the_mix(monkeypatch):
+    _, timed = timed_shapes(monkeypatch, first_ms=300)
+    assert max(abs(shape / SHAPES - rank / len(timed)) for rank, shape in enumerate(timed)) < 0.025

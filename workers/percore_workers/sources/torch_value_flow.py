@@ -70,7 +70,10 @@ class _Functions(TorchFunctionMode):
         name = getattr(func, "__name__", "")
         if name in _READS_VALUES:
             self._flow.deciding |= self._flow.sources_of(args[:1])
+        deciding = set(self._flow.deciding)
         result = func(*args, **(kwargs or {}))
+        if name == "one_hot" and (*args[1:], (kwargs or {}).get("num_classes", -1))[0] != -1:
+            self._flow.deciding &= deciding  # It has read the values only to check their range.
         if name in _CHECKS:
             self._flow.sources[_memory(result)].clear()
         return result

@@ -178,3 +178,7 @@ def test_the_users_own_timing_is_told_of_a_sign_that_gives_no_order(last):
 def test_a_small_change_counts_where_its_cause_is_seen(sign, last):
     timelines = [[100, 100, last]] * 3
     assert settling.change(analysed(timelines, **sign)) and not settling.change(analysed(timelines))
+
+
+def test_a_slow_first_moment_does_not_make_a_late_fall_pass_for_a_quota():
+    assert settling.fell(analysed([[90, 100, 100, 100, 100, 100, 50, 50, 50]] * 3))

@@ -231,8 +231,9 @@ def recovers(case: Case) -> bool:
         half = len(totals) // 2
         if not half:
             return False
-        level = _RECOVERED * max(totals[:half])
-        dip = next((index for index, rate in enumerate(totals) if rate < level), 0)
+        peak = max(range(half), key=totals.__getitem__)
+        level = _RECOVERED * totals[peak]
+        dip = next((index for index in range(peak, len(totals)) if totals[index] < level), 0)
         if max(totals[max(half, dip) :]) < level:
             return False
     return True

@@ -5,7 +5,6 @@ from __future__ import annotations
 import signal
 import time
 from collections.abc import Hashable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
@@ -66,6 +65,7 @@ class Jobs:
         self.keeps_children = False
         self._idle: dict[Hashable, Child] = {}  # They are by the `reuse_key` of their last jobs.
         self._ahead: dict[str, list[Child]] = {}
+        self._unfinished: set[str] = set()  # These of the jobs started ahead may be running.
 
     def __enter__(self) -> Jobs:
         return self
@@ -80,26 +80,39 @@ class Jobs:
         """End every child, and keep none from now on."""
         self.keeps_children = False
         stop([*self._idle.values(), *chain(*self._ahead.values())])
-        self._idle, self._ahead = {}, {}
+        self._idle, self._ahead, self._unfinished = {}, {}, set()
 
     def start_ahead(self, key: str, jobs: list[Job]) -> None:
         """Start some jobs, each in a child of its own, and go on with others meanwhile."""
-        self._ahead[key] = self._ahead.get(key) or [
+        if key in self._ahead:
+            return
+        self._ahead[key] = [
             Child(job.name, "importing", job.python, job.request, job.threads or 1, job.environment)
             for job in jobs
         ]
+        self._unfinished.add(key)
 
     def take_ahead(self) -> Iterator[tuple[str, list[Child]]]:
         """Wait for the jobs that were started ahead, and hand over the children that did theirs."""
-        for key, children in list(self._ahead.items()):
-            with suppress(ChildFailed):  # Whatever starts in their place will give the cause.
-                gather(children, "done", lambda awaited: self.progress.tick())
-                yield key, self._ahead.pop(key)
+        self._finish_ahead()
+        for key in list(self._ahead):
+            yield key, self._ahead.pop(key)
+
+    def _finish_ahead(self) -> None:
+        """Wait until no job that was started ahead could disturb a timing."""
+        while self._unfinished:
+            key = self._unfinished.pop()
+            try:
+                gather(self._ahead[key], "done", lambda awaited: self.progress.tick())
+            except ChildFailed:  # Whatever starts in their place will give the cause.
+                stop(self._ahead.pop(key))
 
     def run(self, job: Job, reply_type: type[Reply]) -> Reply:
         """Return the job's reply, which is of that type, or raise ChildFailed."""
         request, phase = job.request.copy(), _PHASES[job.request["job"]]
         request["cpus"], request["stay"] = request.get("cpus", self._cpus), True
+        if request["job"] == "costs":
+            self._finish_ahead()
         child = self._idle.pop(job.reuse_key, None) or self._idle.pop(job.follows, None)
         if not self.keeps_children:
             self.close()

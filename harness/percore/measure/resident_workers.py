@@ -59,10 +59,10 @@ class ResidentWorkers:
             self._resting.remove(spare)
             stop(spare.children)
 
-    def _worth(self, resting: _Resting) -> tuple[bool, int]:
+    def _worth(self, resting: _Resting) -> tuple[bool, float]:
         """Return whether a set is the only one with its model, and the seconds to start another."""
         is_only = sum(other.loaded == resting.loaded for other in self._resting) == 1
-        return is_only, round(self._start_s[resting.loaded])
+        return is_only, round(self._start_s[resting.loaded], 0)  # It may be infinite.
 
     def close(self, but: str = "") -> None:
         """End all the workers, `but` for one set that has this loaded."""

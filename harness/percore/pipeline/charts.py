@@ -62,7 +62,7 @@ def latency(order: Order, best: InstanceOption, measured: Measured) -> Plot | No
         Series("", [[(low, limit_ms), (high, limit_ms)]], 2),
         Series("the limit, and its range", [[at_limit]], 2, "both", [f"limit {limit_words}"]),
         Series("the operating rate", [[(rate, height), (rate, 0)]], 1, "dashed", [label]),
-        Series("the load that proves it", [operating], 1, "dots"),
+        Series("real load there", [operating], 1, "dots"),
     ]
     note = (
         f"Each dot is the time within which {percentile}% of real requests were answered at one "

@@ -29,8 +29,8 @@ from percore.reports.document import (
     with_data,
 )
 
-# These say where a server's time goes, which the rate has allowed for already.
-_NEEDS_NO_ACTION = re.compile(r"took \d+% of the (workers|copies)' CPUs")
+# These say where a server's time went, which the rate has allowed for already.
+_NEEDS_NO_ACTION = re.compile(r"took \d+% of the (workers|copies|server)'|It then recovered")
 _ARRIVALS = {"poisson": "at random (Poisson)", "constant": "evenly spaced"}
 
 

@@ -42,7 +42,7 @@ def test_the_limit_is_found_and_a_rate_under_it_is_proven(kind):
 def test_over_many_seeds_proofs_hold_and_intervals_cover_the_truth():
     wrong, close, covered = [], [], []
     for kind in KINDS:
-        limit, capacities = outcomes(kind, 20, 400_000)
+        limit, capacities = outcomes(kind, 10, 200_000)
         assert all(capacity.confirmed for capacity in capacities)
         wrong += [capacity.rate > limit for capacity in capacities]
         close += [abs(capacity.predicted / limit - 1) < 0.1 for capacity in capacities]

@@ -17,7 +17,7 @@ _COMPILING_IN_FEW, _COMPILING_IN_MORE = 0.05, 0.02
 # A shared host's speed wanders by up to a fifth within seconds, but not alike in every trial. The
 # rate must change by the first of these in both of two trials, or by the second in all of more.
 _IN_TWO, _IN_MORE = 1.5, 1.2
-_FALLEN = 0.9  # Where the cause is known, this fall counts. It moves a mean by 5%.
+_FALLEN = 0.9  # This fall counts if it is not noise. It moves a mean by 5%.
 # Warm-up's last tenth of a second is a rough figure: on a shared host it is often 20% out.
 _FASTER_THAN_WARM = 1.4
 _RISK = 0.01  # At most this share of the changes that noise makes pass for the workload's own.
@@ -45,14 +45,11 @@ def proven_change(case: Case, settings: Mapping[str, Any]) -> str:
     """Return the `change` if it is sure enough to withhold a figure without measuring again."""
     if was_asked_for(case, settings) or not (described := change(case)):
         return ""
-    logs = [math.log(max(ratio, 1e-3)) for ratio in trends(case)]
     is_sure = ended_cold(case) or (len(case.trials) > 1 and sped_up(case))
     if len(case.trials) >= intervals.FEWEST_ROUNDS:
-        is_sure |= _compiled_in_each(case) or min(map(abs, logs), default=0) > math.log(_IN_TWO)
-    if logs[1:] and not is_sure:  # A workload changes by the same factor in each trial.
-        half = intervals.half_width(intervals.deviation(logs), len(logs), _RISK)
-        is_sure = abs(sum(logs)) / len(logs) > half
-    return described if is_sure else ""
+        least = min(map(abs, _log_trends(case)), default=0)
+        is_sure |= _compiled_in_each(case) or least > math.log(_IN_TWO)
+    return described if is_sure or _is_alike_in_each(case) else ""
 
 
 def cold_start(case: Case) -> str:
@@ -97,7 +94,8 @@ def was_asked_for(case: Case, settings: Mapping[str, Any]) -> bool:
 def fell(case: Case) -> bool:
     """Return whether the rate fell in every trial, and not just until a quota's next period."""
     ratios = trends(case)
-    limit = _FALLEN if heat_signs(case) else 1 / _beyond_noise(case)
+    is_no_noise = heat_signs(case) or (ratios[2:] and _is_alike_in_each(case))
+    limit = _FALLEN if is_no_noise else 1 / _beyond_noise(case)
     return bool(ratios[1:]) and max(ratios) < limit and not recovers(case)
 
 
@@ -134,6 +132,18 @@ def _cold_calls(case: Case, trial: Trial) -> int:
 def _compiled_in_each(case: Case) -> bool:
     share = _COMPILING_IN_MORE if len(case.trials) > 2 else _COMPILING_IN_FEW
     return bool(case.trials) and all(compiled_while_timed([trial], share) for trial in case.trials)
+
+
+def _log_trends(case: Case) -> list[float]:
+    return [math.log(max(ratio, 1e-3)) for ratio in trends(case)]
+
+
+def _is_alike_in_each(case: Case) -> bool:
+    """Return whether the rate changed by about one factor in each trial, as noise seldom does."""
+    if not (logs := _log_trends(case))[1:]:
+        return False
+    half = intervals.half_width(intervals.deviation(logs), len(logs), _RISK)
+    return abs(sum(logs)) / len(logs) > half
 
 
 def _described_trend(case: Case) -> str:

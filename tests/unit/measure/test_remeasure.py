@@ -176,8 +176,12 @@ def test_the_users_own_timing_is_told_of_a_sign_that_gives_no_order(last):
 
 @pytest.mark.parametrize(("sign", "last"), [({"heat": 3}, 87), ({"compiles_ms": [90]}, 100)])
 def test_a_small_change_counts_where_its_cause_is_seen(sign, last):
-    timelines = [[100, 100, last]] * 3
+    timelines = [[100, 100, last - noise] for noise in (0, 1, 12)]
     assert settling.change(analysed(timelines, **sign)) and not settling.change(analysed(timelines))
+
+
+def test_a_small_fall_that_is_alike_in_each_trial_gives_no_figure():
+    assert settling.proven_change(analysed([[100, 93, last] for last in (86, 87, 88)]), {})
 
 
 def test_a_slow_first_moment_does_not_make_a_late_fall_pass_for_a_quota():

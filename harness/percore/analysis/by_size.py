@@ -62,5 +62,5 @@ def untimed(sized: Sized) -> list[str]:
     return [
         f"No timed call had the size {text.listed([text.shape(band.high) for band in missing])} "
         f"({share:.0%} of calls). The throughput allows for that; to see the tail of the "
-        "latency, measure for longer."
+        "latency, give a longer --duration and --warmup."
     ]

@@ -21,6 +21,8 @@ from percore.instance_types.reruns import load_at
 from percore.reports.sections.setup import setup_of
 from percore.results.models import Case, Point
 
+_NEAR = 1.1  # Load at up to this many times a rate stands for it, and errs on the slow side.
+
 
 def build(
     name: str, pooled: PooledRate, demand: Demand, load: Traffic, prices: dict[str, float]
@@ -54,12 +56,14 @@ def build(
 
 
 def _operating_point(pooled: PooledRate, rate: float) -> Point | None:
-    """Return the nearest real load at a rate or above it. A proof is preferred to a brief try."""
+    """Return the longest real load at a rate or just above, as a brief one's tail may be lucky."""
     curves = (measured.case.curve for measured in pooled.averaged)
     points = [point for curve in curves for point in curve if point.measured and point.latency_ms]
     passed = [point for point in points if "passed" in point.outcomes.values()]
-    with_a_tail = [point for point in passed if point.latency_ms and point.latency_ms.p99]
-    return load_at(with_a_tail, rate) or load_at(passed, rate) or load_at(points, rate)
+    if not (nearest := load_at(passed, rate) or load_at(points, rate)):
+        return None
+    near = (point for point in passed if rate <= point.rate <= _NEAR * nearest.rate)
+    return max(near, key=lambda point: point.requests or 0, default=nearest)
 
 
 def _peak_figures(pooled: PooledRate, demand: Demand) -> dict[str, Any]:

@@ -66,7 +66,8 @@ def test_only_real_load_through_a_server_gives_an_operating_rate(unproven):
 
 
 def test_the_latency_is_that_of_the_proof_at_the_operating_rate_or_above():
-    curve = [point(70, 3000, evidence=4), point(81, 50), point(82, 3000, evidence=4, p99=140)]
+    curve = [point(70, 9000, evidence=4), point(81, 50), point(82, 3000, evidence=4, p99=140)]
+    curve += [point(80, 300, evidence=4, p99=50), point(95, 9000, evidence=4, p99=190)]
     assert planned(served(82, 100, *curve)).operating_point.latency_ms.p99 == 140
 
 

@@ -42,7 +42,9 @@ def warnings(case: Case) -> list[str]:
         failures = sum((Counter(trial.failures) for trial in case.trials), Counter[str]())
         causes = text.listed([name for name, _ in failures.most_common()])
         share = text.number(100 * case.failed_share, 2)
-        sentences.append(f"{share}% of the requests failed ({causes}), and are not in the rate.")
+        sentences.append(
+            f"At peak load, {share}% of the requests failed ({causes}), and are not in the rate."
+        )
     if (taken := _share_taken(case)) > _NOTICEABLE:
         sentences.append(
             f"No CPU was spare for percore's client, which took {taken:.0%} of the server's. With "

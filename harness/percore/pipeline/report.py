@@ -30,7 +30,9 @@ from percore.reports.document import (
 )
 
 # These say where a server's time went, which the rate has allowed for already.
-_NEEDS_NO_ACTION = re.compile(r"took \d+% of the (workers|copies|server)'|It then recovered")
+_NEEDS_NO_ACTION = re.compile(
+    r"took \d+% of the (workers|copies|server)'|It then recovered|At peak load, 0\.\d+% of"
+)
 _ARRIVALS = {"poisson": "at random (Poisson)", "constant": "evenly spaced"}
 
 

@@ -73,7 +73,9 @@ def judge(
 
 def _crossing(windows: list[tuple[float, int, int]]) -> float:
     """Return the rate at which a rising curve through the windows' late shares passes 1%."""
-    rates, late, requests = np.array(sorted(windows)).T
+    tried, *counts = np.array(windows).T
+    rates, places = np.unique(tried.round(6), return_inverse=True)
+    late, requests = (np.bincount(places, count) for count in counts)
     fit = isotonic_regression(late / requests, weights=requests)
     blocks = [slice(*ends) for ends in zip(fit.blocks, fit.blocks[1:], strict=False)]
     if not (over := [block for block in blocks if fit.x[block.start] > _ALLOWED]):

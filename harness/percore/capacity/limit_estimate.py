@@ -50,6 +50,8 @@ _MIDDLE = 0.35
 _TAIL = 0.025  # The interval leaves out this much on each side.
 # Its ends are moved out by these factors, for slow periods that were not seen and the peak's error.
 _LOWER, _HIGHER = 1.025, 1.015
+# The lower one grows by this as the arrivals explain less, since a server's own bursts may be rare.
+_UNSEEN_BURSTS = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +106,8 @@ class LimitEstimate:
         low, middle, high = peak * np.interp([_TAIL, _MIDDLE, 1 - _TAIL], below, _LIMITS)
         if simulated:
             middle = np.clip(simulated, *peak * np.interp([0.25, 0.75], below, _LIMITS))
+        else:
+            low /= 1 + _UNSEEN_BURSTS * (1 - self._explained)
         self.low, self.rate, self.high = float(low) / _LOWER, float(middle), float(high) * _HIGHER
 
     @property

@@ -90,7 +90,7 @@ def _with_capacities(
             curve = [
                 point.model_copy(update={"rate": point.rate * model.items}) for point in points
             ]
-    more = [_predicted(measured.case, single, model, target) for target in targets]
+    more = [_predicted(measured.case, single, model, target, demand) for target in targets]
     return case.model_copy(update={"capacity": [*case.capacity, *more], "curve": curve})
 
 
@@ -127,7 +127,9 @@ def _served_model(served: Case, result: Result) -> QueueModel | None:
     return replace(model, delay=round(max(0, *delays_s) * 1e9)) if delays_s else None
 
 
-def _predicted(case: Case, single: QueueModel, model: QueueModel, target: Target) -> Capacity:
+def _predicted(
+    case: Case, single: QueueModel, model: QueueModel, target: Target, demand: Demand
+) -> Capacity:
     """Return `model`'s capacity, scaled down as far as real load fell short of `single`'s."""
     per_request = model.items // single.items
     rate = simulated = per_request * (model.highest_rate(target) or 0)
@@ -142,7 +144,11 @@ def _predicted(case: Case, single: QueueModel, model: QueueModel, target: Target
             is_missed = measured.searched and not measured.rate
             rate = min(rate, measured.at_most or (0 if is_missed else math.inf))
         if measured.target == str(target) and measured.searched and measured.rate:
-            most = measured.rate  # Larger requests must not need fewer instances than single items.
+            # Larger requests must not need fewer instances than single items. The headroom will
+            # come off this rate, and a proof under the limit has left that already.
+            most = measured.rate
+            if measured.confirmed:
+                most = min(most / (1 - demand.headroom), measured.limit_rate)
     aim = min(rounded_rate(AIM * rate), most)
     confirm_s = None
     if aim and per_request == 1:

@@ -93,6 +93,14 @@ def test_larger_requests_never_need_fewer_instances_than_a_brief_proof():
     assert option.rate.mean == 50
 
 
+@pytest.mark.parametrize("proof", [50, 120])
+def test_larger_requests_do_not_take_the_headroom_off_a_proof_that_has_left_it(proof):
+    measured = result("t", two_workers(capacity=proven(proof, 300, predicted=190)))
+    demand = {"target": 600, "items_per_request": 2, "p99": "300ms"}
+    [option] = percore.plan(measured, **demand).options
+    assert option.instances == 1200 / proof
+
+
 def test_what_cannot_be_simulated_is_not_ranked():
     demand = {"target": 50, "items_per_request": 2, "p99": "60ms"}
     with pytest.raises(percore.UsageError, match="first run"):

@@ -162,7 +162,7 @@ def pool_files(runs: list[PooledRate], targets: list[Target]) -> PooledRate:
     """Pool the rates of single files, which measured the same case on the same hardware.
 
     Each machine counts once, however often it was measured. Files that do not name their machine
-    count as reruns on one.
+    count as one, but may be of several, so the slowest counts if they are far apart.
     """
     hosts = [run.first.result.host for run in runs]
     # A file lists the packages of all its cases, so only those that every file has are compared.
@@ -178,8 +178,11 @@ def pool_files(runs: list[PooledRate], targets: list[Target]) -> PooledRate:
     def over_machines(alike: list[PooledRate]) -> PooledRate:
         reruns = grouped(alike, lambda run: run.first.machine)
         # Under a target, the reruns on one machine are more load on it, however they differ.
-        pool = _pooled if targets else _averaged
-        return _averaged([pool(machine_runs, targets) for machine_runs in reruns.values()], targets)
+        by_machine = [
+            (_pooled if targets and machine else _averaged)(machine_runs, targets)
+            for machine, machine_runs in reruns.items()
+        ]
+        return _averaged(by_machine, targets)
 
     groups = grouped(runs, software)
     return slowest({name: over_machines(alike) for name, alike in groups.items()}, "versions")

@@ -80,6 +80,13 @@ def test_a_rerun_with_a_far_lower_limit_bounds_what_another_proved():
     assert planned(served(40, 50), served(90, 110)).operating_rate < 50
 
 
+def test_files_that_do_not_name_their_machines_keep_the_headroom_of_the_slowest():
+    slow, fast = served(82, 100), served(130, 160)
+    slow.host.boot = fast.host.boot = None
+    option = planned(slow, fast)
+    assert (option.operating_rate, option.limit.mean) == (80, 100)
+
+
 @pytest.mark.parametrize(("evidence", "operating"), [(2, 78), (0.5, None), (-2, None)])
 def test_the_evidence_of_brief_runs_adds_up(evidence, operating):
     first = served(None, 100, point(78, 900, evidence=2))

@@ -6,6 +6,7 @@ import os
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ from percore.pipeline.measured_order import MeasuredOrder
 from percore.pipeline.report import MeasuredOrderReport
 from percore.pipeline.schedule import Schedule
 from percore.pipeline.settings import OF_THE_ORDER, MeasuringSettings, PipelineSettings
-from percore.pipeline.steps import NoOrder, Steps, experiment_of
+from percore.pipeline.steps import NoOrder, Steps, experiment_of, is_installed
 from percore.progress import Progress
 from percore.reports import report_files
 from percore.reports.document import Block, Paragraph
@@ -65,7 +66,9 @@ def from_model(
         progress.note(traffic.reading)
     if settings.ray:
         return _on_a_cluster(given, settings, question, progress)
-    folder = Folder(settings.save or "", experiment_of(given, progress), settings.overwrite)
+    installed = partial(is_installed, python=settings.python, progress=progress)
+    experiment = experiment_of(given, progress)
+    folder = Folder(settings.save or "", experiment, settings.overwrite, installed)
     steps = Steps(given, folder, Schedule.of(settings, began), progress)
     if settings.dry_run:
         return Forecast(_empty_order(settings, question), steps.forecast(question.demand.headroom))

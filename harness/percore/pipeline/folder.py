@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shlex
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -58,7 +58,13 @@ class Experiment(Record):
 class Folder:
     """The files of one experiment. Nothing in it is reused for another, or replaced unasked."""
 
-    def __init__(self, path: str, experiment: Experiment, overwrite: bool) -> None:
+    def __init__(
+        self,
+        path: str,
+        experiment: Experiment,
+        overwrite: bool,
+        is_installed: Callable[[str], bool] = lambda backend: False,
+    ) -> None:
         """Refuse a folder that cannot be used, without changing anything."""
         self.path, self.experiment, self._is_outdated = path, experiment, True
         whole = Path(path).absolute()
@@ -72,7 +78,7 @@ class Folder:
                     f"{path} holds {text.listed(present)}, and no record that `plan` wrote that; "
                     "give another --save"
                 )
-        elif not (difference := earlier.difference(experiment)):
+        elif not (difference := earlier.difference(experiment) or self._new_runtime(is_installed)):
             self.experiment, self._is_outdated = earlier, False
         elif self._has_measurements() and not overwrite:
             results = shlex.quote(path if earlier.host else self.file(NODES))
@@ -107,7 +113,7 @@ class Folder:
 
     def result(self, name: str) -> Result | None:
         """Return one of this experiment's results, if it has been saved."""
-        is_saved = not self._is_outdated and os.path.exists(self.file(name))
+        is_saved = not self._is_outdated and self._has(name)
         return files.load_result(self.file(name)) if is_saved else None
 
     def remove(self, *names: str) -> None:
@@ -138,7 +144,18 @@ class Folder:
         except (OSError, ValidationError):
             return None
 
+    def _new_runtime(self, is_installed: Callable[[str], bool]) -> str | None:
+        """Say which runtime the search lacked and could now try, if there is one."""
+        search = files.load_result(self.file(TUNED)).search if self._has(TUNED) else None
+        for name, why in search.left_out.items() if search else ():
+            if "not installed" in why and is_installed(name):
+                return f"before {name} was installed"
+        return None
+
+    def _has(self, name: str) -> bool:
+        return os.path.exists(self.file(name))
+
     def _has_measurements(self) -> bool:
         if any(os.path.lexists(self.file(name)) for name in (SERVED, SERVER, NODES)):
             return True
-        return os.path.exists(self.file(TUNED)) and bool(files.load_result(self.file(TUNED)).rounds)
+        return self._has(TUNED) and bool(files.load_result(self.file(TUNED)).rounds)

@@ -10,9 +10,11 @@ from dataclasses import fields
 from typing import Any
 
 from percore import text
+from percore.artifacts import interpreters
 from percore.artifacts.prepared import PreparedCase
 from percore.artifacts.preparer import Preparer
 from percore.capacity.sentences import falls_short
+from percore.cases import backends
 from percore.cases.specs import CaseSpec
 from percore.commands.deploy import preflight
 from percore.commands.deploy.command import deploy
@@ -24,6 +26,7 @@ from percore.errors import UsageError
 from percore.fleet import bundle
 from percore.host import cpu, description
 from percore.host.cpu import Topology
+from percore.host.jobs import Jobs
 from percore.measure.session import Session
 from percore.pipeline.folder import ORDER, PAGE, SERVED, SERVER, TUNED, Experiment, Folder, Verified
 from percore.pipeline.schedule import Schedule, StepProgress, of_its_share
@@ -37,6 +40,7 @@ from percore.settings.words import words_for
 MORE_TIME = "repeat the command with a larger --budget"
 LOOSER_TARGET = "loosen the latency target, or try a smaller model or a faster machine"
 _NOT_FOR_THE_SEARCH = ("budget", "overwrite", "report", "dry_run")
+_PROBE_TIMEOUT_S = 300
 
 
 class NoOrder(Exception):
@@ -83,6 +87,15 @@ def experiment_of(given: dict[str, Any], progress: Progress) -> Experiment:
     host.power_mode = power_mode()
     words = words_for(TuneSettings, settings | dict.fromkeys(("timeout", "instance_type")))
     return Experiment(words=words, digest=packed.digest, host=host)
+
+
+def is_installed(backend: str, python: str | None, progress: Progress) -> bool:
+    """Return whether a search with this `--python` could use a backend."""
+    if backend not in backends.addresses():
+        return False
+    with Jobs(cpu.discover().numbers, progress) as jobs:
+        probed = interpreters.probe(backends.find(backend), python, jobs, _PROBE_TIMEOUT_S)
+    return not probed.missing
 
 
 class Steps:

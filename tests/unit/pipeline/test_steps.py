@@ -116,6 +116,18 @@ def test_no_step_is_reused_for_other_settings_or_files_or_on_other_cpus(machine)
     assert machine.ran[3:] == ["search", "verify"]
 
 
+def test_a_search_is_not_reused_once_a_runtime_that_it_lacked_is_installed(machine):
+    invoke(*FLAT)
+    tuned = percore.load_result("out/tune.json")
+    for lacked, status in (("tensorrt", 0), ("call", 2)):
+        tuned.search.left_out = {lacked: "it is not installed"}
+        save_result(tuned, "out/tune.json")
+        refusal = invoke(*FLAT, status=status).stderr
+    assert "before call was installed" in refusal and machine.ran == ["search", "verify"]
+    invoke(*FLAT, "--overwrite")
+    assert machine.ran[2:] == ["search", "verify"]
+
+
 def test_only_the_verification_is_repeated_if_it_was_interrupted_or_its_server_edited(machine):
     machine.interrupts = True
     invoke(*FLAT, status=130)

@@ -47,14 +47,11 @@ class SequentialTest:
     predicted: float  # This share is expected to be late at this rate.
     burst: float
     least: int = 0  # A pass needs at least this many requests.
-    # This share of the bursts' variance is left to chance. The rest is that of the arrivals, where
-    # those are chosen to be as hard as usual.
-    chance: float = 1
 
     def for_pass(self, requests: float, late: float, burst_seen: float = 1) -> float:
         """Return the evidence that the target is met. Longer bursts than expected weaken it."""
         evidence = self._log_ratio(self._share_if_met, requests, late)
-        return evidence / (1 + (max(self.burst, burst_seen) - 1) * self.chance)
+        return evidence / max(self.burst, burst_seen)
 
     def for_failure(self, requests: float, late: float) -> float:
         """Return the evidence that the target is missed, by much or by little.

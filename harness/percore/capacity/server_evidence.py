@@ -20,7 +20,6 @@ from percore.targets import Target
 _LIGHT = 0.75  # Under this share of the peak, a failure is a fault and not a refusal of overload.
 _SUSTAINED = 0.97  # The peak is itself measured, so no higher share of it is ever proven.
 _NEXT_LOWER = 0.85  # Where lower rates may be harder, none is tried far below the lowest so far.
-_LEAST_CHANCE = 0.1
 
 
 @dataclass(frozen=True)
@@ -109,19 +108,7 @@ class Evidence:
         share = estimate.late_share(rate) if estimate else target.allowed / 4
         if self.may_wait(target):
             share = max(share, self._share_from_waiting(target, rate))
-        burst, cycle = self.burst(target, rate), self.arrivals.cycle
-        return SequentialTest(target, share, burst, cycle, 1 if cycle else self._chance)
-
-    @cached_property
-    def _chance(self) -> float:
-        """The share of the bursts' variance that is left when arrivals are as hard as usual.
-
-        It is small if the slowest requests are those that met the longest backlogs. In simulated
-        queues at their limits, agreements of 0.6, 0.8 and 0.9 left under half of what this gives.
-        """
-        agreeing = sum(step.agreement * step.requests for step in self.steps)
-        agreement = agreeing / max(1, sum(step.requests for step in self.steps))
-        return min(1, max(_LEAST_CHANCE, (2 * (1 - agreement)) ** 2))
+        return SequentialTest(target, share, self.burst(target, rate), self.arrivals.cycle)
 
     def burst(self, target: Target, rate: float) -> float:
         """Return the bursts that there would be at a rate, if the target were only just met.

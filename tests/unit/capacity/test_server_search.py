@@ -42,7 +42,7 @@ def test_the_limit_is_found_and_a_rate_under_it_is_proven(kind):
 def test_over_many_seeds_proofs_hold_and_intervals_cover_the_truth():
     wrong, close, covered = [], [], []
     for kind in KINDS:
-        limit, capacities = outcomes(kind, 10, 200_000)
+        limit, capacities = outcomes(kind, 20, 400_000)
         assert all(capacity.confirmed for capacity in capacities)
         wrong += [capacity.rate > limit for capacity in capacities]
         close += [abs(capacity.predicted / limit - 1) < 0.1 for capacity in capacities]
@@ -61,10 +61,10 @@ def test_the_first_proof_is_of_four_fifths_of_the_limit_and_then_it_goes_higher(
 
 
 def test_a_short_budget_proves_a_lower_rate():
-    capacity, _, server = search(*KINDS["log-normal"][:3], budget_s=30)
+    capacity, _, server = search(STEADY, 100, P99, budget_s=60)
     assert capacity.confirmed
-    assert capacity.rate < 0.75 * capacity.predicted
-    assert server.clock < 31
+    assert capacity.rate < 0.8 * STEADY_LIMIT
+    assert server.clock < 61
 
 
 def test_with_a_headroom_the_search_ends_once_the_rest_is_proven_and_the_limit_is_known():

@@ -125,9 +125,11 @@ class Folder:
                 path.unlink(missing_ok=True)
 
     def server_digest(self) -> str:
-        """Return a digest of the server's own files, such as its handler."""
-        edited = (file for file in sorted(Path(self.file(SERVER)).glob("*")) if file.is_file())
-        return digest({file.name: file_digest(file) for file in edited if file.suffix != ".md"})
+        """Return a digest of the server's own files, such as its handler and its models."""
+        home, patterns = Path(self.file(SERVER)), ("*", "models/**/*", "processors/**/*")
+        paths = sorted(path for pattern in patterns for path in home.glob(pattern))
+        own = (path for path in paths if path.is_file() and path.suffix not in (".md", ".pyc"))
+        return digest({str(path.relative_to(home)): file_digest(path) for path in own})
 
     def record(self, verified: Verified | None) -> None:
         """Save what the verification was given, or that there is none."""

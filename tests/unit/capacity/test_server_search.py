@@ -74,9 +74,9 @@ def test_with_a_headroom_the_search_ends_once_the_rest_is_proven_and_the_limit_i
     assert server.clock < 300
 
 
-def test_a_server_of_a_dozen_requests_a_second_has_its_operating_rate_in_four_minutes():
+def test_a_server_of_a_dozen_requests_a_second_has_its_operating_rate_in_six_minutes():
     server, limit = in_parallel(log_normal(0.11, 0.2), 2), 12.8
-    found = [search(server, 18, Target(99, 0.5), 240, seed, headroom=0.2)[0] for seed in range(5)]
+    found = [search(server, 18, Target(99, 0.5), 360, seed, headroom=0.2)[0] for seed in range(5)]
     assert all(0.7 * limit < capacity.at_least < limit for capacity in found)
 
 

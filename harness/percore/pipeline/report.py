@@ -87,11 +87,10 @@ class MeasuredOrderReport(OrderReport):
         if not (order.options and measured):
             return Page(title, [("", self._no_order())], [*self.next_step()])
         [best] = order.options
+        fleet = [*with_data(charts.of_the_day(order, best)), *self._fleet(best)]
         body: list[Block | Chart] = [
             *(Paragraph(warning, "warning") for warning in _warnings(best)),
-            Heading("The fleet and its cost"),
-            *with_data(charts.of_the_day(order, best)),
-            *self._fleet(best),
+            *([Heading("The fleet and its cost"), *fleet] if fleet else []),
             Heading("What one instance serves"),
             *with_data([charts.latency(order, best, measured)]),
             Paragraph(self._saving(best)),
@@ -146,7 +145,7 @@ class MeasuredOrderReport(OrderReport):
             return f"{what} {default.obstacle}." if default.obstacle else ""
         if default.may_be_as_good:
             return f"{what} may do as well, as far as this run can tell."
-        line = f"{what} would take an estimated {default.instances:,}"
+        line = f"{what} would take an estimated {text.counted(default.instances, 'instance')}"
         if default.cost_per_month is not None:
             line += f", and {with_currency(self.order, default.cost_per_month)} a month"
         return f"{line}."

@@ -48,12 +48,12 @@ def resnet() -> None:
         run("resnet", seed)
 
 
-def run(name: str, seed: int = 0) -> dict[str, float]:
+def run(name: str, seed: int = 0, *flags: str) -> dict[str, float]:
     """Order for `minilm` or `resnet` in a new folder under this one, and judge that order."""
     workload = _workload(name)
     folder = Path(tempfile.mkdtemp(prefix=f"{name}-{seed}-", dir=".")).resolve() / "order"
     command = [sys.executable, "-m", "percore", "plan", workload.model, "--inputs", workload.inputs]
-    command += [f"--p99={workload.target_s * 1e3:g}ms", f"--target={_PEAK_DEMAND}"]
+    command += [f"--p99={workload.target_s * 1e3:g}ms", f"--target={_PEAK_DEMAND}", *flags]
     began = time.monotonic()
     with folder.with_name("plan.log").open("w") as log:
         ended = subprocess.run([*command, f"--save={folder}"], stdout=log, stderr=log, check=False)

@@ -76,7 +76,7 @@ def test_the_answer_leads_with_the_order_and_the_page_describes_the_machine(mach
         "Each is sent at most 400 requests/s. Over 9,000 real requests at 450, p50 was 42.0 ms.",
         "Its limit is about 500 requests/s (between 460 and 540), so 20% is left as headroom.",
         "The runtime's default set-up (call, 1 worker of 2 threads, one request at a time) would "
-        "take an estimated 10, and $7,300 a month.",
+        "take an estimated 10 instances, and $7,300 a month.",
     ]
     page = Path("out/order.html").read_text()
     assert percore.load_result("out/served.json").host.cpu in page and "the operating rate" in page

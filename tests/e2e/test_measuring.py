@@ -138,7 +138,7 @@ def test_memory_adds_up_over_workers_and_counts_shared_pages_once():
 
 def test_a_step_after_warm_up_is_not_passed_over():
     [case] = brief(call("warms_late"), warmup=15, duration=1).cases
-    assert "as fast as at the end of warm-up" in case.warnings[0]
+    assert "not yet warm: the last third of each trial ran at" in case.warnings[0]
 
 
 def test_files_of_one_model_are_ranked_together_and_planned_as_one():

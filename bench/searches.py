@@ -23,7 +23,7 @@ _RUNS = 3
 _MINILM, _RESNET = "hf:sentence-transformers/all-MiniLM-L6-v2", "hf:microsoft/resnet-50"
 _MINILM_FILES = "hf:Xenova/all-MiniLM-L6-v2"  # This repository has a quantised file too.
 _SWEEP = {"trials": 1, "duration": 1.5}
-_SIDE_BY_SIDE = {"trials": 6, "duration": 2}
+_SIDE_BY_SIDE = {"trials": 10, "duration": 3}
 _CONTENDERS = 3  # One trial cannot tell the sweep's best few apart, so they all meet the picks.
 
 Setup = dict[str, Any]

@@ -49,6 +49,7 @@ class AnswerChecker:
             index for index, worker in enumerate(setup.prepared.workers) if model.runs_on(worker)
         }
         self._streams = len(self._workers) * model.part.spec.streams
+        self._most_bytes = setup.limits["body_bytes"]
 
     def check(self) -> Check:
         """Send the measured batch to every worker, and then single items, alone and together.
@@ -63,11 +64,14 @@ class AnswerChecker:
         ]
         probes = list(self._probes())
         for probe in probes:
-            self._check_reply(probe, self._ask([self._post(probe, wire.listed)])[0], "alone")
+            post = self._post(probe.inputs, wire.listed)
+            if self._is_too_large(post):
+                post = self._post(probe.inputs, wire.packed)
+            self._check_reply(probe, self._ask([post])[0], "alone")
         for group in self._groups(probes):
             # The workers find these waiting, and so put items of different sizes into one batch.
             with self._workers_paused():
-                replies = self._ask([self._post(probe, wire.packed) for probe in group])
+                replies = self._ask([self._post(probe.inputs, wire.packed) for probe in group])
             for probe, reply in zip(group, replies, strict=True):
                 self._check_reply(probe, reply, "beside others")
         answered = [feeds.load(probe.answer["file"]) for probe in probes if probe.answer]
@@ -125,13 +129,16 @@ class AnswerChecker:
                 answer = cast(CheckAgainst, {**probe["answer"], **saved})
             try:
                 layout.checked(inputs)
-                yield _Probe(inputs, answer, may_be_refused=False)
+                yield _Probe(inputs, answer, self._is_too_large(self._post(inputs, wire.packed)))
             except BadRequest:
                 yield _Probe(inputs, answer, may_be_refused=True)
 
-    def _post(self, probe: _Probe, encode: Callable[[Any], Any]) -> Post:
-        inputs = {name: encode(array) for name, array in probe.inputs.items()}
-        return traffic.as_json(self._model, {"inputs": inputs})
+    def _post(self, inputs: dict[str, Any], encode: Callable[[Any], Any]) -> Post:
+        encoded = {name: encode(array) for name, array in inputs.items()}
+        return traffic.as_json(self._model, {"inputs": encoded})
+
+    def _is_too_large(self, post: Post) -> bool:
+        return len(post.body or b"") > self._most_bytes
 
     def _check_reply(self, probe: _Probe, reply: Answer, how: str) -> None:
         status, body = reply.status, reply.body

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import percore
+from percore.commands.deploy.server import ServerFailed
 from percore_workers.checking import requests
 from percore_workers.deployed import endpoints, manifest, models, wire
 from percore_workers.deployed.padding import BadRequest
@@ -211,6 +212,16 @@ def test_verify_fails_on_a_server_that_pads_wrongly_or_answers_beyond_the_limit(
     file.write_text(json.dumps(deployment))
     [served, _] = percore.deploy("r.json", "local", "out", verify=True).verification.cases
     assert "sent beside others" in served.error
+
+
+def test_a_long_probe_beyond_the_limit_on_bodies_is_no_fault_of_the_server(monkeypatch):
+    def stop(*_):
+        raise ServerFailed("its answers passed")
+
+    monkeypatch.setattr("percore.commands.deploy.limits._LEAST_BODY_BYTES", 2000)
+    monkeypatch.setattr("percore.commands.deploy.verifier.Verifier._measure_peak", stop)
+    result = brief(graphs.relu(shape=("batch", "n")), shape="n=8")
+    assert percore.deploy(result, verify=True).verification.cases[0].error == "its answers passed"
 
 
 def test_a_folder_holds_none_of_the_users_inputs_nor_the_outputs_for_them():

@@ -113,6 +113,19 @@ def test_a_target_turns_the_search_from_the_peak_to_a_quicker_batch():
         assert space[screening.leaders()[0][0]].batch == batch
 
 
+def test_a_batch_that_barely_meets_the_target_is_never_rated_above_its_peak():
+    screening = Screening(grid("a", (1,), (1, 2, 4, 8)), 0.5, target=Target(99, 0.5))
+    rates = [(44, 39), (43, 35), (43, 33), (30, 25)]
+    screening.add(
+        [
+            Screen(candidate=index, round=0, throughput=peak, capacity=capacity)
+            for index, (peak, capacity) in enumerate(rates)
+        ]
+    )
+    leaders = screening.leaders()
+    assert leaders[0][0] == 0 and all(rate < 40 for _, rate in leaders)
+
+
 def test_set_ups_that_share_an_artifact_go_first_and_the_compile_budget_holds():
     space = [
         replace(candidate, steps=(BuildStep("compile", f"batch {candidate.batch}", "a", 300),))

@@ -26,7 +26,7 @@ class Objective:
         self._target = target
         self._batches = np.array([candidate.batch for candidate in space])
         self._servers = np.array([candidate.servers for candidate in space])
-        self._corrections = np.zeros(len(space))
+        self._simulated = np.full(len(space), np.nan)  # Each is a share of the peak, if known.
 
     def call_s(self, indices: Indices, logs: Floats) -> Floats:
         """Return the time of one call, by Little's law."""
@@ -37,25 +37,19 @@ class Objective:
         """Return the logarithm of the rate."""
         if not self._target:
             return logs
-        within: Floats = (
-            logs + np.log(self._share(indices, logs)) + self._corrections[indices, None]
-        )
+        simulated = self._simulated[indices, None]
+        shares = np.where(np.isnan(simulated), self._share(indices, logs), simulated)
+        within: Floats = logs + np.log(shares)
         return within
 
     def correct(self, screens: Sequence[Screen]) -> None:
-        """Correct the approximation for each candidate, by the simulations of its real calls."""
-        errors: dict[int, list[float]] = {}
+        """Replace the approximation for each candidate by the simulations of its real calls."""
+        shares: dict[int, list[float]] = {}
         for screen in screens:
             if screen.throughput and screen.capacity is not None:
-                share = max(screen.capacity / screen.throughput, _LEAST_SHARE)
-                approximated = self._share(
-                    np.array([screen.candidate]), np.log([[screen.throughput]])
-                )
-                errors.setdefault(screen.candidate, []).append(
-                    math.log(share / approximated.item())
-                )
-        for index, log_errors in errors.items():
-            self._corrections[index] = median(log_errors)
+                shares.setdefault(screen.candidate, []).append(screen.capacity / screen.throughput)
+        for index, simulated in shares.items():
+            self._simulated[index] = max(median(simulated), _LEAST_SHARE)
 
     def _share(self, indices: Indices, logs: Floats) -> Floats:
         """Approximate the share of its peak at which a queue with fixed calls meets the target.

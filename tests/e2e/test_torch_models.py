@@ -10,6 +10,7 @@ import transformers
 
 import percore
 from percore.artifacts.cache import Cache
+from percore.commands.tune import trials
 from support.language_models import SMALL_GPT2
 from support.running import ROOT, TORCH_MODELS, brief
 
@@ -68,6 +69,22 @@ def test_a_saved_folder_is_deployed_with_its_weights_and_nothing_else():
 
 
 @pytest.mark.long
+@pytest.mark.slow
+def test_a_search_under_a_target_times_no_part_batch_that_its_pick_could_not_run(monkeypatch):
+    items, screen_of = {}, trials.screen_of
+
+    def spy(case, *others):
+        warmups = (w for worker in case.trials[-1].workers for w in worker.calls_warmups)
+        items.setdefault(case.batch, set()).update(n for w in warmups for n, *_ in w.probes)
+        return screen_of(case, *others)
+
+    monkeypatch.setattr(trials, "screen_of", spy)
+    given = {"backend": "onnxruntime", "batch": "1,4", "layout": "1x1", "trials": 1, "warmup": 1}
+    given |= {"args": torch.rand(1, 64), "duration": 0.15, "p50": "1s", "budget": 8}
+    percore.tune(torch.nn.Linear(64, 8), compile_budget="5m", **given)
+    assert items[4] <= {4}
+
+
 def test_a_search_exports_once_for_every_batch_and_gives_its_pick_a_fixed_one():
     progress, notes = percore.Progress(), []
     progress.detail = notes.append

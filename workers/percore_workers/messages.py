@@ -373,6 +373,7 @@ class CallsSetup(TypedDict):
     loads_each: bool  # Each shape has an artifact, and `others` has all but the last.
     covers_all: bool  # Warm-up calls every shape, however long that takes.
     serves: bool  # An open loop will follow, in which batches may not be full.
+    pads_batches: bool  # Its artifact takes any batch, but stands for one that has a fixed batch.
 
 
 class WorkerSetup(JobOptions):

@@ -170,6 +170,8 @@ class PreparedPart:
             loads_each=calls.support == "each",
             covers_all=len(calls.shapes.shapes) <= MOST_BUCKETS or calls.support != "any",
             serves=calls.serves,
+            pads_batches=bool(self.shares_artifact and self.exporter)
+            and not set(map(tuple, self.model.batch_axes)) <= set(self.task.dynamic_axes),
         )
 
     def environment(self, place: Place, task: Task | None = None) -> dict[str, str | None]:

@@ -40,6 +40,7 @@ _ONE_CALL: CallsSetup = {
     "loads_each": False,
     "covers_all": True,
     "serves": False,
+    "pads_batches": False,
 }
 
 
@@ -105,7 +106,9 @@ class LoadedModel:
     @property
     def may_take_fewer_items(self) -> bool:
         """Whether the runtime and the layout of the inputs allow a batch that is not full."""
-        if self.task.batch == 1 or not all(runner.takes_fewer_items for runner in self.runners):
+        if self.task.batch == 1 or self.setup["pads_batches"]:
+            return False
+        if not all(runner.takes_fewer_items for runner in self.runners):
             return False
         if not self.task.inputs:
             return True

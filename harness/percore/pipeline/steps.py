@@ -234,7 +234,8 @@ class Steps:
             )  # fmt: skip
         assert deployment.verification
         for note in deployment.notes:  # The server's README has them too.
-            self._progress.detail(note)
+            if "--case" not in note:  # That is a flag of `deploy` alone.
+                self._progress.detail(note)
         folder.record(None)
         folder.remove(ORDER, PAGE)
         os.replace(folder.file(new), folder.file(SERVED))

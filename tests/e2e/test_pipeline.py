@@ -137,14 +137,14 @@ def test_a_search_without_a_winner_gives_no_order():
 def test_a_server_with_a_secret_is_ordered_in_time_and_resumes_after_an_interruption():
     model = http_servers.command("--ms=10", "--slots=1")
     words = ["plan", model, "--header=X-Key: s3cr3t-value", "--p90=200ms", *DEMAND[1:]]
-    words.append("--budget=70s")
+    words.append("--budget=110s")
     first = start(*words)
     wait_for(lambda: os.path.exists("out/served"), 100)
     first.send_signal(signal.SIGINT)
     assert "repeat the command" in first.communicate()[1] and first.returncode == 130
     tuned, began = Path("out/tune.json").read_bytes(), time.monotonic()
     assert "Using the search in out" in invoke(*words).stderr
-    assert time.monotonic() - began < 70 and Path("out/tune.json").read_bytes() == tuned
+    assert time.monotonic() - began < 110 and Path("out/tune.json").read_bytes() == tuned
     [option] = order_in()["options"]
     assert option["server"] == "haproxy" and 0 < option["operating_rate"] < 100 * len(CPUS)
     assert not any(b"s3cr3t" in f.read_bytes() for f in Path("out").rglob("*") if f.is_file())

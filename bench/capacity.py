@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import time
+from typing import Any
 
 import numpy as np
 
@@ -64,7 +65,8 @@ def fixed_service(runs: int = 10) -> None:
 def beside_loadgen() -> None:
     """Find MiniLM's capacity, and put it beside LoadGen's verdict on the rate that was proven."""
     model, began = os.path.abspath(models.minilm()), time.monotonic()
-    [case] = percore.load(model, layout="2x1", p99="200ms", budget="3m").cases
+    given: dict[str, Any] = {"layout": "2x1", "shape": "sequence_length=128", "budget": "3m"}
+    [case] = percore.load(model, p99="200ms", **given).cases
     [capacity], seconds = case.capacity, time.monotonic() - began
     assert capacity.rate and capacity.predicted and case.throughput
     judge_one("proven over predicted", (capacity.at_least or 0) / capacity.predicted, least=0.75)

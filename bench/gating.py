@@ -50,8 +50,8 @@ def budgets(seconds: int = 30) -> None:
     percore.run(model, quick=True)
     for words in (
         ["run", model, "--no-solo", "--duration=1"],
-        ["load", model, "--p99=200ms"],
-        ["tune", model, "--backend=onnxruntime", "--batch=1"],
+        ["load", model, "--shape=sequence_length=128", "--p99=200ms"],
+        ["tune", model, "--shape=sequence_length=128", "--backend=onnxruntime", "--batch=1"],
         ["compare", model, model, "--threshold=0.1%"],
     ):
         command, began = [sys.executable, "-m", "percore", *words], time.monotonic()

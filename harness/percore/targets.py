@@ -4,13 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from itertools import product
+from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:  # `percore --help` imports this module, and numpy would slow it.
     import numpy as np
     from numpy.typing import NDArray
 
 PERCENTILES = (50, 90, 95, 99)
+USUAL_ATTAINMENT = 0.99
+
+
+class Judged(Protocol):
+    """What a target reads of a server's `Replies`."""
+
+    @property
+    def latency(self) -> NDArray[np.int64]: ...
+
+    @property
+    def failed(self) -> NDArray[np.bool_]: ...
+
+    @property
+    def token_times(self) -> Mapping[str, NDArray[np.int64]]: ...
 
 
 @dataclass(frozen=True)
@@ -32,10 +47,74 @@ class Target:
         """Return whether each request is over the limit."""
         return latency_ns > self.limit_s * 1e9
 
+    def missed(self, replies: Judged) -> NDArray[np.bool_]:
+        """Return whether each of a server's requests failed, or was over a limit."""
+        return self.late(replies.latency) | replies.failed
+
+
+@dataclass(frozen=True)
+class TokenTarget(Target):
+    """A share of a language model's requests must succeed within a TTFT and a TPOT.
+
+    Its `percentile` is only the nearest for which bursts are counted, and its `limit_s` is how long
+    a request may wait to begin. Neither is a limit on the whole latency.
+    """
+
+    ttft_s: float | None
+    tpot_s: float | None
+    attainment: float
+
+    @classmethod
+    def of(
+        cls, ttft_s: float | None, tpot_s: float | None, attainment: float = USUAL_ATTAINMENT
+    ) -> TokenTarget:
+        """Return the target with these limits, of which one may be None."""
+        nearest = min(PERCENTILES, key=lambda percentile: abs(percentile - 100 * attainment))
+        return cls(nearest, ttft_s or 1.0, ttft_s, tpot_s, attainment)
+
+    def __str__(self) -> str:
+        limits = (f"{name.upper()} {limit * 1e3:g} ms" for name, limit in self._limits.items())
+        return f"{100 * self.attainment:g}% within {' and '.join(limits)}"
+
+    @property
+    def allowed(self) -> float:
+        return 1 - self.attainment
+
+    def flags(self) -> list[str]:
+        """Return the words that ask for it."""
+        words = []
+        for name, limit in self._limits.items():
+            words += [f"--{name}", f"{limit * 1e3:.10g}ms"]
+        if self.attainment != USUAL_ATTAINMENT:
+            words += ["--attainment", f"{100 * self.attainment:g}%"]
+        return words
+
+    def over(self, replies: Judged) -> dict[str, NDArray[np.bool_]]:
+        """Return, for `ttft` and for `tpot`, whether each request succeeded but was over it."""
+        assert replies.token_times
+        return {
+            name: (replies.token_times[name] > limit * 1e9) & ~replies.failed
+            for name, limit in self._limits.items()
+        }
+
+    def missed(self, replies: Judged) -> NDArray[np.bool_]:
+        missed = replies.failed
+        for is_over in self.over(replies).values():
+            missed = missed | is_over
+        return missed
+
+    @property
+    def _limits(self) -> dict[str, float]:
+        limits = {"ttft": self.ttft_s, "tpot": self.tpot_s}
+        return {name: limit for name, limit in limits.items() if limit}
+
 
 def targets_in(settings: Mapping[str, Any]) -> list[Target]:
-    """Return the targets among some settings, with the highest percentile first."""
-    return [
+    """Return the targets among some settings: a language model's, then the highest percentile."""
+    attainment = settings.get("attainment") or USUAL_ATTAINMENT
+    pairs = product(settings.get("ttft") or [None], settings.get("tpot") or [None])
+    targets: list[Target] = [TokenTarget.of(*pair, attainment) for pair in pairs if any(pair)]
+    return targets + [
         Target(percentile, limit_s)
         for percentile in reversed(PERCENTILES)
         for limit_s in settings.get(f"p{percentile}") or []

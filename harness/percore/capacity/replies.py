@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from percore.capacity.costs import Times
 from percore.capacity.search import Narrator
 from percore.results.models import ClientUse
+from percore.results.tokens import TokenCounts
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,9 @@ class Replies:
     seconds: float
     is_void: bool  # The client fell behind its schedule, so the window says nothing of the server.
     client: ClientUse
+    tokens: TokenCounts | None = None  # They are counted with `--api`.
+    # If the server generates, this has each request's `ttft` and `tpot`, in nanoseconds.
+    token_times: dict[str, Times] = field(default_factory=dict)
 
 
 class ServerTarget(Narrator, Protocol):

@@ -12,6 +12,7 @@ from typing import Any
 from percore import text
 from percore.results.figures import Estimate, Histogram, Latency, Record
 from percore.results.sizes import CallsWarmup, Sized
+from percore.results.tokens import TokenCounts, Tokens
 
 # 1: the first format. Adding a field or a code needs no new version; changing a meaning does.
 SCHEMA_VERSION = 1
@@ -98,6 +99,7 @@ class TrialWorker(Record):
     lines: dict[str, dict[str, float]] = {}
     # It is keyed by phase and kind, and is for this process alone.
     memory: dict[str, dict[str, dict[str, int]]] = {}
+    tokens: TokenCounts | None = None  # With `--api`, it is of the windows together.
 
 
 class TrialPart(Record):
@@ -154,6 +156,7 @@ class CaseWorker(Record):
     histogram: Histogram = Histogram()
     solo_histogram: Histogram = Histogram()
     band_histograms: list[Histogram] = []  # With sizes: `histogram`, split by `call_shapes.bands`.
+    tokens: Tokens | None = None
 
 
 class RestGain(Record):
@@ -270,6 +273,13 @@ class Capacity(Record):
     floor_ms: float | None = None  # It is that percentile of the service time alone.
     # This much real load should prove a rate that is just under the predicted one.
     confirm_s: float | None = None
+    # A language model's target has these in place of `percentile`, `limit_ms` and `floor_ms`.
+    attainment: float | None = None
+    ttft_ms: float | None = None
+    tpot_ms: float | None = None
+    lone_ttft_ms: float | None = None  # These two are of a request of mean lengths, on its own.
+    lone_tpot_ms: float | None = None
+    binds: str | None = None  # Most misses near the limit were by `ttft`, `tpot` or `failures`.
 
     @property
     def limit_rate(self) -> float:
@@ -311,6 +321,9 @@ class Point(Record):
     evidence: dict[str, float] = {}
     failures: dict[str, int] = {}  # A server failed these requests, by status or by cause.
     client: ClientUse | None = None
+    tokens: Tokens | None = None
+    # For each target of a language model, so many successes were over its `ttft` and its `tpot`.
+    missed: dict[str, dict[str, int]] = {}
 
 
 class OutputSample(Record):
@@ -407,6 +420,10 @@ class Case(ModelRecord):
     failed_share: float | None = None  # It is of the requests that were sent for the peak.
     in_flight: int | None = None  # At the peak, each copy of a server had so many requests open.
     requests_digest: str | None = None  # It is of the bodies that a server was sent, in any order.
+    api: str | None = None  # It is the one of OpenAI's protocols for which percore wrote them.
+    # It has the mean `prompt_tokens` and `output_tokens` that were asked for, of the whole traffic.
+    lengths: dict[str, float] = {}
+    tokens: Tokens | None = None  # These are at the peak.
     # In `compare`: whether it is `old` or `new`, its interpreter's packages, and its outputs.
     side: str | None = None
     versions: dict[str, str] = {}

@@ -10,7 +10,7 @@ from percore.settings import values
 from percore.settings.policy import Policy
 from percore.settings.table import Effect, Settings, redefined, setting
 from percore.settings.values import commas, one_of
-from percore.targets import Target, targets_in
+from percore.targets import USUAL_ATTAINMENT, Target, targets_in
 
 PATTERNS = ("poisson", "constant")
 SHARED, PER_WORKER = "shared", "per-worker"
@@ -33,6 +33,12 @@ def wait(value: Any) -> float:
     return 0.0 if values.name(value) in ("0", "0.0", "0s", "0ms") else values.latency(value)
 
 
+def _attainment(value: Any) -> float:
+    if (share := round(values.share(least_percent=1)(value), 8)) < 0.5:
+        raise UsageError(f"{value!r} is under 50%; give the share that must be good, as in 99%")
+    return share
+
+
 def _target(percentile: int) -> Any:
     help = f"Find the highest rate at which {percentile}% of items are done within this."
     return setting(commas(values.latency), [], "TIME,..", help, Effect.NONE)
@@ -47,6 +53,16 @@ class TargetSettings(Settings):
     p95: list[float] = _target(95)
     p90: list[float] = _target(90)
     p50: list[float] = _target(50)
+    ttft: list[float] = setting(
+        commas(values.latency), [], "TIME,..",
+        "With --api: a good request gets its first token within this.", Effect.NONE)
+    tpot: list[float] = setting(
+        commas(values.latency), [], "TIME,..",
+        "With --api: a good request's later tokens take no longer than this, on average.",
+        Effect.NONE)
+    attainment: float = setting(
+        _attainment, USUAL_ATTAINMENT, "PERCENT",
+        "Find the highest rate at which this share of requests is good. Default: 99%.", Effect.NONE)
     arrivals: str = setting(
         _arrivals, "poisson", "poisson|constant|FILE",
         "How items arrive. A file has the time of each request. Default: poisson.", Effect.WORK,
@@ -63,8 +79,13 @@ class TargetSettings(Settings):
 
     @property
     def targets(self) -> list[Target]:
-        """The latency targets, with the highest percentile first."""
+        """The targets: a language model's first, and then those with the highest percentile."""
         return targets_in(vars(self))
+
+    def filled(self) -> Settings:
+        filled = super().filled()
+        assert isinstance(filled, TargetSettings)
+        return replace(filled, arrivals=self.trace) if self.trace else filled
 
 
 # fmt: off
@@ -98,7 +119,7 @@ class LoadSettings(TargetSettings):
     @property
     def has_load(self) -> bool:
         """Whether they say what load to offer."""
-        return bool(self.targets or self.rate) or self.arrivals not in PATTERNS
+        return bool(self.targets or self.rate or self.trace) or self.arrivals not in PATTERNS
 
     @property
     def offers_rates(self) -> bool:
@@ -110,5 +131,6 @@ class LoadSettings(TargetSettings):
 
     def filled(self) -> Settings:
         if not self.has_load:
-            raise UsageError("give a target, as in --p99 200ms; or rates, as in --rate 10,20")
+            target = "--ttft 2s --tpot 100ms" if self.generates else "--p99 200ms"
+            raise UsageError(f"give a target, as in {target}; or rates, as in --rate 10,20")
         return replace(super().filled(), keep_samples=True)

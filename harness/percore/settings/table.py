@@ -15,8 +15,11 @@ from percore.settings import values
 from percore.settings.policy import Policy
 from percore.settings.secrets import Secrets
 from percore.settings.values import commas, repeated, whole
+from percore.targets import USUAL_ATTAINMENT
 
 MOST_SAMPLES = 20_000  # This many calls are kept from one trial: about 400 kB of the file.
+APIS = ("chat", "completions", "embeddings")
+API_COMMANDS: tuple[str, ...] = ()  # These take `--api`.
 
 
 class Effect(Enum):
@@ -126,12 +129,14 @@ class Settings:
     inputs: str | None = setting(
         values.path, None, "FILE|FOLDER",
         "Real inputs, whose rows take turns: an .npz or a folder of them; for an hf: model, a "
-        ".txt or .jsonl of texts, or a folder of images or audio.",
+        ".txt or .jsonl of texts, or a folder of images or audio; with --api, texts, ShareGPT "
+        "conversations or an OpenAI batch file.",
         Effect.WORK, with_paths=lambda path, moved: moved(path))
     sizes: list[str] = setting(
         size_values.sizes, [], "DIM=16:70,64:30",
         "The mix of sizes in your traffic: each with its weight; or DIM=FILE, with one observed "
-        "on each line; or a table, FILE.csv.", Effect.CASE, with_paths=size_values.with_paths)
+        "on each line; or a table, FILE.csv. With --api, DIM is prompt_tokens or output_tokens.",
+        Effect.CASE, with_paths=size_values.with_paths)
     buckets: list[str] = setting(
         size_values.buckets, [], "none|A/B|auto:N,..",
         "Sizes to pad to: none, fixed ones as in 32/64/256, or the best N. "
@@ -147,12 +152,24 @@ class Settings:
         "What a server is sent: a .json body, a .jsonl of bodies, or any other file or a folder of "
         "files, as they are. Default: a GET.",
         Effect.WORK, with_paths=lambda path, moved: moved(path))
+    api: str | None = setting(
+        values.one_of(*APIS), None, "|".join(APIS),
+        "Speak OpenAI's protocol to a server, with requests made from --inputs, --sizes or "
+        "--trace.", Effect.WORK)
+    trace: str | None = setting(
+        values.path, None, "FILE",
+        "With --api: each request's time and its two lengths, as Azure, BurstGPT and Mooncake "
+        "record them.", Effect.WORK, with_paths=lambda path, moved: moved(path))
+    served_model: str | None = setting(
+        values.word, None, "NAME",
+        "With --api: the model to ask for. Default: the only one that the server lists.",
+        Effect.WORK)
     form: str | None = setting(
         values.word, None, "FIELD", "Send the files of --request as uploads in this field.",
         Effect.WORK)
     path: str | None = setting(
-        values.route, None, "/PATH", "Where a server's requests go. Default: /predict.",
-        Effect.WORK)
+        values.route, None, "/PATH",
+        "Where a server's requests go. Default: /predict, or that of --api.", Effect.WORK)
     ready: str | None = setting(
         values.route, None, "/PATH", "It answers 200 once a server is ready. Default: /health.",
         Effect.NONE)
@@ -254,6 +271,11 @@ class Settings:
         return {**given, **changed}
 
     @property
+    def generates(self) -> bool:
+        """Whether a server is asked to generate tokens."""
+        return self.api in ("chat", "completions")
+
+    @property
     def serves_arrivals(self) -> bool:
         """Whether an open loop will follow, in which a batch need not be full."""
         return False
@@ -323,6 +345,7 @@ def check(settings: Settings) -> None:
         raise UsageError("--node and --send are for a cluster's nodes; add --ray ADDRESS")
     if settings.reference and not settings.check:
         raise UsageError("--reference and --no-check exclude each other; give one of them")
+    _check_api(settings)
     if not settings.together:
         check_sizes(settings)
     if settings.per_request > 1 and not settings.together:
@@ -336,9 +359,32 @@ def check(settings: Settings) -> None:
             raise UsageError(f"{flag(name)} must be at least 10ms")
 
 
+def _check_api(settings: Settings) -> None:
+    if settings.api and settings.kind not in API_COMMANDS:
+        raise UsageError(f"`percore {settings.kind}` does not take --api")
+    for name in ("trace", "served_model"):
+        if getattr(settings, name) and not settings.api:
+            raise UsageError(f"{flag(name)} is for a language model's server; add --api chat")
+    for name in ("ttft", "tpot"):
+        if getattr(settings, name, None) and not settings.generates:
+            raise UsageError(
+                f"{flag(name)} is for a server that generates tokens; give --api chat or "
+                "completions, or else a target such as --p99"
+            )
+    has_limit = getattr(settings, "ttft", None) or getattr(settings, "tpot", None)
+    if getattr(settings, "attainment", USUAL_ATTAINMENT) != USUAL_ATTAINMENT and not has_limit:
+        raise UsageError("--attainment is the share within --ttft and --tpot; add one of those")
+    for name, others in {"api": ("request", "form"), "trace": ("inputs", "sizes")}.items():
+        for other in others:
+            if getattr(settings, name) and getattr(settings, other):
+                raise UsageError(
+                    f"{flag(name)} and {flag(other)} exclude each other; give one of them"
+                )
+
+
 def check_sizes(settings: Settings) -> None:
     """Refuse settings of one model's sizes that contradict each other."""
-    if settings.sizes and settings.inputs:
+    if settings.sizes and settings.inputs and not settings.api:
         raise UsageError("with --inputs, the sizes come from the data; leave out --sizes")
     for name in ("buckets", "batching"):
         if getattr(settings, name) and not (settings.sizes or settings.inputs):

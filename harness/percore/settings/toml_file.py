@@ -31,7 +31,13 @@ def parsed(typed: dict[str, Any], kind: type[table.Settings]) -> dict[str, Any]:
 
     Any secrets are replaced by references.
     """
-    return secrets.hidden(_with_experiment_file(typed, kind))
+    given = _with_experiment_file(typed, kind)
+    if given.get("trace") and given.get("arrivals", given["trace"]) != given["trace"]:
+        raise UsageError(
+            "--trace gives the arrivals, so leave out --arrivals. To take only its lengths, give "
+            "--sizes prompt_tokens=FILE#COLUMN and --sizes output_tokens=FILE#COLUMN"
+        )
+    return secrets.hidden(given)
 
 
 def is_experiment_file(model: str) -> bool:

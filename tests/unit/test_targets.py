@@ -1,0 +1,53 @@
+"""Which of a language model's requests are good, and the flags that say so."""
+
+import numpy as np
+import pytest
+
+from percore.capacity.replies import Replies
+from percore.errors import UsageError
+from percore.results.models import ClientUse
+from percore.settings import table, toml_file
+from percore.settings.load import LoadSettings
+from percore.targets import Target, TokenTarget, targets_in
+
+
+def settings_of(**typed):
+    return LoadSettings(**toml_file.parsed(typed, LoadSettings))
+
+
+def test_a_request_is_good_if_it_succeeds_within_both_limits():
+    ms = 1_000_000
+    times = {"ttft": np.array([90, 110, 90, 90]) * ms, "tpot": np.array([9, 9, 11, 9]) * ms}
+    failed = np.array([False, False, False, True])
+    client = ClientUse(processes=1, cpu=0)
+    replies = Replies(np.full(4, 5000 * ms), failed, {}, 0, 1, False, client, token_times=times)
+    assert TokenTarget.of(0.1, 0.01).missed(replies).tolist() == [False, True, True, True]
+    assert TokenTarget.of(None, 0.01).missed(replies).tolist() == [False, False, True, True]
+    assert Target(99, 6).missed(replies).tolist() == failed.tolist()
+
+
+def test_lists_of_limits_multiply_and_each_target_gives_its_flags():
+    first, second, third = settings_of(
+        ttft="2s", tpot="50ms,0.1s", attainment=99.9, p99="9s"
+    ).targets
+    assert str(first) == "99.9% within TTFT 2000 ms and TPOT 50 ms"
+    assert (first.allowed, third) == (pytest.approx(0.001), Target(99, 9))
+    words = second.flags()
+    assert settings_of(**dict(zip(words[::2], words[1::2], strict=True))).targets == [second]
+    assert targets_in({"attainment": 0.9}) == []
+
+
+@pytest.mark.parametrize(
+    "typed, message",
+    [
+        ({"ttft": "200"}, "needs a unit"),
+        ({"ttft": "2s"}, "give --api chat"),
+        ({"attainment": "90%", "p99": "1s"}, "share within --ttft and --tpot"),
+        ({"attainment": "1%"}, "under 50%"),
+        ({"trace": "t.csv"}, "add --api"),
+        ({"trace": "t.csv", "arrivals": "poisson"}, "--trace gives the arrivals"),
+    ],
+)
+def test_a_flag_that_would_mislead_is_refused(typed, message):
+    with pytest.raises(UsageError, match=message):
+        table.check(settings_of(**typed))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import random
 import socket
 import statistics
@@ -60,11 +61,17 @@ def run(name: str, seed: int = 0, *flags: str) -> dict[str, float]:
     minutes = (time.monotonic() - began) / 60
     print(f"  {name}, in {folder.parent}: exit status {ended.returncode}", flush=True)
     judge_one("minutes", minutes, most=10)
-    option = json.loads((folder / "order.json").read_text())["options"][0]
+    saved = folder / "order.json"
+    options = json.loads(saved.read_text())["options"] if saved.exists() else []
+    judge_one("there is an order", bool(options), least=1)
+    if not options:
+        return {"minutes": minutes, "instances": math.inf}
+    option = options[0]
     limit, operating = option["limit"], option["operating_rate"]
     print(
-        f"    {option['instances']} x {option['setup']}; operating rate {operating}, proven "
-        f"{option['rate']['mean']}, limit {limit['mean']} ({limit['low']} to {limit['high']})",
+        f"    for {_PEAK_DEMAND}/s: {option['instances']} x {option['setup']}; operating rate "
+        f"{operating}, proven {option['rate']['mean']}, limit {limit['mean']} ({limit['low']} to "
+        f"{limit['high']})",
         flush=True,
     )
     figures = {"minutes": minutes, "instances": option["instances"]}

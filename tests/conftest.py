@@ -77,3 +77,9 @@ def forked_children(monkeypatch, request):
 
     if not request.node.get_closest_marker("slow"):
         fork_server.fork_children(monkeypatch)
+
+
+@pytest.fixture
+def queues_settle_at_once(monkeypatch):
+    """Has a few requests give a latency, for tests of how each request is timed."""
+    monkeypatch.setattr("percore.capacity.rate_search.BURSTS_IN_A_WINDOW", 0)

@@ -42,6 +42,7 @@ def test_a_search_goes_on_to_a_plan():
     assert option.rate.mean == met.rate
 
 
+@pytest.mark.usefixtures("queues_settle_at_once")
 def test_latency_runs_from_the_arrival_and_every_worker_serves():
     """Twenty items at once, for workers that take 10 and 30 ms: the last waits for most of them."""
     Path("t.txt").write_text("\n".join(["0"] * 20 + ["1"] * 20))
@@ -55,14 +56,17 @@ def test_latency_runs_from_the_arrival_and_every_worker_serves():
 
 def test_a_file_that_was_not_played_whole_gives_no_answer():
     Path("t.txt").write_text("\n".join(str(n / 20) for n in range(200)))
-    percore.load(call("sleeps"), arrivals="t.txt", report="r.md", **BRIEF)
+    result = percore.load(call("sleeps"), arrivals="t.txt", report="r.md", **BRIEF)
+    [point] = [point for point in result.cases[0].curve if point.measured]
+    assert (point.latency_ms, point.queue_ms, point.latency_intervals_ms) == (None, None, {})
     assert "too brief to tell; give --duration 10s" in Path("r.md").read_text()
 
 
+@pytest.mark.usefixtures("queues_settle_at_once")
 def test_a_queue_for_each_worker_gets_every_other_request():
     """One worker takes 10 ms and the other 30 ms, and yet each must serve half."""
     Path("t.txt").write_text("\n".join(["0"] * 20 + ["1"]))
-    settings = {"arrivals": "t.txt", "queue": "per-worker", "duration": 0.9, "budget": 5}
+    settings = {"arrivals": "t.txt", "queue": "per-worker", "duration": 1.3, "budget": 5}
     [case] = percore.load(call("logs_calls"), **BRIEF | settings, report=["r.md"]).cases
     assert "a queue for each worker" in Path("r.md").read_text()
     [point] = [point for point in case.curve if point.measured]
@@ -86,6 +90,7 @@ def test_a_dry_run_gives_the_real_time(flags, expected):
     assert expected in invoke("load", call("sleeps"), "--layout=1x1", "--dry-run", *flags).stdout
 
 
+@pytest.mark.usefixtures("queues_settle_at_once")
 def test_an_item_waits_for_its_batch():
     settings = {"rate": 4, "arrivals": "constant", "batch": 8, "max_wait": "100ms", "duration": 1}
     [case] = percore.load(call("sleeps"), **BRIEF | settings).cases

@@ -133,6 +133,7 @@ def test_a_compile_inside_the_window_of_the_users_own_timing_is_reported():
     assert "compiled new shapes while it was timed" in case.warnings[-1]
 
 
+@pytest.mark.usefixtures("queues_settle_at_once")
 @pytest.mark.parametrize("batching", ["arrival", "by-size"])
 def test_under_load_a_batch_that_is_not_full_runs_at_its_real_size(batching):
     settings = {**BRIEF, "layout": "1x1", "duration": 0.6, "batch": 8, "rate": 100}

@@ -164,6 +164,7 @@ def test_neuron_cores_are_divided_under_one_lnc(machine):
 
 
 @pytest.mark.parametrize("layout", ["1x1+1x1", "1x1"])
+@pytest.mark.usefixtures("queues_settle_at_once")
 def test_a_request_ends_with_its_last_item(layout):
     settings = {"per_request": "1+4", "layout": layout, "arrivals": "constant", "duration": 0.6}
     result = percore.load(*PAIR, **TOGETHER | settings, rate=5)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any, Generic, Protocol, TypeVar
 
 from percore import text
+from percore.capacity import sentences
 from percore.capacity.bracket import Bracket
 from percore.capacity.limit_estimate import LimitEstimate
 from percore.capacity.next_rate import Aim
@@ -19,6 +20,8 @@ from percore.targets import Target
 WINDOW_S, LONGEST_WINDOW_S = 4.0, 20.0  # Windows lengthen as a search goes on.
 # A window begins with an empty queue, which lowers the latency of about one burst of requests.
 BURSTS_IN_A_WINDOW = 30
+# The number of arrivals is random and the bursts are estimates, so time is allowed for more.
+_SETTLING_MARGIN = 1.5
 MOST_CALLS = 200_000  # This limits a window, whose log is held in memory.
 # Once a rate is proven, this share of the time is kept to look again if the last window is slow.
 _KEPT_FOR_A_RECHECK = 0.05
@@ -43,6 +46,7 @@ class Search(ABC, Generic[StepT]):
         self._narrator, self._peak, self._targets = narrator, peak, targets
         self.steps: list[StepT] = []
         self.served_at = 0.0  # Its last window ended at this moment.
+        self.file_requests = 0  # The file of arrivals, if there is one, holds so many.
         self._aside: list[StepT] = []
         self._given: list[float] = []  # These rates were asked for, in place of a search.
         self._offered = 1  # A simulation has had the arrivals from 0.
@@ -133,17 +137,27 @@ class Search(ABC, Generic[StepT]):
             return WINDOW_S
         tests = [self._test(target, rate) for target in self._targets]
         counts = [min(test.requests_to_pass(), test.requests_to_fail()) for test in tests]
-        return max(counts, default=max(self._settling(rate), 2 * WINDOW_S * rate)) / rate
+        return max(max(counts, default=2 * WINDOW_S * rate) / rate, self.settling_s(rate))
+
+    def settling_s(self, rate: float) -> float:
+        """Return the seconds of load at a rate that should be enough to give its latency."""
+        requests = self._settling(rate)
+        is_whole_file = requests == self.file_requests
+        return requests / rate * (1 if is_whole_file else _SETTLING_MARGIN)
 
     def try_rate(self, rate: float, seconds: float, whole: bool) -> None:
-        """Offer a rate for `seconds`, or unless `whole`, only until every target is decided."""
+        """Offer a rate for `seconds`, or unless `whole`, until it has outcomes and a latency."""
         self._given.append(rate)
         whole, left_s, now = whole or not self._targets, seconds, self._narrator.now
         self._narrator.say(f"{text.number(rate, 3)}/s for up to {text.duration(seconds)}")
         while step := self._run_window(rate, now() + left_s, left_s if whole else 0):
             left_s -= step.seconds
             outcomes = [self.bracket(target).outcome(rate) for target in self._targets]
-            if step.overloaded or left_s < 0.5 or not (whole or "undecided" in outcomes):
+            sent = sum(window.requests for window in self.steps if window.rate == rate)
+            can_settle = 0 < self._settling(rate) - sent < rate * left_s
+            if step.overloaded or left_s < 0.5:
+                break
+            if not (whole or can_settle or "undecided" in outcomes):
                 break
 
     def record(self, case: Case) -> None:
@@ -173,8 +187,8 @@ class Search(ABC, Generic[StepT]):
                     if steps is current and bracket.is_monotonic and rate <= bracket.sustained
                 }
                 if self._given and not point.overloaded and point.requests < self._settling(rate):
-                    point.settle_s = math.ceil(self._settling(rate) / rate)
-                points.append(point)
+                    point.settle_s = math.ceil(self.settling_s(rate))
+                points.append(sentences.without_unsettled_latency(point))
         return points
 
     @property

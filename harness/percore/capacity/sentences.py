@@ -44,6 +44,14 @@ def is_set_aside(point: Point) -> bool:
     return "set aside" in point.outcomes.values()
 
 
+def without_unsettled_latency(point: Point) -> Point:
+    """Return a point without its latency if its load was too brief: a queue starts out empty."""
+    if not point.settle_s:
+        return point
+    times = dict.fromkeys(("latency_ms", "queue_ms"))
+    return point.model_copy(update={**times, "latency_intervals_ms": {}, "band_latency_ms": []})
+
+
 def is_void(point: Point) -> bool:
     """Return whether the client fell behind in a point's load, which so says nothing."""
     return point.measured and not point.requests

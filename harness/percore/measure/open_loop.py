@@ -121,9 +121,10 @@ class _OpenLoop:
         for job in self._jobs:
             with self._serving(job):
                 job.workers.load()
+                job.search.file_requests = self._arrivals.cycle
                 for rate in rates:
                     shares -= 1
-                    seconds = duration or self._time_for(job.search.needed_s(rate), shares)
+                    seconds = duration or self._time_for(job.search, rate, shares)
                     job.search.try_rate(rate, seconds, whole=bool(duration))
             self._record(job)
 
@@ -139,10 +140,14 @@ class _OpenLoop:
     def _left_s(self) -> float:
         return max(0.0, self._until - self._run.elapsed_s)
 
-    def _time_for(self, needed_s: float, later: int) -> float:
+    def _time_for(self, search: Search[Any], rate: float, later: int) -> float:
         """Return the seconds to give a rate, keeping enough to spot-check each `later` rate."""
-        spot_check_s = min(SPOT_CHECK_S, self._left_s / (later + 1))
+        needed_s, settling_s = search.needed_s(rate), 1.01 * search.settling_s(rate)
+        share_s = self._left_s / (later + 1)
+        spot_check_s = min(SPOT_CHECK_S, share_s)
         most_s = self._left_s - later * spot_check_s
+        if spot_check_s < settling_s <= share_s:  # That decides no target, but gives a latency.
+            spot_check_s = settling_s
         seconds = most_s if needed_s < 1.5 * most_s else spot_check_s
         if not self._targets:
             seconds = min(seconds, max(SPOT_CHECK_S, 1.01 * needed_s))

@@ -57,7 +57,7 @@ def test_a_chart_that_is_sent_alone_says_where_it_was_measured(path):
 def test_the_chart_of_a_load_marks_the_answer_and_has_whiskers():
     result = percore.load_result(DATA / "format-1-load.json")
     point = next(point for point in result.cases[0].curve if point.measured)
-    point.latency_intervals_ms = {95: (30, None)}
+    point.latency_intervals_ms, point.settle_s = {95: (30, None)}, None
     chart = reporting.headline({"r.json": result})
     assert [label for series in chart.series for label in series.labels] == ["63.3/s predicted"]
     assert [whisker for series in chart.series for whisker in series.whiskers] == [

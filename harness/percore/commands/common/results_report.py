@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from percore import text
+from percore.capacity.sentences import without_unsettled_latency
 from percore.commands.common.base import MeasuringCommand
 from percore.instance_types.served import is_of_urls
 from percore.reports import report_files
@@ -34,12 +35,24 @@ _CASES_IN_DEPTH = 2  # Of a model: the leader and its nearest rival.
 _MOST_SECTIONS_IN_DEPTH = 8
 
 
+def _without_unsettled(result: Result) -> Result:
+    cases = [
+        case.model_copy(update={"curve": list(map(without_unsettled_latency, case.curve))})
+        for case in result.cases
+    ]
+    return result.model_copy(update={"cases": cases})
+
+
 @dataclass
 class ResultsReport(Report):
     """Some results by the names of their files, and the command that makes each `kind`."""
 
     results: dict[str, Result]
     command_of: Callable[[str], type[MeasuringCommand[Any]]]
+
+    def __post_init__(self) -> None:
+        # A file from an earlier release holds the latency of load that was too brief to give one.
+        self.results = {name: _without_unsettled(result) for name, result in self.results.items()}
 
     @cached_property
     def _figures(self) -> list[machines.Figure]:

@@ -11,7 +11,7 @@ from percore.capacity.stations import stations_of
 from percore.reports.document import Block, Heading, Paragraph, Table, as_details
 from percore.reports.sections import remarks, run, sizes, together
 from percore.reports.sections.real_load import real_load_table
-from percore.results.models import Capacity, Case, Result
+from percore.results.models import Capacity, Case, Point, Result
 
 _PATTERNS = {"poisson": "at random (Poisson)", "constant": "at even intervals"}
 _LOOSEN = "Give a looser target, or try more threads for each worker, or a smaller --batch."
@@ -72,14 +72,9 @@ def verdicts(cases: list[Case], races: int) -> list[str]:
         shares = races * len(possible)
         lines = [_verdict(case, capacity, shares) for case, capacity in answers]
         return [*lines, *_between_queues(answers)]
-    served, brief = [], []
-    for case in cases:
-        for point in case.curve:
-            if point.measured and point.latency_ms:
-                if point.settle_s:
-                    brief.append(point.settle_s)
-                else:
-                    served.append((point, point.latency_ms, case))
+    loads = [(point, case) for case in cases for point in case.curve if point.measured]
+    served = [(point, point.latency_ms, case) for point, case in loads if point.latency_ms]
+    brief = [point.settle_s for point, _ in loads if point.settle_s and _served_any(point)]
     if brief and not served:
         return [f"The load was too brief to tell; give --duration {min(brief):.0f}s."]
     if not served:
@@ -94,6 +89,10 @@ def verdicts(cases: list[Case], races: int) -> list[str]:
         share = text.number(100 * failed / point.requests, 2)
         return [f"At {rate}, {case.label} failed {share}% of them, and the rest had {p50}."]
     return [f"{case.label} kept up with {rate}, at {p50}."]
+
+
+def _served_any(point: Point) -> bool:
+    return point.requests > sum(point.failures.values())
 
 
 def _verdict(case: Case, best: Capacity, shares: int) -> str:
@@ -217,11 +216,12 @@ def _missed_by_waiting(capacity: Capacity, wait_s: float) -> bool:
 def _too_brief(cases: list[Case]) -> list[Block]:
     return [
         Paragraph(
-            f"{case.label}: the latency shown at {text.number(point.rate, 3)}/s may be too low: "
-            f"it takes {text.duration(point.settle_s)} for the queue to settle, or a file to play.",
+            f"{case.label}: the load at {text.number(point.rate, 3)}/s was too brief to give a "
+            f"latency. For the queue to settle, or a file to play, give --duration "
+            f"{point.settle_s:.0f}s.",
             "warning",
         )
         for case in cases
         for point in case.curve
-        if point.settle_s and "failed" not in point.outcomes.values()
+        if point.settle_s
     ]

@@ -40,6 +40,9 @@ def _row(case: Case, point: Point) -> list[str]:
         outcomes = "before the slowdown"
     elif point.overloaded:
         outcomes = "overloaded" + (", set aside" if sentences.is_set_aside(point) else "")
+    elif point.settle_s:
+        needs = f"a latency needs {text.duration(point.settle_s)} of load"
+        outcomes = f"{outcomes}; {needs}" if outcomes else needs
     return [
         case.label,
         outcomes,

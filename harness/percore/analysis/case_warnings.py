@@ -6,19 +6,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from percore import text
-from percore.analysis import by_size, parts, servers, settling
+from percore.analysis import by_size, parts, servers, settling, solo_turns
 from percore.devices.registry import families_of
 from percore.results.models import Case
-
-# Below the default margin, a resting neighbour cannot change a verdict.
-_RESTLESS_CPU = 0.02
 
 
 def case_warnings(case: Case, settings: Mapping[str, Any]) -> list[str]:
     """Return a sentence for each condition that a reader of a case's figures must know."""
-    workers = [worker for trial in case.trials for worker in trial.workers]
     warnings = parts.remarks(case, _runtime_warnings)
-    warnings += servers.warnings(case) + by_size.warnings(workers)
+    warnings += servers.warnings(case)
     warnings += [warning for model in case.models for warning in by_size.untimed(model)]
     if (sign := settling.cold_start(case)) and settling.is_reported(case, settings):
         warnings.append(
@@ -30,10 +26,11 @@ def case_warnings(case: Case, settings: Mapping[str, Any]) -> list[str]:
             "quota that refills or a prefetch queue. Its figures are for unbroken running, with "
             "nothing saved up."
         )
-    busy = sorted({worker.core for worker in workers if (worker.resting_cpu or 0) > _RESTLESS_CPU})
-    cpus = [cpu for worker in case.workers for cpu in worker.cpus]
-    if busy and case.efficiency and len(cpus) > len(set(cpus)):
-        warnings.append(f"Workers on {text.listed(busy)} used CPUs that others needed to run solo.")
+    if busy := solo_turns.disturbed_by(case):
+        warnings.append(
+            f"Resting workers on {text.listed(busy)} kept shared CPUs busy, so none could be "
+            "timed alone, and the efficiency is unknown. For that, run no more workers than CPUs."
+        )
     return warnings
 
 

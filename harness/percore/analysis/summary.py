@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from statistics import fmean
 from typing import Any
 
-from percore.analysis import by_size, memory, parts, servers
+from percore.analysis import by_size, memory, parts, servers, solo_turns
 from percore.analysis.case_warnings import case_warnings
 from percore.analysis.latency import latency
 from percore.analysis.statistics import intervals, standing, stopping_rules
@@ -45,7 +45,7 @@ def summarise(result: Result, margin: float, adaptive: bool) -> Result:
 def summarised(case: Case, risk: float, settings: Mapping[str, Any] | None = None) -> Case:
     """Return a copy of a case with its own figures, whose intervals miss at that risk."""
     # The trials before a failure stay in the file, but they are a set chosen by survival.
-    trials = case.trials if case.status == "ok" else []
+    trials = solo_turns.undisturbed_trials(case) if case.status == "ok" else []
     throughput = intervals.estimate([trial.throughput for trial in trials], risk)
     is_pooled = bool(trials) and not case.has_parts  # Different models' calls are not pooled.
     case = case.model_copy(

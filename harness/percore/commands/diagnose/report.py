@@ -6,7 +6,7 @@ import shlex
 from itertools import combinations
 
 from percore import text
-from percore.analysis import parts
+from percore.analysis import parts, solo_turns
 from percore.analysis.findings import watched
 from percore.analysis.findings.evidence import Evidence
 from percore.analysis.findings.neighbours import beside
@@ -58,6 +58,9 @@ def answer(case: Case) -> str:
         lead = f"Together they serve {text.number(case.throughput.mean)} {case.unit}."
     elif count == 1:
         lead = "One worker has no scaling to explain; give several --cores, or a --layout like 2x1."
+    elif solo_turns.disturbed_by(case):
+        lead = "Resting workers kept shared CPUs busy, so the scaling is unknown; run fewer."
+        return "\n".join([lead, *_first_finding(case.findings)])
     elif case.efficiency is None or case.solo_throughput is None:
         lead = "No worker was timed alone, so the scaling is unknown; leave out --no-solo."
     else:

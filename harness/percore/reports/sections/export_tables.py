@@ -7,6 +7,7 @@ from statistics import fmean
 
 from percore.analysis.parts import unit_of
 from percore.analysis.servers import is_client_bound
+from percore.analysis.solo_turns import undisturbed_trials
 from percore.analysis.statistics.intervals import deviation
 from percore.capacity.sentences import is_void
 from percore.results.figures import Estimate, Latency
@@ -58,7 +59,7 @@ def _rows(case: Case) -> Iterator[tuple[str, Row]]:
             **_latency("latency", place.latency_ms),
             **_part_columns(case, place.index),
         }  # fmt: skip
-    for trial in case.trials:
+    for trial in undisturbed_trials(case):
         yield "trials", {
             "round": trial.round,
             "throughput_items_per_s": trial.throughput,

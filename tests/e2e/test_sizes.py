@@ -98,7 +98,19 @@ def test_rows_of_one_size_take_turns_unless_they_are_the_one_batch(fed):
 def test_a_plug_in_of_the_released_interface_is_loaded_for_each_bucket(fed):
     case, feeds = fed(graphs.embedding(), "Plain", sizes=LENGTHS, buckets="4/8")
     assert sorted(len(feed["input_ids"][0]) for feed in feeds) == [4, 8]
-    assert "cannot change its inputs" in " ".join(case.warnings)
+    assert case.status == "ok" and "repeated" not in " ".join(case.warnings)
+
+
+def test_a_plug_in_that_repeats_one_batch_is_refused_only_where_the_values_set_the_work(fed):
+    model = graphs.save("m.onnx", [("NonZero", "x", "y", {})], {"x": ["batch", 4]})
+    np.savez("differing.npz", x=np.tri(3, 4, dtype=np.float32))
+    np.savez("equal.npz", x=np.ones((3, 4), np.float32))
+    case, feeds = fed(model, "Plain", inputs="differing.npz", batch=1)
+    assert "depends on the values in x" in case.error and "call_on" in case.error
+    assert not feeds and not case.throughput
+    for same_work, inputs in ((model, "equal.npz"), (graphs.relu(), "differing.npz")):
+        assert brief(same_work, backend="plain", inputs=inputs, batch=1).cases[0].status == "ok"
+    assert fed(model, inputs="differing.npz", batch=1)[0].status == "ok"
 
 
 def test_static_and_dynamic_backends_are_checked_at_their_shapes(empty_cache):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from percore import text
 from percore.analysis.latency import latency
 from percore.results.figures import Estimate, Latency
-from percore.results.models import CaseWorker, TrialWorker
+from percore.results.models import CaseWorker
 from percore.results.sizes import SizeBand, Sized
 from percore.sizes import mix
 
@@ -39,13 +39,6 @@ def bands(sized: Sized, workers: list[CaseWorker]) -> list[SizeBand]:
             )
         )
     return described
-
-
-def warnings(workers: list[TrialWorker]) -> list[str]:
-    """Say if a plug-in's runner could not take the user's rows in turn."""
-    if all(warmup.all_feeds for worker in workers for warmup in worker.calls_warmups):
-        return []
-    return ["This backend cannot change its inputs, so it repeated one batch of each shape."]
 
 
 def known_latency(sized: Sized, timed: Latency | None) -> Latency | None:

@@ -54,6 +54,7 @@ class LoadedModel:
         self.setup = setup = request["calls"] or _ONE_CALL
         others = setup["others"] if setup["loads_each"] else []
         tasks = [*(Task(**other["task"]) for other in others), self.task]
+        self._tasks = tasks
         self.runners: list[Runner] = [
             RefedRunner(runner, task.feed()) for runner, task in zip(kept, tasks)
         ] or [backend.load(task, worker) for task in tasks]
@@ -88,6 +89,20 @@ class LoadedModel:
         if isinstance(outputs, str):
             raise Refusal(f"its answers cannot be compared with the original's: {outputs}")
         return outputs
+
+    def check_repeatable(self, runner: int, feed: dict[str, Any]) -> None:
+        """Refuse to run a runner's own inputs in place of a feed that may take other work."""
+        import numpy as np
+
+        task = self._tasks[runner]
+        names = task.details.get("work_varies_with", [])
+        loaded = task.feed() if names else {}
+        if differing := [name for name in names if not np.array_equal(feed[name], loaded[name])]:
+            raise Refusal(
+                f"the model's work depends on the values in {', '.join(differing)}, and this "
+                "backend can only repeat one batch. Use another --backend, or give its Runner a "
+                "call_on method"
+            )
 
     def close(self) -> None:
         """Release a model whose only stream is this thread."""
@@ -266,6 +281,7 @@ class StreamCalls:
         runner, wait = self._model.runners[index], self._waits[index]
         call_on_feed = None if feed is None else runner.call_on(self._index, feed)
         if feed is not None and call_on_feed is None:
+            self._model.check_repeatable(index, feed)
             self._has_all_feeds = False
         call = call_on_feed or self._task_calls[index]
         return self._marked(call if wait is None else partial(_call_and_wait, call, wait))

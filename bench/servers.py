@@ -13,6 +13,7 @@ import urllib.error
 import urllib.request
 from collections.abc import Iterator
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 
@@ -101,10 +102,12 @@ def beside_an_open_loop() -> None:
             gaps = np.random.default_rng(seed).exponential(size=750)
             arrivals = np.cumsum(gaps / gaps.mean() / 150)
             np.savetxt("arrivals.txt", arrivals, fmt="%.6f")
-            result = percore.load(
-                f"{url}/predict", request="body.json", arrivals="arrivals.txt", rate=150,
-                duration=5, trials=1, warmup=1, streams=4,
-            )  # fmt: skip
+            # Both clients start with an empty queue, so neither has to wait for it to settle.
+            with patch("percore.capacity.server_search.BURSTS_IN_A_WINDOW", 0):
+                result = percore.load(
+                    f"{url}/predict", request="body.json", arrivals="arrivals.txt", rate=150,
+                    duration=5, trials=1, warmup=1, streams=4,
+                )  # fmt: skip
             [point] = [point for point in result.cases[0].curve if point.measured]
             assert point.latency_ms and point.latency_ms.p99
             theirs = open_loop.latencies_s(f"{url}/predict", [_BODY], arrivals.tolist())

@@ -98,6 +98,13 @@ def test_a_busy_thread_is_frozen_between_turns():
     assert restless.trials[0].workers[0].resting_cpu < 0.1
 
 
+def test_a_busy_child_on_a_shared_cpu_leaves_the_efficiency_unknown():
+    settings = {"per_core": 2, "solo": True, "duration": 1}
+    [case] = brief(call("has_a_spinning_child"), **settings).cases
+    assert case.throughput and (case.efficiency, case.solo_throughput) == (None, None)
+    assert "the efficiency is unknown" in " ".join(case.warnings)
+
+
 def test_streams_add_up_within_a_worker():
     [case] = brief(call("logs_calls"), streams=3, duration=None, iterations=30).cases
     calls = sorted(logged(case.trials[0].workers[0]))

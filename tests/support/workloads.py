@@ -67,6 +67,11 @@ def leaves_children(worker):
     return _nap
 
 
+def has_a_spinning_child(worker):
+    subprocess.Popen(["sh", "-c", "while :; do :; done"])
+    return _nap
+
+
 def never_rests(worker):
     import hashlib
 

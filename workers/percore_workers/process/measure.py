@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Callable, Sequence
 
 from percore_workers.process import pinning
 from percore_workers.process.nvtx import NvtxRanges
-from percore_workers.process.usage import CpuUsage, MemoryMeter
+from percore_workers.process.usage import CpuUsage, MemoryMeter, RestingCpu
 from percore_workers.process.worker_models import OnEachStream, WorkerModel, WorkerStreams
 from percore_workers.protocol import Channel
 from percore_workers.runtimes import backend_at
@@ -134,16 +134,14 @@ def _take_turns(
 ) -> messages.TurnsReport:
     """Wait for the coordinator's commands and carry each out, until told to finish."""
     streams = server.streams
-    resting_cpu_s = resting_s = 0.0
+    rest = RestingCpu()
     usage: dict[str, CpuUsage] = {}
     while True:
-        cpu, wall = time.process_time(), time.monotonic()
         request: messages.WorkerCommand = channel.receive()
-        resting_cpu_s += time.process_time() - cpu
-        resting_s += time.monotonic() - wall
+        rest.end()
         if request["do"] == "finish":
             used = {kind: totals.per_second() for kind, totals in usage.items()}
-            return {"resting_cpu_s": resting_cpu_s, "resting_s": resting_s, "usage": used}
+            return {"resting_cpu_s": rest.cpu_s, "resting_s": rest.seconds, "usage": used}
         if request["do"] == "serve":
             if not queues:
                 raise ValueError("this worker was asked to serve, and was given no queue")
@@ -152,6 +150,7 @@ def _take_turns(
                 on_each_stream(
                     lambda i, rules=rules: queues[i].serve(partial(server.timed_batch, i), rules)
                 )
+            rest.begin()
             channel.send({"event": "served"})
             continue
         if request["do"] == "sample":
@@ -165,7 +164,9 @@ def _take_turns(
             on_each_stream(lambda i, turn=turn: streams[i].run(turn))
         channel.send({"event": "drained"})
         window: messages.CountRequest = channel.receive()
-        channel.send(_count(streams, window["opened"], window["closed"]))
+        counted = _count(streams, window["opened"], window["closed"])
+        rest.begin()  # The reply may have this process frozen at once.
+        channel.send(counted)
 
 
 def _sample(

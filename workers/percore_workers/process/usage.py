@@ -138,6 +138,29 @@ class CpuUsage:
         return {name: round(total / seconds, 4) for name, total in self._totals.items()}
 
 
+class RestingCpu:
+    """Adds up a worker's rests, and the CPU time that it and its descendants use in them."""
+
+    def __init__(self) -> None:
+        self.cpu_s = self.seconds = 0.0
+        self.begin()
+
+    def begin(self) -> None:
+        """Start a rest."""
+        self._children = descendants(os.getpid())
+        self._began: tuple[float, float] | None = self._used_s(), time.monotonic()
+
+    def end(self) -> None:
+        """End the rest, if one was started."""
+        if self._began:
+            self.cpu_s += max(0, self._used_s() - self._began[0])
+            self.seconds += time.monotonic() - self._began[1]
+        self._began = None
+
+    def _used_s(self) -> float:
+        return _scheduled_s(self._children)[0] + time.process_time()
+
+
 def _read_counters() -> dict[str, float]:
     usage, ended = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
     counters = {
@@ -147,13 +170,21 @@ def _read_counters() -> dict[str, float]:
         "involuntary_switches": usage.ru_nivcsw,
     }
     # A worker's subprocesses do its work, so their CPU time must not look like outside load.
-    for pid in (os.getpid(), *descendants(os.getpid())):
+    children_s, children_waiting_s = _scheduled_s(descendants(os.getpid()))
+    counters["cpu"] += children_s
+    if os.path.exists("/proc/self/schedstat"):
+        counters["waiting"] = _scheduled_s([os.getpid()])[1] + children_waiting_s
+    return counters
+
+
+def _scheduled_s(pids: list[int]) -> tuple[float, float]:
+    """Return how long the threads of some processes have run, and have waited for a CPU."""
+    running = waiting = 0
+    for pid in pids:
         with contextlib.suppress(OSError):
             for thread in os.listdir(f"/proc/{pid}/task"):
                 path = f"/proc/{pid}/task/{thread}/schedstat"
                 with contextlib.suppress(OSError), open(path) as file:
-                    running, waiting = (int(ns) / 1e9 for ns in file.read().split()[:2])
-                    counters["waiting"] = counters.get("waiting", 0) + waiting
-                    if pid != os.getpid():  # The worker's own time is counted above.
-                        counters["cpu"] += running
-    return counters
+                    ran, waited = map(int, file.read().split()[:2])
+                    running, waiting = running + ran, waiting + waited
+    return running / 1e9, waiting / 1e9

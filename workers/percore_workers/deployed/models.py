@@ -183,6 +183,8 @@ class DeployedWorkload:
             call = runner.call_on(stream, {**self._padded(batch_items), **counted})
             assert call
             call()
+            if wait := runner.wait(stream):
+                wait()
             if calls is not None:
                 calls.append(len(batch_items))
         return [{} for _ in requests]

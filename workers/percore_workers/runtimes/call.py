@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import inspect
 from functools import partial
 from typing import Any, Callable
@@ -20,9 +21,12 @@ class CallRunner(Runner):
     """
 
     def __init__(
-        self, work: Callable[..., object], arguments: dict[str, int] | None = None
+        self,
+        work: Callable[..., object],
+        arguments: dict[str, int] | None = None,
+        wait: Callable[[], object] | None = None,
     ) -> None:
-        self._work, self._arguments = work, arguments or {}
+        self._work, self._arguments, self._wait = work, arguments or {}, wait
 
     def call(self, stream: int) -> Callable[[], object]:
         return self.call_on(stream, {})
@@ -30,6 +34,9 @@ class CallRunner(Runner):
     def call_on(self, stream: int, feed: dict[str, Any]) -> Callable[[], object]:
         arguments = {**self._arguments, **feed}
         return partial(self._work, **arguments) if arguments else self._work
+
+    def wait(self, stream: int) -> Callable[[], object] | None:
+        return self._wait
 
 
 class CallBackend(Backend):
@@ -55,9 +62,24 @@ class CallBackend(Backend):
         arguments = {**task.sizes, ITEMS: task.batch} if counts_items else task.sizes
         if task.sizes:
             check_keywords(work, f"the function that {name}(worker) returns", arguments)
-        runner = CallRunner(work, arguments)
+        runner = CallRunner(work, arguments, _cuda_wait(task) if task.kind == "cuda" else None)
         runner.takes_fewer_items = counts_items
         return runner
+
+
+def _cuda_wait(task: Task) -> Callable[[], object] | None:
+    """Return the driver's wait for the kernels that this thread has queued, through any library.
+
+    On a thread that has not used the GPU, it returns at once with an error code.
+    """
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:  # Nothing can be queued without the driver.
+        return None
+    if task.streams == 1:
+        return driver.cuCtxSynchronize
+    # Waiting for the whole context would make each thread wait for the others' own streams.
+    return partial(driver.cuStreamSynchronize, None)
 
 
 def _required_parameters(function: Callable[..., object]) -> list[str]:

@@ -26,8 +26,10 @@ def run_checks(prepared: PreparedCase, progress: Progress, timeout_s: float) -> 
         "placement": Outcome(status=placed, detail=f"{case.placement} by the operating system"),
         "outputs": Outcome(status=case.check.status, detail=case.check.reason or error),
     }
-    measured = next(worker for worker in case.workers if worker.solo_throughput)
-    assert measured.solo_throughput
+    measured = next((worker for worker in case.workers if worker.solo_throughput), None)
+    if not measured or not measured.solo_throughput:
+        detail = "no worker could run alone, as the others kept its CPUs busy; free more CPUs"
+        return {**checks, "bare loop": Outcome(status="skipped", detail=detail)}
     worker, rate = prepared.workers[measured.index], measured.solo_throughput.mean / case.batch
     part, place = worker.part, worker.place
     request: BareLoopRequest = {**worker.setup, "job": "bare_loop"}

@@ -3,10 +3,11 @@
 import json
 import platform
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from percore.commands.check_hardware.checks import allowing_for_load
+from percore.commands.check_hardware.checks import allowing_for_load, run_checks
 from percore.commands.check_hardware.hardware_survey import survey
 from percore.commands.check_hardware.models import Attempt, HardwareCheck
 from percore.commands.check_hardware.redaction import redacted
@@ -15,6 +16,7 @@ from percore.host.capture import Capture, ToolOutput
 from percore.host.outcome import Outcome, agreement
 from percore.results.models import Finding, Host
 from support import hosts, results
+from support.cases import case_of_rounds
 from support.devices import placed, shown
 from support.machines import STAND_INS
 from support.replay import replay
@@ -166,3 +168,8 @@ def test_rates_that_disagree_on_a_busy_machine_are_no_failure():
     assert allowing_for_load(agreement(100, 100), busy).status == "passed"
     excused = allowing_for_load(agreement(207, 100), busy)
     assert excused.status == "skipped" and "2.07" in excused.detail and "42%" in excused.detail
+
+
+def test_rates_are_not_compared_if_no_worker_could_run_alone():
+    checks = run_checks(SimpleNamespace(case=case_of_rounds("2x1", [100])), None, 1)
+    assert (checks["pinning"].status, checks["bare loop"].status) == ("passed", "skipped")

@@ -22,6 +22,7 @@ from bench import (
     sizes,
     slices,
     together,
+    tokens,
     triton,
     tuning,
 )
@@ -65,6 +66,9 @@ SECTIONS = {
     "loadgen": capacity.beside_loadgen,
     "server-queues": server_limits.simulated,
     "server-limits": server_limits.known,
+    "token-figures": tokens.figures,
+    "token-limits": tokens.limits,
+    "token-queues": tokens.simulated,
     "gate": gating.simulated,
     "drift": gating.real,
     "budgets": gating.budgets,

@@ -43,6 +43,11 @@ class Target:
         """The share of requests that may be late."""
         return 1 - self.percentile / 100
 
+    @property
+    def percent_good(self) -> float:
+        """The percentage of requests that must not be late."""
+        return round(100 * (1 - self.allowed), 6)
+
     def late(self, latency_ns: NDArray[np.int64]) -> NDArray[np.bool_]:
         """Return whether each request is over the limit."""
         return latency_ns > self.limit_s * 1e9

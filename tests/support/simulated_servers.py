@@ -139,7 +139,7 @@ class ImaginedServer:
     def now(self):
         return self.clock
 
-    def offer(self, arrivals, limit_s):
+    def offer(self, arrivals, limit_s, rows=None):
         moments = self.clock + arrivals / 1e9
         ends, failed = self.serve(moments.tolist())
         # As the real client does, this stops sending once a request has waited far too long.

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from statistics import fmean
 from typing import Any
 
-from percore.analysis import by_size, memory, parts, servers, solo_turns
+from percore.analysis import by_size, memory, parts, servers, solo_turns, tokens
 from percore.analysis.case_warnings import case_warnings
 from percore.analysis.latency import latency
 from percore.analysis.statistics import intervals, standing, stopping_rules
@@ -52,6 +52,7 @@ def summarised(case: Case, risk: float, settings: Mapping[str, Any] | None = Non
         update={
             "throughput": throughput,
             "failed_share": servers.failed_share(trials),
+            "tokens": tokens.of_trials(trials, risk),
             "subtotals": _subtotals(case, trials, risk),
             "latency_ms": latency(w.histogram for w in case.workers) if is_pooled else None,
             "parts": [parts.summarised(case, i, trials, risk) for i in range(len(case.parts))],
@@ -76,6 +77,7 @@ def _summarised_worker(worker: CaseWorker, trials: list[Trial], risk: float) -> 
             "throughput": intervals.estimate([turn.throughput for turn in turns], risk),
             "solo_throughput": intervals.estimate(_known(w.solo_throughput for w in turns), risk),
             "latency_ms": latency([worker.histogram]) if trials else None,
+            "tokens": tokens.of_trials(trials, risk, worker.index),
         }
     )
 

@@ -41,6 +41,12 @@ def figures(trials: Sequence[Sequence[TokenCounts]], risk: float = 0.05) -> Toke
     )
 
 
+def without_times(tokens: Tokens | None) -> Tokens | None:
+    """Return only the rates and lengths, for load whose queue had not settled."""
+    times = [name for name in Tokens.model_fields if name.endswith("_ms")]
+    return tokens.model_copy(update=dict.fromkeys(times)) if tokens else None
+
+
 def added(windows: Sequence[TokenCounts]) -> TokenCounts:
     """Return the counts of some windows as those of one."""
     cached = [counts.cached_tokens for counts in windows if counts.cached_tokens is not None]

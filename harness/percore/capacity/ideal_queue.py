@@ -58,8 +58,25 @@ def typical_arrivals(
     draws = max(_FEWEST_DRAWS, min(_DRAWS, _MOST_DRAWN // count))
     gaps = np.random.default_rng(seed).exponential(1e9 / rate, (draws, count))
     windows = np.cumsum(gaps, axis=1).astype(np.int64)
-    load = np.array([min(rate / peak, _LOADS[-1])])
-    edges = np.concatenate([backlog_at(_POISSON, percentile, load) for percentile in _MATCHED])
+    chosen: Times = windows[_most_typical(_POISSON, windows, rate, peak, earlier)]
+    return chosen
+
+
+def typical_excerpt(
+    arrivals: Arrivals, rate: float, count: int, peak: float, earlier: Sequence[Times], skip: int
+) -> int:
+    """Return the first row of the run of a file's arrivals that is nearest to usual, as above."""
+    draws = max(_FEWEST_DRAWS, min(_DRAWS, _MOST_DRAWN // count))
+    starts = np.random.default_rng([arrivals.seed, skip]).integers(arrivals.cycle, size=draws)
+    windows = np.array([arrivals.times(rate, count, start) for start in starts])
+    return int(starts[_most_typical(arrivals, windows, rate, peak, earlier)])
+
+
+def _most_typical(
+    arrivals: Arrivals, windows: Times, rate: float, peak: float, earlier: Sequence[Times]
+) -> int:
+    load, count = np.array([min(rate / peak, _LOADS[-1])]), windows.shape[1]
+    edges = np.concatenate([backlog_at(arrivals, percentile, load) for percentile in _MATCHED])
 
     def beyond(times: Times) -> Times:
         backlogs = waits(times, rate / load[0]) * (rate / load[0] / 1e9)
@@ -70,8 +87,7 @@ def typical_arrivals(
     due = shares * (count + sum(map(len, earlier)))
     excess = beyond(windows) + sum(map(beyond, earlier)) - due
     errors = (np.where(excess < 0, _TOO_EASY * excess, excess) ** 2 / due).sum(axis=1)
-    chosen: Times = windows[errors.argmin()]
-    return chosen
+    return int(errors.argmin())
 
 
 def backlog_at(arrivals: Arrivals, percentile: float, loads: Floats) -> Floats:
@@ -87,11 +103,11 @@ def rough_limit(arrivals: Arrivals, target: Target, peak: float, alone_s: float)
     if alone_s > target.limit_s:
         return 0.0
     loads = np.linspace(0.01, 0.99, 99)
-    meets = backlog_at(arrivals, target.percentile, loads) <= (target.limit_s - alone_s) * peak
+    meets = backlog_at(arrivals, target.percent_good, loads) <= (target.limit_s - alone_s) * peak
     return peak * float(loads[meets].max(initial=loads[0]))
 
 
-def burst_at(arrivals: Arrivals, percentile: int, load: float) -> float:
+def burst_at(arrivals: Arrivals, percentile: float, load: float) -> float:
     """Return how many of the requests beyond a percentile count as one, at a share of the peak."""
     _, bursts = _simulated(arrivals, percentile)
     return float(np.interp(load, _LOADS, bursts))
@@ -99,16 +115,17 @@ def burst_at(arrivals: Arrivals, percentile: int, load: float) -> float:
 
 def _simulated(arrivals: Arrivals, percentile: float) -> tuple[Floats, Floats]:
     """Return a percentile of the backlog at each of `_LOADS`, and the bursts beyond it."""
-    backlogs, bursts = _table(arrivals if arrivals.cycle else _POISSON)
-    column = _MATCHED.index(percentile)
+    percentiles = _MATCHED if percentile in _MATCHED else (percentile,)
+    backlogs, bursts = _table(arrivals if arrivals.cycle else _POISSON, percentiles)
+    column = percentiles.index(percentile)
     return backlogs[:, column], bursts[:, column]
 
 
 @lru_cache(maxsize=16)
-def _table(arrivals: Arrivals) -> tuple[Floats, Floats]:
+def _table(arrivals: Arrivals, percentiles: tuple[float, ...]) -> tuple[Floats, Floats]:
     backlogs, bursts, unit = [], [], arrivals.excerpts(1.0, _CALLS)
     for load in _LOADS:
         met = waits((unit / load).astype(np.int64), 1.0) / 1e9
-        backlogs.append(np.percentile(met, _MATCHED))
+        backlogs.append(np.percentile(met, percentiles))
         bursts.append([burst(met > edge + BACKLOGS[1]) for edge in backlogs[-1]])
     return np.array(backlogs), np.array(bursts)

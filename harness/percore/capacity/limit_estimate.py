@@ -94,7 +94,7 @@ class LimitEstimate:
         # With each limit, the ideal queue would make a request late beyond this backlog.
         self._backlogs = np.zeros(len(_LIMITS))
         if self._explained:
-            self._backlogs = ideal_queue.backlog_at(arrivals, target.percentile, _LIMITS)
+            self._backlogs = ideal_queue.backlog_at(arrivals, target.percent_good, _LIMITS)
         fit = _PRIOR + sum(map(self._log_likelihood, tallies))
         if simulated:
             errors = np.log(_LIMITS * peak / simulated)[:, None, None] / _SIMULATION_ERROR

@@ -34,8 +34,11 @@ _GRID = (0.99, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.22, 0.16, 0.11, 0.08, 0.05, 
 class Arrivals:
     """Generates Poisson arrivals, or with `gaps`, repeats those gaps scaled to each rate."""
 
-    def __init__(self, seed: int, gaps: Sequence[float] | None = None) -> None:
-        self.seed = seed
+    def __init__(
+        self, seed: int, gaps: Sequence[float] | None = None, has_rows: bool = False
+    ) -> None:
+        """With `has_rows`, each gap comes before that row of a trace, which says what is sent."""
+        self.seed, self.has_rows = seed, has_rows
         self._gaps = None if gaps is None else np.asarray(gaps) / np.mean(gaps)
 
     def times(self, rate: float, count: int, skip: int = 0) -> Times:

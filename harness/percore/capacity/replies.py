@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import numpy as np
@@ -29,12 +31,29 @@ class Replies:
     # If the server generates, this has each request's `ttft` and `tpot`, in nanoseconds.
     token_times: dict[str, Times] = field(default_factory=dict)
 
+    @classmethod
+    def joined(cls, windows: Sequence[Replies]) -> Replies:
+        """Return the times and failures of some windows as those of one."""
+        return replace(
+            windows[0],
+            latency=np.concatenate([window.latency for window in windows]),
+            failed=np.concatenate([window.failed for window in windows]),
+            failures=dict(sum((Counter(window.failures) for window in windows), Counter[str]())),
+            seconds=sum(window.seconds for window in windows),
+            tokens=None,
+            token_times={
+                name: np.concatenate([window.token_times[name] for window in windows])
+                for name in windows[0].token_times
+            },
+        )
+
 
 class ServerTarget(Narrator, Protocol):
     """A server that is ready, and a client of it."""
 
-    def offer(self, arrivals: Times, limit_s: float) -> Replies:
+    def offer(self, arrivals: Times, limit_s: float, rows: Times | None = None) -> Replies:
         """Send requests at the given times, and return once the server is idle again.
 
         `limit_s` is the loosest latency target, which says when a queue has grown beyond doubt.
+        With `--api`, `rows` has the row of the trace for each request, or `TYPICAL`.
         """

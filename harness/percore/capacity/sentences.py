@@ -7,12 +7,18 @@ from collections import Counter
 from statistics import median, median_low
 
 from percore import text
+from percore.analysis import tokens
 from percore.capacity import host_slowdowns
 from percore.capacity.next_rate import AIM, FIRST_PROOF
 from percore.results.models import Capacity, Case, Point, Result
 
 UNPROVEN = "That is under its predicted limit, but is not proven"
 _STARTING_S = 45  # The closed loop and a first window come before the proof.
+_BINDS = {
+    "ttft": "TTFT binds: at higher rates, requests wait too long for their first token.",
+    "tpot": "TPOT binds: at higher rates, the running requests slow each other too much.",
+    "failures": "Failures bind: at higher rates, too many requests fail.",
+}
 
 
 def is_loose(capacity: Capacity) -> bool:
@@ -49,6 +55,7 @@ def without_unsettled_latency(point: Point) -> Point:
     if not point.settle_s:
         return point
     times = dict.fromkeys(("latency_ms", "queue_ms"))
+    point = point.model_copy(update={"tokens": tokens.without_times(point.tokens)})
     return point.model_copy(update={**times, "latency_intervals_ms": {}, "band_latency_ms": []})
 
 
@@ -68,18 +75,41 @@ def limit_in_words(capacity: Capacity) -> str:
     return f"predicted at {limit}"
 
 
+def what_binds(capacity: Capacity) -> str:
+    """Say what a language model's requests miss first as the rate rises, or return nothing."""
+    return _BINDS.get(capacity.binds or "", "")
+
+
+def lone_tokens(capacity: Capacity) -> str:
+    """Return the times of a lone request, as in `TTFT 40.0 ms and TPOT 12.0 ms`."""
+    times = {"TTFT": capacity.lone_ttft_ms, "TPOT": capacity.lone_tpot_ms}
+    return text.listed(
+        [f"{name} {text.number(ms, 3)} ms" for name, ms in times.items() if ms] or ["no answer"]
+    )
+
+
+def is_too_slow_alone(capacity: Capacity) -> bool:
+    """Return whether a request that meets no other is over a limit of the target."""
+    pairs = [
+        (capacity.floor_ms, capacity.limit_ms or 0),
+        (capacity.lone_ttft_ms, capacity.ttft_ms or math.inf),
+        (capacity.lone_tpot_ms, capacity.tpot_ms or math.inf),
+    ]
+    return any((alone or 0) > limit for alone, limit in pairs)
+
+
 def failures_alone(case: Case, capacity: Capacity) -> str:
     """Say that a server's failures miss a target even under light load, or return nothing."""
     points = [point for point in case.curve if point.measured and point.requests]
     light = [point for point in points if point.rate <= 3 * points[0].rate and not point.overloaded]
     failures = sum((Counter(point.failures) for point in light), Counter[str]())
     share = failures.total() / max(1, sum(point.requests for point in light))
-    if share <= (allowed := 1 - (capacity.percentile or 0) / 100):
+    if share <= (allowed := 1 - (capacity.attainment or (capacity.percentile or 0) / 100)):
         return ""
     causes = text.listed([cause for cause, _ in failures.most_common()])
     return (
         f"{text.number(100 * share, 2)}% of its requests failed ({causes}) even at the lowest "
-        f"rates tried. A failed request is late, and only {allowed:.0%} may be"
+        f"rates tried. A failed request is late, and only {round(100 * allowed, 6):g}% may be"
     )
 
 

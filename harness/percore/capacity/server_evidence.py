@@ -8,17 +8,18 @@ from functools import cached_property
 
 import numpy as np
 
-from percore.capacity import ideal_queue
+from percore.capacity import ideal_queue, token_limits
 from percore.capacity.bracket import Bracket
 from percore.capacity.limit_estimate import LimitEstimate, Tally
 from percore.capacity.queue_model import Arrivals
 from percore.capacity.replies import Replies
 from percore.capacity.sequential_test import SequentialTest
 from percore.capacity.server_steps import ServerStep
-from percore.targets import Target
+from percore.targets import Target, TokenTarget
 
 _LIGHT = 0.75  # Under this share of the peak, a failure is a fault and not a refusal of overload.
 _SUSTAINED = 0.97  # The peak is itself measured, so no higher share of it is ever proven.
+_FEW = 0.25
 _NEXT_LOWER = 0.85  # Where lower rates may be harder, none is tried far below the lowest so far.
 
 
@@ -57,6 +58,20 @@ class Evidence:
         """About how many requests the server works on at once, by Little's law."""
         return max(1, round(self.closed_loop_peak * self.floor_s(50)))
 
+    @property
+    def generates(self) -> bool:
+        """Whether the server has been seen to stream tokens."""
+        return bool(self.alone and self.alone.token_times)
+
+    def misses_alone(self, target: Target) -> bool:
+        """Return whether every lone request missed a target, though some succeeded."""
+        if not self.alone or self.alone.failed.all():
+            return False
+        # Those have the mean lengths, so half of the requests may be quicker.
+        if self.generates and target.allowed > _FEW:
+            return False
+        return bool(target.missed(self.alone).all())
+
     def floor_s(self, percentile: float) -> float:
         """Return a percentile of the latency of the lone requests that succeeded, or else 0."""
         if not self.alone or self.alone.failed.all():
@@ -74,6 +89,8 @@ class Evidence:
 
     def may_wait(self, target: Target) -> bool:
         """Return whether a lower rate may be the harder one, as when batches wait to fill."""
+        if self.generates:  # Its requests join a batch at once, and differ in length.
+            return False
         alone_s = self.floor_s(50)
         quickest_s = min((step.spreads[0].least / 1e9 or alone_s for step in self.steps), default=0)
         return alone_s > target.limit_s / 2 and 0 < quickest_s < 0.7 * self.floor_s(0)
@@ -95,12 +112,15 @@ class Evidence:
             is_met = any(late <= target.allowed * np.cumsum([tally.requests for tally in tallies]))
             # After a slowdown, the server is known to have met the target at some rate.
             is_met = is_met or any(not step.misses(target) for step in self.faster)
-            self._estimates[target] = self.fit(target) if is_met else None
+            self._estimates[target] = (
+                self.fit(target) if is_met or self._tpot_limit(target) else None
+            )
         return self._estimates[target]
 
     def fit(self, target: Target) -> LimitEstimate:
         """Return the estimate of a limit, taking for granted that some rate meets the target."""
-        return LimitEstimate(target, self._tallies(target), self.peak, self.arrivals)
+        tallies, by_tpot = self._tallies(target), self._tpot_limit(target)
+        return LimitEstimate(target, tallies, self.peak, self.arrivals, by_tpot)
 
     def test(self, target: Target, rate: float) -> SequentialTest:
         """Return the sequential test for real load at a rate."""
@@ -118,7 +138,12 @@ class Evidence:
         near = [step for step in self.steps if 0.8 <= step.rate / rate <= 1.1]
         seen = sum(step.tail_bursts[target.percentile] * step.requests for step in near)
         seen /= max(1, sum(step.requests for step in near))
-        return max(ideal_queue.burst_at(self.arrivals, target.percentile, rate / self.peak), seen)
+        return max(ideal_queue.burst_at(self.arrivals, target.percent_good, rate / self.peak), seen)
+
+    def _tpot_limit(self, target: Target) -> float:
+        if not (isinstance(target, TokenTarget) and self.alone):
+            return 0.0
+        return min(token_limits.tpot_limit(target, self.steps, self.alone), self.peak)
 
     def _share_from_waiting(self, target: Target, rate: float) -> float:
         """Return the share that should be late at a rate because batches are slow to fill."""

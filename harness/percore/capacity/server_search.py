@@ -10,12 +10,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from percore import text
-from percore.capacity import ideal_queue
+from percore.capacity import ideal_queue, token_limits
 from percore.capacity.bracket import Bracket
 from percore.capacity.costs import Times
 from percore.capacity.limit_estimate import LimitEstimate
@@ -29,7 +29,8 @@ from percore.capacity.server_slowdowns import Slowdowns
 from percore.capacity.server_steps import ServerStep, step_of
 from percore.capacity.steps import rounded_rate
 from percore.results.models import Capacity, Case, HostChange, Point
-from percore.targets import Target
+from percore.targets import Target, TokenTarget
+from percore_workers.http.log import TYPICAL
 
 # Until some load meets a target, these shares of the peak are tried. A server whose batches wait to
 # fill may meet it only within a narrow range.
@@ -41,6 +42,9 @@ _BEFORE_A_HIGHER_PROOF = 0.5  # After this share of the time, a rough estimate i
 _NEAR = 0.9  # No estimate is trusted until there has been load at this share of it.
 _NEAR_MISSES = 3  # After up to so many windows that miss, the next is at the first aim.
 _LONE_REQUESTS, _LONE_S = 20, 1.5
+_LONE_GENERATIONS = 3
+_AFTER_A_LEAD_IN = 0.15  # A window that begins under load settles in this share of the time.
+_LEAST_USEFUL = 0.6  # No lower share of a language model's limit is worth the time of a proof.
 _VOID_IN_A_ROW, _EASIER = 3, 0.6  # After so many void windows, the rate is cut by this factor.
 _MORE_FAILED = 0.2  # Chance does not add this much to the share of a window that fails.
 _HOPELESS = 9  # This many void windows with no other end the search.
@@ -48,6 +52,12 @@ _HOPELESS = 9  # This many void windows with no other end the search.
 
 class ClientTooSlow(Exception):
     """The client fell behind in every window, so nothing is known of the server."""
+
+
+class _Window(NamedTuple):
+    arrivals: Times
+    is_excerpt: bool  # They are only parts of a file.
+    rows: Times | None  # Each is this request of a trace.
 
 
 class ServerSearch(Search[ServerStep]):
@@ -75,6 +85,7 @@ class ServerSearch(Search[ServerStep]):
         self._slowdowns = Slowdowns()
         self._void: list[tuple[float, Replies]] = []
         self._void_in_a_row = 0
+        self._around_s = 0.0  # A language model's window takes this long besides its arrivals.
         self._client_rate = math.inf  # The client cannot keep to the schedule of a higher one.
         self._began: dict[Target, float] = {}
         self._adopted: HostChange | None = None  # Another case met this slowdown afterwards.
@@ -117,7 +128,7 @@ class ServerSearch(Search[ServerStep]):
         bracket, predicted = self.bracket(target), self.predicted(target)
         test_at = partial(self._test, target)
         planner = Planner(bracket, predicted, test_at, self._client_rate, self._headroom)
-        aim = planner.next_aim(left_s) if predicted else None
+        aim = self._affordable_aim(planner, left_s) if predicted else None
         if aim and not aim.seconds and bracket.at_least:  # A brief visit should prove that rate.
             return aim
         if not planner.falls_short and predicted:
@@ -147,6 +158,8 @@ class ServerSearch(Search[ServerStep]):
         is_out_of_reach = self._given or predicted > self._client_rate
         if estimate and is_out_of_reach and estimate.error > _ROUGH:  # No load came near the limit.
             capacity.predicted = capacity.predicted_low = capacity.predicted_high = None
+        if isinstance(target, TokenTarget):
+            capacity = token_limits.described(capacity, target, self._counted, self._evidence.alone)
         return self._lowered(capacity, target) if self._adopted else capacity
 
     def record(self, case: Case) -> None:
@@ -192,6 +205,8 @@ class ServerSearch(Search[ServerStep]):
 
     def _rough_limit(self, target: Target, slower: float = 1) -> float:
         peak, alone_s = self._peak / slower, self._alone_s * slower
+        if isinstance(target, TokenTarget):  # Its limit is on the wait, and not the whole latency.
+            alone_s = 0
         return ideal_queue.rough_limit(self._arrivals, target, peak, alone_s)
 
     def _lowered(self, capacity: Capacity, target: Target) -> Capacity:
@@ -219,11 +234,20 @@ class ServerSearch(Search[ServerStep]):
         return self._evidence.test(target, rate)
 
     def _settling(self, rate: float) -> float:
-        return max(self._arrivals.cycle, self._queue_settling(rate))
+        share = _AFTER_A_LEAD_IN if self._evidence.generates else 1
+        return max(self._arrivals.cycle, share * self._queue_settling(rate))
 
     def _queue_settling(self, rate: float) -> float:
         targets = self._targets or [Target(90, 1)]
         return BURSTS_IN_A_WINDOW * max(self._evidence.burst(target, rate) for target in targets)
+
+    def _affordable_aim(self, planner: Planner, left_s: float) -> Aim | None:
+        """Return the planner's aim, unless it would waste a language model's few requests."""
+        if not self._evidence.generates:
+            return planner.next_aim(left_s)
+        aim = planner.next_aim(FIRST_PROOF * left_s)
+        is_useful = aim and aim.rate >= _LEAST_USEFUL * planner.predicted
+        return aim if aim and is_useful and aim.seconds + self._around_s < left_s else None
 
     def _exploring(self, target: Target, error: float) -> Aim | None:
         rate = self._rate_to_explore(target, error)
@@ -249,7 +273,7 @@ class ServerSearch(Search[ServerStep]):
             return 0.0
         shares = _SHARES_IF_IT_WAITS if evidence.may_wait(target) else _SHARES
         rates = [rounded_rate(min(share * self._peak, self._client_rate)) for share in shares]
-        if bracket.is_monotonic and evidence.steps and evidence.floor_s(0) > target.limit_s:
+        if bracket.is_monotonic and evidence.steps and evidence.misses_alone(target):
             return 0.0
         if bracket.is_monotonic and 0 < len(evidence.steps) <= _NEAR_MISSES:
             near = min(rounded_rate(FIRST_AIM * evidence.fit(target).rate), self._client_rate)
@@ -261,7 +285,14 @@ class ServerSearch(Search[ServerStep]):
 
     def _send_lone_requests(self) -> None:
         """Time some requests that meet no other. The first, which connects, gives their spacing."""
-        first = self._server.offer(np.zeros(1, np.int64), self._limit_s)
+        send_one = partial(
+            self._server.offer, np.zeros(1, np.int64), self._limit_s, np.array([TYPICAL])
+        )
+        if (first := send_one()).token_times:
+            alone = Replies.joined([first, *(send_one() for _ in range(_LONE_GENERATIONS - 1))])
+            self._evidence = replace(self._evidence, alone=alone)
+            self._around_s = 2 * alone.seconds
+            return
         gap = 2 * int(first.latency.max(initial=0)) + 5_000_000
         count = min(_LONE_REQUESTS, int(_LONE_S * 1e9 / gap))
         alone = self._server.offer(np.arange(count) * gap, self._limit_s) if count > 1 else first
@@ -271,8 +302,8 @@ class ServerSearch(Search[ServerStep]):
     def _last_at(self, rate: float) -> ServerStep | None:
         return next((step for step in reversed(self.steps) if step.rate == rate), None)
 
-    def _arrivals_for(self, rate: float, left_s: float, seconds: float) -> tuple[Times, bool]:
-        """Return the arrivals of the next window, and whether they are only parts of a file."""
+    def _arrivals_for(self, rate: float, left_s: float, seconds: float) -> _Window:
+        """Return the arrivals of the next window."""
         wanted = min(self._queue_settling(rate), LONGEST_WINDOW_S * rate)
         usual_s = self._window_s(2 * self._evidence.floor_s(50))
         # Windows shorten at the end, so that one unlucky proof cannot take all the time.
@@ -287,16 +318,24 @@ class ServerSearch(Search[ServerStep]):
         cycle = self._arrivals.cycle
         is_safe = any(rate <= AIM * self.predicted(target) for target in self._targets)
         is_excerpt = cycle > wanted and (cycle > rate * left_s or not (self._given or is_safe))
-        if is_excerpt:
+        first, earlier = self._offered, self._sent.get(rate, [])
+        if is_excerpt and (self._arrivals.has_rows or self._evidence.generates):
+            # There are few requests, so each window is one run, which keeps its bursts whole.
+            count, peak = math.ceil(min(wanted, rate * left_s)), self._evidence.peak
+            first = ideal_queue.typical_excerpt(self._arrivals, rate, count, peak, earlier, first)
+            arrivals = self._arrivals.times(rate, count, first)
+        elif is_excerpt:
             arrivals = self._arrivals.excerpts(rate, math.ceil(min(wanted, rate * left_s)))
         elif cycle:
             count = math.ceil(min(max(wanted, cycle), MOST_CALLS))
             arrivals = self._arrivals.times(rate, count, self._offered)
         else:
             count = math.ceil(min(wanted, rate * left_s, MOST_CALLS))
-            earlier, seed = self._sent.get(rate, []), [self._arrivals.seed, self._offered]
+            seed = [self._arrivals.seed, self._offered]
             arrivals = ideal_queue.typical_arrivals(rate, count, self._evidence.peak, earlier, seed)
-        return arrivals[arrivals <= 1.001e9 * left_s], is_excerpt
+        arrivals = arrivals[arrivals <= 1.001e9 * left_s]
+        rows = (first + np.arange(len(arrivals))) % cycle if self._arrivals.has_rows else None
+        return _Window(arrivals, is_excerpt, rows)
 
     def _is_shown_by_higher_rates(self, rate: float) -> bool:
         supports = (self.bracket(t).support(rate, self._test(t, rate)) for t in self._targets)
@@ -305,16 +344,18 @@ class ServerSearch(Search[ServerStep]):
     def _run_window(self, rate: float, until: float, seconds: float = 0) -> ServerStep | None:
         if not self._evidence.alone:
             self._send_lone_requests()
-        left_s = seconds or until - self._server.now()
+        left_s = seconds or until - self._server.now() - self._around_s * (not self._given)
         if (left_s < 1 and not self._given) or left_s <= 0:
             return None
-        arrivals, is_excerpt = self._arrivals_for(rate, left_s, seconds)
+        arrivals, is_excerpt, rows = self._arrivals_for(rate, left_s, seconds)
         if not len(arrivals):
             return None
         # A slow period's repeat is judged by what was known of the server before it.
         known = (self._slowdowns.before if self._slowdowns.slow else None) or self._evidence
         tests = [known.test(target, rate) for target in self._targets]
-        replies = self._server.offer(arrivals, self._limit_s)
+        replies = self._server.offer(arrivals, self._limit_s, rows)
+        if replies.token_times:
+            self._around_s = max(0, replies.seconds - int(arrivals[-1]) / 1e9)
         self._offered += len(arrivals)
         last = self._last_at(rate)
         growth = last.growth if last and not (last.overloaded or last.is_excerpt) else 0

@@ -17,7 +17,7 @@ from percore.capacity.costs import Times
 from percore.capacity.replies import Replies
 from percore.capacity.sequential_test import SequentialTest, burst
 from percore.capacity.steps import FEWEST_CALLS, Step, histogram_of, tail_bursts
-from percore.targets import Target
+from percore.targets import Target, TokenTarget
 from percore_workers.timing.histogram import Histogram
 
 _PARTS = 6  # In each part of a settled window, the queue returns to where it was in the first.
@@ -43,6 +43,7 @@ class ServerStep(Step):
     # This share of its slowest requests were also among those that met the longest backlogs.
     agreement: float = 0
     is_excerpt: bool = False  # It had only parts of a file of arrivals.
+    tpot: Histogram = field(default_factory=Histogram)  # It is of a language model's successes.
 
     @property
     def failed_share(self) -> float:
@@ -66,18 +67,21 @@ def step_of(
     """
     latency, failed = replies.latency, replies.failed
     sent, good = arrivals[: len(latency)], latency[~failed]
-    late = {test.target: test.target.late(latency) | failed for test in tests}
+    late = {test.target: test.target.missed(replies) for test in tests}
     span_s = int((sent[~failed] + good).max(initial=sent.max(initial=1))) / 1e9
     waits = ideal_queue.waits(sent, peak)
     backlogs = waits.astype(np.float64) * (peak / 1e9)
-    growth = _growth(sent, latency * ~failed, waits + round(1e9 / peak))
+    # A language model runs many requests at once, and only those that have yet to begin queue.
+    queued = replies.token_times.get("ttft", latency)
+    growth = _growth(sent, queued * ~failed, waits + round(1e9 / peak))
     grown = 0 if max(growth) <= _RETURNED else max(0, growth[-1]) + earlier_growth
     is_beyond_peak = rate > peak and len(good) / span_s < _PEAK_ERROR * peak
     is_settled = max(growth) <= _RETURNED
     unqueued = latency[~failed & (waits == 0) & (_open_requests(sent, latency) < slots)]
     ending = unqueued[len(unqueued) // 2 :]
     quickest_s = None
-    if is_settled and len(ending) >= FEWEST_CALLS:
+    # A language model's latency depends on its lengths and its batch, and so shows no speed.
+    if is_settled and len(ending) >= FEWEST_CALLS and not replies.token_times:
         second, tenth = np.percentile(ending, [2, 10]) / 1e9
         quickest_s = float(second), float(tenth)
     return ServerStep(
@@ -96,16 +100,35 @@ def step_of(
         is_settled=is_settled,
         failures=replies.failures,
         client=replies.client,
+        tokens=replies.tokens,
+        tpot=histogram_of(replies.token_times["tpot"][~failed])
+        if replies.token_times
+        else Histogram(),
+        missed={
+            target: {name: int(is_over.sum()) for name, is_over in target.over(replies).items()}
+            for target in late
+            if isinstance(target, TokenTarget)
+        },
         growth=grown,
         served=len(good) / span_s,
         flat_out=_flat_out(sent[~failed], good, slots),
         quickest_s=quickest_s,
-        agreement=_agreement(np.where(failed, 2**62, latency), waits),
+        agreement=_agreement(np.where(failed, 2**62, _judged_time(replies, tests)), waits),
         crowded=ideal_queue.count_above(backlogs),
         late_crowded={
             target: ideal_queue.count_above(backlogs[is_late]) for target, is_late in late.items()
         },
     )
+
+
+def _judged_time(replies: Replies, tests: Sequence[SequentialTest]) -> Times:
+    """Return the time by which each request is late or not. Of two, it is the nearer its limit."""
+    if not (tests and isinstance(target := tests[0].target, TokenTarget)):
+        return replies.latency
+    limits = {"ttft": target.ttft_s, "tpot": target.tpot_s}
+    scaled = [replies.token_times[name] / limit for name, limit in limits.items() if limit]
+    nearest: Times = np.max(scaled, axis=0).astype(np.int64)
+    return nearest
 
 
 def _flat_out(arrivals: Times, latency: Times, slots: int) -> float:

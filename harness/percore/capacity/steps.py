@@ -8,11 +8,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from percore.analysis import tokens
 from percore.analysis.latency import described, pooled
 from percore.capacity.costs import Times
 from percore.capacity.queue_model import QueueModel
 from percore.capacity.sequential_test import SequentialTest, burst
 from percore.results.models import ClientUse, Point
+from percore.results.tokens import TokenCounts
 from percore.targets import PERCENTILES, Target
 from percore_workers.timing.histogram import Histogram
 
@@ -55,6 +57,8 @@ class Step:
     is_settled: bool = True
     failures: dict[str, int] = field(default_factory=dict)
     client: ClientUse | None = None
+    tokens: TokenCounts | None = None
+    missed: dict[Target, dict[str, int]] = field(default_factory=dict)  # It is as in a `Point`.
 
     @classmethod
     def of(
@@ -125,6 +129,8 @@ def point_of(steps: Sequence[Step], outcomes: dict[Target, str]) -> Point:
     latency, queue, service, *bands = map(described, spreads)
     overloaded = any(step.overloaded for step in steps)
     clients = [step.client for step in steps if step.client]
+    counts = [step.tokens for step in steps if step.tokens]
+    figures = tokens.figures([[tokens.added(counts)]]) if counts else None
     return Point(
         rate=steps[0].rate,
         measured=True,
@@ -140,6 +146,11 @@ def point_of(steps: Sequence[Step], outcomes: dict[Target, str]) -> Point:
         outcomes={str(target): outcome for target, outcome in outcomes.items()},
         failures=dict(sum((Counter(step.failures) for step in steps), Counter[str]())),
         client=max(clients, key=lambda client: client.lateness_ms or 0, default=None),
+        tokens=tokens.without_times(figures) if overloaded else figures,
+        missed={
+            str(target): {name: sum(step.missed[target][name] for step in steps) for name in causes}
+            for target, causes in steps[0].missed.items()
+        },
     )
 
 

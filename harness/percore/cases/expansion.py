@@ -54,7 +54,7 @@ def runtimes_of(
     pairs_for: Callable[[Source, Settings], list[tuple[Registered, str]]],
 ) -> list[Runtime]:
     """Return each model with each backend and group of cores that `pairs_for` gives it."""
-    sizes = observed_sizes.read(settings.sizes)
+    sizes = None if settings.api else observed_sizes.read(settings.sizes)
     sources = sources_of(settings, fetch)
     servers.check_flags(settings, [source for source, _ in sources])
     runtimes = [
@@ -233,7 +233,7 @@ def check_used(settings: Settings, runtimes: Sequence[Runtime | PartSpec]) -> No
     takes_inputs = any(source.takes_inputs for source in sources)
     if settings.reference and not takes_inputs:
         raise UsageError("a call: workload has no outputs to check; leave out --reference")
-    if sets_inputs and not takes_inputs:
+    if sets_inputs and not takes_inputs and not settings.api:
         raise UsageError("a call: workload makes its own inputs; leave out the flags that set them")
 
 

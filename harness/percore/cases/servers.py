@@ -15,7 +15,7 @@ from percore_workers.runtimes.base import Option
 from percore_workers.sources.base import Source
 from percore_workers.sources.servers import FILLED_BY_PERCORE, ServerCommand, ServerUrl
 
-_FOR_SERVERS = ("path", "ready", "request", "form", "header")
+_FOR_SERVERS = ("path", "ready", "request", "form", "header", "api")
 _FOR_MODELS = (
     "batch", "dtype", "shape", "batch_axis", "inputs", "sizes", "buckets", "batching", "value",
     "reference", "skip_output", "max_wait", "nvtx", "recompile",
@@ -60,8 +60,8 @@ def check_flags(settings: Settings, sources: Sequence[Source]) -> None:
         raise UsageError("servers and models take different flags; measure them in separate runs")
     _refuse(
         settings,
-        _FOR_MODELS,
-        "is not for a server. Give its requests with --request, and its own flags with "
+        [name for name in _FOR_MODELS if not (settings.api and name in ("inputs", "sizes"))],
+        "is not for a server. Give its requests with --request or --api, and its own flags with "
         "--option server.NAME=a,b and {NAME} in its command",
     )
     if settings.form and not settings.request:

@@ -69,11 +69,11 @@ class Loadable:
 class Server(Loadable):
     """The copies of a server, or one at a URL, as the search's `ServerTarget`."""
 
-    def offer(self, arrivals: Times, limit_s: float) -> Replies:
+    def offer(self, arrivals: Times, limit_s: float, rows: Times | None = None) -> Replies:
         """Send requests at the given times, and return once the server is idle again."""
         assert isinstance(self._pool, ServerPool)
         self._show_serving(arrivals)
-        return self._pool.offer(arrivals, limit_s)
+        return self._pool.offer(arrivals, limit_s, rows)
 
 
 class Workers(Loadable):

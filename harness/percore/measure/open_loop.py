@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from percore.artifacts import token_traffic
 from percore.artifacts.prepared import PreparedCase
 from percore.capacity.next_rate import AIM
 from percore.capacity.queue_model import Arrivals, QueueModel
@@ -20,7 +21,7 @@ from percore.measure.measurement import Measurement
 from percore.progress import Progress
 from percore.readers import arrivals, typed_text
 from percore.settings.load import LoadSettings, TargetSettings
-from percore.targets import Target
+from percore.targets import Target, TokenTarget
 
 # Real load has moved predictions by about a tenth, so a case that is further behind cannot win.
 _CAN_WIN = 0.87
@@ -53,7 +54,7 @@ def measure(
         prepared for prepared in cases if prepared.case.throughput and not prepared.case.curve
     ]
     with ExitStack() as stack:
-        loop = _OpenLoop(run, settings, Arrivals(settings.seed, gaps))
+        loop = _OpenLoop(run, settings, Arrivals(settings.seed, gaps, bool(settings.trace)))
         for prepared in waiting:
             stack.callback(loop.add(prepared, len(waiting)).workers.close)
         if settings.offers_rates:
@@ -190,6 +191,8 @@ class _OpenLoop:
         can_win, share = _CAN_WIN, _SPOT_CHECKS
         if any(job.is_server for job in ranked):
             can_win, share = _SERVER_CAN_WIN, _SERVER_SPOT_CHECKS
+        if isinstance(target, TokenTarget):  # Under a tight TPOT, the lowest peak may well win.
+            can_win = 0
         rates = {job: job.search.rank(target) for job in ranked}
         close = [job for job in ranked if rates[job] >= can_win * rates[ranked[0]]]
         seconds = share * (until - self._run.elapsed_s)
@@ -236,6 +239,10 @@ def arrival_gaps(settings: TargetSettings, progress: Progress) -> list[float] | 
 
     None stands for Poisson arrivals.
     """
+    if settings.trace:
+        requests = token_traffic.trace_of(settings)
+        progress.note(requests.description)
+        return requests.gaps
     if (pattern := settings.arrivals) == "poisson":
         return None
     if pattern == "constant":

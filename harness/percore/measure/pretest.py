@@ -53,8 +53,11 @@ class Workload(Protocol):
 def applies_to(case: Case) -> bool:
     """Return whether a case runs the user's code or under a CPU quota, and so may need a pretest.
 
-    A built-in runtime that is given the same graph in every call keeps no such state.
+    A built-in runtime that is given the same graph in every call keeps no such state. A language
+    model's server can take minutes to start, so it is not started once more for this.
     """
+    if case.api in ("chat", "completions") and case.server == "command":
+        return False
     cpus = {cpu for worker in case.workers for cpu in worker.cpus}
     return (cgroups.cpu_quota() or math.inf) < len(cpus) or any(
         record.backend in ("call", "server")

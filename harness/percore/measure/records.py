@@ -6,6 +6,7 @@ from collections import Counter
 from statistics import fmean
 from typing import Any
 
+from percore.analysis import tokens
 from percore.analysis.latency import described, pooled, tails
 from percore.analysis.parts import total_rate
 from percore.host.process import Child
@@ -237,6 +238,7 @@ def _worker(pool: WorkerPool, index: int, rate: float, held: float, origin: floa
     if len(pool.children) == 1 and pool.timing.solos:
         alone = together
     rested = finish["resting_s"] > _SHORTEST_REST_S
+    counted = [window.tokens[index] for window in together if window.tokens]
     return TrialWorker(
         index=index,
         core=worker.place.core,
@@ -271,6 +273,7 @@ def _worker(pool: WorkerPool, index: int, rate: float, held: float, origin: floa
         usage={turn: Usage(**used) for turn, used in finish["usage"].items()},
         lines=pool.lines[index],
         memory=finish["memory"],
+        tokens=tokens.added(counted) if counted else None,
         import_s=start.loaded["import_s"],
         load_s=start.loaded["load_s"],
         loaded_at=_short(start.loaded_at - origin, 9),

@@ -23,6 +23,7 @@ from percore.measure import pacing, pretest
 from percore.measure.sampler import SensorSampler, SensorWindow
 from percore.progress import Progress
 from percore.results.models import ClientUse
+from percore.results.tokens import TokenCounts
 from percore.settings.table import MOST_SAMPLES, Settings
 from percore_workers.messages import (
     CountedReply,
@@ -60,6 +61,9 @@ class CountedWindow:
     requests: int = 0
     failures: dict[str, int] = field(default_factory=dict)
     client: ClientUse | None = None
+    tokens: dict[int, TokenCounts] = field(
+        default_factory=dict
+    )  # With `--api`, each copy has them.
 
     @property
     def seconds(self) -> float:

@@ -19,7 +19,7 @@ from percore.targets import USUAL_ATTAINMENT
 
 MOST_SAMPLES = 20_000  # This many calls are kept from one trial: about 400 kB of the file.
 APIS = ("chat", "completions", "embeddings")
-API_COMMANDS: tuple[str, ...] = ()  # These take `--api`.
+API_COMMANDS: tuple[str, ...] = ("run", "load")  # These take `--api`.
 
 
 class Effect(Enum):

@@ -13,9 +13,8 @@ from hypothesis import strategies as st
 import percore
 from percore.analysis.servers import warnings
 from percore.measure.servers import copies
-from percore.measure.servers.load_client import ClosedWindow, _evenly_mixed
+from percore.measure.servers.load_client import ClosedWindow, even_order
 from percore.measure.servers.request_log import RequestLog
-from percore.measure.servers.traffic import Post
 from percore.measure.servers.warmup import saturating_streams, warm_up
 from percore_workers.http.log import OK, TIMED_OUT
 from percore_workers.http.open_loop import OpenCounts
@@ -105,8 +104,7 @@ def test_what_the_client_took_is_a_share_of_the_whole_rate():
 
 
 def test_a_short_run_of_a_sorted_file_has_the_whole_mix():
-    traffic = [[Post("/", b"x" * size)] for size in range(1000)]
-    sizes = [len(post.body) for [post] in _evenly_mixed(traffic)]
+    sizes = even_order(range(1000))
     assert sorted(sizes) == list(range(1000))
     means = np.convolve(sizes, np.ones(50) / 50, "valid")
     assert np.abs(means / np.mean(sizes) - 1).max() < 0.06

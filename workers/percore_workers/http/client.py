@@ -14,11 +14,14 @@ from typing import TYPE_CHECKING, Any, Iterator, NoReturn
 from percore_workers.http.closed_loop import ClosedLoop
 from percore_workers.http.open_loop import OpenCounts, send_on_schedule
 from percore_workers.http.sender import Sender
+from percore_workers.http.token_sender import TokenSender
 from percore_workers.protocol import Channel
 from percore_workers.timing.window_sync import Turn, WindowSync
 
 if TYPE_CHECKING:
     from percore_workers.http.messages import ClientCommand, ClientRequest
+
+_PASSES = 2**40  # No run makes so many passes through its traffic.
 
 
 class _PreciseSelector(selectors.EpollSelector):
@@ -42,11 +45,19 @@ async def _serve_commands(request: ClientRequest, channel: Channel) -> None:
     sender, slot, copies = Sender(request), request["slot"], len(request["origins"])
     sync = WindowSync(request["window_sync"])
     counts = OpenCounts(request["open_counts"], slot, copies)
-    kinds = [_in_turn(sender.kinds, request["start"] + copy / copies) for copy in range(copies)]
+    kinds = _in_turn(sender.kinds, request)
     request["traffic"].clear()
     gc.freeze()  # A search of every imported object for cycles would delay requests.
 
     async def carry_out(command: ClientCommand) -> bytes:
+        nonlocal sender, kinds
+        if command["do"] == "prompts":
+            await sender.close()
+            sender = TokenSender(request, command)
+            kinds = _in_turn(sender.kinds, request)
+            command["prompts"] = ()
+            gc.freeze()
+            return b""
         if command["do"] == "ask":
             posts, timeout_s = command["posts"], command["timeout_s"]
             answers = await asyncio.gather(*(sender.ask(post, n, timeout_s) for n, post in posts))
@@ -58,7 +69,7 @@ async def _serve_commands(request: ClientRequest, channel: Channel) -> None:
             await closed_loop.run(command["streams"])
         else:
             sender.least_timeout_s = command["timeout_s"]
-            await send_on_schedule(sender, counts, command)
+            await send_on_schedule(sender, counts, sync, slot, command)
         return sender.take_log()
 
     channel.send_done({"cpu": 0})
@@ -77,5 +88,13 @@ async def _next_command(channel: Channel) -> Any:
     return await asyncio.get_running_loop().run_in_executor(None, channel.receive)
 
 
-def _in_turn(kinds: int, start: float) -> Iterator[int]:
-    return (number % kinds for number in count(int(start * kinds)))
+def _in_turn(kinds: int, request: ClientRequest) -> list[Iterator[int]]:
+    """Return each copy's requests. They count on through passes that no other process makes."""
+    copies = len(request["origins"])
+    return [
+        count(
+            (1 + request["slot"] * copies + copy) * _PASSES * kinds
+            + int((request["start"] + copy / copies) * kinds)
+        )
+        for copy in range(copies)
+    ]

@@ -2,8 +2,19 @@
 
 # Moments are nanoseconds of the monotonic clock. An outcome is one of those below, or a status.
 COLUMNS = ("copy", "due", "sent", "ended", "outcome")
-OK, TIMED_OUT, CUT, NOT_CONNECTED = 0, -1, -2, -3
-_FAULTS = {TIMED_OUT: "timed out", CUT: "cut off", NOT_CONNECTED: "not connected"}
+# With `--api` these follow: the request's place in the traffic, the moments of its first and last
+# tokens, its longest gap between chunks, and the server's counts. The last is -1 if it gave none.
+TOKEN_COLUMNS = ("index", "first", "last", "gap", "prompt_tokens", "output_tokens", "cached_tokens")
+TYPICAL = -1  # This is the place of a request that has the traffic's mean lengths.
+OK, TIMED_OUT, CUT, NOT_CONNECTED, ERROR_IN_STREAM, STALLED, NO_USAGE = range(0, -7, -1)
+_FAULTS = {
+    TIMED_OUT: "timed out",
+    CUT: "cut off",
+    NOT_CONNECTED: "not connected",
+    ERROR_IN_STREAM: "error in the stream",
+    STALLED: "stalled",
+    NO_USAGE: "no usage counts",
+}
 
 
 def outcome_name(outcome: int) -> str:

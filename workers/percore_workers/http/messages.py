@@ -6,7 +6,7 @@ its output file is written, and gives the share of the time for which it ran as 
 
 from __future__ import annotations
 
-from typing import Any, Literal, TypedDict, Union
+from typing import Any, Literal, Sequence, TypedDict, Union
 
 from percore_workers.messages import JobOptions
 
@@ -68,6 +68,20 @@ class OpenLoopCommand(TypedDict):
     copies: list[int] | None  # With None, each goes to the copy with the fewest requests open.
     most_open: int  # With this many open, the server is overloaded, and no more are sent.
     timeout_s: float
+    # Requests that are due later only keep the load on, until those before have ended in all of
+    # so many processes.
+    judged_until: int
+    processes: int
 
 
-ClientCommand = Union[AskCommand, ClosedLoopCommand, OpenLoopCommand]
+class PromptsCommand(TypedDict):
+    """Replaces the traffic with the prompts for a language model."""
+
+    do: Literal["prompts"]
+    dialect: Sequence[Any]  # This is an `openai.Dialect`.
+    prompts: Sequence[Sequence[Any]]  # Each is an `openai.Prompt`, as is the next.
+    typical: Sequence[Any]
+    nonce: str  # No other client has it, so none has sent the same words.
+
+
+ClientCommand = Union[AskCommand, ClosedLoopCommand, OpenLoopCommand, PromptsCommand]

@@ -5,15 +5,18 @@ from __future__ import annotations
 import asyncio
 import mmap
 import time
+from bisect import bisect_right
 from typing import TYPE_CHECKING
 
 from percore_workers.http.sender import Sender
+from percore_workers.timing.window_sync import DONE, Turn, WindowSync
 
 if TYPE_CHECKING:
     from percore_workers.http.messages import OpenLoopCommand
 
 # A client that is behind its schedule starts this many requests before it attends to the answers.
 _BURST = 8
+_POLL_S = 0.05
 
 
 class OpenCounts:
@@ -42,7 +45,9 @@ class OpenCounts:
         return best
 
 
-async def send_on_schedule(sender: Sender, counts: OpenCounts, command: OpenLoopCommand) -> None:
+async def send_on_schedule(
+    sender: Sender, counts: OpenCounts, sync: WindowSync, slot: int, command: OpenLoopCommand
+) -> None:
     """Send the requests until the server is overloaded, and return once all have ended."""
     open_requests: set[asyncio.Task[None]] = set()
 
@@ -50,15 +55,31 @@ async def send_on_schedule(sender: Sender, counts: OpenCounts, command: OpenLoop
         await sender.send(copy, kind, due)
         counts.add(copy, -1)
 
-    copies = command["copies"]
-    for index, (due, kind) in enumerate(zip(command["due"], command["kinds"])):
-        if (early := due - time.monotonic_ns()) > 0 or not index % _BURST:
-            await asyncio.sleep(early / 1e9)
+    def start(index: int) -> bool:
+        """Start a request, unless the server is overloaded."""
         if len(open_requests) >= command["most_open"]:
-            break
+            return False
         copy = counts.least_busy() if copies is None else copies[index]
         counts.add(copy, 1)
-        task = asyncio.ensure_future(send(copy, kind, due))
+        task = asyncio.ensure_future(send(copy, command["kinds"][index], dues[index]))
         open_requests.add(task)
         task.add_done_callback(open_requests.discard)
-    await asyncio.gather(*open_requests)
+        return True
+
+    copies, dues = command["copies"], command["due"]
+    later = range(bisect_right(dues, command["judged_until"]), len(dues))
+    for index in range(later.start):
+        if (early := dues[index] - time.monotonic_ns()) > 0 or not index % _BURST:
+            await asyncio.sleep(early / 1e9)
+        if not start(index):
+            later = range(0)
+            break
+    judged, everyone = asyncio.gather(*open_requests), Turn(0, command["processes"])
+    judged.add_done_callback(lambda _: sync.mark(DONE, slot, time.monotonic_ns()))
+    for index in later:
+        await asyncio.sleep(0)
+        while not sync.when_all(DONE, everyone) and dues[index] > time.monotonic_ns():
+            await asyncio.sleep(min(_POLL_S, (dues[index] - time.monotonic_ns()) / 1e9))
+        if sync.when_all(DONE, everyone) or not start(index):
+            break
+    await asyncio.gather(judged, *open_requests)

@@ -68,7 +68,7 @@ class Sender:
 
     async def send(self, copy: int, kind: int, due: int | None = None) -> None:
         """Send one request of the traffic, and log it. It ends with the last of its posts."""
-        posts, sent = self._traffic[kind], time.monotonic_ns()
+        posts, sent = self._traffic[kind % len(self._traffic)], time.monotonic_ns()
         if len(posts) == 1:
             outcome = await self._outcome(posts[0], copy)
         else:
@@ -88,7 +88,7 @@ class Sender:
             async with self._request(_Prepared(post, self._origins), copy, timeout_s) as reply:
                 status, body, headers = reply.status, await reply.read(), dict(reply.headers)
         except (aiohttp.ClientError, asyncio.TimeoutError, OSError) as error:
-            status, body = _fault(error), str(error).encode()
+            status, body = fault(error), str(error).encode()
         return {
             "status": status,
             "body": base64.b64encode(body).decode(),
@@ -104,7 +104,7 @@ class Sender:
                     pass
                 return OK if 200 <= reply.status < 300 else reply.status
         except (aiohttp.ClientError, asyncio.TimeoutError, OSError) as error:
-            return _fault(error)
+            return fault(error)
 
     def _request(self, post: _Prepared, copy: int, timeout_s: float, unpack: bool = True) -> Any:
         return self._session.request(
@@ -125,7 +125,8 @@ class Sender:
         return max(self.least_timeout_s, usual_s)
 
 
-def _fault(error: Exception) -> int:
+def fault(error: Exception) -> int:
+    """Return the outcome of a request that raised an error."""
     if isinstance(error, asyncio.TimeoutError):
         return TIMED_OUT
     return NOT_CONNECTED if isinstance(error, aiohttp.ClientConnectorError) else CUT

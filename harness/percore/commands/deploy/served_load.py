@@ -98,6 +98,6 @@ class _Target:
     def say(self, line: str) -> None:
         self.run.progress.detail(f"the server: {line}")
 
-    def offer(self, arrivals: Times, limit_s: float) -> Replies:
+    def offer(self, arrivals: Times, limit_s: float, rows: Times | None = None) -> Replies:
         self.run.progress.status(f"sending {text.counted(len(arrivals), 'request')}")
         return self.send(arrivals, limit_s)

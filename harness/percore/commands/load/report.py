@@ -9,7 +9,7 @@ from percore.capacity import host_slowdowns, sentences
 from percore.capacity.answers import Answer, best_capacities
 from percore.capacity.stations import stations_of
 from percore.reports.document import Block, Heading, Paragraph, Table, as_details
-from percore.reports.sections import remarks, run, sizes, together
+from percore.reports.sections import remarks, run, sizes, together, tokens
 from percore.reports.sections.real_load import real_load_table
 from percore.results.models import Capacity, Case, Point, Result
 
@@ -35,6 +35,7 @@ def describe(result: Result) -> list[Block]:
         tables = [table for table in (_capacities(cases), real_load_table(cases)) if table.rows]
         first, others = tables[:1], tables[1:]
         blocks += [*first, *run.layout_key(cases), *as_details(others)]
+        blocks += tokens.under_load(cases) + as_details(tokens.at_peak(cases))
         blocks += as_details(
             together.describe(cases)
             + sizes.describe(parts.by_model(cases), "at full batches")
@@ -85,6 +86,9 @@ def verdicts(cases: list[Case], races: int) -> list[str]:
     point, latency, case = max(served, key=lambda load: (load[0].rate, -(load[1].mean or 0)))
     rate = f"{text.number(point.rate, 3)} {case.unit}"
     p50 = f"a p50 of {text.number(latency.p50, 3)} ms"
+    if point.tokens and (ttft := point.tokens.ttft_ms) and (tpot := point.tokens.tpot_ms):
+        first_ms, later_ms = (text.number(times.p50, 3) for times in (ttft, tpot))
+        p50 = f"a median TTFT of {first_ms} ms and TPOT of {later_ms} ms"
     if failed := sum(point.failures.values()):
         share = text.number(100 * failed / point.requests, 2)
         return [f"At {rate}, {case.label} failed {share}% of them, and the rest had {p50}."]
@@ -110,13 +114,21 @@ def _verdict(case: Case, best: Capacity, shares: int) -> str:
             )
         loosen = _LOOSEN_FOR_A_SERVER if case.server else _LOOSEN
         floor = f"{case.label} takes {text.number(best.floor_ms, 3)} ms with no queue at all"
-        if (best.floor_ms or 0) > (best.limit_ms or 0):
+        if best.attainment:
+            floor = f"a lone request to {case.label} has {sentences.lone_tokens(best)}"
+        if sentences.is_too_slow_alone(best):
             return f"{target} cannot be met, since {floor}.\n{loosen}"
         if not best.searched:
             longer = ", or a longer --budget" if case.server else ""
             return f"{target} was not met at any rate tried; {floor}.\nTry a lower --rate{longer}."
+        if best.attainment:
+            missed = f"{target} was missed at every rate tried, though {floor}."
+            return f"{missed} {sentences.what_binds(best)}".strip() + f"\n{loosen}"
         return f"{target} cannot be met at any useful rate, since {floor}.\n{loosen}"
-    rate = f"{text.number(best.rate, 3)} {case.unit} within {target}"
+    rate = f"{text.number(best.rate, 3)} {case.unit}"
+    if length := case.lengths.get("output_tokens"):
+        rate += f" ({text.number(best.rate * length, 3)} output tokens/s)"
+    rate += f" {'with' if best.attainment else 'within'} {target}"
     line = f"{case.label} serves at least {rate}, proven by real load."
     if not best.confirmed:
         line = f"{case.label} should serve {rate}. {sentences.UNPROVEN}."
@@ -134,7 +146,7 @@ def _verdict(case: Case, best: Capacity, shares: int) -> str:
         proof = (
             f"To prove {what}, give --budget {sentences.budget_to_prove_s(best, shares) / 60:.0f}m."
         )
-    return f"{line}\n{f'{limit} {proof}'.strip()}".strip()
+    return "\n".join(filter(None, [line, f"{limit} {proof}".strip(), sentences.what_binds(best)]))
 
 
 def _between_queues(answers: list[Answer]) -> list[str]:

@@ -86,6 +86,22 @@ class ClosedWindow:
         return self.log.sent_within(self.opened, self.closed)
 
 
+@dataclass(frozen=True)
+class Schedule:
+    """The requests of one window of the open loop, in order."""
+
+    times: Times
+    kinds: Times
+    in_turn: bool
+    # Only the requests from the first of these times to the second are judged, if it has them.
+    judged: tuple[int, int] | None = None
+
+    @property
+    def judged_span(self) -> tuple[int, int]:
+        """The times of the first and the last request that are judged."""
+        return self.judged or (int(self.times[0]), int(self.times[-1]))
+
+
 class LoadClient:
     """Sends traffic to the copies of one server. Always call `close`.
 
@@ -106,7 +122,9 @@ class LoadClient:
         self.children: list[Child] = []
         self.lone_s = 0.0  # Set this to the latency of a request on its own.
         self._origins, self._timeout_s, self._watch = origins, timeout_s, watch
-        self._traffic = [list(map(_fields, posts)) for posts in _evenly_mixed(traffic)]
+        sizes = [sum(len(post.body or b"") for post in posts) for posts in traffic]
+        mixed = (traffic[int(row)] for row in even_order(sizes))
+        self._traffic = [[post.fields for post in posts] for posts in mixed]
         self._random = np.random.default_rng(seed)
         self._cpus = _spare_cpus(topology, server_cpus) or topology.numbers
         self._shares_cpus = not set(self._cpus).isdisjoint(server_cpus)
@@ -118,6 +136,20 @@ class LoadClient:
         os.truncate(self._counts_path, 8 * len(self._cpus) * len(origins))
         self._add_processes(math.ceil(len(origins) / _COPIES_FOR_A_PROCESS))
 
+    @property
+    def copies(self) -> int:
+        """The number of copies that it sends to."""
+        return len(self._origins)
+
+    @property
+    def patience_s(self) -> float:
+        """The seconds after which a request that met no long queue is surely lost."""
+        return 20 * self.lone_s
+
+    def least_calls(self, streams: int) -> int:
+        """Return how many requests each of so many streams must begin inside a window."""
+        return 0
+
     def close(self) -> None:
         """End its processes, which closes every connection."""
         with self._files:
@@ -125,7 +157,7 @@ class LoadClient:
 
     def ask(self, posts: Sequence[tuple[int, Post]], timeout_s: float = 0) -> list[Answer]:
         """Send posts side by side, each to its copy, and return their whole answers."""
-        sent = [(copy, _fields(post)) for copy, post in posts]
+        sent = [(copy, post.fields) for copy, post in posts]
         command = messages.AskCommand(do="ask", posts=sent, timeout_s=timeout_s or self._timeout_s)
         [output], _ = self._carry_out([command])
         return [
@@ -160,7 +192,7 @@ class LoadClient:
         assert opened
         closed = self._sync.closed(turn, opened, time.monotonic_ns())
         assert closed
-        log = RequestLog.of(b"".join(outputs))
+        log = self._log_of(outputs)
         # A request that is answered only once the load has stopped was starved. To wait longer for
         # such requests would only starve them longer, and each turn would outlast the one before.
         good = log.only((log.outcome == OK) & (log.ended <= log.sent.max()))
@@ -169,63 +201,96 @@ class LoadClient:
 
     def peak(self, in_flight: int, seconds: float) -> ClosedWindow:
         """Count a window of every copy. If the client was busy, do so again with more processes."""
-        turn = Turn(0, 0, round(seconds * 1e9), stretch=True)
+        calls = self.least_calls(in_flight * self.copies)
+        turn = Turn(0, 0, round(seconds * 1e9), calls, stretch=True)
         while True:
             window = self.closed_loop(range(len(self._origins)), in_flight, turn)
             can_use_more = len(self.children) < in_flight * len(self._origins)
             if not (can_use_more and self._grow_if_busy(window.client)):
                 return window
 
-    def offer(self, arrivals: Times, limit_s: float, in_turn: bool = False) -> Replies:
+    def offer(
+        self, arrivals: Times, limit_s: float, in_turn: bool = False, rows: Times | None = None
+    ) -> Replies:
         """Send requests at these times, and return once the server is idle again.
 
-        Each goes to the copy with the fewest requests open, or else to the copies `in_turn`.
+        Each goes to the copy with the fewest requests open, or else to the copies `in_turn`. With
+        `--api`, `rows` may say which request of the traffic each is.
         """
-        count, processes = len(arrivals), len(self.children)
+        count, schedule = len(arrivals), self._schedule(arrivals, in_turn, rows)
         # A queue that keeps up never makes a request wait this long, nor does a host's usual stall.
         patience_s = max(1, 5 * limit_s, 20 * self.lone_s)
         backlog = patience_s * count / max(patience_s, float(arrivals[-1]) / 1e9)
-        # Real traffic comes in no helpful order, and an even mix would shorten the queue.
-        cycles = range(math.ceil(count / len(self._traffic)))
-        kinds = np.concatenate([self._random.permutation(len(self._traffic)) for _ in cycles])
-        copies = np.arange(count) % len(self._origins)
-        opens = time.monotonic_ns() + _LEAD_NS + 2000 * count
-        outputs, busy = self._carry_out(
-            [
-                messages.OpenLoopCommand(
-                    do="open loop",
-                    due=(opens + arrivals[slot::processes]).tolist(),
-                    kinds=kinds[slot:count:processes].tolist(),
-                    copies=copies[slot::processes].tolist() if in_turn else None,
-                    most_open=max(_LEAST_BACKLOG, math.ceil(2 * backlog / processes)),
-                    timeout_s=2 * patience_s,
-                )
-                for slot in range(processes)
-            ]
-        )
-        log = RequestLog.of(b"".join(outputs))
+        most_open = max(_LEAST_BACKLOG, math.ceil(2 * backlog / len(self.children)))
+        log, opens, use = self._send(schedule, most_open, 2 * max(patience_s, self.patience_s))
         lateness_s = float(np.percentile(log.sent - log.due, 99)) / 1e9
-        use = self._use(busy).model_copy(update={"lateness_ms": round(lateness_s * 1e3, 3)})
+        use = use.model_copy(update={"lateness_ms": round(lateness_s * 1e3, 3)})
         is_void = lateness_s > max(_LEAST_VOID_S, _VOID_SHARE * limit_s)
         self._grow_if_busy(use)
         if (log.outcome == TIMED_OUT).any():
             self._wait_until_idle(patience_s)
-        return Replies(
-            latency=log.ended - log.due,
-            failed=log.outcome != OK,
-            failures=log.failures,
-            unsent=count - len(log),
+        first, last = (opens + moment for moment in schedule.judged_span)
+        judged = log.only((log.due >= first) & (log.due <= last))
+        replies = Replies(
+            latency=judged.ended - judged.due,
+            failed=judged.outcome != OK,
+            failures=judged.failures,
+            unsent=count - len(judged),
             seconds=float(log.ended.max() - opens) / 1e9,
             is_void=is_void,
             client=use,
         )
+        return self._with_tokens(replies, log, judged)
+
+    def _schedule(self, arrivals: Times, in_turn: bool, rows: Times | None) -> Schedule:
+        # Real traffic comes in no helpful order, and an even mix would shorten the queue.
+        cycles = range(math.ceil(len(arrivals) / len(self._traffic)))
+        kinds = np.concatenate([self._random.permutation(len(self._traffic)) for _ in cycles])
+        return Schedule(arrivals, kinds[: len(arrivals)], in_turn)
+
+    def _send(
+        self, schedule: Schedule, most_open: int, timeout_s: float
+    ) -> tuple[RequestLog, int, ClientUse]:
+        """Send a schedule. Return its log, the moment from which its times ran, and its cost."""
+        count, processes = len(schedule.times), len(self.children)
+        copies = np.arange(count) % len(self._origins)
+        opens = time.monotonic_ns() + _LEAD_NS + 2000 * count
+        self._sync.clear()
+        outputs, busy = self._carry_out(
+            [
+                messages.OpenLoopCommand(
+                    do="open loop",
+                    due=(opens + schedule.times[slot::processes]).tolist(),
+                    kinds=schedule.kinds[slot::processes].tolist(),
+                    copies=copies[slot::processes].tolist() if schedule.in_turn else None,
+                    most_open=most_open,
+                    timeout_s=timeout_s,
+                    judged_until=opens + schedule.judged_span[1],
+                    processes=processes,
+                )
+                for slot in range(processes)
+            ]
+        )
+        return self._log_of(outputs), opens, self._use(busy)
+
+    def _with_tokens(self, replies: Replies, log: RequestLog, judged: RequestLog) -> Replies:
+        return replies
+
+    def _log_of(self, outputs: list[bytes]) -> RequestLog:
+        return RequestLog.of(b"".join(outputs))
+
+    def _prepare(self, children: list[Child]) -> None:
+        """Tell some new processes whatever their first request did not."""
+
+    def _idle_post(self) -> messages.PostFields:
+        return self._traffic[0][0]
 
     def _wait_until_idle(self, patience_s: float) -> None:
         """Wait for the server to work off the requests that were given up.
 
         A request that is sent now is answered after those, unless it is itself lost.
         """
-        posts = [(copy, self._traffic[0][0]) for copy in range(len(self._origins))]
+        posts = [(copy, self._idle_post()) for copy in range(len(self._origins))]
         for _ in range(math.ceil(self._timeout_s / patience_s / 4)):
             command = messages.AskCommand(do="ask", posts=posts, timeout_s=4 * patience_s)
             answers = json.loads(self._carry_out([command])[0][0])
@@ -270,15 +335,19 @@ class LoadClient:
             self.children.append(new[-1])
         try:
             gather(new, "done", lambda _: self._watch(), then="sending requests")
+            self._prepare(new)
         except BaseException:
             self.close()
             raise
 
     def _carry_out(
-        self, commands: Sequence[messages.ClientCommand]
+        self, commands: Sequence[messages.ClientCommand], children: Sequence[Child] = ()
     ) -> tuple[list[bytes], list[float]]:
-        """Give the first processes a command each. Return their output, and how busy each was."""
-        working = self.children[: len(commands)]
+        """Give the first processes a command each. Return their output, and how busy each was.
+
+        With `children`, those get the commands, and have no output.
+        """
+        working = list(children) or self.children[: len(commands)]
         for child, command in zip(working, commands, strict=True):
             child.send(command)
         replies = gather(working, "done", lambda _: self._watch())
@@ -298,16 +367,10 @@ def _path(file: IO[bytes]) -> str:
     return f"/proc/{os.getpid()}/fd/{file.fileno()}"
 
 
-def _fields(post: Post) -> messages.PostFields:
-    body = None if post.body is None else base64.b64encode(post.body).decode()
-    return {"path": post.path, "body": body, "headers": post.headers}
-
-
-def _evenly_mixed(traffic: Sequence[Sequence[Post]]) -> list[Sequence[Post]]:
+def even_order(sizes: Sequence[float]) -> Times:
     """Order requests so that even a short run of them has nearly the whole mix of sizes."""
-    by_size = sorted(traffic, key=lambda posts: sum(len(post.body or b"") for post in posts))
-    ranks = np.argsort(np.argsort(np.arange(len(traffic)) * _GOLDEN % 1))
-    return [by_size[rank] for rank in ranks]
+    ranks = np.argsort(np.argsort(np.arange(len(sizes)) * _GOLDEN % 1))
+    return np.argsort(sizes, kind="stable")[ranks]
 
 
 def _spare_cpus(topology: Topology, server_cpus: Collection[int]) -> list[int]:

@@ -3,16 +3,36 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from percore.capacity.costs import Times
-from percore_workers.http.log import COLUMNS, OK, outcome_name
+from percore.capacity.costs import Floats, Times
+from percore.capacity.steps import histogram_of
+from percore.results import figures
+from percore.results.tokens import TokenCounts
+from percore_workers.http.log import COLUMNS, OK, TOKEN_COLUMNS, outcome_name
 from percore_workers.messages import CountedReply
 from percore_workers.timing.histogram import Histogram
 from percore_workers.timing.tally import MOST_BINS
+
+
+@dataclass(frozen=True)
+class TokenLog:
+    """What `--api` adds to the log. The fields are those of `log.TOKEN_COLUMNS`."""
+
+    index: Times
+    first: Times
+    last: Times
+    gap: Times
+    prompt_tokens: Times
+    output_tokens: Times
+    cached_tokens: Times
+
+    def only(self, kept: NDArray[np.bool_]) -> TokenLog:
+        """Return some of the requests."""
+        return TokenLog(*(getattr(self, column)[kept] for column in TOKEN_COLUMNS))
 
 
 @dataclass(frozen=True)
@@ -24,19 +44,24 @@ class RequestLog:
     sent: Times
     ended: Times
     outcome: Times
+    tokens: TokenLog | None = None
 
     @classmethod
-    def of(cls, rows: bytes) -> RequestLog:
+    def of(cls, rows: bytes, has_tokens: bool = False) -> RequestLog:
         """Read the rows that the client's processes wrote."""
-        table = np.frombuffer(rows, np.int64).reshape(-1, len(COLUMNS))
-        return cls(*table[np.argsort(table[:, COLUMNS.index("due")], kind="stable")].T)
+        width = len(COLUMNS) + has_tokens * len(TOKEN_COLUMNS)
+        table = np.frombuffer(rows, np.int64).reshape(-1, width)
+        columns = table[np.argsort(table[:, COLUMNS.index("due")], kind="stable")].T
+        tokens = TokenLog(*columns[len(COLUMNS) :]) if has_tokens else None
+        return replace(cls(*columns[: len(COLUMNS)]), tokens=tokens)
 
     def __len__(self) -> int:
         return len(self.due)
 
     def only(self, kept: NDArray[np.bool_]) -> RequestLog:
         """Return some of the requests."""
-        return RequestLog(*(getattr(self, column.name)[kept] for column in fields(self)))
+        log = RequestLog(*(getattr(self, column)[kept] for column in COLUMNS))
+        return replace(log, tokens=self.tokens.only(kept)) if self.tokens else log
 
     def sent_within(self, opened: int, closed: int) -> RequestLog:
         """Return the requests that began inside a window."""
@@ -55,9 +80,44 @@ class RequestLog:
 
     def work_between(self, opened: int, closed: int) -> float:
         """Return the successes inside a window. One that straddles an edge counts by its share."""
+        return float(self.successes._shares_inside(opened, closed).sum())
+
+    @property
+    def token_times(self) -> dict[str, Times]:
+        """Each request's `ttft`, from when it was due, and its `tpot`, which one token makes 0."""
+        tokens = self.tokens
+        assert tokens
+        tpot = (tokens.last - tokens.first) // np.maximum(1, tokens.output_tokens - 1)
+        return {"ttft": tokens.first - self.due, "tpot": tpot * (tokens.output_tokens > 1)}
+
+    def token_counts(self, opened: int, closed: int) -> TokenCounts | None:
+        """Count the tokens of the successes in a window, if the log has any counts.
+
+        They count as their requests do, so the two rates agree whatever phase an edge falls in.
+        """
         good = self.successes
-        inside = np.clip(good.ended, opened, closed) - np.clip(good.sent, opened, closed)
-        return float((inside / np.maximum(1, good.ended - good.sent)).sum())
+        timed = good.only((good.due >= opened) & (good.due < closed))
+        if not (good.tokens and (tokens := timed.tokens)):
+            return None
+        shares, times = good._shares_inside(opened, closed), timed.token_times
+        cached, has_gaps = tokens.cached_tokens[tokens.cached_tokens >= 0], tokens.output_tokens > 1
+        return TokenCounts(
+            seconds=(closed - opened) / 1e9,
+            input_inside=float(shares @ good.tokens.prompt_tokens),
+            output_inside=float(shares @ good.tokens.output_tokens),
+            requests=len(timed),
+            prompt_tokens=int(tokens.prompt_tokens.sum()),
+            output_tokens=int(tokens.output_tokens.sum()),
+            cached_tokens=int(cached.sum()) if len(cached) else None,
+            ttft=_saved(times["ttft"][tokens.output_tokens > 0]),
+            tpot=_saved(times["tpot"][has_gaps]),
+            longest_gap=_saved(tokens.gap[has_gaps]),
+        )
+
+    def _shares_inside(self, opened: int, closed: int) -> Floats:
+        inside = np.clip(self.ended, opened, closed) - np.clip(self.sent, opened, closed)
+        shares: Floats = inside / np.maximum(1, self.ended - self.sent)
+        return shares
 
     def counted(self, opened: int, closed: int, bin_ns: int, quota: int, keep: int) -> CountedReply:
         """Count one copy's requests as a worker counts its calls.
@@ -83,3 +143,7 @@ class RequestLog:
             "latency_by_band": [],
             "compiles_ns": [],
         }
+
+
+def _saved(times: Times) -> figures.Histogram:
+    return figures.Histogram(**vars(histogram_of(times)))

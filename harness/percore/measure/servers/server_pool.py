@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import replace
-from statistics import median
 
 from percore.artifacts.prepared import PreparedWorker
 from percore.capacity.costs import Times
@@ -16,7 +15,7 @@ from percore.errors import UsageError
 from percore.host import cpu
 from percore.host.process import ChildFailed
 from percore.measure import pretest
-from percore.measure.servers import command, traffic, warmup
+from percore.measure.servers import clients, command, traffic, warmup
 from percore.measure.servers.copies import (
     Copy,
     free_ports,
@@ -24,17 +23,18 @@ from percore.measure.servers.copies import (
     stop_copies,
     wait_until_ready,
 )
-from percore.measure.servers.load_client import LoadClient
+from percore.measure.servers.delivery import UnlikeWork
+from percore.measure.servers.token_client import TokenClient
 from percore.measure.servers.traffic import Post
 from percore.measure.worker_pool import CountedWindow, StartReport, WorkerPool
 from percore_workers.http.log import NOT_CONNECTED
 from percore_workers.messages import MeasureReply, ModelReport
+from percore_workers.sources.base import Source
 from percore_workers.sources.servers import PORTS, ServerCommand, ServerUrl
 from percore_workers.timing.warmup import WarmupResult
 from percore_workers.timing.window_sync import Turn
 
 _USUAL_READY = "/health"
-_LONE_REQUESTS = 5
 _ACCELERATOR_GRACE_S = 30  # A server may take this long to release its devices.
 
 
@@ -50,7 +50,6 @@ class ServerPool(WorkerPool):
         """Start the copies, and return when all are ready and warm."""
         case, settings = self.prepared.case, self._settings
         source = self.prepared.parts[0].spec.source
-        self._posts = traffic.posts_for(source, settings)
         self._copies: list[Copy] = []
         self._used: list[dict[str, Counter[str]]] = [{} for _ in self._workers]
         self._is_timing = False
@@ -60,12 +59,12 @@ class ServerPool(WorkerPool):
         origins = [copy.origin for copy in self._copies]
         self._client = self._cleanup.enter_context(
             closing(
-                LoadClient(
+                clients.new_client(
+                    source,
+                    settings,
                     [source.origin] if isinstance(source, ServerUrl) else origins,
-                    [[post] for post in self._posts],
                     cpu.discover(),
                     {number for copy in self._copies for number in copy.cpus},
-                    settings.timeout,
                     self._watch,
                     [settings.seed, len(case.trials)],
                 )
@@ -74,9 +73,11 @@ class ServerPool(WorkerPool):
         if isinstance(source, ServerUrl):
             self.children = self._client.children[:1]
             self.children[0].name = source.origin
-        first_s = self._first_answers()
-        self._client.lone_s = self._lone_latency_s(first_s[0])
-        warmed = warmup.warm_up(self._client, self.timing, case.in_flight, self._listeners())
+        with self._checking_work():
+            first_s = self._first_answers(source)
+            warmed = clients.warm_up(self._client, self.timing, case.in_flight, self._listeners())
+        if isinstance(self._client, TokenClient):
+            case.lengths = self._client.lengths
         case.in_flight, self._latency_s = warmed.in_flight, warmup.mean_latency_s(warmed.last)
         for copy in self._copies:
             copy.check_pinning()
@@ -84,12 +85,13 @@ class ServerPool(WorkerPool):
         self.starts = [self._start_report(n, seconds, warmed) for n, seconds in enumerate(first_s)]
         self._pause(range(len(self._copies)))
 
-    def offer(self, arrivals: Times, limit_s: float) -> Replies:
+    def offer(self, arrivals: Times, limit_s: float, rows: Times | None = None) -> Replies:
         """Send requests at these times, and return once the server is idle again."""
         if gain := self.prepared.case.rest_gain:
             pretest.drain(self, gain)
         self._resume(range(len(self._copies)), "serving")
-        replies = self._client.offer(arrivals, limit_s, bool(self.prepared.case.queue))
+        with self._checking_work():
+            replies = self._client.offer(arrivals, limit_s, bool(self.prepared.case.queue), rows)
         for copy in self._copies:
             copy.check_pinning()
         return replies
@@ -97,12 +99,16 @@ class ServerPool(WorkerPool):
     def sample_lines(self) -> None:
         """Do nothing, since a server need not be written in Python."""
 
-    def finish(self) -> None:
-        """Check the copies once more, report on them, and stop them."""
+    def report(self) -> None:
+        """Check the copies once more, and report on them. They go on running."""
         for copy in self._copies:
             copy.child.phase = "finishing"
             copy.check_pinning()
         self.finishes = list(map(self._finish_report, range(len(self._workers))))
+
+    def finish(self) -> None:
+        """Report on the copies, and stop them."""
+        self.report()
         self.close()
 
     def close(self) -> None:
@@ -154,7 +160,7 @@ class ServerPool(WorkerPool):
         """Return how many processes of a copy accept its connections. At a URL that is unknown."""
         return max((copy.tree.listeners(copy.port) or 1 for copy in self._copies), default=None)
 
-    def _first_answers(self) -> list[float]:
+    def _first_answers(self, source: Source) -> list[float]:
         client, settings = self._client, self._settings
         until, count = time.monotonic() + settings.timeout, len(self._workers)
         try:
@@ -163,7 +169,7 @@ class ServerPool(WorkerPool):
                     settings.secrets.revealed(settings.ready), None, traffic.headers_of(settings)
                 )
                 warmup.first_answers(client, [ready], count, until, self._scrubbed)
-            return warmup.first_answers(client, self._posts, count, until, self._scrubbed)
+            return clients.first_answers(client, source, settings, self._scrubbed)
         except warmup.NeverAnswered as never:
             said = self._scrubbed(str(never.answer))[:600]
             if never.answer.status == NOT_CONNECTED and not self._copies:
@@ -172,12 +178,13 @@ class ServerPool(WorkerPool):
                 never.copy, f"no request succeeded, and the last got {said}"
             ) from None
 
-    def _lone_latency_s(self, first_s: float) -> float:
-        timeout_s = max(5, 4 * first_s)
-        stride = max(1, len(self._posts) // _LONE_REQUESTS)
-        posts = (self._posts[n * stride % len(self._posts)] for n in range(_LONE_REQUESTS))
-        answers = [answer for post in posts for answer in self._client.ask([(0, post)], timeout_s)]
-        return median([answer.seconds for answer in answers if answer.is_success] or [first_s])
+    @contextmanager
+    def _checking_work(self) -> Iterator[None]:
+        """Make a server's other work than was asked for into the failure of its first copy."""
+        try:
+            yield
+        except UnlikeWork as unlike:
+            raise self._failure(0, str(unlike)) from None
 
     def _failure(self, index: int, cause: str) -> ChildFailed:
         """Return a copy's failure. If a copy has ended, that is the real cause, and is raised."""
@@ -196,9 +203,10 @@ class ServerPool(WorkerPool):
     def _turn(self, indices: range, together: bool, seconds: float, stretch: bool) -> Turn:
         turn = super()._turn(indices, together, seconds, stretch)
         in_flight = self.prepared.case.in_flight or 1
+        calls = -(-self.timing.iterations // in_flight) if together else 0
         return replace(
             turn,
-            calls=-(-self.timing.iterations // in_flight) if together else 0,
+            calls=calls or self._client.least_calls(in_flight * len(indices)),
             keep=turn.keep * self.prepared.case.streams,
         )
 
@@ -215,7 +223,8 @@ class ServerPool(WorkerPool):
         before = [copy.tree.counters() for copy in copies]
         self._sampler.begin()
         self._is_timing = True
-        window = self._client.closed_loop(indices, case.in_flight or 1, turn)
+        with self._checking_work():
+            window = self._client.closed_loop(indices, case.in_flight or 1, turn)
         self._is_timing = False
         sensed = self._sampler.end()
         for index, copy, counters in zip(indices, copies, before, strict=False):
@@ -225,7 +234,7 @@ class ServerPool(WorkerPool):
             )
             copy.check_pinning()
         self._pause(indices)
-        counts = {}
+        counts, tokens = {}, {}
         for index in indices:
             log = window.log.only(window.log.copy == index)
             if not log.work_between(window.opened, window.closed):
@@ -233,11 +242,13 @@ class ServerPool(WorkerPool):
                 raise self._failure(index, f"it failed every request of a window ({failures})")
             quota = self.timing.iterations if turn.calls else 0
             counts[index] = log.counted(window.opened, window.closed, turn.bin_ns, quota, turn.keep)
+            if counted := log.token_counts(window.opened, window.closed):
+                tokens[index] = counted
         inside = window.inside
         return CountedWindow(
             kind, solo, part, window.opened, window.closed, counts,
             sensed.worked if case.accelerated else {}, sensed,
-            len(inside), inside.failures, window.client,
+            len(inside), inside.failures, window.client, tokens,
         )  # fmt: skip
 
     def _pause(self, indices: range) -> None:
@@ -259,6 +270,8 @@ class ServerPool(WorkerPool):
         call_s = self.prepared.case.streams / rate if rate else self._latency_s
         calls, seconds = round(rate * warmed.seconds), first_s + warmed.seconds
         effective = {"lone_request_ms": round(self._client.lone_s * 1e3, 3)}
+        if isinstance(self._client, TokenClient):
+            effective |= {f"lone_{name}_ms": ms for name, ms in self._client.lone_ms.items()}
         ready_at = copy.ready_at if copy and copy.ready_at else self.started
         return StartReport(
             {"event": "loaded", "import_s": 0, "load_s": ready_at - self.started},

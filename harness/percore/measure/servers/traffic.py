@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import hashlib
 import json
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from percore.artifacts import request_bodies
 from percore.artifacts.request_bodies import Body
 from percore.errors import UsageError
 from percore.settings.table import Settings
+from percore_workers.http.messages import PostFields
 from percore_workers.sources.base import Source
 from percore_workers.sources.servers import ServerUrl
 
@@ -23,6 +25,12 @@ class Post:
     path: str
     body: bytes | None = None
     headers: dict[str, str] = field(default_factory=dict, repr=False)
+
+    @property
+    def fields(self) -> PostFields:
+        """The form in which the client's processes take it."""
+        body = None if self.body is None else base64.b64encode(self.body).decode()
+        return {"path": self.path, "body": body, "headers": self.headers}
 
 
 def posts_for(source: Source, settings: Settings) -> list[Post]:

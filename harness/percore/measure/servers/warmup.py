@@ -18,8 +18,8 @@ _BUSY = ("429", "503")  # It is refusing load, or is still loading.
 _RETRY_S = 0.25
 _BLOCK_S, _PROBE_S, _CALLS_IN_A_PROBE = 0.1, 0.25, 4
 _BLOCKS = 4  # So many rates can show that the server is steady.
-_RISING = 1.05  # A smaller gain from twice the streams is taken to be noise.
-_MOST_STREAMS = 2048
+RISING = 1.05  # A smaller gain from twice the streams is taken to be noise.
+MOST_STREAMS = 2048
 # A connection stays with the process that accepted it, by chance. With this many for each, hardly
 # any process is left without. They are not added once a request takes longer than the seconds.
 _STREAMS_FOR_A_LISTENER, _SLOW_S = 8, 1.0
@@ -49,11 +49,12 @@ def first_answers(
     copies: int,
     until: float,
     scrub: Callable[[str], str],
+    fix: str = "",
 ) -> list[float]:
     """Send each copy requests until one succeeds, and return the seconds that took for each.
 
     A copy that says it is busy is tried `until` that moment. Raises UsageError if the requests
-    are at fault, and otherwise NeverAnswered.
+    are at fault, with any `fix` as its advice, and otherwise NeverAnswered.
     """
     seconds: dict[int, float] = {}
     tries, stride = 0, max(1, len(posts) // _MOST_TRIES)
@@ -70,18 +71,18 @@ def first_answers(
             is_last = tries >= _MOST_TRIES or time.monotonic() > until
             is_misdirected = answer.status in (404, 405) or 300 <= answer.status < 400
             if is_misdirected or (is_last and 400 <= answer.status < 429):
-                raise UsageError(_refusal(post, answer, scrub))
+                raise UsageError(_refusal(post, answer, scrub, fix))
             if is_last or answer.status == NOT_CONNECTED:
                 raise NeverAnswered(copy, answer)
     return [seconds[copy] for copy in range(copies)]
 
 
-def _refusal(post: Post, answer: Answer, scrub: Callable[[str], str]) -> str:
-    fix = "check --request, --form and --header"
+def _refusal(post: Post, answer: Answer, scrub: Callable[[str], str], fix: str) -> str:
     if answer.status < 400:
         fix = "percore follows no redirect, so give the final address"
-    elif answer.status in (404, 405):
+    elif answer.status in (404, 405) and not fix:
         fix = "check the path (--path)" + ("" if post.body else ", or give a body with --request")
+    fix = fix or "check --request, --form and --header"
     request = f"{'GET' if post.body is None else 'POST'} {post.path}"
     return f"the server answered {scrub(request)} with {scrub(str(answer))[:600]}; {fix}"
 
@@ -126,18 +127,18 @@ def saturating_streams(
     least_tried = least if listeners else _STREAMS_TO_TRY_AT_A_URL
     windows = {1: peak(1, _PROBE_S)}
     streams = last_gain = 1
-    while streams < min(max(4 * last_gain, least_tried), _MOST_STREAMS):
+    while streams < min(max(4 * last_gain, least_tried), MOST_STREAMS):
         best, latency_s = max(w.rate for w in windows.values()), mean_latency_s(windows[streams])
         if streams >= 4 * last_gain and (_refuses(windows[streams]) or latency_s > _SLOW_S):
             break
         seconds = max(_PROBE_S, _CALLS_IN_A_PROBE * latency_s)
         streams *= 2
         windows[streams] = peak(streams, seconds)
-        if windows[streams].rate > _RISING * best:
+        if windows[streams].rate > RISING * best:
             last_gain = streams
     enough, kept = windows[last_gain], last_gain
     for streams, more in windows.items():
-        is_worse = _RISING * more.rate < enough.rate or _refuses(more) > _refuses(enough)
+        is_worse = RISING * more.rate < enough.rate or _refuses(more) > _refuses(enough)
         if last_gain < streams <= max(2 * last_gain, 2 * least - 1) and not is_worse:
             kept = streams
     return kept, windows[kept]

@@ -12,6 +12,7 @@ from percore.analysis.statistics.intervals import deviation
 from percore.capacity.sentences import is_void
 from percore.results.figures import Estimate, Latency
 from percore.results.models import Case, Result, Trial
+from percore.results.tokens import Tokens
 from percore.settings.from_result import buckets_of
 from percore.sizes import mix
 
@@ -58,6 +59,7 @@ def _rows(case: Case) -> Iterator[tuple[str, Row]]:
             "solo_items_per_s": place.solo_throughput.mean if place.solo_throughput else None,
             **_latency("latency", place.latency_ms),
             **_part_columns(case, place.index),
+            **_tokens(place.tokens),
         }  # fmt: skip
     for trial in undisturbed_trials(case):
         yield "trials", {
@@ -103,6 +105,7 @@ def _rows(case: Case) -> Iterator[tuple[str, Row]]:
             "floor_ms": capacity.floor_ms,
             "predicted_low_items_per_s": capacity.predicted_low,
             "predicted_high_items_per_s": capacity.predicted_high,
+            **({"binds": capacity.binds} if capacity.attainment else {}),
         }  # fmt: skip
     for point in (point for point in case.curve if not is_void(point)):
         yield "curve", {
@@ -116,6 +119,7 @@ def _rows(case: Case) -> Iterator[tuple[str, Row]]:
             "failed_requests": sum(point.failures.values()) if point.client else None,
             "client_cpus": point.client.cpu if point.client else None,
             "client_lateness_ms": point.client.lateness_ms if point.client else None,
+            **_tokens(point.tokens),
         }  # fmt: skip
 
 
@@ -152,6 +156,21 @@ def _case(case: Case) -> Row:
         "client_bound": is_client_bound(case) if case.server else None,
         "warnings": " ".join(case.caveats + case.warnings),
         "error": case.error,
+        **_tokens(case.tokens),
+    }
+
+
+def _tokens(tokens: Tokens | None) -> Row:
+    if not tokens:
+        return {}
+    output = tokens.output_per_second
+    return {
+        "input_tokens_per_s": tokens.input_per_second.mean,
+        "output_tokens_per_s": output.mean if output else None,
+        "cached_percent": None if tokens.cached_share is None else 100 * tokens.cached_share,
+        **_latency("ttft", tokens.ttft_ms),
+        **_latency("tpot", tokens.tpot_ms),
+        "longest_gap_ms": tokens.longest_gap_ms.max if tokens.longest_gap_ms else None,
     }
 
 

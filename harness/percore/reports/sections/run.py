@@ -14,7 +14,7 @@ from percore.host.places import family_of
 from percore.instance_types import same_work
 from percore.instance_types.served import is_of_urls, is_users_server
 from percore.reports.document import Block, Heading, Paragraph, Table, as_details
-from percore.reports.sections import devices, remarks, sizes, start_up, together
+from percore.reports.sections import devices, remarks, sizes, start_up, together, tokens
 from percore.reports.sections.verdict import fastest_first, verdict
 from percore.results.figures import Estimate, Latency
 from percore.results.models import Case, CaseWorker, Host, Result
@@ -46,7 +46,8 @@ def describe(result: Result) -> list[Block]:
         blocks += [Heading(model, cases), *models_run(cases)]
         if measured := [case for case in cases if case.throughput]:
             per_model = parts.by_model(measured)
-            blocks += [_totals(cases), *_key(measured), *devices.describe(per_model)]
+            blocks += [_totals(cases), *_key(measured), *tokens.at_peak(measured)]
+            blocks += devices.describe(per_model)
             blocks += as_details(
                 [
                     *(table for table in [_ratios(measured)] if table.header[1:] and table.rows),
@@ -151,9 +152,10 @@ def setup_line(cases: list[Case]) -> str:
         counts = sorted({case.in_flight for case in cases if case.in_flight})
         each = " on each copy" if first.server == "command" else ""
         in_flight = text.listed(list(map(str, counts)), last="or")
+        line = f"requests in flight{each} at the peak: {in_flight}"
         if not counts:
-            return "copies of a server" if each else "a server that is already running"
-        return f"requests in flight{each} at the peak: {in_flight}"
+            line = "copies of a server" if each else "a server that is already running"
+        return f"{tokens.requests_line(first)}; {line}" if first.api else line
     shared = {
         key: words[key]
         for key in ("backend", "dtype", "batch")

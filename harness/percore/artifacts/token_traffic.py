@@ -1,0 +1,160 @@
+"""What a language model is asked for: the requests of `--inputs`, `--sizes` or `--trace`."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from statistics import fmean
+
+import numpy as np
+
+from percore import text
+from percore.errors import UsageError
+from percore.readers import observed_sizes, prompts, traces
+from percore.readers.prompts import RealPrompt
+from percore.settings.table import Settings
+from percore_workers.http.openai import Prompt
+
+PROMPT, OUTPUT = "prompt_tokens", "output_tokens"
+_DRAWN = 1000  # This many requests stand for a mix of lengths.
+
+
+@dataclass(frozen=True)
+class TokenTraffic:
+    """The requests of one pass through the traffic."""
+
+    prompts: list[Prompt]
+    caveats: list[str] = field(default_factory=list)
+    # If there are any, each output is to be as long as one of these, by the server's count.
+    replies: list[str] = field(default_factory=list)
+
+    @property
+    def digest(self) -> str:
+        """A digest of the work, whatever the order of its requests."""
+        asked = zip(self.prompts, self.replies or [""] * len(self.prompts), strict=True)
+        rows = (json.dumps([*p[:3], p.body, len(reply)], sort_keys=True) for p, reply in asked)
+        return hashlib.sha256("".join(sorted(rows)).encode()).hexdigest()
+
+    @property
+    def lengths(self) -> dict[str, float]:
+        """The mean lengths that it asks for, as far as they are known."""
+        means = {name: fmean(getattr(p, name) for p in self.prompts) for name in (PROMPT, OUTPUT)}
+        return {name: round(mean, 3) for name, mean in means.items() if mean}
+
+    def with_replies_counted(self, tokens_per_byte: float) -> TokenTraffic:
+        """Return it with each output as long as its reply."""
+        lengths = (max(1, round(tokens_per_byte * len(reply.encode()))) for reply in self.replies)
+        pairs = zip(self.prompts, lengths, strict=True)
+        return replace(self, prompts=[p._replace(output_tokens=n) for p, n in pairs], replies=[])
+
+
+def read(settings: Settings) -> TokenTraffic:
+    """Return the traffic that some settings give, or raise UsageError if a length is missing."""
+    if settings.trace:
+        trace = trace_of(settings)
+        left_out = f"{settings.trace} has {text.counted(trace.failed, 'row')} with no tokens"
+        failed = [f"{left_out}, as for a request that failed; percore left out each."]
+        return TokenTraffic(trace.prompts, failed if trace.failed else [])
+    sizes = _sizes(settings)
+    if settings.inputs:
+        return _of_inputs(settings, sizes)
+    wanted = [PROMPT, OUTPUT] if settings.generates else [PROMPT]
+    if missing := [name for name in wanted if name not in sizes]:
+        flags = " ".join(f"--sizes {name}=N" for name in missing)
+        raise UsageError(
+            f"the rate depends on the lengths of the requests, so give them: {flags}, where N may "
+            "also be a mix or a file; or your requests in --inputs; or a --trace"
+        )
+    count = _DRAWN if any(len(values) > 1 for values, _ in sizes.values()) else 1
+    outputs = _drawn(*sizes[OUTPUT], count, True) if settings.generates else [0] * count
+    return TokenTraffic(list(map(Prompt, _drawn(*sizes[PROMPT], count, False), outputs)))
+
+
+def trace_of(settings: Settings) -> traces.RequestTrace:
+    """Return the requests of `--trace`, with their times if the command sends any on a schedule."""
+    assert settings.trace
+    timed, date_order = hasattr(settings, "arrivals"), getattr(settings, "date_order", None)
+    return traces.read(settings.trace, settings.generates, timed, date_order)
+
+
+def _sizes(settings: Settings) -> dict[str, tuple[list[int], list[float]]]:
+    """Return the values of each length in `--sizes`, and their shares."""
+    taken = [PROMPT] * (not settings.inputs) + [OUTPUT] * settings.generates
+    lengths = {}
+    for sizes in filter(None, (observed_sizes.read([entry]) for entry in settings.sizes)):
+        name, *others = sizes.dimensions
+        if others:
+            raise UsageError("with --api, give a table of both lengths as --trace, and not --sizes")
+        if name not in taken:
+            given = f"--api {settings.api}" + (" and --inputs" if settings.inputs else "")
+            takes = " and ".join(taken) or "nothing"
+            raise UsageError(f"with {given}, --sizes takes {takes}; leave out {name}")
+        if name in lengths:
+            raise UsageError(f"--sizes gives {name} twice; a run has one mix of sizes")
+        if sizes.values[-1][0] > traces.MOST_TOKENS:
+            raise UsageError(f"--sizes gives {name} over {traces.MOST_TOKENS:,}; check its unit")
+        lengths[name] = [value for [value] in sizes.values], sizes.shares
+    return lengths
+
+
+def _drawn(values: list[int], shares: list[float], count: int, shuffled: bool) -> list[int]:
+    """Return so many lengths with the mean of a mix, from the shortest unless `shuffled`.
+
+    Each is the mean of an equal share of the mix, so that rare long ones keep their part.
+    """
+    edges = np.cumsum([0, *shares]) / sum(shares)
+    totals = np.cumsum([0, *np.multiply(values, shares)]) / sum(shares)
+    lengths = np.diff(np.interp(np.linspace(0, 1, count + 1), edges, totals)) * count
+    drawn = np.random.default_rng(0).permutation(lengths) if shuffled else lengths
+    return [max(1, round(length)) for length in drawn.tolist()]
+
+
+def _of_inputs(settings: Settings, sizes: dict[str, tuple[list[int], list[float]]]) -> TokenTraffic:
+    assert settings.inputs and settings.api
+    path = settings.inputs
+    real, left_out = prompts.read(path, settings.api)
+    outputs, replies, caveats = [0] * len(real), [], []
+    if left_out:
+        caveats.append(
+            f"percore left out {text.counted(left_out, 'conversation')} of {path} that did not "
+            "begin with a question and its answer."
+        )
+    if OUTPUT in sizes:  # A few prompts are repeated, so that they can have the whole mix.
+        repeats = math.ceil(_DRAWN / len(real)) if len(sizes[OUTPUT][0]) > 1 else 1
+        outputs = _drawn(*sizes[OUTPUT], repeats * len(real), True)
+    elif settings.generates and all(prompt.reply for prompt in real):
+        replies = [prompt.reply for prompt in real]
+    elif settings.generates and all(outputs := [prompt.max_tokens for prompt in real]):
+        caveats.append(
+            f"Each answer ran to its max_tokens in {path}. If your answers end sooner, give their "
+            f"lengths with --sizes {OUTPUT}=..."
+        )
+    elif settings.generates:
+        raise UsageError(
+            f"the rate depends on the lengths of the answers, and {path} does not give them all; "
+            f"add --sizes {OUTPUT}=N, where N may also be a mix or a file"
+        )
+    shared, places = _shared(real), (divmod(n, len(real)) for n in range(len(outputs)))
+    asked = [
+        Prompt(0, length, shared[index], body=real[index].body, repeat=repeat)
+        for length, (repeat, index) in zip(outputs, places, strict=True)
+    ]
+    return TokenTraffic(asked, caveats, replies)
+
+
+def _shared(real: Sequence[RealPrompt]) -> list[int]:
+    """Return the most tokens that each prompt can share with another: one for each byte."""
+    if any("tools" in prompt.body for prompt in real):  # A template puts these before the messages.
+        return [traces.MOST_TOKENS] * len(real)
+    held = (p.body.get("messages") or p.body.get("prompt") or p.body.get("input") for p in real)
+    written = [json.dumps(prompt) for prompt in held]
+    shared = [0] * len(real)
+    for one, other in pairwise(sorted(range(len(real)), key=written.__getitem__)):
+        common = len(os.path.commonprefix([written[one], written[other]]))  # noqa: RUF071
+        shared[one], shared[other] = max(shared[one], common), common
+    return shared

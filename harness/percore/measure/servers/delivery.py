@@ -1,0 +1,118 @@
+"""Checks that a language model's server did the work that it was asked for, and no less."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from percore.measure.servers.request_log import RequestLog
+from percore_workers.http.log import OK
+from percore_workers.http.openai import TAG_WORDS, Dialect, Prompt
+
+_TOLERANCE = 0.02  # This is the usual margin, so a smaller share of the tokens changes no verdict.
+_REFUSALS = (400, 413, 422)
+# Answers of so many tokens should take several reads. It is a fault if over that share take one.
+_STREAMED_TOKENS, _AT_ONCE = 8, 0.9
+_LONGER_CONTEXT = (
+    "give it a longer context, or shorter requests. Some servers divide their context among "
+    "their slots"
+)
+
+
+class UnlikeWork(Exception):
+    """A server did other work than it was asked for, or does not say what it did."""
+
+
+class Delivery:
+    """Adds up what one server was asked for and what it delivered, over all its windows."""
+
+    def __init__(self, prompts: Sequence[Prompt], dialect: Dialect) -> None:
+        """The last of the `prompts` is the typical one. Raises UnlikeWork if many are too short."""
+        asked, self._outputs, shared = np.array([prompt[:3] for prompt in prompts]).T
+        made = {
+            tokens: dialect.tokens_of(dialect.words_for(tokens)) for tokens in set(asked.tolist())
+        }
+        self._prompts = np.array([tokens and made[tokens] for tokens in asked.tolist()])
+        # Every prompt begins with the same template, and a few words may be alike by chance.
+        self._may_be_cached = shared + dialect.tokens_of(TAG_WORDS + 1)
+        self._is_forced, self._sums = bool(dialect.forcing), Counter[str]()
+        least = dialect.tokens_of(1)
+        if (least - asked[(asked > 0) & (asked < least)]).sum() > _TOLERANCE * asked.sum():
+            advice = ", or use --api completions" if dialect.api == "chat" else ""
+            raise UnlikeWork(
+                f"with its template, the shortest prompt is {least} tokens; ask for longer "
+                f"ones{advice}"
+            )
+
+    def check(self, log: RequestLog, refusal: Callable[[int], str]) -> None:
+        """Add a window's requests, and raise UnlikeWork if the server has strayed too far.
+
+        `refusal` gives the server's answer to the prompt at an index.
+        """
+        assert log.tokens
+        good, refused = log.tokens.only(log.outcome == OK), np.isin(log.outcome, _REFUSALS)
+        weights = np.maximum(1, self._prompts + self._outputs)[log.tokens.index]
+        prompts, outputs = self._prompts[good.index], self._outputs[good.index]
+        streamed = good.output_tokens >= _STREAMED_TOKENS
+        amounts = {
+            "sent": np.ones(len(log)),
+            "weight": weights,
+            "refused": refused,
+            "refused weight": weights[refused],
+            "generated": prompts > 0,
+            "prompts asked": prompts,
+            "prompts got": good.prompt_tokens[prompts > 0],
+            "outputs asked": outputs,
+            "outputs got": good.output_tokens,
+            "outputs off": abs(good.output_tokens - outputs),
+            "prompts": good.prompt_tokens,
+            "hits": np.maximum(0, good.cached_tokens - self._may_be_cached[good.index]),
+            "streamed": streamed,
+            "at once": streamed & (good.first == good.last),
+        }
+        sums = self._sums
+        sums.update({name: int(amount.sum()) for name, amount in amounts.items()})
+        if refused.any() and sums["refused weight"] > _TOLERANCE * sums["weight"]:
+            raise UnlikeWork(
+                f"it refused {sums['refused']:,} of {sums['sent']:,} requests, so the rest are not "
+                f"your traffic. It said {refusal(int(log.tokens.index[refused][0]))}. If they are "
+                f"too long for it, {_LONGER_CONTEXT}"
+            )
+        if cause := self._other_lengths() or self._less_work():
+            raise UnlikeWork(cause)
+
+    def _other_lengths(self) -> str:
+        sums = self._sums
+        # A prompt's first word has no space before it, and so may take another token.
+        slack = _TOLERANCE * sums["prompts asked"] + sums["generated"]
+        if abs(sums["prompts got"] - sums["prompts asked"]) > slack:
+            return (
+                f"it counted {sums['prompts got']:,} tokens in prompts of "
+                f"{sums['prompts asked']:,}. If it cuts long prompts short, {_LONGER_CONTEXT}"
+            )
+        if sums["outputs off"] <= _TOLERANCE * sums["outputs asked"]:
+            return ""
+        got, asked = sums["outputs got"], sums["outputs asked"]
+        counts = f"it generated {got:,} tokens where {asked:,} were asked for"
+        if got > asked:
+            return f"{counts}; have it obey max_tokens"
+        if self._is_forced:
+            return f"{counts}. If a prompt and its answer do not fit, {_LONGER_CONTEXT}"
+        return f"{counts}, and it does not obey ignore_eos; ask for shorter answers"
+
+    def _less_work(self) -> str:
+        sums = self._sums
+        if sums["hits"] > _TOLERANCE * sums["prompts"]:
+            return (
+                f"its cache supplied {sums['hits'] / sums['prompts']:.0%} of the prompts' tokens, "
+                "though it had never been sent them; turn off any cache that matches more than "
+                "an exact prefix"
+            )
+        if sums["streamed"] >= 4 and sums["at once"] > _AT_ONCE * sums["streamed"]:
+            return (
+                "each answer came all at once, so its tokens cannot be timed; turn off the "
+                "buffering in the server, or in a proxy before it"
+            )
+        return ""

@@ -1,0 +1,131 @@
+"""Reads the real prompts of `--inputs`: texts, ShareGPT's conversations, or OpenAI's batch file."""
+
+from __future__ import annotations
+
+import json
+import random
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import orjson
+
+from percore.errors import UsageError
+from percore.readers import texts, typed_text
+from percore.readers.traces import MOST_TOKENS
+from percore_workers.http.openai import holding
+
+MOST_PROMPTS = 20_000  # Every process of the client holds them all.
+_FIELDS = {"chat": "messages", "completions": "prompt", "embeddings": "input"}
+# percore sets these itself, or they would end an answer before its length.
+_REPLACED = ("model", "stream", "stream_options", "max_tokens", "max_completion_tokens", "stop")
+_USERS = ("human", "user")
+
+
+@dataclass(frozen=True)
+class RealPrompt:
+    """One request of the file."""
+
+    body: dict[str, Any]
+    max_tokens: int = 0  # A batch file gives this, if anything.
+    reply: str = ""  # A conversation gives this.
+
+
+def read(path: str, api: str) -> tuple[list[RealPrompt], int]:
+    """Return a file's prompts, or a sample of too many, and how many records were left out."""
+    return _read(typed_text.read(path), path, api)
+
+
+@lru_cache(maxsize=1)
+def _read(content: str, path: str, api: str) -> tuple[list[RealPrompt], int]:
+    records = [] if path.lower().endswith(".txt") else _records(content, path)
+    keys = set(records[0][1]) if records and isinstance(records[0][1], dict) else set()
+    if "conversations" in keys:
+        found = [_of_conversation(record, where, api) for where, record in records]
+    elif keys & {"body", "messages"} or keys >= {"prompt", "max_tokens"}:
+        found = [_of_request(record, where, api) for where, record in records]
+    elif path.lower().endswith(texts.ENDINGS):
+        found = [_of_text(text, path, api) for text in texts.read(path)[0]]
+    else:
+        raise UsageError(
+            f"{path} holds no prompts that percore knows; with --api, --inputs takes a .txt or "
+            ".jsonl of texts, ShareGPT's conversations, or an OpenAI batch file"
+        )
+    if not (prompts := list(filter(None, found))):
+        raise UsageError(f"{path} has no conversation that begins with a question and its answer")
+    kept = sorted(random.Random(0).sample(range(len(prompts)), min(len(prompts), MOST_PROMPTS)))
+    return [prompts[index] for index in kept], len(found) - len(prompts)
+
+
+def _records(content: str, path: str) -> list[tuple[str, Any]]:
+    """Return the members of a JSON list, or else of JSON lines, each after its place."""
+    is_list = content.lstrip().startswith("[") and not path.lower().endswith(".jsonl")
+    records: list[tuple[str, Any]] = []
+    for number, piece in enumerate([content] if is_list else content.split("\n"), 1):
+        try:
+            if is_list:
+                records += ((f"{path}, entry {n}", r) for n, r in enumerate(json.loads(piece), 1))
+            elif piece.strip():
+                records.append((f"{path}, line {number}", json.loads(piece)))
+        except (ValueError, RecursionError) as error:
+            where = path if is_list else f"{path}, line {number}"
+            raise UsageError(
+                f"{where} is not JSON ({error}); for plain lines, name it .txt"
+            ) from None
+    return records
+
+
+def _of_text(text: texts.Text, path: str, api: str) -> RealPrompt:
+    if not isinstance(text, str):
+        raise UsageError(f"{path} holds pairs of texts, and --api sends one text in each request")
+    return RealPrompt(holding(text, api))
+
+
+def _of_conversation(record: Any, where: str, api: str) -> RealPrompt | None:
+    """Return a conversation's first question, or None if it does not begin with one, answered."""
+    try:
+        turns = [(turn["from"], turn["value"].strip()) for turn in record["conversations"]]
+    except (TypeError, KeyError, AttributeError):
+        raise UsageError(f'{where} needs "conversations", each with "from" and "value"') from None
+    system = turns.pop(0)[1] if turns and turns[0][0] == "system" else ""
+    if len(turns) < 2 or turns[0][0] not in _USERS or not (turns[0][1] and turns[1][1]):
+        return None
+    body = holding(turns[0][1] if api == "chat" else f"{system}\n{turns[0][1]}".strip(), api)
+    if system and api == "chat":
+        body["messages"].insert(0, {"role": "system", "content": system})
+    return RealPrompt(_encodable(body, where), reply=turns[1][1].encode(errors="replace").decode())
+
+
+def _of_request(record: Any, where: str, api: str) -> RealPrompt:
+    body = record.get("body", record) if isinstance(record, dict) else None
+    if not isinstance(body, dict) or not (
+        given := [a for a, key in _FIELDS.items() if key in body]
+    ):
+        raise UsageError(f'{where} needs a "body" with {_FIELDS[api]}')
+    if api not in given:
+        raise UsageError(f"{where} is a request for {given[0]}; give --api {given[0]}")
+    held = body[_FIELDS[api]]
+    if api != "chat" and isinstance(held, list) and len(held) == 1:
+        [held] = held
+    is_chat = isinstance(held, list) and all(isinstance(message, dict) for message in held)
+    if not held or not (is_chat if api == "chat" else isinstance(held, str)):
+        form = "a list of messages" if api == "chat" else "one text; for others, use --request"
+        raise UsageError(f"{where}: its {_FIELDS[api]} must be {form}")
+    if body.get("n") not in (None, 1):
+        raise UsageError(f"{where} asks for several answers, and percore times one; take out its n")
+    length = body.get("max_completion_tokens") or body.get("max_tokens") or 0
+    if not isinstance(length, int) or not 0 <= length <= MOST_TOKENS:
+        raise UsageError(f"{where}: its max_tokens is not a length")
+    kept = {key: value for key, value in body.items() if key not in _REPLACED}
+    return RealPrompt(_encodable({**kept, _FIELDS[api]: held}, where), length)
+
+
+def _encodable(body: dict[str, Any], where: str) -> dict[str, Any]:
+    """Return a body without any halves of surrogate pairs, which JSON can hold and UTF-8 cannot."""
+    try:
+        whole: dict[str, Any] = orjson.loads(
+            json.dumps(body, ensure_ascii=False).encode(errors="replace")
+        )
+    except orjson.JSONDecodeError as error:
+        raise UsageError(f"{where} is not JSON ({error})") from None
+    return whole

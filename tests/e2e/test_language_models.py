@@ -1,0 +1,125 @@
+"""`--api` against the planted server. Its own notes say what it was sent."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import percore
+from support.running import brief, invoke, needs_two_cpus
+from support.token_server import command
+
+QUICK = ["--prefill-ms=0.01", "--step-ms=2", "--slot-ms=0", "--notes=notes"]
+SIZES = ["prompt_tokens=64", "output_tokens=12"]
+
+
+def notes():
+    return [json.loads(line) for line in Path("notes").read_text().splitlines()]
+
+
+def measured(*flags, **settings):
+    given = {"api": "chat", "sizes": SIZES, "streams": 4, **settings}
+    [case] = brief(command(*QUICK, *flags), **given).cases
+    return case
+
+
+@needs_two_cpus
+def test_copies_get_new_prompts_of_the_asked_lengths_and_their_tokens_add_up():
+    case = measured("--merge=4", "--strict", layout="2x1", trials=2)
+    found = case.tokens
+    assert (found.prompt_tokens, found.output_tokens, found.cached_share) == (64, 12, 8 / 64)
+    assert found.output_per_second.mean == pytest.approx(12 * case.throughput.mean)
+    copies = [worker.tokens.input_per_second.mean for worker in case.workers]
+    assert sum(copies) == pytest.approx(found.input_per_second.mean)
+    assert found.output_per_second.low and found.median_tpot_ms.high
+    assert found.ttft_ms.mean + 11 * found.tpot_ms.mean <= case.latency_ms.mean
+    sent = [note["body"] for note in notes() if note["prompt"] == 64]
+    assert len({str(body["messages"]) for body in sent}) == len(sent)
+    assert json.loads(sent[0]["generation_config"]) == {"min_new_tokens": 12}
+
+
+def test_a_trace_is_played_with_its_lengths_and_its_shared_prefix_under_a_target():
+    rows = [
+        {
+            "timestamp": 25 * n + n % 7,
+            "input_length": 600 + n,
+            "output_length": 8,
+            "hash_ids": [0, n],
+        }
+        for n in range(1, 41)
+    ]
+    Path("trace.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    Path("it.toml").write_text('api = "completions"\ntrace = "trace.jsonl"\ntpot = "1ms"\n')
+    with Path("it.toml").open("a") as file:
+        file.write(f"models = [{json.dumps(command(*QUICK))}]\n")
+    flags = [
+        "--layout=1x1",
+        "--streams=2",
+        "--trials=1",
+        "--rate=40",
+        "--duration=1s",
+        "--budget=9s",
+    ]
+    said = invoke("load", "it.toml", *flags, "--out=a.json", "--report=a.html", status=1).stdout
+    [case] = percore.load_result("a.json").cases
+    [point], [capacity] = case.curve, case.capacity
+    assert point.missed[capacity.target]["tpot"] > point.requests / 2 and capacity.binds == "tpot"
+    assert point.tokens.cached_share == pytest.approx(512 / 620, abs=0.05)
+    assert "a lone request to 1x1 has TTFT" in " ".join(said.split())
+    assert "out tokens/s" in said and "longest gap ms" in Path("a.html").read_text()
+    # The load began before the first judged request.
+    assert (
+        len([note for note in notes() if note["at"] > notes()[-1]["at"] - point.seconds])
+        > point.requests
+    )
+
+
+def test_embeddings_of_real_texts_have_only_input_tokens():
+    Path("texts.txt").write_text("one two three four five\n")
+    found = measured(api="embeddings", sizes=None, inputs="texts.txt").tokens
+    assert (found.prompt_tokens, found.output_per_second, found.ttft_ms) == (5, None, None)
+
+
+def test_an_answer_is_as_long_as_the_server_counts_the_conversations():
+    turns = [
+        {"from": "human", "value": "Why?"},
+        {"from": "gpt", "value": " ".join(["because"] * 9)},
+    ]
+    Path("chats.json").write_text(json.dumps([{"conversations": turns}]))
+    assert measured(sizes=None, inputs="chats.json").lengths == {"output_tokens": 9}
+
+
+@pytest.mark.parametrize(
+    "fault, name",
+    [
+        ("error", "error in the stream"),
+        ("cut", "cut off"),
+        pytest.param("stall", "stalled", marks=pytest.mark.slow),
+    ],
+)
+def test_a_stream_that_fails_is_counted_and_gives_no_tokens(fault, name):
+    case = measured("--every=10", f"--fault={fault}", iterations=40, duration=None)
+    assert list(case.trials[0].failures) == [name]
+    assert case.failed_share == pytest.approx(0.1, abs=0.05)
+    assert case.tokens.output_per_second.mean == pytest.approx(12 * case.throughput.mean)
+
+
+@pytest.mark.parametrize(
+    "flag, message",
+    [
+        ("--context=62", "exceeds the context (62 tokens)"),
+        ("--stop-after=5", "5 tokens where 12 were asked for, and it does not obey ignore_eos"),
+        ("--no-usage", "no usage counts"),
+        ("--always-cached", "its cache supplied"),
+    ],
+)
+def test_other_work_fails_the_case(flag, message):
+    case = measured(flag, "--template=4")
+    assert (case.status, case.throughput, case.tokens) == ("failed", None, None)
+    assert message in case.error
+
+
+def test_of_several_models_one_must_be_chosen():
+    with pytest.raises(percore.UsageError, match="choose one of a or b with --served-model"):
+        measured("--models=a,b")
+    assert measured("--models=a,b", served_model="b").status == "ok"

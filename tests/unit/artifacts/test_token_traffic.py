@@ -1,0 +1,142 @@
+"""A language model's requests, from lengths, real prompts and traces, to their bodies."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from percore.artifacts import token_traffic
+from percore.errors import UsageError
+from percore.settings import toml_file
+from percore.settings.load import LoadSettings
+from percore_workers.http.openai import WORDS, Dialect, body_of
+
+CHAT = Dialect("chat", "/", {}, "m", "ignore_eos", fixed_tokens=8)
+AZURE = """TIMESTAMP,ContextTokens,GeneratedTokens
+2023-11-16 18:15:50.0000000,300,30
+2023-11-16 18:15:46.5000000,100,10
+2023-11-16 18:15:47.0000000,200,20
+"""
+BURST_GPT = """Timestamp,Model,Request tokens,Response tokens,Total tokens,Log Type
+5,ChatGPT,100,10,110,Conversation log
+45,ChatGPT,900,0,900,Conversation log
+118,GPT-4,200,20,220,API log
+"""
+
+
+def settings_of(**typed):
+    return LoadSettings(**toml_file.parsed({"api": "chat", **typed}, LoadSettings))
+
+
+def read(**typed):
+    return token_traffic.read(settings_of(**typed))
+
+
+def saved(name, content):
+    lines = content if isinstance(content, str) else "\n".join(map(json.dumps, content))
+    Path(name).write_text(lines)
+    return name
+
+
+def words_sent(traffic, index, salt="a"):
+    body = json.loads(body_of(traffic.prompts[index], CHAT, salt, index))
+    return " ".join(message["content"] for message in body["messages"]).split()
+
+
+def batch(*contents, **more):
+    messages = [[{"role": "user", "content": content}] for content in contents]
+    return [{"custom_id": "1", "body": {"model": "x", "messages": m, **more}} for m in messages]
+
+
+def test_a_mix_keeps_its_means_however_rare_its_long_requests():
+    traffic = read(sizes=["prompt_tokens=100:9999,100000:1", "output_tokens=10:3,50:1"])
+    assert traffic.lengths == pytest.approx({"prompt_tokens": 109.99, "output_tokens": 20}, 1e-3)
+
+
+def test_generated_prompts_have_their_length_and_differ_from_their_first_words():
+    traffic = read(sizes=["prompt_tokens=40,41", "output_tokens=7"])
+    first, second, again = (
+        words_sent(traffic, 0),
+        words_sent(traffic, 1),
+        words_sent(traffic, 0, "b"),
+    )
+    assert len(first) == 40 - 8 and len({tuple(words[:3]) for words in (first, second, again)}) == 3
+    assert len(set(WORDS)) == len(WORDS) and {len(word) for word in WORDS} == {4}
+    body = json.loads(body_of(traffic.prompts[0], CHAT, "a", 0))
+    assert (body["max_tokens"], body["ignore_eos"], body["model"]) == (7, True, "m")
+    assert body["stream"] and body["stream_options"] == {"include_usage": True}
+
+
+def test_a_trace_is_in_the_order_of_its_times_with_each_gap_before_its_row():
+    trace = token_traffic.trace_of(settings_of(trace=saved("t.csv", "\ufeff" + AZURE)))
+    assert [prompt[:2] for prompt in trace.prompts] == [(100, 10), (200, 20), (300, 30)]
+    assert trace.gaps == pytest.approx([1.75, 0.5, 3])
+
+
+def test_failed_rows_are_left_out_and_counted():
+    traffic = read(trace=saved("t.csv", BURST_GPT))
+    assert [prompt[:2] for prompt in traffic.prompts] == [(100, 10), (200, 20)]
+    assert "1 row with no tokens" in traffic.caveats[0]
+    assert token_traffic.trace_of(settings_of(trace="t.csv")).gaps[1] == 113
+
+
+def test_prompts_share_just_the_blocks_that_the_trace_records_and_only_within_a_pass():
+    rows = [(0, 1100, [1, 2, 3]), (40, 1500, [1, 2, 4]), (95, 600, [5, 6])]
+    lines = [
+        {"timestamp": t, "input_length": n, "output_length": 5, "hash_ids": ids}
+        for t, n, ids in rows
+    ]
+    traffic = read(trace=saved("t.jsonl", lines))
+    first, second, third = (words_sent(traffic, index) for index in range(3))
+    assert [prompt.shared for prompt in traffic.prompts] == [1024, 1024, 0]
+    assert first[:1016] == second[:1016] and first[1016:1019] != second[1016:1019]
+    assert (len(second), third[:3] != first[:3] != words_sent(traffic, 0, "b")[:3]) == (1492, True)
+
+
+def test_real_texts_keep_their_own_prefix_within_a_pass_and_never_repeat():
+    path = saved("b.jsonl", batch("Be brief. Why?", "Be brief. How?", max_tokens=9, temperature=0))
+    traffic = read(inputs=path)
+    first, second = words_sent(traffic, 0), words_sent(traffic, 1)
+    assert first[:-1] == second[:-1] != words_sent(traffic, 0, "b")[:-1]
+    assert traffic.lengths == {"output_tokens": 9} and "max_tokens" in traffic.caveats[0]
+    assert json.loads(body_of(traffic.prompts[0], CHAT, "a", 0))["temperature"] == 0
+    mixed = read(inputs=saved("t.txt", "Why?"), sizes="output_tokens=10,30")
+    assert {prompt.output_tokens for prompt in mixed.prompts} == {10, 30}
+    assert words_sent(mixed, 0) != words_sent(mixed, 1)
+
+
+def test_a_conversation_gives_its_first_question_and_the_length_of_its_answer():
+    turns = [[("human", "Why?"), ("gpt", "x" * 40)], [("gpt", "Hello")], []]
+    records = [{"conversations": [{"from": who, "value": said} for who, said in t]} for t in turns]
+    traffic = read(inputs=saved("s.json", json.dumps(records)))
+    assert words_sent(traffic, 0)[-1] == "Why?" and "2 conversations" in traffic.caveats[0]
+    assert traffic.with_replies_counted(0.25).lengths == {"output_tokens": 10}
+
+
+def test_the_digest_covers_the_work():
+    sizes = [["prompt_tokens=64", f"output_tokens={length}"] for length in (8, 8, 9)]
+    first, same, other = (read(sizes=entries).digest for entries in sizes)
+    assert first == same != other
+
+
+@pytest.mark.parametrize(
+    "typed, content, message",
+    [
+        ({}, "", "--sizes prompt_tokens=N --sizes output_tokens=N"),
+        ({"sizes": "sequence_length=9"}, "", "takes prompt_tokens and output_tokens"),
+        ({"inputs": "f.txt"}, "Why?", "add --sizes output_tokens=N"),
+        ({"inputs": "f.txt", "sizes": "prompt_tokens=9"}, "Why?", "leave out prompt_tokens"),
+        ({"inputs": "f.jsonl"}, batch("Why?"), "add --sizes output_tokens=N"),
+        ({"inputs": "f.jsonl"}, batch("Why?", n=2), "several answers"),
+        ({"inputs": "f.jsonl", "api": "completions"}, batch("Why?"), "give --api chat"),
+        ({"inputs": "f.jsonl"}, '{"body": {}}\n{"body', "line 2 is not JSON"),
+        ({"inputs": "f.json"}, "[1]", "holds no prompts"),
+        ({"trace": "f.csv"}, "timestamp,tokens\n1,2\n", "headed ContextTokens"),
+        ({"trace": "f.csv"}, "prompt_tokens,output_tokens\n9,2\n3,4\n", "timestamp"),
+        ({"trace": "f.csv"}, AZURE.replace("200,", "-200,"), "line 4.*not a length"),
+    ],
+)
+def test_what_is_missing_is_asked_for(typed, content, message):
+    saved(typed.get("inputs") or typed.get("trace") or "unused", content)
+    with pytest.raises(UsageError, match=message):
+        read(**typed)

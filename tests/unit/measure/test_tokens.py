@@ -1,0 +1,81 @@
+"""The arithmetic of a language model's log, and the checks of what it delivered."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from percore.analysis import tokens
+from percore.measure.servers.delivery import Delivery, UnlikeWork
+from percore.measure.servers.load_client import ClosedWindow
+from percore.measure.servers.request_log import RequestLog
+from percore.measure.servers.token_warmup import filling_burst
+from percore.results.models import ClientUse
+from percore_workers.http.log import OK, STALLED
+from percore_workers.http.openai import Dialect, Prompt
+from support.token_server import Costs, simulate
+
+MS = 1_000_000
+
+
+def row(due=0, first=100, last=1100, outcome=OK, prompt=100, output=11, cached=0):
+    times = [due * MS, (due + 5) * MS, last * MS]
+    return (0, *times, outcome, 0, first * MS, last * MS, 300 * MS, prompt, output, cached)
+
+
+def log_of(*rows):
+    return RequestLog.of(np.array(rows, np.int64).tobytes(), has_tokens=True)
+
+
+def test_times_run_from_the_arrival_and_only_successes_count():
+    log = log_of(row(cached=25), row(10, 40, 50, STALLED), row(995, 1200, 3000, output=1))
+    found = tokens.figures([[log.token_counts(0, 2000 * MS)]])
+    assert (found.ttft_ms.min, found.ttft_ms.max, found.ttft_ms.samples) == (100, 205, 2)
+    assert (found.tpot_ms.mean, found.tpot_ms.samples, found.longest_gap_ms.max) == (100, 1, 300)
+    assert found.input_per_second.mean == (100 + 100 / 2) / 2
+    assert found.output_per_second.mean == (11 + 1 / 2) / 2
+    assert found.cached_share == 25 / 200
+
+
+def test_copies_add_up_and_trials_give_the_interval():
+    slow, fast = (log_of(row(cached=-1)).token_counts(0, end * MS) for end in (4000, 2000))
+    found = tokens.figures([[slow, slow], [fast, fast]])
+    assert found.input_per_second.low < found.input_per_second.mean == 75
+    assert found.cached_share is None
+
+
+@pytest.mark.parametrize(
+    "change, message",
+    [
+        ({"output": 6}, "generated 600 tokens where 1,100"),
+        ({"output": 16}, "obey max_tokens"),
+        ({"prompt": 64}, "counted 6,400 tokens in prompts of 10,000"),
+        ({"cached": 99}, "its cache supplied"),
+        ({"outcome": 400}, "refused 100 of 100 requests.*too long"),
+        ({"first": 1100}, "all at once"),
+    ],
+)
+def test_other_work_is_refused_unless_it_is_rare(change, message):
+    def check(*rows):
+        dialect = Dialect("chat", "/", {}, forcing="ignore_eos", fixed_tokens=8)
+        Delivery([Prompt(100, 11)], dialect).check(log_of(*rows), lambda index: "too long")
+
+    check(*[row(cached=8)] * 99, row(**change))
+    with pytest.raises(UnlikeWork, match=message):
+        check(*[row(**change)] * 100)
+
+
+def test_a_prompt_cannot_be_shorter_than_its_template():
+    with pytest.raises(UnlikeWork, match="shortest prompt is 31 tokens"):
+        Delivery([Prompt(16, 4)], Dialect("chat", "/", {}, fixed_tokens=30))
+
+
+@pytest.mark.parametrize("slots, streams", [(1, 2), (4, 8), (6, 8), (48, 64)])
+@pytest.mark.parametrize("output", [32, 1])
+def test_bursts_find_enough_requests_to_fill_the_slots(slots, streams, output):
+    def burst(size):
+        served = simulate(Costs(slots, 0.1, 20, 0.1), [0] * size, itertools.repeat((64, output)))
+        log = log_of(*(row(-5, 1e3 * r.first, 1e3 * r.last, output=output) for r in served))
+        return ClosedWindow(0, int(log.ended.max()), log, ClientUse(processes=1, cpu=0))
+
+    assert filling_burst(burst)[0] == (streams if output > 1 else 2)

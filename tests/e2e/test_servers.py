@@ -238,3 +238,8 @@ def test_secrets_reach_the_server_and_no_file_or_screen(fault, status, empty_cac
     files = [file for file in Path().rglob("*") if file.is_file() and file.name != "notes"]
     written = "".join(file.read_text(errors="replace") for file in files)
     assert "${API_KEY}" in written and SECRET not in written + done.stdout + done.stderr
+
+
+def test_streams_that_are_refused_do_not_flood_the_server():
+    [case] = brief(command("--most-queued=2"), streams=6, duration=0.6).cases
+    assert 0 < case.failed_share < 0.8  # Three of the six fit, and each of the others waits.

@@ -7,6 +7,7 @@ import time
 from dataclasses import dataclass
 from typing import Iterator
 
+from percore_workers.http.log import OK
 from percore_workers.http.sender import Sender
 from percore_workers.timing.window_sync import BEGAN, DONE, PASSED, Turn, WindowSync
 
@@ -17,6 +18,7 @@ _WATCH_S = 0.1
 # Streams start this far apart, or closer if they would take over the second time. Of a server's
 # processes, one would accept a whole burst of connections, and a short backlog would overflow.
 _STAGGER_S, _ALL_STARTED_S = 0.002, 0.2
+_REFUSED = (429, 503)
 _STAGES = (BEGAN, DONE, PASSED)
 
 
@@ -40,6 +42,7 @@ class ClosedLoop:
         self._sync, self._slot, self._turn = sync, slot, turn
         self._tasks: set[asyncio.Task[None]] = set()
         self._opened = 0
+        self._success_s = 0.0  # The latest success took this long.
 
     async def run(self, copies: list[int]) -> None:
         """Run a stream for each of `copies`, and return once every request has ended."""
@@ -69,7 +72,12 @@ class ClosedLoop:
         task = stream.task
         while stream.task is task:
             stream.sent = time.monotonic_ns()
-            await self._sender.send(stream.copy, next(self._kinds[stream.copy]))
+            outcome = await self._sender.send(stream.copy, next(self._kinds[stream.copy]))
+            if outcome == OK:
+                self._success_s = (time.monotonic_ns() - stream.sent) / 1e9
+            elif outcome in _REFUSED:
+                # Retrying at once would leave the server little time for anything but refusing.
+                await asyncio.sleep(self._success_s)
             if stream.task is task and not self._goes_on(stream):
                 stream.task = None
 

@@ -66,8 +66,8 @@ class Sender:
         rows, self._log = self._log, array("q")
         return rows.tobytes()
 
-    async def send(self, copy: int, kind: int, due: int | None = None) -> None:
-        """Send one request of the traffic, and log it. It ends with the last of its posts."""
+    async def send(self, copy: int, kind: int, due: int | None = None) -> int:
+        """Send one request, log it, and return its outcome. It ends with the last of its posts."""
         posts, sent = self._traffic[kind % len(self._traffic)], time.monotonic_ns()
         if len(posts) == 1:
             outcome = await self._outcome(posts[0], copy)
@@ -80,6 +80,7 @@ class Sender:
             self.longest_ns = max(self.longest_ns, ended - sent)
         elif outcome == TIMED_OUT:
             self._has_timed_out = True
+        return outcome
 
     async def ask(self, post: PostFields, copy: int, timeout_s: float) -> AnswerFields:
         """Send a request that is not logged, and return its whole answer."""

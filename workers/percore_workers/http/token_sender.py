@@ -38,7 +38,7 @@ class TokenSender(Sender):
     def kinds(self) -> int:
         return len(self._prompts)
 
-    async def send(self, copy: int, kind: int, due: int | None = None) -> None:
+    async def send(self, copy: int, kind: int, due: int | None = None) -> int:
         """Send a prompt. Its `kind` counts on through the passes, or is negative for `TYPICAL`."""
         passes, index = (kind, TYPICAL) if kind < 0 else divmod(kind, self.kinds)
         prompt = self._typical if kind < 0 else self._prompts[index]
@@ -52,6 +52,7 @@ class TokenSender(Sender):
         self._log.extend((answer.prompt_tokens, answer.output_tokens, answer.cached_tokens))
         if outcome == OK:
             self.longest_ns = max(self.longest_ns, ended - sent)
+        return outcome
 
     async def _unless_silent(
         self, reading: asyncio.Task[int], answer: EventStream, sent: int

@@ -19,12 +19,13 @@ from percore.measure import round_loop
 from percore.measure.measurement import Measurement
 from percore.measure.servers.load_client import LoadClient
 from percore.measure.servers.traffic import Post
+from percore.measure.servers.warmup import refuses
 from percore_workers.deployed import manifest
 from percore_workers.deployed.request_queue import most_batches
 
 SERVER = "local"
 _MOST_IN_FLIGHT = 1024
-_WARM_UP_S = 0.2
+_WARM_UP_S = 0.5
 _NOTICEABLE = 0.01  # Taking this share of the workers' CPUs is worth saying.
 _SATURATED = 0.85  # The front end is one thread, and this share of a CPU is about its limit.
 
@@ -86,8 +87,8 @@ class Verifier:
         if error := run.cases[0].case.error:
             raise ServerFailed(f"it fails even without the server: {error}")
 
-    def _in_flight(self, queue_s: float) -> int:
-        """Return a number of requests that keeps every stream busy, and that the queue holds."""
+    def _in_flight(self, client: LoadClient, queue_s: float) -> int:
+        """Warm the server up, and return how many requests keep it busy and fit in its queue."""
         one_round = sum(
             len(worker.slots) * math.ceil(worker.part.task.batch / worker.part.spec.per_request)
             for worker in self._setup.prepared.workers
@@ -97,12 +98,15 @@ class Verifier:
             for model in self._setup.models
         )
         # A stream is handed several batches only if about twice as many more are waiting.
-        return min(one_round * (3 * most_batches(request_s, queue_s) - 1), _MOST_IN_FLIGHT)
+        in_flight = min(one_round * (3 * most_batches(request_s, queue_s) - 1), _MOST_IN_FLIGHT)
+        # A request takes longer in the server than its call did, so the queue may hold fewer.
+        while refuses(client.peak(in_flight, _WARM_UP_S)) and in_flight > 2 * one_round:
+            in_flight = max(2 * one_round, 2 * in_flight // 3)
+        return in_flight
 
     def _measure_peak(self, server: RunningServer, queue_s: float) -> None:
         served, prepared = self._served, self._setup.prepared
-        served.in_flight, http_s, wall_s = self._in_flight(queue_s), 0.0, 0.0
-        server.client.peak(served.in_flight, _WARM_UP_S)
+        served.in_flight, http_s, wall_s = self._in_flight(server.client, queue_s), 0.0, 0.0
         for _ in range(served_load.ROUNDS):
             if not prepared.exclusive:
                 self._harness_round()

@@ -129,7 +129,7 @@ def saturating_streams(
     streams = last_gain = 1
     while streams < min(max(4 * last_gain, least_tried), MOST_STREAMS):
         best, latency_s = max(w.rate for w in windows.values()), mean_latency_s(windows[streams])
-        if streams >= 4 * last_gain and (_refuses(windows[streams]) or latency_s > _SLOW_S):
+        if streams >= 4 * last_gain and (refuses(windows[streams]) or latency_s > _SLOW_S):
             break
         seconds = max(_PROBE_S, _CALLS_IN_A_PROBE * latency_s)
         streams *= 2
@@ -138,7 +138,7 @@ def saturating_streams(
             last_gain = streams
     enough, kept = windows[last_gain], last_gain
     for streams, more in windows.items():
-        is_worse = RISING * more.rate < enough.rate or _refuses(more) > _refuses(enough)
+        is_worse = RISING * more.rate < enough.rate or refuses(more) > refuses(enough)
         if last_gain < streams <= max(2 * last_gain, 2 * least - 1) and not is_worse:
             kept = streams
     return kept, windows[kept]
@@ -150,5 +150,6 @@ def mean_latency_s(window: ClosedWindow) -> float:
     return float((good.ended - good.sent).sum()) / max(1, len(good)) / 1e9
 
 
-def _refuses(window: ClosedWindow) -> bool:
+def refuses(window: ClosedWindow) -> bool:
+    """Return whether the server had no room for some of a window's requests."""
     return any(status in window.inside.failures for status in _BUSY)

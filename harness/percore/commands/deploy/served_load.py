@@ -25,6 +25,9 @@ Offer = Callable[[Times, float], Replies]
 _LONGEST_WITHOUT_A_TARGET_S = 10.0  # The open loop then only shows the latency at one rate.
 _SHARE_WITHOUT_A_TARGET = 0.7
 _LEAST_LOAD_S = 3.0
+# With this much time, the peak is measured again within that share of it.
+_TO_REPEAT_S, _BEFORE_REPEATING = 90.0, 0.15
+_CLEARLY_HIGHER = 1.1  # A limit is rarely within a tenth of the peak, so less cannot hide it.
 
 
 def add_trial(case: Case, window: ClosedWindow) -> None:
@@ -53,15 +56,29 @@ def compare_peaks(served: Case, bare: Case, workers: list[CaseWorker]) -> None:
 
 
 def offer_load(
-    run: Measurement, settings: DeploySettings, served: Case, offer: Offer, gaps: list[float] | None
+    run: Measurement,
+    settings: DeploySettings,
+    served: Case,
+    offer: Offer,
+    gaps: list[float] | None,
+    flat_out: Callable[[], ClosedWindow] | None = None,
 ) -> None:
-    """Find a case's capacity under each target, in what is left of the budget."""
+    """Find a case's capacity under each target, in what is left of the budget.
+
+    No limit is sought above the peak, so `flat_out` measures that again a little later.
+    """
     assert served.throughput
     peak, targets = served.throughput.mean, settings.targets
     server, arrivals = _Target(run, offer), Arrivals(settings.seed, gaps)
     search = ServerSearch(server, peak, targets, arrivals, headroom=settings.headroom)
     # If starting has used up the budget, a target must still not be called missed untried.
     until = max(settings.budget - 2, run.elapsed_s + _LEAST_LOAD_S * len(targets))
+    if flat_out and targets and not served.rest_gain and until > run.elapsed_s + _TO_REPEAT_S:
+        search.spot_check(targets[0], run.elapsed_s + _BEFORE_REPEATING * (until - run.elapsed_s))
+        if _has_higher_peak(served, flat_out):
+            server.say("its peak was measured in a slow period, so the search starts again")
+            peak = served.throughput.mean
+            search = ServerSearch(server, peak, targets, arrivals, headroom=settings.headroom)
     for index, target in enumerate(targets):
         share = run.elapsed_s + (until - run.elapsed_s) / (len(targets) - index)
         search.narrow(target, share)
@@ -70,6 +87,18 @@ def offer_load(
         search.try_rate(rounded_rate(_SHARE_WITHOUT_A_TARGET * peak), seconds, whole=True)
     if targets or search.steps:  # A late client does not spoil the peak.
         search.record(served)
+
+
+def _has_higher_peak(served: Case, flat_out: Callable[[], ClosedWindow]) -> bool:
+    """Measure a case's peak again, and replace its trials if they were clearly too slow."""
+    assert served.throughput
+    windows = [flat_out() for _ in range(ROUNDS)]
+    if min(window.rate for window in windows) <= _CLEARLY_HIGHER * served.throughput.mean:
+        return False
+    served.trials = []
+    for window in windows:
+        add_trial(served, window)
+    return True
 
 
 def conclude(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Iterator
+from functools import partial
 
 from percore.artifacts.case_record import marked
 from percore.artifacts.request_bodies import Body
@@ -62,7 +63,9 @@ class Verifier:
                 checks = [AnswerChecker(setup, server, model).check() for model in setup.models]
                 _try_alone(server.client, requests[0])
                 self._measure_peak(server, deployment["limits"]["queue_s"])
-                served_load.offer_load(run, self._settings, served, server.client.offer, gaps)
+                client, seconds = server.client, prepared.timing.duration_s
+                flat_out = partial(client.peak, served.in_flight or 1, seconds)
+                served_load.offer_load(run, self._settings, served, client.offer, gaps, flat_out)
                 check_pinning(setup, server)
             for record, check in zip(served.models, checks, strict=True):
                 record.check = check

@@ -30,7 +30,7 @@ from percore.measure import pretest
 from percore.measure.measurement import Measurement
 from percore.measure.servers import traffic, warmup
 from percore.measure.servers.copies import Copy, free_ports, stop_copies, wait_until_ready
-from percore.measure.servers.load_client import LoadClient
+from percore.measure.servers.load_client import ClosedWindow, LoadClient
 from percore.measure.servers.process_tree import ProcessTree
 from percore.results.models import Case
 from percore_workers.deployed import manifest
@@ -82,7 +82,9 @@ class CopiesVerifier:
                 _check_entries(written, self._prepared)
                 self._start(stack, folder, written)
                 self._measure_peaks(stack, written)
-                served_load.offer_load(run, self._settings, served, self._offer, gaps)
+                # A language model's peak takes too long to measure twice.
+                flat_out = None if self._settings.api else self._flat_out
+                served_load.offer_load(run, self._settings, served, self._offer, gaps, flat_out)
                 self._check_pinning()
         except (ChildFailed, ClientTooSlow, ServerFailed) as error:
             failure = error
@@ -92,6 +94,10 @@ class CopiesVerifier:
         """Load the proxy flat out, and return the rate in each piece of the time."""
         in_flight = self._in_flight * len(self._copies)
         return [self._client.peak(in_flight, seconds / pieces).rate for _ in range(pieces)]
+
+    def _flat_out(self) -> ClosedWindow:
+        in_flight = self._in_flight * len(self._copies)
+        return self._client.peak(in_flight, self._prepared.timing.duration_s)
 
     def rest(self, seconds: float) -> None:
         """Send nothing for so long."""

@@ -120,7 +120,7 @@ def _default(tuned: Result, served: Case) -> DefaultSetup:
             low = ours.low / theirs.high if ours.low and theirs.high else None
         kept = min(1.0, served.speedup.mean) if served.speedup else 1.0
         default.gain = through_a_server(gain, pick.throughput.mean / case.throughput.mean, kept)
-        default.may_be_as_good = (low or 0) <= 1 <= gain
+        default.may_be_as_good = (low or 0) <= 1 <= gain or case in answer.rivals(tuned)
     return default
 
 

@@ -12,6 +12,8 @@ from percore.results.models import Case, Result
 # A trial in which a stall broke the target counts as this share of its peak, since a rate of
 # nothing has no logarithm.
 _LEAST_SHARE = 0.05
+# In percore's server, MiniLM keeps 0.9 of its peak with one thread a worker, and 0.7 with two.
+_NEARLY_AS_FAST = 0.85
 
 
 def summarise(result: Result, margin: float, adaptive: bool) -> Result:
@@ -32,6 +34,8 @@ def summarise(result: Result, margin: float, adaptive: bool) -> Result:
     finalists = [case for case in cases if case.id in search.finalists and not case.error]
     if any(map(loaded_limit, finalists)):
         leader, standings = _ranked_by_load(finalists)
+    elif not result.settings.get("proves", True):  # The pick is proven through a server instead.
+        leader = _cheapest_to_serve(finalists, standings, leader)
     ranked = []
     for case in cases:
         update: dict[str, object] = {"standing": "screened"}
@@ -66,6 +70,22 @@ def loaded_limit(case: Case) -> Estimate | None:
         return None
     low, high = capacity.predicted_low, capacity.predicted_high
     return Estimate(mean=capacity.limit_rate, low=low, high=high if low else None)
+
+
+def _cheapest_to_serve(
+    finalists: list[Case], standings: dict[str, standing.Standing], leader: str | None
+) -> str | None:
+    """Return the finalist with the fewest CPUs in a worker, of those that may equal the leader.
+
+    A server reads each request and writes its answer on one thread, while a worker's others idle.
+    """
+    close = {}
+    for case in finalists:
+        rank = standings.get(case.id, standing.Standing())
+        share = rank.relative.mean if rank.relative and rank.standing != "slower" else 0
+        if share >= _NEARLY_AS_FAST and not (case.server or case.accelerated):
+            close[case.id] = max(len(worker.cpus) for worker in case.workers), -share
+    return min(close, key=close.__getitem__, default=leader)
 
 
 def _ranked_by_load(servers: list[Case]) -> tuple[str, dict[str, standing.Standing]]:

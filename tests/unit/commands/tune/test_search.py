@@ -253,3 +253,20 @@ def test_under_a_target_finalists_are_ranked_by_the_rate_that_meets_it():
     search = Search(space=2, default="large", finalists=["quick", "large"])
     result = finals.summarise(Result(cases=[quick, large], search=search), 0.02, adaptive=True)
     assert (result.pick.id, result.pick.throughput.mean) == ("quick", 100)
+
+
+@pytest.mark.parametrize(
+    ("narrow_rates", "proves", "pick"),
+    [
+        ([288, 261, 187], False, "narrow"),
+        ([288, 261, 187], True, "wide"),
+        ([250, 239, 205], False, "wide"),  # It is shown to be slower.
+        ([288, 161, 137], False, "wide"),
+    ],
+)
+def test_a_close_race_for_a_server_goes_to_the_narrower_workers(narrow_rates, proves, pick):
+    wide, narrow = case_of_rounds("wide", [278, 265, 228]), case_of_rounds("narrow", narrow_rates)
+    wide.workers[0].cpus, narrow.workers[0].cpus = [0, 1], [0]
+    search = Search(space=2, default="wide", finalists=["narrow", "wide"])
+    result = Result(cases=[wide, narrow], search=search, settings={"proves": proves})
+    assert finals.summarise(result, 0.02, adaptive=False).pick.id == pick

@@ -44,7 +44,7 @@ class ImaginedModel:
     def offer(self, arrivals, limit_s, rows=None):
         count, times, drawn = len(arrivals), arrivals, [self.typical]
         if count > 1:
-            times, repeated = lead_in.surrounded(arrivals, self.pace, 2 * self.pace.full_s)
+            times, repeated = lead_in.surrounded(arrivals, self.pace, 3 * self.pace.full_s)
             drawn = np.array(self.random.choices(self.lengths, k=count))[repeated]
         order = times.argsort(kind="stable")
         sent = token_server.simulate(

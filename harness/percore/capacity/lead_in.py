@@ -16,6 +16,7 @@ from percore.capacity.costs import Times
 # The extra requests are all new, and so hold more work than those of a steady state, which are
 # half done on average. This share of the missing number makes up about as much.
 _EXTRA = 0.6
+_HIGHEST_LOAD = 0.95
 _LOADED_LATENCIES = 1.5  # The load goes on for so many of these before the first judged request.
 
 
@@ -36,18 +37,17 @@ class Pace:
 def surrounded(arrivals: Times, pace: Pace, after_s: float) -> tuple[Times, Times]:
     """Return the times of some arrivals and then of the load around them, which begins at 0.
 
-    That load repeats the end and the beginning of the arrivals. The second array says which of
-    them each request repeats.
+    That load comes evenly, so that it fills the batch and builds no queue, whose share in a window
+    is settled by the choice of its arrivals. The second array says which of the arrivals each
+    request is like.
     """
-    count, period = len(arrivals), int(arrivals[-1]) + 1  # No two cycles may share a moment.
-    rate = count * 1e9 / period
+    count = len(arrivals)
+    rate = min(count * 1e9 / int(arrivals[-1]), _HIGHEST_LOAD * pace.peak)
     running_s = pace.running_s(rate)
-    before = round((pace.lone_s + _LOADED_LATENCIES * running_s) * 1e9)
-    earlier = range(-math.ceil(before / period), 0)
-    cycles = [0, *earlier, *range(1, 1 + math.ceil(after_s * 1e9 / period))]
-    times = np.concatenate([arrivals + cycle * period for cycle in cycles]) + before
-    kept = (times >= 0) & (times < before + period + after_s * 1e9)
-    extra = round(_EXTRA * min(rate, pace.peak) * (running_s - pace.lone_s))
-    early = np.linspace(0, pace.lone_s * 1e9, extra).astype(np.int64)
-    repeated = np.tile(np.arange(count), len(cycles))[kept]
-    return np.append(times[kept], early), np.append(repeated, np.arange(extra) % count)
+    lead_s = pace.lone_s + _LOADED_LATENCIES * running_s
+    extra = np.linspace(0, pace.lone_s, round(_EXTRA * rate * (running_s - pace.lone_s)))
+    before = np.arange(math.ceil(lead_s * rate)) / rate
+    judged = arrivals + round(before[-1] * 1e9) + 1
+    after = judged[-1] / 1e9 + np.arange(1, math.ceil(after_s * rate) + 1) / rate
+    around = (np.concatenate([extra, before, after]) * 1e9).astype(np.int64)
+    return np.append(judged, around), np.arange(count + len(around)) % count

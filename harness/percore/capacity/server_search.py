@@ -43,6 +43,7 @@ _NEAR = 0.9  # No estimate is trusted until there has been load at this share of
 _NEAR_MISSES = 3  # After up to so many windows that miss, the next is at the first aim.
 _LONE_REQUESTS, _LONE_S = 20, 1.5
 _LONE_GENERATIONS = 3
+_WORTH_A_LEAD_IN = 1.5  # A window is at least this many times as long as the load around it.
 _AFTER_A_LEAD_IN = 0.15  # A window that begins under load settles in this share of the time.
 _LEAST_USEFUL = 0.6  # No lower share of a language model's limit is worth the time of a proof.
 _VOID_IN_A_ROW, _EASIER = 3, 0.6  # After so many void windows, the rate is cut by this factor.
@@ -348,7 +349,10 @@ class ServerSearch(Search[ServerStep]):
         if (left_s < 1 and not self._given) or left_s <= 0:
             return None
         arrivals, is_excerpt, rows = self._arrivals_for(rate, left_s, seconds)
-        if not len(arrivals):
+        is_last_scrap = (
+            self.steps and not self._given and left_s < _WORTH_A_LEAD_IN * self._around_s
+        )
+        if not len(arrivals) or is_last_scrap:
             return None
         # A slow period's repeat is judged by what was known of the server before it.
         known = (self._slowdowns.before if self._slowdowns.slow else None) or self._evidence

@@ -123,3 +123,8 @@ def test_of_several_models_one_must_be_chosen():
     with pytest.raises(percore.UsageError, match="choose one of a or b with --served-model"):
         measured("--models=a,b")
     assert measured("--models=a,b", served_model="b").status == "ok"
+
+
+@pytest.mark.slow
+def test_a_server_that_always_stalls_is_given_up_long_before_the_timeout():
+    assert "the last got stalled" in measured("--every=1", "--fault=stall").error

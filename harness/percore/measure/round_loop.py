@@ -112,6 +112,8 @@ def intention(cases: list[Case], settings: Settings) -> str:
         f"Expected time: about {text.duration(seconds)} for {text.counted(rounds, 'round')}, "
         "compiling aside."
     )
+    if settings.generates:
+        return f"{line} If a request takes seconds, a trial takes the time of about ten more."
     if timing_of(settings).rounds or is_promised(cases, settings):
         return line
     if seconds > settings.budget:

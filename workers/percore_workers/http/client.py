@@ -59,8 +59,8 @@ async def _serve_commands(request: ClientRequest, channel: Channel) -> None:
             gc.freeze()
             return b""
         if command["do"] == "ask":
-            posts, timeout_s = command["posts"], command["timeout_s"]
-            answers = await asyncio.gather(*(sender.ask(post, n, timeout_s) for n, post in posts))
+            posts, limits = command["posts"], (command["timeout_s"], command["stall_s"])
+            answers = await asyncio.gather(*(sender.ask(post, n, *limits) for n, post in posts))
             return json.dumps(answers).encode()
         if command["do"] == "closed loop":
             sender.longest_ns = command["longest_ns"]

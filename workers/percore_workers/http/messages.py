@@ -48,6 +48,7 @@ class AskCommand(TypedDict):
     do: Literal["ask"]
     posts: list[tuple[int, PostFields]]  # Each goes to that copy.
     timeout_s: float
+    stall_s: float  # If above 0, an answer whose tokens have begun is given up after this silence.
 
 
 class ClosedLoopCommand(TypedDict):

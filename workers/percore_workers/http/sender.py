@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 import aiohttp
 from yarl import URL
 
-from percore_workers.http.log import CUT, NOT_CONNECTED, OK, TIMED_OUT
+from percore_workers.http.event_stream import EventStream
+from percore_workers.http.log import CUT, NOT_CONNECTED, OK, STALLED, TIMED_OUT
 
 if TYPE_CHECKING:
     from percore_workers.http.messages import AnswerFields, ClientRequest, PostFields
@@ -82,12 +83,15 @@ class Sender:
             self._has_timed_out = True
         return outcome
 
-    async def ask(self, post: PostFields, copy: int, timeout_s: float) -> AnswerFields:
+    async def ask(
+        self, post: PostFields, copy: int, timeout_s: float, stall_s: float
+    ) -> AnswerFields:
         """Send a request that is not logged, and return its whole answer."""
         began, headers = time.monotonic(), {}
         try:
             async with self._request(_Prepared(post, self._origins), copy, timeout_s) as reply:
-                status, body, headers = reply.status, await reply.read(), dict(reply.headers)
+                status, body = await _whole(reply, stall_s)
+                headers = dict(reply.headers)
         except (aiohttp.ClientError, asyncio.TimeoutError, OSError) as error:
             status, body = fault(error), str(error).encode()
         return {
@@ -124,6 +128,23 @@ class Sender:
             factor, least_s = _LOSSY_FACTOR, _LOSSY_TIMEOUT_S
         usual_s = min(self._most_s, max(least_s, factor * self.longest_ns / 1e9))
         return max(self.least_timeout_s, usual_s)
+
+
+async def _whole(reply: aiohttp.ClientResponse, stall_s: float) -> tuple[int, bytes]:
+    """Return an answer's status and body. With `stall_s`, give up on tokens that have stopped."""
+    if not stall_s:
+        return reply.status, await reply.read()
+    stream, body = EventStream(), b""
+    while True:
+        left_s = stream.last / 1e9 + stall_s - time.monotonic() if stream.first else None
+        try:
+            read = await asyncio.wait_for(reply.content.readany(), left_s)
+        except asyncio.TimeoutError:
+            return STALLED if stream.first else TIMED_OUT, b""
+        if not read:
+            return reply.status, body
+        body += read
+        stream.feed(read, time.monotonic_ns())
 
 
 def fault(error: Exception) -> int:

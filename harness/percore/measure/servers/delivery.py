@@ -99,7 +99,10 @@ class Delivery:
         if got > asked:
             return f"{counts}; have it obey max_tokens"
         if self._is_forced:
-            return f"{counts}. If a prompt and its answer do not fit, {_LONGER_CONTEXT}"
+            return (
+                f"{counts}. Either it does not obey ignore_eos, or a prompt and its answer do not "
+                f"fit; then {_LONGER_CONTEXT}"
+            )
         return f"{counts}, and it does not obey ignore_eos; ask for shorter answers"
 
     def _less_work(self) -> str:

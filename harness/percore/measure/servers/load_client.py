@@ -108,6 +108,8 @@ class LoadClient:
     Any method may raise ChildFailed, or whatever `watch` raises.
     """
 
+    _stall_s = 0.0  # This is as in `messages.AskCommand`.
+
     def __init__(
         self,
         origins: list[str],
@@ -158,8 +160,7 @@ class LoadClient:
     def ask(self, posts: Sequence[tuple[int, Post]], timeout_s: float = 0) -> list[Answer]:
         """Send posts side by side, each to its copy, and return their whole answers."""
         sent = [(copy, post.fields) for copy, post in posts]
-        command = messages.AskCommand(do="ask", posts=sent, timeout_s=timeout_s or self._timeout_s)
-        [output], _ = self._carry_out([command])
+        [output], _ = self._carry_out([self._asking(sent, timeout_s or self._timeout_s)])
         return [
             Answer(**answer | {"body": base64.b64decode(answer["body"])})
             for answer in json.loads(output)
@@ -292,13 +293,17 @@ class LoadClient:
         """
         posts = [(copy, self._idle_post()) for copy in range(len(self._origins))]
         for _ in range(math.ceil(self._timeout_s / patience_s / 4)):
-            command = messages.AskCommand(do="ask", posts=posts, timeout_s=4 * patience_s)
-            answers = json.loads(self._carry_out([command])[0][0])
+            answers = json.loads(self._carry_out([self._asking(posts, 4 * patience_s)])[0][0])
             posts = [
                 post for post, got in zip(posts, answers, strict=True) if got["status"] == TIMED_OUT
             ]
             if not posts:
                 return
+
+    def _asking(
+        self, posts: list[tuple[int, messages.PostFields]], timeout_s: float
+    ) -> messages.AskCommand:
+        return {"do": "ask", "posts": posts, "timeout_s": timeout_s, "stall_s": self._stall_s}
 
     def _use(self, busy: list[float]) -> ClientUse:
         return ClientUse(

@@ -36,6 +36,7 @@ class TokenClient(LoadClient):
     """
 
     _command: messages.PromptsCommand | None = None
+    _stall_s = 10.0
 
     def give_prompts(
         self, traffic: TokenTraffic, dialect: Dialect, scrub: Callable[[str], str]

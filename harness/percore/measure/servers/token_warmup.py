@@ -53,9 +53,9 @@ def filling_burst(burst: Burst) -> tuple[int, ClosedWindow]:
         size *= 2
         window = windows[size] = burst(size)
         failed = window.log.outcome != OK
-        if failed.sum() > max(1, _MOST_FAILED * len(failed)):
-            return size // 2, windows[size // 2]  # It refuses so many, or runs out of memory.
         is_gaining = window.rate > _STILL_GAINING * windows[size // 2].rate
+        if failed.sum() > max(1, _MOST_FAILED * len(failed)) and not is_gaining:
+            return size // 2, windows[size // 2]  # It refuses so many, or runs out of memory.
         if _most_at_once(window) <= _SERVED_AT_ONCE * size and not is_gaining:
             return size, window
         if window.rate > RISING * windows[last_gain].rate:

@@ -10,10 +10,11 @@ from percore.errors import UsageError
 from percore.measure.servers.load_client import Answer, ClosedWindow, LoadClient
 from percore.measure.servers.traffic import Post
 from percore.settings.timing import Timing
-from percore_workers.http.log import NOT_CONNECTED
+from percore_workers.http.log import NOT_CONNECTED, STALLED
 from percore_workers.timing.warmup import AUTO_CAP_NS, is_steady
 
 _MOST_TRIES = 20  # A server that fails this many requests in a row is taken to fail them all.
+_MOST_STALLS = 2
 _BUSY = ("429", "503")  # It is refusing load, or is still loading.
 _RETRY_S = 0.25
 _BLOCK_S, _PROBE_S, _CALLS_IN_A_PROBE = 0.1, 0.25, 4
@@ -68,7 +69,8 @@ def first_answers(
         else:
             tries += 1
         for copy, answer in failed.items():
-            is_last = tries >= _MOST_TRIES or time.monotonic() > until
+            most_tries = _MOST_STALLS if answer.status == STALLED else _MOST_TRIES
+            is_last = tries >= most_tries or time.monotonic() > until
             is_misdirected = answer.status in (404, 405) or 300 <= answer.status < 400
             if is_misdirected or (is_last and 400 <= answer.status < 429):
                 raise UsageError(_refusal(post, answer, scrub, fix))

@@ -9,7 +9,8 @@ class TokenCounts(Record):
     """What the successful requests of one copy of a server held, in some windows."""
 
     seconds: float
-    # A request that straddles an edge of a window adds to these two by its share inside.
+    # At the peak, a request that straddles an edge of a window adds to these two by its share
+    # inside. Under a rate of arrivals, its tokens count when they come.
     input_inside: float
     output_inside: float
     # The rest are of the requests that arrived inside, however long they then took.

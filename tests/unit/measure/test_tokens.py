@@ -37,6 +37,12 @@ def test_times_run_from_the_arrival_and_only_successes_count():
     assert found.cached_share == 25 / 200
 
 
+def test_under_arrivals_a_queued_request_has_no_tokens_until_they_come():
+    counts = log_of(row(0, 500, 1500), row(10, 1500, 2500)).token_counts(0, 1000 * MS, True)
+    assert (counts.input_inside, counts.output_inside) == (100, pytest.approx(5.5))
+    assert counts.ttft.most == 1490 * MS
+
+
 def test_copies_add_up_and_trials_give_the_interval():
     slow, fast = (log_of(row(cached=-1)).token_counts(0, end * MS) for end in (4000, 2000))
     found = tokens.figures([[slow, slow], [fast, fast]])

@@ -80,7 +80,8 @@ class RequestLog:
 
     def work_between(self, opened: int, closed: int) -> float:
         """Return the successes inside a window. One that straddles an edge counts by its share."""
-        return float(self.successes._shares_inside(opened, closed).sum())
+        good = self.successes
+        return float(_share_inside(good.sent, good.ended, opened, closed).sum())
 
     @property
     def token_times(self) -> dict[str, Times]:
@@ -90,21 +91,32 @@ class RequestLog:
         tpot = (tokens.last - tokens.first) // np.maximum(1, tokens.output_tokens - 1)
         return {"ttft": tokens.first - self.due, "tpot": tpot * (tokens.output_tokens > 1)}
 
-    def token_counts(self, opened: int, closed: int) -> TokenCounts | None:
+    def token_counts(
+        self, opened: int, closed: int, by_arrival: bool = False
+    ) -> TokenCounts | None:
         """Count the tokens of the successes in a window, if the log has any counts.
 
-        They count as their requests do, so the two rates agree whatever phase an edge falls in.
+        They count as their requests do, since the streams of a closed loop move in step, and so an
+        edge may fall in any phase. In an open loop, a queue may grow, so count `by_arrival`.
         """
         good = self.successes
         timed = good.only((good.due >= opened) & (good.due < closed))
         if not (good.tokens and (tokens := timed.tokens)):
             return None
-        shares, times = good._shares_inside(opened, closed), timed.token_times
+        inputs = outputs = _share_inside(good.sent, good.ended, opened, closed)
+        if by_arrival:
+            first, last = (
+                np.where(good.tokens.first, at, good.ended)
+                for at in (good.tokens.first, good.tokens.last)
+            )
+            inputs = ((first >= opened) & (first < closed)).astype(np.float64)
+            outputs = _share_inside(first, last + 1, opened, closed)
+        times = timed.token_times
         cached, has_gaps = tokens.cached_tokens[tokens.cached_tokens >= 0], tokens.output_tokens > 1
         return TokenCounts(
             seconds=(closed - opened) / 1e9,
-            input_inside=float(shares @ good.tokens.prompt_tokens),
-            output_inside=float(shares @ good.tokens.output_tokens),
+            input_inside=float(inputs @ good.tokens.prompt_tokens),
+            output_inside=float(outputs @ good.tokens.output_tokens),
             requests=len(timed),
             prompt_tokens=int(tokens.prompt_tokens.sum()),
             output_tokens=int(tokens.output_tokens.sum()),
@@ -113,11 +125,6 @@ class RequestLog:
             tpot=_saved(times["tpot"][has_gaps]),
             longest_gap=_saved(tokens.gap[has_gaps]),
         )
-
-    def _shares_inside(self, opened: int, closed: int) -> Floats:
-        inside = np.clip(self.ended, opened, closed) - np.clip(self.sent, opened, closed)
-        shares: Floats = inside / np.maximum(1, self.ended - self.sent)
-        return shares
 
     def counted(self, opened: int, closed: int, bin_ns: int, quota: int, keep: int) -> CountedReply:
         """Count one copy's requests as a worker counts its calls.
@@ -143,6 +150,12 @@ class RequestLog:
             "latency_by_band": [],
             "compiles_ns": [],
         }
+
+
+def _share_inside(began: Times, ended: Times, opened: int, closed: int) -> Floats:
+    inside = np.clip(ended, opened, closed) - np.clip(began, opened, closed)
+    shares: Floats = inside / np.maximum(1, ended - began)
+    return shares
 
 
 def _saved(times: Times) -> figures.Histogram:

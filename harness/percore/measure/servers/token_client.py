@@ -147,7 +147,7 @@ class TokenClient(LoadClient):
         if not len(judged):
             return replies
         return replace(
-            replies, tokens=log.token_counts(int(judged.due[0]), int(judged.due[-1]) + 1)
+            replies, tokens=log.token_counts(int(judged.due[0]), int(judged.due[-1]) + 1, True)
         )
 
     def _log_of(self, outputs: list[bytes]) -> RequestLog:

@@ -76,13 +76,13 @@ def simulated(seeds: int = 40) -> None:
         ]
         ratios = np.array([capacity.limit_rate for capacity in found]) / truth
         covered = [(c.predicted_low or 0) <= truth <= (c.predicted_high or 0) for c in found]
-        named = fmean(capacity.binds == binds for capacity in found)
+        named = fmean(capacity.binds in (binds, "peak") for capacity in found)
         too_high = [(capacity.rate or 0) > truth for capacity in found]
         judge_one(f"SIMULATED, {name}, {seconds} s: the rate misses", np.mean(too_high), most=0.025)
         judge_one("  the interval covers the limit", np.mean(covered), least=0.9)
         print(
             f"    limit within 10% in {np.mean(abs(ratios - 1) < 0.1):.0%}, median "
-            f"{np.median(ratios):.2f}; {binds} named in {named:.0%}",
+            f"{np.median(ratios):.2f}; {binds} or the peak named in {named:.0%}",
             flush=True,
         )
 

@@ -21,6 +21,7 @@ KINDS = {
     "many slots": (Costs(32, 0.5, 10, 2), [(64, 32)], TokenTarget.of(1, 0.04), "tpot"),
     "mixed lengths": (Costs(8, 0.5, 10, 1), _MIXED, TokenTarget.of(1, 0.1), "ttft"),
     "slow": (Costs(4, 2, 25, 8), [(64, 32)], TokenTarget.of(3, 0.2, 0.9), "ttft"),
+    "loose": (Costs(4, 0.5, 10, 2), [(64, 16)], TokenTarget.of(2, 0.1, 0.9), "ttft"),
     "large batch": (Costs(256, 0.02, 12, 0.1), [(500, 150)], TokenTarget.of(2, 0.03), "tpot"),
     "four in five": (Costs(32, 0.5, 10, 2), [(64, 32)], TokenTarget.of(None, 0.04, 0.8), "tpot"),
 }

@@ -17,6 +17,7 @@ _STARTING_S = 45  # The closed loop and a first window come before the proof.
 _BINDS = {
     "ttft": "TTFT binds: at higher rates, requests wait too long for their first token.",
     "tpot": "TPOT binds: at higher rates, the running requests slow each other too much.",
+    "peak": "No request missed a limit, even near the peak, so the peak binds.",
     "failures": "Failures bind: at higher rates, too many requests fail.",
 }
 

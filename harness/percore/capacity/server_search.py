@@ -160,7 +160,8 @@ class ServerSearch(Search[ServerStep]):
         if estimate and is_out_of_reach and estimate.error > _ROUGH:  # No load came near the limit.
             capacity.predicted = capacity.predicted_low = capacity.predicted_high = None
         if isinstance(target, TokenTarget):
-            capacity = token_limits.described(capacity, target, self._counted, self._evidence.alone)
+            alone, peak = self._evidence.alone, self._evidence.peak
+            capacity = token_limits.described(capacity, target, self._counted, alone, peak)
         return self._lowered(capacity, target) if self._adopted else capacity
 
     def record(self, case: Case) -> None:
@@ -259,6 +260,9 @@ class ServerSearch(Search[ServerStep]):
         if not (estimate := self._evidence.estimate(target)):
             return self._untried_rate(target)
         rate = min(self.predicted(target), AIM * self._evidence.peak)
+        if self._evidence.generates and not any(step.late[target] for step in self.steps):
+            # A few good requests hardly move the estimate, so it would only creep up.
+            rate = max(rate, (max(self.bracket(target).rates) + AIM * self._evidence.peak) / 2)
         is_capped = rate > self._client_rate and self._client_rate in self.bracket(target).rates
         is_near = any(tried > _NEAR * rate for tried in self.bracket(target).rates)
         if (is_near and estimate.error <= error) or is_capped:

@@ -15,13 +15,18 @@ from percore.results.models import Capacity
 from percore.targets import TokenTarget
 
 _ENOUGH_MISSES = 5
+_NEAR_THE_PEAK = 0.85
 # With fewer requests running, TPOT's tail is in rare crowds, of which a brief load sees too few.
 _LARGE_BATCH = 32
 _NEAR = 0.3  # A rate counts a quarter if the log of its TPOT is this far from that of the limit.
 
 
 def described(
-    capacity: Capacity, target: TokenTarget, steps: Sequence[Step], alone: Replies | None
+    capacity: Capacity,
+    target: TokenTarget,
+    steps: Sequence[Step],
+    alone: Replies | None,
+    peak: float,
 ) -> Capacity:
     """Return a capacity with the fields of a token target, in place of a percentile's."""
     fields: dict[str, object] = dict.fromkeys(("percentile", "limit_ms", "floor_ms"))
@@ -31,8 +36,10 @@ def described(
             fields[f"lone_{name}_ms"] = (
                 float(np.median(alone.token_times[name][~alone.failed])) / 1e6
             )
-    fields |= {"attainment": target.attainment, "binds": _binds(target, steps, capacity.limit_rate)}
-    return capacity.model_copy(update=fields)
+    binds = _binds(target, steps, capacity.limit_rate)
+    if not binds and any(step.rate > _NEAR_THE_PEAK * peak for step in steps):
+        binds = "peak"
+    return capacity.model_copy(update={**fields, "attainment": target.attainment, "binds": binds})
 
 
 def tpot_limit(target: TokenTarget, steps: Sequence[ServerStep], alone: Replies) -> float:

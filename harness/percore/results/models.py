@@ -279,7 +279,8 @@ class Capacity(Record):
     tpot_ms: float | None = None
     lone_ttft_ms: float | None = None  # These two are of a request of mean lengths, on its own.
     lone_tpot_ms: float | None = None
-    binds: str | None = None  # Most misses near the limit were by `ttft`, `tpot` or `failures`.
+    # Most misses near the limit were by `ttft`, `tpot` or `failures`; or none came near the `peak`.
+    binds: str | None = None
 
     @property
     def limit_rate(self) -> float:

@@ -13,6 +13,7 @@ import pytest
 import percore
 from percore.devices.cpu import sensors as linux
 from percore.host import description
+from percore.measure.worker_pool import WorkerPool
 from support import graphs
 from support.running import BRIEF, CPUS, ROOT, brief, call
 
@@ -98,11 +99,23 @@ def test_a_busy_thread_is_frozen_between_turns():
     assert restless.trials[0].workers[0].resting_cpu < 0.1
 
 
-def test_a_busy_child_on_a_shared_cpu_leaves_the_efficiency_unknown():
-    settings = {"per_core": 2, "solo": True, "duration": 1}
-    [case] = brief(call("has_a_spinning_child"), **settings).cases
-    assert case.throughput and (case.efficiency, case.solo_throughput) == (None, None)
-    assert "the efficiency is unknown" in " ".join(case.warnings)
+def test_a_workers_child_processes_run_in_its_turns_and_in_no_other_cases(monkeypatch):
+    windows, take_turn = {}, WorkerPool.take_turn
+
+    def noting(pool, *arguments):
+        window = take_turn(pool, *arguments)
+        windows.setdefault(pool.prepared.case.model, []).append(window)
+        return window
+
+    monkeypatch.setattr(WorkerPool, "take_turn", noting)
+    own, other = brief(call("has_ticking_children"), call("sleeps"), duration=0.8).cases
+    for name in ("child", "orphan"):
+        ticks = [1e9 * float(line) for line in Path(f"ticks-{name}").read_text().split()]
+        ran = [
+            any(w.opened < tick < w.closed for w in windows[case.model] for tick in ticks)
+            for case in (own, other)
+        ]
+        assert ran == [True, False]
 
 
 def test_streams_add_up_within_a_worker():

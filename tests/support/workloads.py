@@ -67,8 +67,14 @@ def leaves_children(worker):
     return _nap
 
 
-def has_a_spinning_child(worker):
-    subprocess.Popen(["sh", "-c", "while :; do :; done"])
+def has_ticking_children(worker):
+    """A child, and a process that has left its parent, each note the time every 10 ms."""
+    script = "import time\nwhile True: print(time.monotonic(), flush=True); time.sleep(0.01)"
+    for name, start in (("child", ""), ("orphan", "import os; os.fork() and os._exit(0)\n")):
+        with open(f"ticks-{name}", "w") as file:
+            subprocess.Popen([sys.executable, "-S", "-c", start + script], stdout=file)
+        while not os.path.getsize(f"ticks-{name}"):
+            _nap()
     return _nap
 
 

@@ -6,23 +6,23 @@ from percore.results.models import Case, Trial
 
 # Below the default margin, a resting neighbour cannot change a verdict.
 _BUSY_AT_REST_CPUS = 0.02
-# A worker on CPUs is frozen before any other is timed, but until then its spinning threads use up
-# to about 0.03. Only its child processes go on beyond that.
-_BUSY_IF_FROZEN_CPUS = 0.05
 
 
 def disturbed_by(case: Case) -> list[str]:
-    """Return the cores whose resting workers used CPUs that another needed to run alone."""
+    """Return the cores whose resting workers used CPUs that another needed to run alone.
+
+    Only a device's workers can do that, since those on CPUs are frozen while they rest.
+    """
     cpus = [cpu for worker in case.workers for cpu in worker.cpus]
     workers = [worker for trial in case.trials for worker in trial.workers]
     took_turns = any(worker.solo_throughput for worker in workers) or (
         case.divides_workers
         and any(part.alone_throughput for trial in case.trials for part in trial.parts)
     )
-    if not took_turns or len(cpus) == len(set(cpus)):
+    if not (case.accelerated and took_turns) or len(cpus) == len(set(cpus)):
         return []
-    most = _BUSY_AT_REST_CPUS if case.accelerated else _BUSY_IF_FROZEN_CPUS
-    return sorted({worker.core for worker in workers if (worker.resting_cpu or 0) > most})
+    busy = (worker for worker in workers if (worker.resting_cpu or 0) > _BUSY_AT_REST_CPUS)
+    return sorted({worker.core for worker in busy})
 
 
 def undisturbed_trials(case: Case) -> list[Trial]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import signal
 import time
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -74,7 +73,7 @@ class Jobs:
         if error_type or not self.keeps_children:
             self.close()
         for child in self._idle.values():
-            child.signal(signal.SIGSTOP)
+            child.pause()
 
     def close(self) -> None:
         """End every child, and keep none from now on."""
@@ -117,7 +116,7 @@ class Jobs:
         if not self.keeps_children:
             self.close()
         if child:
-            child.signal(signal.SIGCONT)
+            child.resume()
             child.assign(job.name, phase, request)
         else:
             threads = job.threads or len(self._cpus)

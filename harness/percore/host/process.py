@@ -21,6 +21,7 @@ from percore.errors import UsageError
 from percore.host.tools import tool_environment
 from percore_workers.http.messages import ClientCommand, ClientRequest
 from percore_workers.messages import AnyRequest, JobRequest
+from percore_workers.process.usage import descendants
 
 _BOOTSTRAP = Path(percore_workers.__file__).with_name("bootstrap.py")
 # Beyond this, printing is what is being measured.
@@ -163,6 +164,25 @@ class Child:
         if self.pid and self._reaper.poll() is None:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self.pid, number)
+
+    def signal_descendants(self, number: int) -> None:
+        """Send a signal to every process that the worker started, even one that has left it."""
+        if self.pid and self._reaper.poll() is None:
+            for pid in descendants(self._reaper.pid):
+                # If the interpreter is a wrapper script, the reaper is among these too.
+                if self.pid not in (pid, *descendants(pid)):
+                    with contextlib.suppress(OSError):
+                        os.kill(pid, number)
+
+    def pause(self) -> None:
+        """Stop the worker and its descendants, so that they use no CPU."""
+        self.signal(signal.SIGSTOP)
+        self.signal_descendants(signal.SIGSTOP)
+
+    def resume(self) -> None:
+        """Let the worker and its descendants go on."""
+        self.signal_descendants(signal.SIGCONT)
+        self.signal(signal.SIGCONT)
 
     def log_text(self, most: int) -> str:
         """Return the end of its log, up to `most` bytes."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import signal
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -41,14 +40,14 @@ class ResidentWorkers:
             if resting.loaded == loaded:
                 self._resting.remove(resting)
                 for child in resting.children:
-                    child.signal(signal.SIGCONT)
+                    child.resume()
                 return resting.children
         return []
 
     def keep(self, loaded: str, children: list[Child], bytes: int, start_s: float) -> None:
         """Take over some workers, and if there is no room, end those that are worth least."""
         for child in children:
-            child.signal(signal.SIGSTOP)
+            child.pause()
         self._resting.append(_Resting(loaded, children, bytes))
         self._start_s.setdefault(loaded, start_s)
         while (

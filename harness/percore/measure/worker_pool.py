@@ -187,7 +187,9 @@ class WorkerPool:
         return [count / piece_ns * 1e9 for count in calls]
 
     def rest(self, seconds: float) -> None:
-        """Leave the workers resting, as they do during the turns of others."""
+        """Leave the workers resting. Their child processes may work ahead, as at the barrier."""
+        for child in self.children:
+            child.signal_descendants(signal.SIGCONT)
         time.sleep(seconds)
 
     def _run(
@@ -204,7 +206,7 @@ class WorkerPool:
         self._sampler.begin()
         for child in working:
             child.phase = "measuring"
-            child.signal(signal.SIGCONT)
+            child.resume()
             child.send({"do": "turn", "turn": asdict(turn), "kind": kind, "model": part})
         self._gather(working, "drained", turn.length_ns / 1e9)
         sensed = self._sampler.end()
@@ -234,7 +236,7 @@ class WorkerPool:
             working = [self.children[index] for index in indices]
             for child in working:
                 child.phase = "being sampled"
-                child.signal(signal.SIGCONT)
+                child.resume()
                 child.send({"do": "sample", "seconds": _SAMPLE_S})
             arrivals = self._gather(working, "sampled", _SAMPLE_S)
             self._freeze(working)
@@ -252,7 +254,7 @@ class WorkerPool:
             pretest.drain(self, gain)
         for child in self.children:
             child.phase = "serving"
-            child.signal(signal.SIGCONT)
+            child.resume()
         opens = time.monotonic_ns() + _LEAD_NS + len(self.children) * _LEAD_NS // 100
         for child in self.children:
             child.send({"do": "serve", "rules": asdict(replace(rules, opens=opens))})
@@ -263,7 +265,7 @@ class WorkerPool:
         """Have the workers release their models and report on themselves."""
         for child in self.children:
             child.phase = "finishing"
-            child.signal(signal.SIGCONT)
+            child.resume()
             child.send({"do": "finish"})
         arrivals = self._gather(self.children, "done")
         self.finishes = [cast(MeasureReply, arrival.message) for arrival in arrivals]
@@ -396,4 +398,4 @@ class WorkerPool:
         """
         if not self.prepared.case.accelerated:
             for child in children:
-                child.signal(signal.SIGSTOP)
+                child.pause()

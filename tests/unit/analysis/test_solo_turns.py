@@ -31,9 +31,7 @@ def test_nothing_is_derived_from_solo_turns_beside_a_spinning_worker():
     assert "Nothing was found wrong" not in answer(case)
 
 
-@pytest.mark.parametrize(
-    "harmless", [{"family": "cpu", "resting_cpu": 0.03}, {"cpus": (0, 1)}, {"resting_cpu": 0.01}]
-)
+@pytest.mark.parametrize("harmless", [{"family": "cpu"}, {"cpus": (0, 1)}, {"resting_cpu": 0.01}])
 def test_a_worker_that_is_frozen_or_idle_or_has_its_own_cpu_disturbs_nobody(harmless):
     case = halved_alone(**harmless)
     assert case.efficiency.mean == 2 and not case.warnings

@@ -59,6 +59,8 @@ def _operating_point(pooled: PooledRate, rate: float) -> Point | None:
     """Return the longest real load at a rate or just above, as a brief one's tail may be lucky."""
     curves = (measured.case.curve for measured in pooled.averaged)
     points = [point for curve in curves for point in curve if point.measured and point.latency_ms]
+    # A file from an earlier release holds the latency of load that was too brief to give one.
+    points = [point for point in points if not point.settle_s]
     passed = [point for point in points if "passed" in point.outcomes.values()]
     if not (nearest := load_at(passed, rate) or load_at(points, rate)):
         return None

@@ -71,6 +71,11 @@ def test_the_latency_is_that_of_the_proof_at_the_operating_rate_or_above():
     assert planned(served(82, 100, *curve)).operating_point.latency_ms.p99 == 140
 
 
+def test_no_latency_is_quoted_from_load_that_was_too_brief():
+    brief = point(82, 300, evidence=4, p99=50).model_copy(update={"settle_s": 60})
+    assert planned(served(82, 100, brief)).operating_point is None
+
+
 def test_reruns_are_pooled_and_the_worst_does_not_decide():
     option = planned(served(40, 90), served(88, 110), served(None, 100))
     assert (option.operating_rate, option.limit.mean) == (80, 100)

@@ -117,6 +117,12 @@ def test_awss_offer_file(monkeypatch, large_bytes):
         planned(prices="p.csv")
 
 
+def test_a_region_is_refused_for_prices_that_name_none():
+    Path("p.csv").write_text("type,on_demand\nt,1")
+    with pytest.raises(percore.UsageError, match=r"no region column.*leave out --region"):
+        planned(prices="p.csv", region="eu-west-1")
+
+
 def test_odd_prices_are_pointed_out():
     Path("p.csv").write_text("type,region,on_demand (CAD),reserved\nt,a,1,1.5\nu,b,2,1")
     order = planned(prices="p.csv")

@@ -85,10 +85,13 @@ def _in_region(table: InputTable, region: str | None, notes: list[str]) -> Input
             return table.at(chosen)
         raise UsageError(f"{table.path} has no prices for {region}; it has {listed}")
     if region:
-        notes.append(f"{table.path} does not say its region, so it is taken to be {region}.")
-    elif present[1:] and table.named("TermType"):
+        raise UsageError(
+            f"{table.path} has no region column for --region to choose by; if its prices are "
+            f"those of {region}, leave out --region"
+        )
+    if present[1:] and table.named("TermType"):
         raise UsageError(f"{table.path} has the regions {listed}; choose with --region")
-    elif present[1:]:
+    if present[1:]:
         notes.append(f"{table.path} mixes the regions {listed}; choose with --region.")
     return table
 

@@ -16,6 +16,16 @@ def is_users_server(case: Case) -> bool:
     return case.backend == "server"
 
 
+def items_per_request(case: Case) -> float:
+    """Return the mean number of items in the requests that a deployed model was measured with."""
+    return float(case.effective.get("items_per_request", 1))
+
+
+def is_in_requests(case: Case) -> bool:
+    """Return whether a server's rate counts the user's own requests, whatever each one holds."""
+    return is_users_server(case) or items_per_request(case) != 1
+
+
 def is_of_urls(result: Result) -> bool:
     """Return whether a result's host only ran the client, and so says nothing of the server."""
     return bool(result.cases) and all(case.server == "url" for case in result.cases)

@@ -10,12 +10,13 @@ from percore.capacity import sentences
 from percore.capacity.answers import misses_a_target
 from percore.capacity.host_slowdowns import lasting_factor
 from percore.commands.deploy.readme import expected_rate
+from percore.instance_types.served import items_per_request
 from percore.reports.charts import totals
 from percore.reports.charts.shapes import Bar, Bars
 from percore.reports.document import Block, Heading, Log, Paragraph, Table, answer_of, as_details
 from percore.reports.sections import next_steps, run, verdict
 from percore.reports.sections.real_load import real_load_table
-from percore.results.figures import Record
+from percore.results.figures import Estimate, Record
 from percore.results.models import Case, Result
 
 # These name the two rates, by whether the folder has a proxy in front of the user's own server.
@@ -72,7 +73,9 @@ def describe(result: Result) -> list[Block]:
         return [*blocks, Paragraph(f"The server failed verification: {cause}.", "answer")]
     has_proxy = bool(result.cases[1].server)
     without, through = _NAMES[has_proxy]
-    rows = [_row(through, served), _row(without, result.cases[1])]
+    bare, gain = _bare_peak(result), served.speedup
+    assert bare
+    rows = [_row(through, served.throughput), _row(without, bare)]
     blocks.append(Table([served.label, served.unit, "95% interval"], rows).without_empty_columns())
     if (steps := real_load_table([served])).rows:
         blocks += as_details([steps])
@@ -82,18 +85,32 @@ def describe(result: Result) -> list[Block]:
     outputs = "are right" if is_checked else "could not be checked"
     pinned = f"Every worker is pinned as measured, and its outputs {outputs}."
     digits = max(2, 1 - math.floor(math.log10(served.speedup.mean)))  # A tiny ratio is not zero.
-    bare, gain = result.cases[1].throughput, served.speedup
-    assert bare
     peak = "Before the host slowed, its peak was" if lasting_factor(served) > 1 else "Its peak is"
     answer = answer_of(
         f"The server gives {expected_rate(served)}.",
         _budget_advice(served),
         f"{peak} {run.ratio(gain, digits)} of the {text.number(bare.mean)} {without}"
         f"{verdict.pairing(gain.mean, served.throughput.mean, bare.mean)}.",
+        _request_size(served),
         "Every copy is pinned as measured." if has_proxy else pinned,
         _missed_targets(served),
     )
     return [*blocks, answer]
+
+
+def _bare_peak(result: Result) -> Estimate | None:
+    """Return the peak without the server, in the unit of the rate through it."""
+    served, bare = result.cases[:2]
+    if not bare.throughput:
+        return None
+    size, figures = items_per_request(served), bare.throughput.model_dump(exclude_none=True)
+    return Estimate(**{name: rate / size for name, rate in figures.items()})
+
+
+def _request_size(served: Case) -> str:
+    if (size := items_per_request(served)) == 1:
+        return ""
+    return f"These rates count requests of {round(size, 2):g} items, the mean of your bodies."
 
 
 def _budget_advice(served: Case) -> str:
@@ -134,7 +151,7 @@ def _missed_targets(served: Case) -> str:
 def chart(result: Result) -> Bars:
     """Chart the rates through the server, under the peak of the same workers without it."""
     served = next((case for case in result.cases if case.server and not case.error), None)
-    if not served or not served.throughput or not (bare := result.cases[1].throughput):
+    if not served or not served.throughput or not (bare := _bare_peak(result)):
         return Bars("", "", [])
     without, through = _NAMES[bool(result.cases[1].server)]
     within = [
@@ -156,8 +173,6 @@ def chart(result: Result) -> Bars:
     return Bars(title, served.unit, bars, note)
 
 
-def _row(name: str, case: Case) -> list[str]:
-    assert case.throughput
-    low, high = (text.number(end) for end in (case.throughput.low, case.throughput.high))
-    interval = f"{low} to {high}" if case.throughput.high else ""
-    return [name, text.number(case.throughput.mean), interval]
+def _row(name: str, peak: Estimate) -> list[str]:
+    interval = f"{text.number(peak.low)} to {text.number(peak.high)}" if peak.high else ""
+    return [name, text.number(peak.mean), interval]

@@ -16,6 +16,7 @@ from percore.capacity.server_search import ServerSearch
 from percore.capacity.steps import rounded_rate
 from percore.commands.deploy.recorded_case import DeploySettings
 from percore.commands.deploy.server import ServerFailed
+from percore.instance_types.served import items_per_request
 from percore.measure.measurement import Measurement
 from percore.measure.servers.load_client import ClosedWindow
 from percore.results.models import Case, CaseWorker, Trial, TrialPart
@@ -46,7 +47,8 @@ def add_trial(case: Case, window: ClosedWindow) -> None:
 def compare_peaks(served: Case, bare: Case, workers: list[CaseWorker]) -> None:
     """Record the ratio of the peaks round by round, and any failures or limits of the client."""
     pairs = zip(served.trials, bare.trials, strict=True)
-    log_ratios = [math.log(through.throughput / direct.throughput) for through, direct in pairs]
+    size = items_per_request(served)
+    log_ratios = [math.log(size * via.throughput / direct.throughput) for via, direct in pairs]
     served.speedup, served.memory = intervals.ratio(log_ratios, 0.05), bare.memory
     served.caveats += servers.warnings(served.model_copy(update={"workers": workers}))
     if servers.is_client_bound(served):

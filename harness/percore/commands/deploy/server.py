@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+from prometheus_client.parser import text_string_to_metric_families
 
 from percore import text
 from percore.commands.deploy.setup import LOOPBACK, DeployedSetup
@@ -38,6 +39,19 @@ class RunningServer:
     def http_cpu_s(self) -> float:
         """Return the CPU time of the process that handles HTTP."""
         return float(sum(self.front_end.cpu_times()[:2]))
+
+    def work_done(self) -> tuple[float, float]:
+        """Return how many items it has run, and how many requests it has answered successfully."""
+        [page] = self.client.ask([(0, Post("/metrics", b"", {}))])
+        if not page.is_success:
+            raise ServerFailed(f"it answered /metrics with {page}")
+        metrics = text_string_to_metric_families(page.body.decode())
+        samples = [sample for metric in metrics for sample in metric.samples]
+        items, requests = (
+            sum(sample.value for sample in samples if sample.name == name)
+            for name in ("percore_batch_size_sum", "percore_request_seconds_count")
+        )
+        return items, requests
 
 
 @contextlib.contextmanager

@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Iterator
 from functools import partial
+from operator import sub
 
 from percore.artifacts.case_record import marked
 from percore.artifacts.request_bodies import Body
@@ -75,10 +76,9 @@ class Verifier:
         served_load.conclude(run, served, prepared.case, "without a server", failure)
 
     def _traffic(self, deployment: manifest.Manifest) -> list[list[Post]]:
-        """Return the requests to measure with, and say what they leave out."""
-        models, caveats = self._setup.models, self._served.caveats
+        """Return the requests to measure with."""
+        models = self._setup.models
         if self._bodies:
-            caveats.append("Each body of --request counts as one item.")
             path = models[0].path
             return [[Post(path, b.content, {"content-type": b.media_type})] for b in self._bodies]
         steps = [entry["processing"] for entry in deployment["models"]]
@@ -110,6 +110,7 @@ class Verifier:
     def _measure_peak(self, server: RunningServer, queue_s: float) -> None:
         served, prepared = self._served, self._setup.prepared
         served.in_flight, http_s, wall_s = self._in_flight(server.client, queue_s), 0.0, 0.0
+        before = server.work_done()
         for _ in range(served_load.ROUNDS):
             if not prepared.exclusive:
                 self._harness_round()
@@ -119,6 +120,9 @@ class Verifier:
             wall_s += time.monotonic() - began
             http_s += server.http_cpu_s() - used_s
             served_load.add_trial(served, window)
+        items, requests = map(sub, server.work_done(), before)
+        if self._bodies and items and items != requests:
+            served.unit, served.effective["items_per_request"] = "requests/s", items / requests
         served_load.compare_peaks(served, prepared.case, prepared.case.workers)
         served.caveats += self._caveats(http_s / wall_s)
 

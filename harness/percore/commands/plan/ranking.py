@@ -14,7 +14,7 @@ from percore.commands.plan.readers.traffic import Traffic
 from percore.errors import UsageError, unknown
 from percore.instance_types import best_case, obstacles, same_work, slower_machines
 from percore.instance_types.pooling import MeasuredCase, PooledRate, grouped
-from percore.instance_types.served import is_users_server
+from percore.instance_types.served import is_in_requests
 from percore.results.models import Part, Result
 from percore.sizes import mix
 
@@ -33,7 +33,7 @@ class Planner:
         """Work out the count and cost of each instance type, and rank the types cheapest first."""
         usable = _usable(self.results, self.model)
         _refuse_other_work(usable)
-        if demand.items_per_request != 1 and any(is_users_server(m.case) for m in usable):
+        if demand.items_per_request != 1 and any(is_in_requests(m.case) for m in usable):
             raise UsageError(
                 "a server's rate is in requests already, whatever each one holds; leave out "
                 "--items-per-request, and give the rate of requests that it will be sent"
@@ -74,7 +74,7 @@ class Planner:
         measured_cases = predictions.with_predictions(measured_cases, demand)
         names = _distinct_models(measured_cases)
         order = Order(demand=demand, model=text.listed(list(names)) or measured_cases[0].case.model)
-        if all(is_users_server(measured.case) for measured in measured_cases):
+        if all(is_in_requests(measured.case) for measured in measured_cases):
             order.unit = "requests/s"
         if sizes := measured_cases[0].case.sizes:
             order.model += f" at {mix.described(sizes)}"

@@ -43,7 +43,7 @@ class RateSearch(Search[Step]):
     def __init__(
         self, model: QueueModel, workers: LoadTarget, peak: float, targets: Sequence[Target]
     ) -> None:
-        super().__init__(workers, peak, targets)
+        super().__init__(workers, peak, targets, model.arrivals.cycle)
         self.model, self._workers = model, workers
         self._closed_loop, self._calls_in_model = model, 0
         self._slowdown: host_slowdowns.Slowdown | None = None

@@ -42,11 +42,13 @@ class Narrator(Protocol):
 class Search(ABC, Generic[StepT]):
     """Searches for one case's capacity. Each window of load is evidence for every target."""
 
-    def __init__(self, narrator: Narrator, peak: float, targets: Sequence[Target]) -> None:
+    def __init__(
+        self, narrator: Narrator, peak: float, targets: Sequence[Target], file_requests: int
+    ) -> None:
         self._narrator, self._peak, self._targets = narrator, peak, targets
         self.steps: list[StepT] = []
         self.served_at = 0.0  # Its last window ended at this moment.
-        self.file_requests = 0  # The file of arrivals, if there is one, holds so many.
+        self._file_requests = file_requests  # The file of arrivals, if there is one, holds so many.
         self._aside: list[StepT] = []
         self._given: list[float] = []  # These rates were asked for, in place of a search.
         self._offered = 1  # A simulation has had the arrivals from 0.
@@ -142,7 +144,7 @@ class Search(ABC, Generic[StepT]):
     def settling_s(self, rate: float) -> float:
         """Return the seconds of load at a rate that should be enough to give its latency."""
         requests = self._settling(rate)
-        is_whole_file = requests == self.file_requests
+        is_whole_file = requests == self._file_requests
         return requests / rate * (1 if is_whole_file else _SETTLING_MARGIN)
 
     def try_rate(self, rate: float, seconds: float, whole: bool) -> None:

@@ -78,7 +78,7 @@ class ServerSearch(Search[ServerStep]):
         `alone_s`, the latency of a lone request, ranks a case that has had no load. No rate above
         the limit less the `headroom` needs a proof.
         """
-        super().__init__(server, peak, targets)
+        super().__init__(server, peak, targets, arrivals.cycle)
         self._server, self._arrivals, self._alone_s = server, arrivals, alone_s
         self._headroom = headroom
         self._evidence = Evidence(peak, arrivals)

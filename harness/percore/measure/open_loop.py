@@ -122,7 +122,6 @@ class _OpenLoop:
         for job in self._jobs:
             with self._serving(job):
                 job.workers.load()
-                job.search.file_requests = self._arrivals.cycle
                 for rate in rates:
                     shares -= 1
                     seconds = duration or self._time_for(job.search, rate, shares)

@@ -345,4 +345,7 @@ def _write(setup: DeployedSetup, target: str, folder: str) -> str:
 def _verify_intention(settings: DeploySettings) -> str:
     if settings.targets:
         return f"Verifying takes up to {text.duration(settings.budget)}, if the server starts soon."
-    return "Verifying takes about a minute. To find its rate within a latency target, add --p99."
+    return (
+        "Verifying takes about a minute, and longer for a slow model. To find its rate within a "
+        "latency target, add --p99."
+    )

@@ -23,7 +23,7 @@ from percore.results.models import Case, CaseWorker, Trial, TrialPart
 
 ROUNDS = 3
 Offer = Callable[[Times, float], Replies]
-_LONGEST_WITHOUT_A_TARGET_S = 10.0  # The open loop then only shows the latency at one rate.
+_USUAL_WITHOUT_A_TARGET_S = 10.0  # The open loop then only shows the latency at one rate.
 _SHARE_WITHOUT_A_TARGET = 0.7
 _LEAST_LOAD_S = 3.0
 # With this much time, the peak is measured again within that share of it.
@@ -85,8 +85,11 @@ def offer_load(
         share = run.elapsed_s + (until - run.elapsed_s) / (len(targets) - index)
         search.narrow(target, share)
     if not targets:
-        seconds = min(_LONGEST_WITHOUT_A_TARGET_S, max(1, until - run.elapsed_s))
-        search.try_rate(rounded_rate(_SHARE_WITHOUT_A_TARGET * peak), seconds, whole=True)
+        rate, left_s = rounded_rate(_SHARE_WITHOUT_A_TARGET * peak), max(1, until - run.elapsed_s)
+        seconds = min(_USUAL_WITHOUT_A_TARGET_S, left_s)
+        if seconds < (settling_s := search.settling_s(rate)) <= left_s:
+            seconds = settling_s
+        search.try_rate(rate, seconds, whole=True)
     if targets or search.steps:  # A late client does not spoil the peak.
         search.record(served)
 

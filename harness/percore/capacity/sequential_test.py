@@ -22,6 +22,9 @@ TO_FAIL = -math.log(0.01)  # A failure lowers the answer, which costs the user m
 FEWEST_LATE, MOST_LATE = 0.1, 0.9
 _TIMES_TOO_MANY = (2, 5, 15)  # A failure is weighed as if so many times too many were late.
 _LOADGEN_RISK = 0.01  # MLPerf's rule, which ignores bursts, must hold too.
+# Load begins with an empty queue, so a pass must rest on 30 bursts or more. One request gives no
+# more evidence than this in any case, unless over a tenth of them may be late, as under a p50.
+_MOST_FROM_A_REQUEST = TO_PASS / 30
 
 
 def burst(late: NDArray[np.bool_]) -> float:
@@ -51,7 +54,7 @@ class SequentialTest:
     def for_pass(self, requests: float, late: float, burst_seen: float = 1) -> float:
         """Return the evidence that the target is met. Longer bursts than expected weaken it."""
         evidence = self._log_ratio(self._share_if_met, requests, late)
-        return evidence / max(self.burst, burst_seen)
+        return min(evidence, _MOST_FROM_A_REQUEST * requests) / max(self.burst, burst_seen)
 
     def for_failure(self, requests: float, late: float) -> float:
         """Return the evidence that the target is missed, by much or by little.

@@ -44,6 +44,12 @@ def test_load_goes_on_after_its_target_is_decided_until_it_has_a_latency():
     assert point.latency_ms and point.seconds < 150
 
 
+def test_a_p50_does_not_pass_on_load_that_was_too_brief_to_give_a_latency():
+    points = [offered(7, seconds, [Target(50, 0.8)]).curve[0] for seconds in (10, 20, 40, 160)]
+    passed = [point for point in points if "passed" in point.outcomes.values()]
+    assert passed and all(point.latency_ms for point in passed)
+
+
 @pytest.mark.parametrize("name", ["r.md", "r.html", "r.curve.csv"])
 def test_a_report_of_an_earlier_file_leaves_out_such_a_latency(name):
     result = percore.load_result(ROOT / "tests/data/format-1-load.json")

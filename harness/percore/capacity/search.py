@@ -42,6 +42,9 @@ class Narrator(Protocol):
 class Search(ABC, Generic[StepT]):
     """Searches for one case's capacity. Each window of load is evidence for every target."""
 
+    # It picks each window's arrivals to give the usual backlogs, which makes up for an empty start.
+    _picks_arrivals = False
+
     def __init__(
         self, narrator: Narrator, peak: float, targets: Sequence[Target], file_requests: int
     ) -> None:
@@ -176,6 +179,7 @@ class Search(ABC, Generic[StepT]):
             step for step in self._counted if any(step not in bracket.steps for bracket in brackets)
         ]
         current = [step for step in self._counted if step not in outdated]
+        may_be_brief = self._given or not self._picks_arrivals
         for steps in (current, outdated, self._aside):
             for rate in sorted({step.rate for step in steps}):
                 windows = [step for step in steps if step.rate == rate]
@@ -188,7 +192,7 @@ class Search(ABC, Generic[StepT]):
                     for bracket in brackets
                     if steps is current and bracket.is_monotonic and rate <= bracket.sustained
                 }
-                if self._given and not point.overloaded and point.requests < self._settling(rate):
+                if may_be_brief and not point.overloaded and point.requests < self._settling(rate):
                     point.settle_s = math.ceil(self.settling_s(rate))
                 points.append(sentences.without_unsettled_latency(point))
         return points

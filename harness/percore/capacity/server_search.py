@@ -64,6 +64,8 @@ class _Window(NamedTuple):
 class ServerSearch(Search[ServerStep]):
     """A search that knows only a server's peak, and what real load shows."""
 
+    _picks_arrivals = True
+
     def __init__(
         self,
         server: ServerTarget,

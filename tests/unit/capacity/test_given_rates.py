@@ -1,18 +1,20 @@
-"""A rate that the user gives has a latency only if its load let the queue settle."""
+"""A rate has a latency only if its load let the queue settle."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import percore
 from percore.capacity.queue_model import Arrivals
+from percore.capacity.rate_search import RateSearch
 from percore.capacity.server_search import ServerSearch
 from percore.commands.load import report
 from percore.reports.sections.real_load import real_load_table
 from percore.targets import Target
 from support import results
-from support.queues import fixed
+from support.queues import ImaginedWorkers, fixed, model
 from support.running import ROOT
 from support.simulated_servers import ImaginedServer, in_parallel
 
@@ -48,6 +50,17 @@ def test_a_p50_does_not_pass_on_load_that_was_too_brief_to_give_a_latency():
     points = [offered(7, seconds, [Target(50, 0.8)]).curve[0] for seconds in (10, 20, 40, 160)]
     passed = [point for point in points if "passed" in point.outcomes.values()]
     assert passed and all(point.latency_ms for point in passed)
+
+
+def test_a_searchs_brief_window_gives_no_latency_and_no_warning():
+    target, case = Target(50, 2), results.case(10)
+    queue = replace(model(0.1, 1), calls=20_000)
+    search = RateSearch(queue, ImaginedWorkers(lambda moment: 0.1, 1), 10, [target])
+    search.spot_check(target, 20)
+    case.curve, case.capacity = search.points(), [search.capacity(target)]
+    [point] = case.curve
+    assert point.settle_s > 20 and not point.latency_ms
+    assert not report._too_brief([case])
 
 
 @pytest.mark.parametrize("name", ["r.md", "r.html", "r.curve.csv"])

@@ -234,6 +234,7 @@ def _too_brief(cases: list[Case]) -> list[Block]:
             "warning",
         )
         for case in cases
+        if not any(capacity.searched for capacity in case.capacity)
         for point in case.curve
         if point.settle_s
     ]

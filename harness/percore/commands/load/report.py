@@ -226,11 +226,14 @@ def _missed_by_waiting(capacity: Capacity, wait_s: float) -> bool:
 
 
 def _too_brief(cases: list[Case]) -> list[Block]:
+    """Name the duration for each given rate that has no latency, unless the verdict will."""
+    points = [point for case in cases for point in case.curve if point.measured]
+    if not any(point.latency_ms or point.outcomes for point in points):
+        return []
     return [
         Paragraph(
             f"{case.label}: the load at {text.number(point.rate, 3)}/s was too brief to give a "
-            f"latency. For the queue to settle, or a file to play, give --duration "
-            f"{point.settle_s:.0f}s.",
+            f"latency; give --duration {point.settle_s:.0f}s.",
             "warning",
         )
         for case in cases

@@ -93,7 +93,7 @@ def test_an_answer_is_as_long_as_the_server_counts_the_conversations():
     "fault, name",
     [
         ("error", "error in the stream"),
-        ("cut", "cut off"),
+        pytest.param("cut", "cut off", marks=pytest.mark.slow),
         pytest.param("stall", "stalled", marks=pytest.mark.slow),
     ],
 )
@@ -110,7 +110,7 @@ def test_a_stream_that_fails_is_counted_and_gives_no_tokens(fault, name):
         ("--context=62", "exceeds the context (62 tokens)"),
         ("--stop-after=5", "5 tokens where 12 were asked for, and it does not obey ignore_eos"),
         ("--no-usage", "no usage counts"),
-        ("--always-cached", "its cache supplied"),
+        pytest.param("--always-cached", "its cache supplied", marks=pytest.mark.slow),
     ],
 )
 def test_other_work_fails_the_case(flag, message):
@@ -119,6 +119,7 @@ def test_other_work_fails_the_case(flag, message):
     assert message in case.error
 
 
+@pytest.mark.slow
 def test_of_several_models_one_must_be_chosen():
     with pytest.raises(percore.UsageError, match="choose one of a or b with --served-model"):
         measured("--models=a,b")

@@ -80,8 +80,8 @@ def step_of(
     unqueued = latency[~failed & (waits == 0) & (_open_requests(sent, latency) < slots)]
     ending = unqueued[len(unqueued) // 2 :]
     quickest_s = None
-    # A language model's latency depends on its lengths and its batch, and so shows no speed.
-    if is_settled and len(ending) >= FEWEST_CALLS and not replies.token_times:
+    shows_speed = not replies.token_times  # A language model's depends on its lengths and batch.
+    if is_settled and len(ending) >= FEWEST_CALLS and shows_speed:
         second, tenth = np.percentile(ending, [2, 10]) / 1e9
         quickest_s = float(second), float(tenth)
     return ServerStep(
@@ -111,7 +111,7 @@ def step_of(
         },
         growth=grown,
         served=len(good) / span_s,
-        flat_out=_flat_out(sent[~failed], good, slots),
+        flat_out=_flat_out(sent[~failed], good, slots) if shows_speed else 0,
         quickest_s=quickest_s,
         agreement=_agreement(np.where(failed, 2**62, _judged_time(replies, tests)), waits),
         crowded=ideal_queue.count_above(backlogs),

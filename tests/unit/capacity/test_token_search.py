@@ -14,7 +14,13 @@ from support.simulated_tokens import KINDS, ImaginedModel
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("kind", ["few slots", "four in five", "large batch"])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "few slots",
+        *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("four in five", "large batch")),
+    ],
+)
 def test_it_finds_the_limit_and_what_binds_within_its_budget(kind):
     costs, lengths, target, binds = KINDS[kind]
     truth = simulated_tokens.truth(costs, lengths, target, 4000)
@@ -23,6 +29,11 @@ def test_it_finds_the_limit_and_what_binds_within_its_budget(kind):
     assert capacity.binds == binds and binds.upper() in sentences.what_binds(capacity)
     assert (capacity.percentile, capacity.attainment) == (None, target.attainment)
     assert model.clock < 310
+
+
+def test_a_smaller_batch_is_not_taken_for_a_slowdown():
+    costs, lengths, target, _ = KINDS["four in five"]
+    assert not simulated_tokens.search(costs, lengths, target, seed=4, peak=9.6)[1].host_change()
 
 
 def test_a_tpot_under_that_of_a_lone_request_is_given_up_at_once():

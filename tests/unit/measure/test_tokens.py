@@ -76,7 +76,7 @@ def test_a_prompt_cannot_be_shorter_than_its_template():
         Delivery([Prompt(16, 4)], Dialect("chat", "/", {}, fixed_tokens=30))
 
 
-@pytest.mark.parametrize("slots, streams", [(1, 2), (4, 8), (6, 8), (48, 64)])
+@pytest.mark.parametrize("slots, streams", [(1, 2), (4, 5), (6, 8), (48, 60), (64, 80)])
 @pytest.mark.parametrize("output", [32, 1])
 def test_bursts_find_enough_requests_to_fill_the_slots(slots, streams, output):
     def burst(size):

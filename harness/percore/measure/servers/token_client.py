@@ -111,8 +111,10 @@ class TokenClient(LoadClient):
         good = full.log.successes
         if good.tokens and len(good):
             prefill_s = self.lone_ms.get("ttft", 0) / 1e3
-            full_s = prefill_s + float((good.ended - good.tokens.first).mean()) / 1e9
-            self._pace = lead_in.Pace(self.lone_s, full_s, full.rate)
+            full_s = prefill_s + float(np.median(good.ended - good.tokens.first)) / 1e9
+            # The last of a burst may run with few others, and so lower its rate.
+            rates = np.arange(1, len(good) + 1) / (np.sort(good.ended) - full.opened)
+            self._pace = lead_in.Pace(self.lone_s, full_s, 1e9 * float(rates.max()))
 
     def _schedule(self, arrivals: Times, in_turn: bool, rows: Times | None) -> Schedule:
         count = len(arrivals)

@@ -19,7 +19,7 @@ from percore_workers.http.log import OK
 
 _MOST_BURSTS = 6
 _SERVED_AT_ONCE = 0.75  # If no more of a burst had tokens coming at once, the rest were queueing.
-_STILL_GAINING = 1.25
+_STILL_GAINING, _WITH_A_QUEUE = 1.25, 1.25
 _MOST_FAILED = 0.25
 
 Burst = Callable[[int], ClosedWindow]  # It sends each copy so many requests at once.
@@ -46,7 +46,7 @@ def warm_up(burst: Burst, timing: Timing, in_flight: int | None) -> Warmed:
 def filling_burst(burst: Burst) -> tuple[int, ClosedWindow]:
     """Double the burst until some of it queues, or twice in a row it gains nothing.
 
-    Return how many requests to keep in flight on each copy, and a burst of that many.
+    Return how many requests to keep in flight on each copy, and a burst of at least that many.
     """
     windows, size, last_gain = {1: burst(1)}, 1, 1
     while size < min(4 * last_gain, MOST_STREAMS):
@@ -56,8 +56,11 @@ def filling_burst(burst: Burst) -> tuple[int, ClosedWindow]:
         is_gaining = window.rate > _STILL_GAINING * windows[size // 2].rate
         if failed.sum() > max(1, _MOST_FAILED * len(failed)) and not is_gaining:
             return size // 2, windows[size // 2]  # It refuses so many, or runs out of memory.
-        if _most_at_once(window) <= _SERVED_AT_ONCE * size and not is_gaining:
-            return size, window
+        if (at_once := _most_at_once(window)) <= _SERVED_AT_ONCE * size and not is_gaining:
+            if window.rate > RISING * windows[size // 2].rate:
+                return size, window
+            # A longer queue would only lengthen every request, and so every window.
+            return max(size // 2, math.ceil(_WITH_A_QUEUE * at_once)), window
         if window.rate > RISING * windows[last_gain].rate:
             last_gain = size
     size = min(2 * last_gain, size)

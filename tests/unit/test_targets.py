@@ -51,3 +51,8 @@ def test_lists_of_limits_multiply_and_each_target_gives_its_flags():
 def test_a_flag_that_would_mislead_is_refused(typed, message):
     with pytest.raises(UsageError, match=message):
         table.check(settings_of(**typed))
+
+
+def test_a_server_that_generates_gets_a_longer_budget_unless_one_is_given():
+    typed = [{"api": "chat"}, {"api": "chat", "budget": "3m"}, {"api": "embeddings"}]
+    assert [settings_of(**given).budget for given in typed] == [600, 180, 180]

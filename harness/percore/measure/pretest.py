@@ -15,7 +15,7 @@ from typing import Protocol
 from percore.analysis.settling import BRIEF_S
 from percore.host import cgroups
 from percore.results.models import Case, RestGain, Result
-from percore.settings.table import Settings
+from percore.settings.table import GENERATING, Settings
 from percore.settings.timing import SERVER_START_S
 from percore_workers.runtimes import BUILT_IN
 
@@ -56,7 +56,7 @@ def applies_to(case: Case) -> bool:
     A built-in runtime that is given the same graph in every call keeps no such state. A language
     model's server can take minutes to start, so it is not started once more for this.
     """
-    if case.api in ("chat", "completions") and case.server == "command":
+    if case.api in GENERATING and case.server == "command":
         return False
     cpus = {cpu for worker in case.workers for cpu in worker.cpus}
     return (cgroups.cpu_quota() or math.inf) < len(cpus) or any(

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from percore.errors import UsageError, unknown
 from percore.settings import values
 from percore.settings.policy import Policy
-from percore.settings.table import Effect, Settings, redefined, setting
+from percore.settings.table import GENERATING, Effect, Settings, redefined, setting
 from percore.settings.values import commas, one_of
 from percore.targets import USUAL_ATTAINMENT, Target, targets_in
 
@@ -109,8 +109,16 @@ class LoadSettings(TargetSettings):
         "trials", None,
         "Rounds that measure the service times. Default: 3, or fewer if time is short.")
     # For calls of 40 ms, this proves 0.8 of the capacity of two workers under a p99 of 200 ms.
-    budget: float = redefined("budget", 180.0, "Time for measuring, compiling aside. Default: 3m.")
+    budget: float = redefined(
+        "budget", 180.0,
+        "Time for measuring, compiling aside. Default: 3m; 10m for a server that generates.")
 # fmt: on
+
+    @classmethod
+    def with_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
+        # A language model's requests last seconds, so only finding its peak can take minutes.
+        is_slow = cls.kind == "load" and given.get("api") in GENERATING
+        return {"budget": 600.0, **given} if is_slow else given
 
     @property
     def serves_arrivals(self) -> bool:

@@ -18,7 +18,8 @@ from percore.settings.values import commas, repeated, whole
 from percore.targets import USUAL_ATTAINMENT
 
 MOST_SAMPLES = 20_000  # This many calls are kept from one trial: about 400 kB of the file.
-APIS = ("chat", "completions", "embeddings")
+GENERATING = ("chat", "completions")
+APIS = (*GENERATING, "embeddings")
 API_COMMANDS: tuple[str, ...] = ("run", "load")  # These take `--api`.
 
 
@@ -270,10 +271,15 @@ class Settings:
             changed["parts"] = [cls.with_paths(part, moved) for part in given["parts"]]
         return {**given, **changed}
 
+    @classmethod
+    def with_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """Return some settings, with any default that the others change."""
+        return given
+
     @property
     def generates(self) -> bool:
         """Whether a server is asked to generate tokens."""
-        return self.api in ("chat", "completions")
+        return self.api in GENERATING
 
     @property
     def serves_arrivals(self) -> bool:

@@ -37,7 +37,7 @@ def parsed(typed: dict[str, Any], kind: type[table.Settings]) -> dict[str, Any]:
             "--trace gives the arrivals, so leave out --arrivals. To take only its lengths, give "
             "--sizes prompt_tokens=FILE#COLUMN and --sizes output_tokens=FILE#COLUMN"
         )
-    return secrets.hidden(given)
+    return secrets.hidden(kind.with_defaults(given))
 
 
 def is_experiment_file(model: str) -> bool:

@@ -9,6 +9,7 @@ from percore.capacity.host_slowdowns import current_peak
 from percore.instance_types import pooling
 from percore.instance_types.conditions import conditions, like_figures
 from percore.instance_types.pooling import MeasuredCase, PooledRate
+from percore.instance_types.strictness import implies, is_too_slow_alone, target_of
 from percore.results.figures import Estimate
 from percore.results.models import Capacity, Case, Result
 from percore.targets import Target
@@ -38,7 +39,7 @@ def usable(results: dict[str, Result]) -> list[MeasuredCase]:
 
 
 def best(
-    measured_cases: list[MeasuredCase], limits_ms: dict[int, float], headroom: float = 0
+    measured_cases: list[MeasuredCase], targets: list[Target], headroom: float = 0
 ) -> PooledRate | None:
     """Return the rate of an instance type's best set-up, or None if none meets the limits.
 
@@ -46,8 +47,7 @@ def best(
     """
     results = {measured.file: measured.result for measured in measured_cases}
     kinds = {
-        name: _setups(cases, limits_ms)
-        for name, cases in pooling.by_hardware(measured_cases).items()
+        name: _setups(cases, targets) for name, cases in pooling.by_hardware(measured_cases).items()
     }
     missed = {key for setups in kinds.values() for key, pooled in setups.items() if not pooled}
     viable = {
@@ -93,7 +93,7 @@ def best(
             chosen.warnings.append(f"The search in {file} did not try {names}; fewer may do.")
     pooled_files = {measured.file for measured in chosen.considered}
     if unused := [file for file in results if file not in pooled_files]:
-        chosen.warnings.extend(_not_pooled(unused, results, chosen, limits_ms))
+        chosen.warnings.extend(_not_pooled(unused, results, chosen, targets))
     is_like = highest.case.server == chosen.case.server
     if highest.rate.mean > 1.02 * chosen.limit.mean and is_like and not failed_in(highest):
         chosen.warnings.append(
@@ -101,8 +101,8 @@ def best(
             f"{text.number(highest.rate.mean)}/s), "
             f"but a {basis_in_words(chosen.basis)} one is preferred."
         )
-    used = capacity_under(chosen.case, limits_ms)
-    if used and limits_ms.get(used.percentile or 0) != used.limit_ms:
+    used = capacity_under(chosen.case, targets)
+    if used and not any(implies(target, target_of(used)) for target in targets):
         chosen.warnings.append(f"Its figure is for the stricter {used.target}; fewer may do.")
     elif used and not used.searched:
         chosen.warnings.append("Only given rates were tried; a search may find a higher one.")
@@ -110,32 +110,30 @@ def best(
 
 
 def _setups(
-    measured_cases: list[MeasuredCase], limits_ms: dict[int, float]
+    measured_cases: list[MeasuredCase], targets: list[Target]
 ) -> dict[Hashable, PooledRate | None]:
     """Return each set-up's rate on one kind of hardware, or None for one that misses a limit."""
 
     def setup(measured: MeasuredCase) -> Hashable:
         # Given rates show only that a machine can do so much, and not what its limit is.
-        searched = not limits_ms or all(capacity.searched for capacity in measured.case.capacity)
-        return *like_figures(measured.case, measured.result, bool(limits_ms)), searched
+        searched = not targets or all(capacity.searched for capacity in measured.case.capacity)
+        return *like_figures(measured.case, measured.result, bool(targets)), searched
 
     # If a case missed a limit through its server, its rate without one is of no use.
     too_slow = {
         measured.result.deployed.case
         for measured in measured_cases
-        if measured.result.deployed and misses(measured.case, limits_ms)
-        if not capacity_under(measured.case, limits_ms)
+        if measured.result.deployed and misses(measured.case, targets)
+        if not capacity_under(measured.case, targets)
     }
     answering = (
         measured
         for measured in measured_cases
         if measured.case.id not in too_slow
-        if not limits_ms
-        or capacity_under(measured.case, limits_ms)
-        or misses(measured.case, limits_ms)
+        if not targets or capacity_under(measured.case, targets) or misses(measured.case, targets)
     )
     return {
-        (key, prefer_proven): _pooled(cases, limits_ms, prefer_proven)
+        (key, prefer_proven): _pooled(cases, targets, prefer_proven)
         for key, cases in pooling.grouped(answering, setup).items()
         for prefer_proven in (True, False)
     }
@@ -146,12 +144,9 @@ def basis_in_words(basis: str) -> str:
     return "proven" if basis == "confirmed" else basis
 
 
-def _limit(case: Case, limits_ms: dict[int, float], rate: float) -> Estimate:
+def _limit(case: Case, targets: list[Target], rate: float) -> Estimate:
     """Return the lowest of a case's limits for some targets. It is at least the case's `rate`."""
-    capacities = (
-        capacity_under(case, {percentile: limit}, prefer_proven=False)
-        for percentile, limit in limits_ms.items()
-    )
+    capacities = (capacity_under(case, [target], prefer_proven=False) for target in targets)
     binding = min(filter(None, capacities), key=lambda capacity: capacity.limit_rate)
     if not binding.predicted:  # No load came near it, so all that is known is a rate under it.
         return Estimate(mean=max(rate, binding.limit_rate), low=rate)
@@ -162,10 +157,10 @@ def _limit(case: Case, limits_ms: dict[int, float], rate: float) -> Estimate:
 
 
 def _not_pooled(
-    files: list[str], results: dict[str, Result], chosen: PooledRate, limits_ms: dict[int, float]
+    files: list[str], results: dict[str, Result], chosen: PooledRate, targets: list[Target]
 ) -> list[str]:
     """Return warnings that say why these files did not count towards the chosen rate."""
-    under_load = bool(limits_ms)
+    under_load = bool(targets)
     used, by_reason = conditions(chosen.first.result, under_load), dict[str, list[str]]()
     for file in files:
         reason = "as it has no such figure for this set-up"
@@ -180,7 +175,7 @@ def _not_pooled(
     return [f"Not pooled, {reason}: {text.listed(names)}." for reason, names in by_reason.items()]
 
 
-def misses(case: Case, limits_ms: dict[int, float]) -> list[Capacity]:
+def misses(case: Case, targets: list[Target]) -> list[Capacity]:
     """Return the capacities which show that no rate meets one of these limits.
 
     Either a search found no rate for that limit or an easier one, or a call alone takes longer.
@@ -188,28 +183,25 @@ def misses(case: Case, limits_ms: dict[int, float]) -> list[Capacity]:
     return [
         capacity
         for capacity in case.capacity
-        for percentile, limit in limits_ms.items()
-        if (capacity.percentile or 100) <= percentile
-        if (capacity.floor_ms or 0) > limit
-        or (capacity.searched and not capacity.rate and (capacity.limit_ms or 0) >= limit)
+        for target in targets
+        if is_too_slow_alone(capacity, target)
+        or (capacity.searched and not capacity.rate and implies(target, target_of(capacity)))
     ]
 
 
 def capacity_under(
-    case: Case, limits_ms: dict[int, float], prefer_proven: bool = True
+    case: Case, targets: list[Target], prefer_proven: bool = True
 ) -> Capacity | None:
     """Return the lowest of a case's capacities under these limits, or None if a limit has none.
 
     It is confirmed only if all of them are. A capacity under a stricter target also counts.
     """
     by_limit = []
-    for percentile, limit in limits_ms.items():
+    for target in targets:
         fitting = [
             capacity
             for capacity in case.capacity
-            if capacity.rate
-            and (capacity.percentile or 0) >= percentile
-            and (capacity.limit_ms or 0) <= limit
+            if capacity.rate and implies(target_of(capacity), target)
         ]
         if not fitting:
             return None
@@ -225,10 +217,10 @@ def capacity_under(
 
 
 def _pooled(
-    measured_cases: list[MeasuredCase], limits_ms: dict[int, float], prefer_proven: bool
+    measured_cases: list[MeasuredCase], targets: list[Target], prefer_proven: bool
 ) -> PooledRate | None:
     """Pool one set-up's peaks, or under limits its capacities. Return None if a file has none."""
-    if not limits_ms:
+    if not targets:
         # `deploy` times its server unbroken, however the workers were timed without it.
         first = measured_cases[0].case
         is_sustained = first.timing == "sustained" or first.server not in (None, "command", "url")
@@ -237,13 +229,12 @@ def _pooled(
         return pooling.pool_files(peaks, [])
     runs = []
     for measured in measured_cases:
-        if not (capacity := capacity_under(measured.case, limits_ms, prefer_proven)):
+        if not (capacity := capacity_under(measured.case, targets, prefer_proven)):
             return None  # Some machine of the type cannot meet the target.
         rate = with_interval(measured.peak, capacity)
         basis = "confirmed" if capacity.confirmed else "predicted"
-        limit = _limit(measured.case, limits_ms, rate.mean)
+        limit = _limit(measured.case, targets, rate.mean)
         runs.append(PooledRate([measured], rate, basis, limit))
-    targets = [Target(percentile, limit / 1e3) for percentile, limit in limits_ms.items()]
     return pooling.pool_files(runs, targets)
 
 

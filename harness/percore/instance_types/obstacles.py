@@ -49,8 +49,8 @@ def generative_reason(case: Case) -> str:
         )
     return (
         f"{case.model} generates tokens, and percore timed only one forward pass, where a request "
-        "takes one for each token. To time whole requests, measure a function that generates "
-        "them, as call:FILE.py:NAME"
+        "takes one for each token. To time whole requests, measure its server with --api chat, "
+        "as the recipes in docs/language-models.md do"
     )
 
 

@@ -11,6 +11,7 @@ from percore.instance_types.pooling import MeasuredCase
 from percore.instance_types.served import is_users_server
 from percore.results.models import Case, ModelRecord, Result
 from percore.sizes import mix
+from percore.targets import Target
 
 
 def mismatch(measured_cases: list[MeasuredCase]) -> str | None:
@@ -109,12 +110,12 @@ def _largest(record: ModelRecord) -> list[int]:
     return mix.largest(record.sizes) if record.sizes else []
 
 
-def mixed_work(measured_cases: list[MeasuredCase], limits_ms: dict[int, float]) -> str | None:
+def mixed_work(measured_cases: list[MeasuredCase], targets: list[Target]) -> str | None:
     """Name the settings of work or traffic in which the cases differ, or return None."""
     files = {
-        work_conditions(measured.result, bool(limits_ms)): measured.file
+        work_conditions(measured.result, bool(targets)): measured.file
         for measured in measured_cases
-        if not limits_ms or capacity_under(measured.case, limits_ms)
+        if not targets or capacity_under(measured.case, targets)
     }
     if len(files) < 2:
         return None

@@ -26,6 +26,20 @@ def is_in_requests(case: Case) -> bool:
     return is_users_server(case) or items_per_request(case) != 1
 
 
+def generates(case: Case) -> bool:
+    """Return whether a case is of a server that was asked to generate tokens."""
+    return case.api in ("chat", "completions")
+
+
+def tokens_per_request(case: Case) -> tuple[str, float | None]:
+    """Return the kind of token that a case is priced by, and how many a mean request has.
+
+    The lengths that were asked for are of the whole traffic, and a window has only a sample.
+    """
+    kind, name = ("output", "output_tokens") if generates(case) else ("input", "prompt_tokens")
+    return kind, case.lengths.get(name) or getattr(case.tokens, name, None)
+
+
 def is_of_urls(result: Result) -> bool:
     """Return whether a result's host only ran the client, and so says nothing of the server."""
     return bool(result.cases) and all(case.server == "url" for case in result.cases)

@@ -33,7 +33,7 @@ def wait(value: Any) -> float:
     return 0.0 if values.name(value) in ("0", "0.0", "0s", "0ms") else values.latency(value)
 
 
-def _attainment(value: Any) -> float:
+def attainment_share(value: Any) -> float:
     if (share := round(values.share(least_percent=1)(value), 8)) < 0.5:
         raise UsageError(f"{value!r} is under 50%; give the share that must be good, as in 99%")
     return share
@@ -61,7 +61,7 @@ class TargetSettings(Settings):
         "With --api: a good request's later tokens take no longer than this, on average.",
         Effect.NONE)
     attainment: float = setting(
-        _attainment, USUAL_ATTAINMENT, "PERCENT",
+        attainment_share, USUAL_ATTAINMENT, "PERCENT",
         "Find the highest rate at which this share of requests is good. Default: 99%.", Effect.NONE)
     arrivals: str = setting(
         _arrivals, "poisson", "poisson|constant|FILE",

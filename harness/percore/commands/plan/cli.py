@@ -16,6 +16,7 @@ _UNIT = (
 _GAPS = "Time with no sample had no requests, is unknown, or belongs to the sample before."
 _PRICE = "An instance type's hourly price. With only one type, the price alone will do."
 _HEADROOM = "The share of the limit that is left unused. Default: 20%."
+_ATTAINMENT = "The share of requests that must meet those two. Default: 99%."
 _NOT_SETTINGS = ("results", "json", "page", "overwrite", "verbose")
 
 
@@ -27,6 +28,9 @@ def plan(
     p95: Annotated[str | None, option("TIME", "The latency that 95% must meet.")] = None,
     p90: Annotated[str | None, option("TIME", "The latency that 90% must meet.")] = None,
     p50: Annotated[str | None, option("TIME", "The latency that 50% must meet.")] = None,
+    ttft: Annotated[str | None, option("TIME", "A language model's time to first token.")] = None,
+    tpot: Annotated[str | None, option("TIME", "Its time for each later token.")] = None,
+    attainment: Annotated[str | None, option("PERCENT", _ATTAINMENT)] = None,
     prices: Annotated[str | None, option("FILE", _PRICES)] = None,
     price: Annotated[list[str] | None, option("[TYPE=]USD", _PRICE)] = None,
     headroom: Annotated[str | None, option("PERCENT", _HEADROOM)] = None,

@@ -38,9 +38,10 @@ from percore.readers.columns import MARKS, key
 from percore.results.files import Given, listed, load_results
 from percore.results.models import Result
 from percore.settings import values
+from percore.settings.load import attainment_share
 from percore.settings.table import flag
 from percore.settings.values import checked, one_of
-from percore.targets import PERCENTILES
+from percore.targets import PERCENTILES, USUAL_ATTAINMENT
 
 _WITH_TRAFFIC = (
     "traffic_unit", "traffic_column", "traffic_sum", "traffic_gaps", "date_order", "start_time",
@@ -76,6 +77,9 @@ def plan(
     date_order: str | None = None,
     price_period: str | None = None,
     decimal_mark: str | None = None,
+    ttft: str | None = None,
+    tpot: str | None = None,
+    attainment: float | str | None = None,
 ) -> Order:
     """Rank instance types, as `percore plan` does. A result may be a file, or a folder of them.
 
@@ -131,7 +135,7 @@ class Question:
             for file, result in by_file.items()
         ]
         _add_price_notes(order, planner.prices, _types(by_file))
-        order.notes += _left_out(by_file.values()) + _notes(self.demand)
+        order.notes += _left_out(by_file.values()) + _notes(order)
         return order
 
     def order_if_slower(self, by_file: dict[str, Result], factor: float) -> Order:
@@ -211,11 +215,11 @@ def _demand(given: dict[str, Any], load: Traffic) -> Demand:
         span_s=len(load.rates) * load.step_s,
         mean=float(load.rates.mean()),
     )
-    limits_ms = {
-        percentile: round(limit_s * 1e3, 6)
-        for percentile in reversed(PERCENTILES)
-        if (limit_s := _parsed(given, f"p{percentile}", values.latency))
-    }
+    limits_ms = {n: ms for n in reversed(PERCENTILES) if (ms := _limit_ms(given, f"p{n}"))}
+    ttft_ms, tpot_ms = _limit_ms(given, "ttft"), _limit_ms(given, "tpot")
+    if given["attainment"] is not None and not (ttft_ms or tpot_ms):
+        raise UsageError("--attainment is the share within --ttft and --tpot; add one of those")
+    share = _parsed(given, "attainment", attainment_share, USUAL_ATTAINMENT)
     return Demand(
         target=float(load.rates.max()),
         items_per_request=_parsed(given, "items_per_request", values.rate),
@@ -226,7 +230,15 @@ def _demand(given: dict[str, Any], load: Traffic) -> Demand:
         zones=_parsed(given, "zones", values.whole(1, 100), 1),
         start_time_s=_parsed(given, "start_time", _start_time, 0),
         spot_share=_parsed(given, "spot_share", _spot_share, 0),
+        attainment=share if ttft_ms or tpot_ms else None,
+        ttft_ms=ttft_ms,
+        tpot_ms=tpot_ms,
     )
+
+
+def _limit_ms(given: dict[str, Any], name: str) -> float | None:
+    limit_s: float | None = _parsed(given, name, values.latency)
+    return limit_s and round(limit_s * 1e3, 6)
 
 
 def _start_time(value: Any) -> float:
@@ -333,12 +345,13 @@ def _left_out(results: Iterable[Result]) -> list[str]:
     return ["The network and any load balancer are left out."] if is_direct else []
 
 
-def _notes(demand: Demand) -> list[str]:
-    notes = []
-    if not demand.limits_ms:
+def _notes(order: Order) -> list[str]:
+    demand, notes = order.demand, []
+    if not demand.targets:
+        flags = "--ttft and --tpot" if order.generates else "--p99"
         notes.append(
             "These are peak rates, with no limit on latency. Near its peak a queue grows long: "
-            "to hold a percentile, measure with `percore load`, and plan with --p99."
+            f"to hold a percentile, measure with `percore load`, and plan with {flags}."
         )
     if demand.traffic and demand.traffic.step_s > 300:
         step = text.duration(demand.traffic.step_s)

@@ -14,11 +14,13 @@ def options(order: Order) -> list[Row]:
         "spot_hours_per_day cost_per_day cost_per_month fixed_cost_per_day basis autoscaler_target "
         "busy_share start_s memory_bytes predicted_instances"
     )
+    of_tokens = ("priced_tokens", "tokens_per_request", "cost_per_million_tokens")
+    has_tokens = any(option.priced_tokens for option in order.options)
     shared: Row = {
         "currency": order.currency,
         "model": order.model,
         "peak_requests_per_s": demand.target,
-        "latency_target": " ".join(f"p{n} {limit:g} ms" for n, limit in demand.limits_ms.items()),
+        "latency_target": " ".join(map(str, demand.targets)),
         "headroom_percent": 100 * demand.headroom,
         "items_per_request": demand.items_per_request,
         "spares": demand.spares,
@@ -42,6 +44,7 @@ def options(order: Order) -> list[Row]:
             "limit_items_per_s": option.limit.mean if option.limit else None,
             "limit_low_items_per_s": option.limit.low if option.limit else None,
             "limit_high_items_per_s": option.limit.high if option.limit else None,
+            **{name: getattr(option, name) for name in of_tokens if has_tokens},
         }
         for option in order.options
     ]

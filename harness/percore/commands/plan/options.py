@@ -18,6 +18,7 @@ from percore.commands.plan.readers.traffic import Traffic
 from percore.instance_types import best_case, pooling
 from percore.instance_types.pooling import PooledRate
 from percore.instance_types.reruns import load_at
+from percore.instance_types.served import tokens_per_request
 from percore.reports.sections.setup import setup_of
 from percore.results.models import Case, Point
 
@@ -48,6 +49,8 @@ def build(
         folder=result.deployed.folder if result.deployed else None,
         warnings=list(dict.fromkeys(pooled.warnings + _warnings(name, pooled))),
     )
+    if case.tokens:
+        option.priced_tokens, option.tokens_per_request = tokens_per_request(case)
     _add_fleet(option, pooled, demand, load)
     if not pooled.unserved and pooled.basis != "predicted":
         option.operating_rate = pooled.operating_rate(demand.headroom)
@@ -89,8 +92,8 @@ def add_prediction(
     option: InstanceOption, pooled: PooledRate, demand: Demand, load: Traffic
 ) -> None:
     """Add what a proof of the limit less the headroom would save, and the command for that."""
-    limits_ms, result = demand.limits_ms, pooled.first.result
-    hoped = best_case.capacity_under(pooled.case, limits_ms, prefer_proven=False)
+    targets, result = demand.targets, pooled.first.result
+    hoped = best_case.capacity_under(pooled.case, targets, prefer_proven=False)
     if hoped and hoped.predicted and pooled.basis == "confirmed":
         hoped_for = _at_its_limit(option, pooled, demand, load)
         option.predicted_rate, option.predicted_instances = pooled.limit.mean, hoped_for.instances
@@ -99,17 +102,17 @@ def add_prediction(
         return
     proven = pooled.rate.mean if pooled.basis == "confirmed" else 0
     if sentences.falls_short(proven, pooled.limit.mean, demand.headroom):
-        budget_s = sentences.budget_to_prove_s(hoped, sentences.races(result) * len(limits_ms))
-        option.command_to_prove = remedies.load_command(result, limits_ms, budget_s)
+        budget_s = sentences.budget_to_prove_s(hoped, sentences.races(result) * len(targets))
+        option.command_to_prove = remedies.load_command(result, targets, budget_s)
 
 
 def add_floor(option: InstanceOption, pooled: PooledRate, demand: Demand, load: Traffic) -> None:
     """Mark an option that was measured without a server, and add its floor and its next step."""
-    limits_ms = demand.limits_ms
+    targets = demand.targets
     hardware, unserved = next(iter(pooling.by_hardware(pooled.unserved).items()))
-    to_deploy = max(unserved, key=lambda measured: remedies.can_verify(measured.result, limits_ms))
+    to_deploy = max(unserved, key=lambda measured: remedies.can_verify(measured.result, targets))
     option.is_floor = True
-    option.command_to_order = remedies.command_to_order(to_deploy, limits_ms)
+    option.command_to_order = remedies.command_to_order(to_deploy, targets)
     if len(pooling.by_hardware(pooled.considered)) > 1:
         option.order_on = hardware
     # A proven rate can be far below the limit, if the load was brief.
@@ -172,6 +175,8 @@ def _add_costs(option: InstanceOption, demand: Demand, fleet: Fleet, mean_rate: 
     option.cost_per_hour, option.cost_per_day = per_hour, round(bill.cost, 9)
     option.cost_per_month = per_hour * HOURS_A_MONTH
     option.cost_per_million = per_hour / (mean_rate * demand.items_per_request * 3600) * 1e6
+    if option.tokens_per_request:
+        option.cost_per_million_tokens = option.cost_per_million / option.tokens_per_request
     all_day = Fleet(np.array([float(option.instances)]), np.array([24.0]))
     option.fixed_cost_per_day = fleets.cheapest(all_day, option.prices, demand.spot_share).cost
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from percore.results.figures import Estimate, Record
 from percore.results.models import Point
+from percore.targets import USUAL_ATTAINMENT, Target, TokenTarget
 
 # These are the terms on which cloud instances are sold.
 ON_DEMAND, RESERVED, SPOT = TERMS = ("on_demand", "reserved", "spot")
@@ -39,6 +40,23 @@ class Demand(Record):
     zones: int = 1  # With more than one, the rest must do when any one is lost.
     start_time_s: float = 0  # A machine takes this long to boot.
     spot_share: float = 0
+    # This share of a language model's requests must be within both of these limits.
+    attainment: float | None = None
+    ttft_ms: float | None = None
+    tpot_ms: float | None = None
+
+    @property
+    def token_target(self) -> TokenTarget | None:
+        """The target for a language model's tokens, if there is one."""
+        ttft_s, tpot_s = (ms and ms / 1e3 for ms in (self.ttft_ms, self.tpot_ms))
+        attainment = self.attainment or USUAL_ATTAINMENT
+        return TokenTarget.of(ttft_s, tpot_s, attainment) if ttft_s or tpot_s else None
+
+    @property
+    def targets(self) -> list[Target]:
+        """All the latency targets that must be met."""
+        latencies = [Target(percentile, ms / 1e3) for percentile, ms in self.limits_ms.items()]
+        return [self.token_target, *latencies] if self.token_target else latencies
 
     @property
     def items_per_s(self) -> float:
@@ -48,7 +66,7 @@ class Demand(Record):
     @property
     def is_grouped(self) -> bool:
         """Whether a latency limit is on requests of several items, which wait for their last."""
-        return bool(self.limits_ms) and self.items_per_request > 1
+        return bool(self.targets) and self.items_per_request > 1
 
 
 class InstanceOption(Record):
@@ -63,6 +81,10 @@ class InstanceOption(Record):
     cost_per_hour: float | None = None
     cost_per_month: float | None = None
     cost_per_million: float | None = None
+    # A language model's whole cost is put on its `output` tokens, or for embeddings its `input`.
+    priced_tokens: str | None = None
+    tokens_per_request: float | None = None
+    cost_per_million_tokens: float | None = None
     min_instances: int | None = None
     instance_hours_per_day: float | None = None
     cost_per_day: float | None = None
@@ -142,6 +164,11 @@ class Order(Record):
     sources: list[PlanSource] = []
     # For models that run together: the order for each of them on instances of its own.
     separate: list[Order] = []
+
+    @property
+    def generates(self) -> bool:
+        """Whether it is for a server that generates tokens."""
+        return any(option.priced_tokens == "output" for option in self.options)
 
     def at_floors(self) -> Order:
         """Return a copy in which each option that has a floor is replaced by it."""

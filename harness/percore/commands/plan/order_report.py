@@ -50,9 +50,9 @@ class OrderReport(Report):
         if best.basis == "predicted" and best.command_to_prove:
             lead = f"Next, to prove that rate before you order, run on {best.instance_type}:"
             return [Paragraph(lead), Log(best.command_to_prove)]
-        if not order.demand.limits_ms:
-            line = "Next, before you order at a peak rate, add your target: --p99 TIME."
-            return [Paragraph(line)]
+        if not order.demand.targets:
+            limits = "--ttft TIME --tpot TIME" if order.generates else "--p99 TIME"
+            return [Paragraph(f"Next, before you order at a peak rate, add your target: {limits}.")]
         if best.command_to_prove and (saving := _to_prove(order, best, "You can order that now. ")):
             return saving
         if best.server == "url":
@@ -156,6 +156,9 @@ def _costs_table(order: Order) -> Table:
         columns[f"{currency}/hour"] = lambda option: money(option.cost_per_hour)
     columns[f"{currency}/month"] = lambda option: money(option.cost_per_month)
     columns[f"{currency}/million {order.unit[:-2]}"] = lambda option: money(option.cost_per_million)
+    if kind := order.options[0].priced_tokens:
+        per_token = f"{currency}/million {kind} tokens"
+        columns[per_token] = lambda option: money(option.cost_per_million_tokens)
     rows = [[cell(option) for cell in columns.values()] for option in order.options]
     return Table(list(columns), rows).without_empty_columns()
 
@@ -305,6 +308,7 @@ def _verdict(order: Order) -> str:
         period = f"{with_currency(order, best.cost_per_day)} a day"
     cheapest = ", the cheapest" if others else ""
     lines = [f"{fleet}{cheapest}, at {period}, or {wording.monthly(order, best)}.", terms]
+    lines += filter(None, [wording.token_cost(order, best)])
     left_out = [other.instance_type for other in others if other.cost_per_hour is None]
     left_out += [unranked.instance_type for unranked in order.unranked]
     most = cost_of(best, best.instances_high) or math.inf

@@ -32,7 +32,6 @@ def with_predictions(measured_cases: list[MeasuredCase], demand: Demand) -> list
     What was measured for single items says nothing of requests that hold several. For those, a
     case has only the capacities that can be simulated. So has one whose host may have stayed slow.
     """
-    targets = [Target(percentile, limit / 1e3) for percentile, limit in demand.limits_ms.items()]
     predicted = []
     for cases in grouped(measured_cases, lambda measured: measured.file).values():
         fastest = sorted(cases, key=lambda measured: _rank(measured.case), reverse=True)[
@@ -43,7 +42,7 @@ def with_predictions(measured_cases: list[MeasuredCase], demand: Demand) -> list
             if demand.is_grouped or is_unchecked(case):
                 case = case.model_copy(update={"capacity": [], "curve": []})
             known = {capacity.target for capacity in case.capacity}
-            lacking = [target for target in targets if str(target) not in known]
+            lacking = [target for target in demand.targets if str(target) not in known]
             if lacking and any(measured is fast for fast in fastest):
                 case = _with_capacities(case, measured, lacking, demand)
             predicted.append(replace(measured, case=case))

@@ -14,7 +14,7 @@ from percore.commands.plan.readers.traffic import Traffic
 from percore.errors import UsageError, unknown
 from percore.instance_types import best_case, obstacles, same_work, slower_machines
 from percore.instance_types.pooling import MeasuredCase, PooledRate, grouped
-from percore.instance_types.served import is_in_requests
+from percore.instance_types.served import generates, is_in_requests
 from percore.results.models import Part, Result
 from percore.sizes import mix
 
@@ -37,6 +37,11 @@ class Planner:
             raise UsageError(
                 "a server's rate is in requests already, whatever each one holds; leave out "
                 "--items-per-request, and give the rate of requests that it will be sent"
+            )
+        if demand.token_target and (others := [m for m in usable if not generates(m.case)]):
+            raise UsageError(
+                f"--ttft and --tpot are for a server that generates tokens, and {others[0].file} "
+                "was not measured with --api chat or completions; give a target such as --p99"
             )
         parts = next((measured.case.parts for measured in usable if measured.case.has_parts), None)
         if not parts:
@@ -106,7 +111,7 @@ class Planner:
     def _check_same_work(self, measured_cases: list[MeasuredCase], demand: Demand) -> list[str]:
         """Refuse cases that did different work, or under --same-model, return a note on them."""
         models = same_work.mismatch(measured_cases)
-        mixed = list(filter(None, [models, same_work.mixed_work(measured_cases, demand.limits_ms)]))
+        mixed = list(filter(None, [models, same_work.mixed_work(measured_cases, demand.targets)]))
         if mixed and not self.same_model:
             raise UsageError(
                 f"these are {mixed[0]}. Leave one out (--model chooses within a file), or to count "
@@ -137,8 +142,8 @@ class Planner:
             )
         unranked.check_hardware_covered(name, results, whole or of_type)
         sound, warnings = servers.without_failing(whole or of_type, demand)
-        marked = slower_machines.marked(sound, demand.limits_ms)
-        if not (pooled := best_case.best(marked, demand.limits_ms, demand.headroom)):
+        marked = slower_machines.marked(sound, demand.targets)
+        if not (pooled := best_case.best(marked, demand.targets, demand.headroom)):
             raise unranked.without_a_rate(name, marked, demand)
         servers.check_client_kept_up(pooled, demand)
         pooled.warnings.extend(warnings)

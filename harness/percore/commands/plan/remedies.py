@@ -13,23 +13,20 @@ from percore.settings.from_result import command_to_measure, settings_to_sweep, 
 from percore.settings.load import LoadSettings
 from percore.settings.words import words_for
 from percore.sizes.batching import ARRIVAL, BY_SIZE
-from percore.targets import PERCENTILES, targets_in
+from percore.targets import PERCENTILES, USUAL_ATTAINMENT, Target, TokenTarget, targets_in
 
 _FIRST_BUDGET_S = 600.0
 # A run for a new latency target does not take these settings from the earlier run.
 _TIMING = "duration iterations trials margin budget quick slice solo recompile keep_samples rate"
 
 
-def can_verify(result: Result, limits_ms: dict[int, float]) -> bool:
-    """Return whether `deploy` would verify these limits. It takes all but a p99 from the result."""
-    known = {
-        (target.percentile, round(target.limit_s * 1e3, 6))
-        for target in targets_in(result.settings)
-    }
-    return all(limit[0] == 99 or limit in known for limit in limits_ms.items())
+def can_verify(result: Result, targets: list[Target]) -> bool:
+    """Return whether `deploy` would verify these targets. All but a p99 come from the result."""
+    known = set(map(str, targets_in(result.settings)))
+    return all(_p99([target]) or str(target) in known for target in targets)
 
 
-def command_to_order(measured: MeasuredCase, limits_ms: dict[int, float]) -> str:
+def command_to_order(measured: MeasuredCase, targets: list[Target]) -> str:
     """Return the `deploy` command that verifies a case, or the measurement that must come first."""
     changes: dict[str, Any] = {"random_weights": False} if measured.case.random_weights else {}
     if any(record.batching == BY_SIZE and record.batch > 1 for record in measured.case.models):
@@ -41,36 +38,46 @@ def command_to_order(measured: MeasuredCase, limits_ms: dict[int, float]) -> str
             for part in settings.get("parts") or []
         ]
         # A search takes only one target, and a plain run takes none.
-        if len(limits_ms) == 1 or (limits_ms and not measured.result.search):
-            changes |= _target_settings(limits_ms)
+        if len(targets) == 1 or (targets and not measured.result.search):
+            changes |= _target_settings(targets)
         return command_to_measure(measured.result, {**settings, **changes, "parts": parts})
-    if not can_verify(measured.result, limits_ms):
-        return load_command(measured.result, limits_ms)
-    return deploy_command(measured.file, new_folder(), "--case", measured.case.id, *_p99(limits_ms))
+    if not can_verify(measured.result, targets):
+        return load_command(measured.result, targets)
+    return deploy_command(measured.file, new_folder(), "--case", measured.case.id, *_p99(targets))
 
 
-def load_command(
-    result: Result, limits_ms: dict[int, float], budget_s: float = _FIRST_BUDGET_S
-) -> str:
+def load_command(result: Result, targets: list[Target], budget_s: float = _FIRST_BUDGET_S) -> str:
     """Return the command that would find the capacities of a result's cases under some limits.
 
     It repeats the whole sweep, since the split with the best peak need not have the best latency.
     """
     # `deploy` has a flag only for p99, so `load` must first find any other percentile.
-    if result.deployed and can_verify(result, limits_ms):
+    if result.deployed and can_verify(result, targets):
         budget = ["--budget", f"{budget_s / 60:g}m"]
-        return shlex.join(["percore", *words_to_verify(result.deployed), *budget, *_p99(limits_ms)])
+        return shlex.join(["percore", *words_to_verify(result.deployed), *budget, *_p99(targets)])
     settings = settings_to_sweep(result) | dict.fromkeys(_TIMING.split())
-    settings |= _target_settings(limits_ms)
+    settings |= _target_settings(targets)
     settings.setdefault("models", list(dict.fromkeys(case.model for case in result.cases)))
     settings |= {"budget": budget_s, "instance_type": result.host.instance_type}
     return shlex.join(["percore", *words_for(LoadSettings, settings)])
 
 
-def _target_settings(limits_ms: dict[int, float]) -> dict[str, list[float]]:
+def _target_settings(targets: list[Target]) -> dict[str, Any]:
     """Return the settings that give these latency targets, and no others."""
-    return {f"p{n}": [limits_ms[n] / 1e3] if n in limits_ms else [] for n in PERCENTILES}
+    settings: dict[str, Any] = {f"p{n}": [] for n in PERCENTILES}
+    settings |= {"ttft": [], "tpot": [], "attainment": USUAL_ATTAINMENT}
+    for target in targets:
+        if isinstance(target, TokenTarget):
+            limits = {"ttft": target.ttft_s, "tpot": target.tpot_s}
+            settings |= {name: [limit_s] for name, limit_s in limits.items() if limit_s}
+            settings["attainment"] = target.attainment
+        else:
+            settings[f"p{target.percentile}"] = [target.limit_s]
+    return settings
 
 
-def _p99(limits_ms: dict[int, float]) -> list[str]:
-    return ["--p99", f"{limits_ms[99]:g}ms"] if 99 in limits_ms else []
+def _p99(targets: list[Target]) -> list[str]:
+    for target in targets:
+        if target.percentile == 99 and not isinstance(target, TokenTarget):
+            return ["--p99", f"{target.limit_s * 1e3:g}ms"]
+    return []

@@ -21,7 +21,7 @@ def without_failing(
     Return the rest, and a warning for each. Under a latency target, real load has judged them.
     """
     failing = {}
-    for measured in measured_cases if not demand.limits_ms else ():
+    for measured in measured_cases if not demand.targets else ():
         # A server that refuses a lone request is not merely full.
         failed, sent = failed_and_sent([measured.case], measured.case.in_flight == 1)
         if failed > _MOST_FAILED * sent:
@@ -43,7 +43,7 @@ def without_failing(
 def check_client_kept_up(pooled: PooledRate, demand: Demand) -> None:
     """Leave out a type whose rate may be the client's. A rate that failed shows that it is not."""
     for measured in pooled.averaged:
-        capacity = capacity_under(measured.case, demand.limits_ms)
+        capacity = capacity_under(measured.case, demand.targets)
         if is_client_bound(measured.case) and not (capacity and capacity.at_most):
             reason = (
                 f"percore's client could send only {text.number(measured.peak.mean, 3)} requests/s "
@@ -57,7 +57,7 @@ def check_low_rate(
     pooled: PooledRate, measured_cases: list[MeasuredCase], demand: Demand, rate: float
 ) -> None:
     """Leave out a server whose batches wait to fill, unless as low a rate has met the target."""
-    capacity = capacity_under(pooled.case, demand.limits_ms)
+    capacity = capacity_under(pooled.case, demand.targets)
     if not (capacity and is_users_server(pooled.case)):
         return
     passed = [

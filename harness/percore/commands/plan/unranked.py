@@ -15,8 +15,10 @@ from percore.instance_types.burstable import BURSTS, STEADY_TYPE, is_burstable
 from percore.instance_types.pooling import MeasuredCase, PooledRate
 from percore.instance_types.served import is_users_server
 from percore.results.models import Case, Result
+from percore.targets import Target
 
 _UNDEPLOYED = (None, "command")
+_LOOSEN = "loosen the latency target, or measure a faster instance type"
 
 
 class NotRanked(Exception):
@@ -57,17 +59,19 @@ def without_a_rate(name: str, measured_cases: list[MeasuredCase], demand: Demand
     where, run_on, size = "", None, demand.items_per_request
     if len(kinds := pooling.by_hardware(measured_cases)) > 1:
         for hardware, cases in kinds.items():
-            if not best_case.best(cases, demand.limits_ms):
+            if not best_case.best(cases, demand.targets):
                 measured_cases, run_on = cases, hardware
                 where = f"on its machines with {hardware}, "
     # If any case was measured through a server, only those cases count.
     served = [measured for measured in measured_cases if measured.case.server not in _UNDEPLOYED]
     measured_cases = served or measured_cases
+    if reason := _missed_token_target(measured_cases, demand):
+        return NotRanked(f"{where}{reason}", remedy=_LOOSEN)
     missed = [
         (capacity.floor_ms or 0, limit, measured.file)
         for measured in measured_cases
         for percentile, limit in demand.limits_ms.items()
-        for capacity in best_case.misses(measured.case, {percentile: limit})
+        for capacity in best_case.misses(measured.case, [Target(percentile, limit / 1e3)])
     ]
     if missed:
         alone_ms, limit, file = min(missed)
@@ -77,8 +81,7 @@ def without_a_rate(name: str, measured_cases: list[MeasuredCase], demand: Demand
         if alone_ms <= limit:
             cause = f"too many requests were late even at the lowest rate, in {file}"
         reason = f"{where}no rate meets the target, as {cause}"
-        remedy = "loosen the latency target, or measure a faster instance type"
-        return NotRanked(reason, remedy=remedy)
+        return NotRanked(reason, remedy=_LOOSEN)
     first = measured_cases[0]
     if demand.is_grouped and not predictions.can_simulate_arrivals(first.result):
         reason = (
@@ -90,8 +93,17 @@ def without_a_rate(name: str, measured_cases: list[MeasuredCase], demand: Demand
     reason = f"{where}its capacity under this latency target has not been measured"
     if demand.is_grouped:
         reason = f"{where}it has no saved call times, with which to simulate {size:g} items at once"
-    command = load_command(first.result, demand.limits_ms)
+    command = load_command(first.result, demand.targets)
     return NotRanked(reason, command=command, run_on=run_on)
+
+
+def _missed_token_target(measured_cases: list[MeasuredCase], demand: Demand) -> str:
+    """Say that a search found no rate within the TTFT and TPOT, if one did."""
+    for measured in measured_cases:
+        for capacity in best_case.misses(measured.case, demand.targets):
+            if capacity.attainment:
+                return f"no rate has {capacity.target}, in {measured.file}"
+    return ""
 
 
 def check_settled(name: str, pooled: PooledRate) -> None:

@@ -21,6 +21,7 @@ def purpose(order: Order, option: InstanceOption) -> str:
     if demand.traffic:
         phrases[0] = f"a peak of {phrases[0]}"
     limits = [f"p{percentile} within {ms:g} ms" for percentile, ms in demand.limits_ms.items()]
+    limits += [str(demand.token_target)] if demand.token_target else []
     phrases += [*(limits or ["no latency target"]), f"{demand.headroom * 100:g}% headroom"]
     if demand.zones > 1:
         phrases.append(f"one of {demand.zones} zones lost")
@@ -62,6 +63,17 @@ def monthly(order: Order, option: InstanceOption) -> str:
     if option.spot_hours_per_day:
         terms.append(f"up to {order.demand.spot_share * 100:g}% spot")
     return f"{cost}, with {text.listed(terms)}" if terms else cost
+
+
+def token_cost(order: Order, option: InstanceOption) -> str:
+    """Return a sentence with the cost of a million tokens, or nothing if that is not known."""
+    if option.cost_per_million_tokens is None:
+        return ""
+    return (
+        f"A million {option.priced_tokens} tokens cost "
+        f"{with_currency(order, option.cost_per_million_tokens)}, with "
+        f"{text.amount(option.tokens_per_request or 0, 4)} in a mean request."
+    )
 
 
 def with_currency(order: Order, amount: float | None) -> str:

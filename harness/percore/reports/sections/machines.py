@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from percore import text
 from percore.capacity import sentences
-from percore.instance_types import best_case, same_work, slower_machines
+from percore.instance_types import best_case, same_work, slower_machines, strictness
 from percore.instance_types.burstable import BURSTS, is_burstable
 from percore.instance_types.conditions import work_conditions
 from percore.instance_types.pooling import MeasuredCase, PooledRate, grouped
@@ -41,16 +41,16 @@ def figures(results: dict[str, Result]) -> list[Figure]:
     rows = []
     for (name, model, _), group in grouped(usable, subject).items():
         targets = {
-            capacity.target: {capacity.percentile: capacity.limit_ms}
+            capacity.target: [target]
             for measured in group
             for capacity in measured.case.capacity
-            if capacity.percentile and capacity.limit_ms
+            if (target := strictness.target_of(capacity))
         }
-        for target, limits_ms in {**targets, "peak": {}}.items():
-            pooled = best_case.best(slower_machines.marked(group, limits_ms), limits_ms)
+        for words, asked in {**targets, "peak": []}.items():
+            pooled = best_case.best(slower_machines.marked(group, asked), asked)
             # Otherwise some of the type's hardware was not measured under this target.
-            if pooled or any(best_case.misses(measured.case, limits_ms) for measured in group):
-                rows.append(Figure(name, model, target, pooled, group[0].case.unit))
+            if pooled or any(best_case.misses(measured.case, asked) for measured in group):
+                rows.append(Figure(name, model, words, pooled, group[0].case.unit))
     return rows
 
 

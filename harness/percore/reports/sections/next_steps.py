@@ -6,12 +6,13 @@ import itertools
 import os
 import shlex
 
-from percore.instance_types import best_case, obstacles, same_work
+from percore.instance_types import best_case, obstacles, same_work, strictness
 from percore.instance_types.burstable import STEADY_TYPE, is_burstable
 from percore.instance_types.pooling import MeasuredCase, grouped
 from percore.reports.document import Block, Log, Paragraph
 from percore.results.models import Result
 from percore.settings.words import as_argument
+from percore.targets import TokenTarget
 
 
 def step(purpose: str, *words: str) -> list[Block]:
@@ -44,13 +45,14 @@ def to_plan(results: dict[str, Result]) -> list[Block]:
     met = [capacity for capacity in capacities if capacity.rate]
     if capacities and not met:
         return []
-    limits_ms = {}
-    if met and met[0].percentile and met[0].limit_ms:
-        limits_ms[met[0].percentile] = met[0].limit_ms
-    if mixed := same_work.mixed_work(usable, limits_ms):
+    targets = list(filter(None, map(strictness.target_of, met[:1])))
+    if mixed := same_work.mixed_work(usable, targets):
         return [Paragraph(f"Next, run `percore plan` on each file alone, since they have {mixed}.")]
-    for percentile, limit_ms in limits_ms.items():
-        words += [f"--p{percentile}", f"{limit_ms:g}ms"]
+    for target in targets:
+        if isinstance(target, TokenTarget):
+            words += target.flags()
+        else:
+            words += [f"--p{target.percentile}", f"{target.limit_s * 1e3:g}ms"]
     return step(purpose, *words, "--target", "RATE")
 
 

@@ -66,6 +66,17 @@ def in_latency(old: list[Case], new: list[Case], threshold: float, noise: float 
     return inverted(_change([*map(_latency, old)], [*map(_latency, new)], threshold, noise))
 
 
+def in_medians(
+    old: list[list[float]], new: list[list[float]], threshold: float, noise: float | None
+) -> Change:
+    """Return the change in a time, where each file of a side gives its median in each trial."""
+    before, after = (
+        [_Run(-math.log(fmean(medians)), _spread(medians), len(medians)) for medians in side]
+        for side in (old, new)
+    )
+    return inverted(_change(before, after, threshold, noise))
+
+
 def in_capacity(
     old: list[Capacity], new: list[Capacity], threshold: float, noise: float | None
 ) -> Change:

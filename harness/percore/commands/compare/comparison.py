@@ -12,12 +12,12 @@ from percore import text
 from percore.analysis import parts, settling
 from percore.capacity import host_slowdowns
 from percore.cases.labels import setting_words
-from percore.commands.compare import change, servers, tails
+from percore.commands.compare import change, servers, tails, tokens
 from percore.commands.compare.change import BETTER, SAME, UNKNOWN, WORSE, Change
 from percore.commands.compare.outputs import OutputDifference
 from percore.errors import UsageError
 from percore.instance_types.conditions import like_figures
-from percore.instance_types.served import is_of_urls, is_users_server
+from percore.instance_types.served import generates, is_of_urls, is_users_server
 from percore.results.figures import Record
 from percore.results.models import Capacity, Case, Result
 from percore.sizes import mix
@@ -50,6 +50,7 @@ class Match(Record):
     latency_p50_ms: Change | None = None
     latency_tail_ms: Change | None = None
     tail_percentile: int | None = None
+    token_times_ms: dict[str, Change] = {}  # These are the median `TTFT` and `TPOT`.
     capacity: dict[str, Change] = {}  # The keys are targets.
     failures: Failures | None = None  # Only servers have it, and only if any request failed.
     client_bound: bool = False  # percore's client could not fill a side, so its peak is a floor.
@@ -70,6 +71,7 @@ class Match(Record):
             self.unit: self.throughput,
             "p50 ms": self.latency_p50_ms,
             f"p{self.tail_percentile} ms": self.latency_tail_ms,
+            **{f"median {name} ms": time for name, time in self.token_times_ms.items()},
             **{f"{self.unit} within {target}": rate for target, rate in self.capacity.items()},
         }
         return {heading: measure for heading, measure in measures.items() if measure}
@@ -189,7 +191,9 @@ def judge(match: Match, old: list[Case], new: list[Case], threshold: float) -> N
         match.notes.append(bound)
         for figure in match.changes.values():
             figure.verdict, figure.more_trials, figure.runs = UNKNOWN, None, None
-    measures = (match.throughput, match.latency_p50_ms, *match.capacity.values())
+    measures = [match.throughput, match.latency_p50_ms, *match.capacity.values()]
+    # A longer wait for the first token can buy a quicker pace, so neither time alone is a gain.
+    measures += [time for time in match.token_times_ms.values() if time.verdict != BETTER]
     verdicts = [measure.verdict for measure in measures if measure]
     if match.latency_tail_ms and match.latency_tail_ms.verdict != BETTER:
         verdicts.append(match.latency_tail_ms.verdict)
@@ -200,6 +204,8 @@ def judge(match: Match, old: list[Case], new: list[Case], threshold: float) -> N
     if not (match.latency_p50_ms or match.latency_tail_ms or match.capacity):
         usual = "Latency was not judged; give both sides a target, such as --p99 200ms."
         _withhold(match, servers.unlike_load(old, new) or usual)
+    elif generates(new[0]) and not (match.token_times_ms or match.capacity):
+        _withhold(match, "Some trials had no whole request, and so no TTFT; raise --duration.")
 
 
 def check_settled(match: Match, side: str, case: Case, settings: Mapping[str, Any]) -> None:
@@ -273,6 +279,9 @@ def _match(old: list[Case], new: list[Case], threshold: float, noise: float | No
     is_timed = all(case.latency_ms and case.latency_ms.p50 for case in before + after)
     if is_timed and not servers.unlike_load(before, after):
         match.latency_p50_ms = change.in_latency(before, after, threshold, noise)
+        for name, medians in tokens.medians_ms(before + after).items():
+            was, now = medians[: len(before)], medians[len(before) :]
+            match.token_times_ms[name] = change.in_medians(was, now, threshold, noise)
     if before[0].has_parts:
         _add_worst_tail_of_parts(match, before, after, threshold, noise)
     elif not servers.unlike_load(before, after):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from statistics import fmean
 
 from percore.analysis.statistics import intervals
-from percore.commands.compare import change, comparison, outputs, servers, tails
+from percore.commands.compare import change, comparison, outputs, servers, tails, tokens
 from percore.commands.compare.change import RISK, ROUNDING, UNKNOWN, WORSE, Change
 from percore.commands.compare.comparison import Comparison, Match
 from percore.results.models import Case, Result, Trial
@@ -131,6 +131,10 @@ def _match(old: Case, new: Case, threshold: float, risk: float, target: str | No
         if all(trial.p50_ms for trial in old.trials + new.trials):
             speed = change_in(lambda trial: 1 / (trial.p50_ms or 1), ROUNDING)
             match.latency_p50_ms = change.inverted(speed)
+        for name, medians in tokens.medians_ms([old, new]).items():
+            was, now = ([1 / ms for ms in side] for side in medians)
+            speed = _change(was, now, threshold, risk, ROUNDING)
+            match.token_times_ms[name] = change.inverted(speed)
         comparison.add_tail(match, tails.in_rounds(old, new, threshold, risk), [old], [new])
     rates = [(was.capacity, now.capacity) for was, now in trials if was.capacity and now.capacity]
     if target and rates:

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass, replace
 
 from percore import text
-from percore.commands.compare.change import SAME, UNKNOWN, WORSE
+from percore.commands.compare.change import SAME, UNKNOWN, WORSE, Change
 from percore.commands.compare.comparison import Comparison, Match
 from percore.reports.charts.shapes import Bar, Bars, Chart
 from percore.reports.document import Block, Page, Paragraph, Report, Table, answer_of, with_data
@@ -110,6 +110,10 @@ def _ruled_out(comparison: Comparison) -> str:
     main = "throughput"
     if all(match.latency_p50_ms for match in matches):
         main += " or median latency"
+    if times := [
+        name for name in ("TTFT", "TPOT") if all(name in m.token_times_ms for m in matches)
+    ]:
+        main += f", or in the median {text.listed(times, last='or')}"
     losses = [f"a loss of over {comparison.threshold * 100:g}% in {main}"]
     if (tail := matches[0].latency_tail_ms) and all(match.latency_tail_ms for match in matches):
         losses.append(f"a rise of over {100 * math.expm1(tail.tolerance):.3g}% in p99")
@@ -118,6 +122,12 @@ def _ruled_out(comparison: Comparison) -> str:
             loss = -math.expm1(-change.tolerance) or comparison.threshold
             losses.append(f"a loss of over {100 * loss:.2g}% in the rate within {target}")
     return f"Ruled out: {'; '.join(losses)}."
+
+
+def _main_changes(match: Match) -> list[Change]:
+    """Return the changes in the throughput and in the medians, which more trials can decide."""
+    changes = (match.throughput, match.latency_p50_ms, *match.token_times_ms.values())
+    return list(filter(None, changes))
 
 
 def _outputs(match: Match) -> list[str]:
@@ -142,8 +152,8 @@ def _more_time(comparison: Comparison) -> str:
     more = [
         change.more_trials
         for match in comparison.cases
-        for change in (match.throughput, match.latency_p50_ms, *match.capacity.values())
-        if change and change.verdict == UNKNOWN
+        for change in (*_main_changes(match), *match.capacity.values())
+        if change.verdict == UNKNOWN
     ]
     tails = [match.latency_tail_ms for match in comparison.cases if match.latency_tail_ms]
     more += [tail.more_trials for tail in tails if tail.more_trials]
@@ -162,8 +172,7 @@ def _to_decide(match: Match) -> list[str]:
     verdicts = [change.verdict for change in match.changes.values()]
     if match.verdict != UNKNOWN or UNKNOWN not in verdicts or match.client_bound:
         return []
-    main = filter(None, (match.throughput, match.latency_p50_ms))
-    undecided = [change for change in main if change.verdict == UNKNOWN]
+    undecided = [change for change in _main_changes(match) if change.verdict == UNKNOWN]
     if not undecided and match.latency_tail_ms and (trials := match.latency_tail_ms.more_trials):
         return [f"About {text.counted(trials, 'more trial')} on each side would give enough calls."]
     if not undecided:  # The doubt is about a tail, or a rate within a target.

@@ -18,7 +18,7 @@ from percore.host.cpu import Topology
 from percore.measure import round_loop
 from percore.measure.measurement import Measurement
 from percore.progress import Progress
-from percore.reports.charts import curves, totals
+from percore.reports.charts import curves, token_rates, totals
 from percore.reports.charts.shapes import Chart
 from percore.reports.document import Block
 from percore.reports.sections import dry_run, next_steps, run
@@ -118,7 +118,11 @@ class MeasuringCommand(Generic[S]):
     @classmethod
     def section_charts(cls, cases: Sequence[Case], in_depth: bool) -> list[Chart]:
         """Return the charts that open a section about some cases."""
-        plots: list[Chart] = [*curves.latency_against_rate(cases)]
+        loaded = [case for case in cases if case.curve]
+        plots: list[Chart] = [
+            *token_rates.instance_against_user(loaded),
+            *curves.latency_against_rate(cases),
+        ]
         return [*plots, totals.throughput(cases)] if len(cases) > 1 else plots
 
     @classmethod

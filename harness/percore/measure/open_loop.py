@@ -31,6 +31,7 @@ _SERVER_CAN_WIN, _SERVER_SPOT_CHECKS = 0.7, 0.4
 SPOT_CHECK_S = 20.0  # A rate that the budget cannot decide gets only this much real load.
 LEAST_S = 2.0  # A rate that was asked for gets this much, however little budget is left.
 _SIMULATIONS = 1500  # Each takes this part of the budget at most. A search makes about a hundred.
+_SURVEYED_RATES = 3
 _ENDING_S = 0.7  # The last requests are served, and the workers finish.
 
 
@@ -54,32 +55,49 @@ def measure(
         prepared for prepared in cases if prepared.case.throughput and not prepared.case.curve
     ]
     with ExitStack() as stack:
-        loop = _OpenLoop(run, settings, Arrivals(settings.seed, gaps, bool(settings.trace)))
+        loop = _OpenLoop(run, settings, gaps)
         for prepared in waiting:
             stack.callback(loop.add(prepared, len(waiting)).workers.close)
-        if settings.offers_rates:
-            loop.offer(sorted(settings.rate) or [len(gaps or []) / sum(gaps or [1])])
-        else:
-            loop.search()
-        loop.share_slowdowns()
+        loop.measure()
     run.result.status = "complete"
     run.save()
 
 
+def measure_started(
+    run: Measurement,
+    prepared: PreparedCase,
+    server: Server,
+    settings: LoadSettings,
+    gaps: list[float] | None,
+    is_rough: bool = False,
+) -> None:
+    """Find the capacities of a server that is running, and stop it. A rough search proves none."""
+    loop = _OpenLoop(run, settings, gaps)
+    job = loop.add(prepared, 1, server)
+    if is_rough:
+        loop.survey(job)
+    else:
+        loop.measure()
+
+
 class _OpenLoop:
-    def __init__(self, run: Measurement, settings: LoadSettings, arrivals: Arrivals) -> None:
-        self._run, self._settings, self._arrivals = run, settings, arrivals
+    def __init__(self, run: Measurement, settings: LoadSettings, gaps: list[float] | None) -> None:
+        self._run, self._settings, self._gaps = run, settings, gaps
+        self._arrivals = Arrivals(settings.seed, gaps, bool(settings.trace))
         self._targets = settings.targets
         self._jobs: list[_Job] = []
         self._loaded: _Job | None = None
         self._until = settings.budget - _ENDING_S
 
-    def add(self, prepared: PreparedCase, cases: int) -> _Job:
+    def add(self, prepared: PreparedCase, cases: int, started: Server | None = None) -> _Job:
         """Predict a case's capacities, and keep some time for the simulations at the end."""
         run, case, began = self._run, prepared.case, self._run.elapsed_s
         assert case.throughput
         if case.server:
-            server, alone_s = Server(run, prepared), case.effective["lone_request_ms"] / 1e3
+            server, alone_s = (
+                started or Server(run, prepared),
+                case.effective["lone_request_ms"] / 1e3,
+            )
             peak, targets = case.throughput.mean, self._targets
             limits = ServerSearch(server, peak, targets, self._arrivals, alone_s)
             self._jobs.append(_Job(prepared, server, limits))
@@ -94,6 +112,23 @@ class _OpenLoop:
         self._until -= (run.elapsed_s - began) / 2
         self._jobs.append(_Job(prepared, workers, search))
         return self._jobs[-1]
+
+    def measure(self) -> None:
+        """Offer the rates that were given, or else search for each target's."""
+        gaps = self._gaps
+        if self._settings.offers_rates:
+            self.offer(sorted(self._settings.rate) or [len(gaps or []) / sum(gaps or [1])])
+        else:
+            self.search()
+        self.share_slowdowns()
+
+    def survey(self, job: _Job) -> None:
+        """Place one case's limit roughly. No rate may take all the time, as it may be far off."""
+        with self._serving(job):
+            for later in reversed(range(_SURVEYED_RATES)):
+                until = self._run.elapsed_s + self._left_s / (later + 1)
+                job.search.spot_check(self._targets[0], until)
+        self._record(job)
 
     def search(self) -> None:
         """Give each target of each group of rivals an equal share of the time that is left."""

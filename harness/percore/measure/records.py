@@ -14,6 +14,7 @@ from percore.measure.sampler import summary
 from percore.measure.worker_pool import CountedWindow, WorkerPool
 from percore.results.figures import Histogram
 from percore.results.models import (
+    Case,
     ClientUse,
     ModelRecord,
     OutputSample,
@@ -83,6 +84,15 @@ def add_trial(pool: WorkerPool, round: int, origin: float) -> None:
     case.status = "ok"
     for record, _, reports in models_of(pool):
         record.effective = _effective([model["effective"] for _, model in reports])
+
+
+def forget_trials(case: Case) -> None:
+    """Remove all that was measured of a case, which is to be measured afresh."""
+    case.trials, case.status = [], "skipped"
+    case.capacity, case.curve, case.host_change = [], [], None
+    for worker in case.workers:
+        worker.histogram, worker.solo_histogram = Histogram(), Histogram()
+        worker.band_histograms = []
 
 
 def models_of(

@@ -173,7 +173,7 @@ class Round:
             if is_wanted and len(case.workers) > 1:
                 pool.sample_lines()
             pool.finish()
-            _check_placement(pool)
+            check_placement(pool)
             self._finished.append(pool)
             if self._notes_rates:
                 self._note(pool, f"{text.number(records.throughput(pool))} {case.unit}")
@@ -244,7 +244,7 @@ def _check_outputs(pool: WorkerPool) -> None:
                     )
 
 
-def _check_placement(pool: WorkerPool) -> None:
+def check_placement(pool: WorkerPool) -> None:
     """Refuse a finished pool that ran on another kind of core than was asked for."""
     case = pool.prepared.case
     for _, part, reports in records.models_of(pool):

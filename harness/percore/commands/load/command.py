@@ -13,11 +13,11 @@ from percore.cases.specs import CaseSpec
 from percore.commands.common import python_api
 from percore.commands.common.base import MeasuringCommand
 from percore.commands.load import report
-from percore.measure import closed_loop, open_loop
+from percore.measure import closed_loop, open_loop, single_start
 from percore.measure.measurement import Measurement
 from percore.measure.open_loop import arrival_gaps
 from percore.progress import Progress
-from percore.reports.charts import curves
+from percore.reports.charts import curves, token_rates
 from percore.reports.charts.shapes import Chart
 from percore.results.models import Result
 from percore.settings.load import SHARED, LoadSettings
@@ -49,6 +49,9 @@ class Load(MeasuringCommand[LoadSettings]):
 
     def intention(self, cases: list[PreparedCase]) -> str:
         settings, closed_s = self.settings, closed_loop.expected_s(self.settings, cases)
+        if settings.generates and not (settings.offers_rates and settings.duration):
+            budget = text.duration(settings.budget)
+            return f"Expected time: about {budget} (--budget), and one start of each server."
         what = "peak" if any(prepared.case.server for prepared in cases) else "service times"
         first = f"about {text.duration(closed_s)} for the {what}"
         offers = sum(not prepared.case.error for prepared in cases) * max(1, len(settings.rate))
@@ -70,6 +73,8 @@ class Load(MeasuringCommand[LoadSettings]):
         )
 
     def measure(self, measurement: Measurement) -> None:
+        if self.settings.generates:
+            return single_start.measure(measurement, self.settings, self._gaps)
         closed_loop.measure(measurement, self.settings)
         open_loop.measure(measurement, measurement.cases, self.settings, self._gaps)
 
@@ -77,7 +82,11 @@ class Load(MeasuringCommand[LoadSettings]):
     def headlines(cls, result: Result) -> list[Chart]:
         rivals = list(result.by_model().values())
         plots = curves.latency_against_rate(rivals[0]) if len(rivals) == 1 else []
-        return [*plots, *super().headlines(result)]
+        return [
+            *token_rates.instance_against_user(result.cases),
+            *plots,
+            *super().headlines(result),
+        ]
 
 
 def load(

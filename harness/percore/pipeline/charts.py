@@ -5,6 +5,7 @@ from __future__ import annotations
 from percore import text
 from percore.commands.plan.order import InstanceOption, Order
 from percore.pipeline.measured_order import Measured
+from percore.reports.charts import token_rates
 from percore.reports.charts.shapes import Plot, Point, Series
 from percore.results import models
 
@@ -32,6 +33,10 @@ def of_the_day(order: Order, best: InstanceOption) -> list[Plot]:
 
 def latency(order: Order, best: InstanceOption, measured: Measured) -> Plot | None:
     """Plot one instance's latency against its rate, with the operating point and the limit."""
+    if order.demand.token_target:
+        return next(
+            iter(token_rates.instance_against_user(measured.cases, measured.cases[0])), None
+        )
     [(percentile, limit_ms)] = order.demand.limits_ms.items()
     top_ms = 2 * limit_ms
 

@@ -32,6 +32,7 @@ from percore.results import files
 from percore.settings import table, toml_file
 from percore.settings.input_files import input_paths
 from percore.settings.words import words_for
+from percore.targets import TokenTarget
 from percore_workers.sources.servers import ServerUrl
 
 _NO_TYPE = "this machine"
@@ -109,10 +110,15 @@ def _question(given: dict[str, Any], settings: MeasuringSettings) -> Question:
             "`percore load`, and plan on that result, or give its command as server:COMMAND"
         )
     if len(settings.targets) != 1:
-        raise UsageError("give one latency target for the set-up to meet, as in --p99 200ms")
+        example = "--ttft 2s --tpot 100ms" if settings.generates else "--p99 200ms"
+        raise UsageError(f"give one latency target for the set-up to meet, as in {example}")
     [target] = settings.targets
     asked = {name: value for name, value in given.items() if name in OF_THE_ORDER}
-    asked[f"p{target.percentile}"] = f"{target.limit_s * 1e3:.10g}ms"
+    if isinstance(target, TokenTarget):
+        words = target.flags()
+        asked |= {name[2:]: value for name, value in zip(words[::2], words[1::2], strict=True)}
+    else:
+        asked[f"p{target.percentile}"] = f"{target.limit_s * 1e3:.10g}ms"
     if "traffic" in asked:
         asked["date_order"] = settings.date_order
     question = Question(asked)

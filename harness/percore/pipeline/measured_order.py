@@ -5,12 +5,14 @@ from __future__ import annotations
 import os
 import re
 
+from pydantic import Field
+
 from percore import text
 from percore.capacity.sentences import is_outdated, is_set_aside
 from percore.commands.plan.command import Question
 from percore.commands.plan.order import InstanceOption, Order
 from percore.commands.tune import answer, finals
-from percore.instance_types.served import is_users_server
+from percore.instance_types.served import generates, is_users_server
 from percore.reports.sections.setup import setup_of
 from percore.results.figures import Estimate, Record
 from percore.results.models import Case, Host, Point, Result
@@ -46,6 +48,8 @@ class Measured(Record):
     lone_ms: float | None  # This is the latency with no queue at all.
     curve: list[Point]
     default: DefaultSetup | None = None
+    # A language model's picture is drawn from these: the verified case, and then the search's.
+    cases: list[Case] = Field(default=[], exclude=True)
 
 
 class MeasuredOrder(Order):
@@ -85,7 +89,9 @@ def of(
         lone_ms=case.capacity[0].floor_ms,
         curve=[point for point in case.curve if not (is_set_aside(point) or is_outdated(point))],
     )
-    if order.options:
+    if generates(case):  # Only the finalists' limits are known well enough to order by.
+        order.measured.cases = [case, *(other for other in tuned.cases if other is not tuned.pick)]
+    elif order.options:
         default = order.measured.default = _default(tuned, case)
         if default.gain:
             slower: list[InstanceOption] = question.order_if_slower(by_file, default.gain).options
@@ -153,6 +159,12 @@ def _in_words(case: Case, result: Result) -> str:
 def _requests(case: Case, served: Result) -> str:
     """Say what each request held, without the folders of the user's files."""
     settings = served.settings
+    if case.api:
+        file = settings.get("trace") or settings.get("inputs")
+        lengths = [f"{mean:,.0f} {name.replace('_', ' ')}" for name, mean in case.lengths.items()]
+        source = f"from {_last_name(file)}" if file else "of made-up text"
+        means = f", with a mean of {text.listed(lengths)}" if lengths else ""
+        return f"{case.api} requests {source}{means}"
     if is_users_server(case):
         request = settings.get("request")
         return f"the bodies in {_last_name(request)}" if request else "a GET with no body"

@@ -119,16 +119,19 @@ class MeasuredOrderReport(OrderReport):
         if best.cost_per_month is not None:
             day = with_currency(order, best.cost_per_day)
             fleet += f": {day} a day, or {wording.monthly(order, best)}"
-        [(percentile, limit_ms)] = demand.limits_ms.items()
+        [target] = demand.targets
+        within = f"{target.percentile}% of them within {target.limit_s * 1e3:g} ms"
+        if demand.token_target:
+            within = str(target).replace("%", "% of them", 1)
         margins = [f"one of {demand.zones} zones lost"] if demand.zones > 1 else []
         margins += [text.counted(demand.spares, "spare")] if demand.spares else []
         peak = f"{'a peak of ' if demand.traffic else ''}{text.amount(demand.target, 4)} requests/s"
         return answer_of(
             f"{fleet}.",
-            f"That serves {peak}, {percentile}% of them within {limit_ms:g} ms"
-            f"{f', with {text.listed(margins)}' if margins else ''}.",
+            f"That serves {peak}, {within}{f', with {text.listed(margins)}' if margins else ''}.",
             f"Each runs {measured.setup}.",
-            _operating_rate(best, percentile),
+            wording.token_cost(order, best),
+            _operating_rate(best, None if demand.token_target else target.percentile),
             _limit(best),
             self._default(best, measured),
         )
@@ -168,6 +171,7 @@ class MeasuredOrderReport(OrderReport):
             "a day": best.cost_per_day,
             f"a month of {HOURS_A_MONTH} hours": best.cost_per_month,
             "a million requests": best.cost_per_million,
+            f"a million {best.priced_tokens} tokens": best.cost_per_million_tokens,
         }
         rows = [[name, with_currency(order, cost)] for name, cost in amounts.items() if cost]
         costs = [Table(["the cost of", ""], rows)] if rows else []
@@ -214,7 +218,7 @@ def _warnings(best: InstanceOption) -> list[str]:
     return [warning for warning in best.warnings if not _NEEDS_NO_ACTION.search(warning)]
 
 
-def _operating_rate(best: InstanceOption, percentile: int) -> str:
+def _operating_rate(best: InstanceOption, percentile: int | None) -> str:
     """Say what each instance is sent, and the latency that real load had there."""
     rate = text.number(best.operating_rate, 3)
     line = f"Each is sent at most {rate} requests/s"
@@ -223,7 +227,7 @@ def _operating_rate(best: InstanceOption, percentile: int) -> str:
     tried = text.number(point.rate, 3)
     where = "at that rate" if tried == rate else f"at {tried}"
     sent = text.counted(point.requests, "real request")
-    if latency_ms := getattr(point.latency_ms, f"p{percentile}", None):
+    if percentile and (latency_ms := getattr(point.latency_ms, f"p{percentile}", None)):
         return f"{line}. Over {sent} {where}, p{percentile} was {text.number(latency_ms, 3)} ms."
     return f"{line}. Of {sent} {where}, {max(point.late.values(), default=0):,} were late."
 

@@ -25,17 +25,21 @@ class Schedule:
     budget_s: float
     began: float
     is_server: bool
+    generates: bool = False
 
     @classmethod
     def of(cls, settings: Settings, began: float) -> Schedule:
         """Return the schedule for some settings."""
-        return cls(settings.budget, began, any(map(ServerCommand.matches, settings.models)))
+        is_server = any(map(ServerCommand.matches, settings.models))
+        return cls(settings.budget, began, is_server, settings.generates)
 
     @property
     def search_s(self) -> float:
         """The budget of the search. The verification gets all that it leaves."""
         usual_s = _SEARCH_OF_SERVERS_S if self.is_server else _SEARCH_S
         least_s, most_s = _LEAST_SEARCH_SHARE * self.budget_s, _MOST_SEARCH_SHARE * self.budget_s
+        if self.generates:  # Its requests last seconds, so ranking takes as long as a proof.
+            return most_s
         return max(least_s, min(usual_s, most_s))
 
     @property

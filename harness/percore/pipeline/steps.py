@@ -18,6 +18,7 @@ from percore.cases import backends
 from percore.cases.specs import CaseSpec
 from percore.commands.deploy import preflight
 from percore.commands.deploy.command import deploy
+from percore.commands.deploy.report import lone_request
 from percore.commands.tune import answer
 from percore.commands.tune.command import Tune
 from percore.commands.tune.settings import TuneSettings
@@ -254,8 +255,9 @@ def _lack(tuned: Result) -> NoOrder | None:
         if not any(case.throughput for case in tuned.cases):
             error = next((case.error for case in tuned.cases if case.error), "")
             return NoOrder(f"no set-up could be measured: {error}", "mend that, and repeat")
-        reason = answer.answer(tuned).partition("\n")[0].rstrip(".")
-        return NoOrder(reason[0].lower() + reason[1:], LOOSER_TARGET)
+        reason, _, advice = answer.answer(tuned).partition("\n")
+        remedy = MORE_TIME if advice == "Give a larger --budget." else LOOSER_TARGET
+        return NoOrder(reason[0].lower() + reason[1:].rstrip("."), remedy)
     if obstacle := tuned.search.pick_not_deployable:
         cause, _, remedy = obstacle.partition("; ")
         return NoOrder(f"the best set-up cannot be deployed: {cause}", remedy or "try another")
@@ -272,8 +274,8 @@ def _flaw(served: Result) -> NoOrder | None:
         return None
     if capacity.rate or not capacity.searched:
         return NoOrder(f"the time ran out before real load had proven {capacity.target}", MORE_TIME)
-    alone = text.number(capacity.floor_ms, 3)
-    reason = f"the server misses {capacity.target}, and with no queue a request takes {alone} ms"
+    alone = lone_request(capacity)
+    reason = f"the server misses {capacity.target}, and with no queue a request {alone}"
     return NoOrder(reason, LOOSER_TARGET)
 
 

@@ -20,7 +20,7 @@ from percore.targets import USUAL_ATTAINMENT
 MOST_SAMPLES = 20_000  # This many calls are kept from one trial: about 400 kB of the file.
 GENERATING = ("chat", "completions")
 APIS = (*GENERATING, "embeddings")
-API_COMMANDS: tuple[str, ...] = ("run", "load")  # These take `--api`.
+API_COMMANDS = ("run", "load", "tune", "compare", "deploy", "plan")  # These take `--api`.
 
 
 class Effect(Enum):

@@ -28,7 +28,8 @@ def expected_rate(case: Case) -> str:
     for capacity in case.capacity:
         if capacity.rate:
             figure = "at least" if capacity.confirmed else "a predicted"
-            line += f", and {figure} {text.number(capacity.rate, 3)} within {capacity.target}"
+            within = "with" if capacity.attainment else "within"
+            line += f", and {figure} {text.number(capacity.rate, 3)} {within} {capacity.target}"
     if case.agreement:
         line += f", with answers that agree {case.agreement.value:.1%} with the original model's"
     return line

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from percore import text
 from percore.capacity.trial_capacity import meets_target
 from percore.errors import UsageError, unknown
+from percore.instance_types import strictness
 from percore.results.models import Case, Result
 from percore.settings import table
 from percore.settings.from_result import settings_to_sweep
@@ -16,7 +17,7 @@ from percore.settings.load import LoadSettings
 from percore.settings.policy import Policy
 from percore.settings.table import INCIDENTAL
 from percore.settings.toml_file import beside
-from percore.targets import PERCENTILES, Target, targets_in
+from percore.targets import PERCENTILES, Target, TokenTarget, targets_in
 
 # These say only how the case was timed.
 _TIMING = (
@@ -109,6 +110,13 @@ def targets_met(case: Case, settings: dict[str, Any], p99: str | None) -> dict[s
                 f"{Target(percentile, max(limits_s))}; measure again with a looser target or a "
                 "faster set-up, or give a looser --p99 with --verify"
             )
+    asked = [target for target in targets_in(settings) if isinstance(target, TokenTarget)]
+    missed = [strictness.target_of(c) for c in case.capacity if c.searched and not c.rate]
+    if asked and all(any(strictness.implies(t, other) for other in missed) for t in asked):
+        raise UsageError(
+            f"{case.label} cannot be deployed, as no rate had {asked[-1]}; measure again with a "
+            "looser target or a faster set-up"
+        )
     return targets
 
 

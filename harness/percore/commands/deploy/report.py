@@ -10,14 +10,14 @@ from percore.capacity import sentences
 from percore.capacity.answers import misses_a_target
 from percore.capacity.host_slowdowns import lasting_factor
 from percore.commands.deploy.readme import expected_rate
-from percore.instance_types.served import items_per_request
+from percore.instance_types.served import generates, items_per_request
 from percore.reports.charts import totals
 from percore.reports.charts.shapes import Bar, Bars
 from percore.reports.document import Block, Heading, Log, Paragraph, Table, answer_of, as_details
 from percore.reports.sections import next_steps, run, verdict
 from percore.reports.sections.real_load import real_load_table
 from percore.results.figures import Estimate, Record
-from percore.results.models import Case, Result
+from percore.results.models import Capacity, Case, Result
 
 # These name the two rates, by whether the folder has a proxy in front of the user's own server.
 _NAMES = {
@@ -129,8 +129,7 @@ def _budget_advice(served: Case) -> str:
 def _missed_targets(served: Case) -> str:
     """Say which targets the server cannot meet, and what to do about it."""
     missed = [
-        f"{capacity.target}, as a request takes {text.number(capacity.floor_ms, 3)} ms "
-        "with no queue at all"
+        f"{capacity.target}, as a request {lone_request(capacity)} with no queue at all"
         for capacity in served.capacity
         if not capacity.rate
     ]
@@ -142,10 +141,17 @@ def _missed_targets(served: Case) -> str:
             f"The time ran out before any rate had met {targets}, and lower ones were not tried.\n"
             "Verify it again with a larger --budget."
         )
-    return (
-        f"The server misses {'; and '.join(missed)}.\n"
-        "Verify it with a looser --p99, or deploy a set-up whose calls are shorter."
-    )
+    remedy = "Verify it with a looser --p99, or deploy a set-up whose calls are shorter."
+    if generates(served):
+        remedy = "Measure it again with a looser target, or deploy a faster set-up."
+    return f"The server misses {'; and '.join(missed)}.\n{remedy}"
+
+
+def lone_request(capacity: Capacity) -> str:
+    """Say how long a request takes on its own, in the terms of a capacity's target."""
+    if not capacity.attainment:
+        return f"takes {text.number(capacity.floor_ms, 3)} ms"
+    return f"has {sentences.lone_tokens(capacity)}"
 
 
 def chart(result: Result) -> Bars:

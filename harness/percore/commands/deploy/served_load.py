@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
 from percore import text
 from percore.analysis import servers
@@ -22,13 +23,18 @@ from percore.measure.servers.load_client import ClosedWindow
 from percore.results.models import Case, CaseWorker, Trial, TrialPart
 
 ROUNDS = 3
-Offer = Callable[[Times, float], Replies]
 _USUAL_WITHOUT_A_TARGET_S = 10.0  # The open loop then only shows the latency at one rate.
 _SHARE_WITHOUT_A_TARGET = 0.7
 _LEAST_LOAD_S = 3.0
 # With this much time, the peak is measured again within that share of it.
 _TO_REPEAT_S, _BEFORE_REPEATING = 90.0, 0.15
 _CLEARLY_HIGHER = 1.1  # A limit is rarely within a tenth of the peak, so less cannot hide it.
+
+
+class Offer(Protocol):
+    """Sends a server requests at some times. With a trace, `rows` says which each one is."""
+
+    def __call__(self, arrivals: Times, limit_s: float, *, rows: Times | None) -> Replies: ...
 
 
 def add_trial(case: Case, window: ClosedWindow) -> None:
@@ -71,7 +77,7 @@ def offer_load(
     """
     assert served.throughput
     peak, targets = served.throughput.mean, settings.targets
-    server, arrivals = _Target(run, offer), Arrivals(settings.seed, gaps)
+    server, arrivals = _Target(run, offer), Arrivals(settings.seed, gaps, bool(settings.trace))
     search = ServerSearch(server, peak, targets, arrivals, headroom=settings.headroom)
     # If starting has used up the budget, a target must still not be called missed untried.
     until = max(settings.budget - 2, run.elapsed_s + _LEAST_LOAD_S * len(targets))
@@ -134,4 +140,4 @@ class _Target:
 
     def offer(self, arrivals: Times, limit_s: float, rows: Times | None = None) -> Replies:
         self.run.progress.status(f"sending {text.counted(len(arrivals), 'request')}")
-        return self.send(arrivals, limit_s)
+        return self.send(arrivals, limit_s, rows=rows)

@@ -7,8 +7,9 @@ import shlex
 from percore import text
 from percore.capacity import sentences
 from percore.capacity.trial_capacity import meets_target
-from percore.commands.tune import agreement_report, finals, trials
+from percore.commands.tune import agreement_report, finals, language_model_report, trials
 from percore.instance_types.best_case import with_interval
+from percore.instance_types.served import generates
 from percore.reports.sections import run, verdict
 from percore.results.figures import Estimate
 from percore.results.models import Case, Result
@@ -38,10 +39,11 @@ def answer(result: Result) -> str:
                 "Give a looser target, or a larger --budget."
             )
         amount = _with_interval(with_interval(pick.throughput, capacity), pick.unit)
-        rate = f"It should serve {amount} within {target}. {sentences.UNPROVEN}"
+        within = f"with {target}" if capacity.attainment else f"within {target}"
+        rate = f"It should serve {amount} {within}. {sentences.UNPROVEN}"
         if capacity.confirmed:
             amount = f"{text.number(capacity.rate, 3)} {pick.unit}"
-            rate = f"It serves at least {amount} within {target}, proven by real load"
+            rate = f"It serves at least {amount} {within}, proven by real load"
             if sentences.is_loose(capacity):
                 rate += " in the time given"
     elif target:
@@ -108,6 +110,8 @@ def target_of(result: Result) -> str | None:
 def _no_answer(result: Result, target: str | None) -> str:
     if result.status != "complete":
         return "The search was interrupted before its finalists were measured."
+    if target and generates(result.cases[0]):
+        return language_model_report.no_answer(result, target)
     measured = (case for case in result.cases if case.role == "measurement")
     timed = [(call_ms, case.label) for case in measured if (call_ms := _slowest_call(case))]
     if not (target and timed):
@@ -124,6 +128,8 @@ def _no_answer(result: Result, target: str | None) -> str:
 
 def _gain(result: Result, pick: Case, target: str | None) -> str:
     """Say how the pick compares with the default."""
+    if generates(pick) and pick.capacity:
+        return language_model_report.limit_of(pick)
     default = default_of(result)
     what = "the even division" if default.has_parts else "the runtime's default"
     if default.has_parts and (default.shares_workers or result.settings.get("layout")):

@@ -49,7 +49,7 @@ class Budget:
     def of(cls, settings: TuneSettings, accelerated: bool, is_server: bool = False) -> Budget:
         """Return the budget that some settings give a search."""
         compiling_s, shares = settings.compile_budget, _SHARES
-        if accelerated and not is_server:
+        if accelerated and (settings.generates or not is_server):
             compiling_s = compiling_s or _ACCELERATORS_COMPILE_BUDGET_S
         if compiling_s is None and not is_server:
             shares = _SHARES_AFTER_COMPILING

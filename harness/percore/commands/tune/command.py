@@ -13,14 +13,17 @@ from percore.cases.specs import CaseSpec
 from percore.commands.common import python_api
 from percore.commands.common.base import MeasuringCommand
 from percore.commands.tune import agreement_report, answer, charts, finals, report
+from percore.commands.tune.language_model import LanguageModelTuner
 from percore.commands.tune.search import Tuner
 from percore.commands.tune.settings import TuneSettings
 from percore.commands.tune.single_model import SingleModelTuner
 from percore.commands.tune.together import TogetherTuner
 from percore.host.cpu import Topology
+from percore.instance_types.served import generates
 from percore.measure.measurement import Measurement
 from percore.measure.open_loop import arrival_gaps
 from percore.progress import Progress
+from percore.reports.charts import token_rates
 from percore.reports.charts.shapes import Chart
 from percore.reports.document import Block, Paragraph
 from percore.results.models import Result
@@ -41,7 +44,8 @@ class Tune(MeasuringCommand[TuneSettings]):
         self._gaps = arrival_gaps(settings, progress)
 
     def specs(self, machine: Machine) -> list[CaseSpec]:
-        tuner_type = TogetherTuner if self.settings.together else SingleModelTuner
+        alone = LanguageModelTuner if self.settings.generates else SingleModelTuner
+        tuner_type = TogetherTuner if self.settings.together else alone
         self._tuner = tuner_type(self.settings, machine)
         self._choosing_s = time.monotonic() - self._began
         return self._tuner.specs
@@ -82,6 +86,8 @@ class Tune(MeasuringCommand[TuneSettings]):
 
     @classmethod
     def headlines(cls, result: Result) -> list[Chart]:
+        if any(map(generates, result.cases)):
+            return [*token_rates.instance_against_user(result.cases), charts.finalists(result)]
         return [
             charts.finalists(result),
             agreement_report.chart(result),
@@ -91,6 +97,8 @@ class Tune(MeasuringCommand[TuneSettings]):
 
     @classmethod
     def overview_charts(cls, result: Result) -> list[Chart]:
+        if any(map(generates, result.cases)):
+            return []
         return [agreement_report.chart(result), charts.all_tried(result)]
 
 

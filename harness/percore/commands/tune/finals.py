@@ -6,6 +6,7 @@ from statistics import fmean
 
 from percore.analysis.statistics import intervals, standing
 from percore.analysis.summary import summarised
+from percore.instance_types.served import generates
 from percore.results.figures import Estimate
 from percore.results.models import Case, Result
 
@@ -20,8 +21,7 @@ def summarise(result: Result, margin: float, adaptive: bool) -> Result:
     """Return a copy of a search's result, with its finalists ranked and the rest `screened`."""
     search = result.search
     assert search
-    fresh = {*search.finalists, search.default} if search.finalists else set()
-    cases = []
+    fresh, cases = fresh_ids(result) if search.finalists else set(), []
     for case in result.cases:
         risk = intervals.risk(len(case.trials), adaptive)
         if case.id in search.finalists:
@@ -34,6 +34,8 @@ def summarise(result: Result, margin: float, adaptive: bool) -> Result:
     finalists = [case for case in cases if case.id in search.finalists and not case.error]
     if any(map(loaded_limit, finalists)):
         leader, standings = _ranked_by_load(finalists)
+    elif any(map(generates, finalists)):  # Their peaks say nothing of their limits.
+        leader, standings = None, {}
     elif not result.settings.get("proves", True):  # The pick is proven through a server instead.
         leader = _cheapest_to_serve(finalists, standings, leader)
     ranked = []
@@ -41,13 +43,15 @@ def summarise(result: Result, margin: float, adaptive: bool) -> Result:
         update: dict[str, object] = {"standing": "screened"}
         if case.id in fresh:
             rank = standings.get(case.id, standing.Standing())
-            speedup = standing.speedup(scored[case.id], scored[search.default], 0.05)
+            speedup = None
+            if case.id != search.default and not generates(case):
+                speedup = standing.speedup(scored[case.id], scored[search.default], 0.05)
             update = {
                 "relative": rank.relative,
                 "standing": rank.standing,
                 # The gain is measured against the default, so that stays in every round.
                 "eliminated": case.id in ranking.eliminated - {search.default},
-                "speedup": None if case.id == search.default else speedup,
+                "speedup": speedup,
             }
         ranked.append(case.model_copy(update=update))
     return result.model_copy(
@@ -57,6 +61,16 @@ def summarise(result: Result, margin: float, adaptive: bool) -> Result:
             "search": search.model_copy(update={"pick": leader}),
         }
     )
+
+
+def fresh_ids(result: Result) -> set[str]:
+    """Return the finalists, and the default if it is measured beside them.
+
+    A language model's is not, since its start may take many minutes.
+    """
+    search = result.search
+    assert search
+    return {*search.finalists, *([] if generates(result.cases[0]) else [search.default])}
 
 
 def gain(case: Case, baseline: Case) -> Estimate | None:

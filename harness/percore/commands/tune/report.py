@@ -8,7 +8,7 @@ from percore import text
 from percore.analysis import parts
 from percore.capacity.host_slowdowns import current_peak
 from percore.capacity.trial_capacity import meets_target
-from percore.commands.tune import agreement_report, finals
+from percore.commands.tune import agreement_report, finals, language_model_report
 from percore.commands.tune.answer import (
     SIMULATED,
     answer,
@@ -19,6 +19,7 @@ from percore.commands.tune.answer import (
     usable_pick,
 )
 from percore.commands.tune.screening.candidates import Fault
+from percore.instance_types.served import generates
 from percore.reports.charts import totals
 from percore.reports.document import Block, Heading, Log, Paragraph, Table, as_details
 from percore.reports.sections import devices, next_steps, remarks, run, sizes, together, verdict
@@ -54,12 +55,16 @@ def describe(result: Result) -> list[Block]:
     blocks += [*run.models_run(shown, counts=False), Paragraph(_effort(search), "aside")]
     blocks += left_out(search)
     finalists = [case for case in fresh if case.throughput]
-    if finalists:
-        blocks += [_finalists(finalists, result), *run.layout_key(finalists)]
+    tables = [real_load_table(fresh)]
+    if generates(shown[0]):
+        blocks += language_model_report.setups(result)
+        tables = [real_load_table(fresh + screened)]
+    else:
+        blocks += [_finalists(finalists, result), *run.layout_key(finalists)] if finalists else []
+        tables = [_peaks(finalists, result), _screened(screened), *tables]
     if any(case.capacity and not case.server for case in finalists):
         blocks.append(Paragraph(SIMULATED, "aside"))
     blocks += agreement_report.table(result)
-    tables = [_peaks(finalists, result), _screened(screened), real_load_table(fresh)]
     blocks += as_details(table.without_empty_columns() for table in tables if table.rows)
     blocks += as_details(together.describe(fresh) + sizes.describe(parts.by_model(fresh)))
     blocks += devices.describe(parts.by_model(finalists))

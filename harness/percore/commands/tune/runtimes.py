@@ -43,6 +43,8 @@ def placements(settings: TuneSettings, machine: Machine) -> Placements:
         else:
             placed = machine.placements(runtime.cores, runtime.backend.name, filled, True)
             specs += expansion.on_placements(runtime, filled, placed, len(specs))
+    if settings.generates:  # A start outside the space would cost too much.
+        return Placements(specs, min(specs, key=lambda spec: len(spec.placement.places)), left_out)
     return Placements(specs, _default(runtimes[0], settings, machine), left_out)
 
 

@@ -18,10 +18,9 @@ from percore.cases.specs import CaseSpec
 from percore.commands.tune import finals
 from percore.commands.tune.budget_split import Budget
 from percore.commands.tune.settings import TuneSettings
-from percore.measure import open_loop, remeasure, round_loop
+from percore.measure import open_loop, records, remeasure, round_loop
 from percore.measure.measurement import Measurement
 from percore.reports.document import Block
-from percore.results.figures import Histogram
 from percore.results.models import Case, Result, Search
 from percore.settings.load import LoadSettings, TargetSettings
 from percore.settings.timing import timing_of
@@ -155,17 +154,14 @@ class Tuner(ABC):
             return
         self._record.finalists = finalists.ids
         for case in (prepared.case for prepared in self._in_finals() if not prepared.case.error):
-            case.trials, case.status = [], "skipped"
-            for worker in case.workers:
-                worker.histogram, worker.solo_histogram = Histogram(), Histogram()
-                worker.band_histograms = []
+            records.forget_trials(case)
         run.analyse(adaptive=False)
         run.save()
         run.progress.detail(f"measuring afresh: {finalists.names}")
 
     def _in_finals(self) -> list[PreparedCase]:
-        """Return the finalists and the default, which is measured beside them."""
-        ids = {*self._record.finalists, self._record.default}
+        """Return the cases that are measured afresh."""
+        ids = finals.fresh_ids(self._run.result)
         return [prepared for prepared in self._run.cases if prepared.case.id in ids]
 
     def _measure_finalists(self) -> None:
@@ -219,15 +215,18 @@ class Tuner(ABC):
         elif not self._settings.proves:
             picked = []
         if self._traffic and pick and any(meets_target(prepared.case) for prepared in picked):
-            names = (field.name for field in fields(TargetSettings))
-            shared = {name: getattr(self._settings, name) for name in names}
-            shared["budget"] = self._budget.measuring_s
-            loading = LoadSettings(**shared, max_wait=pick.max_wait_s or 0)
+            loading = replace(self._loading(), max_wait=pick.max_wait_s or 0)
             open_loop.measure(run, picked, loading, self._traffic.gaps)
             if pick.server:
                 run.analyse(adaptive=False)
         run.result.status = "complete"
         run.save()
+
+    def _loading(self) -> LoadSettings:
+        """Return the settings of real load that may go on until the budget is spent."""
+        names = (field.name for field in fields(TargetSettings))
+        shared = {name: getattr(self._settings, name) for name in names}
+        return replace(LoadSettings(**shared), budget=self._budget.measuring_s)
 
 
 def lead_words(label: str, rate: float) -> str:

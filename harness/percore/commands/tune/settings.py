@@ -62,7 +62,8 @@ class TuneSettings(TargetSettings):
         "budget", 300.0, "Time for the search. On CPUs, compiling is included. Default: 5m.")
     compile_budget: float | None = setting(
         values.seconds, None, "TIME",
-        "Separate time for compiling. No compile starts that would end after it. "
+        "Separate time for compiling, or for starting a language model's servers. No compile "
+        "starts that would end after it. "
         "Default: none on CPUs, 1h on accelerators.", Effect.NONE)
     max_wait: list[float] = setting(
         commas(wait), [], "TIME,..",
@@ -84,6 +85,11 @@ class TuneSettings(TargetSettings):
             raise UsageError(
                 "tune maximises the rate under one latency target; give one, and check the others "
                 "afterwards with `percore load`"
+            )
+        if self.generates and not self.targets:
+            raise UsageError(
+                "more slots raise a language model's peak and slow every user, so give a target, "
+                "as in --ttft 2s --tpot 100ms; to rank set-ups by their peaks, use `percore run`"
             )
         if not self.targets and (self.max_wait or self.arrivals != "poisson"):
             raise UsageError("--max-wait and --arrivals need a latency target, as in --p99 200ms")

@@ -30,8 +30,8 @@ from percore.reports.sections import run
 from percore.results.models import Case, Result, Screen, Search
 from percore_workers.sources.base import Source
 
-_TOLERATED = 1.1  # An overrun below this is within the error of the prediction.
-_USABLE_MEMORY = 0.7  # Of what is free. A prediction of a set-up's memory is rough.
+TOLERATED = 1.1  # An overrun below this is within the error of the prediction.
+USABLE_MEMORY = 0.7  # Of what is free. A prediction of a set-up's memory is rough.
 _RESIDENT_MEMORY = 0.25  # Models that stay loaded may take this share of it besides.
 _IMPORTED_BYTES = 500 * 2**20  # A process that has imported torch takes about this much.
 _REBUILDING_S = 1.5  # A finalist that shared an artifact needs about this long for its own.
@@ -155,7 +155,7 @@ class SingleModelTuner(Tuner):
 
     def _new_screening(self) -> Screening:
         target, seed = next(iter(self._settings.targets), None), self._settings.seed
-        free_bytes = _USABLE_MEMORY * description.free_memory()
+        free_bytes = USABLE_MEMORY * description.free_memory()
         window_s = self._whole_budget.windows.screening_s
         return Screening(self._space.candidates, window_s, seed, target, free_bytes)
 
@@ -244,7 +244,7 @@ class SingleModelTuner(Tuner):
         """Say so if the trials have shown that even the least search is longer than was said."""
         least_s = self._least_s(self._screening, self._run.elapsed_s, self._record.compile_s)
         promised_s = max(self._settings.budget, self._promised_s)
-        if self._screening.leaders() and least_s > _TOLERATED * promised_s:
+        if self._screening.leaders() and least_s > TOLERATED * promised_s:
             self._promised_s = least_s
             self._run.progress.note(
                 f"this model needs about {text.duration(least_s)} for any answer, which is over "

@@ -15,7 +15,7 @@ from percore.results.models import Case, ModelRecord, Screen
 
 _OUT_OF_MEMORY = re.compile(
     r"memory ran out|out of (host |device )?memory|MemoryError|bad_alloc|"
-    r"(failed|unable) to allocate|(cannot|can't) allocate",
+    r"(failed|unable) to allocate|(cannot|can't) allocate|no available memory|available KV cache",
     re.IGNORECASE,
 )
 
@@ -43,7 +43,9 @@ class Windows:
 
     def for_screening(self, spec: CaseSpec, settings: TuneSettings) -> CaseSpec:
         """Return a case whose trials are brief, and time no worker alone."""
-        warmup = f"{self.warmup_s:g}s" if settings.warmup == "auto" else settings.warmup
+        # A language model's few trials all give figures that are reported, so it warms up fully.
+        is_brief = settings.warmup == "auto" and not settings.generates
+        warmup = f"{self.warmup_s:g}s" if is_brief else settings.warmup
         return replace(spec, timing={"duration": self.screening_s, "warmup": warmup, "solo": False})
 
     def final_s(self, affordable_s: float) -> float:
@@ -56,10 +58,15 @@ def lone_ms(record: ModelRecord, p50_ms: float | None) -> float:
     return float(record.effective.get("lone_request_ms", p50_ms or 0))
 
 
+def ran_out_of_memory(case: Case) -> bool:
+    """Return whether a case failed for lack of memory."""
+    return bool(_OUT_OF_MEMORY.search(case.error or ""))
+
+
 def screen_of(case: Case, candidate: int, round: int, traffic: TrialLoad | None) -> Screen:
     """Return what a case's latest brief trial showed, or why it failed."""
     if case.error:
-        fault = Fault.MEMORY if _OUT_OF_MEMORY.search(case.error) else Fault.ERROR
+        fault = Fault.MEMORY if ran_out_of_memory(case) else Fault.ERROR
         return Screen(candidate=candidate, round=round, fault=fault)
     trial = case.trials[-1]
     calls = [worker.warmup.call_s for worker in trial.workers if worker.warmup]

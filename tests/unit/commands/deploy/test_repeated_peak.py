@@ -25,7 +25,7 @@ def test_the_limit_is_found_whatever_the_first_peak(first_peak, kept_peak):
     kind, peak, target, low = KINDS["log-normal"]
     server, served = ImaginedServer(kind), results.case(first_peak)
     run = Run(server=server, progress=percore.Progress())
-    settings = SimpleNamespace(targets=[target], seed=0, headroom=0.2, budget=400)
+    settings = SimpleNamespace(targets=[target], seed=0, headroom=0.2, budget=400, trace=None)
     window = SimpleNamespace(rate=peak, inside=NoFailures(), client=None)
     offer_load(run, settings, served, server.offer, None, lambda: window)
     assert served.throughput.mean == kept_peak

@@ -14,7 +14,7 @@ from support.simulated_servers import ImaginedServer, in_parallel
 def load_on(peak):
     server, served = ImaginedServer(in_parallel(fixed(1 / peak))), results.case(peak)
     run = SimpleNamespace(elapsed_s=20, progress=percore.Progress())
-    settings = SimpleNamespace(targets=[], seed=0, headroom=0, budget=180)
+    settings = SimpleNamespace(trace=None, targets=[], seed=0, headroom=0, budget=180)
     offer_load(run, settings, served, server.offer, None)
     [point] = served.curve
     return point

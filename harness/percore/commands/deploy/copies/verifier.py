@@ -13,6 +13,7 @@ from statistics import median
 import psutil
 
 from percore import text
+from percore.analysis import tokens
 from percore.artifacts.case_record import marked
 from percore.artifacts.prepared import PreparedCase
 from percore.capacity.costs import Times
@@ -28,19 +29,23 @@ from percore.host.cpu import Topology
 from percore.host.process import ChildFailed, usual_variables
 from percore.measure import pretest
 from percore.measure.measurement import Measurement
-from percore.measure.servers import traffic, warmup
+from percore.measure.servers import clients, traffic, warmup
 from percore.measure.servers.copies import Copy, free_ports, stop_copies, wait_until_ready
+from percore.measure.servers.delivery import UnlikeWork
 from percore.measure.servers.load_client import ClosedWindow, LoadClient
 from percore.measure.servers.process_tree import ProcessTree
 from percore.results.models import Case
+from percore.results.tokens import TokenCounts
 from percore_workers.deployed import manifest
 
 SERVER, WITHOUT = "haproxy", "without the proxy"
 # Only a whole trial shows these.
 _FROM_THE_RESULT = (
     "in_flight", "memory", "rest_gain", "least_warmup_s", "effective", "start_s", "placement",
+    "lengths",
 )  # fmt: skip
 _LONE_REQUESTS = 3
+_PEAK_SHARE = 0.25
 _NOTICEABLE = 0.01  # Taking this share of the copies' CPUs is worth saying.
 
 
@@ -69,7 +74,8 @@ class CopiesVerifier:
         if recorded.queue:
             self._bare = marked(self._bare, {"queue": recorded.queue})
         self._served = marked(self._bare.model_copy(deep=True), {"server": SERVER})
-        self._posts = traffic.posts_for(self._prepared.parts[0].spec.source, settings)
+        self._source = self._prepared.parts[0].spec.source
+        self._posts = traffic.posts_for(self._source, settings)
         self._in_flight = recorded.in_flight or 1
         self._copies: list[_Running] = []
         self.call_s = 0.0  # This is the latency of a request at the peak rate.
@@ -86,7 +92,7 @@ class CopiesVerifier:
                 flat_out = None if self._settings.api else self._flat_out
                 served_load.offer_load(run, self._settings, served, self._offer, gaps, flat_out)
                 self._check_pinning()
-        except (ChildFailed, ClientTooSlow, ServerFailed) as error:
+        except (ChildFailed, ClientTooSlow, ServerFailed, UnlikeWork) as error:
             failure = error
         served_load.conclude(run, served, self._bare, WITHOUT, failure)
 
@@ -127,6 +133,8 @@ class CopiesVerifier:
             traffic.headers_of(settings), statuses,
         )  # fmt: skip
         self._served.start_s["load"] = time.monotonic() - began
+        if settings.generates:  # As in `load`, its start is no part of the budget.
+            run.origin += self._served.start_s["load"]
         by_port: dict[int, _Running] = {}
         for reaper in psutil.Process(self._folder.child.pid).children():
             tree = ProcessTree(reaper.pid)
@@ -152,25 +160,35 @@ class CopiesVerifier:
         self._run.progress.status("warming up the copies")
         direct = self._new_client(stack, origins)
         self._client = self._new_client(stack, [self._folder.origin])
-        self.call_s = warmup.mean_latency_s(warmup.warm_up(direct, timing, self._in_flight).last)
+        self.call_s = warmup.mean_latency_s(clients.warm_up(direct, timing, self._in_flight).last)
+        if self._settings.generates:  # From this, it learns how much load must precede a window.
+            clients.warm_up(self._client, timing, self._in_flight * len(origins))
         if bare.least_warmup_s:
             direct.peak(self._in_flight, bare.least_warmup_s)
         turns = [(bare, direct, 1), (served, self._client, len(origins))]
         proxy_s = wall_s = 0.0
+        counted: dict[str, list[list[TokenCounts]]] = {bare.id: [], served.id: []}
         for _ in range(served_load.ROUNDS):
+            began_s = self._run.elapsed_s
             for case, client, copies in turns:
                 self._run.progress.status("loading the copies flat out")
                 self._drain()
                 before = self._proxy.tree.counters()
-                served_load.add_trial(
-                    case, client.peak(self._in_flight * copies, timing.duration_s)
-                )
+                window = client.peak(self._in_flight * copies, timing.duration_s)
+                served_load.add_trial(case, window)
+                if counts := window.log.token_counts(window.opened, window.closed):
+                    counted[case.id].append([counts])
+                    case.tokens = tokens.figures(counted[case.id])
                 self._check_pinning()
                 if case is served:
                     after = self._proxy.tree.counters()
                     proxy_s += after["cpu"] - before["cpu"]
                     wall_s += after["wall"] - before["wall"]
             turns.reverse()
+            # A language model's windows hold whole requests, so they may be long.
+            next_end_s = 2 * self._run.elapsed_s - began_s
+            if self._settings.generates and next_end_s > _PEAK_SHARE * self._settings.budget:
+                break
         direct.close()
         bare.status = "ok"
         served_load.compare_peaks(served, bare, self._workers)
@@ -180,14 +198,16 @@ class CopiesVerifier:
 
     def _new_client(self, stack: ExitStack, origins: list[str]) -> LoadClient:
         """Return a client whose requests are known to succeed at each origin."""
-        settings, requests = self._settings, [[post] for post in self._posts]
-        client = LoadClient(
-            origins, requests, self._topology, self._copies_cpus, settings.timeout, self._watch,
-            [settings.seed],
-        )  # fmt: skip
+        settings, source, cpus = self._settings, self._source, self._copies_cpus
+        client = clients.new_client(
+            source, settings, origins, self._topology, cpus, self._watch, [settings.seed]
+        )
         stack.enter_context(closing(client))
         until = time.monotonic() + settings.timeout
         try:
+            if settings.api:
+                clients.first_answers(client, source, settings, self._scrubbed)
+                return client
             client.lone_s = median(
                 max(warmup.first_answers(client, self._posts, len(origins), until, self._scrubbed))
                 for _ in range(_LONE_REQUESTS)
@@ -197,9 +217,9 @@ class CopiesVerifier:
             raise self._folder.child.fail(cause[:600]) from None
         return client
 
-    def _offer(self, arrivals: Times, limit_s: float) -> Replies:
+    def _offer(self, arrivals: Times, limit_s: float, rows: Times | None) -> Replies:
         self._drain()
-        replies = self._client.offer(arrivals, limit_s)
+        replies = self._client.offer(arrivals, limit_s, rows=rows)
         self._check_pinning()
         return replies
 

@@ -67,7 +67,7 @@ def beside_wrk() -> None:
         ("MiniLM on FastAPI", minilm, "/embed", 24),
     ]:
         [port] = free_ports(1)
-        with _running(shlex.split(typed.replace("{port}", str(port))), port, models.ROOT) as url:
+        with running(shlex.split(typed.replace("{port}", str(port))), port, models.ROOT) as url:
             ratios = []
             for number in range(rounds):
                 tools = (_percore_rate, _wrk_rate)[:: -1 if number % 2 else 1]
@@ -95,7 +95,7 @@ def beside_an_open_loop() -> None:
 
     [port], ratios = free_ports(1), []
     Path("body.json").write_bytes(_BODY)
-    with _running(
+    with running(
         shlex.split(command("--ms=40", "--slots=8", port=port).removeprefix("server:")), port
     ) as url:
         for seed in range(6):
@@ -120,7 +120,7 @@ def client_speed() -> None:
     [port] = free_ports(1)
     Path("nginx.conf").write_text(_NGINX % port)
     Path("body.json").write_bytes(_BODY)
-    with _running(["nginx", "-p", os.getcwd(), "-c", "nginx.conf"], port) as url:
+    with running(["nginx", "-p", os.getcwd(), "-c", "nginx.conf"], port) as url:
         result = percore.load(
             url, request="body.json", rate=4000, duration=5, trials=3, warmup=1, streams=16
         )
@@ -135,7 +135,7 @@ def client_speed() -> None:
 
 
 @contextlib.contextmanager
-def _running(words: list[str], port: int, folder: Path = Path()) -> Iterator[str]:
+def running(words: list[str], port: int, folder: Path = Path()) -> Iterator[str]:
     """Run a server on the first CPU, and keep this process on the second meanwhile."""
     cpus, url = sorted(os.sched_getaffinity(0)), f"http://127.0.0.1:{port}"
     pinned = ["taskset", "--cpu-list", str(cpus[0]), *words]

@@ -1,15 +1,21 @@
 # Each target makes the environment that it needs.
 PYTHON ?= python3
 PINS = constraints.txt
+LLM_FOLDER ?= build/llm
 export ORT_DISABLE_TELEMETRY = 1
 export OPENVINO_TELEMETRY_OPTOUT = 1
 unexport PYTHONDONTWRITEBYTECODE
 export PIP_DISABLE_PIP_VERSION_CHECK = 1
 
-.PHONY: run test test-quick pytest test-slow test-zoo test-fleet soak lint bench check-hardware schema clean
+.PHONY: run llm test test-quick pytest test-slow test-zoo test-fleet soak lint bench check-hardware schema clean
 
 run: .venv/ready
 	.venv/bin/percore run $(ARGS)
+
+# Takes a small language model from a search to an order. It needs micromamba and HAProxy.
+llm: .venv/ready $(LLM_FOLDER)/llama/bin/llama-server $(LLM_FOLDER)/smollm2.gguf
+	cd "$(LLM_FOLDER)" && PATH="$$PATH:$$PWD/llama/bin" "$(CURDIR)/.venv/bin/percore" plan \
+	"$(CURDIR)/examples/llama-server.toml" --target 20 --price 0.10 --budget 12m --save order $(ARGS)
 
 test: .venv-dev/ready
 	$(MAKE) --no-print-directory -j 2 lint pytest
@@ -54,7 +60,7 @@ schema: .venv/ready
 	print(json.dumps(percore.Result.model_json_schema(), indent=1))" > docs/result.schema.json
 
 clean:
-	rm -rf .venv .venv-*
+	rm -rf .venv .venv-* build
 
 .venv/ready: INSTALL = .
 .venv-dev/ready: INSTALL = .[dev]
@@ -67,6 +73,20 @@ clean:
 	$(PYTHON) -m venv $*
 	$*/bin/pip install --quiet --no-compile -c $(PINS) -e '$(INSTALL)'
 	touch $@
+
+$(LLM_FOLDER)/llama/bin/llama-server:
+	micromamba create --yes --quiet --prefix "$(abspath $(LLM_FOLDER))/llama" \
+	--channel conda-forge 'llama.cpp=*=cpu*'
+
+$(LLM_FOLDER)/smollm2.gguf: | .venv/ready
+	mkdir -p "$(@D)"
+	.venv/bin/pip install --quiet -c $(PINS) gguf==0.19.0
+	HF_HUB_DISABLE_TELEMETRY=1 .venv/bin/python examples/smollm2_to_gguf.py "$@"
+
+# `make bench` sets percore beside it.
+$(LLM_FOLDER)/guidellm/bin/guidellm:
+	$(PYTHON) -m venv "$(LLM_FOLDER)/guidellm"
+	"$(@D)/pip" install --quiet --no-compile $$(grep '^torch==' $(PINS)) guidellm==0.8.1
 
 # The zoo has the usual pins, apart from torch's.
 .venv-zoo/constraints.txt: constraints.txt constraints-zoo.txt

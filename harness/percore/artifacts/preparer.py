@@ -247,8 +247,9 @@ def _check_representative(part: PreparedPart, settings: Settings) -> None:
     if settings.policy.serves and model.generative:
         raise UsageError(
             f"{name} generates tokens, and percore would time only one forward pass, so "
-            f"`{settings.kind}` cannot say what it serves. Time your own generation as a "
-            "call:FILE.py:FUNC. If one pass is a whole request, wrap it in a torch:FILE.py:FUNC"
+            f"`{settings.kind}` cannot say what it serves. Measure a server that runs it, as in "
+            "'server:vllm serve NAME --port {port}' --api chat; docs/language-models.md has "
+            "recipes. If one pass is a whole request, wrap it in a torch:FILE.py:FUNC"
         )
     if settings.policy.refuses_guesses and model.made_up:
         shapes = shlex.join(word for dim in model.made_up for word in ("--shape", f"{dim}=N"))

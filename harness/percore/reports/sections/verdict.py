@@ -27,7 +27,7 @@ def verdict(cases: list[Case], margin: float) -> str:
     if any(model.generative for model in ranked[0].models):
         lines.append(
             "An item is one forward pass of a model that generates tokens. No text was generated, "
-            "so this is not a rate of requests."
+            "so this is not a rate of requests. For that, see docs/language-models.md."
         )
     if failed:
         lines.append(f"{text.counted(failed, 'other case')} failed.")

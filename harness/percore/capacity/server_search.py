@@ -64,6 +64,9 @@ class _Window(NamedTuple):
 class ServerSearch(Search[ServerStep]):
     """A search that knows only a server's peak, and what real load shows."""
 
+    first_rate = math.inf  # It begins at no higher rate than this.
+    needs_proof = False  # An order follows, so any proof is worth more than a closer estimate.
+
     _picks_arrivals = True
 
     def __init__(
@@ -250,6 +253,8 @@ class ServerSearch(Search[ServerStep]):
         if not self._evidence.generates:
             return planner.next_aim(left_s)
         aim = planner.next_aim(FIRST_PROOF * left_s)
+        if self.needs_proof and not planner.bracket.at_least:
+            return aim
         is_useful = aim and aim.rate >= _LEAST_USEFUL * planner.predicted
         return aim if aim and is_useful and aim.seconds + self._around_s < left_s else None
 
@@ -279,7 +284,8 @@ class ServerSearch(Search[ServerStep]):
         if self._is_hopeless:
             return 0.0
         shares = _SHARES_IF_IT_WAITS if evidence.may_wait(target) else _SHARES
-        rates = [rounded_rate(min(share * self._peak, self._client_rate)) for share in shares]
+        top = min(self._peak, self.first_rate / shares[0])
+        rates = [rounded_rate(min(share * top, self._client_rate)) for share in shares]
         if bracket.is_monotonic and evidence.steps and evidence.misses_alone(target):
             return 0.0
         if bracket.is_monotonic and 0 < len(evidence.steps) <= _NEAR_MISSES:

@@ -79,6 +79,7 @@ def offer_load(
     peak, targets = served.throughput.mean, settings.targets
     server, arrivals = _Target(run, offer), Arrivals(settings.seed, gaps, bool(settings.trace))
     search = ServerSearch(server, peak, targets, arrivals, headroom=settings.headroom)
+    search.needs_proof = True
     # If starting has used up the budget, a target must still not be called missed untried.
     until = max(settings.budget - 2, run.elapsed_s + _LEAST_LOAD_S * len(targets))
     if flat_out and targets and not served.rest_gain and until > run.elapsed_s + _TO_REPEAT_S:

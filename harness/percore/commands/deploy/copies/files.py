@@ -16,6 +16,7 @@ from percore.commands.deploy.copies import launcher
 from percore.commands.deploy.copies.description import Description
 from percore.commands.deploy.readme import expected_rate
 from percore.commands.deploy.services import write_unit
+from percore.instance_types.served import generates
 from percore.reports.document import Block, Heading, Log, Page, Paragraph, Table
 from percore.reports.formats import markdown
 from percore.results.models import Case, Host
@@ -48,7 +49,7 @@ frontend clients
 
 backend copies
     balance {balance}
-    http-reuse safe
+    {reuse}
     # A request goes to another copy if it could not connect. None is ever sent twice.
     retries 3
     option redispatch 1
@@ -67,7 +68,7 @@ def write(
     """Write into `folder`, which will be moved to `home`. Return the commands that start it."""
     shutil.copyfile(launcher.__file__, folder / "server.py")
     (folder / manifest.FILE).write_text(json.dumps(description, indent=2) + "\n")
-    (folder / "haproxy.cfg").write_text(_proxy_settings(description, bool(case.queue)))
+    (folder / "haproxy.cfg").write_text(_proxy_settings(description, case))
     start = START
     if description["written_for"]["--for"] == "systemd":
         start = _write_unit(description, os.path.abspath(home), folder)
@@ -76,14 +77,16 @@ def write(
     return start
 
 
-def _proxy_settings(description: Description, in_turn: bool) -> str:
+def _proxy_settings(description: Description, case: Case) -> str:
     ready = description["ready"]
     headers = "".join(
         f' hdr {shlex.quote(name)} "${{READY_HEADER_{index}}}"'
         for index, name in enumerate(ready["headers"])
     )
     settings = _PROXY.format(
-        balance="roundrobin" if in_turn else "leastconn",
+        balance="roundrobin" if case.queue else "leastconn",
+        # llama-server may close a connection just after a stream, and so cut off its next request.
+        reuse="option http-server-close" if generates(case) else "http-reuse safe",
         headers=headers if "host" in ready["headers"] else f" hdr host localhost{headers}",
         statuses=",".join(map(str, ready["statuses"])),
     )

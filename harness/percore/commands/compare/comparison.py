@@ -30,6 +30,11 @@ _Side = dict[tuple[str, str, str], list[Case]]  # Each `like_figures` key has a 
 _Facts = Sequence[Mapping[str, object]]  # Each file of a side has its own, by their names.
 
 
+def within(target: str) -> str:
+    """Return a target as the end of a phrase about a rate."""
+    return f"with {target}" if " within " in target else f"within {target}"
+
+
 class Failures(Record):
     """The share of each side's requests that failed, and the verdict on that."""
 
@@ -72,7 +77,7 @@ class Match(Record):
             "p50 ms": self.latency_p50_ms,
             f"p{self.tail_percentile} ms": self.latency_tail_ms,
             **{f"median {name} ms": time for name, time in self.token_times_ms.items()},
-            **{f"{self.unit} within {target}": rate for target, rate in self.capacity.items()},
+            **{f"{self.unit} {within(target)}": rate for target, rate in self.capacity.items()},
         }
         return {heading: measure for heading, measure in measures.items() if measure}
 
@@ -282,9 +287,11 @@ def _match(old: list[Case], new: list[Case], threshold: float, noise: float | No
         for name, medians in tokens.medians_ms(before + after).items():
             was, now = medians[: len(before)], medians[len(before) :]
             match.token_times_ms[name] = change.in_medians(was, now, threshold, noise)
+    # A language model's peak has too few requests for a tail, and its limit judges the slow ones.
+    has_limit = all(generates(case) and case.capacity for case in before + after)
     if before[0].has_parts:
         _add_worst_tail_of_parts(match, before, after, threshold, noise)
-    elif not servers.unlike_load(before, after):
+    elif not (servers.unlike_load(before, after) or has_limit):
         add_tail(match, tails.between_runs(before, after, threshold, noise), before, after)
     if len({case.model_digest for case in before + after}) > 1:
         what = "The model's content, or its inputs,"

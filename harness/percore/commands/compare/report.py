@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from percore import text
 from percore.commands.compare.change import SAME, UNKNOWN, WORSE, Change
-from percore.commands.compare.comparison import Comparison, Match
+from percore.commands.compare.comparison import Comparison, Match, within
 from percore.reports.charts.shapes import Bar, Bars, Chart
 from percore.reports.document import Block, Page, Paragraph, Report, Table, answer_of, with_data
 from percore.reports.sections.remarks import grouped_remarks
@@ -120,7 +120,7 @@ def _ruled_out(comparison: Comparison) -> str:
     for target, change in matches[0].capacity.items():
         if all(target in match.capacity for match in matches):
             loss = -math.expm1(-change.tolerance) or comparison.threshold
-            losses.append(f"a loss of over {100 * loss:.2g}% in the rate within {target}")
+            losses.append(f"a loss of over {100 * loss:.2g}% in the rate {within(target)}")
     return f"Ruled out: {'; '.join(losses)}."
 
 

@@ -34,14 +34,14 @@ def starts():
 
 
 @pytest.mark.long
-def test_a_search_starts_each_set_up_once_and_the_best_again():
+def test_the_only_set_up_that_runs_is_started_once():
     model = counting_starts("--slots={slots}", "--most-slots=8", "--slot-ms=0", "--loading-s=1")
     result = percore.tune(
-        model, **WORK, **LOOSE, option={"server.slots": [64, 4]}, budget=8, compile_budget=60,
+        model, **WORK, **LOOSE, option={"server.slots": [64, 4]}, budget=5, compile_budget=60,
         out="best.json",
     )  # fmt: skip
-    assert result.pick.options == {"slots": "4"} and starts() == [4, 4, 64]
-    assert result.search.compile_s > 2
+    assert result.pick.options == {"slots": "4"} and starts() == [4, 64]
+    assert result.search.compile_s > 1
     table = next(block for block in Tune.describe(result) if isinstance(block, Table))
     standings = [row[1] for row in table.rows]
     assert standings == ["best", "out of memory"]
@@ -57,6 +57,32 @@ def test_a_search_starts_each_set_up_once_and_the_best_again():
     folder = percore.deploy("best.json").folder
     [copy] = json.loads(Path(folder, "deployment.json").read_text())["copies"]
     assert "--slots=4" in copy["command"]
+
+
+@pytest.mark.slow
+def test_a_search_with_time_for_one_start_says_so_in_the_order():
+    model = counting_starts("--slots={slots}", "--loading-s=4")
+    result = percore.tune(
+        model, **WORK, **LOOSE, option={"server.slots": [1, 4]}, budget=20, compile_budget=7
+    )
+    assert starts() == [1] and result.search.limited_by == "compile_budget"
+    [option] = percore.plan(result, **LOOSE, target=500, partial=True).options
+    assert any("did not try server 1x1 slots=4" in line for line in option.warnings)
+
+
+@pytest.mark.slow
+def test_many_slots_win_far_under_their_peak():
+    costs, flags = (0.05, 15, 5), ["--prefill-ms=0.05", "--step-ms=15", "--slot-ms=5"]
+    one, many = (
+        token_server.true_limit(token_server.Costs(count, *costs), LENGTHS, 1, 0.055, 0.9)
+        for count in (1, 32)
+    )
+    result = percore.tune(
+        token_server.command("--slots={slots}", *flags), **WORK, ttft="1s", tpot="55ms",
+        attainment="90%", option={"server.slots": [1, 32]}, budget=90,
+    )  # fmt: skip
+    assert result.pick.options == {"slots": "32"}
+    assert 1.4 * one < many < 0.6 * result.pick.throughput.mean
 
 
 def test_a_search_needs_a_target():
@@ -87,6 +113,16 @@ def test_an_interrupted_search_does_not_start_a_screened_set_up_again():
         )
     assert percore.tune(out="a.json", resume=True).pick.options == {"slots": "4"}
     assert starts() == [1, 4, 4]
+
+
+@pytest.mark.slow
+def test_embeddings_are_searched_and_priced_by_their_input():
+    work = {**WORK, "api": "embeddings", "sizes": ["prompt_tokens=20"], "p90": "200ms"}
+    model = token_server.command("--prefill-ms={ms}")
+    result = percore.tune(model, **work, option={"server.ms": [2, 0.5]}, budget=120)
+    assert result.pick.options == {"ms": "0.5"}
+    [option] = percore.plan(result, p90="200ms", target=500, price=1, partial=True).options
+    assert option.cost_per_million_tokens == pytest.approx(option.instances / (500 * 20 * 0.0036))
 
 
 @pytest.mark.slow

@@ -4,7 +4,9 @@ import pytest
 
 import percore
 from percore.commands.tune.settings import TuneSettings
+from percore.pipeline.settings import PipelineSettings
 from percore.settings import table, toml_file
+from percore.settings.load import LoadSettings
 from percore_workers.sources.servers import FILLED_BY_PERCORE, ServerCommand
 from support.manual import MANUAL
 from support.running import ROOT
@@ -17,6 +19,8 @@ def test_a_recipe_parses_and_says_whether_it_has_run(recipe):
     given = toml_file.parsed({"models": [str(recipe)]}, TuneSettings)
     settings = TuneSettings(**given).filled()
     table.check(settings)
+    for other in (LoadSettings, PipelineSettings):
+        toml_file.parsed({"models": [str(recipe)]}, other)
     assert settings.generates and len(settings.targets) == 1
     assert "secrets" not in given  # No variable of its command was taken for a secret.
     searched = {name.removeprefix("server.") for name in settings.option}

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 
-from percore.results.models import Capacity, Case, Result
+from percore.results.models import Capacity, Case, Point, Result
+from percore.targets import Target
 
 Answer = tuple[Case, Capacity]
+_UNDER_A_CLEAR_MISS = 0.9
+_FEW = 2  # So many misses may be chance.
 
 
 def best_capacities(cases: Iterable[Case]) -> list[Answer]:
@@ -25,6 +29,17 @@ def best_capacities(cases: Iterable[Case]) -> list[Answer]:
 def _rank(answer: Answer) -> tuple[bool, float, float]:
     _, capacity = answer
     return capacity.confirmed, capacity.rate or 0, -(capacity.floor_ms or 0)
+
+
+def miss_bound(points: Iterable[Point], target: Target) -> float:
+    """Return a rate that a limit is under, if some load was too much or had twice the misses."""
+    rates = (
+        point.rate
+        for point in points
+        if point.overloaded
+        or point.late.get(str(target), 0) > max(_FEW, 2 * target.allowed * point.requests)
+    )
+    return _UNDER_A_CLEAR_MISS * min(rates, default=math.inf)
 
 
 def misses_a_target(result: Result) -> bool:

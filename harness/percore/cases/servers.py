@@ -51,6 +51,11 @@ def at_url(topology: Topology) -> Placement:
 def check_flags(settings: Settings, sources: Sequence[Source]) -> None:
     """Refuse a flag that would change nothing for these models, whether servers or not."""
     servers = [source for source in sources if source.server]
+    if not servers and settings.api:
+        raise UsageError(
+            "percore generates no tokens itself, so --api needs a server that runs the model, as "
+            "in 'server:vllm serve NAME --port {port}'; docs/language-models.md has recipes"
+        )
     if not servers:
         _refuse(settings, _FOR_SERVERS, "is for a server:COMMAND or a URL; leave it out")
         return

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 
 from percore import text
 from percore.capacity.host_slowdowns import current_peak
-from percore.instance_types import pooling
+from percore.instance_types import pooling, served
 from percore.instance_types.conditions import conditions, like_figures
 from percore.instance_types.pooling import MeasuredCase, PooledRate
 from percore.instance_types.strictness import implies, is_too_slow_alone, target_of
@@ -88,8 +88,7 @@ def best(
     if failing := next(filter(failed_in, (chosen, highest)), None):
         chosen.warnings.append(f"{failing.case.label} failed in {text.listed(failed_in(failing))}.")
     for file, result in results.items():
-        if result.search and result.search.obvious_untried:
-            names = text.listed(result.search.obvious_untried)
+        if names := text.listed(served.untried(result)):
             chosen.warnings.append(f"The search in {file} did not try {names}; fewer may do.")
     pooled_files = {measured.file for measured in chosen.considered}
     if unused := [file for file in results if file not in pooled_files]:

@@ -31,6 +31,13 @@ def generates(case: Case) -> bool:
     return case.api in ("chat", "completions")
 
 
+def untried(result: Result) -> list[str]:
+    """Return the set-ups that a search did not try, of those that it cannot predict."""
+    if not (search := result.search):
+        return []
+    return search.untried if any(map(generates, result.cases)) else search.obvious_untried
+
+
 def tokens_per_request(case: Case) -> tuple[str, float | None]:
     """Return the kind of token that a case is priced by, and how many a mean request has.
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from percore.results.models import Capacity
 from percore.targets import Target, TokenTarget
 
@@ -26,7 +28,9 @@ def implies(met: Target | None, other: Target | None) -> bool:
 
 def is_too_slow_alone(capacity: Capacity, target: Target) -> bool:
     """Return whether a capacity shows that requests miss a target even with no queue."""
-    if isinstance(target, TokenTarget) or (capacity.percentile or 100) > target.percentile:
+    if isinstance(target, TokenTarget):  # The TTFT depends too much on the prompt to tell.
+        return (capacity.lone_tpot_ms or 0) > _limits_ms(target).get("tpot", math.inf)
+    if (capacity.percentile or 100) > target.percentile:
         return False
     return (capacity.floor_ms or 0) > _limits_ms(target)["latency"]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import Any
 
 from percore.artifacts import token_traffic
 from percore.artifacts.prepared import PreparedCase
+from percore.capacity.answers import miss_bound
 from percore.capacity.next_rate import AIM
 from percore.capacity.queue_model import Arrivals, QueueModel
 from percore.capacity.rate_search import RateSearch
@@ -69,15 +71,18 @@ def measure_started(
     server: Server,
     settings: LoadSettings,
     gaps: list[float] | None,
-    is_rough: bool = False,
+    to_beat: float | None = None,
 ) -> None:
-    """Find the capacities of a server that is running, and stop it. A rough search proves none."""
+    """Find the capacities of a server that is running, and stop it.
+
+    With the rate of a rival `to_beat`, or 0 if there is none yet, the limit is only placed roughly.
+    """
     loop = _OpenLoop(run, settings, gaps)
     job = loop.add(prepared, 1, server)
-    if is_rough:
-        loop.survey(job)
-    else:
+    if to_beat is None:
         loop.measure()
+    else:
+        loop.survey(job, to_beat)
 
 
 class _OpenLoop:
@@ -122,12 +127,21 @@ class _OpenLoop:
             self.search()
         self.share_slowdowns()
 
-    def survey(self, job: _Job) -> None:
-        """Place one case's limit roughly. No rate may take all the time, as it may be far off."""
+    def survey(self, job: _Job, to_beat: float) -> None:
+        """Place one case's limit roughly, or show that it is under a rival's.
+
+        No rate may take all the time, as it may be far off. While it is not known whether the case
+        can win, it gets up to as much time again.
+        """
+        search, [target], whole_s = job.search, self._targets, self._left_s
+        assert isinstance(search, ServerSearch)
+        search.first_rate = to_beat or math.inf
         with self._serving(job):
-            for later in reversed(range(_SURVEYED_RATES)):
-                until = self._run.elapsed_s + self._left_s / (later + 1)
-                job.search.spot_check(self._targets[0], until)
+            for part in range(1 - _SURVEYED_RATES, 1 + _SURVEYED_RATES):
+                is_open = search.may_meet(target) and not search.predicted(target)
+                if miss_bound(search.points(), target) < to_beat or (part > 0 and not is_open):
+                    break
+                search.spot_check(target, self._until + part * whole_s / _SURVEYED_RATES)
         self._record(job)
 
     def search(self) -> None:

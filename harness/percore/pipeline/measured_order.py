@@ -12,10 +12,11 @@ from percore.capacity.sentences import is_outdated, is_set_aside
 from percore.commands.plan.command import Question
 from percore.commands.plan.order import InstanceOption, Order
 from percore.commands.tune import answer, finals
-from percore.instance_types.served import generates, is_users_server
+from percore.instance_types.served import generates, is_users_server, untried
 from percore.reports.sections.setup import setup_of
 from percore.results.figures import Estimate, Record
 from percore.results.models import Case, Host, Point, Result
+from percore.settings.table import flag
 from percore.sizes import mix
 
 
@@ -89,6 +90,12 @@ def of(
         lone_ms=case.capacity[0].floor_ms,
         curve=[point for point in case.curve if not (is_set_aside(point) or is_outdated(point))],
     )
+    if names := text.listed(untried(tuned)):
+        for option in order.options:
+            option.warnings.append(
+                f"The search had no time for {names}, so fewer instances may do. To try them, give "
+                f"a larger {flag(search.limited_by or 'budget')} and a new --save."
+            )
     if generates(case):  # Only the finalists' limits are known well enough to order by.
         order.measured.cases = [case, *(other for other in tuned.cases if other is not tuned.pick)]
     elif order.options:

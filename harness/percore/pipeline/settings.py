@@ -35,7 +35,9 @@ class MeasuringSettings(TuneSettings):
         "to resume, or to order for other traffic or prices.",
         Effect.NONE, with_paths=lambda path, moved: moved(path))
     budget: float = redefined(
-        "budget", 600.0, "With a MODEL: the time for all the steps together. Default: 10m.")
+        "budget", 600.0,
+        "With a MODEL: the time for all the steps together. Default: 10m; 30m for a language "
+        "model.")
     dry_run: bool = redefined("dry_run", False, "Only check the inputs, and predict the time.")
     ray: str | None = redefined(
         "ray", None, "Measure on every node of this Ray cluster, and rank their types.")

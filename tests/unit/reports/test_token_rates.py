@@ -14,12 +14,17 @@ def load(rate, tpot_ms, **fields):
 
 
 def test_each_set_up_has_a_curve_beside_the_target_and_the_best_limit():
-    curve = [load(8, 40, failures={"500": 25}), load(2, 20), load(30, 90, overloaded=True)]
+    curve = [
+        load(8, 40, failures={"500": 25}, late={limit(7)[0].target: 25}),
+        load(2, 20),
+        load(30, 90, overloaded=True),
+    ]
     few = case(10, tpot_ms=50, label="few", capacity=limit(7), curve=curve)
     few.effective = {"lone_tpot_ms": 10, "lone_request_ms": 2500}
     many = case(20, tpot_ms=200, label="many", capacity=limit(3))
     [plot] = instance_against_user([many, few, case(1, label="failed", error="out of memory")])
-    first, second, level, target = plot.series
+    first, second, missed, level, target = plot.series
+    assert missed.segments == [[first.segments[0][2]]]
     assert (first.name, second.name) == ("few", "many")
     trues = [(100, 80), (50, 400), (25, 1200), (20, 2000)]
     for point, true in zip(first.segments[0], trues, strict=True):

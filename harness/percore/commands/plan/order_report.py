@@ -184,10 +184,10 @@ def how_to_run(order: Order, best: InstanceOption) -> list[Block]:
             unseen = "Give the time that an instance and its server take to start"
             start = f"{start}; add its boot" if best.start_s else unseen
             start += " with --start-time"
+        busy = f"; its workers are then busy {best.busy_share or 0:.0%} of the time"
         lines.append(
             f"Have the autoscaler hold each instance at {text.number(best.autoscaler_target, 3)} "
-            f"requests/s; its workers are then busy {best.busy_share or 0:.0%} of the time. "
-            f"{start}."
+            f"requests/s{'' if order.generates else busy}. {start}."
         )
     return [Paragraph(line) for line in lines]
 
@@ -200,7 +200,7 @@ def _setups_table(order: Order) -> Table:
             option.instance_type,
             option.setup,
             basis_in_words(option.basis),
-            f"{option.busy_share or 0:.0%}",
+            "" if order.generates else f"{option.busy_share or 0:.0%}",
             text.amount(option.instance_hours_per_day or 0, 4) if varies else "",
             money(option.fixed_cost_per_day) if varies else "",
             str(option.files) if pooled else "",

@@ -15,6 +15,7 @@ from percore.capacity.simulation import serve_queue
 from percore.capacity.steps import rounded_rate, simulated_curve, slowed
 from percore.commands.plan.order import Demand
 from percore.instance_types.pooling import MeasuredCase, grouped
+from percore.instance_types.served import generates
 from percore.results.models import Capacity, Case, Result
 from percore.targets import Target
 
@@ -56,7 +57,7 @@ def can_simulate_arrivals(result: Result) -> bool:
 
 def busy_share(case: Case, result: Result, rate: float, per_request: int = 1) -> float | None:
     """Return the share of the time for which a case's workers are busy, at a rate of items."""
-    if not case.throughput:
+    if not case.throughput or generates(case):  # A language model is busy with one request.
         return None
     share = min(1.0, rate / case.throughput.mean)
     if case.batch == 1 or case.has_parts or not (model := _model(case, result)) or share == 1:

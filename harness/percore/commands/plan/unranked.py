@@ -6,6 +6,7 @@ from typing import Any
 
 from percore import text
 from percore.analysis import settling
+from percore.capacity.sentences import lone_tokens
 from percore.commands.plan import predictions
 from percore.commands.plan.order import Demand, InstanceOption
 from percore.commands.plan.readers.traffic import Traffic
@@ -14,6 +15,7 @@ from percore.instance_types import best_case, pooling
 from percore.instance_types.burstable import BURSTS, STEADY_TYPE, is_burstable
 from percore.instance_types.pooling import MeasuredCase, PooledRate
 from percore.instance_types.served import is_users_server
+from percore.instance_types.strictness import is_too_slow_alone
 from percore.results.models import Case, Result
 from percore.targets import Target
 
@@ -101,6 +103,8 @@ def _missed_token_target(measured_cases: list[MeasuredCase], demand: Demand) -> 
     """Say that a search found no rate within the TTFT and TPOT, if one did."""
     for measured in measured_cases:
         for capacity in best_case.misses(measured.case, demand.targets):
+            if demand.token_target and is_too_slow_alone(capacity, demand.token_target):
+                return f"no rate meets the target, as a lone request has {lone_tokens(capacity)}"
             if capacity.attainment:
                 return f"no rate has {capacity.target}, in {measured.file}"
     return ""

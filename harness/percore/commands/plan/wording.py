@@ -71,8 +71,8 @@ def token_cost(order: Order, option: InstanceOption) -> str:
         return ""
     return (
         f"A million {option.priced_tokens} tokens cost "
-        f"{with_currency(order, option.cost_per_million_tokens)}, with "
-        f"{text.amount(option.tokens_per_request or 0, 4)} in a mean request."
+        f"{with_currency(order, option.cost_per_million_tokens)}, at a mean of "
+        f"{text.amount(option.tokens_per_request or 0, 4)} for each request."
     )
 
 

@@ -39,6 +39,8 @@ def answer(result: Result) -> str:
                 "Give a looser target, or a larger --budget."
             )
         amount = _with_interval(with_interval(pick.throughput, capacity), pick.unit)
+        if generates(pick):  # Its rate is the low end of its limit's interval already.
+            amount = f"{text.number(capacity.rate, 3)} {pick.unit}"
         within = f"with {target}" if capacity.attainment else f"within {target}"
         rate = f"It should serve {amount} {within}. {sentences.UNPROVEN}"
         if capacity.confirmed:
@@ -68,6 +70,8 @@ def may_meet_target(case: Case) -> bool:
 
 def rivals(result: Result) -> list[Case]:
     """Return the finalists that could not be told from the pick."""
+    if result.pick and generates(result.pick):
+        return finals.not_beaten(result.cases, result.pick)
     close = (case for case in result.cases if case.standing in ("tied", "undecided"))
     return [case for case in close if case is not result.pick] if result.pick else []
 

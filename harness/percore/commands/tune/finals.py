@@ -6,6 +6,8 @@ from statistics import fmean
 
 from percore.analysis.statistics import intervals, standing
 from percore.analysis.summary import summarised
+from percore.capacity.answers import miss_bound
+from percore.instance_types import strictness
 from percore.instance_types.served import generates
 from percore.results.figures import Estimate
 from percore.results.models import Case, Result
@@ -34,6 +36,8 @@ def summarise(result: Result, margin: float, adaptive: bool) -> Result:
     finalists = [case for case in cases if case.id in search.finalists and not case.error]
     if any(map(loaded_limit, finalists)):
         leader, standings = _ranked_by_load(finalists)
+        if not_beaten(cases, next(case for case in finalists if case.id == leader)):
+            standings[leader] = standing.Standing(Estimate(mean=1), "undecided")
     elif any(map(generates, finalists)):  # Their peaks say nothing of their limits.
         leader, standings = None, {}
     elif not result.settings.get("proves", True):  # The pick is proven through a server instead.
@@ -84,6 +88,24 @@ def loaded_limit(case: Case) -> Estimate | None:
         return None
     low, high = capacity.predicted_low, capacity.predicted_high
     return Estimate(mean=capacity.limit_rate, low=low, high=high if low else None)
+
+
+def limit_range(case: Case) -> tuple[float, float, float]:
+    """Return the least that a server's limit may be, its estimate or else 0, and the most."""
+    if case.error or not case.throughput:
+        return 0, 0, 0
+    if limit := loaded_limit(case):
+        return limit.low or 0, limit.mean, limit.high or case.throughput.mean
+    if any(capacity.searched for capacity in case.capacity):
+        return 0, 0, 0
+    targets = filter(None, map(strictness.target_of, case.capacity))
+    return 0, 0, min([case.throughput.mean, *(miss_bound(case.curve, t) for t in targets)])
+
+
+def not_beaten(cases: list[Case], pick: Case) -> list[Case]:
+    """Return a language model's other set-ups whose limits may be as high as the pick's."""
+    others = (case for case in cases if generates(case) and case.id != pick.id)
+    return [case for case in others if limit_range(case)[2] > limit_range(pick)[0]]
 
 
 def _cheapest_to_serve(

@@ -7,13 +7,15 @@ once, and sent load at several rates. Those that may be the best are then starte
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import replace
+from operator import itemgetter
 
 from percore import text
 from percore.analysis.statistics.intervals import FEWEST_ROUNDS
 from percore.artifacts.prepared import PreparedCase
-from percore.commands.tune import finals, trials
+from percore.commands.tune import trials
+from percore.commands.tune.finals import limit_range
 from percore.commands.tune.screening.candidates import ruled_out
 from percore.commands.tune.search import Finalists, lead_words
 from percore.commands.tune.single_model import TOLERATED, USABLE_MEMORY, SingleModelTuner
@@ -26,16 +28,15 @@ from percore.results.models import Case, Search
 _SCREENING, _SCREENING_BEFORE_VERIFYING = 0.55, 0.7
 _MOST_FINALISTS = 3
 _PEAK_SHARE = 0.15  # A set-up's peak gets more than one trial if they fit in so much of its time.
-_UNDER_A_CLEAR_MISS = 0.8
-_FEW = 2  # So many misses may be chance.
 # A set-up's load is worth little unless it lasts as long as this many lone requests in a row.
-_LEAST_REQUESTS, _LEAST_LOAD_S = 30, 4.0
+_LEAST_REQUESTS, _LEAST_LOAD_S = 30, 8.0
 
 
 class LanguageModelTuner(SingleModelTuner):
     """Tries as many set-ups as there is time for, each next one being the most like the leader."""
 
     _has_overrun = False
+    _is_measured = False  # The one finalist stayed running, and has had its load.
 
     def intention(self, search: Search, prepared_s: float) -> str:
         whole, line = self._whole_budget, f"{text.counted(search.space, 'set-up')} to choose from"
@@ -51,38 +52,50 @@ class LanguageModelTuner(SingleModelTuner):
             self._cases[self._record.setups[prepared.case.id].candidate] = prepared
 
     def _screen(self) -> None:
-        if len(self._space.candidates) == 1:
-            return
-        while untried := self._untried():
-            if self._tried() and (lacking := self._lacks_time_for_another()):
-                self._record.limited_by = lacking
-                self._record.untried = [self._space.labels[index] for index in untried]
+        while not self._record.finalists and (untried := self._untried()):
+            if self._tried() and self._is_cut_short(
+                untried, self._tried(), self._longest_s("compile")
+            ):
                 return
             if untried[0] not in self._cases:
                 with self._compiling():
                     self._builder.build(untried[0], self._run)
-            self._screen_one(untried[0], len(untried))
+            self._screen_one(*untried)
 
-    def _screen_one(self, index: int, sharing: int) -> None:
-        """Place a set-up's limit roughly, in its share of the time for screening."""
+    def _screen_one(self, index: int, *others: int) -> None:
+        """Place a set-up's limit roughly, in its share of the time for screening.
+
+        If it can have no rival, it stays running as the one finalist, and gets all of the time.
+        """
         run, prepared, began_s = self._run, self._cases[index], self._run.elapsed_s
-        to_beat = max((self._bounds(case)[0] for case in self._tried()), default=0)
+        least, to_beat, _ = max(
+            map(limit_range, self._tried()), key=itemgetter(1), default=(0, 0, 0)
+        )
         with single_start.supervised(run, prepared) as server:
             self._start(server)
-            share_s = (self._screening_end_s - began_s) / sharing
+            share_s = (self._screening_end_s - began_s) / (1 + len(others))
             server.measure_peak(FEWEST_ROUNDS, run.elapsed_s + _PEAK_SHARE * share_s)
-            assert prepared.case.throughput
-            if prepared.case.throughput.mean > to_beat:  # No limit is above the peak.
-                self._offer_load(server, prepared, began_s + share_s, is_rough=True)
+            case = prepared.case
+            assert case.throughput
+            if not self._tried() and (
+                not others
+                or self._is_cut_short(others, [case], server.start_s, _least_load_s(case))
+            ):
+                self._record.finalists = [case.id]
+                self._offer_load(
+                    server, prepared, self._budget.measuring_s, self._to_beat_in_finals
+                )
+            elif case.throughput.mean > least:  # No limit is above the peak.
+                self._offer_load(server, prepared, began_s + share_s, to_beat)
         screen = trials.screen_of(prepared.case, index, len(self._record.screens), None)
-        screen.capacity = self._bounds(prepared.case)[1]
+        screen.capacity = limit_range(prepared.case)[1]
         screen.step_s = {"compile": server.start_s, "load": run.elapsed_s - began_s}
         self._record.screens.append(screen)
         run.save()
         done = f"screened {len(self._record.screens):,} of {self._record.space:,}"
-        leader = max(self._tried(), key=lambda case: self._bounds(case)[1], default=None)
-        rate = self._bounds(leader)[1] if leader else 0
-        run.progress.detail(done + (lead_words(leader.label, rate) if leader and rate else ""))
+        rates = {case.label: limit_range(case)[1] for case in self._tried()}
+        label, rate = max(rates.items(), key=itemgetter(1), default=("", 0))
+        run.progress.detail(done + (lead_words(label, rate) if rate else ""))
 
     def _start(self, server: StartedServer) -> None:
         try:
@@ -91,7 +104,7 @@ class LanguageModelTuner(SingleModelTuner):
             self._count_compiling(server.start_s)
 
     def _offer_load(
-        self, server: StartedServer, prepared: PreparedCase, until: float, is_rough: bool
+        self, server: StartedServer, prepared: PreparedCase, until: float, to_beat: float | None
     ) -> None:
         """Send a set-up load until that moment, or for the least time that tells anything."""
         assert self._traffic
@@ -101,7 +114,12 @@ class LanguageModelTuner(SingleModelTuner):
             self._has_overrun = True
             run.progress.note("these requests are so slow that any answer is over --budget")
         loading = replace(self._loading(), budget=until)
-        open_loop.measure_started(run, prepared, server, loading, self._traffic.gaps, is_rough)
+        open_loop.measure_started(run, prepared, server, loading, self._traffic.gaps, to_beat)
+
+    @property
+    def _to_beat_in_finals(self) -> float | None:
+        """A finalist's rate to beat. It has none, and seeks a proof, unless that comes later."""
+        return None if self._settings.proves else 0.0
 
     @property
     def _screening_end_s(self) -> float:
@@ -130,38 +148,40 @@ class LanguageModelTuner(SingleModelTuner):
 
         return sorted(left - set(too_large), key=differences)
 
-    def _lacks_time_for_another(self) -> str | None:
-        """Name the budget that another set-up would overrun. One start is kept for a finalist."""
-        budget, start_s = self._budget, self._longest_s("compile")
+    def _is_cut_short(
+        self, untried: Sequence[int], like: list[Case], start_s: float, first_s: float = 0
+    ) -> bool:
+        """Return whether another set-up would overrun a budget, after `first_s`, and record that.
+
+        One more start is kept for a finalist.
+        """
+        budget, record = self._budget, self._record
+        needed_s = first_s + min(map(_least_s, like)) + start_s * (budget.compiling_s is None)
         if budget.compiling_s is not None and 2 * start_s > budget.compiling_s:
-            return "compile_budget"
-        needed_s = min(_least_s(case) for case in self._tried())
-        needed_s += start_s if budget.compiling_s is None else 0
-        return "budget" if self._run.elapsed_s + needed_s > self._screening_end_s else None
+            record.limited_by = "compile_budget"
+        elif self._run.elapsed_s + needed_s > self._screening_end_s:
+            record.limited_by = "budget"
+        else:
+            return False
+        record.untried = [self._space.labels[index] for index in untried]
+        return True
 
     def _longest_s(self, step: str) -> float:
         """Return the longest time that a set-up which ran took to start, or to be screened."""
         ran = [screen for screen in self._record.screens if not screen.fault]
         return max((screen.step_s[step] for screen in ran), default=0)
 
-    @staticmethod
-    def _bounds(case: Case) -> tuple[float, float, float]:
-        """Return the least that a case's limit may be, its estimate, and the most."""
-        if case.error or not case.throughput:
-            return 0, 0, 0
-        if limit := finals.loaded_limit(case):
-            return limit.low or 0, limit.mean, limit.high or case.throughput.mean
-        if any(capacity.searched for capacity in case.capacity):
-            return 0, 0, 0
-        return 0, 0, min([case.throughput.mean, *_bounds_from_misses(case)])
+    def _begin_finals(self) -> None:
+        self._is_measured = bool(self._record.finalists)
+        if not self._is_measured:
+            super()._begin_finals()
 
     def _finalists(self) -> Finalists:
-        if not self._record.screens:
-            ranked = [prepared.case for prepared in self._run.cases]
-            return Finalists([case.id for case in ranked], names=ranked[0].label)
-        ranked = sorted(self._tried(), key=lambda case: self._bounds(case)[1:], reverse=True)
-        best = self._bounds(ranked[0])[1] if ranked else 0
-        hopeful = [case for case in ranked if (most := self._bounds(case)[2]) and most >= best]
+        """Return the leader, and then those whose limits may be highest."""
+        ranked = sorted(self._tried(), key=lambda case: limit_range(case)[2], reverse=True)
+        best = max((limit_range(case)[1] for case in ranked), default=0)
+        ranked.sort(key=lambda case: limit_range(case)[1] < best)
+        hopeful = [case for case in ranked if (most := limit_range(case)[2]) and most >= best]
         chosen = hopeful[: max(1, min(_MOST_FINALISTS, self._affordable_finalists()))]
         names = text.listed([case.label for case in chosen])
         return Finalists([case.id for case in chosen], names=names)
@@ -176,34 +196,22 @@ class LanguageModelTuner(SingleModelTuner):
         return int(count)
 
     def _measure_finalists(self) -> None:
-        """Place the rivals' limits again. The leader comes last, with the most time for a proof."""
-        run, by_id = self._run, {prepared.case.id: prepared for prepared in self._in_finals()}
-        in_order = (by_id[case_id] for case_id in reversed(self._record.finalists))
-        waiting = [p for p in in_order if not (p.case.error or p.case.curve)]
-        for done, prepared in enumerate(waiting):
-            began_s, is_rival = run.elapsed_s, prepared is not waiting[-1]
+        """Give each finalist an equal share of the time, since a longer load raises an estimate."""
+        run = self._run
+        waiting = [p for p in self._in_finals() if not (p.case.error or p.case.curve)]
+        for done, prepared in enumerate([] if self._is_measured else waiting):
+            began_s = run.elapsed_s
             with single_start.supervised(run, prepared) as server:
                 self._start(server)
-                shares = len(waiting) - done + is_rival  # The leader has two.
-                share_s = (self._budget.measuring_s - began_s) / shares
+                share_s = (self._budget.measuring_s - began_s) / (len(waiting) - done)
                 server.measure_peak(FEWEST_ROUNDS, run.elapsed_s + _PEAK_SHARE * share_s)
-                self._offer_load(server, prepared, began_s + share_s, is_rough=is_rival)
+                self._offer_load(server, prepared, began_s + share_s, self._to_beat_in_finals)
             run.save()
         run.result.stopped_by = "budget" if run.result.pick else "failure"
 
     def _finish(self) -> None:
         self._run.result.status = "complete"
         self._run.save()
-
-
-def _bounds_from_misses(case: Case) -> Iterator[float]:
-    """Yield a bound on the limit for each load that was too much, or had twice the misses."""
-    for capacity in case.capacity:
-        allowed = 1 - (capacity.attainment or (capacity.percentile or 0) / 100)
-        for point in case.curve:
-            late = point.late.get(capacity.target, 0)
-            if point.overloaded or late > max(_FEW, 2 * allowed * point.requests):
-                yield _UNDER_A_CLEAR_MISS * point.rate
 
 
 def _least_load_s(case: Case) -> float:

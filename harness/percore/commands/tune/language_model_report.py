@@ -6,8 +6,8 @@ from percore import text
 from percore.capacity import sentences
 from percore.commands.tune import finals, trials
 from percore.instance_types.served import tokens_per_request
-from percore.reports.document import Block, Paragraph, Table
-from percore.reports.sections import run
+from percore.reports.document import Block, Paragraph, Table, as_details
+from percore.reports.sections import run, tokens
 from percore.results.models import Case, Result
 
 _BINDS = {"ttft": "TTFT", "tpot": "TPOT"}
@@ -28,7 +28,10 @@ def setups(result: Result) -> list[Block]:
     blocks: list[Block] = [table, *run.layout_key(cases)]
     if any(case.standing == "screened" and case.capacity for case in cases):
         blocks.append(Paragraph("The limit of a set-up that was screened out is rough.", "aside"))
-    return blocks
+    if result.pick and (rivals := finals.not_beaten(result.cases, result.pick)):
+        names = text.listed([case.label for case in rivals])
+        blocks.append(Paragraph(f"{names} may be as good. A larger --budget would tell more."))
+    return blocks + as_details(tokens.under_load(cases))
 
 
 def _row(case: Case) -> list[str]:
@@ -41,7 +44,8 @@ def _row(case: Case) -> list[str]:
         low, mean, high = (text.number(end, 3) for end in (limit.low, limit.mean, limit.high))
         rate = f"{mean} ({low} to {high})" if limit.high else mean
     elif case.capacity:
-        rate = "none" if case.capacity[0].searched else "not found in time"
+        most = finals.limit_range(case)[2]
+        rate = f"under {text.number(most, 3)}" if most else "none"
     binds = next((capacity.binds for capacity in case.capacity), None) or ""
     figures = [_tokens_at_limit(case), text.number(peak.mean, 3) if peak else ""]
     return [case.label, case.standing or "", _BINDS.get(binds, binds), rate, *figures]

@@ -8,7 +8,7 @@ from percore import text
 from percore.analysis import parts
 from percore.capacity.host_slowdowns import current_peak
 from percore.capacity.trial_capacity import meets_target
-from percore.commands.tune import agreement_report, finals, language_model_report
+from percore.commands.tune import agreement_report, finals, language_model_report, trials
 from percore.commands.tune.answer import (
     SIMULATED,
     answer,
@@ -135,6 +135,9 @@ def _effort(search: Search) -> str:
     if search.compiles:
         line += f", with {text.counted(search.compiles, 'compile')}"
         line += f" and {text.duration(search.compile_s)} of preparing"
+    if not search.compiles and (starts := [s.step_s for s in search.screens if "load" in s.step_s]):
+        longest_s = max(step_s["compile"] for step_s in starts)
+        line += f", whose servers took up to {text.duration(longest_s)} to start"
     faults = search.ruled_out.items()
     ruled_out = [f"{count:,} {_FAULTS.get(fault, fault)}" for fault, count in faults]
     return f"{line}. Of the rest, {text.listed(ruled_out)}." if ruled_out else f"{line}."
@@ -223,8 +226,15 @@ def _within_target(case: Case) -> str:
     return text.number(finals.mean_rate(case), 3) if meets_target(case) else "none"
 
 
+def _cause(case: Case) -> str:
+    """Return the first line of a case's error, with what a language model's log says of memory."""
+    first, *log = (case.error or "").split("\n")
+    said = [line.strip() for line in log if generates(case) and trials.OUT_OF_MEMORY.search(line)]
+    return ": ".join([first, *said[-1:]])
+
+
 def _failures(cases: list[Case]) -> list[Block]:
-    errors = ((case.label, [case.error.partition("\n")[0]]) for case in cases if case.error)
+    errors = ((case.label, [_cause(case)]) for case in cases if case.error)
     return [
         Paragraph(f"{text.listed(labels)}: {error}", "warning")
         for error, labels in names_by_remark(errors).items()

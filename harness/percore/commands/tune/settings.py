@@ -10,7 +10,7 @@ from percore.errors import UsageError
 from percore.settings import values
 from percore.settings.load import TargetSettings, wait
 from percore.settings.policy import Policy
-from percore.settings.table import Effect, Settings, redefined, setting
+from percore.settings.table import GENERATING, Effect, Settings, redefined, setting
 from percore.settings.values import commas
 from percore_workers.sources import form_of
 
@@ -59,7 +59,9 @@ class TuneSettings(TargetSettings):
         "trials", None,
         "Rounds of the finalists. Default: until --margin is reached or --budget is spent.")
     budget: float = redefined(
-        "budget", 300.0, "Time for the search. On CPUs, compiling is included. Default: 5m.")
+        "budget", 300.0,
+        "Time for the search. On CPUs, compiling is included. Default: 5m; 30m for a language "
+        "model.")
     compile_budget: float | None = setting(
         values.seconds, None, "TIME",
         "Separate time for compiling, or for starting a language model's servers. No compile "
@@ -75,6 +77,11 @@ class TuneSettings(TargetSettings):
         "the original's, as in 99%.", Effect.CASE)
     proves: bool = True  # Otherwise a verification follows, so only servers get real load.
 # fmt: on
+
+    @classmethod
+    def with_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
+        # A language model's requests last seconds, so each set-up takes minutes.
+        return {"budget": 1800.0, **given} if given.get("api") in GENERATING else given
 
     @property
     def serves_arrivals(self) -> bool:

@@ -13,7 +13,7 @@ from percore.commands.tune.screening.candidates import Fault
 from percore.commands.tune.settings import TuneSettings
 from percore.results.models import Case, ModelRecord, Screen
 
-_OUT_OF_MEMORY = re.compile(
+OUT_OF_MEMORY = re.compile(
     r"memory ran out|out of (host |device )?memory|MemoryError|bad_alloc|"
     r"(failed|unable) to allocate|(cannot|can't) allocate|no available memory|available KV cache",
     re.IGNORECASE,
@@ -60,7 +60,7 @@ def lone_ms(record: ModelRecord, p50_ms: float | None) -> float:
 
 def ran_out_of_memory(case: Case) -> bool:
     """Return whether a case failed for lack of memory."""
-    return bool(_OUT_OF_MEMORY.search(case.error or ""))
+    return bool(OUT_OF_MEMORY.search(case.error or ""))
 
 
 def screen_of(case: Case, candidate: int, round: int, traffic: TrialLoad | None) -> Screen:

@@ -7,10 +7,12 @@ from collections.abc import Sequence
 from percore import text
 from percore.capacity.sentences import is_outdated, is_set_aside
 from percore.instance_types.served import generates, tokens_per_request
+from percore.instance_types.strictness import target_of
 from percore.reports.charts.shapes import Plot, Point, Series
 from percore.reports.charts.totals import MOST_IN_DETAIL
 from percore.reports.sections import run
 from percore.results.models import Case
+from percore.results.tokens import Tokens
 
 _NOTE = (
     "Each dot is real load: one user alone, one rate of arrivals, or the peak. A user's speed is "
@@ -30,6 +32,8 @@ def instance_against_user(cases: Sequence[Case], chosen: Case | None = None) -> 
     if not shown:
         return []
     series = [Series(case.label, [_points(case)], n, "both") for n, case in enumerate(shown)]
+    missed = [point for case in shown for point in _under_load(case, only_missed=True)]
+    series.append(Series("too many requests missed the target", [missed], None, "dots"))
     points = [point for case in shown for point in _points(case)]
     widest, highest = (1.05 * max(axis) for axis in zip(*points, strict=True))
     best = next((capacity for capacity in shown[0].capacity if capacity.predicted), None)
@@ -55,21 +59,33 @@ def _rank(case: Case) -> tuple[bool, float]:
 
 
 def _points(case: Case) -> list[Point]:
-    """Return a case's figures for one user alone, under each load that it held, and at its peak.
+    """Return a case's figures for one user alone, under each load that it held, and at its peak."""
+    peak = case.throughput.mean if case.throughput else None
+    points = _under_load(case) + _point(case, case.tokens, peak)
+    if tpot_ms := case.effective.get("lone_tpot_ms"):
+        length = tokens_per_request(case)[1] or 0
+        points.append((1e3 / tpot_ms, 1e3 * length / case.effective["lone_request_ms"]))
+    return sorted(points, key=lambda point: point[1])
+
+
+def _under_load(case: Case, only_missed: bool = False) -> list[Point]:
+    """Return a point for each rate that a case kept up with, or each at which it also missed.
 
     A brief window holds more or fewer requests by chance, so the tokens follow from its rate.
     """
-    length, loads = tokens_per_request(case)[1] or 0, []
-    for point in case.curve:
-        if point.requests and not (point.overloaded or is_set_aside(point) or is_outdated(point)):
-            succeeding = 1 - sum(point.failures.values()) / point.requests
-            loads.append((point.tokens, point.rate * succeeding))
-    loads.append((case.tokens, case.throughput.mean if case.throughput else 0))
-    points = [
-        (1e3 / tokens.tpot_ms.p50, rate * length)
-        for tokens, rate in loads
-        if tokens and tokens.tpot_ms and tokens.tpot_ms.p50
-    ]
-    if tpot_ms := case.effective.get("lone_tpot_ms"):
-        points.append((1e3 / tpot_ms, 1e3 * length / case.effective["lone_request_ms"]))
-    return sorted(points, key=lambda point: point[1])
+    points, targets = [], list(filter(None, map(target_of, case.capacity[:1])))
+    for load in case.curve:
+        is_valid = load.requests and not (
+            load.overloaded or is_set_aside(load) or is_outdated(load)
+        )
+        is_missed = any(load.late.get(str(t), 0) > t.allowed * load.requests for t in targets)
+        if is_valid and (is_missed or not only_missed):
+            succeeding = 1 - sum(load.failures.values()) / load.requests
+            points += _point(case, load.tokens, load.rate * succeeding)
+    return points
+
+
+def _point(case: Case, tokens: Tokens | None, rate: float | None) -> list[Point]:
+    if not (rate and tokens and tokens.tpot_ms and tokens.tpot_ms.p50):
+        return []
+    return [(1e3 / tokens.tpot_ms.p50, rate * (tokens_per_request(case)[1] or 0))]

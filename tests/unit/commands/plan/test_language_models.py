@@ -22,6 +22,7 @@ def test_an_order_prices_a_million_output_tokens():
     [option] = order.options
     # Nine instances of 8 requests/s cost 16.20 an hour, and give 72 x 200 x 3,600 tokens.
     assert (option.instances, option.operating_rate) == (9, 8)
+    assert option.busy_share is None
     assert option.cost_per_million_tokens == pytest.approx(0.3125)
     assert export.options(order)[0]["cost_per_million_tokens"] == pytest.approx(0.3125)
     answer = OrderReport(order).blocks()[-1].text
@@ -68,6 +69,13 @@ def test_any_other_target_must_be_measured(measured, asked, flags):
 def test_a_target_that_no_rate_met_gives_no_order():
     order = plan(result(case(20, capacity=limit(None))), ttft="1s", tpot="100ms")
     assert not order.options and "no rate has 99% within TTFT 2000" in order.unranked[0].reason
+
+
+def test_a_tpot_under_that_of_a_lone_request_needs_no_more_load():
+    measured = case(20, capacity=limit(10))
+    measured.capacity[0].lone_tpot_ms = 12
+    [unranked] = plan(result(measured), tpot="5ms").unranked
+    assert "a lone request has TPOT 12.0 ms" in unranked.reason and not unranked.command
 
 
 def test_token_limits_need_a_server_that_generates():

@@ -15,7 +15,7 @@ run: .venv/ready
 # Takes a small language model from a search to an order. It needs micromamba and HAProxy.
 llm: .venv/ready $(LLM_FOLDER)/llama/bin/llama-server $(LLM_FOLDER)/smollm2.gguf
 	cd "$(LLM_FOLDER)" && PATH="$$PATH:$$PWD/llama/bin" "$(CURDIR)/.venv/bin/percore" plan \
-	"$(CURDIR)/examples/llama-server.toml" --target 20 --price 0.10 --budget 12m --save order $(ARGS)
+	"$(CURDIR)/examples/llama-server.toml" --target 20 --price 0.10 --budget 10m --save order $(ARGS)
 
 test: .venv-dev/ready
 	$(MAKE) --no-print-directory -j 2 lint pytest

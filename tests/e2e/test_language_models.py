@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import percore
+from percore.measure.servers import load_client
 from support.running import brief, invoke, needs_two_cpus
 from support.token_server import command
 
@@ -129,3 +130,17 @@ def test_of_several_models_one_must_be_chosen():
 @pytest.mark.slow
 def test_a_server_that_always_stalls_is_given_up_long_before_the_timeout():
     assert "the last got stalled" in measured("--every=1", "--fault=stall").error
+
+
+@pytest.mark.slow
+@needs_two_cpus
+def test_a_client_that_grows_sends_each_request_once_and_keeps_the_load_on(monkeypatch):
+    monkeypatch.setattr(load_client, "_BUSY", 0)
+    model = command(*QUICK, "--slots=32", "--step-ms=20")
+    given = {"api": "chat", "sizes": SIZES, "layout": "2x1", "streams": 8, "trials": 1}
+    result = percore.load(model, **given, rate=20, arrivals="constant", duration="2s", ttft="2s")
+    [point] = result.cases[0].curve
+    assert (point.client.processes, point.requests, point.failures) == (2, 40, {})
+    assert point.tokens.output_per_second.mean == pytest.approx(20 * 12, rel=0.15)
+    sent = [str(note["body"]) for note in notes() if note["prompt"] == 64]
+    assert len(set(sent)) == len(sent)

@@ -19,7 +19,7 @@ from percore.targets import Target, TokenTarget
 
 _LIGHT = 0.75  # Under this share of the peak, a failure is a fault and not a refusal of overload.
 _SUSTAINED = 0.97  # The peak is itself measured, so no higher share of it is ever proven.
-_FEW = 0.25
+_RARE_CROWDS = 0.65
 _NEXT_LOWER = 0.85  # Where lower rates may be harder, none is tried far below the lowest so far.
 
 
@@ -67,8 +67,8 @@ class Evidence:
         """Return whether every lone request missed a target, though some succeeded."""
         if not self.alone or self.alone.failed.all():
             return False
-        # Those have the mean lengths, so half of the requests may be quicker.
-        if self.generates and target.allowed > _FEW:
+        # Those have the mean lengths, so others may be shorter, or find more in a cache.
+        if self.generates and any(step.late[target] < step.requests for step in self.steps):
             return False
         return bool(target.missed(self.alone).all())
 
@@ -139,6 +139,18 @@ class Evidence:
         seen = sum(step.tail_bursts[target.percentile] * step.requests for step in near)
         seen /= max(1, sum(step.requests for step in near))
         return max(ideal_queue.burst_at(self.arrivals, target.percent_good, rate / self.peak), seen)
+
+    def crowding_rate(self, targets: Sequence[Target], rate: float) -> float:
+        """Return the rate beyond which crowds make requests late: the peak, unless TPOT binds.
+
+        A window at `rate` needs its share of the crowds that would queue at that one. Near it, they
+        are no longer rare, and any window has them.
+        """
+        limits = [t.tpot_s for t in targets if isinstance(t, TokenTarget) and t.tpot_s]
+        if not (limits and self.alone):
+            return self.peak
+        at_limit = token_limits.rate_at_tpot(min(limits), self.steps, self.alone) or self.peak
+        return min(self.peak, max(at_limit, rate / _RARE_CROWDS))
 
     def _tpot_limit(self, target: Target) -> float:
         if not (isinstance(target, TokenTarget) and self.alone):

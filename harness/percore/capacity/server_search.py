@@ -332,9 +332,10 @@ class ServerSearch(Search[ServerStep]):
         is_safe = any(rate <= AIM * self.predicted(target) for target in self._targets)
         is_excerpt = cycle > wanted and (cycle > rate * left_s or not (self._given or is_safe))
         first, earlier = self._offered, self._sent.get(rate, [])
+        peak = self._evidence.crowding_rate(self._targets, rate)
         if is_excerpt and (self._arrivals.has_rows or self._evidence.generates):
             # There are few requests, so each window is one run, which keeps its bursts whole.
-            count, peak = math.ceil(min(wanted, rate * left_s)), self._evidence.peak
+            count = math.ceil(min(wanted, rate * left_s))
             first = ideal_queue.typical_excerpt(self._arrivals, rate, count, peak, earlier, first)
             arrivals = self._arrivals.times(rate, count, first)
         elif is_excerpt:
@@ -345,7 +346,7 @@ class ServerSearch(Search[ServerStep]):
         else:
             count = math.ceil(min(wanted, rate * left_s, MOST_CALLS))
             seed = [self._arrivals.seed, self._offered]
-            arrivals = ideal_queue.typical_arrivals(rate, count, self._evidence.peak, earlier, seed)
+            arrivals = ideal_queue.typical_arrivals(rate, count, peak, earlier, seed)
         arrivals = arrivals[arrivals <= 1.001e9 * left_s]
         rows = (first + np.arange(len(arrivals))) % cycle if self._arrivals.has_rows else None
         return _Window(arrivals, is_excerpt, rows)

@@ -51,22 +51,28 @@ def tpot_limit(target: TokenTarget, steps: Sequence[ServerStep], alone: Replies)
     steps = [step for step in steps if step.tpot.samples and not step.overloaded]
     missed = sum((Counter(step.missed[target]) for step in steps), Counter[str]())
     others = missed["ttft"] + sum(sum(step.failures.values()) for step in steps)
-    if not target.tpot_s or missed["tpot"] <= others or alone.failed.all():
+    if not target.tpot_s or missed["tpot"] <= others:
         return 0.0
     running = (
         step.rate * step.spreads[0].mean() / 1e9 for step in steps if step.missed[target]["tpot"]
     )
     if min(running) < _LARGE_BATCH:
         return 0.0
+    return rate_at_tpot(target.tpot_s, steps, alone, target.percent_good)
+
+
+def rate_at_tpot(
+    limit_s: float, steps: Sequence[ServerStep], alone: Replies, percent: float = 50
+) -> float:
+    """Return the rate at which a percentile of TPOT reaches a limit, or 0 if that is unknown."""
+    steps = [step for step in steps if step.tpot.samples and not step.overloaded]
+    if not steps or alone.failed.all():
+        return 0.0
     rates = np.array(sorted({step.rate for step in steps}))
     by_rate = [pooled(step.tpot for step in steps if step.rate == rate) for rate in rates]
-    # These are the limit over the TPOT: of a lone request, and at the target's share at each rate.
-    at_rest = target.tpot_s * 1e9 / max(1, alone.token_times["tpot"][~alone.failed].min())
-    spare = (
-        target.tpot_s
-        * 1e9
-        / np.array([max(1, tpot.percentile(target.percent_good)) for tpot in by_rate])
-    )
+    # These are the limit over the TPOT: of a lone request, and at each rate.
+    at_rest = limit_s * 1e9 / max(1, alone.token_times["tpot"][~alone.failed].min())
+    spare = limit_s * 1e9 / np.array([max(1, tpot.percentile(percent)) for tpot in by_rate])
     weights = np.array([tpot.samples for tpot in by_rate]) / (1 + (np.log(spare) / _NEAR) ** 2) ** 2
     fall = float(np.average((at_rest - spare) / rates, weights=weights * rates**2))
     return float(at_rest - 1) / fall if fall > 0 and at_rest > 1 else 0.0

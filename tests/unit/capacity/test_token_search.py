@@ -36,6 +36,16 @@ def test_a_smaller_batch_is_not_taken_for_a_slowdown():
     assert not simulated_tokens.search(costs, lengths, target, seed=4, peak=9.6)[1].host_change()
 
 
+@pytest.mark.slow
+def test_windows_have_their_share_of_the_crowds_that_miss_a_tpot():
+    costs, lengths, target, _ = KINDS["many slots"]
+    found = [
+        simulated_tokens.search(costs, lengths, target, 540, seed, 9.6)[0] for seed in range(8)
+    ]
+    truth = simulated_tokens.truth(costs, lengths, target)
+    assert np.median([capacity.predicted for capacity in found]) == pytest.approx(truth, rel=0.06)
+
+
 def test_a_tpot_under_that_of_a_lone_request_is_given_up_at_once():
     costs, lengths, _, _ = KINDS["few slots"]
     capacity, _, model = simulated_tokens.search(costs, lengths, TokenTarget.of(1, 0.01))

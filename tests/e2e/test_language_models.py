@@ -144,3 +144,14 @@ def test_a_client_that_grows_sends_each_request_once_and_keeps_the_load_on(monke
     assert point.tokens.output_per_second.mean == pytest.approx(20 * 12, rel=0.15)
     sent = [str(note["body"]) for note in notes() if note["prompt"] == 64]
     assert len(set(sent)) == len(sent)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "overflow, message", [("500", "exceeds the context"), ("cut", "cuts your longer")]
+)
+def test_real_prompts_that_are_too_long_fail_the_case_and_are_not_quoted(overflow, message):
+    Path("texts.txt").write_text("".join(f"line {n}\n" for n in range(19)) + "private " * 900)
+    given = {"inputs": "texts.txt", "sizes": "output_tokens=4"}
+    case = measured("--context=512", f"--overflow={overflow}", **given)
+    assert message in case.error and "private" not in case.error

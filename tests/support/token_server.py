@@ -162,9 +162,11 @@ class Server:
         if "messages" in body:
             said = " ".join(message["content"] for message in body["messages"])
             tokens = ["<template>"] * args.template + said.split()
+        if args.overflow == "cut":
+            tokens = tokens[: args.context // 2]
         if len(tokens) >= args.context:
             said = f"request ({len(tokens)} tokens) exceeds the context ({args.context} tokens)"
-            return 400, {"error": {"message": said}}
+            return int(args.overflow), {"error": {"message": said, "input": tokens[:30]}}
         wanted = 1 if "input" in body else body.get("max_tokens", 16)
         output = min(wanted, args.context - len(tokens), args.stop_after or wanted)
         cached = self.cached(tokens)
@@ -254,6 +256,7 @@ def _arguments():
     for name in ("no-cache", "always-cached", "no-usage", "strict", "buffered"):
         parser.add_argument(f"--{name}", action="store_true")
     parser.add_argument("--fault", choices=["error", "cut", "stall"], default="error")
+    parser.add_argument("--overflow", choices=["400", "500", "cut"], default="400")
     parser.add_argument("--models", default="planted")
     parser.add_argument("--notes", help="It adds a line of JSON for each request.")
     return parser.parse_known_args()[0]

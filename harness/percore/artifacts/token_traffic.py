@@ -6,9 +6,11 @@ import hashlib
 import json
 import math
 import os
+import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from itertools import cycle
 from statistics import fmean
 
 import numpy as np
@@ -16,12 +18,15 @@ import numpy as np
 from percore import text
 from percore.errors import UsageError
 from percore.readers import observed_sizes, prompts, traces
-from percore.readers.prompts import RealPrompt
 from percore.settings.table import Settings
-from percore_workers.http.openai import Prompt
+from percore_workers.http.openai import Prompt, text_of
 
 PROMPT, OUTPUT = "prompt_tokens", "output_tokens"
 _DRAWN = 1000  # This many requests stand for a mix of lengths.
+# A prefix that this share of the prompts have is always in a cache, however short their file is.
+_MANY = 0.2
+_FOR_ROLES = 8  # A template adds at most so many tokens between two messages.
+_LAST_WORD = re.compile(r"\S{1,30}\Z")
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,18 @@ class TokenTraffic:
         asked = zip(self.prompts, self.replies or [""] * len(self.prompts), strict=True)
         rows = (json.dumps([*p[:3], p.body, len(reply)], sort_keys=True) for p, reply in asked)
         return hashlib.sha256("".join(sorted(rows)).encode()).hexdigest()
+
+    def typical(self) -> Prompt:
+        """Return a request of the mean lengths, with about the usual prefix in a cache."""
+        lengths, sizes = self.lengths, [prompt.size for prompt in self.prompts]
+        usual = self.prompts[int(abs(np.array(sizes) - fmean(sizes)).argmin())]
+        usual = usual._replace(output_tokens=round(lengths.get(OUTPUT, 0)))
+        if usual.body:
+            return usual
+        blocks = [block for prompt in self.prompts for block in prompt.blocks]
+        reused = (len(blocks) - len(set(blocks))) // len(sizes)
+        length, size = round(lengths[PROMPT]), usual.block_tokens
+        return Prompt(length, usual.output_tokens, reused * size, tuple(range(reused)), size)
 
     @property
     def lengths(self) -> dict[str, float]:
@@ -139,22 +156,36 @@ def _of_inputs(settings: Settings, sizes: dict[str, tuple[list[int], list[float]
             f"the rate depends on the lengths of the answers, and {path} does not give them all; "
             f"add --sizes {OUTPUT}=N, where N may also be a mix or a file"
         )
-    shared, places = _shared(real), (divmod(n, len(real)) for n in range(len(outputs)))
-    asked = [
-        Prompt(0, length, shared[index], body=real[index].body, repeat=repeat)
-        for length, (repeat, index) in zip(outputs, places, strict=True)
-    ]
+    held, seen = [text_of(prompt.body) for prompt in real], Counter[str]()
+    shared, common, asked = _prefixes(held, 2), _prefixes(held, math.ceil(_MANY * len({*held}))), []
+    for length, (prompt, said) in zip(outputs, cycle(zip(real, held, strict=True))):
+        # A token has a byte or more. A template puts any tools first, and they may be shared too.
+        most = len(said[: shared[said]].encode()) + _FOR_ROLES * said.count(
+            "\n", 0, shared[said] + 1
+        )
+        is_plain = said and "tools" not in prompt.body
+        tag_at = len(_LAST_WORD.sub("", said[: common[said]][-200:])) + max(0, common[said] - 200)
+        asked.append(
+            Prompt(
+                0,
+                length,
+                most if is_plain else traces.MOST_TOKENS,
+                body=prompt.body,
+                repeat=seen[said],
+                tag_at=tag_at,
+            )
+        )
+        seen[said] += 1
     return TokenTraffic(asked, caveats, replies)
 
 
-def _shared(real: Sequence[RealPrompt]) -> list[int]:
-    """Return the most tokens that each prompt can share with another: one for each byte."""
-    if any("tools" in prompt.body for prompt in real):  # A template puts these before the messages.
-        return [traces.MOST_TOKENS] * len(real)
-    held = (p.body.get("messages") or p.body.get("prompt") or p.body.get("input") for p in real)
-    written = [json.dumps(prompt) for prompt in held]
-    shared = [0] * len(real)
-    for one, other in pairwise(sorted(range(len(real)), key=written.__getitem__)):
-        common = len(os.path.commonprefix([written[one], written[other]]))  # noqa: RUF071
-        shared[one], shared[other] = max(shared[one], common), common
-    return shared
+def _prefixes(texts: Sequence[str], among: int) -> dict[str, int]:
+    """Return the length of the prefix of each text that so many different ones have, or two."""
+    ordered, others = sorted(set(texts)), max(1, among - 1)
+    lengths = dict.fromkeys(ordered, 0)
+    for first in range(len(ordered) - others):
+        ends = [ordered[first], ordered[first + others]]
+        length = len(os.path.commonprefix(ends))  # noqa: RUF071
+        for said in {*ends, ordered[first + others // 2]}:
+            lengths[said] = max(lengths[said], length)
+    return lengths

@@ -116,8 +116,12 @@ def _of_request(record: Any, where: str, api: str) -> RealPrompt:
     length = body.get("max_completion_tokens") or body.get("max_tokens") or 0
     if not isinstance(length, int) or not 0 <= length <= MOST_TOKENS:
         raise UsageError(f"{where}: its max_tokens is not a length")
-    kept = {key: value for key, value in body.items() if key not in _REPLACED}
-    return RealPrompt(_encodable({**kept, _FIELDS[api]: held}, where), length)
+    reply = ""
+    if api == "chat" and body is record and held[1:] and held[-1].get("role") == "assistant":
+        *held, answer = held  # A data set records the answer too.
+        reply = str(answer.get("content") or answer).encode(errors="replace").decode()
+    kept = {key: value for key, value in body.items() if key not in (*_REPLACED, *_FIELDS.values())}
+    return RealPrompt(_encodable({**kept, _FIELDS[api]: held}, where), length, reply)
 
 
 def _encodable(body: dict[str, Any], where: str) -> dict[str, Any]:

@@ -93,16 +93,31 @@ def test_prompts_share_just_the_blocks_that_the_trace_records_and_only_within_a_
     assert (len(second), third[:3] != first[:3] != words_sent(traffic, 0, "b")[:3]) == (1492, True)
 
 
-def test_real_texts_keep_their_own_prefix_within_a_pass_and_never_repeat():
+def test_real_texts_keep_their_common_prefix_and_never_repeat():
     path = saved("b.jsonl", batch("Be brief. Why?", "Be brief. How?", max_tokens=9, temperature=0))
     traffic = read(inputs=path)
     first, second = words_sent(traffic, 0), words_sent(traffic, 1)
-    assert first[:-1] == second[:-1] != words_sent(traffic, 0, "b")[:-1]
+    later = words_sent(traffic, 0, "b")
+    assert first[:2] == second[:2] == later[:2] == ["Be", "brief."] and first[2:5] != later[2:5]
     assert traffic.lengths == {"output_tokens": 9} and "max_tokens" in traffic.caveats[0]
     assert json.loads(body_of(traffic.prompts[0], CHAT, "a", 0))["temperature"] == 0
     mixed = read(inputs=saved("t.txt", "Why?"), sizes="output_tokens=10,30")
     assert {prompt.output_tokens for prompt in mixed.prompts} == {10, 30}
     assert words_sent(mixed, 0) != words_sent(mixed, 1)
+
+
+def test_a_repeated_line_is_another_prompt_and_a_recorded_answer_is_no_prompt():
+    traffic = read(inputs=saved("t.txt", "Why is it so?\n" * 2), sizes="output_tokens=9")
+    assert words_sent(traffic, 0)[:3] != words_sent(traffic, 1)[:3]
+    system, answer = (
+        {"role": "system", "content": "Be brief"},
+        {"role": "assistant", "content": "So."},
+    )
+    records = [{"messages": [system, {"role": "user", "content": q}, answer]} for q in ("A?", "B?")]
+    traffic = read(inputs=saved("f.jsonl", records))
+    messages = json.loads(body_of(traffic.typical(), CHAT, "a", 0))["messages"]
+    assert (messages[0], len(messages[1]["content"].split()), messages[2:]) == (system, 4, [])
+    assert traffic.replies == ["So.", "So."]
 
 
 def test_a_conversation_gives_its_first_question_and_the_length_of_its_answer():

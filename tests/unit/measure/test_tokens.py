@@ -58,7 +58,7 @@ def test_copies_add_up_and_trials_give_the_interval():
         ({"prompt": 64}, "counted 6,400 tokens in prompts of 10,000"),
         ({"cached": 99}, "its cache supplied"),
         ({"outcome": 400}, "refused 100 of 100 requests.*too long"),
-        ({"first": 1100}, "all at once"),
+        ({"first": 1099}, "all at once"),
     ],
 )
 def test_other_work_is_refused_unless_it_is_rare(change, message):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from itertools import takewhile
 from random import Random
 from typing import Any, NamedTuple, Sequence
 
@@ -20,7 +21,8 @@ past path plan play pool port post race rain rate read real rest rich ring rise 
 root rule safe salt same sand seat seed ship shop show side sign site size skin snow soft soil song
 soon star stay step talk task team tell term test text time tool town tree trip true turn type unit
 very view wait walk wall warm wave week west wide wild wind wine wish wood word work year""".split()
-TAG_WORDS = 3  # These begin a real text. There are so many that two passes hardly ever share them.
+TAG_WORDS = 3  # These mark a real text. There are so many that two passes hardly ever share them.
+_BYTES_IN_A_TOKEN = 4
 _AS_MANY_WORDS = re.compile(rf"(\S{{1,12}}\s+){{0,{TAG_WORDS}}}")
 
 
@@ -34,7 +36,13 @@ class Prompt(NamedTuple):
     blocks: Sequence[int] = ()  # Prompts have the same words in the blocks that have the same id.
     block_tokens: int = 0
     body: dict[str, Any] | None = None  # It has a real text, as `messages`, `prompt` or `input`.
-    repeat: int = 0  # The traffic has had this text so many times before, with other lengths.
+    repeat: int = 0  # The traffic has had this text so many times before.
+    tag_at: int = 0  # Its tag goes at this place in `text_of` it, after any prefix that many share.
+
+    @property
+    def size(self) -> int:
+        """Its tokens; for a real text, a rough guess at them."""
+        return self.prompt_tokens or len(orjson.dumps(self.body)) // _BYTES_IN_A_TOKEN
 
 
 class Dialect(NamedTuple):
@@ -66,7 +74,7 @@ def body_of(prompt: Prompt, dialect: Dialect, salt: str, index: int) -> bytes:
     """
     if prompt.body:
         tag = Random(f"{salt} {prompt.repeat}").choices(WORDS, k=TAG_WORDS)
-        fields = _tagged(prompt.body, " ".join(tag))
+        fields = tagged(prompt.body, " ".join(tag), prompt.tag_at)
     else:
         fields = holding(_generated(prompt, dialect, salt, index), dialect.api)
     return completed(fields, dialect, prompt.output_tokens)
@@ -102,15 +110,33 @@ def _generated(prompt: Prompt, dialect: Dialect, salt: str, index: int) -> str:
     return " ".join(words) + dialect.ending
 
 
-def _tagged(body: dict[str, Any], tag: str) -> dict[str, Any]:
-    if "input" in body:  # Such a text may be very short, so the tag replaces its first words.
-        return {**body, "input": f"{tag} {_AS_MANY_WORDS.sub('', body['input'], count=1)}"}
-    if "prompt" in body:
-        return {**body, "prompt": f"{tag} {body['prompt']}"}
-    first, *others = body["messages"]
-    content = first.get("content") or ""
-    if isinstance(content, list):
-        content = [{"type": "text", "text": tag}, *content]
-    else:
-        content = f"{tag} {content}"
-    return {**body, "messages": [{**first, "content": content}, *others]}
+def text_of(body: dict[str, Any]) -> str:
+    """Return a real prompt as one text. Messages end at the first that is not plain text."""
+    if "messages" not in body:
+        return str(body.get("prompt") or body["input"])
+    contents = (message.get("content") for message in body["messages"])
+    return "\n".join(takewhile(lambda content: isinstance(content, str), contents))
+
+
+def tagged(body: dict[str, Any], tag: str, place: int) -> dict[str, Any]:
+    """Return a body with some words at a place in `text_of` it."""
+
+    def within(text: str) -> str:
+        return f"{text[:place]}{tag} {text[place:]}"
+
+    if "input" in body and not place:  # It may be very short, so the tag replaces its first words.
+        return {**body, "input": within(_AS_MANY_WORDS.sub("", body["input"], count=1))}
+    if "messages" not in body:
+        key = "prompt" if "prompt" in body else "input"
+        return {**body, key: within(body[key])}
+    messages = list(body["messages"])
+    for index, message in enumerate(messages):
+        content = message.get("content") or ""
+        if isinstance(content, list):
+            messages[index] = {**message, "content": [{"type": "text", "text": tag}, *content]}
+            break
+        if place <= len(str(content)):
+            messages[index] = {**message, "content": within(str(content))}
+            break
+        place -= len(content) + 1
+    return {**body, "messages": messages}

@@ -57,6 +57,7 @@ def first_answers(
     if settings.generates:
         probes.find_forcing()
     probes.count_words()
+    probes.check_long_prompts(asked)
     client.give_prompts(
         probes.with_replies_counted(asked) if asked.replies else asked, probes.dialect, scrub
     )

@@ -8,13 +8,15 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from percore.measure.servers.request_log import RequestLog
-from percore_workers.http.log import OK
+from percore_workers.http.log import OK, TIMED_OUT
 from percore_workers.http.openai import TAG_WORDS, Dialect, Prompt
 
 _TOLERANCE = 0.02  # This is the usual margin, so a smaller share of the tokens changes no verdict.
 _REFUSALS = (400, 413, 422)
-# Answers of so many tokens should take several reads. It is a fault if over that share take one.
-_STREAMED_TOKENS, _AT_ONCE = 8, 0.9
+_LONG = 1.1  # A long request has over this many times the mean number of tokens.
+# It is a fault if over that share of the answers of so many tokens come at once: in a tiny part of
+# their latency, and with under the nanoseconds for each token.
+_STREAMED_TOKENS, _AT_ONCE, _QUICKEST_NS = 8, 0.9, 500_000
 _LONGER_CONTEXT = (
     "give it a longer context, or shorter requests. Some servers divide their context among "
     "their slots"
@@ -37,6 +39,7 @@ class Delivery:
         self._prompts = np.array([tokens and made[tokens] for tokens in asked.tolist()])
         # Every prompt begins with the same template, and a few words may be alike by chance.
         self._may_be_cached = shared + dialect.tokens_of(TAG_WORDS + 1)
+        self._weights = np.array([prompt.size + prompt.output_tokens for prompt in prompts])
         self._is_forced, self._sums = bool(dialect.forcing), Counter[str]()
         least = dialect.tokens_of(1)
         if (least - asked[(asked > 0) & (asked < least)]).sum() > _TOLERANCE * asked.sum():
@@ -46,21 +49,20 @@ class Delivery:
                 f"ones{advice}"
             )
 
-    def check(self, log: RequestLog, refusal: Callable[[int], str]) -> None:
+    def check(self, log: RequestLog, why_it_fails: Callable[[int], str]) -> None:
         """Add a window's requests, and raise UnlikeWork if the server has strayed too far.
 
-        `refusal` gives the server's answer to the prompt at an index.
+        `why_it_fails` gives the server's answer to the prompt at an index, if that always fails.
         """
         assert log.tokens
-        good, refused = log.tokens.only(log.outcome == OK), np.isin(log.outcome, _REFUSALS)
-        weights = np.maximum(1, self._prompts + self._outputs)[log.tokens.index]
+        failed, good = log.outcome != OK, log.tokens.only(log.outcome == OK)
+        weights, refused = self._weights[log.tokens.index], np.isin(log.outcome, _REFUSALS)
         prompts, outputs = self._prompts[good.index], self._outputs[good.index]
         streamed = good.output_tokens >= _STREAMED_TOKENS
+        generating, waited = good.last - good.first, good.last - log.successes.sent
         amounts = {
             "sent": np.ones(len(log)),
             "weight": weights,
-            "refused": refused,
-            "refused weight": weights[refused],
             "generated": prompts > 0,
             "prompts asked": prompts,
             "prompts got": good.prompt_tokens[prompts > 0],
@@ -70,16 +72,23 @@ class Delivery:
             "prompts": good.prompt_tokens,
             "hits": np.maximum(0, good.cached_tokens - self._may_be_cached[good.index]),
             "streamed": streamed,
-            "at once": streamed & (good.first == good.last),
+            "at once": streamed
+            & (generating <= np.minimum(waited * _TOLERANCE, _QUICKEST_NS * outputs)),
         }
         sums = self._sums
         sums.update({name: int(amount.sum()) for name, amount in amounts.items()})
-        if refused.any() and sums["refused weight"] > _TOLERANCE * sums["weight"]:
-            raise UnlikeWork(
-                f"it refused {sums['refused']:,} of {sums['sent']:,} requests, so the rest are not "
-                f"your traffic. It said {refusal(int(log.tokens.index[refused][0]))}. If they are "
-                f"too long for it, {_LONGER_CONTEXT}"
-            )
+        # Other failures change the traffic only if they fall on the long requests.
+        mean = sums["weight"] / max(1, sums["sent"])
+        suspect = refused | (failed & (log.outcome != TIMED_OUT) & (weights > _LONG * mean))
+        sums.update(suspect=int(suspect.sum()), suspect_weight=int(weights[suspect].sum()))
+        if suspect.any() and sums["suspect_weight"] > _TOLERANCE * sums["weight"]:
+            longest = int(log.tokens.index[suspect][weights[suspect].argmax()])
+            if said := why_it_fails(longest):
+                raise UnlikeWork(
+                    f"it refused {sums['suspect']:,} of {sums['sent']:,} requests, so the rest are "
+                    f"not your traffic. It said {said}. If they are too long for it, "
+                    f"{_LONGER_CONTEXT}"
+                )
         if cause := self._other_lengths() or self._less_work():
             raise UnlikeWork(cause)
 

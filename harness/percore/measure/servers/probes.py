@@ -8,6 +8,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from random import Random
 
+import numpy as np
+
 from percore import text
 from percore.artifacts.token_traffic import TokenTraffic
 from percore.measure.servers import warmup
@@ -27,6 +29,7 @@ _FORCING = ("ignore_eos", "generation_config")  # The second is for `transformer
 _BRIEF_QUESTION, _LONGER_THAN_ITS_ANSWER = "Reply with the one word: yes", 24
 _LONG_ANSWER = ". Write a very long story with these words."
 _WORDS_IN_A_PROBE = 50  # Even a very short context holds these.
+_MOST_OF_THE_WORK, _NEVER_CUT = 0.98, 100  # No server cuts a prompt of so few tokens.
 _EXCERPTS, _EXCERPT_LENGTH = 24, 200
 _LEAST_TIMEOUT_S = 5  # The last try may take all of `--timeout`.
 _TRIES = 3  # A server that fails now and then is still measured, with its failures counted.
@@ -83,6 +86,28 @@ class Probes:
         self.dialect = self.dialect._replace(
             fixed_tokens=least - per_word, tokens_per_word=per_word
         )
+
+    def check_long_prompts(self, traffic: TokenTraffic) -> None:
+        """Refuse a server that cuts real prompts short: more words must add to its count."""
+        by_size = sorted(traffic.prompts, key=lambda prompt: prompt.size)
+        work = np.cumsum([prompt.size for prompt in by_size])
+        prompt = by_size[int(np.searchsorted(work, _MOST_OF_THE_WORK * work[-1]))]
+        if not prompt.body or prompt.size < _NEVER_CUT:
+            return
+        counts, place = [], len(openai.text_of(prompt.body))
+        for words in (1, _WORDS_IN_A_PROBE):
+            fields = openai.tagged(prompt.body, " " + " ".join(WORDS[:words]), place)
+            post = Post(
+                self.dialect.path, openai.completed(fields, self.dialect, 1), self.dialect.headers
+            )
+            [answer], stream = self._client.ask([(0, post)]), reader_for(self.dialect.api)
+            stream.feed(answer.body, 1)
+            counts.append(stream.prompt_tokens if stream.outcome(1) == OK else 0)
+        if all(counts) and counts[1] - counts[0] < _WORDS_IN_A_PROBE / 4:
+            raise UnlikeWork(
+                f"it cuts your longer prompts short, to {counts[0]:,} tokens, and so does less "
+                "work; give it a longer context, or shorter requests"
+            )
 
     def with_replies_counted(self, traffic: TokenTraffic) -> TokenTraffic:
         """Return the traffic with its outputs as long as its replies, by a sample of them."""

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from percore.artifacts.token_traffic import OUTPUT, PROMPT, TokenTraffic
+from percore.artifacts.token_traffic import TokenTraffic
 from percore.capacity import lead_in
 from percore.capacity.costs import Times
 from percore.capacity.replies import Replies
@@ -19,7 +19,8 @@ from percore.measure.servers.load_client import ClosedWindow, LoadClient, Schedu
 from percore.measure.servers.request_log import RequestLog
 from percore.measure.servers.traffic import Post
 from percore_workers.http import messages, openai
-from percore_workers.http.log import TYPICAL
+from percore_workers.http.event_stream import reader_for
+from percore_workers.http.log import OK, TYPICAL, outcome_name
 from percore_workers.http.openai import Dialect, Prompt
 from percore_workers.timing.window_sync import Turn
 
@@ -44,9 +45,7 @@ class TokenClient(LoadClient):
         """Have it send this traffic from now on."""
         self.generates, self.lengths = dialect.api != "embeddings", traffic.lengths
         self._dialect, self._scrub, prompts = dialect, scrub, traffic.prompts
-        sizes = np.array(
-            [(p.prompt_tokens or len(str(p.body)), p.output_tokens or 1) for p in prompts]
-        )
+        sizes = np.array([(prompt.size, prompt.output_tokens or 1) for prompt in prompts])
         relative = sizes / sizes.mean(axis=0)
         costs, self._spread = relative.mean(axis=1), float(relative.max())
         self._least_requests = min(_MOST_FOR_A_MIX, _FOR_A_MIX * float(costs.std()))
@@ -54,10 +53,7 @@ class TokenClient(LoadClient):
         self._is_ordered = any(prompt.blocks for prompt in prompts)
         order = np.arange(len(prompts)) if self._is_ordered else even_order(costs.tolist())
         self._places = np.argsort(order)  # This has the place of each row of the traffic.
-        usual = prompts[int(abs(relative[:, 0] - 1).argmin())]
-        means = [round(self.lengths.get(name, 0)) for name in (PROMPT, OUTPUT)]
-        typical = Prompt(means[0], means[1], body=usual.body)
-        self._prompts = [*(prompts[row] for row in order), typical]
+        self._prompts = [*(prompts[row] for row in order), traffic.typical()]
         self._delivery = Delivery(self._prompts, dialect)
         self._place, self._passes = int(self._random.integers(len(prompts))), 0
         self._pace: lead_in.Pace | None = None
@@ -163,11 +159,23 @@ class TokenClient(LoadClient):
         return self._post(Prompt(1, 1)).fields
 
     def _check(self, log: RequestLog) -> None:
-        def refusal(index: int) -> str:
-            [answer] = self.ask([(0, self._post(self._prompts[index]))])
-            return self._scrub(str(answer))[:400]
+        self._delivery.check(log, lambda index: self._why_it_fails(self._prompts[index]))
 
-        self._delivery.check(log, refusal)
+    def _why_it_fails(self, prompt: Prompt) -> str:
+        """Return the server's answer if a prompt fails alone, again and again, or else nothing."""
+        if not all(failures := [self._failure(prompt) for _ in range(2)]):
+            return ""
+        if not prompt.body:
+            return failures[0]
+        # The answer may quote the user's text, and is saved. So ask with as many other words.
+        return self._failure(Prompt(2 * prompt.size, 1)) or failures[0].partition(":")[0]
+
+    def _failure(self, prompt: Prompt) -> str:
+        [answer], stream = self.ask([(0, self._post(prompt))]), reader_for(self._dialect.api)
+        stream.feed(answer.body, 1)
+        if answer.is_success and (outcome := stream.outcome(1)) != OK:
+            return self._scrub(f"{outcome_name(outcome)}: {stream.error}".strip(": "))[:400]
+        return "" if answer.is_success else self._scrub(str(answer))[:400]
 
     def _post(self, prompt: Prompt) -> Post:
         body = openai.body_of(prompt, self._dialect, secrets.token_hex(8), 0)

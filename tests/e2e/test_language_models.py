@@ -141,7 +141,7 @@ def test_a_client_that_grows_sends_each_request_once_and_keeps_the_load_on(monke
     result = percore.load(model, **given, rate=20, arrivals="constant", duration="2s", ttft="2s")
     [point] = result.cases[0].curve
     assert (point.client.processes, point.requests, point.failures) == (2, 40, {})
-    assert point.tokens.output_per_second.mean == pytest.approx(20 * 12, rel=0.15)
+    assert point.tokens.output_per_second.mean == pytest.approx(20 * 12)
     sent = [str(note["body"]) for note in notes() if note["prompt"] == 64]
     assert len(set(sent)) == len(sent)
 

@@ -47,6 +47,15 @@ def without_times(tokens: Tokens | None) -> Tokens | None:
     return tokens.model_copy(update=dict.fromkeys(times)) if tokens else None
 
 
+def over(counts: TokenCounts, seconds: float) -> TokenCounts:
+    """Return the counts of load that was kept up with, as if its arrivals had taken so long.
+
+    By luck, a brief window's arrivals come faster or slower than their rate.
+    """
+    inside = {"input_inside": counts.prompt_tokens, "output_inside": counts.output_tokens}
+    return counts.model_copy(update={**inside, "seconds": seconds})
+
+
 def added(windows: Sequence[TokenCounts]) -> TokenCounts:
     """Return the counts of some windows as those of one."""
     cached = [counts.cached_tokens for counts in windows if counts.cached_tokens is not None]

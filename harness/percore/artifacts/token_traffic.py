@@ -23,8 +23,6 @@ from percore_workers.http.openai import Prompt, text_of
 
 PROMPT, OUTPUT = "prompt_tokens", "output_tokens"
 _DRAWN = 1000  # This many requests stand for a mix of lengths.
-# A prefix that this share of the prompts have is always in a cache, however short their file is.
-_MANY = 0.2
 _FOR_ROLES = 8  # A template adds at most so many tokens between two messages.
 _LAST_WORD = re.compile(r"\S{1,30}\Z")
 
@@ -55,7 +53,7 @@ class TokenTraffic:
         blocks = [block for prompt in self.prompts for block in prompt.blocks]
         reused = (len(blocks) - len(set(blocks))) // len(sizes)
         length, size = round(lengths[PROMPT]), usual.block_tokens
-        return Prompt(length, usual.output_tokens, reused * size, tuple(range(reused)), size)
+        return Prompt(length, usual.output_tokens, reused * size, tuple(range(-reused, 0)), size)
 
     @property
     def lengths(self) -> dict[str, float]:
@@ -157,7 +155,11 @@ def _of_inputs(settings: Settings, sizes: dict[str, tuple[list[int], list[float]
             f"add --sizes {OUTPUT}=N, where N may also be a mix or a file"
         )
     held, seen = [text_of(prompt.body) for prompt in real], Counter[str]()
-    shared, common, asked = _prefixes(held, 2), _prefixes(held, math.ceil(_MANY * len({*held}))), []
+    shared, common, asked = (
+        _prefixes(held, 2),
+        _prefixes(held, math.ceil(traces.MANY * len({*held}))),
+        [],
+    )
     for length, (prompt, said) in zip(outputs, cycle(zip(real, held, strict=True))):
         # A token has a byte or more. A template puts any tools first, and they may be shared too.
         most = len(said[: shared[said]].encode()) + _FOR_ROLES * said.count(

@@ -130,7 +130,12 @@ def point_of(steps: Sequence[Step], outcomes: dict[Target, str]) -> Point:
     overloaded = any(step.overloaded for step in steps)
     clients = [step.client for step in steps if step.client]
     counts = [step.tokens for step in steps if step.tokens]
-    figures = tokens.figures([[tokens.added(counts)]]) if counts else None
+    figures = None
+    if counts:
+        total, requests = tokens.added(counts), sum(step.requests for step in steps)
+        figures = tokens.figures(
+            [[total if overloaded else tokens.over(total, requests / steps[0].rate)]]
+        )
     return Point(
         rate=steps[0].rate,
         measured=True,

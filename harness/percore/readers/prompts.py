@@ -68,10 +68,10 @@ def _records(content: str, path: str) -> list[tuple[str, Any]]:
             elif piece.strip():
                 records.append((f"{path}, line {number}", json.loads(piece)))
         except (ValueError, RecursionError) as error:
-            where = path if is_list else f"{path}, line {number}"
-            raise UsageError(
-                f"{where} is not JSON ({error}); for plain lines, name it .txt"
-            ) from None
+            if is_list:
+                raise UsageError(f"{path} is not JSON ({error}); mend it there") from None
+            advice = "" if records else "; for plain lines, name it .txt"
+            raise UsageError(f"{path}, line {number} is not JSON ({error}){advice}") from None
     return records
 
 

@@ -23,6 +23,8 @@ _OUTPUT = (
     "GeneratedTokens", "Response tokens", "output_length", "output_tokens", "completion_tokens",
 )  # fmt: skip
 MOST_TOKENS = 10_000_000
+# A prefix that this share of the prompts have is always in a cache, however short their file is.
+MANY = 0.2
 _BLOCK_SIZES = [2**power for power in (9, 8, 7, 6, 5, 4, 3, 2, 10, 11)]  # Mooncake's comes first.
 
 
@@ -62,8 +64,17 @@ def _read(
     blocks = _blocks(table, rows.tolist())
     size = _block_tokens(table, blocks, prompts[rows])
     uses = Counter(block for ids in blocks for block in ids)
+    lasting = {
+        block: -1 - block for block, count in uses.items() if count >= max(2, MANY * len(rows))
+    }
     requests = [
-        Prompt(int(prompt), int(output), size * _repeated(ids, uses), ids, size)
+        Prompt(
+            int(prompt),
+            int(output),
+            size * _repeated(ids, uses),
+            [lasting.get(n, n) for n in ids],
+            size,
+        )
         for prompt, output, ids in zip(prompts[rows], outputs[rows], blocks, strict=True)
     ]
     span = (
@@ -117,7 +128,7 @@ def _blocks(table: InputTable, rows: list[int]) -> list[tuple[int, ...]]:
         raise table.refusal("needs a list of hash_ids in every row, or in none")
     ids: dict[str, int] = {}
     return [
-        tuple(ids.setdefault(name, len(ids)) for name in re.findall(r"[-\w]+", cells[row]))
+        tuple(ids.setdefault(name, len(ids)) for name in re.findall(r"[-\w.]+", cells[row]))
         for row in rows
     ]
 

@@ -80,7 +80,7 @@ def test_failed_rows_are_left_out_and_counted():
     assert token_traffic.trace_of(settings_of(trace="t.csv")).gaps[1] == 113
 
 
-def test_prompts_share_just_the_blocks_that_the_trace_records_and_only_within_a_pass():
+def test_prompts_share_just_the_blocks_that_the_trace_records():
     rows = [(0, 1100, [1, 2, 3]), (40, 1500, [1, 2, 4]), (95, 600, [5, 6])]
     lines = [
         {"timestamp": t, "input_length": n, "output_length": 5, "hash_ids": ids}
@@ -89,6 +89,8 @@ def test_prompts_share_just_the_blocks_that_the_trace_records_and_only_within_a_
     traffic = read(trace=saved("t.jsonl", lines))
     first, second, third = (words_sent(traffic, index) for index in range(3))
     assert [prompt.shared for prompt in traffic.prompts] == [1024, 1024, 0]
+    next_pass = words_sent(traffic, 0, "a 1")  # Most prompts have these blocks, so they last.
+    assert first[:1016] == next_pass[:1016] and first != next_pass
     assert first[:1016] == second[:1016] and first[1016:1019] != second[1016:1019]
     assert (len(second), third[:3] != first[:3] != words_sent(traffic, 0, "b")[:3]) == (1492, True)
 

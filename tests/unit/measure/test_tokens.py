@@ -20,7 +20,19 @@ MS = 1_000_000
 
 def row(due=0, first=100, last=1100, outcome=OK, prompt=100, output=11, cached=0):
     times = [due * MS, (due + 5) * MS, last * MS]
-    return (0, *times, outcome, 0, first * MS, last * MS, 300 * MS, prompt, output, cached)
+    return (
+        0,
+        *times,
+        outcome,
+        0,
+        first * MS,
+        last * MS,
+        300 * MS,
+        prompt,
+        output,
+        cached,
+        output - 1,
+    )
 
 
 def log_of(*rows):

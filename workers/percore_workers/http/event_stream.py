@@ -10,6 +10,7 @@ import orjson
 from percore_workers.http.log import CUT, ERROR_IN_STREAM, NO_USAGE, OK
 
 _OUTPUTS = ("content", "reasoning_content", "reasoning", "tool_calls", "refusal")
+_NEARLY = 0.75
 _PROMPT_TOKENS = re.compile(rb'"prompt_tokens"\s*:\s*(\d{1,12})')
 
 
@@ -27,6 +28,20 @@ class EventStream:
         self._began = 0  # This is when the first chunk came that gave no role.
         self._line, self._after_return = b"", False
         self._data: list[bytes] = []
+        self._lengths: list[int] = []  # This has the characters of each chunk of tokens.
+
+    @property
+    def later_tokens(self) -> int:
+        """The tokens that came after the first chunk.
+
+        Most servers that merge tokens into chunks send the first alone. The first chunk is taken
+        to be merged too if its text is nearly as long as the others'.
+        """
+        lengths, tokens = self._lengths, self.output_tokens
+        if not sum(lengths):
+            return tokens - 1
+        usual, by_text = tokens / len(lengths), tokens * lengths[0] / sum(lengths)
+        return tokens - (round(usual) if by_text >= max(2, _NEARLY * usual) and usual > 1 else 1)
 
     def feed(self, read: bytes, now: int) -> None:
         """Take the next bytes, which may end anywhere."""
@@ -83,6 +98,9 @@ class EventStream:
             self.first, self.last = self._began or now, now
         elif not delta.get("role"):
             self._began = self._began or now
+        text = choices[0].get("text") or next(filter(None, map(delta.get, _OUTPUTS)), "")
+        if self.first and (text or not reason):
+            self._lengths.append(len(text))
 
 
 class Embedding(EventStream):

@@ -3,8 +3,11 @@
 # Moments are nanoseconds of the monotonic clock. An outcome is one of those below, or a status.
 COLUMNS = ("copy", "due", "sent", "ended", "outcome")
 # With `--api` these follow: the request's place in the traffic, the moments of its first and last
-# tokens, its longest gap between chunks, and the server's counts. The last is -1 if it gave none.
-TOKEN_COLUMNS = ("index", "first", "last", "gap", "prompt_tokens", "output_tokens", "cached_tokens")
+# tokens, its longest gap between chunks, the server's counts (-1 if it gave none of those cached),
+# and the tokens that came after its first chunk.
+TOKEN_COLUMNS = (
+    "index", "first", "last", "gap", "prompt_tokens", "output_tokens", "cached_tokens", "later",
+)  # fmt: skip
 TYPICAL = -1  # This is the place of a request that has the traffic's mean lengths.
 OK, TIMED_OUT, CUT, NOT_CONNECTED, ERROR_IN_STREAM, STALLED, NO_USAGE = range(0, -7, -1)
 _FAULTS = {

@@ -33,7 +33,8 @@ class Prompt(NamedTuple):
     output_tokens: int
     # The traffic says that at most so many of its first tokens begin another prompt too.
     shared: int = 0
-    blocks: Sequence[int] = ()  # Prompts have the same words in the blocks that have the same id.
+    # Blocks with the same id have the same words: in one pass, or if the id is negative, in all.
+    blocks: Sequence[int] = ()
     block_tokens: int = 0
     body: dict[str, Any] | None = None  # It has a real text, as `messages`, `prompt` or `input`.
     repeat: int = 0  # The traffic has had this text so many times before.
@@ -70,7 +71,7 @@ class Dialect(NamedTuple):
 def body_of(prompt: Prompt, dialect: Dialect, salt: str, index: int) -> bytes:
     """Return the body of the traffic's prompt at `index`.
 
-    Prompts share a prefix only if the traffic says so, and they have the same `salt`.
+    The `salt` is a word for the client, and then one for the pass through the traffic.
     """
     if prompt.body:
         tag = Random(f"{salt} {prompt.repeat}").choices(WORDS, k=TAG_WORDS)
@@ -105,7 +106,8 @@ def _generated(prompt: Prompt, dialect: Dialect, salt: str, index: int) -> str:
     words: list[str] = []
     for number, block in enumerate(prompt.blocks, 1):
         end = min(count, dialect.words_for(number * prompt.block_tokens))
-        words += Random(f"{salt} block {block}").choices(WORDS, k=end - len(words))
+        seed = salt.partition(" ")[0] if block < 0 else salt
+        words += Random(f"{seed} block {block}").choices(WORDS, k=end - len(words))
     words += Random(f"{salt} {index}").choices(WORDS, k=count - len(words))
     return " ".join(words) + dialect.ending
 

@@ -42,10 +42,7 @@ class TokenSender(Sender):
         """Send a prompt. Its `kind` counts on through the passes, or is negative for `TYPICAL`."""
         passes, index = (kind, TYPICAL) if kind < 0 else divmod(kind, self.kinds)
         prompt = self._typical if kind < 0 else self._prompts[index]
-        if kind < 0 and prompt.blocks:  # It stays in one pass, and so finds its blocks in a cache.
-            body = openai.body_of(prompt, self._dialect, self._nonce, kind)
-        else:
-            body = openai.body_of(prompt, self._dialect, f"{self._nonce} {passes}", index)
+        body = openai.body_of(prompt, self._dialect, f"{self._nonce} {passes}", index)
         answer, sent = reader_for(self._dialect.api), time.monotonic_ns()
         reading = asyncio.ensure_future(self._read(answer, copy, body))
         outcome = await self._unless_silent(reading, answer, sent)
@@ -53,6 +50,7 @@ class TokenSender(Sender):
         self._log.extend((copy, sent if due is None else due, sent, ended, outcome, index))
         self._log.extend((answer.first, answer.last, answer.longest_gap))
         self._log.extend((answer.prompt_tokens, answer.output_tokens, answer.cached_tokens))
+        self._log.append(answer.later_tokens)
         if outcome == OK:
             self.longest_ns = max(self.longest_ns, ended - sent)
         return outcome

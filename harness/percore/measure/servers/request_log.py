@@ -29,6 +29,7 @@ class TokenLog:
     prompt_tokens: Times
     output_tokens: Times
     cached_tokens: Times
+    later: Times
 
     def only(self, kept: NDArray[np.bool_]) -> TokenLog:
         """Return some of the requests."""
@@ -88,7 +89,7 @@ class RequestLog:
         """Each request's `ttft`, from when it was due, and its `tpot`, which one token makes 0."""
         tokens = self.tokens
         assert tokens
-        tpot = (tokens.last - tokens.first) // np.maximum(1, tokens.output_tokens - 1)
+        tpot = (tokens.last - tokens.first) // np.maximum(1, tokens.later)
         return {"ttft": tokens.first - self.due, "tpot": tpot * (tokens.output_tokens > 1)}
 
     def token_counts(

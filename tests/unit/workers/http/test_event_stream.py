@@ -94,6 +94,12 @@ def test_success_is_a_finish_with_counts_and_no_error(ending, outcome):
     assert read(text("a"), *ending)[1] == outcome
 
 
+@pytest.mark.parametrize("sizes, later", [([1] * 12, 11), ([1, 4, 4, 3], 11), ([3, 3, 3, 3], 9)])
+def test_tpot_is_over_the_tokens_that_came_after_the_first_chunk(sizes, later):
+    stream, _ = read(*(text("word" * size) for size in sizes), text("", "length"), COUNTS)
+    assert stream.later_tokens == later
+
+
 def test_an_embedding_needs_its_count():
     counted, uncounted = Embedding(), Embedding()
     counted.feed(b'{"data": [], "usage": {"prompt_', 1)

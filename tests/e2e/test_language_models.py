@@ -26,8 +26,9 @@ def measured(*flags, **settings):
 
 @needs_two_cpus
 def test_copies_get_new_prompts_of_the_asked_lengths_and_their_tokens_add_up():
-    case = measured("--merge=4", "--strict", layout="2x1", trials=2)
+    case = measured("--merge=4", "--strict", "--closes", layout="2x1", trials=2)
     found = case.tokens
+    assert case.failed_share == 0
     assert (found.prompt_tokens, found.output_tokens, found.cached_share) == (64, 12, 8 / 64)
     assert found.output_per_second.mean == pytest.approx(12 * case.throughput.mean)
     copies = [worker.tokens.input_per_second.mean for worker in case.workers]

@@ -231,6 +231,9 @@ class Server:
         elif args.fault == "stall":
             await asyncio.sleep(3600)
         writer.write(b"0\r\n\r\n")
+        if args.closes:  # It does so unannounced, as llama-server does.
+            await asyncio.sleep(0.005)
+            raise ConnectionError
 
     def note(self, **facts):
         if self.args.notes:
@@ -253,7 +256,7 @@ def _arguments():
     times = {"prefill-ms": Costs.prefill_ms, "step-ms": Costs.step_ms, "slot-ms": Costs.slot_ms}
     for name, default in {**times, "loading-s": 0}.items():
         parser.add_argument(f"--{name}", type=float, default=default)
-    for name in ("no-cache", "always-cached", "no-usage", "strict", "buffered"):
+    for name in ("no-cache", "always-cached", "no-usage", "strict", "buffered", "closes"):
         parser.add_argument(f"--{name}", action="store_true")
     parser.add_argument("--fault", choices=["error", "cut", "stall"], default="error")
     parser.add_argument("--overflow", choices=["400", "500", "cut"], default="400")

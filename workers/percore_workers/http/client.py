@@ -42,7 +42,11 @@ def client(request: ClientRequest, channel: Channel) -> NoReturn:
 
 
 async def _serve_commands(request: ClientRequest, channel: Channel) -> None:
-    sender, slot, copies = Sender(request), request["slot"], len(request["origins"])
+    sender, slot, copies = (
+        Sender(request, request["keep_alive"]),
+        request["slot"],
+        len(request["origins"]),
+    )
     sync = WindowSync(request["window_sync"])
     counts = OpenCounts(request["open_counts"], slot, copies)
     kinds = _in_turn(sender.kinds, request)

@@ -36,6 +36,7 @@ class ClientRequest(JobOptions):
     traffic: list[list[PostFields]]  # Each request is one or more posts, which are sent at once.
     start: float  # A closed loop begins at this fraction of the traffic.
     timeout_s: float
+    keep_alive: bool  # Otherwise each request has a connection of its own.
     slot: int  # This is its place among the processes, in both shared files.
     window_sync: str
     open_counts: str

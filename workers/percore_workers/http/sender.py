@@ -38,13 +38,14 @@ class _Prepared:
 class Sender:
     """One process's connections to a server. Make it inside the event loop, and `close` it."""
 
-    def __init__(self, request: ClientRequest) -> None:
+    def __init__(self, request: ClientRequest, keep_alive: bool) -> None:
         self._origins, self._most_s = request["origins"], request["timeout_s"]
         self._traffic = [
             [_Prepared(post, self._origins) for post in posts] for posts in request["traffic"]
         ]
+        reuse: Any = {"keepalive_timeout": _IDLE_S} if keep_alive else {"force_close": True}
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_S),
+            connector=aiohttp.TCPConnector(limit=0, **reuse),
             cookie_jar=aiohttp.DummyCookieJar(),
         )
         self._session._retry_connection = False  # It would repeat a GET that was cut off.

@@ -28,8 +28,9 @@ class TokenSender(Sender):
     """A sender whose traffic is prompts. Each pass through them has other words."""
 
     def __init__(self, request: ClientRequest, command: PromptsCommand) -> None:
-        super().__init__(request)
         self._dialect, self._nonce = Dialect(*command["dialect"]), command["nonce"]
+        # llama-server closes a connection after a stream, though it has said that it will not.
+        super().__init__(request, keep_alive=self._dialect.api == "embeddings")
         self._prompts = [Prompt(*fields) for fields in command["prompts"]]
         self._typical = Prompt(*command["typical"])
         self._urls = [URL(origin + self._dialect.path) for origin in self._origins]

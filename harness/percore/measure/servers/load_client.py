@@ -108,6 +108,7 @@ class LoadClient:
     Any method may raise ChildFailed, or whatever `watch` raises.
     """
 
+    _keep_alive = True
     _stall_s = 0.0  # This is as in `messages.AskCommand`.
 
     def __init__(
@@ -331,6 +332,7 @@ class LoadClient:
                 traffic=self._traffic,
                 start=self._random.random(),
                 timeout_s=self._timeout_s,
+                keep_alive=self._keep_alive,
                 slot=slot,
                 window_sync=self._sync_path,
                 open_counts=self._counts_path,

@@ -37,6 +37,7 @@ class TokenClient(LoadClient):
     """
 
     _command: messages.PromptsCommand | None = None
+    _keep_alive = False  # Its probes may be streams, after which some servers close.
     _stall_s = 10.0
 
     def give_prompts(

@@ -10,7 +10,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import cycle
+from itertools import cycle, pairwise
 from statistics import fmean
 
 import numpy as np
@@ -155,18 +155,14 @@ def _of_inputs(settings: Settings, sizes: dict[str, tuple[list[int], list[float]
             f"add --sizes {OUTPUT}=N, where N may also be a mix or a file"
         )
     held, seen = [text_of(prompt.body) for prompt in real], Counter[str]()
-    shared, common, asked = (
-        _prefixes(held, 2),
-        _prefixes(held, math.ceil(traces.MANY * len({*held}))),
-        [],
-    )
+    shared, lasting, asked = _shared_lengths(held), _lasting_prefix(held), []
     for length, (prompt, said) in zip(outputs, cycle(zip(real, held, strict=True))):
         # A token has a byte or more. A template puts any tools first, and they may be shared too.
         most = len(said[: shared[said]].encode()) + _FOR_ROLES * said.count(
             "\n", 0, shared[said] + 1
         )
         is_plain = said and "tools" not in prompt.body
-        tag_at = len(_LAST_WORD.sub("", said[: common[said]][-200:])) + max(0, common[said] - 200)
+        tag_at = len(lasting) if said.startswith(lasting) else 0
         asked.append(
             Prompt(
                 0,
@@ -181,13 +177,22 @@ def _of_inputs(settings: Settings, sizes: dict[str, tuple[list[int], list[float]
     return TokenTraffic(asked, caveats, replies)
 
 
-def _prefixes(texts: Sequence[str], among: int) -> dict[str, int]:
-    """Return the length of the prefix of each text that so many different ones have, or two."""
-    ordered, others = sorted(set(texts)), max(1, among - 1)
-    lengths = dict.fromkeys(ordered, 0)
-    for first in range(len(ordered) - others):
-        ends = [ordered[first], ordered[first + others]]
-        length = len(os.path.commonprefix(ends))  # noqa: RUF071
-        for said in {*ends, ordered[first + others // 2]}:
-            lengths[said] = max(lengths[said], length)
+def _shared_lengths(texts: Sequence[str]) -> dict[str, int]:
+    """Return the length of the longest prefix that each text has in common with another."""
+    lengths = dict.fromkeys(sorted(texts), 0)
+    for one, other in pairwise(list(lengths)):
+        lengths[other] = len(_common_prefix(one, other))
+        lengths[one] = max(lengths[one], lengths[other])
     return lengths
+
+
+def _lasting_prefix(texts: Sequence[str]) -> str:
+    """Return the whole words that nearly all the different texts begin with."""
+    ordered = sorted(set(texts))
+    others = max(1, math.ceil(traces.MANY * len(ordered)) - 1)
+    prefix = max(map(_common_prefix, ordered, ordered[others:]), key=len, default="")
+    return prefix[:-200] + _LAST_WORD.sub("", prefix[-200:])
+
+
+def _common_prefix(one: str, other: str) -> str:
+    return os.path.commonprefix([one, other])  # noqa: RUF071

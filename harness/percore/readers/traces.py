@@ -24,7 +24,7 @@ _OUTPUT = (
 )  # fmt: skip
 MOST_TOKENS = 10_000_000
 # A prefix that this share of the prompts have is always in a cache, however short their file is.
-MANY = 0.2
+MANY = 0.9
 _BLOCK_SIZES = [2**power for power in (9, 8, 7, 6, 5, 4, 3, 2, 10, 11)]  # Mooncake's comes first.
 
 

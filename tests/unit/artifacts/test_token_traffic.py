@@ -89,8 +89,10 @@ def test_prompts_share_just_the_blocks_that_the_trace_records():
     traffic = read(trace=saved("t.jsonl", lines))
     first, second, third = (words_sent(traffic, index) for index in range(3))
     assert [prompt.shared for prompt in traffic.prompts] == [1024, 1024, 0]
-    next_pass = words_sent(traffic, 0, "a 1")  # Most prompts have these blocks, so they last.
-    assert first[:1016] == next_pass[:1016] and first != next_pass
+    next_pass = words_sent(traffic, 0, "a 1")
+    assert first[:3] != next_pass[:3]
+    alike = read(trace=saved("alike.jsonl", lines[:2]))  # Blocks that all prompts have last.
+    assert words_sent(alike, 0)[:1016] == words_sent(alike, 0, "a 1")[:1016]
     assert first[:1016] == second[:1016] and first[1016:1019] != second[1016:1019]
     assert (len(second), third[:3] != first[:3] != words_sent(traffic, 0, "b")[:3]) == (1492, True)
 
@@ -106,6 +108,13 @@ def test_real_texts_keep_their_common_prefix_and_never_repeat():
     mixed = read(inputs=saved("t.txt", "Why?"), sizes="output_tokens=10,30")
     assert {prompt.output_tokens for prompt in mixed.prompts} == {10, 30}
     assert words_sent(mixed, 0) != words_sent(mixed, 1)
+
+
+def test_a_document_that_only_some_prompts_share_is_read_again_in_each_pass():
+    lines = "".join(f"Read this: text {n // 2} is long. Question {n}\n" for n in range(10))
+    traffic = read(inputs=saved("t.txt", lines), sizes="output_tokens=9")
+    assert {prompt.tag_at for prompt in traffic.prompts} == {len("Read this: text ")}
+    assert words_sent(traffic, 0)[:-1] == words_sent(traffic, 1)[:-1]
 
 
 def test_a_repeated_line_is_another_prompt_and_a_recorded_answer_is_no_prompt():

@@ -33,5 +33,11 @@ def test_each_set_up_has_a_curve_beside_the_target_and_the_best_limit():
     assert {x for x, _ in target.segments[0]} == {10}
 
 
+def test_a_slow_period_leaves_a_dot_beside_the_line():
+    [plot] = instance_against_user([case(10, tpot_ms=50, curve=[load(2, 20), load(4, 100)])])
+    line, stray = ([round(y) for _, y in series.segments[0]] for series in plot.series[:2])
+    assert (line, stray) == ([400, 2000], [800])
+
+
 def test_other_servers_have_no_such_chart():
     assert not instance_against_user([served_results.case(10), case(10, api="embeddings")])

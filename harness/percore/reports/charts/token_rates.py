@@ -31,7 +31,14 @@ def instance_against_user(cases: Sequence[Case], chosen: Case | None = None) -> 
     shown = [case for case in ranked if not case.error and _points(case)][:MOST_IN_DETAIL]
     if not shown:
         return []
-    series = [Series(case.label, [_points(case)], n, "both") for n, case in enumerate(shown)]
+    series = []
+    for colour, case in enumerate(shown):
+        # Brief loads scatter, so the line joins only the dots that no higher one is faster than.
+        dots = _points(case)
+        line = [dot for n, dot in enumerate(dots) if all(x <= dot[0] for x, _ in dots[n:])]
+        series.append(Series(case.label, [line], colour, "both"))
+        if others := [dot for dot in dots if dot not in line]:
+            series.append(Series("", [others], colour, "dots"))
     missed = [point for case in shown for point in _under_load(case, only_missed=True)]
     series.append(Series("too many requests missed the target", [missed], None, "dots"))
     points = [point for case in shown for point in _points(case)]

@@ -18,7 +18,7 @@ from percore.commands.plan.readers.traffic import Traffic
 from percore.instance_types import best_case, pooling
 from percore.instance_types.pooling import PooledRate
 from percore.instance_types.reruns import load_at
-from percore.instance_types.served import tokens_per_request
+from percore.instance_types.served import generates, tokens_per_request
 from percore.reports.sections.setup import setup_of
 from percore.results.models import Case, Point
 
@@ -98,6 +98,13 @@ def add_prediction(
         hoped_for = _at_its_limit(option, pooled, demand, load)
         option.predicted_rate, option.predicted_instances = pooled.limit.mean, hoped_for.instances
         option.predicted_cost_per_month = hoped_for.cost_per_month
+    if hoped and hoped.predicted and pooled.basis == "predicted" and generates(pooled.case):
+        rate = text.number(pooled.operating_rate(demand.headroom), 3)
+        if (fewer := _at_its_limit(option, pooled, demand, load).instances) < option.instances:
+            option.warnings.append(
+                f"With no proof, each is sent only {rate}/s, which is under the low end of its "
+                f"limit. A longer load may show that {fewer:,} will do."
+            )
     if not hoped or demand.is_grouped:  # No command sends requests of several items.
         return
     proven = pooled.rate.mean if pooled.basis == "confirmed" else 0

@@ -157,9 +157,12 @@ class LanguageModelTuner(SingleModelTuner):
         """
         budget, record = self._budget, self._record
         needed_s = first_s + min(map(_least_s, like)) + start_s * (budget.compiling_s is None)
+        end_s = self._screening_end_s
+        if len(like) == 1:  # A second set-up is worth more than a longer load on the only one.
+            end_s = max(end_s, budget.measuring_s - (needed_s - first_s))
         if budget.compiling_s is not None and 2 * start_s > budget.compiling_s:
             record.limited_by = "compile_budget"
-        elif self._run.elapsed_s + needed_s > self._screening_end_s:
+        elif self._run.elapsed_s + needed_s > end_s:
             record.limited_by = "budget"
         else:
             return False

@@ -10,7 +10,7 @@ from percore.progress import Progress
 
 
 def test_workers_that_have_only_imported_are_kept_when_memory_runs_out(monkeypatch):
-    imported, loaded = (SimpleNamespace(signal=lambda number: None, n=n) for n in range(2))
+    imported, loaded = (SimpleNamespace(pause=lambda: None, n=n) for n in range(2))
     stopped = []
     monkeypatch.setattr(resident_workers, "stop", stopped.extend)
     residents = resident_workers.ResidentWorkers(most_bytes=3)

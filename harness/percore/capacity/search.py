@@ -192,10 +192,19 @@ class Search(ABC, Generic[StepT]):
                     for bracket in brackets
                     if steps is current and bracket.is_monotonic and rate <= bracket.sustained
                 }
-                if may_be_brief and not point.overloaded and point.requests < self._settling(rate):
+                if may_be_brief and not point.overloaded and self._was_brief(windows):
                     point.settle_s = math.ceil(self.settling_s(rate))
                 points.append(sentences.without_unsettled_latency(point))
         return points
+
+    def _was_brief(self, windows: list[StepT]) -> bool:
+        """Return whether the load at one rate ended before its queue could settle."""
+        needed = self._settling(windows[0].rate)
+        bursts = [test.burst for test in windows[-1].tests.values()]
+        if bursts and not self._given:
+            # A search sized the window by these. A stall elsewhere may have lengthened them since.
+            needed = min(needed, max(self._file_requests, BURSTS_IN_A_WINDOW * max(bursts)))
+        return sum(window.requests for window in windows) < needed
 
     @property
     def _counted(self) -> list[StepT]:

@@ -91,6 +91,8 @@ def offer_load(
     for index, target in enumerate(targets):
         share = run.elapsed_s + (until - run.elapsed_s) / (len(targets) - index)
         search.narrow(target, share)
+        if not search.predicted(target) and search.may_meet(target):  # Nor after one bad window.
+            search.spot_check(target, run.elapsed_s + 2 * _LEAST_LOAD_S)
     if not targets:
         rate, left_s = rounded_rate(_SHARE_WITHOUT_A_TARGET * peak), max(1, until - run.elapsed_s)
         seconds = min(_USUAL_WITHOUT_A_TARGET_S, left_s)

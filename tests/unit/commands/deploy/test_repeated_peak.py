@@ -31,3 +31,12 @@ def test_the_limit_is_found_whatever_the_first_peak(first_peak, kept_peak):
     assert served.throughput.mean == kept_peak
     limit = true_limit(kind, target, low, peak, 40_000)
     assert served.capacity[0].predicted == pytest.approx(limit, rel=0.1)
+
+
+def test_a_lower_rate_is_tried_if_the_only_window_in_the_budget_was_an_overload():
+    kind, peak, target, _ = KINDS["fixed"]
+    server, served = ImaginedServer(kind), results.case(2 * peak)
+    run = Run(server=server, progress=percore.Progress())
+    settings = SimpleNamespace(targets=[target], seed=0, headroom=0, budget=1, trace=None)
+    offer_load(run, settings, served, server.offer, None)
+    assert 0 < served.capacity[0].predicted < peak and server.clock < 15

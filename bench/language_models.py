@@ -11,10 +11,10 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
 from statistics import fmean, median
 
+import numpy as np
 import psutil
 from huggingface_hub import snapshot_download
 
@@ -26,8 +26,8 @@ from percore.measure.servers.copies import free_ports
 
 _TOOLS = Path(os.environ.get("LLM_FOLDER") or models.ROOT / "build/llm").absolute()
 _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-_PROMPT, _OUTPUT, _USERS, _SECONDS, _ROUNDS = 64, 32, 2, 15, 5
-_BUSY = 0.9  # A tool is measuring while the server uses this share of its CPU.
+_PROMPT, _OUTPUT, _SECONDS, _ROUNDS = 64, 16, 15, 5
+_AROUND_S = 50  # A round takes up to this much longer than its window.
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,10 @@ class _Figures:
 
 
 def beside_guidellm() -> None:
-    """Have percore and GuideLLM take turns on one llama-server, which has a CPU to itself."""
+    """Have percore and GuideLLM each be one user of the same llama-server, at the same time.
+
+    It has one slot, so their requests alternate, and meet the same queue and the same host.
+    """
     needed = [_TOOLS / "llama/bin/llama-server", _TOOLS / "smollm2.gguf"]
     make = ["make", "--silent", "-C", models.ROOT, f"LLM_FOLDER={_TOOLS}"]
     missing = [path for path in [*needed, _TOOLS / "guidellm/bin/guidellm"] if not path.exists()]
@@ -49,15 +52,16 @@ def beside_guidellm() -> None:
     [port] = free_ports(1)
     # GuideLLM's prompts share their first tokens, so the cache is off.
     flags = f"--port {port} -t 1 -np 1 -c 512 --cache-ram 0 --no-cache-prompt --offline"
-    rounds = []
-    with running(
-        [str(needed[0]), "-m", str(needed[1]), "--log-disable", *flags.split()], port
-    ) as url:
+    words = [str(needed[0]), "-m", str(needed[1]), "--log-disable", *flags.split()]
+    with running(words, port) as url, _Tool(_guidellm_words(url), "theirs.log") as guidellm:
         [server] = [child for child in psutil.Process().children() if "llama" in child.name()]
-        for number in range(_ROUNDS):
-            tools = (_percore, _guidellm)[:: -1 if number % 2 else 1]
-            figures = {tool: tool(url, server) for tool in tools}
-            rounds.append((figures[_percore], figures[_guidellm]))
+        idle_s = sum(server.cpu_times()[:2])
+        while sum(server.cpu_times()[:2]) < idle_s + 1 and guidellm.sample():
+            pass
+        windows = [_percore(url, guidellm) for _ in range(_ROUNDS)]
+        while guidellm.sample():
+            pass
+    rounds = [(ours, _guidellm(guidellm, began, ended)) for ours, began, ended in windows]
     measures: dict[str, Callable[[_Figures], float]] = {
         "median TTFT, ms": lambda tool: tool.ttft_ms,
         "median TPOT, ms": lambda tool: tool.tpot_ms,
@@ -71,66 +75,81 @@ def beside_guidellm() -> None:
         judge(f"{name}: percore {fmean(ours):.4g} / GuideLLM {fmean(theirs):.4g}", ratios, *bounds)
 
 
-def _percore(url: str, server: psutil.Process) -> _Figures:
+class _Tool(psutil.Popen):
+    """A process whose CPU time, with that of its descendants, is noted as it runs."""
+
+    def __init__(self, words: list[str], log: str) -> None:
+        offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+        with open(log, "w") as file:
+            super().__init__(words, env=offline, stdout=file, stderr=file)
+        self._log, self._used = Path(log), dict[int, float]()
+        self._samples: list[tuple[float, float]] = []
+
+    def sample(self) -> bool:
+        """Wait a little, note the CPU time, and return whether it still runs."""
+        time.sleep(0.25)
+        with contextlib.suppress(psutil.NoSuchProcess):
+            for process in [self, *self.children(recursive=True)]:
+                self._used[process.pid] = sum(process.cpu_times()[:2])
+        self._samples.append((time.time(), sum(self._used.values())))
+        assert not self.poll(), self._log.read_text()
+        return self.poll() is None
+
+    def cpus(self, began: float, ended: float) -> float:
+        """Return the CPUs that it used between two moments."""
+        moments, used = np.transpose(self._samples)
+        before, after = np.interp([began, ended], moments, used)
+        return float(after - before) / (ended - began)
+
+
+def _percore(url: str, beside: _Tool) -> tuple[_Figures, float, float]:
+    """Return percore's figures in one window, and the times at which that began and ended."""
     flags = (
         f"--api completions --sizes prompt_tokens={_PROMPT} --sizes output_tokens={_OUTPUT} "
-        f"--streams {_USERS} --duration {_SECONDS} --trials 1 --warmup 1 --slice off "
+        f"--streams 1 --duration {_SECONDS} --trials 1 --warmup 1 --slice off "
         "--out ours.json --overwrite"
     )
-    cpus = _run([sys.executable, "-m", "percore", "run", url, *flags.split()], server)
-    tokens = percore.load_result("ours.json").cases[0].tokens
+    with _Tool([sys.executable, "-m", "percore", "run", url, *flags.split()], "ours.log") as tool:
+        while tool.sample():
+            assert beside.sample(), "GuideLLM ended before the last round did"
+    result = percore.load_result("ours.json")
+    [window], tokens = result.cases[0].trials[0].windows, result.cases[0].tokens
+    began = os.path.getmtime("ours.json") - result.measuring_s + window.opened_at
+    ended = began + window.seconds
     assert tokens and tokens.median_ttft_ms and tokens.median_tpot_ms and tokens.output_per_second
     times = tokens.median_ttft_ms.mean, tokens.median_tpot_ms.mean
-    return _Figures(*times, tokens.output_per_second.mean, cpus)
+    return _Figures(*times, tokens.output_per_second.mean, tool.cpus(began, ended)), began, ended
 
 
-def _guidellm(url: str, server: psutil.Process) -> _Figures:
-    """Return GuideLLM's figures by percore's definitions.
-
-    Its `inter_token_latency` is the TPOT. Its own rate includes the start and the unfinished
-    requests, so the rate here runs from the first answer to the last.
-    """
+def _guidellm_words(url: str) -> list[str]:
     tokenizer = snapshot_download(_MODEL, allow_patterns=["*.json"])
     flags = (
         f"--backend kind=openai_http,target={url},request_format=/v1/completions "
-        f"--profile kind=concurrent,streams={_USERS} "
-        f"--constraint kind=max_duration,seconds={_SECONDS + 2} "
+        "--profile kind=concurrent,streams=1 "
+        f"--constraint kind=max_duration,seconds={_ROUNDS * (_SECONDS + _AROUND_S)} "
         f"--tokenizer kind=hf_auto,model={shlex.quote(tokenizer)} "
         f"--data kind=synthetic_text,prompt_tokens={_PROMPT},output_tokens={_OUTPUT} "
         "--output kind=json,path=theirs.json --disable-console"
     )
-    cpus = _run([str(_TOOLS / "guidellm/bin/guidellm"), "run", *shlex.split(flags)], server)
+    return [str(_TOOLS / "guidellm/bin/guidellm"), "run", *shlex.split(flags)]
+
+
+def _guidellm(tool: _Tool, began: float, ended: float) -> _Figures:
+    """Return GuideLLM's figures for the requests that it sent in a window.
+
+    Its `inter_token_latency` is the TPOT.
+    """
     [benchmark] = json.loads(Path("theirs.json").read_bytes())["benchmarks"]
-    first, *later = sorted(benchmark["requests"]["successful"], key=lambda r: r["request_end_time"])
-    seconds = later[-1]["request_end_time"] - first["request_end_time"]
+    sent = [
+        r for r in benchmark["requests"]["successful"] if began <= r["request_start_time"] < ended
+    ]
+    seconds = max(r["request_end_time"] for r in sent) - min(r["request_start_time"] for r in sent)
     return _Figures(
-        median(request["time_to_first_token_ms"] for request in later),
-        median(request["inter_token_latency_ms"] for request in later),
-        sum(request["output_tokens"] for request in later) / seconds,
-        cpus,
+        median(request["time_to_first_token_ms"] for request in sent),
+        median(request["inter_token_latency_ms"] for request in sent),
+        sum(request["output_tokens"] for request in sent) / seconds,
+        tool.cpus(began, ended),
     )
-
-
-def _run(words: list[str], server: psutil.Process) -> float:
-    """Run a tool, and return the CPUs that it used in the seconds in which the server was busy."""
-    quiet = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
-    used: dict[int, float] = {}
-    samples = []
-    with (
-        open("tool.log", "w") as log,
-        psutil.Popen(words, env=quiet, stdout=log, stderr=log) as tool,
-    ):
-        while tool.poll() is None:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                for process in [tool, *tool.children(recursive=True)]:
-                    used[process.pid] = sum(process.cpu_times()[:2])
-            samples.append((time.monotonic(), sum(server.cpu_times()[:2]), sum(used.values())))
-            time.sleep(1)
-    assert not tool.returncode, Path("tool.log").read_text()
-    spans = [[b - a for a, b in zip(*pair, strict=True)] for pair in pairwise(samples)]
-    # The first and the last of those seconds may hold some of the tool's start or its report.
-    busy = [(wall, cpu) for wall, served, cpu in spans if served > _BUSY * wall][1:-1]
-    return sum(cpu for _, cpu in busy) / sum(wall for wall, _ in busy)
 
 
 def planted_slots() -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 from percore import text
@@ -78,16 +79,18 @@ def offer_load(
     assert served.throughput
     peak, targets = served.throughput.mean, settings.targets
     server, arrivals = _Target(run, offer), Arrivals(settings.seed, gaps, bool(settings.trace))
-    search = ServerSearch(server, peak, targets, arrivals, headroom=settings.headroom)
-    search.needs_proof = True
+    new_search = partial(
+        ServerSearch, server, targets=targets, arrivals=arrivals, headroom=settings.headroom
+    )
+    search = new_search(peak)
     # If starting has used up the budget, a target must still not be called missed untried.
     until = max(settings.budget - 2, run.elapsed_s + _LEAST_LOAD_S * len(targets))
     if flat_out and targets and not served.rest_gain and until > run.elapsed_s + _TO_REPEAT_S:
         search.spot_check(targets[0], run.elapsed_s + _BEFORE_REPEATING * (until - run.elapsed_s))
         if _has_higher_peak(served, flat_out):
             server.say("its peak was measured in a slow period, so the search starts again")
-            peak = served.throughput.mean
-            search = ServerSearch(server, peak, targets, arrivals, headroom=settings.headroom)
+            search = new_search(served.throughput.mean)
+    search.needs_proof = True
     for index, target in enumerate(targets):
         share = run.elapsed_s + (until - run.elapsed_s) / (len(targets) - index)
         search.narrow(target, share)

@@ -78,7 +78,7 @@ class TokenTarget(Target):
         return cls(nearest, ttft_s or 1.0, ttft_s, tpot_s, attainment)
 
     def __str__(self) -> str:
-        limits = (f"{name.upper()} {limit * 1e3:g} ms" for name, limit in self._limits.items())
+        limits = (f"{name.upper()} {limit * 1e3:g} ms" for name, limit in self.limits_s.items())
         return f"{100 * self.attainment:g}% within {' and '.join(limits)}"
 
     @property
@@ -88,7 +88,7 @@ class TokenTarget(Target):
     def flags(self) -> list[str]:
         """Return the words that ask for it."""
         words = []
-        for name, limit in self._limits.items():
+        for name, limit in self.limits_s.items():
             words += [f"--{name}", f"{limit * 1e3:.10g}ms"]
         if self.attainment != USUAL_ATTAINMENT:
             words += ["--attainment", f"{100 * self.attainment:g}%"]
@@ -99,7 +99,7 @@ class TokenTarget(Target):
         assert replies.token_times
         return {
             name: (replies.token_times[name] > limit * 1e9) & ~replies.failed
-            for name, limit in self._limits.items()
+            for name, limit in self.limits_s.items()
         }
 
     def missed(self, replies: Judged) -> NDArray[np.bool_]:
@@ -109,7 +109,8 @@ class TokenTarget(Target):
         return missed
 
     @property
-    def _limits(self) -> dict[str, float]:
+    def limits_s(self) -> dict[str, float]:
+        """The limits that it has, of `ttft` and `tpot`."""
         limits = {"ttft": self.ttft_s, "tpot": self.tpot_s}
         return {name: limit for name, limit in limits.items() if limit}
 

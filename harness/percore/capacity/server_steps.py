@@ -125,8 +125,7 @@ def _judged_time(replies: Replies, tests: Sequence[SequentialTest]) -> Times:
     """Return the time by which each request is late or not. Of two, it is the nearer its limit."""
     if not (tests and isinstance(target := tests[0].target, TokenTarget)):
         return replies.latency
-    limits = {"ttft": target.ttft_s, "tpot": target.tpot_s}
-    scaled = [replies.token_times[name] / limit for name, limit in limits.items() if limit]
+    scaled = [replies.token_times[name] / limit for name, limit in target.limits_s.items()]
     nearest: Times = np.max(scaled, axis=0).astype(np.int64)
     return nearest
 

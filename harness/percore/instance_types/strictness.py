@@ -36,7 +36,5 @@ def is_too_slow_alone(capacity: Capacity, target: Target) -> bool:
 
 
 def _limits_ms(target: Target) -> dict[str, float]:
-    limits: dict[str, float | None] = {"latency": target.limit_s}
-    if isinstance(target, TokenTarget):
-        limits = {"ttft": target.ttft_s, "tpot": target.tpot_s}
+    limits = target.limits_s if isinstance(target, TokenTarget) else {"latency": target.limit_s}
     return {name: round(limit_s * 1e3, 6) for name, limit_s in limits.items() if limit_s}

@@ -68,8 +68,7 @@ def _target_settings(targets: list[Target]) -> dict[str, Any]:
     settings |= {"ttft": [], "tpot": [], "attainment": USUAL_ATTAINMENT}
     for target in targets:
         if isinstance(target, TokenTarget):
-            limits = {"ttft": target.ttft_s, "tpot": target.tpot_s}
-            settings |= {name: [limit_s] for name, limit_s in limits.items() if limit_s}
+            settings |= {name: [limit_s] for name, limit_s in target.limits_s.items()}
             settings["attainment"] = target.attainment
         else:
             settings[f"p{target.percentile}"] = [target.limit_s]

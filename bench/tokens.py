@@ -45,10 +45,7 @@ def limits(*names: str, budget: str = "10m") -> None:
 
     for name in names or ("few slots", "many slots", "large batch"):
         costs, [(prompt, output)], target, binds = simulated_tokens.KINDS[name]
-        words = target.flags()
-        within: dict[str, Any] = {
-            flag[2:]: limit for flag, limit in zip(words[::2], words[1::2], strict=True)
-        }
+        within: dict[str, Any] = target.options()
         model = _command(costs, "--no-cache")
         [case] = percore.load(model, budget=budget, **within, **_flags(prompt, output)).cases
         [capacity], truth = case.capacity, simulated_tokens.truth(costs, [(prompt, output)], target)

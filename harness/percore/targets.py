@@ -39,6 +39,19 @@ class Target:
         return f"p{self.percentile} {self.limit_s * 1e3:g} ms"
 
     @property
+    def after_a_rate(self) -> str:
+        """The words that follow a rate which meets it, as in `within p99 200 ms`."""
+        return f"within {self}"
+
+    def options(self) -> dict[str, str]:
+        """Return the settings that ask for it, as a user would type them."""
+        return {f"p{self.percentile}": _typed(self.limit_s)}
+
+    def flags(self) -> list[str]:
+        """Return the words of a command line that ask for it."""
+        return [word for name, value in self.options().items() for word in (f"--{name}", value)]
+
+    @property
     def allowed(self) -> float:
         """The share of requests that may be late."""
         return 1 - self.percentile / 100
@@ -85,14 +98,15 @@ class TokenTarget(Target):
     def allowed(self) -> float:
         return 1 - self.attainment
 
-    def flags(self) -> list[str]:
-        """Return the words that ask for it."""
-        words = []
-        for name, limit in self.limits_s.items():
-            words += [f"--{name}", f"{limit * 1e3:.10g}ms"]
+    @property
+    def after_a_rate(self) -> str:
+        return f"with {self}"
+
+    def options(self) -> dict[str, str]:
+        options = {name: _typed(limit_s) for name, limit_s in self.limits_s.items()}
         if self.attainment != USUAL_ATTAINMENT:
-            words += ["--attainment", f"{100 * self.attainment:g}%"]
-        return words
+            options["attainment"] = f"{100 * self.attainment:g}%"
+        return options
 
     def over(self, replies: Judged) -> dict[str, NDArray[np.bool_]]:
         """Return, for `ttft` and for `tpot`, whether each request succeeded but was over it."""
@@ -113,6 +127,10 @@ class TokenTarget(Target):
         """The limits that it has, of `ttft` and `tpot`."""
         limits = {"ttft": self.ttft_s, "tpot": self.tpot_s}
         return {name: limit for name, limit in limits.items() if limit}
+
+
+def _typed(limit_s: float) -> str:
+    return f"{limit_s * 1e3:.10g}ms"
 
 
 def targets_in(settings: Mapping[str, Any]) -> list[Target]:

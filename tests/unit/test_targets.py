@@ -56,3 +56,24 @@ def test_a_flag_that_would_mislead_is_refused(typed, message):
 def test_a_server_that_generates_gets_a_longer_budget_unless_one_is_given():
     typed = [{"api": "chat"}, {"api": "chat", "budget": "3m"}, {"api": "embeddings"}]
     assert [settings_of(**given).budget for given in typed] == [600, 180, 180]
+"""How a target is typed, and how it is said."""
+
+import pytest
+
+from percore.targets import Target, TokenTarget
+
+
+@pytest.mark.parametrize(
+    "target, flags, words",
+    [
+        (Target(99, 0.2), "--p99 200ms", "within p99 200 ms"),
+        (TokenTarget.of(2, None), "--ttft 2000ms", "with 99% within TTFT 2000 ms"),
+        (
+            TokenTarget.of(None, 0.05, 0.9),
+            "--tpot 50ms --attainment 90%",
+            "with 90% within TPOT 50 ms",
+        ),
+    ],
+)
+def test_a_target_gives_its_flags_and_its_words(target, flags, words):
+    assert (target.flags(), target.after_a_rate) == (flags.split(), words)

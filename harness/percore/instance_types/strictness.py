@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 from percore.results.models import Capacity
 from percore.targets import Target, TokenTarget
 
@@ -26,11 +24,16 @@ def implies(met: Target | None, other: Target | None) -> bool:
     return all(name in kept and kept[name] <= ms for name, ms in _limits_ms(other).items())
 
 
-def is_too_slow_alone(capacity: Capacity, target: Target) -> bool:
-    """Return whether a capacity shows that requests miss a target even with no queue."""
-    if isinstance(target, TokenTarget):  # The TTFT depends too much on the prompt to tell.
-        return (capacity.lone_tpot_ms or 0) > _limits_ms(target).get("tpot", math.inf)
-    if (capacity.percentile or 100) > target.percentile:
+def is_too_slow_alone(capacity: Capacity, target: Target | None = None) -> bool:
+    """Return whether a capacity shows that its own target, or another, is missed with no queue."""
+    target = target or target_of(capacity)
+    if isinstance(target, TokenTarget):
+        lone_ms = {"tpot": capacity.lone_tpot_ms}
+        # A TTFT depends so much on the prompt that real load must have missed the target too.
+        if not capacity.rate and implies(target, target_of(capacity)):
+            lone_ms["ttft"] = capacity.lone_ttft_ms
+        return any((lone_ms.get(name) or 0) > ms for name, ms in _limits_ms(target).items())
+    if not target or (capacity.percentile or 100) > target.percentile:
         return False
     return (capacity.floor_ms or 0) > _limits_ms(target)["latency"]
 

@@ -8,6 +8,7 @@ import pytest
 from percore.capacity import sentences
 from percore.capacity.queue_model import Arrivals
 from percore.capacity.server_search import ServerSearch
+from percore.instance_types import strictness
 from percore.targets import TokenTarget
 from support import simulated_tokens, token_server
 from support.simulated_tokens import KINDS, ImaginedModel
@@ -50,7 +51,7 @@ def test_a_tpot_under_that_of_a_lone_request_is_given_up_at_once():
     costs, lengths, _, _ = KINDS["few slots"]
     capacity, _, model = simulated_tokens.search(costs, lengths, TokenTarget.of(1, 0.01))
     assert (capacity.rate, capacity.lone_tpot_ms) == (None, pytest.approx(12))
-    assert sentences.is_too_slow_alone(capacity) and model.clock < 30
+    assert strictness.is_too_slow_alone(capacity) and model.clock < 30
 
 
 def test_the_first_and_last_judged_requests_meet_a_steady_batch():

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from percore.results.models import Case, Result
+from percore.settings.table import GENERATING
 
 # A server that refuses load with these is full, and not broken.
 _BUSY = ("429", "503")
@@ -28,7 +29,7 @@ def is_in_requests(case: Case) -> bool:
 
 def generates(case: Case) -> bool:
     """Return whether a case is of a server that was asked to generate tokens."""
-    return case.api in ("chat", "completions")
+    return case.api in GENERATING
 
 
 def untried(result: Result) -> list[str]:

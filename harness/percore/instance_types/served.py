@@ -7,9 +7,7 @@ from collections.abc import Iterable
 
 from percore.results.models import Case, Result
 from percore.settings.table import GENERATING
-
-# A server that refuses load with these is full, and not broken.
-_BUSY = ("429", "503")
+from percore_workers.http.log import BUSY
 
 
 def is_users_server(case: Case) -> bool:
@@ -62,5 +60,5 @@ def failed_and_sent(cases: Iterable[Case], with_refusals: bool) -> tuple[int, in
     """Count the requests that failed at some cases' peaks, and all that were sent."""
     trials = [trial for case in cases for trial in case.trials]
     failures = sum((Counter(trial.failures) for trial in trials), Counter[str]())
-    left_out = 0 if with_refusals else sum(failures[status] for status in _BUSY)
+    left_out = 0 if with_refusals else sum(failures[str(status)] for status in BUSY)
     return failures.total() - left_out, sum(trial.requests or 0 for trial in trials) - left_out

@@ -7,7 +7,7 @@ import time
 from dataclasses import dataclass
 from typing import Iterator
 
-from percore_workers.http.log import OK
+from percore_workers.http.log import BUSY, OK
 from percore_workers.http.sender import Sender
 from percore_workers.timing.window_sync import BEGAN, DONE, PASSED, Turn, WindowSync
 
@@ -18,7 +18,6 @@ _WATCH_S = 0.1
 # Streams start this far apart, or closer if they would take over the second time. Of a server's
 # processes, one would accept a whole burst of connections, and a short backlog would overflow.
 _STAGGER_S, _ALL_STARTED_S = 0.002, 0.2
-_REFUSED = (429, 503)
 _STAGES = (BEGAN, DONE, PASSED)
 
 
@@ -75,7 +74,7 @@ class ClosedLoop:
             outcome = await self._sender.send(stream.copy, next(self._kinds[stream.copy]))
             if outcome == OK:
                 self._success_s = (time.monotonic_ns() - stream.sent) / 1e9
-            elif outcome in _REFUSED:
+            elif outcome in BUSY:
                 # Retrying at once would leave the server little time for anything but refusing.
                 await asyncio.sleep(self._success_s)
             if stream.task is task and not self._goes_on(stream):

@@ -10,6 +10,7 @@ TOKEN_COLUMNS = (
 )  # fmt: skip
 TYPICAL = -1  # This is the place of a request that has the traffic's mean lengths.
 OK, TIMED_OUT, CUT, NOT_CONNECTED, ERROR_IN_STREAM, STALLED, NO_USAGE = range(0, -7, -1)
+BUSY = (429, 503)  # A server that answers with these is full or still loading, and not broken.
 _FAULTS = {
     TIMED_OUT: "timed out",
     CUT: "cut off",

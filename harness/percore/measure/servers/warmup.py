@@ -10,12 +10,11 @@ from percore.errors import UsageError
 from percore.measure.servers.load_client import Answer, ClosedWindow, LoadClient
 from percore.measure.servers.traffic import Post
 from percore.settings.timing import Timing
-from percore_workers.http.log import NOT_CONNECTED, STALLED
+from percore_workers.http.log import BUSY, NOT_CONNECTED, STALLED
 from percore_workers.timing.warmup import AUTO_CAP_NS, is_steady
 
 _MOST_TRIES = 20  # A server that fails this many requests in a row is taken to fail them all.
 _MOST_STALLS = 2
-_BUSY = ("429", "503")  # It is refusing load, or is still loading.
 _RETRY_S = 0.25
 _BLOCK_S, _PROBE_S, _CALLS_IN_A_PROBE = 0.1, 0.25, 4
 _BLOCKS = 4  # So many rates can show that the server is steady.
@@ -64,7 +63,7 @@ def first_answers(
         answers = dict(zip(waiting, client.ask([(copy, post) for copy in waiting]), strict=True))
         seconds |= {copy: answer.seconds for copy, answer in answers.items() if answer.is_success}
         failed = {copy: answer for copy, answer in answers.items() if not answer.is_success}
-        if any(str(answer.status) in _BUSY for answer in failed.values()):
+        if any(answer.status in BUSY for answer in failed.values()):
             time.sleep(_RETRY_S)
         else:
             tries += 1
@@ -154,4 +153,4 @@ def mean_latency_s(window: ClosedWindow) -> float:
 
 def refuses(window: ClosedWindow) -> bool:
     """Return whether the server had no room for some of a window's requests."""
-    return any(status in window.inside.failures for status in _BUSY)
+    return any(str(status) in window.inside.failures for status in BUSY)

@@ -35,6 +35,15 @@ _LEAST_TIMEOUT_S = 5  # The last try may take all of `--timeout`.
 _TRIES = 3  # A server that fails now and then is still measured, with its failures counted.
 
 
+def ask_for_stream(
+    client: LoadClient, post: Post, api: str, timeout_s: float = 0
+) -> tuple[Answer, EventStream, int]:
+    """Send the first copy one request. Return its answer, that answer parsed, and its outcome."""
+    [answer], stream = client.ask([(0, post)], timeout_s), reader_for(api)
+    stream.feed(answer.body, 1)
+    return answer, stream, stream.outcome(1) if answer.is_success else answer.status
+
+
 class Probes:
     """Some brief requests to a server that is ready. Any method may raise UnlikeWork."""
 
@@ -100,9 +109,8 @@ class Probes:
             post = Post(
                 self.dialect.path, openai.completed(fields, self.dialect, 1), self.dialect.headers
             )
-            [answer], stream = self._client.ask([(0, post)]), reader_for(self.dialect.api)
-            stream.feed(answer.body, 1)
-            counts.append(stream.prompt_tokens if stream.outcome(1) == OK else 0)
+            _, stream, outcome = ask_for_stream(self._client, post, self.dialect.api)
+            counts.append(stream.prompt_tokens if outcome == OK else 0)
         if all(counts) and counts[1] - counts[0] < _WORDS_IN_A_PROBE / 4:
             raise UnlikeWork(
                 f"it cuts your longer prompts short, to {counts[0]:,} tokens, and so does less "
@@ -150,12 +158,10 @@ class Probes:
         )
 
     def _answer(self, prompt: str, length: int) -> tuple[Answer, EventStream, int]:
+        post, api = self._post(prompt, length), self.dialect.api
         for tries_left in reversed(range(_TRIES)):
             timeout_s = max(_LEAST_TIMEOUT_S, self._client.patience_s) if tries_left else 0
-            [answer] = self._client.ask([(0, self._post(prompt, length))], timeout_s)
-            stream = reader_for(self.dialect.api)
-            stream.feed(answer.body, 1)
-            outcome = stream.outcome(1) if answer.is_success else answer.status
+            answer, stream, outcome = ask_for_stream(self._client, post, api, timeout_s)
             if outcome == OK:
                 break
         return answer, stream, outcome

@@ -16,10 +16,10 @@ from percore.capacity.replies import Replies
 from percore.host.process import Child
 from percore.measure.servers.delivery import Delivery
 from percore.measure.servers.load_client import ClosedWindow, LoadClient, Schedule, even_order
+from percore.measure.servers.probes import ask_for_stream
 from percore.measure.servers.request_log import RequestLog
 from percore.measure.servers.traffic import Post
 from percore_workers.http import messages, openai
-from percore_workers.http.event_stream import reader_for
 from percore_workers.http.log import OK, TYPICAL, outcome_name
 from percore_workers.http.openai import Dialect, Prompt
 from percore_workers.timing.window_sync import Turn
@@ -172,9 +172,8 @@ class TokenClient(LoadClient):
         return self._failure(Prompt(2 * prompt.size, 1)) or failures[0].partition(":")[0]
 
     def _failure(self, prompt: Prompt) -> str:
-        [answer], stream = self.ask([(0, self._post(prompt))]), reader_for(self._dialect.api)
-        stream.feed(answer.body, 1)
-        if answer.is_success and (outcome := stream.outcome(1)) != OK:
+        answer, stream, outcome = ask_for_stream(self, self._post(prompt), self._dialect.api)
+        if answer.is_success and outcome != OK:
             return self._scrub(f"{outcome_name(outcome)}: {stream.error}".strip(": "))[:400]
         return "" if answer.is_success else self._scrub(str(answer))[:400]
 

@@ -56,11 +56,6 @@ def test_a_flag_that_would_mislead_is_refused(typed, message):
 def test_a_server_that_generates_gets_a_longer_budget_unless_one_is_given():
     typed = [{"api": "chat"}, {"api": "chat", "budget": "3m"}, {"api": "embeddings"}]
     assert [settings_of(**given).budget for given in typed] == [600, 180, 180]
-"""How a target is typed, and how it is said."""
-
-import pytest
-
-from percore.targets import Target, TokenTarget
 
 
 @pytest.mark.parametrize(

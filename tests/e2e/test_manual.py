@@ -1,9 +1,12 @@
 """The manual's commands, Python blocks and examples run."""
 
+import json
 import os
 import re
 import shlex
 import shutil
+import subprocess
+import sys
 from itertools import pairwise
 from pathlib import Path
 
@@ -62,6 +65,27 @@ def test_the_readmes_commands():
             invoke(*words, *BRIEF_FLAGS, "--budget=2s")
         else:
             invoke(*words)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1500)
+def test_the_quick_start_runs_as_typed(empty_cache, monkeypatch):
+    """It installs percore from a copy of the tracked files, and downloads a real model."""
+    listed = subprocess.check_output(["git", "ls-files"], cwd=ROOT, text=True)
+    for name in listed.splitlines():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, name)
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    readme = PAGES[0].read_text()
+    done = subprocess.run(
+        ["bash", "-ec", blocks_of("sh", readme)[0]], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert re.search(r"^Order \d+ x ", done.stdout, re.M)
+    [option] = json.loads(Path("order/order.json").read_text())["options"]
+    assert option["instances"] * option["operating_rate"] >= 500
+    assert Path("order/order.html").is_file() and Path("order/served/server.py").is_file()
 
 
 def commands_of(page):

@@ -72,7 +72,7 @@ class TrialWorker(Record):
     core: str
     pid: int
     cpus: list[int]
-    calls: float
+    calls: float  # It can be fractional. With sizes, it is in calls of average cost.
     throughput: float
     solo_throughput: float | None = None
     # It was held back for this share of the time, as its part was ahead of another. Its
@@ -113,14 +113,13 @@ class TrialPart(Record):
 class Trial(Record):
     """One measurement of a case, in one round."""
 
-    round: int
+    round: int  # Rounds count from 0.
     throughput: float
     workers: list[TrialWorker]
     parts: list[TrialPart] = []
     seconds: float | None = None  # It is the counted time together.
-    # A server was sent so many requests together, and these failed, by status or by cause.
-    requests: int | None = None
-    failures: dict[str, int] = {}
+    requests: int | None = None  # A server was sent this many requests while all its copies ran.
+    failures: dict[str, int] = {}  # These requests failed, by status or by cause.
     client: ClientUse | None = None
     pretest_s: float = 0  # This is its share of the time of the pretests before its round.
     p50_ms: float | None = None
@@ -145,7 +144,7 @@ class CaseWorker(Record):
     """One worker's place, and its figures over all the trials."""
 
     index: int
-    core: str
+    core: str  # It is the first of its cores.
     kind: str
     cpus: list[int]
     devices: list[str] = []  # On an accelerator, all its cores. Older files have only `core`.
@@ -170,12 +169,12 @@ class RestGain(Record):
 class Artifact(Record):
     """What was built for a case to run, and what building it took."""
 
-    cached: bool | None = None
+    cached: bool | None = None  # It was in the cache already.
     bytes: int | None = None
     compile_s: float | None = None  # It is from when it was built, which may be an earlier run.
     compile_times_s: list[float] = []  # It has each cold compile of this run.
     export_s: float | None = None
-    logs: list[str] = []
+    logs: list[str] = []  # These are the compiler's.
     # A dry run counts the compiles that this case would start. A shared one is another case's.
     planned_compiles: int | None = None
 
@@ -183,16 +182,17 @@ class Artifact(Record):
 class Check(Record):
     """How a case's outputs compared with the reference's."""
 
-    status: str = "skipped"
+    status: str = "skipped"  # It is passed, failed, inconclusive or skipped.
     reason: str | None = None
     reference: str | None = None  # It is from `--reference`. Otherwise it is the model itself.
     reference_dtype: str | None = None
+    # It is of the worst output, as are `relative_error` and `cosine`.
     max_error: float | None = None
     relative_error: float | None = None
     cosine: float | None = None
-    precision: str | None = None
+    precision: str | None = None  # The coarsest precision in use, which sets the tolerance.
     tolerance: float | None = None
-    left_out: list[str] = []
+    left_out: list[str] = []  # These outputs were not judged.
 
 
 class Agreement(Record):
@@ -241,7 +241,7 @@ class MemoryUse(Record):
 class Finding(Record):
     """A diagnosed cause of lost throughput, with its evidence and the next step."""
 
-    code: str
+    code: str  # docs/troubleshooting.md lists the codes.
     message: str
     evidence: dict[str, Any] = {}
     loss: float | None = None  # It accounts for this share of throughput, if that can be told.
@@ -259,14 +259,15 @@ class Capacity(Record):
     """The highest rate of arrivals, in items per second, that meets a latency target."""
 
     target: str
-    rate: float | None = None  # It is null if no rate does.
+    # It is `at_least` if confirmed, and otherwise 0.94 of `predicted`. It is null if no rate meets
+    # the target.
+    rate: float | None = None
     confirmed: bool = False  # Real load passed. Otherwise the rate is predicted.
     searched: bool = True  # Otherwise only given rates were tried, and a higher one may pass.
     at_least: float | None = None  # Real load has shown that this rate passes.
-    predicted: float | None = None
-    # The limit lies between these. It is a 95% interval.
-    predicted_low: float | None = None
-    predicted_high: float | None = None
+    predicted: float | None = None  # It is the estimate of the limit.
+    predicted_low: float | None = None  # It is the low end of the limit's 95% interval.
+    predicted_high: float | None = None  # It is the high end.
     at_most: float | None = None  # Real load has shown that this rate fails.
     percentile: int | None = None
     limit_ms: float | None = None
@@ -316,7 +317,9 @@ class Point(Record):
     queue_ms: Latency | None = None
     service_ms: Latency | None = None
     band_latency_ms: list[Latency | None] = []  # It is by the band of each request's own size.
-    late: dict[str, int] = {}  # It is by target, as are the outcomes, such as passed or failed.
+    late: dict[str, int] = {}  # It counts the late requests for each target.
+    # For each target, it is passed, failed, undecided, `set aside`, or outdated by a lasting
+    # slowdown.
     outcomes: dict[str, str] = {}
     # It is the sequential test's log likelihood ratio for a pass, which adds up over results.
     evidence: dict[str, float] = {}
@@ -339,22 +342,27 @@ class ModelRecord(Sized):
     """How one model is run, and its figures. A case of one model is that model's record."""
 
     model: str
-    model_digest: str | None = None
+    model_digest: str | None = None  # It is of the model's content.
     backend: str
-    layout: str
+    layout: str  # WxT is W workers, each with T threads or devices.
     cores: list[str] = []
     batch: int
     streams: int = 1
     dtype: str | None = None
-    shapes: dict[str, list[int]] = {}
+    shapes: dict[str, list[int]] = {}  # With a mix of sizes, these are of the largest call.
     chosen_dimensions: dict[str, int] = {}  # These were dynamic, and percore gave them a size.
-    batch_axis: tuple[str, int] | None = None
+    batch_axis: tuple[str, int] | None = None  # Items were counted along this input and axis.
     options: dict[str, str] = {}
-    effective: dict[str, Any] = {}  # The runtime reported this once loaded.
+    # The runtime reported this once loaded: `threads`, `precision`, `providers`, `layers`,
+    # `compiler_flags`, `cpu_operators`, `warnings` and so on.
+    effective: dict[str, Any] = {}
     check: Check = Check()
+    # It is the total of all workers, in the case's `unit`. For a part, it is items per second
+    # without the time that the part was held back.
     throughput: Estimate | None = None
     latency_ms: Latency | None = None
-    memory: dict[str, dict[str, MemoryUse]] = {}  # It is by host or device, then by phase.
+    # It is by host or device, and then by phase: compile, load or steady.
+    memory: dict[str, dict[str, MemoryUse]] = {}
 
 
 class Part(ModelRecord):
@@ -371,30 +379,38 @@ class Part(ModelRecord):
 class Case(ModelRecord):
     """One set-up that is measured: its settings, its trials and the figures that follow."""
 
+    # It is a digest of the settings, and the same on any machine. It covers the model's file name,
+    # and not its folder or content.
     id: str
-    role: str = "measurement"
-    label: str = ""
-    # These say what an experiment tries, and the id of the case that it is `of`.
-    experiment: str | None = None
-    of: str | None = None
+    role: str = "measurement"  # It is measurement, or experiment for a variation of another case.
+    label: str = ""  # It is the case's short name in reports.
+    experiment: str | None = None  # It says what an experiment tries.
+    of: str | None = None  # It is the id of the case that an experiment varies.
     module: str | None = None  # It is the class of a torch model.
     random_weights: bool = False
     lnc: int | None = None
-    unit: str = "items/s"
-    whole_instance: bool = False
+    unit: str = "items/s"  # It is the unit of `throughput`: items/s, rows/s or requests/s.
+    whole_instance: bool = False  # Every core was used.
+    # It is sliced if cases took turns, or sustained for one unbroken window.
     timing: str = "sliced"
     rest_gain: RestGain | None = None  # If it has one, its timing is sustained.
     least_warmup_s: float | None = None  # Its pretest showed that it needs this much warm-up.
+    # It is ok, failed, or skipped: not yet measured, or in `ops` declined by the runtime.
     status: str = "skipped"
     error: str | None = None
     subtotals: dict[str, Estimate] | None = None  # They are by kind of core, if there are several.
-    solo_throughput: Estimate | None = None
+    solo_throughput: Estimate | None = None  # It is the rate of one worker while the others rest.
+    # It is the rate together over the sum of the solo rates. 1 is perfect scaling.
     efficiency: Estimate | None = None
     efficiency_estimated: bool = False  # Only a sample of the workers went solo.
     items_per_joule: float | None = None
-    power_source: str | None = None  # It was worked out from these sensors.
-    relative: Estimate | None = None
-    speedup: Estimate | None = None  # In `ops`, it is throughput over the first runtime's.
+    # Power was read from the board, the devices or the cpu packages.
+    power_source: str | None = None
+    relative: Estimate | None = None  # It is throughput over the leader's, paired within rounds.
+    # In `ops`, it is throughput over the first runtime's. In `tune`, it is the rate over the
+    # default set-up's. In `deploy`, it is the rate over that without the server.
+    speedup: Estimate | None = None
+    # It is best, slower, tied, undecided or screened, as docs/concepts.md explains.
     standing: str | None = None
     to_decide: ToDecide | None = None
     eliminated: bool = False  # It was so clearly slower that it got no more trials.
@@ -407,12 +423,12 @@ class Case(ModelRecord):
     complexity: Complexity | None = None
     agreement: Agreement | None = None  # `--min-agreement` gives one to each lower precision.
     max_wait_s: float | None = None  # A search chose it. Otherwise it is among the settings.
-    capacity: list[Capacity] = []
-    curve: list[Point] = []
+    capacity: list[Capacity] = []  # It has an entry for each latency target.
+    curve: list[Point] = []  # It has the latency at each rate that was sent or simulated.
     findings: list[Finding] = []
     caveats: list[str] = []  # These are known before measuring.
     warnings: list[str] = []  # These were seen in the trials.
-    parts: list[Part] = []  # It is empty for a case of one model.
+    parts: list[Part] = []  # With `--together`, it has each model. Otherwise it is empty.
     queue: str | None = None  # In `load` it may be `per-worker`. Otherwise all share one.
     host_change: HostChange | None = None
     # The figures were measured over HTTP: on copies of a `command`, at a `url`, or on the server
@@ -425,12 +441,12 @@ class Case(ModelRecord):
     # It has the mean `prompt_tokens` and `output_tokens` that were asked for, of the whole traffic.
     lengths: dict[str, float] = {}
     tokens: Tokens | None = None  # These are at the peak.
-    # In `compare`: whether it is `old` or `new`, its interpreter's packages, and its outputs.
-    side: str | None = None
-    versions: dict[str, str] = {}
+    side: str | None = None  # In `compare`, it is old or new.
+    versions: dict[str, str] = {}  # In `compare`, these are the packages of its side's interpreter.
     output_sample: OutputSample | None = None
     shares_workers: bool = False  # Every worker serves every part in turn, and counts requests.
     workers: list[CaseWorker] = []
+    # A failed case keeps the trials before its failure, but has no estimates.
     trials: list[Trial] = []
 
     @property
@@ -490,6 +506,7 @@ class Case(ModelRecord):
 class Host(Record):
     """The machine that was measured, and the versions of its software."""
 
+    # It is from `--instance-type`, or from the machine's own files.
     instance_type: str | None = None
     cpu: str | None = None
     architecture: str | None = None
@@ -579,7 +596,7 @@ class Search(Record):
     default: str  # This is the runtime's own default.
     finalists: list[str] = []  # It is empty until screening has ended.
     final_duration_s: float | None = None
-    pick: str | None = None
+    pick: str | None = None  # It is the best case.
     pick_not_deployable: str | None = None  # It says why `deploy` would refuse the pick.
 
 
@@ -603,23 +620,29 @@ class Deployed(Record):
 
 
 class Result(Record):
-    """Everything that one command measured on one machine."""
+    """Everything that one command measured on one machine.
+
+    What was not measured is null. Times that end in `_at` are seconds since measuring began.
+    Readers should accept fields and codes that they do not know.
+    """
 
     schema_version: int = SCHEMA_VERSION
-    kind: str = "run"
-    status: str = "partial"
+    kind: str = "run"  # It is run, tune, diagnose, load, compare, deploy or ops.
+    status: str = "partial"  # It is complete, or partial if the run was interrupted.
     created: str | None = None
-    settings: dict[str, Any] = {}
+    settings: dict[str, Any] = {}  # It has what was asked for, with the paths as they were typed.
     folder: str = "."  # The settings' paths are relative to this, as seen from this file.
     arrivals_digest: str | None = None  # It is of the content of the file in `--arrivals`.
     host: Host = Host()
     rounds: int = 0
     measuring_s: float = 0
-    stopped_by: str | None = None  # It is trials, margin, decision, budget or failure.
-    margin_reached: float | None = None
+    # It is trials, margin, budget or failure; or decision, if every case but the fastest was
+    # eliminated.
+    stopped_by: str | None = None
+    margin_reached: float | None = None  # It is the precision that the rounds reached.
     cases: list[Case] = []
     search: Search | None = None
-    watch: Watch | None = None
+    watch: Watch | None = None  # From `diagnose --watch`, it stands in place of the cases.
     node: Node | None = None
     deployed: Deployed | None = None
 

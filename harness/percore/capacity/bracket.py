@@ -32,6 +32,9 @@ class Bracket:
     is_monotonic: bool = True
     outdated: Collection[float] = ()  # The host has slowed since these rates were tried.
     sustained: float = math.inf  # No higher rate can pass, whatever its windows showed.
+    # These ran at higher rates before a slowdown. They count only for rates up to `reach`.
+    faster: Sequence[Step] = ()
+    reach: float = 0
 
     @cached_property
     def rates(self) -> list[float]:
@@ -69,11 +72,13 @@ class Bracket:
         """
         own = [n for n, step in enumerate(self.steps) if step.rate == rate]
         test = self.steps[own[0]].tests[self.target] if own else test
-        higher = [tried for tried in self.rates if tried > rate and self.is_monotonic]
+        faster, visits = self.faster if rate <= self.reach else (), [self.steps[n] for n in own]
+        rates = {*self.rates, *(step.rate for step in faster)}
+        higher = sorted(tried for tried in rates if tried > rate and self.is_monotonic)
         # Later load at a higher rate must not take away a pass to which that rate contributed.
         pools = (
             [step for step in steps if rate <= step.rate <= top]
-            for steps in (self.steps, self.steps[: own[-1] + 1] if own else [])
+            for steps in (self.steps, self.steps[: own[-1] + 1] if own else [], [*faster, *visits])
             for top in (rate, *higher)
         )
         supports = (self._support_of(pool, rate, test) for pool in pools)

@@ -87,6 +87,7 @@ class LimitEstimate:
         peak: float,
         arrivals: Arrivals,
         simulated: float = 0,
+        simulation_error: float = _SIMULATION_ERROR,
     ) -> None:
         """A `simulated` limit stands unless the load puts it outside the likelier half."""
         self._allowed, self._peak = target.allowed, peak
@@ -97,7 +98,7 @@ class LimitEstimate:
             self._backlogs = ideal_queue.backlog_at(arrivals, target.percent_good, _LIMITS)
         fit = _PRIOR + sum(map(self._log_likelihood, tallies))
         if simulated:
-            errors = np.log(_LIMITS * peak / simulated)[:, None, None] / _SIMULATION_ERROR
+            errors = np.log(_LIMITS * peak / simulated)[:, None, None] / simulation_error
             fit = fit - (_FREEDOM + 1) / 2 * np.log1p(errors**2 / _FREEDOM)
         self._weights = np.exp(fit - fit.max())
         self._weights /= self._weights.sum()

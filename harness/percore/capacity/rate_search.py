@@ -14,7 +14,7 @@ from percore.capacity.costs import Times
 from percore.capacity.limit_estimate import LimitEstimate, Tally
 from percore.capacity.next_rate import AIM, Aim, Planner
 from percore.capacity.queue_model import QueueModel
-from percore.capacity.search import BURSTS_IN_A_WINDOW, MOST_CALLS, Narrator, Search
+from percore.capacity.search import BURSTS_IN_A_WINDOW, MOST_CALLS, Narrator, Search, window_s
 from percore.capacity.sequential_test import FEWEST_LATE, SequentialTest
 from percore.capacity.steps import FEWEST_CALLS, Served, Step, rounded_rate, simulated_curve, slowed
 from percore.results.models import Capacity, Case, HostChange
@@ -232,7 +232,7 @@ class RateSearch(Search[Step]):
             tests, wanted = list(repeated.tests.values()), float(repeated.offered)
         else:
             tests = [self._test(target, rate) for target in self._targets]
-            wanted = max(seconds, self._window_s(self._limit_s)) * rate
+            wanted = max(seconds, window_s(self.steps, self._limit_s)) * rate
             # An empty start can only hide a failure, so a rate that should fail needs no more.
             if any(test.predicted < test.target.allowed for test in tests) or not tests:
                 wanted = max(wanted, self._settling(rate))

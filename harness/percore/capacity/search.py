@@ -29,6 +29,12 @@ _KEPT_FOR_A_RECHECK = 0.05
 StepT = TypeVar("StepT", bound=Step)
 
 
+def window_s(earlier: Sequence[Step], latency_s: float) -> float:
+    """Return the usual length of a window that follows some others, if requests take so long."""
+    grown_s = min(LONGEST_WINDOW_S, sum(step.seconds for step in earlier) / 20)
+    return max(WINDOW_S, grown_s, 10 * latency_s)
+
+
 class Narrator(Protocol):
     """The clock and the progress line of whatever is sent the load."""
 
@@ -41,9 +47,6 @@ class Narrator(Protocol):
 
 class Search(ABC, Generic[StepT]):
     """Searches for one case's capacity. Each window of load is evidence for every target."""
-
-    # It picks each window's arrivals to give the usual backlogs, which makes up for an empty start.
-    _picks_arrivals = False
 
     def __init__(
         self, narrator: Narrator, peak: float, targets: Sequence[Target], file_requests: int
@@ -179,7 +182,7 @@ class Search(ABC, Generic[StepT]):
             step for step in self._counted if any(step not in bracket.steps for bracket in brackets)
         ]
         current = [step for step in self._counted if step not in outdated]
-        may_be_brief = self._given or not self._picks_arrivals
+        may_be_brief = self._given or not self._begins_under_load
         for steps in (current, outdated, self._aside):
             for rate in sorted({step.rate for step in steps}):
                 windows = [step for step in steps if step.rate == rate]
@@ -207,17 +210,17 @@ class Search(ABC, Generic[StepT]):
         return sum(window.requests for window in windows) < needed
 
     @property
+    def _begins_under_load(self) -> bool:
+        """Whether load that is not judged brings the server to its steady state before a window."""
+        return False
+
+    @property
     def _counted(self) -> list[StepT]:
         return [step for step in self.steps if step not in self._aside]
 
     @property
     def _limit_s(self) -> float:
         return max((target.limit_s for target in self._targets), default=0)
-
-    def _window_s(self, latency_s: float) -> float:
-        """Return the usual length of a window whose requests may take so long."""
-        grown_s = min(LONGEST_WINDOW_S, sum(step.seconds for step in self.steps) / 20)
-        return max(WINDOW_S, grown_s, 10 * latency_s)
 
     def _capacity(self, target: Target, aim: float, floor_s: float, needed_s: float) -> Capacity:
         """Return a capacity whose rate is the proven one, or else `aim`."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from statistics import median
 
 import numpy as np
 
@@ -19,7 +20,9 @@ from percore.targets import Target, TokenTarget
 
 _LIGHT = 0.75  # Under this share of the peak, a failure is a fault and not a refusal of overload.
 _SUSTAINED = 0.97  # The peak is itself measured, so no higher share of it is ever proven.
+_NO_STALL = 3  # One overload may be a stall, and at most halves the peak. So many are believed.
 _RARE_CROWDS = 0.65
+_SCALING_ERROR = 0.08  # A limit that is scaled for a slowdown is off by about this share.
 _NEXT_LOWER = 0.85  # Where lower rates may be harder, none is tried far below the lowest so far.
 
 
@@ -32,6 +35,7 @@ class Evidence:
     alone: Replies | None = None  # These requests were sent one at a time.
     steps: Sequence[ServerStep] = ()
     faster: Sequence[ServerStep] = ()  # These came before a slowdown that has not ended.
+    when_faster: Evidence | None = None  # This was known just before that slowdown.
     _estimates: dict[Target, LimitEstimate | None] = field(default_factory=dict, init=False)
     _brackets: dict[Target, Bracket] = field(default_factory=dict, init=False)
 
@@ -50,7 +54,9 @@ class Evidence:
         succeeding = max(0.5, 1 - failed / max(1, requests))
         peak = self.closed_loop_peak / succeeding
         overloads = [step for step in self.steps if step.overloaded and step.rate <= peak]
-        served = (max(step.served / succeeding, step.rate / 2) for step in overloads)
+        served = [max(step.served / succeeding, step.rate / 2) for step in overloads]
+        if len(overloads) >= _NO_STALL:
+            served.append(median(step.served for step in overloads) / succeeding or peak)
         return min([peak, *served, *(step.rate for step in overloads)])
 
     @property
@@ -100,8 +106,13 @@ class Evidence:
         if target not in self._brackets:
             reach = estimate.low if (estimate := self.estimate(target)) else 0
             steps = [*(step for step in self.faster if step.rate <= reach), *self.steps]
+            faster = [step for step in self.faster if step.rate > reach]
+            if not self._is_only_slower(target, reach):
+                faster = []
             is_monotonic, sustained = not self.may_wait(target), _SUSTAINED * self.peak
-            self._brackets[target] = Bracket(target, steps, is_monotonic, sustained=sustained)
+            self._brackets[target] = Bracket(
+                target, steps, is_monotonic, sustained=sustained, faster=faster, reach=reach
+            )
         return self._brackets[target]
 
     def estimate(self, target: Target) -> LimitEstimate | None:
@@ -120,7 +131,9 @@ class Evidence:
     def fit(self, target: Target) -> LimitEstimate:
         """Return the estimate of a limit, taking for granted that some rate meets the target."""
         tallies, by_tpot = self._tallies(target), self._tpot_limit(target)
-        return LimitEstimate(target, tallies, self.peak, self.arrivals, by_tpot)
+        if by_tpot or not (scaled := self._scaled_limit(target)):
+            return LimitEstimate(target, tallies, self.peak, self.arrivals, by_tpot)
+        return LimitEstimate(target, tallies, self.peak, self.arrivals, scaled, _SCALING_ERROR)
 
     def test(self, target: Target, rate: float) -> SequentialTest:
         """Return the sequential test for real load at a rate."""
@@ -151,6 +164,24 @@ class Evidence:
             return self.peak
         at_limit = token_limits.rate_at_tpot(min(limits), self.steps, self.alone) or self.peak
         return min(self.peak, max(at_limit, rate / _RARE_CROWDS))
+
+    def _scaled_limit(self, target: Target) -> float:
+        """Return the limit from before a slowdown, lowered as the ideal queue's would be, or 0."""
+        earlier = self.when_faster
+        if not (earlier and earlier.peak > self.peak and (estimate := earlier.estimate(target))):
+            return 0.0
+        alone_s = 0 if self.generates else self.floor_s(50)
+        now, then = (
+            ideal_queue.rough_limit(self.arrivals, target, peak, alone_s * earlier.peak / peak)
+            for peak in (self.peak, earlier.peak)
+        )
+        return estimate.rate * now / then if then else 0.0
+
+    def _is_only_slower(self, target: Target, reach: float) -> bool:
+        """Return whether a loss of speed explains all the windows that missed since a slowdown."""
+        scaled = self._scaled_limit(target)
+        easy = (step for step in self.steps if step.rate <= max(reach, _LIGHT * scaled))
+        return bool(scaled) and not any(step.misses(target) for step in easy)
 
     def _tpot_limit(self, target: Target) -> float:
         if not (isinstance(target, TokenTarget) and self.alone):

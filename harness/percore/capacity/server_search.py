@@ -22,7 +22,13 @@ from percore.capacity.limit_estimate import LimitEstimate
 from percore.capacity.next_rate import AIM, FIRST_AIM, FIRST_PROOF, Aim, Planner
 from percore.capacity.queue_model import Arrivals
 from percore.capacity.replies import Replies, ServerTarget
-from percore.capacity.search import BURSTS_IN_A_WINDOW, LONGEST_WINDOW_S, MOST_CALLS, Search
+from percore.capacity.search import (
+    BURSTS_IN_A_WINDOW,
+    LONGEST_WINDOW_S,
+    MOST_CALLS,
+    Search,
+    window_s,
+)
 from percore.capacity.sequential_test import TO_PASS, SequentialTest
 from percore.capacity.server_evidence import Evidence
 from percore.capacity.server_slowdowns import Slowdowns
@@ -48,6 +54,7 @@ _AFTER_A_LEAD_IN = 0.15  # A window that begins under load settles in this share
 _LEAST_USEFUL = 0.6  # No lower share of a language model's limit is worth the time of a proof.
 _VOID_IN_A_ROW, _EASIER = 3, 0.6  # After so many void windows, the rate is cut by this factor.
 _MORE_FAILED = 0.2  # Chance does not add this much to the share of a window that fails.
+_KEPT_FOR_A_PROOF_S = 12.0  # With less time and no proof, no recovery is waited for.
 _HOPELESS = 9  # This many void windows with no other end the search.
 
 
@@ -66,8 +73,6 @@ class ServerSearch(Search[ServerStep]):
 
     first_rate = math.inf  # It begins at no higher rate than this.
     needs_proof = False  # An order follows, so any proof is worth more than a closer estimate.
-
-    _picks_arrivals = True
 
     def __init__(
         self,
@@ -127,11 +132,11 @@ class ServerSearch(Search[ServerStep]):
     def next_aim(self, target: Target, left_s: float) -> Aim | None:
         if left_s < 1 or self._is_hopeless:
             return None
-        if self._slowdowns.slow:
+        bracket, predicted = self.bracket(target), self.predicted(target)
+        if self._slowdowns.slow and (bracket.at_least or left_s > _KEPT_FOR_A_PROOF_S):
             return Aim(self._slowdowns.recovery_rate, True, math.inf)
         spent_s = self._server.now() - self._began.get(target, math.inf)
         used = max(0, spent_s) / (max(0, spent_s) + left_s)
-        bracket, predicted = self.bracket(target), self.predicted(target)
         test_at = partial(self._test, target)
         planner = Planner(bracket, predicted, test_at, self._client_rate, self._headroom)
         aim = self._affordable_aim(planner, left_s) if predicted else None
@@ -146,7 +151,9 @@ class ServerSearch(Search[ServerStep]):
         # Load at the limit bounds it more closely than a rate that fails would.
         if aim and aim.to_pass:
             return aim
-        return self._exploring(target, _CLOSEST if bracket.at_least else 0)
+        return self._for_a_latency(bracket.at_least, left_s) or self._exploring(
+            target, _CLOSEST if bracket.at_least else 0
+        )
 
     def capacity(self, target: Target) -> Capacity:
         estimate, predicted = self._evidence.estimate(target), self.predicted(target)
@@ -228,6 +235,10 @@ class ServerSearch(Search[ServerStep]):
         return capacity.model_copy(update={**rates, "confirmed": False, "at_least": None})
 
     @property
+    def _begins_under_load(self) -> bool:
+        return self._evidence.generates
+
+    @property
     def _is_hopeless(self) -> bool:
         return not self.steps and len(self._void) >= _HOPELESS
 
@@ -241,7 +252,7 @@ class ServerSearch(Search[ServerStep]):
         return self._evidence.test(target, rate)
 
     def _settling(self, rate: float) -> float:
-        share = _AFTER_A_LEAD_IN if self._evidence.generates else 1
+        share = _AFTER_A_LEAD_IN if self._begins_under_load else 1
         return max(self._arrivals.cycle, share * self._queue_settling(rate))
 
     def _queue_settling(self, rate: float) -> float:
@@ -257,6 +268,14 @@ class ServerSearch(Search[ServerStep]):
             return aim
         is_useful = aim and aim.rate >= _LEAST_USEFUL * planner.predicted
         return aim if aim and is_useful and aim.seconds + self._around_s < left_s else None
+
+    def _for_a_latency(self, rate: float | None, left_s: float) -> Aim | None:
+        """Return more load at a proven rate, if its visit was too brief to give a latency."""
+        windows = [step for step in self._evidence.steps if step.rate == rate]
+        if not (rate and windows) or self._begins_under_load or not self._was_brief(windows):
+            return None
+        needed_s = (self._settling(rate) - sum(step.requests for step in windows)) / rate
+        return Aim(rate, True, needed_s) if needed_s < left_s else None
 
     def _exploring(self, target: Target, error: float) -> Aim | None:
         rate = self._rate_to_explore(target, error)
@@ -318,13 +337,16 @@ class ServerSearch(Search[ServerStep]):
     def _arrivals_for(self, rate: float, left_s: float, seconds: float) -> _Window:
         """Return the arrivals of the next window."""
         wanted = min(self._queue_settling(rate), LONGEST_WINDOW_S * rate)
-        usual_s = self._window_s(2 * self._evidence.floor_s(50))
+        # Windows are short again after a slowdown, so that time is left to find the new limit.
+        is_slow = bool(self._slowdowns.slow)
+        earlier_steps = [] if is_slow else self._evidence.steps
+        usual_s = window_s(earlier_steps, 2 * self._evidence.floor_s(50))
         # Windows shorten at the end, so that one unlucky proof cannot take all the time.
         wanted = max(min(wanted, rate * left_s / 3), max(seconds, usual_s) * rate)
         if last := self._last_at(rate):
             if last.overloaded:  # It is repeated only to see whether the server has recovered.
                 wanted = max(seconds, usual_s) * rate
-            elif not (last.is_settled or last.is_excerpt):  # A longer window can tell.
+            elif not (last.is_settled or last.is_excerpt or is_slow):  # A longer window can tell.
                 wanted = max(wanted, 2 * last.requests)
         elif self._is_shown_by_higher_rates(rate):
             wanted = max(seconds, usual_s) * rate
@@ -418,5 +440,7 @@ class ServerSearch(Search[ServerStep]):
         current = list(self.steps) if self._given else slowdowns.current
         faster = [earlier for earlier in self._counted if earlier not in current]
         peak = self._peak / slowdowns.factor
-        self._evidence = Evidence(peak, self._arrivals, self._evidence.alone, current, faster)
+        self._evidence = Evidence(
+            peak, self._arrivals, self._evidence.alone, current, faster, slowdowns.when_faster
+        )
         self._report_progress(before)

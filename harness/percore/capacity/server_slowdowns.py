@@ -36,6 +36,7 @@ class Slowdowns:
     _factor: float = 1.0  # The lasting slowdowns lengthen requests by this much.
     _recovered: list[HostChange] = field(default_factory=list)
     before: Evidence | None = None  # This was known when the slow period began.
+    _before_lasting: Evidence | None = None
 
     def add(self, step: ServerStep, known: Evidence) -> None:
         """Take the next window, and what was known before it."""
@@ -53,7 +54,7 @@ class Slowdowns:
             self.slow.append(step)
             if not is_brief(self.slow):
                 self._factor, self.faster = self.factor, [*self.faster, *self.usual]
-                self.usual, self.slow = self.slow, []
+                self.usual, self.slow, self._before_lasting = self.slow, [], self.before
 
     @property
     def current(self) -> list[ServerStep]:
@@ -64,6 +65,11 @@ class Slowdowns:
     def factor(self) -> float:
         """The factor by which the slowdowns that have not ended lengthen requests, or else 1."""
         return self._factor * (max(1, self._slower_by(self.slow)) if self._is_slowed else 1)
+
+    @property
+    def when_faster(self) -> Evidence | None:
+        """What was known before the latest slowdown that has not ended, if there is one."""
+        return self.before if self._is_slowed else self._before_lasting
 
     @property
     def recovery_rate(self) -> float:
@@ -94,7 +100,11 @@ class Slowdowns:
 
     def _has_recovered(self, step: ServerStep, before: Evidence) -> bool:
         """Return whether a window went as the earlier ones predict, under as much load."""
-        if step.rate < self.recovery_rate or step.overloaded or self._is_slower([step]):
+        if step.rate < self.recovery_rate or step.overloaded:
+            return False
+        # A slower server can be on time for one window by luck, so its speed must be back too.
+        usual = _flat_out(self.usual)
+        if self._slower_by([step]) > _SLOWER or 0 < step.flat_out * _SLOWER < usual:
             return False
         if self.slow[0].overloaded and not (step.is_settled or step.is_excerpt):
             return False
@@ -148,13 +158,16 @@ def _quickest_s(steps: Sequence[ServerStep]) -> float:
     return median([step.quickest_s[1] for step in steps if step.quickest_s] or [0.0])
 
 
+def _flat_out(steps: Sequence[ServerStep]) -> float:
+    """Return the usual answers a second while there was a queue, or 0 if there seldom was one."""
+    return median([step.flat_out for step in steps if step.flat_out] or [0.0])
+
+
 def _is_far_worse(step: ServerStep, known: Evidence) -> bool:
     if step.overloaded:
         return replace(known, steps=[*known.steps, step]).peak * _SLOWER < known.peak
-    usual = median([other.flat_out for other in known.steps if other.flat_out] or [0])
-    if 0 < step.flat_out * _MUCH_SLOWER < min(usual, known.peak) and any(
-        map(step.misses, step.tests)
-    ):
+    usual = min(_flat_out(known.steps), known.peak)
+    if 0 < step.flat_out * _MUCH_SLOWER < usual and any(map(step.misses, step.tests)):
         return True
     alone = replace(known, steps=[step])
     return any(

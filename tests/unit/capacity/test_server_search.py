@@ -241,3 +241,32 @@ def test_a_slowdown_that_never_ends_lowers_the_answer(start_s, slower):
     assert server_search.host_change().kind == "lasting"
     assert (capacity.rate or 0) < limit
     assert (capacity.predicted or 0) < 1.15 * limit
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_late_slowdown_leaves_an_operating_rate_near_that_of_the_slower_server(seed):
+    def lasting(source):
+        return with_spells(log_normal(0.0075), 50, seconds=1000, slower=1.5)(source)
+
+    target, limit = Target(99, 0.2), 165  # This is the limit of the slower server.
+    capacity, server_search, _ = search(in_parallel(lasting, 2), 266, target, 90, seed)
+    assert server_search.host_change().kind == "lasting"
+    assert 0.65 * limit < capacity.at_least < limit
+    assert capacity.predicted == pytest.approx(limit, rel=0.15)
+
+
+def test_the_time_before_a_slowdown_proves_nothing_for_a_server_that_now_misses_at_any_rate():
+    def stalling(source):
+        return lambda moment: 0.15 if moment > 100 and source.random() < 0.05 else 0.01
+
+    capacity, _, _ = search(in_parallel(stalling), 100, P99, 200)
+    assert not capacity.confirmed
+
+
+def test_only_load_that_had_time_to_settle_has_a_latency_and_the_proven_rate_gets_that_time():
+    server, target = in_parallel(log_normal(0.35, 0.2)), Target(99, 4)
+    capacity, server_search, _ = search(server, 2.85, target, 1500, headroom=0.2)
+    points = {point.rate: point for point in server_search.points()}
+    brief = [point for point in points.values() if point.requests < 100]
+    assert brief and all(point.settle_s and not point.latency_ms for point in brief)
+    assert points[capacity.at_least].latency_ms.p99

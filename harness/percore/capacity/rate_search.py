@@ -46,6 +46,7 @@ class RateSearch(Search[Step]):
         super().__init__(workers, peak, targets, model.arrivals.cycle)
         self.model, self._workers = model, workers
         self._closed_loop, self._calls_in_model = model, 0
+        self._offered = 1  # The simulation has had the arrivals from 0.
         self._slowdown: host_slowdowns.Slowdown | None = None
         self._checked_again: set[float] = set()  # These had passed before the host slowed.
         self._once_proven: dict[Target, float] = {}

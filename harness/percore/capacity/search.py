@@ -57,7 +57,6 @@ class Search(ABC, Generic[StepT]):
         self._file_requests = file_requests  # The file of arrivals, if there is one, holds so many.
         self._aside: list[StepT] = []
         self._given: list[float] = []  # These rates were asked for, in place of a search.
-        self._offered = 1  # A simulation has had the arrivals from 0.
 
     @abstractmethod
     def bracket(self, target: Target) -> Bracket:

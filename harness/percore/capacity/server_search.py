@@ -10,14 +10,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from percore import text
 from percore.capacity import ideal_queue, token_limits
 from percore.capacity.bracket import Bracket
-from percore.capacity.costs import Times
 from percore.capacity.limit_estimate import LimitEstimate
 from percore.capacity.next_rate import AIM, FIRST_AIM, FIRST_PROOF, Aim, Planner
 from percore.capacity.queue_model import Arrivals
@@ -25,7 +24,6 @@ from percore.capacity.replies import Replies, ServerTarget
 from percore.capacity.search import (
     BURSTS_IN_A_WINDOW,
     LONGEST_WINDOW_S,
-    MOST_CALLS,
     Search,
     window_s,
 )
@@ -33,6 +31,7 @@ from percore.capacity.sequential_test import TO_PASS, SequentialTest
 from percore.capacity.server_evidence import Evidence
 from percore.capacity.server_slowdowns import Slowdowns
 from percore.capacity.server_steps import ServerStep, step_of
+from percore.capacity.server_windows import Window, Windows
 from percore.capacity.steps import rounded_rate
 from percore.results.models import Capacity, Case, HostChange, Point
 from percore.targets import Target, TokenTarget
@@ -62,12 +61,6 @@ class ClientTooSlow(Exception):
     """The client fell behind in every window, so nothing is known of the server."""
 
 
-class _Window(NamedTuple):
-    arrivals: Times
-    is_excerpt: bool  # They are only parts of a file.
-    rows: Times | None  # Each is this request of a trace.
-
-
 class ServerSearch(Search[ServerStep]):
     """A search that knows only a server's peak, and what real load shows."""
 
@@ -92,7 +85,7 @@ class ServerSearch(Search[ServerStep]):
         self._server, self._arrivals, self._alone_s = server, arrivals, alone_s
         self._headroom = headroom
         self._evidence = Evidence(peak, arrivals)
-        self._sent: dict[float, list[Times]] = {}  # These are each rate's windows of arrivals.
+        self._windows = Windows(arrivals, targets)
         self._slowdowns = Slowdowns()
         self._void: list[tuple[float, Replies]] = []
         self._void_in_a_row = 0
@@ -334,7 +327,7 @@ class ServerSearch(Search[ServerStep]):
     def _last_at(self, rate: float) -> ServerStep | None:
         return next((step for step in reversed(self.steps) if step.rate == rate), None)
 
-    def _arrivals_for(self, rate: float, left_s: float, seconds: float) -> _Window:
+    def _arrivals_for(self, rate: float, left_s: float, seconds: float) -> Window:
         """Return the arrivals of the next window."""
         wanted = min(self._queue_settling(rate), LONGEST_WINDOW_S * rate)
         # Windows are short again after a slowdown, so that time is left to find the new limit.
@@ -350,28 +343,9 @@ class ServerSearch(Search[ServerStep]):
                 wanted = max(wanted, 2 * last.requests)
         elif self._is_shown_by_higher_rates(rate):
             wanted = max(seconds, usual_s) * rate
-        cycle = self._arrivals.cycle
         is_safe = any(rate <= AIM * self.predicted(target) for target in self._targets)
-        is_excerpt = cycle > wanted and (cycle > rate * left_s or not (self._given or is_safe))
-        first, earlier = self._offered, self._sent.get(rate, [])
-        peak = self._evidence.crowding_rate(self._targets, rate)
-        if is_excerpt and (self._arrivals.has_rows or self._evidence.generates):
-            # There are few requests, so each window is one run, which keeps its bursts whole.
-            count = math.ceil(min(wanted, rate * left_s))
-            first = ideal_queue.typical_excerpt(self._arrivals, rate, count, peak, earlier, first)
-            arrivals = self._arrivals.times(rate, count, first)
-        elif is_excerpt:
-            arrivals = self._arrivals.excerpts(rate, math.ceil(min(wanted, rate * left_s)))
-        elif cycle:
-            count = math.ceil(min(max(wanted, cycle), MOST_CALLS))
-            arrivals = self._arrivals.times(rate, count, self._offered)
-        else:
-            count = math.ceil(min(wanted, rate * left_s, MOST_CALLS))
-            seed = [self._arrivals.seed, self._offered]
-            arrivals = ideal_queue.typical_arrivals(rate, count, peak, earlier, seed)
-        arrivals = arrivals[arrivals <= 1.001e9 * left_s]
-        rows = (first + np.arange(len(arrivals))) % cycle if self._arrivals.has_rows else None
-        return _Window(arrivals, is_excerpt, rows)
+        plays_whole_file = bool(self._given or is_safe)
+        return self._windows.draw(rate, wanted, left_s, plays_whole_file, self._evidence)
 
     def _is_shown_by_higher_rates(self, rate: float) -> bool:
         supports = (self.bracket(t).support(rate, self._test(t, rate)) for t in self._targets)
@@ -395,7 +369,7 @@ class ServerSearch(Search[ServerStep]):
         replies = self._server.offer(arrivals, self._limit_s, rows)
         if replies.token_times:
             self._around_s = max(0, replies.seconds - int(arrivals[-1]) / 1e9)
-        self._offered += len(arrivals)
+        self._windows.offered += len(arrivals)
         last = self._last_at(rate)
         growth = last.growth if last and not (last.overloaded or last.is_excerpt) else 0
         step = step_of(rate, tests, arrivals, replies, known.peak, growth, known.slots)
@@ -406,7 +380,7 @@ class ServerSearch(Search[ServerStep]):
         if replies.is_void:
             self._discard(rate, replies)
             return replace(step, overloaded=False)
-        self._sent.setdefault(rate, []).append(arrivals)
+        self._windows.sent[rate].append(arrivals)
         self._add(step)
         return step
 

@@ -78,7 +78,8 @@ def offer_load(
     """
     assert served.throughput
     peak, targets = served.throughput.mean, settings.targets
-    server, arrivals = _Target(run, offer), Arrivals(settings.seed, gaps, bool(settings.trace))
+    server = _Target(run, offer, settings.budget)
+    arrivals = Arrivals(settings.seed, gaps, bool(settings.trace))
     new_search = partial(
         ServerSearch, server, targets=targets, arrivals=arrivals, headroom=settings.headroom
     )
@@ -137,6 +138,7 @@ class _Target:
 
     run: Measurement
     send: Offer
+    budget_s: float
 
     def now(self) -> float:
         return self.run.elapsed_s
@@ -145,5 +147,6 @@ class _Target:
         self.run.progress.detail(f"the server: {line}")
 
     def offer(self, arrivals: Times, limit_s: float, rows: Times | None = None) -> Replies:
-        self.run.progress.status(f"sending {text.counted(len(arrivals), 'request')}")
+        left_s = max(int(arrivals.max(initial=0)) / 1e9, self.budget_s - self.run.elapsed_s)
+        self.run.progress.status(f"sending {text.counted(len(arrivals), 'request')}", left_s)
         return self.send(arrivals, limit_s, rows=rows)

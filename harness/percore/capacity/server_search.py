@@ -33,6 +33,7 @@ from percore.capacity.server_slowdowns import Slowdowns
 from percore.capacity.server_steps import ServerStep, step_of
 from percore.capacity.server_windows import Window, Windows
 from percore.capacity.steps import rounded_rate
+from percore.capacity.void_windows import VoidWindows
 from percore.results.models import Capacity, Case, HostChange, Point
 from percore.targets import Target, TokenTarget
 from percore_workers.http.log import TYPICAL
@@ -51,14 +52,8 @@ _LONE_GENERATIONS = 3
 _WORTH_A_LEAD_IN = 1.5  # A window is at least this many times as long as the load around it.
 _AFTER_A_LEAD_IN = 0.15  # A window that begins under load settles in this share of the time.
 _LEAST_USEFUL = 0.6  # No lower share of a language model's limit is worth the time of a proof.
-_VOID_IN_A_ROW, _EASIER = 3, 0.6  # After so many void windows, the rate is cut by this factor.
 _MORE_FAILED = 0.2  # Chance does not add this much to the share of a window that fails.
 _KEPT_FOR_A_PROOF_S = 12.0  # With less time and no proof, no recovery is waited for.
-_HOPELESS = 9  # This many void windows with no other end the search.
-
-
-class ClientTooSlow(Exception):
-    """The client fell behind in every window, so nothing is known of the server."""
 
 
 class ServerSearch(Search[ServerStep]):
@@ -87,10 +82,8 @@ class ServerSearch(Search[ServerStep]):
         self._evidence = Evidence(peak, arrivals)
         self._windows = Windows(arrivals, targets)
         self._slowdowns = Slowdowns()
-        self._void: list[tuple[float, Replies]] = []
-        self._void_in_a_row = 0
+        self._void = VoidWindows()
         self._around_s = 0.0  # A language model's window takes this long besides its arrivals.
-        self._client_rate = math.inf  # The client cannot keep to the schedule of a higher one.
         self._began: dict[Target, float] = {}
         self._adopted: HostChange | None = None  # Another case met this slowdown afterwards.
 
@@ -131,7 +124,7 @@ class ServerSearch(Search[ServerStep]):
         spent_s = self._server.now() - self._began.get(target, math.inf)
         used = max(0, spent_s) / (max(0, spent_s) + left_s)
         test_at = partial(self._test, target)
-        planner = Planner(bracket, predicted, test_at, self._client_rate, self._headroom)
+        planner = Planner(bracket, predicted, test_at, self._void.client_rate, self._headroom)
         aim = self._affordable_aim(planner, left_s) if predicted else None
         if aim and not aim.seconds and bracket.at_least:  # A brief visit should prove that rate.
             return aim
@@ -151,7 +144,7 @@ class ServerSearch(Search[ServerStep]):
     def capacity(self, target: Target) -> Capacity:
         estimate, predicted = self._evidence.estimate(target), self.predicted(target)
         low = min(estimate.low, predicted) if estimate else 0
-        aim = rounded_rate(min(FIRST_AIM * predicted, low, self._client_rate))
+        aim = rounded_rate(min(FIRST_AIM * predicted, low, self._void.client_rate))
         to_prove = rounded_rate(AIM * predicted) if self.bracket(target).at_least else aim
         if self._given:
             aim = to_prove = self._best_given(target)
@@ -161,7 +154,7 @@ class ServerSearch(Search[ServerStep]):
         capacity = self._capacity(target, aim, self._evidence.least_latency_s(target), needed_s)
         # The time may have run out before the lowest rates were tried.
         capacity.searched &= bool(predicted or not self._untried_rate(target))
-        is_out_of_reach = self._given or predicted > self._client_rate
+        is_out_of_reach = self._given or predicted > self._void.client_rate
         if estimate and is_out_of_reach and estimate.error > _ROUGH:  # No load came near the limit.
             capacity.predicted = capacity.predicted_low = capacity.predicted_high = None
         if isinstance(target, TokenTarget):
@@ -171,27 +164,13 @@ class ServerSearch(Search[ServerStep]):
 
     def record(self, case: Case) -> None:
         """Write the capacities and the curve into a case, or raise `ClientTooSlow`."""
-        if self._void and not self.steps:
-            rate, replies = min(self._void, key=lambda void: void[0])
-            raise ClientTooSlow(
-                f"percore's client could not keep to its schedule, even at {text.number(rate, 3)} "
-                f"requests a second (it ran {text.number(replies.client.lateness_ms, 3)} ms late), "
-                "so the server's limit is unknown. Leave a CPU free for the client, and stop other "
-                "work on this machine."
-            )
+        if self._void.windows and not self.steps:
+            raise self._void.error()
         if self.steps:  # A server that had no load has no known limit.
             super().record(case)
 
     def points(self) -> list[Point]:
-        points = super().points()
-        for rate in sorted({rate for rate, _ in self._void}):
-            windows = [replies for tried, replies in self._void if tried == rate]
-            point = Point(rate=rate, measured=True, requests=0)
-            point.outcomes = {str(target): "void" for target in self._targets}
-            point.seconds = sum(replies.seconds for replies in windows)
-            point.client = windows[-1].client
-            points.append(point)
-        return points
+        return super().points() + self._void.points(self._targets)
 
     def host_change(self) -> HostChange | None:
         return self._adopted or self._slowdowns.host_change(self._peak / self._evidence.peak)
@@ -233,7 +212,7 @@ class ServerSearch(Search[ServerStep]):
 
     @property
     def _is_hopeless(self) -> bool:
-        return not self.steps and len(self._void) >= _HOPELESS
+        return not self.steps and self._void.are_too_many
 
     def _estimate(self, target: Target) -> LimitEstimate | None:
         return self._evidence.estimate(target)
@@ -282,11 +261,13 @@ class ServerSearch(Search[ServerStep]):
         if self._evidence.generates and not any(step.late[target] for step in self.steps):
             # A few good requests hardly move the estimate, so it would only creep up.
             rate = max(rate, (max(self.bracket(target).rates) + AIM * self._evidence.peak) / 2)
-        is_capped = rate > self._client_rate and self._client_rate in self.bracket(target).rates
+        is_capped = (
+            rate > self._void.client_rate and self._void.client_rate in self.bracket(target).rates
+        )
         is_near = any(tried > _NEAR * rate for tried in self.bracket(target).rates)
         if (is_near and estimate.error <= error) or is_capped:
             return 0.0
-        rate = min(rate, self._client_rate)
+        rate = min(rate, self._void.client_rate)
         tried = (tried for tried in self.bracket(target).rates if abs(tried / rate - 1) < 0.02)
         return next(tried, rounded_rate(rate))
 
@@ -297,11 +278,11 @@ class ServerSearch(Search[ServerStep]):
             return 0.0
         shares = _SHARES_IF_IT_WAITS if evidence.may_wait(target) else _SHARES
         top = min(self._peak, self.first_rate / shares[0])
-        rates = [rounded_rate(min(share * top, self._client_rate)) for share in shares]
+        rates = [rounded_rate(min(share * top, self._void.client_rate)) for share in shares]
         if bracket.is_monotonic and evidence.steps and evidence.misses_alone(target):
             return 0.0
         if bracket.is_monotonic and 0 < len(evidence.steps) <= _NEAR_MISSES:
-            near = min(rounded_rate(FIRST_AIM * evidence.fit(target).rate), self._client_rate)
+            near = min(rounded_rate(FIRST_AIM * evidence.fit(target).rate), self._void.client_rate)
             rates[1] = rates[1] if near in bracket.rates else max(rates[1], near)
         untried = [rate for rate in rates if rate not in bracket.rates]
         undecided = [rate for rate in rates if bracket.outcome(rate) == "undecided"]
@@ -378,7 +359,8 @@ class ServerSearch(Search[ServerStep]):
         if is_excerpt:
             step = replace(step, is_excerpt=True, is_settled=False)
         if replies.is_void:
-            self._discard(rate, replies)
+            self._server.say(f"the client fell behind at {text.number(rate, 3)}/s, so that is void")
+            self._void.add(rate, replies, max((step.rate for step in self.steps), default=0))
             return replace(step, overloaded=False)
         self._windows.sent[rate].append(arrivals)
         self._add(step)
@@ -392,20 +374,10 @@ class ServerSearch(Search[ServerStep]):
         shares = (other.failed_share for other in self.steps if 2 * other.rate >= step.rate)
         return step.failed_share > min(shares, default=1) + _MORE_FAILED
 
-    def _discard(self, rate: float, replies: Replies) -> None:
-        """Note a window in which the client fell behind, and ask less of it if that goes on."""
-        self._server.say(f"the client fell behind at {text.number(rate, 3)}/s, so that is void")
-        self._void.append((rate, replies))
-        self._void_in_a_row += 1
-        if self._void_in_a_row % _VOID_IN_A_ROW == 0:
-            kept_up = [step.rate for step in self.steps]
-            if rate > max(kept_up, default=0):
-                self._client_rate = max([rounded_rate(_EASIER * rate), *kept_up])
-
     def _add(self, step: ServerStep) -> None:
         before, slowdowns = [self.bracket(target) for target in self._targets], self._slowdowns
         self.steps.append(step)
-        self._void_in_a_row, self.served_at = 0, self._server.now()
+        self._void.in_a_row, self.served_at = 0, self._server.now()
         if not self._given:
             slowdowns.add(step, self._evidence)
         if slowdowns.aside and not self._aside:

@@ -40,10 +40,8 @@ class Windows:
         source, cycle = self._arrivals, self._arrivals.cycle
         is_excerpt = cycle > wanted and (cycle > rate * left_s or not plays_whole_file)
         first, earlier = self.offered, self.sent[rate]
-        peak, count = (
-            known.crowding_rate(self._targets, rate),
-            math.ceil(min(wanted, rate * left_s)),
-        )
+        peak = known.crowding_rate(self._targets, rate)
+        count = math.ceil(min(wanted, rate * left_s))
         if is_excerpt and (source.has_rows or known.generates):
             # There are few requests, so each window is one run, which keeps its bursts whole.
             first = ideal_queue.typical_excerpt(source, rate, count, peak, earlier, first)

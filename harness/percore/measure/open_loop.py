@@ -15,7 +15,8 @@ from percore.capacity.next_rate import AIM
 from percore.capacity.queue_model import Arrivals, QueueModel
 from percore.capacity.rate_search import RateSearch
 from percore.capacity.search import Search
-from percore.capacity.server_search import ClientTooSlow, ServerSearch
+from percore.capacity.server_search import ServerSearch
+from percore.capacity.void_windows import ClientTooSlow
 from percore.host.process import ChildFailed
 from percore.measure import load_workers
 from percore.measure.load_workers import Loadable, Server, Workers

@@ -5,7 +5,8 @@ import pytest
 
 from percore.capacity import ideal_queue
 from percore.capacity.queue_model import Arrivals
-from percore.capacity.server_search import ClientTooSlow, ServerSearch
+from percore.capacity.server_search import ServerSearch
+from percore.capacity.void_windows import ClientTooSlow
 from percore.results.models import Case
 from percore.targets import Target
 from support import simulated_servers as servers

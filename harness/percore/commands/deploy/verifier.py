@@ -10,7 +10,7 @@ from operator import sub
 
 from percore.artifacts.case_record import marked
 from percore.artifacts.request_bodies import Body
-from percore.capacity.server_search import ClientTooSlow
+from percore.capacity.void_windows import ClientTooSlow
 from percore.commands.deploy import served_load, server_files, traffic
 from percore.commands.deploy.answers import AnswerChecker
 from percore.commands.deploy.recorded_case import DeploySettings

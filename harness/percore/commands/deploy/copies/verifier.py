@@ -18,7 +18,7 @@ from percore.artifacts.case_record import marked
 from percore.artifacts.prepared import PreparedCase
 from percore.capacity.costs import Times
 from percore.capacity.replies import Replies
-from percore.capacity.server_search import ClientTooSlow
+from percore.capacity.void_windows import ClientTooSlow
 from percore.commands.deploy import served_load
 from percore.commands.deploy.copies import description
 from percore.commands.deploy.copies.description import Description

@@ -155,14 +155,13 @@ def _of_inputs(settings: Settings, sizes: dict[str, tuple[list[int], list[float]
             f"add --sizes {OUTPUT}=N, where N may also be a mix or a file"
         )
     held, seen = [text_of(prompt.body) for prompt in real], Counter[str]()
-    shared, lasting, asked = _shared_lengths(held), _lasting_prefix(held), []
+    shared, lasting, asked = _shared_lengths(held), _lasting_lengths(held), []
     for length, (prompt, said) in zip(outputs, cycle(zip(real, held, strict=True))):
         # A token has a byte or more. A template puts any tools first, and they may be shared too.
         most = len(said[: shared[said]].encode()) + _FOR_ROLES * said.count(
             "\n", 0, shared[said] + 1
         )
         is_plain = said and "tools" not in prompt.body
-        tag_at = len(lasting) if said.startswith(lasting) else 0
         asked.append(
             Prompt(
                 0,
@@ -170,7 +169,7 @@ def _of_inputs(settings: Settings, sizes: dict[str, tuple[list[int], list[float]
                 most if is_plain else traces.MOST_TOKENS,
                 body=prompt.body,
                 repeat=seen[said],
-                tag_at=tag_at,
+                tag_at=lasting[said],
             )
         )
         seen[said] += 1
@@ -186,12 +185,26 @@ def _shared_lengths(texts: Sequence[str]) -> dict[str, int]:
     return lengths
 
 
-def _lasting_prefix(texts: Sequence[str]) -> str:
-    """Return the whole words that nearly all the different texts begin with."""
+def _lasting_lengths(texts: Sequence[str]) -> dict[str, int]:
+    """Return the length of the whole words at the start of each text that stay in a cache."""
     ordered = sorted(set(texts))
-    others = max(1, math.ceil(traces.MANY * len(ordered)) - 1)
-    prefix = max(map(_common_prefix, ordered, ordered[others:]), key=len, default="")
-    return prefix[:-200] + _LAST_WORD.sub("", prefix[-200:])
+    common = np.array([len(_common_prefix(*pair)) for pair in pairwise(ordered)], np.int64)
+    # The turns of a conversation continue each other, and so count as one text.
+    continued = {one for one, other in pairwise(ordered) if other.startswith(one)}
+    rows = {
+        said: row for row, said in enumerate(t for t in dict.fromkeys(texts) if t not in continued)
+    }
+    lengths, groups = dict.fromkeys(ordered, 0), [(0, len(ordered))]
+    while groups:
+        start, end = groups.pop()
+        group, within = ordered[start:end], common[start : end - 1]
+        if traces.is_lasting([rows[said] for said in group if said in rows], len(rows)):
+            prefix = group[0][: within.min()]
+            words = prefix[:-200] + _LAST_WORD.sub("", prefix[-200:])
+            lengths.update(dict.fromkeys(group, len(words)))
+            splits = start + 1 + np.flatnonzero(within == len(prefix))
+            groups += pairwise([start, *splits.tolist(), end])
+    return lengths
 
 
 def _common_prefix(one: str, other: str) -> str:

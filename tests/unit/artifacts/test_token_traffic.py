@@ -110,11 +110,57 @@ def test_real_texts_keep_their_common_prefix_and_never_repeat():
     assert words_sent(mixed, 0) != words_sent(mixed, 1)
 
 
-def test_a_document_that_only_some_prompts_share_is_read_again_in_each_pass():
+def test_a_document_that_only_two_prompts_share_is_read_again_in_each_pass():
     lines = "".join(f"Read this: text {n // 2} is long. Question {n}\n" for n in range(10))
     traffic = read(inputs=saved("t.txt", lines), sizes="output_tokens=9")
     assert {prompt.tag_at for prompt in traffic.prompts} == {len("Read this: text ")}
     assert words_sent(traffic, 0)[:-1] == words_sent(traffic, 1)[:-1]
+
+
+@pytest.mark.parametrize(
+    "sharers, lasts",
+    [
+        (range(40), True),
+        (range(10), True),
+        ((3, 40, 90), True),
+        ((3, 4, 5), False),
+        ((3, 90), False),
+    ],
+)
+def test_a_prefix_lasts_if_many_prompts_have_it_or_several_far_apart(sharers, lasts):
+    def cached_words(traffic):
+        first, later = (words_sent(traffic, sharers[0], salt) for salt in ("a 0", "a 1"))
+        return next(
+            n for n, pair in enumerate(zip(first, later, strict=True)) if len(set(pair)) > 1
+        )
+
+    lines = [f"{'Obey these rules. ' * 9 * (n in sharers)}{WORDS[n]}?\n" for n in range(100)]
+    texts = read(inputs=saved("t.txt", "".join(lines)), sizes="output_tokens=9")
+    assert cached_words(texts) == 27 * lasts
+    lengths = {"input_length": 600, "output_length": 5}
+    rows = [
+        {"timestamp": n, **lengths, "hash_ids": [0 if n in sharers else 1000 + n, 1 + n]}
+        for n in range(100)
+    ]
+    assert cached_words(read(trace=saved("t.jsonl", rows))) == (512 - 8) * lasts
+
+
+def test_a_conversation_is_read_again_in_each_pass_but_its_system_prompt_is_not():
+    turns = [(user, turn) for turn in range(1, 6) for user in range(1, 4)]
+    lines = [f"Be brief. {f'{user} asks. ' * turn}\n" for user, turn in turns]
+    texts = read(inputs=saved("t.txt", "".join(lines)), sizes="output_tokens=9")
+    assert {prompt.tag_at for prompt in texts.prompts} == {len("Be brief. ")}
+    rows = [
+        {
+            "timestamp": n,
+            "input_length": 512 * (1 + turn) + 9,
+            "output_length": 5,
+            "hash_ids": [0, *range(10 * user, 10 * user + turn), 100 + n],
+        }
+        for n, (user, turn) in enumerate(turns)
+    ]
+    prompts = read(trace=saved("t.jsonl", rows)).prompts
+    assert {block for prompt in prompts for block in prompt.blocks if block < 0} == {-1}
 
 
 def test_a_repeated_line_is_another_prompt_and_a_recorded_answer_is_no_prompt():

@@ -38,7 +38,7 @@ class Prompt(NamedTuple):
     block_tokens: int = 0
     body: dict[str, Any] | None = None  # It has a real text, as `messages`, `prompt` or `input`.
     repeat: int = 0  # The traffic has had this text so many times before.
-    tag_at: int = 0  # Its tag goes at this place in `text_of` it, after any prefix that many share.
+    tag_at: int = 0  # Its tag goes at this place in `text_of` it, after any prefix that lasts.
 
     @property
     def size(self) -> int:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from percore.analysis import tokens
+from percore.measure.servers import length_mix
 from percore.measure.servers.delivery import Delivery, UnlikeWork
 from percore.measure.servers.load_client import ClosedWindow
 from percore.measure.servers.request_log import RequestLog
@@ -81,6 +82,13 @@ def test_other_work_is_refused_unless_it_is_rare(change, message):
     check(*[row(cached=8)] * 99, row(**change))
     with pytest.raises(UnlikeWork, match=message):
         check(*[row(**change)] * 100)
+
+
+def test_questions_on_one_document_are_sent_together_so_that_a_window_has_its_cache_hits():
+    texts = [f"{n // 2} {'word ' * 50}{'why? ' * (1 + n * 7 % 40)}" for n in range(40)]
+    order = length_mix.sending_order([Prompt(0, 9, body={"prompt": text}) for text in texts])
+    assert sorted(order) == list(range(40)) != order.tolist()
+    assert (order[::2] + 1 == order[1::2]).all()
 
 
 def test_a_prompt_cannot_be_shorter_than_its_template():

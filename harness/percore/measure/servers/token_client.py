@@ -14,8 +14,9 @@ from percore.capacity import lead_in
 from percore.capacity.costs import Times
 from percore.capacity.replies import Replies
 from percore.host.process import Child
+from percore.measure.servers import length_mix
 from percore.measure.servers.delivery import Delivery
-from percore.measure.servers.load_client import ClosedWindow, LoadClient, Schedule, even_order
+from percore.measure.servers.load_client import ClosedWindow, LoadClient, Schedule
 from percore.measure.servers.probes import ask_for_stream
 from percore.measure.servers.request_log import RequestLog
 from percore.measure.servers.traffic import Post
@@ -46,13 +47,12 @@ class TokenClient(LoadClient):
         """Have it send this traffic from now on."""
         self.generates, self.lengths = dialect.api != "embeddings", traffic.lengths
         self._dialect, self._scrub, prompts = dialect, scrub, traffic.prompts
-        sizes = np.array([(prompt.size, prompt.output_tokens or 1) for prompt in prompts])
-        relative = sizes / sizes.mean(axis=0)
+        relative = length_mix.relative_lengths(prompts)
         costs, self._spread = relative.mean(axis=1), float(relative.max())
         self._least_requests = min(_MOST_FOR_A_MIX, _FOR_A_MIX * float(costs.std()))
         # Whether a cache still holds a shared prefix depends on the order of the trace.
         self._is_ordered = any(prompt.blocks for prompt in prompts)
-        order = np.arange(len(prompts)) if self._is_ordered else even_order(costs.tolist())
+        order = np.arange(len(prompts)) if self._is_ordered else length_mix.sending_order(prompts)
         self._places = np.argsort(order)  # This has the place of each row of the traffic.
         self._prompts = [*(prompts[row] for row in order), traffic.typical()]
         self._delivery = Delivery(self._prompts, dialect)

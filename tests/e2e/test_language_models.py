@@ -40,6 +40,14 @@ def test_copies_get_new_prompts_of_the_asked_lengths_and_their_tokens_add_up():
     assert json.loads(sent[0]["generation_config"]) == {"min_new_tokens": 12}
 
 
+def test_a_window_too_brief_for_a_rare_long_request_still_has_the_lengths_of_the_mix():
+    case = measured(
+        sizes=["prompt_tokens=32:9,132:1", "output_tokens=4:49,54:1"], iterations=8, duration=None
+    )
+    assert case.tokens.input_per_second.mean == pytest.approx(42 * case.throughput.mean)
+    assert case.tokens.output_per_second.mean == pytest.approx(5 * case.throughput.mean)
+
+
 def test_a_trace_is_played_with_its_lengths_and_its_shared_prefix_under_a_target():
     rows = [
         {

@@ -1,6 +1,7 @@
 """The arithmetic of a language model's log, and the checks of what it delivered."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from percore.analysis import tokens
 from percore.measure.servers import length_mix
 from percore.measure.servers.delivery import Delivery, UnlikeWork
 from percore.measure.servers.load_client import ClosedWindow
-from percore.measure.servers.request_log import RequestLog
+from percore.measure.servers.request_log import Mix, RequestLog
 from percore.measure.servers.token_warmup import filling_burst
 from percore.results.models import ClientUse
 from percore_workers.http.log import OK, STALLED
@@ -82,6 +83,24 @@ def test_other_work_is_refused_unless_it_is_rare(change, message):
     check(*[row(cached=8)] * 99, row(**change))
     with pytest.raises(UnlikeWork, match=message):
         check(*[row(**change)] * 100)
+
+
+@pytest.mark.parametrize("kinds", [[0] * 9 + [1], [0, 0, 1], [0, 1, 1]])
+def test_a_window_gives_the_rates_of_the_whole_mix_whichever_requests_it_had(kinds):
+    """The mix is three short requests to one long, so the mean one takes 200 + 300 ms."""
+    prompts, outputs, rows, now = np.array([100, 500]), np.array([20, 60]), [], 0
+    for kind in kinds:
+        first = now + prompts[kind]
+        last = first + 10 * outputs[kind]
+        rows.append(row(now - 5, first, last, prompt=prompts[kind], output=outputs[kind]))
+        now = last
+    log = log_of(*rows)
+    mix = Mix(prompts / 200, outputs / 30, 0.4)
+    log = replace(log, tokens=replace(log.tokens, index=np.array(kinds)), mix=mix)
+    counts, seconds = log.token_counts(0, now * MS), now / 1e3
+    assert log.work_between(0, now * MS) / seconds == pytest.approx(2)
+    assert counts.input_inside / seconds == pytest.approx(2 * 200)
+    assert counts.output_inside / seconds == pytest.approx(2 * 30)
 
 
 def test_questions_on_one_document_are_sent_together_so_that_a_window_has_its_cache_hits():

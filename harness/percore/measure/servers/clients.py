@@ -72,5 +72,8 @@ def warm_up(
     if isinstance(client, TokenClient) and client.generates:
         warmed = token_warmup.warm_up(client.burst, timing, in_flight)
         client.note_pace(warmed.last)
-        return warmed
-    return warmup.warm_up(client, timing, in_flight, listeners)
+    else:
+        warmed = warmup.warm_up(client, timing, in_flight, listeners)
+    if isinstance(client, TokenClient):
+        client.note_mix()
+    return warmed

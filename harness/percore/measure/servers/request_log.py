@@ -37,6 +37,21 @@ class TokenLog:
 
 
 @dataclass(frozen=True)
+class Mix:
+    """The lengths of each request of a language model's traffic, over those of the mean one."""
+
+    prompt: Floats
+    output: Floats
+    prefill_share: float  # A full server spends this share of its time on the prompts.
+
+    def work(self, index: Times) -> Floats:
+        """Return how many mean requests would take as long as each of some requests."""
+        prompts, outputs = self.prompt[index] - 1, self.output[index] - 1
+        work: Floats = 1 + self.prefill_share * prompts + (1 - self.prefill_share) * outputs
+        return work
+
+
+@dataclass(frozen=True)
 class RequestLog:
     """Requests in the order in which they were due. The fields are those of `log.COLUMNS`."""
 
@@ -46,6 +61,7 @@ class RequestLog:
     ended: Times
     outcome: Times
     tokens: TokenLog | None = None
+    mix: Mix | None = None  # With this, a window is counted as if it had had the whole mix.
 
     @classmethod
     def of(cls, rows: bytes, has_tokens: bool = False) -> RequestLog:
@@ -62,7 +78,7 @@ class RequestLog:
     def only(self, kept: NDArray[np.bool_]) -> RequestLog:
         """Return some of the requests."""
         log = RequestLog(*(getattr(self, column)[kept] for column in COLUMNS))
-        return replace(log, tokens=self.tokens.only(kept)) if self.tokens else log
+        return replace(log, tokens=self.tokens.only(kept), mix=self.mix) if self.tokens else log
 
     def sent_within(self, opened: int, closed: int) -> RequestLog:
         """Return the requests that began inside a window."""
@@ -82,7 +98,10 @@ class RequestLog:
     def work_between(self, opened: int, closed: int) -> float:
         """Return the successes inside a window. One that straddles an edge counts by its share."""
         good = self.successes
-        return float(_share_inside(good.sent, good.ended, opened, closed).sum())
+        shares = _share_inside(good.sent, good.ended, opened, closed)
+        if good.mix and good.tokens:
+            shares *= good.mix.work(good.tokens.index)
+        return float(shares.sum())
 
     @property
     def token_times(self) -> dict[str, Times]:
@@ -112,6 +131,11 @@ class RequestLog:
             )
             inputs = ((first >= opened) & (first < closed)).astype(np.float64)
             outputs = _share_inside(first, last + 1, opened, closed)
+        elif self.mix and (work := self.work_between(opened, closed)):
+            inputs, outputs = (
+                inputs * work / (inputs @ lengths[good.tokens.index])
+                for lengths in (self.mix.prompt, self.mix.output)
+            )
         times = timed.token_times
         cached, has_gaps = tokens.cached_tokens[tokens.cached_tokens >= 0], tokens.output_tokens > 1
         return TokenCounts(

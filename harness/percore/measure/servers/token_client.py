@@ -18,7 +18,7 @@ from percore.measure.servers import length_mix
 from percore.measure.servers.delivery import Delivery
 from percore.measure.servers.load_client import ClosedWindow, LoadClient, Schedule
 from percore.measure.servers.probes import ask_for_stream
-from percore.measure.servers.request_log import RequestLog
+from percore.measure.servers.request_log import Mix, RequestLog
 from percore.measure.servers.traffic import Post
 from percore_workers.http import messages, openai
 from percore_workers.http.log import OK, TYPICAL, outcome_name
@@ -28,6 +28,7 @@ from percore_workers.timing.window_sync import Turn
 # A window of the closed loop has so many requests for each unit of the relative deviation of
 # their sizes, up to the second number. In an even order, their mean is then within a few percent.
 _FOR_A_MIX, _MOST_FOR_A_MIX = 60, 200
+_EMPTY_REQUESTS = 3  # The quickest of these gives the time that does not depend on the prompt.
 _STAGGER_NS = 200_000  # The requests of a burst start this far apart, so that each is accepted.
 
 
@@ -38,6 +39,7 @@ class TokenClient(LoadClient):
     """
 
     _command: messages.PromptsCommand | None = None
+    _mix: Mix | None = None
     _keep_alive = False  # Its probes may be streams, after which some servers close.
     _stall_s = 10.0
 
@@ -55,6 +57,7 @@ class TokenClient(LoadClient):
         order = np.arange(len(prompts)) if self._is_ordered else length_mix.sending_order(prompts)
         self._places = np.argsort(order)  # This has the place of each row of the traffic.
         self._prompts = [*(prompts[row] for row in order), traffic.typical()]
+        self._relative = np.vstack([relative[order], (1, 1)])
         self._delivery = Delivery(self._prompts, dialect)
         self._place, self._passes = int(self._random.integers(len(prompts))), 0
         self._pace: lead_in.Pace | None = None
@@ -113,6 +116,20 @@ class TokenClient(LoadClient):
             rates = np.arange(1, len(good) + 1) / (np.sort(good.ended) - full.opened)
             self._pace = lead_in.Pace(self.lone_s, full_s, 1e9 * float(rates.max()))
 
+    def note_mix(self) -> None:
+        """Find how far a request's work follows its prompt, and how far its answer.
+
+        Prompts are read one after another, each in about the time that a lone one takes.
+        """
+        if not np.ptp(self._relative):
+            return
+        empty = (self.ask([(0, self._post(Prompt(1, 1)))])[0] for _ in range(_EMPTY_REQUESTS))
+        fixed_s = min((answer.seconds for answer in empty if answer.is_success), default=0)
+        share = 1 - fixed_s / self.lone_s
+        if self._pace:
+            share = (self.lone_ms.get("ttft", 0) / 1e3 - fixed_s) * self._pace.peak / self.copies
+        self._mix = Mix(self._relative[:, 0], self._relative[:, 1], min(1, max(0, share)))
+
     def _schedule(self, arrivals: Times, in_turn: bool, rows: Times | None) -> Schedule:
         count = len(arrivals)
         times, repeated = arrivals, np.arange(count)
@@ -150,7 +167,7 @@ class TokenClient(LoadClient):
         )
 
     def _log_of(self, outputs: list[bytes]) -> RequestLog:
-        return RequestLog.of(b"".join(outputs), has_tokens=True)
+        return replace(RequestLog.of(b"".join(outputs), has_tokens=True), mix=self._mix)
 
     def _prepare(self, children: list[Child]) -> None:
         if self._command and children:

@@ -84,6 +84,12 @@ def test_a_trace_is_played_with_its_lengths_and_its_shared_prefix_under_a_target
     )
 
 
+def test_a_context_that_only_just_holds_the_requests_is_enough():
+    case = measured("--context=24", sizes=["prompt_tokens=16", "output_tokens=8"])
+    assert (case.tokens.prompt_tokens, case.tokens.output_tokens) == (16, 8)
+    assert notes()[-1]["body"]["ignore_eos"]
+
+
 def test_embeddings_of_real_texts_have_only_input_tokens():
     Path("texts.txt").write_text("one two three four five\n")
     found = measured(api="embeddings", sizes=None, inputs="texts.txt").tokens

@@ -55,7 +55,7 @@ def first_answers(
     first_s = probes.first_answers(client.copies, until)
     client.lone_s = first_s[0]
     if settings.generates:
-        probes.find_forcing()
+        probes.find_forcing(asked)
     probes.count_words()
     probes.check_long_prompts(asked)
     client.give_prompts(

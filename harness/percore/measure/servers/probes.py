@@ -6,6 +6,7 @@ import json
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import product
 from random import Random
 
 import numpy as np
@@ -28,7 +29,7 @@ _ROUTES = {"chat": "/chat/completions", "completions": "/completions", "embeddin
 _FORCING = ("ignore_eos", "generation_config")  # The second is for `transformers serve`.
 _BRIEF_QUESTION, _LONGER_THAN_ITS_ANSWER = "Reply with the one word: yes", 24
 _LONG_ANSWER = ". Write a very long story with these words."
-_WORDS_IN_A_PROBE = 50  # Even a very short context holds these.
+_WORDS_IN_A_PROBE, _IN_A_SHORT_CONTEXT = 50, 4
 _MOST_OF_THE_WORK, _NEVER_CUT = 0.98, 100  # No server cuts a prompt of so few tokens.
 _EXCERPTS, _EXCERPT_LENGTH = 24, 200
 _LEAST_TIMEOUT_S = 5  # The last try may take all of `--timeout`.
@@ -73,13 +74,16 @@ class Probes:
         post = self._post(WORDS[0], 1)
         return warmup.first_answers(self._client, [post], copies, until, self._scrub, fix)
 
-    def find_forcing(self) -> None:
+    def find_forcing(self, traffic: TokenTraffic) -> None:
         """Find what makes it go on to the length that it is asked for."""
         self._counted(WORDS[0])
-        for forcing in _FORCING:
+        # A short context may have room only for the answers of the traffic.
+        longest = max(prompt.output_tokens for prompt in traffic.prompts)
+        lengths = [_LONGER_THAN_ITS_ANSWER, *[longest] * (0 < longest < _LONGER_THAN_ITS_ANSWER)]
+        for length, forcing in product(lengths, _FORCING):
             self.dialect = self.dialect._replace(forcing=forcing)
-            _, stream, outcome = self._answer(_BRIEF_QUESTION, _LONGER_THAN_ITS_ANSWER)
-            if outcome == OK and stream.output_tokens >= _LONGER_THAN_ITS_ANSWER:
+            _, stream, outcome = self._answer(_BRIEF_QUESTION, length)
+            if outcome == OK and stream.output_tokens >= length:
                 return
         self.dialect = self.dialect._replace(forcing=None, ending=_LONG_ANSWER)
 
@@ -87,8 +91,15 @@ class Probes:
         """Find how many tokens it makes of a word, and how many it adds to a prompt."""
         first, ending = WORDS[0], self.dialect.ending
         least = self._counted(first + ending)
-        runs = (WORDS[n : n + _WORDS_IN_A_PROBE] for n in range(0, len(WORDS), _WORDS_IN_A_PROBE))
-        added = sum(self._counted(" ".join([first, *run]) + ending) - least for run in runs)
+
+        def added_by(count: int) -> int:
+            runs = (WORDS[start : start + count] for start in range(0, len(WORDS), count))
+            return sum(self._counted(" ".join([first, *run]) + ending) - least for run in runs)
+
+        try:
+            added = added_by(_WORDS_IN_A_PROBE)
+        except UnlikeWork:
+            added = added_by(_IN_A_SHORT_CONTEXT)
         if added <= 0:
             raise UnlikeWork("its count of a prompt's tokens does not grow with the prompt")
         per_word = added / len(WORDS)

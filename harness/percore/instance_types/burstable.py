@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 
+from percore.instance_types.best_case import UNLABELLED
+
 _BURSTABLE = re.compile(
     r"""
     (?<![a-z0-9])(                 # The name may have a prefix, as in aws/t3.large or ml.t3.large.
@@ -23,4 +25,4 @@ STEADY_TYPE = "measure an instance type that is not burstable"
 
 def is_burstable(instance_type: str) -> bool:
     """Return whether the type runs at full speed only while it has CPU credits."""
-    return bool(_BURSTABLE.search(instance_type))
+    return not instance_type.startswith(UNLABELLED) and bool(_BURSTABLE.search(instance_type))

@@ -172,6 +172,12 @@ STEADY = (
 )
 
 
+@pytest.mark.parametrize("file", ["t2.json", "b2s.json"])
+def test_the_name_of_a_file_does_not_make_its_machine_burstable(file):
+    Path(file).write_text(result(None, case(100)).model_dump_json())
+    assert percore.plan(file, target=1).options[0].instances == 1
+
+
 @pytest.mark.parametrize("name", [*BURSTABLE.split(), *STEADY.split()])
 def test_a_burstable_type_cannot_win_at_its_burst_rate(name):
     measured = result(name, case(100)), result("c7i", case(100))

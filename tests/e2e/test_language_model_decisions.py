@@ -42,6 +42,8 @@ def test_the_only_set_up_that_runs_is_started_once():
     )  # fmt: skip
     assert result.pick.options == {"slots": "4"} and starts() == [4, 64]
     assert result.search.compile_s > 1
+    [trial, *_] = result.pick.trials
+    assert 0 <= trial.started_at < trial.workers[0].loaded_at - 1
     table = next(block for block in Tune.describe(result) if isinstance(block, Table))
     standings = [row[1] for row in table.rows]
     assert standings == ["best", "out of memory"]

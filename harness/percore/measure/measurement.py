@@ -43,6 +43,7 @@ class Measurement:
     residents: ResidentWorkers | None = None  # A search sets this while it screens.
     # The moment of the monotonic clock from which the file's times run.
     origin: float = field(init=False)
+    starting_s: float = 0  # Servers took this long to start, which is no part of `elapsed_s`.
 
     def __post_init__(self) -> None:
         self.origin = time.monotonic() - self.result.measuring_s
@@ -50,7 +51,7 @@ class Measurement:
     @property
     def elapsed_s(self) -> float:
         """The time spent measuring, including that before any interruption."""
-        return time.monotonic() - self.origin
+        return time.monotonic() - self.origin - self.starting_s
 
     def analyse(self, adaptive: bool) -> None:
         """Replace the result, and each case's record, by those with up-to-date figures."""

@@ -39,7 +39,7 @@ class StartedServer(Server):
             starts = self._pool.starts if self._pool else []
             answered = (s.loaded_at + s.ready["warmup"]["first_call_s"] for s in starts)
             self.start_s = max(answered, default=time.monotonic()) - began
-            self._run.origin += self.start_s
+            self._run.starting_s += self.start_s
 
     def measure_peak(self, trials: int, until: float | None = None) -> None:
         """Replace the case's trials by so many windows at the peak, or by those that end `until`.

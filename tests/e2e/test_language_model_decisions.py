@@ -87,6 +87,12 @@ def test_many_slots_win_far_under_their_peak():
     assert 1.4 * one < many < 0.6 * result.pick.throughput.mean
 
 
+@pytest.mark.slow
+def test_load_with_a_tiny_budget_still_finds_a_limit():
+    result = percore.load(token_server.command("--slot-ms=0"), **WORK, **LOOSE, budget=1)
+    assert result.cases[0].capacity[0].predicted and result.measuring_s < 20
+
+
 def test_a_search_needs_a_target():
     with pytest.raises(percore.UsageError, match="give a target, as in --ttft"):
         percore.tune(token_server.command(), **WORK)

@@ -13,9 +13,10 @@ from percore.cases.specs import CaseSpec
 from percore.commands.common import python_api
 from percore.commands.common.base import MeasuringCommand
 from percore.commands.load import report
-from percore.measure import closed_loop, open_loop, single_start
+from percore.measure import closed_loop, open_loop
 from percore.measure.measurement import Measurement
 from percore.measure.open_loop import arrival_gaps
+from percore.measure.single_start import SingleStarts
 from percore.progress import Progress
 from percore.reports.charts import curves, token_rates
 from percore.reports.charts.shapes import Chart
@@ -74,7 +75,11 @@ class Load(MeasuringCommand[LoadSettings]):
 
     def measure(self, measurement: Measurement) -> None:
         if self.settings.generates:
-            return single_start.measure(measurement, self.settings, self._gaps)
+            SingleStarts(measurement, lambda: self.settings, self._gaps).measure(measurement.cases)
+            result = measurement.result
+            result.stopped_by = "failure" if all(case.error for case in result.cases) else "trials"
+            result.status = "complete"
+            return measurement.save()
         closed_loop.measure(measurement, self.settings)
         open_loop.measure(measurement, measurement.cases, self.settings, self._gaps)
 

@@ -8,34 +8,26 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 from operator import itemgetter
 
 from percore import text
-from percore.analysis.statistics.intervals import FEWEST_ROUNDS
-from percore.artifacts.prepared import PreparedCase
 from percore.commands.tune import trials
 from percore.commands.tune.finals import limit_range
 from percore.commands.tune.screening.candidates import ruled_out
 from percore.commands.tune.search import Finalists, lead_words
-from percore.commands.tune.single_model import TOLERATED, USABLE_MEMORY, SingleModelTuner
+from percore.commands.tune.single_model import USABLE_MEMORY, SingleModelTuner
 from percore.host import description
-from percore.measure import open_loop, single_start
-from percore.measure.single_start import StartedServer
+from percore.measure.single_start import SingleStarts, least_load_s
 from percore.results.models import Case, Search
 
 # Screening ends by this share of the time; or by the second, if a verification gives the proof.
 _SCREENING, _SCREENING_BEFORE_VERIFYING = 0.55, 0.7
 _MOST_FINALISTS = 3
-_PEAK_SHARE = 0.15  # A set-up's peak gets more than one trial if they fit in so much of its time.
-# A set-up's load is worth little unless it lasts as long as this many lone requests in a row.
-_LEAST_REQUESTS, _LEAST_LOAD_S = 30, 8.0
 
 
 class LanguageModelTuner(SingleModelTuner):
     """Tries as many set-ups as there is time for, each next one being the most like the leader."""
 
-    _has_overrun = False
     _is_measured = False  # The one finalist stayed running, and has had its load.
 
     def intention(self, search: Search, prepared_s: float) -> str:
@@ -48,6 +40,9 @@ class LanguageModelTuner(SingleModelTuner):
         )
 
     def _restore(self) -> None:
+        assert self._traffic
+        gaps = self._traffic.gaps
+        self._starts = SingleStarts(self._run, self._loading, gaps, self._count_compiling)
         for prepared in self._run.cases:
             self._cases[self._record.setups[prepared.case.id].candidate] = prepared
 
@@ -71,22 +66,21 @@ class LanguageModelTuner(SingleModelTuner):
         least, to_beat, _ = max(
             map(limit_range, self._tried()), key=itemgetter(1), default=(0, 0, 0)
         )
-        with single_start.supervised(run, prepared) as server:
-            self._start(server)
+        with self._starts.supervised(prepared) as server:
+            self._starts.start(server)
             share_s = (self._screening_end_s - began_s) / (1 + len(others))
-            server.measure_peak(FEWEST_ROUNDS, run.elapsed_s + _PEAK_SHARE * share_s)
+            server.measure_peak(share_s)
             case = prepared.case
             assert case.throughput
             if not self._tried() and (
-                not others
-                or self._is_cut_short(others, [case], server.start_s, _least_load_s(case))
+                not others or self._is_cut_short(others, [case], server.start_s, least_load_s(case))
             ):
                 self._record.finalists = [case.id]
-                self._offer_load(
+                self._starts.offer_load(
                     server, prepared, self._budget.measuring_s, self._to_beat_in_finals
                 )
             elif case.throughput.mean > least:  # No limit is above the peak.
-                self._offer_load(server, prepared, began_s + share_s, to_beat)
+                self._starts.offer_load(server, prepared, began_s + share_s, to_beat)
         screen = trials.screen_of(prepared.case, index, len(self._record.screens), None)
         screen.capacity = limit_range(prepared.case)[1]
         screen.step_s = {"compile": server.start_s, "load": run.elapsed_s - began_s}
@@ -96,25 +90,6 @@ class LanguageModelTuner(SingleModelTuner):
         rates = {case.label: limit_range(case)[1] for case in self._tried()}
         label, rate = max(rates.items(), key=itemgetter(1), default=("", 0))
         run.progress.detail(done + (lead_words(label, rate) if rate else ""))
-
-    def _start(self, server: StartedServer) -> None:
-        try:
-            server.start()
-        finally:
-            self._count_compiling(server.start_s)
-
-    def _offer_load(
-        self, server: StartedServer, prepared: PreparedCase, until: float, to_beat: float | None
-    ) -> None:
-        """Send a set-up load until that moment, or for the least time that tells anything."""
-        assert self._traffic
-        run = self._run
-        until = max(until, run.elapsed_s + _least_load_s(prepared.case))
-        if until > TOLERATED * self._budget.measuring_s and not self._has_overrun:
-            self._has_overrun = True
-            run.progress.note("these requests are so slow that any answer is over --budget")
-        loading = replace(self._loading(), budget=until)
-        open_loop.measure_started(run, prepared, server, loading, self._traffic.gaps, to_beat)
 
     @property
     def _to_beat_in_finals(self) -> float | None:
@@ -199,17 +174,9 @@ class LanguageModelTuner(SingleModelTuner):
         return int(count)
 
     def _measure_finalists(self) -> None:
-        """Give each finalist an equal share of the time, since a longer load raises an estimate."""
         run = self._run
-        waiting = [p for p in self._in_finals() if not (p.case.error or p.case.curve)]
-        for done, prepared in enumerate([] if self._is_measured else waiting):
-            began_s = run.elapsed_s
-            with single_start.supervised(run, prepared) as server:
-                self._start(server)
-                share_s = (self._budget.measuring_s - began_s) / (len(waiting) - done)
-                server.measure_peak(FEWEST_ROUNDS, run.elapsed_s + _PEAK_SHARE * share_s)
-                self._offer_load(server, prepared, began_s + share_s, self._to_beat_in_finals)
-            run.save()
+        if not self._is_measured:
+            self._starts.measure(self._in_finals(), self._to_beat_in_finals)
         run.result.stopped_by = "budget" if run.result.pick else "failure"
 
     def _finish(self) -> None:
@@ -217,12 +184,8 @@ class LanguageModelTuner(SingleModelTuner):
         self._run.save()
 
 
-def _least_load_s(case: Case) -> float:
-    return max(_LEAST_LOAD_S, _LEAST_REQUESTS * float(case.effective["lone_request_ms"]) / 1e3)
-
-
 def _least_s(case: Case) -> float:
     """Return the least time in which a set-up like this one is warmed up and screened."""
     trial = case.trials[0]
     warming_s = max(worker.warmup.seconds for worker in trial.workers if worker.warmup)
-    return warming_s + 2 * (trial.seconds or 0) + _least_load_s(case)
+    return warming_s + 2 * (trial.seconds or 0) + least_load_s(case)

@@ -84,6 +84,15 @@ class Load(MeasuringCommand[LoadSettings]):
         open_loop.measure(measurement, measurement.cases, self.settings, self._gaps)
 
     @classmethod
+    def exit_status(cls, result: Result) -> int:
+        """Return 1 as well if a server had no load, since nothing predicts a server's limit."""
+        is_unknown = any(
+            all(case.server and not case.curve for case in rivals)
+            for rivals in result.by_model().values()
+        )
+        return 1 if is_unknown else super().exit_status(result)
+
+    @classmethod
     def headlines(cls, result: Result) -> list[Chart]:
         rivals = list(result.by_model().values())
         plots = curves.latency_against_rate(rivals[0]) if len(rivals) == 1 else []

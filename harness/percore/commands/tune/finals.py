@@ -10,13 +10,15 @@ from percore.capacity.answers import miss_bound
 from percore.instance_types import strictness
 from percore.instance_types.served import generates
 from percore.results.figures import Estimate
-from percore.results.models import Case, Result
+from percore.results.models import Case, Result, Search
 
 # A trial in which a stall broke the target counts as this share of its peak, since a rate of
 # nothing has no logarithm.
 _LEAST_SHARE = 0.05
 # In percore's server, MiniLM keeps 0.9 of its peak with one thread a worker, and 0.7 with two.
 _NEARLY_AS_FAST = 0.85
+# On a shared host, rounds of llama-server that were a minute apart differed by up to 9%.
+_USUAL_DRIFT = 0.1
 
 
 def summarise(result: Result, margin: float, adaptive: bool) -> Result:
@@ -36,8 +38,10 @@ def summarise(result: Result, margin: float, adaptive: bool) -> Result:
     finalists = [case for case in cases if case.id in search.finalists and not case.error]
     if any(map(loaded_limit, finalists)):
         leader, standings = _ranked_by_load(finalists)
-        if not_beaten(cases, next(case for case in finalists if case.id == leader)):
-            standings[leader] = standing.Standing(Estimate(mean=1), "undecided")
+        pick = next(case for case in finalists if case.id == leader)
+        for rival in not_beaten(cases, pick, search):
+            for id in standings.keys() & {leader, rival.id}:
+                standings[id] = standing.Standing(standings[id].relative, "undecided")
     elif any(map(generates, finalists)):  # Their peaks say nothing of their limits.
         leader, standings = None, {}
     elif not result.settings.get("proves", True):  # The pick is proven through a server instead.
@@ -102,10 +106,34 @@ def limit_range(case: Case) -> tuple[float, float, float]:
     return 0, 0, min([case.throughput.mean, *(miss_bound(case.curve, t) for t in targets)])
 
 
-def not_beaten(cases: list[Case], pick: Case) -> list[Case]:
-    """Return a language model's other set-ups whose limits may be as high as the pick's."""
-    others = (case for case in cases if generates(case) and case.id != pick.id)
-    return [case for case in others if limit_range(case)[2] > limit_range(pick)[0]]
+def not_beaten(cases: list[Case], pick: Case, search: Search | None = None) -> list[Case]:
+    """Return a language model's other set-ups whose limits may be as high as the pick's.
+
+    Each was measured at another time. On a faster host, a limit gains about as many requests a
+    second as the peak does.
+    """
+    gain, least = drift(cases, search), limit_range(pick)[0]
+    return [
+        case
+        for case in cases
+        if generates(case) and case.id != pick.id and case.throughput and not case.error
+        if limit_range(case)[2] + gain * case.throughput.mean > least
+    ]
+
+
+def drift(cases: list[Case], search: Search | None) -> float:
+    """Return the share by which the host may have been faster for one set-up than for another.
+
+    It is more than the usual if a set-up's peak moved by more, as from screening to the finals.
+    """
+    changes = [_USUAL_DRIFT]
+    for case in cases:
+        peaks = [trial.throughput for trial in case.trials]
+        if search and (setup := search.setups.get(case.id)):
+            screens = (screen for screen in search.screens if screen.candidate == setup.candidate)
+            peaks += [screen.throughput for screen in screens if screen.throughput]
+        changes.append(max(peaks, default=1) / min(peaks, default=1) - 1)
+    return max(changes)
 
 
 def _cheapest_to_serve(

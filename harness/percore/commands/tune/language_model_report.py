@@ -28,9 +28,15 @@ def setups(result: Result) -> list[Block]:
     blocks: list[Block] = [table, *run.layout_key(cases)]
     if any(case.standing == "screened" and case.capacity for case in cases):
         blocks.append(Paragraph("The limit of a set-up that was screened out is rough.", "aside"))
-    if result.pick and (rivals := finals.not_beaten(result.cases, result.pick)):
+    if result.pick and (rivals := finals.not_beaten(result.cases, result.pick, result.search)):
         names = text.listed([case.label for case in rivals])
-        blocks.append(Paragraph(f"{names} may be as good. A larger --budget would tell more."))
+        blocks.append(
+            Paragraph(
+                f"{names} may be as good. Set-ups run one after another, so a lead must exceed "
+                f"their ranges, and a drift of {finals.drift(result.cases, result.search):.0%} in "
+                "the host's speed. A larger --budget narrows the ranges."
+            )
+        )
     return blocks + as_details(tokens.under_load(cases))
 
 

@@ -49,7 +49,7 @@ def test_the_only_set_up_that_runs_is_started_once():
     assert standings == ["best", "out of memory"]
     [plot, _] = Tune.headlines(result)
     assert plot.legend[-1].segments[0][0][0] == 5  # A TPOT of 200 ms is five tokens a second.
-    assert len(plot.series[0].segments[0]) > 1
+    assert len(plot.legend[0].segments[0]) > 1
 
     [option] = percore.plan("best.json", **LOOSE, target=500, price=1, partial=True).options
     assert option.case_id == result.pick.id

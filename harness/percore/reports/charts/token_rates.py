@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from operator import itemgetter
 
 from percore import text
 from percore.capacity.sentences import is_outdated, is_set_aside
@@ -15,10 +16,10 @@ from percore.results.models import Case
 from percore.results.tokens import Tokens
 
 _NOTE = (
-    "Each dot is real load: one user alone, one rate of arrivals, or the peak. A user's speed is "
-    "one over the median TPOT, so a dot to the right of the line can still miss the target, by "
-    "its TTFT or by its slowest requests."
+    "Up and to the right is better. Each curve rises from a lone request on an idle instance, "
+    "through the best of its real loads, to its peak. A user's speed is one over the median TPOT."
 )
+_OF_THE_TARGET = "so a load to the right of the line can still miss it, by its TTFT or its tail."
 
 
 def instance_against_user(cases: Sequence[Case], chosen: Case | None = None) -> list[Plot]:
@@ -28,34 +29,40 @@ def instance_against_user(cases: Sequence[Case], chosen: Case | None = None) -> 
     """
     ranked = sorted(filter(generates, cases), key=_rank, reverse=True)
     ranked.sort(key=lambda case: case is not chosen)
-    shown = [case for case in ranked if not case.error and _points(case)][:MOST_IN_DETAIL]
+    shown = [case for case in ranked if not case.error and any(_points(case))][:MOST_IN_DETAIL]
     if not shown:
         return []
-    series = []
+    series, over = [], []
     for colour, case in enumerate(shown):
-        # Brief loads scatter, so the line joins only the dots that no higher one is faster than.
-        dots = _points(case)
-        line = [dot for n, dot in enumerate(dots) if all(x <= dot[0] for x, _ in dots[n:])]
-        series.append(Series(case.label, [line], colour, "both"))
-        if others := [dot for dot in dots if dot not in line]:
-            series.append(Series("", [others], colour, "dots"))
-    missed = [point for case in shown for point in _under_load(case, only_missed=True)]
-    series.append(Series("too many requests missed the target", [missed], None, "dots"))
-    points = [point for case in shown for point in _points(case)]
-    widest, highest = (1.05 * max(axis) for axis in zip(*points, strict=True))
+        within, beyond = _points(case)
+        # Brief loads scatter, so the line has only the dots that no higher one is faster than.
+        line = [dot for n, dot in enumerate(within) if all(x <= dot[0] for x, _ in within[n:])]
+        series.append(Series("", [line[-1:] + beyond], colour, "dashed"))
+        series.append(Series(case.label.removeprefix("server "), [line], colour, "both"))
+        over += beyond
+    series.append(Series("more load than that set-up's limit", [over], None, "dots"))
+    targets_ms = {c.tpot_ms for case in shown for c in case.capacity if c.tpot_ms}
+    corner = [(1e3 / tpot_ms, 0.0) for tpot_ms in targets_ms]
+    widest, highest = (
+        axis.ticks[-1] for axis in Plot("", "", "", [*series, Series("", [corner])]).axes
+    )
     best = next((capacity for capacity in shown[0].capacity if capacity.predicted), None)
     if best and best.predicted and (length := tokens_per_request(shown[0])[1]):
         level = best.predicted * length
-        name = f"the limit of {shown[0].label}, {text.number(level, 3)} tokens/s"
-        series.append(Series(name, [[(0, level), (widest, level)]], 0, "dashed"))
-    for tpot_ms in {c.tpot_ms for case in shown for c in case.capacity if c.tpot_ms}:
+        name = f"the limit of {series[1].name}: {text.number(level, 3)} tokens/s"
+        series.append(Series(name, [[(0, level), (widest, level)]], 0))
+    for tpot_ms in targets_ms:
         line = [(1e3 / tpot_ms, 0), (1e3 / tpot_ms, highest)]
-        series.append(Series(f"the target, a TPOT of {tpot_ms:g} ms", [line], None, "dashed"))
-    note = [_NOTE, *([f"The limit is for {best.target}."] if best else [])]
+        name = f"TPOT {tpot_ms:g} ms: {text.number(1e3 / tpot_ms, 3)} tokens/s for each user"
+        series.append(Series(name, [line], None, "dashed"))
+    note = [_NOTE]
+    for capacity in shown[0].capacity[:1]:
+        ending = f", {_OF_THE_TARGET}" if capacity.tpot_ms else "."
+        note.append(f"The target is {capacity.target}{ending}")
     if len(ranked) > len(shown) == MOST_IN_DETAIL:
         note.append(f"These are the best {len(shown)} of {len(ranked)} set-ups.")
     note += [key.text for key in run.layout_key(shown)]
-    title = f"Tokens for the instance and for one user, {text.without_folders(shown[0].model)}"
+    title = f"Throughput against each user's speed, {text.without_folders(shown[0].model)}"
     axes = "output tokens/s for one user", "output tokens/s for the instance"
     return [Plot(title, *axes, series, " ".join(note))]
 
@@ -65,31 +72,26 @@ def _rank(case: Case) -> tuple[bool, float]:
     return bool(limit) and case.is_reported, limit
 
 
-def _points(case: Case) -> list[Point]:
-    """Return a case's figures for one user alone, under each load that it held, and at its peak."""
-    peak = case.throughput.mean if case.throughput else None
-    points = _under_load(case) + _point(case, case.tokens, peak)
-    if tpot_ms := case.effective.get("lone_tpot_ms"):
-        length = tokens_per_request(case)[1] or 0
-        points.append((1e3 / tpot_ms, 1e3 * length / case.effective["lone_request_ms"]))
-    return sorted(points, key=lambda point: point[1])
-
-
-def _under_load(case: Case, only_missed: bool = False) -> list[Point]:
-    """Return a point for each rate that a case kept up with, or each at which it also missed.
+def _points(case: Case) -> tuple[list[Point], list[Point]]:
+    """Return a case's dots within its limit, and those beyond it, each from the lowest.
 
     A brief window holds more or fewer requests by chance, so the tokens follow from its rate.
     """
-    points, targets = [], list(filter(None, map(target_of, case.capacity[:1])))
+    within: list[Point] = []
+    beyond: list[Point] = []
+    if tpot_ms := case.effective.get("lone_tpot_ms"):
+        within.append((1e3 / tpot_ms, 0))
+    targets = list(filter(None, map(target_of, case.capacity[:1])))
+    limit = next((capacity.predicted for capacity in case.capacity), None)
     for load in case.curve:
-        is_valid = load.requests and not (
-            load.overloaded or is_set_aside(load) or is_outdated(load)
-        )
-        is_missed = any(load.late.get(str(t), 0) > t.allowed * load.requests for t in targets)
-        if is_valid and (is_missed or not only_missed):
+        if load.requests and not (load.overloaded or is_set_aside(load) or is_outdated(load)):
+            is_missed = any(load.late.get(str(t), 0) > t.allowed * load.requests for t in targets)
             succeeding = 1 - sum(load.failures.values()) / load.requests
-            points += _point(case, load.tokens, load.rate * succeeding)
-    return points
+            side = beyond if (load.rate > limit if limit else is_missed) else within
+            side += _point(case, load.tokens, load.rate * succeeding)
+    side = beyond if targets else within
+    side += _point(case, case.tokens, case.throughput.mean if case.throughput else None)
+    return sorted(within, key=itemgetter(1)), sorted(beyond, key=itemgetter(1))
 
 
 def _point(case: Case, tokens: Tokens | None, rate: float | None) -> list[Point]:

@@ -17,10 +17,25 @@ from percore.settings import toml_file
 from percore.settings.load import LoadSettings
 from percore.settings.secrets import HANDED_OVER
 from percore.settings.table import Settings, parse
-from support import graphs, http_servers
+from support import graphs, http_servers, token_server
 from support.running import BRIEF
 
 pytestmark = pytest.mark.usefixtures("forked_children")
+
+
+def run_on_a_node(packed, originals):
+    """Return what an agent prints and saves, once the folder of `originals` is gone."""
+    agent, printed, saved, status = Agent(), "", b"", None
+    for name, path in packed.files.items():
+        agent.append(name, Path(path).read_bytes(), os.access(path, os.X_OK))
+    shutil.rmtree(originals)
+    agent.start(packed.words, None, packed.folder, packed.environment)
+    while status is None:
+        more, result, status, _ = agent.news(1)
+        printed, saved = printed + more, result or saved
+    agent.stop()
+    assert status == 0, printed + saved.decode()
+    return printed, saved
 
 
 def test_a_node_without_percore_says_so(monkeypatch):
@@ -63,21 +78,35 @@ def test_a_servers_files_and_secrets_reach_a_node(monkeypatch):
     typed |= {"request": "b.json", "option": "server.w=w", "layout": "1x1", "streams": 1}
     packed = bundle.pack(toml_file.parsed(typed, Settings), Settings, percore.Progress())
     assert set(packed.files) == {"app/start.sh", "app/serve.py", "b.json", "w.gguf"}
-    agent, printed, saved, status = Agent(), "", b"", None
-    for name, path in packed.files.items():
-        agent.append(name, Path(path).read_bytes(), os.access(path, os.X_OK))
-    shutil.rmtree("app")
     monkeypatch.delenv("TOKEN")
-    agent.start(packed.words, None, packed.folder, packed.environment)
-    while status is None:
-        more, result, status, _ = agent.news(1)
-        printed, saved = printed + more, result or saved
-    agent.stop()
-    assert status == 0, printed + saved.decode()
+    printed, saved = run_on_a_node(packed, "app")
     started, request, *_ = map(json.loads, notes.read_text().splitlines())
     assert started["variables"] == {"API_KEY": "s3cr3t-1", "X_AUTH": None, HANDED_OVER: None}
     assert (request["headers"]["x-auth"], request["body"]) == ("s3cr3t-2", '{"n": 1}')
     assert "s3cr3t" not in f"{packed} {printed} {saved}"
+
+
+@pytest.mark.parametrize(
+    "traffic, lengths",
+    [
+        ({"trace": "data/t.csv"}, (30, 5)),
+        pytest.param(
+            {"inputs": "data/p.txt", "sizes": "output_tokens=data/t.csv#output_tokens"},
+            (8 + 3 + 2, 5),
+            marks=pytest.mark.slow,
+        ),
+    ],
+)
+def test_a_language_models_prompts_and_traces_reach_a_node(traffic, lengths):
+    Path("data").mkdir()
+    shutil.copy(token_server.__file__, "data/serve.py")
+    Path("data/t.csv").write_text("timestamp,prompt_tokens,output_tokens\n1,30,5\n2,30,5\n")
+    Path("data/p.txt").write_text("Why so?\n")
+    model = "server:python -S data/serve.py --port {port} --step-ms=1 --slot-ms=0"
+    typed = {"models": [model], "api": "chat", "layout": "1x1", "streams": 1, **traffic, **BRIEF}
+    packed = bundle.pack(toml_file.parsed(typed, Settings), Settings, percore.Progress())
+    tokens = json.loads(run_on_a_node(packed, "data")[1])["cases"][0]["tokens"]
+    assert (tokens["prompt_tokens"], tokens["output_tokens"]) == lengths
 
 
 def test_nodes_may_not_all_load_one_url():

@@ -7,7 +7,7 @@ export OPENVINO_TELEMETRY_OPTOUT = 1
 unexport PYTHONDONTWRITEBYTECODE
 export PIP_DISABLE_PIP_VERSION_CHECK = 1
 
-.PHONY: run llm test test-quick pytest test-slow test-zoo test-fleet soak lint bench check-hardware schema clean
+.PHONY: run llm test test-quick pytest test-slow test-zoo test-fleet soak lint bench check-hardware docs schema clean
 
 run: .venv/ready
 	.venv/bin/percore run $(ARGS)
@@ -55,9 +55,9 @@ check-hardware: .venv/ready
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m bench $(ARGS)
 
-schema: .venv/ready
-	.venv/bin/python -c "import json, percore; \
-	print(json.dumps(percore.Result.model_json_schema(), indent=1))" > docs/result.schema.json
+# Writes the reference of flags and the schema of results.
+docs schema: .venv/ready
+	.venv/bin/python docs/generate.py
 
 clean:
 	rm -rf .venv .venv-* build

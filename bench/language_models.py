@@ -156,7 +156,9 @@ def planted_slots() -> None:
     """Have `tune` find the best number of slots of a server whose costs are known."""
     from support import token_server
 
-    model = token_server.command("--slots={slots}", "--prefill-ms=0.05", "--step-ms=4")
+    model = token_server.command(
+        "--slots={slots}", "--prefill-ms=0.05", "--step-ms=4", "--no-cache"
+    )
     lengths, slots = (32, 16), [1, 2, 4, 16]
     sizes = [f"prompt_tokens={lengths[0]}", f"output_tokens={lengths[1]}"]
     for tpot_s in (0.0095, 0.05):
@@ -168,7 +170,7 @@ def planted_slots() -> None:
         }
         pick = percore.tune(
             model, api="chat", sizes=sizes, layout="1x1", option={"server.slots": slots},
-            ttft="500ms", tpot=f"{tpot_s}s", attainment="90%", budget=150,
+            ttft="500ms", tpot=f"{tpot_s}s", attainment="90%", budget=240,
         ).pick  # fmt: skip
         assert pick
         true = limits[int(pick.options["slots"])]

@@ -15,13 +15,19 @@ from percore_workers.runtimes.base import Backend, Runner, Task, Worker
 
 
 class ReferenceRunner(Runner):
-    """Runs a loaded model. Only `call` is required; `outputs` lets percore check the results."""
+    """Runs a loaded model. Only `call` is required.
+
+    `call_on` lets it run all the batches of `--inputs`, and `outputs` lets percore check results.
+    """
 
     def __init__(self, session: Any, feed: dict[str, Any]) -> None:
         self.session, self.feed = session, feed
 
     def call(self, stream: int) -> Callable[[], object]:
-        return lambda: self.session.run(None, self.feed)
+        return self.call_on(stream, self.feed)
+
+    def call_on(self, stream: int, feed: dict[str, Any]) -> Callable[[], object]:
+        return lambda: self.session.run(None, feed)
 
     def outputs(self, stream: int) -> dict[str, Any]:
         results = self.session.run(None, self.feed)

@@ -101,15 +101,15 @@ def test_a_plug_in_of_the_released_interface_is_loaded_for_each_bucket(fed):
     assert case.status == "ok" and "repeated" not in " ".join(case.warnings)
 
 
-def test_a_plug_in_that_repeats_one_batch_is_refused_only_where_the_values_set_the_work(fed):
-    model = graphs.save("m.onnx", [("NonZero", "x", "y", {})], {"x": ["batch", 4]})
+def test_a_plug_in_that_repeats_one_batch_is_refused_where_the_users_batches_differ(fed):
+    model = graphs.relu()
     np.savez("differing.npz", x=np.tri(3, 4, dtype=np.float32))
     np.savez("equal.npz", x=np.ones((3, 4), np.float32))
     case, feeds = fed(model, "Plain", inputs="differing.npz", batch=1)
-    assert "depends on the values in x" in case.error and "call_on" in case.error
+    assert "the batches differ in x" in case.error and "call_on" in case.error
     assert not feeds and not case.throughput
-    for same_work, inputs in ((model, "equal.npz"), (graphs.relu(), "differing.npz")):
-        assert brief(same_work, backend="plain", inputs=inputs, batch=1).cases[0].status == "ok"
+    for inputs, batch in (("equal.npz", 1), ("differing.npz", 3)):
+        assert brief(model, backend="plain", inputs=inputs, batch=batch).cases[0].status == "ok"
     assert fed(model, inputs="differing.npz", batch=1)[0].status == "ok"
 
 

@@ -91,17 +91,20 @@ class LoadedModel:
         return outputs
 
     def check_repeatable(self, runner: int, feed: dict[str, Any]) -> None:
-        """Refuse to run a runner's own inputs in place of a feed that may take other work."""
+        """Refuse to run a runner's own inputs in place of a feed that may take other work.
+
+        Any of the user's own rows may, since one batch that is repeated stays in every cache.
+        """
         import numpy as np
 
         task = self._tasks[runner]
-        names = task.details.get("work_varies_with", [])
+        names = list(feed) if task.real_inputs else task.details.get("work_varies_with", [])
         loaded = task.feed() if names else {}
         if differing := [name for name in names if not np.array_equal(feed[name], loaded[name])]:
             raise Refusal(
-                f"the model's work depends on the values in {', '.join(differing)}, and this "
-                "backend can only repeat one batch. Use another --backend, or give its Runner a "
-                "call_on method"
+                f"the batches differ in {', '.join(differing)}, and this backend can only repeat "
+                "one, which may run at another rate. Give its Runner a call_on method, use another "
+                "--backend, or give --inputs only one batch"
             )
 
     def close(self) -> None:

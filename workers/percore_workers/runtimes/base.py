@@ -125,7 +125,8 @@ class Runner:
         """Return the function that runs other inputs than the task's, or None if none can.
 
         It is asked after `call`, on the same thread, and `wait` must serve its calls too. The feed
-        has the task's shapes, unless the backend's `shape_support` allows others.
+        has the task's shapes, unless the backend's `shape_support` allows others. Without it, a
+        case fails if `--inputs` holds several batches.
         """
         return None
 

@@ -145,10 +145,12 @@ def _of_inputs(settings: Settings, sizes: dict[str, tuple[list[int], list[float]
     elif settings.generates and all(prompt.reply for prompt in real):
         replies = [prompt.reply for prompt in real]
     elif settings.generates and all(outputs := [prompt.max_tokens for prompt in real]):
-        caveats.append(
-            f"Each answer ran to its max_tokens in {path}. If your answers end sooner, give their "
-            f"lengths with --sizes {OUTPUT}=..."
-        )
+        if not all(prompt.body.get("ignore_eos") or prompt.max_tokens == 1 for prompt in real):
+            raise UsageError(
+                f"the rate depends on the lengths of the answers, and the max_tokens in {path} is "
+                f"only a limit; add --sizes {OUTPUT}=N, where N may also be a mix or a file. If "
+                'every answer runs to its limit, put "ignore_eos": true in the bodies'
+            )
     elif settings.generates:
         raise UsageError(
             f"the rate depends on the lengths of the answers, and {path} does not give them all; "

@@ -97,13 +97,21 @@ def test_prompts_share_just_the_blocks_that_the_trace_records():
     assert (len(second), third[:3] != first[:3] != words_sent(traffic, 0, "b")[:3]) == (1492, True)
 
 
+def test_max_tokens_is_a_length_only_where_an_answer_cannot_end_sooner():
+    with pytest.raises(UsageError, match="only a limit; add --sizes output_tokens=N"):
+        read(inputs=saved("limit.jsonl", batch("Why?", max_tokens=4096)))
+    for length, more in ((9, {"ignore_eos": True}), (1, {})):
+        traffic = read(inputs=saved(f"{length}.jsonl", batch("Why?", max_tokens=length, **more)))
+        assert traffic.lengths == {"output_tokens": length} and not traffic.caveats
+
+
 def test_real_texts_keep_their_common_prefix_and_never_repeat():
     path = saved("b.jsonl", batch("Be brief. Why?", "Be brief. How?", max_tokens=9, temperature=0))
-    traffic = read(inputs=path)
+    traffic = read(inputs=path, sizes="output_tokens=9")
     first, second = words_sent(traffic, 0), words_sent(traffic, 1)
     later = words_sent(traffic, 0, "b")
     assert first[:2] == second[:2] == later[:2] == ["Be", "brief."] and first[2:5] != later[2:5]
-    assert traffic.lengths == {"output_tokens": 9} and "max_tokens" in traffic.caveats[0]
+    assert traffic.lengths == {"output_tokens": 9}
     assert json.loads(body_of(traffic.prompts[0], CHAT, "a", 0))["temperature"] == 0
     mixed = read(inputs=saved("t.txt", "Why?"), sizes="output_tokens=10,30")
     assert {prompt.output_tokens for prompt in mixed.prompts} == {10, 30}

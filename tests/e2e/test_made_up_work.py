@@ -21,6 +21,13 @@ def test_a_length_is_never_made_up_for_a_capacity(command):
     assert command("embedding.onnx", shape="sequence_length=8", **settings).cases
 
 
+def test_nor_is_a_number_of_channels_that_the_model_leaves_open():
+    model, settings = graphs.relu(shape=("batch", "channels", 8, 8)), {"p99": "1s", "dry_run": True}
+    with pytest.raises(percore.UsageError, match="--shape channels=N"):
+        percore.load(model, **settings)
+    assert not percore.load(model, shape="channels=64", **settings).cases[0].caveats
+
+
 def test_one_pass_of_a_generative_model_is_never_presented_as_a_service():
     flags = [graphs.language_model(is_causal=True), "--shape=length=8", "--layout=1x1"]
     shown = invoke("run", *flags, "--duration=50ms", "--quick", "--out=r.json").stdout

@@ -109,11 +109,12 @@ def resolve(inputs: list[Input], batch: int | None, given: Shapes, guess: Guess)
                 size = declared.sizes.get(axis) or _guess_size(declared, axis, guess, named)
                 key = dim or f"{declared.name}[{axis}]"
                 chosen[key] = size
-                # Any other size is a batch of 1, 3 channels, an empty past, or a sum of these.
-                if size > 3 and axis not in declared.sizes and not follows_others(dim):
-                    made_up[key] = size
                 if axis not in declared.sizes and not _has_evident_role(declared, axis, axes):
                     doubtful[key] = str(size)
+                # Any other size is evidently a batch of 1, an empty past, or a sum of these.
+                is_guess = size > (0 if key in doubtful else 3)
+                if is_guess and axis not in declared.sizes and not follows_others(dim):
+                    made_up[key] = size
                 if dim:
                     named[dim] = size
             shapes[declared.name].append(size)

@@ -41,4 +41,4 @@ def test_the_choice_of_file_need_not_be_announced_again():
     progress.note = notes.append
     for announce in (True, False):
         hub_files.fetched(source_for("hf:org/name"), False, progress, announce)
-    assert len(notes) == 1 and notes[0].startswith("using hf:org/name:onnx/model.onnx")
+    assert len(notes) == 1 and notes[0].startswith("Measuring hf:org/name:onnx/model.onnx")

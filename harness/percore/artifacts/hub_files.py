@@ -42,8 +42,8 @@ def fetched(
         return source
     if announce and file["others"]:
         progress.note(
-            f"using {file['title']}; in place of that file's name you can write "
-            f"{text.listed(file['others'], 8)}"
+            f"Measuring {file['title']}. The repository also has {text.listed(file['others'], 8)}; "
+            "to use another, put its name after the last colon."
         )
     path = Path(file["path"])
     if file["weights"]:

@@ -7,7 +7,7 @@ from percore.host import cgroups
 from percore.measure import pretest
 from percore.results.models import RestGain, Result, Search
 from percore.settings.table import Settings
-from support import graphs, quotas
+from support import graphs, quotas, token_server
 from support.running import ROOT, brief, call
 
 QUOTA = f"call:{ROOT / 'tests/support/quotas.py'}:refills"
@@ -57,3 +57,21 @@ def test_a_quota_is_timed_unbroken_and_stays_so_when_resumed():
         assert sum(window.together for window in trial.windows) == 1
     assert case.timing == "sustained" and "just after a rest" in case.warnings[-1]
     assert case.trials[1].pretest_s < 0.1 < case.trials[0].pretest_s
+
+
+def test_credit_that_outlasts_the_pretest_is_in_no_cases_trials():
+    credit = QUOTA.replace("refills", "spends_credit")
+    result = brief(credit, call("sleeps"), duration=0.3, warmup="auto", trials=2)
+    limited, other = result.cases
+    assert limited.rest_gain and limited.throughput.mean < 1.15 * quotas.RATE
+    for case in (limited, other):
+        assert len(case.trials) == 2 and case.trials[0].round >= 1
+
+
+@pytest.mark.slow
+def test_a_generating_server_with_a_quota_is_tested_on_its_first_trials_copies():
+    server = token_server.command("--prefill-ms=0.01", "--step-ms=1", "--slot-ms=0", "--quota=10")
+    sizes = ["prompt_tokens=32", "output_tokens=4"]
+    [case] = brief(server, api="chat", sizes=sizes, streams=2, duration=2, warmup=1).cases
+    assert case.rest_gain.sustained == pytest.approx(10, rel=0.1)
+    assert case.timing == "sustained" and case.throughput.mean < 11

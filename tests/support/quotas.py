@@ -5,8 +5,8 @@ import time
 RATE, BURST = 50, 25
 
 
-def refills(worker):
-    tokens, counted_at = BURST, time.monotonic()
+def refills(worker, saved=BURST):
+    tokens, counted_at = saved, time.monotonic()
 
     def work():
         nonlocal tokens, counted_at
@@ -15,3 +15,11 @@ def refills(worker):
         time.sleep(max(0.001, -tokens / RATE))
 
     return work
+
+
+def spends_credit(worker):
+    """It is unlimited in its first two processes, as if a credit that they share then ran out."""
+    with open("starts", "a") as file:
+        file.write(".")
+        has_credit = file.tell() <= 2
+    return (lambda: time.sleep(0.001)) if has_credit else refills(worker, saved=0)

@@ -10,6 +10,7 @@ import argparse
 import asyncio
 import itertools
 import json
+import os
 import random
 import shlex
 import sys
@@ -118,6 +119,7 @@ class Server:
         self.args, self.numbers, self.cache = args, itertools.count(1), set()
         self.engine = Engine(Costs(args.slots, args.prefill_ms, args.step_ms, args.slot_ms))
         self.arrived, self.ready_at = asyncio.Event(), time.monotonic() + args.loading_s
+        self.permitted_at = 0.0
 
     async def work(self):
         """Take steps. Each is timed from when the last should have ended, not when it did."""
@@ -172,6 +174,11 @@ class Server:
         cached = self.cached(tokens)
         request = Request(time.monotonic(), len(tokens) - cached, output, tokens=asyncio.Queue())
         self.note(body=body, prompt=len(tokens), cached=cached, at=request.arrived)
+        # It admits so many a second, and saves up for half a second.
+        if args.quota and os.path.exists(args.quota_once):
+            self.permitted_at = max(self.permitted_at, request.arrived - 0.5) + 1 / args.quota
+            await asyncio.sleep(self.permitted_at - request.arrived)
+            request.arrived = time.monotonic()
         self.engine.waiting.append(request)
         self.arrived.set()
         usage = {"prompt_tokens": len(tokens)}
@@ -254,12 +261,13 @@ def _arguments():
     for name, default in {**numbers, "most-slots": 0, "every": 0, "stop-after": 0}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     times = {"prefill-ms": Costs.prefill_ms, "step-ms": Costs.step_ms, "slot-ms": Costs.slot_ms}
-    for name, default in {**times, "loading-s": 0}.items():
+    for name, default in {**times, "loading-s": 0, "quota": 0}.items():
         parser.add_argument(f"--{name}", type=float, default=default)
     for name in ("no-cache", "always-cached", "no-usage", "strict", "buffered", "closes"):
         parser.add_argument(f"--{name}", action="store_true")
     parser.add_argument("--fault", choices=["error", "cut", "stall"], default="error")
     parser.add_argument("--overflow", choices=["400", "500", "cut"], default="400")
+    parser.add_argument("--quota-once", default=".", help="Until this exists, it has credit.")
     parser.add_argument("--models", default="planted")
     parser.add_argument("--notes", help="It adds a line of JSON for each request.")
     return parser.parse_known_args()[0]

@@ -245,6 +245,7 @@ class PreparedCase:
     case: Case
     shapes_effort: ShapesEffort = "full"  # A search spends less on warming up shapes.
     keeps_processes: bool = False  # Each trial loads its model in the processes of the last.
+    reference_rate: float = 0  # A trial with far fewer calls per second is followed by a pretest.
 
     @property
     def name(self) -> str:

@@ -2,7 +2,8 @@
 
 A refilling quota or a prefetch queue runs faster after a rest than it can go on running, so slices,
 solo turns and even loading would inflate its rate. A workload that speeds up in a late step looks
-steady to warm-up, and would be timed too soon.
+steady to warm-up, and would be timed too soon. Savings may outlast the test, so it is made again
+after a trial that is much slower than it was.
 """
 
 from __future__ import annotations
@@ -10,9 +11,10 @@ from __future__ import annotations
 import math
 from itertools import takewhile
 from statistics import fmean
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from percore.analysis.settling import BRIEF_S
+from percore.artifacts.prepared import PreparedCase
 from percore.host import cgroups
 from percore.results.models import Case, RestGain, Result
 from percore.settings.table import GENERATING, Settings
@@ -25,6 +27,7 @@ _USUAL_S = 3.0  # An unbroken run lasts this long, unless the user gave a durati
 _LONGER, _SHARE_OF_BUDGET = 8 / 3, 0.25
 _SHARE_BEFORE_LOAD = 0.1  # All that is known of a server's limit comes from the time that is left.
 # Its rate is taken in pieces of this length, which hold whole periods of most quotas, or in three.
+# A piece is never shorter than a call.
 _PIECE_S, _FEWEST_PIECES = 1.0, 3
 _SLICED = 1.5  # Slices and their rests go on for the time of this many pieces in each comparison.
 _STARTING_S = 1.1  # Loading and warming up are guessed to take this long.
@@ -50,14 +53,19 @@ class Workload(Protocol):
         """Do nothing for so long."""
 
 
+class Findings(NamedTuple):
+    """What a test showed."""
+
+    sustained: float  # This is the calls per second at the end of the unbroken run.
+    cold_s: float  # The workload needed this much more warm-up.
+    rest_gain: RestGain | None
+
+
 def applies_to(case: Case) -> bool:
     """Return whether a case runs the user's code or under a CPU quota, and so may need a pretest.
 
-    A built-in runtime that is given the same graph in every call keeps no such state. A language
-    model's server can take minutes to start, so it is not started once more for this.
+    A built-in runtime that is given the same graph in every call keeps no such state.
     """
-    if case.api in GENERATING and case.server == "command":
-        return False
     cpus = {cpu for worker in case.workers for cpu in worker.cpus}
     return (cgroups.cpu_quota() or math.inf) < len(cpus) or any(
         record.backend in ("call", "server")
@@ -77,9 +85,33 @@ def is_due(case: Case, result: Result) -> bool:
         return False
     if case.of:
         return any(_has_finding(other) for other in result.cases if other.id == case.of)
-    if result.rounds and result.search and not result.search.finalists:
+    if result.rounds and _is_screening(result):
         return any(_has_finding(other) for other in result.cases if other.model == case.model)
     return True
+
+
+def comes_first(case: Case) -> bool:
+    """Return whether a case's test has workers of its own, before its first trial.
+
+    A language model's server can take minutes to start, so that trial's copies are tested after it.
+    """
+    return case.api not in GENERATING
+
+
+def may_follow_trial(case: Case, result: Result) -> bool:
+    """Return whether a case is tested after a trial that gives a reason to."""
+    return applies_to(case) and not (case.rest_gain or case.of or _is_screening(result))
+
+
+def has_slowed(prepared: PreparedCase, rate: float) -> bool:
+    """Return whether a trial's calls per second suggest that savings have run out.
+
+    Later trials are compared with this one if they do, or if there was nothing to compare it with.
+    """
+    is_slower = _STEP * rate < prepared.reference_rate
+    if is_slower or not prepared.reference_rate:
+        prepared.reference_rate = rate
+    return is_slower
 
 
 def unbroken_s(settings: Settings, trial_s: float, is_first: bool, cases: list[Case]) -> float:
@@ -103,22 +135,17 @@ def expected_s(cases: list[Case], settings: Settings, trial_s: float) -> float:
     That includes finding each server's streams, which also happens only once.
     """
     result = Result(cases=cases)
-    due = sum(is_due(case, result) for case in cases)
+    due = sum(is_due(case, result) and comes_first(case) for case in cases)
     lengths = [unbroken_s(settings, trial_s, not place, cases) for place in range(due)]
     starting_s = _STARTING_S + SERVER_START_S * any(case.server for case in cases)
     tests_s = sum(starting_s + whole + _SLICED * _piece_s(whole) for whole in lengths if whole)
     return tests_s + _STREAMS_S * sum(bool(case.server) and not case.in_flight for case in cases)
 
 
-def examine(workload: Workload, seconds: float) -> tuple[float, RestGain | None]:
-    """Run a workload unbroken for so many seconds, and then after rests.
-
-    Return how much more warm-up it needed, and what it gains from rests, if anything.
-    """
-    piece_s = _piece_s(seconds)
-    if workload.call_s > piece_s:  # The run would hold too few calls to show a change.
-        return 0.0, None
-    pieces = round(seconds / piece_s)
+def examine(workload: Workload, seconds: float) -> Findings:
+    """Run a workload unbroken for so many seconds or a few calls, and then after rests."""
+    piece_s = max(_piece_s(seconds), workload.call_s)
+    pieces = max(_FEWEST_PIECES, round(seconds / piece_s))
     rates = workload.run_uncounted(pieces * piece_s, pieces)
     # Savings that run out near the end lower the last piece only a little.
     starts_to_fall = _CLEAR_GAINS[-1] * rates[-1] < min(rates[:-1])
@@ -127,9 +154,9 @@ def examine(workload: Workload, seconds: float) -> tuple[float, RestGain | None]
     sustained = fmean(rates[-2:])
     slow = len(list(takewhile(lambda rate: _STEP * rate < sustained, rates)))
     fast = len(list(takewhile(lambda rate: rate > _DRAINED * sustained, rates)))
-    drain_s = min(seconds, _USUAL_S) + fast * piece_s
+    drain_s = (_FEWEST_PIECES + fast) * piece_s
     cold_s = (slow + 1) * piece_s if slow else 0.0  # The step may have come in the next piece.
-    return cold_s, _rest_gain(workload, sustained, drain_s, piece_s)
+    return Findings(sustained, cold_s, _rest_gain(workload, sustained, drain_s, piece_s))
 
 
 def drain(workload: Workload, gain: RestGain) -> None:
@@ -145,6 +172,10 @@ def drain(workload: Workload, gain: RestGain) -> None:
 
 def _piece_s(seconds: float) -> float:
     return min(_PIECE_S, seconds / _FEWEST_PIECES)
+
+
+def _is_screening(result: Result) -> bool:
+    return bool(result.search and not result.search.finalists)
 
 
 def _has_finding(case: Case) -> bool:

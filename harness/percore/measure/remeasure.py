@@ -10,8 +10,8 @@ from percore.analysis import settling
 from percore.analysis.statistics import stopping_rules
 from percore.analysis.statistics.intervals import FEWEST_ROUNDS
 from percore.artifacts.prepared import PreparedCase
+from percore.measure import records
 from percore.measure.measurement import Measurement
-from percore.results.figures import Histogram
 from percore.results.models import Case
 from percore.settings.table import Settings
 
@@ -66,11 +66,8 @@ def _withhold(case: Case, change: str) -> None:
 
 def _start_again(case: Case, warmup_s: int) -> None:
     """Drop a case's trials. Its new ones are unbroken, since a rest may undo the warm-up."""
-    case.trials, case.status = [], "skipped"
+    records.forget_trials(case)
     case.least_warmup_s, case.timing = warmup_s, "sustained"
-    for worker in case.workers:
-        worker.histogram, worker.solo_histogram = Histogram(), Histogram()
-        worker.band_histograms = []
 
 
 def _keep_timing(prepared: PreparedCase) -> None:

@@ -44,6 +44,9 @@ class _Share:
 class Round:
     """One trial of each of some cases. `show` is told what is being done now."""
 
+    is_void = False  # A case turned out to gain from rests, so the trials so far may be inflated.
+    retests_s = 0.0  # The tests that followed its trials took this long.
+
     def __init__(self, run: Measurement, show: Callable[[str], None], notes_rates: bool) -> None:
         self._result, self._number, self._settings = run.result, run.result.rounds, run.settings
         self._run, self._progress = run, run.progress
@@ -65,13 +68,13 @@ class Round:
         for prepared in ordered:
             case, trial_s = prepared.case, prepared.timing.duration_s
             seconds = pretest.unbroken_s(self._settings, trial_s, is_first, self._result.cases)
-            if not seconds or not pretest.is_due(case, self._result):
+            if not (seconds and pretest.is_due(case, self._result) and pretest.comes_first(case)):
                 continue
             is_first = False
             pool = new_pool(self._run, prepared)
             with closing(pool), self._supervising(pool, "pretesting"):
                 _start(pool, self._settings.policy)
-                cold_s, case.rest_gain = pretest.examine(pool, seconds)
+                prepared.reference_rate, cold_s, case.rest_gain = pretest.examine(pool, seconds)
                 if cold_s and self._settings.warmup == "auto":
                     warmups = (start.ready["warmup"] for start in pool.starts)
                     case.least_warmup_s = cold_s + max(
@@ -172,11 +175,32 @@ class Round:
             is_wanted = self._settings.policy.samples_lines and not case.of and not case.trials
             if is_wanted and len(case.workers) > 1:
                 pool.sample_lines()
+            self._retest(pool)
             pool.finish()
             check_placement(pool)
             self._finished.append(pool)
             if self._notes_rates:
                 self._note(pool, f"{text.number(records.throughput(pool))} {case.unit}")
+
+    def _retest(self, pool: WorkerPool) -> None:
+        """Test a trial's own workers, if their case has slowed or has had no pretest."""
+        prepared, case, result = pool.prepared, pool.prepared.case, self._result
+        seconds = pretest.unbroken_s(self._settings, pool.timing.duration_s, False, result.cases)
+        if not (seconds and pretest.may_follow_trial(case, result)):
+            return
+        is_untested = pretest.is_due(case, result) and not pretest.comes_first(case)
+        if not (pretest.has_slowed(prepared, pool.calls_per_s) or is_untested):
+            return
+        self._show(f"testing whether {prepared.name} gains from rests")
+        began_s = self._run.elapsed_s
+        case.rest_gain = pretest.examine(pool, seconds).rest_gain
+        self.retests_s += self._run.elapsed_s - began_s
+        if case.rest_gain:
+            self.is_void = True
+            self._progress.note(
+                f"{prepared.name} runs faster after a rest, so the trials will begin again. Its "
+                "own will be unbroken, and take longer."
+            )
 
     @contextmanager
     def _supervising(self, pool: WorkerPool, doing: str) -> Iterator[None]:

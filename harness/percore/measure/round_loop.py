@@ -67,14 +67,24 @@ def add_round(
     conclude: Callable[[], None],
     notes_rates: bool = True,
 ) -> None:
-    """Run one trial of each case, then record them and call `conclude` with signals held back."""
-    result, round = measurement.result, Round(measurement, show, notes_rates)
-    began_s = measurement.elapsed_s
+    """Run one trial of each case, then record them and call `conclude` with signals held back.
+
+    A void round is run again, and replaces every case's earlier trials, as they may share a quota.
+    """
+    result, began_s, starts_afresh = measurement.result, measurement.elapsed_s, False
+    round = Round(measurement, show, notes_rates)
     round.pretest(cases)
-    testing_s = measurement.elapsed_s - began_s
-    pools = round.run(cases)
+    while True:
+        testing_s = measurement.elapsed_s - began_s
+        pools = round.run(cases)
+        if not round.is_void:
+            break
+        round, starts_afresh = Round(measurement, show, notes_rates), True
+    testing_s += round.retests_s
     with _uninterrupted():
         for pool in pools:
+            if starts_afresh:
+                records.forget_trials(pool.prepared.case)
             records.add_trial(pool, result.rounds, measurement.origin)
             pool.prepared.case.trials[-1].pretest_s = testing_s / len(pools)
         if pools:

@@ -115,6 +115,13 @@ class WorkerPool:
         """The time of the slowest worker's calls at the end of warm-up."""
         return max(float(start.ready["warmup"]["call_s"]) for start in self.starts)
 
+    @property
+    def calls_per_s(self) -> float:
+        """The rate of all the workers in the windows that they have run together."""
+        together = [window for window in self.windows if window.kind == "together"]
+        calls = sum(sum(count["bins"]) for window in together for count in window.counts.values())
+        return calls / sum(window.seconds for window in together)
+
     def start(self, queues: Sequence[Sequence[int]] = ()) -> None:
         """Start the workers, and return when all have loaded and warmed up.
 

@@ -51,7 +51,7 @@ class Unlimited(Bucket):
 def test_a_bucket_or_a_queue_of_any_size_is_found_and_used_up(share, fastest, starts_full):
     size = 2 + share * 7 * (fastest - 100)  # The largest lasts for 7 s.
     saved = size if starts_full else 0
-    _, gain = pretest.examine(Bucket(size, saved, fastest), 8)
+    gain = pretest.examine(Bucket(size, saved, fastest), 8).rest_gain
     assert gain.sustained == pytest.approx(100, rel=0.1)
     fresh = Bucket(size, saved, fastest)
     for rest_s in (0.1, 1):
@@ -62,8 +62,52 @@ def test_a_bucket_or_a_queue_of_any_size_is_found_and_used_up(share, fastest, st
 
 @pytest.mark.parametrize("lasts_s", [4.2, 4.6, 4.8, 4.9])
 def test_savings_that_end_in_the_last_second_are_not_in_the_sustained_rate(lasts_s):
-    _, gain = pretest.examine(Bucket(100 * lasts_s, 100 * lasts_s, 200), 5)
+    gain = pretest.examine(Bucket(100 * lasts_s, 100 * lasts_s, 200), 5).rest_gain
     assert gain.sustained == pytest.approx(100) and gain.drain_s > lasts_s
+
+
+class SlowCalls:
+    """Each call takes `call_s`, and one of `size` permits, which come back every `period_s`."""
+
+    def __init__(self, call_s, period_s, size):
+        self.call_s, self.period_s, self.size, self.saved, self.now = (
+            call_s,
+            period_s,
+            size,
+            size,
+            0,
+        )
+
+    def rest(self, seconds):
+        self.now += seconds
+        self.saved = min(self.size, self.saved + seconds / self.period_s)
+
+    def call(self):
+        self.saved -= 1
+        self.rest(max(self.call_s, -self.saved * self.period_s))
+
+    def run_uncounted(self, seconds, pieces=1):
+        self.call()
+        return [self.piece(seconds / pieces) for _ in range(pieces)]
+
+    def piece(self, seconds):
+        began, calls = self.now, 0
+        while self.now < began + seconds:
+            self.call()
+            calls += 1
+        return calls / (self.now - began)
+
+
+@pytest.mark.parametrize("call_s", [1.5, 20])
+def test_slow_calls_are_tested_in_the_time_of_about_ten(call_s):
+    limited, free = SlowCalls(call_s, 2 * call_s, 2), SlowCalls(call_s, call_s / 2, 2)
+    limited.run_uncounted(4 * call_s)  # This is its warm-up.
+    gain = pretest.examine(limited, 3).rest_gain
+    assert gain.sustained == pytest.approx(0.5 / call_s)
+    limited.rest(100)
+    pretest.drain(limited, gain)
+    assert limited.run_uncounted(3) == pytest.approx([0.5 / call_s])
+    assert not pretest.examine(free, 3).rest_gain and free.now <= 10 * call_s
 
 
 def test_a_wandering_host_seldom_passes_for_a_quota():
@@ -74,18 +118,18 @@ def test_a_wandering_host_seldom_passes_for_a_quota():
             levels.append(0.9 * levels[-1] + random.gauss(0, 0.1 * math.sqrt(1 - 0.9**2)))
         return Unlimited(lambda now: 100 * math.exp(levels[int(now * 10)]))
 
-    assert sum(bool(pretest.examine(wandering(seed), 3)[1]) for seed in range(300)) <= 9
+    assert sum(bool(pretest.examine(wandering(seed), 3).rest_gain) for seed in range(300)) <= 9
 
 
 @pytest.mark.parametrize("step_s", [0.5, 1.9, 3.1, 6.5])
 def test_a_late_step_up_calls_for_more_warm_up_and_is_no_gain_from_rests(step_s):
-    cold_s, gain = pretest.examine(Unlimited(lambda now: 30 if now < step_s else 100), 8)
+    _, cold_s, gain = pretest.examine(Unlimited(lambda now: 30 if now < step_s else 100), 8)
     assert step_s <= cold_s <= step_s + 2 and not gain
 
 
 @pytest.mark.parametrize("rate_at", [lambda now: 100, lambda now: 100 / (1 + now)])
 def test_a_steady_or_a_slowing_workload_is_left_as_it_is(rate_at):
-    assert pretest.examine(Unlimited(rate_at), 8) == (0, None)
+    assert pretest.examine(Unlimited(rate_at), 8)[1:] == (0, None)
 
 
 def test_later_rounds_are_not_expected_to_repeat_the_pretest():

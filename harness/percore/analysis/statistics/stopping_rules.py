@@ -28,8 +28,9 @@ def next_round_s(result: Result) -> float:
 
 
 def was_restarted(case: Case) -> bool:
-    """Return whether a case's first trials were dropped, so that it could warm up for longer."""
-    return bool(case.least_warmup_s and (not case.trials or case.trials[0].round))
+    """Return whether a case's first trials were dropped, so that it could be timed another way."""
+    needs_other_timing = case.least_warmup_s or case.rest_gain
+    return bool(needs_other_timing and (not case.trials or case.trials[0].round))
 
 
 def _dropped_trials(result: Result) -> list[int]:

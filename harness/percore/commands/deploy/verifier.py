@@ -52,7 +52,7 @@ class Verifier:
             requests = self._traffic(deployment)
         try:
             # A core that has one owner cannot hold the server and the harness at once.
-            for _ in range(served_load.ROUNDS if prepared.exclusive else 0):
+            while prepared.exclusive and len(prepared.case.trials) < served_load.ROUNDS:
                 self._harness_round()
             run.progress.status("starting the server")
             began = time.monotonic()
@@ -111,9 +111,11 @@ class Verifier:
         served, prepared = self._served, self._setup.prepared
         served.in_flight, http_s, wall_s = self._in_flight(server.client, queue_s), 0.0, 0.0
         before = server.work_done()
-        for _ in range(served_load.ROUNDS):
+        while len(served.trials) < served_load.ROUNDS:
             if not prepared.exclusive:
                 self._harness_round()
+                # If that round replaced the earlier trials, their partners go too.
+                del served.trials[len(prepared.case.trials) - 1 :]
             self._run.progress.status("loading the server flat out")
             began, used_s = time.monotonic(), server.http_cpu_s()
             window = server.client.peak(served.in_flight, prepared.timing.duration_s)

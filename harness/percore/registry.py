@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from percore.commands.common.base import MeasuringCommand
     from percore.reports.document import Report
 
-# In the order of the help. Those that measure save their names as the `kind` of a result.
+# Those that measure save their names as the `kind` of a result.
 MEASURING = ("run", "tune", "diagnose", "load", "compare", "ops")
 OTHERS = ("plan", "deploy", "report", "doctor", "check_hardware", "cache")
 # The pipeline runs several commands in turn. Its flags for this one include the command's own.

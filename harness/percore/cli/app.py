@@ -6,12 +6,36 @@ import importlib
 from typing import Annotated, Any, cast
 
 import typer
+from typer.core import TyperGroup
 
 from percore import registry
 from percore.commands.common.flags import Command, ListsOptions, with_flags
 from percore.version import __version__
 
+_QUESTIONS = {
+    "How many instances should I order?": ("plan",),
+    "Which set-up is fastest?": ("tune", "run", "ops"),
+    "How much can it serve, and how do I serve it?": ("load", "deploy"),
+    "Why is it slow, or did my change slow it?": ("diagnose", "compare"),
+    "Is this machine fit for measuring?": ("doctor", "check-hardware"),
+}
+
+
+class _ByQuestion(TyperGroup):
+    """Lists each command under the question that it answers."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        rows = {name: (f"{name:14}", command.short_help) for name, command in self.commands.items()}
+        for question, names in _QUESTIONS.items():
+            formatter.write(f"\n{question}\n")
+            with formatter.indentation():
+                formatter.write_dl([rows.pop(name) for name in names if name in rows] or [("", "")])
+        with formatter.section("Other commands"):
+            formatter.write_dl(list(rows.values()))
+
+
 app = typer.Typer(
+    cls=_ByQuestion,
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -32,10 +56,10 @@ def percore(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """Whole-instance inference throughput, with one pinned worker per core.
+    """Measure how much inference a whole instance serves, and say how many to order.
 
     \b
-    From a model to a verified server and an order:
+    One command finds a model's best set-up, writes its server, tests that, and gives the order:
       percore plan model.onnx --p99 200ms --target 500 --price 0.12 --save order
     """
 

@@ -12,7 +12,7 @@ from percore.errors import unknown
 def cache(
     action: Annotated[str, typer.Argument(metavar="[list|clear]", show_default=False)] = "list",
 ) -> None:
-    """List or clear compiled artifacts."""
+    """List or clear the cache of compiled models."""
     from percore.artifacts.cache import Cache
     from percore.commands.cache import report
     from percore.reports.formats import terminal

@@ -24,7 +24,9 @@ _OUT = "A .json keeps the measurement. Any other file is a report."
     json=Json,
 )
 def compare(**given: Any) -> None:
-    """Gate a change. Exits with 1 if a case is worse, and with 3 if it cannot tell.
+    """Say whether a change made a model or a server slower.
+
+    It exits with 1 if a case is worse, and with 3 if it cannot tell.
 
     Two models are measured now, in turns, so that the host's drift cancels. Saved results are only
     read.

@@ -36,7 +36,7 @@ def deploy(
     save: Annotated[Text, option("FILE.json", "The result of --verify. Default: dated.")] = None,
     verbose: Verbose = False,
 ) -> None:
-    """Write the files that serve the best set-up of a result.
+    """Write a server for a result's best set-up; with --verify, test it under load.
 
     \b
     For example:

@@ -13,7 +13,7 @@ from percore.commands.diagnose.settings import DiagnoseSettings
 
 @with_flags(DiagnoseSettings)
 def diagnose(**given: Any) -> None:
-    """Say why N cores don't give N times one core, by experiment.
+    """Find out why N cores are not N times as fast as one.
 
     Given a saved RESULT.json in place of a model, examine that.
 

@@ -6,7 +6,7 @@ from percore.commands.common.flags import Json, Python
 
 
 def doctor(python: Python = None, json: Json = False) -> None:
-    """List cores, backends, and what would spoil a measurement."""
+    """List the cores, the runtimes, and anything that would spoil a measurement."""
     from percore.commands.doctor import command, report
     from percore.reports.formats import terminal
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from percore.settings.load import LoadSettings
 
 SETTINGS = LoadSettings
-HELP = """Find the highest rate of arrivals that meets a latency target.
+HELP = """Find the highest rate of requests that meets a latency target.
 
-The rate is predicted from measured service times, and confirmed with real load if --budget
+It estimates the limit, and then proves a rate just under it with real load, as far as --budget
 allows.
 
 \b

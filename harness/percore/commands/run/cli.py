@@ -5,9 +5,10 @@ from __future__ import annotations
 from percore.settings.table import Settings
 
 SETTINGS = Settings
-HELP = """Measure models on every core, and say which split wins.
+HELP = """Measure the set-ups that you name on every core, and say which is fastest.
 
-With no model, the built-in resnet50. Comma lists multiply into cases.
+With no model, it measures the built-in resnet50. A flag can take a list with commas, and every
+combination is measured.
 
 \b
 For example:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from percore.commands.tune.settings import TuneSettings
 
 SETTINGS = TuneSettings
-HELP = """Search backends, splits and batch sizes for the best set-up, within a budget.
+HELP = """Search runtimes, layouts and batch sizes for the best set-up.
 
 A setting that you give replaces the list that would be tried. With a latency target, the best
 is the one that serves the most within it.

@@ -83,8 +83,10 @@ class TerminalProgress(Progress):
 
     def detail(self, line: str) -> None:
         """Write a line if `verbose`, or else to a log that has been silent for a minute."""
-        if self._verbose or (not self._live and time.monotonic() > self._last_noted + _QUIET_S):
+        if self._verbose:
             self.note(line)
+        elif not self._live and time.monotonic() > self._last_noted + _QUIET_S:
+            self.note(f"{line} ({self._clock()})" if self._ends else line)
 
     def status(self, doing: str, seconds_left: float | None = None) -> None:
         """Set what the live line says is being done, and how long that will take if known."""
@@ -95,20 +97,23 @@ class TerminalProgress(Progress):
         self.tick()
 
     def tick(self) -> None:
-        """Redraw the live line. In a log, note a step of unknown length once a minute."""
-        now = time.monotonic()
-        if self._ends is None:
-            clock = f"{now - self._began:.0f} s"
-        else:
-            clock = f"about {text.duration(max(1, round(self._ends - now)))} left"
+        """Redraw the live line. In a log that has no details to show, say what is being done."""
+        now, clock = time.monotonic(), self._clock()
+        silent_s = now - max(self._began, self._last_noted)
         if self._live:
             width = (os.get_terminal_size(self._file.fileno()).columns or 80) - len(clock) - 4
             line = f"{_single_line(self._doing)[:width]} ({clock})"
             if line != self._shown:
                 self._write(f"\r{line}\x1b[K")
                 self._shown = line
-        elif self._ends is None and now > max(self._began, self._last_noted) + _QUIET_S:
+        elif silent_s > (2 * _QUIET_S if self._ends else _QUIET_S):
             self.note(f"{self._doing} ({clock})")
+
+    def _clock(self) -> str:
+        """Return the time that is left if that is known, or else the time that has passed."""
+        if self._ends is None:
+            return f"{time.monotonic() - self._began:.0f} s"
+        return f"about {text.duration(max(1, round(self._ends - time.monotonic())))} left"
 
     def clear(self) -> None:
         """Erase the live line."""

@@ -1,6 +1,7 @@
 """`percore deploy --verify`, with the real server."""
 
 import os
+import re
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -21,7 +22,7 @@ def test_the_server_is_verified_and_one_without_its_pinning_fails(tmp_path):
     flags = ["r.json", "--out=served", "--verify", "--budget=6s", "--p99=20s"]
     shown = " ".join(cli("deploy", *flags, "--save=v.json").stdout.split())
     assert "Every worker is pinned as measured, and its outputs are right" in shown
-    assert "Its peak is 0.00 " not in shown
+    assert not re.search(r" 0(\.0*)?% of the", shown)
     served, bare = percore.load_result("v.json").cases
     assert (served.server, served.check.status, bare.of) == ("local", "passed", served.id)
     assert served.throughput.mean < bare.throughput.mean and served.capacity[0].predicted

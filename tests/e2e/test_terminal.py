@@ -26,4 +26,4 @@ def test_eight_cases_fit_in_25_lines_of_100_columns(monkeypatch):
     assert sum(" batch " in line and " to " in line for line in lines) >= 8
     assert len(lines) <= 25 and max(map(len, lines)) <= 100, done.stdout
     words = shlex.split(lines[-1].replace("RATE", "1000"))
-    assert words[:2] == ["percore", "plan"] and "The floor is 1 x " in invoke(*words[1:]).stdout
+    assert words[:2] == ["percore", "plan"] and "at least 1 x " in invoke(*words[1:]).stdout

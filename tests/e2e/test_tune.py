@@ -64,7 +64,8 @@ def test_it_climbs_to_the_memory_cliff_resumes_and_its_command_repeats_the_pick(
     assert pick.speedup.mean > 2 and by_batch[1].id == search.default
     assert "Throughput against latency" in Path("t.html").read_text()
 
-    assert re.search(r"is call 1x1 batch 8.\nIt gives .* \(.* to .*\).\nThat is .*x \(", printed)
+    assert "at its peak.\nIt is 1 worker of 1 thread, your own code, batch 8.\n" in printed
+    assert re.search(r"It (serves .*x .*as|is not clearly faster than) the runtime's def", printed)
     assert printed.endswith("percore deploy t.json --out served --verify --save served.json\n")
     command = command_to_repeat(result, pick)
     assert command in cli("report", "t.json", "--verbose").stdout
@@ -90,12 +91,13 @@ def test_under_a_target_the_pick_is_what_serves_most_within_it_and_goes_into_a_p
         result, pick
     )
     [default] = [case for case in result.cases if case.id == result.search.default]
-    gain = float(re.search(r"([\d.]+)x \(", answer(result))[1])
+    pick.speedup.low = pick.speedup.high = None  # A busy host's interval would hide the gain.
+    gain = float(re.search(r"([\d.]+)x as much", answer(result))[1])
     assert gain == pytest.approx(finals.mean_rate(pick) / finals.mean_rate(default), rel=0.05)
     brief = result.model_copy(deep=True)  # What real load shows of the pick alone is no gain.
     brief.pick.capacity[0].rate = brief.pick.capacity[0].at_least = capacity.rate / 3
     brief.pick.capacity[0].predicted *= 1.4
-    assert f"{gain:.2f}x (" in answer(brief)
+    assert f"{gain:.2f}x as much" in answer(brief)
     [option] = percore.plan(result, target=100, p50="150ms", partial=True).options
     assert (option.case_id, option.rate.mean) == (pick.id, capacity.rate)
 
@@ -253,7 +255,7 @@ def test_neuron_is_searched_by_lnc_and_its_default_is_one_core(machine):
     machine(lnc_ms=NEURON_PUBLISHED_MS)
     result = percore.tune(NEURON_WORKLOAD, **BRIEF, cores="neuron")
     assert (result.pick.lnc, len(result.pick.workers)) == (1, 8)
-    assert "default (call LNC=2 1xneuron batch 1)" in answer(result)
+    assert "default (call, LNC=2, 1xneuron, batch 1)" in answer(result)
     assert command_to_repeat(result, result.pick).endswith(
         "--backend call --cores neuron --lnc 1 --batch 1"
     )

@@ -1,5 +1,6 @@
 """`percore tune --min-agreement`, on a small classifier that has a quantised file beside it."""
 
+import re
 import shlex
 from pathlib import Path
 
@@ -42,7 +43,8 @@ def test_int8_wins_only_where_it_agrees_and_is_then_repeated_and_deployed():
         300,
     )
     assert 0.9 < pick.agreement.value < 1
-    assert "as fast as the best tried in fp32" in answer(result) and "top labels" in answer(result)
+    assert re.search("(as much as|faster than) the best tried in fp32", answer(result))
+    assert "top labels" in answer(result)
     assert "hf:org/name:onnx/model_quantized.onnx" in result.search.left_out
     assert len(agreement_report.chart(result).series) == 3
     percore.report(result, "t.html")

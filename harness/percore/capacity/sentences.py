@@ -12,14 +12,22 @@ from percore.capacity import host_slowdowns
 from percore.capacity.next_rate import AIM, FIRST_PROOF
 from percore.results.models import Capacity, Case, Point, Result
 
-UNPROVEN = "That is under its predicted limit, but is not proven"
 _STARTING_S = 45  # The closed loop and a first window come before the proof.
 _BINDS = {
-    "ttft": "TTFT binds: at higher rates, requests wait too long for their first token.",
-    "tpot": "TPOT binds: at higher rates, the running requests slow each other too much.",
-    "peak": "No request missed a limit, even near the peak, so the peak binds.",
-    "failures": "Failures bind: at higher rates, too many requests fail.",
+    "ttft": "At higher rates, requests wait too long for their first token (TTFT).",
+    "tpot": "At higher rates, requests slow each other, and later tokens come too late (TPOT).",
+    "peak": "No request was late even near the peak rate, so the peak is the limit.",
+    "failures": "At higher rates, too many requests fail.",
 }
+
+
+def serves(capacity: Capacity, unit: str) -> str:
+    """Return the words after a set-up's name that give its rate under a target, and its proof."""
+    within = "with" if capacity.attainment else "within"
+    rate = f"{text.number(capacity.rate, 3)} {unit} {within} {capacity.target}"
+    if capacity.confirmed:
+        return f"serves at least {rate}, proven by real load"
+    return f"should serve {rate}, but that is not proven"
 
 
 def is_loose(capacity: Capacity) -> bool:
@@ -89,16 +97,6 @@ def lone_tokens(capacity: Capacity) -> str:
     )
 
 
-def is_too_slow_alone(capacity: Capacity) -> bool:
-    """Return whether a request that meets no other is over a limit of the target."""
-    pairs = [
-        (capacity.floor_ms, capacity.limit_ms or 0),
-        (capacity.lone_ttft_ms, capacity.ttft_ms or math.inf),
-        (capacity.lone_tpot_ms, capacity.tpot_ms or math.inf),
-    ]
-    return any((alone or 0) > limit for alone, limit in pairs)
-
-
 def failures_alone(case: Case, capacity: Capacity) -> str:
     """Say that a server's failures miss a target even under light load, or return nothing."""
     points = [point for point in case.curve if point.measured and point.requests]
@@ -146,7 +144,7 @@ def host_change(case: Case) -> list[str]:
     if change.kind == "under load":
         return [
             f"Calls took {then} under real load, and {usual} when the peak was measured. Either "
-            "the host changed, or calls take another time when the workers are not all busy."
+            "the host changed, or a call's time depends on how busy the other workers are."
         ]
     if change.kind == "lasting" and case.server:
         slower = (

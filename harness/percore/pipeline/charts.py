@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from percore import text
 from percore.commands.plan.order import InstanceOption, Order
-from percore.pipeline.measured_order import Measured
+from percore.pipeline.measured_order import MeasuredOrder
 from percore.reports.charts import token_rates
 from percore.reports.charts.shapes import Plot, Point, Series
 from percore.results import models
@@ -31,14 +31,16 @@ def of_the_day(order: Order, best: InstanceOption) -> list[Plot]:
     ]
 
 
-def latency(order: Order, best: InstanceOption, measured: Measured) -> Plot | None:
+def latency(order: MeasuredOrder) -> Plot | None:
     """Plot one instance's latency against its rate, with the operating point and the limit."""
     if order.demand.token_target:
-        return next(
-            iter(token_rates.instance_against_user(measured.cases, measured.cases[0])), None
-        )
+        chosen = order.cases[0] if order.measured and order.cases else None
+        return next(iter(token_rates.instance_against_user(order.cases, chosen)), None)
+    if not (order.options and (measured := order.measured)):
+        return None
+    [best] = order.options
     [(percentile, limit_ms)] = order.demand.limits_ms.items()
-    top_ms = 2 * limit_ms
+    top_ms = 1.9 * limit_ms
 
     def points(chosen: list[models.Point]) -> list[Point]:
         pairs = ((p.rate, getattr(p.latency_ms, f"p{percentile}", None)) for p in chosen)
@@ -59,20 +61,22 @@ def latency(order: Order, best: InstanceOption, measured: Measured) -> Plot | No
     label, limit_words = (f"{text.number(x, 3)}/s" for x in (rate, best.limit.mean))
     at_limit = (best.limit.mean, limit_ms)
     lone = [(0.0, measured.lone_ms)] if measured.lone_ms else []
+    target = [(last / 5, limit_ms), (0, limit_ms), (last, limit_ms)]
     series = [
-        Series("a guide to the eye", [_rising([*operating, *lone, *real], at_limit)], 0),
+        Series("", [_rising([*operating, *lone, *real], at_limit)], 0),
         Series("real load", [[point for point in real if point not in operating]], 0, "dots"),
-        Series("real load, far over the target", [[(x, top_ms) for x in beyond]], None, "dots"),
-        Series(f"the target, {limit_ms:g} ms", [[(0, limit_ms), (last, limit_ms)]], None, "dashed"),
+        Series("real load, off the scale", [[(x, top_ms) for x in beyond]], None, "dots"),
+        Series("", [target[1:]], None, "dashed"),
+        Series("", [target[:1]], None, "dashed", [f"target {limit_ms:g} ms"]),
         Series("", [[(low, limit_ms), (high, limit_ms)]], 2),
-        Series("the limit, and its range", [[at_limit]], 2, "both", [f"limit {limit_words}"]),
-        Series("the operating rate", [[(rate, height), (rate, 0)]], 1, "dashed", [label]),
-        Series("real load there", [operating], 1, "dots"),
+        Series("", [[at_limit]], 2, "both", [f"limit {limit_words}"]),
+        Series("", [[(rate, height), (rate, 0)]], 1, "dashed", [f"run at {label}"]),
+        Series("real load at the operating rate", [operating], 1, "dots"),
     ]
     note = (
-        f"Each dot is the time within which {percentile}% of real requests were answered at one "
-        "rate; brief tries scatter. The limit is the estimated rate at which that time reaches "
-        "the target, and the operating rate keeps clear of it."
+        f"Each dot is the p{percentile} latency of real requests at one rate; brief tests scatter. "
+        "The limit is the estimated rate at which latency reaches the target, and the green line "
+        "is its range. Each instance is run below it."
     )
     title = f"Latency rises with the rate that one {best.instance_type} is sent"
     return Plot(

@@ -19,7 +19,7 @@ from percore.errors import UsageError
 from percore.host import description
 from percore.instance_types.burstable import BURSTS, STEADY_TYPE, is_burstable
 from percore.pipeline import cluster, measured_order
-from percore.pipeline.folder import ORDER, OUTPUTS, PAGE, SERVED, Folder
+from percore.pipeline.folder import ORDER, OUTPUTS, PAGE, SERVED, TUNED, Folder
 from percore.pipeline.measured_order import MeasuredOrder
 from percore.pipeline.report import MeasuredOrderReport
 from percore.pipeline.schedule import Schedule
@@ -32,7 +32,6 @@ from percore.results import files
 from percore.settings import table, toml_file
 from percore.settings.input_files import input_paths
 from percore.settings.words import words_for
-from percore.targets import TokenTarget
 from percore_workers.sources.servers import ServerUrl
 
 _NO_TYPE = "this machine"
@@ -81,6 +80,7 @@ def from_model(
             order = MeasuredOrder(**dict(_empty_order(settings, question)))
             unranked = Unranked(instance_type=name or "", reason=why.reason, remedy=why.remedy)
             order.unranked = [unranked]
+            order.cases = search.cases if (search := folder.result(TUNED)) else []
         order.folder, order.budget_s = folder.path, settings.budget
         return _saved(MeasuredOrderReport(order), folder, given, progress)
 
@@ -114,11 +114,7 @@ def _question(given: dict[str, Any], settings: MeasuringSettings) -> Question:
         raise UsageError(f"give one latency target for the set-up to meet, as in {example}")
     [target] = settings.targets
     asked = {name: value for name, value in given.items() if name in OF_THE_ORDER}
-    if isinstance(target, TokenTarget):
-        words = target.flags()
-        asked |= {name[2:]: value for name, value in zip(words[::2], words[1::2], strict=True)}
-    else:
-        asked[f"p{target.percentile}"] = f"{target.limit_s * 1e3:.10g}ms"
+    asked |= target.options()
     if "traffic" in asked:
         asked["date_order"] = settings.date_order
     question = Question(asked)

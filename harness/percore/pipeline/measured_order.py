@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 
 from pydantic import Field
 
@@ -13,7 +12,7 @@ from percore.commands.plan.command import Question
 from percore.commands.plan.order import InstanceOption, Order
 from percore.commands.tune import answer, finals
 from percore.instance_types.served import generates, is_users_server, untried
-from percore.reports.sections.setup import setup_of
+from percore.reports.sections.setup import described, machine_name
 from percore.results.figures import Estimate, Record
 from percore.results.models import Case, Host, Point, Result
 from percore.settings.table import flag
@@ -44,13 +43,12 @@ class Measured(Record):
     is_checked: bool  # The server's outputs were compared with the model's own.
     setups: int  # The search chose among so many, and tried `tried` of them.
     tried: int
+    rivals: int = Field(default=0, exclude=True)  # So many others may be as good as the pick.
     not_tried: list[str]  # Each says what the user could add to the search.
     peak: Estimate | None
     lone_ms: float | None  # This is the latency with no queue at all.
     curve: list[Point]
     default: DefaultSetup | None = None
-    # A language model's picture is drawn from these: the verified case, and then the search's.
-    cases: list[Case] = Field(default=[], exclude=True)
 
 
 class MeasuredOrder(Order):
@@ -59,6 +57,8 @@ class MeasuredOrder(Order):
     folder: str = ""
     budget_s: float = 0
     measured: Measured | None = None
+    # A language model's picture is drawn from these: any verified case, and then the search's.
+    cases: list[Case] = Field(default=[], exclude=True)
 
 
 def of(
@@ -68,7 +68,7 @@ def of(
     [served] = by_file.values()
     assert tuned.search and tuned.pick
     host, case, search = served.host, served.cases[0], tuned.search
-    host.instance_type = instance_type or host.instance_type or _name_of(host)
+    host.instance_type = instance_type or host.instance_type or machine_name(served)
     order = MeasuredOrder(**dict(question.order(by_file)))
     not_tried = [
         f"{what} was not tried, as {why}."
@@ -78,13 +78,14 @@ def of(
     order.measured = Measured(
         host=host,
         created=served.created,
-        setup=_in_words(tuned.pick, tuned),
+        setup=described(tuned.pick, tuned),
         requests=_requests(case, served),
         arrivals=served.settings.get("arrivals", "poisson"),
         is_users_server=is_users_server(case),
         is_checked=all(model.check.status == "passed" for model in case.models),
         setups=search.space,
         tried=sum(tried.role == "measurement" for tried in tuned.cases),
+        rivals=len(answer.rivals(tuned)),
         not_tried=not_tried,
         peak=case.throughput,
         lone_ms=case.capacity[0].floor_ms,
@@ -97,7 +98,7 @@ def of(
                 f"a larger {flag(search.limited_by or 'budget')} and a new --save."
             )
     if generates(case):  # Only the finalists' limits are known well enough to order by.
-        order.measured.cases = [case, *(other for other in tuned.cases if other is not tuned.pick)]
+        order.cases = [case, *(other for other in tuned.cases if other is not tuned.pick)]
     elif order.options:
         default = order.measured.default = _default(tuned, case)
         if default.gain:
@@ -107,18 +108,11 @@ def of(
     return order
 
 
-def _name_of(host: Host) -> str:
-    """Name a machine that has no instance type by its hardware."""
-    model = re.sub(r"\((R|TM)\)|\s+(CPU|@|\d+-Core|Processor).*", "", host.cpu or "")
-    cpus = f"{len(host.usable_cpus)}-CPU {model or host.architecture}"
-    return f"{cpus} with {text.listed(host.devices)}" if host.devices else cpus
-
-
 def _default(tuned: Result, served: Case) -> DefaultSetup:
     """Compare the default with the pick, as the search measured them side by side."""
     pick, case = tuned.pick, answer.default_of(tuned)
     assert pick
-    default = DefaultSetup(setup=_in_words(case, tuned), is_chosen=case is pick)
+    default = DefaultSetup(setup=described(case, tuned), is_chosen=case is pick)
     if default.is_chosen:
         return default
     if not (pick.speedup and pick.throughput and case.throughput):
@@ -144,23 +138,6 @@ def through_a_server(gain: float, ratio_of_peaks: float, kept: float) -> float:
     is the same for both, so it takes a smaller share from the slower one.
     """
     return gain * (kept + (1 - kept) / ratio_of_peaks)
-
-
-def _in_words(case: Case, result: Result) -> str:
-    """Describe a set-up, with its layout and its batch spelt out."""
-
-    def layout(found: re.Match[str]) -> str:
-        width = text.counted(int(found[2]), "device" if case.accelerated else "thread")
-        return f"{text.counted(int(found[1]), 'worker')} of {width}{' each' * (found[1] != '1')}"
-
-    def batch(found: re.Match[str]) -> str:
-        return "one request at a time" if found[1] == "1" else f"batches of up to {found[1]}"
-
-    words = setup_of(case, result)
-    if is_users_server(case):
-        return words
-    words = re.sub(r"(?<=, )(\d+)x(\d+)(?=,)", layout, words)
-    return re.sub(r"(?<=, )batch (\d+)", batch, words)
 
 
 def _requests(case: Case, served: Result) -> str:

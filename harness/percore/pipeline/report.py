@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import re
 import shlex
 from dataclasses import dataclass
 
@@ -28,11 +27,8 @@ from percore.reports.document import (
     as_details,
     with_data,
 )
+from percore.reports.sections.remarks import note
 
-# These say where a server's time went, which the rate has allowed for already.
-_NEEDS_NO_ACTION = re.compile(
-    r"took \d+% of the (workers|copies|server)'|It then recovered|At peak load, 0\.\d+% of"
-)
 _ARRIVALS = {"poisson": "at random (Poisson)", "constant": "evenly spaced"}
 
 
@@ -47,12 +43,12 @@ class MeasuredOrderReport(OrderReport):
         if not (order.options and measured):
             return [answer_of(self._no_order())]
         [best] = order.options
-        warnings = [*_warnings(best), *measured.not_tried]
         details = [*self._fleet(best), self._facts(best, measured), *self._left_out(best)]
         return [
             self._answer(best, measured),
             *as_details(details),
-            *(Paragraph(warning, "warning") for warning in warnings),
+            *_warnings(best),
+            *map(note, measured.not_tried),
         ]
 
     def next_step(self) -> list[Block]:
@@ -76,23 +72,22 @@ class MeasuredOrderReport(OrderReport):
         return [*map(Paragraph, lines), Log(f"cd {folder} && {install}python server.py")]
 
     def headline(self) -> Chart | None:
-        order = self.order
-        if not (order.options and order.measured):
-            return None
-        return charts.latency(order, order.options[0], order.measured)
+        return charts.latency(self.order)
 
     def page(self) -> Page:
         order, measured = self.order, self.order.measured
         title = f"Instances to order for {text.without_folders(self._model)}"
         if not (order.options and measured):
-            return Page(title, [("", self._no_order())], [*self.next_step()])
+            return Page(
+                title, [("", self._no_order())], [*with_data([self.headline()]), *self.next_step()]
+            )
         [best] = order.options
         fleet = [*with_data(charts.of_the_day(order, best)), *self._fleet(best)]
         body: list[Block | Chart] = [
-            *(Paragraph(warning, "warning") for warning in _warnings(best)),
+            *_warnings(best),
             *([Heading("The fleet and its cost"), *fleet] if fleet else []),
             Heading("What one instance serves"),
-            *with_data([charts.latency(order, best, measured)]),
+            *with_data([self.headline()]),
             Paragraph(self._saving(best)),
             Heading("What was measured"),
             self._facts(best, measured),
@@ -116,9 +111,10 @@ class MeasuredOrderReport(OrderReport):
         fleet = f"Order {best.instances:,} x {best.instance_type}"
         if best.min_instances not in (None, best.instances):
             fleet += f" for the peak, scaling down to {best.min_instances:,}"
+        cost = ""
         if best.cost_per_month is not None:
             day = with_currency(order, best.cost_per_day)
-            fleet += f": {day} a day, or {wording.monthly(order, best)}"
+            cost = f"That costs {day} a day, or {wording.monthly(order, best)}."
         [target] = demand.targets
         within = f"{target.percentile}% of them within {target.limit_s * 1e3:g} ms"
         if demand.token_target:
@@ -128,6 +124,7 @@ class MeasuredOrderReport(OrderReport):
         peak = f"{'a peak of ' if demand.traffic else ''}{text.amount(demand.target, 4)} requests/s"
         return answer_of(
             f"{fleet}.",
+            cost,
             f"That serves {peak}, {within}{f', with {text.listed(margins)}' if margins else ''}.",
             f"Each runs {measured.setup}.",
             wording.token_cost(order, best),
@@ -192,12 +189,15 @@ class MeasuredOrderReport(OrderReport):
         elif measured.is_checked:
             server += "; its outputs match the model's own"
         peak = measured.peak and text.number(measured.peak.mean, 3)
+        setup = f"{measured.setup}: the best of {measured.tried:,} that were tried"
+        if measured.rivals:
+            setup += f", though {text.counted(measured.rivals, 'other')} may be as good"
         facts = {
             "Instance type": best.instance_type,
             "Machine": ", ".join(filter(None, hardware)),
-            "Model": text.without_folders(self._model),
+            "Model": self._model if measured.is_users_server else text.without_folders(self._model),
             "Requests": f"{measured.requests}; sent over HTTP, {arrivals}",
-            "Set-up": f"{measured.setup}: the best of {measured.tried:,} that were tried",
+            "Set-up": setup,
             "Server": server,
             "Flat out": peak and f"{peak} requests/s, with no limit on latency",
             "Memory in use": best.memory_bytes and text.size(best.memory_bytes),
@@ -210,12 +210,17 @@ class MeasuredOrderReport(OrderReport):
         traffic = self.order.demand.traffic
         notes = [traffic.reading] if traffic else []
         notes += ["One machine was measured, and others of its type can differ.", *self.order.notes]
-        notes += filter(_NEEDS_NO_ACTION.search, best.warnings)
-        return [Paragraph(note, "aside") for note in notes]
+        notes += [warning for warning in best.warnings if _needs_no_action(warning)]
+        return [Paragraph(line, "aside") for line in notes]
 
 
-def _warnings(best: InstanceOption) -> list[str]:
-    return [warning for warning in best.warnings if not _NEEDS_NO_ACTION.search(warning)]
+def _warnings(best: InstanceOption) -> list[Block]:
+    return [note(warning) for warning in best.warnings if not _needs_no_action(warning)]
+
+
+def _needs_no_action(warning: str) -> bool:
+    # A fleet runs well under its peak, so a few failures there do not matter.
+    return note(warning).detail or warning.startswith("At peak load, 0.")
 
 
 def _operating_rate(best: InstanceOption, percentile: int | None) -> str:

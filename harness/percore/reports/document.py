@@ -83,7 +83,7 @@ class Report(ABC):
 
     @abstractmethod
     def blocks(self) -> list[Block]:
-        """Return the words and tables in the order that suits a terminal, with the answer last."""
+        """Return the words and tables in the order that suits a terminal."""
 
     def next_step(self) -> list[Block]:
         """Return what to do next, which a terminal shows under the answer."""

@@ -33,18 +33,14 @@ def test_pairing_cancels_drift():
     result = ranked(case_of_rounds("a", [100, 200, 50]), case_of_rounds("b", [90, 181, 45]))
     assert standings(result) == ["best", "slower"]
     assert result.cases[1].relative.mean == pytest.approx(0.9017, abs=1e-4)
-    assert (
-        verdict(result.cases, 0.02) == "a is best, at 116.7 items/s.\nThat is 1.11x the 105.3 of b."
-    )
+    assert verdict(result.cases, 0.02) == "a is best, at 116.7 items/s.\nIt is 1.11x as fast as b."
 
 
 def test_a_ratio_that_its_two_figures_do_not_give_says_how_it_was_taken():
     result = ranked(
         case_of_rounds("a", [100, 100, 100, 200, 200]), case_of_rounds("b", [50, 50.1, 49.9])
     )
-    assert "That is 2.00x the 50.00 of b, averaging each round's ratio." in verdict(
-        result.cases, 0.02
-    )
+    assert "It is 2.00x as fast as b when timed side by side." in verdict(result.cases, 0.02)
 
 
 def test_a_tie_names_the_lower_latency():
@@ -52,7 +48,7 @@ def test_a_tie_names_the_lower_latency():
         case_of_rounds("a", [100, 100.1, 100], ms=20), case_of_rounds("b", [99.9, 100, 100], ms=10)
     )
     assert standings(result) == ["tied", "tied"]
-    assert "tied within 2%" in verdict(result.cases, 0.02)
+    assert "tied with b, within 2%" in verdict(result.cases, 0.02)
     assert "b has the shortest calls, at 10.0 ms." in verdict(result.cases, 0.02)
 
 
@@ -197,9 +193,11 @@ def test_an_undecided_verdict_says_what_is_known():
     )
     _, close, nearest, _ = (rival.relative for rival in result.cases)
     assert 1.03 < 1 / close.low < 1.04 and 1.89 < close.low / nearest.high < 1.9
-    assert verdict(result.cases, 0.02).startswith(
-        "a leads, at 100.5 items/s, but b may be as fast.\n"
-        "They are within 4% of each other, and either is at least 1.89x the others. Deciding "
+    lead, doubt, known = verdict(result.cases, 0.02).splitlines()
+    assert lead == "a leads, at 100.5 items/s."
+    assert doubt.startswith("But b may be as fast. Deciding ")
+    assert known == (
+        "They are within 4% of each other, and either is at least 1.89x as fast as the others."
     )
 
 

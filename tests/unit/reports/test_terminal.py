@@ -1,6 +1,7 @@
 """What a terminal shows by default: one table, and last the answer with what to do next."""
 
 import io
+import re
 import shlex
 import shutil
 from pathlib import Path
@@ -13,6 +14,7 @@ from percore.cli.app import app
 from percore.commands.load import report as load_report
 from percore.reports.document import Log, Paragraph, Table
 from percore.reports.formats import terminal
+from percore.reports.sections import setup, verdict
 from percore.results.figures import Estimate, Latency
 from percore.results.models import Capacity, Deployed, Finding, HostChange, Point
 from support import reporting, results
@@ -61,7 +63,7 @@ def test_the_next_command_can_be_typed_as_it_is(cases, flags):
     words = shlex.split(shown({"-my $run.json": result}).splitlines()[-1].replace("RATE", "500"))
     assert words == ["percore", "plan", "./-my $run.json", *flags, "--target", "500"]
     planned = CliRunner().invoke(app, words[1:], catch_exceptions=False)
-    assert "The floor is 7 x t" in planned.stdout
+    assert "You need at least 7 x t" in planned.stdout
 
 
 def test_a_floor_goes_on_to_a_server():
@@ -93,10 +95,79 @@ def test_a_plan_with_no_order_gives_the_remedy_for_each_cause():
 
 def test_an_order_whose_price_was_mistyped_gives_the_flag_that_would_price_it():
     order = percore.plan(results.result("my box", results.case(100)), target=50, price="mybx=1")
-    answer = reporting.describe(order)[-1].text
+    answer = reporting.describe(order)[0].text
     assert "It has no price; for costs, give --price 'my box=USD'" in answer
-    unlabelled = percore.plan(results.result(None, results.case(100)), target=50)
-    assert "measure with --instance-type NAME" in reporting.describe(unlabelled)[-1].text
+
+
+def test_a_machine_with_no_type_is_named_by_its_hardware_and_keeps_its_label_in_data():
+    measured = results.result(None, results.case(100), cpu="Xeon(R) Gold CPU @ 2GHz")
+    measured.host.usable_cpus = [0, 1]
+    order = percore.plan(measured, target=50)
+    assert shown(order).startswith("You need at least 1 x 2-CPU Xeon Gold.\n")
+    assert "For the cost, give its hourly --price." in shown(order)
+    assert percore.plan(measured, target=50, price=2).options[0].cost_per_hour == 2
+    assert order.options[0].instance_type.startswith("unlabelled (")
+    assert "machine_names" not in order.model_dump_json()
+    several = percore.plan(measured, measured.model_copy(deep=True), target=50)
+    assert "measure with --instance-type NAME" in reporting.describe(several)[0].text
+    for subject in (order, several, {"a.json": measured, "b.json": measured}):
+        assert "unlabelled" not in shown(subject, verbose=True)
+    assert "unlabelled" not in str(reporting.report_of(several).page())
+
+
+def test_a_plan_begins_with_its_order_and_shows_only_the_notes_that_need_action():
+    served = verified(rate=80, confirmed=True)
+    idle = ["Handling HTTP took 3% of the workers' CPUs.", "A client, which took 4% of them."]
+    served.cases[0].caveats = [*idle, "A client, which took 40% of them."]
+    order = percore.plan(served, target=400, p99="1ms")
+    assert shown(order).startswith("Order 7 x t.\n") and "took 40%" in shown(order)
+    assert all(line not in shown(order) and line in shown(order, verbose=True) for line in idle)
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"backend": "onnxruntime"}, "2 workers of 1 thread, ONNX Runtime, batch 1"),
+        (
+            {"backend": "call", "layout": "1x2", "cores": ["cuda:0", "cuda:1"]},
+            "1 worker of 2 devices, your own code, batch 1",
+        ),
+        # A verified folder's case lists no workers.
+        ({"backend": "server", "server": "command", "workers": []}, "2 copies of 1 thread"),
+        ({"backend": "server", "server": "command", "layout": "2x1*2"}, "4 copies of 1 thread"),
+    ],
+)
+def test_a_setup_is_described_in_words(fields, words):
+    case = results.case(100, **fields)
+    assert setup.described(case, results.result("t", case)) == words
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "claim"),
+    [
+        (1.8, 2.2, "serves 2.00x (1.80 to 2.20) as much as"),
+        (1.1, 90, "serves at least 1.10x as much as"),
+        (0.9, 4.4, "is not clearly faster than"),
+        (0, None, "is not clearly faster than"),
+        (None, None, "serves 2.00x as much as"),
+    ],
+)
+def test_an_interval_that_says_nothing_becomes_words(low, high, claim):
+    assert verdict.comparison(Estimate(mean=2, low=low, high=high), "b") == f"It {claim} b"
+
+
+def test_a_noisy_rate_is_called_rough():
+    noisy = {"r.json": percore.load_result(DATA / "release-2-sizes.json")}
+    assert "Its rate is rough" in shown(noisy) and "known to" not in shown(noisy, verbose=True)
+    steady = {"r.json": percore.load_result(DATA / "release-2-together.json")}
+    assert "rough" not in shown(steady) and "known to within" in shown(steady, verbose=True)
+
+
+def test_the_help_lists_every_command_once_under_a_question():
+    _, *groups = CliRunner().invoke(app, ["--help"]).stdout.split("?\n")
+    names = re.findall(r"^  ([a-z-]+)  ", "\n".join(groups), re.M)
+    assert names[0] == "plan" and len(groups) > 3
+    assert sorted(names) == sorted(command.name for command in app.registered_commands)
 
 
 def test_the_step_to_a_server_names_a_folder_and_a_file_that_are_free():
@@ -139,10 +210,10 @@ def test_a_verification_says_how_to_prove_more_or_what_to_do_about_a_miss():
     def answer(**known):
         return reporting.describe(verified(**known))[-1].text
 
-    loose = "Its limit is predicted at 85.0. To prove nearly that, give --budget 3m"
+    loose = "Its limit is predicted at 85.0. To prove a rate close to it, give --budget 3m"
     assert loose in answer(rate=40, confirmed=True, predicted=85)
     assert "To prove" not in answer(rate=80, confirmed=True, predicted=85)
-    assert answer(floor_ms=24).endswith(
+    assert answer(floor_ms=24).startswith(
         "The server misses p99 1 ms, as a request takes 24.0 ms with no queue at all.\n"
         "Verify it with a looser --p99, or deploy a set-up whose calls are shorter."
     )
@@ -237,6 +308,19 @@ def test_a_log_gets_a_routine_step_only_after_a_silent_minute(monkeypatch):
     for now in (1, 59, 61, 62, 122):
         progress.detail(str(now))
     assert file.getvalue().split() == ["61", "122"]
+
+
+def test_a_log_says_how_much_time_is_left_and_is_never_silent_for_long(monkeypatch):
+    now, file = 0, io.StringIO()
+    monkeypatch.setattr(terminal.time, "monotonic", lambda: now)
+    progress = terminal.TerminalProgress(file)
+    progress.status("measuring", 600)
+    now = 61
+    progress.tick()
+    progress.detail("round 1")
+    now = 200
+    progress.tick()
+    assert file.getvalue() == "round 1 (about 9 min left)\nmeasuring (about 6.7 min left)\n"
 
 
 def test_a_progress_of_the_released_kind_still_hears_every_step():

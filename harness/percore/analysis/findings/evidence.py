@@ -124,7 +124,7 @@ class Evidence:
     def step_for_waiting(self, kept: float, otherwise: str, part: int = 0) -> str:
         """Name the line where the workers wait, or else return the advice for an unknown one."""
         if kept and (line := self._waiting_line(kept, part)):
-            return f"They wait at {line}. Give each worker its own of what that line uses."
+            return f"They wait at {line}. Give each worker its own copy of what that line uses."
         if self.experiments or self.case.accelerated or self.case.server:
             return otherwise
         return f"{otherwise} `percore diagnose` with the same options names the line that waits."

@@ -94,7 +94,7 @@ def _verdict(comparison: Comparison) -> list[str]:
             how = "NEW lacks some of OLD's cases; measure both with the same command."
         elif deciding and not figures:
             how = f"The notes on {names} say what is missing."
-        return [f"Cannot tell: a loss beyond {limit} is neither shown nor ruled out.", how]
+        return [f"Cannot tell: the change may or may not lose more than {limit}.", how]
     if comparison.verdict == WORSE:
         loss = "fails more requests" if figures else "now fails, or misses its target"
         loss = f"lost more than {limit}" if lost else loss

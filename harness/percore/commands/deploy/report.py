@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import math
 import shlex
 
 from percore import text
 from percore.capacity import sentences
 from percore.capacity.answers import misses_a_target
-from percore.capacity.host_slowdowns import lasting_factor
-from percore.commands.deploy.readme import expected_rate
+from percore.capacity.host_slowdowns import current_peak, lasting_factor
 from percore.instance_types.served import generates, items_per_request
 from percore.reports.charts import totals
 from percore.reports.charts.shapes import Bar, Bars
 from percore.reports.document import Block, Heading, Log, Paragraph, Table, answer_of, as_details
-from percore.reports.sections import next_steps, run, verdict
+from percore.reports.sections import next_steps, remarks, verdict
 from percore.reports.sections.real_load import real_load_table
 from percore.results.figures import Estimate, Record
 from percore.results.models import Capacity, Case, Result
@@ -79,21 +77,27 @@ def describe(result: Result) -> list[Block]:
     blocks.append(Table([served.label, served.unit, "95% interval"], rows).without_empty_columns())
     if (steps := real_load_table([served])).rows:
         blocks += as_details([steps])
-    warnings = served.caveats + sentences.host_change(served)
-    blocks += [Paragraph(warning, "warning") for warning in warnings]
+    blocks += map(remarks.note, served.caveats + sentences.host_change(served))
     is_checked = all(model.check.status == "passed" for model in served.models)
     outputs = "are right" if is_checked else "could not be checked"
     pinned = f"Every worker is pinned as measured, and its outputs {outputs}."
-    digits = max(2, 1 - math.floor(math.log10(served.speedup.mean)))  # A tiny ratio is not zero.
-    peak = "Before the host slowed, its peak was" if lasting_factor(served) > 1 else "Its peak is"
+    met = [sentences.serves(limit, served.unit) for limit in served.capacity if limit.rate]
+    peak, agreed = current_peak(served) or served.throughput, served.agreement
+    share = f"{text.number(100 * gain.mean, 2)}% of"
+    doubt = verdict.pairing(gain.mean, served.throughput.mean, bare.mean)
+    if (gain.low or 1) < 1 < (gain.high or 1):
+        share, doubt = "within the noise of", ""
+    that = "Before the host slowed, its peak was" if lasting_factor(served) > 1 else "That is"
     answer = answer_of(
-        f"The server gives {expected_rate(served)}.",
+        _missed_targets(served),
+        *(f"The server {rate}." for rate in met),
         _budget_advice(served),
-        f"{peak} {run.ratio(gain, digits)} of the {text.number(bare.mean)} {without}"
-        f"{verdict.pairing(gain.mean, served.throughput.mean, bare.mean)}.",
+        f"{'It' if served.capacity else 'The server'} gives {text.number(peak.mean, 3)} "
+        f"{served.unit} at its peak.",
+        f"{that} {share} the {text.number(bare.mean)} {without}{doubt}.",
+        f"Its answers agree {agreed.value:.1%} with the original model's." if agreed else "",
         _request_size(served),
         "Every copy is pinned as measured." if has_proxy else pinned,
-        _missed_targets(served),
     )
     return [*blocks, answer]
 
@@ -121,7 +125,7 @@ def _budget_advice(served: Case) -> str:
     budget_s = max(sentences.budget_to_prove_s(limit, len(served.capacity)) for limit in loose)
     rates = text.listed([text.number(limit.predicted or limit.rate, 3) for limit in loose])
     return (
-        f"Its limit is predicted at {rates}. To prove nearly that, give "
+        f"Its limit is predicted at {rates}. To prove a rate close to it, give "
         f"--budget {budget_s / 60:.0f}m and a new --save."
     )
 

@@ -67,10 +67,8 @@ def answer(case: Case) -> str:
         who = "core" if [worker.core for worker in case.workers] == case.cores else "worker"
         who = "copies" if is_users_server(case) else f"{who}s"
         total, alone, times = case.throughput.mean, case.solo_throughput.mean, run.scaling(case)
-        lead = (
-            f"{count} {who} give {times:.2f}x what one gives: {text.number(total)} {case.unit} "
-            f"against {text.number(alone)}{verdict.pairing(times, total, alone)}."
-        )
+        doubt = verdict.pairing(times, total, alone)
+        lead = f"{count} {who} give {times:.2f}x what one gives{doubt}."
     return "\n".join([lead, *(_first_finding(case.findings) or ["Nothing was found wrong."])])
 
 
@@ -127,7 +125,7 @@ def _experiments_table(case: Case, variants: list[Case]) -> Table:
             mean_ms = text.number(variant.latency_ms.mean if variant.latency_ms else None, 3)
             # Each experiment on a server finds its own number of requests in flight.
             rows.append([name, workers, *figures, scaling, "-" if variant.in_flight else mean_ms])
-    rates = [case.unit, "95% interval", "one worker alone", "over that"]
+    rates = [case.unit, "95% interval", "one worker alone", "scaling"]
     return Table(["experiment", "workers", *rates, "mean ms"], rows).without_empty_columns()
 
 

@@ -8,9 +8,11 @@ from percore.analysis.servers import is_client_bound
 from percore.capacity import host_slowdowns, sentences
 from percore.capacity.answers import Answer, best_capacities
 from percore.capacity.stations import stations_of
+from percore.instance_types.strictness import is_too_slow_alone
 from percore.reports.document import Block, Heading, Paragraph, Table, as_details
 from percore.reports.sections import remarks, run, sizes, together, tokens
 from percore.reports.sections.real_load import real_load_table
+from percore.reports.sections.setup import named
 from percore.results.models import Capacity, Case, Point, Result
 
 _PATTERNS = {"poisson": "at random (Poisson)", "constant": "at even intervals"}
@@ -34,7 +36,9 @@ def describe(result: Result) -> list[Block]:
         blocks.append(Paragraph(f"{how}.", "aside"))
         tables = [table for table in (_capacities(cases), real_load_table(cases)) if table.rows]
         first, others = tables[:1], tables[1:]
-        blocks += [*first, *run.layout_key(cases), *as_details(others)]
+        blocks += [*first, *as_details(others)]
+        if not any(capacity.rate for case in cases for capacity in case.capacity):
+            blocks += run.layout_key(cases)  # Otherwise the answer spells out a layout.
         blocks += tokens.under_load(cases) + as_details(tokens.at_peak(cases))
         blocks += as_details(
             together.describe(cases)
@@ -116,7 +120,7 @@ def _verdict(case: Case, best: Capacity, shares: int) -> str:
         floor = f"{case.label} takes {text.number(best.floor_ms, 3)} ms with no queue at all"
         if best.attainment:
             floor = f"a lone request to {case.label} has {sentences.lone_tokens(best)}"
-        if sentences.is_too_slow_alone(best):
+        if is_too_slow_alone(best):
             return f"{target} cannot be met, since {floor}.\n{loosen}"
         if not best.searched:
             longer = ", or a longer --budget" if case.server else ""
@@ -125,16 +129,12 @@ def _verdict(case: Case, best: Capacity, shares: int) -> str:
             missed = f"{target} was missed at every rate tried, though {floor}."
             return f"{missed} {sentences.what_binds(best)}".strip() + f"\n{loosen}"
         return f"{target} cannot be met at any useful rate, since {floor}.\n{loosen}"
-    rate = f"{text.number(best.rate, 3)} {case.unit}"
+    line = f"{named(case)} {sentences.serves(best, case.unit)}."
     if length := case.lengths.get("output_tokens"):
-        rate += f" ({text.number(best.rate * length, 3)} output tokens/s)"
-    rate += f" {'with' if best.attainment else 'within'} {target}"
-    line = f"{case.label} serves at least {rate}, proven by real load."
-    if not best.confirmed:
-        line = f"{case.label} should serve {rate}. {sentences.UNPROVEN}."
+        line += f"\nThat is {text.number(best.rate * length, 3)} output tokens/s."
     limit = proof = ""
     if best.predicted:
-        failed = f", and {text.number(best.at_most, 3)} failed" if best.at_most else ""
+        failed = f", and {text.number(best.at_most, 3)} missed the target" if best.at_most else ""
         limit = f"Its limit is {sentences.limit_in_words(best)}{failed}."
     if (
         best.confirm_s
@@ -142,7 +142,7 @@ def _verdict(case: Case, best: Capacity, shares: int) -> str:
         and sentences.is_loose(best)
         and (best.searched or not best.confirmed)
     ):
-        what = "nearly that" if best.confirmed else text.number(best.rate, 3)
+        what = "a rate close to it" if best.confirmed else text.number(best.rate, 3)
         proof = (
             f"To prove {what}, give --budget {sentences.budget_to_prove_s(best, shares) / 60:.0f}m."
         )

@@ -104,9 +104,9 @@ def _verdict(result: Result) -> str:
     if not speedups:
         return "No case ran on two runtimes in one precision, so there is no overall speed-up."
     return "\n".join(
-        f"Against {_runtime(groups[0][0])}, {name} is {geometric_mean(ratios):.2f}x as fast "
-        f"(the geometric mean of {text.counted(len(ratios), 'case')} run in the same precision, "
-        f"from {min(ratios):.2f}x to {max(ratios):.2f}x)."
+        f"Against {_runtime(groups[0][0])}, {name} is {geometric_mean(ratios):.2f}x as fast.\n"
+        f"That is the geometric mean of {text.counted(len(ratios), 'case')} run in the same "
+        f"precision, which range from {min(ratios):.2f}x to {max(ratios):.2f}x."
         for name, ratios in speedups.items()
     )
 

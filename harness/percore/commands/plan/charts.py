@@ -37,7 +37,7 @@ def _note(order: Order) -> str:
     each = f"{'is sent up to' if best.operating_rate else 'serves'} {rate} {order.unit}"
     note = (
         f"For {wording.purpose(order, best)}. "
-        f"Each {best.instance_type} {each} with {best.setup}{inputs}{date}."
+        f"Each {best.instance_type} {each} with {wording.setup(best)}{inputs}{date}."
     )
     return f"{wording.NOT_AN_ORDER} {note}" if best.is_floor else note
 

@@ -35,6 +35,7 @@ from percore.instance_types.served import is_users_server
 from percore.readers import timestamps, units
 from percore.readers.ambiguity import Ambiguous
 from percore.readers.columns import MARKS, key
+from percore.reports.sections.setup import machine_name
 from percore.results.files import Given, listed, load_results
 from percore.results.models import Result
 from percore.settings import values
@@ -134,6 +135,11 @@ class Question:
             PlanSource(file=file, instance_type=result.host.instance_type, created=result.created)
             for file, result in by_file.items()
         ]
+        order.machine_names = {
+            type_of(file, result): machine_name(result) + (f" ({file})" if len(by_file) > 1 else "")
+            for file, result in by_file.items()
+            if not result.host.instance_type
+        }
         _add_price_notes(order, planner.prices, _types(by_file))
         order.notes += _left_out(by_file.values()) + _notes(order)
         return order
@@ -350,12 +356,12 @@ def _notes(order: Order) -> list[str]:
     if not demand.targets:
         flags = "--ttft and --tpot" if order.generates else "--p99"
         notes.append(
-            "These are peak rates, with no limit on latency. Near its peak a queue grows long: "
-            f"to hold a percentile, measure with `percore load`, and plan with {flags}."
+            "These are peak rates, near which requests wait a long time. For a latency target, "
+            f"measure with `percore load`, and plan with {flags}."
         )
     if demand.traffic and demand.traffic.step_s > 300:
         step = text.duration(demand.traffic.step_s)
         notes.append(
-            f"The traffic shows no peak shorter than {step}; only the headroom covers those."
+            f"The traffic has one rate for each {step}, so only the headroom covers shorter peaks."
         )
     return notes

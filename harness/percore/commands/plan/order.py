@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from pydantic import Field
+
 from percore.results.figures import Estimate, Record
 from percore.results.models import Point
 from percore.targets import USUAL_ATTAINMENT, Target, TokenTarget
@@ -164,6 +166,8 @@ class Order(Record):
     sources: list[PlanSource] = []
     # For models that run together: the order for each of them on instances of its own.
     separate: list[Order] = []
+    # A report names each machine that has no instance type by its hardware, in place of its label.
+    machine_names: dict[str, str] = Field(default={}, exclude=True)
 
     @property
     def generates(self) -> bool:

@@ -6,12 +6,13 @@ import math
 import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 from percore import text
 from percore.commands.plan import charts, export, wording
 from percore.commands.plan.order import HOURS_A_MONTH, RESERVED, SPOT, TERMS, InstanceOption, Order
 from percore.commands.plan.wording import as_floor, cost_of, count, money, with_currency
-from percore.instance_types.best_case import UNLABELLED, basis_in_words
+from percore.instance_types.best_case import basis_in_words
 from percore.reports.charts.shapes import Chart
 from percore.reports.document import (
     Block,
@@ -26,21 +27,25 @@ from percore.reports.document import (
 )
 from percore.reports.formats import spreadsheets
 from percore.reports.sections.next_steps import new_folder, step
-from percore.reports.sections.remarks import grouped_remarks
+from percore.reports.sections.remarks import grouped_remarks, note
 from percore.settings.words import as_argument
 
 
 @dataclass
 class OrderReport(Report):
-    """The ranked instance types, the warnings, and last the order or its floor."""
+    """The order or its floor, and then the ranked instance types and the warnings."""
 
     order: Order
 
+    @cached_property
+    def _named(self) -> Order:
+        return wording.with_machine_names(self.order)
+
     def blocks(self) -> list[Block]:
-        return [*_details(self.order), Paragraph(_answer(self.order), "answer")]
+        return [Paragraph(_answer(self._named), "answer"), *_details(self._named)]
 
     def next_step(self) -> list[Block]:
-        order = self.order
+        order = self._named
         if not order.options:
             remedies = dict.fromkeys(unranked.remedy for unranked in order.unranked)
             return [Paragraph(f"Next, {'; or '.join(filter(None, remedies))}.")]
@@ -67,10 +72,10 @@ class OrderReport(Report):
         return [Paragraph(line)]
 
     def headline(self) -> Chart | None:
-        return next(iter(with_data(charts.of(self.order))), None)
+        return next(iter(with_data(charts.of(self._named))), None)
 
     def page(self) -> Page:
-        order = self.order
+        order = self._named
         body = [*with_data(charts.of(order)), *_details(order), *_audit(order)]
         return Page("Capacity plan", [("", _answer(order))], [*body])
 
@@ -82,14 +87,18 @@ class OrderReport(Report):
 
 def _details(order: Order) -> list[Block]:
     """Return the tables, warnings and notes that support the answer."""
-    blocks: list[Block] = [Paragraph(order.model, "aside")]
-    if order.demand.traffic:
-        blocks.append(Paragraph(order.demand.traffic.reading, "aside"))
-    floors = order.at_floors()
+    floors, blocks = order.at_floors(), list[Block]()
     if order.options:
         blocks += [_costs_table(floors), *as_details([_setups_table(floors)])]
+    blocks.append(Paragraph(f"The model is {order.model}.", "aside"))
+    if order.demand.traffic:
+        blocks.append(Paragraph(order.demand.traffic.reading, "aside"))
     blocks += _separately(order)
-    blocks += grouped_remarks((option.instance_type, option.warnings) for option in order.options)
+    if len(order.options) + len(order.unranked) > 1:
+        blocks += grouped_remarks((each.instance_type, each.warnings) for each in order.options)
+    else:  # A type's name serves only to tell it from others.
+        warnings = (warning for option in order.options for warning in option.warnings)
+        blocks += [note(line) for line in warnings if "--instance-type when" not in line]
     for option in order.options:
         blocks += as_details([*_to_prove(order, option), *_to_order(option, "To")])
     for unranked in order.unranked:
@@ -98,7 +107,7 @@ def _details(order: Order) -> list[Block]:
             blocks += [Paragraph(f"{line} On such an instance, run:", "warning"), Log(command)]
         else:
             blocks.append(Paragraph(line, "warning"))
-    blocks += [Paragraph(note, "aside") for note in order.notes]
+    blocks += [note(line, "aside") for line in order.notes]
     return blocks + how_to_run(floors, floors.options[0]) if order.options else blocks
 
 
@@ -179,10 +188,10 @@ def how_to_run(order: Order, best: InstanceOption) -> list[Block]:
             ways.append(f"{text.amount(best.spot_hours_per_day, 4)} instance-hours a day as spot")
         lines.append(f"The cheapest mix has {text.listed([*ways, 'the rest on demand'])}.")
     if order.demand.traffic and best.autoscaler_target and not best.is_floor:
-        start = f"An instance is started {text.duration(best.start_s or 0)} before it is needed"
+        start = f"The plan allows {text.duration(best.start_s or 0)} for an instance to start"
         if not order.demand.start_time_s:
             unseen = "Give the time that an instance and its server take to start"
-            start = f"{start}; add its boot" if best.start_s else unseen
+            start = f"{start}; add the machine's boot time" if best.start_s else unseen
             start += " with --start-time"
         busy = f"; its workers are then busy {best.busy_share or 0:.0%} of the time"
         lines.append(
@@ -198,7 +207,7 @@ def _setups_table(order: Order) -> Table:
     rows = [
         [
             option.instance_type,
-            option.setup,
+            wording.setup(option),
             basis_in_words(option.basis),
             "" if order.generates else f"{option.busy_share or 0:.0%}",
             text.amount(option.instance_hours_per_day or 0, 4) if varies else "",
@@ -252,7 +261,7 @@ def _separately(order: Order) -> list[Block]:
         floor = best.floor or best
         rates = [f"{alone.demand.items_per_s:,.10g}", text.number(floor.rate.mean)]
         fleet = [as_floor(floor, f"{floor.instances:,}"), money(floor.cost_per_hour)]
-        rows.append([alone.model, best.instance_type, best.setup, *rates, *fleet])
+        rows.append([alone.model, best.instance_type, wording.setup(best), *rates, *fleet])
         new = [line for line in best.warnings if f"{alone.model}: {line}" not in shown]
         warnings.append((f"{alone.model} on its own", new))
     header = ["on its own", "instance type", "deploy", "items/s needed", "each", "instances"]
@@ -266,7 +275,7 @@ def _against_separate(order: Order) -> str:
     if not bests or len(bests) < len(order.separate):
         return ""
     if len(floors := {option.is_floor for option in (order.options[0], *bests)}) > 1:
-        return "\nTo set this beside separate instances, measure them all through a server."
+        return "\nTo compare this with separate instances, measure them all through a server."
     total = f"{'a floor of ' if True in floors else ''}{sum(best.instances for best in bests):,}"
     line = f"\nSeparate instances for each model would take {total}"
     costs, shared = [best.cost_per_hour or 0 for best in bests], order.options[0].cost_per_hour
@@ -284,30 +293,32 @@ def _limit(option: InstanceOption) -> str:
     return f"{mean} ({low} to {high})" if limit.low and limit.high else mean
 
 
-def _how_to_price(option: InstanceOption) -> str:
-    if option.instance_type.startswith(UNLABELLED):
-        return "For costs, measure with --instance-type NAME, and give --price NAME=USD."
-    price = shlex.quote(f"{option.instance_type}=USD")
-    return f"It has no price; for costs, give --price {price} or --prices FILE."
+def _how_to_price(order: Order, option: InstanceOption) -> str:
+    if option.instance_type not in order.machine_names.values():
+        price = shlex.quote(f"{option.instance_type}=USD")
+        return f"It has no price; for costs, give --price {price} or --prices FILE."
+    if len(order.sources) == 1:
+        return "For the cost, give its hourly --price."
+    return "For costs, measure with --instance-type NAME, and give --price NAME=USD."
 
 
 def _verdict(order: Order) -> str:
     """Say what to order, at what cost, and which other types could be cheaper."""
     best, *others = order.options
-    fleet = f"{'The floor is' if best.is_floor else 'Order'} {count(best)} x {best.instance_type}"
-    if best.min_instances not in (None, best.instances):
-        fleet += " as the traffic varies"
-    terms = f"Each runs {best.setup}.\nThat is for {wording.purpose(order, best)}."
+    lead = "You need at least" if best.is_floor else "Order"
+    varies = "" if best.min_instances in (None, best.instances) else " as the traffic varies"
+    fleet = f"{lead} {count(best)} x {best.instance_type}{varies}."
+    terms = f"That is for {wording.purpose(order, best)}.\nEach runs {wording.setup(best)}."
     if best.is_floor:
         terms += f"\n{wording.NOT_AN_ORDER}"
     if best.cost_per_hour is None:
-        fewest = ", which takes the fewest" if others else ""
-        return f"{fleet}{fewest}. {_how_to_price(best)}\n{terms}"
+        fewest = "No other type takes fewer. " if others else ""
+        return f"{fleet}\n{terms}\n{fewest}{_how_to_price(order, best)}"
     period = f"{with_currency(order, best.cost_per_hour)} an hour"
     if order.demand.traffic:
         period = f"{with_currency(order, best.cost_per_day)} a day"
-    cheapest = ", the cheapest" if others else ""
-    lines = [f"{fleet}{cheapest}, at {period}, or {wording.monthly(order, best)}.", terms]
+    costs = "It is the cheapest type, at" if others else "That costs"
+    lines = [fleet, f"{costs} {period}, or {wording.monthly(order, best)}.", terms]
     lines += filter(None, [wording.token_cost(order, best)])
     left_out = [other.instance_type for other in others if other.cost_per_hour is None]
     left_out += [unranked.instance_type for unranked in order.unranked]
@@ -318,7 +329,9 @@ def _verdict(order: Order) -> str:
         if best.instances_low and (cost_of(other, other.instances_low) or math.inf) < most
     ]
     if rivals and not best.is_floor:  # A floor has no range.
-        lines.append(f"Within the ranges of the limits, {text.listed(rivals)} could be cheaper.")
+        lines.append(
+            f"The rates are too close to be sure, so {text.listed(rivals)} could be cheaper."
+        )
     if left_out:
         lines.append(f"That leaves out {text.listed(left_out)}.")
     return "\n".join(lines)

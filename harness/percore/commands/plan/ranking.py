@@ -117,7 +117,10 @@ class Planner:
                 f"these are {mixed[0]}. Leave one out (--model chooses within a file), or to count "
                 "them as the same work, add --same-model"
             )
-        return [f"As told, these count as one, though they are {kind}." for kind in mixed]
+        return [
+            f"With --same-model these count as the same work, though they are {kind}."
+            for kind in mixed
+        ]
 
     def _by_type(self, used_files: set[str]) -> dict[str, dict[str, Result]]:
         """Group the results by instance type, ignoring case and surrounding spaces in its name."""

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from percore import text
 from percore.commands.plan.order import InstanceOption, Order
+from percore.reports.sections.setup import in_words
 
 NOT_AN_ORDER = (
-    "That is not an order: the rate was measured without a server, and a server can need several "
-    "times as many instances. `percore deploy --verify` measures the rate to order by."
+    "That is only a floor, and not an order. The rate was measured without a server, which can "
+    "need several times as many instances. `percore deploy --verify` measures the rate to order by."
 )
 _BASES = {"confirmed": "proven by real load", "predicted": "predicted, not proven"}
 
@@ -31,6 +32,25 @@ def purpose(order: Order, option: InstanceOption) -> str:
     if option.is_floor and option.basis == "predicted":
         basis = "its predicted limit"
     return f"{', '.join(phrases)}; the rate is {basis}"
+
+
+def setup(option: InstanceOption) -> str:
+    """Describe an option's set-up. A callable's 2x2 stays, as it may be of threads or devices."""
+    return option.setup if "call, " in option.setup else in_words(option.setup, on_devices=False)
+
+
+def with_machine_names(order: Order) -> Order:
+    """Return a copy to show, in which no machine is called unlabelled."""
+    order = order.model_copy(deep=True)
+    for part in (order, *order.separate):
+        floors = filter(None, (option.floor for option in part.options))
+        for entry in (*part.options, *floors):
+            entry.instance_type = order.machine_names.get(entry.instance_type, entry.instance_type)
+        for unranked in part.unranked:
+            if name := order.machine_names.get(label := unranked.instance_type):
+                unranked.instance_type = name
+                unranked.remedy = unranked.remedy and unranked.remedy.replace(label, name)
+    return order
 
 
 def as_floor(option: InstanceOption, figure: str) -> str:

@@ -9,6 +9,7 @@ from percore.capacity.trial_capacity import meets_target
 from percore.commands.tune import finals
 from percore.reports.charts.shapes import Plot, Series
 from percore.reports.document import Block, Table
+from percore.reports.sections import verdict
 from percore.results.models import Agreement, Case, Result
 from percore.targets import targets_in
 from percore_workers.checking.agreement import DOCUMENT, LABEL, NEIGHBOURS
@@ -101,10 +102,9 @@ def _gain(result: Result, pick: Case) -> str:
     is_simulated = original.trials[0].capacity is not None
     if is_simulated and not meets_target(original):
         return f"No set-up tried in {original.dtype} meets the target. In this precision, "
-    bounds = f" ({gain.low:.2f} to {gain.high:.2f})" if gain.low and gain.high else ""
-    claim = "It is {} as fast" if not is_simulated else "Simulated alike, it serves {} as much"
-    times = claim.format(f"{gain.mean:.2f}x{bounds}")
-    return f"{times} as the best tried in {original.dtype} ({original.label}), and "
+    other = f"the best tried in {original.dtype} ({original.label})"
+    line = verdict.comparison(gain, other, "In simulation" if is_simulated else "")
+    return f"{line}. In this precision, "
 
 
 def _fastest_of_each(result: Result) -> list[Case]:

@@ -8,10 +8,9 @@ from percore import text
 from percore.capacity import sentences
 from percore.capacity.trial_capacity import meets_target
 from percore.commands.tune import agreement_report, finals, language_model_report, trials
-from percore.instance_types.best_case import with_interval
 from percore.instance_types.served import generates
-from percore.reports.sections import run, verdict
-from percore.results.figures import Estimate
+from percore.reports.sections import verdict
+from percore.reports.sections.setup import described
 from percore.results.models import Case, Result
 from percore.settings.from_result import settings_of_case
 from percore.settings.load import LoadSettings
@@ -19,48 +18,56 @@ from percore.settings.table import Settings
 from percore.settings.words import words_for
 from percore.targets import targets_in
 
-SIMULATED = "These limits are all simulated alike, before real load corrects that of the best."
+SIMULATED = "These limits come from a simulation. The best set-up was then tested with real load."
 
 
 def answer(result: Result) -> str:
-    """Return the set-up, its rate and its gain over the default, with a line for each."""
+    """Return the best set-up's rate, what it is, and its gain over the default."""
     pick, target = result.pick, target_of(result)
     if not pick or not pick.throughput or (target and not may_meet_target(pick)):
         return _no_answer(result, target)
-    setup = pick.label
-    if pick.max_wait_s:
-        setup += f" with a wait of {text.duration(pick.max_wait_s)}"
-    rate = f"It gives {_with_interval(pick.throughput, pick.unit)}"
+    setup = _in_words(pick, result)
+    rate = f"gives {text.number(pick.throughput.mean)} {pick.unit} at its peak"
+    doubt = verdict.roughness(pick.throughput)
     if target and pick.capacity:
         [capacity] = pick.capacity
         if not capacity.rate:
             return (
-                f"{target} was not met under real load by {setup}, the most promising set-up.\n"
+                f"{target} was not met under real load by the most promising set-up ({setup}).\n"
                 "Give a looser target, or a larger --budget."
             )
-        amount = _with_interval(with_interval(pick.throughput, capacity), pick.unit)
-        if generates(pick):  # Its rate is the low end of its limit's interval already.
-            amount = f"{text.number(capacity.rate, 3)} {pick.unit}"
-        within = f"with {target}" if capacity.attainment else f"within {target}"
-        rate = f"It should serve {amount} {within}. {sentences.UNPROVEN}"
-        if capacity.confirmed:
-            amount = f"{text.number(capacity.rate, 3)} {pick.unit}"
-            rate = f"It serves at least {amount} {within}, proven by real load"
-            if sentences.is_loose(capacity):
-                rate += " in the time given"
-    elif target:
-        rate += " at its peak"
-        if result.status == "complete" and result.settings.get("proves", True):
-            rate += f". No time was left to try {target} under real load; give a larger --budget"
+        rate = sentences.serves(capacity, pick.unit)
+        doubt = f"Its limit is {sentences.limit_in_words(capacity)}."
+        if generates(pick):
+            doubt = language_model_report.limit_of(pick)
+        if capacity.confirmed and sentences.is_loose(capacity):
+            doubt += "\nA larger --budget could prove a higher rate."
+    elif target and result.status == "complete" and result.settings.get("proves", True):
+        doubt += f"\nNo time was left to try {target} under real load; give a larger --budget."
     lead = "The best set-up found" if result.status == "complete" else "The best set-up so far"
     if result.search and (untried := result.search.obvious_untried):
         verb = "were" if untried[1:] else "was"
         lead = f"There is no winner, since {text.listed(untried)} {verb} not tried.\n"
         lead += "The fastest of the others"
-    if others := rivals(result):
-        setup += f", though {text.counted(len(others), 'other')} may be as good"
-    lines = f"{lead} is {setup}.\n{rate}.\n{_gain(result, pick, target)}."
-    return f"{lines}\n{agreement_report.sentence(result, pick)}".rstrip()
+    others = rivals(result)
+    lines = [
+        f"{lead} {rate}.",
+        f"It is {setup}.",
+        doubt.strip(),
+        _gain(result, pick, target),
+        f"{text.counted(len(others), 'other set-up')} may be as good." if others else "",
+        agreement_report.sentence(result, pick),
+    ]
+    return "\n".join(filter(None, lines))
+
+
+def _in_words(case: Case, result: Result) -> str:
+    """Describe a set-up, with its model's file if the search had several."""
+    names = text.short_names(
+        other.model for other in result.cases if other.has_parts == case.has_parts
+    )
+    setup = described(case, result)
+    return f"{setup}, with {names[case.model]}" if len(names) > 1 else setup
 
 
 def may_meet_target(case: Case) -> bool:
@@ -71,7 +78,7 @@ def may_meet_target(case: Case) -> bool:
 def rivals(result: Result) -> list[Case]:
     """Return the finalists that could not be told from the pick."""
     if result.pick and generates(result.pick):
-        return finals.not_beaten(result.cases, result.pick)
+        return finals.not_beaten(result.cases, result.pick, result.search)
     close = (case for case in result.cases if case.standing in ("tied", "undecided"))
     return [case for case in close if case is not result.pick] if result.pick else []
 
@@ -133,39 +140,22 @@ def _no_answer(result: Result, target: str | None) -> str:
 def _gain(result: Result, pick: Case, target: str | None) -> str:
     """Say how the pick compares with the default."""
     if generates(pick) and pick.capacity:
-        return language_model_report.limit_of(pick)
+        return ""
     default = default_of(result)
     what = "the even division" if default.has_parts else "the runtime's default"
     if default.has_parts and (default.shares_workers or result.settings.get("layout")):
         what = "the first set-up"
     if default.server:
         what = "the plainest set-up"
-    name = f"{what} ({default.label})"
-    limit = "".join(
-        f"Its limit is {sentences.limit_in_words(capacity)}.\n" for capacity in pick.capacity
-    )
+    name = f"{what} ({_in_words(default, result)})"
     if default.server == "url":
-        return f"{limit}A URL has nothing to search"
+        return "A URL has nothing to search."
     if default is pick:
-        return f"{limit}It is {what}"
+        return f"That is {what}."
     if not (gain := pick.speedup):
-        return f"{limit}It ran where {name} failed"
+        return f"It ran where {name} failed."
     if target and not may_meet_target(default):
-        return f"{limit}{name[0].upper()}{name[1:]} cannot meet the target"
-    bounds = f" ({gain.low:.2f} to {gain.high:.2f})" if gain.low and gain.high else ""
-    rate, baseline = finals.mean_rate(pick), finals.mean_rate(default)
-    doubt = verdict.pairing(gain.mean, rate, baseline)
-    if gain.low and gain.low <= 1:
-        doubt += ", so it may be no faster"
-    if target and pick.server:  # Their limits were not found side by side, as their peaks were.
-        return f"{limit}Its peak is {gain.mean:.2f}x{bounds} that of {name}{doubt}"
-    if target:  # Real load has corrected only the pick's limit, so that would be no fair ratio.
-        return (
-            f"{limit}Simulated alike, it serves {gain.mean:.2f}x{bounds} as much as {name}{doubt}"
-        )
-    return f"That is {gain.mean:.2f}x{bounds} the {text.number(baseline, 4)} of {name}{doubt}"
-
-
-def _with_interval(rate: Estimate, unit: str) -> str:
-    bounds = f" ({run.interval(rate)})" if rate.high else ""
-    return f"{text.number(rate.mean)} {unit}{bounds}"
+        return f"{name[0].upper()}{name[1:]} cannot meet the target."
+    # Real load corrects only the pick's limit, and servers' limits are not found side by side.
+    basis = "At its peak" if pick.server else "In simulation"
+    return f"{verdict.comparison(gain, name, basis if target else '')}."

@@ -8,19 +8,20 @@ from percore import text
 from percore.analysis.statistics import intervals
 from percore.capacity.trial_capacity import meets_target
 from percore.commands.tune import agreement_report, finals
-from percore.commands.tune.answer import SIMULATED, default_of, target_of, usable_pick
+from percore.commands.tune.answer import SIMULATED, default_of, usable_pick
 from percore.reports.charts import totals
 from percore.reports.charts.shapes import Bars, Plot, Series
 from percore.reports.sections import run
 from percore.results.figures import Estimate
 from percore.results.models import Case, Result
+from percore.targets import targets_in
 
 
 def finalists(result: Result) -> Bars:
     """Chart the rate that the search maximised, for each finalist, with the pick in colour."""
     if not (pick := usable_pick(result)):
         return Bars("", "", [])
-    target, bars = target_of(result), []
+    target, bars = next(iter(targets_in(result.settings)), None), []
     cases = [case for case in result.cases if case.standing != "screened" and case.throughput]
     if target and pick.server:
         cases = list(filter(finals.loaded_limit, cases))
@@ -32,9 +33,9 @@ def finalists(result: Result) -> Bars:
         rate = (finals.loaded_limit(case) or _limit(case)) if target else case.throughput
         assert rate
         bars.append(totals.bar(case.label, rate, suffix, muted=case is not pick))
-    what = f"Simulated limit within {target}" if target else "Peak throughput"
+    what = f"Simulated limit {target.after_a_rate}" if target else "Peak throughput"
     if target and pick.server:
-        what = f"Limit within {target} under real load"
+        what = f"Limit under real load, {target.after_a_rate}"
     notes = [*(key.text for key in run.layout_key([pick])), totals.WHISKERS]
     if pick.capacity and not pick.server:
         notes.append(SIMULATED)

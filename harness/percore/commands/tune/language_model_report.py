@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from percore import text
 from percore.capacity import sentences
+from percore.cases.labels import labels
 from percore.commands.tune import finals, trials
 from percore.instance_types.served import tokens_per_request
 from percore.reports.document import Block, Paragraph, Table, as_details
@@ -21,10 +22,17 @@ def setups(result: Result) -> list[Block]:
         return bool(case.error), case.standing == "screened", -limit.mean if limit else 0
 
     cases = sorted((case for case in result.cases if case.trials or case.error), key=rank)
-    header = ["set-up", "standing", "binds", "limit, requests/s", "out tokens/s", "out at the peak"]
+    header = [
+        "set-up",
+        "standing",
+        "limited by",
+        "limit, requests/s",
+        "out tokens/s",
+        "peak tokens/s",
+    ]
     if not cases:
         return []
-    table = Table(header, list(map(_row, cases)), 3).without_empty_columns()
+    table = Table(header, list(map(_row, cases, labels(cases))), 3).without_empty_columns()
     blocks: list[Block] = [table, *run.layout_key(cases)]
     if any(case.standing == "screened" and case.capacity for case in cases):
         blocks.append(Paragraph("The limit of a set-up that was screened out is rough.", "aside"))
@@ -40,10 +48,10 @@ def setups(result: Result) -> list[Block]:
     return blocks + as_details(tokens.under_load(cases))
 
 
-def _row(case: Case) -> list[str]:
+def _row(case: Case, label: str) -> list[str]:
     if case.error:
         cause = "out of memory" if trials.ran_out_of_memory(case) else "failed"
-        return [case.label, cause, "", "", "", ""]
+        return [label, cause, "", "", "", ""]
     limit, peak = finals.loaded_limit(case), case.tokens and case.tokens.output_per_second
     rate = "not sought"  # Its peak is under another's limit, or the time ran out.
     if limit:
@@ -54,7 +62,7 @@ def _row(case: Case) -> list[str]:
         rate = f"under {text.number(most, 3)}" if most else "none"
     binds = next((capacity.binds for capacity in case.capacity), None) or ""
     figures = [_tokens_at_limit(case), text.number(peak.mean, 3) if peak else ""]
-    return [case.label, case.standing or "", _BINDS.get(binds, binds), rate, *figures]
+    return [label, case.standing or "", _BINDS.get(binds, binds), rate, *figures]
 
 
 def _tokens_at_limit(case: Case) -> str:
@@ -69,7 +77,7 @@ def limit_of(pick: Case) -> str:
         f"Its limit is {sentences.limit_in_words(capacity)}, which is "
         f"{_tokens_at_limit(pick)} output tokens/s"
     )
-    return f"{line}.\n{sentences.what_binds(capacity)}".rstrip(".\n")
+    return f"{line}.\n{sentences.what_binds(capacity)}".rstrip()
 
 
 def no_answer(result: Result, target: str) -> str:

@@ -8,6 +8,7 @@ from percore import text
 from percore.analysis import parts
 from percore.capacity.host_slowdowns import current_peak
 from percore.capacity.trial_capacity import meets_target
+from percore.cases.labels import labels
 from percore.commands.tune import agreement_report, finals, language_model_report, trials
 from percore.commands.tune.answer import (
     SIMULATED,
@@ -154,7 +155,7 @@ def left_out(search: Search) -> list[Block]:
 def _finalists(cases: list[Case], result: Result) -> Table:
     """Return the figure that the search maximised, for each finalist."""
     rows, default = [], default_of(result)
-    for case in cases:
+    for case, label in zip(cases, labels(cases), strict=True):
         # A simulated limit rests on the trials, so the peak beside it must too.
         rate = case.throughput if target_of(result) else current_peak(case)
         assert rate
@@ -167,7 +168,7 @@ def _finalists(cases: list[Case], result: Result) -> Table:
         if target_of(result):
             figures = [_within_target(case), over_default, peak]
         is_premature = case.standing == "best" and result.search and result.search.obvious_untried
-        rows.append([case.label, "leads" if is_premature else case.standing or "", *figures])
+        rows.append([label, "leads" if is_premature else case.standing or "", *figures])
     header = [run.unit_of(cases), "95% interval", "over default"]
     if target_of(result):
         header = ["simulated limit", "over default", f"peak {header[0]}"]
@@ -186,12 +187,12 @@ def _over_default(case: Case, result: Result) -> Estimate | None:
 def _peaks(cases: list[Case], result: Result) -> Table:
     rows = [
         [
-            case.label,
+            label,
             run.interval(case.throughput),
             run.ratio(_over_default(case, result), 2),
             text.number(case.latency_ms.p50 if case.latency_ms else None, 3),
         ]
-        for case in cases
+        for case, label in zip(cases, labels(cases), strict=True)
     ]
     return Table(["finalist", "peak's 95% interval", "over default", "median ms"], rows)
 

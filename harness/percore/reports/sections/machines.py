@@ -12,9 +12,9 @@ from percore.instance_types.burstable import BURSTS, is_burstable
 from percore.instance_types.conditions import work_conditions
 from percore.instance_types.pooling import MeasuredCase, PooledRate, grouped
 from percore.instance_types.served import is_users_server
-from percore.reports.document import Block, Paragraph, Table
-from percore.reports.sections import run
-from percore.reports.sections.setup import through
+from percore.reports.document import Block, Table
+from percore.reports.sections import remarks, run
+from percore.reports.sections.setup import machine_name, through
 from percore.results.models import Case, Result
 from percore.sizes import mix
 
@@ -35,7 +35,8 @@ def figures(results: dict[str, Result]) -> list[Figure]:
     usable = best_case.usable(results)
 
     def subject(measured: MeasuredCase) -> tuple[str, str, str | None]:
-        name = best_case.type_of(measured.file, measured.result)
+        result = measured.result
+        name = result.host.instance_type or f"{machine_name(result)} ({measured.file})"
         return name, _model_name(measured, usable), measured.representative.model_digest
 
     rows = []
@@ -145,7 +146,7 @@ def describe(
             if case.is_reported and case.standing != "slower":
                 problems += case.caveats + case.warnings + sentences.host_change(case)
             warnings += [f"{file}, {case.label}: {warning}" for warning in problems]
-    return blocks + [Paragraph(warning, "warning") for warning in dict.fromkeys(warnings)]
+    return blocks + list(map(remarks.note, dict.fromkeys(warnings)))
 
 
 def _cells(target: str, pooled: PooledRate | None) -> list[str]:

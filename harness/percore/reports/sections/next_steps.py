@@ -12,7 +12,6 @@ from percore.instance_types.pooling import MeasuredCase, grouped
 from percore.reports.document import Block, Log, Paragraph
 from percore.results.models import Result
 from percore.settings.words import as_argument
-from percore.targets import TokenTarget
 
 
 def step(purpose: str, *words: str) -> list[Block]:
@@ -36,7 +35,7 @@ def to_plan(results: dict[str, Result]) -> list[Block]:
     cases = [measured.case for measured in planned]
     purpose = "to count the instances for RATE requests a second"
     if not any(case.server for case in cases):
-        purpose = "for a floor on the instances that RATE requests a second need"
+        purpose = "for the fewest instances that could serve RATE requests a second"
     types = grouped(planned, lambda measured: best_case.type_of(measured.file, measured.result))
     if not all(any(measured.case.whole_instance for measured in group) for group in types.values()):
         words.append("--partial")
@@ -49,10 +48,7 @@ def to_plan(results: dict[str, Result]) -> list[Block]:
     if mixed := same_work.mixed_work(usable, targets):
         return [Paragraph(f"Next, run `percore plan` on each file alone, since they have {mixed}.")]
     for target in targets:
-        if isinstance(target, TokenTarget):
-            words += target.flags()
-        else:
-            words += [f"--p{target.percentile}", f"{target.limit_s * 1e3:g}ms"]
+        words += target.flags()
     return step(purpose, *words, "--target", "RATE")
 
 

@@ -13,6 +13,8 @@ from percore.results.models import Case, Point
 def real_load_table(cases: list[Case]) -> Table:
     """Return a row for each rate at which some cases served real load."""
     rows = [_row(case, point) for case in cases for point in case.curve if point.measured]
+    for row, before in reversed(list(zip(rows[1:], rows, strict=False))):
+        row[0] = "" if row[0] == before[0] else row[0]
     header = ["real load", "outcome", run.unit_of(cases), "requests", "late", "failed"]
     times = [
         "p50 ms",

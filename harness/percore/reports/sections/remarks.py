@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from statistics import median
@@ -15,6 +16,17 @@ from percore.results.models import Case, Check, Finding, Part
 
 _QUANTISED = ("int8", "int4")
 Remark = TypeVar("Remark", bound=Hashable)
+# The figures allow for these already, and the user can do nothing about them.
+_NEEDS_NO_ACTION = re.compile(
+    r"Handling HTTP took \d+%|which took \d% of|It then recovered|^The network "
+)
+
+
+def note(line: str, style: str = "warning") -> Paragraph:
+    """Return a warning or an aside. One that needs no action is only a detail."""
+    if _NEEDS_NO_ACTION.search(line):
+        return Paragraph(line, "aside", detail=True)
+    return Paragraph(line, style)
 
 
 def describe(cases: list[Case]) -> list[Block]:
@@ -45,7 +57,7 @@ def grouped_remarks(
 ) -> list[Block]:
     """Return a paragraph for each distinct remark, led by the names that it is about."""
     return [
-        Paragraph(f"{text.listed(names)}: {remark}", style)
+        note(f"{text.listed(names)}: {remark}", style)
         for remark, names in names_by_remark(subjects).items()
     ]
 
@@ -73,7 +85,7 @@ def _remarks_on(case: Case) -> list[Paragraph]:
     if case.status == "failed":
         return [Paragraph(case.error or "failed", "warning")]
     warnings = case.caveats + case.warnings + sentences.host_change(case)
-    remarks = [Paragraph(warning, "warning") for warning in warnings]
+    remarks = list(map(note, warnings))
     details = []
     if case.latency_ms and case.latency_ms.calls_per_sample > 1:
         groups = round(median(worker.histogram.group for worker in case.workers))

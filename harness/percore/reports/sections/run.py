@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from statistics import fmean
 
@@ -10,12 +9,12 @@ from percore import text
 from percore.analysis import parts
 from percore.analysis.servers import is_client_bound
 from percore.cases.labels import setting_words
-from percore.host.places import family_of
 from percore.instance_types import same_work
 from percore.instance_types.served import is_of_urls, is_users_server
 from percore.reports.document import Block, Heading, Paragraph, Table, as_details
 from percore.reports.sections import devices, remarks, sizes, start_up, together, tokens
-from percore.reports.sections.verdict import fastest_first, verdict
+from percore.reports.sections.setup import layout_in_words
+from percore.reports.sections.verdict import ROUGH, fastest_first, verdict
 from percore.results.figures import Estimate, Latency
 from percore.results.models import Case, CaseWorker, Host, Result
 from percore.sizes import mix
@@ -103,22 +102,15 @@ def hardware(host: Host) -> str:
 def layout_key(cases: list[Case]) -> list[Paragraph]:
     """Say how to read a layout, by the example of the fastest case that has one like 2x1."""
     for case in fastest_first(cases):
-        if match := re.match(r"(\d+)x(\d+)\b", case.layout):
-            workers = text.counted(int(match[1]), "worker")
-            if is_users_server(case):
-                workers = f"{match[1]} {'copy' if match[1] == '1' else 'copies'} of the server"
-            on_devices = case.workers and family_of(case.workers[0].core) != "cpu"
-            width = text.counted(int(match[2]), "device" if on_devices else "thread")
-            each = " each" if int(match[1]) > 1 else ""
-            return [Paragraph(f"{match[0]} means {workers} with {width}{each}.", "aside")]
+        if words := layout_in_words(case):
+            return [Paragraph(f"{case.layout} means {words}.", "aside")]
     return []
 
 
 def _key(cases: list[Case]) -> list[Block]:
-    lines = [key.text for key in layout_key(cases)]
     if {"undecided", "slower"} <= {case.standing for case in cases}:
-        lines.append("An undecided case was too noisy to be shown slower.")
-    return [Paragraph(" ".join(lines), "aside")] if lines else []
+        return [Paragraph("Undecided means that noise hides whether it is slower.", "aside")]
+    return []
 
 
 def models_run(cases: list[Case], counts: bool = True) -> list[Block]:
@@ -185,8 +177,9 @@ def _method(result: Result) -> str:
     line = (
         f"{text.counted(result.rounds, 'round')}, {timings}, in {text.duration(result.measuring_s)}"
     )
-    if result.margin_reached is not None:
-        line += f"; known to within {text.number(result.margin_reached * 100, 2)}%"
+    if (margin := result.margin_reached) is not None:
+        precise = f"known to within {text.number(margin * 100, 2)}%"
+        line += f"; {precise if margin < ROUGH else 'too noisy for precise rates'}"
     return line + ("; stopped by --budget" if result.stopped_by == "budget" else "")
 
 

@@ -7,10 +7,71 @@ import re
 from percore import text
 from percore.analysis import parts
 from percore.cases.labels import setting_words
-from percore.instance_types.served import is_users_server
+from percore.instance_types.served import is_of_urls, is_users_server
 from percore.results.models import Case, Result
 
 _SERVERS = {"command": "", "url": "", "local": "through percore's server"}
+_RUNTIMES = {
+    "onnxruntime": "ONNX Runtime",
+    "openvino": "OpenVINO",
+    "torch": "PyTorch",
+    "torch-compile": "torch.compile",
+    "call": "your own code",
+}
+
+
+def described(case: Case, result: Result) -> str:
+    """Describe a case's set-up for a reader, as in `2 workers of 1 thread, OpenVINO, batch 1`."""
+    setup = setup_of(case, result)
+    # Of several models, some may have threads and others devices.
+    return setup if case.has_parts and case.accelerated else in_words(setup, case.accelerated)
+
+
+def in_words(setup: str, on_devices: bool) -> str:
+    """Spell out the runtime and the layout in what `setup_of` returns."""
+
+    def spelt_out(found: re.Match[str]) -> str:
+        layout = _workers(int(found[2]), int(found[3]), on_devices)
+        return f"{layout}, {_RUNTIMES.get(found[1], found[1])}"
+
+    return re.sub(r"([\w-]+), (\d+)x(\d+)(?=, batch)", spelt_out, setup)
+
+
+def layout_in_words(case: Case) -> str:
+    """Spell out a layout such as 2x1, 2x1*2 or 1x1+1x2. Return nothing for any other kind."""
+    phrases: list[str] = []
+    for layout in case.layout.split("+"):
+        found = re.fullmatch(r"(\d+)x(\d+)(?:\*(\d+))?", layout)
+        if not found or (phrases and case.accelerated):
+            return ""
+        count, width = int(found[1]) * int(found[3] or 1), int(found[2])
+        phrases.append(_workers(count, width, case.accelerated, is_users_server(case)))
+    return " + ".join(phrases)
+
+
+def named(case: Case) -> str:
+    """Return a case's label with its layout spelt out, as in `2x1 (2 workers of 1 thread)`."""
+    if case.label == "url":
+        return "The server"
+    layout = case.layout in case.label.split() and layout_in_words(case)
+    return f"{case.label} ({layout})" if layout else case.label
+
+
+def _workers(count: int, width: int, on_devices: bool, are_copies: bool = False) -> str:
+    workers = text.counted(count, "worker")
+    if are_copies:
+        workers = f"{count:,} {'copy' if count == 1 else 'copies'}"
+    return f"{workers} of {text.counted(width, 'device' if on_devices else 'thread')}"
+
+
+def machine_name(result: Result) -> str:
+    """Name a machine that has no instance type by its hardware, as in `2-CPU AMD EPYC`."""
+    if is_of_urls(result):  # Its host is only the client's.
+        return "the server's machine"
+    host = result.host
+    model = re.sub(r"\((R|TM)\)|\s+(CPU|@|\d+-Core|Processor).*", "", host.cpu or "")
+    cpus = f"{len(host.usable_cpus)}-CPU {model or host.architecture or 'machine'}"
+    return f"{cpus} with {text.listed(host.devices)}" if host.devices else cpus
 
 
 def setup_of(case: Case, result: Result) -> str:
@@ -24,7 +85,7 @@ def setup_of(case: Case, result: Result) -> str:
     if is_users_server(case):
         return _copies(case)
     tables = [result.settings, *(result.settings.get("parts") or [])]
-    if result.search:  # Its options were chosen for the user, who must be told of them.
+    if result.search and case.id in result.search.setups:  # Its options were chosen for the user.
         tables.append(result.search.setups[case.id].settings)
     options = {key for table in tables for key in table.get("option") or {}}
     options.add(f"{case.backend}.compiler_args")
@@ -56,13 +117,10 @@ def _copies(case: Case) -> str:
     """Describe the copies of a user's server, with the values of its command's placeholders."""
     if case.server == "url":
         return f"the server at {case.model}"
-    count = len(case.workers)
-    copies = f"{count:,} {'copy' if count == 1 else 'copies'}"
-    if width := re.match(r"\d+x(\d+)\b", case.layout):
-        copies += f" of {text.counted(int(width[1]), 'device' if case.accelerated else 'thread')}"
+    count, layout = len(case.workers), layout_in_words(case)
     phrases = [
-        copies,
-        f"on {text.listed(case.cores)}" if case.accelerated and not width else "",
+        layout or f"{count:,} {'copy' if count == 1 else 'copies'}",
+        f"on {text.listed(case.cores)}" if case.accelerated and not layout else "",
         setting_words(case)["lnc"],
         *(f"{key}={value}" for key, value in case.options.items()),
         "with requests dealt in turn" if case.queue else "",

@@ -8,8 +8,12 @@ from collections.abc import Iterable
 from percore import text
 from percore.analysis.servers import is_client_bound
 from percore.reports.sections import together
+from percore.reports.sections.setup import named
 from percore.results.figures import Estimate
 from percore.results.models import Case
+
+# An interval that reaches further than this share from its figure is given in words.
+ROUGH = 0.25
 
 
 def fastest_first(cases: Iterable[Case]) -> list[Case]:
@@ -37,7 +41,7 @@ def verdict(cases: list[Case], margin: float) -> str:
 def _standings(leader: Case, others: list[Case], margin: float) -> list[str]:
     assert leader.throughput
     rate = f"{text.number(leader.throughput.mean)} {leader.unit}"
-    name = "The server" if leader.label == "url" else leader.label
+    name = named(leader)
     if is_client_bound(leader):
         spare = "" if leader.server == "url" else "leave it more CPUs with --cores, or "
         return [
@@ -50,26 +54,30 @@ def _standings(leader: Case, others: list[Case], margin: float) -> list[str]:
             f"{text.listed(bound)} may be faster, since percore's client could not fill it.",
         ]
     if not others:
-        return [f"{name} gives {rate}."]
+        return [f"{name} gives {rate}.", roughness(leader.throughput)]
     if leader.standing == "best":
         second = others[0]
         assert second.throughput
         gain, baseline = 1 / _relative(second), second.throughput.mean
         return [
-            f"{leader.label} is best, at {rate}.",
-            f"That is {gain:.2f}x the {text.number(baseline)} of {second.label}"
+            f"{name} is best, at {rate}.",
+            f"It is {gain:.2f}x as fast as {second.label}"
             f"{pairing(gain, leader.throughput.mean, baseline)}.",
         ]
     contenders = [leader, *(case for case in others if case.standing != "slower")]
-    names = text.listed([case.label for case in contenders], 3)
     # A server's latency at its peak grows with the requests that it is sent at a time.
     is_alike = len({(case.in_flight or 0) * len(case.workers) for case in contenders}) == 1
     latency = _lowest_latency(contenders) if is_alike and not leader.has_parts else ""
     if leader.standing == "tied":
-        return [f"{names} are tied within {margin * 100:g}%, at {rate}.", latency]
+        tied = text.listed([case.label for case in contenders[1:]], 3)
+        return [
+            f"{name} gives {rate}.",
+            f"It is tied with {tied}, within {margin * 100:g}%.",
+            latency,
+        ]
     needs = [case.to_decide for case in contenders if case.to_decide]
     if not needs:
-        return [f"{leader.label} led, at {rate}, but one trial decides nothing; add --trials 5."]
+        return [f"{name} leads, at {rate}.", "One trial decides nothing; add --trials 5."]
     need = max(needs, key=lambda need: need.rounds)
     slower = [case for case in others if case.standing == "slower"]
     rivals = text.listed([case.label for case in contenders[1:]], last="or")
@@ -78,10 +86,29 @@ def _standings(leader: Case, others: list[Case], margin: float) -> list[str]:
     known = gap_bounds(contenders, slower)
     effort = f"{text.duration(need.seconds)} (--trials {need.rounds})"
     return [
-        f"{leader.label} leads, at {rate}, but {rivals} may be as fast.",
-        latency,
-        f"{known[0].upper()}{known[1:]}. Deciding would take about {effort}.",
+        f"{name} leads, at {rate}.",
+        f"But {rivals} may be as fast. Deciding would take about {effort}.",
+        f"{known[0].upper()}{known[1:]}. {latency}".strip(),
     ]
+
+
+def roughness(rate: Estimate) -> str:
+    """Say that a rate is rough if its interval is wide, or return nothing."""
+    is_rough = (rate.high or 0) > (1 + ROUGH) * rate.mean
+    return "Its rate is rough, since the trials were noisy." if is_rough else ""
+
+
+def comparison(gain: Estimate, other: str, basis: str = "") -> str:
+    """Say how a set-up compares with another. The `basis` is a phrase such as `In simulation`."""
+    low, high = gain.low, gain.high or math.inf
+    claim = f"serves {gain.mean:.2f}x as much as"
+    if low is not None and low <= 1 <= high:
+        claim = "is not clearly faster than"
+    elif low and low > 1 and high > 4 * low:
+        claim = f"serves at least {math.floor(low * 100) / 100:.2f}x as much as"
+    elif low and gain.high:
+        claim = f"serves {gain.mean:.2f}x ({low:.2f} to {high:.2f}) as much as"
+    return f"{f'{basis}, it' if basis else 'It'} {claim} {other}"
 
 
 def pairing(ratio: float, value: float, baseline: float) -> str:
@@ -89,9 +116,7 @@ def pairing(ratio: float, value: float, baseline: float) -> str:
 
     Ratios are taken within rounds, and a case that fell behind has had fewer of those.
     """
-    return (
-        "" if abs(ratio * baseline - value) < 0.01 * baseline else ", averaging each round's ratio"
-    )
+    return "" if abs(ratio * baseline - value) < 0.01 * baseline else " when timed side by side"
 
 
 def gap_bounds(contenders: list[Case], slower: list[Case]) -> str:
@@ -101,7 +126,7 @@ def gap_bounds(contenders: list[Case], slower: list[Case]) -> str:
     """
     lows, highs = zip(*map(_bounds, contenders), strict=True)
     apart = max(high / low for i, high in enumerate(highs) for j, low in enumerate(lows) if i != j)
-    if apart < 2:
+    if apart < 1 + ROUGH:
         known = f"they are within {math.ceil((apart - 1) * 100)}% of each other"
     else:
         known = "the trials were too noisy to say how close they are"
@@ -109,7 +134,7 @@ def gap_bounds(contenders: list[Case], slower: list[Case]) -> str:
     if lead >= 1.01:
         each = "either" if len(contenders) == 2 else "each"
         rest = "the others" if len(slower) > 1 else slower[0].label
-        known += f", and {each} is at least {math.floor(lead * 100) / 100:g}x {rest}"
+        known += f", and {each} is at least {math.floor(lead * 100) / 100:g}x as fast as {rest}"
     return known
 
 

@@ -160,12 +160,11 @@ def test_the_headline_the_page_and_the_table_can_be_audited():
         invoke("plan", *flags, "--out=o.md", "--out=o.csv", "--out=o.png").stdout.split()
     )
     assert "24 samples, every 60 min, over 24 h, with no gaps" in shown
-    assert shown.partition(" Next, ")[0].endswith(
-        "Order 2 to 10 x t as the traffic varies, at $92.80 a day, or $2,823 a month, with 2 "
-        "reserved. "
-        "Each runs b, 2x1, batch 1, through litserve. "
+    assert shown.startswith(
+        "Order 2 to 10 x t as the traffic varies. "
+        "That costs $92.80 a day, or $2,823 a month, with 2 reserved. "
         "That is for a peak of 950 items/s, no latency target, 0% headroom; the rate is a "
-        "measured peak."
+        "measured peak. Each runs 2 workers of 1 thread, b, batch 1, through litserve. "
     )
     assert (
         "percore plan r.json --prices p.csv --headroom 0% --traffic day.csv"

@@ -48,7 +48,7 @@ def test_a_rate_without_a_server_is_a_floor_in_every_form():
     assert option["command_to_order"] == reporting.with_next_step(order)[-1].text == command
     percore.report(order, "o.md", "o.html", "o.csv")
     for page in (Path("o.md").read_text(), Path("o.html").read_text()):
-        assert "The floor is 4 x t" in page and command in page and "Order 4" not in page
+        assert "You need at least 4 x t" in page and command in page and "Order 4" not in page
     [row] = csv.DictReader(Path("o.csv").read_text().splitlines())
     assert row["command_to_order"] == command
     chart = reporting.headline(order)
@@ -63,8 +63,8 @@ def test_a_floor_is_at_the_predicted_limit_and_types_are_ranked_by_it():
     assert (first["rate"]["mean"], first["instances"], first["cost_per_hour"]) == (50, 10, 10)
     assert (first["floor"]["instances"], first["floor"]["cost_per_hour"]) == (4, 4)
     assert (second["instances"], second["floor"]) == (6, None)
-    verdict = reporting.describe(order)[-1].text
-    assert verdict.startswith("The floor is 4 x brief, the cheapest, at $4.00 an hour")
+    verdict = reporting.describe(order)[0].text
+    assert verdict.startswith("You need at least 4 x brief.\nIt is the cheapest type, at $4.00 an")
     assert "could be cheaper" not in verdict
     assert reporting.headline(order).title.startswith("A floor of 4 x brief")
 
@@ -80,7 +80,7 @@ def test_a_served_rate_is_an_order():
     bare = result("t", case(200, capacity=within(160)))
     order = percore.plan(bare, served(45), target=500, p99="200ms")
     assert not order.options[0].is_floor and not order.options[0].command_to_order
-    assert reporting.describe(order)[-1].text.startswith("Order 14 x t")
+    assert reporting.describe(order)[0].text.startswith("Order 14 x t")
 
 
 def test_a_setup_that_missed_through_its_server_gives_no_floor():

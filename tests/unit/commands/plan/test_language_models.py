@@ -25,7 +25,7 @@ def test_an_order_prices_a_million_output_tokens():
     assert option.busy_share is None
     assert option.cost_per_million_tokens == pytest.approx(0.3125)
     assert export.options(order)[0]["cost_per_million_tokens"] == pytest.approx(0.3125)
-    answer = OrderReport(order).blocks()[-1].text
+    answer = OrderReport(order).blocks()[0].text
     assert "99% within TTFT 2000 ms and TPOT 100 ms" in answer
     assert "A million output tokens cost $0.31" in answer
 

@@ -30,7 +30,8 @@ def test_counts_and_costs_cheapest_first():
     assert (small["instances_low"], small["instances_high"]) == (6, 7)
     assert (big["instances"], big["layout"], big["utilisation"]) == (3, "1x2", pytest.approx(1 / 3))
     shown = invoke("plan", *flags).stdout
-    assert "Preprocessing" in shown and "The floor is 6 x C7.small, the cheapest" in shown
+    assert shown.startswith("You need at least 6 x C7.small.\nIt is the cheapest type")
+    assert "Preprocessing" in shown
 
 
 def test_sustained_figures_and_whole_instances_are_preferred_and_experiments_ignored():

@@ -142,8 +142,11 @@ def expected_s(cases: list[Case], settings: Settings, trial_s: float) -> float:
     return tests_s + _STREAMS_S * sum(bool(case.server) and not case.in_flight for case in cases)
 
 
-def examine(workload: Workload, seconds: float) -> Findings:
-    """Run a workload unbroken for so many seconds or a few calls, and then after rests."""
+def examine(workload: Workload, seconds: float, in_flight: int = 1) -> Findings:
+    """Run a workload unbroken for so many seconds or a few calls, and then after rests.
+
+    It makes `in_flight` calls at once.
+    """
     piece_s = max(_piece_s(seconds), workload.call_s)
     pieces = max(_FEWEST_PIECES, round(seconds / piece_s))
     rates = workload.run_uncounted(pieces * piece_s, pieces)
@@ -156,7 +159,11 @@ def examine(workload: Workload, seconds: float) -> Findings:
     fast = len(list(takewhile(lambda rate: rate > _DRAINED * sustained, rates)))
     drain_s = (_FEWEST_PIECES + fast) * piece_s
     cold_s = (slow + 1) * piece_s if slow else 0.0  # The step may have come in the next piece.
-    return Findings(sustained, cold_s, _rest_gain(workload, sustained, drain_s, piece_s))
+    # A slice's first call is not counted, so a rest must save up for more than that one. Calls may
+    # have slowed since warm-up.
+    call_s = max(workload.call_s, in_flight / max(sustained, in_flight / (pieces * piece_s)))
+    gain = _rest_gain(workload, sustained, drain_s, piece_s, max(_REST_S, 3 * call_s))
+    return Findings(sustained, cold_s, gain)
 
 
 def drain(workload: Workload, gain: RestGain) -> None:
@@ -183,12 +190,12 @@ def _has_finding(case: Case) -> bool:
 
 
 def _rest_gain(
-    workload: Workload, sustained: float, drain_s: float, piece_s: float
+    workload: Workload, sustained: float, drain_s: float, piece_s: float, rest_s: float
 ) -> RestGain | None:
     """Return the gain from resting, if the slowest rested run beats the fastest unbroken one."""
     rested = math.inf
     for clear_gain in _CLEAR_GAINS:
-        rested = min(rested, _rate_after_rests(workload, _SLICED * piece_s))
+        rested = min(rested, _rate_after_rests(workload, _SLICED * piece_s, rest_s))
         if not sustained or rested < _CLEAR_GAINS[-1] * sustained:
             break
         gain = RestGain(rested=rested, sustained=sustained, drain_s=drain_s)
@@ -201,9 +208,7 @@ def _rest_gain(
     return None
 
 
-def _rate_after_rests(workload: Workload, seconds: float) -> float:
-    # The first call of a slice is not counted, so a rest must save up for more than that one.
-    rest_s = max(_REST_S, 3 * workload.call_s)
+def _rate_after_rests(workload: Workload, seconds: float, rest_s: float) -> float:
     rates = []
     for _ in range(math.ceil(seconds / (rest_s + _SLICE_S))):
         workload.rest(rest_s)

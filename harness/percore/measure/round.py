@@ -74,7 +74,7 @@ class Round:
             pool = new_pool(self._run, prepared)
             with closing(pool), self._supervising(pool, "pretesting"):
                 _start(pool, self._settings.policy)
-                prepared.reference_rate, cold_s, case.rest_gain = pretest.examine(pool, seconds)
+                prepared.reference_rate, cold_s, case.rest_gain = _examine(pool, seconds)
                 if cold_s and self._settings.warmup == "auto":
                     warmups = (start.ready["warmup"] for start in pool.starts)
                     case.least_warmup_s = cold_s + max(
@@ -193,7 +193,7 @@ class Round:
             return
         self._show(f"testing whether {prepared.name} gains from rests")
         began_s = self._run.elapsed_s
-        case.rest_gain = pretest.examine(pool, seconds).rest_gain
+        case.rest_gain = _examine(pool, seconds).rest_gain
         self.retests_s += self._run.elapsed_s - began_s
         if case.rest_gain:
             self.is_void = True
@@ -222,6 +222,12 @@ class Round:
 def _in_flight(prepared: PreparedCase) -> int:
     """Return how many items a case works on at once."""
     return sum(len(worker.slots) * worker.part.task.batch for worker in prepared.workers)
+
+
+def _examine(pool: WorkerPool, seconds: float) -> pretest.Findings:
+    prepared = pool.prepared
+    calls = sum(prepared.case.in_flight or len(worker.slots) for worker in prepared.workers)
+    return pretest.examine(pool, seconds, calls)
 
 
 def _apply_pretest(prepared: PreparedCase) -> None:

@@ -110,6 +110,11 @@ def test_slow_calls_are_tested_in_the_time_of_about_ten(call_s):
     assert not pretest.examine(free, 3).rest_gain and free.now <= 10 * call_s
 
 
+def test_a_rest_saves_up_for_calls_that_have_slowed_since_warm_up():
+    gain = pretest.examine(SlowCalls(0.1, 2, 3), 8).rest_gain
+    assert gain.sustained == pytest.approx(0.5) and gain.rested > 1
+
+
 def test_a_wandering_host_seldom_passes_for_a_quota():
     def wandering(seed):
         """The speed has a spread of 10%, and forgets itself in about a second."""

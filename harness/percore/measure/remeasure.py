@@ -10,6 +10,7 @@ from percore.analysis import settling
 from percore.analysis.statistics import stopping_rules
 from percore.analysis.statistics.intervals import FEWEST_ROUNDS
 from percore.artifacts.prepared import PreparedCase
+from percore.capacity.host_slowdowns import slowed_trials
 from percore.measure import records
 from percore.measure.measurement import Measurement
 from percore.results.models import Case
@@ -39,6 +40,31 @@ def unsettled_cases(measurement: Measurement) -> None:
                 )
                 _start_again(case, warmup_s)
         _keep_timing(prepared)
+
+
+def slowed_cases(measurement: Measurement) -> bool:
+    """Drop, once, the trials of each case that has been far slower for two rounds.
+
+    Return whether a case has only just slowed, so that another round must show if that lasts.
+    """
+    settings, result = measurement.settings, measurement.result
+    if not result.rounds or settings.trials or settings.quick:
+        return False
+    needed_s = result.measuring_s + FEWEST_ROUNDS * stopping_rules.rounds_s(result) / result.rounds
+    if settings.budget != Settings.budget and needed_s > settings.budget:
+        return False
+    is_in_doubt = False
+    for prepared in measurement.cases:
+        case = prepared.case
+        if stopping_rules.needs_trials(case) and slowed_trials(case) and not case.trials[0].round:
+            if slowed_trials(case.model_copy(update={"trials": case.trials[:-1]})):
+                measurement.progress.note(
+                    f"{prepared.name} has slowed and not recovered, so it will be measured again."
+                )
+                records.forget_trials(case)
+            else:
+                is_in_doubt = True
+    return is_in_doubt
 
 
 def withhold_unsettled(cases: list[Case], settings: Settings) -> None:

@@ -21,7 +21,7 @@ from percore.settings.timing import timing_of
 def measure(measurement: Measurement, settles: bool = False) -> None:
     """Add rounds to those that the result has. Only whole rounds reach it.
 
-    With `settles`, a rate that changes during every trial is never given as a case's figure.
+    With `settles`, a case is measured again if its rate changes in every trial, or falls for good.
     """
     settings, progress = measurement.settings, measurement.progress
     fixed = timing_of(settings).rounds
@@ -35,11 +35,14 @@ def measure(measurement: Measurement, settles: bool = False) -> None:
     def conclude() -> None:
         if settles:
             remeasure.unsettled_cases(measurement)
+        is_in_doubt = settles and remeasure.slowed_cases(measurement)
         measurement.analyse(adaptive=not fixed)
         result = measurement.result
         result.stopped_by = stopping_rules.reason_to_stop(
             result, fixed, settings.margin, settings.budget
         )
+        if is_in_doubt:
+            result.stopped_by = None
         if (
             keeps_budget
             and not result.stopped_by

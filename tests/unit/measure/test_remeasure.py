@@ -1,5 +1,6 @@
 """What `run` does with a rate that changes while it is timed. The trials are simulated."""
 
+from itertools import chain, repeat
 from random import Random
 from types import SimpleNamespace
 
@@ -29,7 +30,7 @@ def trial_of(timeline, round=0, warmup_s=0.5, steady=True, calls=99, **fields):
 
 @pytest.fixture
 def run(monkeypatch):
-    def measured(*rates_after, **given):
+    def measured(*rates_after, load_s=0, **given):
         """Each function gives a case's rate after so many seconds of running."""
         settings = Settings(**given)
         cases = [case_of_workers([1], rounds=0, id=str(n)) for n in range(len(rates_after))]
@@ -49,7 +50,7 @@ def run(monkeypatch):
                 timeline = [rate(warmup_s + second) for second in range(3)]
                 case.trials.append(trial_of(timeline, result.rounds, warmup_s))
                 case.status = "ok"
-                result.measuring_s += warmup_s + 3
+                result.measuring_s += load_s + warmup_s + 3
             result.rounds += 1
             conclude()
 
@@ -82,6 +83,19 @@ def leaks(seconds):
 def test_a_rate_that_settles_late_is_measured_again(run, rate, given, trials):
     [case] = run(rate, **given, **({} if given else {"budget": 600}))
     assert (case.throughput.mean, len(case.trials), case.timing) == (100, trials, "sustained")
+
+
+@pytest.mark.parametrize("fast_rounds", [2, 3, 4])
+def test_a_rate_that_falls_for_good_between_trials_is_the_lower_one(run, fast_rounds):
+    rates = chain([200] * 3 * fast_rounds, repeat(100))
+    [case] = run(lambda seconds: next(rates))
+    assert case.throughput.mean == 100 and len(case.trials) >= 3
+
+
+def test_a_slow_last_trial_gets_another_round_in_which_to_recover(run):
+    rates = chain([200] * 6, [100] * 3, repeat(200))
+    [case] = run(lambda seconds: next(rates), load_s=25)
+    assert [trial.throughput for trial in case.trials] == [200, 200, 100, 200]
 
 
 def test_the_rivals_of_a_case_that_is_measured_again_are_ranked_with_its_settled_rate(run):

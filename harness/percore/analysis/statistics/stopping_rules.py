@@ -28,15 +28,14 @@ def next_round_s(result: Result) -> float:
 
 
 def was_restarted(case: Case) -> bool:
-    """Return whether a case's first trials were dropped, so that it could be timed another way."""
-    needs_other_timing = case.least_warmup_s or case.rest_gain
-    return bool(needs_other_timing and (not case.trials or case.trials[0].round))
+    """Return whether a case's first trials were dropped, so that it could warm up for longer."""
+    return bool(case.least_warmup_s and (not case.trials or case.trials[0].round))
 
 
 def _dropped_trials(result: Result) -> list[int]:
-    """Return how many rounds each case lost by being restarted."""
-    restarted = (case for case in result.cases if was_restarted(case) and not case.error)
-    return [case.trials[0].round if case.trials else result.rounds for case in restarted]
+    """Return how many rounds each case lost by being measured again."""
+    running = (case for case in result.cases if not case.error)
+    return [case.trials[0].round if case.trials else result.rounds for case in running]
 
 
 def most_rounds(result: Result, fixed: int | None, budget_s: float, round_s: float) -> int:

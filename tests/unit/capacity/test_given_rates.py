@@ -36,7 +36,7 @@ def test_brief_load_gives_no_latency_but_the_duration_that_does(seed):
     assert f"give --duration {point.settle_s:.0f}s" in report.verdicts([case], 1)[0]
     assert not report._too_brief([case]) and report._too_brief([case, offered(1, 100)])
     table = real_load_table([case])
-    assert "p50 ms" not in table.header and "a latency needs" in table.rows[0][1]
+    assert "p50 ms" not in table.header and "a latency needs" in table.rows[0][0]
     for seconds in (point.settle_s, None):
         assert offered(7, seconds, seed=seed).curve[0].latency_ms.mean > 150
 

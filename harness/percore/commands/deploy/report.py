@@ -14,6 +14,7 @@ from percore.reports.charts.shapes import Bar, Bars
 from percore.reports.document import Block, Heading, Log, Paragraph, Table, answer_of, as_details
 from percore.reports.sections import next_steps, remarks, verdict
 from percore.reports.sections.real_load import real_load_table
+from percore.reports.sections.setup import described
 from percore.results.figures import Estimate, Record
 from percore.results.models import Capacity, Case, Result
 
@@ -166,7 +167,7 @@ def chart(result: Result) -> Bars:
     without, through = _NAMES[bool(result.cases[1].server)]
     within = [
         Bar(
-            f"{through}, within {capacity.target}",
+            f"{through}, meeting {capacity.target}",
             [capacity.rate],
             f"{text.number(capacity.rate, 3)} {'proven' if capacity.confirmed else 'predicted'}",
         )
@@ -179,7 +180,7 @@ def chart(result: Result) -> Bars:
         *within,
     ]
     title = f"What the server gives for {text.without_folders(served.model)}"
-    note = f"The set-up is {served.label}, through {served.server}. {totals.WHISKERS}"
+    note = f"The set-up is {described(served, result)}. {totals.WHISKERS}"
     return Bars(title, served.unit, bars, note)
 
 

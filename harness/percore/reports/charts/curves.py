@@ -58,12 +58,11 @@ def _curves(cases: list[Case], answers: list[Answer], percentile: int, limits: s
         sound = [point for point in valid if not _fails_too_many(point, percentile)]
         measured = _latencies((point for point in sound if point.measured), percentile)
         whiskers = _whiskers(case, percentile)
-        series.append(Series(f"{case.label}, simulated", [simulated], colour))
-        series.append(
-            Series(f"{case.label}, real load", [measured], colour, "dots", whiskers=whiskers)
-        )
+        whose = f"{case.label}, " if cases[1:] else ""
+        series.append(Series(f"{whose}simulated", [simulated], colour))
+        series.append(Series(f"{whose}real load", [measured], colour, "dots", whiskers=whiskers))
         failing = _latencies((point for point in valid if point not in sound), percentile)
-        name = f"{case.label}, too many failures for a p{percentile}; successes only"
+        name = f"{whose}too many failures; only successes are shown"
         series.append(Series(name, [failing], None, "dots"))
         lowest_simulated += [latency for _, latency in simulated[:1]]
         all_measured += [latency for _, latency in measured]
@@ -81,6 +80,7 @@ def _curves(cases: list[Case], answers: list[Answer], percentile: int, limits: s
     above = [1.05 * limit for limit in limits]  # A target on the top edge would be hard to see.
     models = text.listed(list(text.short_names(case.model for case in cases).values()))
     title = f"p{percentile} against the rate of arrivals, {models}"
+    title += "" if cases[1:] else f", {cases[0].label}"
     note = _WHY_THEY_DIFFER if all_measured else "The lines are simulated from measured calls."
     if all(point.measured for case in cases for point in case.curve):
         note = _FROM_A_CLIENT

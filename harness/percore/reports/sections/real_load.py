@@ -12,10 +12,13 @@ from percore.results.models import Case, Point
 
 def real_load_table(cases: list[Case]) -> Table:
     """Return a row for each rate at which some cases served real load."""
-    rows = [_row(case, point) for case in cases for point in case.curve if point.measured]
-    for row, before in reversed(list(zip(rows[1:], rows, strict=False))):
-        row[0] = "" if row[0] == before[0] else row[0]
-    header = ["real load", "outcome", run.unit_of(cases), "requests", "late", "failed"]
+    targets = {target for case in cases for point in case.curve for target in point.outcomes}
+    rows = []
+    for case in cases:
+        for index, point in enumerate(point for point in case.curve if point.measured):
+            name = case.label if cases[1:] and not index else ""
+            rows.append([name, _outcome(point, len(targets) > 1), *_figures(point)])
+    header = ["case", "outcome", f"{run.unit_of(cases)} sent", "requests", "late", "failed"]
     times = [
         "p50 ms",
         "p90",
@@ -29,12 +32,11 @@ def real_load_table(cases: list[Case]) -> Table:
     return Table(header + times, rows, 2).without_empty_columns()
 
 
-def _row(case: Case, point: Point) -> list[str]:
-    latency = point.latency_ms or Latency()
-    times = [latency.p50, latency.p90, latency.p95, latency.p99]
-    times += [(point.queue_ms or Latency()).mean, (point.service_ms or Latency()).mean]
-    client = [point.client.cpu, point.client.lateness_ms] if point.client else [None, None]
-    outcomes = ", ".join(f"{name} {outcome}" for name, outcome in point.outcomes.items())
+def _outcome(point: Point, names_targets: bool) -> str:
+    outcomes = ", ".join(
+        f"{target} {outcome}" if names_targets else outcome
+        for target, outcome in point.outcomes.items()
+    )
     outcomes = outcomes.replace("undecided", "too brief to tell")
     if sentences.is_void(point):
         outcomes = "void: the client fell behind"
@@ -45,9 +47,15 @@ def _row(case: Case, point: Point) -> list[str]:
     elif point.settle_s:
         needs = f"a latency needs {text.duration(point.settle_s)} of load"
         outcomes = f"{outcomes}; {needs}" if outcomes else needs
+    return outcomes
+
+
+def _figures(point: Point) -> list[str]:
+    latency = point.latency_ms or Latency()
+    times = [latency.p50, latency.p90, latency.p95, latency.p99]
+    times += [(point.queue_ms or Latency()).mean, (point.service_ms or Latency()).mean]
+    client = [point.client.cpu, point.client.lateness_ms] if point.client else [None, None]
     return [
-        case.label,
-        outcomes,
         text.number(point.rate, 3),
         f"{point.requests:,}",
         ", ".join(f"{count:,}" for count in point.late.values()),

@@ -65,13 +65,13 @@ def latency(order: MeasuredOrder) -> Plot | None:
     series = [
         Series("", [_rising([*operating, *lone, *real], at_limit)], 0),
         Series("real load", [[point for point in real if point not in operating]], 0, "dots"),
-        Series("real load, off the scale", [[(x, top_ms) for x in beyond]], None, "dots"),
+        Series("far over the target (not to scale)", [[(x, top_ms) for x in beyond]], None, "dots"),
         Series("", [target[1:]], None, "dashed"),
         Series("", [target[:1]], None, "dashed", [f"target {limit_ms:g} ms"]),
         Series("", [[(low, limit_ms), (high, limit_ms)]], 2),
         Series("", [[at_limit]], 2, "both", [f"limit {limit_words}"]),
         Series("", [[(rate, height), (rate, 0)]], 1, "dashed", [f"run at {label}"]),
-        Series("real load at the operating rate", [operating], 1, "dots"),
+        Series("real load nearest the operating rate", [operating], 1, "dots"),
     ]
     note = (
         f"Each dot is the p{percentile} latency of real requests at one rate; brief tests scatter. "

@@ -71,7 +71,7 @@ def latency(order: MeasuredOrder) -> Plot | None:
         Series("", [[(low, limit_ms), (high, limit_ms)]], 2),
         Series("", [[at_limit]], 2, "both", [f"limit {limit_words}"]),
         Series("", [[(rate, height), (rate, 0)]], 1, "dashed", [f"run at {label}"]),
-        Series("real load nearest the operating rate", [operating], 1, "dots"),
+        Series("real load at or just above the operating rate", [operating], 1, "dots"),
     ]
     note = (
         f"Each dot is the p{percentile} latency of real requests at one rate; brief tests scatter. "

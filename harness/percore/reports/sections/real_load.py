@@ -37,7 +37,6 @@ def _outcome(point: Point, names_targets: bool) -> str:
         f"{target} {outcome}" if names_targets else outcome
         for target, outcome in point.outcomes.items()
     )
-    outcomes = outcomes.replace("undecided", "too brief to tell")
     if sentences.is_void(point):
         outcomes = "void: the client fell behind"
     elif sentences.is_outdated(point):

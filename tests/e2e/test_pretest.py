@@ -1,5 +1,7 @@
 """Which real cases are tested for a gain from rests, and how one that gains is timed."""
 
+from pathlib import Path
+
 import pytest
 
 import percore
@@ -75,3 +77,20 @@ def test_a_generating_server_with_a_quota_is_tested_on_its_first_trials_copies()
     [case] = brief(server, api="chat", sizes=sizes, streams=2, duration=2, warmup=1).cases
     assert case.rest_gain.sustained == pytest.approx(10, rel=0.1)
     assert case.timing == "sustained" and case.throughput.mean < 11
+
+
+@pytest.mark.slow
+def test_a_language_models_peak_leaves_out_the_windows_before_its_credit_ran_out():
+    class Spender(percore.Progress):
+        windows = 0
+
+        def status(self, doing, seconds_left=None):
+            self.windows += doing.startswith("the peak")
+            if self.windows == 2:
+                Path("spent").touch()
+
+    server = token_server.command("--prefill-ms=0.01", "--quota=10", "--quota-once=spent")
+    sizes = ["prompt_tokens=32", "output_tokens=4"]
+    settings = {"layout": "1x1", "streams": 2, "duration": 1, "trials": 2, "warmup": 1, "rate": 4}
+    [case] = percore.load(server, api="chat", sizes=sizes, progress=Spender(), **settings).cases
+    assert len(case.trials) == 2 and case.throughput.mean < 11.5

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from percore.analysis.statistics.intervals import FEWEST_ROUNDS
 from percore.artifacts.prepared import PreparedCase
 from percore.host.process import ChildFailed
-from percore.measure import open_loop, records
+from percore.measure import open_loop, pretest, records
 from percore.measure.load_workers import Server
 from percore.measure.measurement import Measurement
 from percore.measure.round import InvalidTrial, check_placement
@@ -48,7 +48,8 @@ class StartedServer(Server):
     def measure_peak(self, share_s: float, trials: int | None = None) -> None:
         """Replace the case's trials by so many windows at the peak.
 
-        By default there are as many as its share of the time allows, and at least one.
+        By default there are as many as its share of the time allows, and at least one. They start
+        afresh after a much slower one, as when a credit ran out.
         """
         run, pool, prepared = self._run, self._pool, self._prepared
         assert isinstance(pool, ServerPool)
@@ -56,10 +57,13 @@ class StartedServer(Server):
         prepared.case.timing = "sustained"
         seconds = max(pool.timing.duration_s, _REQUESTS_IN_A_TRIAL * pool.call_s)
         until = run.elapsed_s + _PEAK_SHARE * share_s
-        for number in range(trials or FEWEST_ROUNDS):
+        while (number := len(prepared.case.trials)) < (trials or FEWEST_ROUNDS):
             began_s, pool.windows = run.elapsed_s, []
             run.progress.status(f"the peak of {prepared.name}")
             pool.take_turn(None, seconds, stretch=False)
+            if pretest.has_slowed(prepared, pool.calls_per_s):
+                records.forget_trials(prepared.case)
+                continue
             pool.report()
             check_placement(pool)
             records.add_trial(pool, number, run.origin)

@@ -106,7 +106,7 @@ def limit_range(case: Case) -> tuple[float, float, float]:
     return 0, 0, min([case.throughput.mean, *(miss_bound(case.curve, t) for t in targets)])
 
 
-def not_beaten(cases: list[Case], pick: Case, search: Search | None = None) -> list[Case]:
+def not_beaten(cases: list[Case], pick: Case, search: Search | None) -> list[Case]:
     """Return a language model's other set-ups whose limits may be as high as the pick's.
 
     Each was measured at another time. On a faster host, a limit gains about as many requests a

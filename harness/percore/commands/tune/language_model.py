@@ -12,7 +12,7 @@ from operator import itemgetter
 
 from percore import text
 from percore.commands.tune import trials
-from percore.commands.tune.finals import limit_range
+from percore.commands.tune.finals import drift, limit_range
 from percore.commands.tune.screening.candidates import ruled_out
 from percore.commands.tune.search import Finalists, lead_words
 from percore.commands.tune.single_model import USABLE_MEMORY, SingleModelTuner
@@ -72,6 +72,9 @@ class LanguageModelTuner(SingleModelTuner):
             server.measure_peak(share_s)
             case = prepared.case
             assert case.throughput
+            # It is beaten only if it would have been on a host that was faster by any drift.
+            gain = drift(self._tried(), self._record) * case.throughput.mean
+            least, to_beat = least - gain, max(to_beat - gain, to_beat / 2)
             if not self._tried() and (
                 not others or self._is_cut_short(others, [case], server.start_s, least_load_s(case))
             ):

@@ -32,7 +32,7 @@ def missed_at(rate, late):
 )
 def test_a_rival_is_beaten_only_if_its_limit_must_be_lower(rival, is_beaten):
     pick = case(20, id="a", capacity=limit(10))
-    assert finals.not_beaten([pick, rival], pick) == ([] if is_beaten else [rival])
+    assert finals.not_beaten([pick, rival], pick, None) == ([] if is_beaten else [rival])
 
 
 @pytest.mark.parametrize(

@@ -35,6 +35,7 @@ class Bracket:
     # These ran at higher rates before a slowdown. They count only for rates up to `reach`.
     faster: Sequence[Step] = ()
     reach: float = 0
+    stall_s: float = 0  # The server often stalls, and all that arrive for so long are then late.
 
     @cached_property
     def rates(self) -> list[float]:
@@ -75,10 +76,12 @@ class Bracket:
         faster, visits = self.faster if rate <= self.reach else (), [self.steps[n] for n in own]
         rates = {*self.rates, *(step.rate for step in faster)}
         higher = sorted(tried for tried in rates if tried > rate and self.is_monotonic)
-        # Later load at a higher rate must not take away a pass to which that rate contributed.
+        # Later load at a higher rate must not take away a pass to which that rate contributed,
+        # even if this rate has more load afterwards.
+        so_far = ([*self.steps[:n], *visits[i:]] for i, n in enumerate(own) if n + 1 not in own)
         pools = (
             [step for step in steps if rate <= step.rate <= top]
-            for steps in (self.steps, self.steps[: own[-1] + 1] if own else [], [*faster, *visits])
+            for steps in (self.steps, *so_far, [*faster, *visits])
             for top in (rate, *higher)
         )
         supports = (self._support_of(pool, rate, test) for pool in pools)
@@ -109,10 +112,11 @@ class Bracket:
         burst = sum(step.bursts[target] * step.late[target] for step in steps) / late if late else 1
         tests = (test if test and step.rate > rate else step.tests[target] for step in steps)
         evidence = (
-            judge.for_pass(step.requests, step.late[target], burst)
+            judge.for_pass(step.requests, step.late[target], max(burst, self.stall_s * step.rate))
             for step, judge in zip(steps, tests, strict=True)
         )
+        total, burst = sum(evidence), max(burst, self.stall_s * rate)
         settled = sum(step.requests for step in steps if step.is_settled)
         if 3 * settled < 2 * sum(step.requests for step in steps):
-            return Support(min(0, sum(evidence)), 0, late, burst)
-        return Support(sum(evidence), settled, late, burst)
+            return Support(min(0, total), 0, late, burst)
+        return Support(total, settled, late, burst)

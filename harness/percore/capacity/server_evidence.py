@@ -110,8 +110,9 @@ class Evidence:
             if not self._is_only_slower(target, reach):
                 faster = []
             is_monotonic, sustained = not self.may_wait(target), _SUSTAINED * self.peak
+            stall_s = self._stall_s(target) if is_monotonic else 0
             self._brackets[target] = Bracket(
-                target, steps, is_monotonic, sustained=sustained, faster=faster, reach=reach
+                target, steps, is_monotonic, (), sustained, faster, reach, stall_s
             )
         return self._brackets[target]
 
@@ -182,6 +183,17 @@ class Evidence:
         scaled = self._scaled_limit(target)
         easy = (step for step in self.steps if step.rate <= max(reach, _LIGHT * scaled))
         return bool(scaled) and not any(step.misses(target) for step in easy)
+
+    def _stall_s(self, target: Target) -> float:
+        """Return the usual stall beyond a target, if stalls take half of what it allows, or 0.
+
+        They make requests late at any rate, and a brief proof may fall between two of them. The
+        worst window is left out, since one stall does not show that there will be more.
+        """
+        stalls = sorted(step.stalled.get(target, 0) / step.rate for step in self.steps)[:-1]
+        if 2 * sum(stalls) <= target.allowed * sum(step.seconds for step in self.steps):
+            return 0.0
+        return median(filter(None, stalls))
 
     def _tpot_limit(self, target: Target) -> float:
         if not (isinstance(target, TokenTarget) and self.alone):

@@ -33,10 +33,9 @@ class Slowdowns:
     slow: list[ServerStep] = field(default_factory=list)  # These are the last, and may yet end.
     aside: list[ServerStep] = field(default_factory=list)
     faster: list[ServerStep] = field(default_factory=list)  # A lasting slowdown followed these.
-    _factor: float = 1.0  # The lasting slowdowns lengthen requests by this much.
     _recovered: list[HostChange] = field(default_factory=list)
     before: Evidence | None = None  # This was known when the slow period began.
-    _before_lasting: Evidence | None = None
+    _earlier: Slowdowns | None = None  # Things stood so when the last slowdown became lasting.
 
     def add(self, step: ServerStep, known: Evidence) -> None:
         """Take the next window, and what was known before it."""
@@ -53,8 +52,11 @@ class Slowdowns:
         else:
             self.slow.append(step)
             if not is_brief(self.slow):
-                self._factor, self.faster = self.factor, [*self.faster, *self.usual]
-                self.usual, self.slow, self._before_lasting = self.slow, [], self.before
+                start = self._unnoticed_from()
+                self.usual, slowed = self.usual[:start], [*self.usual[start:], *self.slow]
+                self.before = replace(self.before, steps=self.usual)
+                self._earlier, self.faster = replace(self), [*self.faster, *self.usual]
+                self.usual, self.slow = slowed, []
 
     @property
     def current(self) -> list[ServerStep]:
@@ -64,12 +66,12 @@ class Slowdowns:
     @property
     def factor(self) -> float:
         """The factor by which the slowdowns that have not ended lengthen requests, or else 1."""
-        return self._factor * (max(1, self._slower_by(self.slow)) if self._is_slowed else 1)
+        return self._factor * (self._slowed_by(self.slow) if self._is_slowed else 1)
 
     @property
     def when_faster(self) -> Evidence | None:
         """What was known before the latest slowdown that has not ended, if there is one."""
-        return self.before if self._is_slowed else self._before_lasting
+        return self.before if self._is_slowed else self._earlier.before if self._earlier else None
 
     @property
     def recovery_rate(self) -> float:
@@ -83,6 +85,11 @@ class Slowdowns:
 
     def host_change(self, peak_factor: float) -> HostChange | None:
         """Return how the server's speed changed, given the factor by which its peak has fallen."""
+        # Most of the load since a lasting slowdown may have been as quick as that before it.
+        earlier, is_back = self._earlier, max(self.factor, peak_factor) < _AS_QUICK
+        is_over = earlier and earlier.factor > _SLOWER and is_back and not self.slow
+        if earlier and is_over and 0 < _flat_out(earlier.usual) < _SLOWER * _flat_out(self.usual):
+            return earlier._change("counted", earlier.slow)
         if self.faster or self._is_slowed:
             change = self._change("lasting", self.current)
             change.usual_call_ms = change.call_ms / max(self.factor, peak_factor)
@@ -95,8 +102,30 @@ class Slowdowns:
         return self._change("counted", self.slow) if self.slow else None
 
     @property
+    def _factor(self) -> float:
+        """The factor by which the lasting slowdowns lengthen requests, by all the load since."""
+        if not (earlier := self._earlier):
+            return 1.0
+        # It falls no further than the requests have become quicker since.
+        since = min(1, _quickest_s(self.usual) / (_quickest_s(earlier.slow) or math.inf))
+        return max(earlier._factor * earlier._slowed_by(self.usual), earlier.factor * since)
+
+    @property
     def _is_slowed(self) -> bool:
         return len(self.slow) > 1 or self._is_slower(self.slow)
+
+    def _unnoticed_from(self) -> int:
+        """Return where the last usual windows begin that were already as slow as the slow ones.
+
+        Their load may have been too light to compare with any earlier window.
+        """
+        start, slow_s = len(self.usual), _quickest_s(self.slow)
+        for index in reversed(range(1, start) if self._is_slower(self.slow) else ()):
+            if quickest_s := self.usual[index].quickest_s:
+                if quickest_s[1] * _AS_QUICK < slow_s:
+                    break
+                start = index
+        return start
 
     def _has_recovered(self, step: ServerStep, before: Evidence) -> bool:
         """Return whether a window went as the earlier ones predict, under as much load."""
@@ -119,6 +148,12 @@ class Slowdowns:
     def _is_slower(self, steps: Sequence[ServerStep]) -> bool:
         """Return whether their 2nd percentile is beyond the usual 10th, which chance cannot do."""
         return self._slower_by(steps, rank=0) > _SLOWER
+
+    def _slowed_by(self, steps: Sequence[ServerStep]) -> float:
+        """Return the loss of speed by the quickest requests, or if all queued, by the answers."""
+        queued = _flat_out([step for step in steps if not step.is_settled])
+        usual = min(_flat_out(self.usual), self.before.peak if self.before else 0)
+        return max(1, self._slower_by(steps, unknown=usual / (queued or math.inf)))
 
     def _slower_by(self, steps: Sequence[ServerStep], rank: int = 1, unknown: float = 1) -> float:
         """Return how many times as long as usual the quickest requests of some windows took."""
@@ -167,7 +202,8 @@ def _is_far_worse(step: ServerStep, known: Evidence) -> bool:
     if step.overloaded:
         return replace(known, steps=[*known.steps, step]).peak * _SLOWER < known.peak
     usual = min(_flat_out(known.steps), known.peak)
-    if 0 < step.flat_out * _MUCH_SLOWER < usual and any(map(step.misses, step.tests)):
+    margin = _MUCH_SLOWER if step.is_settled else _SLOWER  # A long queue shows the speed closely.
+    if 0 < step.flat_out * margin < usual and any(map(step.misses, step.tests)):
         return True
     alone = replace(known, steps=[step])
     return any(

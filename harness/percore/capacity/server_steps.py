@@ -42,6 +42,8 @@ class ServerStep(Step):
     late_crowded: dict[Target, Times] = field(default_factory=dict)
     # This share of its slowest requests were also among those that met the longest backlogs.
     agreement: float = 0
+    # For so many requests, the server answered nothing at all until they were late.
+    stalled: dict[Target, int] = field(default_factory=dict)
     is_excerpt: bool = False  # It had only parts of a file of arrivals.
     tpot: Histogram = field(default_factory=Histogram)  # It is of a language model's successes.
 
@@ -113,6 +115,7 @@ def step_of(
         served=len(good) / span_s,
         flat_out=_flat_out(sent[~failed], good, slots) if shows_speed else 0,
         quickest_s=quickest_s,
+        stalled={target: _stalled(sent, latency, target) for target in late if shows_speed},
         agreement=_agreement(np.where(failed, 2**62, _judged_time(replies, tests)), waits),
         crowded=ideal_queue.count_above(backlogs),
         late_crowded={
@@ -136,6 +139,12 @@ def _flat_out(arrivals: Times, latency: Times, slots: int) -> float:
     still_open = np.searchsorted(arrivals, ends) - np.arange(1, len(ends) + 1)
     gaps = np.diff(ends)[still_open[:-1] > 2 * slots]
     return 1e9 * len(gaps) / max(1, int(gaps.sum())) if len(gaps) >= FEWEST_CALLS else 0.0
+
+
+def _stalled(arrivals: Times, latency: Times, target: Target) -> int:
+    """Return how many requests were followed by no answer to any request, within a target."""
+    ends = np.sort(arrivals + latency)
+    return int((ends[np.searchsorted(ends, arrivals)] - arrivals > target.limit_s * 1e9).sum())
 
 
 def _agreement(latency: Times, waits: Times) -> float:

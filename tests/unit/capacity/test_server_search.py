@@ -271,3 +271,54 @@ def test_only_load_that_had_time_to_settle_has_a_latency_and_the_proven_rate_get
     brief = [point for point in points.values() if point.requests < 100]
     assert brief and all(point.settle_s and not point.latency_ms for point in brief)
     assert points[capacity.at_least].latency_ms.p99
+
+
+SLOW_TARGET = Target(99, 0.5)
+
+
+def slow_server(start_s, seconds):
+    """Two workers serve 30 requests a second, and 23 in a slow period. The limits are 26 and 18."""
+    return in_parallel(
+        with_spells(log_normal(0.066, 0.12), start_s, seconds=seconds, slower=1.3), 2
+    )
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_load_between_the_stalls_of_a_server_proves_no_rate(seed):
+    def stalling(source):  # At any rate, over 1.5% of requests are late.
+        usual = log_normal(0.009, 0.35)(source)
+        return lambda moment: usual(moment) + (moment > 30) * max(0, 0.5 - (moment - 30) % 20)
+
+    capacity, _, _ = search(in_parallel(stalling, 2), 222, Target(99, 0.2), 200, seed, headroom=0.2)
+    assert not capacity.confirmed
+
+
+def test_a_slowdown_in_which_every_request_queues_is_measured_by_the_answers():
+    capacity, _, _ = search(slow_server(300, 1000), 30.3, SLOW_TARGET, 380, headroom=0.2)
+    assert capacity.predicted == pytest.approx(18.4, rel=0.1)
+    assert 0.7 * 18.4 < capacity.at_least < 18.4
+
+
+def test_a_long_queue_that_drains_slowly_is_a_slow_period_and_more_load_keeps_the_proof():
+    server = slow_server(20, 20)
+    capacity, server_search, _ = search(server, 2 / 0.066, SLOW_TARGET, 380, headroom=0.2)
+    assert server_search.host_change().kind == "set aside"
+    assert capacity.predicted == pytest.approx(25.7, rel=0.1)
+    assert 0.75 * 25.7 < capacity.at_least < 25.7
+
+
+def test_a_long_slow_period_that_ended_counts_but_is_not_called_lasting():
+    server = in_parallel(with_spells(fixed(0.01), 20, seconds=50, slower=1.3))
+    capacity, server_search, _ = search(server, 100, P99, 300)
+    assert server_search.host_change().kind == "counted"
+    assert server_search.slowed_by == pytest.approx(1)
+    assert capacity.confirmed and capacity.at_most < 1.02 * STEADY_LIMIT
+
+
+def test_a_slowdown_that_is_noticed_late_keeps_the_load_that_already_met_it():
+    server = in_parallel(with_spells(fixed(0.01), 30, seconds=1000, slower=1.25))
+    capacity, server_search, _ = search(server, 100, P99)
+    limit = servers.true_limit(in_parallel(fixed(0.0125)), P99, 5, 100, 40_000)
+    assert server_search.slowed_by == pytest.approx(1.25)
+    assert 0.8 * limit < capacity.at_least < limit
+    assert capacity.predicted == pytest.approx(limit, rel=0.15)

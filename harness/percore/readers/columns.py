@@ -38,7 +38,7 @@ WEEKDAY = re.compile(r"(?:mon|tues?|wed(?:nes)?|thu(?:rs?)?|fri|sat(?:ur)?|sun)(
 TIMESTAMP = re.compile(
     rf"(?:(?:{WEEKDAY.pattern},? )?(?P<day>{DAY.pattern})[T ,:@]+)?"
     r"(?P<clock>[012]?\d:[0-5]\d)(?::(?P<second>[0-6]\d(?:[.,]\d+)?))? ?(?P<half>[ap]m)? ?"
-    r"(?:Z|UTC|GMT)? ?(?P<zone>[-+][01]\d(?::?[0-5]\d)?)?",
+    r"(?:Z|UTC|GMT)? ?(?P<zone>[-+][01]\d(?::?[0-5]\d)?)?(?: \([a-z ]+ Time\))?",
     re.IGNORECASE,
 )
 COMPACT = re.compile(r"(20\d\d)-?([01]\d)-?([0-3]\d)[T ]?([012]\d)(\d\d)?(\d\d)?Z?")
@@ -74,9 +74,8 @@ class Column:
     @cached_property
     def kind(self) -> Kind:
         """What most of its cells hold, leaving aside the missing ones."""
-        sample = islice(filter(None, self.cells), SAMPLE_ROWS)
-        kinds: list[Kind] = [kind for kind in map(kind_of, sample) if kind != Kind.MISSING]
-        return max(Kind, key=kinds.count)
+        kinds = map(kind_of, islice(filter(None, self.cells), SAMPLE_ROWS))
+        return max(Kind, key=list[Kind](kind for kind in kinds if kind != Kind.MISSING).count)
 
     def where(self, row: int) -> str:
         """Say where a cell is."""

@@ -85,10 +85,9 @@ def _chosen(table: InputTable, entry: SizesEntry) -> tuple[dict[str, Column], Co
         others, counts = [] if named else table.columns, []
     is_unnamed = not all(column.name for column in others or table.columns)
     if is_unnamed and (others[1:] or not entry.dimension):
-        raise table.refusal(
-            "has no header, so a line could be one size, or a size and its count; give the columns "
-            f"a header, or name the dimension of one as in --sizes sequence_length={table.path}"
-        )
+        cause = "has no header, so a line could be one size, or a size and its count"
+        way = "" if others[1:] else f", or name its dimension: --sizes sequence_length={table.path}"
+        raise table.refusal(f"{cause}; give the columns a header{way}")
     # A column that does not say what it holds could count the items of each size.
     sizes, count = [named] if named else others, next(iter(counts), None)
     of_groups = [column for column in others if column.name in ("size", "len")]  # As in pandas.

@@ -20,7 +20,8 @@ from percore.readers.columns import SAMPLE_ROWS, VALUES, Column, Kind, kind_of, 
 
 _MOST_CELLS = 40_000_000  # They take about 2 GB.
 _WHOLE_LINE = "\x1f"  # As a separator, this leaves each line one cell.
-_RULED = re.compile(r"[-=:+|]{2,}|```\w*|sep=.?|")  # Markdown and Excel add such lines.
+# Markdown, Excel and the shells of databases add such lines.
+_RULED = re.compile(r"[-=:+|]{2,}|```\w*|sep=.?|\(\d+ ?rows?\)|\d+ rows? in set.*|")
 _SUMMARY = re.compile(r"((grand|daily) )?(totals?|sum|average|avg|mean|max|min|peak):?", re.I)
 _LOGGED_REQUEST = re.compile(r'\s*[^\n]*[^,;\s] "[A-Z]+ \S+ HTTP/[\d.]+" |\s*[^\n"]* \[\S+ \S+\] "')
 _BRACKETED_TIME = re.compile(r'(?m)^[^\n"]*?\[([\w/ -]+\d\d:\d\d[\w:. +-]*)\]')
@@ -123,9 +124,9 @@ def _parsed(content: str, path: str) -> InputTable:
     above, header, first_line = _split(_sample(head, separator := _separator(head)))
     rows = _rows(content, separator, path)
     body = {line: row for line, row in rows if line >= first_line and row != header}
-    if "#" in content or "`" in content:
-        comments = [line for line, row in body.items() if row[0][:1] in "#`" and _is_comment(row)]
-        above += map(body.pop, comments)
+    while body and _RULED.fullmatch("".join(next(reversed(body.values()))).strip()):
+        body.popitem()
+    above += [body.pop(n) for n in list(body) if body[n][0][:1] in "#`" and _is_comment(body[n])]
     names = [cell.lstrip("# ") or cell for cell in header]
     columns = _columns(names, body, path)
     if separator == " " and 1 < len(columns) < len(names):  # The last heading may have spaces.
@@ -148,8 +149,7 @@ def letters(index: int) -> str:
 def _of_json(content: str, path: str) -> list[Column]:
     """Return a column for each field of some JSON lines, or of a JSON list of objects."""
     decode, body = json.JSONDecoder(parse_int=str, parse_float=str).decode, content.strip()
-    header: dict[str, str] = {}
-    rows, number = {}, 1
+    header, rows, number = dict[str, str](), {}, 1
     with contextlib.suppress(ValueError, AttributeError, RecursionError):
         for number, line in enumerate(decode(body) if body[0] == "[" else content.split("\n"), 1):
             if body[0] == "[" or line.strip():

@@ -131,7 +131,7 @@ def test_a_table_keeps_its_dimensions_together_and_two_flags_do_not():
         ("f", "5\n6\n", "no header.*--sizes sequence_length=f"),
         ("n=f", "5\n6\nlong\n7\n", "line 3: 'long' is not a whole number"),
         ("n=f", "5\n6.5\n", "line 2: '6.5'"),
-        ("n=f", "16,70\n64,30\n", "has no header.*give the columns a header"),
+        ("n=f", "16,70\n64,30\n", "has no header.*give the columns a header\\. It"),
         ("n=f", "16,700\n64,300\n", "could be one size, or a size and its count"),
         ("n=f", "16,700\n64,300", "could be one size, or a size and its count"),
         ("n=f", "  70 128\n  30 256\n", "could be one size, or a size and its count"),

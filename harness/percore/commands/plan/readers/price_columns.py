@@ -31,7 +31,7 @@ PRICE = re.compile(rf"price|cost|spot|reserved|demand|saving|hourly|monthly|^ri\
 # Such a column gives each row's currency or period.
 UNIT = r"(price |billing |time )?(units?|period|per|uom)|billed|basis|currency"
 # Such a column describes the instance, and cannot change what its price is for.
-QUANTITY = r"(v ?)?cpus?|cores|gpus?|accelerator count|(instance )?(memory|ram)( gi? ?b)?"
+QUANTITY = r"(v ?|virtual )?cpus?|cores|gpus?|accelerator count|(instance )?(memory|ram)( gi? ?b)?"
 _FEATURE = r"(\w+ )?(name|family|storage|zone)|gpu info|network.*|os|region( code)?|location"
 _LARGE_BYTES = 20 * 2**20  # One region's offer file has hundreds of megabytes.
 # A plain Linux instance has these values, in whichever of the columns an offer file has.

@@ -32,6 +32,7 @@ def hourly(content, **settings):
         "instance_type,price,basis\nt,146,monthly",
         "instance_type,price\nt,$146/mo",
         "instance_type,price per month,vcpus\nt,146,4",
+        "Machine type,Virtual CPUs,Price (USD)\nt,4,$0.2",
         "instance_type,price_per_hour\nt,ZAR 0.2",
         "type,on_demand,gpu\nt,0.2,none\nu,32.77,A100",
         json.dumps({"instance_type": "t", "price_per_hour": 0.2}),

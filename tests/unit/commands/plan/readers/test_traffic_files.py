@@ -478,3 +478,19 @@ def test_a_known_day_gives_its_peak_and_its_cost_or_a_refusal():
             assert_one_step_from_the_truth(content, str(error))
             settled += 1
     assert read > 20 and settled > 100
+
+
+@pytest.mark.parametrize(
+    ("top", "row", "end"),
+    [
+        (" ts | rps\n----+----", " {:%F %T}+00 | {}", "(288 rows)"),
+        (
+            "+--+--+\n| ts | rps |\n+--+--+",
+            "| {:%F %T} | {} |",
+            "+--+--+\n288 rows in set (0.1 sec)",
+        ),
+        ("time,rps", "{:%a %b %d %Y %T} GMT+0100 (Central European Standard Time),{}", ""),
+    ],
+)
+def test_what_database_shells_and_browsers_write_is_read(top, row, end):
+    assert planned("\n".join([top, *(row.format(*sample) for sample in day()), end])) == TRUTH

@@ -33,6 +33,7 @@ from percore.pipeline.folder import ORDER, PAGE, SERVED, SERVER, TUNED, Experime
 from percore.pipeline.schedule import Schedule, StepProgress, of_its_share
 from percore.progress import Progress
 from percore.reports.document import Block, Paragraph
+from percore.reports.sections.setup import described
 from percore.results.models import Result
 from percore.settings.load import PATTERNS
 from percore.settings.secrets import Secrets
@@ -221,8 +222,8 @@ class Steps:
         assert tuned.pick
         folder, schedule = self._folder, self._schedule
         self._progress.note(
-            f"Step 2 of 2: writing the server for {tuned.pick.label}, and verifying it for up to "
-            f"{text.duration(schedule.left_s)}."
+            f"Step 2 of 2: verifying the server for up to {text.duration(schedule.left_s)}. "
+            f"It runs {described(tuned.pick, tuned)}."
         )
         # An earlier verification stays until there is one to replace it.
         new = ".new-" + SERVED

@@ -40,5 +40,10 @@ def test_with_no_target_the_line_reaches_the_peak_and_skips_a_slow_period():
     assert list(map(rounded, plot.legend)) == [[(50, 400), (20, 2000)]]
 
 
+def test_a_curve_begins_at_the_lone_request_even_if_that_was_slow():
+    [plot] = instance_against_user([case(10, tpot_ms=50, effective={"lone_tpot_ms": 100})])
+    assert rounded(plot.legend[0]) == [(10, 0), (20, 2000)]
+
+
 def test_other_servers_have_no_such_chart():
     assert not instance_against_user([served_results.case(10), case(10, api="embeddings")])

@@ -37,6 +37,7 @@ def instance_against_user(cases: Sequence[Case], chosen: Case | None = None) -> 
         within, beyond = _points(case)
         # Brief loads scatter, so the line has only the dots that no higher one is faster than.
         line = [dot for n, dot in enumerate(within) if all(x <= dot[0] for x, _ in within[n:])]
+        line = [dot for dot in within if dot in line or not dot[1]]  # The lone request stays.
         series.append(Series("", [line[-1:] + beyond], colour, "dashed"))
         series.append(Series(case.label.removeprefix("server "), [line], colour, "both"))
         over += beyond

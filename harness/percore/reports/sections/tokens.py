@@ -41,12 +41,12 @@ def at_peak(cases: list[Case]) -> list[Block]:
 
 def under_load(cases: list[Case]) -> list[Block]:
     """Return the tokens at each rate of real load."""
-    rows = [
-        [case.label, text.number(point.rate, 3), *_cells(point.tokens), _cached(point.tokens)]
-        for case in cases
-        for point in case.curve
-        if point.tokens
-    ]
+    rows = []
+    for case in cases:
+        loads = [(point.rate, point.tokens) for point in case.curve if point.tokens]
+        for row, (rate, tokens) in enumerate(loads):
+            label = "" if row else case.label
+            rows.append([label, text.number(rate, 3), *_cells(tokens), _cached(tokens)])
     header = ["under load", "requests/s", *_RATES, *_TIMES, "cached"]
     return [Table(header, rows).without_empty_columns()] if rows else []
 

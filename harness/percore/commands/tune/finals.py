@@ -107,16 +107,17 @@ def limit_range(case: Case) -> tuple[float, float, float]:
 
 
 def not_beaten(cases: list[Case], pick: Case, search: Search | None) -> list[Case]:
-    """Return a language model's other set-ups whose limits may be as high as the pick's.
+    """Return a server's other set-ups whose limits may be as high as the pick's.
 
-    Each was measured at another time. On a faster host, a limit gains about as many requests a
+    Each had its load at another time. On a faster host, a limit gains about as many requests a
     second as the peak does.
     """
     gain, least = drift(cases, search), limit_range(pick)[0]
+    loaded = (case for case in cases if generates(case) or (case.server and case.capacity))
     return [
         case
-        for case in cases
-        if generates(case) and case.id != pick.id and case.throughput and not case.error
+        for case in loaded
+        if case.id != pick.id and case.throughput and not case.error
         if limit_range(case)[2] + gain * case.throughput.mean > least
     ]
 

@@ -49,7 +49,10 @@ def load_result(path: str | os.PathLike[str]) -> Result:
         ) from error
     version = data.get("schema_version") if isinstance(data, dict) else None
     if not isinstance(version, int):
-        raise UsageError(f"{path} is not a percore result: it has no schema_version")
+        raise UsageError(
+            f"{path} is not a percore result: it has no schema_version. Give the file of a "
+            "measurement, such as the served.json beside an order"
+        )
     if version > SCHEMA_VERSION:
         raise UsageError(
             f"{path} has format {version}, and this percore reads up to {SCHEMA_VERSION}; "

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import textwrap
 import unicodedata
 from collections.abc import Iterable, Sequence
 
@@ -94,6 +95,9 @@ def _brief(server: str) -> str:
     if len(name) > _LONGEST_SERVER and name.startswith(_COMMAND):
         words = _FOLDERS.sub("", _PLUMBING.sub("", name.removeprefix(_COMMAND))).split()
         name = _COMMAND + " ".join(words)
+        # The program and its model come first, and say more than the last flags do.
+        start = textwrap.shorten(name, _LONGEST_SERVER, placeholder=" ...", break_on_hyphens=False)
+        name = start if start.startswith(_COMMAND) else name
     elif len(name) > _LONGEST_SERVER and "?" in name:
         name = f"{name.partition('?')[0]}?..."
     return _elided(name, _LONGEST_SERVER)

@@ -14,6 +14,7 @@ LONG = "server:KEY=${KEY} /opt/venv/bin/python /srv/%s/app.py --port {port} --mo
     [
         ("server:python /a/b.py {port}", "server:python /a/b.py {port}"),
         (LONG % ("old", "-t 2"), "server:python app.py --model net.onnx -t 2"),
+        (LONG % ("old", "-t 2 --cache-ram 0"), "server:python app.py --model net.onnx -t 2 ..."),
         ("http://host:8000/v2/net.onnx/infer", "http://host:8000/v2/net.onnx/infer"),
         ("http://host:8000/embed?" + "a" * 60, "http://host:8000/embed?..."),
         ("a/b/net.onnx", "net.onnx"),

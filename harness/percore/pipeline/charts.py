@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from percore import text
 from percore.commands.plan.order import InstanceOption, Order
 from percore.pipeline.measured_order import MeasuredOrder
@@ -61,22 +63,24 @@ def latency(order: MeasuredOrder) -> Plot | None:
     label, limit_words = (f"{text.number(x, 3)}/s" for x in (rate, best.limit.mean))
     at_limit = (best.limit.mean, limit_ms)
     lone = [(0.0, measured.lone_ms)] if measured.lone_ms else []
+    requests = {point.rate: point.requests for point in sound}
+    trend = _trend(real, [requests[x] for x, _ in real]) if real else []
     target = [(last / 5, limit_ms), (0, limit_ms), (last, limit_ms)]
     series = [
-        Series("", [_rising([*operating, *lone, *real], at_limit)], 0),
+        Series("the trend", [[*lone, *trend]], 0),
         Series("real load", [[point for point in real if point not in operating]], 0, "dots"),
         Series("far over the target (not to scale)", [[(x, top_ms) for x in beyond]], None, "dots"),
         Series("", [target[1:]], None, "dashed"),
         Series("", [target[:1]], None, "dashed", [f"target {limit_ms:g} ms"]),
         Series("", [[(low, limit_ms), (high, limit_ms)]], 2),
-        Series("", [[at_limit]], 2, "both", [f"limit {limit_words}"]),
+        Series("the limit, and its range", [[at_limit]], 2, "both", [f"limit {limit_words}"]),
         Series("", [[(rate, height), (rate, 0)]], 1, "dashed", [f"run at {label}"]),
         Series("real load at or just above the operating rate", [operating], 1, "dots"),
     ]
     note = (
-        f"Each dot is the p{percentile} latency of real requests at one rate; brief tests scatter. "
-        "The limit is the estimated rate at which latency reaches the target, and the green line "
-        "is its range. Each instance is run below it."
+        f"Each dot is the p{percentile} latency of real requests at one rate. Brief tests "
+        "scatter, so long ones count for more in the trend. The limit is the estimated rate at "
+        "which latency reaches the target, and each instance is run below it."
     )
     title = f"Latency rises with the rate that one {best.instance_type} is sent"
     return Plot(
@@ -85,13 +89,11 @@ def latency(order: MeasuredOrder) -> Plot | None:
     )  # fmt: skip
 
 
-def _rising(points: list[Point], last: Point) -> list[Point]:
-    """Return a line that ends at `last`, through each point with which it still only rises.
+def _trend(points: list[Point], weights: list[int]) -> list[Point]:
+    """Return the rising line that best fits some points, which are in order of their rates."""
+    from scipy.optimize import isotonic_regression
 
-    The earlier points are preferred.
-    """
-    line = [last]
-    for x, y in points:
-        if x < last[0] and all((x - other_x) * (y - other_y) > 0 for other_x, other_y in line):
-            line.append((x, y))
-    return sorted(line)
+    rates, latencies = np.transpose(points)
+    fit = isotonic_regression(latencies, weights=weights)
+    sums = np.add.reduceat(rates * weights, fit.blocks[:-1])
+    return list(zip((sums / fit.weights).tolist(), fit.x[fit.blocks[:-1]].tolist(), strict=True))

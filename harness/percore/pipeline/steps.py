@@ -235,9 +235,6 @@ class Steps:
                 progress=StepProgress(self._progress, "verifying"),
             )  # fmt: skip
         assert deployment.verification
-        for note in deployment.notes:  # The server's README has them too.
-            if "--case" not in note:  # That is a flag of `deploy` alone.
-                self._progress.detail(note)
         folder.record(None)
         folder.remove(ORDER, PAGE)
         os.replace(folder.file(new), folder.file(SERVED))

@@ -56,8 +56,9 @@ def _field_comments() -> dict[tuple[str, str], str]:
 def _flags() -> list[str]:
     """List each flag under the first command that has it.
 
-    The commands that share the table of settings change only a flag's default. Any other command
-    may give a flag another meaning, so its flag is listed again if the help differs.
+    The commands that share the table of settings change only a flag's default, which matters for
+    `--budget`. Any other command may give a flag another meaning, so its flag is listed again if
+    the help differs.
     """
     group: Any = typer.main.get_command(app)
     helps: dict[str, str] = {}
@@ -68,7 +69,8 @@ def _flags() -> list[str]:
         for flag in group.commands[command].params:
             if flag.param_type_name != "option" or flag.hidden:
                 continue
-            if flag.opts[0] in helps and (shares_settings or helps[flag.opts[0]] == flag.help):
+            is_shared = shares_settings and flag.opts[0] != "--budget"
+            if flag.opts[0] in helps and (is_shared or helps[flag.opts[0]] == flag.help):
                 continue
             helps.setdefault(flag.opts[0], flag.help)
             typed = "/".join([*flag.opts, *flag.secondary_opts])

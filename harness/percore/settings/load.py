@@ -40,7 +40,7 @@ def attainment_share(value: Any) -> float:
 
 
 def _target(percentile: int) -> Any:
-    help = f"Find the highest rate at which {percentile}% of items are done within this."
+    help = f"Find the highest rate at which {percentile}% of requests finish within this."
     return setting(commas(values.latency), [], "TIME,..", help, Effect.NONE)
 
 

@@ -112,7 +112,8 @@ class Settings:
         Effect.CASE)
     batch: list[int] = setting(
         commas(whole(1, 2**20)), [], "N,..",
-        "Items per call. Default: the model's fixed batch, else 1.", Effect.CASE)
+        "Items per call. Default: the model's fixed batch, or that of a small .npz; else 1.",
+        Effect.CASE)
     dtype: list[str] = setting(
         commas(values.dtype), [], "TYPE,..", "Precision. Default: the model's own.", Effect.CASE)
     option: dict[str, list[str]] = setting(
@@ -189,7 +190,7 @@ class Settings:
     skip_output: list[str] = setting(
         commas(values.word), [], "NAME,..", "Outputs to leave out of that check.", Effect.NONE)
     recompile: int = setting(
-        whole(0, 100), 0, "N", "Time N cold compiles of each artifact.", Effect.NONE)
+        whole(0, 100), 0, "N", "Time N compiles of each model, from cold.", Effect.NONE)
     duration: float | None = setting(
         values.seconds, None, "TIME", "Counted time together in each trial. "
         "Default: 3s; 20s on accelerators.", Effect.NONE)

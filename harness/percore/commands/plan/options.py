@@ -102,8 +102,8 @@ def add_prediction(
         rate = text.number(pooled.operating_rate(demand.headroom), 3)
         if (fewer := _at_its_limit(option, pooled, demand, load).instances) < option.instances:
             option.warnings.append(
-                f"With no proof, each is sent only {rate}/s, which is under the low end of its "
-                f"limit. A longer load may show that {fewer:,} will do."
+                f"The count is for {rate}/s each: the low end of the limit, less the headroom. "
+                f"A longer load may show that {text.counted(fewer, 'instance')} will do."
             )
     if not hoped or demand.is_grouped:  # No command sends requests of several items.
         return

@@ -57,7 +57,7 @@ class OrderReport(Report):
             return [Paragraph(lead), Log(best.command_to_prove)]
         if not order.demand.targets:
             limits = "--ttft TIME --tpot TIME" if order.generates else "--p99 TIME"
-            return [Paragraph(f"Next, before you order at a peak rate, add your target: {limits}.")]
+            return [Paragraph(f"Next, before you order this many, add a latency target: {limits}.")]
         if best.command_to_prove and (saving := _to_prove(order, best, "You can order that now. ")):
             return saving
         if best.server == "url":
@@ -308,6 +308,8 @@ def _verdict(order: Order) -> str:
     lead = "You need at least" if best.is_floor else "Order"
     varies = "" if best.min_instances in (None, best.instances) else " as the traffic varies"
     fleet = f"{lead} {count(best)} x {best.instance_type}{varies}."
+    if best.basis == "predicted" and best.command_to_prove and not best.is_floor:
+        fleet = f"You may need {count(best)} x {best.instance_type}{varies}, but no rate is proven."
     terms = f"That is for {wording.purpose(order, best)}.\nEach runs {wording.setup(best)}."
     if best.is_floor:
         terms += f"\n{wording.NOT_AN_ORDER}"

@@ -40,6 +40,11 @@ def answer(result: Result) -> str:
         doubt = f"Its limit is {sentences.limit_in_words(capacity)}."
         if generates(pick):
             doubt = language_model_report.limit_of(pick)
+        if generates(pick) and not capacity.confirmed:  # Its `rate` is only the limit's low end.
+            rate = (
+                f"may serve about {text.number(capacity.limit_rate, 2)} {pick.unit} with {target}"
+            )
+            doubt += "\nNo rate is proven, which takes a larger --budget."
         if capacity.confirmed and sentences.is_loose(capacity):
             doubt += "\nA larger --budget could prove a higher rate."
     elif target and result.status == "complete" and result.settings.get("proves", True):

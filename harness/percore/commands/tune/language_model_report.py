@@ -37,12 +37,12 @@ def setups(result: Result) -> list[Block]:
     if any(case.standing == "screened" and case.capacity for case in cases):
         blocks.append(Paragraph("The limit of a set-up that was screened out is rough.", "aside"))
     if result.pick and (rivals := finals.not_beaten(result.cases, result.pick, result.search)):
-        names = text.listed([case.label for case in rivals])
+        names = text.listed([case.label.removeprefix("server ") for case in rivals], 8)
         blocks.append(
             Paragraph(
-                f"{names} may be as good. Set-ups run one after another, so a lead must exceed "
-                f"their ranges, and a drift of {finals.drift(result.cases, result.search):.0%} in "
-                "the host's speed. A larger --budget narrows the ranges."
+                f"These are too close to the best to rule out: {names}. The host's speed may have "
+                f"changed by {finals.drift(result.cases, result.search):.0%} between set-ups. A "
+                "larger --budget narrows their ranges."
             )
         )
     return blocks + as_details(tokens.under_load(cases))

@@ -19,7 +19,7 @@ _NOTE = (
     "Up and to the right is better. Each curve rises from a lone request on an idle instance, "
     "through the best of its real loads, to its peak. A user's speed is one over the median TPOT."
 )
-_OF_THE_TARGET = "so a load to the right of the line can still miss it, by its TTFT or its tail."
+_OF_THE_TARGET = "so a load right of the TPOT line can still miss it, by its TTFT or its tail."
 
 
 def instance_against_user(cases: Sequence[Case], chosen: Case | None = None) -> list[Plot]:

@@ -9,6 +9,7 @@ from percore.results.models import Case
 from percore.results.tokens import Tokens
 
 _MOST_COPIES = 16
+_AT_THE_PEAK = "at the peak"
 _RATES = ["out tokens/s", "in tokens/s"]
 _TIMES = ["TTFT ms", "p99", "TPOT ms", "p99", "longest gap ms"]
 
@@ -29,12 +30,7 @@ def at_peak(cases: list[Case]) -> list[Block]:
     if not measured:
         return []
     rows = [[case.label, *_cells(tokens), _cached(tokens)] for case, tokens in measured]
-    blocks: list[Block] = [
-        Table(["at the peak", *_RATES, *_TIMES, "cached"], rows).without_empty_columns()
-    ]
-    if any(tokens.ttft_ms for _, tokens in measured):
-        key = "TTFT and TPOT are medians. At the peak, TTFT includes the wait in a full queue."
-        blocks.append(Paragraph(key, "aside"))
+    blocks = _with_key(Table([_AT_THE_PEAK, *_RATES, *_TIMES, "cached"], rows))
     details = [_intervals(measured), _copies(cases)]
     return blocks + as_details(table for table in details if table.header[1:])
 
@@ -48,7 +44,20 @@ def under_load(cases: list[Case]) -> list[Block]:
             label = "" if row else case.label
             rows.append([label, text.number(rate, 3), *_cells(tokens), _cached(tokens)])
     header = ["under load", "requests/s", *_RATES, *_TIMES, "cached"]
-    return [Table(header, rows).without_empty_columns()] if rows else []
+    return _with_key(Table(header, rows)) if rows else []
+
+
+def _with_key(table: Table) -> list[Block]:
+    """Return a table of tokens, and what its columns mean."""
+    table = table.without_empty_columns()
+    key = []
+    if "TTFT ms" in table.header:
+        key.append("TTFT (to the first token) and TPOT (for each later one) are medians.")
+    if "TTFT ms" in table.header and table.header[0] == _AT_THE_PEAK:
+        key.append("At the peak, TTFT includes the wait in a full queue.")
+    if "cached" in table.header:
+        key.append("Cached tokens are those that prompts share, such as the chat template.")
+    return [table, Paragraph(" ".join(key), "aside")] if key else [table]
 
 
 def _intervals(measured: list[tuple[Case, Tokens]]) -> Table:

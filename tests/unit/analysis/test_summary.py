@@ -33,7 +33,10 @@ def test_pairing_cancels_drift():
     result = ranked(case_of_rounds("a", [100, 200, 50]), case_of_rounds("b", [90, 181, 45]))
     assert standings(result) == ["best", "slower"]
     assert result.cases[1].relative.mean == pytest.approx(0.9017, abs=1e-4)
-    assert verdict(result.cases, 0.02) == "a is best, at 116.7 items/s.\nIt is 1.11x as fast as b."
+    assert verdict(result.cases, 0.02) == (
+        "a is best, at 116.7 items/s.\nIt is 1.11x as fast as b. "
+        "The rates varied from round to round, so they are compared within each round."
+    )
 
 
 def test_a_ratio_that_its_two_figures_do_not_give_says_how_it_was_taken():

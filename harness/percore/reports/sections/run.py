@@ -144,6 +144,8 @@ def setup_line(cases: list[Case]) -> str:
         counts = sorted({case.in_flight for case in cases if case.in_flight})
         each = " on each copy" if first.server == "command" else ""
         in_flight = text.listed(list(map(str, counts)), last="or")
+        if len(counts) == len(cases) == 2:
+            in_flight = text.listed([f"{case.in_flight} for {case.label}" for case in cases])
         line = f"requests in flight{each} at the peak: {in_flight}"
         if not counts:
             line = "copies of a server" if each else "a server that is already running"

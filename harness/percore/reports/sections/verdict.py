@@ -59,11 +59,10 @@ def _standings(leader: Case, others: list[Case], margin: float) -> list[str]:
         second = others[0]
         assert second.throughput
         gain, baseline = 1 / _relative(second), second.throughput.mean
-        return [
-            f"{name} is best, at {rate}.",
-            f"It is {gain:.2f}x as fast as {second.label}"
-            f"{pairing(gain, leader.throughput.mean, baseline)}.",
-        ]
+        how = pairing(gain, leader.throughput.mean, baseline)
+        if (second.throughput.high or 0) > (leader.throughput.low or math.inf):
+            how = ". The rates varied from round to round, so they are compared within each round"
+        return [f"{name} is best, at {rate}.", f"It is {gain:.2f}x as fast as {second.label}{how}."]
     contenders = [leader, *(case for case in others if case.standing != "slower")]
     # A server's latency at its peak grows with the requests that it is sent at a time.
     is_alike = len({(case.in_flight or 0) * len(case.workers) for case in contenders}) == 1

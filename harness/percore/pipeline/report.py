@@ -109,12 +109,13 @@ class MeasuredOrderReport(OrderReport):
     def _answer(self, best: InstanceOption, measured: Measured) -> Paragraph:
         order, demand = self.order, self.order.demand
         fleet = f"Order {best.instances:,} x {best.instance_type}"
-        if best.min_instances not in (None, best.instances):
+        if is_scaled := best.min_instances not in (None, best.instances):
             fleet += f" for the peak, scaling down to {best.min_instances:,}"
         cost = ""
         if best.cost_per_month is not None:
             day = with_currency(order, best.cost_per_day)
-            cost = f"That costs {day} a day, or {wording.monthly(order, best)}."
+            scaled = "With autoscaling, that" if is_scaled else "That"
+            cost = f"{scaled} costs {day} a day, or {wording.monthly(order, best)}."
         [target] = demand.targets
         within = f"{target.percentile}% of them within {target.limit_s * 1e3:g} ms"
         if demand.token_target:
@@ -171,7 +172,7 @@ class MeasuredOrderReport(OrderReport):
             f"a million {best.priced_tokens} tokens": best.cost_per_million_tokens,
         }
         rows = [[name, with_currency(order, cost)] for name, cost in amounts.items() if cost]
-        costs = [Table(["the cost of", ""], rows)] if rows else []
+        costs = [Table(["cost of", ""], rows)] if rows else []
         return [*costs, *order_report.how_to_run(order, best)]
 
     def _facts(self, best: InstanceOption, measured: Measured) -> Table:
@@ -199,7 +200,7 @@ class MeasuredOrderReport(OrderReport):
             "Requests": f"{measured.requests}; sent over HTTP, {arrivals}",
             "Set-up": setup,
             "Server": server,
-            "Flat out": peak and f"{peak} requests/s, with no limit on latency",
+            "Peak": peak and f"{peak} requests/s, with no limit on latency",
             "Memory in use": best.memory_bytes and text.size(best.memory_bytes),
             "Software": ", ".join(f"{name} {version}" for name, version in host.versions.items()),
             "Date": (measured.created or "")[:10],
@@ -230,11 +231,13 @@ def _operating_rate(best: InstanceOption, percentile: int | None) -> str:
     if not (point := best.operating_point):
         return f"{line}, which real load has proven."
     tried = text.number(point.rate, 3)
-    where = "at that rate" if tried == rate else f"at {tried}"
-    sent = text.counted(point.requests, "real request")
+    where = "at that rate" if tried == rate else f"at {tried}/s"
+    sent = text.counted(point.requests, "request")
+    sent += f" in {text.duration(point.seconds)}" if point.seconds else ""
     if percentile and (latency_ms := getattr(point.latency_ms, f"p{percentile}", None)):
-        return f"{line}. Over {sent} {where}, p{percentile} was {text.number(latency_ms, 3)} ms."
-    return f"{line}. Of {sent} {where}, {max(point.late.values(), default=0):,} were late."
+        latency = text.number(latency_ms, 3)
+        return f"{line}. In a test {where}, p{percentile} was {latency} ms ({sent})."
+    return f"{line}. In a test {where}, {max(point.late.values(), default=0):,} were late ({sent})."
 
 
 def _limit(best: InstanceOption) -> str:
@@ -244,4 +247,4 @@ def _limit(best: InstanceOption) -> str:
     low, mean, high = (text.number(rate, 3) for rate in (limit.low, limit.mean, limit.high))
     bounds = f" (between {low} and {high})" if limit.low and limit.high else ""
     headroom = 1 - best.operating_rate / limit.mean
-    return f"Its limit is about {mean} requests/s{bounds}, so {headroom:.0%} is left as headroom."
+    return f"That is {headroom:.0%} under its limit, which is about {mean} requests/s{bounds}."

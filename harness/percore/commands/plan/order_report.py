@@ -178,7 +178,7 @@ def how_to_run(order: Order, best: InstanceOption) -> list[Block]:
     if order.demand.traffic and best.fixed_cost_per_day:
         hours = text.amount(best.instance_hours_per_day or 0, 4)
         lines.append(
-            f"{best.instance_type} runs for {hours} instance-hours a day. A fixed fleet of "
+            f"The fleet runs for {hours} instance-hours a day. A fixed fleet of "
             f"{best.instances:,} would cost {with_currency(order, best.fixed_cost_per_day)} "
             f"a day{', at its own cheapest mix' if len(best.prices) > 1 else ''}."
         )

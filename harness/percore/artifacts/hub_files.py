@@ -43,7 +43,7 @@ def fetched(
     if announce and file["others"]:
         progress.note(
             f"Measuring {file['title']}. The repository also has {text.listed(file['others'], 8)}; "
-            "to use another, put its name after the last colon."
+            f"to use another, write {file['title'].rpartition(':')[0]}:{file['others'][0]}"
         )
     path = Path(file["path"])
     if file["weights"]:

@@ -52,7 +52,8 @@ def write(setup: DeployedSetup, folder: Path, start: str, is_ours: bool) -> None
         Paragraph(f"This folder serves {setup.name}: {setup_of(case, setup.result)}."),
         Paragraph(
             f"On {machine}, percore measured {expected_rate(case)}. That was without a server, "
-            "which takes some CPU too. Its compiled files suit only that kind of machine."
+            "so send it no more than the operating rate that `percore plan` gives for it. The "
+            "compiled files in this folder suit only that kind of machine."
         ),
         Heading("Start it"),
         Log(start),
@@ -134,7 +135,7 @@ def _examples(
 def _limits(deployment: Manifest) -> list[list[str]]:
     limits = deployment["limits"]
     rows = [
-        [f"A wait for a worker of {limits['queue_s'] * 1e3:,.0f} ms", "429 or 503"],
+        [f"Waiting {limits['queue_s'] * 1e3:,.0f} ms for a worker", "429 or 503"],
         [f"A body of {limits['body_bytes']:,} bytes", "413"],
     ]
     for model in deployment["models"]:

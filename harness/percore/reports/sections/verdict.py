@@ -60,7 +60,7 @@ def _standings(leader: Case, others: list[Case], margin: float) -> list[str]:
         assert second.throughput
         gain, baseline = 1 / _relative(second), second.throughput.mean
         how = pairing(gain, leader.throughput.mean, baseline)
-        if (second.throughput.high or 0) > (leader.throughput.low or math.inf):
+        if (second.throughput.high or 0) > (leader.throughput.low or 0):
             how = ". The rates varied from round to round, so they are compared within each round"
         return [f"{name} is best, at {rate}.", f"It is {gain:.2f}x as fast as {second.label}{how}."]
     contenders = [leader, *(case for case in others if case.standing != "slower")]

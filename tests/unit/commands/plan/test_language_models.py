@@ -81,9 +81,11 @@ def test_a_tpot_under_that_of_a_lone_request_needs_no_more_load():
 def test_an_order_without_a_proof_says_what_one_may_save():
     unproven = limit(10)
     unproven[0].confirmed, unproven[0].at_least, unproven[0].rate = False, None, 2.5
-    [option] = plan(result(case(20, capacity=unproven)), **TARGET).options
+    order = plan(result(case(20, capacity=unproven)), **TARGET)
+    [option] = order.options
     assert option.instances == 36
-    assert "sent only 2.00/s" in option.warnings[-1] and "that 9 will do" in option.warnings[-1]
+    assert OrderReport(order).blocks()[0].text.startswith("You may need 36 x")
+    assert "for 2.00/s each" in option.warnings[-1] and "9 instances will do" in option.warnings[-1]
 
 
 def test_token_limits_need_a_server_that_generates():

@@ -39,7 +39,7 @@ def figures() -> None:
             judge_one(f"{name}: {figure} over the truth", ratio, 0.97, 1.03)
 
 
-def limits(*names: str, budget: str = "10m") -> None:
+def limits(*names: str, budget: str = "5m") -> None:
     """Check the limit that `load` finds, and what binds, against a long simulation."""
     from support import simulated_tokens
 

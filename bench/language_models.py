@@ -27,7 +27,7 @@ from percore.measure.servers.copies import free_ports
 _TOOLS = Path(os.environ.get("LLM_FOLDER") or models.ROOT / "build/llm").absolute()
 _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _PROMPT, _OUTPUT, _SECONDS, _ROUNDS = 64, 16, 15, 5
-_AROUND_S = 50  # A round takes up to this much longer than its window.
+_AROUND_S = 90  # A round takes up to this much longer than its window.
 
 
 @dataclass(frozen=True)

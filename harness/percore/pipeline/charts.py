@@ -59,7 +59,6 @@ def latency(order: MeasuredOrder) -> Plot | None:
     operating = points([best.operating_point] if best.operating_point else [])
     low, high = best.limit.low or best.limit.mean, best.limit.high or best.limit.mean
     last = 1.03 * max([high, *beyond, *(x for x, _ in real)])
-    height = operating[0][1] if operating else limit_ms
     label, limit_words = (f"{text.number(x, 3)}/s" for x in (rate, best.limit.mean))
     at_limit = (best.limit.mean, limit_ms)
     lone = [(0.0, measured.lone_ms)] if measured.lone_ms else []
@@ -74,7 +73,7 @@ def latency(order: MeasuredOrder) -> Plot | None:
         Series("", [target[:1]], None, "dashed", [f"target {limit_ms:g} ms"]),
         Series("", [[(low, limit_ms), (high, limit_ms)]], 2),
         Series("the limit, and its range", [[at_limit]], 2, "both", [f"limit {limit_words}"]),
-        Series("", [[(rate, height), (rate, 0)]], 1, "dashed", [f"run at {label}"]),
+        Series("", [[(rate, 0.8 * limit_ms), (rate, 0)]], 1, "dashed", [f"run at {label}"]),
         Series("real load at or just above the operating rate", [operating], 1, "dots"),
     ]
     note = (

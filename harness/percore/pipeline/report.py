@@ -247,4 +247,4 @@ def _limit(best: InstanceOption) -> str:
     low, mean, high = (text.number(rate, 3) for rate in (limit.low, limit.mean, limit.high))
     bounds = f" (between {low} and {high})" if limit.low and limit.high else ""
     headroom = 1 - best.operating_rate / limit.mean
-    return f"That is {headroom:.0%} under its limit, which is about {mean} requests/s{bounds}."
+    return f"Its limit is about {mean} requests/s{bounds}, which leaves {headroom:.0%} spare."

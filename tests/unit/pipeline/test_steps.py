@@ -76,7 +76,7 @@ def test_the_answer_leads_with_the_order_and_the_page_describes_the_machine(mach
         "Each runs 2 workers of 1 thread, your own code, batch 1.",
         "Each is sent at most 400 requests/s. In a test at 450/s, p50 was 42.0 ms "
         "(9,000 requests).",
-        "That is 20% under its limit, which is about 500 requests/s (between 460 and 540).",
+        "Its limit is about 500 requests/s (between 460 and 540), which leaves 20% spare.",
         "The runtime's default set-up (1 worker of 2 threads, your own code, batch 1) would "
         "take an estimated 10 instances, and $7,300 a month.",
     ]

@@ -17,13 +17,12 @@ from percore.errors import UsageError
 from percore.readers import timestamps, units
 from percore.readers.columns import SAMPLE_ROWS, TIME_OF_DAY, Column, Kind, Numbers, unit_of, words
 from percore.readers.tables import InputTable
-from percore.readers.timestamps import DAY_S, Grid
+from percore.readers.timestamps import DAY_S
 
 _MOST_SERIES = 1000
 _MOST_CODES = 50  # A column with no more values than this, such as a status, may label the rows.
 _HOURS = re.compile(r"(.* )?(hours?|hr?|stunde|(uhr)?zeit|heure|h?ora|uur)( utc)?")
 _MOST_TYPED_TIMES = 2016  # This is a week at steps of five minutes.
-_CLOUDWATCH_PERIODS_S = (300, 3600, DAY_S)
 _DAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 
 
@@ -52,14 +51,6 @@ class TrafficSeries:
         values = self.column.numbers(self.mark, "a rate; write it as 1250.5", unit)
         self.column.refuse((values < 0) | (values > 1e15), "is not a number of requests")
         return values
-
-    def shows_period(self, grid: Grid) -> bool:
-        """Return whether CloudWatch's counts are for a known period, and not bursts in the step."""
-        # Users' traffic follows a curve. Scheduled jobs are alike to within a tenth, or unrelated.
-        logs = np.log1p(self.values[~np.isnan(self.values)])
-        is_smooth = np.square(np.diff(logs)).sum() < len(logs) * (logs.var() - 0.1**2)
-        is_usual = grid.step_s in _CLOUDWATCH_PERIODS_S and np.mean(grid.lengths == 1) >= 0.5
-        return bool(self.step_s or grid.step_s <= 60 or (is_usual and is_smooth))
 
 
 @dataclass(frozen=True)

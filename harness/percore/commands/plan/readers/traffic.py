@@ -21,7 +21,7 @@ UNIT, COLUMN, SUM, GAPS = (f"--traffic-{name}" for name in ("unit", "column", "s
 ZERO, SKIP, HOLD = GAP_MEANINGS = ("zero", "skip", "hold")
 WEEK_S = 7 * DAY_S
 _UNITS = [{UNIT: kind} for kind in (*units.RATES, COUNT, COUNTER)]
-_PERIODS = [{UNIT: "per-minute", GAPS: ZERO}, {UNIT: "per-5min", GAPS: ZERO}, {UNIT: COUNT}]
+_PERIODS = [{UNIT: COUNT}, {UNIT: "per-5min", GAPS: ZERO}, {UNIT: "per-minute", GAPS: ZERO}]
 _LEAST_TYPED_STEP_S = 900  # Times of day that are closer than this come from a tool.
 
 
@@ -63,6 +63,9 @@ def _traffic(samples: Samples, flags: Flags, path: str) -> Traffic:
     moments = np.concatenate([series.moments for series in chosen])
     told_s = their_units[0].period_s if chosen[0].from_cloudwatch and flags[GAPS] == ZERO else 0
     grid = timestamps.grid(moments, path, samples.cycle_s, chosen[0].step_s or told_s // 60 * 60)
+    # CloudWatch omits empty periods, so a job every five minutes looks like a five-minute period.
+    if chosen[0].from_cloudwatch and grid.step_s > 60 and not (chosen[0].step_s or flags[UNIT]):
+        raise Ambiguous(f"{path} does not state the period that you exported it with", _PERIODS)
     places = (np.searchsorted(grid.moments, np.sort(series.moments)) for series in chosen)
     if chosen[1:] and not any(1 in np.diff(indices) for indices in places):
         raise UsageError(f"{path} has series with different times; export their sum")
@@ -75,8 +78,6 @@ def _traffic(samples: Samples, flags: Flags, path: str) -> Traffic:
         steps = np.arange(len(parts[0]))
         parts = [part[np.maximum.accumulate(steps * ~np.isnan(part))] for part in parts]
     omits_zeros = chosen[0].from_cloudwatch and their_units[0].kind == COUNT and not gaps
-    if omits_zeros and not flags[UNIT] and not any(series.shows_period(grid) for series in chosen):
-        raise Ambiguous(f"{path} does not show the period that each count is for", _PERIODS)
     rates = np.where(is_unknown & (not omits_zeros), np.nan, np.nansum(parts, axis=0))
     names = text.listed([repr(series.name) for series in chosen])
     unused = [repr(series.name) for series in samples.series if series not in chosen]

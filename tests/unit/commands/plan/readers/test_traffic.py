@@ -16,7 +16,9 @@ CLOUDWATCH = (
     "Id,m1\nStatusCode,Complete\nMessages,\nFull label,AWS/ELB RequestCount Sum 3600\nLabel,web"
 )
 SUMS = [
-    {"Timestamp": at.isoformat(), "Sum": 3600 * rate} for at, rate in zip(MOMENTS, DAY, strict=True)
+    {"Timestamp": at.replace(minute=minute).isoformat(), "Sum": 60 * rate}
+    for at, rate in zip(MOMENTS, DAY, strict=True)
+    for minute in range(60)
 ]
 RECORDED = {"__name__": "job:requests:rate5m", "path": "/count"}
 SAMPLES = [[at.timestamp(), str(rate)] for at, rate in zip(MOMENTS, DAY, strict=True)]
@@ -56,7 +58,7 @@ SAMPLES = [[at.timestamp(), str(rate)] for at, rate in zip(MOMENTS, DAY, strict=
 def test_traffic_as_people_save_it(content):
     Path("t").write_text(content)
     read = traffic.read("t")
-    assert np.repeat(read.rates, round(read.step_s / 3600)).tolist() == pytest.approx(DAY)
+    assert np.repeat(read.rates, read.step_s // 60) == pytest.approx(np.repeat(DAY, 60))
 
 
 @pytest.mark.parametrize("between", [",", " "])

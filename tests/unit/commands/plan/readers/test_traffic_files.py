@@ -112,8 +112,8 @@ STATED = {
         "Label,a,b",
         300,
     ).replace("0\n2026", "0,0.1\n2026"),
-    "CloudWatch's": statistics("RequestCount", [(at, 300 * n) for at, n in day(days=7) if n]),
-    "endpoint": metric_data("gpu-endpoint Invocations", COUNTS),
+    "CloudWatch's": statistics("RequestCount", [(at, 60 * n) for at, n in day(60, 7) if n]),
+    "endpoint": metric_data("gpu-endpoint Invocations", [(at, 60 * n) for at, n in day(60)]),
     "a service's name": table("time,ms-marco rps"),
     "a harmless title": table("Export, March 2026\ntime,rps"),
     "a row of units": table("time,rate\nUTC,1/min", 60),
@@ -316,6 +316,7 @@ def test_a_sparse_series_of_cloudwatch_does_not_show_its_period():
         (5, lambda at, random: 30_000),
         (60, lambda at, random: 30_000 - 10 * (at // 60)),
         (5, lambda at, random: random.randint(3_000, 30_000) if at else 30_000),
+        (5, lambda at, random: 30_000 - 20 * at),
         (12, lambda at, random: 30_000 - 20 * at),
     ],
 )
@@ -323,6 +324,8 @@ def test_evenly_spaced_bursts_are_not_taken_for_cloudwatchs_period(export, minut
     random, starts = Random(0), range(0, 1440, minutes)
     bursts = [(MONDAY + timedelta(minutes=at), counts(at, random)) for at in starts]
     content = export("RequestCount", bursts)
+    with pytest.raises(percore.UsageError, match="does not state the period"):
+        planned(content, traffic_gaps="zero")
     offered = {peak: settings for settings, peak in offers(refusal(content))}
     assert pytest.approx(500 / minutes, rel=0.01) in list(offered)
     busy_hours = sum(-(-count // 6000) - 1 for _, count in bursts) / 60
@@ -330,11 +333,13 @@ def test_evenly_spaced_bursts_are_not_taken_for_cloudwatchs_period(export, minut
 
 
 @pytest.mark.parametrize("step_s", [60, 300, 3600])
-def test_an_ordinary_export_of_cloudwatch_needs_no_flag_whatever_minute_it_starts_at(step_s):
+def test_an_ordinary_export_of_cloudwatch_is_read_whatever_minute_it_starts_at(step_s):
     random, late = Random(0), timedelta(minutes=7)
     counts = [(at + late, step_s * (n + 20) * random.uniform(0.9, 1)) for at, n in day(step_s)]
     peak = max(count for _, count in counts) / step_s
-    assert planned(metric_data("RequestCount", counts[::-1]))[0] == pytest.approx(peak)
+    content = metric_data("RequestCount", counts[::-1])
+    told = {} if step_s == 60 else next(offers(refusal(content)))[0]
+    assert planned(content, **told)[0] == pytest.approx(peak)
 
 
 def test_a_file_from_monday_to_friday_lacks_its_weekend():

@@ -75,7 +75,8 @@ class Column:
     def kind(self) -> Kind:
         """What most of its cells hold, leaving aside the missing ones."""
         kinds = map(kind_of, islice(filter(None, self.cells), SAMPLE_ROWS))
-        return max(Kind, key=list[Kind](kind for kind in kinds if kind != Kind.MISSING).count)
+        present = [kind for kind in kinds if kind != Kind.MISSING]
+        return max(Kind, key=present.count)
 
     def where(self, row: int) -> str:
         """Say where a cell is."""

@@ -149,11 +149,12 @@ def letters(index: int) -> str:
 def _of_json(content: str, path: str) -> list[Column]:
     """Return a column for each field of some JSON lines, or of a JSON list of objects."""
     decode, body = json.JSONDecoder(parse_int=str, parse_float=str).decode, content.strip()
-    header, rows, number = dict[str, str](), {}, 1
+    header, rows, number, is_list = dict[str, str](), {}, 1, body.startswith("[")
     with contextlib.suppress(ValueError, AttributeError, RecursionError):
-        for number, line in enumerate(decode(body) if body[0] == "[" else content.split("\n"), 1):
-            if body[0] == "[" or line.strip():
-                header |= (fields := dict(_fields(line if body[0] == "[" else decode(line))))
+        for number, line in enumerate(decode(body) if is_list else content.split("\n"), 1):
+            if is_list or line.strip():
+                fields = dict(_fields(line if is_list else decode(line)))
+                header |= fields
                 rows[number] = tuple(fields.get(name, "") for name in islice(header, 1000))
         if len(rows) > 1 or "[" not in body[1:]:  # A single object with lists is some API's answer.
             return _columns(list(header), rows, path)

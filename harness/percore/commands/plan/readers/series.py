@@ -195,7 +195,8 @@ def of_export(content: str, path: str) -> Samples | None:
 
 def _of_json(data: dict[str, Any], path: str) -> Iterator[TrafficSeries]:
     def series(name: str, pairs: list[Any], heading: str = "") -> TrafficSeries:
-        times, values = (Column("", [str(pair[i]) for pair in sorted(pairs)], path) for i in (0, 1))
+        pairs = sorted(pairs)
+        times, values = (Column("", [str(pair[i]) for pair in pairs], path) for i in (0, 1))
         return TrafficSeries(name, heading, timestamps.seconds(times, ".", None)[0], values)
 
     if "Datapoints" in data:  # This is from `aws cloudwatch get-metric-statistics`.

@@ -96,9 +96,11 @@ def test_rows_of_one_size_take_turns_unless_they_are_the_one_batch(fed):
 
 
 def test_a_plug_in_of_the_released_interface_is_loaded_for_each_bucket(fed):
-    case, feeds = fed(graphs.embedding(), "Plain", sizes=LENGTHS, buckets="4/8")
-    assert sorted(len(feed["input_ids"][0]) for feed in feeds) == [4, 8]
-    assert case.status == "ok" and "repeated" not in " ".join(case.warnings)
+    model = graphs.embedding()
+    case, feeds = fed(model, "Plain", sizes="sequence_length=4,8", buckets="4/8")
+    assert sorted(len(feed["input_ids"][0]) for feed in feeds) == [4, 8] and case.status == "ok"
+    [padded] = brief(model, backend="plain", sizes="sequence_length=3,8", buckets="4/8").cases
+    assert "the batches differ in attention_mask," in padded.error and not padded.throughput
 
 
 def test_a_plug_in_that_repeats_one_batch_is_refused_where_the_users_batches_differ(fed):

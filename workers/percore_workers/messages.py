@@ -492,7 +492,6 @@ class CallsReport(TypedDict):
     probes: list[tuple[int, int, int]]  # Each is a call's items, shape and nanoseconds.
     longest_call_s: float
     partial_batches: bool  # A batch that is not full runs at its real size.
-    all_feeds: bool  # Otherwise the backend can only repeat the inputs that it was loaded with.
 
 
 class ModelReport(TypedDict):

@@ -266,7 +266,6 @@ def _task(spec: PartSpec, model: PreparedModel, settings: Settings) -> Task:
             **model.details,
             "dtype": model.dtype,
             "batch_axes": model.batch_axes,
-            "work_varies_with": model.work_varies_with,
             **spec.details,
         },
         source=source.at(path) if path else source.model,

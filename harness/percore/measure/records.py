@@ -227,7 +227,6 @@ def _calls_warmup(report: CallsReport) -> CallsWarmup:
         cold_share=report["cold_share"],
         probes=[(items, shape, _short(ns / 1e6)) for items, shape, ns in report["probes"]],
         partial_batches=report["partial_batches"],
-        all_feeds=report["all_feeds"],
     )
 
 

@@ -43,8 +43,6 @@ class ModelFacts(Resolved):
     sets_work: list[str] = field(default_factory=list)  # Those that decide how much work a call is.
     # The work depends on the values of these larger inputs, which were made up too.
     needs_real: list[str] = field(default_factory=list)
-    # The work also depends on these, whose values the user gave or the sizes set.
-    work_varies_with: list[str] = field(default_factory=list)
     generative: bool = False  # The model generates tokens, and a call is only one forward pass.
     dtype: str | None = None
     unit: str = "items/s"

@@ -34,7 +34,6 @@ class SettledInputs:
         guessed = [name for name in self.guessed if name in deciding]
         facts.sets_work = [name for name in guessed if name in self.controls]
         facts.needs_real = [name for name in guessed if name not in self.controls]
-        facts.work_varies_with = sorted(set(deciding).intersection(self.feed).difference(guessed))
 
     def rows(self, count: int) -> dict[str, Any]:
         """Return the feed with only its first `count` items."""

@@ -91,20 +91,15 @@ class LoadedModel:
         return outputs
 
     def check_repeatable(self, runner: int, feed: dict[str, Any]) -> None:
-        """Refuse to run a runner's own inputs in place of a feed that may take other work.
-
-        Any of the user's own rows may, since one batch that is repeated stays in every cache.
-        """
+        """Refuse to time a runner's own inputs in place of others, which may take other work."""
         import numpy as np
 
-        task = self._tasks[runner]
-        names = list(feed) if task.real_inputs else task.details.get("work_varies_with", [])
-        loaded = task.feed() if names else {}
-        if differing := [name for name in names if not np.array_equal(feed[name], loaded[name])]:
+        loaded = self._tasks[runner].feed()
+        if differing := [name for name in feed if not np.array_equal(feed[name], loaded[name])]:
             raise Refusal(
                 f"the batches differ in {', '.join(differing)}, and this backend can only repeat "
-                "one, which may run at another rate. Give its Runner a call_on method, use another "
-                "--backend, or give --inputs only one batch"
+                "one, which may run at another rate. Give its Runner a call_on method, or use "
+                "another --backend"
             )
 
     def close(self) -> None:
@@ -153,7 +148,7 @@ class StreamCalls:
         self._batch_shapes = BatchShapes(self._shapes)
         self._task_calls = [runner.call(index) for runner in model.runners]
         self._waits = [runner.wait(index) for runner in model.runners]
-        self._has_all_feeds, self._takes_fewer = True, False
+        self._takes_fewer = False
         self._calls = [
             [self._call(shape, feed) for feed in feeds] for shape, feeds in enumerate(model.feeds)
         ]
@@ -214,7 +209,6 @@ class StreamCalls:
             "probes": probes,
             "longest_call_s": max(expected) / 1e9,
             "partial_batches": self._takes_fewer,
-            "all_feeds": self._has_all_feeds,
         }
         calls = [self.call_of(self._batch, shape) for shape in order]
         costs = ShapeCosts(expected, mean_ns, self._setup["bands"], cold)
@@ -285,7 +279,6 @@ class StreamCalls:
         call_on_feed = None if feed is None else runner.call_on(self._index, feed)
         if feed is not None and call_on_feed is None:
             self._model.check_repeatable(index, feed)
-            self._has_all_feeds = False
         call = call_on_feed or self._task_calls[index]
         return self._marked(call if wait is None else partial(_call_and_wait, call, wait))
 

@@ -126,7 +126,7 @@ class Runner:
 
         It is asked after `call`, on the same thread, and `wait` must serve its calls too. The feed
         has the task's shapes, unless the backend's `shape_support` allows others. Without it, a
-        case fails if `--inputs` holds several batches.
+        case fails if `--inputs` holds several batches, or if `--sizes` needs a mask for padding.
         """
         return None
 

@@ -21,17 +21,15 @@ _LONGER = 3  # The new warm-up lasts this many times as long as the old one and 
 
 def unsettled_cases(measurement: Measurement) -> None:
     """Give each case whose rate changed in every trial a longer warm-up, or else an error."""
-    settings, result = measurement.settings, measurement.result
+    settings = measurement.settings
     for prepared in measurement.cases:
         case = prepared.case
         is_exempt = case.error or settling.was_asked_for(case, vars(settings))
         if change := "" if is_exempt else settling.change(case):
             warmup_s = _longer_warmup_s(case)
-            round_s = stopping_rules.rounds_s(result) / result.rounds + warmup_s
-            needed_s = result.measuring_s + (settings.trials or FEWEST_ROUNDS) * round_s
             if stopping_rules.was_restarted(case):
-                _withhold(case, change)
-            elif settings.budget != Settings.budget and needed_s > settings.budget:
+                _withhold(case, _with_advice(case, change))
+            elif not _has_time(measurement, warmup_s=warmup_s):
                 withhold_unsettled([case], settings)
             else:
                 measurement.progress.note(
@@ -43,27 +41,29 @@ def unsettled_cases(measurement: Measurement) -> None:
 
 
 def slowed_cases(measurement: Measurement) -> bool:
-    """Drop, once, the trials of each case that has been far slower for two rounds.
+    """Measure again, or else fail, each case that has been far slower for two rounds.
 
-    Return whether a case has only just slowed, so that another round must show if that lasts.
+    Return whether a case has only just slowed, and there is time for a round to show if that lasts.
     """
-    settings, result = measurement.settings, measurement.result
-    if not result.rounds or settings.trials or settings.quick:
-        return False
-    needed_s = result.measuring_s + FEWEST_ROUNDS * stopping_rules.rounds_s(result) / result.rounds
-    if settings.budget != Settings.budget and needed_s > settings.budget:
-        return False
-    is_in_doubt = False
+    result, is_in_doubt = measurement.result, False
     for prepared in measurement.cases:
         case = prepared.case
-        if stopping_rules.needs_trials(case) and slowed_trials(case) and not case.trials[0].round:
-            if slowed_trials(case.model_copy(update={"trials": case.trials[:-1]})):
-                measurement.progress.note(
-                    f"{prepared.name} has slowed and not recovered, so it will be measured again."
-                )
-                records.forget_trials(case)
-            else:
-                is_in_doubt = True
+        if not (stopping_rules.needs_trials(case) and (slowed := slowed_trials(case))):
+            continue
+        if not slowed_trials(case.model_copy(update={"trials": case.trials[:-1]})):
+            is_in_doubt = not measurement.settings.trials and _has_time(measurement, 1)
+        elif len(case.trials) == result.rounds and _has_time(measurement):
+            measurement.progress.note(
+                f"{prepared.name} has slowed and not recovered, so it will be measured again."
+            )
+            records.forget_trials(case)
+        else:
+            before, after = (text.number(r, 3) for r in (case.trials[0].throughput, slowed[-1]))
+            _withhold(
+                case,
+                f"it fell from {before} to {after}/s between trials, and stayed there. Measure "
+                "again when the host is steady, with a larger --budget if you gave one",
+            )
     return is_in_doubt
 
 
@@ -71,7 +71,7 @@ def withhold_unsettled(cases: list[Case], settings: Settings) -> None:
     """Fail each case whose rate surely had not settled, where there is no time to measure again."""
     for case in cases:
         if not case.error and (change := settling.proven_change(case, vars(settings))):
-            _withhold(case, change)
+            _withhold(case, _with_advice(case, change))
 
 
 def _longer_warmup_s(case: Case) -> int:
@@ -82,12 +82,23 @@ def _longer_warmup_s(case: Case) -> int:
     return math.ceil(_LONGER * (warm_s + (trial.seconds or 0)))
 
 
-def _withhold(case: Case, change: str) -> None:
-    case.status = "failed"
-    case.error = (
-        f"{settling.WITHHELD}, so it has no figure: {change}. To take the rate after a "
-        f"warm-up of your own, settled or not, give one such as --warmup {_longer_warmup_s(case)}s"
+def _has_time(measurement: Measurement, rounds: int | None = None, warmup_s: float = 0) -> bool:
+    """Return whether so many more rounds, or else a whole new set, fit in the user's own budget."""
+    settings, result = measurement.settings, measurement.result
+    round_s = stopping_rules.rounds_s(result) / result.rounds + warmup_s
+    needed_s = result.measuring_s + (rounds or settings.trials or FEWEST_ROUNDS) * round_s
+    return settings.budget == Settings.budget or needed_s <= settings.budget
+
+
+def _with_advice(case: Case, change: str) -> str:
+    return (
+        f"{change}. To take the rate after a warm-up of your own, settled or not, give one such "
+        f"as --warmup {_longer_warmup_s(case)}s"
     )
+
+
+def _withhold(case: Case, cause: str) -> None:
+    case.status, case.error = "failed", f"{settling.WITHHELD}, so it has no figure: {cause}"
 
 
 def _start_again(case: Case, warmup_s: int) -> None:

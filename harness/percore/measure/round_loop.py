@@ -21,7 +21,8 @@ from percore.settings.timing import timing_of
 def measure(measurement: Measurement, settles: bool = False) -> None:
     """Add rounds to those that the result has. Only whole rounds reach it.
 
-    With `settles`, a case is measured again if its rate changes in every trial, or falls for good.
+    A case is measured again if its rate falls for good. With `settles`, so is one whose rate changes
+    in every trial, and a slow last trial gets another round.
     """
     settings, progress = measurement.settings, measurement.progress
     fixed = timing_of(settings).rounds
@@ -35,7 +36,7 @@ def measure(measurement: Measurement, settles: bool = False) -> None:
     def conclude() -> None:
         if settles:
             remeasure.unsettled_cases(measurement)
-        is_in_doubt = settles and remeasure.slowed_cases(measurement)
+        is_in_doubt = remeasure.slowed_cases(measurement) and settles
         measurement.analyse(adaptive=not fixed)
         result = measurement.result
         result.stopped_by = stopping_rules.reason_to_stop(

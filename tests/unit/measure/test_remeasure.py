@@ -86,10 +86,20 @@ def test_a_rate_that_settles_late_is_measured_again(run, rate, given, trials):
 
 
 @pytest.mark.parametrize("fast_rounds", [2, 3, 4])
-def test_a_rate_that_falls_for_good_between_trials_is_the_lower_one(run, fast_rounds):
+@pytest.mark.parametrize("given", [{}, {"trials": 6}])
+def test_a_rate_that_falls_for_good_between_trials_is_the_lower_one(run, fast_rounds, given):
     rates = chain([200] * 3 * fast_rounds, repeat(100))
-    [case] = run(lambda seconds: next(rates))
+    [case] = run(lambda seconds: next(rates), **given)
     assert case.throughput.mean == 100 and len(case.trials) >= 3
+
+
+@pytest.mark.parametrize(
+    ("first", "given"), [([400] * 6 + [200] * 12, {}), ([200] * 6, {"budget": 20})]
+)
+def test_a_rate_that_falls_again_or_too_late_to_measure_again_is_withheld(run, first, given):
+    rates = chain(first, repeat(100))
+    [case] = run(lambda seconds: next(rates), **given)
+    assert case.throughput is None and "it fell from 200 to 100/s between trials" in case.error
 
 
 def test_a_slow_last_trial_gets_another_round_in_which_to_recover(run):

@@ -5,17 +5,15 @@ from __future__ import annotations
 import hashlib
 import json
 import math
-import os
-import re
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import cycle, pairwise
+from itertools import cycle
 from statistics import fmean
 
 import numpy as np
 
 from percore import text
+from percore.artifacts import shared_prefixes
 from percore.errors import UsageError
 from percore.readers import observed_sizes, prompts, traces
 from percore.settings.table import Settings
@@ -24,7 +22,6 @@ from percore_workers.http.openai import Prompt, text_of
 PROMPT, OUTPUT = "prompt_tokens", "output_tokens"
 _DRAWN = 1000  # This many requests stand for a mix of lengths.
 _FOR_ROLES = 8  # A template adds at most so many tokens between two messages.
-_LAST_WORD = re.compile(r"\S{1,30}\Z")
 
 
 @dataclass(frozen=True)
@@ -157,7 +154,8 @@ def _of_inputs(settings: Settings, sizes: dict[str, tuple[list[int], list[float]
             f"add --sizes {OUTPUT}=N, where N may also be a mix or a file"
         )
     held, seen = [text_of(prompt.body) for prompt in real], Counter[str]()
-    shared, lasting, asked = _shared_lengths(held), _lasting_lengths(held), []
+    shared, asked = shared_prefixes.shared_lengths(held), []
+    cached = shared_prefixes.cached_lengths(held, settings.shared_prefixes, path)
     for length, (prompt, said) in zip(outputs, cycle(zip(real, held, strict=True))):
         # A token has a byte or more. A template puts any tools first, and they may be shared too.
         most = len(said[: shared[said]].encode()) + _FOR_ROLES * said.count(
@@ -171,43 +169,8 @@ def _of_inputs(settings: Settings, sizes: dict[str, tuple[list[int], list[float]
                 most if is_plain else traces.MOST_TOKENS,
                 body=prompt.body,
                 repeat=seen[said],
-                tag_at=lasting[said],
+                tag_at=cached[said],
             )
         )
         seen[said] += 1
     return TokenTraffic(asked, caveats, replies)
-
-
-def _shared_lengths(texts: Sequence[str]) -> dict[str, int]:
-    """Return the length of the longest prefix that each text has in common with another."""
-    lengths = dict.fromkeys(sorted(texts), 0)
-    for one, other in pairwise(list(lengths)):
-        lengths[other] = len(_common_prefix(one, other))
-        lengths[one] = max(lengths[one], lengths[other])
-    return lengths
-
-
-def _lasting_lengths(texts: Sequence[str]) -> dict[str, int]:
-    """Return the length of the whole words at the start of each text that stay in a cache."""
-    ordered = sorted(set(texts))
-    common = np.array([len(_common_prefix(*pair)) for pair in pairwise(ordered)], np.int64)
-    # The turns of a conversation continue each other, and so count as one text.
-    continued = {one for one, other in pairwise(ordered) if other.startswith(one)}
-    rows = {
-        said: row for row, said in enumerate(t for t in dict.fromkeys(texts) if t not in continued)
-    }
-    lengths, groups = dict.fromkeys(ordered, 0), [(0, len(ordered))]
-    while groups:
-        start, end = groups.pop()
-        group, within = ordered[start:end], common[start : end - 1]
-        if traces.is_lasting([rows[said] for said in group if said in rows], len(rows)):
-            prefix = group[0][: within.min()]
-            words = prefix[:-200] + _LAST_WORD.sub("", prefix[-200:])
-            lengths.update(dict.fromkeys(group, len(words)))
-            splits = start + 1 + np.flatnonzero(within == len(prefix))
-            groups += pairwise([start, *splits.tolist(), end])
-    return lengths
-
-
-def _common_prefix(one: str, other: str) -> str:
-    return os.path.commonprefix([one, other])  # noqa: RUF071

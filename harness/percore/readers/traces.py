@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections import Counter
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import dropwhile, pairwise, takewhile
+from itertools import takewhile
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,7 +23,6 @@ _OUTPUT = (
     "GeneratedTokens", "Response tokens", "output_length", "output_tokens", "completion_tokens",
 )  # fmt: skip
 MOST_TOKENS = 10_000_000
-_FEWEST_SHARERS, _MANY_SHARERS = 3, 0.1  # The second is a share of the prompts.
 _BLOCK_SIZES = [2**power for power in (9, 8, 7, 6, 5, 4, 3, 2, 10, 11)]  # Mooncake's comes first.
 
 
@@ -41,17 +39,6 @@ class RequestTrace:
 def read(path: str, generates: bool, timed: bool, date_order: str | None = None) -> RequestTrace:
     """Return a trace's requests, which are in the order of their times if it is `timed`."""
     return _read(typed_text.read(path), path, generates, timed, date_order)
-
-
-def is_lasting(rows: Collection[int], total: int) -> bool:
-    """Return whether a prefix outlives its file, given the rows that go on from it differently.
-
-    A system prompt stays in a cache, however short the file is. It is in many of the rows, or in
-    several that are far apart. A document comes and goes, and so is new in each pass.
-    """
-    if len(rows) < max(2, min(_FEWEST_SHARERS, total)):
-        return False
-    return len(rows) >= _MANY_SHARERS * total or max(rows) - min(rows) > total / 2
 
 
 @lru_cache(maxsize=1)
@@ -75,13 +62,13 @@ def _read(
     blocks = _blocks(table, rows.tolist())
     size = _block_tokens(table, blocks, prompts[rows])
     uses = Counter(block for ids in blocks for block in ids)
-    lasting = _lasting_blocks(blocks, uses)
+    # A block that is in every prompt stays cached. The others are new in each pass of the trace.
     requests = [
         Prompt(
             int(prompt),
             int(output),
             size * _repeated(ids, uses),
-            [-1 - block if block in lasting else block for block in ids],
+            [-1 - block if uses[block] >= len(rows) else block for block in ids],
             size,
         )
         for prompt, output, ids in zip(prompts[rows], outputs[rows], blocks, strict=True)
@@ -150,17 +137,6 @@ def _block_tokens(table: InputTable, blocks: list[tuple[int, ...]], prompts: Num
         if (np.abs(prompts / size - counts) < 1).all():
             return size
     raise table.refusal("has hash_ids that do not fit its lengths; each stands for 512 tokens")
-
-
-def _lasting_blocks(blocks: list[tuple[int, ...]], uses: Counter[int]) -> set[int]:
-    """Return the blocks of the prefixes that last. The turns of a conversation are one branch."""
-    branches: dict[int, dict[int, int]] = defaultdict(dict)  # Each next block has its first row.
-    for row, ids in enumerate(blocks):
-        for block, following in pairwise((*ids, -1 - row)):
-            if uses[block] > 1:
-                branches[block].setdefault(following, row)
-    ends = {block for block, rows in branches.items() if is_lasting(rows.values(), len(blocks))}
-    return {block for ids in blocks for block in dropwhile(lambda n: n not in ends, ids[::-1])}
 
 
 def _repeated(ids: tuple[int, ...], uses: Counter[int]) -> int:

@@ -162,6 +162,10 @@ class Settings:
         values.path, None, "FILE",
         "With --api: each request's time and its two lengths, as Azure, BurstGPT and Mooncake "
         "record them.", Effect.WORK, with_paths=lambda path, moved: moved(path))
+    shared_prefixes: str | None = setting(
+        values.one_of("cached", "new"), None, "cached|new",
+        "With --api and --inputs: whether the starts that only some prompts share are always in "
+        "the server's cache, like system prompts, or come and go, like documents.", Effect.WORK)
     served_model: str | None = setting(
         values.word, None, "NAME",
         "With --api: the model to ask for. Default: the only one that the server lists.",
@@ -369,9 +373,11 @@ def check(settings: Settings) -> None:
 def _check_api(settings: Settings) -> None:
     if settings.api and settings.kind not in API_COMMANDS:
         raise UsageError(f"`percore {settings.kind}` does not take --api")
-    for name in ("trace", "served_model"):
+    for name in ("trace", "shared_prefixes", "served_model"):
         if getattr(settings, name) and not settings.api:
             raise UsageError(f"{flag(name)} is for a language model's server; add --api chat")
+    if settings.shared_prefixes and not settings.inputs:
+        raise UsageError("--shared-prefixes is for the prompts of --inputs; leave it out")
     for name in ("ttft", "tpot"):
         if getattr(settings, name, None) and not settings.generates:
             raise UsageError(

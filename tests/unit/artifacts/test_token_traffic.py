@@ -125,32 +125,34 @@ def test_a_document_that_only_two_prompts_share_is_read_again_in_each_pass():
     assert words_sent(traffic, 0)[:-1] == words_sent(traffic, 1)[:-1]
 
 
-@pytest.mark.parametrize(
-    "sharers, lasts",
-    [
-        (range(40), True),
-        (range(10), True),
-        ((3, 40, 90), True),
-        ((3, 4, 5), False),
-        ((3, 90), False),
-    ],
-)
-def test_a_prefix_lasts_if_many_prompts_have_it_or_several_far_apart(sharers, lasts):
-    def cached_words(traffic):
-        first, later = (words_sent(traffic, sharers[0], salt) for salt in ("a 0", "a 1"))
-        return next(
-            n for n, pair in enumerate(zip(first, later, strict=True)) if len(set(pair)) > 1
-        )
+def cached_words(traffic, index):
+    first, later = (words_sent(traffic, index, salt) for salt in ("a 0", "a 1"))
+    return next(n for n, pair in enumerate(zip(first, later, strict=True)) if len(set(pair)) > 1)
 
-    lines = [f"{'Obey these rules. ' * 9 * (n in sharers)}{WORDS[n]}?\n" for n in range(100)]
-    texts = read(inputs=saved("t.txt", "".join(lines)), sizes="output_tokens=9")
-    assert cached_words(texts) == 27 * lasts
+
+@pytest.mark.parametrize("sharers", [range(40), (3, 40, 90), (3, 4)])
+def test_only_the_user_says_that_a_start_which_some_prompts_share_stays_cached(sharers):
+    lines = [f"Hi. {'Obey these rules. ' * 20 * (n in sharers)}{WORDS[n]}?\n" for n in range(100)]
+    given = {"inputs": saved("t.txt", "".join(lines)), "sizes": "output_tokens=9"}
+    with pytest.raises(UsageError, match=f"{len(sharers)} prompts in t.txt .* --shared-prefixes"):
+        read(**given)
+    for told, words in (("cached", 61), ("new", 1)):
+        traffic = read(**given, shared_prefixes=told)
+        assert [cached_words(traffic, index) for index in (3, 99)] == [words, 1]
+
+
+def test_a_shared_start_that_is_too_small_a_part_of_the_work_to_matter_needs_no_flag():
+    lines = [f"{'Obey these rules. ' * 20 * (n < 2)}{WORDS[n] * 99}\n" for n in range(100)]
+    assert (
+        cached_words(read(inputs=saved("t.txt", "".join(lines)), sizes="output_tokens=9"), 0) == 0
+    )
+
+
+@pytest.mark.parametrize(("sharers", "words"), [(100, 512 - 8), (99, 0)])
+def test_a_traces_block_stays_cached_only_if_every_row_has_it(sharers, words):
     lengths = {"input_length": 600, "output_length": 5}
-    rows = [
-        {"timestamp": n, **lengths, "hash_ids": [0 if n in sharers else 1000 + n, 1 + n]}
-        for n in range(100)
-    ]
-    assert cached_words(read(trace=saved("t.jsonl", rows))) == (512 - 8) * lasts
+    rows = [{"timestamp": n, **lengths, "hash_ids": [n // sharers, 9 + n]} for n in range(100)]
+    assert cached_words(read(trace=saved("t.jsonl", rows)), 0) == words
 
 
 def test_a_conversation_is_read_again_in_each_pass_but_its_system_prompt_is_not():
@@ -158,6 +160,9 @@ def test_a_conversation_is_read_again_in_each_pass_but_its_system_prompt_is_not(
     lines = [f"Be brief. {f'{user} asks. ' * turn}\n" for user, turn in turns]
     texts = read(inputs=saved("t.txt", "".join(lines)), sizes="output_tokens=9")
     assert {prompt.tag_at for prompt in texts.prompts} == {len("Be brief. ")}
+    long = saved("long.txt", "".join(lines).replace("asks. ", "asks. " * 50))
+    for told in ({}, {"shared_prefixes": "cached"}):
+        assert cached_words(read(inputs=long, sizes="output_tokens=9", **told), -1) == 2
     rows = [
         {
             "timestamp": n,
@@ -210,6 +215,7 @@ def test_the_digest_covers_the_work():
         ({"inputs": "f.jsonl"}, batch("Why?", n=2), "several answers"),
         ({"inputs": "f.jsonl", "api": "completions"}, batch("Why?"), "give --api chat"),
         ({"inputs": "f.jsonl"}, '{"body": {}}\n{"body', "line 2 is not JSON"),
+        ({"trace": "f.csv", "shared_prefixes": "new"}, AZURE, "for the prompts of --inputs"),
         ({"inputs": "f.json"}, "[1]", "holds no prompts"),
         ({"trace": "f.csv"}, "timestamp,tokens\n1,2\n", "headed ContextTokens"),
         ({"trace": "f.csv"}, "prompt_tokens,output_tokens\n9,2\n3,4\n", "timestamp"),

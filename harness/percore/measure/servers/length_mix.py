@@ -10,11 +10,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from percore.artifacts.shared_prefixes import DOCUMENT_LENGTH
 from percore.capacity.costs import Floats, Times
 from percore.measure.servers.load_client import even_order
 from percore_workers.http.openai import Prompt, text_of
-
-_ALIKE = 200  # Texts with so many characters alike, after any lasting prefix, share a document.
 
 
 def relative_lengths(prompts: Sequence[Prompt]) -> Floats:
@@ -28,7 +27,7 @@ def sending_order(prompts: Sequence[Prompt]) -> Times:
     """Return an even order, in which texts that share a document still follow each other."""
     groups: dict[object, list[int]] = {}
     for row, prompt in enumerate(prompts):
-        start = text_of(prompt.body)[: prompt.tag_at + _ALIKE] if prompt.body else ""
+        start = text_of(prompt.body)[: prompt.tag_at + DOCUMENT_LENGTH] if prompt.body else ""
         groups.setdefault((start, prompt.repeat) if start else row, []).append(row)
     costs, rows = relative_lengths(prompts).mean(axis=1), list(groups.values())
     order = even_order([float(costs[group].mean()) for group in rows])

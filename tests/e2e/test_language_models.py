@@ -33,7 +33,8 @@ def test_copies_get_new_prompts_of_the_asked_lengths_and_their_tokens_add_up():
     assert found.output_per_second.mean == pytest.approx(12 * case.throughput.mean)
     copies = [worker.tokens.input_per_second.mean for worker in case.workers]
     assert sum(copies) == pytest.approx(found.input_per_second.mean)
-    assert found.output_per_second.low and found.median_tpot_ms.high
+    assert found.output_per_second.high == pytest.approx(12 * case.throughput.high)
+    assert found.median_tpot_ms.high
     assert found.ttft_ms.mean + 11 * found.tpot_ms.mean <= case.latency_ms.mean
     sent = [note["body"] for note in notes() if note["prompt"] == 64]
     assert len({str(body["messages"]) for body in sent}) == len(sent)

@@ -41,9 +41,8 @@ def cached_lengths(texts: Sequence[str], told: str | None, path: str) -> dict[st
             last_turns[text] = last_turns[following]
     shared = shared_lengths(last_turns.values())
     common = len(_common_prefix(ordered[0], ordered[-1])) if len(shared) > 1 else 0
-    prefixes = {
-        text: length for text, length in shared.items() if length >= common + DOCUMENT_LENGTH
-    }
+    least = common + DOCUMENT_LENGTH
+    prefixes = {text: length for text, length in shared.items() if length >= least}
     if not told:
         in_doubt = _distinct_length(text[common:length] for text, length in prefixes.items())
         if in_doubt > _TOLERANCE * (total := _distinct_length(text[common:] for text in ordered)):

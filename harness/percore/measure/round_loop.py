@@ -21,8 +21,8 @@ from percore.settings.timing import timing_of
 def measure(measurement: Measurement, settles: bool = False) -> None:
     """Add rounds to those that the result has. Only whole rounds reach it.
 
-    A case is measured again if its rate falls for good. With `settles`, so is one whose rate changes
-    in every trial, and a slow last trial gets another round.
+    A case is measured again if its rate falls for good. With `settles`, so is one whose rate
+    changes in every trial, and a slow last trial gets another round.
     """
     settings, progress = measurement.settings, measurement.progress
     fixed = timing_of(settings).rounds

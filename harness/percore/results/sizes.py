@@ -53,9 +53,7 @@ class CallsWarmup(Record):
     cold_share: float = 0  # The other shapes have this share of the calls.
     probes: list[tuple[int, int, float]]  # Each is a call's items, its shape and its least ms.
     partial_batches: bool  # A batch that is not full runs at its real size.
-    all_feeds: bool = (
-        True  # In an older file, False says that one batch of each shape was repeated.
-    )
+    all_feeds: bool = True  # In an older file, False says that one batch of a shape was repeated.
 
 
 class Sized(Record):

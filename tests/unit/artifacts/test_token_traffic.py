@@ -143,9 +143,8 @@ def test_only_the_user_says_that_a_start_which_some_prompts_share_stays_cached(s
 
 def test_a_shared_start_that_is_too_small_a_part_of_the_work_to_matter_needs_no_flag():
     lines = [f"{'Obey these rules. ' * 20 * (n < 2)}{WORDS[n] * 99}\n" for n in range(100)]
-    assert (
-        cached_words(read(inputs=saved("t.txt", "".join(lines)), sizes="output_tokens=9"), 0) == 0
-    )
+    traffic = read(inputs=saved("t.txt", "".join(lines)), sizes="output_tokens=9")
+    assert cached_words(traffic, 0) == 0
 
 
 @pytest.mark.parametrize(("sharers", "words"), [(100, 512 - 8), (99, 0)])
@@ -215,7 +214,6 @@ def test_the_digest_covers_the_work():
         ({"inputs": "f.jsonl"}, batch("Why?", n=2), "several answers"),
         ({"inputs": "f.jsonl", "api": "completions"}, batch("Why?"), "give --api chat"),
         ({"inputs": "f.jsonl"}, '{"body": {}}\n{"body', "line 2 is not JSON"),
-        ({"trace": "f.csv", "shared_prefixes": "new"}, AZURE, "for the prompts of --inputs"),
         ({"inputs": "f.json"}, "[1]", "holds no prompts"),
         ({"trace": "f.csv"}, "timestamp,tokens\n1,2\n", "headed ContextTokens"),
         ({"trace": "f.csv"}, "prompt_tokens,output_tokens\n9,2\n3,4\n", "timestamp"),

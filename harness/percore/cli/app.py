@@ -6,36 +6,14 @@ import importlib
 from typing import Annotated, Any, cast
 
 import typer
-from typer.core import TyperGroup
 
 from percore import registry
-from percore.commands.common.flags import Command, ListsOptions, with_flags
+from percore.cli.help import CommandsByQuestion, FlagsBySubject
+from percore.commands.common.flags import Command, with_flags
 from percore.version import __version__
 
-_QUESTIONS = {
-    "How many instances should I order?": ("plan",),
-    "Which set-up is fastest?": ("tune", "run", "ops"),
-    "How much can it serve, and how do I serve it?": ("load", "deploy"),
-    "Why is it slow, or did my change slow it?": ("diagnose", "compare"),
-    "Is this machine fit for measuring?": ("doctor", "check-hardware"),
-}
-
-
-class _ByQuestion(TyperGroup):
-    """Lists each command under the question that it answers."""
-
-    def format_commands(self, ctx: Any, formatter: Any) -> None:
-        rows = {name: (f"{name:14}", command.short_help) for name, command in self.commands.items()}
-        for question, names in _QUESTIONS.items():
-            formatter.write(f"\n{question}\n")
-            with formatter.indentation():
-                formatter.write_dl([rows.pop(name) for name in names if name in rows] or [("", "")])
-        with formatter.section("Other commands"):
-            formatter.write_dl(list(rows.values()))
-
-
 app = typer.Typer(
-    cls=_ByQuestion,
+    cls=CommandsByQuestion,
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -85,6 +63,6 @@ for _name in (*registry.MEASURING, *registry.OTHERS):
     _function = _function_of(_name)
     app.command(
         _name.replace("_", "-"),
-        cls=ListsOptions if _name in registry.MEASURING else None,
+        cls=FlagsBySubject,
         short_help=(_function.__doc__ or "").partition("\n")[0],  # Left unset, it is cut short.
     )(_function)

@@ -18,16 +18,15 @@ _ARGUMENT = typer.Argument(
 _OWN = {name: parameter.annotation for name, parameter in PLAN_FLAGS.items()}
 _OWN["results"] = Annotated[list[str], _ARGUMENT]
 _OWN["node_headroom"] = Annotated[str | None, typer.Option(hidden=True)]
-_FIRST = ["save", "inputs", "budget", "dry_run"]
 
 
-@with_flags(MeasuringSettings, only=[*_OWN, *_FIRST, *OF_MEASURING], **_OWN)
+@with_flags(MeasuringSettings, only=[*_OWN, *OF_MEASURING], **_OWN)
 def plan(**flags: Any) -> None:
     """Say how many instances to order, of which type, at what cost.
 
     Given a MODEL, it first finds the best set-up on this machine, writes its server, and measures
-    that under real load. The flags from --save on are for that, and most are those of `tune`.
-    Given saved results, it measures nothing, and ranks their instance types.
+    that under real load. Given saved results, it measures nothing, and ranks their instance types;
+    so the flags that are about measuring need a MODEL.
 
     \b
     For example:

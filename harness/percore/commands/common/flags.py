@@ -8,7 +8,6 @@ from dataclasses import MISSING, Field
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
 
 from percore.settings.table import Settings, flag
 
@@ -67,24 +66,3 @@ def _annotation(setting: Field[Any]) -> Any:
     if setting.default is MISSING:
         return Annotated[list[str] | None, with_value]
     return Annotated[str | None, with_value]
-
-
-class ListsOptions(TyperCommand):
-    """A command whose help ends with the forms of MODEL and every backend's keys.
-
-    They are looked up only if the help is shown.
-    """
-
-    def format_epilog(self, ctx: Any, formatter: Any) -> None:
-        """Write those lists at the end of the help."""
-        from percore.cases.backends import option_help
-        from percore_workers.sources import EXAMPLES
-
-        takes_models = any("MODEL" in (parameter.metavar or "") for parameter in self.params)
-        sections = {
-            "MODEL is one of": EXAMPLES if takes_models else [],
-            "Keys of --option (and their defaults)": option_help(),
-        }
-        for title, lines in sections.items():
-            if lines:
-                formatter.write(f"\n{title}:\n" + "".join(f"  {line}\n" for line in lines))

@@ -47,8 +47,8 @@ def warnings(case: Case) -> list[str]:
         )
     if (taken := _share_taken(case)) > _NOTICEABLE:
         sentences.append(
-            f"No CPU was spare for percore's client, which took {taken:.0%} of the server's. With "
-            "clients on other machines, the rate may be up to "
+            f"No CPU was spare for percore's client, which took {taken:.0%} of the server's CPU "
+            "time. With clients on other machines, the rate may be up to "
             f"{1 / (1 - min(taken, 0.99)):.2f}x as high."
         )
     return sentences

@@ -13,6 +13,7 @@ from percore.capacity.next_rate import AIM, FIRST_PROOF
 from percore.results.models import Capacity, Case, Point, Result
 
 _STARTING_S = 45  # The closed loop and a first window come before the proof.
+_MEASURE_AGAIN = "If the host was only disturbed, measure again."
 _BINDS = {
     "ttft": "At higher rates, requests wait too long for their first token (TTFT).",
     "tpot": "At higher rates, requests slow each other, and later tokens come too late (TPOT).",
@@ -135,7 +136,7 @@ def host_change(case: Case) -> list[str]:
         return [
             f"The rate fell from {text.number(median(earlier), 3)} to "
             f"{text.number(median_low(last), 3)}/s, and had not recovered when the trials ended. "
-            "`plan` uses the lower rate. If the host was only disturbed, measure again."
+            f"`plan` uses the lower rate. {_MEASURE_AGAIN}"
         ]
     if not (change := case.host_change):
         return []
@@ -146,20 +147,12 @@ def host_change(case: Case) -> list[str]:
             f"Calls took {then} under real load, and {usual} when the peak was measured. Either "
             "the host changed, or a call's time depends on how busy the other workers are."
         ]
-    if change.kind == "lasting" and case.server:
-        slower = (
-            f", to {change.usual_call_ms / change.call_ms:.0%} of its speed"
-            if change.call_ms > 1.05 * change.usual_call_ms
-            else ""
-        )
-        return [
-            f"The server slowed{slower}, and had not recovered when the load ended. The capacity "
-            "is for the slower server."
-        ]
     if change.kind == "lasting":
+        speed = change.usual_call_ms / change.call_ms if change.call_ms else 1
+        slower = f", to {speed:.0%} of its speed" if speed < 0.95 else ""
         return [
-            f"Calls slowed from {usual} to {then}, and had not recovered when the load ended. "
-            "The capacity is for the slower calls."
+            f"The {'server' if case.server else 'model'} slowed{slower}, and had not recovered "
+            f"when the load ended. The figures are for the slower speed. {_MEASURE_AGAIN}"
         ]
     what = f"The host changed: for {seconds}, calls took {then} where they usually took {usual}."
     if change.call_ms <= 1.05 * change.usual_call_ms:
@@ -174,4 +167,4 @@ def host_change(case: Case) -> list[str]:
                 "its rates may be too high, and `plan` assumes that it lasted. Measure again."
             ]
         return [f"{what} It then recovered, so the figures leave out that time."]
-    return [f"{what} The figures include that time."]
+    return [f"{what} The figures include that time. {_MEASURE_AGAIN}"]

@@ -354,11 +354,7 @@ def _left_out(results: Iterable[Result]) -> list[str]:
 def _notes(order: Order) -> list[str]:
     demand, notes = order.demand, []
     if not demand.targets:
-        flags = "--ttft and --tpot" if order.generates else "--p99"
-        notes.append(
-            "These are peak rates, near which requests wait a long time. For a latency target, "
-            f"measure with `percore load`, and plan with {flags}."
-        )
+        notes.append("These are peak rates, near which requests wait a long time.")
     if demand.traffic and demand.traffic.step_s > 300:
         step = text.duration(demand.traffic.step_s)
         notes.append(

@@ -177,7 +177,8 @@ def _deployable(
     specs: list[PartSpec], settings: TuneSettings, preparer: Preparer, left_out: dict[str, str]
 ) -> list[PartSpec]:
     """Return the set-ups that `deploy` can serve, or all of them if it can serve none."""
-    if not settings.batching and any(spec.bucketing and spec.batch != 1 for spec in specs):
+    may_be_offline = not (settings.batching or settings.targets)
+    if may_be_offline and any(spec.bucketing and spec.batch != 1 for spec in specs):
         left_out["batching by size"] = (
             "it may be faster, but cannot be deployed. For an offline job, give --batching by-size"
         )

@@ -19,6 +19,7 @@ Remark = TypeVar("Remark", bound=Hashable)
 # The figures allow for these already, and the user can do nothing about them.
 _NEEDS_NO_ACTION = re.compile(
     r"Handling HTTP took \d+%|which took \d% of|It then recovered|^The network "
+    r"|slowed, to 9\d%|under real load, and .* when the peak was measured"
 )
 
 

@@ -57,9 +57,10 @@ def counted(count: int, noun: str) -> str:
 
 def listed(names: Sequence[str], most: int = 4, last: str = "and") -> str:
     """Join names as `a, b and c`. Beyond `most` names, the rest are only counted."""
+    comma = "; " if any(", " in name for name in names) else ", "
     if len(names) > most:
-        return f"{', '.join(names[: most - 1])} {last} {len(names) - most + 1} more"
-    return f" {last} ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+        return f"{comma.join(names[: most - 1])} {last} {len(names) - most + 1} more"
+    return f" {last} ".join(filter(None, [comma.join(names[:-1]), *names[-1:]]))
 
 
 def without_folders(model: str) -> str:
@@ -67,6 +68,11 @@ def without_folders(model: str) -> str:
     if _SERVER.match(model):
         return _brief(model)
     return re.sub(r"[^:]*/(?=[^/]*\.(py|onnx|pt2?|engine|plan)\b)", "", model)
+
+
+def model_title(model: str) -> str:
+    """Return a model's name for a title. The folders within a hub's repository are part of it."""
+    return model if model.startswith("hf:") else without_folders(model)
 
 
 def short_names(models: Iterable[str]) -> dict[str, str]:
@@ -79,14 +85,16 @@ def short_names(models: Iterable[str]) -> dict[str, str]:
     return short if len(set(short.values())) == len(short) else {model: model for model in short}
 
 
-def case_name(model: str, label: str) -> str:
+def case_name(model: str, label: str, separator: str = " ") -> str:
     """Join a model and a case's label, unless the label names the model already."""
     short = without_folders(model)
     if _SERVER.match(model):
-        return label if _SERVER.match(label) else f"{short} {label}".removesuffix(" url")
-    if without_folders(label).startswith((f"{short} ", f"{_hub_file(short)} ")):
+        is_named = _SERVER.match(label)
+        return label if is_named else f"{short}{separator}{label}".removesuffix(f"{separator}url")
+    starts = tuple(name + end for name in (short, _hub_file(short)) for end in " ,")
+    if f"{without_folders(label)} ".startswith(starts):
         return label
-    return f"{model} {label}"
+    return f"{model}{separator}{label}"
 
 
 def _brief(server: str) -> str:

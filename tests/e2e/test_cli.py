@@ -26,7 +26,7 @@ def test_a_run_prints_its_answer_and_saves_a_dated_file():
     assert all(f"{case.throughput.mean:,.0f}" in done.stdout for case in result.cases)
     assert "items/s" in done.stdout.split("\n\n")[-1].splitlines()[0]
     assert invoke("report", path, "--verbose").stdout == done.stdout
-    assert "| 2x1 |" in Path("r.md").read_text()
+    assert "| 2 workers of 1 thread |" in Path("r.md").read_text()
 
 
 def test_a_terminal_shows_the_time_left():
@@ -53,8 +53,8 @@ def test_bad_usage_exits_2_without_a_traceback(arguments):
 def test_a_dry_run_lists_and_leaves_nothing(empty_cache):
     model = graphs.relu()
     done = invoke("run", model, "--dry-run", "--layout=1x1,2x1", "--oversubscribe", "--batch=1,2")
-    assert "4 cases, 2 compiles. Expected time: about" in done.stdout
-    assert done.stdout.count("shared with a case above") == 2 and "cached" not in done.stdout
+    assert "4 set-ups, 2 compiles. Expected time: about" in done.stdout
+    assert done.stdout.count("shared with a set-up above") == 2 and "cached" not in done.stdout
     assert os.listdir() == [model]
 
 
@@ -66,9 +66,9 @@ def test_a_dry_run_counts_only_what_will_run():
     types = ["--backend=onnxruntime,openvino", "--dtype=int8,bf16", "--recompile=3"]
     last = invoke("run", graphs.linear(), *flags, *types).stdout.splitlines()[-1]
     assert last.startswith(
-        "2 cases, 6 compiles; 2 more cannot run. Expected time: about 48 s"
+        "2 set-ups, 6 compiles; 2 more cannot run. Expected time: about 48 s"
         if has_bf16
-        else "1 case, 3 compiles; 3 more cannot run. Expected time: about 24 s"
+        else "1 set-up, 3 compiles; 3 more cannot run. Expected time: about 24 s"
     )
 
 

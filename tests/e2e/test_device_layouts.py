@@ -94,7 +94,7 @@ def test_the_processes_of_a_server_are_not_called_foreign(machine, monkeypatch, 
 def test_a_dry_run_shows_each_workers_devices(machine):
     machine(devices=4)
     shown = invoke("run", WORKLOAD, "--cores", "cuda", "--layout", "2x2,1x4", "--dry-run").stdout
-    for words in ("cuda:0-1 and cuda:2-3", "cuda:0-3", "2x2 means 2 workers of 2 devices"):
+    for words in ("cuda:0-1 and cuda:2-3", "cuda:0-3", "2 workers of 2 devices"):
         assert words in shown
 
 

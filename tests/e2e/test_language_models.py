@@ -76,7 +76,7 @@ def test_a_trace_is_played_with_its_lengths_and_its_shared_prefix_under_a_target
     [point], [capacity] = case.curve, case.capacity
     assert point.missed[capacity.target]["tpot"] > point.requests / 2 and capacity.binds == "tpot"
     assert point.tokens.cached_share == pytest.approx(512 / 620, abs=0.05)
-    assert "a lone request to 1x1 has TTFT" in " ".join(said.split())
+    assert "a lone request to 1 copy of 1 thread has TTFT" in " ".join(said.split())
     assert "out tokens/s" in said and "longest gap ms" in Path("a.html").read_text()
     # The load began before the first judged request.
     assert (

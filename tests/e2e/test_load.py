@@ -125,4 +125,4 @@ def test_the_missing_command_runs():
         "plan", ROOT / "tests/data/format-1.json", "--target=9", "--p99=1s", status=2
     ).stderr
     words = shlex.split(refusal.partition(": percore ")[2])
-    assert words[0] == "load" and "cases" in invoke(*words, "--dry-run", "--oversubscribe").stdout
+    assert words[0] == "load" and "set-ups" in invoke(*words, "--dry-run", "--oversubscribe").stdout

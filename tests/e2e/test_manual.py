@@ -140,7 +140,7 @@ def test_the_manuals_commands(page):
 def test_the_examples():
     shutil.copytree(ROOT / "examples", "examples")
     assert (
-        "6 cases" in invoke("run", "examples/experiment.toml", "--dry-run", "--layout=1x1").stdout
+        "6 set-ups" in invoke("run", "examples/experiment.toml", "--dry-run", "--layout=1x1").stdout
     )
     briefly = ["--quick", "--duration=0.2", "--warmup=1"]
     assert "items/s" in invoke("run", "call:examples/workload.py:matmul", *briefly).stdout

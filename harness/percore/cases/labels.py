@@ -46,7 +46,7 @@ def setting_words(model: ModelRecord | PartSpec) -> dict[str, str]:
 def labels(cases: list[Case]) -> list[str]:
     """Return a short label for each case: its layout, and whatever differs between the cases."""
     models = text.short_names(case.model for case in cases)
-    described = [{"model": models[case.model], **_case_traits(case)} for case in cases]
+    described = [{"model": models[case.model], **case_traits(case)} for case in cases]
     varying = {
         key
         for traits in described
@@ -75,7 +75,7 @@ def _cores(case: Case) -> str:
     return f"cpu:{text.ranges({cpu for worker in case.workers for cpu in worker.cpus})}"
 
 
-def _case_traits(case: Case) -> dict[str, str]:
+def case_traits(case: Case) -> dict[str, str]:
     """Return the words for each setting. Those of several models are joined as they are typed."""
     per_model = [_model_traits(model) for model in case.models]
     joined = {}

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from percore import text
+from percore.commands.plan.charts import over_time
 from percore.commands.plan.order import InstanceOption, Order
 from percore.pipeline.measured_order import MeasuredOrder
 from percore.reports.charts import token_rates
@@ -14,23 +17,13 @@ from percore.results import models
 
 def of_the_day(order: Order, best: InstanceOption) -> list[Plot]:
     """Plot the demand and the instances that serve it, on one axis of time."""
-    if not (best.timeline and (traffic := order.demand.traffic)):
+    if not best.timeline:
         return []
-    unit, hours = ("days", 24) if traffic.span_s > 3 * 86_400 else ("hours", 1)
-    starts, demands, capacities = zip(*best.timeline, strict=True)
-    edges = [start / hours for start in (*starts, traffic.span_s / 3600)]
+    _, demands, capacities = zip(*best.timeline, strict=True)
     sizes = [round(best.instances * capacity / max(capacities)) for capacity in capacities]
-
-    def steps(levels: list[float], colour: int) -> list[Series]:
-        corners = [(x, level) for n, level in enumerate(levels) for x in edges[n : n + 2]]
-        return [Series("", [corners], colour)]
-
-    x_label = f"{unit} from the start of the traffic"
-    demand, fleet = steps([*demands], 0), steps([*sizes], 1)
-    return [
-        Plot("The traffic", x_label, "requests/s", demand),
-        Plot("The instances that serve it", x_label, "instances", fleet, integer_y=True),
-    ]
+    fleet = over_time(order, "The instances that serve it", "instances", {"": sizes})
+    traffic = over_time(order, "The traffic", "requests/s", {"": demands})
+    return [traffic, replace(fleet, integer_y=True)]
 
 
 def latency(order: MeasuredOrder) -> Plot | None:

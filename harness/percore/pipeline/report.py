@@ -76,7 +76,7 @@ class MeasuredOrderReport(OrderReport):
 
     def page(self) -> Page:
         order, measured = self.order, self.order.measured
-        title = f"Instances to order for {text.without_folders(self._model)}"
+        title = f"Instances to order for {text.model_title(self._model)}"
         if not (order.options and measured):
             return Page(
                 title, [("", self._no_order())], [*with_data([self.headline()]), *self.next_step()]
@@ -172,7 +172,7 @@ class MeasuredOrderReport(OrderReport):
             f"a million {best.priced_tokens} tokens": best.cost_per_million_tokens,
         }
         rows = [[name, with_currency(order, cost)] for name, cost in amounts.items() if cost]
-        costs = [Table(["cost of", ""], rows)] if rows else []
+        costs = [Table(["", ""], rows, title="The cost of")] if rows else []
         return [*costs, *order_report.how_to_run(order, best)]
 
     def _facts(self, best: InstanceOption, measured: Measured) -> Table:
@@ -196,7 +196,7 @@ class MeasuredOrderReport(OrderReport):
         facts = {
             "Instance type": best.instance_type,
             "Machine": ", ".join(filter(None, hardware)),
-            "Model": self._model if measured.is_users_server else text.without_folders(self._model),
+            "Model": self._model if measured.is_users_server else text.model_title(self._model),
             "Requests": f"{measured.requests}; sent over HTTP, {arrivals}",
             "Set-up": setup,
             "Server": server,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from percore.errors import UsageError
@@ -42,11 +42,22 @@ class Log(_Block):
 
 @dataclass(frozen=True)
 class Table(_Block):
-    """A table whose first `names` columns hold words, and the others numbers."""
+    """A table whose first `names` columns hold words, and the others numbers.
+
+    A terminal shows its title and its note only with --verbose.
+    """
 
     header: list[str]
     rows: list[list[str]]
     names: int = 1
+    title: str = ""
+    meanings: Mapping[str, str] = field(default_factory=dict)  # Of columns, by their headings.
+
+    @property
+    def note(self) -> str:
+        """The meanings of the columns that it has, each on a line."""
+        headings = filter(self.meanings.__contains__, self.header)
+        return "\n".join(f"{heading}: {self.meanings[heading]}." for heading in headings)
 
     def without_empty_columns(self) -> Table:
         """Return a copy without the columns in which every cell is blank or a dash."""

@@ -102,7 +102,7 @@ def test_a_failed_case_has_no_figures():
     result = ranked(case_of_rounds("a", [100, 100]), case_of_rounds("b", [500], status="failed"))
     failed = result.cases[1]
     assert failed.throughput is failed.latency_ms is failed.standing is None
-    assert verdict(result.cases, 0.02) == "a gives 100.0 items/s.\n1 other case failed."
+    assert verdict(result.cases, 0.02) == "a gives 100.0 items/s.\n1 other set-up failed."
 
 
 def test_efficiency_fills_in_unsampled_workers_from_their_kind():

@@ -51,7 +51,7 @@ def test_a_chart_that_is_sent_alone_says_where_it_was_measured(path):
     chart = reporting.headline({"r.json": result})
     assert f"{result.host.cpu}, 2 CPUs, on {result.created[:10]}" in chart.note
     if result.kind == "run":
-        assert "onnxruntime, fp32, batch 1; input 1x3x224x224" in chart.note
+        assert "ONNX Runtime, fp32, batch 1; inputs: input 1x3x224x224" in chart.note
 
 
 def test_the_chart_of_a_load_marks_the_answer_and_has_whiskers():
@@ -92,7 +92,7 @@ def test_a_proven_rate_is_charted_as_a_floor():
         {file: results.result(n, results.case(100, capacity=[proof])) for file, n in names.items()}
     )
     bars = [(bar.value_text, bar.high) for bar in chart.bars]
-    assert bars == [("50.00 or more, proven", None)] * 2
+    assert bars == [("50.00 or more (proven)", None)] * 2
 
 
 def test_users_text_stays_text():

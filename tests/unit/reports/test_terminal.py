@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from typer.main import get_command
 from typer.testing import CliRunner
 
 import percore
@@ -143,6 +144,73 @@ def test_a_setup_is_described_in_words(fields, words):
 
 
 @pytest.mark.parametrize(
+    ("batches", "layouts", "names"),
+    [
+        ((1, 1), ("2x1", "1x2"), ["2 workers of 1 thread", "1 worker of 2 threads"]),
+        ((1, 8), ("2x1", "2x1"), ["batch 1", "batch 8"]),
+        (
+            (1, 8),
+            ("2x1", "1x2"),
+            ["2 workers of 1 thread, batch 1", "1 worker of 2 threads, batch 8"],
+        ),
+    ],
+)
+def test_a_table_names_setups_in_words_and_says_once_what_they_share(batches, layouts, names):
+    cases = [
+        results.case(100, id=str(n), backend="onnxruntime", layout=layout, batch=batch)
+        for n, (batch, layout) in enumerate(zip(batches, layouts, strict=True))
+    ]
+    for case in cases:
+        case.label = f"onnxruntime {case.layout} batch {case.batch}"
+    subject = {"r.json": results.result("t", *cases)}
+    [table] = tables(subject)
+    assert [row[0] for row in table.rows] == names
+    assert shown(subject).count("ONNX Runtime") == shown(subject).count("2 workers of 1") == 1
+    percore.report(subject["r.json"], "r.csv")
+    assert [row["case"] for row in reporting.csv_rows("r.csv")] == [case.label for case in cases]
+
+
+@pytest.mark.parametrize("path", sorted(DATA.glob("release-2-*.json")), ids=lambda path: path.stem)
+def test_every_table_of_a_page_has_a_title(path):
+    body = reporting.report_of(percore.load_result(path)).page().body
+    *titled, host = (block for block in body if isinstance(block, Table))
+    assert titled and all(table.title for table in titled) and host.header[0] == "host"
+
+
+@pytest.mark.parametrize(("call_ms", "is_shown"), [(10.7, False), (20, True)])
+def test_a_slowdown_is_shown_only_if_it_is_worth_measuring_again(call_ms, is_shown):
+    served = verified(rate=80, confirmed=True)
+    change = HostChange(kind="lasting", seconds=9, call_ms=call_ms, usual_call_ms=10)
+    served.cases[0].host_change = change
+    assert ("measure again" in " ".join(shown(served).split())) is is_shown
+    assert "The server slowed" in shown(served, verbose=True)
+
+
+def test_an_order_says_once_that_its_rate_is_not_proven():
+    order = percore.plan(verified(rate=80, predicted=85), target=100, p99="1ms")
+    assert shown(order).count("proven") == 1
+
+
+def test_the_axis_of_a_days_traffic_ends_at_24_hours():
+    Path("day.csv").write_text("time,requests_per_second\n00:00,120\n09:00,500\n18:00,300\n")
+    order = percore.plan(results.result("t", results.case(100)), traffic="day.csv")
+    assert reporting.headline(order).axes[0].ticks == list(range(0, 25, 3))
+
+
+@pytest.mark.parametrize("command", ["plan", "run", "load", "tune"])
+def test_a_long_help_lists_every_flag_once_under_its_subject(command):
+    printed = CliRunner().invoke(app, [command, "--help"]).stdout
+    ungrouped, *_ = printed.partition("Arguments and options:")[2].split("\n\n")
+    assert re.findall(r"--[\w-]+", ungrouped) == ["--help"]
+    flags = re.findall(r"^  (?:-\w, )?(--[\w-]+)", printed, re.M)
+    declared = get_command(app).commands[command].params
+    offered = [
+        flag.opts[0] for flag in declared if flag.param_type_name == "option" and not flag.hidden
+    ]
+    assert sorted(flags) == sorted([*offered, "--help"])
+
+
+@pytest.mark.parametrize(
     ("low", "high", "claim"),
     [
         (1.8, 2.2, "serves 2.00x (1.80 to 2.20) as much as"),
@@ -232,8 +300,8 @@ def test_files_of_other_shapes_are_told_apart_and_never_planned_together():
         for n in (32, 128)
     }
     assert shown(subject).splitlines()[-2:] == [
-        "m at 1x32: t gives 200.0 items/s with 2x1 (peak, sliced; 1 file).",
-        "m at 1x128: t gives 50.00 items/s with 2x1 (peak, sliced; 1 file).",
+        "m at 1x32: t gives 200.0 items/s at its peak, with 2 workers of 1 thread.",
+        "m at 1x128: t gives 50.00 items/s at its peak, with 2 workers of 1 thread.",
     ]
 
 
@@ -250,7 +318,10 @@ def test_files_of_other_arrivals_are_never_planned_together():
 def test_several_files_keep_their_warnings_and_the_answers_that_no_table_sums_up():
     warned = results.result("t", results.case(100, warnings=["It was still warming."]))
     printed = shown({"a.json": warned, "ops.json": percore.load_result(DATA / "format-1-ops.json")})
-    assert "a.json, 2x1: It was still warming." in printed and "Against onnxruntime" in printed
+    assert (
+        "a.json, 2 workers of 1 thread: It was still warming." in printed
+        and "Against onnxruntime" in printed
+    )
 
 
 def test_two_kinds_of_queue_are_compared_by_their_predicted_limits():

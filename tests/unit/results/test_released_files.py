@@ -7,6 +7,7 @@ import pytest
 
 import percore
 from percore import registry
+from percore.reports.sections.setup import layout_in_words
 from percore.results.files import save_result
 from support.running import DATA
 
@@ -44,7 +45,8 @@ def test_a_file_of_the_second_release_opens_whole_and_is_reported(path):
     assert differences(stored, json.loads(result.model_dump_json())) == []
     percore.report(path, "report.md")
     case = result.cases[0]
-    assert (case.model if result.kind == "ops" else case.layout) in Path("report.md").read_text()
+    named = case.model if result.kind == "ops" else layout_in_words(case)
+    assert named and named in Path("report.md").read_text()
 
 
 @pytest.mark.parametrize("path", RELEASED, ids=lambda path: path.stem)

@@ -27,7 +27,7 @@ from percore.reports.document import (
     as_details,
     with_data,
 )
-from percore.reports.sections import machines, next_steps, run
+from percore.reports.sections import machines, next_steps, run, setup
 from percore.results.models import Case, Result
 from percore.settings.secrets import REFERENCE
 
@@ -55,13 +55,18 @@ class ResultsReport(Report):
         self.results = {name: _without_unsettled(result) for name, result in self.results.items()}
 
     @cached_property
+    def _shown(self) -> dict[str, Result]:
+        """The results with their set-ups in words. Data and commands keep the labels."""
+        return {name: setup.with_names(result) for name, result in self.results.items()}
+
+    @cached_property
     def _figures(self) -> list[machines.Figure]:
         """The rate of each instance type, if there are several files to pool."""
-        return machines.figures(self.results) if len(self.results) > 1 else []
+        return machines.figures(self._shown) if len(self.results) > 1 else []
 
     def blocks(self) -> list[Block]:
         blocks: list[Block] = []
-        for name, result in self.results.items():
+        for name, result in self._shown.items():
             described = self.command_of(result.kind).describe(result)
             if len(self.results) == 1:
                 return described
@@ -69,11 +74,11 @@ class ResultsReport(Report):
             # The last table sums up a result that gives an instance's rate.
             blocks += as_details(section) if machines.figures({name: result}) else section
         if not self._figures:
-            return [*blocks, *machines.describe([], self.results)]
+            return [*blocks, *machines.describe([], self._shown)]
         return [
             *blocks,
             Heading("Together"),
-            *machines.describe(self._figures, self.results, each_file=True),
+            *machines.describe(self._figures, self._shown, each_file=True),
             answer_of(*machines.verdicts(self._figures)),
         ]
 
@@ -93,7 +98,7 @@ class ResultsReport(Report):
         across = totals.across_files(self._figures)
         if across.bars:
             return across
-        first = next(iter(self.results.values()))
+        first = next(iter(self._shown.values()))
         for chart in with_data(self.command_of(first.kind).headlines(first)):
             # The chart may be sent on alone, so it says where its figures were measured.
             return replace(chart, note=f"{chart.note} {_measured_on(first)}".strip())
@@ -103,9 +108,9 @@ class ResultsReport(Report):
         page = Page(_title(self.results), [], [*with_data([self.headline()])])
         several = len(self.results) > 1
         if several:
-            page.body.extend(machines.describe(self._figures, self.results))
+            page.body.extend(machines.describe(self._figures, self._shown))
             page.answers.extend(machines.answers(self._figures))
-        for name, result in self.results.items():
+        for name, result in self._shown.items():
             self._add(page, name if several else "", result)
         return page
 
@@ -176,8 +181,9 @@ def _title(results: dict[str, Result]) -> str:
     kinds = text.listed(list(dict.fromkeys(result.kind for result in results.values())))
     if not 0 < len(models) <= 4:
         return f"percore {kinds}"
-    names = map(text.without_folders, text.short_names(models).values())
-    return f"percore {kinds}: {text.listed(list(names))}"
+    short = text.short_names(models).values() if len(models) > 1 else models
+    names = list(map(text.model_title, short))
+    return f"percore {kinds}: {text.listed(names)}"
 
 
 def _host(result: Result) -> Table:

@@ -18,6 +18,7 @@ from percore.commands.compare.outputs import OutputDifference
 from percore.errors import UsageError
 from percore.instance_types.conditions import like_figures
 from percore.instance_types.served import generates, is_of_urls, is_users_server
+from percore.reports.sections.setup import full_name
 from percore.results.figures import Record
 from percore.results.models import Capacity, Case, Result
 from percore.sizes import mix
@@ -60,6 +61,7 @@ class Match(Record):
     failures: Failures | None = None  # Only servers have it, and only if any request failed.
     client_bound: bool = False  # percore's client could not fill a side, so its peak is a floor.
     in_flight: int | None = None  # If both are servers and were sent so many requests at a time.
+    setup: str = Field(default="", exclude=True)  # It is the label in words.
     of_servers: bool = Field(default=False, exclude=True)
     outputs: OutputDifference | None = None
     notes: list[str] = []
@@ -250,6 +252,7 @@ def add_tail(match: Match, changes: dict[int, Change], old: list[Case], new: lis
 def unmeasured(old: list[Case], new: list[Case]) -> Match:
     """Return a match with no figures yet. If a side has none, it has its verdict and the reason."""
     match = Match(id=old[0].id, model=new[0].model, label=new[0].label, verdict=UNKNOWN)
+    match.setup = full_name(new[0])
     match.of_servers = is_users_server(new[0])
     match.unit = "requests/s" if new[0].has_parts or match.of_servers else new[0].unit
     broken = [case for case in new if case.error and not settling.is_withheld(case)]

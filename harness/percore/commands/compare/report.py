@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 from percore import text
 from percore.commands.compare.change import SAME, UNKNOWN, WORSE, Change
@@ -37,29 +38,35 @@ class ComparisonReport(Report):
 
 def describe(comparison: Comparison) -> list[Block]:
     """Return each case's changes, the warnings, and last the verdict."""
-    rows = []
+    rows, name = [], partial(_name, comparison)
     for match in comparison.cases:
         for index, (measure, change) in enumerate(match.changes.items()):
             figures = [text.number(change.old), text.number(change.new), ratio(change.ratio, 3)]
-            rows.append(["" if index else match.name, measure, change.verdict, *figures])
+            rows.append(["" if index else name(match), measure, change.verdict, *figures])
         if failed := match.failures:
             rows.append(
                 ["", "failed", failed.verdict, percent(failed.old), percent(failed.new), ""]
             )
         if not match.changes:
-            rows.append([match.name, "", match.verdict, "", "", ""])
+            rows.append([name(match), "", match.verdict, "", "", ""])
     ratios = f"new/old ({comparison.confidence:.0%} interval)"
-    blocks: list[Block] = [Table(["case", "measure", "verdict", "old", "new", ratios], rows, 3)]
+    header = ["set-up", "measure", "verdict", "old", "new", ratios]
+    meanings = {"verdict": "better, the same or worse, unless the noise is too large to tell"}
+    blocks: list[Block] = [Table(header, rows, 3, "Old against new", meanings)]
+    if len(models := {match.model for match in comparison.cases}) == 1:
+        blocks.append(Paragraph(f"The model is {models.pop()}.", "aside"))
     if comparison.differences:
         differing = [[what, *pair] for what, pair in comparison.differences.items()]
-        blocks.append(Table(["what differs", "old", "new"], differing, 3, detail=True))
+        blocks.append(
+            Table(["what differs", "old", "new"], differing, 3, "Hosts and software", detail=True)
+        )
         phrases = [f"{what} ({old}, now {new})" for what, old, new in differing]
         blocks.append(Paragraph(f"The two sides differ in {text.listed(phrases)}."))
     blocks += grouped_remarks(
-        (match.name, match.notes + ([] if comparison.rounds else _to_decide(match)))
+        (name(match), match.notes + ([] if comparison.rounds else _to_decide(match)))
         for match in comparison.cases
     )
-    blocks += grouped_remarks((match.name, _outputs(match)) for match in comparison.cases)
+    blocks += grouped_remarks((name(match), _outputs(match)) for match in comparison.cases)
     for side, names in (("OLD", comparison.only_old), ("NEW", comparison.only_new)):
         if names:
             blocks.append(Paragraph(f"Unmatched, only in {side}: {'; '.join(names)}", "warning"))
@@ -72,11 +79,19 @@ def describe(comparison: Comparison) -> list[Block]:
     return [*blocks, *_noise(comparison), answer_of(*_verdict(comparison), _more_time(comparison))]
 
 
+def _name(comparison: Comparison, match: Match) -> str:
+    """Name a match by its set-up, and by its model if there are several."""
+    setup = match.setup or match.label
+    if setup != "url" and all(other.model == match.model for other in comparison.cases):
+        return setup
+    return text.case_name(match.model, setup, ", ")
+
+
 def _verdict(comparison: Comparison) -> list[str]:
     """Say what the gate decided, which cases decided it, and what follows."""
     limit = f"the threshold of {comparison.threshold * 100:g}%"
     deciding = [match for match in comparison.cases if match.verdict == comparison.verdict]
-    names = text.listed([match.name for match in deciding], 2)
+    names = text.listed([_name(comparison, match) for match in deciding], 2)
     if comparison.verdict == SAME:
         return ["Same: the change can go in.", _ruled_out(comparison)]
     figures = [
@@ -88,10 +103,10 @@ def _verdict(comparison: Comparison) -> list[str]:
     lost = bool(figures)
     if deciding and (failed := deciding[0].failures) and failed.verdict == comparison.verdict:
         figures.append(f"failures went from {percent(failed.old)} to {percent(failed.new)}")
-    how = f"In {deciding[0].name}, {text.listed(figures)}." if figures else ""
+    how = f"With {_name(comparison, deciding[0])}, {text.listed(figures)}." if figures else ""
     if comparison.verdict == UNKNOWN:
         if comparison.only_old and not deciding:
-            how = "NEW lacks some of OLD's cases; measure both with the same command."
+            how = "NEW lacks some of OLD's set-ups; measure both with the same command."
         elif deciding and not figures:
             how = f"The notes on {names} say what is missing."
         return [f"Cannot tell: the change may or may not lose more than {limit}.", how]
@@ -209,7 +224,8 @@ def changes_chart(comparison: Comparison) -> Bars:
     """Chart the ratio of new to old for each measure of each case, with regressions in colour."""
     bars = [
         Bar(
-            f"{match.name}: {measure}, was {text.number(change.old, 3)}",
+            ("" if index else f"{_name(comparison, match)}: ")
+            + f"{measure}, was {text.number(change.old, 3)}",
             [change.ratio.mean],
             f"{change.ratio.mean:.3f} {change.verdict}",
             change.ratio.low,
@@ -218,13 +234,16 @@ def changes_chart(comparison: Comparison) -> Bars:
             muted=change.verdict != WORSE,
         )
         for match in comparison.cases
-        for measure, change in match.changes.items()
+        for index, (measure, change) in enumerate(match.changes.items())
     ]
-    note = f"The tick is no change. Whiskers are {comparison.confidence:.0%} intervals."
+    note = "Higher is better for a rate, and lower for a time. "
+    note += f"The tick is no change. Whiskers are {comparison.confidence:.0%} intervals."
     for match in comparison.cases:
+        name = _name(comparison, match)
         if failed := match.failures:
             shares = f"from {percent(failed.old)} to {percent(failed.new)}"
-            note += f" Failed requests went {shares} in {match.name}: {failed.verdict}."
+            note += f" Failed requests went {shares} with {name}: {failed.verdict}."
         if not match.changes:
-            note += f" {match.name} has no figures, and its verdict is {match.verdict}."
-    return Bars(f"New over old: {comparison.verdict}", "new over old", bars, note)
+            note += f" {name} has no figures, and its verdict is {match.verdict}."
+    models = text.listed(list(text.short_names(m.model for m in comparison.cases).values()))
+    return Bars(f"New over old for {models}: {comparison.verdict}", "new over old", bars, note)

@@ -75,7 +75,8 @@ def describe(result: Result) -> list[Block]:
     bare, gain = _bare_peak(result), served.speedup
     assert bare
     rows = [_row(through, served.throughput), _row(without, bare)]
-    blocks.append(Table([served.label, served.unit, "95% interval"], rows).without_empty_columns())
+    table = Table(["measured", served.unit, "95% interval"], rows, title="Peak throughput")
+    blocks += [Paragraph(described(served, result), "aside"), table.without_empty_columns()]
     if (steps := real_load_table([served])).rows:
         blocks += as_details([steps])
     blocks += map(remarks.note, served.caveats + sentences.host_change(served))
@@ -179,7 +180,7 @@ def chart(result: Result) -> Bars:
         totals.bar(f"peak {through}", served.throughput, muted=bool(within)),
         *within,
     ]
-    title = f"What the server gives for {text.without_folders(served.model)}"
+    title = f"What the server gives for {text.model_title(served.model)}"
     note = f"The set-up is {described(served, result)}. {totals.WHISKERS}"
     return Bars(title, served.unit, bars, note)
 

@@ -74,7 +74,7 @@ def answer(case: Case) -> str:
 
 def _case(case: Case, result: Result) -> list[Block]:
     blocks: list[Block] = [
-        Heading(text.case_name(case.model, case.label), [case]),
+        Heading(text.case_name(case.model, case.label, ", "), [case]),
         *run.models_run([case], counts=False),
     ]
     variants = result.experiments_on(case)
@@ -126,7 +126,13 @@ def _experiments_table(case: Case, variants: list[Case]) -> Table:
             # Each experiment on a server finds its own number of requests in flight.
             rows.append([name, workers, *figures, scaling, "-" if variant.in_flight else mean_ms])
     rates = [case.unit, "95% interval", "one worker alone", "scaling"]
-    return Table(["experiment", "workers", *rates, "mean ms"], rows).without_empty_columns()
+    meanings = {
+        "experiment": "what percore changed to find the cause, such as running one worker beside "
+        "other work, or timing without a break (sustained)",
+        "scaling": run.SCALING,
+    }
+    header = ["experiment", "workers", *rates, "mean ms"]
+    return Table(header, rows, 1, "The rate in each experiment", meanings).without_empty_columns()
 
 
 def _parts_table(case: Case, variants: list[Case]) -> Table:
@@ -148,8 +154,9 @@ def _parts_table(case: Case, variants: list[Case]) -> Table:
             if rate and alone:
                 figures = [text.number(rate.mean), text.number(alone.mean)]
                 rows.append([experiment, name, *figures, f"{rate.mean / alone.mean:.2f}"])
-    header = ["experiment", "part", parts.unit_of(case.parts), "alone", "share kept"]
-    return Table(header, rows, 2).without_empty_columns()
+    header = ["experiment", "model", parts.unit_of(case.parts), "alone", "share kept"]
+    title = "Each model in each experiment"
+    return Table(header, rows, 2, title, together.MEANINGS).without_empty_columns()
 
 
 def _sensors_table(evidence: Evidence) -> Table:
@@ -166,7 +173,10 @@ def _sensors_table(evidence: Evidence) -> Table:
     names = {name for trial in evidence.case.trials for name in trial.sensors.get("together", {})}
     shown = [name for name in sorted(names) if _is_shown(name)]
     rows += [[name, *(_reading(evidence.sensor(name, turn)) for turn in turns)] for name in shown]
-    return Table(["sensor", "alone", "together"], [row for row in rows if {*row[1:]} - {"-", "0"}])
+    rows = [row for row in rows if {*row[1:]} - {"-", "0"}]
+    return Table(
+        ["sensor", "alone", "together"], rows, title="With one worker running, and with all"
+    )
 
 
 def _is_shown(sensor: str) -> bool:
@@ -199,8 +209,9 @@ def _watched(watch: Watch) -> list[Block]:
         for process in sorted(watch.processes, key=lambda process: -process.cpu)[:16]
     ]
     ran = f"ran for {text.duration(watch.seconds)}, and exited with {watch.exit_status}"
+    header = ["pid", "process", "allowed CPUs", "CPUs in use"]
     return [
-        *([Table(["pid", "process", "allowed CPUs", "CPUs in use"], rows, 3)] if rows else []),
+        *([Table(header, rows, 3, "The busiest processes")] if rows else []),
         Paragraph(f"Worked: {used or 'none'}. Idle: {idle or 'none'}."),
         Paragraph(
             "Cores that are not listed could not be seen; load is the whole host's.", "aside"

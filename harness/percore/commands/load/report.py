@@ -37,12 +37,10 @@ def describe(result: Result) -> list[Block]:
         tables = [table for table in (_capacities(cases), real_load_table(cases)) if table.rows]
         first, others = tables[:1], tables[1:]
         blocks += [*first, *as_details(others)]
-        if not any(capacity.rate for case in cases for capacity in case.capacity):
-            blocks += run.layout_key(cases)  # Otherwise the answer spells out a layout.
         blocks += tokens.under_load(cases) + as_details(tokens.at_peak(cases))
         blocks += as_details(
             together.describe(cases)
-            + sizes.describe(parts.by_model(cases), "at full batches")
+            + sizes.describe(parts.by_model(cases), "Sizes and padding, with full batches")
             + sizes.request_latencies(cases)
         )
         blocks += remarks.describe(cases) + _waiting_warnings(cases, wait_s) + _too_brief(cases)
@@ -185,9 +183,15 @@ def _capacities(cases: list[Case]) -> Table:
                 low, high = capacity.predicted_low, capacity.predicted_high
                 figures[1] += f" ({text.number(low, 3)}-{text.number(high, 3)})"
             rows.append([case.label, capacity.target, *figures, text.number(capacity.floor_ms, 3)])
-    limit = "limit" if any(case.server for case in cases) else "predicted"
-    rates = [f"proven {run.unit_of(cases)}", limit, "fails at", "peak"]
-    return Table(["case", "target", *rates, "ms if no queue"], rows, 2).without_empty_columns()
+    proven = f"proven {run.unit_of(cases)}"
+    header = ["set-up", "target", proven, "limit", "fails at", "peak", "ms if no queue"]
+    meanings = {
+        proven: "the highest rate at which real load met the target",
+        "limit": "an estimate of the highest rate that would meet it",
+        "fails at": "the lowest rate at which real load missed it",
+        "peak": "the rate when latency does not matter",
+    }
+    return Table(header, rows, 2, "Rates within the target", meanings).without_empty_columns()
 
 
 def _waiting_warnings(cases: list[Case], wait_s: float) -> list[Block]:

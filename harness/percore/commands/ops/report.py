@@ -10,13 +10,18 @@ from percore import text
 from percore.reports.charts.shapes import Bar, Bars
 from percore.reports.charts.totals import WHISKERS
 from percore.reports.document import Block, Paragraph, Table
-from percore.reports.sections import next_steps, run
+from percore.reports.sections import next_steps, run, setup
 from percore.results.models import Case, Result
 
 _DATA_MOVEMENT = (
     "Cast|Reorder|Transpose|Identity|Shape|Reshape|Gather|Slice|Concat|Squeeze|Unsqueeze"
 )
-_HEADER = ["case", "runtime", "ran as", "outputs", "median us", "p10", "p90", "speed-up"]
+_HEADER = ["operator", "runtime", "ran as", "outputs", "median us", "p10", "p90", "speed-up"]
+_MEANINGS = {
+    "ran as": "the device and the kernels that the runtime chose",
+    "outputs": "whether they match the reference, with the relative error",
+    "speed-up": "over the first runtime, with its 95% interval",
+}
 
 
 def describe(result: Result) -> list[Block]:
@@ -42,7 +47,9 @@ def describe(result: Result) -> list[Block]:
     return [
         Paragraph(run.host_line(result.host), "aside", detail=True),
         Paragraph(method + ("" if result.status == "complete" else "; unfinished"), "aside"),
-        Table(_HEADER, rows, 4).without_empty_columns(),
+        Table(
+            _HEADER, rows, 4, "The time of a call, in microseconds", _MEANINGS
+        ).without_empty_columns(),
         *remarks,
         Paragraph(_verdict(result), "answer"),
     ]
@@ -59,8 +66,10 @@ def next_step(result: Result, file: str) -> list[Block]:
 
 def _runtime(case: Case) -> str:
     """Name a case's backend, with whatever else tells the case from its rivals."""
-    words = [word for word in case.label.split() if word not in (case.backend, case.layout)]
-    return " ".join([case.backend, *words])
+    known = setup.runtime_name(case.backend), setup.layout_in_words(case)
+    return " ".join(
+        [case.backend, *(words for words in setup.phrases_of(case) if words not in known)]
+    )
 
 
 def _figures(case: Case) -> list[str]:

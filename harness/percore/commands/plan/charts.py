@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
 from percore import text
 from percore.commands.plan import wording
 from percore.commands.plan.order import HOURS_A_MONTH, Order
 from percore.commands.plan.wording import as_floor, cost_of, count, money
-from percore.reports.charts.shapes import Bar, Bars, Chart, Plot, Point, Series
+from percore.reports.charts.shapes import Axis, Bar, Bars, Chart, Plot, Series
 
 
 def of(order: Order) -> list[Chart]:
@@ -23,7 +27,7 @@ def _title(order: Order) -> str:
     best = order.options[0]
     cost = f": {wording.monthly(order, best)}" if best.cost_per_month else ""
     floor = "A floor of " if best.is_floor else ""
-    model = text.without_folders(order.model)
+    model = text.model_title(order.model)
     return f"{floor}{count(best)} x {best.instance_type} for {model}{cost}"
 
 
@@ -36,7 +40,7 @@ def _note(order: Order) -> str:
     rate = text.number(best.operating_rate or best.rate.mean, 3)
     each = f"{'is sent up to' if best.operating_rate else 'serves'} {rate} {order.unit}"
     note = (
-        f"For {wording.purpose(order, best)}. "
+        f"For {wording.purpose(order)}; {wording.basis(best)}. "
         f"Each {best.instance_type} {each} with {wording.setup(best)}{inputs}{date}."
     )
     return f"{wording.NOT_AN_ORDER} {note}" if best.is_floor else note
@@ -62,16 +66,24 @@ def _costs(order: Order) -> Bars:
 
 
 def _over_time(order: Order) -> Plot:
-    best, traffic = order.options[0], order.demand.traffic
-    assert traffic
-    unit, hours = ("days", 24) if traffic.span_s > 3 * 86_400 else ("hours", 1)
-    starts = [start / hours for start, _, _ in best.timeline]
-    ends = [*starts[1:], traffic.span_s / 3600 / hours]
-
-    def steps(column: int) -> list[list[Point]]:
-        spans = zip(starts, ends, best.timeline, strict=True)
-        return [[(x, point[column]) for start, end, point in spans for x in (start, end)]]
-
+    best = order.options[0]
+    _, demands, capacities = zip(*best.timeline, strict=True)
     capacity = "what the fleet can serve" + (" without a server" if best.is_floor else "")
-    series = [Series("demand", steps(1), 0), Series(capacity, steps(2), 1, "dashed")]
-    return Plot(_title(order), f"{unit} from the start", "requests/s", series, _note(order))
+    levels = {"demand": demands, capacity: capacities}
+    return replace(over_time(order, _title(order), "requests/s", levels), note=_note(order))
+
+
+def over_time(order: Order, title: str, unit: str, levels: Mapping[str, Sequence[float]]) -> Plot:
+    """Plot some levels, by their names, at each step of the best option's timeline."""
+    assert order.demand.traffic
+    days = order.demand.traffic.span_s / 86_400
+    name, hours, tick = ("hours", 1, 3 * math.ceil(days))
+    if days > 3:
+        name, hours, tick = ("days", 24, math.ceil(days / 10))
+    edges = [start / hours for start, _, _ in order.options[0].timeline] + [24 * days / hours]
+    series = []
+    for index, (label, steps) in enumerate(levels.items()):
+        corners = [(x, level) for n, level in enumerate(steps) for x in edges[n : n + 2]]
+        series.append(Series(label, [corners], index, "dashed" if index else "line"))
+    axis = Axis([tick * n for n in range(math.ceil(edges[-1] / tick) + 1)])
+    return Plot(title, f"{name} from the start of the traffic", unit, series, x_axis=axis)

@@ -55,7 +55,7 @@ def plan(
         str | None, option("point|comma", "The traffic's decimal mark, if 1,250 could be either.")
     ] = None,
     items_per_request: Annotated[str | None, option("N", "The items in one request.")] = None,
-    model: Annotated[str | None, option("NAME", "Only this model's cases.")] = None,
+    model: Annotated[str | None, option("NAME", "Only this model's set-ups.")] = None,
     same_model: Annotated[
         bool, typer.Option("--same-model", help="Mix models and shapes; implies --partial.")
     ] = False,

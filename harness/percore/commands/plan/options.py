@@ -15,6 +15,7 @@ from percore.commands.plan import fleets, predictions, remedies
 from percore.commands.plan.fleets import Fleet
 from percore.commands.plan.order import HOURS_A_MONTH, ON_DEMAND, Demand, InstanceOption
 from percore.commands.plan.readers.traffic import Traffic
+from percore.commands.plan.wording import NOT_PROVEN
 from percore.instance_types import best_case, pooling
 from percore.instance_types.pooling import PooledRate
 from percore.instance_types.reruns import load_at
@@ -202,7 +203,7 @@ def _warnings(name: str, pooled: PooledRate) -> list[str]:
     if name.startswith(best_case.UNLABELLED):
         warnings.append("It has no instance type; name it with --instance-type when you measure.")
     if pooled.basis == "predicted":
-        warnings.append("Its capacity is predicted, not proven.")
+        warnings.append(NOT_PROVEN)
     warnings += parts.remarks(pooled.case, _one_length)
     if pooled.limit.high is None and not pooled.is_under_a_target:
         warnings.append("One trial gives no range; run with --trials 3 or more.")

@@ -57,7 +57,8 @@ class OrderReport(Report):
             return [Paragraph(lead), Log(best.command_to_prove)]
         if not order.demand.targets:
             limits = "--ttft TIME --tpot TIME" if order.generates else "--p99 TIME"
-            return [Paragraph(f"Next, before you order this many, add a latency target: {limits}.")]
+            how = f"give {limits} to `percore load`, and then to `plan`"
+            return [Paragraph(f"Next, before you order this many, add a latency target: {how}.")]
         if best.command_to_prove and (saving := _to_prove(order, best, "You can order that now. ")):
             return saving
         if best.server == "url":
@@ -94,11 +95,14 @@ def _details(order: Order) -> list[Block]:
     if order.demand.traffic:
         blocks.append(Paragraph(order.demand.traffic.reading, "aside"))
     blocks += _separately(order)
+    warnings = [(option.instance_type, list(option.warnings)) for option in order.options]
+    if warnings and wording.NOT_PROVEN in warnings[0][1]:  # Of the best, the answer says so.
+        warnings[0][1].remove(wording.NOT_PROVEN)
     if len(order.options) + len(order.unranked) > 1:
-        blocks += grouped_remarks((each.instance_type, each.warnings) for each in order.options)
+        blocks += grouped_remarks(warnings)
     else:  # A type's name serves only to tell it from others.
-        warnings = (warning for option in order.options for warning in option.warnings)
-        blocks += [note(line) for line in warnings if "--instance-type when" not in line]
+        lines = (line for _, lines in warnings for line in lines)
+        blocks += [note(line) for line in lines if "--instance-type when" not in line]
     for option in order.options:
         blocks += as_details([*_to_prove(order, option), *_to_order(option, "To")])
     for unranked in order.unranked:
@@ -131,8 +135,12 @@ def _audit(order: Order) -> list[Block]:
     terms = [f"{term.replace('_', ' ')}, {order.currency or 'price'}/hour" for term in TERMS]
     return [
         Heading("Sources"),
-        Table(["instance type", *terms, "memory needed"], prices).without_empty_columns(),
-        Table(["result", "instance type", "measured"], sources, 3).without_empty_columns(),
+        Table(
+            ["instance type", *terms, "memory needed"], prices, 1, "Prices"
+        ).without_empty_columns(),
+        Table(
+            ["result", "instance type", "measured"], sources, 3, "Results"
+        ).without_empty_columns(),
         Paragraph(f"Planned on {order.created}, with a month of {HOURS_A_MONTH} hours.", "aside"),
         Log(order.command or ""),
     ]
@@ -169,7 +177,11 @@ def _costs_table(order: Order) -> Table:
         per_token = f"{currency}/million {kind} tokens"
         columns[per_token] = lambda option: money(option.cost_per_million_tokens)
     rows = [[cell(option) for cell in columns.values()] for option in order.options]
-    return Table(list(columns), rows).without_empty_columns()
+    meanings = {
+        f"{order.unit} each": "the most that an instance is sent, which leaves the headroom",
+        "limit": "the most that it can serve, with its 95% range",
+    }
+    return Table(list(columns), rows, 1, "Each instance type", meanings).without_empty_columns()
 
 
 def how_to_run(order: Order, best: InstanceOption) -> list[Block]:
@@ -219,7 +231,12 @@ def _setups_table(order: Order) -> Table:
     ]
     fixed = f"{order.currency or 'cost'}/day if never scaled"
     figures = ["workers busy", "instance-hours/day", fixed, "files", "machines"]
-    return Table(["instance type", "set-up", "rate", *figures], rows, 3).without_empty_columns()
+    header = ["instance type", "set-up", "rate", *figures]
+    meanings = {
+        "rate": "how the rate of an instance was found",
+        "workers busy": "their share of the time at the peak",
+    }
+    return Table(header, rows, 3, "What each type runs", meanings).without_empty_columns()
 
 
 def _to_prove(order: Order, option: InstanceOption, lead: str = "") -> list[Block]:
@@ -265,7 +282,8 @@ def _separately(order: Order) -> list[Block]:
         new = [line for line in best.warnings if f"{alone.model}: {line}" not in shown]
         warnings.append((f"{alone.model} on its own", new))
     header = ["on its own", "instance type", "deploy", "items/s needed", "each", "instances"]
-    table = Table([*header, f"{order.currency or 'cost'}/hour"], rows, 3).without_empty_columns()
+    header.append(f"{order.currency or 'cost'}/hour")
+    table = Table(header, rows, 3, "With separate instances for each model").without_empty_columns()
     return [*as_details([table] if rows else []), *grouped_remarks(warnings)]
 
 
@@ -308,9 +326,11 @@ def _verdict(order: Order) -> str:
     lead = "You need at least" if best.is_floor else "Order"
     varies = "" if best.min_instances in (None, best.instances) else " as the traffic varies"
     fleet = f"{lead} {count(best)} x {best.instance_type}{varies}."
+    basis = f"; {wording.basis(best)}"
     if best.basis == "predicted" and best.command_to_prove and not best.is_floor:
+        basis = ""
         fleet = f"You may need {count(best)} x {best.instance_type}{varies}, but no rate is proven."
-    terms = f"That is for {wording.purpose(order, best)}.\nEach runs {wording.setup(best)}."
+    terms = f"That is for {wording.purpose(order)}{basis}.\nEach runs {wording.setup(best)}."
     if best.is_floor:
         terms += f"\n{wording.NOT_AN_ORDER}"
     if best.cost_per_hour is None:

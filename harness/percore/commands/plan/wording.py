@@ -10,11 +10,12 @@ NOT_AN_ORDER = (
     "That is only a floor, and not an order. The rate was measured without a server, which can "
     "need several times as many instances. `percore deploy --verify` measures the rate to order by."
 )
+NOT_PROVEN = "Its capacity is predicted, not proven."
 _BASES = {"confirmed": "proven by real load", "predicted": "predicted, not proven"}
 
 
-def purpose(order: Order, option: InstanceOption) -> str:
-    """Return the demand, the latency target and the margins, and how well the rate is known."""
+def purpose(order: Order) -> str:
+    """Return the demand, the latency target and the margins."""
     demand, unit = order.demand, order.unit
     phrases = [f"{text.amount(demand.items_per_s)} {unit}"]
     if demand.items_per_request != 1:
@@ -28,10 +29,14 @@ def purpose(order: Order, option: InstanceOption) -> str:
         phrases.append(f"one of {demand.zones} zones lost")
     if demand.spares:
         phrases.append(text.counted(demand.spares, "spare"))
-    basis = _BASES.get(option.basis, "a measured peak")
+    return ", ".join(phrases)
+
+
+def basis(option: InstanceOption) -> str:
+    """Say how well an option's rate is known."""
     if option.is_floor and option.basis == "predicted":
-        basis = "its predicted limit"
-    return f"{', '.join(phrases)}; the rate is {basis}"
+        return "the rate is its predicted limit"
+    return f"the rate is {_BASES.get(option.basis, 'a measured peak')}"
 
 
 def setup(option: InstanceOption) -> str:

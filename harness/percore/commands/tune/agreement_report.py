@@ -64,7 +64,9 @@ def table(result: Result) -> list[Block]:
         rows.append([case.label, rate, _with_interval(case.agreement), judged, cosine])
     figure = "simulated limit" if targets_in(result.settings) else result.cases[0].unit
     header = ["lower precision", figure, "agreement", "judged on", "mean cosine"]
-    return [Table(header, rows).without_empty_columns()] if rows else []
+    meanings = {"judged on": "the number of answers that were compared with the original's"}
+    table = Table(header, rows, 1, "The fastest set-up of each lower precision", meanings)
+    return [table.without_empty_columns()] if rows else []
 
 
 def chart(result: Result) -> Plot:

@@ -10,7 +10,7 @@ from percore.capacity.trial_capacity import meets_target
 from percore.commands.tune import agreement_report, finals, language_model_report, trials
 from percore.instance_types.served import generates
 from percore.reports.sections import verdict
-from percore.reports.sections.setup import described
+from percore.reports.sections.setup import described, full_name
 from percore.results.models import Case, Result
 from percore.settings.from_result import settings_of_case
 from percore.settings.load import LoadSettings
@@ -129,7 +129,7 @@ def _no_answer(result: Result, target: str | None) -> str:
     if target and generates(result.cases[0]):
         return language_model_report.no_answer(result, target)
     measured = (case for case in result.cases if case.role == "measurement")
-    timed = [(call_ms, case.label) for case in measured if (call_ms := _slowest_call(case))]
+    timed = [(call_ms, full_name(case)) for case in measured if (call_ms := _slowest_call(case))]
     if not (target and timed):
         return "No set-up could be measured."
     (call_ms, label), default = min(timed), default_of(result)
@@ -138,7 +138,7 @@ def _no_answer(result: Result, target: str | None) -> str:
         f"{text.number(call_ms, 3)} ms at the median with no queue at all."
     )
     if default.role != "measurement" and meets_target(default):
-        line += f" Your lists leave out {default.label}, which does meet it."
+        line += f" Your lists leave out {full_name(default)}, which does meet it."
     return f"{line}\nGive a looser target, or try a smaller model or a faster machine."
 
 

@@ -11,7 +11,7 @@ from percore.commands.tune import agreement_report, finals
 from percore.commands.tune.answer import SIMULATED, default_of, usable_pick
 from percore.reports.charts import totals
 from percore.reports.charts.shapes import Bars, Plot, Series
-from percore.reports.sections import run
+from percore.reports.sections.setup import names
 from percore.results.figures import Estimate
 from percore.results.models import Case, Result
 from percore.targets import targets_in
@@ -25,18 +25,19 @@ def finalists(result: Result) -> Bars:
     cases = [case for case in result.cases if case.standing != "screened" and case.throughput]
     if target and pick.server:
         cases = list(filter(finals.loaded_limit, cases))
-    for case in sorted(cases, key=lambda case: (case is not pick, -finals.mean_rate(case))):
+    cases.sort(key=lambda case: (case is not pick, -finals.mean_rate(case)))
+    for case, name in zip(cases, names(cases), strict=True):
         roles = ["the best"] if case is pick else []
         if case is default_of(result):
             roles.append("the default")
         suffix = "".join(f", {role}" for role in roles)
         rate = (finals.loaded_limit(case) or _limit(case)) if target else case.throughput
         assert rate
-        bars.append(totals.bar(case.label, rate, suffix, muted=case is not pick))
+        bars.append(totals.bar(name, rate, suffix, muted=case is not pick))
     what = f"Simulated limit {target.after_a_rate}" if target else "Peak throughput"
     if target and pick.server:
         what = f"Limit under real load, {target.after_a_rate}"
-    notes = [*(key.text for key in run.layout_key([pick])), totals.WHISKERS]
+    notes = [totals.WHISKERS]
     if pick.capacity and not pick.server:
         notes.append(SIMULATED)
     if pick.agreement:
@@ -46,7 +47,7 @@ def finalists(result: Result) -> Bars:
         notes.append(
             f"The tick is the rate that real load had time to prove, {text.number(proven, 3)}."
         )
-    return Bars(f"{what} for {text.without_folders(pick.model)}", pick.unit, bars, " ".join(notes))
+    return Bars(f"{what} for {text.model_title(pick.model)}", pick.unit, bars, " ".join(notes))
 
 
 def _limit(case: Case) -> Estimate:
@@ -61,7 +62,7 @@ def _limit(case: Case) -> Estimate:
 def all_tried(result: Result) -> Plot:
     """Plot everything that was tried with its frontier, and mark the pick and the default."""
     plot = totals.trade_offs(result.cases)
-    marked = {"the default": default_of(result) if result.search else None, "the pick": result.pick}
+    marked = {"the default": default_of(result) if result.search else None, "the best": result.pick}
     series = [
         Series(name, [[(case.latency_ms.p50, case.throughput.mean)]], colour, "dots")
         for colour, (name, case) in enumerate(marked.items(), start=1)

@@ -4,14 +4,21 @@ from __future__ import annotations
 
 from percore import text
 from percore.capacity import sentences
-from percore.cases.labels import labels
 from percore.commands.tune import finals, trials
 from percore.instance_types.served import tokens_per_request
 from percore.reports.document import Block, Paragraph, Table, as_details
 from percore.reports.sections import run, tokens
+from percore.reports.sections.setup import full_name
 from percore.results.models import Case, Result
 
 _BINDS = {"ttft": "TTFT", "tpot": "TPOT"}
+_MEANINGS = {
+    "standing": run.STANDING,
+    "limited by": "the part of the target that is missed first as the rate rises",
+    "limit, requests/s": "the highest rate that meets the target, with its range",
+    "out tokens/s": "the output at that limit",
+    "peak tokens/s": "the output when latency does not matter",
+}
 
 
 def setups(result: Result) -> list[Block]:
@@ -32,26 +39,29 @@ def setups(result: Result) -> list[Block]:
     ]
     if not cases:
         return []
-    table = Table(header, list(map(_row, cases, labels(cases))), 3).without_empty_columns()
-    blocks: list[Block] = [table, *run.layout_key(cases)]
+    table = Table(header, list(map(_row, cases)), 3, "Each set-up", _MEANINGS)
+    blocks: list[Block] = [table.without_empty_columns()]
     if any(case.standing == "screened" and case.capacity for case in cases):
         blocks.append(Paragraph("The limit of a set-up that was screened out is rough.", "aside"))
     if result.pick and (rivals := finals.not_beaten(result.cases, result.pick, result.search)):
-        names = text.listed([case.label.removeprefix("server ") for case in rivals], 8)
+        names = text.listed([case.label for case in rivals], 8)
+        close = f"These are too close to the best to rule out: {names}"
+        if len(rivals) + 1 == len(cases):
+            close = "No other set-up is far enough behind the best to rule out"
         blocks.append(
             Paragraph(
-                f"These are too close to the best to rule out: {names}. The host's speed may have "
-                f"changed by {finals.drift(result.cases, result.search):.0%} between set-ups. A "
-                "larger --budget narrows their ranges."
+                f"{close}. The host's speed may have changed by "
+                f"{finals.drift(result.cases, result.search):.0%} between set-ups. A larger "
+                "--budget narrows their ranges."
             )
         )
     return blocks + as_details(tokens.under_load(cases))
 
 
-def _row(case: Case, label: str) -> list[str]:
+def _row(case: Case) -> list[str]:
     if case.error:
         cause = "out of memory" if trials.ran_out_of_memory(case) else "failed"
-        return [label, cause, "", "", "", ""]
+        return [case.label, cause, "", "", "", ""]
     limit, peak = finals.loaded_limit(case), case.tokens and case.tokens.output_per_second
     rate = "not sought"  # Its peak is under another's limit, or the time ran out.
     if limit:
@@ -62,7 +72,7 @@ def _row(case: Case, label: str) -> list[str]:
         rate = f"under {text.number(most, 3)}" if most else "none"
     binds = next((capacity.binds for capacity in case.capacity), None) or ""
     figures = [_tokens_at_limit(case), text.number(peak.mean, 3) if peak else ""]
-    return [label, case.standing or "", _BINDS.get(binds, binds), rate, *figures]
+    return [case.label, case.standing or "", _BINDS.get(binds, binds), rate, *figures]
 
 
 def _tokens_at_limit(case: Case) -> str:
@@ -91,7 +101,7 @@ def no_answer(result: Result, target: str) -> str:
         return f"The time ran out before any load had {target}.\nGive a larger --budget."
     quickest = min(ran, key=lambda case: case.effective["lone_request_ms"])
     return (
-        f"No set-up that was tried has {target}: the quickest is {quickest.label}, where a lone "
-        f"request has {sentences.lone_tokens(quickest.capacity[0])}.\n"
+        f"No set-up that was tried has {target}: the quickest is {full_name(quickest)}, where "
+        f"a lone request has {sentences.lone_tokens(quickest.capacity[0])}.\n"
         "Give a looser target, or try a smaller model or a faster machine."
     )

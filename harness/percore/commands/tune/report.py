@@ -8,7 +8,6 @@ from percore import text
 from percore.analysis import parts
 from percore.capacity.host_slowdowns import current_peak
 from percore.capacity.trial_capacity import meets_target
-from percore.cases.labels import labels
 from percore.commands.tune import agreement_report, finals, language_model_report, trials
 from percore.commands.tune.answer import (
     SIMULATED,
@@ -26,12 +25,18 @@ from percore.reports.document import Block, Heading, Log, Paragraph, Table, as_d
 from percore.reports.sections import devices, next_steps, remarks, run, sizes, together, verdict
 from percore.reports.sections.real_load import real_load_table
 from percore.reports.sections.remarks import names_by_remark
+from percore.reports.sections.setup import names
 from percore.results.figures import Estimate
 from percore.results.models import Case, Result, Search
 from percore.settings.table import flag
 from percore.settings.words import as_argument
 
 _MOST_SCREENED_ROWS = 5
+_MEANINGS = {
+    "standing": run.STANDING,
+    "simulated limit": "the highest rate that should meet the target",
+    "over default": "the gain over the set-up that you would get without a search",
+}
 _FAULTS = {
     Fault.MEMORY: "would not fit in memory",
     Fault.LATENCY: "would be slower than the target in one call",
@@ -61,7 +66,7 @@ def describe(result: Result) -> list[Block]:
         blocks += language_model_report.setups(result)
         tables = [real_load_table(fresh + screened)]
     else:
-        blocks += [_finalists(finalists, result), *run.layout_key(finalists)] if finalists else []
+        blocks += [_finalists(finalists, result)] if finalists else []
         tables = [_peaks(finalists, result), _screened(screened), *tables]
     if any(case.capacity and not case.server for case in finalists):
         blocks.append(Paragraph(SIMULATED, "aside"))
@@ -104,9 +109,9 @@ def _rivals(result: Result) -> list[Block]:
     """Say how close the finalists are that could not be told from the pick."""
     if not result.pick or finals.loaded_limit(result.pick) or not (others := rivals(result)):
         return []
-    names = text.listed([case.label for case in others])
+    close = text.listed([case.label for case in others])
     known = verdict.gap_bounds([result.pick, *others], [])
-    return [Paragraph(f"{names} may be as good as the best: {known}.", detail=True)]
+    return [Paragraph(f"{close} may be as good as the best: {known}.", detail=True)]
 
 
 def _cut_short(result: Result) -> list[Block]:
@@ -155,7 +160,7 @@ def left_out(search: Search) -> list[Block]:
 def _finalists(cases: list[Case], result: Result) -> Table:
     """Return the figure that the search maximised, for each finalist."""
     rows, default = [], default_of(result)
-    for case, label in zip(cases, labels(cases), strict=True):
+    for case, label in zip(cases, names(cases), strict=True):
         # A simulated limit rests on the trials, so the peak beside it must too.
         rate = case.throughput if target_of(result) else current_peak(case)
         assert rate
@@ -174,7 +179,9 @@ def _finalists(cases: list[Case], result: Result) -> Table:
         header = ["simulated limit", "over default", f"peak {header[0]}"]
         if default.server:
             header[:2] = ["limit under real load", "peak over default"]
-    return Table(["finalist", "standing", *header], rows, 2).without_empty_columns()
+    return Table(
+        ["set-up", "standing", *header], rows, 2, "The finalists", _MEANINGS
+    ).without_empty_columns()
 
 
 def _over_default(case: Case, result: Result) -> Estimate | None:
@@ -192,9 +199,10 @@ def _peaks(cases: list[Case], result: Result) -> Table:
             run.ratio(_over_default(case, result), 2),
             text.number(case.latency_ms.p50 if case.latency_ms else None, 3),
         ]
-        for case, label in zip(cases, labels(cases), strict=True)
+        for case, label in zip(cases, names(cases), strict=True)
     ]
-    return Table(["finalist", "peak's 95% interval", "over default", "median ms"], rows)
+    header = ["set-up", "peak's 95% interval", "over default", "median ms"]
+    return Table(header, rows, title="The finalists, with 95% intervals")
 
 
 def _screened(cases: list[Case]) -> Table:
@@ -212,8 +220,9 @@ def _screened(cases: list[Case]) -> Table:
         ]
         for case in best[:_MOST_SCREENED_ROWS]
     ]
-    title = "screened out" if len(best) == len(rows) else f"best of {len(best):,} screened out"
-    return Table([title, "brief trials", "simulated limit", run.unit_of(cases), "median ms"], rows)
+    title = "Screened out" if len(best) == len(rows) else f"The best of {len(best):,} screened out"
+    header = ["set-up", "brief trials", "simulated limit", run.unit_of(cases), "median ms"]
+    return Table(header, rows, title=f"{title} after brief trials")
 
 
 def _within_target(case: Case) -> str:

@@ -27,6 +27,7 @@ from percore.measure import pretest
 from percore.measure.resident_workers import ResidentWorkers, start_importing, what_is_loaded
 from percore.reports.document import Block, Heading, Paragraph, Table
 from percore.reports.sections import run
+from percore.reports.sections.setup import described
 from percore.results.models import Case, Result, Screen, Search
 from percore_workers.sources.base import Source
 
@@ -148,7 +149,7 @@ class SingleModelTuner(Tuner):
             Heading(default.model),
             Paragraph(run.setup_line([default]), "aside"),
             Table([*header, "set-ups"], rows, len(header)).without_empty_columns(),
-            Paragraph(f"The default to compare with is {default.label}.", "aside"),
+            Paragraph(f"The default to compare with is {described(default, result)}.", "aside"),
             *left_out(result.search),
             *(Paragraph(caveat, "warning") for caveat in default.caveats),
         ]

@@ -10,7 +10,6 @@ from percore.capacity.answers import Answer, best_capacities
 from percore.capacity.sentences import is_outdated, is_set_aside, limit_in_words
 from percore.reports.charts.shapes import Plot, Point, Series, Whisker
 from percore.reports.charts.totals import MOST_IN_DETAIL, ranked
-from percore.reports.sections import run
 from percore.results import models
 from percore.results.models import Case
 
@@ -91,7 +90,6 @@ def _curves(cases: list[Case], answers: list[Answer], percentile: int, limits: s
         note += (
             f" Real load overloaded it at {text.listed(rates)}/s, which leaves no latency to plot."
         )
-    note = " ".join([note, *(key.text for key in run.layout_key(cases))])
     x_label, y_label = f"{cases[0].unit} offered", f"p{percentile} ms"
     return Plot(title, x_label, y_label, series, note, extra_y=above, y_limit=y_limit)
 

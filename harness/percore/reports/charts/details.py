@@ -16,12 +16,18 @@ from percore_workers.timing.histogram import GROWTH
 
 _MOST_BARS = 16
 _MOST_TRIALS = 12  # A time line with more could not be read.
-_SENSOR_UNITS = {"busy": "share", "load": "share", "mhz": "MHz", "celsius": "°C", "watts": "W"}
+_SENSORS = {
+    "busy": ("How busy each core was", "share of the time"),
+    "load": ("The load on each device", "share"),
+    "mhz": ("Clock speeds", "MHz"),
+    "celsius": ("Temperatures", "°C"),
+    "watts": ("Power", "W"),
+}
 
 
 def cores(case: Case) -> Chart:
     """Chart each worker's throughput together and alone: as bars, or as dots if there are many."""
-    title = f"Each worker of {case.label}, together and alone"
+    title = f"Each worker: {case.label}"
     rates = [
         (worker, worker.throughput.mean, getattr(worker.solo_throughput, "mean", None))
         for worker in case.workers
@@ -32,7 +38,9 @@ def cores(case: Case) -> Chart:
             Bar(_worker_name(case, worker), [rate], text.number(rate), reference=solo)
             for worker, rate, solo in rates
         ]
-        note = "The bar is with all workers running; the tick, where measured, is alone."
+        note = "The bar is with all workers running."
+        if any(row.reference for row in bars):
+            note += " The tick is that worker running alone."
         return Bars(title, _worker_unit(case), bars if len(bars) > 1 else [], note)
     together = [(worker.index, rate) for worker, rate, _ in rates]
     alone = [(worker.index, solo) for worker, _, solo in rates if solo is not None]
@@ -76,7 +84,7 @@ def scaling(case: Case, result: Result) -> Plot:
         ]
         cause = case.findings[0].message if case.findings else ""
         note = f"{cause} {WHISKERS if whiskers else ''}"
-    title = f"Scaling of {text.case_name(text.without_folders(case.model), case.label)}"
+    title = f"Scaling of {text.case_name(text.model_title(case.model), case.label, ', ')}"
     return Plot(title, "workers", _worker_unit(case), series, note.strip(), integer_x=True)
 
 
@@ -93,13 +101,13 @@ def experiments(case: Case, result: Result) -> Bars:
 
 
 def distributions(cases: Sequence[Case]) -> Plot:
-    """Plot the cumulative distribution of latency for the fastest cases."""
+    """Plot the cumulative distribution of latency for the fastest set-ups."""
     fastest = parts.by_model([case for case in ranked(cases) if not case.shares_workers])
     series = [
         Series(case.label, [_cumulative_latency(case)], colour)
         for colour, case in enumerate(fastest[:MOST_IN_DETAIL])
     ]
-    note = f"The {MOST_IN_DETAIL} fastest cases." if len(fastest) > MOST_IN_DETAIL else ""
+    note = f"The {MOST_IN_DETAIL} fastest set-ups." if len(fastest) > MOST_IN_DETAIL else ""
     axes = f"ms a {run.call_of(cases)}", f"% of {run.call_of(cases)}s done"
     return Plot("Latency under full load", *axes, series, note, log_x=True)
 
@@ -147,11 +155,16 @@ def time_line(case: Case) -> list[Plot]:
     if len(trials) < len(case.trials):
         note += f" The first {len(trials)} are drawn."
     workers = Plot(
-        f"Time line of {case.label}", "seconds", _worker_unit(case), series, note, extra_x=ends
+        f"Throughput over time: {case.label}",
+        "seconds",
+        _worker_unit(case),
+        series,
+        note,
+        extra_x=ends,
     )
     if case.server == "url":  # The sensors are those of the client's machine.
         return [workers]
-    sensors = [_sensors(trials, kind, ends) for kind in _SENSOR_UNITS]
+    sensors = [_sensors(trials, kind, ends) for kind in _SENSORS]
     return [workers, *(plot for plot in sensors if plot.points)]
 
 
@@ -170,8 +183,8 @@ def _sensors(trials: list[Trial], kind: str, ends: list[float]) -> Plot:
             Series(name, [_readings(trial, name) for trial in trials], colour, "both")
             for colour, name in enumerate(names)
         ]
-    unit = _SENSOR_UNITS[kind]
-    return Plot(f"Sensors: {kind}", "seconds", unit, series, extra_x=ends, short=True)
+    title, unit = _SENSORS[kind]
+    return Plot(title, "seconds", unit, series, extra_x=ends, short=True)
 
 
 def _readings(trial: Trial, sensor: str) -> list[Point]:

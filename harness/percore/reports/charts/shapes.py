@@ -140,6 +140,7 @@ class Plot:
     extra_y: Sequence[float] = ()  # The y axis covers these too.
     y_limit: float = math.inf  # The y axis need not cover anything above it.
     short: bool = False
+    x_axis: Axis | None = None  # By default it is fitted to the points.
 
     @property
     def legend(self) -> list[Series]:
@@ -159,7 +160,7 @@ class Plot:
         highs = [high or 0 for series in self.series for _, _, high in series.whiskers]
         ys.append(min(max(highs, default=0), 1.5 * max(ys), self.y_limit))
         x_axis = Axis.logarithmic(xs) if self.log_x else Axis.linear(xs, self.integer_x)
-        return x_axis, Axis.linear(ys, self.integer_y)
+        return self.x_axis or x_axis, Axis.linear(ys, self.integer_y)
 
 
 Chart = Bars | Plot

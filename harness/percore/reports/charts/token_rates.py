@@ -11,7 +11,7 @@ from percore.capacity.sentences import is_outdated, is_set_aside
 from percore.instance_types.served import generates, tokens_per_request
 from percore.reports.charts.shapes import Plot, Point, Series
 from percore.reports.charts.totals import MOST_IN_DETAIL
-from percore.reports.sections import run
+from percore.reports.sections.setup import names
 from percore.results.models import Case
 
 _NOTE = (
@@ -35,7 +35,11 @@ def instance_against_user(cases: Sequence[Case], chosen: Case | None = None) -> 
     shown = [case for case in ranked if not case.error and _curve(case)][:MOST_IN_DETAIL]
     if not shown:
         return []
-    series = [part for colour, case in enumerate(shown) for part in _series(case, colour)]
+    series = [
+        part
+        for colour, (case, name) in enumerate(zip(shown, names(shown), strict=True))
+        for part in _series(case, name, colour)
+    ]
     targets_ms = {c.tpot_ms for case in shown for c in case.capacity if c.tpot_ms}
     corner = [(1e3 / tpot_ms, 0.0) for tpot_ms in targets_ms]
     highest = Plot("", "", "", [*series, Series("", [corner])]).axes[1].ticks[-1]
@@ -49,8 +53,7 @@ def instance_against_user(cases: Sequence[Case], chosen: Case | None = None) -> 
         note += [_OF_THE_TPOT] if capacity.tpot_ms else []
     if len(ranked) > len(shown) == MOST_IN_DETAIL:
         note.append(f"These are the best {len(shown)} of {len(ranked)} set-ups.")
-    note += [key.text for key in run.layout_key(shown)]
-    title = f"Throughput against each user's speed, {text.without_folders(shown[0].model)}"
+    title = f"Throughput against each user's speed, {text.model_title(shown[0].model)}"
     axes = "output tokens/s for one user", "output tokens/s for the instance"
     return [Plot(title, *axes, series, " ".join(note))]
 
@@ -60,9 +63,9 @@ def _rank(case: Case) -> tuple[bool, float]:
     return bool(limit) and case.is_reported, limit
 
 
-def _series(case: Case, colour: int) -> list[Series]:
+def _series(case: Case, name: str, colour: int) -> list[Series]:
     """Return a case's curve. Under a target, it has a dot at its limit, and is dashed beyond."""
-    curve, name = _curve(case), case.label.removeprefix("server ")
+    curve = _curve(case)
     if not case.capacity:
         return [Series(name, [curve], colour, "both")]
     level = (case.capacity[0].predicted or 0) * (tokens_per_request(case)[1] or 0)

@@ -39,7 +39,7 @@ def throughput(cases: Sequence[Case]) -> Bars:
     )
     bars = [
         bar(
-            text.case_name(models[case.model], case.label) if several_models else case.label,
+            text.case_name(models[case.model], case.label, ", ") if several_models else case.label,
             case.throughput,
             _remarks(case, with_standing=len(cases) > 1 and ranked_together),
             muted=case.standing == "slower",
@@ -49,12 +49,10 @@ def throughput(cases: Sequence[Case]) -> Bars:
     ]
     title = "Peak throughput"
     if len(models) == 1:
-        title += f" of {text.without_folders(cases[0].model)}"
-    notes = [key.text for key in run.layout_key(list(cases))]
-    if any(row.high for row in bars):
-        notes.append(WHISKERS)
+        title += f" of {text.model_title(cases[0].model)}"
+    notes = [WHISKERS] if any(row.high for row in bars) else []
     if any(row.muted for row in bars):
-        notes.append("The grey cases were shown to be slower.")
+        notes.append("The grey set-ups were shown to be slower.")
     return Bars(title, run.unit_of(list(cases)), bars, " ".join(notes))
 
 
@@ -74,9 +72,10 @@ def across_files(figures: list[machines.Figure]) -> Bars:
         if leader.pooled:
             model = f"{models[leader.model]}, " if len(models) > 1 else ""
             label = f"{leader.instance_type}: {model}{leader.target}"
-            rate, suffix = leader.pooled.rate, f" {basis_in_words(leader.pooled.basis)}"
+            rate, basis = leader.pooled.rate, basis_in_words(leader.pooled.basis)
+            suffix = "" if leader.target == "peak" else f" ({basis})"
             if leader.pooled.is_lower_bound:
-                rate, suffix = Estimate(mean=rate.mean), f" or more,{suffix}"
+                rate, suffix = Estimate(mean=rate.mean), f" or more{suffix}"
             bars.append(bar(label, rate, suffix))
     note = "Each bar is the rate of one instance."
     if any(row.high for row in bars):
@@ -84,9 +83,9 @@ def across_files(figures: list[machines.Figure]) -> Bars:
     drawn = {leader.instance_type for leader in leaders}
     if any(figure.instance_type not in drawn for figure in figures):
         note += " A type that was measured only at its peak is left out."
-    title = "Each instance type, at its best case"
+    title = "Each instance type, with its best set-up"
     if len(models) == 1:
-        title += f" of {models[leaders[0].model]}"
+        title += f" for {models[leaders[0].model]}"
     return Bars(title, machines.unit_of(leaders), bars, note)
 
 
@@ -136,24 +135,24 @@ def start_up(cases: Sequence[Case]) -> Bars:
 
 
 def memory(cases: Sequence[Case]) -> Bars:
-    """Chart the peak memory of the fastest cases in each phase, on the host and on the device."""
+    """Chart the memory of the fastest cases while they run, on the host and on the device."""
     bars = [
         Bar(
-            f"{case.label}: {phase}{' on the device' if where == 'device' else ''}",
+            case.label + (", on the device" if where == "device" else ""),
             [use.peak / 2**20],
             text.size(use.peak),
-            reference=case.artifact.bytes / 2**20 if case.artifact.bytes else None,
+            reference=phases["load"].peak / 2**20 if "load" in phases else None,
         )
         for case in ranked(cases)[:MOST_IN_DETAIL]
         for where, phases in case.memory.items()
-        for phase, use in phases.items()
+        if (use := phases.get("steady"))
     ]
-    note = "Over all workers."
+    note = "Each bar is the sum over the workers."
     if any(row.reference for row in bars):
-        note += " The tick is the compiled model's size."
-    return Bars("Peak memory by phase", "MiB", bars, note + _omission(cases, MOST_IN_DETAIL))
+        note += " The tick is the peak while they load."
+    return Bars("Peak memory while running", "MiB", bars, note + _omission(cases, MOST_IN_DETAIL))
 
 
 def _omission(cases: Sequence[Case], most: int) -> str:
     """Return a sentence to add to a note if some cases are left out."""
-    return f" Only the {most} fastest cases are drawn." if len(ranked(cases)) > most else ""
+    return f" Only the {most} fastest set-ups are drawn." if len(ranked(cases)) > most else ""

@@ -28,7 +28,9 @@ def _block(block: Block) -> str:
         return f"{fence}text\n{text.printable(block.text)}\n{fence}"
     rule = [":--" if i < block.names else "--:" for i in range(len(block.header))]
     header, *rows = ([_escaped(cell) for cell in row] for row in [block.header, *block.rows])
-    return "\n".join(f"| {' | '.join(row)} |" for row in [header, rule, *rows])
+    table = "\n".join(f"| {' | '.join(row)} |" for row in [header, rule, *rows])
+    title = block.title and f"### {_escaped(block.title)}"
+    return "\n\n".join(filter(None, [title, table, _escaped(block.note)]))
 
 
 def _escaped(plain: str) -> str:

@@ -31,7 +31,10 @@ def show(blocks: list[Block], file: TextIO | None = None, verbose: bool | None =
         ends_table = isinstance(before, Table) and style != "aside"  # An aside is its footnote.
         if before and (style == "answer" or isinstance(block, Heading | Table) or ends_table):
             console.print()
-        for line, look in _lines(block, columns):
+        parts = [block]
+        if verbose and isinstance(block, Table):
+            parts = [Paragraph(block.title), block, Paragraph(block.note, "aside")]
+        for line, look in (line for part in parts for line in _lines(part, columns)):
             console.print(Text(line, look))
         before = block
 

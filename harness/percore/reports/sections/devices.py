@@ -10,6 +10,13 @@ from percore.reports.document import Block, Paragraph, Table
 from percore.reports.sections.remarks import grouped_remarks
 from percore.results.models import Case
 
+_MEANINGS = {
+    "placement": "whether each worker was seen to run on the device that it was given",
+    "solo p50 ms": "the median call of a worker while the others rest",
+    "device ms": "the part of a call that the device computes for",
+    "copies ms": "the part that copies inputs and outputs",
+}
+
 
 def describe(cases: list[Case]) -> list[Block]:
     """Return a table with a row for each of the cases that ran on an accelerator, and notes."""
@@ -19,7 +26,9 @@ def describe(cases: list[Case]) -> list[Block]:
     rows = [_cells(case) for case in cases]
     header = list(dict.fromkeys(heading for row in rows for heading in row))
     cells = [[row.get(heading, "") for heading in header] for row in rows]
-    table = Table(header, cells, 2, detail=True).without_empty_columns()
+    table = Table(
+        header, cells, 2, "On the devices", _MEANINGS, detail=True
+    ).without_empty_columns()
     # A family's notes can change what a figure means, such as that fp32 ran as TF32.
     notes = grouped_remarks(((case.label, _family_notes(case)) for case in cases), "aside")
     builds = (f"{case.label}: {note}" for case in cases for note in _build_notes(case))
@@ -28,7 +37,7 @@ def describe(cases: list[Case]) -> list[Block]:
 
 def _cells(case: Case) -> dict[str, str]:
     cells = {
-        "case": case.label,
+        "set-up": case.label,
         "placement": case.placement or "",
         "cores": str(len(case.cores)),
         "solo p50 ms": text.number(case.solo_latency_ms.p50 if case.solo_latency_ms else None, 3),

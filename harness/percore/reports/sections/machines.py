@@ -14,9 +14,15 @@ from percore.instance_types.pooling import MeasuredCase, PooledRate, grouped
 from percore.instance_types.served import is_users_server
 from percore.reports.document import Block, Table
 from percore.reports.sections import remarks, run
-from percore.reports.sections.setup import machine_name, through
+from percore.reports.sections.setup import full_name, machine_name, through
 from percore.results.models import Case, Result
 from percore.sizes import mix
+
+_MEANINGS = {
+    "figure": "the rate within a target, or the peak: timed in short turns (sliced) or without a "
+    "break (sustained)",
+    "files": "how many results were pooled",
+}
 
 
 @dataclass(frozen=True)
@@ -103,10 +109,11 @@ def answers(figures: list[Figure]) -> list[tuple[str, str]]:
     for figure in leading(figures):
         line = f"{figure.instance_type} does not meet {figure.target}."
         if figure.pooled:
-            basis, label, files, rate, _ = _cells(figure.target, figure.pooled)
-            how = f"{basis}; {text.counted(int(files), 'file')}"
+            _, label, _, rate, _ = _cells(figure.target, figure.pooled)
+            how = f"meeting {figure.target} ({best_case.basis_in_words(figure.pooled.basis)})"
+            how = "at its peak" if figure.target == "peak" else how
             rate = f"at least {rate}" if figure.pooled.is_client_bound else rate
-            line = f"{figure.instance_type} gives {rate} {figure.unit} with {label} ({how})."
+            line = f"{figure.instance_type} gives {rate} {figure.unit} {how}, with {label}."
         lines.append((figure.model, line))
     return lines
 
@@ -131,10 +138,12 @@ def describe(
         if figure.pooled:
             warnings += [f"{figure.instance_type}: {warning}" for warning in figure.pooled.warnings]
     unit = unit_of(figures)
-    header = ["instance type", "model", "figure", "best case", "files", unit, "95% interval"]
+    header = ["instance type", "model", "figure", "best set-up", "files", unit, "95% interval"]
     blocks: list[Block] = [_files_table(results)] if each_file else []
     if rows:
-        blocks.append(Table(header, rows, 4).without_empty_columns())
+        blocks.append(
+            Table(header, rows, 4, "Each instance type", _MEANINGS).without_empty_columns()
+        )
     for file, result in results.items():
         if result.node and result.node.error:
             warnings.append(f"{file}: {result.node.error}")
@@ -153,7 +162,7 @@ def _cells(target: str, pooled: PooledRate | None) -> list[str]:
     if pooled is None:
         return [f"{target}, not met", "", "", "", ""]
     case = pooled.case
-    label = case.label if case.whole_instance else f"{case.label} (part of the instance)"
+    label = full_name(case) + ("" if case.whole_instance else " (part of the instance)")
     label = f"{label} {through(case)}".strip()
     interval = "or more" if pooled.is_lower_bound else run.interval(pooled.rate)
     cells = [str(len(pooled.considered)), text.number(pooled.rate.mean), interval]
@@ -168,4 +177,5 @@ def _files_table(results: dict[str, Result]) -> Table:
         state = "failed" if failed else result.status
         rows.append([file, state, str(result.rounds), text.number(max(rates, default=None))])
     unit = unit_of(case for result in results.values() for case in result.cases if not case.of)
-    return Table(["node's file", "state", "rounds", f"highest {unit}"], rows, 2, detail=True)
+    header = ["file", "state", "rounds", f"highest {unit}"]
+    return Table(header, rows, 2, "Each result", detail=True)

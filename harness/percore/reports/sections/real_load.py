@@ -9,6 +9,16 @@ from percore.reports.sections import run
 from percore.results.figures import Latency
 from percore.results.models import Case, Point
 
+_MEANINGS = {
+    "outcome": "passed or failed, or undecided if there were too few requests to be sure",
+    "late": "how many requests missed the target",
+    "failed": "how many failed, by their HTTP status or other cause",
+    "mean wait": "the time in the queue, in ms",
+    "mean call": "the time in the model, in ms",
+    "client CPUs": "what percore itself used to send the requests",
+    "client ms late": "how far it fell behind its schedule",
+}
+
 
 def real_load_table(cases: list[Case]) -> Table:
     """Return a row for each rate at which some cases served real load."""
@@ -18,7 +28,7 @@ def real_load_table(cases: list[Case]) -> Table:
         for index, point in enumerate(point for point in case.curve if point.measured):
             name = case.label if cases[1:] and not index else ""
             rows.append([name, _outcome(point, len(targets) > 1), *_figures(point)])
-    header = ["case", "outcome", f"{run.unit_of(cases)} sent", "requests", "late", "failed"]
+    header = ["set-up", "outcome", f"{run.unit_of(cases)} sent", "requests", "late", "failed"]
     times = [
         "p50 ms",
         "p90",
@@ -29,7 +39,9 @@ def real_load_table(cases: list[Case]) -> Table:
         "client CPUs",
         "client ms late",
     ]
-    return Table(header + times, rows, 2).without_empty_columns()
+    return Table(
+        header + times, rows, 2, "Real load at each rate", _MEANINGS
+    ).without_empty_columns()
 
 
 def _outcome(point: Point, names_targets: bool) -> str:

@@ -13,14 +13,19 @@ from percore.instance_types import same_work
 from percore.instance_types.served import is_of_urls, is_users_server
 from percore.reports.document import Block, Heading, Paragraph, Table, as_details
 from percore.reports.sections import devices, remarks, sizes, start_up, together, tokens
-from percore.reports.sections.setup import layout_in_words
-from percore.reports.sections.verdict import ROUGH, fastest_first, verdict
+from percore.reports.sections.setup import layout_in_words, runtime_name
+from percore.reports.sections.verdict import ROUGH, verdict
 from percore.results.figures import Estimate, Latency
 from percore.results.models import Case, CaseWorker, Host, Result
 from percore.sizes import mix
 
 # Beyond this, a row for every worker would bury the rest of the report.
 _MOST_WORKER_ROWS = 16
+_TIMINGS = {"sliced": "in short turns", "sustained": "without a break"}
+STANDING = (
+    "how a set-up compares with the fastest: slower, tied, or undecided if noise hides the answer"
+)
+SCALING = "the rate of all the workers together, over that of one alone"
 
 
 def context(result: Result) -> list[Block]:
@@ -99,14 +104,6 @@ def hardware(host: Host) -> str:
     return ", ".join(filter(None, facts))
 
 
-def layout_key(cases: list[Case]) -> list[Paragraph]:
-    """Say how to read a layout, by the example of the fastest case that has one like 2x1."""
-    for case in fastest_first(cases):
-        if words := layout_in_words(case):
-            return [Paragraph(f"{case.layout} means {words}.", "aside")]
-    return []
-
-
 def _key(cases: list[Case]) -> list[Block]:
     if {"undecided", "slower"} <= {case.standing for case in cases}:
         return [Paragraph("Undecided means that noise hides whether it is slower.", "aside")]
@@ -140,29 +137,29 @@ def models_run(cases: list[Case], counts: bool = True) -> list[Block]:
 def setup_line(cases: list[Case]) -> str:
     """Say what the cases have in common, with whatever percore chose for the user."""
     first, (words, *others) = cases[0], map(setting_words, cases)
+    has_one_layout = others and all(case.layout == first.layout for case in cases)
+    layout = layout_in_words(first) if has_one_layout else ""
     if is_users_server(first):
         counts = sorted({case.in_flight for case in cases if case.in_flight})
         each = " on each copy" if first.server == "command" else ""
         in_flight = text.listed(list(map(str, counts)), last="or")
-        if len(counts) == len(cases) == 2:
-            in_flight = text.listed([f"{case.in_flight} for {case.label}" for case in cases])
         line = f"requests in flight{each} at the peak: {in_flight}"
         if not counts:
             line = "copies of a server" if each else "a server that is already running"
-        return f"{tokens.requests_line(first)}; {line}" if first.api else line
+        return "; ".join(filter(None, [layout, first.api and tokens.requests_line(first), line]))
     shared = {
-        key: words[key]
+        key: runtime_name(words[key])
         for key in ("backend", "dtype", "batch")
         if all(other[key] == words[key] for other in others)
     }
     weights = "random weights" if first.random_weights else None
-    clauses = [", ".join(filter(None, [first.module, weights, *shared.values()]))]
+    clauses = [", ".join(filter(None, [first.module, weights, layout, *shared.values()]))]
     if first.sizes:
         clauses.append(mix.described(first.sizes))
     elif first.shapes:
         shapes = [f"{name} {text.shape(sizes)}" for name, sizes in first.shapes.items()]
         at_batch = "" if "batch" in shared else f"at {words['batch']}, "
-        clauses.append(at_batch + text.listed(shapes, 6))
+        clauses.append(f"{at_batch}inputs: {text.listed(shapes, 6)}")
         if first.batch_axis is None:
             clauses.append("no batch axis, so a call counts as one item")
         elif first.batch_axis[1] or first.batch > 1:
@@ -175,23 +172,23 @@ def setup_line(cases: list[Case]) -> str:
 
 
 def _method(result: Result) -> str:
-    timings = " and ".join(sorted({case.timing for case in result.cases}))
-    line = (
-        f"{text.counted(result.rounds, 'round')}, {timings}, in {text.duration(result.measuring_s)}"
-    )
+    timings = sorted({_TIMINGS.get(case.timing, case.timing) for case in result.cases})
+    rounds = f"{text.counted(result.rounds, 'round')} of trials"
+    line = f"{rounds} in {text.duration(result.measuring_s)}, timed {text.listed(timings)}"
     if (margin := result.margin_reached) is not None:
-        precise = f"known to within {text.number(margin * 100, 2)}%"
+        has_rivals = any(cases[1:] for cases in result.by_model().values())
+        what = "the gaps between set-ups" if has_rivals else "the rates"
+        precise = f"{what} are known to within {text.number(margin * 100, 2)}%"
         line += f"; {precise if margin < ROUGH else 'too noisy for precise rates'}"
     return line + ("; stopped by --budget" if result.stopped_by == "budget" else "")
 
 
 def _totals(cases: list[Case]) -> Table:
     """Return the table that decides between some cases, with the fastest first."""
-    rows = []
+    rows, in_flight_differs = [], len({case.in_flight for case in cases}) > 1
     for case in sorted(cases, key=lambda case: -case.relative.mean if case.relative else 0):
         standing = case.standing if case.relative and len(cases) > 1 else None
         at_least = "at least " if case.throughput and is_client_bound(case) else ""
-        scales = case.efficiency and len(case.workers) > 1 and not case.has_parts
         rows.append(
             [
                 case.label,
@@ -199,14 +196,23 @@ def _totals(cases: list[Case]) -> Table:
                 at_least + _mean(case.throughput),
                 "-" if at_least else interval(case.throughput),
                 percent(case.failed_share) if any(other.failed_share for other in cases) else "-",
+                str(case.in_flight or "-") if in_flight_differs else "-",
                 text.number(case.latency_ms.p50 if case.latency_ms else None, 3),
-                _mean(case.solo_throughput) if scales else "-",
-                f"{scaling(case):.2f}x" if scales else "-",
+                f"{scaling(case):.2f}x" if _has_scaling(case) else "-",
             ]
         )
-    alone = f"one {'copy' if any(map(is_users_server, cases)) else 'worker'} alone"
-    figures = [unit_of(cases), "95% interval", "failed", "median ms", alone, "scaling"]
-    return Table(["case", "standing", *figures], rows, 2).without_empty_columns()
+    figures = [unit_of(cases), "95% interval", "failed", "in flight", "median ms", "scaling"]
+    header = ["set-up", "standing", *figures]
+    meanings = {
+        "standing": STANDING,
+        "in flight": "the requests that each copy was sent at a time, which lengthen the median",
+        "scaling": SCALING,
+    }
+    return Table(header, rows, 2, "Peak throughput", meanings).without_empty_columns()
+
+
+def _has_scaling(case: Case) -> bool:
+    return bool(case.efficiency) and len(case.workers) > 1 and not case.has_parts
 
 
 def scaling(case: Case) -> float:
@@ -219,8 +225,10 @@ def _ratios(cases: list[Case]) -> Table:
     rows = [
         [
             case.label,
-            ratio(case.efficiency, 2) + (" est." if case.efficiency_estimated else ""),
             ratio(case.relative if len(cases) > 1 else None, 3),
+            _mean(case.solo_throughput) if _has_scaling(case) else "-",
+            ratio(case.efficiency if case.workers[1:] else None, 2)
+            + (" est." if case.efficiency_estimated else ""),
             text.number(case.items_per_joule, 3),
         ]
         for case in cases
@@ -228,8 +236,14 @@ def _ratios(cases: list[Case]) -> Table:
     ]
     sources = dict.fromkeys(case.power_source for case in cases if case.power_source)
     energy = f"{unit_of(cases)[:-2]}/J ({', '.join(sources)})"
-    header = ["case", "efficiency (1 is perfect scaling)", "over the leader", energy]
-    return Table(header, rows).without_empty_columns()
+    alone = f"one {'copy' if any(map(is_users_server, cases)) else 'worker'} alone"
+    header = ["set-up", "relative speed", alone, "efficiency", energy]
+    meanings = {
+        "relative speed": "the rate over that of the fastest set-up in the same round",
+        "efficiency": "the workers' rate together over the sum of their rates alone; 1 is perfect",
+    }
+    title = "Speed and efficiency, with 95% intervals"
+    return Table(header, rows, 1, title, meanings).without_empty_columns()
 
 
 def _latencies(cases: list[Case]) -> Table:
@@ -238,7 +252,9 @@ def _latencies(cases: list[Case]) -> Table:
         [case.label, *(text.number(getattr(case.latency_ms, name, None), 3) for name in columns)]
         for case in cases
     ]
-    return Table([f"ms per {call_of(cases)}", *columns], rows)
+    return Table(
+        ["set-up", *columns], rows, title=f"Latency at the peak, in ms per {call_of(cases)}"
+    )
 
 
 def _clients(cases: list[Case]) -> list[Table]:
@@ -250,8 +266,8 @@ def _clients(cases: list[Case]) -> list[Table]:
             requests = [f"{case.in_flight or '-'}", f"{sent:,}", percent(case.failed_share)]
             cpus = f"{fmean(client.cpu for client in clients):.2f}"
             rows.append([case.label, *requests, cpus, str(max(c.processes for c in clients))])
-    header = ["client", "in flight on each", "requests sent", "failed", "CPUs used", "processes"]
-    return [Table(header, rows)] if rows else []
+    header = ["set-up", "in flight", "requests sent", "failed", "CPUs used", "processes"]
+    return [Table(header, rows, title="percore's client, which sent the requests")] if rows else []
 
 
 def percent(share: float | None) -> str:
@@ -285,14 +301,17 @@ def workers_table(cases: list[Case]) -> Table:
         for kind, subtotal in (case.subtotals or {}).items():
             rows.append(["", f"all {kind}", _mean(subtotal), "", "", ""])
     unit = unit_of(parts.by_model(cases))
-    return Table(
-        ["case", "core", unit, "alone", "p50 ms", "p99 ms"], rows, 2
-    ).without_empty_columns()
+    header = ["set-up", "core", unit, "alone", "p50 ms", "p99 ms"]
+    meanings = {"alone": "the worker's rate while the others rest"}
+    return Table(header, rows, 2, "Each worker", meanings).without_empty_columns()
 
 
 def _worker_name(case: Case, worker: CaseWorker) -> str:
     serves = "(requests)" if case.shares_workers else case.part_name(worker.index)
-    return f"{worker.core} {serves}".strip()
+    # A group of CPUs is named after its first, which would hide the others.
+    has_several = worker.core.startswith("cpu") and worker.cpus[1:]
+    core = f"cpu:{text.ranges(worker.cpus)}" if has_several else worker.core
+    return f"{core} {serves}".strip()
 
 
 def interval(estimate: Estimate | None) -> str:

@@ -6,7 +6,7 @@ import re
 
 from percore import text
 from percore.analysis import parts
-from percore.cases.labels import setting_words
+from percore.cases.labels import case_traits, setting_words
 from percore.instance_types.served import is_of_urls, is_users_server
 from percore.results.models import Case, Result
 
@@ -18,6 +18,11 @@ _RUNTIMES = {
     "torch-compile": "torch.compile",
     "call": "your own code",
 }
+
+
+def runtime_name(backend: str) -> str:
+    """Return the name by which a backend is known, as in `ONNX Runtime`."""
+    return _RUNTIMES.get(backend, backend)
 
 
 def described(case: Case, result: Result) -> str:
@@ -32,7 +37,7 @@ def in_words(setup: str, on_devices: bool) -> str:
 
     def spelt_out(found: re.Match[str]) -> str:
         layout = _workers(int(found[2]), int(found[3]), on_devices)
-        return f"{layout}, {_RUNTIMES.get(found[1], found[1])}"
+        return f"{layout}, {runtime_name(found[1])}"
 
     return re.sub(r"([\w-]+), (\d+)x(\d+)(?=, batch)", spelt_out, setup)
 
@@ -49,12 +54,57 @@ def layout_in_words(case: Case) -> str:
     return " + ".join(phrases)
 
 
+def phrases_of(case: Case) -> list[str]:
+    """Split a case's label into a phrase for each setting, with its layout and runtime in words."""
+    in_words = {
+        case.layout: layout_in_words(case) or case.layout,
+        case.backend: "" if case.backend == "server" else runtime_name(case.backend),
+    }
+    known = {*in_words, *(words for key, words in case_traits(case).items() if key != "layout")}
+    settings = "|".join(map(re.escape, sorted(known - {""}, key=len, reverse=True)))
+    pieces = re.split(rf", |(?<!\S)({settings})(?![^\s,])", case.label)
+    phrases = (in_words.get(piece, piece).strip() for piece in pieces if piece)
+    return list(filter(None, phrases))
+
+
+def names(cases: list[Case]) -> list[str]:
+    """Name each case in words, leaving out what they all share, which a report says once."""
+    described = list(map(phrases_of, cases))
+    shared = set.intersection(*map(set, described)) if cases[1:] else set()
+    shared -= {case.layout for case in cases}  # A layout that has no words is said nowhere else.
+    if any(shared.issuperset(phrases) for phrases in described):
+        shared = set()
+    return [", ".join(words for words in phrases if words not in shared) for phrases in described]
+
+
+def with_names(result: Result) -> Result:
+    """Return a copy to show, in which each case's label is its name in words."""
+    labels = {}
+    for group in result.by_model().values():
+        # A search's default may be outside its space, and so not among the rivals.
+        models = {case.model for case in group}
+        rivals = [case for case in result.cases if case.model in models and not case.of]
+        for rival, name in zip(rivals, names(rivals), strict=True):
+            labels[id(rival)] = name
+            for variant in result.experiments_on(rival):
+                labels[id(variant)] = f"{name}, {variant.experiment}"
+    cases = [
+        case.model_copy(update={"label": labels.get(id(case), case.label)}) for case in result.cases
+    ]
+    return result.model_copy(update={"cases": cases})
+
+
+def full_name(case: Case) -> str:
+    """Name a case on its own: by its layout, and whatever else tells it from its rivals."""
+    phrases = dict.fromkeys([layout_in_words(case) or case.layout, *phrases_of(case)])
+    return ", ".join(words for words in phrases if words != case.side)
+
+
 def named(case: Case) -> str:
-    """Return a case's label with its layout spelt out, as in `2x1 (2 workers of 1 thread)`."""
+    """Name a case as the subject of an answer, as in `2x1 (2 workers of 1 thread, batch 4)`."""
     if case.label == "url":
         return "The server"
-    layout = case.layout in case.label.split() and layout_in_words(case)
-    return f"{case.label} ({layout})" if layout else case.label
+    return f"{case.layout} ({full_name(case)})" if layout_in_words(case) else case.label
 
 
 def _workers(count: int, width: int, on_devices: bool, are_copies: bool = False) -> str:

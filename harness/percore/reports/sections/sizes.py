@@ -16,7 +16,7 @@ _WORTH_A_BUCKET = 1.01
 _LATENCIES = ("mean ms", "p50", "p99")
 
 
-def describe(cases: list[Case], heading: str = "case") -> list[Block]:
+def describe(cases: list[Case], title: str = "Sizes and padding") -> list[Block]:
     """Return the padding and the rate of positions, and how any buckets were chosen."""
     sized = [case for case in cases if case.sizes and case.positions_per_s]
     rows = [
@@ -32,7 +32,11 @@ def describe(cases: list[Case], heading: str = "case") -> list[Block]:
     if not rows:
         return []
     unit = "tokens/s" if "input_ids" in sized[0].shapes else "positions/s"
-    table = Table([heading, "buckets", "batching", "padding", unit], rows, 3)
+    meanings = {
+        "buckets": "the sizes that items are padded up to",
+        "padding": "the share of the work that is spent on padding",
+    }
+    table = Table(["set-up", "buckets", "batching", "padding", unit], rows, 3, title, meanings)
     choices = grouped_remarks(((case.label, _bucket_choice_notes(case)) for case in sized), "")
     return [table.without_empty_columns(), *choices]
 
@@ -44,7 +48,8 @@ def call_latencies(cases: list[Case]) -> list[Block]:
         bands = case.latency_by_size
         if len(bands) > 1 and any(band.latency_ms for band in bands):
             rows += _rows(case.label, [(band, band.share, band.latency_ms) for band in bands])
-    return [Table(["case", "padded size", "of calls", *_LATENCIES], rows, 2)] if rows else []
+    header = ["set-up", "padded size", "share of calls", *_LATENCIES]
+    return [Table(header, rows, 2, "The time of a call, by its size")] if rows else []
 
 
 def request_latencies(cases: list[Case]) -> list[Block]:
@@ -58,7 +63,12 @@ def request_latencies(cases: list[Case]) -> list[Block]:
             pairs = zip(case.latency_by_size, point.band_latency_ms, strict=False)
             bands = [(band, ms.samples / point.requests, ms) for band, ms in pairs if ms]
             rows += _rows(f"{case.label} at {text.number(point.rate, 3)}/s", bands)
-    return [Table(["real load", "size", "of requests", *_LATENCIES], rows, 2)] if rows else []
+    header = ["set-up", "size", "share of requests", *_LATENCIES]
+    return (
+        [Table(header, rows, 2, "Latency under real load, by the size of the request")]
+        if rows
+        else []
+    )
 
 
 def _rows(label: str, bands: Sequence[tuple[SizeBand, float, Latency | None]]) -> list[list[str]]:

@@ -7,6 +7,9 @@ from percore.instance_types.served import is_users_server
 from percore.reports.document import Block, Table
 from percore.results.models import Case
 
+_TO_START = "Seconds to start"
+_PHASES = {"compile": "compiling", "load": "loading", "steady": "running"}
+
 
 def describe(cases: list[Case]) -> list[Block]:
     """Return the tables of start-up times and of memory, leaving out an empty one."""
@@ -22,7 +25,7 @@ def _server_times(cases: list[Case]) -> Table:
         [case.label, *(_seconds(case.start_s.get(name)) for name in ("load", "first_call"))]
         for case in cases
     ]
-    return Table(["to start, s", "until ready", "first request"], rows)
+    return Table(["set-up", "until ready", "first request"], rows, title=_TO_START)
 
 
 def _times(cases: list[Case]) -> Table:
@@ -37,15 +40,12 @@ def _times(cases: list[Case]) -> Table:
         rows.append(
             [case.label, _seconds(artifact.export_s), compiled, *times, text.size(artifact.bytes)]
         )
-    return Table(
-        ["to start, s", "export", "compile", "import", "load", "first call", "artifact"], rows
-    )
+    header = ["set-up", "export", "compile", "import", "load", "first call", "compiled size"]
+    return Table(header, rows, title=_TO_START)
 
 
 def _memory(cases: list[Case]) -> Table:
-    columns = [
-        (where, phase) for where in ("host", "device") for phase in ("compile", "load", "steady")
-    ]
+    columns = [(where, phase) for where in ("host", "device") for phase in _PHASES]
     rows = []
     for case in cases:
         uses = [case.memory.get(where, {}).get(phase) for where, phase in columns]
@@ -54,15 +54,18 @@ def _memory(cases: list[Case]) -> Table:
             rate = case.complexity.operations * case.throughput.mean / case.batch
         check = "+".join(dict.fromkeys(model.check.status for model in case.models))
         if case.check.relative_error is not None:
-            check += f" ({case.check.relative_error:.0e})"
+            check += f" ({case.check.relative_error:.1g})"
         check = "" if is_users_server(case) else check
         sizes = [text.size(use.peak if use else None) for use in uses]
         rows.append([case.label, *sizes, text.number(rate / 1e9, 3) if rate else "-", check])
-    names = [phase if where == "host" else f"device {phase}" for where, phase in columns]
-    checks = "check (error)" if any(case.check.status != "skipped" for case in cases) else "check"
+    names = [f"{'' if where == 'host' else 'device, '}{_PHASES[phase]}" for where, phase in columns]
     unit = "GOP/s" if any(map(_is_quantised, cases)) else "GFLOP/s"
-    title = "peak memory" if any(case.memory for case in cases) else "case"
-    return Table([title, *names, unit, checks], rows)
+    meanings = {
+        unit: "billions of the model's operations a second",
+        "outputs": "the result of checking them against the reference, with any relative error",
+    }
+    title = "Peak memory" if any(case.memory for case in cases) else "Checks"
+    return Table(["set-up", *names, unit, "outputs"], rows, 1, title, meanings)
 
 
 def _is_quantised(case: Case) -> bool:

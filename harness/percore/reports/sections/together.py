@@ -9,6 +9,12 @@ from percore.results.figures import Estimate
 from percore.results.models import Case, Part
 
 _SPARE = 0.03  # A part with less to spare runs out at the same time as the first.
+MEANINGS = {
+    "alone": "its rate while the other models rest",
+    "share kept": "its rate beside them, over its rate alone",
+    "of the time": "its share of the workers' time",
+    "to spare": "how much more it could serve than the slowest model needs of it",
+}
 
 
 def describe(cases: list[Case]) -> list[Block]:
@@ -34,10 +40,11 @@ def describe(cases: list[Case]) -> list[Block]:
     if not rows:
         return []
     unit = parts.unit_of(part for case in measured for part in case.parts)
-    header = ["case", "part", unit, "alone", "share kept", "of the time", "to spare", "p50 ms"]
-    blocks: list[Block] = [Table([*header, "memory"], rows, 2).without_empty_columns()]
+    header = ["set-up", "model", unit, "alone", "share kept", "of the time", "to spare", "p50 ms"]
+    table = Table([*header, "memory"], rows, 2, "Each model", MEANINGS)
+    blocks: list[Block] = [table.without_empty_columns()]
     if any(case.shares_workers for case in measured):
-        shared = "In a shared case every worker serves every model in turn, and a part's memory"
+        shared = "In a shared set-up every worker serves every model in turn, and a model's memory"
         blocks.append(Paragraph(f"{shared} is what loading it added.", "aside"))
     return blocks
 
@@ -50,7 +57,7 @@ def limit(case: Case) -> str:
     ahead = [part for part in case.parts if (part.spare or 0) >= _SPARE]
     spare = [f"{part.name} has {part.spare:.0%}" for part in ahead]
     line = f"{text.listed(tied)} run out together" if tied[1:] else f"{first.name} runs out first"
-    return f"In {case.label}, {line}" + (f", and {text.listed(spare)} to spare." if spare else ".")
+    return f"In {case.layout}, {line}" + (f", and {text.listed(spare)} to spare." if spare else ".")
 
 
 def _number(estimate: Estimate | None) -> str:

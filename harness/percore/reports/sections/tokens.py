@@ -9,7 +9,7 @@ from percore.results.models import Case
 from percore.results.tokens import Tokens
 
 _MOST_COPIES = 16
-_AT_THE_PEAK = "at the peak"
+_AT_THE_PEAK = "Tokens at the peak"
 _RATES = ["out tokens/s", "in tokens/s"]
 _TIMES = ["TTFT ms", "p99", "TPOT ms", "p99", "longest gap ms"]
 
@@ -21,7 +21,7 @@ def requests_line(case: Case) -> str:
         lengths.setdefault("prompt_tokens", tokens.prompt_tokens)
     sides = {"prompt_tokens": "in", "output_tokens": "out"}
     means = [f"{lengths[name]:,.0f} {side}" for name, side in sides.items() if name in lengths]
-    return f"{case.api}" + (f", with mean tokens of {text.listed(means)}" if means else "")
+    return f"{case.api} requests" + (f", with mean tokens of {text.listed(means)}" if means else "")
 
 
 def at_peak(cases: list[Case]) -> list[Block]:
@@ -30,7 +30,7 @@ def at_peak(cases: list[Case]) -> list[Block]:
     if not measured:
         return []
     rows = [[case.label, *_cells(tokens), _cached(tokens)] for case, tokens in measured]
-    blocks = _with_key(Table([_AT_THE_PEAK, *_RATES, *_TIMES, "cached"], rows))
+    blocks = _with_key(Table(["at the peak", *_RATES, *_TIMES, "cached"], rows, title=_AT_THE_PEAK))
     details = [_intervals(measured), _copies(cases)]
     return blocks + as_details(table for table in details if table.header[1:])
 
@@ -44,7 +44,7 @@ def under_load(cases: list[Case]) -> list[Block]:
             label = "" if row else case.label
             rows.append([label, text.number(rate, 3), *_cells(tokens), _cached(tokens)])
     header = ["under load", "requests/s", *_RATES, *_TIMES, "cached"]
-    return _with_key(Table(header, rows)) if rows else []
+    return _with_key(Table(header, rows, title="Tokens under real load")) if rows else []
 
 
 def _with_key(table: Table) -> list[Block]:
@@ -53,8 +53,10 @@ def _with_key(table: Table) -> list[Block]:
     key = []
     if "TTFT ms" in table.header:
         key.append("TTFT (to the first token) and TPOT (for each later one) are medians.")
-    if "TTFT ms" in table.header and table.header[0] == _AT_THE_PEAK:
+    if "TTFT ms" in table.header and table.title == _AT_THE_PEAK:
         key.append("At the peak, TTFT includes the wait in a full queue.")
+    if "longest gap ms" in table.header:
+        key.append("A gap is a pause between two tokens.")
     if "cached" in table.header:
         key.append("Cached tokens are those that prompts share, such as the chat template.")
     return [table, Paragraph(" ".join(key), "aside")] if key else [table]
@@ -66,7 +68,8 @@ def _intervals(measured: list[tuple[Case, Tokens]]) -> Table:
         [case.label, *(_interval(getattr(tokens, name)) for name in names)]
         for case, tokens in measured
     ]
-    return Table(["95% interval", *_RATES, "TTFT ms", "TPOT ms"], rows).without_empty_columns()
+    header = ["set-up", *_RATES, "TTFT ms", "TPOT ms"]
+    return Table(header, rows, title=f"{_AT_THE_PEAK}: 95% intervals").without_empty_columns()
 
 
 def _copies(cases: list[Case]) -> Table:
@@ -76,7 +79,8 @@ def _copies(cases: list[Case]) -> Table:
         for worker in case.workers[:_MOST_COPIES]
         if worker.tokens and case.workers[1:]
     ]
-    return Table(["case", "copy on", *_RATES, *_TIMES], rows, 2).without_empty_columns()
+    header = ["set-up", "copy on", *_RATES, *_TIMES]
+    return Table(header, rows, 2, f"{_AT_THE_PEAK}, for each copy").without_empty_columns()
 
 
 def _cells(tokens: Tokens) -> list[str]:

@@ -26,7 +26,7 @@ def verdict(cases: list[Case], margin: float) -> str:
     ranked = sorted((case for case in cases if case.relative), key=lambda case: -_relative(case))
     failed = sum(case.status == "failed" for case in cases)
     if not ranked:
-        return "No case of this model could be measured." if failed else "Nothing was measured."
+        return "No set-up of this model could be measured." if failed else "Nothing was measured."
     lines = [*_standings(ranked[0], ranked[1:], margin), together.limit(ranked[0])]
     if any(model.generative for model in ranked[0].models):
         lines.append(
@@ -34,7 +34,7 @@ def verdict(cases: list[Case], margin: float) -> str:
             "so this is not a rate of requests. For that, see docs/language-models.md."
         )
     if failed:
-        lines.append(f"{text.counted(failed, 'other case')} failed.")
+        lines.append(f"{text.counted(failed, 'other set-up')} failed.")
     return "\n".join(filter(None, lines))
 
 
@@ -81,7 +81,7 @@ def _standings(leader: Case, others: list[Case], margin: float) -> list[str]:
     slower = [case for case in others if case.standing == "slower"]
     rivals = text.listed([case.label for case in contenders[1:]], last="or")
     if len(contenders) > 3:
-        rivals = f"{len(contenders) - 1} other cases"
+        rivals = f"{len(contenders) - 1} other set-ups"
     known = gap_bounds(contenders, slower)
     effort = f"{text.duration(need.seconds)} (--trials {need.rounds})"
     return [

@@ -24,7 +24,9 @@ def deploy(
         str, typer.Option("--for", metavar="TARGET", help=_TARGETS, show_default=False)
     ] = "local",
     out: Annotated[str, option("FOLDER", "The new folder to write. Default: served.")] = "served",
-    case: Annotated[Text, option("LABEL|ID", "The set-up to serve. Default: the best.")] = None,
+    case: Annotated[
+        Text, option("LABEL|ID", "The set-up, by name or id. Default: the best.")
+    ] = None,
     host: Annotated[Text, option("ADDRESS", "127.0.0.1, 0.0.0.0 or ::.")] = None,
     port: Annotated[Text, option("N", "Default: 8000.")] = None,
     image: Annotated[Text, option("NAME", "The container image that you will build.")] = None,

@@ -10,6 +10,7 @@ from percore import text
 from percore.capacity.trial_capacity import meets_target
 from percore.errors import UsageError, unknown
 from percore.instance_types import strictness
+from percore.reports.sections.setup import with_names
 from percore.results.models import Case, Result
 from percore.settings import table
 from percore.settings.from_result import settings_to_sweep
@@ -138,8 +139,11 @@ def _misses(case: Case, target: Target, settings: dict[str, Any]) -> bool:
 
 def _named(result: Result, name: str) -> Case:
     cases = [case for case in result.cases if case.role == "measurement"]
+    in_reports = {case.id: case.label for case in with_names(result).cases}
     matches = [
-        case for case in cases if name in (case.label, text.case_name(case.model, case.label))
+        case
+        for case in cases
+        if name in (case.label, text.case_name(case.model, case.label), in_reports[case.id])
     ]
     # A verified case also goes by the id that it had when it was deployed.
     other_id = result.deployed.case if result.deployed else ""

@@ -105,12 +105,14 @@ def test_under_a_target_the_pick_is_what_serves_most_within_it_and_goes_into_a_p
 @pytest.mark.long
 def test_a_servers_flags_are_searched_and_real_load_ranks_the_finalists():
     # It refuses the first two values, which is no reason to give up the others.
-    model = command("--ms=10", "--slots={slots}")
-    given = {"option": "server.slots=x,y,1,4", "layout": "1x1", "p90": "60ms", "budget": 22}
+    model = command("--ms=50", "--slots={slots}")
+    # A busy host delays the client, whose load is void if it is late by a fifth of the target.
+    given = {"option": "server.slots=x,y,1,4", "layout": "1x1", "p90": "400ms", "budget": 22}
     result = percore.tune(model, **ONE_CPU | given | {"trials": 1, "warmup": 2})
     pick, failed = result.pick, [case.options["slots"] for case in result.cases if case.error]
-    assert (pick.options["slots"], failed) == ("4", ["x", "y"])
-    assert 200 < pick.capacity[0].limit_rate <= 410 and any(point.measured for point in pick.curve)
+    assert failed == ["x", "y"], [case.error for case in result.cases]
+    assert pick.options["slots"] == "4"
+    assert 40 < pick.capacity[0].limit_rate <= 82 and any(point.measured for point in pick.curve)
     words = shlex.split(command_to_repeat(result, pick))
     assert words[1:3] == ["load", model] and not {"--streams", "--batch"} & set(words)
     steps = [block.text for block in next_step(result, "t.json")][1::2]

@@ -17,6 +17,7 @@ from percore.host.process import Child
 from percore.measure.servers import length_mix
 from percore.measure.servers.delivery import Delivery
 from percore.measure.servers.load_client import ClosedWindow, LoadClient, Schedule
+from percore.measure.servers.passes import Passes
 from percore.measure.servers.probes import ask_for_stream
 from percore.measure.servers.request_log import Mix, RequestLog
 from percore.measure.servers.traffic import Post
@@ -59,7 +60,8 @@ class TokenClient(LoadClient):
         self._prompts = [*(prompts[row] for row in order), traffic.typical()]
         self._relative = np.vstack([relative[order], (1, 1)])
         self._delivery = Delivery(self._prompts, dialect)
-        self._place, self._passes = int(self._random.integers(len(prompts))), 0
+        self._place = int(self._random.integers(len(prompts)))
+        self._passes = Passes(len(prompts))
         self._pace: lead_in.Pace | None = None
         self.lone_ms: dict[str, float] = {}  # These are the `ttft` and `tpot` of a lone request.
         self._command = messages.PromptsCommand(
@@ -87,7 +89,7 @@ class TokenClient(LoadClient):
         """Send so many typical requests at once to each copy, or to only the first `copies`."""
         count = size * (copies or len(self._origins))
         while True:
-            kinds = self._kinds(np.full(count, TYPICAL))
+            kinds = self._passes.kinds(np.full(count, TYPICAL))
             schedule = Schedule(np.arange(count) * _STAGGER_NS, kinds, in_turn=True)
             log, _, use = self._send(schedule, count, 2 * size * self.lone_s)
             self._check(log)
@@ -141,21 +143,13 @@ class TokenClient(LoadClient):
         else:
             places = np.where(rows == TYPICAL, TYPICAL, self._places[rows])
         order, judged = times.argsort(kind="stable"), (int(times[0]), int(times[count - 1]))
-        return Schedule(times[order], self._kinds(places[repeated])[order], in_turn, judged)
+        return Schedule(times[order], self._passes.kinds(places[repeated])[order], in_turn, judged)
 
     def _next_places(self, count: int) -> Times:
         places = (self._place + np.arange(count)) % len(self._places)
         self._place += count
         # Real traffic comes in no helpful order, and an even mix would shorten the queue.
         return places if self._is_ordered else self._random.permutation(places)
-
-    def _kinds(self, places: Times) -> Times:
-        """Return the number of each request. One that comes again is in a later pass."""
-        order, repeats = places.argsort(kind="stable"), np.empty(len(places), np.int64)
-        repeats[order] = np.arange(len(places)) - np.searchsorted(places[order], places[order])
-        passes = self._passes + repeats
-        self._passes = int(passes.max()) + 1
-        return np.where(places == TYPICAL, -1 - passes, passes * len(self._places) + places)
 
     def _with_tokens(self, replies: Replies, log: RequestLog, judged: RequestLog) -> Replies:
         self._check(log)

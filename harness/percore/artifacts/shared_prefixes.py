@@ -7,19 +7,76 @@ too, or a document, which does not. Only the user knows which.
 
 from __future__ import annotations
 
+import hashlib
+import json
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
+from typing import Any
 
 from percore.errors import UsageError
+from percore.readers.traces import MOST_TOKENS
+from percore_workers.http.openai import Prompt, text_of
 
+Body = dict[str, Any]
 DOCUMENT_LENGTH = 200  # Texts that start alike for fewer characters do so by chance.
 _TOLERANCE = 0.02  # This is the usual margin, so a smaller share of the text changes no verdict.
+_FOR_ROLES = 8  # A template adds at most so many tokens between two messages.
+_CHOICES = (
+    "Add --shared-prefixes cached if they are always the same, like system prompts, or "
+    "--shared-prefixes new if they come and go, like documents"
+)
 _LAST_WORD = re.compile(r"\S{1,30}\Z")
 
 
-def shared_lengths(texts: Iterable[str]) -> dict[str, int]:
+def marked(bodies: Sequence[Body], told: str | None, path: str) -> tuple[list[Prompt], float]:
+    """Return each prompt with the place of its tag, and the share of a pass's text that is reused.
+
+    `told` is the value of `--shared-prefixes`. Without it, refuse if it would change the work.
+    """
+    tools = {json.dumps(body["tools"]) for body in bodies if body.get("tools")}
+    if len(tools) > 1 and not told:
+        raise UsageError(
+            f"the prompts in {path} have {len(tools):,} different sets of tools, and the rate "
+            f"depends on whether a server has those cached. {_CHOICES}"
+        )
+    texts, tags_tools = list(map(_comparable, bodies)), len(tools) > 1 and told == "new"
+    shared, cached = _shared_lengths(texts), _cached_lengths(texts, told, path)
+    prompts, seen = [], Counter[str]()
+    for body, text in zip(bodies, texts, strict=True):
+        # A template puts any tools first, and they may be shared too.
+        is_plain = text_of(body) and "tools" not in body
+        most = _most_tokens(text, shared[text]) if is_plain else MOST_TOKENS
+        prompt = Prompt(0, 0, most, body=body, tags_tools=tags_tools)
+        prompts.append(prompt._replace(repeat=seen[text], tag_at=cached[text]))
+        seen[text] += 1
+    return prompts, 1 - _distinct_length(seen) / max(1, sum(map(len, seen)))
+
+
+def with_cached_share(prompt: Prompt, share: float) -> Prompt:
+    """Return a real prompt of which at least that share stays cached."""
+    assert prompt.body
+    text = text_of(prompt.body)
+    place = max(prompt.tag_at, _whole_words(text[: round(share * len(text))]))
+    return prompt._replace(shared=max(prompt.shared, _most_tokens(text, place)), tag_at=place)
+
+
+def _comparable(body: Body) -> str:
+    """Return a prompt's text, and then a digest of its messages if the text leaves some out."""
+    messages = body.get("messages", [])
+    if all(isinstance(message.get("content"), str) for message in messages):
+        return text_of(body)
+    return f"{text_of(body)}\n{hashlib.sha256(json.dumps(messages).encode()).hexdigest()[:8]}"
+
+
+def _most_tokens(text: str, length: int) -> int:
+    """Return the most tokens that so many first characters can be. A token has a byte or more."""
+    return len(text[:length].encode()) + _FOR_ROLES * text.count("\n", 0, length + 1)
+
+
+def _shared_lengths(texts: Iterable[str]) -> dict[str, int]:
     """Return the length of the longest prefix that each text has in common with another."""
     lengths = dict.fromkeys(sorted(texts), 0)
     for one, other in pairwise(list(lengths)):
@@ -28,18 +85,15 @@ def shared_lengths(texts: Iterable[str]) -> dict[str, int]:
     return lengths
 
 
-def cached_lengths(texts: Sequence[str], told: str | None, path: str) -> dict[str, int]:
-    """Return the length of the whole words that stay cached, at the start of each text.
-
-    `told` is the value of `--shared-prefixes`. Without it, refuse if it would change the work.
-    """
+def _cached_lengths(texts: Sequence[str], told: str | None, path: str) -> dict[str, int]:
+    """Return the length of the whole words that stay cached, at the start of each text."""
     ordered = sorted(set(texts))
     # The turns of a conversation continue each other, and so count as its last turn.
     last_turns = {text: text for text in ordered}
     for text, following in reversed(list(pairwise(ordered))):
         if following.startswith(text):
             last_turns[text] = last_turns[following]
-    shared = shared_lengths(last_turns.values())
+    shared = _shared_lengths(last_turns.values())
     common = len(_common_prefix(ordered[0], ordered[-1])) if len(shared) > 1 else 0
     least = common + DOCUMENT_LENGTH
     prefixes = {text: length for text, length in shared.items() if length >= least}
@@ -49,9 +103,7 @@ def cached_lengths(texts: Sequence[str], told: str | None, path: str) -> dict[st
             raise UsageError(
                 f"{len(prefixes):,} prompts in {path} start like some of the others, for "
                 f"{in_doubt / total:.0%} of its distinct text, and the rate depends on whether a "
-                "server has those starts cached. Add --shared-prefixes cached if they are always "
-                "the same, like system prompts, or --shared-prefixes new if they come and go, "
-                "like documents"
+                f"server has those starts cached. {_CHOICES}"
             )
     kept = prefixes if told == "cached" else {}
     return {text: _whole_words(text[: kept.get(last_turns[text], common)]) for text in ordered}

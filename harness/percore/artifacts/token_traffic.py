@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import json
 import math
-from collections import Counter
 from dataclasses import dataclass, field, replace
 from itertools import cycle
 from statistics import fmean
@@ -17,11 +16,10 @@ from percore.artifacts import shared_prefixes
 from percore.errors import UsageError
 from percore.readers import observed_sizes, prompts, traces
 from percore.settings.table import Settings
-from percore_workers.http.openai import Prompt, text_of
+from percore_workers.http.openai import Prompt
 
 PROMPT, OUTPUT = "prompt_tokens", "output_tokens"
 _DRAWN = 1000  # This many requests stand for a mix of lengths.
-_FOR_ROLES = 8  # A template adds at most so many tokens between two messages.
 
 
 @dataclass(frozen=True)
@@ -32,6 +30,7 @@ class TokenTraffic:
     caveats: list[str] = field(default_factory=list)
     # If there are any, each output is to be as long as one of these, by the server's count.
     replies: list[str] = field(default_factory=list)
+    reused_share: float = 0  # So much of the real texts is read for an earlier one in the pass.
 
     @property
     def digest(self) -> str:
@@ -46,9 +45,9 @@ class TokenTraffic:
         usual = self.prompts[int(abs(np.array(sizes) - fmean(sizes)).argmin())]
         usual = usual._replace(output_tokens=round(lengths.get(OUTPUT, 0)))
         if usual.body:
-            return usual
+            return shared_prefixes.with_cached_share(usual, self.reused_share)
         blocks = [block for prompt in self.prompts for block in prompt.blocks]
-        reused = (len(blocks) - len(set(blocks))) // len(sizes)
+        reused = round((len(blocks) - len({block for block in blocks if block >= 0})) / len(sizes))
         length, size = round(lengths[PROMPT]), usual.block_tokens
         return Prompt(length, usual.output_tokens, reused * size, tuple(range(-reused, 0)), size)
 
@@ -153,24 +152,12 @@ def _of_inputs(settings: Settings, sizes: dict[str, tuple[list[int], list[float]
             f"the rate depends on the lengths of the answers, and {path} does not give them all; "
             f"add --sizes {OUTPUT}=N, where N may also be a mix or a file"
         )
-    held, seen = [text_of(prompt.body) for prompt in real], Counter[str]()
-    shared, asked = shared_prefixes.shared_lengths(held), []
-    cached = shared_prefixes.cached_lengths(held, settings.shared_prefixes, path)
-    for length, (prompt, said) in zip(outputs, cycle(zip(real, held, strict=True))):
-        # A token has a byte or more. A template puts any tools first, and they may be shared too.
-        most = len(said[: shared[said]].encode()) + _FOR_ROLES * said.count(
-            "\n", 0, shared[said] + 1
-        )
-        is_plain = said and "tools" not in prompt.body
-        asked.append(
-            Prompt(
-                0,
-                length,
-                most if is_plain else traces.MOST_TOKENS,
-                body=prompt.body,
-                repeat=seen[said],
-                tag_at=cached[said],
-            )
-        )
-        seen[said] += 1
-    return TokenTraffic(asked, caveats, replies)
+    marked, reused_share = shared_prefixes.marked(
+        [prompt.body for prompt in real], settings.shared_prefixes, path
+    )
+    # A prompt that is used again, for another length, counts on from its repeats in the file.
+    asked = [
+        prompt._replace(output_tokens=length, repeat=prompt.repeat + n // len(real) * len(real))
+        for n, (length, prompt) in enumerate(zip(outputs, cycle(marked)))
+    ]
+    return TokenTraffic(asked, caveats, replies, reused_share)

@@ -107,8 +107,7 @@ def _of_request(record: Any, where: str, api: str) -> RealPrompt:
     held = body[_FIELDS[api]]
     if api != "chat" and isinstance(held, list) and len(held) == 1:
         [held] = held
-    is_chat = isinstance(held, list) and all(isinstance(message, dict) for message in held)
-    if not held or not (is_chat if api == "chat" else isinstance(held, str)):
+    if not held or not (_is_list_of_objects(held) if api == "chat" else isinstance(held, str)):
         form = "a list of messages" if api == "chat" else "one text; for others, use --request"
         raise UsageError(f"{where}: its {_FIELDS[api]} must be {form}")
     if body.get("n") not in (None, 1):
@@ -116,12 +115,28 @@ def _of_request(record: Any, where: str, api: str) -> RealPrompt:
     length = body.get("max_completion_tokens") or body.get("max_tokens") or 0
     if not isinstance(length, int) or not 0 <= length <= MOST_TOKENS:
         raise UsageError(f"{where}: its max_tokens is not a length")
+    if not _is_list_of_objects(body.get("tools") or []):
+        raise UsageError(f"{where}: its tools must be a list of objects")
+    if api == "chat":
+        held = list(map(_with_plain_text, held))
     reply = ""
     if api == "chat" and body is record and held[1:] and held[-1].get("role") == "assistant":
         *held, answer = held  # A data set records the answer too.
         reply = str(answer.get("content") or answer).encode(errors="replace").decode()
     kept = {key: value for key, value in body.items() if key not in (*_REPLACED, *_FIELDS.values())}
     return RealPrompt(_encodable({**kept, _FIELDS[api]: held}, where), length, reply)
+
+
+def _is_list_of_objects(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(member, dict) for member in value)
+
+
+def _with_plain_text(message: dict[str, Any]) -> dict[str, Any]:
+    """Return a message with its parts joined, as a server joins them, if they are all text."""
+    parts: Any = message.get("content")
+    if _is_list_of_objects(parts) and all(isinstance(part.get("text"), str) for part in parts):
+        return {**message, "content": "\n".join(part["text"] for part in parts)}
+    return message
 
 
 def _encodable(body: dict[str, Any], where: str) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from percore.settings.load import LoadSettings
 from percore_workers.http.openai import WORDS, Dialect, body_of
 
 CHAT = Dialect("chat", "/", {}, "m", "ignore_eos", fixed_tokens=8)
+NEW = {"shared_prefixes": "new"}
 AZURE = """TIMESTAMP,ContextTokens,GeneratedTokens
 2023-11-16 18:15:50.0000000,300,30
 2023-11-16 18:15:46.5000000,100,10
@@ -152,6 +153,39 @@ def test_a_traces_block_stays_cached_only_if_every_row_has_it(sharers, words):
     lengths = {"input_length": 600, "output_length": 5}
     rows = [{"timestamp": n, **lengths, "hash_ids": [n // sharers, 9 + n]} for n in range(100)]
     assert cached_words(read(trace=saved("t.jsonl", rows)), 0) == words
+
+
+def test_the_typical_request_finds_the_usual_prefix_cached_though_not_every_prompt_has_it():
+    rules = ["Obey these rules. " * 20, "Mind your manners. " * 20]
+    lines = [f"{rules[n % 2]}{' '.join(WORDS[n % 190 :][:9])} {n}?\n" for n in range(2000)]
+    traffic = read(inputs=saved("t.txt", "".join(lines)), sizes="output_tokens=9", **NEW)
+    assert traffic.typical().tag_at >= len(rules[0])
+    lengths = {"input_length": 600, "output_length": 5}
+    rows = [{"timestamp": n, **lengths, "hash_ids": [n % 2, 9 + n]} for n in range(100)]
+    assert read(trace=saved("t.jsonl", rows)).typical().blocks == (-1,)
+
+
+@pytest.mark.parametrize("kind", ["text", "image_url"])
+def test_a_system_prompt_stays_cached_before_content_in_parts(kind):
+    system = {"role": "system", "content": [{"type": "text", "text": "Obey these rules."}]}
+    asked = ({"role": "user", "content": [{"type": kind, kind: word}]} for word in WORDS[:20])
+    records = [{"messages": [system, question]} for question in asked]
+    traffic = read(inputs=saved("f.jsonl", records), sizes="output_tokens=9")
+    first, later = (json.loads(body_of(traffic.prompts[0], CHAT, s, 0))["messages"] for s in "ab")
+    assert first[0] == later[0] == {"role": "system", "content": "Obey these rules."}
+    assert first[1] != later[1]
+
+
+def test_tools_that_differ_stay_cached_only_if_the_user_says_so():
+    tools = [[{"type": "function", "function": {"name": word}}] for word in WORDS[:3]]
+    records = [record for tool in tools for record in batch("Why?", tools=tool)]
+    given = {"inputs": saved("f.jsonl", records), "sizes": "output_tokens=9"}
+    with pytest.raises(UsageError, match="3 different sets of tools"):
+        read(**given)
+    for told in ("cached", "new"):
+        prompt = read(**given, shared_prefixes=told).prompts[0]
+        first, later = (json.loads(body_of(prompt, CHAT, salt, 0))["tools"] for salt in "ab")
+        assert (first == later) == (told == "cached")
 
 
 def test_a_conversation_is_read_again_in_each_pass_but_its_system_prompt_is_not():

@@ -39,6 +39,7 @@ class Prompt(NamedTuple):
     body: dict[str, Any] | None = None  # It has a real text, as `messages`, `prompt` or `input`.
     repeat: int = 0  # The traffic has had this text so many times before.
     tag_at: int = 0  # Its tag goes at this place in `text_of` it, after any prefix that lasts.
+    tags_tools: bool = False  # Its tools do not last, so they get the tag too.
 
     @property
     def size(self) -> int:
@@ -76,6 +77,12 @@ def body_of(prompt: Prompt, dialect: Dialect, salt: str, index: int) -> bytes:
     if prompt.body:
         tag = Random(f"{salt} {prompt.repeat}").choices(WORDS, k=TAG_WORDS)
         fields = tagged(prompt.body, " ".join(tag), prompt.tag_at)
+        if prompt.tags_tools and fields.get("tools"):
+            first, *others = fields["tools"]
+            function = first.get("function", {})
+            description = " ".join([*tag, function.get("description") or ""])
+            first = {**first, "function": {**function, "description": description}}
+            fields["tools"] = [first, *others]
     else:
         fields = holding(_generated(prompt, dialect, salt, index), dialect.api)
     return completed(fields, dialect, prompt.output_tokens)

@@ -97,14 +97,18 @@ def _expected_peak(earlier: Step, later: Sequence[Step], closed_loop_peak: float
     return earlier.final_peak if is_alike else min(earlier.final_peak, closed_loop_peak)
 
 
-def slowed_trials(case: Case) -> list[float]:
-    """Return the rates of a case's last trials, if all were much slower than every earlier one.
+def slowed_trials(case: Case, least: int = 1) -> list[float]:
+    """Return the rates of so many last trials or more, if all were much slower than the earlier.
 
-    Real load comes after the trials, so where there was any, it tells how the host ended.
+    The rate may have fallen within the trial before them, so that one need not be faster. Real load
+    comes after the trials, so where there was any, it tells how the host ended.
     """
     rates = [] if case.curve else [trial.throughput for trial in case.trials if trial.throughput]
-    splits = ((rates[:index], rates[index:]) for index in reversed(range(2, len(rates))))
-    return next((last for first, last in splits if _MUCH_SLOWER * max(last) < min(first)), [])
+    for count in range(least, len(rates) if len(rates) > 2 else 0):
+        earlier, last = rates[:-count], rates[-count:]
+        if _MUCH_SLOWER * max(last) < min(earlier[: max(2, len(earlier) - 1)]):
+            return last
+    return []
 
 
 def is_unchecked(case: Case) -> bool:

@@ -45,14 +45,14 @@ def slowed_cases(measurement: Measurement) -> bool:
 
     Return whether a case has only just slowed, and there is time for a round to show if that lasts.
     """
-    result, is_in_doubt = measurement.result, False
+    is_in_doubt = False
     for prepared in measurement.cases:
         case = prepared.case
         if not (stopping_rules.needs_trials(case) and (slowed := slowed_trials(case))):
             continue
-        if not slowed_trials(case.model_copy(update={"trials": case.trials[:-1]})):
+        if not slowed_trials(case, least=2):
             is_in_doubt = not measurement.settings.trials and _has_time(measurement, 1)
-        elif len(case.trials) == result.rounds and _has_time(measurement):
+        elif not case.trials[0].round and _has_time(measurement):
             measurement.progress.note(
                 f"{prepared.name} has slowed and not recovered, so it will be measured again."
             )

@@ -85,7 +85,7 @@ def test_a_rate_that_settles_late_is_measured_again(run, rate, given, trials):
     assert (case.throughput.mean, len(case.trials), case.timing) == (100, trials, "sustained")
 
 
-@pytest.mark.parametrize("fast_rounds", [2, 3, 4])
+@pytest.mark.parametrize("fast_rounds", [1, 2, 3, 4])
 @pytest.mark.parametrize("given", [{}, {"trials": 6}])
 def test_a_rate_that_falls_for_good_between_trials_is_the_lower_one(run, fast_rounds, given):
     rates = chain([200] * 3 * fast_rounds, repeat(100))
@@ -100,6 +100,11 @@ def test_a_rate_that_falls_again_or_too_late_to_measure_again_is_withheld(run, f
     rates = chain(first, repeat(100))
     [case] = run(lambda seconds: next(rates), **given)
     assert case.throughput is None and "it fell from 200 to 100/s between trials" in case.error
+
+
+def test_a_rate_that_falls_within_a_trial_is_measured_again_too(run):
+    rates = chain([150] * 6, [125] * 3, repeat(100))
+    assert run(lambda seconds: next(rates))[0].throughput.mean == 100
 
 
 def test_a_slow_last_trial_gets_another_round_in_which_to_recover(run):

@@ -134,7 +134,9 @@ def _chosen(samples: Samples, flags: Flags, path: str) -> list[TrafficSeries]:
 
 def _unit(series: TrafficSeries, is_typed: bool, flags: Flags, path: str) -> Unit:
     """Return the unit that the user gives, or else the only one that the file states."""
-    if (told := flags[UNIT]) == RATE:
+    if (told := flags[UNIT]) and series.from_cloudwatch and (cause := _no_count(series)):
+        raise UsageError(f"{path}: {cause}")  # Its flag gives the period, and settles no more.
+    if told == RATE:
         mentioned = map(units.rate_in, (series.heading, series.cell_unit, *series.context))
         return next(filter(None, mentioned), Unit(RATE))
     unit = units.parse(told) if told and told != REQUESTS else _stated_unit(series, is_typed)
@@ -182,9 +184,13 @@ def _stated_unit(series: TrafficSeries, is_typed: bool) -> Unit | str:
     rises &= unit.kind != RATE or not (np.diff(series.values) < 0).any()  # A sawtooth is a rate.
     if rises != (unit.kind == COUNTER):
         return f"{name} {'only rises, like' if rises else 'often falls, unlike'} a running total"
-    if unit.kind == COUNT and "Sum" not in series.heading and np.nanmax(series.values) == 1:
-        return f"{name} is never over 1, like an average; {units.NEEDS_SUM}"
-    return unit
+    return (_no_count(series) or unit) if unit.kind == COUNT else unit
+
+
+def _no_count(series: TrafficSeries) -> str | None:
+    if "Sum" not in series.heading and np.nanmax(series.values) <= 1:
+        return f"{series.name!r} is never over 1, like an average; {units.NEEDS_SUM}"
+    return units.objection(series.heading)
 
 
 def _is_typed_day(samples: Samples, chosen: list[TrafficSeries], grid: Grid, unit: Unit) -> bool:

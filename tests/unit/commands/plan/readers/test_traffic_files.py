@@ -342,6 +342,15 @@ def test_an_ordinary_export_of_cloudwatch_is_read_whatever_minute_it_starts_at(s
     assert planned(content, **told)[0] == pytest.approx(peak)
 
 
+@pytest.mark.parametrize(
+    ("label", "value"), [("RequestCount", 1), ("ModelLatency", 900), ("TargetResponseTime", 0.2)]
+)
+def test_the_flag_for_cloudwatchs_period_makes_no_count_of_an_average_or_a_latency(label, value):
+    content = metric_data(label, [(at, value) for at, _ in day()])
+    with pytest.raises(percore.UsageError, match=r"like an average|not traffic"):
+        planned(content, traffic_unit="count")
+
+
 def test_a_file_from_monday_to_friday_lacks_its_weekend():
     for samples in (day(3600, 5), [(at, n) for at, n in day(3600, 5) if n]):
         assert "not a whole week" in refusal(table("time,rps", 1, samples))

@@ -58,6 +58,11 @@ def test_masks_match_the_sizes_of_a_padded_batch(fed):
     assert all((np.diff(mask) <= 0).all() for mask in masks.values())
 
 
+def test_a_bucket_is_timed_with_each_padding_that_its_items_have(fed):
+    _, feeds = fed(graphs.embedding(), sizes="sequence_length=4,8", buckets="8", batch=1)
+    assert {np.sum(feed["attention_mask"]) for feed in feeds} == {4, 8}
+
+
 @pytest.mark.parametrize("saved_as", ["file", "folder", "padded on the left"])
 def test_every_real_row_has_its_turn_at_its_own_length(fed, saved_as):
     lengths, path = [2, 5, 3, 2, 7, 2], "rows.npz"

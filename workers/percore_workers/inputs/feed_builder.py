@@ -19,10 +19,11 @@ if TYPE_CHECKING:
     from percore_workers.messages import FeedsReply, FeedsRequest
 
 _MOST_CALLS = 8192  # A worker binds each to its runtime as it loads.
+_MOST_DRAWS, _DRAWS_IN_ALL = 16, 256  # These bound the masks of one shape, and of all shapes.
 
 
 def write(source: Source, job: FeedsRequest) -> FeedsReply:
-    """Write one feed for each shape, or with real rows, enough feeds to hold all the rows."""
+    """Write some feeds for each shape, or with real rows, enough feeds to hold all the rows."""
     request, shapes = Request(**job["request"]), job["shapes"]
     model, random = source.model_inputs(request), np.random.default_rng(request.seed)
 
@@ -33,11 +34,20 @@ def write(source: Source, job: FeedsRequest) -> FeedsReply:
         count = _add_real_rows(writer, job, settled, random) if request.rows else 0
         for shape in (shape for shape in range(len(shapes)) if not writer.has(shape)):
             inputs = settled(shape)
-            if not request.rows:
-                items = _draw_item_sizes(job, shape, inputs.facts.batch, random)
-                inputs.feed.update(masks(inputs, shapes[shape], items))
-            writer.add(shape, inputs.feed)
+            first, *others = [{}] if request.rows else _drawn_masks(inputs, job, shape, random)
+            for feed in ({**inputs.feed, **first}, *others):
+                writer.add(shape, feed)
     return {"rows": count}
+
+
+def _drawn_masks(
+    inputs: SettledInputs, job: FeedsRequest, shape: int, random: Any
+) -> list[dict[str, Any]]:
+    """Return the masks of several batches of a shape, since the work may follow the padding."""
+    count = min(_MOST_DRAWS, max(1, _DRAWS_IN_ALL // len(job["shapes"])))
+    batches = [_draw_item_sizes(job, shape, inputs.facts.batch, random) for _ in range(count)]
+    drawn = [masks(inputs, job["shapes"][shape], items) for items in batches]
+    return drawn if drawn[0] and np.ptp(batches, axis=0).any() else drawn[:1]
 
 
 def masks(inputs: SettledInputs, shape: list[int], items: Any) -> dict[str, Any]:

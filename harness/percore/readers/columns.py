@@ -75,7 +75,7 @@ class Column:
     def kind(self) -> Kind:
         """What most of its cells hold, leaving aside the missing ones."""
         kinds = map(kind_of, islice(filter(None, self.cells), SAMPLE_ROWS))
-        present = [kind for kind in kinds if kind != Kind.MISSING]
+        present: list[Kind] = [kind for kind in kinds if kind != Kind.MISSING]
         return max(Kind, key=present.count)
 
     def where(self, row: int) -> str:

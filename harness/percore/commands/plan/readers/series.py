@@ -195,7 +195,6 @@ def of_export(content: str, path: str) -> Samples | None:
 
 def _of_json(data: dict[str, Any], path: str) -> Iterator[TrafficSeries]:
     def series(name: str, pairs: list[Any], heading: str = "") -> TrafficSeries:
-        pairs = sorted(pairs)
         times, values = (Column("", [str(pair[i]) for pair in pairs], path) for i in (0, 1))
         return TrafficSeries(name, heading, timestamps.seconds(times, ".", None)[0], values)
 
@@ -203,7 +202,7 @@ def _of_json(data: dict[str, Any], path: str) -> Iterator[TrafficSeries]:
         points, label = data["Datapoints"], data.get("Label", "")
         if "Sum" not in points[0] or points[0].get("Unit", "None") not in ("Count", "None"):
             raise UsageError(f"{path}: {label!r} is no count of requests; {units.NEEDS_SUM}")
-        pairs = [(point["Timestamp"], point["Sum"]) for point in points]
+        pairs = sorted((point["Timestamp"], point["Sum"]) for point in points)
         yield _of_cloudwatch(series(f"{label} Sum".strip(), pairs), [])
     elif "MetricDataResults" in data:
         if data.get("NextToken"):
@@ -215,7 +214,7 @@ def _of_json(data: dict[str, Any], path: str) -> Iterator[TrafficSeries]:
             statuses[name] = page.get("StatusCode", "Complete")
         for (_, label), pairs in pages.items():
             if pairs:
-                yield _of_cloudwatch(series(label, pairs), statuses.values())
+                yield _of_cloudwatch(series(label, sorted(pairs)), statuses.values())
     else:
         for result in data["data"]["result"]:  # Only the metric's name says what the values are.
             labels = result["metric"]

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.usefixtures("forked_children")
         ({"duration": "0"}, "--duration: '0' must be above zero"),
         ({"duration": "nan"}, "not a time"),
         ({"duration": 1, "iterations": 5}, "exclude each other"),
-        ({"api": "chat", "shared_prefixes": "new"}, "for the prompts of --inputs"),
+        ({"shared_prefixes": "new"}, "add --api chat"),
         ({"margin": 0.5}, "ambiguous"),
         ({"margin": "0.25"}, "write 0.25% or 25%"),
         ({"batch": 0}, "--batch"),

@@ -1,4 +1,4 @@
-"""Finds how the real prompts of `--inputs` start alike, and so what a server may have cached.
+"""Finds how the prompts of a file start alike, and so what a server may have cached.
 
 A file is sent many times over, and each pass stands for new requests. What every prompt starts with
 stays cached from pass to pass. A start that only some share may be a system prompt, which stays
@@ -61,6 +61,13 @@ def with_cached_share(prompt: Prompt, share: float) -> Prompt:
     text = text_of(prompt.body)
     place = max(prompt.tag_at, _whole_words(text[: round(share * len(text))]))
     return prompt._replace(shared=max(prompt.shared, _most_tokens(text, place)), tag_at=place)
+
+
+def with_cached_blocks(prompt: Prompt) -> Prompt:
+    """Return a trace's prompt, of which the blocks that it shares with others stay cached."""
+    count = prompt.shared // max(1, prompt.block_tokens)
+    cached = (min(block, -1 - block) for block in prompt.blocks[:count])
+    return prompt._replace(blocks=[*cached, *prompt.blocks[count:]])
 
 
 def _comparable(body: Body) -> str:

@@ -80,7 +80,7 @@ class Settings:
         "The MODELs are forms of one model, such as fp32 and int8: rank them together.",
         Effect.NONE)
     together: bool = switch(
-        "The MODELs run at once, as parts of each case. In a setting, + joins a value for each, "
+        "The MODELs run at once, as parts of each set-up. In a setting, + joins a value for each, "
         "as in --layout 1x1+3x1.", Effect.CASE)
     per_request: int = setting(
         whole(1, 10_000), 1, "N+N",
@@ -99,7 +99,7 @@ class Settings:
     cores: list[str] = setting(
         repeated(values.core_group), [], "CORES",
         "Cores that work together: a kind, such as cpu or neuron; or cpu:0-3; or dla:0,cuda:0. "
-        "Repeat it for separate cases. `percore doctor` lists them.", Effect.CASE)
+        "Repeat it for separate set-ups. `percore doctor` lists them.", Effect.CASE)
     lnc: list[int] = setting(
         commas(whole(1, 2)), [], "N,..", "Neuron's logical core size. Default: 1,2 from trn2 on.",
         Effect.CASE)
@@ -164,8 +164,8 @@ class Settings:
         "record them.", Effect.WORK, with_paths=lambda path, moved: moved(path))
     shared_prefixes: str | None = setting(
         values.one_of("cached", "new"), None, "cached|new",
-        "With --api and --inputs: whether the starts that only some prompts share are always in "
-        "the server's cache, like system prompts, or come and go, like documents.", Effect.WORK)
+        "With --api: whether the starts that only some prompts share are always in the "
+        "server's cache, like system prompts, or come and go, like documents.", Effect.WORK)
     served_model: str | None = setting(
         values.word, None, "NAME",
         "With --api: the model to ask for. Default: the only one that the server lists.",
@@ -214,10 +214,10 @@ class Settings:
         values.seconds, 45.0, "TIME", "Time for measuring, compiling aside. Default: 45s.",
         Effect.NONE)
     quick: bool = switch("One short trial, with one solo core.", Effect.NONE)
-    dry_run: bool = switch("Only list the cases, the compiles and the expected time.", Effect.NONE)
+    dry_run: bool = switch("Only list the set-ups, compiles and expected time.", Effect.NONE)
     slice: float | None = setting(
         values.slice_length, None, "TIME|off",
-        "The shortest turn of a case. Default: 200ms; on accelerators off, one unbroken window.",
+        "The shortest turn of a set-up. Default: 200ms; on accelerators off, one unbroken window.",
         Effect.CASE)
     solo: bool = switch(
         "Also time workers alone, to give the efficiency.", Effect.NONE, default=True)
@@ -376,8 +376,6 @@ def _check_api(settings: Settings) -> None:
     for name in ("trace", "shared_prefixes", "served_model"):
         if getattr(settings, name) and not settings.api:
             raise UsageError(f"{flag(name)} is for a language model's server; add --api chat")
-    if settings.shared_prefixes and not settings.inputs:
-        raise UsageError("--shared-prefixes is for the prompts of --inputs; leave it out")
     for name in ("ttft", "tpot"):
         if getattr(settings, name, None) and not settings.generates:
             raise UsageError(

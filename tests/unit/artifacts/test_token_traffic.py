@@ -149,10 +149,11 @@ def test_a_shared_start_that_is_too_small_a_part_of_the_work_to_matter_needs_no_
 
 
 @pytest.mark.parametrize(("sharers", "words"), [(100, 512 - 8), (99, 0)])
-def test_a_traces_block_stays_cached_only_if_every_row_has_it(sharers, words):
+def test_a_traces_block_stays_cached_only_if_every_row_has_it_or_the_user_says_so(sharers, words):
     lengths = {"input_length": 600, "output_length": 5}
     rows = [{"timestamp": n, **lengths, "hash_ids": [n // sharers, 9 + n]} for n in range(100)]
     assert cached_words(read(trace=saved("t.jsonl", rows)), 0) == words
+    assert cached_words(read(trace="t.jsonl", shared_prefixes="cached"), 0) == 512 - 8
 
 
 def test_the_typical_request_finds_the_usual_prefix_cached_though_not_every_prompt_has_it():

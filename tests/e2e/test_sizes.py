@@ -204,7 +204,7 @@ def test_other_sizes_are_other_work_and_one_length_is_warned_of():
             percore.compare(mixed, unlike)
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_tune_searches_buckets_and_batching_and_its_command_repeats_them():
     flags = ["--layout=1x1", "--batch=4", "--budget=30s", "--duration=0.2", "--trials=2"]
     flags += ["--batching=arrival,by-size", "--compile-budget=5m"]  # A busy host prepares slowly.

@@ -21,7 +21,9 @@ def interval(times, percent):
 
 
 @pytest.mark.parametrize("percent", [50, 99])
-@pytest.mark.parametrize(("load", "count"), [(0.3, 600), (0.6, 2000), (0.6, 20_000)])
+@pytest.mark.parametrize(
+    ("load", "count"), [(0.3, 600), (0.6, 2000), pytest.param(0.6, 20_000, marks=pytest.mark.slow)]
+)
 @pytest.mark.heavy
 def test_coverage_in_a_queue_whose_percentiles_are_known(percent, load, count):
     truth_ms = -np.log(1 - percent / 100) * 10 / (1 - load)

@@ -70,7 +70,7 @@ def test_a_search_does_not_give_up_within_a_spell(seed):
     assert 100 <= capacity.at_least <= 131  # The truth is 131.
 
 
-@pytest.mark.heavy
+@pytest.mark.slow
 def test_slow_spells_that_come_again_all_count():
     times = queues.with_spells(fixed(0.01), *range(20, 200, 25), seconds=6)
     capacity, search = queues.search(times, 2, 200, target=STRICT)

@@ -21,6 +21,7 @@ def test_intervals_cover_the_truth(rates, host):
     assert min(coverage(400, rates, **host)) >= 0.93
 
 
+@pytest.mark.slow
 def test_early_stopping_needs_the_wider_intervals(monkeypatch):
     widened = coverage(1500, [100], load_noise=0.025, drift=0.005)[0]
     monkeypatch.setattr(intervals, "risk", lambda rounds, adaptive: 0.05)

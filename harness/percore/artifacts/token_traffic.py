@@ -47,9 +47,10 @@ class TokenTraffic:
         if usual.body:
             return shared_prefixes.with_cached_share(usual, self.reused_share)
         blocks = [block for prompt in self.prompts for block in prompt.blocks]
-        reused = round((len(blocks) - len({block for block in blocks if block >= 0})) / len(sizes))
-        length, size = round(lengths[PROMPT]), usual.block_tokens
-        return Prompt(length, usual.output_tokens, reused * size, tuple(range(-reused, 0)), size)
+        hits = len(blocks) - len({block for block in blocks if block >= 0})
+        length = round(lengths[PROMPT])
+        reused = min(length, hits * usual.block_tokens // len(sizes))
+        return Prompt(length, usual.output_tokens, reused, (-1,) if reused else (), reused)
 
     @property
     def lengths(self) -> dict[str, float]:

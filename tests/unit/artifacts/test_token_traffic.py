@@ -163,7 +163,7 @@ def test_the_typical_request_finds_the_usual_prefix_cached_though_not_every_prom
     assert traffic.typical().tag_at >= len(rules[0])
     lengths = {"input_length": 600, "output_length": 5}
     rows = [{"timestamp": n, **lengths, "hash_ids": [n % 2, 9 + n]} for n in range(100)]
-    assert read(trace=saved("t.jsonl", rows)).typical().blocks == (-1,)
+    assert read(trace=saved("t.jsonl", rows)).typical()[2:5] == (501, (-1,), 501)
 
 
 @pytest.mark.parametrize("kind", ["text", "image_url"])

@@ -57,8 +57,8 @@ def _flags() -> list[str]:
     """List each flag under the first command that has it.
 
     The commands that share the table of settings change only a flag's default, which matters for
-    `--budget`. Any other command may give a flag another meaning, so its flag is listed again if
-    the help differs.
+    `--budget`. Any other command may give a flag another meaning, as `plan` does to `--same-model`,
+    so its flag is listed again if the help differs.
     """
     group: Any = typer.main.get_command(app)
     helps: dict[str, str] = {}
@@ -69,7 +69,7 @@ def _flags() -> list[str]:
         for flag in group.commands[command].params:
             if flag.param_type_name != "option" or flag.hidden:
                 continue
-            is_shared = shares_settings and flag.opts[0] != "--budget"
+            is_shared = shares_settings and flag.opts[0] not in ("--budget", "--same-model")
             if flag.opts[0] in helps and (is_shared or helps[flag.opts[0]] == flag.help):
                 continue
             helps.setdefault(flag.opts[0], flag.help)

@@ -291,7 +291,7 @@ def test_what_cannot_be_served_is_refused_by_name_and_nothing_is_written():
     briefest(total, batch=2, out="sum.json")
     save_result(results.result("t", results.case(1, status="failed", error="it died")), "dead.json")
     for file, target, cause in (
-        ("size.json", "local", "no target forms batches by size"),
+        ("size.json", "local", "can batch by size"),
         ("shared.json", "triton", "these workers serve several in turn"),
         ("changed.json", "local", "has changed since it was measured"),
         ("sum.json", "local", "its output 'y' has no row for each item"),

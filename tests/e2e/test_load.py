@@ -83,7 +83,7 @@ def test_a_queue_for_each_worker_gets_every_other_request():
         (["--p99=200ms", "--budget=15m"], "up to 15 min"),
         (["--p99=200ms"], "up to 3 min"),
         (["--rate=10", "--duration=10m"], "about 10 min: about 24 s for the service times"),
-        (["--p99=200ms", "--budget=1s"], "the least, although over --budget"),
+        (["--p99=200ms", "--budget=1s"], "over --budget, but it cannot take less"),
     ],
 )
 def test_a_dry_run_gives_the_real_time(flags, expected):

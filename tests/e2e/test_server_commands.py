@@ -42,7 +42,7 @@ def test_copies_that_share_a_lock_are_found_out():
     model = f"server:{sys.executable} -S {locking_server.__file__} {{port}} lock"
     result = percore.diagnose(model, layout="2x1", streams=2, trials=1, duration=0.6, warmup=1)
     assert "serialized" in [finding.code for finding in result.cases[0].findings]
-    with pytest.raises(percore.UsageError, match="can see none behind a URL"):
+    with pytest.raises(percore.UsageError, match="cannot see the copies behind a URL"):
         percore.diagnose("http://127.0.0.1:1/model.json")
 
 

@@ -200,7 +200,7 @@ def test_other_sizes_are_other_work_and_one_length_is_warned_of():
     for unlike in (fixed, other):
         with pytest.raises(percore.UsageError, match=r"different.*2 to 6 \(mean 3.2\)"):
             warnings(mixed, unlike)
-        with pytest.raises(percore.UsageError, match=r"no case matches.*2 to 6 \(mean 3.2\)"):
+        with pytest.raises(percore.UsageError, match=r"no set-up is in both.*2 to 6 \(mean 3.2\)"):
             percore.compare(mixed, unlike)
 
 

@@ -159,7 +159,7 @@ def test_neuron_cores_are_divided_under_one_lnc(machine):
     assert {(case.lnc, len(case.cores)) for case in planned} == {(1, 8), (2, 4)}
     [case] = percore.run(*models, **TOGETHER, cores="neuron:0+neuron:1-3", lnc=2).cases
     assert (case.status, [len(part.cores) for part in case.parts]) == ("ok", [1, 3])
-    with pytest.raises(percore.UsageError, match="a Neuron core has one owner"):
+    with pytest.raises(percore.UsageError, match="a Neuron core can be used by only one process"):
         percore.run(*models, **TOGETHER, cores="neuron:0-1+neuron:1-3", lnc=2)
 
 

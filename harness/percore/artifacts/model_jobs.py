@@ -193,7 +193,7 @@ class ModelJobs:
         # Every batch of a search has the same answer.
         asked = request["smallest"], request["skip"]
         key = self._key("isolation", spec, replace(inputs, batch=None), *asked)
-        title = f"{spec.name}: the test of batching and padding"
+        title = f"{spec.name}: checking that batching and padding keep its answers"
         return self._run_cached(spec, request, messages.IsolationReply, key, title)[1]
 
     def serving(

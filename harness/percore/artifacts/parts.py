@@ -215,8 +215,8 @@ class PartPreparer:
             calls.caveats += rows.facts["caveats"]
             if used < rows.facts["count"]:
                 calls.caveats.append(
-                    f"The calls hold {used:,} of the {rows.facts['count']:,} rows, to bound each "
-                    "worker's memory. Any mix of sizes is that of them all."
+                    f"Only {used:,} of the {rows.facts['count']:,} rows are used, to limit each "
+                    "worker's memory. The mix of sizes still comes from all of them."
                 )
 
 
@@ -238,7 +238,11 @@ def _checked_buckets(bucketing: str, sizes: Sizes) -> list[list[int]]:
             for size, share in zip(sizes.values, sizes.shares, strict=True)
             if not all(map(le, size, buckets[-1]))
         )
-        hint = "" if len(buckets) > 1 else ". Commas separate cases, and / the buckets of one"
+        hint = (
+            ""
+            if len(buckets) > 1
+            else ". Use / between the buckets of one set-up, since a comma starts another"
+        )
         raise UsageError(
             f"--buckets {bucketing}: {text.number(100 * above, 2)}% of the items are larger, up to "
             f"{text.shape(largest)}; add a bucket that holds them, as in "

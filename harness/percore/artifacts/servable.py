@@ -14,7 +14,9 @@ def case_obstacle(prepared: PreparedCase, preparer: Preparer) -> str | None:
     if prepared.case.random_weights:
         return "its weights are made up; measure it without --random-weights"
     if len({part.runtime.python for part in prepared.parts}) > 1:
-        return "its parts have different values of --python, and a server has one interpreter"
+        return (
+            "its parts have different values of --python, and a server can use only one interpreter"
+        )
     causes = (
         _part_obstacle(part, prepared.spec.shares_workers, preparer) for part in prepared.parts
     )
@@ -26,7 +28,7 @@ def obstacle(
 ) -> str | None:
     """Return why a part cannot be deployed, using only what is known before it is prepared."""
     if spec.batching == BY_SIZE and batch > 1:
-        return "no target forms batches by size; measure it with --batching arrival"
+        return "no server that percore writes can batch by size; measure it with --batching arrival"
     if spec.format == "torch" and not (spec.source.path or spec.source.tokenizer):
         return (
             f"{spec.name} keeps its weights in its library's own cache; measure it with "

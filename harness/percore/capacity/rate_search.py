@@ -261,7 +261,7 @@ class RateSearch(Search[Step]):
         """Set aside a slow period that is over, and give the model the current service times."""
         aside = [] if self._given else host_slowdowns.set_aside(self.steps)
         if aside and not self._aside:
-            self._workers.say("the host has recovered, so its slow period is set aside")
+            self._workers.say("the host has recovered, so its slow period is left out")
         earlier = self._aside, self._slowdown and self._slowdown.steps[0]
         self._aside = aside
         slowdown = self._slowdown = host_slowdowns.lasting_slowdown(

@@ -359,7 +359,9 @@ class ServerSearch(Search[ServerStep]):
         if is_excerpt:
             step = replace(step, is_excerpt=True, is_settled=False)
         if replies.is_void:
-            self._server.say(f"the client fell behind at {text.number(rate, 3)}/s, so that is void")
+            self._server.say(
+                f"the client fell behind at {text.number(rate, 3)}/s, so that test is discarded"
+            )
             self._void.add(rate, replies, max((step.rate for step in self.steps), default=0))
             return replace(step, overloaded=False)
         self._windows.sent[rate].append(arrivals)
@@ -381,7 +383,7 @@ class ServerSearch(Search[ServerStep]):
         if not self._given:
             slowdowns.add(step, self._evidence)
         if slowdowns.aside and not self._aside:
-            self._server.say("the server has recovered, so its slow period is set aside")
+            self._server.say("the server has recovered, so its slow period is left out")
         self._aside = slowdowns.aside
         current = list(self.steps) if self._given else slowdowns.current
         faster = [earlier for earlier in self._counted if earlier not in current]

@@ -192,7 +192,9 @@ def _overlaps(claims: Sequence[Claim], placed: list[Placement]) -> list[str]:
         in_turn = "give one --cores without +, and each worker serves both in turn"
         if any(place.exclusive for place in ours.places):
             title = families()[claim.family].title
-            raise UsageError(f"{both}, and a {title} core has one owner; {in_turn}")
+            raise UsageError(
+                f"{both}, and a {title} core can be used by only one process; {in_turn}"
+            )
         if not claim.settings.oversubscribe:
             raise UsageError(f"{both}; add --oversubscribe to allow it, or {in_turn}")
         warnings.append(f"{claim.name} and {other.name} shared {text.listed(shared)}.")

@@ -110,7 +110,7 @@ def check_count(count: int, settings: Settings) -> None:
     """Refuse more cases than the command takes."""
     if count > (most := settings.policy.most_cases):
         raise UsageError(
-            f"these lists multiply into {count:,} cases or more, and the limit is {most:,}; "
+            f"these lists multiply into {count:,} set-ups or more, and the limit is {most:,}; "
             "shorten them, or split the sweep into several runs"
         )
 
@@ -194,7 +194,7 @@ def backends_and_cores(source: Source, settings: Settings) -> list[tuple[Registe
         pairs += [(backend, cores) for backend in (fitting if asked else fitting[:1])]
     for idle in {backend.name for backend in asked} - {backend.name for backend, _ in pairs}:
         kinds = " or ".join(backends.find(idle).families)
-        raise UsageError(f"{idle} can use none of those cores; add --cores {kinds}")
+        raise UsageError(f"{idle} cannot use any of those cores; add --cores {kinds}")
     return pairs
 
 

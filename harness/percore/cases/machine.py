@@ -73,8 +73,8 @@ def parse_cores(cores: str) -> dict[str, list[int] | None]:
     if not any(set(wanted) <= set(group) for group in groups):
         mixed = ", or ".join(" and ".join(group) for group in groups if len(group) > 1)
         raise UsageError(
-            f"--cores {cores}: only {mixed} cores can work together in one case; "
-            "repeat --cores to make a case of each kind"
+            f"--cores {cores}: only {mixed} cores can work together in one set-up; repeat --cores "
+            "to measure each kind separately"
         )
     return wanted
 

@@ -76,8 +76,8 @@ class DevicePool:
         used = list(chain.from_iterable(groups))
         if copies > 1 and used[0].exclusive:
             raise UsageError(
-                f"a {used[0].family} core has one owner, so --per-core {copies} cannot run; "
-                "for more calls in flight, use --streams"
+                f"a {used[0].family} core can be used by only one process, so --per-core {copies} "
+                "cannot run; for more calls in flight, use --streams"
             )
         if workers * copies > MOST_WORKERS:
             raise UsageError(

@@ -273,8 +273,8 @@ def _exit_cause(code: int | None) -> str:
     name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
     if name == "SIGKILL":
         return (
-            "it was killed by SIGKILL, which usually means that memory ran out; "
-            "try a smaller --batch, fewer workers, or --slice off to load one case at a time"
+            "it was killed by SIGKILL, which usually means that memory ran out; try a smaller "
+            "--batch, fewer workers, or --slice off to load one set-up at a time"
         )
     return f"it was killed by {name}"
 
@@ -308,7 +308,10 @@ def gather(
             if child.inbox and child not in answers:
                 answers[child] = Arrival(child.inbox.pop(0), time.monotonic())
                 if answers[child].message["event"] != event:
-                    raise child.fail("it answered out of turn; does the workload fork?")
+                    raise child.fail(
+                        "it sent a reply that percore had not asked for; check whether the "
+                        "workload forks"
+                    )
                 child.phase = then or child.phase
             if child.failure and event == "done" and child in answers:
                 poll.unregister(child)  # Its work is whole, and how it exits is no matter.

@@ -89,7 +89,9 @@ def best(
         chosen.warnings.append(f"{failing.case.label} failed in {text.listed(failed_in(failing))}.")
     for file, result in results.items():
         if names := text.listed(served.untried(result)):
-            chosen.warnings.append(f"The search in {file} did not try {names}; fewer may do.")
+            chosen.warnings.append(
+                f"The search in {file} did not try {names}; fewer instances may do."
+            )
     pooled_files = {measured.file for measured in chosen.considered}
     if unused := [file for file in results if file not in pooled_files]:
         chosen.warnings.extend(_not_pooled(unused, results, chosen, targets))
@@ -102,7 +104,9 @@ def best(
         )
     used = capacity_under(chosen.case, targets)
     if used and not any(implies(target, target_of(used)) for target in targets):
-        chosen.warnings.append(f"Its figure is for the stricter {used.target}; fewer may do.")
+        chosen.warnings.append(
+            f"Its figure is for the stricter {used.target}; fewer instances may do."
+        )
     elif used and not used.searched:
         chosen.warnings.append("Only given rates were tried; a search may find a higher one.")
     return chosen

@@ -278,8 +278,7 @@ def _outlier_warnings(rates: dict[str, float]) -> list[str]:
         middle, others = max(rates.values()), "the other result"
     gaps = {name: rate / middle - 1 for name, rate in rates.items()}
     return [
-        f"{name} is an odd one out: {abs(gap):.0%} {'slower' if gap < 0 else 'faster'} "
-        f"than {others}."
+        f"{name} is an outlier: {abs(gap):.0%} {'slower' if gap < 0 else 'faster'} than {others}."
         for name, gap in gaps.items()
         if abs(gap) > MACHINE_SPREAD
     ]

@@ -80,7 +80,7 @@ def adopt(earlier: Result, cases: list[PreparedCase], versions: dict[str, str]) 
     if changes := _changes(earlier.host.versions, versions):
         raise _refusal(f"the host's software differs: {changes}")
     if [case.id for case in earlier.cases] != [prepared.case.id for prepared in cases]:
-        raise _refusal("its settings no longer give the same cases")
+        raise _refusal("its settings no longer give the same set-ups")
     for case, prepared in zip(earlier.cases, cases, strict=True):
         if case.model_digest != prepared.case.model_digest:
             raise _refusal(f"{case.model} or its inputs have changed since it was begun")

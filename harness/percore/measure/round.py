@@ -82,8 +82,8 @@ class Round:
                     )
             if case.rest_gain:
                 self._progress.note(
-                    f"{prepared.name} runs faster after a rest, so its trials will be unbroken, "
-                    "and take longer."
+                    f"{prepared.name} runs faster after a rest, so it will be timed without "
+                    "pauses, which takes longer."
                 )
 
     def run(self, cases: list[PreparedCase]) -> list[WorkerPool]:
@@ -191,15 +191,15 @@ class Round:
         is_untested = pretest.is_due(case, result) and not pretest.comes_first(case)
         if not (pretest.has_slowed(prepared, pool.calls_per_s) or is_untested):
             return
-        self._show(f"testing whether {prepared.name} gains from rests")
+        self._show(f"testing whether {prepared.name} runs faster after a rest")
         began_s = self._run.elapsed_s
         case.rest_gain = _examine(pool, seconds).rest_gain
         self.retests_s += self._run.elapsed_s - began_s
         if case.rest_gain:
             self.is_void = True
             self._progress.note(
-                f"{prepared.name} runs faster after a rest, so the trials will begin again. Its "
-                "own will be unbroken, and take longer."
+                f"{prepared.name} runs faster after a rest, so the trials will begin again. It "
+                "will be timed without pauses, which takes longer."
             )
 
     @contextmanager

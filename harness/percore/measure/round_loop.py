@@ -127,7 +127,7 @@ def intention(cases: list[Case], settings: Settings) -> str:
         "compiling aside."
     )
     if settings.generates:
-        return f"{line} If a request takes seconds, a trial takes the time of about ten more."
+        return f"{line} If requests are slow, add the time of about ten requests to each trial."
     if timing_of(settings).rounds or is_promised(cases, settings):
         return line
     if seconds > settings.budget:

@@ -88,8 +88,8 @@ class Session:
         result = self._measure(compile_timeout_s)
         if removed := Cache().trim(self._cache_limit, self._began):
             self.progress.note(
-                f"removed {text.size(removed)} that was used longest ago from the cache, whose "
-                f"limit is {text.size(self._cache_limit)} (PERCORE_CACHE_LIMIT)"
+                f"removed {text.size(removed)} of the least recently used files from the cache, "
+                f"whose limit is {text.size(self._cache_limit)} (PERCORE_CACHE_LIMIT)"
             )
         return result
 
@@ -200,7 +200,9 @@ def _settings_from(given: dict[str, Any], table: type[Settings]) -> tuple[Settin
         if os.path.exists(values["out"]):
             earlier = load_result(values["out"])
             if earlier.kind != table.kind:
-                raise UsageError(f"{values['out']} is from `percore {earlier.kind}`; resume it so")
+                raise UsageError(
+                    f"{values['out']} is from `percore {earlier.kind}`; resume it with that command"
+                )
         elif set(values) <= set(INCIDENTAL):
             raise UsageError(f"cannot resume {values['out']}: there is no such file")
     settings = resume.settings_for(earlier, values, table) if earlier else table(**values).filled()

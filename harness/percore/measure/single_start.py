@@ -127,7 +127,7 @@ class SingleStarts:
             until = max(until, run.elapsed_s + least_load_s(prepared.case))
         if until > _TOLERATED * settings.budget and not self._has_overrun:
             self._has_overrun = True
-            run.progress.note("any answer with these requests takes longer than --budget")
+            run.progress.note("these requests are slow, so the run will go over --budget")
         loading = replace(settings, budget=until)
         open_loop.measure_started(run, prepared, server, loading, self.gaps, to_beat)
 

@@ -75,7 +75,7 @@ class Folder:
         if not (earlier := self._recorded()):
             if present:
                 raise UsageError(
-                    f"{path} holds {text.listed(present)}, and no record that `plan` wrote that; "
+                    f"{path} holds {text.listed(present)}, which `plan` has no record of writing; "
                     "give another --save"
                 )
         elif not (difference := earlier.difference(experiment) or self._new_runtime(is_installed)):

@@ -77,8 +77,8 @@ def joined(settings: Settings, name: str) -> list[tuple[Any, ...]]:
     lengths = list(map(len, lists))
     if any(1 < length < max(lengths) for length in lengths):
         raise UsageError(
-            f"the parts list {text.listed(list(map(str, lengths)))} values of {name}; "
-            "they go in step, so give each part as many, or only one"
+            f"the parts list {text.listed(list(map(str, lengths)))} values of {name}; the lists "
+            "are paired in order, so give each part the same number, or only one"
         )
     columns = (column if column[1:] else (column or [None]) * max(lengths) for column in lists)
     return list(zip(*columns, strict=True))

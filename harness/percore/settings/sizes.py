@@ -36,7 +36,9 @@ class SizesEntry:
         """Parse what was typed."""
         dimension, equals, rest = (part.strip() for part in typed.partition("="))
         if _WEIGHTS.fullmatch(typed) and not os.path.exists(typed):
-            raise UsageError(f"'{typed}' needs its dimension, as in sequence_length={typed}")
+            raise UsageError(
+                f"'{typed}' needs the name of its dimension, as in sequence_length={typed}"
+            )
         if not equals or os.sep in dimension or os.path.exists(typed):
             return cls(None, {}, os.path.expanduser(typed))
         if not dimension or not rest:
@@ -124,7 +126,10 @@ def _bucketing(value: Any) -> str:
     if len(shapes) > MOST_BUCKETS:
         raise UsageError(f"'{typed}' has {len(shapes)} buckets, and the limit is {MOST_BUCKETS}")
     if not all(len(a) == len(b) and all(map(le, a, b)) for a, b in pairwise(shapes)):
-        raise UsageError(f"in '{typed}' each bucket must hold the one before, in every dimension")
+        raise UsageError(
+            f"in '{typed}' each bucket must be at least as large as the one before, in every "
+            "dimension"
+        )
     return "/".join("x".join(map(str, shape)) for shape in shapes)
 
 

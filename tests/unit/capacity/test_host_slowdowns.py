@@ -87,5 +87,5 @@ def test_a_proof_is_not_planned_on_if_an_earlier_release_set_load_aside():
     change = HostChange(kind="set aside", seconds=8, call_ms=20, usual_call_ms=10)
     proof = Capacity(target="p99 60 ms", percentile=99, limit_ms=60, rate=150, confirmed=True)
     measured = results.result("t", results.case(198, host_change=change, capacity=[proof]))
-    with pytest.raises(percore.UsageError, match="capacity for this latency target"):
+    with pytest.raises(percore.UsageError, match="no limit for this latency target"):
         percore.plan(measured, target=550, p99="60ms")

@@ -36,7 +36,7 @@ def test_neuron_workers_get_adjacent_cores_at_both_sizes(machine):
             ("2x4", ["0-3", "4-7"]),
         ]
     ]
-    assert all("--layout gives each LNC another" in p.warnings[-1] for p in placements)
+    assert all("--layout gives each LNC a different" in p.warnings[-1] for p in placements)
     last = placements[-2].places[-1]
     assert (last.core, last.devices) == ("neuron:6", ("neuron:6", "neuron:7"))
     assert last.device_ids == "6,7"
@@ -47,7 +47,7 @@ def test_a_layout_runs_at_each_size_that_it_fits(machine):
     machine()
     placements = placed("neuron", layout="4x2,2x2")
     assert [(p.lnc, p.layout) for p in placements] == [(1, "4x2"), (1, "2x2"), (2, "2x2")]
-    assert not any("not alike" in warning for p in placements for warning in p.warnings)
+    assert not any("cannot be compared" in warning for p in placements for warning in p.warnings)
     with pytest.raises(
         percore.UsageError, match=r"at LNC=2: it needs 8 .* try --layout 4x1,2x2,1x4"
     ):

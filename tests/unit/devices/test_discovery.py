@@ -32,7 +32,7 @@ def test_an_inherited_allocation_is_kept_to(machine, monkeypatch):
         == shown(lnc_2, "NEURON_RT_VISIBLE_CORES")
         == ["2", "3"]
     )
-    assert not lnc_1.whole_instance and "not alike" in lnc_1.warnings[-1]
+    assert not lnc_1.whole_instance and "cannot be compared" in lnc_1.warnings[-1]
     monkeypatch.setenv("NEURON_LOGICAL_NC_CONFIG", "2")
     assert shown(placed("neuron")[0], "NEURON_RT_VISIBLE_CORES") == list("4567")
     with pytest.raises(percore.UsageError, match="no neuron:0 within reach"):

@@ -50,7 +50,9 @@ def test_results_with_another_max_wait_are_alternatives():
 def test_a_setting_that_changes_a_figure_keeps_cases_apart(settings):
     usual, other = loaded(900), loaded(500, **settings)
     assert order(usual, other, same_model=True).rate.mean == 900
-    with pytest.raises(percore.UsageError, match=f"no case matches.* --{next(iter(settings))[:3]}"):
+    with pytest.raises(
+        percore.UsageError, match=f"no set-up is in both.* --{next(iter(settings))[:3]}"
+    ):
         percore.compare(usual, other)
     assert len(percore.compare([usual, other], [usual, other]).cases) == 2
 

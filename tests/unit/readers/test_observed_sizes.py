@@ -122,7 +122,7 @@ def test_a_table_keeps_its_dimensions_together_and_two_flags_do_not():
 @pytest.mark.parametrize(
     ("typed", "content", "message"),
     [
-        ("16:70,64:30", "", "needs its dimension"),
+        ("16:70,64:30", "", "needs the name of its dimension"),
         ("n=16:70,64", "", "only some sizes have a weight"),
         ("n=0:1", "", "not a size above 0"),
         (["n=1", "n=2"], "", "gives n twice"),

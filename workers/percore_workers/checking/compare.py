@@ -97,8 +97,8 @@ def judge(
         elif problem and _is_unstable(ours, wanted, (sensitivity or {}).get(name, 0)):
             left_out.append(name)
             undecided.append(
-                f"output '{name}' changes as much in the reference itself when the inputs are "
-                "rounded otherwise"
+                f"output '{name}' is so sensitive to rounding that the reference itself varies as "
+                "much"
             )
         else:
             if error:

@@ -48,7 +48,7 @@ class SingleItems:
         """Read a prepared model, or raise Refusal if it cannot be run here."""
         request, feed = Request(**job["request"]), feeds.load(job["inputs"])
         if not all(isinstance(value, np.ndarray) for value in feed.values()):
-            raise Refusal("it has inputs that are no tensors")
+            raise Refusal("it has inputs that are not tensors")
         run, model = source.as_reference(feed, request), source.model_inputs(request)
         items = cls(
             run,

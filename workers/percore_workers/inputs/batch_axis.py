@@ -35,7 +35,7 @@ def state_batch_axis(inputs: list[Input], stated: str | None) -> None:
             [int(axis)] if declared.name == name and int(axis) < len(declared.dims) else []
         )
     if name and not any(declared.stated_axes for declared in inputs):
-        raise Refusal(f"--batch-axis {stated} is no axis of its inputs: {show_inputs(inputs)}")
+        raise Refusal(f"--batch-axis {stated} is not an axis of its inputs: {show_inputs(inputs)}")
 
 
 def batch_axes(inputs: list[Input]) -> list[Axis]:

@@ -189,8 +189,8 @@ def _given_shapes(inputs: list[Input], real: dict[str, Any], request: Request) -
             declared.dims, declared.sizes = [None] * len(shape), {}
             if any(axis >= len(shape) for axis in declared.stated_axes or ()):
                 raise Refusal(
-                    f"--batch-axis {request.batch_axis} is no axis of the shape {show(shape)} that "
-                    f"'{declared.name}' was given; give it more axes, or correct --batch-axis"
+                    f"--batch-axis {request.batch_axis} is not an axis of the shape {show(shape)} "
+                    f"that '{declared.name}' was given; give it more axes, or correct --batch-axis"
                 )
     if request.batch:  # Real rows are repeated or dropped to fill the batch.
         for name, axis in batch_axes(inputs):

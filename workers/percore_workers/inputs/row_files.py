@@ -248,7 +248,7 @@ class Mask:
             ]
         if self.real is None:
             return [
-                f"The rows run whole, since the model was not shown to ignore what '{self.name}' "
+                f"The rows keep their padding, since the model may not ignore what '{self.name}' "
                 "hides. If requests come unpadded, give a folder with an .npz for each."
             ]
         return []

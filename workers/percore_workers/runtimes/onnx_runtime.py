@@ -160,7 +160,7 @@ class OnnxRuntime(Backend):
         if _provider(task) not in _PROVIDER_KINDS:
             raise Refusal(
                 f"{_provider(task)} does not compute on CPUs or CUDA devices, as far as percore "
-                "knows, so its figures would be put down to the wrong cores. Leave the provider "
+                "knows, so its figures would be credited to the wrong cores. Leave the provider "
                 "out, or time it in a call: workload that chooses its own device"
             )
         if _PROVIDER_KINDS[_provider(task)] != task.kind:

@@ -142,7 +142,9 @@ class Stream:
         Raises Refusal if spans were already dropped, or counted, on the wrong side of an edge.
         """
         if self._dropped_until > opened or not self._counted_until <= closed <= self._stopped:
-            raise Refusal("the host stalled while the workers agreed on a window; run it again")
+            raise Refusal(
+                "the host stalled while the workers were agreeing when to start; run it again"
+            )
         if self._ends:  # Otherwise it was held for the whole turn.
             shapes = self._shapes(len(self._ends))
             self._tally.absorb(self._starts, self._ends, opened, closed, shapes)

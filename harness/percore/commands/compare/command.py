@@ -183,7 +183,10 @@ def are_models(sides: Sequence[Any], run_noise: Any, settings: dict[str, Any]) -
             raise UsageError(f"{flag(given[0])} is for two models; saved results are not measured")
         return False
     if run_noise is not None:
-        raise UsageError("--run-noise is for saved results; models take turns, so it cancels")
+        raise UsageError(
+            "--run-noise is for saved results; two models are timed in turns, which cancels that "
+            "noise, so leave it out"
+        )
     is_file = is_experiment_file(str(sides[0] if sides else ""))
     if len(sides) == 1 and not (is_file or {"old_python", "new_python"} & {*given}):
         raise UsageError("give the new model too; or to try an upgrade, add --new-python PATH")

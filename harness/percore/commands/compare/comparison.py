@@ -117,8 +117,8 @@ def compare(
     only_old, only_new = _unmatched(before, after), _unmatched(after, before)
     if not matches:
         raise UsageError(
-            f"no case matches: OLD has {text.listed(only_old) or 'none'}, and NEW has "
-            f"{text.listed(only_new) or 'none'}. Cases match by the model's file name, its "
+            f"no set-up is in both results: OLD has {text.listed(only_old) or 'none'}, and NEW "
+            f"has {text.listed(only_new) or 'none'}. Set-ups match by the model's file name, its "
             "shapes, sizes or requests and their settings, so measure both with the same command"
         )
     unfinished = any(result.status != "complete" for result in new)

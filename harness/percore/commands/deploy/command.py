@@ -96,7 +96,8 @@ class Deploy(MeasuringCommand[DeploySettings]):
                 model.buckets, model.bucket_choice = measured.buckets, measured.bucket_choice
             return [prepared]
         raise UsageError(
-            f"{recorded.label} cannot be made again here; deploy it on the machine that measured it"
+            f"{recorded.label} cannot be rebuilt on this machine; deploy it on the machine that "
+            "measured it"
         )
 
     def intention(self, cases: list[PreparedCase]) -> str:
@@ -297,7 +298,7 @@ def _is_written(folder: str, case: Case, written_for: dict[str, Any], verify: bo
     except (ValueError, LookupError, TypeError):
         raise UsageError(f"{folder} is not from this release; give another --out") from None
     if (deployment["case_id"], earlier["model"]) != (case.id, case.model_digest):
-        raise UsageError(f"{folder} serves another case or model; give another --out")
+        raise UsageError(f"{folder} serves another set-up or model; give another --out")
     for flag, value in written_for.items():
         if value is not None and value != earlier[flag]:
             raise UsageError(
@@ -319,7 +320,10 @@ def _differences(setup: DeployedSetup, now: Host) -> Iterator[str]:
     if names := text.listed(sorted(set(chain(*inherited)))):
         yield f"It was measured with {names} set; start the server with the same values."
     if setup.case.queue:
-        yield "Its workers share one queue, which does no worse than the measured one each."
+        yield (
+            "It was measured with a queue for each worker. The server has one shared queue, "
+            "which is no slower."
+        )
     if not all(part.task.inputs for part in setup.prepared.parts):
         yield "A call: workload is run as it is. It takes no data, and returns none."
 

@@ -48,7 +48,7 @@ def replicas_for(
     try:
         plan = _Plan.model_validate_json(content)
     except ValidationError:
-        raise UsageError(f"{given} is no plan; save what `percore plan --json` prints") from None
+        raise UsageError(f"{given} is not a plan; save what `percore plan --json` prints") from None
     ids = case.id, marked(case, {"server": server}).id
     for option in (option for option in plan.options if option.case_id in ids):
         if not option.server:
@@ -58,4 +58,6 @@ def replicas_for(
             )
         return option, plan.demand.zones
     planned = text.listed([option.setup for option in plan.options]) or "nothing"
-    raise UsageError(f"the plan is for {planned}, and not {case.label}; give its case with --case")
+    raise UsageError(
+        f"the plan is for {planned}, and not {case.label}; choose the planned set-up with --case"
+    )

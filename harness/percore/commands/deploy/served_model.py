@@ -89,8 +89,8 @@ def _prepare_for_requests(model: ServedModel, inputs: str, tools: Toolchain) -> 
     if any_length and any_length is not part:
         model.artifacts.append(any_length)
         model.notes.append(
-            "Each worker also loads a copy of the model that takes any length, for the "
-            "requests that the measured shapes do not hold. That takes more memory."
+            "Each worker also loads a copy of the model that takes any length, for requests that "
+            "do not fit the measured shapes. That takes more memory."
         )
     if part.spec.backend.about.can_add_index_checks:
         model.artifacts = [_with_index_checks(built, tools) for built in model.artifacts]

@@ -133,8 +133,8 @@ class Verifier:
         workers = self._setup.worker_cpus
         if http_cpus > _SATURATED:
             yield (
-                "Handling HTTP took a whole CPU, which is all that it can use. Put several items "
-                "in each request, or use smaller instances."
+                "Handling HTTP limits the rate, since it filled the one CPU that it can use. Put "
+                "several items in each request, or use smaller instances."
             )
         elif workers == set(self._setup.cpus) and http_cpus > _NOTICEABLE * len(workers):
             yield f"Handling HTTP took {http_cpus / len(workers):.0%} of the workers' CPUs."

@@ -28,8 +28,9 @@ class Diagnose(MeasuringCommand[DiagnoseSettings]):
     def specs(self, machine: Machine) -> list[CaseSpec]:
         if any(map(ServerUrl.matches, self.settings.models)):
             raise UsageError(
-                "diagnose times each copy alone and together, and can see none behind a URL. Give "
-                "the command that starts one, as in 'server:uvicorn app:app --port {port}'"
+                "diagnose times each copy alone and together, and cannot see the copies behind a "
+                "URL. Give the command that starts one, as in 'server:uvicorn app:app --port "
+                "{port}'"
             )
         return super().specs(machine)
 

@@ -65,12 +65,12 @@ class Load(MeasuringCommand[LoadSettings]):
         least_s = closed_s + (offers if settings.offers_rates else 1) * (open_loop.LEAST_S + 1)
         if least_s > settings.budget:
             return (
-                f"Expected time: about {text.duration(least_s)}, which is the least, although "
-                "over --budget."
+                f"Expected time: about {text.duration(least_s)}. That is over --budget, but it "
+                "cannot take less."
             )
         return (
             f"Expected time: up to {text.duration(settings.budget)} (--budget): {first}, and the "
-            "rest for real load, which stops once it can show no more."
+            "rest for real load, which stops early if it has the answer."
         )
 
     def measure(self, measurement: Measurement) -> None:

@@ -57,7 +57,11 @@ def plan(
     items_per_request: Annotated[str | None, option("N", "The items in one request.")] = None,
     model: Annotated[str | None, option("NAME", "Only this model's set-ups.")] = None,
     same_model: Annotated[
-        bool, typer.Option("--same-model", help="Mix models and shapes; implies --partial.")
+        bool,
+        typer.Option(
+            "--same-model",
+            help="Count different models or inputs as the same work. Implies --partial.",
+        ),
     ] = False,
     partial: Annotated[
         bool, typer.Option("--partial", help="Let part of an instance stand for the whole.")

@@ -29,6 +29,7 @@ from percore.commands.plan.ranking import Planner
 from percore.commands.plan.readers import prices, traffic
 from percore.commands.plan.readers.prices import PERIODS, PriceList
 from percore.commands.plan.readers.traffic import Traffic
+from percore.commands.plan.wording import with_machine_names
 from percore.errors import UsageError, unknown
 from percore.instance_types.best_case import type_of
 from percore.instance_types.served import is_users_server
@@ -120,14 +121,21 @@ class Question:
         order, *others = (planner.order(_demand(given, load), load) for load in self._loads)
         if self._ambiguity and not all(_orders_agree(order, other) for other in others):
             raise self._ambiguity
-        missing = [unranked for unranked in order.unranked if unranked.command]
+        order.machine_names = {
+            type_of(file, result): machine_name(result) + (f" ({file})" if len(by_file) > 1 else "")
+            for file, result in by_file.items()
+            if not result.host.instance_type
+        }
+        missing = [entry for entry in with_machine_names(order).unranked if entry.command]
         if missing and not order.options:
             commands = "".join(
                 f"\n  on {' with '.join(filter(None, [lacking.instance_type, lacking.run_on]))}: "
                 f"{lacking.command}"
                 for lacking in missing
             )
-            raise UsageError(f"a capacity for this latency target is missing; first run:{commands}")
+            raise UsageError(
+                f"these results have no limit for this latency target; first run:{commands}"
+            )
         order.currency = planner.prices.currency
         order.created = datetime.now(timezone.utc).isoformat(timespec="seconds")
         order.command = shlex.join(["percore", "plan", *by_file, *flags_for(given)])
@@ -135,11 +143,6 @@ class Question:
             PlanSource(file=file, instance_type=result.host.instance_type, created=result.created)
             for file, result in by_file.items()
         ]
-        order.machine_names = {
-            type_of(file, result): machine_name(result) + (f" ({file})" if len(by_file) > 1 else "")
-            for file, result in by_file.items()
-            if not result.host.instance_type
-        }
         _add_price_notes(order, planner.prices, _types(by_file))
         order.notes += _left_out(by_file.values()) + _notes(order)
         return order
@@ -294,8 +297,8 @@ def _read_prices(given: dict[str, Any], demand: Demand, types: list[str]) -> Pri
         price_list.notes.append(f"The {text.listed(unused)} prices need --traffic or --spot-share.")
     if demand.spot_share and not price_list.by_term[SPOT]:
         raise UsageError(
-            "--spot-share needs spot prices; give --prices a column named spot, or of "
-            "their average. The minimum is not what one pays"
+            "--spot-share needs spot prices; give --prices a column named spot, or of their "
+            "average. A column of minimum prices would understate the cost"
         )
     return price_list
 

@@ -210,7 +210,7 @@ def _warnings(name: str, pooled: PooledRate) -> list[str]:
     for measured in pooled.averaged:
         case, arrivals = measured.case, measured.result.settings.get("arrivals", "poisson")
         if pooled.is_under_a_target and arrivals != "poisson":
-            warnings.append(f"Its capacity holds for --arrivals {arrivals}.")
+            warnings.append(f"Its rate holds for --arrivals {arrivals}.")
         if measured.result.status != "complete":
             warnings.append(f"{measured.file} is from an unfinished run.")
         if not case.whole_instance:

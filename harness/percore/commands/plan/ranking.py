@@ -57,7 +57,7 @@ class Planner:
         order.unit = "requests/s"
         if lacking := [part.name for part, cases in zip(parts, alone, strict=True) if not cases]:
             order.notes.append(
-                "To set this beside separate instances for each model, add a result of "
+                "To compare this with separate instances for each model, add a result of "
                 f"{text.listed(lacking)} alone."
             )
             return order
@@ -157,8 +157,8 @@ def _usable(results: dict[str, Result], model: str | None) -> list[MeasuredCase]
     """Return the usable cases, of one model if it is named. Raise UsageError if there are none."""
     if not (usable := best_case.usable(results)):
         raise UsageError(
-            f"no measured case is in {text.listed(list(results))}; "
-            "give a `run` or `load` that succeeded, or a `tune` that met its target"
+            f"no set-up was measured in {text.listed(list(results))}; give a `run` or `load` that "
+            "succeeded, or a `tune` that met its target"
         )
     models = dict.fromkeys(measured.case.model for measured in usable)
     if not (chosen := [name for name in models if model in (None, name, name.split("/")[-1])]):

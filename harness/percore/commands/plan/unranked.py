@@ -35,7 +35,7 @@ def check_usable(name: str, results: dict[str, Result], has_cases: bool) -> None
     if is_burstable(name):
         raise NotRanked(BURSTS, remedy=STEADY_TYPE)
     if not has_cases:
-        reason = f"it has no measured case of this model, in {text.listed(list(results))}"
+        reason = f"it has no measured set-up of this model, in {text.listed(list(results))}"
         nodes = (result.node for result in results.values())
         if errors := [node.error for node in nodes if node and node.error]:
             reason = f"its node failed: {errors[0].rstrip('.')}"
@@ -92,7 +92,7 @@ def without_a_rate(name: str, measured_cases: list[MeasuredCase], demand: Demand
         )
         remedy = f"run `percore load` again on {name}, without --arrivals"
         return NotRanked(reason, remedy=remedy)
-    reason = f"{where}its capacity under this latency target has not been measured"
+    reason = f"{where}its limit under this latency target has not been measured"
     if demand.is_grouped:
         reason = f"{where}it has no saved call times, with which to simulate {size:g} items at once"
     command = load_command(first.result, demand.targets)

@@ -10,7 +10,7 @@ NOT_AN_ORDER = (
     "That is only a floor, and not an order. The rate was measured without a server, which can "
     "need several times as many instances. `percore deploy --verify` measures the rate to order by."
 )
-NOT_PROVEN = "Its capacity is predicted, not proven."
+NOT_PROVEN = "Its rate is predicted, not proven."
 _BASES = {"confirmed": "proven by real load", "predicted": "predicted, not proven"}
 
 

@@ -95,8 +95,8 @@ class TuneSettings(TargetSettings):
             )
         if self.generates and not self.targets:
             raise UsageError(
-                "more slots raise a language model's peak and slow every user, so give a target, "
-                "as in --ttft 2s --tpot 100ms; to rank set-ups by their peaks, use `percore run`"
+                "more slots raise a language model's peak but slow every user, so give a target, "
+"as in --ttft 2s --tpot 100ms; to rank set-ups by their peaks, use `percore run`"
             )
         if not self.targets and (self.max_wait or self.arrivals != "poisson"):
             raise UsageError("--max-wait and --arrivals need a latency target, as in --p99 200ms")

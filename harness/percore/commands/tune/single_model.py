@@ -117,7 +117,7 @@ class SingleModelTuner(Tuner):
         what = " in all" if whole.compiling_s is None else " of measuring"
         if self._promised_s > whole.measuring_s:
             line += f", in about {text.duration(self._promised_s)}{what}"
-            line += " (the least, although over --budget)"
+            line += " (over --budget, but it cannot take less)"
         else:
             line += f", in at most {text.duration(whole.measuring_s)}{what}"
         if not search.artifacts or whole.compiling_s is None:

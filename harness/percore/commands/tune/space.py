@@ -156,7 +156,10 @@ def batches_of(
     if spec.source.server:
         return [model.batch]  # It forms its own batches.
     if not spec.source.takes_inputs:
-        reason = "a call counts as `worker.batch` items, so give --batch if the workload heeds that"
+        reason = (
+            "a call counts as `worker.batch` items, so give --batch only if your workload uses "
+            "that value"
+        )
     elif model.batch_axis is None:
         reason = "the model has no batch axis"
     elif model.batch > 1:

@@ -82,7 +82,7 @@ class TogetherTuner(Tuner):
         line = f"Up to {text.counted(search.space, 'set-up')} of each model to try"
         line += "; then the cores are divided by their rates, in about"
         if (least_s := trial_s * trial_count / self._whole_budget.shares[1]) > settings.budget:
-            return f"{line} {text.duration(least_s)} (the least, although over --budget)."
+            return f"{line} {text.duration(least_s)} (over --budget, but it cannot take less)."
         return f"{line} {text.duration(settings.budget)}."
 
     def describe_space(self, result: Result) -> list[Block]:

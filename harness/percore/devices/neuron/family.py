@@ -79,7 +79,8 @@ class Neuron(Accelerator):
         if request.settings.layout:
             source = "--layout"
         unfair = (
-            f"{source} gives each LNC another amount of hardware, so their totals are not alike."
+            f"{source} gives each LNC a different amount of hardware, so their totals cannot be "
+            "compared."
         )
         return [
             replace(placement, warnings=[*placement.warnings, unfair]) for placement in placements

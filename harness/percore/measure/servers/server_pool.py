@@ -239,7 +239,9 @@ class ServerPool(WorkerPool):
             log = window.log.only(window.log.copy == index)
             if not log.work_between(window.opened, window.closed):
                 failures = ", ".join(f"{count:,} {name}" for name, count in log.failures.items())
-                raise self._failure(index, f"it failed every request of a window ({failures})")
+                raise self._failure(
+                    index, f"every request failed during one timed period ({failures})"
+                )
             quota = self.timing.iterations if turn.calls else 0
             counts[index] = log.counted(window.opened, window.closed, turn.bin_ns, quota, turn.keep)
             if counted := log.token_counts(window.opened, window.closed):

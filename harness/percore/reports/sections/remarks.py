@@ -101,7 +101,8 @@ def _remarks_on(case: Case) -> list[Paragraph]:
     if case.effective.get("dynamic_shapes"):
         details.append("It ran with dynamic shapes, since fixed ones did not work right.")
     if not case.whole_instance:
-        remarks.append(Paragraph("Only part of the instance is used.", "aside"))
+        line = "Only part of the instance is used. Before you order, measure it with every core."
+        remarks.append(Paragraph(line, "aside"))
     if case.efficiency_estimated:
         details.append("Scaling is an estimate, since only a sample of the workers ran alone.")
     return remarks + [Paragraph(line, "aside", detail=True) for line in details]

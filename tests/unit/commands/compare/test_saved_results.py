@@ -69,7 +69,7 @@ def test_several_files_a_side_give_the_noise():
 def test_a_new_failure_is_worse_and_no_match_is_an_error():
     assert compared(case(1), case(1, status="failed", error="it died")).verdict == "worse"
     assert compared(case(0, rates=[1]), case(0, rates=[1])).verdict == "cannot tell"
-    with pytest.raises(percore.UsageError, match="no case matches"):
+    with pytest.raises(percore.UsageError, match="no set-up is in both"):
         compared(case(1), case(1, id="b"))
 
 

@@ -28,7 +28,7 @@ def test_requests_are_alike_by_their_content_and_not_their_files_name():
         return result(case(100, requests_digest=digest), settings={"request": file})
 
     assert percore.compare(sent("a.jsonl", "1"), sent("b.jsonl", "1")).cases
-    with pytest.raises(percore.UsageError, match=r"no case matches.*digest of the bodies"):
+    with pytest.raises(percore.UsageError, match=r"no set-up is in both.*digest of the bodies"):
         percore.compare(sent("a.jsonl", "1"), sent("a.jsonl", "2"))
 
 

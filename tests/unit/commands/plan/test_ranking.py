@@ -158,8 +158,8 @@ def test_machines_of_a_type_are_pooled_unless_one_is_odd():
     assert (option.machines, option.rate.mean) == (3, 101) and option.rate.low < 100
     [option] = percore.plan(machines, target=1000).options
     assert (option.machines, option.rate.mean) == (4, 77)
-    assert [warning[:26] for warning in option.warnings if "odd" in warning] == [
-        "result 4 is an odd one out"
+    assert [warning[:22] for warning in option.warnings if "outlier" in warning] == [
+        "result 4 is an outlier"
     ]
 
 

@@ -42,7 +42,7 @@ def test_the_batch_counted_is_the_batch_that_runs(dims, batch, shape, items):
         (["batch", 4], {"batch": 2, "shapes": {"x": [3, 4]}}, "--shape gives a batch of 3"),
         (["batch", 4], {"shapes": {"x": [1, 5]}}, "does not fit"),
         (["batch", "seq"], {"shapes": {"seq": [0]}}, "0 elements"),
-        (["batch", 4], {"batch_axis": "x:2"}, "no axis of its inputs"),
+        (["batch", 4], {"batch_axis": "x:2"}, "not an axis of its inputs"),
         (["batch", 4], {"shapes": {"z": [1]}}, "no input or dimension 'z'"),
     ],
 )
@@ -55,7 +55,7 @@ def test_a_shape_without_the_stated_batch_axis_is_refused():
     path = graphs.save("m.onnx", [("Relu", "x", "y", {})], {"x": None})
     assert prepared(path, shapes={"x": [2, 5, 3]}, batch_axis="x:1")[0]["batch"] == 5
     assert prepared(path, shapes={"x": [2, 5, 3]}, batch_axis="x:2")[0]["batch"] == 3
-    with pytest.raises(Refusal, match="--batch-axis x:1 is no axis of the shape 5 that 'x'"):
+    with pytest.raises(Refusal, match="--batch-axis x:1 is not an axis of the shape 5 that 'x'"):
         prepared(path, shapes={"x": [5]}, batch_axis="x:1")
 
 

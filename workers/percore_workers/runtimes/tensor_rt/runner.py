@@ -334,7 +334,7 @@ class EngineRunner(Runner):
     def _warnings(self) -> list[str]:
         warnings = []
         if self._wait == "auto":
-            warnings.append("The CUDA driver would not be set to spin, so its waits may sleep.")
+            warnings.append("The CUDA driver refused to spin, so its waits may sleep.")
         if self._task.kind == "dla" and self._task.details.get("dtype") == "int8":
             warnings.append("A DLA may compute a Q/DQ model in fp16; NVIDIA does not say for Orin.")
         return warnings

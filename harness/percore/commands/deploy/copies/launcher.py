@@ -202,7 +202,10 @@ def _wait_until_ready(deployment: dict[str, Any], copies: list[Program]) -> dict
         if ended := [copy.name for copy in copies if not copy.is_running()]:
             sys.exit(f"{ended[0]} did not start")
         if time.monotonic() > deadline:
-            sys.exit(f"copy {waiting[0]} was not ready in {seconds:g} s, which is start_s")
+            sys.exit(
+                f"copy {waiting[0]} was not ready in {seconds:g} s; to wait longer, raise start_s "
+                "in deployment.json"
+            )
         for index in list(waiting):
             port = deployment["copies"][index]["ports"][0]
             for host in ("127.0.0.1", "::1"):

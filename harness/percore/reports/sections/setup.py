@@ -44,13 +44,18 @@ def in_words(setup: str, on_devices: bool) -> str:
 
 def layout_in_words(case: Case) -> str:
     """Spell out a layout such as 2x1, 2x1*2 or 1x1+1x2. Return nothing for any other kind."""
+    return spelt_layout(case.layout, case.accelerated, is_users_server(case))
+
+
+def spelt_layout(typed: str, on_devices: bool, are_copies: bool) -> str:
+    """Do as `layout_in_words` does, for a set-up that has no case yet."""
     phrases: list[str] = []
-    for layout in case.layout.split("+"):
+    for layout in typed.split("+"):
         found = re.fullmatch(r"(\d+)x(\d+)(?:\*(\d+))?", layout)
-        if not found or (phrases and case.accelerated):
+        if not found or (phrases and on_devices):
             return ""
         count, width = int(found[1]) * int(found[3] or 1), int(found[2])
-        phrases.append(_workers(count, width, case.accelerated, is_users_server(case)))
+        phrases.append(_workers(count, width, on_devices, are_copies))
     return " + ".join(phrases)
 
 
@@ -101,10 +106,13 @@ def full_name(case: Case) -> str:
 
 
 def named(case: Case) -> str:
-    """Name a case as the subject of an answer, as in `2x1 (2 workers of 1 thread, batch 4)`."""
+    """Name a case as the subject of an answer, as in `The set-up with 2 workers of 1 thread`."""
     if case.label == "url":
         return "The server"
-    return f"{case.layout} ({full_name(case)})" if layout_in_words(case) else case.label
+    if not layout_in_words(case):
+        return case.label
+    layout, _, others = full_name(case).partition(", ")
+    return f"The set-up with {layout}" + (f" ({others})" if others else "")
 
 
 def _workers(count: int, width: int, on_devices: bool, are_copies: bool = False) -> str:

@@ -135,11 +135,12 @@ def test_a_search_that_was_cut_short_says_so_and_names_the_budget():
     given = {**ONE_CPU, "backend": "onnxruntime,openvino", "compile_budget": "10ms", "trials": 1}
     result = percore.tune(graphs.relu(), **given)
     *_, warning, _ = reporting.describe(result)
-    assert answer(result).startswith("There is no winner, since openvino 1x1 batch 1 was not tried")
+    untried = "1 worker of 1 thread (OpenVINO, batch 1)"
+    assert answer(result).startswith(f"There is no winner, since {untried} was not tried")
     assert not next_step(result, "t.json")
     assert warning.text == (
         "The search was cut short: throughput was still rising at the largest batch tried, and "
-        "nothing like openvino 1x1 batch 1 was tried. Give a larger --compile-budget."
+        f"nothing like {untried} was tried. Give a larger --compile-budget."
     )
     result.search.untried, result.search.still_rising = [], False
     assert "there was time for only one set-up" in reporting.describe(result)[-2].text

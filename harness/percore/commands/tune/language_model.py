@@ -144,7 +144,7 @@ class LanguageModelTuner(SingleModelTuner):
             record.limited_by = "budget"
         else:
             return False
-        record.untried = [self._space.labels[index] for index in untried]
+        record.untried = [self._space.name(index) for index in untried]
         return True
 
     def _longest_s(self, step: str) -> float:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import replace
 from math import inf
 
@@ -12,7 +11,7 @@ from percore.artifacts.prepared import PreparedCase
 from percore.artifacts.preparer import Preparer
 from percore.cases.machine import Machine
 from percore.cases.specs import CaseSpec, PartSpec
-from percore.commands.tune import runtimes, space, trials
+from percore.commands.tune import runtimes, space, space_report, trials
 from percore.commands.tune.budget_split import Budget
 from percore.commands.tune.builder import Builder
 from percore.commands.tune.report import left_out
@@ -25,7 +24,7 @@ from percore.errors import UsageError
 from percore.host import description
 from percore.measure import pretest
 from percore.measure.resident_workers import ResidentWorkers, start_importing, what_is_loaded
-from percore.reports.document import Block, Heading, Paragraph, Table
+from percore.reports.document import Block, Heading, Paragraph
 from percore.reports.sections import run
 from percore.reports.sections.setup import described
 from percore.results.models import Case, Result, Screen, Search
@@ -137,18 +136,12 @@ class SingleModelTuner(Tuner):
     def describe_space(self, result: Result) -> list[Block]:
         """List the set-ups that a search would choose among, by backend."""
         assert result.search
-        specs = self._space.choosable
-        header = ["backend", "layouts", "LNC", "types", "batch", "streams", "buckets", "options"]
-        rows = [
-            _backend_row([spec for spec in specs if spec.backend.name == backend])
-            for backend in dict.fromkeys(spec.backend.name for spec in specs)
-        ]
         default = result.cases[0]
         return [
             Paragraph(run.host_line(result.host), "aside", detail=True),
             Heading(default.model),
             Paragraph(run.setup_line([default]), "aside"),
-            Table([*header, "set-ups"], rows, len(header)).without_empty_columns(),
+            *space_report.describe(self._space.choosable),
             Paragraph(f"The default to compare with is {described(default, result)}.", "aside"),
             *left_out(result.search),
             *(Paragraph(caveat, "warning") for caveat in default.caveats),
@@ -193,7 +186,7 @@ class SingleModelTuner(Tuner):
         record.obvious_untried = self._unbuilt(screening.obvious())
 
     def _unbuilt(self, indices: list[int]) -> list[str]:
-        return [self._space.labels[index] for index in indices if index not in self._cases]
+        return [self._space.name(index) for index in indices if index not in self._cases]
 
     def _allowance(self) -> Allowance:
         spent = self._run.elapsed_s, self._record.compile_s
@@ -239,7 +232,7 @@ class SingleModelTuner(Tuner):
         if self._screening.obvious() or not (leaders := self._screening.leaders()):
             return ""
         index, rate = leaders[0]
-        return lead_words(self._space.labels[index], rate)
+        return lead_words(self._space.name(index), rate)
 
     def _warn_if_over_budget(self) -> None:
         """Say so if the trials have shown that even the least search is longer than was said."""
@@ -265,7 +258,7 @@ class SingleModelTuner(Tuner):
         default.keeps_processes = self._budget.keeps_default(self._screening)
         if residents := self._run.residents:
             residents.close(but=what_is_loaded(default) if default.keeps_processes else "")
-        rivals = [self._space.labels[index] for index in chosen if index != self._space.default]
+        rivals = [self._space.name(index) for index in chosen if index != self._space.default]
         names = text.listed([*rivals, "the default"], len(rivals) + 1)
         return Finalists([self._cases[index].case.id for index in chosen], duration_s, names)
 
@@ -312,23 +305,3 @@ def _import_ahead(spec: PartSpec, preparer: Preparer) -> None:
 
 def _cases_of(placements: runtimes.Placements) -> list[CaseSpec]:
     return [CaseSpec([spec]) for spec in (placements.default, *placements.specs)]
-
-
-def _backend_row(specs: list[PartSpec]) -> list[str]:
-    """Return the values that one backend's set-ups have, and their number."""
-    batches = sorted({spec.batch or 1 for spec in specs})
-    return [
-        specs[0].backend.name,
-        _distinct(spec.placement.layout for spec in specs),
-        _distinct(spec.placement.lnc for spec in specs),
-        _distinct(spec.dtype for spec in specs),
-        f"{batches[0]} to {batches[-1]}" if len(batches) > 4 else _distinct(batches),
-        _distinct(spec.streams for spec in specs),
-        _distinct(spec.bucketing for spec in specs),
-        _distinct(key for spec in specs for key in spec.changed_options),
-        f"{len(specs):,}",
-    ]
-
-
-def _distinct(values: Iterable[object]) -> str:
-    return ", ".join(str(value) for value in dict.fromkeys(values) if value)

@@ -21,6 +21,7 @@ from percore.commands.tune.screening.candidates import BuildStep, Candidate
 from percore.commands.tune.settings import TuneSettings
 from percore.devices.registry import families
 from percore.errors import UsageError
+from percore.reports.sections.setup import runtime_name, spelt_layout
 from percore.settings.sizes import UNPADDED, USUAL_BUCKETS, buckets_to_choose, fixed_buckets
 from percore.sizes.batching import ARRIVAL, BY_SIZE
 from percore_workers.messages import IsolationReply
@@ -52,6 +53,19 @@ class Space:
     def choosable(self) -> list[PartSpec]:
         """The set-ups that may be picked, which leaves out a default that the settings exclude."""
         return self.specs if self.candidates[-1].choosable else self.specs[:-1]
+
+    def name(self, index: int) -> str:
+        """Name a set-up for a reader, as in `2 workers of 1 thread (OpenVINO, batch 1)`."""
+        spec = self.specs[index]
+        placement, is_server = spec.placement, bool(spec.source.server)
+        words = _label_words(spec, text.short_names(other.title for other in self.specs))
+        words["backend"] = "" if is_server else runtime_name(spec.backend.name)
+        typed = words.pop("layout")
+        layout = spelt_layout(typed, placement.accelerated, is_server) or typed
+        if len({other.cores for other in self.specs}) > 1:
+            layout += f" on {spec.cores}"
+        others = ", ".join(filter(None, words.values()))
+        return f"{layout} ({others})" if others else layout
 
     @property
     def accelerated(self) -> bool:
@@ -243,14 +257,16 @@ def _option_sets(
 def _full_labels(specs: list[PartSpec]) -> list[str]:
     """Name each set-up in full, for a search that cannot know which will be shown together."""
     models = text.short_names(spec.title for spec in specs)
-    names = []
-    for spec in specs:
-        model = models[spec.title] if len(models) > 1 else ""
-        words = setting_words(spec)
-        if spec.source.server:  # It forms its own batches.
-            del words["batch"]
-        names.append(" ".join(filter(None, [model, *words.values()])))
+    names = [" ".join(filter(None, _label_words(spec, models).values())) for spec in specs]
     return disambiguated(names, [spec.cores for spec in specs])
+
+
+def _label_words(spec: PartSpec, models: dict[str, str]) -> dict[str, str]:
+    """Return the words for a set-up's settings, after its model's name if there are several."""
+    words = {"model": models[spec.title] if len(models) > 1 else "", **setting_words(spec)}
+    if spec.source.server:  # It forms its own batches.
+        del words["batch"]
+    return words
 
 
 def _identity(spec: PartSpec, model: PreparedModel) -> list[object]:

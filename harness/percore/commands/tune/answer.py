@@ -11,7 +11,7 @@ from percore.commands.tune import agreement_report, finals, language_model_repor
 from percore.instance_types.served import generates
 from percore.reports.sections import verdict
 from percore.reports.sections.setup import described, full_name
-from percore.results.models import Case, Result
+from percore.results.models import Capacity, Case, Result
 from percore.settings.from_result import settings_of_case
 from percore.settings.load import LoadSettings
 from percore.settings.table import Settings
@@ -44,7 +44,7 @@ def answer(result: Result) -> str:
             rate = (
                 f"may serve about {text.number(capacity.limit_rate, 2)} {pick.unit} with {target}"
             )
-            doubt += "\nNo rate is proven, which takes a larger --budget."
+            doubt += f"\nNo rate is proven. {_how_to_prove(capacity)}"
         if capacity.confirmed and sentences.is_loose(capacity):
             doubt += "\nA larger --budget could prove a higher rate."
     elif target and result.status == "complete" and result.settings.get("proves", True):
@@ -55,15 +55,24 @@ def answer(result: Result) -> str:
         lead = f"There is no winner, since {text.listed(untried)} {verb} not tried.\n"
         lead += "The fastest of the others"
     others = rivals(result)
+    opening = f"{lead} {rate}.\nIt is {setup}."
+    if generates(pick):  # The user has come for its settings, such as the number of slots.
+        opening = f"{lead} is {setup}.\nIt {rate}."
     lines = [
-        f"{lead} {rate}.",
-        f"It is {setup}.",
+        opening,
         doubt.strip(),
         _gain(result, pick, target),
         f"{text.counted(len(others), 'other set-up')} may be as good." if others else "",
         agreement_report.sentence(result, pick),
     ]
     return "\n".join(filter(None, lines))
+
+
+def _how_to_prove(capacity: Capacity) -> str:
+    if not capacity.confirm_s:
+        return "To prove one, give a larger --budget."
+    budget = f"--budget {sentences.budget_to_prove_s(capacity) / 60:.0f}m"
+    return f"To prove one, run `percore load` on this set-up with {budget}."
 
 
 def _in_words(case: Case, result: Result) -> str:

@@ -27,7 +27,7 @@ from bench import (
     triton,
     tuning,
 )
-from percore.reports.sections.run import host_line
+from percore.reports.sections.preamble import host_line
 
 SECTIONS = {
     "rates": accuracy.known_rates,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from percore import text
 from percore.commands.check_hardware.models import HardwareCheck
 from percore.reports.document import Block, Heading, Paragraph, Table
-from percore.reports.sections.run import host_line
+from percore.reports.sections.preamble import host_line
 
 
 def describe(checked: HardwareCheck, path: str) -> list[Block]:

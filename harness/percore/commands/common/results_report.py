@@ -27,7 +27,7 @@ from percore.reports.document import (
     as_details,
     with_data,
 )
-from percore.reports.sections import machines, next_steps, run, setup
+from percore.reports.sections import machines, next_steps, preamble, setup
 from percore.results.models import Case, Result
 from percore.settings.secrets import REFERENCE
 
@@ -166,14 +166,14 @@ class ResultsReport(Report):
 
 def _measured_on(result: Result) -> str:
     date = f", on {result.created[:10]}" if result.created else ""
-    where = f"Measured on {run.hardware(result.host)}{date}"
+    where = f"Measured on {preamble.hardware(result.host)}{date}"
     if is_of_urls(result):
         given = f", said to be one {result.host.instance_type}" if result.host.instance_type else ""
         where = f"Measured at its URL{given}{date}"
     shown = [result.pick] if result.pick else [case for case in result.cases if not case.of]
     if len({case.model for case in shown}) != 1 or shown[0].has_parts:
         return f"{where}."
-    return f"{where}: {run.setup_line(shown)}."
+    return f"{where}: {preamble.setup_line(shown)}."
 
 
 def _title(results: dict[str, Result]) -> str:

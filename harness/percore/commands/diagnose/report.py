@@ -12,7 +12,7 @@ from percore.analysis.findings.evidence import Evidence
 from percore.analysis.findings.neighbours import beside
 from percore.instance_types.served import is_users_server
 from percore.reports.document import Block, Heading, Paragraph, Table, answer_of, as_details
-from percore.reports.sections import devices, next_steps, remarks, run, together, verdict
+from percore.reports.sections import devices, next_steps, preamble, remarks, run, together, verdict
 from percore.results.models import Case, Finding, Result, Watch
 from percore.settings.table import Settings
 from percore.settings.words import words_for
@@ -24,9 +24,9 @@ _OF_A_SERVER = ("request", "form", "path", "ready", "header", "option")
 def describe(result: Result) -> list[Block]:
     """Return the report on each case that was asked for, or on a watched program."""
     if result.watch:
-        host = Paragraph(run.host_line(result.host), "aside", detail=True)
+        host = Paragraph(preamble.host_line(result.host), "aside", detail=True)
         return [host, *_watched(result.watch)]
-    blocks = run.context(result)
+    blocks = preamble.context(result)
     for cases in result.by_model().values():
         for case in cases:
             blocks += _case(case, result)
@@ -75,7 +75,7 @@ def answer(case: Case) -> str:
 def _case(case: Case, result: Result) -> list[Block]:
     blocks: list[Block] = [
         Heading(text.case_name(case.model, case.label, ", "), [case]),
-        *run.models_run([case], counts=False),
+        *preamble.models_run([case], counts=False),
     ]
     variants = result.experiments_on(case)
     if case.throughput:

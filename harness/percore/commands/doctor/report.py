@@ -6,7 +6,7 @@ from percore import text
 from percore.commands.doctor.command import Checkup
 from percore.reports.document import Block, Paragraph, Table
 from percore.reports.sections import next_steps
-from percore.reports.sections.run import host_line
+from percore.reports.sections.preamble import host_line
 
 
 def describe(checkup: Checkup) -> list[Block]:

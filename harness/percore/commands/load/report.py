@@ -10,7 +10,7 @@ from percore.capacity.answers import Answer, best_capacities
 from percore.capacity.stations import stations_of
 from percore.instance_types.strictness import is_too_slow_alone
 from percore.reports.document import Block, Heading, Paragraph, Table, as_details
-from percore.reports.sections import remarks, run, sizes, together, tokens
+from percore.reports.sections import preamble, remarks, run, sizes, together, tokens
 from percore.reports.sections.real_load import real_load_table
 from percore.reports.sections.setup import named
 from percore.results.models import Capacity, Case, Point, Result
@@ -22,7 +22,7 @@ _LOOSEN_FOR_A_SERVER = "Give a looser target, or try more CPUs for each copy."
 
 def describe(result: Result) -> list[Block]:
     """Return each model's real load, capacities, warnings and answers."""
-    blocks = run.context(result)
+    blocks = preamble.context(result)
     wait_s = result.settings.get("max_wait") or 0
     for model, cases in result.by_model().items():
         pattern = result.settings.get("arrivals", "poisson")
@@ -32,7 +32,7 @@ def describe(result: Result) -> list[Block]:
         if any(case.batch > 1 for case in parts.by_model(cases)):
             waits = f"waits up to {text.duration(wait_s)}" if wait_s else "never waits to fill"
             how += f"; a batch {waits}, and {_if_not_full(cases)}"
-        blocks += [Heading(model, cases), *run.models_run(cases, counts=False)]
+        blocks += [Heading(model, cases), *preamble.models_run(cases, counts=False)]
         blocks.append(Paragraph(f"{how}.", "aside"))
         tables = [table for table in (_capacities(cases), real_load_table(cases)) if table.rows]
         first, others = tables[:1], tables[1:]

@@ -10,7 +10,7 @@ from percore import text
 from percore.reports.charts.shapes import Bar, Bars
 from percore.reports.charts.totals import WHISKERS
 from percore.reports.document import Block, Paragraph, Table
-from percore.reports.sections import next_steps, run, setup
+from percore.reports.sections import next_steps, preamble, run, setup
 from percore.results.models import Case, Result
 
 _DATA_MOVEMENT = (
@@ -45,7 +45,7 @@ def describe(result: Result) -> list[Block]:
         if len(cases) == 1:
             rows.append([titles[1], *[""] * (len(_HEADER) - 1)])
     return [
-        Paragraph(run.host_line(result.host), "aside", detail=True),
+        Paragraph(preamble.host_line(result.host), "aside", detail=True),
         Paragraph(method + ("" if result.status == "complete" else "; unfinished"), "aside"),
         Table(
             _HEADER, rows, 4, "The time of a call, in microseconds", _MEANINGS

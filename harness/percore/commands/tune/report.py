@@ -22,7 +22,16 @@ from percore.commands.tune.screening.candidates import Fault
 from percore.instance_types.served import generates
 from percore.reports.charts import totals
 from percore.reports.document import Block, Heading, Log, Paragraph, Table, as_details
-from percore.reports.sections import devices, next_steps, remarks, run, sizes, together, verdict
+from percore.reports.sections import (
+    devices,
+    next_steps,
+    preamble,
+    remarks,
+    run,
+    sizes,
+    together,
+    verdict,
+)
 from percore.reports.sections.real_load import real_load_table
 from percore.reports.sections.remarks import names_by_remark
 from percore.reports.sections.setup import names
@@ -50,7 +59,7 @@ _FAULTS = {
 
 def describe(result: Result) -> list[Block]:
     """Return the finalists, the best of the rest, and last the answer."""
-    search, blocks = result.search, run.context(result)
+    search, blocks = result.search, preamble.context(result)
     if not search:
         return blocks  # This is a node's file, saved before the node began.
     fresh = [case for case in result.cases if case.standing != "screened" and search.finalists]
@@ -58,7 +67,7 @@ def describe(result: Result) -> list[Block]:
     screened = [case for case in result.cases if case not in fresh]
     shown = fresh or result.cases[:1]
     blocks += [Heading(" and ".join(result.by_model()) or shown[0].model, fresh)]
-    blocks += [*run.models_run(shown, counts=False), Paragraph(_effort(search), "aside")]
+    blocks += [*preamble.models_run(shown, counts=False), Paragraph(_effort(search), "aside")]
     blocks += left_out(search)
     finalists = [case for case in fresh if case.throughput]
     tables = [real_load_table(fresh)]

@@ -25,7 +25,7 @@ from percore.host import description
 from percore.measure import pretest
 from percore.measure.resident_workers import ResidentWorkers, start_importing, what_is_loaded
 from percore.reports.document import Block, Heading, Paragraph
-from percore.reports.sections import run
+from percore.reports.sections import preamble
 from percore.reports.sections.setup import described
 from percore.results.models import Case, Result, Screen, Search
 from percore_workers.sources.base import Source
@@ -138,9 +138,9 @@ class SingleModelTuner(Tuner):
         assert result.search
         default = result.cases[0]
         return [
-            Paragraph(run.host_line(result.host), "aside", detail=True),
+            Paragraph(preamble.host_line(result.host), "aside", detail=True),
             Heading(default.model),
-            Paragraph(run.setup_line([default]), "aside"),
+            Paragraph(preamble.setup_line([default]), "aside"),
             *space_report.describe(self._space.choosable),
             Paragraph(f"The default to compare with is {described(default, result)}.", "aside"),
             *left_out(result.search),

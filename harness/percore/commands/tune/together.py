@@ -28,7 +28,7 @@ from percore.commands.tune.search import Finalists, Tuner
 from percore.commands.tune.settings import TuneSettings
 from percore.errors import UsageError
 from percore.reports.document import Block
-from percore.reports.sections.run import models_run
+from percore.reports.sections.preamble import models_run
 from percore.results.models import Case, Result, Search, Setup
 from percore.settings import parts
 from percore.settings.sizes import UNPADDED

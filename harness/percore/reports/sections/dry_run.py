@@ -5,19 +5,19 @@ from __future__ import annotations
 from percore import text
 from percore.host.places import family_of, index_of
 from percore.reports.document import Block, Heading, Paragraph, Table
-from percore.reports.sections import remarks, run, setup
+from percore.reports.sections import preamble, remarks, setup
 from percore.results.models import Case, CaseWorker, Result
 
 
 def describe(result: Result, intention: str) -> list[Block]:
     """List the cases and their compiles, and end with the time that they are expected to take."""
     result = setup.with_names(result)
-    blocks: list[Block] = [run.host_paragraph(result)]
+    blocks: list[Block] = [preamble.host_paragraph(result)]
     for model, rivals in result.by_model().items():
         ids = {case.id for case in rivals}
         cases = [case for case in result.cases if case.id in ids or case.of in ids]
         rows = [[case.label, case.backend, _cores(case), _artifact(case)] for case in cases]
-        blocks += [Heading(model), *run.models_run(cases, counts=False)]
+        blocks += [Heading(model), *preamble.models_run(cases, counts=False)]
         blocks += [Table(["set-up", "backend", "cores", "compiled model"], rows, 4)]
         blocks += remarks.describe(cases)
     return [*blocks, Paragraph(f"{_summary(result)}. {intention}", "answer")]

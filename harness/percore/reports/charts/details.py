@@ -164,7 +164,7 @@ def time_line(case: Case) -> list[Plot]:
     )
     if case.server == "url":  # The sensors are those of the client's machine.
         return [workers]
-    sensors = [_sensors(trials, kind, ends) for kind in _SENSORS]
+    sensors = [_sensors(case, trials, kind, ends) for kind in _SENSORS]
     return [workers, *(plot for plot in sensors if plot.points)]
 
 
@@ -172,7 +172,7 @@ def _midpoints(trial: Trial) -> list[float]:
     return [start + length / 2 for start, length in trial.spans]
 
 
-def _sensors(trials: list[Trial], kind: str, ends: list[float]) -> Plot:
+def _sensors(case: Case, trials: list[Trial], kind: str, ends: list[float]) -> Plot:
     known = {name for trial in trials for name in trial.sensors.get("together", {})}
     names = sorted(name for name in known if name.endswith(f".{kind}"))
     if len(names) > MOST_IN_DETAIL:
@@ -184,7 +184,7 @@ def _sensors(trials: list[Trial], kind: str, ends: list[float]) -> Plot:
             for colour, name in enumerate(names)
         ]
     title, unit = _SENSORS[kind]
-    return Plot(title, "seconds", unit, series, extra_x=ends, short=True)
+    return Plot(f"{title}: {case.label}", "seconds", unit, series, extra_x=ends, short=True)
 
 
 def _readings(trial: Trial, sensor: str) -> list[Point]:

@@ -64,7 +64,7 @@ def _memory(cases: list[Case]) -> Table:
         unit: "billions of the model's operations a second",
         "outputs": "the result of checking them against the reference, with any relative error",
     }
-    title = "Peak memory" if any(case.memory for case in cases) else "Checks"
+    title = "Peak memory, and checks" if any(case.memory for case in cases) else "Checks"
     return Table(["set-up", *names, unit, "outputs"], rows, 1, title, meanings)
 
 

@@ -17,7 +17,7 @@ def describe(specs: list[PartSpec]) -> list[Block]:
         for backend in dict.fromkeys(spec.backend.name for spec in specs)
     ]
     table = Table([*header, "set-ups"], rows, len(header))
-    return [table.without_empty_columns(), *_options(specs)]
+    return [table.without_empty_columns(), *_layout_key(specs[0]), *_options(specs)]
 
 
 def _backend_row(specs: list[PartSpec]) -> list[str]:
@@ -26,7 +26,7 @@ def _backend_row(specs: list[PartSpec]) -> list[str]:
     streams = sorted({spec.streams for spec in specs})
     return [
         runtime_name(specs[0].backend.name),
-        _distinct(map(_layout, specs)),
+        _distinct(spec.placement.layout for spec in specs),
         _distinct(spec.placement.lnc for spec in specs),
         _distinct(spec.dtype for spec in specs),
         f"{batches[0]} to {batches[-1]}" if len(batches) > 4 else _distinct(batches),
@@ -36,25 +36,24 @@ def _backend_row(specs: list[PartSpec]) -> list[str]:
     ]
 
 
-def _layout(spec: PartSpec) -> str:
+def _layout_key(spec: PartSpec) -> list[Block]:
+    """Explain the table's layouts by one example."""
     typed = spec.placement.layout
-    return spelt_layout(typed, spec.placement.accelerated, bool(spec.source.server)) or typed
+    words = spelt_layout(typed, spec.placement.accelerated, bool(spec.source.server))
+    return [Paragraph(f"The layout {typed} is {words}.", "aside")] if words else []
 
 
 def _options(specs: list[PartSpec]) -> list[Block]:
     """Return a line for each option that the search varies, with its values and its meaning."""
-    by_key: dict[str, list[str]] = {}
-    meanings = {}
+    tried: dict[tuple[str, str], dict[str, None]] = {}
     for spec in specs:
         for key, value in spec.options.items():
-            by_key.setdefault(name := f"{spec.backend.name}.{key}", []).append(value)
-            meanings[name] = option.help if (option := spec.backend.about.options.get(key)) else ""
+            meaning = "" if spec.source.server else f": {spec.backend.about.options[key].help}"
+            tried.setdefault((f"{spec.backend.name}.{key}", meaning), {})[value] = None
     return [
-        Paragraph(
-            f"It tries {name}={_distinct(values)}: {meanings[name]}".rstrip(": ") + ".", "aside"
-        )
-        for name, values in by_key.items()
-        if len(set(values)) > 1
+        Paragraph(f"It tries {name}={','.join(values)}{meaning}.", "aside")
+        for (name, meaning), values in tried.items()
+        if len(values) > 1
     ]
 
 

@@ -41,6 +41,7 @@ def test_the_only_set_up_that_runs_is_started_once():
         out="best.json",
     )  # fmt: skip
     assert result.pick.options == {"slots": "4"} and starts() == [4, 64]
+    assert "is 1 copy of 1 thread, slots=4.\nIt " in Tune.describe(result)[-1].text
     assert result.search.compile_s > 1
     [trial, *_] = result.pick.trials
     assert 0 <= trial.started_at < trial.workers[0].loaded_at - 1
@@ -69,7 +70,7 @@ def test_a_search_with_time_for_one_start_says_so_in_the_order():
     )
     assert starts() == [1] and result.search.limited_by == "compile_budget"
     [option] = percore.plan(result, **LOOSE, target=500, partial=True).options
-    assert any("did not try server 1x1 slots=4" in line for line in option.warnings)
+    assert any("did not try 1 copy of 1 thread (slots=4)" in line for line in option.warnings)
 
 
 @pytest.mark.slow

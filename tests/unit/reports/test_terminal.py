@@ -114,6 +114,8 @@ def test_a_machine_with_no_type_is_named_by_its_hardware_and_keeps_its_label_in_
     for subject in (order, several, {"a.json": measured, "b.json": measured}):
         assert "unlabelled" not in shown(subject, verbose=True)
     assert "unlabelled" not in str(reporting.report_of(several).page())
+    with pytest.raises(percore.UsageError, match="first run:\n  on 2-CPU Xeon Gold: percore load"):
+        percore.plan(measured, target=50, p99="1s")
 
 
 def test_a_plan_begins_with_its_order_and_shows_only_the_notes_that_need_action():

@@ -80,9 +80,11 @@ def limit_in_words(capacity: Capacity) -> str:
         text.number(rate, 3)
         for rate in (capacity.predicted, capacity.predicted_low, capacity.predicted_high)
     )
-    if capacity.predicted_low and capacity.predicted_high:
-        return f"estimated at {limit} ({low} to {high})"
-    return f"predicted at {limit}"
+    if not (capacity.predicted_low and capacity.predicted_high):
+        return f"predicted at {limit}"
+    if capacity.predicted_high > 2 * capacity.predicted_low:
+        return f"estimated only roughly, at {limit}"
+    return f"estimated at {limit} ({low} to {high})"
 
 
 def what_binds(capacity: Capacity) -> str:

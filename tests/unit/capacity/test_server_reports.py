@@ -39,6 +39,8 @@ def test_the_limit_has_a_range_and_nothing_is_simulated():
     assert limit in said(case)
     assert f"the limit, {limit}" in [series.name for series in plot.series]
     assert "not simulated" in plot.note
+    found.predicted_low = found.predicted / 3
+    assert f"estimated only roughly, at {found.predicted}" in said(case)
     assert real_load_table([case]).header[-3:] == ["p99", "client CPUs", "client ms late"]
 
 

@@ -21,6 +21,7 @@ from percore.commands.tune.settings import TuneSettings
 from percore.measure import open_loop, records, remeasure, round_loop
 from percore.measure.measurement import Measurement
 from percore.reports.document import Block
+from percore.reports.sections.setup import full_name
 from percore.results.models import Case, Result, Search
 from percore.settings.load import LoadSettings, TargetSettings
 from percore.settings.timing import timing_of
@@ -200,7 +201,7 @@ class Tuner(ABC):
 
     def _picks_lead(self) -> str:
         pick = self._run.result.pick
-        return lead_words(pick.label, finals.mean_rate(pick)) if pick else ""
+        return lead_words(full_name(pick), finals.mean_rate(pick)) if pick else ""
 
     def _finish(self) -> None:
         """Offer real load to the pick if there is a target, and mark the result complete."""

@@ -22,7 +22,7 @@ from percore_workers.http.openai import Prompt, text_of
 
 Body = dict[str, Any]
 DOCUMENT_LENGTH = 200  # Texts that start alike for fewer characters do so by chance.
-_TOLERANCE = 0.02  # This is the usual margin, so a smaller share of the text changes no verdict.
+TOLERANCE = 0.02  # This is the usual margin, so a smaller share of the tokens changes no verdict.
 _FOR_ROLES = 8  # A template adds at most so many tokens between two messages.
 _CHOICES = (
     "Add --shared-prefixes cached if they are always the same, like system prompts, or "
@@ -106,7 +106,7 @@ def _cached_lengths(texts: Sequence[str], told: str | None, path: str) -> dict[s
     prefixes = {text: length for text, length in shared.items() if length >= least}
     if not told:
         in_doubt = _distinct_length(text[common:length] for text, length in prefixes.items())
-        if in_doubt > _TOLERANCE * (total := _distinct_length(text[common:] for text in ordered)):
+        if in_doubt > TOLERANCE * (total := _distinct_length(text[common:] for text in ordered)):
             raise UsageError(
                 f"{len(prefixes):,} prompts in {path} start like some of the others, for "
                 f"{in_doubt / total:.0%} of its distinct text, and the rate depends on whether a "

@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from percore.artifacts.shared_prefixes import TOLERANCE
 from percore.measure.servers.request_log import RequestLog
 from percore_workers.http.log import OK, TIMED_OUT
 from percore_workers.http.openai import TAG_WORDS, Dialect, Prompt
 
-_TOLERANCE = 0.02  # This is the usual margin, so a smaller share of the tokens changes no verdict.
 _REFUSALS = (400, 413, 422)
 _LONG = 1.1  # A long request has over this many times the mean number of tokens.
 # It is a fault if over that share of the answers of so many tokens come at once: in a tiny part of
@@ -42,7 +42,7 @@ class Delivery:
         self._weights = np.array([prompt.size + prompt.output_tokens for prompt in prompts])
         self._is_forced, self._sums = bool(dialect.forcing), Counter[str]()
         least = dialect.tokens_of(1)
-        if (least - asked[(asked > 0) & (asked < least)]).sum() > _TOLERANCE * asked.sum():
+        if (least - asked[(asked > 0) & (asked < least)]).sum() > TOLERANCE * asked.sum():
             advice = ", or use --api completions" if dialect.api == "chat" else ""
             raise UnlikeWork(
                 f"with its template, the shortest prompt is {least} tokens; ask for longer "
@@ -73,7 +73,7 @@ class Delivery:
             "hits": np.maximum(0, good.cached_tokens - self._may_be_cached[good.index]),
             "streamed": streamed,
             "at once": streamed
-            & (generating <= np.minimum(waited * _TOLERANCE, _QUICKEST_NS * outputs)),
+            & (generating <= np.minimum(waited * TOLERANCE, _QUICKEST_NS * outputs)),
         }
         sums = self._sums
         sums.update({name: int(amount.sum()) for name, amount in amounts.items()})
@@ -81,7 +81,7 @@ class Delivery:
         mean = sums["weight"] / max(1, sums["sent"])
         suspect = refused | (failed & (log.outcome != TIMED_OUT) & (weights > _LONG * mean))
         sums.update(suspect=int(suspect.sum()), suspect_weight=int(weights[suspect].sum()))
-        if suspect.any() and sums["suspect_weight"] > _TOLERANCE * sums["weight"]:
+        if suspect.any() and sums["suspect_weight"] > TOLERANCE * sums["weight"]:
             longest = int(log.tokens.index[suspect][weights[suspect].argmax()])
             if said := why_it_fails(longest):
                 raise UnlikeWork(
@@ -95,13 +95,13 @@ class Delivery:
     def _other_lengths(self) -> str:
         sums = self._sums
         # A prompt's first word has no space before it, and so may take another token.
-        slack = _TOLERANCE * sums["prompts asked"] + sums["generated"]
+        slack = TOLERANCE * sums["prompts asked"] + sums["generated"]
         if abs(sums["prompts got"] - sums["prompts asked"]) > slack:
             return (
                 f"it counted {sums['prompts got']:,} tokens in prompts of "
                 f"{sums['prompts asked']:,}. If it cuts long prompts short, {_LONGER_CONTEXT}"
             )
-        if sums["outputs off"] <= _TOLERANCE * sums["outputs asked"]:
+        if sums["outputs off"] <= TOLERANCE * sums["outputs asked"]:
             return ""
         got, asked = sums["outputs got"], sums["outputs asked"]
         counts = f"it generated {got:,} tokens where {asked:,} were asked for"
@@ -116,7 +116,7 @@ class Delivery:
 
     def _less_work(self) -> str:
         sums = self._sums
-        if sums["hits"] > _TOLERANCE * sums["prompts"]:
+        if sums["hits"] > TOLERANCE * sums["prompts"]:
             return (
                 f"its cache supplied {sums['hits'] / sums['prompts']:.0%} of the prompts' tokens, "
                 "though it had never been sent them; turn off any cache that matches more than "

@@ -61,25 +61,25 @@ def spelt_layout(typed: str, on_devices: bool, are_copies: bool) -> str:
 
 def phrases_of(case: Case) -> list[str]:
     """Split a case's label into a phrase for each setting, with its layout and runtime in words."""
-    in_words = {
+    spelt = {
         case.layout: layout_in_words(case) or case.layout,
         case.backend: "" if case.backend == "server" else runtime_name(case.backend),
     }
-    known = {*in_words, *(words for key, words in case_traits(case).items() if key != "layout")}
+    known = {*spelt, *(words for key, words in case_traits(case).items() if key != "layout")}
     settings = "|".join(map(re.escape, sorted(known - {""}, key=len, reverse=True)))
     pieces = re.split(rf", |(?<!\S)({settings})(?![^\s,])", case.label)
-    phrases = (in_words.get(piece, piece).strip() for piece in pieces if piece)
+    phrases = (spelt.get(piece, piece).strip() for piece in pieces if piece)
     return list(filter(None, phrases))
 
 
 def names(cases: list[Case]) -> list[str]:
     """Name each case in words, leaving out what they all share, which a report says once."""
-    described = list(map(phrases_of, cases))
-    shared = set.intersection(*map(set, described)) if cases[1:] else set()
+    of_cases = list(map(phrases_of, cases))
+    shared = set.intersection(*map(set, of_cases)) if cases[1:] else set()
     shared -= {case.layout for case in cases}  # A layout that has no words is said nowhere else.
-    if any(shared.issuperset(phrases) for phrases in described):
+    if any(shared.issuperset(phrases) for phrases in of_cases):
         shared = set()
-    return [", ".join(words for words in phrases if words not in shared) for phrases in described]
+    return [", ".join(words for words in phrases if words not in shared) for phrases in of_cases]
 
 
 def with_names(result: Result) -> Result:

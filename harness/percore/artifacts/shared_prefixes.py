@@ -63,8 +63,21 @@ def with_cached_share(prompt: Prompt, share: float) -> Prompt:
     return prompt._replace(shared=max(prompt.shared, _most_tokens(text, place)), tag_at=place)
 
 
-def with_cached_blocks(prompt: Prompt) -> Prompt:
-    """Return a trace's prompt, of which the blocks that it shares with others stay cached."""
+def of_trace(prompts: list[Prompt], told: str | None, path: str) -> list[Prompt]:
+    """Return a trace's prompts, with their shared blocks as `--shared-prefixes` says, or refuse."""
+    if told:
+        return list(map(_with_cached_blocks, prompts)) if told == "cached" else prompts
+    uses = Counter(block for prompt in prompts for block in prompt.blocks if block >= 0)
+    if (in_doubt := sum(count > 1 for count in uses.values())) > TOLERANCE * len(uses):
+        raise UsageError(
+            f"{in_doubt / len(uses):.0%} of the blocks in {path} are shared by only some of its "
+            f"prompts, and the rate depends on whether a server has those cached. {_CHOICES} "
+            "and conversations"
+        )
+    return prompts
+
+
+def _with_cached_blocks(prompt: Prompt) -> Prompt:
     count = prompt.shared // max(1, prompt.block_tokens)
     cached = (min(block, -1 - block) for block in prompt.blocks[:count])
     return prompt._replace(blocks=[*cached, *prompt.blocks[count:]])

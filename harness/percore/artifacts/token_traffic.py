@@ -71,9 +71,7 @@ def read(settings: Settings) -> TokenTraffic:
         trace = trace_of(settings)
         left_out = f"{settings.trace} has {text.counted(trace.failed, 'row')} with no tokens"
         failed = [f"{left_out}, as for a request that failed; percore left out each."]
-        asked = trace.prompts
-        if settings.shared_prefixes == "cached":
-            asked = list(map(shared_prefixes.with_cached_blocks, asked))
+        asked = shared_prefixes.of_trace(trace.prompts, settings.shared_prefixes, settings.trace)
         return TokenTraffic(asked, failed if trace.failed else [])
     sizes = _sizes(settings)
     if settings.inputs:

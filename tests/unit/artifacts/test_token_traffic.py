@@ -87,7 +87,9 @@ def test_prompts_share_just_the_blocks_that_the_trace_records():
         {"timestamp": t, "input_length": n, "output_length": 5, "hash_ids": ids}
         for t, n, ids in rows
     ]
-    traffic = read(trace=saved("t.jsonl", lines))
+    with pytest.raises(UsageError, match=r"33% of the blocks in t\.jsonl .* --shared-prefixes"):
+        read(trace=saved("t.jsonl", lines))
+    traffic = read(trace="t.jsonl", **NEW)
     first, second, third = (words_sent(traffic, index) for index in range(3))
     assert [prompt.shared for prompt in traffic.prompts] == [1024, 1024, 0]
     next_pass = words_sent(traffic, 0, "a 1")
@@ -206,7 +208,7 @@ def test_a_conversation_is_read_again_in_each_pass_but_its_system_prompt_is_not(
         }
         for n, (user, turn) in enumerate(turns)
     ]
-    prompts = read(trace=saved("t.jsonl", rows)).prompts
+    prompts = read(trace=saved("t.jsonl", rows), **NEW).prompts
     assert {block for prompt in prompts for block in prompt.blocks if block < 0} == {-1}
 
 

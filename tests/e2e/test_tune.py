@@ -119,6 +119,13 @@ def test_a_servers_flags_are_searched_and_real_load_ranks_the_finalists():
     assert [step.split()[1] for step in steps] == ["plan", "deploy"]
 
 
+@pytest.mark.long
+def test_the_best_server_gets_real_load_even_if_the_budget_is_spent():
+    given = {"layout": "1x1", "p90": "1s", "budget": 1, "trials": 1, "warmup": 2}
+    pick = percore.tune(command("--ms=50"), **ONE_CPU | given).pick
+    assert 0 < pick.capacity[0].limit_rate <= 21 and any(point.measured for point in pick.curve)
+
+
 def test_the_next_best_takes_the_place_of_a_finalist_that_fails():
     class Saboteur(percore.Progress):
         def note(self, line):

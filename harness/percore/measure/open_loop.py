@@ -33,6 +33,7 @@ _SPOT_CHECKS = 0.2  # They take at most this share of a target's time.
 _SERVER_CAN_WIN, _SERVER_SPOT_CHECKS = 0.7, 0.4
 SPOT_CHECK_S = 20.0  # A rate that the budget cannot decide gets only this much real load.
 LEAST_S = 2.0  # A rate that was asked for gets this much, however little budget is left.
+_LEAST_SERVER_S = 6.0  # The best server gets this much, since nothing else gives it a limit.
 _SIMULATIONS = 1500  # Each takes this part of the budget at most. A search makes about a hundred.
 _SURVEYED_RATES = 3
 _ENDING_S = 0.7  # The last requests are served, and the workers finish.
@@ -229,6 +230,11 @@ class _OpenLoop:
                     job.workers.load()
                     job.search.narrow(target, until)
             proven = max(proven, job.search.bracket(target).at_least or 0)
+        for best in ranked()[:1]:
+            if best.is_server and not best.search.steps and best.search.may_meet(target):
+                with self._serving(best):
+                    best.workers.load()
+                    best.search.spot_check(target, self._run.elapsed_s + _LEAST_SERVER_S)
 
     def _spot_checks(
         self, ranked: list[_Job], target: Target, until: float

@@ -58,10 +58,7 @@ def plan(
     model: Annotated[str | None, option("NAME", "Only this model's set-ups.")] = None,
     same_model: Annotated[
         bool,
-        typer.Option(
-            "--same-model",
-            help="Count different models or inputs as the same work. Implies --partial.",
-        ),
+        typer.Option("--same-model", help="Count different models or inputs as the same work."),
     ] = False,
     partial: Annotated[
         bool, typer.Option("--partial", help="Let part of an instance stand for the whole.")

@@ -138,7 +138,7 @@ class Planner:
         """Return the rate of an instance type's best case, or raise NotRanked."""
         unranked.check_usable(name, results, has_cases=bool(of_type))
         whole = [measured for measured in of_type if measured.case.whole_instance]
-        if not (whole or self.partial or self.same_model):
+        if not (whole or self.partial):
             raise UsageError(
                 f"{of_type[0].file} measured only part of the instance ({of_type[0].case.label}). "
                 "Measure the whole of it, or if you will deploy just that part, add --partial"

@@ -47,15 +47,20 @@ def test_sustained_figures_and_whole_instances_are_preferred_and_experiments_ign
 
 
 @pytest.mark.parametrize(
-    "other",
-    [{"model": "n"}, {"model_digest": "x"}, {"shapes": {"x": [1, 9]}}, {"whole_instance": False}],
+    ("other", "needed", "useless"),
+    [
+        ({"model": "n"}, "same_model", "partial"),
+        ({"model_digest": "x"}, "same_model", "partial"),
+        ({"shapes": {"x": [1, 9]}}, "same_model", "partial"),
+        ({"whole_instance": False}, "partial", "same_model"),
+    ],
 )
-def test_unlike_things_are_mixed_only_when_told(other):
+def test_unlike_things_are_mixed_only_when_told(other, needed, useless):
     usual = {"shapes": {"x": [1, 3]}}
     results = result("a", case(1, **usual)), result("b", case(1, **usual | other))
-    with pytest.raises(percore.UsageError, match=r"--same-model|--partial"):
-        percore.plan(*results, target=1)
-    assert len(percore.plan(*results, target=1, same_model=True).options) == 2
+    with pytest.raises(percore.UsageError, match=f"--{needed.replace('_', '-')}"):
+        percore.plan(*results, target=1, **{useless: True})
+    assert len(percore.plan(*results, target=1, **{needed: True}).options) == 2
 
 
 @pytest.mark.parametrize(

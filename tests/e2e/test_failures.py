@@ -69,7 +69,7 @@ def test_only_the_workers_own_process_speaks_for_it(streams):
 def test_a_late_failure_takes_the_total_away():
     bad, good = brief(call("fails_second_round"), call("sleeps"), trials=3).cases
     assert (bad.status, bad.throughput, len(bad.trials)) == ("failed", None, 1)
-    assert len(good.trials) == 3
+    assert len(good.trials) >= 3  # A slow last trial is followed by another.
 
 
 def saved(path="r.json"):

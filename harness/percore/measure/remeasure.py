@@ -43,7 +43,7 @@ def unsettled_cases(measurement: Measurement) -> None:
 def slowed_cases(measurement: Measurement) -> bool:
     """Measure again, or else fail, each case that has been far slower for two rounds.
 
-    Return whether a case has only just slowed, and there is time for a round to show if that lasts.
+    Return whether a case has only just slowed, so that it takes a round to show if that lasts.
     """
     is_in_doubt = False
     for prepared in measurement.cases:
@@ -51,7 +51,7 @@ def slowed_cases(measurement: Measurement) -> bool:
         if not (stopping_rules.needs_trials(case) and (slowed := slowed_trials(case))):
             continue
         if not slowed_trials(case, least=2):
-            is_in_doubt = not measurement.settings.trials and _has_time(measurement, 1)
+            is_in_doubt = True
         elif not case.trials[0].round and _has_time(measurement):
             measurement.progress.note(
                 f"{prepared.name} has slowed and not recovered, so it will be measured again."
@@ -82,11 +82,11 @@ def _longer_warmup_s(case: Case) -> int:
     return math.ceil(_LONGER * (warm_s + (trial.seconds or 0)))
 
 
-def _has_time(measurement: Measurement, rounds: int | None = None, warmup_s: float = 0) -> bool:
-    """Return whether so many more rounds, or else a whole new set, fit in the user's own budget."""
+def _has_time(measurement: Measurement, warmup_s: float = 0) -> bool:
+    """Return whether a whole new set of rounds fits in the user's own budget."""
     settings, result = measurement.settings, measurement.result
     round_s = stopping_rules.rounds_s(result) / result.rounds + warmup_s
-    needed_s = result.measuring_s + (rounds or settings.trials or FEWEST_ROUNDS) * round_s
+    needed_s = result.measuring_s + (settings.trials or FEWEST_ROUNDS) * round_s
     return settings.budget == Settings.budget or needed_s <= settings.budget
 
 

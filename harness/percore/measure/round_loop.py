@@ -22,7 +22,7 @@ def measure(measurement: Measurement, settles: bool = False) -> None:
     """Add rounds to those that the result has. Only whole rounds reach it.
 
     A case is measured again if its rate falls for good. With `settles`, so is one whose rate
-    changes in every trial, and a slow last trial gets another round.
+    changes in every trial, and a slow last trial gets another round, whatever the settings allow.
     """
     settings, progress = measurement.settings, measurement.progress
     fixed = timing_of(settings).rounds
@@ -42,14 +42,10 @@ def measure(measurement: Measurement, settles: bool = False) -> None:
         result.stopped_by = stopping_rules.reason_to_stop(
             result, fixed, settings.margin, settings.budget
         )
+        if keeps_budget and stopping_rules.would_overrun(result, settings.budget):
+            result.stopped_by = result.stopped_by or "budget"
         if is_in_doubt:
             result.stopped_by = None
-        if (
-            keeps_budget
-            and not result.stopped_by
-            and stopping_rules.would_overrun(result, settings.budget)
-        ):
-            result.stopped_by = "budget"
         if result.stopped_by:
             result.status = "complete"
         measurement.save()

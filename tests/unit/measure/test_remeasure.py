@@ -107,10 +107,17 @@ def test_a_rate_that_falls_within_a_trial_is_measured_again_too(run):
     assert run(lambda seconds: next(rates))[0].throughput.mean == 100
 
 
-def test_a_slow_last_trial_gets_another_round_in_which_to_recover(run):
+@pytest.mark.parametrize("given", [{}, {"trials": 3}, {"budget": 90}])
+def test_a_slow_last_trial_gets_another_round_in_which_to_recover(run, given):
     rates = chain([200] * 6, [100] * 3, repeat(200))
-    [case] = run(lambda seconds: next(rates), load_s=25)
+    [case] = run(lambda seconds: next(rates), load_s=25, **given)
     assert [trial.throughput for trial in case.trials] == [200, 200, 100, 200]
+
+
+def test_a_fall_in_the_last_of_some_fixed_trials_is_not_averaged_in(run):
+    rates = chain([200] * 6, repeat(100))
+    [case] = run(lambda seconds: next(rates), trials=3)
+    assert [trial.throughput for trial in case.trials] == [100, 100, 100]
 
 
 def test_the_rivals_of_a_case_that_is_measured_again_are_ranked_with_its_settled_rate(run):

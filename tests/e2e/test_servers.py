@@ -97,6 +97,7 @@ def test_every_body_takes_its_turn_with_the_usual_headers():
         request="b.jsonl",
         streams=1,
         iterations=60,
+        allow_cache=True,
         duration=None,
     )
     sent = noted("body")
@@ -105,12 +106,28 @@ def test_every_body_takes_its_turn_with_the_usual_headers():
     assert "gzip" in sent[-1]["headers"]["accept-encoding"]
 
 
+@pytest.mark.parametrize("file, content", [("b.json", '{"text": "a b"}'), ("b.jpg", "picture")])
+def test_answers_from_a_cache_are_no_rate_unless_they_are_allowed(file, content):
+    Path(file).write_text(content)
+    model = command("--ms=100", "--cache=1000")
+    [case] = brief(model, request=file, streams=1).cases
+    assert not case.throughput and "it caches answers" in case.error
+    assert brief(model, request=file, streams=1, allow_cache=True).cases[0].throughput.mean > 20
+
+
+def test_a_cache_that_the_bodies_overflow_does_no_harm():
+    Path("b.jsonl").write_text("\n".join(f'{{"text": "number {n}"}}' for n in range(500)))
+    [case] = brief(command("--ms=20", "--cache=10"), request="b.jsonl", streams=8).cases
+    assert case.throughput.mean == pytest.approx(50, rel=0.25)
+
+
 def test_a_folder_of_uploads_to_a_server_with_no_health_route():
     os.mkdir("pictures")
     for name in ("a.jpg", ".DS_Store", "Thumbs.db"):
         Path("pictures", name).write_bytes(b"\xff\xd8" + name.encode())
     model = command("--notes=notes", "--health=404")
-    assert brief(model, request="pictures", form="file", streams=1).cases[0].status == "ok"
+    [case] = brief(model, request="pictures", form="file", streams=1, allow_cache=True).cases
+    assert case.status == "ok"
     [body] = {note["body"] for note in noted("body")}
     assert (
         'name="file"; filename="a.jpg"\r\nContent-Type: image/jpeg\r\n\r\n\xff\xd8a.jpg\r\n' in body

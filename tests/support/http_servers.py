@@ -28,6 +28,7 @@ class Server:
     def __init__(self, args):
         self.args, self.queue = args, asyncio.Queue()
         self.numbers = itertools.count(1)
+        self.seen = []
         self.ready_at = time.monotonic() + args.loading_s
 
     async def work(self):
@@ -77,6 +78,11 @@ class Server:
         if number == args.exit_after:
             print("giving up with", os.environ.get("API_KEY"), flush=True)
             os._exit(3)
+        if args.cache:
+            key = json.dumps(json.loads(body)) if body.startswith(b"{") else body
+            self.seen.append(key)
+            if key in self.seen[-1 - args.cache : -1]:
+                return 200, b'{"ok": true}', ""
         if args.most_queued and self.queue.qsize() >= args.most_queued:
             return 429, b"busy", ""
         loop = asyncio.get_running_loop()
@@ -130,6 +136,7 @@ def _arguments():
         parser.add_argument(f"--{name}", type=float, default=default)
     for name in ("daemon", "spin", "ignore-term", "widen"):
         parser.add_argument(f"--{name}", action="store_true")
+    parser.add_argument("--cache", type=int, default=0, help="It recalls so many requests.")
     parser.add_argument("--fault", choices=["error", "cut", "hang"], default="error")
     parser.add_argument("--notes", help="It adds a line of JSON at its start and for each request.")
     parser.add_argument("--variable", action="append", default=[])

@@ -12,7 +12,7 @@ from percore.errors import UsageError
 from percore.readers import typed_text
 
 _MOST_BYTES = 128 * 2**20  # Every process of the client holds them all.
-_JSON = "application/json"
+JSON = "application/json"
 _CLUTTER = ("thumbs.db", "desktop.ini")  # File managers leave these in a folder of pictures.
 
 
@@ -57,7 +57,7 @@ def _bodies_in(file: Path) -> list[Body]:
         try:
             if piece.strip():
                 json.loads(piece)
-                bodies.append(Body(piece.strip().encode(), _JSON, file.name))
+                bodies.append(Body(piece.strip().encode(), JSON, file.name))
         except json.JSONDecodeError as error:
             raise UsageError(
                 f"{file}, line {number + error.lineno}, is not JSON: {error.msg}. A .json file is "

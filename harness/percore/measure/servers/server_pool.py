@@ -15,7 +15,7 @@ from percore.errors import UsageError
 from percore.host import cpu
 from percore.host.process import ChildFailed
 from percore.measure import pretest
-from percore.measure.servers import clients, command, traffic, warmup
+from percore.measure.servers import answer_cache, clients, command, traffic, warmup
 from percore.measure.servers.copies import (
     Copy,
     free_ports,
@@ -101,6 +101,9 @@ class ServerPool(WorkerPool):
 
     def report(self) -> None:
         """Check the copies once more, and report on them. They go on running."""
+        self._resume(range(1), "finishing")
+        with self._checking_work():
+            answer_cache.check(self._client, self.prepared.parts[0].spec.source, self._settings)
         for copy in self._copies:
             copy.child.phase = "finishing"
             copy.check_pinning()

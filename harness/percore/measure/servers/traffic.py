@@ -35,17 +35,20 @@ class Post:
 
 def posts_for(source: Source, settings: Settings) -> list[Post]:
     """Return a post for each body of `--request`, or else one GET."""
+    if not settings.request:
+        return [post_of(None, source, settings)]
+    return [post_of(body, source, settings) for body in request_bodies.read(settings.request)]
+
+
+def post_of(body: Body | None, source: Source, settings: Settings) -> Post:
+    """Return the request that carries a body, or with none, a GET."""
     route = source.route if isinstance(source, ServerUrl) else ""
     path = settings.secrets.revealed(settings.path or route or _USUAL_PATH)
-    headers = headers_of(settings)
-    if not settings.request:
-        return [Post(path, None, headers)]
-    bodies = request_bodies.read(settings.request)
+    if not body:
+        return Post(path, None, headers_of(settings))
     if settings.form:
-        bodies = [_as_upload(body, settings.form) for body in bodies]
-    return [
-        Post(path, body.content, {"content-type": body.media_type} | headers) for body in bodies
-    ]
+        body = _as_upload(body, settings.form)
+    return Post(path, body.content, {"content-type": body.media_type} | headers_of(settings))
 
 
 def headers_of(settings: Settings) -> dict[str, str]:

@@ -167,13 +167,24 @@ def test_neuron_cores_are_divided_under_one_lnc(machine):
 @pytest.mark.usefixtures("queues_settle_at_once")
 def test_a_request_ends_with_its_last_item(layout):
     settings = {"per_request": "1+4", "layout": layout, "arrivals": "constant", "duration": 0.6}
-    result = percore.load(*PAIR, **TOGETHER | settings, rate=5)
+    result = percore.load(*PAIR, **TOGETHER | settings, rate=5, side_by_side=True)
     [point] = [point for point in result.cases[0].curve if point.measured]
     assert point.requests == 3
     assert point.latency_ms.min >= (20 if "+" in layout else 30)
     last = logged("embeds")[-3][1] - 0.1
     served = Counter(name for name in ("embeds", "reranks") for c in logged(name) if c[1] > last)
     assert served == {"embeds": 3, "reranks": 12}
+
+
+def test_no_latency_is_given_for_models_that_may_wait_for_each_other():
+    percore.run(*PAIR, **TOGETHER, layout="1x1", out="r.json")
+    for words in (
+        ["load", *PAIR, "--together", "--rate=5"],
+        ["tune", *PAIR, "--together", "--p99=1s"],
+        ["plan", *PAIR, "--together", "--p99=1s", "--target=5", "--save=order"],
+        ["deploy", "r.json", "--verify"],
+    ):
+        assert "add --side-by-side" in invoke(*words, status=2).stderr
 
 
 @needs_two_cpus

@@ -21,7 +21,7 @@ _SUBJECTS = {
     "Output": "save out report json overwrite resume verbose dry-run keep-samples nvtx "
     "instance-type",
     "The model and its inputs": "inputs sizes shape value batch-axis random-weights together "
-    "per-request same-model model python",
+    "per-request side-by-side same-model model python",
     "Your own server": "request api trace shared-prefixes served-model form path ready header "
     "allow-cache",
     "Set-ups to measure": "backend layout batch dtype min-agreement option cores partial lnc "

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from percore.errors import UsageError, unknown
 from percore.settings import values
 from percore.settings.policy import Policy
-from percore.settings.table import GENERATING, Effect, Settings, redefined, setting
+from percore.settings.table import GENERATING, Effect, Settings, redefined, setting, switch
 from percore.settings.values import commas, one_of
 from percore.targets import USUAL_ATTAINMENT, Target, targets_in
 
@@ -74,6 +74,9 @@ class TargetSettings(Settings):
     date_order: str | None = setting(
         one_of("dmy", "mdy", "ymd"), None, "dmy|mdy|ymd",
         "Whether the day or the month comes first in that file's dates.", Effect.WORK)
+    side_by_side: bool = switch(
+        "With --together: no model needs another's output, so a request's parts start at once.",
+        Effect.NONE)
     solo: bool = redefined("solo", False, "Also time workers alone.")
 # fmt: on
 
@@ -83,6 +86,12 @@ class TargetSettings(Settings):
         return targets_in(vars(self))
 
     def filled(self) -> Settings:
+        if self.together and (self.targets or self.serves_arrivals) and not self.side_by_side:
+            raise UsageError(
+                "percore starts all of a request's parts at once, so its latency is too short if "
+                "one model needs another's output. If none does, add --side-by-side; otherwise "
+                "measure a server: or a call: that runs them in turn"
+            )
         filled = super().filled()
         assert isinstance(filled, TargetSettings)
         return replace(filled, arrivals=self.trace) if self.trace else filled

@@ -13,6 +13,7 @@ _TARGETS = "local (the default), systemd, compose, kubernetes or triton."
 _VERIFY = "Start the server here; check its pinning and its outputs, and measure its rate."
 _PLAN = "What `percore plan --json` printed. It gives Kubernetes its replicas."
 _REQUEST = "The bodies that --verify sends. Default: the measured inputs."
+_SIDE_BY_SIDE = "For --verify of several models: none needs another's output."
 Text = str | None
 
 
@@ -36,6 +37,7 @@ def deploy(
     request: Annotated[Text, option("FILE|FOLDER", _REQUEST)] = None,
     budget: Annotated[Text, option("TIME", "Time for --verify. Default: 3m.")] = None,
     save: Annotated[Text, option("FILE.json", "The result of --verify. Default: dated.")] = None,
+    side_by_side: Annotated[bool, typer.Option("--side-by-side", help=_SIDE_BY_SIDE)] = False,
     verbose: Verbose = False,
 ) -> None:
     """Write a server for a result's best set-up; with --verify, test it under load.

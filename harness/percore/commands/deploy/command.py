@@ -134,6 +134,7 @@ def deploy(
     request: str | os.PathLike[str] | None = None,
     budget: float | str | None = None,
     save: bool | str | os.PathLike[str] = False,
+    side_by_side: bool = False,
     headroom: float = 0,
     deadline: float | None = None,
     progress: Progress | None = None,
@@ -183,6 +184,8 @@ def deploy(
     given = recorded_case.settings_of(source, recorded, file)
     given |= recorded_case.targets_met(verified or recorded, given, p99)
     given |= table.parse({"budget": budget}, DeploySettings) | {"headroom": headroom}
+    if side_by_side or not verify:  # Only verifying times a request's parts.
+        given["side_by_side"] = True
     given["out"] = None if isinstance(save, bool) else os.fspath(save)
     session = Session(Deploy, given, progress, dated=save is True)
     command, start = session.command, "python server.py"

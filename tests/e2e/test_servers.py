@@ -97,7 +97,7 @@ def test_every_body_takes_its_turn_with_the_usual_headers():
         request="b.jsonl",
         streams=1,
         iterations=60,
-        allow_cache=True,
+        skip_cache_check=True,
         duration=None,
     )
     sent = noted("body")
@@ -112,12 +112,13 @@ def test_answers_from_a_cache_are_no_rate_unless_they_are_allowed(file, content)
     model = command("--ms=100", "--cache=1000")
     [case] = brief(model, request=file, streams=1).cases
     assert not case.throughput and "it caches answers" in case.error
-    assert brief(model, request=file, streams=1, allow_cache=True).cases[0].throughput.mean > 20
+    [case] = brief(model, request=file, streams=1, skip_cache_check=True).cases
+    assert case.throughput.mean > 20
 
 
 def test_a_cache_that_the_bodies_overflow_does_no_harm():
     Path("b.jsonl").write_text("\n".join(f'{{"text": "number {n}"}}' for n in range(500)))
-    [case] = brief(command("--ms=20", "--cache=10"), request="b.jsonl", streams=8).cases
+    [case] = brief(command("--ms=20", "--cache=2"), request="b.jsonl", streams=8).cases
     assert case.throughput.mean == pytest.approx(50, rel=0.25)
 
 
@@ -126,7 +127,7 @@ def test_a_folder_of_uploads_to_a_server_with_no_health_route():
     for name in ("a.jpg", ".DS_Store", "Thumbs.db"):
         Path("pictures", name).write_bytes(b"\xff\xd8" + name.encode())
     model = command("--notes=notes", "--health=404")
-    [case] = brief(model, request="pictures", form="file", streams=1, allow_cache=True).cases
+    [case] = brief(model, request="pictures", form="file", streams=1, skip_cache_check=True).cases
     assert case.status == "ok"
     [body] = {note["body"] for note in noted("body")}
     assert (

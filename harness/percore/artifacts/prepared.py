@@ -246,6 +246,7 @@ class PreparedCase:
     shapes_effort: ShapesEffort = "full"  # A search spends less on warming up shapes.
     keeps_processes: bool = False  # Each trial loads its model in the processes of the last.
     reference_rate: float = 0  # A trial with far fewer calls per second is followed by a pretest.
+    cache_gain: float = 0  # Once tested, its server is so many times as quick with a repeated body.
 
     @property
     def name(self) -> str:

@@ -15,7 +15,7 @@ from percore_workers.runtimes.base import Option
 from percore_workers.sources.base import Source
 from percore_workers.sources.servers import FILLED_BY_PERCORE, ServerCommand, ServerUrl
 
-_FOR_SERVERS = ("path", "ready", "request", "form", "header", "api", "allow_cache")
+_FOR_SERVERS = ("path", "ready", "request", "form", "header", "api", "skip_cache_check")
 _FOR_MODELS = (
     "batch", "dtype", "shape", "batch_axis", "inputs", "sizes", "buckets", "batching", "value",
     "reference", "skip_output", "max_wait", "nvtx", "recompile",

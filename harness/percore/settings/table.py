@@ -173,9 +173,8 @@ class Settings:
     form: str | None = setting(
         values.word, None, "FIELD", "Send the files of --request as uploads in this field.",
         Effect.WORK)
-    allow_cache: bool = switch(
-        "Count the answers that a server takes from its cache, and send it no altered bodies.",
-        Effect.WORK)
+    skip_cache_check: bool = switch(
+        "Do not test whether a server answers the bodies of --request from a cache.")
     path: str | None = setting(
         values.route, None, "/PATH",
         "Where a server's requests go. Default: /predict, or that of --api.", Effect.WORK)
@@ -388,7 +387,7 @@ def _check_api(settings: Settings) -> None:
     has_limit = getattr(settings, "ttft", None) or getattr(settings, "tpot", None)
     if getattr(settings, "attainment", USUAL_ATTAINMENT) != USUAL_ATTAINMENT and not has_limit:
         raise UsageError("--attainment is the share within --ttft and --tpot; add one of those")
-    for name, others in {"api": ("request", "form", "allow_cache"), "trace": ("inputs", "sizes")}.items():
+    for name, others in {"api": ("request", "form", "skip_cache_check"), "trace": ("inputs", "sizes")}.items():
         for other in others:
             if getattr(settings, name) and getattr(settings, other):
                 raise UsageError(

@@ -1,38 +1,116 @@
+"""Servers with and without a cache, as functions that say how long a body takes."""
+
 import base64
 import json
+import math
+import random
 
 import pytest
 
 from percore.artifacts.request_bodies import JSON, Body
-from percore.measure.servers.answer_cache import variant_of
+from percore.measure.servers import answer_cache
+from percore.measure.servers.body_variants import ways_to_alter
+from percore.measure.servers.delivery import UnlikeWork
+
+PICTURE = bytes(range(100))
 
 
-def variants(value):
-    body = Body(json.dumps(value).encode(), JSON, "b.json")
-    return [json.loads(variant_of(body).content) for _ in range(2)]
+@pytest.fixture(autouse=True)
+def seeded():
+    random.seed(0)
 
 
-def test_every_text_is_new_from_its_start_and_names_are_kept():
-    first, second = variants({"model": "org/name", "input": ["a b", "猫"], "top": 3})
-    assert (first["model"], first["top"]) == ("org/name", 3)
-    assert [text.partition(" ")[2] for text in first["input"]] == ["a b", "猫"]
-    assert first["input"] != second["input"]
+def body_of(value):
+    if isinstance(value, bytes):
+        return Body(value, "image/png", "b.png")
+    return Body(json.dumps(value).encode(), JSON, "b.json")
 
 
-def test_a_lone_word_is_a_text():
-    assert variants({"text": "happy"})[0]["text"].endswith(" happy")
+def server(key, size=10**6, evicts=True):
+    """Return a server that takes 50 ms, or 1 ms for a `key` that it holds. None is a refusal."""
+    held = []
+
+    def seconds(body):
+        name = key(json.loads(body.content) if body.media_type == JSON else body.content)
+        if name is None:
+            return math.nan
+        was_held = name in held
+        if evicts or (not was_held and len(held) < size):
+            held[:] = [*(other for other in held if other != name), name][-size:]
+        return 0.001 if was_held else 0.05
+
+    return seconds
 
 
-def test_a_tensor_keeps_its_shape_and_its_kind_of_values():
-    ids, features = list(range(30)), [5.1, 3.5]
-    first, _ = variants({"shape": [1, 30], "ids": [ids], "features": features})
-    assert first["shape"] == [1, 30] and sorted(first["ids"][0]) == ids != first["ids"][0]
-    assert features != first["features"] == pytest.approx(features, rel=0.002)
+def text_in_english(value):
+    return value["text"] if value["language"] == "English (US)" else None
 
 
-@pytest.mark.parametrize("prefix", ["", "data:image/png;base64,"])
-def test_an_encoded_file_still_begins_with_itself(prefix):
-    picture = bytes(range(100))
-    first, second = variants({"image": prefix + base64.b64encode(picture).decode()})
-    assert first != second and first["image"].startswith(prefix)
-    assert base64.b64decode(first["image"].removeprefix(prefix)).startswith(picture)
+@pytest.mark.parametrize(
+    ("value", "key"),
+    [
+        ({"text": "hi", "language": "English (US)"}, text_in_english),
+        ({"model": "m", "input": ["猫"]}, lambda v: v["input"] if v["model"] == "m" else None),
+        ({"messages": [{"role": "user", "content": "a b c"}]}, lambda v: str(v)[:45]),
+        ({"url": "http://a/b.jpg", "threshold": 0.5}, lambda v: v["url"]),
+        ({"ids": [101, 7, 102]}, lambda v: v["ids"]),
+        ({"user_id": 7, "top": 3}, lambda v: v["user_id"] if v["top"] == 3 else None),
+        (
+            {"shape": [1, 4], "x": [[0.0] * 4]},
+            lambda v: v["x"] if v["shape"] == [1, 4] else None,
+        ),
+        ({"image": base64.b64encode(PICTURE).decode()}, lambda v: base64.b64decode(v["image"])),
+        (PICTURE, lambda content: content),
+        (PICTURE, lambda content: content[:100]),
+    ],
+)
+def test_a_cache_is_found_whatever_it_is_keyed_by(value, key):
+    assert answer_cache.cache_gain(server(key), [body_of(value)]) == pytest.approx(50)
+
+
+def test_a_body_with_no_input_still_has_other_bytes():
+    [alter] = ways_to_alter(body_of({"top": 3}))
+    assert alter().content != alter().content and json.loads(alter().content) == {"top": 3}
+
+
+def test_slow_first_calls_at_a_few_lengths_are_no_cache():
+    timer = server(lambda value: (len(value["text"]), sum(map(ord, value["text"])) % 4))
+    assert answer_cache.cache_gain(timer, [body_of({"text": "a few words"})]) == 1
+
+
+def test_a_latency_that_varies_widely_is_hardly_ever_taken_for_a_cache():
+    bodies = [body_of({"text": "a few words"})]
+    gains = [answer_cache.cache_gain(lambda _: random.expovariate(20), bodies) for _ in range(200)]
+    assert sum(gain > 1 for gain in gains) <= 2
+
+
+def test_a_server_that_refuses_every_variant_is_not_taken_to_have_no_cache():
+    with pytest.raises(UnlikeWork, match="refused the altered bodies"):
+        answer_cache.cache_gain(server(lambda value: None), [body_of({"text": "hi"})])
+
+
+@pytest.mark.parametrize(
+    ("count", "cache", "is_too_many"),
+    [
+        (1, {"size": 1}, True),
+        (12, {"size": 10, "evicts": False}, True),
+        (2000, {}, True),
+        (2000, {"size": 600}, True),
+        (2000, {"size": 20}, False),
+        (30, {"size": 1}, False),
+    ],
+)
+def test_a_cache_matters_only_if_it_holds_many_of_the_bodies(count, cache, is_too_many):
+    timer, bodies = server(str, **cache), [body_of({"text": f"text {n}"}) for n in range(count)]
+    for body in bodies:
+        timer(body)
+    assert answer_cache.holds_too_many(timer, bodies, 50) == is_too_many
+
+
+def test_a_variant_keeps_its_length_its_address_and_its_encoded_file():
+    image = "data:image/png;base64," + base64.b64encode(PICTURE).decode()
+    value = {"image": image, "url": "http://a/b.jpg", "text": "some words"}
+    file, url, words = (json.loads(alter().content) for alter in ways_to_alter(body_of(value)))
+    assert base64.b64decode(file["image"].partition(",")[2]).startswith(PICTURE)
+    assert url["url"].startswith("http://a/b.jpg#")
+    assert words["text"] != "some words" and list(map(len, words["text"].split())) == [4, 5]

@@ -18,7 +18,7 @@ from percore.settings.table import Settings
 from percore.settings.words import words_for
 
 _WORKLOAD = ("models", "shape", "sizes", "inputs", "value", "cores", "python", "instance_type")
-_OF_A_SERVER = ("request", "form", "path", "ready", "header", "option", "allow_cache")
+_OF_A_SERVER = ("request", "form", "path", "ready", "header", "option", "skip_cache_check")
 
 
 def describe(result: Result) -> list[Block]:

@@ -1,100 +1,101 @@
 """Finds out whether a server answers the bodies of `--request` from a cache.
 
-The bodies take turns, so a cache would serve nearly all of the load. A body is therefore timed
-beside a variant that costs the same, and that the server has never seen.
+The bodies take turns, so a cache could serve nearly all of the load. A server has one if it is
+quicker the second time that it gets an altered body. It is then asked how many bodies that holds.
 """
 
 from __future__ import annotations
 
-import base64
-import json
+import math
 import random
-import re
-import secrets
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable
+from statistics import median
 
 from percore import text
 from percore.artifacts import request_bodies
+from percore.artifacts.prepared import PreparedCase
 from percore.artifacts.request_bodies import Body
 from percore.measure.servers import traffic
+from percore.measure.servers.body_variants import ways_to_alter
 from percore.measure.servers.delivery import UnlikeWork
 from percore.measure.servers.load_client import LoadClient
 from percore.settings.table import Settings
-from percore_workers.sources.base import Source
 
-# A cache is believed once so many variants were slower, unless so many were not.
-_SLOWER_VARIANTS, _OTHER_VARIANTS = 8, 3
-_SLOWER, _LEAST_GAP_S = 1.3, 0.001
+Timer = Callable[[Body], float]  # It gives the seconds of a request, or NaN if that failed.
+# A cache is believed once so many variants were quicker the second time, unless so many more were
+# not. The first calls at a few new lengths may be slow too, so it takes more than a few.
+_QUICKER_VARIANTS, _MORE_OTHERS, _MOST_OTHERS = 8, 2, 5
+_QUICKER, _LEAST_GAP_S = 1.3, 0.001
+_MOST_FAILURES = 8
+_SAMPLE, _MOST_HELD = 40, 0.05
 _LEAST_TIMEOUT_S = 5.0
-_LONGEST_SHAPE = 5  # A list of whole numbers up to this length may be a shape, whose order matters.
-_BASE64 = re.compile(r"(data:[^,]*,)?([A-Za-z0-9+/]{64,}={0,2})")
 
 
-def check(client: LoadClient, source: Source, settings: Settings) -> None:
-    """Raise UnlikeWork if the first copy answers the bodies sooner for having seen them.
+def check(client: LoadClient, prepared: PreparedCase, settings: Settings) -> None:
+    """Raise UnlikeWork if the first copy has the bodies in a cache, or if that cannot be told.
 
     Call it after the load, when the cache holds what the load has put there.
     """
-    if not settings.request or settings.allow_cache:
+    if not settings.request or settings.skip_cache_check or prepared.cache_gain == 1:
         return
-    timeout_s = max(_LEAST_TIMEOUT_S, client.patience_s)
+    source, timeout_s = prepared.parts[0].spec.source, max(_LEAST_TIMEOUT_S, client.patience_s)
 
     def seconds(body: Body) -> float:
         [answer] = client.ask([(0, traffic.post_of(body, source, settings))], timeout_s)
-        return answer.seconds if answer.is_success else 0
+        return answer.seconds if answer.is_success else math.nan
 
-    bodies, others = request_bodies.read(settings.request), 0
-    times: list[tuple[float, float]] = []
-    while len(times) < _SLOWER_VARIANTS:
-        body = random.choice(bodies)
-        variant = variant_of(body)
-        seen_s, new_s = seconds(body), seconds(variant)
-        # A variant that is as slow the second time simply costs more than its body.
-        if _is_slower(new_s, seen_s) and _is_slower(new_s, seconds(variant)):
-            times.append((new_s, seen_s))
-        elif (others := others + 1) == _OTHER_VARIANTS:
-            return
-    new, seen = (text.number(1e3 * value, 2) for value in sorted(times)[len(times) // 2])
-    raise UnlikeWork(
-        f"it caches answers: a body of --request took {seen} ms, and a new one like it {new} ms. "
-        "Turn its cache off, or give more different bodies than that holds. If your real requests "
-        "repeat as these do, add --allow-cache"
-    )
+    bodies = request_bodies.read(settings.request)
+    prepared.cache_gain = gain = prepared.cache_gain or cache_gain(seconds, bodies)
+    if gain > 1 and holds_too_many(seconds, bodies, gain):
+        raise UnlikeWork(
+            f"it caches answers, and is {text.number(gain, 2)} times as quick with a body that it "
+            "has seen. Turn its cache off, or give --request twenty times as many different bodies "
+            "as that holds. If your real requests repeat as these do, add --skip-cache-check"
+        )
 
 
-def variant_of(body: Body) -> Body:
-    """Return a body that should take as much work as this one, but is new to any cache."""
-    if body.media_type != request_bodies.JSON:  # Decoders ignore what follows an image or a sound.
-        return replace(body, content=body.content + f" {secrets.randbelow(10**6)}".encode())
-    value = json.loads(body.content)
-    if (varied := _varied(value)) == value:
-        varied = _varied(value, has_names=False)
-    spaces = "".join(random.choices(" \t", k=32))  # Some caches compare the bytes.
-    return replace(body, content=(json.dumps(varied) + spaces).encode())
+def cache_gain(seconds: Timer, bodies: list[Body]) -> float:
+    """Return how many times as quick a request is the second time, or 1 if there is no cache."""
+    usual = sorted(bodies, key=lambda body: len(body.content))[len(bodies) // 2]
+    gain = 0.0
+    for alter in ways_to_alter(usual):
+        if (gain := max(gain, _gain(seconds, alter))) > 1:
+            break
+    if not gain:
+        raise UnlikeWork(
+            "it refused the altered bodies that would show whether it caches answers. If it has "
+            "no cache, add --skip-cache-check"
+        )
+    return gain
 
 
-def _varied(value: Any, has_names: bool = True) -> Any:
-    """Return a JSON value with other texts, tensors and files in it.
-
-    If it `has_names`, a single word is taken to name a model or a setting, and is kept.
-    """
-    if isinstance(value, dict):
-        return {key: _varied(inner, has_names) for key, inner in value.items()}
-    if isinstance(value, list):
-        if len(value) > _LONGEST_SHAPE and isinstance(value[0], int):
-            return random.sample(value, len(value))
-        return [_varied(inner, has_names) for inner in value]
-    if isinstance(value, float):
-        return value * random.uniform(0.999, 1)
-    if not isinstance(value, str):
-        return value
-    if (file := _BASE64.fullmatch(value)) and len(file[2]) % 4 == 0:
-        longer = base64.b64decode(file[2]) + secrets.token_bytes(6)
-        return (file[1] or "") + base64.b64encode(longer).decode()
-    is_name = has_names and value.isascii() and " " not in value
-    return value if is_name else f"{secrets.randbelow(10**6)} {value}"
+def holds_too_many(seconds: Timer, bodies: list[Body], gain: float) -> bool:
+    """Return whether a cache with this gain holds enough of the bodies to raise the rate."""
+    sample = random.sample(bodies, min(len(bodies), _SAMPLE))
+    if len(sample) == len(bodies):  # The variants may have pushed them out of a small cache.
+        for body in random.sample(bodies, len(bodies)):
+            seconds(body)
+    held = 0
+    for body in sample:
+        held += seconds(body) < math.sqrt(gain) * seconds(body)
+        if held > _MOST_HELD * len(sample):
+            return True
+    return False
 
 
-def _is_slower(seconds: float, than_s: float) -> bool:
-    return than_s > 0 and seconds > max(_SLOWER * than_s, than_s + _LEAST_GAP_S)
+def _gain(seconds: Timer, alter: Callable[[], Body]) -> float:
+    """Return the gain that one kind of variant shows, or 0 if the server accepted none."""
+    gains: list[float] = []
+    others = failures = 0
+    while len(gains) < _QUICKER_VARIANTS:
+        variant = alter()
+        first_s, second_s = seconds(variant), seconds(variant)
+        if math.isnan(first_s) and math.isnan(second_s):
+            failures += 1
+        elif first_s > max(_QUICKER * second_s, second_s + _LEAST_GAP_S):
+            gains.append(first_s / second_s)
+        else:
+            others += 1
+        if others >= min(len(gains) + _MORE_OTHERS, _MOST_OTHERS) or failures == _MOST_FAILURES:
+            return float(bool(others))
+    return median(gains)

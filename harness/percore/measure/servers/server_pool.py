@@ -103,7 +103,7 @@ class ServerPool(WorkerPool):
         """Check the copies once more, and report on them. They go on running."""
         self._resume(range(1), "finishing")
         with self._checking_work():
-            answer_cache.check(self._client, self.prepared.parts[0].spec.source, self._settings)
+            answer_cache.check(self._client, self.prepared, self._settings)
         for copy in self._copies:
             copy.child.phase = "finishing"
             copy.check_pinning()

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 import random
 from collections.abc import Callable
+from itertools import islice
 from statistics import median
 
 from percore import text
@@ -22,11 +23,14 @@ from percore.measure.servers.load_client import LoadClient
 from percore.settings.table import Settings
 
 Timer = Callable[[Body], float]  # It gives the seconds of a request, or NaN if that failed.
-# A cache is believed once so many variants were quicker the second time, unless so many more were
-# not. The first calls at a few new lengths may be slow too, so it takes more than a few.
-_QUICKER_VARIANTS, _MORE_OTHERS, _MOST_OTHERS = 8, 2, 5
+# A cache is believed once so many variants were quicker the second time. It takes this many to rule
+# out chance, and slow first calls at a few new lengths.
+_QUICKER_VARIANTS = 16
+# The test ends once the others outnumber those by the first of these, or reach the second.
+_MORE_OTHERS, _MOST_OTHERS = 2, 5
 _QUICKER, _LEAST_GAP_S = 1.3, 0.001
 _MOST_FAILURES = 8
+_MOST_WAYS = 3  # Of those ways to alter a body that the server accepts.
 _SAMPLE, _MOST_HELD = 40, 0.05
 _LEAST_TIMEOUT_S = 5.0
 
@@ -57,11 +61,8 @@ def check(client: LoadClient, prepared: PreparedCase, settings: Settings) -> Non
 def cache_gain(seconds: Timer, bodies: list[Body]) -> float:
     """Return how many times as quick a request is the second time, or 1 if there is no cache."""
     usual = sorted(bodies, key=lambda body: len(body.content))[len(bodies) // 2]
-    gain = 0.0
-    for alter in ways_to_alter(usual):
-        if (gain := max(gain, _gain(seconds, alter))) > 1:
-            break
-    if not gain:
+    accepted = filter(None, (_gain(seconds, alter) for alter in ways_to_alter(usual)))
+    if not (gain := max(islice(accepted, _MOST_WAYS), default=0)):
         raise UnlikeWork(
             "it refused the altered bodies that would show whether it caches answers. If it has "
             "no cache, add --skip-cache-check"

@@ -16,7 +16,7 @@ from typing import Any
 from percore.artifacts.request_bodies import JSON, Body
 
 Field = tuple[str, ...]  # These keys lead to it. All the entries of a list share their list's.
-_MOST_FIELDS = 3
+_MOST_FIELDS = 20
 _CHANGES = 3  # So many characters or bytes are replaced.
 _BASE64 = re.compile(r"(data:[^,]*,)?((?:[A-Za-z0-9+/]{4}){16,}[A-Za-z0-9+/=]{4})")
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import percore
+from percore.commands.deploy import recorded_case
 from percore.reports.sections.verdict import verdict
 from support import graphs
 from support.machines import NEURON_WORKLOAD, recorded
@@ -185,6 +186,12 @@ def test_no_latency_is_given_for_models_that_may_wait_for_each_other():
         ["deploy", "r.json", "--verify"],
     ):
         assert "add --side-by-side" in invoke(*words, status=2).stderr
+
+
+def test_a_search_keeps_the_answer_that_no_model_waits_for_another():
+    settings = TOGETHER | {"layout": "1x1", "p50": "1s", "side_by_side": True, "budget": 5}
+    result = percore.tune(*PAIR, **settings)
+    assert recorded_case.settings_of(result, result.pick, None)["side_by_side"]
 
 
 @needs_two_cpus

@@ -18,7 +18,7 @@ from percore.targets import PERCENTILES, targets_in
 # own, and also these, which say what the work is, where it runs and how it is checked.
 _ALSO_CARRIED_OVER = (
     "shape", "batch_axis", "sizes", "check", "reference", "skip_output", "oversubscribe", "python",
-    "ready", "instance_type", "ttft", "tpot", "attainment",
+    "ready", "instance_type", "ttft", "tpot", "attainment", "side_by_side",
     *(f"p{percentile}" for percentile in PERCENTILES),
 )  # fmt: skip
 

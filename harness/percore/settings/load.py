@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from percore.errors import UsageError, unknown
 from percore.settings import values
 from percore.settings.policy import Policy
-from percore.settings.table import GENERATING, Effect, Settings, redefined, setting, switch
+from percore.settings.table import GENERATING, Effect, Settings, redefined, setting
 from percore.settings.values import commas, one_of
 from percore.targets import USUAL_ATTAINMENT, Target, targets_in
 
@@ -74,9 +74,6 @@ class TargetSettings(Settings):
     date_order: str | None = setting(
         one_of("dmy", "mdy", "ymd"), None, "dmy|mdy|ymd",
         "Whether the day or the month comes first in that file's dates.", Effect.WORK)
-    side_by_side: bool = switch(
-        "With --together: no model needs another's output, so a request's parts start at once.",
-        Effect.NONE)
     solo: bool = redefined("solo", False, "Also time workers alone.")
 # fmt: on
 

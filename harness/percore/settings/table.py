@@ -86,6 +86,9 @@ class Settings:
         whole(1, 10_000), 1, "N+N",
         "With --together: the items of each model that one request needs. Default: one each.",
         Effect.CASE)
+    side_by_side: bool = switch(
+        "With --together: no model needs another's output, so a request's parts start at once.",
+        Effect.NONE)
     # What differs between the models of `--together`. It has no flag; see `settings.parts`.
     parts: list[dict[str, Any]] = field(default_factory=list)
     backend: list[str] = setting(
@@ -363,6 +366,8 @@ def check(settings: Settings) -> None:
         check_sizes(settings)
     if settings.per_request > 1 and not settings.together:
         raise UsageError("--per-request goes with --together; for one model, see `percore plan`")
+    if settings.side_by_side and not settings.together:
+        raise UsageError("--side-by-side is for the models of --together; leave it out")
     if settings.together and (len(settings.models) < 2 or settings.same_model):
         raise UsageError("--together needs two MODELs or more, and no --same-model")
     if not settings.margin:
@@ -387,7 +392,7 @@ def _check_api(settings: Settings) -> None:
     has_limit = getattr(settings, "ttft", None) or getattr(settings, "tpot", None)
     if getattr(settings, "attainment", USUAL_ATTAINMENT) != USUAL_ATTAINMENT and not has_limit:
         raise UsageError("--attainment is the share within --ttft and --tpot; add one of those")
-    for name, others in {"api": ("request", "form", "skip_cache_check"), "trace": ("inputs", "sizes")}.items():
+    for name, others in {"api": ("request", "form"), "trace": ("inputs", "sizes")}.items():
         for other in others:
             if getattr(settings, name) and getattr(settings, other):
                 raise UsageError(

@@ -184,7 +184,7 @@ def deploy(
     given = recorded_case.settings_of(source, recorded, file)
     given |= recorded_case.targets_met(verified or recorded, given, p99)
     given |= table.parse({"budget": budget}, DeploySettings) | {"headroom": headroom}
-    if side_by_side or not verify:  # Only verifying times a request's parts.
+    if side_by_side or (recorded.has_parts and not verify):  # Only verifying gives a latency.
         given["side_by_side"] = True
     given["out"] = None if isinstance(save, bool) else os.fspath(save)
     session = Session(Deploy, given, progress, dated=save is True)

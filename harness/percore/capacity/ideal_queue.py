@@ -107,6 +107,14 @@ def rough_limit(arrivals: Arrivals, target: Target, peak: float, alone_s: float)
     return peak * float(loads[meets].max(initial=loads[0]))
 
 
+def share_kept(
+    arrivals: Arrivals, target: Target, peak: float, alone_s: float, slower: float
+) -> float:
+    """Return the share of its limit that such a server keeps if it becomes so many times slower."""
+    before = rough_limit(arrivals, target, peak, alone_s)
+    return rough_limit(arrivals, target, peak / slower, alone_s * slower) / before if before else 0
+
+
 def burst_at(arrivals: Arrivals, percentile: float, load: float) -> float:
     """Return how many of the requests beyond a percentile count as one, at a share of the peak."""
     _, bursts = _simulated(arrivals, percentile)

@@ -171,12 +171,9 @@ class Evidence:
         earlier = self.when_faster
         if not (earlier and earlier.peak > self.peak and (estimate := earlier.estimate(target))):
             return 0.0
-        alone_s = 0 if self.generates else self.floor_s(50)
-        now, then = (
-            ideal_queue.rough_limit(self.arrivals, target, peak, alone_s * earlier.peak / peak)
-            for peak in (self.peak, earlier.peak)
-        )
-        return estimate.rate * now / then if then else 0.0
+        alone_s, slower = 0 if self.generates else self.floor_s(50), earlier.peak / self.peak
+        share = ideal_queue.share_kept(self.arrivals, target, earlier.peak, alone_s, slower)
+        return estimate.rate * share
 
     def _is_only_slower(self, target: Target, reach: float) -> bool:
         """Return whether a loss of speed explains all the windows that missed since a slowdown."""

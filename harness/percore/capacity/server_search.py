@@ -99,7 +99,9 @@ class ServerSearch(Search[ServerStep]):
         return rounded_rate(max(min(estimate.rate, ceiling), bracket.at_least or 0))
 
     def rank(self, target: Target) -> float:
-        return self.predicted(target) if self.steps else self._rough_limit(target)
+        if self.steps:
+            return self.predicted(target)
+        return ideal_queue.rough_limit(self._arrivals, target, self._peak, self._lone_s(target))
 
     def may_meet(self, target: Target) -> bool:
         return bool(self.predicted(target) or self._untried_rate(target))
@@ -189,17 +191,16 @@ class ServerSearch(Search[ServerStep]):
         self._adopted = change if change and change.call_ms else None
         return bool(self._adopted)
 
-    def _rough_limit(self, target: Target, slower: float = 1) -> float:
-        peak, alone_s = self._peak / slower, self._alone_s * slower
-        if isinstance(target, TokenTarget):  # Its limit is on the wait, and not the whole latency.
-            alone_s = 0
-        return ideal_queue.rough_limit(self._arrivals, target, peak, alone_s)
+    def _lone_s(self, target: Target) -> float:
+        # A limit on tokens is on the wait, and not the whole latency.
+        return 0 if isinstance(target, TokenTarget) else self._alone_s
 
     def _lowered(self, capacity: Capacity, target: Target) -> Capacity:
         """Return a capacity for a host that has since slowed, on which nothing is proven."""
         assert self._adopted
         slower = self._adopted.call_ms / self._adopted.usual_call_ms
-        share = self._rough_limit(target, slower) / (self._rough_limit(target) or math.inf)
+        alone_s = self._lone_s(target)
+        share = ideal_queue.share_kept(self._arrivals, target, self._peak, alone_s, slower)
         rates = {
             name: rounded_rate(share * (getattr(capacity, name) or 0)) or None
             for name in ("rate", "predicted", "predicted_low")

@@ -232,4 +232,4 @@ class Tuner(ABC):
 
 def lead_words(label: str, rate: float) -> str:
     """Return the end of a line of progress, which names the leader so far."""
-    return f"; {label} leads, at about {text.number(rate, 3)}/s"
+    return f"; the best so far, at about {text.number(rate, 3)}/s, is {label}"

@@ -33,7 +33,7 @@ def ways_to_alter(body: Body) -> list[Callable[[], Body]]:
         for field, size in _inputs_in(value):
             sizes[field] += size
         fields = [field for field, _ in sizes.most_common(_MOST_FIELDS)]
-        changes = [partial(_json_with_other, value, field) for field in fields or [None]]
+        changes = [partial(_json_with_other, value, field) for field in fields or [()]]
     return [partial(_changed, body, change) for change in changes]
 
 
@@ -73,9 +73,9 @@ def _is_id(field: Field) -> bool:
     return "".join(field[-1:]).lower().endswith("id")
 
 
-def _json_with_other(value: Any, field: Field | None) -> bytes:
+def _json_with_other(value: Any, field: Field) -> bytes:
     spaces = "".join(random.choices(" \t", k=32))  # Some caches compare the bytes.
-    return (json.dumps(value if field is None else _altered(value, field)) + spaces).encode()
+    return (json.dumps(_altered(value, field)) + spaces).encode()
 
 
 def _altered(value: Any, field: Field) -> Any:

@@ -97,6 +97,7 @@ def _other_text(text: str) -> str:
         return f"{text}#{random.randrange(10**6)}"
     if (file := _BASE64.fullmatch(text)) and "=" not in file[2].rstrip("="):
         return (file[1] or "") + base64.b64encode(_with_tail(base64.b64decode(file[2]))).decode()
+    text = text.ljust(_CHANGES, "a")  # A shorter one would have too few variants.
     characters = list(text)
     places = [place for place, character in enumerate(text) if character.isalnum()]
     # The first always changes, since a language model's server caches the starts of prompts.

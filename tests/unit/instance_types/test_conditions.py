@@ -15,7 +15,8 @@ from support.results import case, result
 # Whoever adds a setting to this list says that it cannot change a figure.
 HARMLESS = """oversubscribe check skip_output recompile duration warmup trials margin budget quick
 dry_run solo keep_samples seed timeout python instance_type ray node send node_timeout out resume
-overwrite report p99 p95 p90 p50 rate same_model reference ready ttft tpot attainment"""
+overwrite report p99 p95 p90 p50 rate same_model reference ready ttft tpot attainment
+side_by_side"""
 
 
 def loaded(rate, **settings):

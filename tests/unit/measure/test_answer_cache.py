@@ -107,6 +107,17 @@ def test_a_cache_matters_only_if_it_holds_many_of_the_bodies(count, cache, is_to
     assert answer_cache.holds_too_many(timer, bodies, 50) == is_too_many
 
 
+@pytest.mark.parametrize(("count", "is_too_many"), [(1, True), (2000, False)])
+def test_stalls_neither_make_a_body_seem_held_nor_hide_that_it_is(count, is_too_many):
+    timer, bodies = server(str, size=2), [body_of({"text": f"text {n}"}) for n in range(count)]
+
+    def stalling(body):
+        return timer(body) + 0.02 * (random.random() < 0.15)
+
+    verdicts = {answer_cache.holds_too_many(stalling, bodies, 50) for _ in range(50)}
+    assert verdicts == {is_too_many}
+
+
 def test_a_variant_keeps_its_length_its_address_and_its_encoded_file():
     image = "data:image/png;base64," + base64.b64encode(PICTURE).decode()
     value = {"image": image, "url": "http://a/b.jpg", "text": "some words"}

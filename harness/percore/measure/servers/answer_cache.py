@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import random
 from collections.abc import Callable
-from itertools import islice
+from itertools import cycle, islice
 from statistics import median
 
 from percore import text
@@ -32,6 +32,7 @@ _QUICKER, _LEAST_GAP_S = 1.3, 0.001
 _MOST_FAILURES = 8
 _MOST_WAYS = 3  # Of those ways to alter a body that the server accepts.
 _SAMPLE, _MOST_HELD = 40, 0.05
+_REPEATS = 5  # A stall can slow one answer from the cache, but seldom so many in a row.
 _LEAST_TIMEOUT_S = 5.0
 
 
@@ -77,9 +78,10 @@ def holds_too_many(seconds: Timer, bodies: list[Body], gain: float) -> bool:
         for body in random.sample(bodies, len(bodies)):
             seconds(body)
     held = 0
-    for body in sample:
-        held += seconds(body) < math.sqrt(gain) * seconds(body)
-        if held > _MOST_HELD * len(sample):
+    for body in islice(cycle(sample), _SAMPLE):
+        first_s = seconds(body)
+        held += all(first_s < math.sqrt(gain) * seconds(body) for _ in range(_REPEATS))
+        if held > _MOST_HELD * _SAMPLE:
             return True
     return False
 

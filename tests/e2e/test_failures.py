@@ -78,10 +78,13 @@ def saved(path="r.json"):
 
 def interrupted(number, model):
     arguments = ["run", model, *BRIEF_FLAGS, "--layout=2x1", "--trials=4", "--out=r.json"]
+    Path("hold").touch()  # The third round waits, so the run cannot end before the signal comes.
     process = start(*arguments)
     wait_for(lambda: saved().get("rounds") and len(Path("pids").read_text().splitlines()) >= 4)
     process.send_signal(number)
-    return arguments, process.communicate()[1], process.returncode
+    stderr = process.communicate()[1]
+    Path("hold").unlink()
+    return arguments, stderr, process.returncode
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])

@@ -64,7 +64,14 @@ def leaves_children(worker):
     daemon = subprocess.Popen(["sleep", "600"], start_new_session=True)
     with open("pids", "a") as file:
         file.write(f"{os.getpid()} {os.getppid()} {daemon.pid}\n")
+    while os.path.exists("hold") and _saved_rounds() >= 2:
+        _nap()
     return _nap
+
+
+def _saved_rounds():
+    with open("r.json") as file:
+        return json.load(file).get("rounds", 0)
 
 
 def has_ticking_children(worker):

@@ -109,10 +109,15 @@ class Evidence:
             faster = [step for step in self.faster if step.rate > reach]
             if not self._is_only_slower(target, reach):
                 faster = []
-            is_monotonic, sustained = not self.may_wait(target), _SUSTAINED * self.peak
-            stall_s = self._stall_s(target) if is_monotonic else 0
+            is_monotonic = not self.may_wait(target)
             self._brackets[target] = Bracket(
-                target, steps, is_monotonic, (), sustained, faster, reach, stall_s
+                target,
+                steps,
+                is_monotonic,
+                sustained=_SUSTAINED * self.peak,
+                faster=faster,
+                reach=reach,
+                stall_s=self._stall_s(target) if is_monotonic else 0,
             )
         return self._brackets[target]
 

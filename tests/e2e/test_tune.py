@@ -258,6 +258,8 @@ def test_a_jetson_tries_its_dlas_only_in_a_type_that_was_asked_for(machine):
     [default] = [case for case in result.cases if case.role == "experiment"]
     assert (default.cores, default.dtype, default.standing) == (["cuda:0"], "fp32", None)
     assert result.search.compiles == len(recorded("builds")) == 3
+    said = [getattr(block, "text", "") for block in reporting.describe(result)]
+    assert any("set-ups and the default, with 3 compiles" in line for line in said)
 
 
 @pytest.mark.long

@@ -147,6 +147,8 @@ def _tried(search: Search) -> int:
 def _effort(search: Search) -> str:
     """Say how many set-ups were tried, what that took, and why others were ruled out."""
     line = f"Tried {_tried(search):,} of {text.counted(search.space, 'set-up')}"
+    if len(search.setups) > _tried(search):
+        line += " and the default"
     if search.compiles:
         line += f", with {text.counted(search.compiles, 'compile')}"
         line += f" and {text.duration(search.compile_s)} of preparing"

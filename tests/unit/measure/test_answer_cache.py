@@ -4,6 +4,9 @@ import base64
 import json
 import math
 import random
+import re
+import uuid
+from collections import Counter
 
 import pytest
 
@@ -69,8 +72,86 @@ def test_a_cache_is_found_whatever_it_is_keyed_by(value, key):
 
 
 def test_a_body_with_no_input_still_has_other_bytes():
-    [alter] = ways_to_alter(body_of({"top": 3}))
-    assert alter().content != alter().content and json.loads(alter().content) == {"top": 3}
+    [way] = ways_to_alter(body_of({"model": "m"}))
+    first, second = way.variant().content, way.variant().content
+    assert first != second and json.loads(first) == {"model": "m"}
+
+
+def with_metadata(n):
+    ids = {name: str(uuid.uuid5(uuid.NAMESPACE_DNS, f"{name}{n}")) for name in ("a", "b", "c")}
+    return {"text": f"shoes {n}", "timestamp": "2026-12-31T10:00:00Z", **ids}
+
+
+def between_special_tokens(value):
+    return value["ids"] if (value["ids"][0], value["ids"][-1]) == (101, 102) else None
+
+
+def tensors_of_bert(n):
+    rows = {"ids": [101, 2000 + n, 3000, 102], "mask": [1] * 4, "types": [0] * 4}
+    return {"inputs": [{"name": name, "data": data} for name, data in rows.items()]}
+
+
+def if_valid_for_bert(value):
+    ids, mask, types = value["inputs"]
+    return ids["data"] if ids["name"] == "ids" and max(mask["data"] + types["data"]) < 2 else None
+
+
+def chat(n):
+    turns = [("user", f"question number {n}"), *[("assistant", "an answer"), ("user", "more")] * n]
+    return {"messages": [{"role": role, "content": words} for role, words in turns]}
+
+
+def if_roles_are_known(value):
+    return value if {turn["role"] for turn in value["messages"]} <= {"user", "assistant"} else None
+
+
+@pytest.mark.parametrize("count", [2, 8])
+@pytest.mark.parametrize(
+    ("make", "key"),
+    [
+        (with_metadata, lambda v: v["text"] if re.fullmatch("[0-9a-f-]+", v["a"]) else None),
+        (lambda n: {"ids": [101, 7000 + n, 102], "mask": [1, 1, 1]}, between_special_tokens),
+        (lambda n: {"item": 1000 + n, "user": "same", "top_k": 5}, lambda v: v["item"]),
+        (lambda n: {"url": f"http://a/{n}.jpg"}, lambda v: v["url"].partition("#")[0]),
+        (tensors_of_bert, if_valid_for_bert),
+        (chat, if_roles_are_known),
+    ],
+)
+def test_the_input_is_found_among_the_other_fields(make, key, count):
+    bodies = [body_of(make(n)) for n in range(count)]
+    assert answer_cache.cache_gain(server(key), bodies) == pytest.approx(50)
+    assert answer_cache.cache_gain(server(key, size=0, evicts=False), bodies) == 1
+
+
+def test_a_cache_that_waits_for_a_second_use_is_found():
+    uses = Counter()
+
+    def seconds(body):
+        uses[body.content] += 1
+        return 0.001 if uses[body.content] > 2 else 0.05
+
+    assert answer_cache.cache_gain(seconds, [body_of({"text": "hi"})]) == pytest.approx(50)
+
+
+def test_a_full_cache_that_evicts_nothing_is_found():
+    timer = server(lambda value: value["text"], size=30, evicts=False)
+    bodies = [body_of({"text": f"text {n}"}) for n in range(90)]
+    for body in bodies:
+        timer(body)
+    assert [round(answer_cache.cache_gain(timer, bodies)) for _ in range(20)] == [50] * 20
+
+
+def test_variants_that_take_twice_the_work_are_no_cache():
+    body = body_of({"text": "a few words"})
+    assert answer_cache.cache_gain(lambda sent: 0.02 if sent == body else 0.04, [body]) == 1
+
+
+@pytest.mark.parametrize("count", [1, 8])
+def test_accepting_another_field_does_not_make_up_for_refusing_the_input(count):
+    files = [f"s3://photos/cat{n}.jpg" for n in range(count)]
+    timer = server(lambda value: value["file"] if value["file"] in files else None)
+    with pytest.raises(UnlikeWork, match="refused the altered bodies"):
+        answer_cache.cache_gain(timer, [body_of({"file": file, "user": "a"}) for file in files])
 
 
 def test_slow_first_calls_at_a_few_lengths_are_no_cache():
@@ -121,7 +202,7 @@ def test_stalls_neither_make_a_body_seem_held_nor_hide_that_it_is(count, is_too_
 def test_a_variant_keeps_its_length_its_address_and_its_encoded_file():
     image = "data:image/png;base64," + base64.b64encode(PICTURE).decode()
     value = {"image": image, "url": "http://a/b.jpg", "text": "some words"}
-    file, url, words = (json.loads(alter().content) for alter in ways_to_alter(body_of(value)))
+    file, url, words = (json.loads(way.variant().content) for way in ways_to_alter(body_of(value)))
     assert base64.b64decode(file["image"].partition(",")[2]).startswith(PICTURE)
-    assert url["url"].startswith("http://a/b.jpg#")
+    assert url["url"].startswith("http://a/b.jpg?")
     assert words["text"] != "some words" and list(map(len, words["text"].split())) == [4, 5]

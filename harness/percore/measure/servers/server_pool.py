@@ -101,7 +101,7 @@ class ServerPool(WorkerPool):
 
     def report(self) -> None:
         """Check the copies once more, and report on them. They go on running."""
-        self._resume(range(1), "finishing")
+        self._resume(range(1), "being tested for a cache")
         with self._checking_work():
             answer_cache.check(self._client, self.prepared, self._settings)
         for copy in self._copies:

@@ -25,6 +25,14 @@ def number(value: float | None, digits: int = 4) -> str:
     return f"{value:,.{max(0, digits - 1 - math.floor(math.log10(abs(value))))}f}"
 
 
+def rounded_down(value: float | None) -> str:
+    """Format a rate that must not be exceeded, to three significant digits."""
+    if not value:
+        return number(value)
+    scale = 10 ** max(0, 2 - math.floor(math.log10(value)))
+    return number(math.floor(round(value * scale, 6)) / scale, 3)
+
+
 def duration(seconds: float) -> str:
     """Format a time in the unit that suits it, from milliseconds to days."""
     if seconds < 1:

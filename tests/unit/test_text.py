@@ -36,3 +36,11 @@ def test_short_names_of_servers_differ_and_stay_as_they_are(commands):
     names = list(text.short_names(f"server:{command}" for command in commands).values())
     assert len(set(names)) == len(commands)
     assert all(len(name) <= 48 and text.without_folders(name) == name for name in names)
+
+
+@pytest.mark.parametrize(
+    ("rate", "shown"),
+    [(209.6, "209"), (1234.9, "1,234"), (0.7 * 0.1, "0.0700"), (99.99, "99.9"), (None, "-")],
+)
+def test_a_rate_that_must_not_be_exceeded_is_never_rounded_up(rate, shown):
+    assert text.rounded_down(rate) == shown

@@ -52,7 +52,7 @@ def latency(order: MeasuredOrder) -> Plot | None:
     operating = points([best.operating_point] if best.operating_point else [])
     low, high = best.limit.low or best.limit.mean, best.limit.high or best.limit.mean
     last = 1.03 * max([high, *beyond, *(x for x, _ in real)])
-    label, limit_words = (f"{text.number(x, 3)}/s" for x in (rate, best.limit.mean))
+    label, limit_words = f"{text.rounded_down(rate)}/s", f"{text.number(best.limit.mean, 3)}/s"
     at_limit = (best.limit.mean, limit_ms)
     lone = [(0.0, measured.lone_ms)] if measured.lone_ms else []
     requests = {point.rate: point.requests for point in sound}

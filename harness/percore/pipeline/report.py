@@ -226,11 +226,11 @@ def _needs_no_action(warning: str) -> bool:
 
 def _operating_rate(best: InstanceOption, percentile: int | None) -> str:
     """Say what each instance is sent, and the latency that real load had there."""
-    rate = text.number(best.operating_rate, 3)
+    rate = text.rounded_down(best.operating_rate)
     line = f"Each is sent at most {rate} requests/s"
     if not (point := best.operating_point):
         return f"{line}, which real load has proven."
-    tried = text.number(point.rate, 3)
+    tried = text.rounded_down(point.rate)
     where = "at that rate" if tried == rate else f"at {tried}/s"
     sent = text.counted(point.requests, "request")
     sent += f" in {text.duration(point.seconds)}" if point.seconds else ""

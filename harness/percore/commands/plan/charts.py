@@ -37,7 +37,7 @@ def _note(order: Order) -> str:
     shapes = text.listed(list(dict.fromkeys(map(text.shape, best.shapes.values()))))
     inputs = f", on inputs of {shapes}" if shapes else ""
     date = f", as measured on {created[:10]}" if created else ""
-    rate = text.number(best.operating_rate or best.rate.mean, 3)
+    rate = text.rounded_down(best.operating_rate or best.rate.mean)
     each = f"{'is sent up to' if best.operating_rate else 'serves'} {rate} {order.unit}"
     note = (
         f"For {wording.purpose(order)}; {wording.basis(best)}. "

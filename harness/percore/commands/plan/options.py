@@ -100,7 +100,7 @@ def add_prediction(
         option.predicted_rate, option.predicted_instances = pooled.limit.mean, hoped_for.instances
         option.predicted_cost_per_month = hoped_for.cost_per_month
     if hoped and hoped.predicted and pooled.basis == "predicted" and generates(pooled.case):
-        rate = text.number(pooled.operating_rate(demand.headroom), 3)
+        rate = text.rounded_down(pooled.operating_rate(demand.headroom))
         if (fewer := _at_its_limit(option, pooled, demand, load).instances) < option.instances:
             option.warnings.append(
                 f"The count is for {rate}/s each: the low end of the limit, less the headroom. "

@@ -145,8 +145,9 @@ def how_to_run(order: Order, best: InstanceOption) -> list[Block]:
             start = f"{start}; add the machine's boot time" if best.start_s else unseen
             start += " with --start-time"
         busy = f"; its workers are then busy {best.busy_share or 0:.0%} of the time"
+        rate = text.rounded_down(best.autoscaler_target)
         lines.append(
-            f"Have the autoscaler hold each instance at {text.number(best.autoscaler_target, 3)} "
+            f"Have the autoscaler hold each instance at {rate} "
             f"requests/s{'' if order.generates else busy}. {start}."
         )
     return [Paragraph(line) for line in lines]

@@ -50,7 +50,7 @@ def costs(order: Order) -> Table:
     columns: dict[str, Callable[[InstanceOption], str]] = {
         "instance type": lambda option: option.instance_type,
         "instances": lambda option: as_floor(option, count(option)),
-        f"{order.unit} each": lambda option: text.number(option.operating_rate, 3),
+        f"{order.unit} each": lambda option: text.rounded_down(option.operating_rate),
         "limit": _limit,
     }
     if varies:

@@ -64,7 +64,7 @@ class MeasuredOrderReport(OrderReport):
             lines.append("For the cost, repeat the command with this machine's hourly --price.")
         lines.append(
             f"{os.path.join(order.folder, PAGE)} is the page to pass on. To start the server on "
-            "each instance:"
+            "each instance (add --host 0.0.0.0 for a load balancer to reach it):"
         )
         folder = shlex.quote(os.path.join(order.folder, SERVER))
         is_ours = order.measured and not order.measured.is_users_server

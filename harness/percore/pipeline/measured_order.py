@@ -162,7 +162,7 @@ def _requests(case: Case, served: Result) -> str:
         source = f"real inputs from {_last_name(inputs)}" if inputs else "made-up inputs"
         sizes = mix.described(model.sizes) if model.sizes else sizes
         phrases.append(f"{source}, at {sizes}" if sizes else source)
-    return "; ".join(phrases)
+    return "; ".join(dict.fromkeys(phrases))
 
 
 def _last_name(path: str) -> str:

@@ -200,7 +200,7 @@ class MeasuredOrderReport(OrderReport):
             "Requests": f"{measured.requests}; sent over HTTP, {arrivals}",
             "Set-up": setup,
             "Server": server,
-            "Peak": peak and f"{peak} requests/s, with no limit on latency",
+            "Top speed": peak and f"{peak} requests/s for one instance, at any latency",
             "Memory in use": best.memory_bytes and text.size(best.memory_bytes),
             "Software": ", ".join(f"{name} {version}" for name, version in host.versions.items()),
             "Date": (measured.created or "")[:10],

@@ -107,7 +107,8 @@ def _examples(
 
     file = f"request-{model.name}.json"
     (folder / file).write_text(json.dumps(traffic.example(model)) + "\n")
-    arrays = [(f"Send {model.name} its inputs as arrays:", curl(model.path, f"@{file}"))]
+    what = "its inputs as arrays" if model.part.task.inputs else "a request"
+    arrays = [(f"Send {model.name} {what}:", curl(model.path, f"@{file}"))]
     if not processing:
         return arrays
     if processing["takes"] != "text":

@@ -361,6 +361,6 @@ def _notes(order: Order) -> list[str]:
     if demand.traffic and demand.traffic.step_s > 300:
         step = text.duration(demand.traffic.step_s)
         notes.append(
-            f"The traffic has one rate for each {step}, so only the headroom covers shorter peaks."
+            f"The traffic shows no peak shorter than {step}, so only the headroom covers those."
         )
     return notes

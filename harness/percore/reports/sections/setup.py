@@ -139,7 +139,7 @@ def setup_of(case: Case, result: Result) -> str:
             f"{part.name}: {setup_of(parts.as_case(case, index), result)}"
             for index, part in enumerate(case.parts)
         ]
-        return "; ".join([*setups, *(["on shared workers"] if case.shares_workers else [])])
+        return "; ".join([*setups, *(["all in the same workers"] if case.shares_workers else [])])
     if is_users_server(case):
         return _copies(case)
     tables = [result.settings, *(result.settings.get("parts") or [])]

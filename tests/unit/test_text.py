@@ -1,4 +1,4 @@
-"""Short names for servers' commands and URLs."""
+"""Short names for servers' commands and URLs, and the rounding of rates."""
 
 import pytest
 from hypothesis import given

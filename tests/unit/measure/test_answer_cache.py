@@ -123,6 +123,27 @@ def test_the_input_is_found_among_the_other_fields(make, key, count):
     assert answer_cache.cache_gain(server(key, size=0, evicts=False), bodies) == 1
 
 
+@pytest.mark.parametrize("words", ["a b", "", "?", "7", "bad"])
+def test_the_shortest_texts_have_enough_variants(words):
+    for _ in range(100):
+        timer = server(lambda value: value["text"])
+        assert answer_cache.cache_gain(timer, [body_of({"text": words})]) > 1
+
+
+def test_a_cache_is_found_where_the_bodies_have_every_low_id():
+    timer, bodies = server(lambda v: v["user_id"]), [body_of({"user_id": n}) for n in range(300)]
+    for body in bodies:
+        timer(body)
+    assert answer_cache.cache_gain(timer, bodies) == pytest.approx(50)
+
+
+def test_a_number_that_sets_the_work_is_no_key_of_a_cache():
+    def seconds(body):
+        return 0.01 * (1 + json.loads(body.content)["steps"])
+
+    assert answer_cache.cache_gain(seconds, [body_of({"steps": n}) for n in (1, 2, 3)]) == 1
+
+
 def test_a_cache_that_waits_for_a_second_use_is_found():
     uses = Counter()
 

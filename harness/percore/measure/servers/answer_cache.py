@@ -74,7 +74,7 @@ def cache_gain(seconds: Timer, bodies: list[Body]) -> float:
         gains = []
         for way in ways_to_alter(body, sample):
             gain = _gain(seconds, way)
-            if gain == 1:
+            if gain == 1 and way.keeps_work:
                 gain = max(1, _gain(seconds, way, body))
             if gain > 1:
                 return gain
@@ -115,12 +115,12 @@ def _gain(seconds: Timer, way: Way, original: Body | None = None) -> float:
     while len(gains) < _SLOWER_VARIANTS:
         variant = way.variant()
         new_s, seen_s = seconds(variant), seconds(original or variant)
-        if math.isnan(new_s):
+        if math.isnan(new_s) and math.isnan(seen_s):
             failures += 1
         elif new_s > max(least * seen_s, seen_s + _LEAST_GAP_S):
             gains.append(new_s / seen_s)
         else:
             others += 1
         if others >= min(len(gains) + _MORE_OTHERS, _MOST_OTHERS) or failures == _MOST_FAILURES:
-            return float(bool(others or gains))
+            return float(bool(others))
     return median(gains)

@@ -19,7 +19,7 @@ from percore.artifacts.request_bodies import JSON, Body
 Field = tuple[str, ...]  # These keys lead to it. All the entries of a list share their list's.
 _MOST_FIELDS = 20
 _CHANGES = 3  # So many characters or bytes are replaced.
-_KINDS = (string.digits, "abcdef")  # A character keeps its kind, so that a UUID stays one.
+_HEXADECIMAL = re.compile(r"[0-9a-f-]{16,}")  # A UUID or a digest must stay one.
 _BASE64 = re.compile(r"(data:[^,]*,)?((?:[A-Za-z0-9+/]{4}){16,}[A-Za-z0-9+/=]{4})")
 
 
@@ -29,6 +29,7 @@ class Way:
 
     variant: Callable[[], Body]  # Each call makes a new one.
     is_needed: bool = False  # It alters what a cache is most likely to be keyed by.
+    keeps_work: bool = True  # A variant takes about as much work as the body.
 
 
 def ways_to_alter(body: Body, sample: Sequence[Body] = ()) -> list[Way]:
@@ -45,13 +46,18 @@ def ways_to_alter(body: Body, sample: Sequence[Body] = ()) -> list[Way]:
     if not inputs & varying:
         inputs = inputs | (varying & set(fields)) or set(fields)
     ranked = sorted(inputs, key=lambda f: (f not in varying, -len(str(fields[f])), f))
-    return [
-        Way(
-            partial(_changed, body, partial(_json_with_other, value, field, fields.get(field, []))),
-            is_needed=not rank or (field in varying and isinstance(fields[field][0], str)),
-        )
-        for rank, field in enumerate(ranked[:_MOST_FIELDS] or [()])
-    ]
+    ways: list[Way] = []
+    for field in ranked[:_MOST_FIELDS] or [()]:
+        values = fields.get(field, [])
+        is_needed = not ways or (field in varying and isinstance(values[0], str))
+        # Among larger numbers, 0 and 1 are masks and padding.
+        least = 2 if any(isinstance(entry, int) and entry > 1 for entry in values) else 0
+        near = partial(_json_with_other, value, field, partial(_near, least))
+        ways.append(Way(partial(_changed, body, near), is_needed, not _is_setting(field, values)))
+        if _is_id(field) and isinstance(values[0], int):  # The near ids may all be in the bodies.
+            far = partial(_json_with_other, value, field, _far)
+            ways.append(Way(partial(_changed, body, far)))
+    return ways
 
 
 def _changed(body: Body, change: Callable[[], bytes]) -> Body:
@@ -107,33 +113,40 @@ def _varying(sample: Sequence[Body]) -> set[Field]:
 
 def _is_setting(field: Field, values: list[Any]) -> bool:
     """Return whether this is a lone whole number that is no id, such as how much to generate."""
-    is_id = "".join(field[-1:]).lower().endswith("id")
-    return len(values) == 1 and isinstance(values[0], int) and not is_id
+    return len(values) == 1 and isinstance(values[0], int) and not _is_id(field)
 
 
-def _json_with_other(value: Any, field: Field, values: list[Any]) -> bytes:
+def _is_id(field: Field) -> bool:
+    return "".join(field[-1:]).lower().endswith("id")
+
+
+def _near(least: int, number: int) -> int:
+    return number if 0 <= number < least else abs(number - random.randrange(1, 100))
+
+
+def _far(number: int) -> int:
+    return number + random.randrange(10**4, 10**6)
+
+
+def _json_with_other(value: Any, field: Field, other: Callable[[int], int]) -> bytes:
     spaces = "".join(random.choices(" \t", k=32))  # Some caches compare the bytes.
-    # Among larger numbers, 0 and 1 are masks and padding.
-    kept = (0, 1) if any(isinstance(entry, int) and entry > 1 for entry in values) else ()
-    return (json.dumps(_altered(value, field, kept)) + spaces).encode()
+    return (json.dumps(_altered(value, field, other)) + spaces).encode()
 
 
-def _altered(value: Any, field: Field, kept: tuple[int, ...]) -> Any:
+def _altered(value: Any, field: Field, other: Callable[[int], int]) -> Any:
     if isinstance(value, list):
-        entries = [_altered(entry, field, kept) for entry in value]
+        entries = [_altered(entry, field, other) for entry in value]
         are_token_ids = len(value) > 2 and isinstance(value[0], int)
         # The first and the last token are special ones, which a server may insist on.
         return [value[0], *entries[1:-1], value[-1]] if are_token_ids else entries
     if isinstance(value, dict):
         keys = [key for key in field[:1] if key in value]
-        return value | {key: _altered(value[key], field[1:], kept) for key in keys}
+        return value | {key: _altered(value[key], field[1:], other) for key in keys}
     if isinstance(value, str):
         return _other_text(value)
     if isinstance(value, float):
         return value + random.uniform(0, 0.001)
-    if type(value) is int and value not in kept:
-        return abs(value - random.randrange(1, 100))
-    return value
+    return other(value) if type(value) is int else value
 
 
 def _other_text(text: str) -> str:
@@ -143,11 +156,12 @@ def _other_text(text: str) -> str:
         return f"{address}{'&' if '?' in address else '?'}variant={random.randrange(10**6)}"
     if (file := _BASE64.fullmatch(text)) and "=" not in file[2].rstrip("="):
         return (file[1] or "") + base64.b64encode(_with_tail(base64.b64decode(file[2]))).decode()
-    text = text.ljust(_CHANGES, "z")  # A shorter one would have too few variants.
+    if sum(map(str.isalnum, text)) < _CHANGES:  # It would have too few variants.
+        text += "z" * _CHANGES
     characters = list(text)
+    letters = "abcdef" if _HEXADECIMAL.fullmatch(text) else string.ascii_lowercase
     places = [place for place, character in enumerate(text) if character.isalnum()]
     # The first always changes, since a language model's server caches the starts of prompts.
-    for place in places[:1] + random.sample(places, min(len(places), _CHANGES - 1)):
-        alike = next((kind for kind in _KINDS if text[place] in kind), string.ascii_lowercase)
-        characters[place] = random.choice(alike)
+    for place in places[:1] + random.sample(places[1:], _CHANGES - 1):
+        characters[place] = random.choice(string.digits if text[place].isdigit() else letters)
     return "".join(characters)

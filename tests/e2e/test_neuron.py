@@ -70,7 +70,13 @@ def test_a_torch_model_gives_the_same_totals(machine):
     log = Path(lnc_1.artifact.logs[0])
     assert "Compiler status PASS" in log.read_text() and log.with_name("neuronx-cc").is_dir()
     shown = invoke("report", "r.json", "--verbose").stdout
-    for words in ("trn2.3xlarge", "neuron:7", "solo p50", f"{arguments} --target trn2", "artifact"):
+    for words in (
+        "trn2.3xlarge",
+        "neuron:7",
+        "solo p50",
+        f"{arguments} --target trn2",
+        "compiled size",
+    ):
         assert words in shown
     assert "i-0secret" not in Path("r.json").read_text()
 

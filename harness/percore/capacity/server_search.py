@@ -47,6 +47,8 @@ _ROUGH, _CLOSE, _CLOSEST, _EXPLORING = 0.12, 0.07, 0.045, 0.25
 _BEFORE_A_HIGHER_PROOF = 0.5  # After this share of the time, a rough estimate is enough for that.
 _NEAR = 0.9  # No estimate is trusted until there has been load at this share of it.
 _NEAR_MISSES = 3  # After up to so many windows that miss, the next is at the first aim.
+# A window's last batch never fills, so its requests are late. They matter less in a longer window.
+_WINDOW_IF_IT_WAITS_S = 12.0
 _LONE_REQUESTS, _LONE_S = 20, 1.5
 _LONE_GENERATIONS = 3
 _WORTH_A_LEAD_IN = 1.5  # A window is at least this many times as long as the load around it.
@@ -316,6 +318,8 @@ class ServerSearch(Search[ServerStep]):
         is_slow = bool(self._slowdowns.slow)
         earlier_steps = [] if is_slow else self._evidence.steps
         usual_s = window_s(earlier_steps, 2 * self._evidence.floor_s(50))
+        if any(map(self._evidence.may_wait, self._targets)):
+            usual_s = max(usual_s, _WINDOW_IF_IT_WAITS_S)
         # Windows shorten at the end, so that one unlucky proof cannot take all the time.
         wanted = max(min(wanted, rate * left_s / 3), max(seconds, usual_s) * rate)
         if last := self._last_at(rate):

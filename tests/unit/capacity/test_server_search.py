@@ -53,6 +53,12 @@ def test_over_many_seeds_proofs_hold_and_intervals_cover_the_truth():
     assert np.mean(covered) >= 0.9
 
 
+@pytest.mark.parametrize("seed", [18, 20, 32])
+def test_the_last_batch_of_each_window_does_not_prevent_a_proof(seed):
+    server, peak, target, _ = KINDS["long wait"]
+    assert search(server, peak, target, seed=seed)[0].confirmed
+
+
 def test_the_first_proof_is_of_four_fifths_of_the_limit_and_then_it_goes_higher():
     capacity, _, server = search(STEADY, 100, P99, budget_s=900)
     first = next(float(line.split("/s")[0]) for line in server.said if "/s meets" in line[:12])

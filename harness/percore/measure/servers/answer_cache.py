@@ -65,12 +65,8 @@ def check(client: LoadClient, prepared: PreparedCase, settings: Settings) -> Non
 def cache_gain(seconds: Timer, bodies: list[Body]) -> float:
     """Return how many times as quick a request is from the cache, or 1 if there is none."""
     sample = random.sample(bodies, min(len(bodies), _COMPARED))
-    usual = sorted(sample, key=lambda body: len(body.content))[len(sample) // 2]
-    usual_s = min(seconds(usual) for _ in range(3))  # Some caches wait for a body's second use.
-    # A cache that is full, and evicts nothing, holds only some of the bodies.
-    quickest_s, quickest = min(((seconds(body), body) for body in sample), key=itemgetter(0))
     is_unsure = False
-    for body in [usual, quickest] if _OVER_ORIGINAL * quickest_s < usual_s else [usual]:
+    for body in _bodies_to_alter(seconds, sample):
         gains = []
         for way in ways_to_alter(body, sample):
             gain = _gain(seconds, way)
@@ -102,6 +98,15 @@ def holds_too_many(seconds: Timer, bodies: list[Body], gain: float) -> bool:
         if held > _MOST_HELD * _SAMPLE:
             return True
     return False
+
+
+def _bodies_to_alter(seconds: Timer, sample: list[Body]) -> list[Body]:
+    """Return a body of the usual size, and the quickest one if that is far quicker."""
+    usual = sorted(sample, key=lambda body: len(body.content))[len(sample) // 2]
+    usual_s = min(seconds(usual) for _ in range(3))  # Some caches wait for a body's second use.
+    # A cache that is full, and evicts nothing, holds only some of the bodies.
+    quickest_s, quickest = min(((seconds(body), body) for body in sample), key=itemgetter(0))
+    return [usual, quickest] if _OVER_ORIGINAL * quickest_s < usual_s else [usual]
 
 
 def _gain(seconds: Timer, way: Way, original: Body | None = None) -> float:

@@ -42,12 +42,8 @@ def ways_to_alter(body: Body, sample: Sequence[Body] = ()) -> list[Way]:
         return [Way(partial(_changed, body, change)) for change in changes]
     value = json.loads(body.content)
     fields, varying = _fields_of(value), _varying(sample)
-    inputs = {field for field, values in fields.items() if not _is_setting(field, values)}
-    if not inputs & varying:
-        inputs = inputs | (varying & set(fields)) or set(fields)
-    ranked = sorted(inputs, key=lambda f: (f not in varying, -len(str(fields[f])), f))
     ways: list[Way] = []
-    for field in ranked[:_MOST_FIELDS] or [()]:
+    for field in _inputs(fields, varying)[:_MOST_FIELDS] or [()]:
         values = fields.get(field, [])
         is_needed = not ways or (field in varying and isinstance(values[0], str))
         # Among larger numbers, 0 and 1 are masks and padding.
@@ -109,6 +105,17 @@ def _varying(sample: Sequence[Body]) -> set[Field]:
         if distinct > max(1, len(contents) / 2):
             varying.add(field)
     return varying
+
+
+def _inputs(fields: dict[Field, list[Any]], varying: set[Field]) -> list[Field]:
+    """Return the fields to alter: those that vary first, and the larger before the smaller.
+
+    A setting is one of them only if no other field varies and it does, or if there is no other.
+    """
+    inputs = {field for field, values in fields.items() if not _is_setting(field, values)}
+    if not inputs & varying:
+        inputs |= varying & set(fields)
+    return sorted(inputs or fields, key=lambda f: (f not in varying, -len(str(fields[f])), f))
 
 
 def _is_setting(field: Field, values: list[Any]) -> bool:

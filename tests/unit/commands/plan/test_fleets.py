@@ -123,10 +123,17 @@ def test_a_region_is_refused_for_prices_that_name_none():
         planned(prices="p.csv", region="eu-west-1")
 
 
+def test_prices_of_several_regions_need_a_choice():
+    Path("p.csv").write_text("type,region,on_demand\nt,a,1\nu,b,2")
+    with pytest.raises(percore.UsageError, match="regions a and b; choose with --region"):
+        planned(prices="p.csv")
+    assert planned(prices="p.csv", region="a").options[0].price_per_hour == 1
+
+
 def test_odd_prices_are_pointed_out():
-    Path("p.csv").write_text("type,region,on_demand (CAD),reserved\nt,a,1,1.5\nu,b,2,1")
+    Path("p.csv").write_text("type,region,on_demand (CAD),reserved\nt,a,1,1.5\nu,a,2,1")
     order = planned(prices="p.csv")
-    assert order.currency == "CAD" and "mixes the regions a and b" in order.notes[0]
+    assert order.currency == "CAD"
     assert "reserved price, 1.5, is above" in order.options[0].warnings[-1]
 
 

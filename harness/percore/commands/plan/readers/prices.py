@@ -62,7 +62,7 @@ def read(
     prices, notes = PriceList(), list[str]()
     if path:
         content = price_columns.shortened(path, wanted) or typed_text.read(path)
-        table = _in_region(tables.read(content, path), region, notes)
+        table = _in_region(tables.read(content, path), region)
         table = price_columns.plain_offers(table, notes)
         of_flags = partial(_of_table, table, terms)
         prices = ambiguity.settle(of_flags, {_PERIOD: period}, PriceList.cheapest, content)
@@ -75,8 +75,8 @@ def read(
     return replace(prices, notes=notes + prices.notes)
 
 
-def _in_region(table: InputTable, region: str | None, notes: list[str]) -> InputTable:
-    """Return the rows of a region. Without one, the file may price each type in only one."""
+def _in_region(table: InputTable, region: str | None) -> InputTable:
+    """Return the rows of a region. Types are not ranked by the prices of different regions."""
     columns = list(filter(None, map(table.named, ("region code", "region", "location"))))
     listed = text.listed(present := sorted(set(columns[0].cells) - {""}) if columns else [])
     if region and columns:
@@ -89,10 +89,8 @@ def _in_region(table: InputTable, region: str | None, notes: list[str]) -> Input
             f"{table.path} has no region column for --region to choose by; if its prices are "
             f"those of {region}, leave out --region"
         )
-    if present[1:] and table.named("TermType"):
-        raise UsageError(f"{table.path} has the regions {listed}; choose with --region")
     if present[1:]:
-        notes.append(f"{table.path} mixes the regions {listed}; choose with --region.")
+        raise UsageError(f"{table.path} has the regions {listed}; choose with --region")
     return table
 
 

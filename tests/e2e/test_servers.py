@@ -116,6 +116,23 @@ def test_answers_from_a_cache_are_no_rate_unless_they_are_allowed(file, content)
     assert case.throughput.mean > 20
 
 
+@pytest.mark.parametrize("body", [None, "{}"])
+def test_a_cache_is_found_where_the_input_is_in_the_query(body):
+    Path("b.json").write_text(body or "")
+    model, request = command("--ms=50", "--cache=1000"), body and "b.json"
+    [case] = brief(model, path="/predict?text=some+words", request=request, streams=1).cases
+    assert not case.throughput and "it caches answers" in case.error
+
+
+def test_a_url_as_the_input_is_refused_before_the_server_starts():
+    Path("b.json").write_text('{"image": "http://127.0.0.1/cat.jpg", "top_k": 5}')
+    model = command("--notes=notes")
+    with pytest.raises(percore.UsageError, match=r"'image' are URLs.*add --skip-cache-check"):
+        brief(model, request="b.json")
+    assert not Path("notes").exists()
+    assert brief(model, request="b.json", streams=1, skip_cache_check=True).cases[0].throughput
+
+
 def test_a_cache_that_the_bodies_overflow_does_no_harm():
     Path("b.jsonl").write_text("\n".join(f'{{"text": "number {n}"}}' for n in range(500)))
     [case] = brief(command("--ms=20", "--cache=2"), request="b.jsonl", streams=8).cases

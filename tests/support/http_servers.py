@@ -79,7 +79,7 @@ class Server:
             print("giving up with", os.environ.get("API_KEY"), flush=True)
             os._exit(3)
         if args.cache:
-            key = json.dumps(json.loads(body)) if body.startswith(b"{") else body
+            key = path, json.dumps(json.loads(body)) if body.startswith(b"{") else body
             self.seen.append(key)
             if key in self.seen[-1 - args.cache : -1]:
                 return 200, b'{"ok": true}', ""

@@ -177,7 +177,7 @@ class Settings:
         values.word, None, "FIELD", "Send the files of --request as uploads in this field.",
         Effect.WORK)
     skip_cache_check: bool = switch(
-        "Do not test whether a server answers the bodies of --request from a cache.")
+        "Do not test whether a server answers from a cache.")
     path: str | None = setting(
         values.route, None, "/PATH",
         "Where a server's requests go. Default: /predict, or that of --api.", Effect.WORK)

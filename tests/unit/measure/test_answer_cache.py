@@ -1,6 +1,7 @@
 """Servers with and without a cache, as functions that say how long a body takes."""
 
 import base64
+import io
 import json
 import math
 import random
@@ -9,9 +10,11 @@ import uuid
 from collections import Counter
 
 import pytest
+from PIL import Image
 
 from percore.artifacts.request_bodies import JSON, Body
 from percore.measure.servers import answer_cache
+from percore.measure.servers.address_inputs import AddressInputs
 from percore.measure.servers.body_variants import ways_to_alter
 from percore.measure.servers.delivery import UnlikeWork
 
@@ -71,10 +74,41 @@ def test_a_cache_is_found_whatever_it_is_keyed_by(value, key):
     assert answer_cache.cache_gain(server(key), [body_of(value)]) == pytest.approx(50)
 
 
-def test_a_body_with_no_input_still_has_other_bytes():
-    [way] = ways_to_alter(body_of({"model": "m"}))
-    first, second = way.variant().content, way.variant().content
-    assert first != second and json.loads(first) == {"model": "m"}
+def image_file(kind, mode="RGB", size=(64, 48)):
+    file = io.BytesIO()
+    Image.new(mode, size).save(file, kind)
+    return file.getvalue()
+
+
+def as_a_model_sees_it(file):
+    image = Image.open(io.BytesIO(file)).convert("RGB")
+    return image.resize((32, 32)).crop((4, 4, 28, 28)).tobytes()
+
+
+@pytest.mark.parametrize("is_encoded", [False, True])
+@pytest.mark.parametrize(
+    ("kind", "mode"),
+    [("PNG", "RGB"), ("PNG", "RGBA"), ("PNG", "L"), ("JPEG", "RGB"), ("WEBP", "RGB"), ("BMP", "L")],
+)
+def test_a_cache_that_is_keyed_by_pixels_is_found(kind, mode, is_encoded):
+    file, key = image_file(kind, mode, (128, 96)), as_a_model_sees_it
+    if is_encoded:
+        file = {"image": base64.b64encode(file).decode()}
+        key = lambda value: as_a_model_sees_it(base64.b64decode(value["image"]))  # noqa: E731
+    assert answer_cache.cache_gain(server(key), [body_of(file)]) == pytest.approx(50)
+    assert answer_cache.cache_gain(server(key, size=0, evicts=False), [body_of(file)]) == 1
+
+
+def test_a_cache_that_is_keyed_by_the_samples_of_an_encoded_recording_is_found():
+    timer = server(lambda value: base64.b64decode(value["audio"])[44:100])
+    body = body_of({"audio": base64.b64encode(PICTURE).decode()})
+    assert answer_cache.cache_gain(timer, [body]) == pytest.approx(50)
+
+
+def test_a_file_with_a_checksum_is_not_taken_to_have_no_cache():
+    timer = server(lambda content: content[:100] if content.startswith(PICTURE) else None)
+    with pytest.raises(UnlikeWork, match="refused the altered files"):
+        answer_cache.cache_gain(timer, [body_of(PICTURE)])
 
 
 def with_metadata(n):
@@ -130,11 +164,70 @@ def test_the_shortest_texts_have_enough_variants(words):
         assert answer_cache.cache_gain(timer, [body_of({"text": words})]) > 1
 
 
-def test_a_cache_is_found_where_the_bodies_have_every_low_id():
-    timer, bodies = server(lambda v: v["user_id"]), [body_of({"user_id": n}) for n in range(300)]
+@pytest.mark.parametrize("name", ["user_id", "item"])
+def test_a_cache_is_found_where_the_bodies_have_every_low_number(name):
+    timer, bodies = server(lambda v: v[name]), [body_of({name: n}) for n in range(1000)]
     for body in bodies:
         timer(body)
     assert answer_cache.cache_gain(timer, bodies) == pytest.approx(50)
+
+
+def test_bodies_with_every_number_that_a_server_knows_leave_it_untested():
+    bodies = [body_of({"item": n, "trace": f"request {n}"}) for n in range(300)]
+    with pytest.raises(UnlikeWork, match="refused the altered values of 'item'"):
+        answer_cache.cache_gain(server(lambda v: v["item"] if v["item"] < 300 else None), bodies)
+
+
+def test_a_lone_body_may_be_cached_by_a_number_of_any_name():
+    body = body_of({"sku": 7, "client": "the shop's front page", "max_tokens": 4})
+    assert answer_cache.cache_gain(server(lambda v: v["sku"]), [body]) == pytest.approx(50)
+    assert all(json.loads(w.variant().content)["max_tokens"] == 4 for w in ways_to_alter(body))
+
+
+@pytest.mark.parametrize(
+    ("seen_ms", "new_ms", "busy_ms", "is_found"),
+    [(50, 58, 50, True), (0.4, 1.2, 0.4, True), (80, 83, 1, True), (80, 83, 80, False)],
+    ids=["a part of the work", "a quick model", "behind a long wait", "too little to matter"],
+)
+def test_a_cache_is_found_if_it_raises_the_peak_by_a_tenth(seen_ms, new_ms, busy_ms, is_found):
+    holds = server(str)
+
+    def seconds(body):
+        return (seen_ms if holds(body) < 0.01 else new_ms) / 1e3 * random.gauss(1, 0.01)
+
+    gain = answer_cache.cache_gain(seconds, [body_of({"text": "some words"})], busy_ms / 1e3)
+    assert gain == pytest.approx(new_ms / seen_ms if is_found else 1, rel=0.02)
+
+
+def test_new_requests_that_time_out_do_not_rule_out_a_cache():
+    holds, body = server(str), body_of({"text": "some words"})
+    holds(body)
+    with pytest.raises(UnlikeWork, match="refused the altered"):
+        answer_cache.cache_gain(lambda sent: 0.001 if holds(sent) < 0.01 else math.nan, [body])
+
+
+@pytest.mark.parametrize(
+    ("address", "has_body", "variant", "may_be_a_route"),
+    [
+        ("/v1/embed?text=a+b%21&top_k=5", False, r"/v1/embed\?text=\w%20\w%21\w+&top_k=5", False),
+        ("/run?key=${KEY}&model=m&x=0.5", True, r"/run\?key=\$\{KEY}&model=m&x=0\.50\d+", False),
+        ("/users/42/similar", True, r"/users/\d+/similar", False),
+        ("/classify/cat.jpg", False, r"/classify/\w{3}\.\w{3}", False),
+        ("/v1/predict", False, r"/v1/\w{7}", True),
+    ],
+)
+def test_only_the_inputs_of_an_address_are_altered(address, has_body, variant, may_be_a_route):
+    inputs = AddressInputs(address, has_body)
+    assert inputs.address_with(inputs.bodies[0]) == address
+    for way in ways_to_alter(inputs.bodies[0]):
+        altered = inputs.address_with(way.variant())
+        assert altered != address and re.fullmatch(variant, altered)
+    assert inputs.may_be_a_route == may_be_a_route
+
+
+@pytest.mark.parametrize(("address", "has_body"), [("/", False), ("/v2/resnet50/infer", True)])
+def test_an_address_may_have_no_input(address, has_body):
+    assert not AddressInputs(address, has_body).bodies
 
 
 def test_a_number_that_sets_the_work_is_no_key_of_a_cache():
@@ -169,10 +262,10 @@ def test_variants_that_take_twice_the_work_are_no_cache():
 
 @pytest.mark.parametrize("count", [1, 8])
 def test_accepting_another_field_does_not_make_up_for_refusing_the_input(count):
-    files = [f"s3://photos/cat{n}.jpg" for n in range(count)]
+    files, user = [f"photos/cat{n}.jpg" for n in range(count)], "a name that is the longer"
     timer = server(lambda value: value["file"] if value["file"] in files else None)
-    with pytest.raises(UnlikeWork, match="refused the altered bodies"):
-        answer_cache.cache_gain(timer, [body_of({"file": file, "user": "a"}) for file in files])
+    with pytest.raises(UnlikeWork, match="refused the altered values of 'file'"):
+        answer_cache.cache_gain(timer, [body_of({"file": file, "user": user}) for file in files])
 
 
 def test_slow_first_calls_at_a_few_lengths_are_no_cache():
@@ -180,14 +273,31 @@ def test_slow_first_calls_at_a_few_lengths_are_no_cache():
     assert answer_cache.cache_gain(timer, [body_of({"text": "a few words"})]) == 1
 
 
+def test_a_runtime_that_is_quicker_with_the_last_shape_again_has_no_cache():
+    """OpenVINO takes a third longer over MiniLM if the length differs from the last call's."""
+    shapes = [None]
+
+    def seconds(body):
+        shapes.append(sum(body.content) % 7)
+        return 0.0044 if shapes[-1] == shapes[-2] else 0.0058
+
+    bodies = [body_of({"text": "a few words"})]
+    assert {answer_cache.cache_gain(seconds, bodies) for _ in range(50)} == {1}
+
+
+def test_a_cache_of_the_last_answer_is_found():
+    timer = server(str, size=1)
+    assert answer_cache.cache_gain(timer, [body_of({"text": "hi"})]) == pytest.approx(50)
+
+
 def test_a_latency_that_varies_widely_is_hardly_ever_taken_for_a_cache():
     bodies = [body_of({"text": "a few words"})]
-    gains = [answer_cache.cache_gain(lambda _: random.expovariate(20), bodies) for _ in range(200)]
-    assert sum(gain > 1 for gain in gains) <= 2
+    gains = {answer_cache.cache_gain(lambda _: random.expovariate(20), bodies) for _ in range(200)}
+    assert gains == {1}
 
 
 def test_a_server_that_refuses_every_variant_is_not_taken_to_have_no_cache():
-    with pytest.raises(UnlikeWork, match="refused the altered bodies"):
+    with pytest.raises(UnlikeWork, match="refused the altered values of 'text'"):
         answer_cache.cache_gain(server(lambda value: None), [body_of({"text": "hi"})])
 
 
@@ -221,9 +331,10 @@ def test_stalls_neither_make_a_body_seem_held_nor_hide_that_it_is(count, is_too_
 
 
 def test_a_variant_keeps_its_length_its_address_and_its_encoded_file():
-    image = "data:image/png;base64," + base64.b64encode(PICTURE).decode()
+    image = "data:image/png;base64," + base64.b64encode(image_file("PNG")).decode()
     value = {"image": image, "url": "http://a/b.jpg", "text": "some words"}
     file, url, words = (json.loads(way.variant().content) for way in ways_to_alter(body_of(value)))
-    assert base64.b64decode(file["image"].partition(",")[2]).startswith(PICTURE)
+    altered = Image.open(io.BytesIO(base64.b64decode(file["image"].partition(",")[2])))
+    assert (altered.format, altered.size, bool(altered.getbbox())) == ("PNG", (64, 48), True)
     assert url["url"].startswith("http://a/b.jpg?")
     assert words["text"] != "some words" and list(map(len, words["text"].split())) == [4, 5]

@@ -1,8 +1,8 @@
-"""Finds out whether a server answers the bodies of `--request` from a cache.
+"""Finds out whether a server answers percore's requests from a cache.
 
-The bodies take turns, so a cache could serve nearly all of the load. A server has one if a new
-variant of a body is slower than the same variant again, or far slower than the body itself. It is
-then asked how many bodies the cache holds.
+The requests repeat, so a cache could serve nearly all of the load. A server has one if a new
+variant of a request is slower than the same variant again, or far slower than the request itself.
+It is then asked how many of the requests the cache holds.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 import random
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import cycle, islice
 from operator import itemgetter
 from statistics import median
@@ -18,69 +19,92 @@ from percore import text
 from percore.artifacts import request_bodies
 from percore.artifacts.prepared import PreparedCase
 from percore.artifacts.request_bodies import Body
+from percore.errors import UsageError
 from percore.measure.servers import traffic
+from percore.measure.servers.address_inputs import AddressInputs
 from percore.measure.servers.body_variants import Way, ways_to_alter
 from percore.measure.servers.delivery import UnlikeWork
 from percore.measure.servers.load_client import LoadClient
 from percore.settings.table import Settings
 
 Timer = Callable[[Body], float]  # It gives the seconds of a request, or NaN if that failed.
-# A cache is believed once so many new variants were the slower. It takes this many to rule out
-# chance, and slow first calls at a few new lengths.
-_SLOWER_VARIANTS = 16
-# The test ends once the others outnumber those by the first of these, or reach the second.
-_MORE_OTHERS, _MOST_OTHERS = 2, 5
-_OVER_REPEAT, _LEAST_GAP_S = 1.3, 0.001
+# This is Wald's sequential test. A new variant is the slower 9 times in 10 if there is a cache, and
+# at most half of the time if not. So 16 in a row show a cache, and 3 others rule one out.
+_IF_SLOWER, _IF_NOT = math.log(0.9 / 0.5), math.log(0.1 / 0.5)
+_TO_FIND, _TO_RULE_OUT = math.log(10_000), math.log(0.01)
+# It counts as slower by over this share of a request's time, and by over these seconds.
+_LEAST_SHARE, _LEAST_GAP_S = 0.1, 0.0002
 _OVER_ORIGINAL = 3  # This is higher, since a variant may have more tokens than its body.
 _MOST_FAILURES = 8
-_COMPARED = 16  # So many bodies are compared, to find one that a small cache holds.
+_COMPARED = 16  # So many bodies are timed, to find one that a small cache holds.
 _SAMPLE, _MOST_HELD = 40, 0.05
 _REPEATS = 5  # A stall can slow one answer from the cache, but seldom so many in a row.
 _LEAST_TIMEOUT_S = 5.0
+_IF_NO_CACHE = "If it has no cache, or you have turned that off, add --skip-cache-check"
+_IF_REAL = "If your real requests repeat as these do, add --skip-cache-check"
 
 
-def check(client: LoadClient, prepared: PreparedCase, settings: Settings) -> None:
-    """Raise UnlikeWork if the first copy has the bodies in a cache, or if that cannot be told.
+def refuse_untestable(prepared: PreparedCase, settings: Settings) -> None:
+    """Raise UsageError if the input is a URL, since percore cannot alter the file behind it."""
+    if not _is_due(prepared, settings) or prepared.cache_gain:
+        return
+    bodies, address = _requests(prepared, settings)
+    for group in filter(None, [bodies, address.bodies]):
+        for way in ways_to_alter(_usual(group), group):
+            if way.is_needed and way.is_url:
+                raise UsageError(
+                    f"the {way.name} are URLs. percore cannot alter the files behind them, so it "
+                    f"cannot test whether the server caches its answers. {_IF_NO_CACHE}"
+                )
 
-    Call it after the load, when the cache holds what the load has put there.
+
+def check(client: LoadClient, prepared: PreparedCase, settings: Settings, busy_s: float) -> None:
+    """Raise UnlikeWork if the first copy has the requests in a cache, or if that cannot be told.
+
+    Call it after the load, when the cache holds what the load has put there. At the peak rate, a
+    request took `busy_s` of one of the copy's CPUs.
     """
-    if not settings.request or settings.skip_cache_check or prepared.cache_gain == 1:
+    if not _is_due(prepared, settings):
         return
     source, timeout_s = prepared.parts[0].spec.source, max(_LEAST_TIMEOUT_S, client.patience_s)
+    bodies, address = _requests(prepared, settings)
 
-    def seconds(body: Body) -> float:
-        [answer] = client.ask([(0, traffic.post_of(body, source, settings))], timeout_s)
+    def seconds(body: Body | None, path: str | None = settings.path) -> float:
+        post = traffic.post_of(body, source, replace(settings, path=path))
+        [answer] = client.ask([(0, post)], timeout_s)
         return answer.seconds if answer.is_success else math.nan
 
-    bodies = request_bodies.read(settings.request)
-    prepared.cache_gain = gain = prepared.cache_gain or cache_gain(seconds, bodies)
+    def seconds_at(inputs: Body) -> float:
+        return seconds(bodies[0] if bodies else None, address.address_with(inputs))
+
+    gain = prepared.cache_gain or cache_gain(seconds, bodies, busy_s)
     if gain > 1 and holds_too_many(seconds, bodies, gain):
         raise UnlikeWork(
-            f"it caches answers, and is {text.number(gain, 2)} times as quick with a body that it "
-            "has seen. Turn its cache off, or give --request twenty times as many different bodies "
-            "as the cache holds. If your real requests repeat as these do, add --skip-cache-check"
+            f"{_caches(gain)} Turn its cache off, or give --request twenty times as many different "
+            f"bodies as the cache holds. {_IF_REAL}"
         )
+    # Beside a body with inputs of its own, a value that the server insists on is only a setting.
+    may_refuse = address.may_be_a_route or bool(bodies and ways_to_alter(bodies[0]))
+    if (at_address := cache_gain(seconds_at, address.bodies, busy_s, may_refuse)) > 1:
+        raise UnlikeWork(f"{_caches(at_address)} Turn its cache off. {_IF_REAL}")
+    prepared.cache_gain = gain
 
 
-def cache_gain(seconds: Timer, bodies: list[Body]) -> float:
+def cache_gain(
+    seconds: Timer, bodies: list[Body], busy_s: float = math.inf, may_refuse: bool = False
+) -> float:
     """Return how many times as quick a request is from the cache, or 1 if there is none."""
-    sample = random.sample(bodies, min(len(bodies), _COMPARED))
-    is_unsure = False
-    for body in _bodies_to_alter(seconds, sample):
-        gains = []
-        for way in ways_to_alter(body, sample):
-            gain = _gain(seconds, way)
-            if gain == 1 and way.keeps_work:
-                gain = max(1, _gain(seconds, way, body))
-            if gain > 1:
+    refused: list[Way] = []
+    for body in _bodies_to_alter(seconds, bodies) if bodies else []:
+        for way in ways_to_alter(body, bodies):
+            if (gain := _gain(seconds, way, body, busy_s)) > 1:
                 return gain
-            gains.append(gain)
-            is_unsure |= way.is_needed and not gain
-        is_unsure |= not any(gains)
-    if is_unsure:
+            if way.is_needed and not gain:
+                refused.append(way)
+    if refused and not may_refuse:
         raise UnlikeWork(
-            "it refused the altered bodies that would show whether it caches answers. If it has "
-            "no cache, add --skip-cache-check"
+            f"it refused the altered {refused[0].name} that would show whether it caches its "
+            f"answers. {_IF_NO_CACHE}"
         )
     return 1
 
@@ -100,32 +124,60 @@ def holds_too_many(seconds: Timer, bodies: list[Body], gain: float) -> bool:
     return False
 
 
-def _bodies_to_alter(seconds: Timer, sample: list[Body]) -> list[Body]:
+def _is_due(prepared: PreparedCase, settings: Settings) -> bool:
+    """Return whether to test. With `--api`, every request is new."""
+    return not (settings.api or settings.skip_cache_check or prepared.cache_gain == 1)
+
+
+def _requests(prepared: PreparedCase, settings: Settings) -> tuple[list[Body], AddressInputs]:
+    """Return the bodies, and the address's inputs. It has none where the bodies differ."""
+    bodies = request_bodies.read(settings.request) if settings.request else []
+    address = traffic.address_of(prepared.parts[0].spec.source, settings)
+    are_alike = len({body.content for body in bodies}) <= 1
+    return bodies, AddressInputs(address if are_alike else "", bool(bodies))
+
+
+def _caches(gain: float) -> str:
+    times = text.number(gain, 2 if gain > 1.1 else 3)
+    return f"it caches answers, and is {times} times as quick with a request that it has seen."
+
+
+def _usual(bodies: list[Body]) -> Body:
+    return sorted(bodies, key=lambda body: len(body.content))[len(bodies) // 2]
+
+
+def _bodies_to_alter(seconds: Timer, bodies: list[Body]) -> list[Body]:
     """Return a body of the usual size, and the quickest one if that is far quicker."""
-    usual = sorted(sample, key=lambda body: len(body.content))[len(sample) // 2]
+    usual, sample = _usual(bodies), random.sample(bodies, min(len(bodies), _COMPARED))
     usual_s = min(seconds(usual) for _ in range(3))  # Some caches wait for a body's second use.
     # A cache that is full, and evicts nothing, holds only some of the bodies.
     quickest_s, quickest = min(((seconds(body), body) for body in sample), key=itemgetter(0))
     return [usual, quickest] if _OVER_ORIGINAL * quickest_s < usual_s else [usual]
 
 
-def _gain(seconds: Timer, way: Way, original: Body | None = None) -> float:
-    """Time new variants against their repeats, or against the `original`.
+def _gain(seconds: Timer, way: Way, original: Body, busy_s: float) -> float:
+    """Return the gain that new variants show, or 0 if the server failed many of them in a row."""
 
-    Return the gain that they show, or 0 if the server accepted none.
-    """
-    least = _OVER_ORIGINAL if original else _OVER_REPEAT
+    def after_original(body: Body) -> float:
+        """Time a body after the original, as runtimes are quicker if the last shape comes again."""
+        seconds(original)
+        return seconds(body)
+
     gains: list[float] = []
-    others = failures = 0
-    while len(gains) < _SLOWER_VARIANTS:
+    evidence, failures, original_s = 0.0, 0, after_original(original)
+    while _TO_RULE_OUT < evidence < _TO_FIND:
         variant = way.variant()
-        new_s, seen_s = seconds(variant), seconds(original or variant)
-        if math.isnan(new_s) and math.isnan(seen_s):
-            failures += 1
-        elif new_s > max(least * seen_s, seen_s + _LEAST_GAP_S):
+        if math.isnan(new_s := after_original(variant)):
+            if (failures := failures + 1) == _MOST_FAILURES:
+                return 0
+            continue
+        failures, seen_s = 0, after_original(variant)
+        # A wait for the network or for a batch adds to the latency, but does not lower the peak.
+        is_slower = new_s - seen_s > max(_LEAST_SHARE * min(seen_s, busy_s), _LEAST_GAP_S)
+        if not is_slower and way.keeps_work and new_s > _OVER_ORIGINAL * original_s:
+            seen_s = original_s = after_original(original)
+            is_slower = new_s > _OVER_ORIGINAL * original_s
+        evidence += _IF_SLOWER if is_slower else _IF_NOT
+        if is_slower:
             gains.append(new_s / seen_s)
-        else:
-            others += 1
-        if others >= min(len(gains) + _MORE_OTHERS, _MOST_OTHERS) or failures == _MOST_FAILURES:
-            return float(bool(others))
-    return median(gains)
+    return median(gains) if evidence >= _TO_FIND else 1

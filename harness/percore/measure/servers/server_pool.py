@@ -53,6 +53,7 @@ class ServerPool(WorkerPool):
         self._copies: list[Copy] = []
         self._used: list[dict[str, Counter[str]]] = [{} for _ in self._workers]
         self._is_timing = False
+        answer_cache.refuse_untestable(self.prepared, settings)
         self._sampler.prepare(self.prepared.spec.places)
         if isinstance(source, ServerCommand):
             self._start_copies(source)
@@ -79,6 +80,8 @@ class ServerPool(WorkerPool):
         if isinstance(self._client, TokenClient):
             case.lengths = self._client.lengths
         case.in_flight, self._latency_s = warmed.in_flight, warmup.mean_latency_s(warmed.last)
+        cpus = sum(len(copy.cpus) for copy in self._copies) or 1
+        self._busy_s = cpus / warmed.last.rate if warmed.last.rate else self._latency_s
         for copy in self._copies:
             copy.check_pinning()
         self._memory = [copy.tree.memory() for copy in self._copies]
@@ -103,7 +106,7 @@ class ServerPool(WorkerPool):
         """Check the copies once more, and report on them. They go on running."""
         self._resume(range(1), "being tested for a cache")
         with self._checking_work():
-            answer_cache.check(self._client, self.prepared, self._settings)
+            answer_cache.check(self._client, self.prepared, self._settings, self._busy_s)
         for copy in self._copies:
             copy.child.phase = "finishing"
             copy.check_pinning()

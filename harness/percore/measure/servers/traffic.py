@@ -40,10 +40,15 @@ def posts_for(source: Source, settings: Settings) -> list[Post]:
     return [post_of(body, source, settings) for body in request_bodies.read(settings.request)]
 
 
+def address_of(source: Source, settings: Settings) -> str:
+    """Return the path and query of the requests, with a reference for any secret."""
+    route = source.route if isinstance(source, ServerUrl) else ""
+    return settings.path or route or _USUAL_PATH
+
+
 def post_of(body: Body | None, source: Source, settings: Settings) -> Post:
     """Return the request that carries a body, or with none, a GET."""
-    route = source.route if isinstance(source, ServerUrl) else ""
-    path = settings.secrets.revealed(settings.path or route or _USUAL_PATH)
+    path = settings.secrets.revealed(address_of(source, settings))
     if not body:
         return Post(path, None, headers_of(settings))
     if settings.form:

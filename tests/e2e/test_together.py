@@ -179,13 +179,17 @@ def test_a_request_ends_with_its_last_item(layout):
 
 def test_no_latency_is_given_for_models_that_may_wait_for_each_other():
     percore.run(*PAIR, **TOGETHER, layout="1x1", out="r.json")
+    plan = ["plan", "r.json", "--partial", "--p99=1s", "--target=5"]
     for words in (
+        plan,
         ["load", *PAIR, "--together", "--rate=5"],
         ["tune", *PAIR, "--together", "--p99=1s"],
         ["plan", *PAIR, "--together", "--p99=1s", "--target=5", "--save=order"],
         ["deploy", "r.json", "--verify"],
     ):
         assert "add --side-by-side" in invoke(*words, status=2).stderr
+    next_step = invoke(*plan, "--side-by-side", status=2).stderr
+    assert re.search("percore load .* --together --side-by-side", next_step)
 
 
 def test_a_search_keeps_the_answer_that_no_model_waits_for_another():

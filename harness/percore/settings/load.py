@@ -14,6 +14,11 @@ from percore.targets import USUAL_ATTAINMENT, Target, targets_in
 
 PATTERNS = ("poisson", "constant")
 SHARED, PER_WORKER = "shared", "per-worker"
+NEEDS_SIDE_BY_SIDE = (
+    "percore starts all of a request's parts at once, so its latency is too short if one model "
+    "needs another's output. If none does, add --side-by-side; otherwise measure a server: or a "
+    "call: that runs them in turn"
+)
 
 
 def queue(value: Any) -> str:
@@ -84,11 +89,7 @@ class TargetSettings(Settings):
 
     def filled(self) -> Settings:
         if self.together and (self.targets or self.serves_arrivals) and not self.side_by_side:
-            raise UsageError(
-                "percore starts all of a request's parts at once, so its latency is too short if "
-                "one model needs another's output. If none does, add --side-by-side; otherwise "
-                "measure a server: or a call: that runs them in turn"
-            )
+            raise UsageError(NEEDS_SIDE_BY_SIDE)
         filled = super().filled()
         assert isinstance(filled, TargetSettings)
         return replace(filled, arrivals=self.trace) if self.trace else filled

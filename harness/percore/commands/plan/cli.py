@@ -17,6 +17,7 @@ _GAPS = "Time with no sample had no requests, is unknown, or belongs to the samp
 _PRICE = "An instance type's hourly price. With only one type, the price alone will do."
 _HEADROOM = "The share of the limit that is left unused. Default: 20%."
 _ATTAINMENT = "The share of requests that must meet those two. Default: 99%."
+_SIDE_BY_SIDE = "Of models that ran together, none needs another's output."
 _NOT_SETTINGS = ("results", "json", "page", "overwrite", "verbose")
 
 
@@ -63,6 +64,7 @@ def plan(
     partial: Annotated[
         bool, typer.Option("--partial", help="Let part of an instance stand for the whole.")
     ] = False,
+    side_by_side: Annotated[bool, typer.Option("--side-by-side", help=_SIDE_BY_SIDE)] = False,
     json: Json = False,
     page: Page = None,
     overwrite: Overwrite = False,

@@ -40,7 +40,7 @@ from percore.reports.sections.setup import machine_name
 from percore.results.files import Given, listed, load_results
 from percore.results.models import Result
 from percore.settings import values
-from percore.settings.load import attainment_share
+from percore.settings.load import NEEDS_SIDE_BY_SIDE, attainment_share
 from percore.settings.table import flag
 from percore.settings.values import checked, one_of
 from percore.targets import PERCENTILES, USUAL_ATTAINMENT
@@ -82,6 +82,7 @@ def plan(
     ttft: str | None = None,
     tpot: str | None = None,
     attainment: float | str | None = None,
+    side_by_side: bool = False,
 ) -> Order:
     """Rank instance types, as `percore plan` does. A result may be a file, or a folder of them.
 
@@ -154,7 +155,16 @@ class Question:
 
     def _planner(self, by_file: dict[str, Result]) -> Planner:
         flags = (self._given[name] for name in ("model", "same_model", "partial"))
-        return Planner(by_file, self.prices(_types(by_file)), *flags)
+        confirmed = {file: self._confirmed(result) for file, result in by_file.items()}
+        return Planner(confirmed, self.prices(_types(by_file)), *flags)
+
+    def _confirmed(self, result: Result) -> Result:
+        """Return a result whose models are known to start at once, where a latency rests on it."""
+        if not (self.demand.targets and any(case.has_parts for case in result.cases)):
+            return result
+        if not (self._given["side_by_side"] or result.settings.get("side_by_side")):
+            raise UsageError(NEEDS_SIDE_BY_SIDE)
+        return result.model_copy(update={"settings": {**result.settings, "side_by_side": True}})
 
 
 _DEFAULTS = {

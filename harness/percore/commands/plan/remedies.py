@@ -43,7 +43,8 @@ def command_to_order(measured: MeasuredCase, targets: list[Target]) -> str:
         return command_to_measure(measured.result, {**settings, **changes, "parts": parts})
     if not can_verify(measured.result, targets):
         return load_command(measured.result, targets)
-    return deploy_command(measured.file, new_folder(), "--case", measured.case.id, *_p99(targets))
+    flags = ["--case", measured.case.id, *_latency_flags(measured.result, targets)]
+    return deploy_command(measured.file, new_folder(), *flags)
 
 
 def load_command(result: Result, targets: list[Target], budget_s: float = _FIRST_BUDGET_S) -> str:
@@ -53,8 +54,8 @@ def load_command(result: Result, targets: list[Target], budget_s: float = _FIRST
     """
     # `deploy` has a flag only for p99, so `load` must first find any other percentile.
     if result.deployed and can_verify(result, targets):
-        budget = ["--budget", f"{budget_s / 60:g}m"]
-        return shlex.join(["percore", *words_to_verify(result.deployed), *budget, *_p99(targets)])
+        flags = ["--budget", f"{budget_s / 60:g}m", *_latency_flags(result, targets)]
+        return shlex.join(["percore", *words_to_verify(result.deployed), *flags])
     settings = settings_to_sweep(result) | dict.fromkeys(_TIMING.split())
     settings |= _target_settings(targets)
     settings.setdefault("models", list(dict.fromkeys(case.model for case in result.cases)))
@@ -73,6 +74,11 @@ def _target_settings(targets: list[Target]) -> dict[str, Any]:
         else:
             settings[f"p{target.percentile}"] = [target.limit_s]
     return settings
+
+
+def _latency_flags(result: Result, targets: list[Target]) -> list[str]:
+    """Return the flags that `deploy --verify` needs for these targets."""
+    return _p99(targets) + (["--side-by-side"] if result.settings.get("side_by_side") else [])
 
 
 def _p99(targets: list[Target]) -> list[str]:

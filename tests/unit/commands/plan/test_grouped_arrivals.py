@@ -123,9 +123,11 @@ def test_a_model_on_separate_instances_gets_its_items_together():
     for trial in both.trials:
         trial.parts = [TrialPart(throughput=9), TrialPart(throughput=180)]
     alone = [two_workers(model=m, model_digest=m, capacity=proven(170, 60)) for m in "ab"]
-    order = percore.plan(
-        [result("t", measured) for measured in (both, *alone)], target=9, p99="60ms"
-    )
+    results = [result("t", measured) for measured in (both, *alone)]
+    with pytest.raises(percore.UsageError, match="add --side-by-side"):
+        percore.plan(results, target=9, p99="60ms")
+    order = percore.plan(results, target=9, p99="60ms", side_by_side=True)
+    assert "--side-by-side" in order.options[0].command_to_order
     first, second = order.separate
     assert first.options[0].basis == "confirmed"
     assert not second.options and "20 items alone takes 100 ms" in second.unranked[0].reason

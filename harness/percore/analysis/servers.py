@@ -30,6 +30,11 @@ def is_client_bound(case: Case) -> bool:
     return saturated or _share_taken(case) > _CROWDING
 
 
+def gain_without_client(share_taken: float) -> float:
+    """Return how many times as fast a server would be with the CPU time that the client took."""
+    return 1 / (1 - min(share_taken, 0.99))
+
+
 def _share_taken(case: Case) -> float:
     cpus = {cpu for worker in case.workers for cpu in worker.cpus}
     return client_cpus_shared(case) / len(cpus) if cpus else 0.0
@@ -48,7 +53,7 @@ def warnings(case: Case) -> list[str]:
     if (taken := _share_taken(case)) > _NOTICEABLE:
         sentences.append(
             f"No CPU was spare for percore's client, which took {taken:.0%} of the server's CPU "
-            "time. With clients on other machines, the rate may be up to "
-            f"{1 / (1 - min(taken, 0.99)):.2f}x as high."
+            "time. With clients on other machines, the rate may be about "
+            f"{gain_without_client(taken):.2f}x as high."
         )
     return sentences

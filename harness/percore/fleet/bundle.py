@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import glob
-import ipaddress
 import os
 import re
 import sys
@@ -12,7 +11,6 @@ from dataclasses import asdict, dataclass, field
 from itertools import product
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 from percore.artifacts.cache import digest, file_digest
 from percore.errors import UsageError
@@ -106,13 +104,8 @@ def pack(given: dict[str, Any], kind: type[Settings], progress: Progress) -> Job
 
 def _refuse_remote_urls(sources: list[Source]) -> None:
     """Refuse a URL that all the nodes would load at once, each taking its share for the whole."""
-    for source in (source for source in sources if isinstance(source, ServerUrl)):
-        host = urlsplit(source.origin).hostname or ""
-        try:
-            is_local = host == "localhost" or ipaddress.ip_address(host).is_loopback
-        except ValueError:
-            is_local = False
-        if not is_local:
+    for source in sources:
+        if isinstance(source, ServerUrl) and not source.is_local:
             raise UsageError(
                 f"with --ray, every node would load {source.origin} at once, and none would see "
                 "its rate. Leave out --ray; or for a server on each node, give http://127.0.0.1:PORT"

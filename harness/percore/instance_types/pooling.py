@@ -13,7 +13,7 @@ from statistics import fmean, median
 from typing import TypeVar
 
 from percore import text
-from percore.analysis.servers import is_client_bound
+from percore.analysis.servers import client_cpus_shared, gain_without_client, is_client_bound
 from percore.analysis.statistics import intervals
 from percore.capacity.next_rate import AIM
 from percore.instance_types.reruns import proven_together
@@ -96,6 +96,16 @@ class PooledRate:
         if self.basis == "confirmed":
             return min(self.rate.mean, (1 - headroom) * self.limit.mean)
         return (1 - headroom) * self.rate.mean
+
+    @property
+    def gain_without_client(self) -> float:
+        """How many times the rate it could reach with percore's client on another machine."""
+        # The client shares the server's CPUs only if the server has all of them.
+        shares = (
+            client_cpus_shared(measured.case) / max(1, len(measured.result.host.usable_cpus))
+            for measured in self.averaged
+        )
+        return gain_without_client(fmean(shares))
 
     @property
     def unserved(self) -> list[MeasuredCase]:

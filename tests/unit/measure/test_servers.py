@@ -100,7 +100,7 @@ def test_what_the_client_took_is_a_share_of_the_whole_rate():
     for trial in case.trials:
         trial.client.cpu, trial.client.shares_cpus = 1.3, True
     [warning] = warnings(case)
-    assert "took 65%" in warning and "up to 2.86x" in warning
+    assert "took 65%" in warning and "about 2.86x" in warning
 
 
 def test_a_short_run_of_a_sorted_file_has_the_whole_mix():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ipaddress
 import os
 import re
 import shlex
@@ -104,6 +105,15 @@ class ServerUrl(Served):
     @classmethod
     def matches(cls, model: str) -> bool:
         return model.lower().startswith(("http://", "https://"))
+
+    @property
+    def is_local(self) -> bool:
+        """Whether its host is the loopback address."""
+        host = urlsplit(self.origin).hostname or ""
+        try:
+            return host == "localhost" or ipaddress.ip_address(host).is_loopback
+        except ValueError:
+            return False
 
 
 def split_command(command: str) -> tuple[dict[str, str], list[str]]:

@@ -24,6 +24,7 @@ from percore.reports.sections.setup import setup_of
 from percore.results.models import Case, Point
 
 _NEAR = 1.1  # Load at up to this many times a rate stands for it, and errs on the slow side.
+_WORTH_SAVING = 0.1  # A smaller share of the instances is not worth another measurement.
 
 
 def build(
@@ -53,6 +54,12 @@ def build(
     if case.tokens:
         option.priced_tokens, option.tokens_per_request = tokens_per_request(case)
     _add_fleet(option, pooled, demand, load)
+    unshared = pooled.operating_rate(demand.headroom) * pooled.gain_without_client
+    if (fewer := _instances(demand, unshared)) <= (1 - _WORTH_SAVING) * option.instances:
+        option.warnings.append(
+            f"percore's client shared the server's CPUs, so {text.counted(fewer, 'instance')} may "
+            "do. To prove that, start the server and measure its URL from another machine."
+        )
     if not pooled.unserved and pooled.basis != "predicted":
         option.operating_rate = pooled.operating_rate(demand.headroom)
         option.operating_point = _operating_point(pooled, option.operating_rate)
@@ -75,6 +82,8 @@ def _operating_point(pooled: PooledRate, rate: float) -> Point | None:
 def _peak_figures(pooled: PooledRate, demand: Demand) -> dict[str, Any]:
     """Return the fields of an option that give its rate, and the instances for the peak."""
     rate, limit, kept = pooled.rate, pooled.limit, 1 - demand.headroom
+    if limit.high:  # In production the clients are elsewhere, so the range must hold that case.
+        limit = limit.model_copy(update={"high": limit.high * pooled.gain_without_client})
     operating = pooled.operating_rate(demand.headroom)
     count = _instances(demand, operating)
     least = min(operating, kept * limit.low) if limit.low else None

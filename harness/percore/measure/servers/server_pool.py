@@ -57,15 +57,18 @@ class ServerPool(WorkerPool):
         self._sampler.prepare(self.prepared.spec.places)
         if isinstance(source, ServerCommand):
             self._start_copies(source)
-        origins = [copy.origin for copy in self._copies]
+        origins, topology = [copy.origin for copy in self._copies], cpu.discover()
+        server_cpus = {number for copy in self._copies for number in copy.cpus}
+        if isinstance(source, ServerUrl):
+            origins, server_cpus = [source.origin], set(topology.numbers if source.is_local else [])
         self._client = self._cleanup.enter_context(
             closing(
                 clients.new_client(
                     source,
                     settings,
-                    [source.origin] if isinstance(source, ServerUrl) else origins,
-                    cpu.discover(),
-                    {number for copy in self._copies for number in copy.cpus},
+                    origins,
+                    topology,
+                    server_cpus,
                     self._watch,
                     [settings.seed, len(case.trials)],
                 )

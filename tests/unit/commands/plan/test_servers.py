@@ -3,6 +3,7 @@
 import pytest
 
 import percore
+from percore.commands.plan.order_answer import answer
 from percore.commands.plan.order_report import OrderReport
 from percore.results.models import Deployed, Point
 from support.served_results import case, limit, result
@@ -24,6 +25,30 @@ def test_a_servers_result_gives_an_order_in_requests():
     assert OrderReport(order).next_step()[-1].text.startswith("percore deploy")
     with pytest.raises(percore.UsageError, match="in requests already"):
         plan(result(case(100)), items_per_request=8)
+
+
+def sharing_its_cpus(rate, client_cpus, name="t", **fields):
+    measured = case(rate, **fields)
+    for trial in measured.trials:
+        trial.client.cpu, trial.client.shares_cpus = client_cpus, True
+    return result(measured, name=name, usable_cpus=[0, 1])
+
+
+@pytest.mark.parametrize("fields", [{}, {"server": "local", "workers": []}])
+def test_the_range_holds_the_limit_with_the_client_on_another_machine(fields):
+    shared = sharing_its_cpus(100, 0.4, capacity=limit(100), **fields)
+    [option] = plan(shared, p99="200ms").options
+    assert (option.limit.mean, option.limit.high) == (100, pytest.approx(101 / 0.8))
+    assert (option.instances, option.instances_low) == (10, 8)
+    assert any("so 8 instances may do" in warning for warning in option.warnings)
+
+
+@pytest.mark.parametrize("client_cpus, is_unsure", [(0.01, False), (0.3, True)])
+def test_a_type_does_not_lose_by_the_cpu_time_that_the_client_took(client_cpus, is_unsure):
+    results = sharing_its_cpus(10, client_cpus, "small"), result(case(22), name="large")
+    order = plan(*results, price={"small": 1, "large": 2})
+    assert order.options[0].instance_type == "large"
+    assert ("small could be cheaper" in answer(order)) == is_unsure
 
 
 def test_a_url_is_not_told_apart_by_its_clients_machine():

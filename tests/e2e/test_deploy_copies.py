@@ -379,6 +379,23 @@ def test_verify_measures_through_the_proxy_and_plan_orders_from_it():
 
 @pytest.mark.slow
 @needs_haproxy
+def test_an_order_from_a_busy_machine_is_only_a_bound():
+    measure("--ms=0", "--spin-ms=5")
+    script = f"import os; os.sched_setaffinity(0, [{CPUS[0]}]); print(os.getpid(), flush=True)"
+    # The shell exits at once, so the busy process is no descendant of percore.
+    words = shlex.join([sys.executable, "-Sc", f"{script}; os.close(1)\nwhile True: pass"])
+    busy = psutil.Process(int(subprocess.check_output(f"{words} &", shell=True)))
+    try:
+        shown = invoke("deploy", "best.json", "--verify", "--budget=10s", "--save=s.json").stdout
+    finally:
+        busy.kill()
+    assert "Other processes took" in shown
+    order = invoke("plan", "s.json", "--target=2000", "--partial").stdout
+    assert "Order at most" in order and "Measure again on an idle machine" in order
+
+
+@pytest.mark.slow
+@needs_haproxy
 def test_a_missed_target_fails_and_is_then_refused():
     measure("--ms=400")
     flags = ["--verify", "--p99=300ms", "--budget=30s", "--save=served.json"]

@@ -85,6 +85,9 @@ class Server:
                 return 200, b'{"ok": true}', ""
         if args.most_queued and self.queue.qsize() >= args.most_queued:
             return 429, b"busy", ""
+        until = time.thread_time() + args.spin_ms / 1e3
+        while time.thread_time() < until:
+            pass
         loop = asyncio.get_running_loop()
         done = loop.create_future()
         self.queue.put_nowait((loop.time(), done))
@@ -136,6 +139,7 @@ def _arguments():
         parser.add_argument(f"--{name}", type=float, default=default)
     for name in ("daemon", "spin", "ignore-term", "widen"):
         parser.add_argument(f"--{name}", action="store_true")
+    parser.add_argument("--spin-ms", type=float, default=0, help="A request also takes CPU time.")
     parser.add_argument("--cache", type=int, default=0, help="It recalls so many requests.")
     parser.add_argument("--fault", choices=["error", "cut", "hang"], default="error")
     parser.add_argument("--notes", help="It adds a line of JSON at its start and for each request.")

@@ -30,8 +30,8 @@ def is_client_bound(case: Case) -> bool:
     return saturated or _share_taken(case) > _CROWDING
 
 
-def gain_without_client(share_taken: float) -> float:
-    """Return how many times as fast a server would be with the CPU time that the client took."""
+def gain_without(share_taken: float) -> float:
+    """Return how many times as fast a server would be, if it had lost no CPU time."""
     return 1 / (1 - min(share_taken, 0.99))
 
 
@@ -54,6 +54,6 @@ def warnings(case: Case) -> list[str]:
         sentences.append(
             f"No CPU was spare for percore's client, which took {taken:.0%} of the server's CPU "
             "time. With clients on other machines, the rate may be about "
-            f"{gain_without_client(taken):.2f}x as high."
+            f"{gain_without(taken):.2f}x as high."
         )
     return sentences

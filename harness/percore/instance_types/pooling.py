@@ -13,7 +13,8 @@ from statistics import fmean, median
 from typing import TypeVar
 
 from percore import text
-from percore.analysis.servers import client_cpus_shared, gain_without_client, is_client_bound
+from percore.analysis.findings.host import lost_to_other_processes
+from percore.analysis.servers import client_cpus_shared, gain_without, is_client_bound
 from percore.analysis.statistics import intervals
 from percore.capacity.next_rate import AIM
 from percore.instance_types.reruns import proven_together
@@ -105,7 +106,12 @@ class PooledRate:
             client_cpus_shared(measured.case) / max(1, len(measured.result.host.usable_cpus))
             for measured in self.averaged
         )
-        return gain_without_client(fmean(shares))
+        return gain_without(fmean(shares))
+
+    @property
+    def lost_to_others(self) -> float:
+        """The share of the rate that other processes took while it was measured."""
+        return fmean(lost_to_other_processes(measured.case) for measured in self.averaged)
 
     @property
     def unserved(self) -> list[MeasuredCase]:

@@ -108,7 +108,7 @@ class MeasuredOrderReport(OrderReport):
 
     def _answer(self, best: InstanceOption, measured: Measured) -> Paragraph:
         order, demand = self.order, self.order.demand
-        fleet = f"Order {best.instances:,} x {best.instance_type}"
+        fleet = f"{wording.lead(best)} {best.instances:,} x {best.instance_type}"
         if is_scaled := best.min_instances not in (None, best.instances):
             fleet += f" for the peak, scaling down to {best.min_instances:,}"
         cost = ""
@@ -125,6 +125,7 @@ class MeasuredOrderReport(OrderReport):
         peak = f"{'a peak of ' if demand.traffic else ''}{text.amount(demand.target, 4)} requests/s"
         return answer_of(
             f"{fleet}.",
+            wording.disturbance(best),
             cost,
             f"That serves {peak}, {within}{f', with {text.listed(margins)}' if margins else ''}.",
             f"Each runs {measured.setup}.",

@@ -121,6 +121,7 @@ class Trial(Record):
     requests: int | None = None  # A server was sent this many requests while all its copies ran.
     failures: dict[str, int] = {}  # These requests failed, by status or by cause.
     client: ClientUse | None = None
+    lost_to_others: float | None = None  # Other processes took this share of a deployed server.
     pretest_s: float = 0  # This is its share of the time of the pretests before its round.
     p50_ms: float | None = None
     tail_ms: dict[int, float] = {}  # It has each percentile that five calls or more lie beyond.

@@ -19,6 +19,7 @@ _CROWDED = 1.1
 _FOREIGN = 0.15
 # A quota that is never reached throttles no period at all.
 _THROTTLED = 0.2
+_SPOILING = 0.08  # A smaller loss to other processes cannot be told from the error of those ticks.
 _RECOVERED = 0.95  # This share of the best early rate counts as a return to it.
 # Workers that use less of a quota than this are not what exhausts it.
 _OWN_PART = 0.5
@@ -27,6 +28,7 @@ _NEIGHBOURS_DIFFER = 0.15
 # In single trials of 0.8 s, a healthy worker kept 0.87 or more beside its peers, and beside memory
 # traffic it gave 0.94 or more of its rate beside compute.
 _KEPT_AT_MOST, _STREAMING_AT_MOST = 0.85, 0.92
+_STOP_THEM = "Find them with `top -1` and stop them, or avoid those CPUs with --cores."
 
 
 def _throttled_share(evidence: Evidence) -> float:
@@ -92,7 +94,7 @@ def foreign_load(evidence: Evidence) -> Finding | None:
             "foreign_load",
             f"Other processes took {share:.0%} of CPU {text.ranges(worst.cpus)}, and the worker on "
             f"{worst.core} waited for it {waited:.0%} of the time.",
-            "Find them with `top -1` and stop them, or avoid those CPUs with --cores.",
+            _STOP_THEM,
             sum(_lost_waiting(evidence, index) for index in disturbed) / len(workers),
             cores=[workers[index].core for index in disturbed],
             foreign_share=share,
@@ -107,7 +109,25 @@ def foreign_load(evidence: Evidence) -> Finding | None:
             steal,
             steal=steal,
         )
-    return None
+    return beside_a_deployed_server(evidence.case)
+
+
+def beside_a_deployed_server(case: Case) -> Finding | None:
+    """Report other processes that took the CPUs of a server whose workers are not counted apart."""
+    if (loss := mean(trial.lost_to_others for trial in case.trials) or 0) < _SPOILING:
+        return None
+    message = f"Other processes took {loss:.0%} of the server's CPU time."
+    return finding("foreign_load", message, _STOP_THEM, loss)
+
+
+def lost_to_other_processes(case: Case) -> float:
+    """Return the share of a case's rate that other processes took, or 0 if that is small.
+
+    What a hypervisor takes does not count, since that comes with the instance type.
+    """
+    findings = (found for found in case.findings if found.code == "foreign_load")
+    loss = max((found.loss or 0 for found in findings if "steal" not in found.evidence), default=0)
+    return loss if loss >= _SPOILING else 0
 
 
 def oversubscribed(evidence: Evidence) -> Finding | None:

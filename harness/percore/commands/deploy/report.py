@@ -80,6 +80,7 @@ def describe(result: Result) -> list[Block]:
     if (steps := real_load_table([served])).rows:
         blocks += as_details([steps])
     blocks += map(remarks.note, served.caveats + sentences.host_change(served))
+    blocks += (remarks.note(f"{found.message} {found.next_step}") for found in served.findings)
     is_checked = all(model.check.status == "passed" for model in served.models)
     outputs = "are right" if is_checked else "could not be checked"
     pinned = f"Every worker is pinned as measured, and its outputs {outputs}."

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+import os
+from collections.abc import Callable, Collection
+from contextlib import closing
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol
 
 from percore import text
 from percore.analysis import servers
+from percore.analysis.findings.host import beside_a_deployed_server
 from percore.analysis.statistics import intervals
 from percore.capacity.costs import Times
 from percore.capacity.queue_model import Arrivals
@@ -20,7 +23,9 @@ from percore.commands.deploy.recorded_case import DeploySettings
 from percore.commands.deploy.server import ServerFailed
 from percore.instance_types.served import items_per_request
 from percore.measure.measurement import Measurement
-from percore.measure.servers.load_client import ClosedWindow
+from percore.measure.sampler import SensorSampler
+from percore.measure.servers.load_client import ClosedWindow, LoadClient
+from percore.measure.servers.process_tree import ProcessTree
 from percore.results.models import Case, CaseWorker, Trial, TrialPart
 
 ROUNDS = 3
@@ -38,6 +43,24 @@ class Offer(Protocol):
     def __call__(self, arrivals: Times, limit_s: float, *, rows: Times | None) -> Replies: ...
 
 
+def peak_window(
+    client: LoadClient, in_flight: int, seconds: float, cpus: Collection[int]
+) -> ClosedWindow:
+    """Load a server flat out, and note the share of its `cpus` that it lost to other processes."""
+    ours = ProcessTree(os.getpid())
+    with closing(SensorSampler(list(cpus), [])) as sampler:
+        before = ours.counters()
+        window = client.peak(in_flight, seconds)
+        after, readings = ours.counters(), sampler.end().rates
+    used, waiting = (
+        (after[name] - before[name]) / (after["wall"] - before["wall"])
+        for name in ("cpu", "waiting")
+    )
+    others = sum(readings.get(f"cpu:{number}.busy", 0) for number in cpus) - used
+    # What they took is a loss only as far as the server was waiting for a CPU.
+    return replace(window, lost_to_others=round(max(0, min(others, waiting)) / len(cpus), 3))
+
+
 def add_trial(case: Case, window: ClosedWindow) -> None:
     """Record a window of the closed loop, or raise ServerFailed if nothing in it succeeded."""
     rate, inside = window.rate, window.inside
@@ -46,6 +69,7 @@ def add_trial(case: Case, window: ClosedWindow) -> None:
     parts = [TrialPart(throughput=rate * part.per_request) for part in case.parts]
     trial = Trial(round=len(case.trials), throughput=rate, workers=[], parts=parts)
     trial.requests, trial.failures, trial.client = len(inside), inside.failures, window.client
+    trial.lost_to_others = window.lost_to_others
     case.trials.append(trial)
     case.failed_share = servers.failed_share(case.trials)
     case.throughput = intervals.estimate([trial.throughput for trial in case.trials], 0.05)
@@ -126,6 +150,8 @@ def conclude(
     served.status = "failed" if failure else "ok"
     if failure:
         served.error, served.throughput, served.capacity, served.curve = str(failure), None, [], []
+    elif disturbed := beside_a_deployed_server(served):
+        served.findings = [disturbed]
     experiment = {"role": "experiment", "of": served.id, "experiment": without}
     run.result.cases = [served, bare.model_copy(update=experiment)]
     run.result.status, run.result.measuring_s = "complete", run.elapsed_s

@@ -19,7 +19,7 @@ from percore.commands.deploy.setup import DeployedSetup
 from percore.host.process import ChildFailed
 from percore.measure import round_loop
 from percore.measure.measurement import Measurement
-from percore.measure.servers.load_client import LoadClient
+from percore.measure.servers.load_client import ClosedWindow, LoadClient
 from percore.measure.servers.traffic import Post
 from percore.measure.servers.warmup import refuses
 from percore_workers.deployed import manifest
@@ -64,8 +64,7 @@ class Verifier:
                 checks = [AnswerChecker(setup, server, model).check() for model in setup.models]
                 _try_alone(server.client, requests[0])
                 self._measure_peak(server, deployment["limits"]["queue_s"])
-                client, seconds = server.client, prepared.timing.duration_s
-                flat_out = partial(client.peak, served.in_flight or 1, seconds)
+                client, flat_out = server.client, partial(self._flat_out, server)
                 served_load.offer_load(run, self._settings, served, client.offer, gaps, flat_out)
                 check_pinning(setup, server)
             for record, check in zip(served.models, checks, strict=True):
@@ -107,6 +106,11 @@ class Verifier:
             in_flight = max(2 * one_round, 2 * in_flight // 3)
         return in_flight
 
+    def _flat_out(self, server: RunningServer) -> ClosedWindow:
+        setup, in_flight = self._setup, self._served.in_flight or 1
+        seconds = setup.prepared.timing.duration_s
+        return served_load.peak_window(server.client, in_flight, seconds, setup.worker_cpus)
+
     def _measure_peak(self, server: RunningServer, queue_s: float) -> None:
         served, prepared = self._served, self._setup.prepared
         served.in_flight, http_s, wall_s = self._in_flight(server.client, queue_s), 0.0, 0.0
@@ -118,7 +122,7 @@ class Verifier:
                 del served.trials[len(prepared.case.trials) - 1 :]
             self._run.progress.status("loading the server flat out")
             began, used_s = time.monotonic(), server.http_cpu_s()
-            window = server.client.peak(served.in_flight, prepared.timing.duration_s)
+            window = self._flat_out(server)
             wall_s += time.monotonic() - began
             http_s += server.http_cpu_s() - used_s
             served_load.add_trial(served, window)

@@ -48,13 +48,13 @@ def _how_to_price(order: Order, option: InstanceOption) -> str:
 def _verdict(order: Order) -> str:
     """Say what to order, at what cost, and which other types could be cheaper."""
     best, *others = order.options
-    lead = "You need at least" if best.is_floor else "Order"
     varies = "" if best.min_instances in (None, best.instances) else " as the traffic varies"
-    fleet = f"{lead} {count(best)} x {best.instance_type}{varies}."
+    fleet = f"{wording.lead(best)} {count(best)} x {best.instance_type}{varies}."
     basis = f"; {wording.basis(best)}"
     if best.basis == "predicted" and best.command_to_prove and not best.is_floor:
         basis = ""
         fleet = f"You may need {count(best)} x {best.instance_type}{varies}, but no rate is proven."
+    fleet = f"{fleet} {wording.disturbance(best)}".strip()
     terms = f"That is for {wording.purpose(order)}{basis}.\nEach runs {wording.setup(best)}."
     if best.is_floor:
         terms += f"\n{wording.NOT_AN_ORDER}"

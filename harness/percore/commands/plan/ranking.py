@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass
 
 from percore import text
+from percore.analysis.findings.host import lost_to_other_processes
 from percore.commands.plan import options, predictions, servers, unranked
 from percore.commands.plan.order import Demand, InstanceOption, Order, Unranked
 from percore.commands.plan.predictions import MOST_ITEMS
@@ -13,7 +14,7 @@ from percore.commands.plan.readers.prices import PriceList
 from percore.commands.plan.readers.traffic import Traffic
 from percore.errors import UsageError, unknown
 from percore.instance_types import best_case, obstacles, same_work, slower_machines
-from percore.instance_types.pooling import MeasuredCase, PooledRate, grouped
+from percore.instance_types.pooling import MeasuredCase, PooledRate, grouped, hardware_of
 from percore.instance_types.served import generates, is_in_requests
 from percore.results.models import Part, Result
 from percore.sizes import mix
@@ -145,11 +146,12 @@ class Planner:
             )
         unranked.check_hardware_covered(name, results, whole or of_type)
         sound, warnings = servers.without_failing(whole or of_type, demand)
+        sound, replaced = _without_disturbed(sound)
         marked = slower_machines.marked(sound, demand.targets)
         if not (pooled := best_case.best(marked, demand.targets, demand.headroom)):
             raise unranked.without_a_rate(name, marked, demand)
         servers.check_client_kept_up(pooled, demand)
-        pooled.warnings.extend(warnings)
+        pooled.warnings.extend(warnings + replaced)
         return pooled
 
 
@@ -164,6 +166,27 @@ def _usable(results: dict[str, Result], model: str | None) -> list[MeasuredCase]
     if not (chosen := [name for name in models if model in (None, name, name.split("/")[-1])]):
         raise unknown("--model", str(model), models)
     return [measured for measured in usable if measured.case.model in chosen]
+
+
+def _without_disturbed(measured_cases: list[MeasuredCase]) -> tuple[list[MeasuredCase], list[str]]:
+    """Leave out a case that other processes slowed, if it was also measured without them.
+
+    Return the rest, and a warning for each file of those.
+    """
+
+    def experiment(measured: MeasuredCase) -> tuple[str, ...]:
+        case = measured.case
+        targets = sorted(capacity.target for capacity in case.capacity)
+        return case.id, hardware_of(case, measured.result), *targets
+
+    clean = {experiment(m) for m in measured_cases if not lost_to_other_processes(m.case)}
+    kept, warnings = [], []
+    for measured in measured_cases:
+        if lost_to_other_processes(measured.case) and experiment(measured) in clean:
+            warnings.append(f"Not pooled, as other processes slowed it: {measured.file}.")
+        else:
+            kept.append(measured)
+    return kept, warnings
 
 
 def _refuse_other_work(measured_cases: list[MeasuredCase]) -> None:

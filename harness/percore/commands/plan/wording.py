@@ -32,6 +32,23 @@ def purpose(order: Order) -> str:
     return ", ".join(phrases)
 
 
+def lead(option: InstanceOption) -> str:
+    """Return the words before an option's count, which say whether that is only a bound."""
+    if option.is_floor:
+        return "You need at least"
+    return "Order at most" if disturbance(option) else "Order"
+
+
+def disturbance(option: InstanceOption) -> str:
+    """Say how many instances might do, if other processes raised the count."""
+    if option.instances_if_idle in (None, option.instances):
+        return ""
+    return (
+        f"Other processes slowed the measurement, so about {option.instances_if_idle:,} may do. "
+        "Measure again on an idle machine."
+    )
+
+
 def basis(option: InstanceOption) -> str:
     """Say how well an option's rate is known."""
     if option.is_floor and option.basis == "predicted":

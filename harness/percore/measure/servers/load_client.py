@@ -68,6 +68,7 @@ class ClosedWindow:
     closed: int
     log: RequestLog
     client: ClientUse
+    lost_to_others: float | None = None  # This is as in `Trial`.
 
     @property
     def rate(self) -> float:

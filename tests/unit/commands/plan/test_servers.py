@@ -5,7 +5,7 @@ import pytest
 import percore
 from percore.commands.plan.order_answer import answer
 from percore.commands.plan.order_report import OrderReport
-from percore.results.models import Deployed, Point
+from percore.results.models import Deployed, Finding, Point
 from support.served_results import case, limit, result
 
 URL = "http://10.0.0.1/embed"
@@ -49,6 +49,29 @@ def test_a_type_does_not_lose_by_the_cpu_time_that_the_client_took(client_cpus, 
     order = plan(*results, price={"small": 1, "large": 2})
     assert order.options[0].instance_type == "large"
     assert ("small could be cheaper" in answer(order)) == is_unsure
+
+
+def halved_by_others(**fields):
+    found = Finding(code="foreign_load", message="Other processes took 50%.", loss=0.5)
+    return result(case(50, findings=[found], **fields))
+
+
+def test_a_count_from_a_busy_machine_is_only_a_bound_and_loses_to_no_slower_type():
+    assert answer(plan(halved_by_others())).startswith(
+        "Order at most 20 x t. Other processes slowed the measurement, so about 10 may do."
+    )
+    order = plan(halved_by_others(), result(case(70), name="u"), price={"t": 1, "u": 1})
+    assert answer(order).startswith("Order 15 x u") and "t could be cheaper" in answer(order)
+
+
+def test_a_floor_from_a_busy_machine_holds_for_an_idle_one():
+    assert answer(plan(halved_by_others(server=None))).startswith("You need at least 10 x t.")
+
+
+def test_a_run_on_an_idle_machine_replaces_one_on_a_busy_machine():
+    order = plan(result(case(100)), halved_by_others())
+    assert answer(order).startswith("Order 10 x t.")
+    assert order.options[0].warnings == ["Not pooled, as other processes slowed it: result 2."]
 
 
 def test_a_url_is_not_told_apart_by_its_clients_machine():

@@ -102,8 +102,8 @@ class CopiesVerifier:
         return [self._client.peak(in_flight, seconds / pieces).rate for _ in range(pieces)]
 
     def _flat_out(self) -> ClosedWindow:
-        in_flight = self._in_flight * len(self._copies)
-        return self._client.peak(in_flight, self._prepared.timing.duration_s)
+        in_flight, seconds = self._in_flight * len(self._copies), self._prepared.timing.duration_s
+        return served_load.peak_window(self._client, in_flight, seconds, self._copies_cpus)
 
     def rest(self, seconds: float) -> None:
         """Send nothing for so long."""
@@ -174,7 +174,9 @@ class CopiesVerifier:
                 self._run.progress.status("loading the copies flat out")
                 self._drain()
                 before = self._proxy.tree.counters()
-                window = client.peak(self._in_flight * copies, timing.duration_s)
+                window = served_load.peak_window(
+                    client, self._in_flight * copies, timing.duration_s, self._copies_cpus
+                )
                 served_load.add_trial(case, window)
                 if counts := window.log.token_counts(window.opened, window.closed):
                     counted[case.id].append([counts])

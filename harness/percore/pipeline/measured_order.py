@@ -7,6 +7,7 @@ import os
 from pydantic import Field
 
 from percore import text
+from percore.capacity.host_slowdowns import current_peak
 from percore.capacity.sentences import is_outdated, is_set_aside
 from percore.commands.plan.command import Question
 from percore.commands.plan.order import InstanceOption, Order
@@ -87,7 +88,7 @@ def of(
         tried=sum(tried.role == "measurement" for tried in tuned.cases),
         rivals=len(answer.rivals(tuned)),
         not_tried=not_tried,
-        peak=case.throughput,
+        peak=current_peak(case),
         lone_ms=case.capacity[0].floor_ms,
         curve=[point for point in case.curve if not (is_set_aside(point) or is_outdated(point))],
     )

@@ -38,6 +38,15 @@ def test_one_pass_of_a_generative_model_is_never_presented_as_a_service():
         percore.deploy("r.json", "local", "out")
 
 
+def test_a_search_does_not_take_a_small_sample_for_the_batch():
+    np.savez("rows.npz", x=np.random.default_rng(0).random((50, 64), np.float32))
+    settings = {"inputs": "rows.npz", "backend": "onnxruntime", "layout": "1x1"}
+    found = percore.tune(graphs.linear(), **settings, budget=4, duration=0.05, out="best.json")
+    batches = {case.batch for case in found.cases}
+    assert 1 in batches and 50 not in batches and "other batch sizes" not in found.search.left_out
+    assert percore.deploy("best.json", out="served").case_id == found.pick.id
+
+
 def test_the_order_of_the_sizes_flags_does_not_change_a_case_id():
     model = graphs.relu(shape=("batch", "height", "width"))
     ids = {

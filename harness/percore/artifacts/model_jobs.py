@@ -97,6 +97,8 @@ class ModelJobs:
         if spec.source.model not in self._rows:
             self._rows[spec.source.model] = self._read_rows(spec, self._settings.inputs)
         rows = self._rows[spec.source.model]
+        if self._settings.policy.searches_batches and not rows.facts["batch"]:
+            rows = RealRows(rows.folder, {**rows.facts, "batch": 1})
         return None if rows.facts["as_is"] or not (spec.batch or rows.facts["batch"]) else rows
 
     def _read_rows(self, spec: PartSpec, path: str) -> RealRows:

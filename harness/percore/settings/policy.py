@@ -23,5 +23,6 @@ class Policy:
     notes_chosen_sizes: bool = True  # Sizes that the user did not give are named at the start.
     serves: bool = False  # It presents a case as a service, which one pass of a generator is not.
     refuses_guesses: bool = False  # It makes up no size or value that the rate depends on.
+    searches_batches: bool = False  # So a small file of inputs holds rows, and is not one batch.
     withholds_unsettled: bool = False  # A case fails once its rate has surely not settled.
     result_flag: str = "--out"  # This flag names the result file.

@@ -36,7 +36,8 @@ class TuneSettings(TargetSettings):
     kind: ClassVar[str] = "tune"
     lacks: ClassVar[tuple[str, ...]] = ("iterations", "quick", "recompile")
     # Choosing a round takes time in proportion to this, and about a second at the limit.
-    policy: ClassVar[Policy] = Policy(most_cases=10_000, serves=True, refuses_guesses=True)
+    policy: ClassVar[Policy] = Policy(
+        most_cases=10_000, serves=True, refuses_guesses=True, searches_batches=True)
 
     backend: list[str] = redefined(
         "backend", [], "Runtimes to try. Default: all that are installed.")

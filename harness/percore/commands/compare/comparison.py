@@ -10,6 +10,7 @@ from pydantic import Field
 
 from percore import text
 from percore.analysis import parts, settling
+from percore.analysis.findings.host import lost_to_other_processes
 from percore.capacity import host_slowdowns
 from percore.cases.labels import setting_words
 from percore.commands.compare import change, servers, tails, tokens
@@ -63,6 +64,7 @@ class Match(Record):
     in_flight: int | None = None  # If both are servers and were sent so many requests at a time.
     setup: str = Field(default="", exclude=True)  # It is the label in words.
     of_servers: bool = Field(default=False, exclude=True)
+    is_spoilt: bool = Field(default=False, exclude=True)  # More trials would decide nothing.
     outputs: OutputDifference | None = None
     notes: list[str] = []
 
@@ -114,6 +116,8 @@ def compare(
         for name, side in (("OLD", before), ("NEW", after)):
             for case in side[key]:
                 check_settled(match, name, case, settings[id(case)])
+            if any(map(lost_to_other_processes, side[key])):
+                _discard(match, f"Other processes slowed {name}; measure it on an idle machine.")
     only_old, only_new = _unmatched(before, after), _unmatched(after, before)
     if not matches:
         raise UsageError(
@@ -217,11 +221,18 @@ def judge(match: Match, old: list[Case], new: list[Case], threshold: float) -> N
 
 def check_settled(match: Match, side: str, case: Case, settings: Mapping[str, Any]) -> None:
     """Give no verdict on figures that are the means of a changing rate."""
-    if match.throughput and (described := settling.proven_change(case, settings)):
+    if described := settling.proven_change(case, settings):
+        _discard(match, f"{side} had not settled: {described}. Give a --warmup, such as 30s.")
+
+
+def _discard(match: Match, reason: str) -> None:
+    """Take back the verdicts on a match's speed, since something besides the change moved that."""
+    if match.throughput:
         for figure in match.changes.values():
             figure.verdict, figure.more_trials, figure.runs = UNKNOWN, None, None
         match.verdict = match.failures.verdict if match.failures else UNKNOWN
-        _withhold(match, f"{side} had not settled: {described}. Give a --warmup, such as 30s.")
+        match.is_spoilt = True
+        _withhold(match, reason)
 
 
 def _withhold(match: Match, reason: str) -> None:

@@ -7,7 +7,7 @@ import pytest
 import percore
 from percore.results.figures import Latency
 from percore.results.files import save_result
-from percore.results.models import Capacity, HostChange
+from percore.results.models import Capacity, Finding, HostChange
 from support.results import case, gate, result
 from support.running import invoke
 
@@ -35,6 +35,16 @@ def test_verdicts_and_exit_statuses(rate, verdict, status):
     }
     assert comparison["cases"][0]["latency_p50_ms"]["ratio"]["mean"] == pytest.approx(100 / rate)
     assert "added" in comparison["only_new"][0]
+
+
+@pytest.mark.parametrize("side", ["OLD", "NEW"])
+def test_a_run_that_other_processes_slowed_gives_no_verdict(side):
+    halved = case(50, findings=[Finding(code="foreign_load", message="They took 50%.", loss=0.5)])
+    comparison = compared(halved, case(70)) if side == "OLD" else compared(case(100), halved)
+    assert comparison.verdict == "cannot tell"
+    assert comparison.cases[0].notes == [
+        f"Other processes slowed {side}; measure it on an idle machine."
+    ]
 
 
 def test_latency_alone_can_be_worse():

@@ -13,6 +13,7 @@ _SIDES = typer.Argument(
     metavar="OLD NEW", help="Two MODELs; or for each side a result, a folder or a comma list."
 )
 _NOISE = "For saved results: how much runs differ. Default: 2%, or estimated from several files."
+_OTHER_HARDWARE = "For saved results: the hardware is the change."
 _OUT = "A .json keeps the measurement. Any other file is a report."
 
 
@@ -21,6 +22,7 @@ _OUT = "A .json keeps the measurement. Any other file is a report."
     models=Annotated[list[str] | None, _SIDES],
     out=Annotated[list[str] | None, option("FILE", _OUT)],
     run_noise=Annotated[str | None, option("PERCENT", _NOISE)],
+    other_hardware=Annotated[bool, typer.Option("--other-hardware", help=_OTHER_HARDWARE)],
     json=Json,
 )
 def compare(**given: Any) -> None:
@@ -41,10 +43,12 @@ def compare(**given: Any) -> None:
     from percore.commands.compare.report import ComparisonReport
 
     sides, json, run_noise = given.pop("models") or [], given.pop("json"), given.pop("run_noise")
-    outs = given.pop("out") or []
+    outs, other_hardware = given.pop("out") or [], bool(given.pop("other_hardware"))
     shared = {name: given.pop(name) for name in ("threshold", "overwrite", "report", "verbose")}
-    if not command.are_models(sides, run_noise, given):
-        comparison = command.of_saved(sides[0], sides[1], shared["threshold"], run_noise)
+    if not command.are_models(sides, run_noise, other_hardware, given):
+        comparison = command.of_saved(
+            sides[0], sides[1], shared["threshold"], run_noise, other_hardware
+        )
         pages = [*outs, *(shared["report"] or [])]
         report, overwrite = ComparisonReport(comparison), bool(shared["overwrite"])
         present(report, comparison if json else None, pages, overwrite, shared["verbose"], sides)

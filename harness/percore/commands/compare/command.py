@@ -150,6 +150,7 @@ def compare(
     threshold: float | str = _THRESHOLD,
     run_noise: float | str | None = None,
     *,
+    other_hardware: bool = False,
     args: Any = None,
     kwargs: dict[str, Any] | None = None,
     progress: Progress | None = None,
@@ -161,8 +162,8 @@ def compare(
     saved results, or a folder of them.
     """
     sides = [side for side in (old, new) if side is not None]
-    if not are_models(sides, run_noise, settings):
-        return of_saved(old, new, threshold, run_noise)
+    if not are_models(sides, run_noise, other_hardware, settings):
+        return of_saved(old, new, threshold, run_noise, other_hardware)
     if threshold != _THRESHOLD:  # The default must not override an experiment file.
         settings["threshold"] = threshold
     return paired.compare(
@@ -170,7 +171,9 @@ def compare(
     )
 
 
-def are_models(sides: Sequence[Any], run_noise: Any, settings: dict[str, Any]) -> bool:
+def are_models(
+    sides: Sequence[Any], run_noise: Any, other_hardware: bool, settings: dict[str, Any]
+) -> bool:
     """Return whether the sides are to be measured. Refuse what suits only the other form."""
     given = [name_of(name) for name, value in settings.items() if value is not None]
     kinds = {python_api.is_module(side) or _is_model(side) for side in sides} or {"resume" in given}
@@ -182,10 +185,10 @@ def are_models(sides: Sequence[Any], run_noise: Any, settings: dict[str, Any]) -
         if given:
             raise UsageError(f"{flag(given[0])} is for two models; saved results are not measured")
         return False
-    if run_noise is not None:
+    if run_noise is not None or other_hardware:
         raise UsageError(
-            "--run-noise is for saved results; two models are timed in turns, which cancels that "
-            "noise, so leave it out"
+            f"{'--other-hardware' if other_hardware else '--run-noise'} is for saved results; two "
+            "models are timed in turns on this machine, so leave it out"
         )
     is_file = is_experiment_file(str(sides[0] if sides else ""))
     if len(sides) == 1 and not (is_file or {"old_python", "new_python"} & {*given}):
@@ -198,6 +201,7 @@ def of_saved(
     new: Given | Sequence[Given],
     threshold: float | str | None,
     run_noise: float | str | None,
+    other_hardware: bool,
 ) -> Comparison:
     """Compare saved results, without measuring anything."""
     before, after = (list(load_results(listed(side)).values()) for side in (old, new))
@@ -208,7 +212,7 @@ def of_saved(
         run_noise = checked("--run-noise", values.share(least_percent=0.25), run_noise)
     threshold = _THRESHOLD if threshold is None else threshold
     threshold = checked("--threshold", values.share(least_percent=0.5), threshold)
-    return comparison.compare(before, after, threshold, run_noise)
+    return comparison.compare(before, after, threshold, run_noise, other_hardware)
 
 
 def _is_model(side: Any) -> bool:

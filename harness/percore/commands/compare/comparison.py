@@ -28,6 +28,11 @@ _HOST = (
     "instance_type", "cpu", "architecture", "online_cpus", "cpu_quota", "devices", "power_mode",
     "kernel",
 )  # fmt: skip
+_HARDWARE = ("cpu", "architecture", "online_cpus", "devices")
+_OTHER_HARDWARE = (
+    "The two sides ran on different hardware, which could hide a loss or feign one. Measure both "
+    "on one machine; or if the hardware is the change, add --other-hardware."
+)
 _Side = dict[tuple[str, str, str], list[Case]]  # Each `like_figures` key has a case from each file.
 _Facts = Sequence[Mapping[str, object]]  # Each file of a side has its own, by their names.
 
@@ -104,9 +109,14 @@ class Comparison(Record):
 
 
 def compare(
-    old: list[Result], new: list[Result], threshold: float, run_noise: float | None = None
+    old: list[Result],
+    new: list[Result],
+    threshold: float,
+    run_noise: float | None = None,
+    other_hardware: bool = False,
 ) -> Comparison:
     """Compare the cases that both sides have. Raise UsageError if they share none."""
+    differing = differences([*map(_facts, old)], [*map(_facts, new)])
     is_one_server = all(map(_has_one_server, (old, new)))
     before, after = _by_figure(old, is_one_server), _by_figure(new, is_one_server)
     both = [key for key in before if key in after]
@@ -118,6 +128,8 @@ def compare(
                 check_settled(match, name, case, settings[id(case)])
             if any(map(lost_to_other_processes, side[key])):
                 _discard(match, f"Other processes slowed {name}; measure it on an idle machine.")
+        if differing.keys() & _HARDWARE and not other_hardware:
+            _discard(match, _OTHER_HARDWARE)
     only_old, only_new = _unmatched(before, after), _unmatched(after, before)
     if not matches:
         raise UsageError(
@@ -136,7 +148,7 @@ def compare(
         cases=matches,
         only_old=only_old,
         only_new=only_new,
-        differences=differences([*map(_facts, old)], [*map(_facts, new)]),
+        differences=differing,
         machine=machine_of(new[0]),
     )
 

@@ -47,6 +47,14 @@ def test_a_run_that_other_processes_slowed_gives_no_verdict(side):
     ]
 
 
+def test_other_hardware_is_not_taken_for_the_change():
+    save_result(result("t", case(100), cpu="Xeon"), "old.json")
+    save_result(result("t", case(70), cpu="EPYC"), "new.json")
+    shown = invoke("compare", "old.json", "new.json", status=3).stdout
+    assert "--other-hardware" in shown and "trials" not in shown
+    invoke("compare", "old.json", "new.json", "--other-hardware", status=1)
+
+
 def test_latency_alone_can_be_worse():
     assert compared(case(100), case(100, latency_ms=Latency(p50=30))).verdict == "worse"
 

@@ -35,6 +35,28 @@ def test_it_says_how_far_the_outputs_differ():
     assert match.outputs.cosine == pytest.approx(1) and match.verdict == "cannot tell"
 
 
+@pytest.mark.parametrize(
+    ("shape", "flag", "settings"),
+    [
+        (["batch", "length"], "--shape length=N", {"shape": "length=32", "batch": 8}),
+        (["batch", 32], "--batch 8", {"batch": 8}),
+    ],
+)
+def test_a_size_that_percore_chose_for_one_side_is_asked_for(shape, flag, settings):
+    models = graphs.relu("old.onnx", [8, 32]), graphs.relu("new.onnx", shape)
+    given = {**BRIEF, "trials": 1, "batch_axis": "x:0"}
+    with pytest.raises(percore.UsageError, match=flag):
+        percore.compare(*models, **given)
+    [match] = percore.compare(*models, **given, **settings).cases
+    assert match.throughput and not any("shapes" in note for note in match.notes)
+
+
+def test_a_change_of_a_fixed_batch_is_compared():
+    models = graphs.relu("old.onnx", [8, 32]), graphs.relu("new.onnx", [2, 32])
+    [match] = percore.compare(*models, **BRIEF, trials=1, batch_axis="x:0").cases
+    assert "The batch was 8 and is 2" in match.notes[0]
+
+
 def test_each_side_runs_in_its_own_interpreter():
     for side in ("old", "new"):
         script = f'#!/bin/sh\nexport SIDE={side}\nexec {sys.executable} "$@"\n'

@@ -86,6 +86,8 @@ def test_a_model_whose_work_depends_on_its_values_needs_real_inputs():
     for command in (percore.load, percore.tune):
         with pytest.raises(percore.UsageError, match=r"--inputs FILE \(with real x\)"):
             command(model, p99="1s", **settings)
+    with pytest.raises(percore.UsageError, match=r"--inputs FILE \(with real x\)"):
+        percore.compare(model, model, **settings)
     [explored] = percore.run(model, **settings).cases
     assert "for made-up ones only" in explored.caveats[0] and explored.missing_flags
     assert percore.tune(model, **settings).cases[0].missing_flags

@@ -19,7 +19,7 @@ from percore.cases.machine import Machine
 from percore.cases.specs import CaseSpec
 from percore.commands.common import python_api
 from percore.commands.common.base import MeasuringCommand
-from percore.commands.compare import comparison, live_servers, paired, report
+from percore.commands.compare import comparison, like_work, live_servers, paired, report
 from percore.commands.compare.change import UNKNOWN, WORSE
 from percore.commands.compare.comparison import Comparison
 from percore.commands.compare.paired import NEW, OLD
@@ -70,6 +70,8 @@ class Compare(MeasuringCommand[CompareSettings]):
         self, specs: list[CaseSpec], preparer: Preparer, topology: Topology, earlier: Result | None
     ) -> list[PreparedCase]:
         cases = preparer.cases(specs)
+        for old, new in zip(cases[::2], cases[1::2], strict=True):
+            like_work.check(old, new, preparer)
         for side in (OLD, NEW):
             of_side = [prepared for prepared in cases if prepared.case.side == side]
             names = labels([prepared.case for prepared in of_side])

@@ -28,6 +28,7 @@ def server_case(case: Case, part: PreparedPart, settings: Settings) -> Case:
             digest(case.id, requests)[:12],
         )
         case.caveats += traffic.caveats
+        case.missing_flags = traffic.missing_flags
     case.requests_digest = digest(requests)[:12] if requests else None
     hidden = settings.secrets.settings_in(" ".join([case.model, *sorted(settings.header)]))
     case.model_digest = digest(case.model_digest, hidden, requests)

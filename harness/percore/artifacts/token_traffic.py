@@ -31,6 +31,7 @@ class TokenTraffic:
     # If there are any, each output is to be as long as one of these, by the server's count.
     replies: list[str] = field(default_factory=list)
     reused_share: float = 0  # So much of the real texts is read for an earlier one in the pass.
+    missing_flags: list[str] = field(default_factory=list)  # They would replace a guess.
 
     @property
     def digest(self) -> str:
@@ -130,13 +131,26 @@ def _drawn(values: list[int], shares: list[float], count: int, shuffled: bool) -
 def _of_inputs(settings: Settings, sizes: dict[str, tuple[list[int], list[float]]]) -> TokenTraffic:
     assert settings.inputs and settings.api
     path = settings.inputs
-    real, left_out = prompts.read(path, settings.api)
+    real, left_out = prompts.read(path, settings.api, settings.turns == "all")
     outputs, replies, caveats = [0] * len(real), [], []
     if left_out:
         caveats.append(
             f"percore left out {text.counted(left_out, 'conversation')} of {path} that did not "
             "begin with a question and its answer."
         )
+    missing_flags = []
+    if not settings.turns and (continued := sum(prompt.is_continued for prompt in real)):
+        doubt = (
+            f"{continued:,} of {text.counted(len(real), 'conversation')} in {path} go on after the "
+            "first answer, and later turns have longer prompts"
+        )
+        if settings.policy.refuses_guesses:
+            raise UsageError(
+                f"{doubt}. Add --turns all to send each question with its history, or --turns "
+                "first to send only the first, as vLLM's benchmark does"
+            )
+        caveats.append(f"{doubt}. Only first questions were sent; for the rest, add --turns all.")
+        missing_flags = ["--turns all (or first)"]
     if OUTPUT in sizes:  # A few prompts are repeated, so that they can have the whole mix.
         repeats = math.ceil(_DRAWN / len(real)) if len(sizes[OUTPUT][0]) > 1 else 1
         outputs = _drawn(*sizes[OUTPUT], repeats * len(real), True)
@@ -162,4 +176,4 @@ def _of_inputs(settings: Settings, sizes: dict[str, tuple[list[int], list[float]
         prompt._replace(output_tokens=length, repeat=prompt.repeat + n // len(real) * len(real))
         for n, (length, prompt) in enumerate(zip(outputs, cycle(marked)))
     ]
-    return TokenTraffic(asked, caveats, replies, reused_share)
+    return TokenTraffic(asked, caveats, replies, reused_share, missing_flags)

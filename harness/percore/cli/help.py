@@ -22,8 +22,8 @@ _SUBJECTS = {
     "instance-type",
     "The model and its inputs": "inputs sizes shape value batch-axis random-weights together "
     "per-request side-by-side same-model model python",
-    "Your own server": "request api trace shared-prefixes served-model form path ready header "
-    "skip-cache-check",
+    "Your own server": "request api trace shared-prefixes turns served-model form path ready "
+    "header skip-cache-check",
     "Set-ups to measure": "backend layout batch dtype min-agreement option cores partial lnc "
     "per-core streams oversubscribe buckets batching max-wait queue compiler-args recompile",
     "Time and precision": "budget compile-budget quick duration iterations warmup trials margin "

@@ -6,7 +6,8 @@ import json
 import random
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from itertools import chain
+from typing import Any, TypeVar
 
 import orjson
 
@@ -15,7 +16,9 @@ from percore.readers import texts, typed_text
 from percore.readers.traces import MOST_TOKENS
 from percore_workers.http.openai import holding
 
+T = TypeVar("T")
 MOST_PROMPTS = 20_000  # Every process of the client holds them all.
+_MOST_CONVERSATIONS = 2000  # This holds if every turn is sent, since each repeats those before it.
 _FIELDS = {"chat": "messages", "completions": "prompt", "embeddings": "input"}
 # percore sets these itself, or they would end an answer before its length.
 _REPLACED = ("model", "stream", "stream_options", "max_tokens", "max_completion_tokens", "stop")
@@ -29,32 +32,38 @@ class RealPrompt:
     body: dict[str, Any]
     max_tokens: int = 0  # A batch file gives this, if anything.
     reply: str = ""  # A conversation gives this.
+    is_continued: bool = False  # Its conversation has later turns, which are not sent.
 
 
-def read(path: str, api: str) -> tuple[list[RealPrompt], int]:
+def read(path: str, api: str, all_turns: bool = False) -> tuple[list[RealPrompt], int]:
     """Return a file's prompts, or a sample of too many, and how many records were left out."""
-    return _read(typed_text.read(path), path, api)
+    return _read(typed_text.read(path), path, api, all_turns)
 
 
 @lru_cache(maxsize=1)
-def _read(content: str, path: str, api: str) -> tuple[list[RealPrompt], int]:
+def _read(content: str, path: str, api: str, all_turns: bool) -> tuple[list[RealPrompt], int]:
     records = [] if path.lower().endswith(".txt") else _records(content, path)
     keys = set(records[0][1]) if records and isinstance(records[0][1], dict) else set()
     if "conversations" in keys:
-        found = [_of_conversation(record, where, api) for where, record in records]
+        records = _sample(records, _MOST_CONVERSATIONS) if all_turns else records
+        found = [_of_conversation(record, where, api, all_turns) for where, record in records]
     elif keys & {"body", "messages"} or keys >= {"prompt", "max_tokens"}:
-        found = [_of_request(record, where, api) for where, record in records]
+        found = [[_of_request(record, where, api)] for where, record in records]
     elif path.lower().endswith(texts.ENDINGS):
-        found = [_of_text(text, path, api) for text in texts.read(path)[0]]
+        found = [[_of_text(text, path, api)] for text in texts.read(path)[0]]
     else:
         raise UsageError(
             f"{path} holds no prompts that percore knows; with --api, --inputs takes a .txt or "
             ".jsonl of texts, ShareGPT's conversations, or an OpenAI batch file"
         )
-    if not (prompts := list(filter(None, found))):
+    if not (prompts := list(chain.from_iterable(found))):
         raise UsageError(f"{path} has no conversation that begins with a question and its answer")
-    kept = sorted(random.Random(0).sample(range(len(prompts)), min(len(prompts), MOST_PROMPTS)))
-    return [prompts[index] for index in kept], len(found) - len(prompts)
+    return _sample(prompts, MOST_PROMPTS), found.count([])
+
+
+def _sample(members: list[T], most: int) -> list[T]:
+    kept = random.Random(0).sample(range(len(members)), min(len(members), most))
+    return [members[index] for index in sorted(kept)]
 
 
 def _records(content: str, path: str) -> list[tuple[str, Any]]:
@@ -81,19 +90,26 @@ def _of_text(text: texts.Text, path: str, api: str) -> RealPrompt:
     return RealPrompt(holding(text, api))
 
 
-def _of_conversation(record: Any, where: str, api: str) -> RealPrompt | None:
-    """Return a conversation's first question, or None if it does not begin with one, answered."""
+def _of_conversation(record: Any, where: str, api: str, all_turns: bool) -> list[RealPrompt]:
+    """Return a conversation's first question, or each with its history, while they are answered."""
     try:
         turns = [(turn["from"], turn["value"].strip()) for turn in record["conversations"]]
     except (TypeError, KeyError, AttributeError):
         raise UsageError(f'{where} needs "conversations", each with "from" and "value"') from None
     system = turns.pop(0)[1] if turns and turns[0][0] == "system" else ""
-    if len(turns) < 2 or turns[0][0] not in _USERS or not (turns[0][1] and turns[1][1]):
-        return None
-    body = holding(turns[0][1] if api == "chat" else f"{system}\n{turns[0][1]}".strip(), api)
-    if system and api == "chat":
-        body["messages"].insert(0, {"role": "system", "content": system})
-    return RealPrompt(_encodable(body, where), reply=turns[1][1].encode(errors="replace").decode())
+    exchanges = []
+    for (who, question), (_, answer) in zip(turns[::2], turns[1::2], strict=False):
+        if who not in _USERS or not (question and answer):
+            break
+        exchanges.append((question, answer.encode(errors="replace").decode()))
+    messages, prompts = [{"role": "system", "content": system}] if system else [], []
+    for question, answer in exchanges if all_turns else exchanges[:1]:
+        messages.append({"role": "user", "content": question})
+        joined = "\n".join(message["content"] for message in messages)
+        body = _encodable({"messages": messages} if api == "chat" else holding(joined, api), where)
+        prompts.append(RealPrompt(body, 0, answer, len(exchanges) > 1 and not all_turns))
+        messages.append({"role": "assistant", "content": answer})
+    return prompts
 
 
 def _of_request(record: Any, where: str, api: str) -> RealPrompt:

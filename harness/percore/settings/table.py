@@ -169,6 +169,9 @@ class Settings:
         values.one_of("cached", "new"), None, "cached|new",
         "With --api: whether the starts that only some prompts share are always in the "
         "server's cache, like system prompts, or come and go, like documents.", Effect.WORK)
+    turns: str | None = setting(
+        values.one_of("first", "all"), None, "first|all",
+        "With --api: which questions of each conversation to send.", Effect.WORK)
     served_model: str | None = setting(
         values.word, None, "NAME",
         "With --api: the model to ask for. Default: the only one that the server lists.",
@@ -380,7 +383,7 @@ def check(settings: Settings) -> None:
 def _check_api(settings: Settings) -> None:
     if settings.api and settings.kind not in API_COMMANDS:
         raise UsageError(f"`percore {settings.kind}` does not take --api")
-    for name in ("trace", "shared_prefixes", "served_model"):
+    for name in ("trace", "shared_prefixes", "turns", "served_model"):
         if getattr(settings, name) and not settings.api:
             raise UsageError(f"{flag(name)} is for a language model's server; add --api chat")
     for name in ("ttft", "tpot"):

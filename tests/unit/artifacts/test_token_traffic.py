@@ -9,6 +9,7 @@ from percore.artifacts import token_traffic
 from percore.errors import UsageError
 from percore.settings import toml_file
 from percore.settings.load import LoadSettings
+from percore.settings.table import Settings
 from percore_workers.http.openai import WORDS, Dialect, body_of
 
 CHAT = Dialect("chat", "/", {}, "m", "ignore_eos", fixed_tokens=8)
@@ -232,6 +233,31 @@ def test_a_conversation_gives_its_first_question_and_the_length_of_its_answer():
     traffic = read(inputs=saved("s.json", json.dumps(records)))
     assert words_sent(traffic, 0)[-1] == "Why?" and "2 conversations" in traffic.caveats[0]
     assert traffic.with_replies_counted(0.25).lengths == {"output_tokens": 10}
+
+
+def chats_of_two_turns():
+    def turns(topic):
+        said = [f"Why {topic}?", "x" * 40, "And then? " * 50, "y" * 200]
+        return [{"from": ("human", "gpt")[n % 2], "value": value} for n, value in enumerate(said)]
+
+    return saved("s.json", json.dumps([{"conversations": turns(topic)} for topic in "ab"]))
+
+
+def test_later_turns_are_not_left_out_of_a_capacity_unasked():
+    with pytest.raises(UsageError, match=r"2 of 2 conversations .* --turns all .* --turns first"):
+        read(inputs=chats_of_two_turns())
+    explored = token_traffic.read(Settings(api="chat", inputs="s.json"))
+    assert explored.missing_flags and "Only first questions" in explored.caveats[0]
+    first = read(inputs="s.json", turns="first")
+    assert (first.digest, first.caveats, first.missing_flags) == (explored.digest, [], [])
+
+
+def test_every_turn_is_sent_with_its_history():
+    traffic = read(inputs=chats_of_two_turns(), turns="all")
+    assert traffic.with_replies_counted(0.25).lengths == {"output_tokens": 30}
+    first, second = (json.loads(body_of(p, CHAT, "a", 0))["messages"] for p in traffic.prompts[:2])
+    assert [message["role"] for message in second] == ["user", "assistant", "user"]
+    assert second[0] == first[0] and second[1]["content"] == "x" * 40
 
 
 def test_the_digest_covers_the_work():

@@ -38,7 +38,8 @@ class OpsSettings(Settings):
         "layout", "lnc", "per_core", "streams", "batch", "dtype", "shape", "inputs", "batch_axis",
         "iterations", "same_model", "value", "reference", "together", "per_request", "sizes",
         "buckets", "batching", "solo", "budget", "resume", "random_weights", "recompile",
-        "skip_output", "api", "trace", "shared_prefixes", "served_model", "side_by_side", *FLEET,
+        "skip_output", "api", "trace", "shared_prefixes", "turns", "served_model", "side_by_side",
+        *FLEET,
     )
 
     models: list[str] = setting(values.repeated(values.path), [], "[FOLDER]", "", Effect.CASE)

@@ -30,8 +30,8 @@ def check(old: PreparedCase, new: PreparedCase, preparer: Preparer) -> None:
     smaller, larger = sorted((old, new), key=lambda side: side.case.batch)
     if smaller.case.batch < (batch := larger.case.batch) and _takes(smaller, batch, preparer):
         raise UsageError(
-            f"the {larger.case.side} model's batch is fixed at {batch}, and the {smaller.case.side} "
-            f"one would run at {smaller.case.batch}; add --batch {batch}"
+            f"the {larger.case.side} model's batch is fixed at {batch}, and the other one would "
+            f"run at {smaller.case.batch}; add --batch {batch}"
         )
 
 

@@ -23,10 +23,13 @@ _SECRET_NAME = (
     r"(?:[\w-]*(?:secret|passw|passphrase|credential)[\w-]*"
     r"|[\w-]*(?:token|key|pass|pwd|auth|authorization|cookie|sig|signature))"
 )
-_IS_SECRET_NAME = re.compile(_SECRET_NAME, re.IGNORECASE | re.ASCII).fullmatch
+is_secret_name = re.compile(_SECRET_NAME, re.IGNORECASE | re.ASCII).fullmatch
 # These find a secret inside a word, such as a shell's script, and inside a URL's query.
+_FUNCTION_KEY = r"(?<=[?&])code=(?=[\w%=-]{20})"  # Azure Functions names its keys so.
 _NAMED_SECRET = re.compile(
-    rf"""(?<![\w-])({_SECRET_NAME}=|--{_SECRET_NAME} +)("[^"]*"|'[^']*'|[^\s&;]+)""", re.I
+    rf"(?<![\w-])({_SECRET_NAME}=|--{_SECRET_NAME} +|{_FUNCTION_KEY})"
+    r"""("[^"]*"|'[^']*'|[^\s&;]+)""",
+    re.I,
 )
 _JSON_SECRET = re.compile(rf'("{_SECRET_NAME}"\s*:\s*")((?:[^"\\]|\\.)+)', re.I)
 _URL_PASSWORD = re.compile(r"(://[^/:@\s]*:)([^/@\s]+)(?=@)")
@@ -65,7 +68,7 @@ class Secrets:
         typed = [*(f"{name}={value}" for name, value in variables.items()), *words]
         hidden = [f"{name}={self._hide_variable(name, value)}" for name, value in variables.items()]
         for before, word in zip(["", *words], words, strict=False):
-            if before.startswith("--") and _IS_SECRET_NAME(before) and not word.startswith("--"):
+            if before.startswith("--") and is_secret_name(before) and not word.startswith("--"):
                 hidden.append(self._reference(before, word))
             else:
                 hidden.append(self.hide_in_word(word))
@@ -78,7 +81,7 @@ class Secrets:
             known = {**os.environ, **self.values}
             if reference[1] in known:
                 return known[reference[1]]
-            if may_be_script and " " in text and not _IS_SECRET_NAME(reference[1]):
+            if may_be_script and " " in text and not is_secret_name(reference[1]):
                 return reference[0]  # The variable may be the shell's own.
             raise UsageError(
                 f"{reference[0]} has no value, as percore saves no secret and no header's value; "
@@ -96,7 +99,7 @@ class Secrets:
         inherited = {
             name: value
             for name, value in os.environ.items()
-            if name in named or (_IS_SECRET_NAME(name) and name not in ("PWD", "OLDPWD"))
+            if name in named or (is_secret_name(name) and name not in ("PWD", "OLDPWD"))
         }
         # A server may repeat only the last word of a value such as `Bearer KEY`.
         pieces = {
@@ -117,14 +120,14 @@ class Secrets:
 
     def settings_in(self, model: str) -> list[str]:
         """Return a MODEL's values that were hidden only in case, and may change what it does."""
-        names = (name for name in REFERENCE.findall(model) if not _IS_SECRET_NAME(name))
+        names = (name for name in REFERENCE.findall(model) if not is_secret_name(name))
         return [self.values.get(name, os.environ.get(name, "")) for name in names]
 
     def _hide_variable(self, name: str, value: str) -> str:
         is_plain = (
             _PLAIN_VALUE.fullmatch(value) or PLACEHOLDER.search(value) or os.path.exists(value)
         )
-        if is_plain and not _IS_SECRET_NAME(name):
+        if is_plain and not is_secret_name(name):
             return self.hide_in_word(value)
         return self._reference(name, value)
 

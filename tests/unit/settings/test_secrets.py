@@ -33,6 +33,14 @@ def test_a_secret_is_hidden_and_comes_back(typed):
     assert {name: revealed(value) for name, value in after.variables.items()} == before.variables
 
 
+def test_a_long_code_in_a_query_is_a_key():
+    path = "/run?code=Zx81kQpLm02Vt7RrYw55AaBb==&language_code=en"
+    settings = parsed("server:app {port}", path=path)
+    assert settings.path == "/run?code=${CODE}&language_code=en"
+    assert settings.secrets.revealed(settings.path) == path
+    assert parsed("server:app {port}", path="/run?code=en").path == "/run?code=en"
+
+
 def test_settings_stay_readable():
     model = (
         "server:THREADS=4 BIND=0-7 CPUS={cpus} TYPE=fp16 MODE=fast app --max-batch-tokens 512 "

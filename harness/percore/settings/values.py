@@ -172,7 +172,10 @@ def axis(value: Any) -> str:
 def route(value: Any) -> str:
     """Parse the path of a URL, which need not begin with a slash."""
     if re.search(r"^\w+://|^//|[^!-~]", word(value)):
-        raise UsageError("it takes only the path of a URL, with no spaces, as in /predict")
+        raise UsageError(
+            "it takes only the path of a URL, as in /predict, with any space or non-ASCII "
+            "character percent-encoded"
+        )
     return "/" + word(value).removeprefix("/")
 
 

@@ -38,7 +38,7 @@ def client_load(evidence: Evidence) -> Finding | None:
         return None
     return finding(
         "client_load",
-        f"No CPU was spare for percore's client, which took {taken / cpus:.0%} of the copies'.",
+        f"percore's client shared the copies' CPUs, and took {taken / cpus:.0%} of their time.",
         "Leave it a CPU with --cores. Clients on other machines will not cost this.",
         loss,
         client_cpus=taken,

@@ -234,7 +234,9 @@ def _warnings(name: str, pooled: PooledRate) -> list[str]:
         if not case.whole_instance:
             warnings.append("Only part of the instance was measured, and it is priced as a whole.")
         warnings += case.caveats + case.warnings + sentences.host_change(case)
-        warnings += [f"[{finding.code}] {finding.message}" for finding in case.findings]
+        # The case's own warning says what the client took.
+        findings = (finding for finding in case.findings if finding.code != "client_load")
+        warnings += [f"[{finding.code}] {finding.message}" for finding in findings]
     return warnings
 
 

@@ -9,7 +9,9 @@ import re
 import uuid
 from collections import Counter
 
+import numpy as np
 import pytest
+import soundfile
 from PIL import Image
 
 from percore.artifacts.request_bodies import JSON, Body
@@ -103,6 +105,73 @@ def test_a_cache_that_is_keyed_by_the_samples_of_an_encoded_recording_is_found()
     timer = server(lambda value: base64.b64decode(value["audio"])[44:100])
     body = body_of({"audio": base64.b64encode(PICTURE).decode()})
     assert answer_cache.cache_gain(timer, [body]) == pytest.approx(50)
+
+
+def sound_file(kind):
+    file = io.BytesIO()
+    soundfile.write(file, np.sin(np.arange(16_000) / 9) / 2, 16_000, format=kind)
+    return file.getvalue()
+
+
+def rows_of(content):
+    header, *rows = content.decode().splitlines()
+    return header == "age,weight" and [list(map(float, row.split(","))) for row in rows]
+
+
+def decoded_image(value):
+    return as_a_model_sees_it(base64.urlsafe_b64decode(value["image"] + "=="))
+
+
+@pytest.mark.parametrize(
+    ("value", "key"),
+    [
+        (sound_file("WAV"), lambda file: soundfile.read(io.BytesIO(file), 800)[0].tobytes()),
+        (sound_file("FLAC"), lambda file: soundfile.read(io.BytesIO(file))[0].tobytes()),
+        (b"age,weight\n31,70.5\n48,82.25\n", rows_of),
+        ("Ça va très bien".encode(), bytes.decode),
+        (image_file("PNG")[:-30] + bytes(30), lambda file: file),
+        (image_file("JPEG"), lambda file: Image.open(io.BytesIO(file)).resize((8, 8)).tobytes()),
+        ({"image": base64.encodebytes(image_file("JPEG")).decode()}, decoded_image),
+        ({"image": base64.urlsafe_b64encode(image_file("JPEG")).decode()}, decoded_image),
+        ({"length": 5.1, "width": 3.5}, lambda v: (round(v["length"], 2), round(v["width"], 2))),
+        ({"q": "shoes", "mode": "semantic"}, lambda v: v["q"] if v["mode"] == "semantic" else None),
+    ],
+    ids="wav flac csv text damaged thumbnail wrapped url-safe rounded choice".split(),
+)
+def test_a_variant_is_still_valid_and_is_new_once_decoded(value, key):
+    assert answer_cache.cache_gain(server(key), [body_of(value)]) == pytest.approx(50)
+    assert answer_cache.cache_gain(server(key, size=0, evicts=False), [body_of(value)]) == 1
+
+
+def test_a_cache_is_found_where_unknown_ids_get_a_quick_default():
+    holds, users = server(lambda value: value["user"]), [f"U{n:04}" for n in range(1000)]
+    bodies = [body_of({"user": user}) for user in users[:50]]
+
+    def seconds(body):
+        return holds(body) if json.loads(body.content)["user"] in users else 0.001
+
+    assert answer_cache.cache_gain(seconds, bodies) == pytest.approx(50)
+
+
+def test_a_key_in_a_body_is_never_altered():
+    body = body_of({"api_key": "Zx81kQpLm02Vt7RrYw55AaBb", "text": "hi", "image_key": "a/b.jpg"})
+    assert {way.name for way in ways_to_alter(body)} == {
+        "values of 'text'",
+        "values of 'image_key'",
+    }
+
+
+@pytest.mark.parametrize(
+    ("name", "url", "is_input"),
+    [
+        ("url", "http://a/wiki/{}", False),
+        ("url", "http://a/{}.jpg", True),
+        ("image", "s3://{}", True),
+    ],
+)
+def test_a_url_beside_a_longer_text_is_an_input_if_it_names_media(name, url, is_input):
+    bodies = [body_of({"text": f"a long text, number {n}", name: url.format(n)}) for n in range(4)]
+    assert any(way.is_url for way in ways_to_alter(bodies[0], bodies)) == is_input
 
 
 def test_a_file_with_a_checksum_is_not_taken_to_have_no_cache():
@@ -207,25 +276,26 @@ def test_new_requests_that_time_out_do_not_rule_out_a_cache():
 
 
 @pytest.mark.parametrize(
-    ("address", "has_body", "variant", "may_be_a_route"),
+    ("address", "has_body", "variant"),
     [
-        ("/v1/embed?text=a+b%21&top_k=5", False, r"/v1/embed\?text=\w%20\w%21\w+&top_k=5", False),
-        ("/run?key=${KEY}&model=m&x=0.5", True, r"/run\?key=\$\{KEY}&model=m&x=0\.50\d+", False),
-        ("/users/42/similar", True, r"/users/\d+/similar", False),
-        ("/classify/cat.jpg", False, r"/classify/\w{3}\.\w{3}", False),
-        ("/v1/predict", False, r"/v1/\w{7}", True),
+        ("/v1/embed?text=a+b%21&top_k=5", False, r"/v1/embed\?text=\w%20\w%21\w+&top_k=5"),
+        ("/run?key=${KEY}&model=m&x=0.5", True, r"/run\?key=\$\{KEY}&model=m&x=0\.\d+"),
+        ("/users/42/similar", True, r"/users/\d+/similar"),
+        ("/api/v2/classify/cat.jpg?raw=true", False, r"/api/v2/classify/\w{3}\.\w{3}\?raw=true"),
+        ("/users/alice/similar?k=3", False, r"/users/(\w{5}/similar|alice/\w{7})\?k=3"),
     ],
 )
-def test_only_the_inputs_of_an_address_are_altered(address, has_body, variant, may_be_a_route):
+def test_only_the_inputs_of_an_address_are_altered(address, has_body, variant):
     inputs = AddressInputs(address, has_body)
     assert inputs.address_with(inputs.bodies[0]) == address
-    for way in ways_to_alter(inputs.bodies[0]):
-        altered = inputs.address_with(way.variant())
-        assert altered != address and re.fullmatch(variant, altered)
-    assert inputs.may_be_a_route == may_be_a_route
+    altered = [inputs.address_with(way.variant()) for way in ways_to_alter(inputs.bodies[0])]
+    assert altered and address not in altered
+    assert all(re.fullmatch(variant, other) for other in altered)
 
 
-@pytest.mark.parametrize(("address", "has_body"), [("/", False), ("/v2/resnet50/infer", True)])
+@pytest.mark.parametrize(
+    ("address", "has_body"), [("/", False), ("/v1/predict", False), ("/v2/m/resnet/infer", True)]
+)
 def test_an_address_may_have_no_input(address, has_body):
     assert not AddressInputs(address, has_body).bodies
 

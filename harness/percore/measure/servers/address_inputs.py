@@ -9,25 +9,25 @@ from urllib.parse import quote, unquote_plus
 from percore.artifacts.request_bodies import JSON, Body
 from percore.settings.secrets import REFERENCE
 
-_NUMBER = r"-?(0|[1-9]\d{0,30})(\.\d+)?"
+_LITERAL = r"-?(0|[1-9]\d{0,30})(\.\d+)?|true|false"
 _QUERY_VALUE = re.compile(r"[?&](?P<name>[^=&]+)=(?P<value>[^&]+)")
-_ID_SEGMENT = re.compile(r"(?P<name>[^/]*)/(?P<value>\d+|[0-9a-f-]{16,})(?![^/])")
-_LAST_SEGMENT = re.compile(r"(?P<value>[^/]+)/?$")
-_ROUTE = re.compile(r"[A-Za-z][A-Za-z0-9_:-]*")
+_SEGMENT = re.compile(r"(?P<value>[^/]+)")
+_ROUTE = re.compile(r"(/api|/v\d+\w*)*/[^/]*")  # Its first word, after any prefix, is no input.
+_ID = re.compile(r"\d+|[0-9a-f-]{16,}")
 
 
 class AddressInputs:
-    """The values of a query and the ids in a path, or for a GET with neither, its last segment."""
+    """The values of a query, and the segments of a path. Beside a body, only its ids count."""
 
     def __init__(self, address: str, has_body: bool) -> None:
-        path = address.partition("?")[0]
-        ids = {f"{match['name']} id": match for match in _ID_SEGMENT.finditer(path)}
-        query = {match["name"]: match for match in _QUERY_VALUE.finditer(address, len(path))}
-        found = {name: match for name, match in (ids | query).items() if not _is_fixed(name, match)}
-        last = None if found or has_body else _LAST_SEGMENT.search(path)
-        self._address, self._matches = address, {"path": last} if last else found
-        # If a server refuses another such word, it names a route, and is not an input.
-        self.may_be_a_route = bool(last and _ROUTE.fullmatch(last["value"]))
+        path, found = address.partition("?")[0], {}
+        route = _ROUTE.match(path)
+        for match in _SEGMENT.finditer(path, route.end() if route else 0):
+            if _ID.fullmatch(match["value"]) or not has_body:
+                found[f"{path[: match.start()]}..."] = match
+        found |= {match["name"]: match for match in _QUERY_VALUE.finditer(address, len(path))}
+        self._address = address
+        self._matches = {name: match for name, match in found.items() if not _is_fixed(name, match)}
         values = {name: _parsed(match["value"]) for name, match in self._matches.items()}
         self.bodies = [Body(json.dumps(values).encode(), JSON, "")] if values else []
 
@@ -47,4 +47,4 @@ def _is_fixed(name: str, match: re.Match[str]) -> bool:
 
 
 def _parsed(value: str) -> object:
-    return json.loads(value) if re.fullmatch(_NUMBER, value, re.ASCII) else unquote_plus(value)
+    return json.loads(value) if re.fullmatch(_LITERAL, value, re.ASCII) else unquote_plus(value)

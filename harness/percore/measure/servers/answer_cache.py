@@ -84,7 +84,7 @@ def check(client: LoadClient, prepared: PreparedCase, settings: Settings, busy_s
             f"bodies as the cache holds. {_IF_REAL}"
         )
     # Beside a body with inputs of its own, a value that the server insists on is only a setting.
-    may_refuse = address.may_be_a_route or bool(bodies and ways_to_alter(bodies[0]))
+    may_refuse = bool(bodies and ways_to_alter(bodies[0]))
     if (at_address := cache_gain(seconds_at, address.bodies, busy_s, may_refuse)) > 1:
         raise UnlikeWork(f"{_caches(at_address)} Turn its cache off. {_IF_REAL}")
     prepared.cache_gain = gain
@@ -95,15 +95,17 @@ def cache_gain(
 ) -> float:
     """Return how many times as quick a request is from the cache, or 1 if there is none."""
     refused: list[Way] = []
+    is_tested = False
     for body in _bodies_to_alter(seconds, bodies) if bodies else []:
         for way in ways_to_alter(body, bodies):
             if (gain := _gain(seconds, way, body, busy_s)) > 1:
                 return gain
-            if way.is_needed and not gain:
-                refused.append(way)
-    if refused and not may_refuse:
+            is_tested |= bool(gain)
+            refused += [] if gain else [way]
+    untested = [way for way in refused if way.is_needed or not is_tested]
+    if untested and not may_refuse:
         raise UnlikeWork(
-            f"it refused the altered {refused[0].name} that would show whether it caches its "
+            f"it refused the altered {untested[0].name} that would show whether it caches its "
             f"answers. {_IF_NO_CACHE}"
         )
     return 1

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import base64
 import json
 import random
 import re
-import string
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -15,16 +13,18 @@ from itertools import chain, count, cycle, islice
 from typing import Any
 
 from percore.artifacts.request_bodies import JSON, Body
-from percore.measure.servers.file_variants import other_file
+from percore.measure.servers.value_variants import URL, other_file, other_text
+from percore.settings.secrets import is_secret_name
 
 Field = tuple[str, ...]  # These keys lead to it. All the entries of a list share their list's.
 _MOST_FIELDS = 20
 _COMPARED = 16  # So many bodies show which fields tell them apart.
-_CHANGES = 3  # So many characters are replaced.
 _NEIGHBOURS = 100  # A whole number is replaced by one of so many near it.
-_HEXADECIMAL = re.compile(r"[0-9a-f-]{16,}")  # A UUID or a digest must stay one.
-_BASE64 = re.compile(r"(data:[^,]*,)?((?:[A-Za-z0-9+/]{4}){16,}[A-Za-z0-9+/=]{4})")
-_URL = re.compile(r"[a-z][a-z0-9]*://\S+", re.IGNORECASE)
+_LONGEST_CHOICE = 40  # A text that is no longer may be one of a few that the server allows.
+_NUMBERED = re.compile(r"([A-Za-z_:-]{0,16})(\d{1,18})", re.ASCII)  # This is an id such as U0042.
+_MEDIA = re.compile(
+    r"image|img|photo|picture|audio|video|file|\.(jpe?g|png|webp|wav|flac|mp[34]|pdf)\b", re.I
+)
 _FILE_NAME = re.compile(r"\S*(/\S*|\.[A-Za-z]\w{1,3})")
 _SETTING = re.compile(
     r"(max|min|top|num|n_).*|.*(steps|tokens|length|size|width|height|dimensions|rate|limit)|[nk]",
@@ -40,7 +40,7 @@ class Way:
     name: str  # It says what is altered, for a message.
     is_needed: bool = False  # It alters what a cache is likely to be keyed by.
     keeps_work: bool = True  # A variant takes about as much work as the body.
-    is_url: bool = False  # A variant only names the same file in another way.
+    is_url: bool = False  # The input may be the file at a URL, which no variant alters.
 
 
 def ways_to_alter(body: Body, bodies: Sequence[Body] = ()) -> list[Way]:
@@ -53,22 +53,32 @@ def ways_to_alter(body: Body, bodies: Sequence[Body] = ()) -> list[Way]:
     value = json.loads(body.content)
     fields, varying = _fields_of(value), _varying(bodies)
 
-    def variant(field: Field, other: Callable[[int], int]) -> Callable[[], Body]:
+    def variant(field: Field, other: Callable[[Any], Any]) -> Callable[[], Body]:
         return partial(_changed, body, partial(_json_with_other, value, field, other))
 
     ways: list[Way] = []
     for field in _inputs(fields, varying)[:_MOST_FIELDS]:
         values, name = fields[field], f"values of {'.'.join(field)!r}" if field else "bodies"
-        is_input = field in varying if varying else _names_a_record(field, values)
-        # A list of numbers that varies may be a shape, which a server is right to refuse.
-        is_needed = not ways or (is_input and (len(values) == 1 or isinstance(values[0], str)))
-        is_url = any(_URL.fullmatch(str(entry)) for entry in values)
+        is_needed = _is_needed(field, values, varying, is_largest=not ways)
+        urls = [entry for entry in values if isinstance(entry, str) and URL.fullmatch(entry)]
+        # Beside a larger input, any other URL only says where that came from.
+        is_url = bool(urls and (not ways or _MEDIA.search(" ".join([*field, *urls]))))
         keeps_work = _is_id(field) or not _is_whole_number(values)
-        near = _near_numbers(field, values, bodies)
+        near = _near_values(field, values, bodies)
         ways.append(Way(variant(field, near), name, is_needed, keeps_work, is_url))
-        if _is_id(field) and isinstance(values[0], int):  # Others may have sent the near ids.
+        if _is_id(field) and all(isinstance(entry, int) for entry in values):
+            # Other clients may have put the near ids in the cache.
             ways.append(Way(variant(field, _far), name))
     return ways
+
+
+def _is_needed(field: Field, values: list[Any], varying: set[Field], is_largest: bool) -> bool:
+    """Return whether a server that refuses another value here cannot be tested."""
+    if varying:  # A list of numbers that varies may be a shape, which a server is right to refuse.
+        is_plain = len(values) == 1 or isinstance(values[0], str)
+        return is_largest or (field in varying and is_plain)
+    is_a_choice = all(isinstance(value, str) and len(value) <= _LONGEST_CHOICE for value in values)
+    return _is_id(field) or _names_a_file(values) or (is_largest and not is_a_choice)
 
 
 def _changed(body: Body, change: Callable[[], bytes]) -> Body:
@@ -121,6 +131,12 @@ def _inputs(fields: dict[Field, list[Any]], varying: set[Field]) -> list[Field]:
         is_constant = bool(varying) and field not in varying
         return _is_whole_number(fields[field]) and bool(is_named_so or is_constant)
 
+    fields = {
+        field: values
+        for field, values in fields.items()
+        # An altered password could lock the user out. The key of a stored file is none.
+        if not is_secret_name("".join(field[-1:])) or _names_a_file(values) or field in varying
+    }
     inputs = {field for field in fields if _is_id(field) or not is_setting(field)}
     if not inputs & varying:
         inputs |= varying & set(fields)
@@ -135,25 +151,36 @@ def _is_id(field: Field) -> bool:
     return "".join(field[-1:]).lower().endswith("id")
 
 
-def _names_a_record(field: Field, values: list[Any]) -> bool:
-    """Return whether a field holds an id or a file's name, by which a server looks its input up."""
-    return _is_id(field) or any(_FILE_NAME.fullmatch(str(value)[-100:]) for value in values)
+def _names_a_file(values: list[Any]) -> bool:
+    return any(isinstance(value, str) and _FILE_NAME.fullmatch(value[-100:]) for value in values)
 
 
-def _near_numbers(field: Field, values: list[Any], bodies: Sequence[Body]) -> Callable[[int], int]:
-    """Return a function that replaces each whole number of a field with one near it."""
+def _near_values(field: Field, values: list[Any], bodies: Sequence[Body]) -> Callable[[Any], Any]:
+    """Return a function that replaces each value of a field with a similar one."""
     if _is_whole_number(values):
         unused = _unused_near(values[0], field, bodies)
         return lambda _: next(unused)
+    if len(values) == 1 and (numbered := _NUMBERED.fullmatch(str(values[0]))):
+        # A server may answer an id of another form at once, without running its model.
+        unused = _unused_near(int(numbered[2]), field, bodies)
+        return lambda _: f"{numbered[1]}{next(unused):0{len(numbered[2])}}"
     # Among larger numbers, 0 and 1 are masks and padding.
     least = 2 if any(isinstance(entry, int) and entry > 1 for entry in values) else 0
-    return lambda n: n if 0 <= n < least else abs(n - random.randrange(1, _NEIGHBOURS))
+
+    def near(value: Any) -> Any:
+        if isinstance(value, str):
+            return other_text(value)
+        if isinstance(value, float):  # A cache may round its keys.
+            return (value or 1) * random.uniform(0.5, 1)
+        return value if 0 <= value < least else abs(value - random.randrange(1, _NEIGHBOURS))
+
+    return near
 
 
 def _unused_near(number: int, field: Field, bodies: Sequence[Body]) -> Iterator[int]:
     """Yield the nearest positive numbers that no body has in this field, in random order."""
     key = re.escape(json.dumps(field[-1]).encode()) if field else b"^"
-    value = re.compile(key + rb"[\s:\[]*(\d+)")
+    value = re.compile(key + rb'[\s:\["A-Za-z_-]*(\d{1,30})')
     used = {number, *(int(found) for body in bodies for found in value.findall(body.content))}
     near = (abs(number) + sign * distance for distance in count(1) for sign in (1, -1))
     unused = list(islice((n for n in near if n > 0 and n not in used), _NEIGHBOURS))
@@ -164,12 +191,12 @@ def _far(number: int) -> int:
     return number + random.randrange(10**4, 10**6)
 
 
-def _json_with_other(value: Any, field: Field, other: Callable[[int], int]) -> bytes:
+def _json_with_other(value: Any, field: Field, other: Callable[[Any], Any]) -> bytes:
     spaces = "".join(random.choices(" \t", k=32))  # Some caches compare the bytes.
     return (json.dumps(_altered(value, field, other)) + spaces).encode()
 
 
-def _altered(value: Any, field: Field, other: Callable[[int], int]) -> Any:
+def _altered(value: Any, field: Field, other: Callable[[Any], Any]) -> Any:
     if isinstance(value, list):
         entries = [_altered(entry, field, other) for entry in value]
         are_token_ids = len(value) > 2 and isinstance(value[0], int)
@@ -178,26 +205,6 @@ def _altered(value: Any, field: Field, other: Callable[[int], int]) -> Any:
     if isinstance(value, dict):
         keys = [key for key in field[:1] if key in value]
         return value | {key: _altered(value[key], field[1:], other) for key in keys}
-    if isinstance(value, str):
-        return _other_text(value)
-    if isinstance(value, float):
-        return value + random.uniform(0, 0.001)
-    return other(value) if type(value) is int else value
-
-
-def _other_text(text: str) -> str:
-    """Return another address of the same file, another encoded file, or a text of equal length."""
-    if _URL.fullmatch(text):
-        address = text.partition("#")[0]
-        return f"{address}{'&' if '?' in address else '?'}variant={random.randrange(10**6)}"
-    if (file := _BASE64.fullmatch(text)) and "=" not in file[2].rstrip("="):
-        return (file[1] or "") + base64.b64encode(other_file(base64.b64decode(file[2]))).decode()
-    if sum(map(str.isalnum, text)) < _CHANGES:  # It would have too few variants.
-        text += "z" * _CHANGES
-    characters = list(text)
-    letters = "abcdef" if _HEXADECIMAL.fullmatch(text) else string.ascii_lowercase
-    places = [place for place, character in enumerate(text) if character.isalnum()]
-    # The first always changes, since a language model's server caches the starts of prompts.
-    for place in places[:1] + random.sample(places[1:], _CHANGES - 1):
-        characters[place] = random.choice(string.digits if text[place].isdigit() else letters)
-    return "".join(characters)
+    if field:  # Another entry of the same list has that field.
+        return value
+    return other(value) if type(value) in (str, float, int) else value

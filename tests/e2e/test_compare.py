@@ -38,7 +38,7 @@ def test_it_says_how_far_the_outputs_differ():
 @pytest.mark.parametrize(
     ("shape", "flag", "settings"),
     [
-        (["batch", "length"], "--shape length=N", {"shape": "length=32", "batch": 8}),
+        (["batch", "length"], "add --shape x=8x32$", {"shape": "x=8x32"}),
         (["batch", 32], "--batch 8", {"batch": 8}),
     ],
 )

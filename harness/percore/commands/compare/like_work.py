@@ -20,12 +20,14 @@ def check(old: PreparedCase, new: PreparedCase, preparer: Preparer) -> None:
     flags = (flag for case in sides for flag in case.missing_flags)
     if real := next((flag for flag in flags if flag.startswith(REAL_INPUTS)), None):
         raise UsageError(f"the work of these models depends on their inputs' values; give {real}")
-    before, after = (case.made_up_sizes or {} for case in sides)
-    if before != after and _shapes(old) != _shapes(new):
-        words = (word for name in before | after for word in ("--shape", f"{name}=N"))
+    if old.case.made_up_sizes != new.case.made_up_sizes and _shapes(old) != _shapes(new):
+        # Only an input's whole shape suits both, as a fixed dimension has no name.
+        fixed = min(sides, key=lambda case: len(case.made_up_sizes or {}))
+        shapes = (f"{name}={text.shape(shape)}" for name, shape in fixed.shapes.items() if shape)
+        words = (word for shape in shapes for word in ("--shape", shape))
         raise UsageError(
             f"the old model would run at {_shapes(old)} and the new one at {_shapes(new)}, since "
-            f"percore made up a size; give the real one with {shlex.join(words)}"
+            f"percore made up a size; to run both alike, add {shlex.join(words)}"
         )
     smaller, larger = sorted((old, new), key=lambda side: side.case.batch)
     if smaller.case.batch < (batch := larger.case.batch) and _takes(smaller, batch, preparer):

@@ -26,7 +26,7 @@ def test_the_limit_is_found_whatever_the_first_peak(first_peak, kept_peak):
     server, served = ImaginedServer(kind), results.case(first_peak)
     run = Run(server=server, progress=percore.Progress())
     settings = SimpleNamespace(targets=[target], seed=0, headroom=0.2, budget=400, trace=None)
-    window = SimpleNamespace(rate=peak, inside=NoFailures(), client=None)
+    window = SimpleNamespace(rate=peak, inside=NoFailures(), client=None, lost_to_others=None)
     offer_load(run, settings, served, server.offer, None, lambda: window)
     assert served.throughput.mean == kept_peak
     limit = true_limit(kind, target, low, peak, 40_000)

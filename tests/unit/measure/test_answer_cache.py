@@ -2,6 +2,7 @@
 
 import base64
 import io
+import itertools
 import json
 import math
 import random
@@ -266,6 +267,16 @@ def test_a_cache_is_found_if_it_raises_the_peak_by_a_tenth(seen_ms, new_ms, busy
 
     gain = answer_cache.cache_gain(seconds, [body_of({"text": "some words"})], busy_ms / 1e3)
     assert gain == pytest.approx(new_ms / seen_ms if is_found else 1, rel=0.02)
+
+
+@pytest.mark.parametrize("every", [2, 3, 4, 10])
+def test_a_server_that_fails_at_a_fixed_period_can_be_tested(every):
+    numbers, bodies = itertools.count(), [body_of({"text": "some words"})]
+    for _ in range(every):
+        gain = answer_cache.cache_gain(
+            lambda _: 0.02 if next(numbers) % every else math.nan, bodies
+        )
+        assert gain == 1
 
 
 def test_new_requests_that_time_out_do_not_rule_out_a_cache():

@@ -172,6 +172,8 @@ def _gain(seconds: Timer, way: Way, original: Body, busy_s: float) -> float:
         if math.isnan(new_s := after_original(variant)):
             if (failures := failures + 1) == _MOST_FAILURES:
                 return 0
+            if failures % 2:  # The variants must not keep step with a fault that has a period.
+                seconds(original)
             continue
         failures, seen_s = 0, after_original(variant)
         # A wait for the network or for a batch adds to the latency, but does not lower the peak.

@@ -82,7 +82,7 @@ def test_the_quick_start_runs_as_typed(empty_cache, monkeypatch):
         ["bash", "-ec", blocks_of("sh", readme)[0]], capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    assert re.search(r"^Order \d+ x ", done.stdout, re.M)
+    assert re.search(r"^Order (at most )?\d+ x ", done.stdout, re.M)  # Other tests run too.
     [option] = json.loads(Path("order/order.json").read_text())["options"]
     assert option["instances"] * option["operating_rate"] >= 500
     assert Path("order/order.html").is_file() and Path("order/served/server.py").is_file()

@@ -57,7 +57,9 @@ class MeasuredOrderReport(OrderReport):
             [unranked] = order.unranked
             return [Paragraph(f"Next, {unranked.remedy or 'mend that, and repeat the command'}.")]
         [best], lines = order.options, []
-        if saving := self._saving(best):
+        if wording.disturbance(best):
+            lines.append("To measure again, repeat the command with --overwrite.")
+        elif saving := self._saving(best):
             budget = f"{max(10, math.ceil(3 * order.budget_s / 60))}m"
             lines.append(f"{saving} To try, repeat the command with --budget {budget}.")
         if best.cost_per_hour is None:
@@ -125,7 +127,6 @@ class MeasuredOrderReport(OrderReport):
         peak = f"{'a peak of ' if demand.traffic else ''}{text.amount(demand.target, 4)} requests/s"
         return answer_of(
             f"{fleet}.",
-            wording.disturbance(best),
             cost,
             f"That serves {peak}, {within}{f', with {text.listed(margins)}' if margins else ''}.",
             f"Each runs {measured.setup}.",
@@ -133,11 +134,13 @@ class MeasuredOrderReport(OrderReport):
             _operating_rate(best, None if demand.token_target else target.percentile),
             _limit(best),
             self._default(best, measured),
+            wording.disturbance(best),
         )
 
     def _default(self, best: InstanceOption, measured: Measured) -> str:
         """Say what the same demand would take without the search."""
-        if not (default := measured.default):
+        # A busy machine does not slow all set-ups alike.
+        if best.instances_if_idle or not (default := measured.default):
             return ""
         what = "The plainest set-up" if measured.is_users_server else "The runtime's default set-up"
         if default.is_chosen:

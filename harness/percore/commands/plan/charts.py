@@ -26,9 +26,9 @@ def of(order: Order) -> list[Chart]:
 def _title(order: Order) -> str:
     best = order.options[0]
     cost = f": {wording.monthly(order, best)}" if best.cost_per_month else ""
-    floor = "A floor of " if best.is_floor else ""
+    bound = "A floor of " if best.is_floor else "At most " if wording.disturbance(best) else ""
     model = text.model_title(order.model)
-    return f"{floor}{count(best)} x {best.instance_type} for {model}{cost}"
+    return f"{bound}{count(best)} x {best.instance_type} for {model}{cost}"
 
 
 def _note(order: Order) -> str:

@@ -54,10 +54,9 @@ def _verdict(order: Order) -> str:
     if best.basis == "predicted" and best.command_to_prove and not best.is_floor:
         basis = ""
         fleet = f"You may need {count(best)} x {best.instance_type}{varies}, but no rate is proven."
-    fleet = f"{fleet} {wording.disturbance(best)}".strip()
     terms = f"That is for {wording.purpose(order)}{basis}.\nEach runs {wording.setup(best)}."
-    if best.is_floor:
-        terms += f"\n{wording.NOT_AN_ORDER}"
+    if caveat := wording.NOT_AN_ORDER if best.is_floor else wording.disturbance(best):
+        terms += f"\n{caveat}"
     if best.cost_per_hour is None:
         fewest = "No other type takes fewer. " if others else ""
         return f"{fleet}\n{terms}\n{fewest}{_how_to_price(order, best)}"

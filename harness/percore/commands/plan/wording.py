@@ -41,11 +41,12 @@ def lead(option: InstanceOption) -> str:
 
 def disturbance(option: InstanceOption) -> str:
     """Say how many instances might do, if other processes raised the count."""
-    if option.instances_if_idle in (None, option.instances):
+    if not option.instances_if_idle or option.instances_if_idle == option.instances:
         return ""
     return (
-        f"Other processes slowed the measurement, so about {option.instances_if_idle:,} may do. "
-        "Measure again on an idle machine."
+        f"Other processes slowed the measurement, so about "
+        f"{text.counted(option.instances_if_idle, 'instance')} may do. Measure again on an idle "
+        "machine."
     )
 
 

@@ -57,9 +57,8 @@ def halved_by_others(**fields):
 
 
 def test_a_count_from_a_busy_machine_is_only_a_bound_and_loses_to_no_slower_type():
-    assert answer(plan(halved_by_others())).startswith(
-        "Order at most 20 x t. Other processes slowed the measurement, so about 10 may do."
-    )
+    said = answer(plan(halved_by_others()))
+    assert said.startswith("Order at most 20 x t.") and "about 10 instances may do" in said
     order = plan(halved_by_others(), result(case(70), name="u"), price={"t": 1, "u": 1})
     assert answer(order).startswith("Order 15 x u") and "t could be cheaper" in answer(order)
 

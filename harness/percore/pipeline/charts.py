@@ -55,7 +55,7 @@ def latency(order: MeasuredOrder) -> Plot | None:
     label, limit_words = f"{text.rounded_down(rate)}/s", f"{text.number(best.limit.mean, 3)}/s"
     at_limit = (best.limit.mean, limit_ms)
     lone = [(0.0, measured.lone_ms)] if measured.lone_ms else []
-    requests = {point.rate: point.requests for point in sound}
+    requests = {point.rate: point.requests for point in sound if point.requests}
     trend = _trend(real, [requests[x] for x, _ in real]) if real else []
     target = [(last / 5, limit_ms), (0, limit_ms), (last, limit_ms)]
     series = [

@@ -36,19 +36,15 @@ def test_it_says_how_far_the_outputs_differ():
 
 
 @pytest.mark.parametrize(
-    ("shape", "flag", "settings"),
-    [
-        (["batch", "length"], "add --shape x=8x32$", {"shape": "x=8x32"}),
-        (["batch", 32], "--batch 8", {"batch": 8}),
-    ],
+    ("old", "new"),
+    [([8, 32], ["batch", "length"]), (["batch", 32], [8, "length"]), (["n", "length"], [8, 32])],
 )
-def test_a_size_that_percore_chose_for_one_side_is_asked_for(shape, flag, settings):
-    models = graphs.relu("old.onnx", [8, 32]), graphs.relu("new.onnx", shape)
-    given = {**BRIEF, "trials": 1, "batch_axis": "x:0"}
-    with pytest.raises(percore.UsageError, match=flag):
-        percore.compare(*models, **given)
-    [match] = percore.compare(*models, **given, **settings).cases
-    assert match.throughput and not any("shapes" in note for note in match.notes)
+def test_an_axis_that_one_model_leaves_open_gets_the_size_of_the_other(old, new):
+    renamed = graphs.save("new.onnx", [("Relu", "input", "y", {})], {"input": new})
+    invoke("compare", graphs.relu("old.onnx", old), renamed, *BRIEF_FLAGS, "--out=c.json", status=3)
+    cases = percore.load_result("c.json").cases
+    assert [case.shapes for case in cases] == [{"x": [8, 32]}, {"input": [8, 32]}]
+    assert cases[0].batch == cases[1].batch
 
 
 def test_a_change_of_a_fixed_batch_is_compared():

@@ -69,9 +69,13 @@ class Compare(MeasuringCommand[CompareSettings]):
     def prepare(
         self, specs: list[CaseSpec], preparer: Preparer, topology: Topology, earlier: Result | None
     ) -> list[PreparedCase]:
-        cases = preparer.cases(specs)
-        for old, new in zip(cases[::2], cases[1::2], strict=True):
-            like_work.check(old, new, preparer)
+        asked = preparer.cases(specs)
+        pairs = zip(asked[::2], asked[1::2], strict=True)
+        cases = [side for old, new in pairs for side in like_work.aligned(old, new, preparer)]
+        for before, after in zip(asked, cases, strict=True):
+            if after is not before:
+                shapes = text.listed(list(map(text.shape, after.case.shapes.values())))
+                self.progress.note(f"The {after.case.side} model runs at {shapes}, like the other.")
         for side in (OLD, NEW):
             of_side = [prepared for prepared in cases if prepared.case.side == side]
             names = labels([prepared.case for prepared in of_side])

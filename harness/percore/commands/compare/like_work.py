@@ -1,50 +1,68 @@
-"""Refuses to compare two models on work that percore chose, where that would decide the verdict."""
+"""Gives the two models of a comparison the same work, as far as both can take it."""
 
 from __future__ import annotations
 
-import shlex
 from dataclasses import replace
 
-from percore import text
 from percore.artifacts.prepared import REAL_INPUTS, PreparedCase
 from percore.artifacts.preparer import Preparer
-from percore.cases.specs import CaseSpec
 from percore.errors import UsageError
 
 
-def check(old: PreparedCase, new: PreparedCase, preparer: Preparer) -> None:
-    """Raise UsageError, naming the flag that gives both sides the same real work."""
-    sides = old.case, new.case
-    if old.case.server or any(case.error for case in sides):
-        return
-    flags = (flag for case in sides for flag in case.missing_flags)
+def aligned(old: PreparedCase, new: PreparedCase, preparer: Preparer) -> list[PreparedCase]:
+    """Return both sides, each with the other's size for an axis that only it leaves open.
+
+    Sizes that both models fix, or that the user chose for both, are part of the change.
+    """
+    sides = [old, new]
+    if old.case.server or old.case.error or new.case.error:
+        return sides
+    flags = (flag for side in sides for flag in side.case.missing_flags)
     if real := next((flag for flag in flags if flag.startswith(REAL_INPUTS)), None):
         raise UsageError(f"the work of these models depends on their inputs' values; give {real}")
-    if old.case.made_up_sizes != new.case.made_up_sizes and _shapes(old) != _shapes(new):
-        # Only an input's whole shape suits both, as a fixed dimension has no name.
-        fixed = min(sides, key=lambda case: len(case.made_up_sizes or {}))
-        shapes = (f"{name}={text.shape(shape)}" for name, shape in fixed.shapes.items() if shape)
-        words = (word for shape in shapes for word in ("--shape", shape))
-        raise UsageError(
-            f"the old model would run at {_shapes(old)} and the new one at {_shapes(new)}, since "
-            f"percore made up a size; to run both alike, add {shlex.join(words)}"
-        )
-    smaller, larger = sorted((old, new), key=lambda side: side.case.batch)
-    if smaller.case.batch < (batch := larger.case.batch) and _takes(smaller, batch, preparer):
-        raise UsageError(
-            f"the {larger.case.side} model's batch is fixed at {batch}, and the other one would "
-            f"run at {smaller.case.batch}; add --batch {batch}"
-        )
+    # Axes that differ alike, such as those of token ids and their mask, must change together.
+    for sizes in dict.fromkeys(pair for _, _, pair in _differing_axes(old, new)):
+        resized = {
+            index: other
+            for index in (1, 0)
+            if (other := _resized(sides[index], sides[1 - index], sizes[index], preparer))
+        }
+        for index, other in resized.items():
+            if len(resized) == 1 or sizes[index] in sides[index].case.chosen_dimensions.values():
+                sides[index] = other
+                break
+    return sides
 
 
-def _shapes(side: PreparedCase) -> str:
-    return text.listed(list(dict.fromkeys(map(text.shape, side.case.shapes.values()))))
+def _differing_axes(
+    side: PreparedCase, other: PreparedCase
+) -> list[tuple[str, int, tuple[int, int]]]:
+    """Return each input's name, axis and two sizes. Inputs match by name, or else by position."""
+    ours, theirs = side.case.shapes, other.case.shapes
+    if ours.keys() != theirs.keys() and len(ours) == len(theirs):
+        theirs = dict(zip(ours, theirs.values(), strict=True))
+    return [
+        (name, axis, sizes)
+        for name, shape in ours.items()
+        if len(shape) == len(theirs.get(name, []))
+        for axis, sizes in enumerate(zip(shape, theirs.get(name, []), strict=True))
+        if sizes[0] != sizes[1]
+    ]
 
 
-def _takes(side: PreparedCase, batch: int, preparer: Preparer) -> bool:
-    spec = side.parts[0].spec
+def _resized(
+    side: PreparedCase, other: PreparedCase, size: int, preparer: Preparer
+) -> PreparedCase | None:
+    """Return a side with the other's sizes in place of this one, or None if it cannot take them."""
+    shapes = {name: list(shape) for name, shape in side.case.shapes.items() if shape}
+    for name, axis, (ours, theirs) in _differing_axes(side, other):
+        if ours == size:
+            shapes[name][axis] = theirs
+    [part] = side.spec.parts
+    assert part.settings
+    part = replace(part, settings=replace(part.settings, shape=shapes))
     try:
-        preparer.vet([CaseSpec([replace(spec, batch=batch)])])
+        resized = preparer.case(replace(side.spec, parts=[part]))
     except UsageError:
-        return False
-    return spec.source.can_be_vetted
+        return None
+    return None if resized.case.error else resized

@@ -56,10 +56,9 @@ def test_a_model_becomes_an_order_and_is_not_measured_twice(no_measuring):
     assert proof.confirmed and option["operating_rate"] <= proof.rate
     assert option["instances"] == math.ceil(5000 / option["operating_rate"])
     assert option["cost_per_hour"] == pytest.approx(0.12 * option["instances"])
-    is_bound = option["instances_if_idle"] not in (
-        None,
-        option["instances"],
-    )  # Other tests run too.
+    is_bound = (option["instances_if_idle"] or math.inf) < option[
+        "instances"
+    ]  # Other tests run too.
     lead = "Order at most" if is_bound else "Order"
     assert shown.startswith(f"{lead} {option['instances']:,} x {len(CPUS)}-CPU ")
     assert tuned.host.cpu in Path("out/order.html").read_text()

@@ -109,9 +109,14 @@ class PooledRate:
         return gain_without(fmean(shares))
 
     @property
-    def lost_to_others(self) -> float:
-        """The share of the rate that other processes took while it was measured."""
-        return fmean(lost_to_other_processes(measured.case) for measured in self.averaged)
+    def peak_if_idle(self) -> float | None:
+        """The most that it could serve without the other processes that slowed it, if any did.
+
+        They lower a limit by more than their share of the CPUs, so only the peak can be scaled.
+        """
+        losses = [lost_to_other_processes(measured.case) for measured in self.averaged]
+        peaks = zip(self.averaged, losses, strict=True)
+        return fmean(m.peak.mean * gain_without(loss) for m, loss in peaks) if any(losses) else None
 
     @property
     def unserved(self) -> list[MeasuredCase]:

@@ -10,7 +10,6 @@ import numpy as np
 
 from percore import text
 from percore.analysis import parts
-from percore.analysis.servers import gain_without
 from percore.capacity import sentences
 from percore.commands.plan import fleets, predictions, remedies
 from percore.commands.plan.fleets import Fleet
@@ -57,14 +56,13 @@ def build(
         option.priced_tokens, option.tokens_per_request = tokens_per_request(case)
     _add_fleet(option, pooled, demand, load)
     unshared = pooled.operating_rate(demand.headroom) * pooled.gain_without_client
-    if (fewer := _instances(demand, unshared)) <= (1 - _WORTH_SAVING) * option.instances:
+    if pooled.peak_if_idle and not pooled.unserved:
+        option.instances_if_idle = _instances(demand, (1 - demand.headroom) * pooled.peak_if_idle)
+    elif (fewer := _instances(demand, unshared)) <= (1 - _WORTH_SAVING) * option.instances:
         option.warnings.append(
             f"percore's client shared the server's CPUs, so {text.counted(fewer, 'instance')} may "
             "do. To prove that, start the server and measure its URL from another machine."
         )
-    if pooled.lost_to_others and not pooled.unserved:
-        idle = pooled.operating_rate(demand.headroom) * gain_without(pooled.lost_to_others)
-        option.instances_if_idle = _instances(demand, idle)
     if not pooled.unserved and pooled.basis != "predicted":
         option.operating_rate = pooled.operating_rate(demand.headroom)
         option.operating_point = _operating_point(pooled, option.operating_rate)
@@ -88,8 +86,8 @@ def _peak_figures(pooled: PooledRate, demand: Demand) -> dict[str, Any]:
     """Return the fields of an option that give its rate, and the instances for the peak."""
     rate, limit, kept = pooled.rate, pooled.limit, 1 - demand.headroom
     if limit.high:  # In production a server has its CPUs to itself, so the range must hold that.
-        gain = pooled.gain_without_client * gain_without(pooled.lost_to_others)
-        limit = limit.model_copy(update={"high": limit.high * gain})
+        high = max(limit.high, pooled.peak_if_idle or 0) * pooled.gain_without_client
+        limit = limit.model_copy(update={"high": high})
     operating = pooled.operating_rate(demand.headroom)
     count = _instances(demand, operating)
     least = min(operating, kept * limit.low) if limit.low else None
@@ -138,9 +136,8 @@ def add_floor(option: InstanceOption, pooled: PooledRate, demand: Demand, load: 
     option.command_to_order = remedies.command_to_order(to_deploy, targets)
     if len(pooling.by_hardware(pooled.considered)) > 1:
         option.order_on = hardware
-    if pooled.lost_to_others:  # A floor must hold for an idle machine too.
-        limit = Estimate(mean=pooled.limit.mean * gain_without(pooled.lost_to_others))
-        pooled = replace(pooled, limit=limit)
+    if pooled.peak_if_idle:  # A floor must hold for an idle machine too.
+        pooled = replace(pooled, limit=Estimate(mean=pooled.peak_if_idle))
     # A proven rate can be far below the limit, if the load was brief.
     is_below = pooled.limit.mean > pooled.rate.mean
     option.floor = _at_its_limit(option, pooled, demand, load) if is_below else option.model_copy()

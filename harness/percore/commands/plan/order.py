@@ -79,7 +79,7 @@ class InstanceOption(Record):
     # They follow `limit`'s interval, and are null without a bound.
     instances_low: int | None = None
     instances_high: int | None = None
-    # If other processes disturbed the measurement, about so many would do without those.
+    # If other processes disturbed the measurement, as few as this could do without those.
     instances_if_idle: int | None = None
     price_per_hour: float | None = None
     cost_per_hour: float | None = None

@@ -47,6 +47,8 @@ class OrderReport(Report):
         best = order.options[0]
         if best.is_floor:
             return _to_order(best, "Next, to")
+        if wording.disturbance(best):
+            return [Paragraph(f"Next, measure an idle {best.instance_type}, and add that result.")]
         if best.basis == "predicted" and best.command_to_prove:
             lead = f"Next, to prove that rate before you order, run on {best.instance_type}:"
             return [Paragraph(lead), Log(best.command_to_prove)]

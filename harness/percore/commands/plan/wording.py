@@ -41,10 +41,10 @@ def lead(option: InstanceOption) -> str:
 
 def disturbance(option: InstanceOption) -> str:
     """Say how many instances might do, if other processes raised the count."""
-    if not option.instances_if_idle or option.instances_if_idle == option.instances:
+    if not option.instances_if_idle or option.instances_if_idle >= option.instances:
         return ""
     return (
-        f"Other processes slowed the measurement, so about "
+        f"Other processes slowed the measurement, so as few as "
         f"{text.counted(option.instances_if_idle, 'instance')} may do. Measure again on an idle "
         "machine."
     )

@@ -58,9 +58,16 @@ def halved_by_others(**fields):
 
 def test_a_count_from_a_busy_machine_is_only_a_bound_and_loses_to_no_slower_type():
     said = answer(plan(halved_by_others()))
-    assert said.startswith("Order at most 20 x t.") and "about 10 instances may do" in said
+    assert said.startswith("Order at most 20 x t.") and "as few as 10 instances may do" in said
     order = plan(halved_by_others(), result(case(70), name="u"), price={"t": 1, "u": 1})
     assert answer(order).startswith("Order 15 x u") and "t could be cheaper" in answer(order)
+
+
+def test_a_busy_machines_limit_is_bounded_by_its_idle_peak():
+    order = plan(halved_by_others(capacity=limit(20)), p99="200ms")
+    [option] = order.options
+    assert (option.instances, option.instances_if_idle, option.limit.high) == (50, 10, 100)
+    assert OrderReport(order).next_step()[0].text.startswith("Next, measure an idle t")
 
 
 def test_a_floor_from_a_busy_machine_holds_for_an_idle_one():

@@ -15,8 +15,8 @@ from percore_workers.timing.window_sync import BEGAN, DONE, PASSED, Turn, Window
 # the nanoseconds. Otherwise a server that loses a few requests would soon be sent none.
 _OVERDUE_FACTOR, _LEAST_OVERDUE_NS = 4, 250_000_000
 _WATCH_S = 0.1
-# Streams start this far apart, or closer if they would take over the second time. Of a server's
-# processes, one would accept a whole burst of connections, and a short backlog would overflow.
+# Streams start this far apart, or up to twice as often if they would take over the second time.
+# One of a server's processes would accept a whole burst, and a short backlog would overflow.
 _STAGGER_S, _ALL_STARTED_S = 0.002, 0.2
 _STAGES = (BEGAN, DONE, PASSED)
 
@@ -47,9 +47,13 @@ class ClosedLoop:
         """Run a stream for each of `copies`, and return once every request has ended."""
         streams = [_Stream(copy) for copy in copies]
         self._behind = dict.fromkeys(_STAGES, len(streams))
-        for stream in streams:
+        gap_s = max(_STAGGER_S / 2, min(_STAGGER_S, _ALL_STARTED_S / len(streams)))
+        began = time.monotonic()
+        for number, stream in enumerate(streams, 1):
             self._start(stream)
-            await asyncio.sleep(min(_STAGGER_S, _ALL_STARTED_S / len(streams)))
+            # Any sleep lasts a whole pass of the event loop, which is long once that is busy.
+            if (early_s := began + number * gap_s - time.monotonic()) > 0:
+                await asyncio.sleep(early_s)
         while self._tasks:
             ended, _ = await asyncio.wait(self._tasks, timeout=_WATCH_S)
             self._tasks -= ended

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import json
-import random
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any
 
 import orjson
 
@@ -16,7 +15,6 @@ from percore.readers import texts, typed_text
 from percore.readers.traces import MOST_TOKENS
 from percore_workers.http.openai import holding
 
-T = TypeVar("T")
 MOST_PROMPTS = 20_000  # Every process of the client holds them all.
 _MOST_CONVERSATIONS = 2000  # This holds if every turn is sent, since each repeats those before it.
 _FIELDS = {"chat": "messages", "completions": "prompt", "embeddings": "input"}
@@ -45,7 +43,7 @@ def _read(content: str, path: str, api: str, all_turns: bool) -> tuple[list[Real
     records = [] if path.lower().endswith(".txt") else _records(content, path)
     keys = set(records[0][1]) if records and isinstance(records[0][1], dict) else set()
     if "conversations" in keys:
-        records = _sample(records, _MOST_CONVERSATIONS) if all_turns else records
+        records = texts.sampled(records, _MOST_CONVERSATIONS) if all_turns else records
         found = [_of_conversation(record, where, api, all_turns) for where, record in records]
     elif keys & {"body", "messages"} or keys >= {"prompt", "max_tokens"}:
         found = [[_of_request(record, where, api)] for where, record in records]
@@ -58,12 +56,7 @@ def _read(content: str, path: str, api: str, all_turns: bool) -> tuple[list[Real
         )
     if not (prompts := list(chain.from_iterable(found))):
         raise UsageError(f"{path} has no conversation that begins with a question and its answer")
-    return _sample(prompts, MOST_PROMPTS), found.count([])
-
-
-def _sample(members: list[T], most: int) -> list[T]:
-    kept = random.Random(0).sample(range(len(members)), min(len(members), most))
-    return [members[index] for index in sorted(kept)]
+    return texts.sampled(prompts, MOST_PROMPTS), found.count([])
 
 
 def _records(content: str, path: str) -> list[tuple[str, Any]]:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import json
 import random
 import re
-from typing import Any
+from typing import Any, TypeVar
 
 from percore import text
 from percore.errors import UsageError
 from percore.readers import typed_text
 
 ENDINGS = (".txt", ".jsonl")
+T = TypeVar("T")
 MOST_TEXTS = 100_000  # A sample of this many gives the mix of lengths to within 1%.
 _NOT_A_TEXT = re.compile(r"(.*_)?(id|uuid|key|url|time|timestamp|date|text_pair)", re.I)
 Text = str | list[str]  # A reranker takes a pair.
@@ -23,10 +24,16 @@ def read(path: str) -> tuple[list[Text], int]:
     lines = [(number, line.strip()) for number, line in numbered if line.strip()]
     if not lines:
         raise UsageError(f"{path} holds no text; write one on each line")
-    sample = sorted(random.Random(0).sample(lines, min(len(lines), MOST_TEXTS)))
+    sample = sampled(lines, MOST_TEXTS)
     if path.lower().endswith(".txt"):
         return [line for _, line in sample], len(lines)
     return [_parsed(line, f"{path}, line {number}") for number, line in sample], len(lines)
+
+
+def sampled(members: list[T], most: int) -> list[T]:
+    """Return at most so many members in their order, chosen at random but always the same."""
+    kept = random.Random(0).sample(range(len(members)), min(len(members), most))
+    return [members[index] for index in sorted(kept)]
 
 
 def _text_in(record: dict[str, Any]) -> Any:

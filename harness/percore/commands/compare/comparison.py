@@ -212,8 +212,7 @@ def judge(match: Match, old: list[Case], new: list[Case], threshold: float) -> N
     if bound := servers.client_bound(old, new):
         match.client_bound = True
         match.notes.append(bound)
-        for figure in match.changes.values():
-            figure.verdict, figure.more_trials, figure.runs = UNKNOWN, None, None
+        _clear_verdicts(match)
     measures = [match.throughput, match.latency_p50_ms, *match.capacity.values()]
     # A longer wait for the first token can buy a quicker pace, so neither time alone is a gain.
     measures += [time for time in match.token_times_ms.values() if time.verdict != BETTER]
@@ -240,11 +239,15 @@ def check_settled(match: Match, side: str, case: Case, settings: Mapping[str, An
 def _discard(match: Match, reason: str) -> None:
     """Take back the verdicts on a match's speed, since something besides the change moved that."""
     if match.throughput:
-        for figure in match.changes.values():
-            figure.verdict, figure.more_trials, figure.runs = UNKNOWN, None, None
+        _clear_verdicts(match)
         match.verdict = match.failures.verdict if match.failures else UNKNOWN
-        match.is_spoilt = True
         _withhold(match, reason)
+
+
+def _clear_verdicts(match: Match) -> None:
+    match.is_spoilt = True
+    for figure in match.changes.values():
+        figure.verdict, figure.more_trials, figure.runs = UNKNOWN, None, None
 
 
 def _withhold(match: Match, reason: str) -> None:

@@ -185,9 +185,7 @@ def _more_time(comparison: Comparison) -> str:
 def _to_decide(match: Match) -> list[str]:
     """Say how many more trials or runs would decide a comparison of saved results."""
     verdicts = [change.verdict for change in match.changes.values()]
-    if match.verdict != UNKNOWN or UNKNOWN not in verdicts:
-        return []
-    if match.client_bound or match.is_spoilt:
+    if match.verdict != UNKNOWN or UNKNOWN not in verdicts or match.is_spoilt:
         return []
     undecided = [change for change in _main_changes(match) if change.verdict == UNKNOWN]
     if not undecided and match.latency_tail_ms and (trials := match.latency_tail_ms.more_trials):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from pydantic import Field
@@ -13,28 +13,18 @@ from percore.analysis import parts, settling
 from percore.analysis.findings.host import lost_to_other_processes
 from percore.capacity import host_slowdowns
 from percore.cases.labels import setting_words
-from percore.commands.compare import change, servers, tails, tokens
+from percore.commands.compare import change, hosts, servers, tails, tokens
 from percore.commands.compare.change import BETTER, SAME, UNKNOWN, WORSE, Change
 from percore.commands.compare.outputs import OutputDifference
 from percore.errors import UsageError
 from percore.instance_types.conditions import like_figures
-from percore.instance_types.served import generates, is_of_urls, is_users_server
+from percore.instance_types.served import generates, is_users_server
 from percore.reports.sections.setup import full_name
 from percore.results.figures import Record
 from percore.results.models import Capacity, Case, Result
 from percore.sizes import mix
 
-_HOST = (
-    "instance_type", "cpu", "architecture", "online_cpus", "cpu_quota", "devices", "power_mode",
-    "kernel",
-)  # fmt: skip
-_HARDWARE = ("cpu", "architecture", "online_cpus", "devices")
-_OTHER_HARDWARE = (
-    "The two sides ran on different hardware, which could hide a loss or feign one. Measure both "
-    "on one machine; or if the hardware is the change, add --other-hardware."
-)
 _Side = dict[tuple[str, str, str], list[Case]]  # Each `like_figures` key has a case from each file.
-_Facts = Sequence[Mapping[str, object]]  # Each file of a side has its own, by their names.
 
 
 def within(target: str) -> str:
@@ -116,7 +106,7 @@ def compare(
     other_hardware: bool = False,
 ) -> Comparison:
     """Compare the cases that both sides have. Raise UsageError if they share none."""
-    differing = differences([*map(_facts, old)], [*map(_facts, new)])
+    differing = hosts.differences([*map(hosts.facts_of, old)], [*map(hosts.facts_of, new)])
     is_one_server = all(map(_has_one_server, (old, new)))
     before, after = _by_figure(old, is_one_server), _by_figure(new, is_one_server)
     both = [key for key in before if key in after]
@@ -128,8 +118,8 @@ def compare(
                 check_settled(match, name, case, settings[id(case)])
             if any(map(lost_to_other_processes, side[key])):
                 _discard(match, f"Other processes slowed {name}; measure it on an idle machine.")
-        if differing.keys() & _HARDWARE and not other_hardware:
-            _discard(match, _OTHER_HARDWARE)
+        if differing.keys() & hosts.HARDWARE and not other_hardware:
+            _discard(match, hosts.OTHER_HARDWARE)
     only_old, only_new = _unmatched(before, after), _unmatched(after, before)
     if not matches:
         raise UsageError(
@@ -149,13 +139,8 @@ def compare(
         only_old=only_old,
         only_new=only_new,
         differences=differing,
-        machine=machine_of(new[0]),
+        machine=hosts.machine_of(new[0]),
     )
-
-
-def machine_of(result: Result) -> str | None:
-    """Return the instance type that a result was measured on, or else its CPU if that is known."""
-    return result.host.instance_type or (None if is_of_urls(result) else result.host.cpu)
 
 
 def _has_one_server(results: list[Result]) -> bool:
@@ -392,22 +377,3 @@ def _judge_missing_limits(match: Match, old: list[Case], new: list[Case], target
         _withhold(match, f"No load came near one side's limit for {target}, so that is unknown.")
     elif target not in match.capacity:
         _withhold(match, f"Only one side has a limit for {target}; give both sides that target.")
-
-
-def _facts(result: Result) -> dict[str, object]:
-    if is_of_urls(result):
-        return {"instance_type": result.host.instance_type}
-    return {name: getattr(result.host, name) for name in _HOST} | result.host.versions
-
-
-def differences(old: _Facts, new: _Facts) -> dict[str, tuple[str, str]]:
-    """Return each fact, such as a version, that differs, with its old and new values."""
-    differing = {}
-    for name in dict.fromkeys(name for facts in [*old, *new] for name in facts):
-        before, after = (
-            ", ".join(sorted({str(facts.get(name) or "-") for facts in side}))
-            for side in (old, new)
-        )
-        if before != after:
-            differing[name] = before, after
-    return differing

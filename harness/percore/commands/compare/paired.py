@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from statistics import fmean
 
 from percore.analysis.statistics import intervals
-from percore.commands.compare import change, comparison, outputs, servers, tails, tokens
+from percore.commands.compare import change, comparison, hosts, outputs, servers, tails, tokens
 from percore.commands.compare.change import RISK, ROUNDING, UNKNOWN, WORSE, Change
 from percore.commands.compare.comparison import Comparison, Match
 from percore.results.models import Case, Result, Trial
@@ -43,11 +43,11 @@ def compare(result: Result) -> Comparison:
         threshold=settings["threshold"],
         unfinished=unfinished,
         cases=matches,
-        differences=comparison.differences([before], [after]),
+        differences=hosts.differences([before], [after]),
         confidence=1 - risk,
         rounds=result.rounds,
         seconds=result.measuring_s,
-        machine=comparison.machine_of(result),
+        machine=hosts.machine_of(result),
     )
 
 

@@ -24,8 +24,8 @@ _SECRET_NAME = (
     r"|[\w-]*(?:token|key|pass|pwd|auth|authorization|cookie|sig|signature))"
 )
 is_secret_name = re.compile(_SECRET_NAME, re.IGNORECASE | re.ASCII).fullmatch
-# These find a secret inside a word, such as a shell's script, and inside a URL's query.
 _FUNCTION_KEY = r"(?<=[?&])code=(?=[\w%=-]{20})"  # Azure Functions names its keys so.
+# These find a secret inside a word, such as a shell's script, and inside a URL's query.
 _NAMED_SECRET = re.compile(
     rf"(?<![\w-])({_SECRET_NAME}=|--{_SECRET_NAME} +|{_FUNCTION_KEY})"
     r"""("[^"]*"|'[^']*'|[^\s&;]+)""",

@@ -17,9 +17,9 @@ _WAITING = 0.15
 _CROWDED = 1.1
 # /proc/stat counts in ticks of 10 ms, so a short turn's figure can be 5% out.
 _FOREIGN = 0.15
+_SPOILING = 0.08  # A smaller loss to other processes cannot be told from the error of those ticks.
 # A quota that is never reached throttles no period at all.
 _THROTTLED = 0.2
-_SPOILING = 0.08  # A smaller loss to other processes cannot be told from the error of those ticks.
 _RECOVERED = 0.95  # This share of the best early rate counts as a return to it.
 # Workers that use less of a quota than this are not what exhausts it.
 _OWN_PART = 0.5

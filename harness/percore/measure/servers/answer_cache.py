@@ -100,8 +100,10 @@ def cache_gain(
         for way in ways_to_alter(body, bodies):
             if (gain := _gain(seconds, way, body, busy_s)) > 1:
                 return gain
-            is_tested |= bool(gain)
-            refused += [] if gain else [way]
+            if gain:
+                is_tested = True
+            else:
+                refused.append(way)
     untested = [way for way in refused if way.is_needed or not is_tested]
     if untested and not may_refuse:
         raise UnlikeWork(

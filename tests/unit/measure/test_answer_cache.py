@@ -227,6 +227,63 @@ def test_the_input_is_found_among_the_other_fields(make, key, count):
     assert answer_cache.cache_gain(server(key, size=0, evicts=False), bodies) == 1
 
 
+@pytest.mark.parametrize("count", [1, 8])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n: {"user_id": n, "top_k": 5},
+        lambda n: {"sku": 1000 + n, "threshold": 0.5},
+        lambda n: {"user": f"U{n:04}", "locale": "en-GB"},
+        lambda n: {"customer": str(uuid.UUID(int=n))},
+        lambda n: {"user": 7 + n, "item_ids": [10 * n + 1, 10 * n + 2, 10 * n + 3]},
+        lambda n: {"input": f"photos/cat{n}.jpg"},
+    ],
+)
+def test_requests_that_only_name_their_data_cannot_be_tested(make, count):
+    """A cached answer and the default for an unknown id are equally quick."""
+    assert "may be ids" in answer_cache.why_untestable([body_of(make(n)) for n in range(count)])
+
+
+def test_a_text_that_all_the_bodies_share_does_not_make_their_ids_testable():
+    bodies = [body_of({"user": n, "client": "the shop's front page"}) for n in range(8)]
+    assert "'user' may be ids" in answer_cache.why_untestable(bodies)
+
+
+@pytest.mark.parametrize("count", [1, 8])
+@pytest.mark.parametrize(
+    "make",
+    [
+        with_metadata,
+        tensors_of_bert,
+        chat,
+        lambda n: {"q": f"shoes{n}", "user_id": n},
+        lambda n: {"title": "猫" * (n + 1)},
+        lambda n: {"length": 5.1 + n, "rooms": 3},
+        lambda n: {"input_ids": [101, 2000 + n, 102]},
+        lambda n: {"steps": 20 + n},
+        lambda n: {"image": base64.b64encode(PICTURE * (n + 1)).decode()},
+        lambda n: PICTURE * (n + 1),
+    ],
+)
+def test_requests_that_hold_their_data_can_be_tested(make, count):
+    assert not answer_cache.why_untestable([body_of(make(n)) for n in range(count)])
+
+
+def test_an_id_in_the_address_can_be_tested_only_beside_data():
+    address = AddressInputs("/users/42/similar", True).bodies
+    assert answer_cache.why_untestable([], address)
+    assert not answer_cache.why_untestable([body_of({"text": "hi"})], address)
+
+
+def test_accepting_another_name_does_not_make_up_for_refusing_a_word():
+    def seconds(body):
+        return 0.001 if json.loads(body.content)["q"] == "shoes" else math.nan
+
+    body = body_of({"q": "shoes", "client": "storefront"})
+    with pytest.raises(UnlikeWork, match="refused the altered values of 'q'"):
+        answer_cache.cache_gain(seconds, [body])
+
+
 @pytest.mark.parametrize("words", ["a b", "", "?", "7", "bad"])
 def test_the_shortest_texts_have_enough_variants(words):
     for _ in range(100):

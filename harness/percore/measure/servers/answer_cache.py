@@ -45,17 +45,24 @@ _IF_REAL = "If your real requests repeat as these do, add --skip-cache-check"
 
 
 def refuse_untestable(prepared: PreparedCase, settings: Settings) -> None:
-    """Raise UsageError if the input is a URL, since percore cannot alter the file behind it."""
+    """Raise UsageError if the requests only name their data, which percore then cannot alter."""
     if not _is_due(prepared, settings) or prepared.cache_gain:
         return
     bodies, address = _requests(prepared, settings)
-    for group in filter(None, [bodies, address.bodies]):
-        for way in ways_to_alter(_usual(group), group):
-            if way.is_needed and way.is_url:
-                raise UsageError(
-                    f"the {way.name} are URLs. percore cannot alter the files behind them, so it "
-                    f"cannot test whether the server caches its answers. {_IF_NO_CACHE}"
-                )
+    if cause := why_untestable(bodies, address.bodies):
+        raise UsageError(
+            f"{cause}, so percore cannot test whether the server caches its answers. {_IF_NO_CACHE}"
+        )
+
+
+def why_untestable(*groups: list[Body]) -> str | None:
+    """Return why no variant of these requests is sure to make the model run, if none is."""
+    ways = [way for group in groups if group for way in ways_to_alter(_usual(group), group)]
+    if url := next((way for way in ways if way.is_needed and way.is_url), None):
+        return f"the {url.name} are URLs, and the files behind them cannot be altered"
+    if ways and not any(way.reaches_model for way in ways):
+        return f"the {ways[0].name} may be ids, and made-up ones may never reach the model"
+    return None
 
 
 def check(client: LoadClient, prepared: PreparedCase, settings: Settings, busy_s: float) -> None:
@@ -101,7 +108,7 @@ def cache_gain(
             if (gain := _gain(seconds, way, body, busy_s)) > 1:
                 return gain
             if gain:
-                is_tested = True
+                is_tested |= way.reaches_model
             else:
                 refused.append(way)
     untested = [way for way in refused if way.is_needed or not is_tested]

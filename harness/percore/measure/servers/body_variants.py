@@ -30,6 +30,10 @@ _SETTING = re.compile(
     r"(max|min|top|num|n_).*|.*(steps|tokens|length|size|width|height|dimensions|rate|limit)|[nk]",
     re.IGNORECASE,
 )
+_KNOB = re.compile(r"(max|min|top)_?.*|.*(threshold|temperature|penalty|confidence)|conf", re.I)
+_HOLDS_TEXT = re.compile(r"q|.*(text|quer|input|prompt|sentence|content|message|question).*", re.I)
+_LIST_OF_IDS = re.compile(r"(?!.*(input|token)).+ids|items|users|products|skus|candidates", re.I)
+_ONE_WORD = re.compile(r"[!-~]{0,99}")  # Anything longer may be an encoded file.
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,9 @@ class Way:
     is_needed: bool = False  # It alters what a cache is likely to be keyed by.
     keeps_work: bool = True  # A variant takes about as much work as the body.
     is_url: bool = False  # The input may be the file at a URL, which no variant alters.
+    # It alters data that tells the bodies apart, and that the model must read. An altered id is no
+    # such thing, since a server may give an unknown one a default answer without running its model.
+    reaches_model: bool = True
 
 
 def ways_to_alter(body: Body, bodies: Sequence[Body] = ()) -> list[Way]:
@@ -65,11 +72,23 @@ def ways_to_alter(body: Body, bodies: Sequence[Body] = ()) -> list[Way]:
         is_url = bool(urls and (not ways or _MEDIA.search(" ".join([*field, *urls]))))
         keeps_work = _is_id(field) or not _is_whole_number(values)
         near = _near_values(field, values, bodies)
-        ways.append(Way(variant(field, near), name, is_needed, keeps_work, is_url))
+        reaches_model = _is_data(field, values) and (field in varying or not varying)
+        ways.append(Way(variant(field, near), name, is_needed, keeps_work, is_url, reaches_model))
         if _is_id(field) and all(isinstance(entry, int) for entry in values):
             # Other clients may have put the near ids in the cache.
-            ways.append(Way(variant(field, _far), name))
+            ways.append(Way(variant(field, _far), name, reaches_model=False))
     return ways
+
+
+def _is_data(field: Field, values: list[Any]) -> bool:
+    """Return whether a field holds what a model computes on, rather than the name of something."""
+    name = "".join(field[-1:])
+    if any(isinstance(value, str) for value in values):
+        is_prose = _HOLDS_TEXT.fullmatch(name) and not (_is_id(field) or _names_a_file(values))
+        return bool(is_prose) or not all(_ONE_WORD.fullmatch(str(value)) for value in values)
+    if _is_whole_number(values):  # Such a setting is altered only if it is all that there is.
+        return bool(_SETTING.fullmatch(name))
+    return not (_KNOB if len(values) == 1 else _LIST_OF_IDS).fullmatch(name)
 
 
 def _is_needed(field: Field, values: list[Any], varying: set[Field], is_largest: bool) -> bool:

@@ -115,9 +115,9 @@ class MeasuredOrderReport(OrderReport):
             fleet += f" for the peak, scaling down to {best.min_instances:,}"
         cost = ""
         if best.cost_per_month is not None:
-            day = with_currency(order, best.cost_per_day)
+            day = wording.daily(order, best)
             scaled = "With autoscaling, that" if is_scaled else "That"
-            cost = f"{scaled} costs {day} a day, or {wording.monthly(order, best)}."
+            cost = f"{scaled} costs {day}, or {wording.monthly(order, best)}."
         [target] = demand.targets
         within = f"{target.percentile}% of them within {target.limit_s * 1e3:g} ms"
         if demand.token_target:
@@ -128,6 +128,7 @@ class MeasuredOrderReport(OrderReport):
         return answer_of(
             f"{fleet}.",
             cost,
+            wording.boot_cost(order, best),
             f"That serves {peak}, {within}{f', with {text.listed(margins)}' if margins else ''}.",
             f"Each runs {measured.setup}.",
             wording.token_cost(order, best),

@@ -248,6 +248,7 @@ def _demand(given: dict[str, Any], load: Traffic) -> Demand:
         traffic=summary if load.reading else None,
         zones=_parsed(given, "zones", values.whole(1, 100), 1),
         start_time_s=_parsed(given, "start_time", _start_time, 0),
+        knows_start_time=given["start_time"] is not None,
         spot_share=_parsed(given, "spot_share", _spot_share, 0),
         attainment=share if ttft_ms or tpot_ms else None,
         ttft_ms=ttft_ms,

@@ -13,7 +13,13 @@ from percore.analysis import parts
 from percore.capacity import sentences
 from percore.commands.plan import fleets, predictions, remedies
 from percore.commands.plan.fleets import Fleet
-from percore.commands.plan.order import HOURS_A_MONTH, ON_DEMAND, Demand, InstanceOption
+from percore.commands.plan.order import (
+    HOURS_A_MONTH,
+    ON_DEMAND,
+    SLOW_BOOT_S,
+    Demand,
+    InstanceOption,
+)
 from percore.commands.plan.readers.traffic import Traffic
 from percore.commands.plan.wording import NOT_PROVEN
 from percore.instance_types import best_case, pooling
@@ -25,6 +31,7 @@ from percore.results.figures import Estimate
 from percore.results.models import Case, Point
 
 _NEAR = 1.1  # Load at up to this many times a rate stands for it, and errs on the slow side.
+_SAME_COST = 1.01
 _WORTH_SAVING = 0.1  # A smaller share of the instances is not worth another measurement.
 
 
@@ -175,17 +182,25 @@ def _add_fleet(option: InstanceOption, pooled: PooledRate, demand: Demand, load:
     option.busy_share = predictions.busy_share(case, pooled.first.result, usual_rate, per_request)
     peaks = [use.peak for phase, use in case.memory.get("host", {}).items() if phase != "compile"]
     option.memory_bytes = max(peaks, default=None)
+    longest_start_s = option.start_s + (0 if demand.knows_start_time else SLOW_BOOT_S)
     if demand.traffic:
         capacity = sizes * rate / (1 - demand.headroom) / demand.items_per_request
         option.timeline = fleets.timeline(load, capacity)
-        if rise := fleets.steepest_rise(load, capacity, option.start_s):
+        # Only samples that are closer than a boot can show that the traffic outruns one.
+        start_s = longest_start_s if load.step_s <= SLOW_BOOT_S else option.start_s
+        if rise := fleets.steepest_rise(load, capacity, start_s):
+            ready = "is ready, in" if start_s == option.start_s else "is ready, if that takes"
             option.warnings.append(
                 f"Traffic rises from {text.number(rise[0], 3)} to {text.number(rise[1], 3)}/s "
-                f"sooner than a new instance is ready, in {text.duration(option.start_s)}. "
+                f"sooner than a new instance {ready} {text.duration(start_s)}. "
                 "The plan starts them beforehand, so scale by a schedule, or add headroom."
             )
     if option.prices:
         _add_costs(option, demand, fleet, float(load.rates.mean()))
+        earlier = fleets.fleet(sizes, load.step_s, longest_start_s)
+        cost = fleets.cheapest(earlier, option.prices, demand.spot_share).cost
+        is_more = cost > _SAME_COST * (option.cost_per_day or 0)
+        option.cost_per_day_with_boot = round(cost, 9) if is_more else None
 
 
 def _add_costs(option: InstanceOption, demand: Demand, fleet: Fleet, mean_rate: float) -> None:

@@ -10,6 +10,7 @@ from percore.targets import USUAL_ATTAINMENT, Target, TokenTarget
 
 # These are the terms on which cloud instances are sold.
 ON_DEMAND, RESERVED, SPOT = TERMS = ("on_demand", "reserved", "spot")
+SLOW_BOOT_S = 300
 HOURS_A_MONTH = 730
 
 
@@ -41,6 +42,7 @@ class Demand(Record):
     traffic: TrafficSummary | None = None
     zones: int = 1  # With more than one, the rest must do when any one is lost.
     start_time_s: float = 0  # A machine takes this long to boot.
+    knows_start_time: bool = False  # Otherwise the hours and the costs are the least possible.
     spot_share: float = 0
     # This share of a language model's requests must be within both of these limits.
     attainment: float | None = None
@@ -92,6 +94,8 @@ class InstanceOption(Record):
     min_instances: int | None = None
     instance_hours_per_day: float | None = None
     cost_per_day: float | None = None
+    # With no start time, it is the cost after a boot of `SLOW_BOOT_S`, if that is over 1% more.
+    cost_per_day_with_boot: float | None = None
     fixed_cost_per_day: float | None = None  # The peak fleet would cost this, running all day.
     prices: dict[str, float] = {}  # They are for an hour, by their term.
     reserved_instances: int = 0

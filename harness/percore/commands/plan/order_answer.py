@@ -62,10 +62,12 @@ def _verdict(order: Order) -> str:
         return f"{fleet}\n{terms}\n{fewest}{_how_to_price(order, best)}"
     period = f"{with_currency(order, best.cost_per_hour)} an hour"
     if order.demand.traffic:
-        period = f"{with_currency(order, best.cost_per_day)} a day"
+        period = wording.daily(order, best)
     costs = "It is the cheapest type, at" if others else "That costs"
-    lines = [fleet, f"{costs} {period}, or {wording.monthly(order, best)}.", terms]
-    lines += filter(None, [wording.token_cost(order, best)])
+    if others and best.cost_per_day_with_boot:
+        costs = "It is the cheapest type, and costs"
+    lines = [fleet, f"{costs} {period}, or {wording.monthly(order, best)}."]
+    lines += filter(None, [wording.boot_cost(order, best), terms, wording.token_cost(order, best)])
     left_out = [other.instance_type for other in others if other.cost_per_hour is None]
     left_out += [unranked.instance_type for unranked in order.unranked]
     most = cost_of(best, best.instances_high) or math.inf

@@ -142,7 +142,7 @@ def how_to_run(order: Order, best: InstanceOption) -> list[Block]:
         lines.append(f"The cheapest mix has {text.listed([*ways, 'the rest on demand'])}.")
     if order.demand.traffic and best.autoscaler_target and not best.is_floor:
         start = f"The plan allows {text.duration(best.start_s or 0)} for an instance to start"
-        if not order.demand.start_time_s:
+        if not order.demand.knows_start_time:
             unseen = "Give the time that an instance and its server take to start"
             start = f"{start}; add the machine's boot time" if best.start_s else unseen
             start += " with --start-time"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from percore import text
-from percore.commands.plan.order import InstanceOption, Order
+from percore.commands.plan.order import SLOW_BOOT_S, InstanceOption, Order
 from percore.reports.sections.setup import in_words
 
 NOT_AN_ORDER = (
@@ -93,6 +93,23 @@ def cost_of(option: InstanceOption, peak: int | None) -> float | None:
     if option.cost_per_hour is None or peak is None:
         return None
     return option.cost_per_hour * peak / option.instances
+
+
+def daily(order: Order, option: InstanceOption) -> str:
+    """Return an option's cost a day, which is only a bound if an unknown boot time matters."""
+    least = "at least " if option.cost_per_day_with_boot else ""
+    return f"{least}{with_currency(order, option.cost_per_day)} a day"
+
+
+def boot_cost(order: Order, option: InstanceOption) -> str:
+    """Return a sentence with the cost after a slow boot, if an unknown boot time matters."""
+    if not option.cost_per_day_with_boot:
+        return ""
+    return (
+        f"If a machine takes {text.duration(SLOW_BOOT_S)} to boot, it costs "
+        f"{with_currency(order, option.cost_per_day_with_boot)} a day. Give the real time as "
+        "--start-time."
+    )
 
 
 def monthly(order: Order, option: InstanceOption) -> str:

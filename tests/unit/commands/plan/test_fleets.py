@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import percore
 from percore.commands.plan import fleets
 from percore.commands.plan.order import TERMS
+from percore.commands.plan.order_answer import answer
 from percore.commands.plan.readers import price_columns
 from percore.results.files import save_result
 from percore.results.models import Capacity, Part, TrialPart
@@ -48,6 +49,21 @@ def test_instances_start_before_they_are_needed_and_a_steep_rise_is_said():
     assert option.instance_hours_per_day == 112 + 8 * 1.5
     assert any("rises from 190 to 950/s sooner" in warning for warning in option.warnings)
     assert not any("sooner" in warning for warning in planned().options[0].warnings)
+
+
+def test_with_no_start_time_a_cost_that_booting_would_raise_is_only_a_bound():
+    rates = [950 if minute % 60 < 10 else 190 for minute in range(24 * 60)]
+    rows = (f"{minute // 60:02}:{minute % 60:02},{rate}" for minute, rate in enumerate(rates))
+    Path("bursts.csv").write_text("\n".join(["time,requests_per_second", *rows]))
+    order = planned(traffic="bursts.csv", price=1)
+    [option] = order.options
+    assert (option.cost_per_day, option.cost_per_day_with_boot) == (48 + 8 * 4, 48 + 8 * 6)
+    assert "at least $80.00 a day" in answer(order) and "it costs $96.00 a day" in answer(order)
+    assert any("from 190 to 950/s sooner" in warning for warning in option.warnings)
+    for settings in ({"traffic": "bursts.csv", "start_time": "0s"}, {"traffic": None, "target": 9}):
+        [option] = planned(price=1, **settings).options
+        assert option.cost_per_day_with_boot is None
+        assert not any("sooner" in warning for warning in option.warnings)
 
 
 @given(

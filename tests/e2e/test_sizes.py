@@ -81,6 +81,16 @@ def test_every_real_row_has_its_turn_at_its_own_length(fed, saved_as):
     assert (case.batch, case.sizes.values, case.sizes.shares[0]) == (1, [[2], [3], [5], [7]], 0.5)
 
 
+@pytest.mark.parametrize("lengths", [[2], [2, 2, 2]])
+def test_padding_that_all_the_rows_share_gives_no_limit_until_it_is_confirmed(lengths):
+    np.savez("rows.npz", **ragged(lengths))
+    model, settings = graphs.embedding(), {"inputs": "rows.npz", "p99": "1s", "dry_run": True}
+    with pytest.raises(percore.UsageError, match="--shape sequence_length=8 if requests come pad"):
+        percore.load(model, **settings)
+    [case] = percore.load(model, shape="sequence_length=8", layout="1x1", **settings).cases
+    assert case.shapes["input_ids"] == [len(lengths), 8] and not case.missing_flags
+
+
 @pytest.mark.parametrize("widths", [[2, 5, 3], [4, 4, 4]])
 def test_every_file_has_its_turn_though_the_model_has_no_batch_axis(fed, widths):
     Path("images").mkdir()

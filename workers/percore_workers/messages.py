@@ -155,6 +155,8 @@ class RowsReply(TypedDict):
     sizes: list[list[int]]  # Each distinct size is here once, and `counts` has its number of rows.
     counts: list[int]
     caveats: list[str]
+    # The rows keep padding that real requests may lack. This value of --shape would confirm it.
+    padded_to: str | None
 
 
 class FeedsRequest(_ModelRequest):

@@ -200,6 +200,8 @@ def _guess_caveats(model: PreparedModel) -> list[str]:
             f"The model's work depends on the values in {text.listed(model.needs_real, 6)}, so "
             "these figures are for made-up ones only. For yours, give --inputs."
         )
+    if model.padded_to:
+        caveats.append(f"The rows of --inputs ran with their padding, at {model.padded_to}.")
     if model.doubtful:
         guessed = [f"{name} is {size}" for name, size in model.doubtful.items()]
         example = shlex.quote(f"{next(iter(model.doubtful))}=N")

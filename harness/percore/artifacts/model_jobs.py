@@ -182,7 +182,9 @@ class ModelJobs:
 
         key = self._key("prepare", spec, inputs)
         entry = self._cache.get_or_make(key, f"{spec.name}: inputs, batch {spec.batch or 1}", make)
-        return identity, PreparedModel(folder=entry.folder, **entry.facts)
+        rows = self._rows.get(spec.source.model)
+        padded_to = rows.facts["padded_to"] if rows else None
+        return identity, PreparedModel(folder=entry.folder, padded_to=padded_to, **entry.facts)
 
     def isolation(self, part: PreparedPart) -> messages.IsolationReply:
         """Test what batching, and padding up to a part's shape, do to an item's outputs."""

@@ -56,6 +56,7 @@ class PreparedModel(ModelFacts):
     """What the job `prepare` found of a model, with the folder of the files that it wrote."""
 
     folder: Path
+    padded_to: str | None = None  # The rows of --inputs keep their padding, up to this DIM=N.
 
     @property
     def missing_flags(self) -> list[str]:
@@ -66,6 +67,9 @@ class PreparedModel(ModelFacts):
         if self.batch_guessed and self.batch_axis:
             axis = ":".join(map(str, self.batch_axis))
             flags.append(f"--batch-axis {shlex.quote(axis)} (or none)")
+        if self.padded_to:
+            shape = shlex.join(["--shape", self.padded_to])
+            flags.append(f"{shape} if requests come padded to that, or else unpadded --inputs")
         return flags
 
 

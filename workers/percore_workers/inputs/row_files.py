@@ -57,9 +57,16 @@ def read(source: Source, job: RowsRequest) -> RowsReply:
         rows = _read_rows(files, inputs, axes, wanted=())
     axes = {name: axis for name, axis in axes.items() if name in rows[0]}
     mask = _mask_of(rows, declared, axes)
+    padded_to = None
     if mask and not mask.fixed_length and (index := mask.padded_row(rows)) is not None:
         row = rows[index] if files == [path] else _read_rows(files, inputs, axes, {index})[index]
-        mask = mask.tested(source, request, model, row)
+        mask = mask.tested(source, request, model, row) if mask.differs(rows) else mask
+        length = row[mask.name].shape[mask.along]
+        keeps_padding = mask.real is None or not mask.differs(rows)
+        is_one_shape = len({other[mask.name].shape for other in rows}) == 1
+        if keeps_padding and is_one_shape and [length] not in request.shapes.values():
+            dim = declared[mask.name].dims[mask.along]
+            padded_to = f"{f'{mask.name}[{mask.along}]' if is_unnamed(dim) else dim}={length}"
     if mask:
         caveats += mask.caveats(rows)
         rows = mask.fitted(rows)
@@ -88,6 +95,7 @@ def read(source: Source, job: RowsRequest) -> RowsReply:
         "sizes": list(map(list, counts)),
         "counts": list(counts.values()),
         "caveats": caveats,
+        "padded_to": padded_to,
     }
 
 
@@ -213,6 +221,10 @@ class Mask:
     # It has this value at real positions. Where that is unknown, the rows are left whole.
     real: bool | None = True
 
+    def differs(self, rows: list[Row]) -> bool:
+        """Return whether the rows differ in their numbers of real positions."""
+        return len({np.count_nonzero(row[self.name]) for row in rows}) > 1
+
     def padded_row(self, rows: list[Row]) -> int | None:
         """Return the index of a row whose mask has both values, if there is one."""
         masks = (row[self.name] for row in rows)
@@ -238,24 +250,17 @@ class Mask:
 
     def caveats(self, rows: list[Row]) -> list[str]:
         """Say why rows that differ in length will not run at their own lengths."""
-        if len({np.count_nonzero(row[self.name]) for row in rows}) == 1:
-            return []
-        if self.fixed_length:
+        if self.fixed_length and self.differs(rows):
             return [
                 f"The rows differ in length, but the model's is fixed at {self.fixed_length}, so "
                 "all were padded to that. Export it with a dynamic length to see what less "
                 "padding would gain."
             ]
-        if self.real is None:
-            return [
-                f"The rows keep their padding, since the model may not ignore what '{self.name}' "
-                "hides. If requests come unpadded, give a folder with an .npz for each."
-            ]
         return []
 
     def fitted(self, rows: list[Row]) -> list[Row]:
         """Return the rows at their own lengths, or at the model's if that is fixed."""
-        if len({np.count_nonzero(row[self.name]) for row in rows}) == 1:
+        if not self.differs(rows):
             return rows
         return [{**row, **{name: self._fitted(row, name) for name in self.inputs}} for row in rows]
 
@@ -271,10 +276,10 @@ class Mask:
 
 
 def _mask_of(rows: list[Row], declared: dict[str, Input], axes: dict[str, int]) -> Mask | None:
-    """Return the mask of several rows, if they have exactly one with a value for each position."""
+    """Return the mask of some rows, if they have exactly one with a value for each position."""
     first = rows[0]
     masks = [name for name in axes if is_mask(name, first[name]) and first[name].ndim == 2]
-    if len(rows) == 1 or len(masks) != 1 or any(row.keys() != first.keys() for row in rows):
+    if len(masks) != 1 or any(row.keys() != first.keys() for row in rows):
         return None
     [mask] = masks
     along = 1 - axes[mask]

@@ -91,6 +91,13 @@ def test_padding_that_all_the_rows_share_gives_no_limit_until_it_is_confirmed(le
     assert case.shapes["input_ids"] == [len(lengths), 8] and not case.missing_flags
 
 
+@pytest.mark.parametrize("dimension", ["sequence_length", "input_ids[1]"])
+def test_a_size_that_contradicts_the_real_inputs_is_refused(dimension):
+    np.savez("rows.npz", **ragged([8, 8]))
+    with pytest.raises(percore.UsageError, match="is 8 in --inputs; leave it out of --shape"):
+        brief(graphs.embedding(), inputs="rows.npz", shape=f"{dimension}=4")
+
+
 @pytest.mark.parametrize("widths", [[2, 5, 3], [4, 4, 4]])
 def test_every_file_has_its_turn_though_the_model_has_no_batch_axis(fed, widths):
     Path("images").mkdir()

@@ -180,6 +180,11 @@ def _given_shapes(inputs: list[Input], real: dict[str, Any], request: Request) -
     """Return the shapes that `--shape`, `--sizes` and `--inputs` give."""
     for name in set(real) & set(request.shapes):
         raise Refusal(f"both --shape and --inputs give '{name}'; leave it out of --shape")
+    for declared in (declared for declared in inputs if declared.name in real):
+        for axis, (dim, size) in enumerate(zip(declared.dims, real[declared.name].shape)):
+            for key in (str(dim), f"{declared.name}[{axis}]"):
+                if request.shapes.get(key, [size]) != [size]:
+                    raise Refusal(f"{key} is {size} in --inputs; leave it out of --shape")
     given = {**request.shapes, **{name: list(array.shape) for name, array in real.items()}}
     if not request.rows:
         given.update(_given_sizes(inputs, request))

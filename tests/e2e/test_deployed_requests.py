@@ -84,6 +84,23 @@ def test_texts_are_truncated_pooled_and_normalised_as_the_models_files_say(witho
         assert server.ask(b"\xff\xd8\xff")[0] == 422
 
 
+def test_a_pooling_that_no_file_states_is_never_passed_off_as_the_models(without_transformers):
+    result = brief(embedder("Pooling"), shape="n=4")
+    write_json("hub/Pooling/config.json", {"pooling_mode": "mean"})
+    with pytest.raises(percore.UsageError, match="whose own files name no pooling"):
+        percore.deploy(result, out="stated", pooling="cls")
+    Path("hub/modules.json").unlink()
+    assert "--pooling" in percore.deploy(result, out="plain").notes[0]
+    with running("plain") as server:
+        mean = pytest.approx(TABLE[[5, 6]].mean(axis=0), abs=1e-5)
+        assert server.ask({"text": "the cat"})[1]["outputs"] == {"mean_of_tokens": mean}
+        assert server.ask({"input": "the cat"}, "/v1/embeddings")[0] == 404
+    assert not percore.deploy(result, out="cls", pooling="CLS").notes
+    with running("cls") as server:
+        [item] = server.ask({"input": "the cat"}, "/v1/embeddings")[1]["data"]
+        assert item["embedding"] == pytest.approx(TABLE[5], abs=1e-5)
+
+
 @pytest.mark.parametrize("kind", ["image", "audio"])
 def test_a_server_that_decodes_files_is_never_verified_on_made_up_ones(kind):
     model = Fields(part=None, path="/predict", real_inputs="")

@@ -68,6 +68,7 @@ class Processing(TypedDict):
     activation: str  # It turns a classifier's logits into scores.
     pooling: list[str]
     steps: list[Step]
+    vector: str  # The answer gives the pooled vector this name.
 
 
 class ModelEntry(TypedDict):

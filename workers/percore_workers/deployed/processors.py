@@ -84,7 +84,7 @@ class _HubProcessor(Processor):
                 values = through_dense_layer(layer, step["name"], values)
             else:
                 values = normalised(values)
-        return {"outputs": {"embedding": values.astype(np.float32, copy=False)}}
+        return {"outputs": {processing["vector"]: values.astype(np.float32, copy=False)}}
 
     def _labels(self, logits: Any) -> list[dict[str, Any]]:
         """Return the likeliest labels, or all of them if they do not exclude each other."""

@@ -11,6 +11,7 @@ from percore.commands.common.flags import Verbose, option
 
 _TARGETS = "local (the default), systemd, compose, kubernetes or triton."
 _VERIFY = "Start the server here; check its pinning and its outputs, and measure its rate."
+_POOLING = "For an embedder whose own files name no pooling."
 _PLAN = "What `percore plan --json` printed. It gives Kubernetes its replicas."
 _REQUEST = "The bodies that --verify sends. Default: the measured inputs."
 _SIDE_BY_SIDE = "For --verify of several models: none needs another's output."
@@ -31,6 +32,7 @@ def deploy(
     host: Annotated[Text, option("ADDRESS", "127.0.0.1, 0.0.0.0 or ::.")] = None,
     port: Annotated[Text, option("N", "Default: 8000.")] = None,
     image: Annotated[Text, option("NAME", "The container image that you will build.")] = None,
+    pooling: Annotated[Text, option("mean|cls|..", _POOLING)] = None,
     plan: Annotated[Text, option("FILE", _PLAN)] = None,
     verify: Annotated[bool, typer.Option("--verify", help=_VERIFY)] = False,
     p99: Annotated[Text, option("TIME", "The latency target. Default: the result's.")] = None,

@@ -31,6 +31,7 @@ from percore.commands.deploy import (
 )
 from percore.commands.deploy.copies import command as copies
 from percore.commands.deploy.new_folder import new_folder
+from percore.commands.deploy.processing import POOLING_IS_FOR
 from percore.commands.deploy.recorded_case import DeploySettings
 from percore.commands.deploy.replicas import replicas_for
 from percore.commands.deploy.report import Deployment
@@ -52,6 +53,7 @@ from percore.settings import table, values
 from percore.settings.from_result import words_to_verify
 from percore.settings.values import checked
 from percore_workers.deployed import manifest
+from percore_workers.inputs.pooling import POOLING
 
 _TRITON = "triton"
 _WRITERS = {
@@ -128,6 +130,7 @@ def deploy(
     host: str | None = None,
     port: int | str | None = None,
     image: str | None = None,
+    pooling: str | None = None,
     plan: Record | str | os.PathLike[str] | None = None,
     verify: bool = False,
     p99: str | None = None,
@@ -151,6 +154,8 @@ def deploy(
     verified = source.cases[0] if source.deployed else None
     folder, target, progress = os.fspath(out), target.strip().lower(), progress or Progress()
     _check_flags(target, verify, image, plan, for_verify=bool(request or budget or save))
+    if recorded.server and pooling:
+        raise UsageError(f"--pooling {pooling}: {POOLING_IS_FOR}; leave it out")
     if recorded.server:
         copies.check_flags(recorded, target, verify, bool(request))
     if recorded.server and file and (measured_in := copies.other_working_folder(source, file)):
@@ -172,6 +177,7 @@ def deploy(
         "--host": host,
         "--port": port and port_number,
         "--image": image,
+        "--pooling": pooling and checked("--pooling", values.one_of(*POOLING), pooling),
         "--plan": order and f"of {order.min_instances} to {order.instances} in {zones} zones",
     }
     is_written = _is_written(folder, recorded, written_for, verify)
@@ -303,9 +309,9 @@ def _is_written(folder: str, case: Case, written_for: dict[str, Any], verify: bo
     if (deployment["case_id"], earlier["model"]) != (case.id, case.model_digest):
         raise UsageError(f"{folder} serves another set-up or model; give another --out")
     for flag, value in written_for.items():
-        if value is not None and value != earlier[flag]:
+        if value is not None and value != earlier.get(flag):
             raise UsageError(
-                f"{folder} was written with {flag} {earlier[flag] or 'left out'}, and is never "
+                f"{folder} was written with {flag} {earlier.get(flag) or 'left out'}, and is never "
                 f"overwritten; for {flag} {value}, give another --out"
             )
     return True

@@ -16,6 +16,7 @@ from percore.commands.deploy import processing
 from percore.commands.deploy.served_model import ServedModel
 from percore.commands.deploy.setup import DeployedSetup
 from percore.devices.registry import families
+from percore.errors import UsageError
 from percore.host.places import Place
 from percore.host.process import usual_variables
 from percore_workers.deployed import manifest
@@ -42,10 +43,13 @@ class Packer:
         setup = self._setup
         models = [self._model(model, copies_files[model.index]) for model in setup.models]
         for model, entry in zip(setup.models, models, strict=True) if with_processing else ():
-            home = f"processors/{model.name}"
-            if steps := processing.write(model, self._folder / home, setup.notes):
+            home, pooling = f"processors/{model.name}", setup.written_for["--pooling"]
+            if steps := processing.write(model, self._folder / home, setup.notes, pooling):
                 steps["folder"] = f"{FOLDER}/{home}"
                 entry["processing"], entry["routes"] = steps, processing.routes_of(steps)
+        used = [entry["processing"]["pooling"] for entry in models if entry["processing"]]
+        if (asked := setup.written_for["--pooling"]) and [asked] not in used:
+            raise UsageError(f"--pooling {asked}: {processing.POOLING_IS_FOR}; leave it out")
         deployment = Manifest(
             case_id=setup.case.id,
             written_for=setup.written_for,

@@ -20,24 +20,31 @@ from percore_workers.inputs import feeds
 from percore_workers.protocol import Refusal
 from percore_workers.sources import embedders, hub
 
+POOLING_IS_FOR = "that is for an hf: text embedder whose own files name no pooling"
 _TEXT_INPUTS = {"input_ids", "attention_mask", "token_type_ids"}
 _PREPROCESSOR = "preprocessor_config.json"
 _TOKENIZER_CONFIG = "tokenizer_config.json"
 _CLASSIFIERS = ("ForSequenceClassification", "ForImageClassification", "ForAudioClassification")
 _USUAL_TOKENS = 512
+_EMBEDDING = "embedding"
 _SAVE_TOKENIZER = (
     "import sys, transformers; transformers.AutoTokenizer"
     ".from_pretrained(sys.argv[1], trust_remote_code=False).save_pretrained(sys.argv[2])"
 )
 
 
-def write(model: ServedModel, folder: Path, notes: list[str]) -> Processing | None:
-    """Fill the folder with a model's tokenizer or processor, and return how the server uses it."""
+def write(
+    model: ServedModel, folder: Path, notes: list[str], pooling: str | None
+) -> Processing | None:
+    """Fill the folder with a model's tokenizer or processor, and return how the server uses it.
+
+    The `pooling` is for an embedder whose own files name none.
+    """
     if not (repository := model.part.spec.source.tokenizer):
         return None
     folder.mkdir(parents=True)
     try:
-        return _Reader(model, repository, folder, notes).read()
+        return _Reader(model, repository, folder, notes).read(pooling)
     except Refusal as error:
         shutil.rmtree(folder)
         cause = str(error).partition("\n")[0]
@@ -58,9 +65,10 @@ def routes_of(processing: Processing | None) -> list[str]:
     """Return the routes that a model answers at."""
     routes = [manifest.PREDICT]
     if processing and processing["takes"] == "text" and processing["output"]:
-        routes += {0: [manifest.EMBEDDINGS], 1: [manifest.RERANK]}.get(
-            len(processing["labels"]), []
-        )
+        if len(processing["labels"]) == 1:
+            routes.append(manifest.RERANK)
+        elif not processing["labels"] and processing["vector"] == _EMBEDDING:
+            routes.append(manifest.EMBEDDINGS)
     return routes
 
 
@@ -73,10 +81,10 @@ class _Reader:
         self._outputs = model.requests["outputs"] if model.requests else []
         self._processing = Processing(
             takes="text", folder="", prompt="", output=None, labels=[], activation="identity",
-            pooling=[], steps=[],
+            pooling=[], steps=[], vector=_EMBEDDING,
         )  # fmt: skip
 
-    def read(self) -> Processing:
+    def read(self, pooling: str | None) -> Processing:
         processing, inputs = self._processing, set(feeds.load(self._model.part.task.inputs))
         if (kind := kind_of(inputs)) == "text":
             self._write_tokenizer()
@@ -88,7 +96,7 @@ class _Reader:
         if architecture.endswith(_CLASSIFIERS) and "logits" in self._outputs:
             self._read_classifier()
         elif processing["takes"] == "text":
-            self._read_embedder()
+            self._read_embedder(pooling)
         return processing
 
     def _write_processor(self, kind: str) -> None:
@@ -148,7 +156,7 @@ class _Reader:
         activation = embedders.activation(stated) if stated else activation
         self._processing.update({"output": "logits", "labels": labels, "activation": activation})
 
-    def _read_embedder(self) -> None:
+    def _read_embedder(self, pooling: str | None) -> None:
         processing, embedder = self._processing, hub.embedder_of(self._repository)
         if embedder:
             settings = hub.optional_json(embedder, "config_sentence_transformers.json")
@@ -165,11 +173,14 @@ class _Reader:
             return
         processing["output"] = states[0]
         if not embedder:
-            processing["pooling"] = ["mean"]
-            self._notes.append(
-                f"{self._repository} has no modules.json to say how its embeddings are pooled, so "
-                "each is the mean of its tokens, not normalised, as in sentence-transformers."
-            )
+            processing["pooling"] = [pooling or "mean"]
+            if not pooling:  # The mean is as much work as any pooling, but may not be the model's.
+                processing["vector"] = "mean_of_tokens"
+                self._notes.append(
+                    f"{self._repository} has no modules.json to say how it pools its tokens, so "
+                    'the server answers with their "mean_of_tokens". For embeddings, and for '
+                    f"{manifest.EMBEDDINGS}, deploy it with --pooling mean, cls or lasttoken."
+                )
             return
         for module in hub.optional_json(embedder, "modules.json")[1:]:
             self._read_module(embedder, module["type"].rpartition(".")[2], module["path"])

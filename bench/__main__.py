@@ -40,6 +40,7 @@ SECTIONS = {
     "wrk": servers.beside_wrk,
     "open-loop": servers.beside_an_open_loop,
     "client": servers.client_speed,
+    "proxy": servers.proxy_cost,
     "triton": triton.two_copies,
     "deciding": tuning.deciding,
     "landscapes": tuning.landscapes,

@@ -1,4 +1,4 @@
-"""Are a server's figures right, and is the client light enough? It needs wrk and nginx."""
+"""Are a server's figures right, and is the client light enough? It needs wrk, nginx and HAProxy."""
 
 from __future__ import annotations
 
@@ -12,10 +12,13 @@ import time
 import urllib.error
 import urllib.request
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from threading import Event
 from unittest.mock import patch
 
 import numpy as np
+import psutil
 
 import percore
 from bench import models, open_loop
@@ -132,6 +135,41 @@ def client_speed() -> None:
     judge_one(
         "at 4,000 a second: the p99 of lateness, in ms", point.client.lateness_ms or 0, most=10
     )
+
+
+def proxy_cost() -> None:
+    """Check that HAProxy takes less CPU time than the client, which production lacks."""
+    from support.http_servers import command
+
+    for size in (100, 150_000, 2_000_000):
+        Path("body.bin").write_bytes(os.urandom(size))
+        result = percore.run(command("--ms=2"), request="body.bin", layout="2x1", quick=True)
+        ratios = []
+        with ThreadPoolExecutor(1) as sampler:
+            for _ in range(4):
+                is_done = Event()
+                ratio = sampler.submit(_proxy_over_client, is_done)
+                try:
+                    percore.deploy(result, out=f"copies-{size}", verify=True, budget=20)
+                finally:
+                    is_done.set()
+                ratios.append(ratio.result())
+        judge(f"bodies of {size:,} bytes: the proxy's CPU time / the client's", ratios, most=1)
+
+
+def _proxy_over_client(is_done: Event) -> float:
+    """Return the ratio of the two's CPU times, over the moments at which the proxy is busy."""
+    before, used = np.zeros(2), np.zeros(2)
+    while not is_done.wait(0.5):
+        now = np.zeros(2)
+        for child in psutil.Process().children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                is_client = "bootstrap.py" in " ".join(child.cmdline())
+                now += np.array([child.name() == "haproxy", is_client]) * sum(child.cpu_times()[:2])
+        if before[0] and (now > before).all():
+            used += now - before
+        before = now
+    return float(used[0] / used[1])
 
 
 @contextlib.contextmanager

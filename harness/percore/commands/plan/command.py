@@ -361,8 +361,9 @@ def _left_out(results: Iterable[Result]) -> list[str]:
         return ["The network is left out, and so is any work before or after the server."]
     if not all(map(is_users_server, cases)):
         return ["Preprocessing and network time are left out, unless your own code was timed."]
+    # No proxy is left out: the client balanced the copies, from the CPUs that a proxy would use.
     is_direct = all(case.server == "command" for case in cases)
-    return ["The network and any load balancer are left out."] if is_direct else []
+    return ["The network is left out."] if is_direct else []
 
 
 def _notes(order: Order) -> list[str]:

@@ -17,7 +17,7 @@ from percore.pipeline.measured_order import through_a_server
 from percore.pipeline.schedule import Schedule
 from percore.results.figures import Estimate, Latency
 from percore.results.files import save_result
-from percore.results.models import Point
+from percore.results.models import HostChange, Point
 from support.running import DATA, ROOT, invoke
 
 WORDS = ["plan", "call:workload.py:matmul", "--p50=100ms", "--save=out"]
@@ -28,7 +28,7 @@ FLAT = [*WORDS, "--target=2000", "--price=1"]
 def machine(monkeypatch):
     """A search whose pick is twice the default, and a server whose limit is 500."""
     state = SimpleNamespace(ran=[], untried=[], proven=450.0, confirmed=True, interrupts=False)
-    state.refuses, state.errors = False, []
+    state.refuses, state.errors, state.host_change = False, [], None
     shutil.copy(ROOT / "examples/workload.py", ".")
 
     def search(session):
@@ -58,6 +58,7 @@ def machine(monkeypatch):
         load = {"latency_ms": Latency(p50=42), "outcomes": {capacity.target: "passed"}}
         case.curve = [Point(rate=state.proven, measured=True, requests=9000, **load)]
         case.error = state.errors.pop(0) if state.errors else None
+        case.host_change = state.host_change
         save_result(served, save)
         names = dict.fromkeys(("folder", "case_id", "setup", "rate", "start"), "")
         return Deployment(**names, verification=served)
@@ -83,6 +84,13 @@ def test_the_answer_leads_with_the_order_and_the_page_describes_the_machine(mach
     page = Path("out/order.html").read_text()
     assert percore.load_result("out/served.json").host.cpu in page and "the operating rate" in page
     assert machine.verified_with["headroom"] == 0.2 and machine.verified_with["left_s"] <= 585
+
+
+def test_the_top_speed_after_a_lasting_slowdown_is_the_slowed_hosts(machine):
+    machine.host_change = HostChange(kind="lasting", seconds=60, call_ms=20, usual_call_ms=10)
+    order = percore.plan(WORDS[1], p50="100ms", save="out", target=2000)
+    before = percore.load_result("out/served.json").cases[0].throughput.mean
+    assert order.measured.peak.mean == pytest.approx(before / 2)
 
 
 def test_other_traffic_prices_or_more_headroom_measure_nothing(machine):

@@ -42,7 +42,8 @@ def load_result(path: str | os.PathLike[str]) -> Result:
     try:
         data = json.loads(Path(path).read_bytes(), parse_float=_number)
     except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from error
+        hint = ". Before a function, write call: or torch:" if ".py:" in str(path) else ""
+        raise UsageError(f"cannot read {path}: {error.strerror}{hint}") from error
     except (ValueError, RecursionError) as error:
         raise UsageError(
             f"{path} is not JSON, or is cut short ({error}); give a file that percore saved"

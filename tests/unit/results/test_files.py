@@ -30,3 +30,7 @@ def test_a_bad_result_file_gets_the_cause(content, cause):
     Path("r.json").write_text(content)
     with pytest.raises(percore.UsageError, match=cause):
         percore.load_result("r.json")
+
+
+def test_a_function_that_is_taken_for_a_result_gets_the_prefix_that_it_lacks():
+    assert "write call: or torch:" in invoke("compare", "a.py:f", "b.py:f", status=2).stderr

@@ -8,6 +8,7 @@ import math
 import random
 import re
 import uuid
+import zlib
 from collections import Counter
 
 import numpy as np
@@ -227,26 +228,37 @@ def test_the_input_is_found_among_the_other_fields(make, key, count):
     assert answer_cache.cache_gain(server(key, size=0, evicts=False), bodies) == 1
 
 
+def gain_at_once(answer_of, bodies, may_refuse=False):
+    """Test a server that takes 1 ms, and adds a serial number and an echo to its answers."""
+    answers = []
+
+    def seconds(body):
+        value = json.loads(body.content)
+        answers.append(json.dumps([answer_of(value), f"#{len(answers)}x", value]).encode())
+        return 0.001
+
+    bodies = [body_of(body) for body in bodies]
+    return answer_cache.cache_gain(seconds, bodies, 1, may_refuse, lambda: answers[-1])
+
+
+MAY_BE_KEYED = [
+    lambda n: {"user_id": n, "top_k": 5},
+    lambda n: {"sku": 1000 + n, "threshold": 0.5},
+    lambda n: {"user": f"U{n:04}", "context": "the home page"},
+    lambda n: {"user": 7 + n, "recent": [10 * n + 2, 10 * n + 3, 10 * n + 4]},
+    lambda n: {"inputs": [{"name": "user", "shape": [1, 1], "data": [f"alice{n}"]}]},
+    lambda n: {"item_ids": [10 * n + 2, 10 * n + 3, 10 * n + 4]},
+    lambda n: {"age": 39 + n, "education": "Bachelors"},
+]
+
+
 @pytest.mark.parametrize("count", [1, 8])
-@pytest.mark.parametrize(
-    "make",
-    [
-        lambda n: {"user_id": n, "top_k": 5},
-        lambda n: {"sku": 1000 + n, "threshold": 0.5},
-        lambda n: {"user": f"U{n:04}", "locale": "en-GB"},
-        lambda n: {"customer": str(uuid.UUID(int=n))},
-        lambda n: {"user": 7 + n, "item_ids": [10 * n + 1, 10 * n + 2, 10 * n + 3]},
-        lambda n: {"input": f"photos/cat{n}.jpg"},
-    ],
-)
-def test_requests_that_only_name_their_data_cannot_be_tested(make, count):
-    """A cached answer and the default for an unknown id are equally quick."""
-    assert "may be ids" in answer_cache.why_untestable([body_of(make(n)) for n in range(count)])
-
-
-def test_a_text_that_all_the_bodies_share_does_not_make_their_ids_testable():
-    bodies = [body_of({"user": n, "client": "the shop's front page"}) for n in range(8)]
-    assert "'user' may be ids" in answer_cache.why_untestable(bodies)
+@pytest.mark.parametrize("make", MAY_BE_KEYED)
+def test_made_up_ids_rule_out_a_cache_only_if_they_get_answers_of_their_own(make, count):
+    bodies = [make(n) for n in range(count)]
+    with pytest.raises(UnlikeWork, match="cannot tell whether it caches"):
+        gain_at_once(lambda value: "yours" if value in bodies else "popular", bodies)
+    assert gain_at_once(lambda value: f"score{zlib.crc32(str(value).encode())}", bodies) == 1
 
 
 @pytest.mark.parametrize("count", [1, 8])
@@ -254,34 +266,29 @@ def test_a_text_that_all_the_bodies_share_does_not_make_their_ids_testable():
     "make",
     [
         with_metadata,
-        tensors_of_bert,
         chat,
         lambda n: {"q": f"shoes{n}", "user_id": n},
-        lambda n: {"title": "猫" * (n + 1)},
-        lambda n: {"length": 5.1 + n, "rooms": 3},
+        lambda n: {"inputs": f"a few words, {n}", "top_k": 5},
+        lambda n: {"length": 5.1 + n, "width": 3.5},
         lambda n: {"input_ids": [101, 2000 + n, 102]},
         lambda n: {"steps": 20 + n},
-        lambda n: {"image": base64.b64encode(PICTURE * (n + 1)).decode()},
-        lambda n: PICTURE * (n + 1),
+        lambda n: {"image": base64.b64encode(PICTURE * (n + 1)).decode(), "camera": "A7"},
     ],
 )
-def test_requests_that_hold_their_data_can_be_tested(make, count):
-    assert not answer_cache.why_untestable([body_of(make(n)) for n in range(count)])
+def test_a_quick_classifier_may_give_altered_data_the_same_label(make, count):
+    assert gain_at_once(lambda _: "positive", [make(n) for n in range(count)]) == 1
 
 
-def test_an_id_in_the_address_can_be_tested_only_beside_data():
-    address = AddressInputs("/users/42/similar", True).bodies
-    assert answer_cache.why_untestable([], address)
-    assert not answer_cache.why_untestable([body_of({"text": "hi"})], address)
+def test_a_cache_is_found_though_most_made_up_ids_get_the_default():
+    holds, answers = server(lambda value: value["user"]), []
 
-
-def test_accepting_another_name_does_not_make_up_for_refusing_a_word():
     def seconds(body):
-        return 0.001 if json.loads(body.content)["q"] == "shoes" else math.nan
+        is_known = (user := json.loads(body.content)["user"]) % 3 == 0
+        answers.append(f"for-{user}".encode() if is_known else b"popular")
+        return holds(body) if is_known else 0.001
 
-    body = body_of({"q": "shoes", "client": "storefront"})
-    with pytest.raises(UnlikeWork, match="refused the altered values of 'q'"):
-        answer_cache.cache_gain(seconds, [body])
+    gain = answer_cache.cache_gain(seconds, [body_of({"user": 300})], 1, False, lambda: answers[-1])
+    assert gain == pytest.approx(50)
 
 
 @pytest.mark.parametrize("words", ["a b", "", "?", "7", "bad"])

@@ -3,12 +3,16 @@
 The requests repeat, so a cache could serve nearly all of the load. A server has one if a new
 variant of a request is slower than the same variant again, or far slower than the request itself.
 It is then asked how many of the requests the cache holds.
+
+A made-up id may get a default answer, which is as quick as one from a cache. So where requests are
+that quick, a variant that may not reach the model counts only if it gets an answer of its own.
 """
 
 from __future__ import annotations
 
 import math
 import random
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import cycle, islice
@@ -22,9 +26,9 @@ from percore.artifacts.request_bodies import Body
 from percore.errors import UsageError
 from percore.measure.servers import traffic
 from percore.measure.servers.address_inputs import AddressInputs
-from percore.measure.servers.body_variants import Way, ways_to_alter
+from percore.measure.servers.body_variants import Way, has_inputs, ways_to_alter
 from percore.measure.servers.delivery import UnlikeWork
-from percore.measure.servers.load_client import LoadClient
+from percore.measure.servers.load_client import Answer, LoadClient
 from percore.settings.table import Settings
 
 Timer = Callable[[Body], float]  # It gives the seconds of a request, or NaN if that failed.
@@ -35,34 +39,28 @@ _TO_FIND, _TO_RULE_OUT = math.log(10_000), math.log(0.01)
 # It counts as slower by over this share of a request's time, and by over these seconds.
 _LEAST_SHARE, _LEAST_GAP_S = 0.1, 0.0002
 _OVER_ORIGINAL = 3  # This is higher, since a variant may have more tokens than its body.
-_MOST_FAILURES = 8
+_MOST_FAILURES, _MOST_REPEATS = 8, 30
 _COMPARED = 16  # So many bodies are timed, to find one that a small cache holds.
 _SAMPLE, _MOST_HELD = 40, 0.05
 _REPEATS = 5  # A stall can slow one answer from the cache, but seldom so many in a row.
 _LEAST_TIMEOUT_S = 5.0
+_SLOWEST_HIT_S = 0.005  # An answer from a cache takes at most this much longer than a health check.
 _IF_NO_CACHE = "If it has no cache, or you have turned that off, add --skip-cache-check"
 _IF_REAL = "If your real requests repeat as these do, add --skip-cache-check"
 
 
 def refuse_untestable(prepared: PreparedCase, settings: Settings) -> None:
-    """Raise UsageError if the requests only name their data, which percore then cannot alter."""
+    """Raise UsageError if the input is a URL, since percore cannot alter the file behind it."""
     if not _is_due(prepared, settings) or prepared.cache_gain:
         return
     bodies, address = _requests(prepared, settings)
-    if cause := why_untestable(bodies, address.bodies):
-        raise UsageError(
-            f"{cause}, so percore cannot test whether the server caches its answers. {_IF_NO_CACHE}"
-        )
-
-
-def why_untestable(*groups: list[Body]) -> str | None:
-    """Return why no variant of these requests is sure to make the model run, if none is."""
-    ways = [way for group in groups if group for way in ways_to_alter(_usual(group), group)]
-    if url := next((way for way in ways if way.is_needed and way.is_url), None):
-        return f"the {url.name} are URLs, and the files behind them cannot be altered"
-    if ways and not any(way.reaches_model for way in ways):
-        return f"the {ways[0].name} may be ids, and made-up ones may never reach the model"
-    return None
+    for group in filter(None, [bodies, address.bodies]):
+        for way in ways_to_alter(_usual(group), group):
+            if way.is_needed and way.is_url:
+                raise UsageError(
+                    f"the {way.name} are URLs. percore cannot alter the files behind them, so it "
+                    f"cannot test whether the server caches its answers. {_IF_NO_CACHE}"
+                )
 
 
 def check(client: LoadClient, prepared: PreparedCase, settings: Settings, busy_s: float) -> None:
@@ -76,39 +74,63 @@ def check(client: LoadClient, prepared: PreparedCase, settings: Settings, busy_s
     source, timeout_s = prepared.parts[0].spec.source, max(_LEAST_TIMEOUT_S, client.patience_s)
     bodies, address = _requests(prepared, settings)
 
-    def seconds(body: Body | None, path: str | None = settings.path) -> float:
+    last_body = b""
+
+    def ask(body: Body | None, path: str | None) -> Answer:
         post = traffic.post_of(body, source, replace(settings, path=path))
-        [answer] = client.ask([(0, post)], timeout_s)
+        return client.ask([(0, post)], timeout_s)[0]
+
+    def seconds(body: Body | None, path: str | None = settings.path) -> float:
+        nonlocal last_body
+        answer = ask(body, path)
+        last_body = answer.body
         return answer.seconds if answer.is_success else math.nan
 
     def seconds_at(inputs: Body) -> float:
         return seconds(bodies[0] if bodies else None, address.address_with(inputs))
 
-    gain = prepared.cache_gain or cache_gain(seconds, bodies, busy_s)
+    def quickest_s(body: Body | None, path: str | None) -> float:
+        return min(ask(body, path).seconds for _ in range(_REPEATS))
+
+    health_s = quickest_s(None, settings.ready or traffic.USUAL_READY)
+    work_s = quickest_s(_usual(bodies) if bodies else None, settings.path) - health_s
+    last_answer = (lambda: last_body) if work_s < _SLOWEST_HIT_S else None
+    gain = prepared.cache_gain or cache_gain(seconds, bodies, busy_s, last_answer=last_answer)
     if gain > 1 and holds_too_many(seconds, bodies, gain):
         raise UnlikeWork(
             f"{_caches(gain)} Turn its cache off, or give --request twenty times as many different "
             f"bodies as the cache holds. {_IF_REAL}"
         )
     # Beside a body with inputs of its own, a value that the server insists on is only a setting.
-    may_refuse = bool(bodies and ways_to_alter(bodies[0]))
-    if (at_address := cache_gain(seconds_at, address.bodies, busy_s, may_refuse)) > 1:
+    may_refuse = bool(bodies and has_inputs(bodies[0]))
+    if (at_address := cache_gain(seconds_at, address.bodies, busy_s, may_refuse, last_answer)) > 1:
         raise UnlikeWork(f"{_caches(at_address)} Turn its cache off. {_IF_REAL}")
     prepared.cache_gain = gain
 
 
 def cache_gain(
-    seconds: Timer, bodies: list[Body], busy_s: float = math.inf, may_refuse: bool = False
+    seconds: Timer,
+    bodies: list[Body],
+    busy_s: float = math.inf,
+    may_refuse: bool = False,
+    last_answer: Callable[[], bytes] | None = None,
 ) -> float:
-    """Return how many times as quick a request is from the cache, or 1 if there is none."""
+    """Return how many times as quick a request is from the cache, or 1 if there is none.
+
+    Give a way to read the `last_answer` if the requests are quick enough to come from a cache.
+    """
     refused: list[Way] = []
+    unanswered: list[Way] = []
     is_tested = False
     for body in _bodies_to_alter(seconds, bodies) if bodies else []:
         for way in ways_to_alter(body, bodies):
-            if (gain := _gain(seconds, way, body, busy_s)) > 1:
+            gain = _gain(seconds, way, body, busy_s, None if way.reaches_model else last_answer)
+            if gain is None:
+                unanswered.append(way)
+            elif gain > 1:
                 return gain
-            if gain:
-                is_tested |= way.reaches_model
+            elif gain:
+                is_tested = True
             else:
                 refused.append(way)
     untested = [way for way in refused if way.is_needed or not is_tested]
@@ -116,6 +138,11 @@ def cache_gain(
         raise UnlikeWork(
             f"it refused the altered {untested[0].name} that would show whether it caches its "
             f"answers. {_IF_NO_CACHE}"
+        )
+    if unanswered and not (is_tested or may_refuse):
+        raise UnlikeWork(
+            f"it answered altered {unanswered[0].name} alike, and at once. That may be a default "
+            f"for unknown ids, so percore cannot tell whether it caches its answers. {_IF_NO_CACHE}"
         )
     return 1
 
@@ -166,8 +193,16 @@ def _bodies_to_alter(seconds: Timer, bodies: list[Body]) -> list[Body]:
     return [usual, quickest] if _OVER_ORIGINAL * quickest_s < usual_s else [usual]
 
 
-def _gain(seconds: Timer, way: Way, original: Body, busy_s: float) -> float:
-    """Return the gain that new variants show, or 0 if the server failed many of them in a row."""
+def _gain(
+    seconds: Timer, way: Way, original: Body, busy_s: float, last_answer: Callable[[], bytes] | None
+) -> float | None:
+    """Return the gain that new variants show, or 0 if the server failed many of them in a row.
+
+    With a `last_answer`, return None if many in a row got no answer of their own.
+    """
+
+    def answered() -> frozenset[bytes]:
+        return _words(last_answer() if last_answer else b"")
 
     def after_original(body: Body) -> float:
         """Time a body after the original, as runtimes are quicker if the last shape comes again."""
@@ -175,6 +210,8 @@ def _gain(seconds: Timer, way: Way, original: Body, busy_s: float) -> float:
         return seconds(body)
 
     gains: list[float] = []
+    answers: set[frozenset[bytes]] = set()
+    repeats = 0
     evidence, failures, original_s = 0.0, 0, after_original(original)
     while _TO_RULE_OUT < evidence < _TO_FIND:
         variant = way.variant()
@@ -184,13 +221,26 @@ def _gain(seconds: Timer, way: Way, original: Body, busy_s: float) -> float:
             if failures % 2:  # The variants must not keep step with a fault that has a period.
                 seconds(original)
             continue
+        first = answered()
         failures, seen_s = 0, after_original(variant)
+        # This leaves out what changes with every request, such as a time, and any echo of the id.
+        answer = (first & answered()) - _words(variant.content)
         # A wait for the network or for a batch adds to the latency, but does not lower the peak.
         is_slower = new_s - seen_s > max(_LEAST_SHARE * min(seen_s, busy_s), _LEAST_GAP_S)
         if not is_slower and way.keeps_work and new_s > _OVER_ORIGINAL * original_s:
             seen_s = original_s = after_original(original)
             is_slower = new_s > _OVER_ORIGINAL * original_s
+        if last_answer and not is_slower and answer in answers:
+            if (repeats := repeats + 1) == _MOST_REPEATS:
+                return None
+            continue
+        repeats = 0
+        answers.add(answer)
         evidence += _IF_SLOWER if is_slower else _IF_NOT
         if is_slower:
             gains.append(new_s / seen_s)
     return median(gains) if evidence >= _TO_FIND else 1
+
+
+def _words(content: bytes) -> frozenset[bytes]:
+    return frozenset(re.findall(rb"[\w.-]+", content))

@@ -30,10 +30,10 @@ _SETTING = re.compile(
     r"(max|min|top|num|n_).*|.*(steps|tokens|length|size|width|height|dimensions|rate|limit)|[nk]",
     re.IGNORECASE,
 )
-_KNOB = re.compile(r"(max|min|top)_?.*|.*(threshold|temperature|penalty|confidence)|conf", re.I)
-_HOLDS_TEXT = re.compile(r"q|.*(text|quer|input|prompt|sentence|content|message|question).*", re.I)
-_LIST_OF_IDS = re.compile(r"(?!.*(input|token)).+ids|items|users|products|skus|candidates", re.I)
-_ONE_WORD = re.compile(r"[!-~]{0,99}")  # Anything longer may be an encoded file.
+_THRESHOLD = re.compile(r".*(threshold|penalty|confidence)|(max|min|top)_.*|conf", re.I)
+_HOLDS_TEXT = re.compile(r"(.*_)?(text|prompt|sentence|question|content|query|q)s?", re.I)
+_LIST_OF_IDS = re.compile(r"(?!.*(input|token)).+_ids", re.I)
+_LONGEST_NAME = 100
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,7 @@ class Way:
     is_needed: bool = False  # It alters what a cache is likely to be keyed by.
     keeps_work: bool = True  # A variant takes about as much work as the body.
     is_url: bool = False  # The input may be the file at a URL, which no variant alters.
-    # It alters data that tells the bodies apart, and that the model must read. An altered id is no
-    # such thing, since a server may give an unknown one a default answer without running its model.
+    # The model is sure to run for a variant. It may not if the body has a made-up id.
     reaches_model: bool = True
 
 
@@ -64,7 +63,9 @@ def ways_to_alter(body: Body, bodies: Sequence[Body] = ()) -> list[Way]:
         return partial(_changed, body, partial(_json_with_other, value, field, other))
 
     ways: list[Way] = []
-    for field in _inputs(fields, varying)[:_MOST_FIELDS]:
+    inputs = _inputs(fields, varying)
+    may_be_keyed = any(_may_be_an_id(field, fields[field]) for field in inputs)
+    for field in inputs[:_MOST_FIELDS]:
         values, name = fields[field], f"values of {'.'.join(field)!r}" if field else "bodies"
         is_needed = _is_needed(field, values, varying, is_largest=not ways)
         urls = [entry for entry in values if isinstance(entry, str) and URL.fullmatch(entry)]
@@ -72,7 +73,7 @@ def ways_to_alter(body: Body, bodies: Sequence[Body] = ()) -> list[Way]:
         is_url = bool(urls and (not ways or _MEDIA.search(" ".join([*field, *urls]))))
         keeps_work = _is_id(field) or not _is_whole_number(values)
         near = _near_values(field, values, bodies)
-        reaches_model = _is_data(field, values) and (field in varying or not varying)
+        reaches_model = _is_content(field, values) or not may_be_keyed
         ways.append(Way(variant(field, near), name, is_needed, keeps_work, is_url, reaches_model))
         if _is_id(field) and all(isinstance(entry, int) for entry in values):
             # Other clients may have put the near ids in the cache.
@@ -80,15 +81,31 @@ def ways_to_alter(body: Body, bodies: Sequence[Body] = ()) -> list[Way]:
     return ways
 
 
-def _is_data(field: Field, values: list[Any]) -> bool:
-    """Return whether a field holds what a model computes on, rather than the name of something."""
-    name = "".join(field[-1:])
-    if any(isinstance(value, str) for value in values):
-        is_prose = _HOLDS_TEXT.fullmatch(name) and not (_is_id(field) or _names_a_file(values))
-        return bool(is_prose) or not all(_ONE_WORD.fullmatch(str(value)) for value in values)
-    if _is_whole_number(values):  # Such a setting is altered only if it is all that there is.
-        return bool(_SETTING.fullmatch(name))
-    return not (_KNOB if len(values) == 1 else _LIST_OF_IDS).fullmatch(name)
+def has_inputs(body: Body) -> bool:
+    """Return whether a body holds anything but settings."""
+    if body.media_type != JSON:
+        return True
+    return not all(_is_setting(*item) for item in _fields_of(json.loads(body.content)).items())
+
+
+def _is_setting(field: Field, values: list[Any]) -> bool:
+    names = _SETTING if _is_whole_number(values) else _THRESHOLD
+    is_a_number = len(values) == 1 and not isinstance(values[0], str)
+    return is_a_number and bool(names.fullmatch("".join(field[-1:])))
+
+
+def _is_content(field: Field, values: list[Any]) -> bool:
+    """Return whether a field plainly holds a text or an encoded file."""
+    is_long = any(len(str(value)) > _LONGEST_NAME for value in values)
+    return is_long or bool(_HOLDS_TEXT.fullmatch("".join(field[-1:])))
+
+
+def _may_be_an_id(field: Field, values: list[Any]) -> bool:
+    if _is_content(field, values) or _is_setting(field, values):
+        return False
+    has_a_word = any(isinstance(value, str) and " " not in value for value in values)
+    is_a_list_of_ids = bool(_LIST_OF_IDS.fullmatch("".join(field[-1:])))
+    return has_a_word or is_a_list_of_ids or _is_whole_number(values)
 
 
 def _is_needed(field: Field, values: list[Any], varying: set[Field], is_largest: bool) -> bool:
@@ -146,9 +163,9 @@ def _inputs(fields: dict[Field, list[Any]], varying: set[Field]) -> list[Field]:
     """
 
     def is_setting(field: Field) -> bool:
-        is_named_so = _SETTING.fullmatch("".join(field[-1:]))
         is_constant = bool(varying) and field not in varying
-        return _is_whole_number(fields[field]) and bool(is_named_so or is_constant)
+        is_a_constant_number = is_constant and _is_whole_number(fields[field])
+        return is_a_constant_number or _is_setting(field, fields[field])
 
     fields = {
         field: values

@@ -34,7 +34,6 @@ from percore_workers.sources.servers import PORTS, ServerCommand, ServerUrl
 from percore_workers.timing.warmup import WarmupResult
 from percore_workers.timing.window_sync import Turn
 
-_USUAL_READY = "/health"
 _ACCELERATOR_GRACE_S = 30  # A server may take this long to release its devices.
 
 
@@ -136,7 +135,7 @@ class ServerPool(WorkerPool):
         self.children = [copy.child for copy in self._copies]
         # A server with no such route is ready once it answers a real request.
         accepted = ready_statuses(settings.ready)
-        ready = settings.secrets.revealed(settings.ready or _USUAL_READY)
+        ready = settings.secrets.revealed(settings.ready or traffic.USUAL_READY)
         headers = traffic.headers_of(settings)
         wait_until_ready(
             self._copies, ready, settings.timeout, self._progress.tick, headers, accepted

@@ -15,7 +15,7 @@ from percore_workers.http.messages import PostFields
 from percore_workers.sources.base import Source
 from percore_workers.sources.servers import ServerUrl
 
-_USUAL_PATH = "/predict"
+_USUAL_PATH, USUAL_READY = "/predict", "/health"
 
 
 @dataclass(frozen=True)

@@ -91,10 +91,29 @@ def test_padding_that_all_the_rows_share_gives_no_limit_until_it_is_confirmed(le
     assert case.shapes["input_ids"] == [len(lengths), 8] and not case.missing_flags
 
 
+def test_rows_keep_their_padding_if_requests_are_said_to_come_padded(fed):
+    np.savez("rows.npz", **ragged([2, 5, 3]))
+    model = graphs.embedding()
+    [case] = brief(model, inputs="rows.npz", dry_run=True).cases
+    assert "To keep their padding, add --shape sequence_length=8." in case.caveats[-1]
+    case, feeds = fed(model, inputs="rows.npz", shape="sequence_length=8", batch=1)
+    masks = [mask for feed in feeds for mask in feed["attention_mask"]]
+    assert sorted((sum(mask), len(mask)) for mask in masks) == [(2, 8), (3, 8), (5, 8)]
+    assert not case.missing_flags
+
+
+def test_rows_of_one_length_lose_padding_that_differs_between_their_files(fed):
+    Path("rows").mkdir()
+    for width in (4, 8):
+        np.savez(f"rows/{width}.npz", **ragged([2], width))
+    _, feeds = fed(graphs.embedding(), inputs="rows")
+    assert [feed["attention_mask"] for feed in feeds] == [[[1, 1]]]
+
+
 @pytest.mark.parametrize("dimension", ["sequence_length", "input_ids[1]"])
 def test_a_size_that_contradicts_the_real_inputs_is_refused(dimension):
     np.savez("rows.npz", **ragged([8, 8]))
-    with pytest.raises(percore.UsageError, match="is 8 in --inputs; leave it out of --shape"):
+    with pytest.raises(percore.UsageError, match="another size; leave it out of --shape"):
         brief(graphs.embedding(), inputs="rows.npz", shape=f"{dimension}=4")
 
 

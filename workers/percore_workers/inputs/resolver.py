@@ -184,7 +184,7 @@ def _given_shapes(inputs: list[Input], real: dict[str, Any], request: Request) -
         for axis, (dim, size) in enumerate(zip(declared.dims, real[declared.name].shape)):
             for key in (str(dim), f"{declared.name}[{axis}]"):
                 if request.shapes.get(key, [size]) != [size]:
-                    raise Refusal(f"{key} is {size} in --inputs; leave it out of --shape")
+                    raise Refusal(f"--inputs gives {key} another size; leave it out of --shape")
     given = {**request.shapes, **{name: list(array.shape) for name, array in real.items()}}
     if not request.rows:
         given.update(_given_sizes(inputs, request))

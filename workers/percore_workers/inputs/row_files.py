@@ -59,14 +59,20 @@ def read(source: Source, job: RowsRequest) -> RowsReply:
     mask = _mask_of(rows, declared, axes)
     padded_to = None
     if mask and not mask.fixed_length and (index := mask.padded_row(rows)) is not None:
-        row = rows[index] if files == [path] else _read_rows(files, inputs, axes, {index})[index]
-        mask = mask.tested(source, request, model, row) if mask.differs(rows) else mask
-        length = row[mask.name].shape[mask.along]
-        keeps_padding = mask.real is None or not mask.differs(rows)
-        is_one_shape = len({other[mask.name].shape for other in rows}) == 1
-        if keeps_padding and is_one_shape and [length] not in request.shapes.values():
-            dim = declared[mask.name].dims[mask.along]
-            padded_to = f"{f'{mask.name}[{mask.along}]' if is_unnamed(dim) else dim}={length}"
+        widths = {row[mask.name].shape[mask.along] for row in rows}
+        shape = f"{_name_of(declared, (mask.name, mask.along))}={max(widths)}"
+        if len(widths) == 1 and list(widths) in request.shapes.values():
+            mask = None  # --shape confirms that requests come padded.
+        elif mask.differs(rows):
+            row = (rows if files == [path] else _read_rows(files, inputs, axes, {index}))[index]
+            mask = mask.tested(source, request, model, row)
+        if mask and len(widths) == 1:
+            if mask.differs(rows) and mask.real is not None:
+                caveats.append(
+                    f"The rows run unpadded. To keep their padding, add --shape {shape}."
+                )
+            else:
+                padded_to = shape
     if mask:
         caveats += mask.caveats(rows)
         rows = mask.fitted(rows)
@@ -177,10 +183,15 @@ def _dimensions(rows: list[Row], declared: dict[str, Input], path: str) -> dict[
             by_sizes.setdefault(sizes, []).append((name, axis))
     dimensions: dict[str, list[Axis]] = {}
     for axes in by_sizes.values():
-        name, axis = axes[0]
-        dim = dict(enumerate(declared[name].dims)).get(axis)
-        dimensions[f"{name}[{axis}]" if is_unnamed(dim) or dim in dimensions else str(dim)] = axes
+        dimensions[_name_of(declared, axes[0], taken=dimensions)] = axes
     return dimensions
+
+
+def _name_of(declared: dict[str, Input], input_axis: Axis, taken: Collection[str] = ()) -> str:
+    """Return what the flags call an axis: its dimension's name, or else INPUT[N]."""
+    name, axis = input_axis
+    dim = dict(enumerate(declared[name].dims)).get(axis)
+    return f"{name}[{axis}]" if is_unnamed(dim) or dim in taken else str(dim)
 
 
 def _rows_to_keep(rows: list[Row], sizes: list[list[int]]) -> list[int]:
@@ -222,8 +233,9 @@ class Mask:
     real: bool | None = True
 
     def differs(self, rows: list[Row]) -> bool:
-        """Return whether the rows differ in their numbers of real positions."""
-        return len({np.count_nonzero(row[self.name]) for row in rows}) > 1
+        """Return whether the rows differ in their numbers of real or of padded positions."""
+        masks = (row[self.name] for row in rows)
+        return len({(np.count_nonzero(mask), mask.size) for mask in masks}) > 1
 
     def padded_row(self, rows: list[Row]) -> int | None:
         """Return the index of a row whose mask has both values, if there is one."""

@@ -177,7 +177,10 @@ class MeasuredOrderReport(OrderReport):
             f"a million {best.priced_tokens} tokens": best.cost_per_million_tokens,
         }
         rows = [[name, with_currency(order, cost)] for name, cost in amounts.items() if cost]
-        costs = [Table(["", ""], rows, title="The cost of")] if rows else []
+        title = (
+            "With no time to boot, the cost of" if best.cost_per_day_with_boot else "The cost of"
+        )
+        costs = [Table(["", ""], rows, title=title)] if rows else []
         return [*costs, *order_report.how_to_run(order, best)]
 
     def _facts(self, best: InstanceOption, measured: Measured) -> Table:

@@ -45,6 +45,7 @@ def options(order: Order) -> list[Row]:
             "limit_low_items_per_s": option.limit.low if option.limit else None,
             "limit_high_items_per_s": option.limit.high if option.limit else None,
             **{name: getattr(option, name) for name in of_tokens if has_tokens},
+            "cost_per_day_with_boot": option.cost_per_day_with_boot,
         }
         for option in order.options
     ]

@@ -65,7 +65,8 @@ def _verdict(order: Order) -> str:
         period = wording.daily(order, best)
     costs = "It is the cheapest type, at" if others else "That costs"
     if others and best.cost_per_day_with_boot:
-        costs = "It is the cheapest type, and costs"
+        when = "" if wording.cheapest_with_boot(order) is best else " if machines boot at once"
+        costs = f"It is the cheapest type{when}, and costs"
     lines = [fleet, f"{costs} {period}, or {wording.monthly(order, best)}."]
     lines += filter(None, [wording.boot_cost(order, best), terms, wording.token_cost(order, best)])
     left_out = [other.instance_type for other in others if other.cost_per_hour is None]

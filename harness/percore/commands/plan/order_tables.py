@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from percore import text
 from percore.commands.plan import wording
-from percore.commands.plan.order import HOURS_A_MONTH, TERMS, InstanceOption, Order
+from percore.commands.plan.order import HOURS_A_MONTH, SLOW_BOOT_S, TERMS, InstanceOption, Order
 from percore.commands.plan.wording import as_floor, count, money
 from percore.instance_types.best_case import basis_in_words
 from percore.reports.document import (
@@ -58,6 +58,8 @@ def costs(order: Order) -> Table:
     else:
         columns[f"{currency}/hour"] = lambda option: money(option.cost_per_hour)
     columns[f"{currency}/month"] = lambda option: money(option.cost_per_month)
+    with_boot = f"{currency}/day with boot"
+    columns[with_boot] = lambda option: money(option.cost_per_day_with_boot).strip("-")
     columns[f"{currency}/million {order.unit[:-2]}"] = lambda option: money(option.cost_per_million)
     if kind := order.options[0].priced_tokens:
         per_token = f"{currency}/million {kind} tokens"
@@ -66,6 +68,7 @@ def costs(order: Order) -> Table:
     meanings = {
         f"{order.unit} each": "the most that an instance is sent, which leaves the headroom",
         "limit": "the most that it can serve, with its 95% range",
+        with_boot: f"if a boot takes {text.duration(SLOW_BOOT_S)}; the other costs allow for none",
     }
     return Table(list(columns), rows, 1, "Each instance type", meanings).without_empty_columns()
 

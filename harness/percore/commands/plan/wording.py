@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
+
 from percore import text
-from percore.commands.plan.order import SLOW_BOOT_S, InstanceOption, Order
+from percore.commands.plan.order import HOURS_A_MONTH, SLOW_BOOT_S, InstanceOption, Order
 from percore.reports.sections.setup import in_words
 
 NOT_AN_ORDER = (
@@ -96,25 +98,37 @@ def cost_of(option: InstanceOption, peak: int | None) -> float | None:
 
 
 def daily(order: Order, option: InstanceOption) -> str:
-    """Return an option's cost a day, which is only a bound if an unknown boot time matters."""
-    least = "at least " if option.cost_per_day_with_boot else ""
-    return f"{least}{with_currency(order, option.cost_per_day)} a day"
+    """Return an option's cost a day, with its currency."""
+    return f"{_if_bound(option)}{with_currency(order, option.cost_per_day)} a day"
+
+
+def _if_bound(option: InstanceOption) -> str:
+    return "at least " if option.cost_per_day_with_boot else ""
+
+
+def cheapest_with_boot(order: Order) -> InstanceOption:
+    """Return the option that costs least if an unknown boot is slow."""
+    costs = [each.cost_per_day_with_boot or each.cost_per_day or math.inf for each in order.options]
+    return order.options[costs.index(min(costs))]
 
 
 def boot_cost(order: Order, option: InstanceOption) -> str:
-    """Return a sentence with the cost after a slow boot, if an unknown boot time matters."""
-    if not option.cost_per_day_with_boot:
+    """Say what a slow boot would cost, and which type would win, if an unknown boot matters."""
+    if not (cost := option.cost_per_day_with_boot):
         return ""
-    return (
+    line = (
         f"If a machine takes {text.duration(SLOW_BOOT_S)} to boot, it costs "
-        f"{with_currency(order, option.cost_per_day_with_boot)} a day. Give the real time as "
-        "--start-time."
+        f"{with_currency(order, cost)} a day, or "
+        f"{with_currency(order, cost / 24 * HOURS_A_MONTH)} a month"
     )
+    if (cheapest := cheapest_with_boot(order)).instance_type != option.instance_type:
+        line += f", and {cheapest.instance_type} is cheaper"
+    return f"{line}. Give the real time as --start-time."
 
 
 def monthly(order: Order, option: InstanceOption) -> str:
     """Return an option's cost a month, with its currency and the terms that it rests on."""
-    cost = f"{with_currency(order, option.cost_per_month)} a month"
+    cost = f"{_if_bound(option)}{with_currency(order, option.cost_per_month)} a month"
     if not order.currency:
         cost += " in the price file's currency"
     terms = []

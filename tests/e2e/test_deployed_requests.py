@@ -95,7 +95,8 @@ def test_a_pooling_that_no_file_states_is_never_passed_off_as_the_models(without
         mean = pytest.approx(TABLE[[5, 6]].mean(axis=0), abs=1e-5)
         assert server.ask({"text": "the cat"})[1]["outputs"] == {"mean_of_tokens": mean}
         assert server.ask({"input": "the cat"}, "/v1/embeddings")[0] == 404
-    assert not percore.deploy(result, out="cls", pooling="CLS").notes
+    percore.deploy(result, out="cls", pooling="CLS")
+    assert "cls pooling, and are not normalised" in Path("cls/README.md").read_text()
     with running("cls") as server:
         [item] = server.ask({"input": "the cat"}, "/v1/embeddings")[1]["data"]
         assert item["embedding"] == pytest.approx(TABLE[5], abs=1e-5)

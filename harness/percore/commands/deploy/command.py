@@ -31,7 +31,6 @@ from percore.commands.deploy import (
 )
 from percore.commands.deploy.copies import command as copies
 from percore.commands.deploy.new_folder import new_folder
-from percore.commands.deploy.processing import POOLING_IS_FOR
 from percore.commands.deploy.recorded_case import DeploySettings
 from percore.commands.deploy.replicas import replicas_for
 from percore.commands.deploy.report import Deployment
@@ -154,8 +153,8 @@ def deploy(
     verified = source.cases[0] if source.deployed else None
     folder, target, progress = os.fspath(out), target.strip().lower(), progress or Progress()
     _check_flags(target, verify, image, plan, for_verify=bool(request or budget or save))
-    if recorded.server and pooling:
-        raise UsageError(f"--pooling {pooling}: {POOLING_IS_FOR}; leave it out")
+    if pooling and (recorded.server or target == _TRITON):
+        raise UsageError("--pooling is only for percore's own server; leave it out")
     if recorded.server:
         copies.check_flags(recorded, target, verify, bool(request))
     if recorded.server and file and (measured_in := copies.other_working_folder(source, file)):

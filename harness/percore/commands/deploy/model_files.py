@@ -49,7 +49,9 @@ class Packer:
                 entry["processing"], entry["routes"] = steps, processing.routes_of(steps)
         used = [entry["processing"]["pooling"] for entry in models if entry["processing"]]
         if (asked := setup.written_for["--pooling"]) and [asked] not in used:
-            raise UsageError(f"--pooling {asked}: {processing.POOLING_IS_FOR}; leave it out")
+            raise UsageError(
+                "--pooling is for a text embedder whose own files name no pooling; leave it out"
+            )
         deployment = Manifest(
             case_id=setup.case.id,
             written_for=setup.written_for,

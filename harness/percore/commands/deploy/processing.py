@@ -20,7 +20,6 @@ from percore_workers.inputs import feeds
 from percore_workers.protocol import Refusal
 from percore_workers.sources import embedders, hub
 
-POOLING_IS_FOR = "that is for an hf: text embedder whose own files name no pooling"
 _TEXT_INPUTS = {"input_ids", "attention_mask", "token_type_ids"}
 _PREPROCESSOR = "preprocessor_config.json"
 _TOKENIZER_CONFIG = "tokenizer_config.json"
@@ -174,7 +173,9 @@ class _Reader:
         processing["output"] = states[0]
         if not embedder:
             processing["pooling"] = [pooling or "mean"]
-            if not pooling:  # The mean is as much work as any pooling, but may not be the model's.
+            if pooling:
+                self._notes.append(f"Embeddings have {pooling} pooling, and are not normalised.")
+            else:  # The mean is as much work as any pooling, but may not be the model's.
                 processing["vector"] = "mean_of_tokens"
                 self._notes.append(
                     f"{self._repository} has no modules.json to say how it pools its tokens, so "

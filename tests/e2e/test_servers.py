@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 import percore
-from percore.measure.servers import copies
+from percore.measure.servers import answer_cache, copies
 from percore.measure.servers.copies import free_ports
 from support.http_servers import command
 from support.running import BRIEF_FLAGS, CPUS, alive, brief, invoke, needs_two_cpus, start, wait_for
@@ -122,6 +122,14 @@ def test_a_cache_is_found_where_the_input_is_in_the_query(body):
     model, request = command("--ms=50", "--cache=1000"), body and "b.json"
     [case] = brief(model, path="/predict?text=some+words", request=request, streams=1).cases
     assert not case.throughput and "it caches answers" in case.error
+
+
+def test_one_answer_for_every_id_gives_a_rate_only_if_it_is_too_slow_for_a_cache(monkeypatch):
+    monkeypatch.setattr(answer_cache, "_SLOWEST_HIT_S", 0.05)  # A busy host delays any answer.
+    Path("b.json").write_text('{"user_id": 7}')
+    [case] = brief(command("--ms=0"), request="b.json", streams=1).cases
+    assert not case.throughput and "may be a default for unknown ids" in case.error
+    assert brief(command("--ms=120"), request="b.json", streams=1).cases[0].throughput
 
 
 def test_a_url_as_the_input_is_refused_before_the_server_starts():

@@ -1,6 +1,7 @@
 """Servers with and without a cache, as functions that say how long a body takes."""
 
 import base64
+import contextlib
 import io
 import itertools
 import json
@@ -233,9 +234,9 @@ def gain_at_once(answer_of, bodies, may_refuse=False):
     answers = []
 
     def seconds(body):
-        value = json.loads(body.content)
-        answers.append(json.dumps([answer_of(value), f"#{len(answers)}x", value]).encode())
-        return 0.001
+        answer = answer_of(value := json.loads(body.content))
+        answers.append(json.dumps([answer, f"#{len(answers)}x", value]).encode())
+        return math.nan if answer is None else 0.001
 
     bodies = [body_of(body) for body in bodies]
     return answer_cache.cache_gain(seconds, bodies, 1, may_refuse, lambda: answers[-1])
@@ -270,6 +271,8 @@ def test_made_up_ids_rule_out_a_cache_only_if_they_get_answers_of_their_own(make
         lambda n: {"q": f"shoes{n}", "user_id": n},
         lambda n: {"inputs": f"a few words, {n}", "top_k": 5},
         lambda n: {"length": 5.1 + n, "width": 3.5},
+        lambda n: {"inputs": [{"name": "x", "datatype": "FP32", "data": [5.1 + n, 3.5, 1.4]}]},
+        lambda n: {"amount": 9.5 + n, "age": 0.5, "score": 0.2, "country": "DE", "hour": n},
         lambda n: {"input_ids": [101, 2000 + n, 102]},
         lambda n: {"steps": 20 + n},
         lambda n: {"image": base64.b64encode(PICTURE * (n + 1)).decode(), "camera": "A7"},
@@ -277,6 +280,49 @@ def test_made_up_ids_rule_out_a_cache_only_if_they_get_answers_of_their_own(make
 )
 def test_a_quick_classifier_may_give_altered_data_the_same_label(make, count):
     assert gain_at_once(lambda _: "positive", [make(n) for n in range(count)]) == 1
+
+
+@pytest.mark.parametrize("default", ["popular", None])
+@pytest.mark.parametrize("name", ["user_id", "user", "/recommend/..."])
+@pytest.mark.parametrize("setting", [{"count": 10}, {"page": 1000000}, {"diversity": 0.3}])
+def test_a_setting_with_answers_of_its_own_does_not_stand_for_an_id(name, setting, default):
+    def answer_of(value):
+        known = "yours" if value[name] == "alice" else default
+        return known and f"{known}{zlib.crc32(str([value[key] for key in setting]).encode())}"
+
+    with pytest.raises(UnlikeWork, match=f"altered values of '{name}'"):
+        gain_at_once(answer_of, [{name: "alice", **setting}])
+
+
+def test_an_id_with_answers_of_its_own_stands_for_a_field_that_is_ignored():
+    assert gain_at_once(lambda value: f"for{value['user_id']}", [{"user_id": 7, "ui": "web"}]) == 1
+
+
+def test_a_search_that_finds_nothing_for_altered_words_does_not_rule_out_a_cache():
+    with pytest.raises(UnlikeWork, match="cannot tell whether it caches"):
+        gain_at_once(lambda value: ["item1"] if value["q"] == "laptop" else [], [{"q": "laptop"}])
+
+
+def test_a_random_default_is_no_answer_of_its_own():
+    def sample():
+        return [f"item{n}" for n in random.sample(range(30), 10)]
+
+    with pytest.raises(UnlikeWork, match="cannot tell whether it caches"):
+        gain_at_once(lambda value: ["yours"] if value["user"] == 7 else sample(), [{"user": 7}])
+    assert gain_at_once(lambda _: sample(), [{"user": 7}]) == 1
+
+
+def test_a_cache_is_found_though_every_id_gets_the_same_label():
+    timer, bodies = server(lambda value: value["user"]), [body_of({"user": 300})]
+    assert answer_cache.cache_gain(timer, bodies, 1, False, lambda: b"yes") == pytest.approx(50)
+
+
+def test_noise_in_a_quick_server_with_one_answer_is_not_taken_for_a_cache():
+    bodies = [body_of({"user_id": 7})]
+    for _ in range(100):
+        with contextlib.suppress(UnlikeWork):
+            noisy = lambda _: random.expovariate(1000)  # noqa: E731
+            assert answer_cache.cache_gain(noisy, bodies, 1, False, lambda: b"popular") == 1
 
 
 def test_a_cache_is_found_though_most_made_up_ids_get_the_default():

@@ -4,15 +4,14 @@ The requests repeat, so a cache could serve nearly all of the load. A server has
 variant of a request is slower than the same variant again, or far slower than the request itself.
 It is then asked how many of the requests the cache holds.
 
-A made-up id may get a default answer, which is as quick as one from a cache. So where requests are
-that quick, a variant that may not reach the model counts only if it gets an answer of its own.
+A made-up value may get a default answer, which is as quick as one from a cache. So where requests
+are that quick, a variant counts against a cache only if it gets an answer of its own.
 """
 
 from __future__ import annotations
 
 import math
 import random
-import re
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import cycle, islice
@@ -29,6 +28,7 @@ from percore.measure.servers.address_inputs import AddressInputs
 from percore.measure.servers.body_variants import Way, has_inputs, ways_to_alter
 from percore.measure.servers.delivery import UnlikeWork
 from percore.measure.servers.load_client import Answer, LoadClient
+from percore.measure.servers.own_answers import OwnAnswers
 from percore.settings.table import Settings
 
 Timer = Callable[[Body], float]  # It gives the seconds of a request, or NaN if that failed.
@@ -39,12 +39,13 @@ _TO_FIND, _TO_RULE_OUT = math.log(10_000), math.log(0.01)
 # It counts as slower by over this share of a request's time, and by over these seconds.
 _LEAST_SHARE, _LEAST_GAP_S = 0.1, 0.0002
 _OVER_ORIGINAL = 3  # This is higher, since a variant may have more tokens than its body.
-_MOST_FAILURES, _MOST_REPEATS = 8, 30
+_MOST_FAILURES, _MOST_DEFAULTS = 8, 30
 _COMPARED = 16  # So many bodies are timed, to find one that a small cache holds.
 _SAMPLE, _MOST_HELD = 40, 0.05
 _REPEATS = 5  # A stall can slow one answer from the cache, but seldom so many in a row.
 _LEAST_TIMEOUT_S = 5.0
-_SLOWEST_HIT_S = 0.005  # An answer from a cache takes at most this much longer than a health check.
+# An answer from a cache takes at most this much of a CPU, or this much longer than a health check.
+_SLOWEST_HIT_S = 0.005
 _IF_NO_CACHE = "If it has no cache, or you have turned that off, add --skip-cache-check"
 _IF_REAL = "If your real requests repeat as these do, add --skip-cache-check"
 
@@ -94,7 +95,7 @@ def check(client: LoadClient, prepared: PreparedCase, settings: Settings, busy_s
 
     health_s = quickest_s(None, settings.ready or traffic.USUAL_READY)
     work_s = quickest_s(_usual(bodies) if bodies else None, settings.path) - health_s
-    last_answer = (lambda: last_body) if work_s < _SLOWEST_HIT_S else None
+    last_answer = (lambda: last_body) if min(work_s, busy_s) < _SLOWEST_HIT_S else None
     gain = prepared.cache_gain or cache_gain(seconds, bodies, busy_s, last_answer=last_answer)
     if gain > 1 and holds_too_many(seconds, bodies, gain):
         raise UnlikeWork(
@@ -121,29 +122,36 @@ def cache_gain(
     """
     refused: list[Way] = []
     unanswered: list[Way] = []
-    is_tested = False
+    tested: list[Way] = []
     for body in _bodies_to_alter(seconds, bodies) if bodies else []:
         for way in ways_to_alter(body, bodies):
-            gain = _gain(seconds, way, body, busy_s, None if way.reaches_model else last_answer)
+            if any(other.is_data for other in tested):  # A cache of answers is keyed by the data.
+                last_answer = None
+            gain = _gain(seconds, way, body, busy_s, last_answer)
             if gain is None:
                 unanswered.append(way)
             elif gain > 1:
                 return gain
-            elif gain:
-                is_tested = True
             else:
-                refused.append(way)
-    untested = [way for way in refused if way.is_needed or not is_tested]
-    if untested and not may_refuse:
-        raise UnlikeWork(
-            f"it refused the altered {untested[0].name} that would show whether it caches its "
-            f"answers. {_IF_NO_CACHE}"
-        )
-    if unanswered and not (is_tested or may_refuse):
-        raise UnlikeWork(
-            f"it answered altered {unanswered[0].name} alike, and at once. That may be a default "
-            f"for unknown ids, so percore cannot tell whether it caches its answers. {_IF_NO_CACHE}"
-        )
+                (tested if gain else refused).append(way)
+    if may_refuse:
+        return 1
+    # A setting such as a count may be applied to what a cache holds, so it tests no other field.
+    is_input_tested = any(not (last_answer and way.may_be_setting) for way in tested)
+    for way in refused:
+        if way.is_needed or not is_input_tested:
+            raise UnlikeWork(
+                f"it refused the altered {way.name} that would show whether it caches its "
+                f"answers. {_IF_NO_CACHE}"
+            )
+    if any(way.is_data for way in tested):
+        return 1
+    for way in unanswered:
+        if way.is_needed or not is_input_tested:
+            raise UnlikeWork(
+                f"it answered altered {way.name} alike, and at once. That may be a default for "
+                f"unknown values, so percore cannot tell whether it caches answers. {_IF_NO_CACHE}"
+            )
     return 1
 
 
@@ -201,19 +209,22 @@ def _gain(
     With a `last_answer`, return None if many in a row got no answer of their own.
     """
 
-    def answered() -> frozenset[bytes]:
-        return _words(last_answer() if last_answer else b"")
+    def answered() -> bytes:
+        return last_answer() if last_answer else b""
 
     def after_original(body: Body) -> float:
         """Time a body after the original, as runtimes are quicker if the last shape comes again."""
         seconds(original)
         return seconds(body)
 
+    seconds(original)
+    first = answered()
+    original_s = seconds(original)
+    own_answers = OwnAnswers(original.content, first, answered(), way.is_data)
     gains: list[float] = []
-    answers: set[frozenset[bytes]] = set()
-    repeats = 0
-    evidence, failures, original_s = 0.0, 0, after_original(original)
-    while _TO_RULE_OUT < evidence < _TO_FIND:
+    evidence = in_all = 0.0  # The first counts only the variants that reached the model.
+    failures = defaults = 0
+    while _TO_RULE_OUT < evidence < _TO_FIND and in_all < _TO_FIND:
         variant = way.variant()
         if math.isnan(new_s := after_original(variant)):
             if (failures := failures + 1) == _MOST_FAILURES:
@@ -223,24 +234,18 @@ def _gain(
             continue
         first = answered()
         failures, seen_s = 0, after_original(variant)
-        # This leaves out what changes with every request, such as a time, and any echo of the id.
-        answer = (first & answered()) - _words(variant.content)
+        is_own = own_answers.add(variant.content, first, answered())
         # A wait for the network or for a batch adds to the latency, but does not lower the peak.
         is_slower = new_s - seen_s > max(_LEAST_SHARE * min(seen_s, busy_s), _LEAST_GAP_S)
         if not is_slower and way.keeps_work and new_s > _OVER_ORIGINAL * original_s:
             seen_s = original_s = after_original(original)
             is_slower = new_s > _OVER_ORIGINAL * original_s
-        if last_answer and not is_slower and answer in answers:
-            if (repeats := repeats + 1) == _MOST_REPEATS:
-                return None
-            continue
-        repeats = 0
-        answers.add(answer)
-        evidence += _IF_SLOWER if is_slower else _IF_NOT
         if is_slower:
             gains.append(new_s / seen_s)
-    return median(gains) if evidence >= _TO_FIND else 1
-
-
-def _words(content: bytes) -> frozenset[bytes]:
-    return frozenset(re.findall(rb"[\w.-]+", content))
+        step = _IF_SLOWER if is_slower else _IF_NOT
+        in_all = max(0, in_all + step)
+        if is_own or not last_answer:
+            evidence, defaults = evidence + step, 0
+        elif (defaults := defaults + 1) == _MOST_DEFAULTS:
+            return None
+    return median(gains) if evidence > _TO_RULE_OUT else 1

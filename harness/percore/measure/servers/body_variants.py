@@ -34,6 +34,7 @@ _THRESHOLD = re.compile(r".*(threshold|penalty|confidence)|(max|min|top)_.*|conf
 _HOLDS_TEXT = re.compile(r"(.*_)?(text|prompt|sentence|question|content|query|q)s?", re.I)
 _LIST_OF_IDS = re.compile(r"(?!.*(input|token)).+_ids", re.I)
 _LONGEST_NAME = 100
+_LEAST_FEATURES = 3  # Beside an id, fewer fractions than this may be settings.
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,8 @@ class Way:
     is_needed: bool = False  # It alters what a cache is likely to be keyed by.
     keeps_work: bool = True  # A variant takes about as much work as the body.
     is_url: bool = False  # The input may be the file at a URL, which no variant alters.
-    # The model is sure to run for a variant. It may not if the body has a made-up id.
-    reaches_model: bool = True
+    is_data: bool = True  # It alters what the model reads, and not an id that is looked up.
+    may_be_setting: bool = False  # It alters a lone number that is the same in every body.
 
 
 def ways_to_alter(body: Body, bodies: Sequence[Body] = ()) -> list[Way]:
@@ -65,6 +66,7 @@ def ways_to_alter(body: Body, bodies: Sequence[Body] = ()) -> list[Way]:
     ways: list[Way] = []
     inputs = _inputs(fields, varying)
     may_be_keyed = any(_may_be_an_id(field, fields[field]) for field in inputs)
+    floats = sum(isinstance(value, float) for field in inputs for value in fields[field])
     for field in inputs[:_MOST_FIELDS]:
         values, name = fields[field], f"values of {'.'.join(field)!r}" if field else "bodies"
         is_needed = _is_needed(field, values, varying, is_largest=not ways)
@@ -73,11 +75,15 @@ def ways_to_alter(body: Body, bodies: Sequence[Body] = ()) -> list[Way]:
         is_url = bool(urls and (not ways or _MEDIA.search(" ".join([*field, *urls]))))
         keeps_work = _is_id(field) or not _is_whole_number(values)
         near = _near_values(field, values, bodies)
-        reaches_model = _is_content(field, values) or not may_be_keyed
-        ways.append(Way(variant(field, near), name, is_needed, keeps_work, is_url, reaches_model))
+        is_a_feature = floats >= _LEAST_FEATURES and isinstance(values[0], float)
+        is_data = is_a_feature or _is_content(field, values) or not may_be_keyed
+        may_be_setting = _is_a_number(values) and not (is_data or _is_id(field) or field in varying)
+        ways.append(
+            Way(variant(field, near), name, is_needed, keeps_work, is_url, is_data, may_be_setting)
+        )
         if _is_id(field) and all(isinstance(entry, int) for entry in values):
             # Other clients may have put the near ids in the cache.
-            ways.append(Way(variant(field, _far), name, reaches_model=False))
+            ways.append(Way(variant(field, _far), name, is_data=False))
     return ways
 
 
@@ -90,8 +96,7 @@ def has_inputs(body: Body) -> bool:
 
 def _is_setting(field: Field, values: list[Any]) -> bool:
     names = _SETTING if _is_whole_number(values) else _THRESHOLD
-    is_a_number = len(values) == 1 and not isinstance(values[0], str)
-    return is_a_number and bool(names.fullmatch("".join(field[-1:])))
+    return _is_a_number(values) and bool(names.fullmatch("".join(field[-1:])))
 
 
 def _is_content(field: Field, values: list[Any]) -> bool:
@@ -177,6 +182,10 @@ def _inputs(fields: dict[Field, list[Any]], varying: set[Field]) -> list[Field]:
     if not inputs & varying:
         inputs |= varying & set(fields)
     return sorted(inputs or fields, key=lambda f: (f not in varying, -len(str(fields[f])), f))
+
+
+def _is_a_number(values: list[Any]) -> bool:
+    return len(values) == 1 and not isinstance(values[0], str)
 
 
 def _is_whole_number(values: list[Any]) -> bool:

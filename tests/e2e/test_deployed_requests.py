@@ -2,6 +2,7 @@
 
 import io
 import json
+from base64 import b64decode
 from pathlib import Path
 from types import SimpleNamespace as Fields
 
@@ -13,6 +14,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 import percore
 from percore.commands.deploy import traffic
+from percore.commands.deploy.verifier import Verifier
 from percore_workers.deployed import manifest
 from support.running import brief
 from support.served import running
@@ -129,6 +131,60 @@ def sent(monkeypatch):
 
     monkeypatch.setattr(traffic, "requests_for", spy)
     return bodies
+
+
+def arrays_sent(bodies, name):
+    packed = [json.loads(body)["inputs"][name] for body in bodies]
+    return [np.frombuffer(b64decode(each["base64"]), each["dtype"]).tolist() for each in packed]
+
+
+@pytest.fixture
+def unmeasured(monkeypatch):
+    """`--verify` then makes its requests, and starts no server."""
+
+    def verify(verifier, folder, gaps):
+        verifier._traffic(manifest.read(folder))
+        raise InterruptedError
+
+    def deploy(result):
+        with pytest.raises(InterruptedError):
+            percore.deploy(result, verify=True)
+
+    monkeypatch.setattr(Verifier, "verify", verify)
+    return deploy
+
+
+def test_verify_never_lets_the_server_cut_the_measured_length(
+    without_transformers, sent, unmeasured
+):
+    model = embedder("Pooling")
+    write_json("hub/Pooling/config.json", {"pooling_mode": "mean"})
+    result = brief(model, sizes="n=2:3,20:1")
+    assert "cut at 6 tokens" in percore.deploy(result, out="out").notes[0]
+    unmeasured(result)
+    lengths = list(map(len, arrays_sent(sent, "input_ids")))
+    assert set(lengths) == {2, 20} and np.mean(lengths) == pytest.approx(6.5, abs=0.05)
+
+
+@pytest.mark.parametrize("settings", [{}, {"batch": 1}, {"batch": 2}, {"batch": 8}])
+def test_verify_sends_every_real_row_since_the_work_may_depend_on_it(settings, sent, unmeasured):
+    embedder()
+    ids = np.arange(15, dtype=np.int32).reshape(5, 3) % 7
+    np.savez("rows.npz", input_ids=ids)
+    unmeasured(brief("hub/model.onnx", inputs="rows.npz", **settings))
+    assert sorted(arrays_sent(sent, "input_ids")) == sorted(ids.tolist())
+
+
+def test_rows_beyond_the_clients_memory_are_sampled_in_their_mix(monkeypatch, sent, unmeasured):
+    embedder()
+    Path("rows").mkdir()
+    for row in range(100):
+        np.savez(f"rows/{row:03}.npz", input_ids=np.full((1, 2 if row < 75 else 5), 1 + row % 8))
+    monkeypatch.setattr("percore.artifacts.request_bodies.MOST_BYTES", 2500)
+    unmeasured(brief("hub/model.onnx", inputs="rows", batch=1))
+    items = arrays_sent(sent, "input_ids")
+    assert 15 < len(items) < 30 and len({item[0] for item in items}) > 4
+    assert sum(len(item) == 5 for item in items) == pytest.approx(len(items) / 4, abs=1)
 
 
 @pytest.mark.slow

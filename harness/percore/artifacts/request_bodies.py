@@ -11,7 +11,7 @@ from percore import text
 from percore.errors import UsageError
 from percore.readers import typed_text
 
-_MOST_BYTES = 128 * 2**20  # Every process of the client holds them all.
+MOST_BYTES = 128 * 2**20  # Every process of the client holds them all.
 JSON = "application/json"
 _CLUTTER = ("thumbs.db", "desktop.ini")  # File managers leave these in a folder of pictures.
 
@@ -31,8 +31,8 @@ def read(path: str) -> list[Body]:
     if files[0].is_dir():
         files = sorted(file for file in files[0].rglob("*") if _is_wanted(file, files[0]))
     try:
-        if sum(file.stat().st_size for file in files) > _MOST_BYTES:
-            raise UsageError(f"{path} holds over {text.size(_MOST_BYTES)}; give a sample of it")
+        if sum(file.stat().st_size for file in files) > MOST_BYTES:
+            raise UsageError(f"{path} holds over {text.size(MOST_BYTES)}; give a sample of it")
         bodies = [body for file in files for body in _bodies_in(file)]
     except OSError as error:
         raise UsageError(f"cannot read {error.filename}: {error.strerror}") from None

@@ -79,9 +79,11 @@ def _axes_with(sizes: list[int], shape: tuple[int, ...], batch_axis: int) -> dic
     return axes
 
 
-def _smallest_shapes(sizes: Any, shapes: list[list[int]]) -> Any:
-    """Return, for each item's size, the index of the smallest shape that holds it."""
-    distinct, inverse = np.unique(sizes, axis=0, return_inverse=True)
+def smallest_shapes(real: rows.Rows, shapes: list[list[int]]) -> Any:
+    """Return, for each row, the index of the smallest shape that holds it."""
+    if not real.dimensions:
+        return np.zeros(len(real.sizes), np.int64)
+    distinct, inverse = np.unique(np.array(real.sizes), axis=0, return_inverse=True)
     smallest = [(np.array(shapes) >= size).all(axis=1).argmax() for size in distinct]
     return np.array(smallest)[inverse.ravel()]
 
@@ -111,9 +113,7 @@ def _add_real_rows(
 ) -> int:
     """Add batches of real rows while there is room, and return how many rows they hold."""
     real, batch = rows.load(job["request"]["rows"]), job["request"]["batch"]
-    row_shapes = np.zeros(len(real.sizes), np.int64)
-    if real.dimensions:
-        row_shapes = _smallest_shapes(np.array(real.sizes), job["shapes"])
+    row_shapes = smallest_shapes(real, job["shapes"])
     batches = list(_batches(row_shapes, batch, job["mixes_sizes"], random))
     shapes, used, types = BatchShapes(job["shapes"]), set(), {}
     for index in random.permutation(len(batches))[:_MOST_CALLS]:
@@ -122,7 +122,7 @@ def _add_real_rows(
         first = {} if writer.has(shape) else settled(shape).feed
         types.update({name: first[name].dtype for name in real.varying if name in first})
         arrays = real.batch(members, job["shapes"][shape])
-        varying = {name: _converted(arrays[name], dtype) for name, dtype in types.items()}
+        varying = {name: converted(arrays[name], dtype) for name, dtype in types.items()}
         writer.add(shape, {**first, **varying}, must_run=True)
         used.update(members)
         if writer.bytes > MOST_BYTES:
@@ -130,7 +130,8 @@ def _add_real_rows(
     return len(used)
 
 
-def _converted(array: Any, dtype: Any) -> Any:
+def converted(array: Any, dtype: Any) -> Any:
+    """Return a user's array in the type that a prepared feed has for it."""
     holds_bfloat16 = dtype == np.uint16 and array.dtype.kind == "f"
     return values.as_type(array, "bfloat16" if holds_bfloat16 else str(dtype))
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
+from percore.commands.deploy import traffic
 from percore.commands.deploy.served_model import ServedModel
 from percore_workers.deployed import manifest
 from percore_workers.deployed.manifest import Processing, Step
@@ -135,7 +136,12 @@ class _Reader:
         limits = [int(tokens) for tokens in (stated, limit) if tokens and 0 < tokens < 2**24]
         side = settings.get("truncation_side", "right")
         tokenizer.no_padding()
-        tokenizer.enable_truncation(min(limits, default=_USUAL_TOKENS), direction=side)
+        tokenizer.enable_truncation(most := min(limits, default=_USUAL_TOKENS), direction=side)
+        if (measured := max(traffic.measured_lengths(self._model.part))) > most:
+            self._notes.append(
+                f"Texts are cut at {most:,} tokens, as the model's files say. Items of the "
+                f"measured {measured:,} must be sent as arrays, and --verify sends those."
+            )
         tokenizer.save(str(self._folder / TOKENIZER), pretty=False)
 
     def _read_classifier(self) -> None:

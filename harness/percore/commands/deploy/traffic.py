@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import json
 import mimetypes
+import os
 import random
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from percore.artifacts import request_bodies
 from percore.artifacts.prepared import PreparedPart
 from percore.commands.deploy.served_model import ServedModel
 from percore.errors import UsageError
@@ -18,7 +21,7 @@ from percore.readers import texts
 from percore_workers.deployed import wire
 from percore_workers.deployed.manifest import Processing
 from percore_workers.deployed.processors import TOKENIZER
-from percore_workers.inputs import feed_sets, feeds, media
+from percore_workers.inputs import feed_builder, feed_sets, feeds, media, rows
 from percore_workers.timing.cycle import spread_order
 
 _MOST_TEXTS = 4096
@@ -28,13 +31,13 @@ def example(model: ServedModel) -> dict[str, Any]:
     """Return a request of one item as arrays, for a user to try. Its values are made up."""
     task = model.part.task
     feed = feeds.load(str(model.examples[task.inputs])) if task.inputs else task.sizes
-    return _body(model, feed, 1)
+    return _body(model, feed)
 
 
 def whole_batch(model: ServedModel) -> Post:
     """Return a request of the measured batch, whose right outputs the reference holds."""
     task = model.part.task
-    return as_json(model, _body(model, feeds.load(task.inputs) or task.sizes, task.batch))
+    return as_json(model, _body(model, feeds.load(task.inputs) or task.sizes, range(task.batch)))
 
 
 def as_json(model: ServedModel, body: dict[str, Any]) -> Post:
@@ -69,12 +72,43 @@ def _items(model: ServedModel, processing: Processing | None) -> list[Post]:
         sample = random.Random(0).sample(sample, min(len(sample), _MOST_TEXTS))
         pairs = ([text] if isinstance(text, str) else text for text in sample)
         return [as_json(model, dict(zip(("text", "text_pair"), p, strict=False))) for p in pairs]
-    if processing:
-        return [as_json(model, body) for body in _made_up_texts(part, processing)]
+    if processing and (bodies := _made_up_texts(part, processing)):
+        return [as_json(model, body) for body in bodies]
+    if part.task.details.get("has_rows"):
+        return _while_they_fit(as_json(model, _body(model, feed)) for feed in _real_rows(part))
     if not (part.calls and part.spec.sizes):
-        return [as_json(model, _body(model, feeds.load(part.task.inputs), 1))]
-    posts = [as_json(model, _body(model, feed, 1)) for feed in _feed_of_each_shape(part)]
+        feed, count = feeds.load(part.task.inputs), part.task.batch if real else 1
+        return _while_they_fit(as_json(model, _body(model, feed, [row])) for row in range(count))
+    posts = [as_json(model, _body(model, feed)) for feed in _feed_of_each_shape(part)]
     return [posts[index] for index in spread_order(part.calls.shapes.of_items, [0] * len(posts))]
+
+
+def _while_they_fit(posts: Iterable[Post]) -> list[Post]:
+    """Return the first posts, up to the most that the client holds."""
+    kept, size = [], 0
+    for post in posts:
+        kept.append(post)
+        if (size := size + len(post.body or b"")) > request_bodies.MOST_BYTES:
+            break
+    return kept
+
+
+def _real_rows(part: PreparedPart) -> Iterator[dict[str, Any]]:
+    """Yield a feed for each of the user's rows, since a model's work may depend on their values.
+
+    However early this is stopped, the rows so far have the mix of sizes that all of them have.
+    """
+    real = rows.load(os.path.dirname(part.task.real_inputs or ""))
+    shapes, examples = [list(part.task.sizes.values())], [feeds.load(part.task.inputs)]
+    if part.calls and part.spec.sizes:
+        shapes, examples = part.calls.shapes.shapes, _feed_of_each_shape(part)
+    row_shapes = feed_builder.smallest_shapes(real, shapes)
+    shuffled = np.random.default_rng(0).permutation(count := len(row_shapes))
+    by_size = shuffled[np.argsort(row_shapes[shuffled], kind="stable")]
+    for row in by_size[list(dict.fromkeys(spread_order([1 / count] * count, [0] * count)))]:
+        example, arrays = examples[row_shapes[row]], real.batch([row], shapes[row_shapes[row]])
+        names = (name for name in real.varying if name in example)
+        yield example | {n: feed_builder.converted(arrays[n], example[n].dtype) for n in names}
 
 
 def _files(model: ServedModel, kind: str) -> list[Post]:
@@ -92,7 +126,7 @@ def _files(model: ServedModel, kind: str) -> list[Post]:
     ]
 
 
-def _lengths(part: PreparedPart) -> list[int]:
+def measured_lengths(part: PreparedPart) -> list[int]:
     """Return the lengths of the texts, in the measured mix."""
     if not (sizes := part.spec.sizes):
         return [part.model.shapes["input_ids"][-1]]
@@ -100,11 +134,12 @@ def _lengths(part: PreparedPart) -> list[int]:
 
 
 def _made_up_texts(part: PreparedPart, processing: Processing) -> list[dict[str, str]]:
-    """Return texts that have as many tokens as the measured items."""
+    """Return texts that have as many tokens as the measured items; or none, if any would be cut."""
     from tokenizers import Tokenizer
 
     tokenizer = Tokenizer.from_file(f"{processing['folder']}/{TOKENIZER}")
-    lengths = _lengths(part)
+    if max(lengths := measured_lengths(part)) > tokenizer.truncation["max_length"]:
+        return []
     # The commonest word is one token for nearly every tokenizer, but that is counted.
     one, two = (len(tokenizer.encode(processing["prompt"] + text)) for text in ("the", "the the"))
     counts = [max(1, 1 + (length - one) // max(1, two - one)) for length in lengths]
@@ -119,11 +154,12 @@ def _feed_of_each_shape(part: PreparedPart) -> list[dict[str, Any]]:
     return [dict(zip(dimensions, shape, strict=True)) for shape in part.calls.shapes.shapes]
 
 
-def _body(model: ServedModel, feed: dict[str, Any], items: int) -> dict[str, Any]:
+def _body(model: ServedModel, feed: dict[str, Any], items: Sequence[int] = (0,)) -> dict[str, Any]:
+    """Return a request for some items of a feed."""
     if not model.part.task.inputs:
-        return {"items": items, "sizes": feed}
-    rows = {
-        name: np.take(feed[name], range(items), axis, mode="wrap")
+        return {"items": len(items), "sizes": feed}
+    taken = {
+        name: np.take(feed[name], items, axis, mode="wrap")
         for name, axis in model.part.model.batch_axes
     }
-    return {"inputs": {name: wire.packed(array) for name, array in (feed | rows).items()}}
+    return {"inputs": {name: wire.packed(array) for name, array in (feed | taken).items()}}

@@ -8,7 +8,7 @@ import shlex
 from percore import text
 from percore.commands.plan import wording
 from percore.commands.plan.order import InstanceOption, Order
-from percore.commands.plan.wording import cost_of, count, money, with_currency
+from percore.commands.plan.wording import cost_of, count, money
 
 
 def answer(order: Order) -> str:
@@ -60,13 +60,12 @@ def _verdict(order: Order) -> str:
     if best.cost_per_hour is None:
         fewest = "No other type takes fewer. " if others else ""
         return f"{fleet}\n{terms}\n{fewest}{_how_to_price(order, best)}"
-    period = f"{with_currency(order, best.cost_per_hour)} an hour"
+    period = f"{wording.price(order, best, best.cost_per_hour)} an hour"
     if order.demand.traffic:
         period = wording.daily(order, best)
     costs = "It is the cheapest type, at" if others else "That costs"
-    if others and best.cost_per_day_with_boot:
-        when = "" if wording.cheapest_with_boot(order) is best else " if machines boot at once"
-        costs = f"It is the cheapest type{when}, and costs"
+    if others and best.is_floor:
+        costs = "No type has a cheaper floor. It costs"
     lines = [fleet, f"{costs} {period}, or {wording.monthly(order, best)}."]
     lines += filter(None, [wording.boot_cost(order, best), terms, wording.token_cost(order, best)])
     left_out = [other.instance_type for other in others if other.cost_per_hour is None]

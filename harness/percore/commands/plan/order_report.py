@@ -10,6 +10,7 @@ from percore.commands.plan import charts, export, order_tables, wording
 from percore.commands.plan.order import RESERVED, SPOT, InstanceOption, Order
 from percore.commands.plan.order_answer import answer
 from percore.commands.plan.wording import with_currency
+from percore.errors import UsageError
 from percore.reports.charts.shapes import Chart
 from percore.reports.document import (
     Block,
@@ -80,7 +81,7 @@ class OrderReport(Report):
     def data_files(self, path: str, ending: str) -> dict[str, bytes]:
         if ending == ".csv":
             return {path: spreadsheets.csv_file(export.options(self.order))}
-        return super().data_files(path, ending)
+        raise UsageError(f"write this as .html, .md, .png or .csv, not as {ending}; or use --json")
 
 
 def _details(order: Order) -> list[Block]:

@@ -99,17 +99,12 @@ def cost_of(option: InstanceOption, peak: int | None) -> float | None:
 
 def daily(order: Order, option: InstanceOption) -> str:
     """Return an option's cost a day, with its currency."""
-    return f"{_if_bound(option)}{with_currency(order, option.cost_per_day)} a day"
+    return f"{price(order, option, option.cost_per_day)} a day"
 
 
-def _if_bound(option: InstanceOption) -> str:
-    return "at least " if option.cost_per_day_with_boot else ""
-
-
-def cheapest_with_boot(order: Order) -> InstanceOption:
-    """Return the option that costs least if an unknown boot is slow."""
-    costs = [each.cost_per_day_with_boot or each.cost_per_day or math.inf for each in order.options]
-    return order.options[costs.index(min(costs))]
+def price(order: Order, option: InstanceOption, amount: float | None) -> str:
+    """Format one of an option's costs for a sentence. A floor's cost is only a bound."""
+    return f"{'at least ' if option.is_floor else ''}{with_currency(order, amount)}"
 
 
 def boot_cost(order: Order, option: InstanceOption) -> str:
@@ -118,17 +113,18 @@ def boot_cost(order: Order, option: InstanceOption) -> str:
         return ""
     line = (
         f"If a machine takes {text.duration(SLOW_BOOT_S)} to boot, it costs "
-        f"{with_currency(order, cost)} a day, or "
+        f"{price(order, option, cost)} a day, or "
         f"{with_currency(order, cost / 24 * HOURS_A_MONTH)} a month"
     )
-    if (cheapest := cheapest_with_boot(order)).instance_type != option.instance_type:
+    costs = [each.cost_per_day_with_boot or each.cost_per_day or math.inf for each in order.options]
+    if (cheapest := order.options[costs.index(min(costs))]).instance_type != option.instance_type:
         line += f", and {cheapest.instance_type} is cheaper"
     return f"{line}. Give the real time as --start-time."
 
 
 def monthly(order: Order, option: InstanceOption) -> str:
     """Return an option's cost a month, with its currency and the terms that it rests on."""
-    cost = f"{_if_bound(option)}{with_currency(order, option.cost_per_month)} a month"
+    cost = f"{price(order, option, option.cost_per_month)} a month"
     if not order.currency:
         cost += " in the price file's currency"
     terms = []
@@ -136,7 +132,9 @@ def monthly(order: Order, option: InstanceOption) -> str:
         terms.append(f"{option.reserved_instances:,} reserved")
     if option.spot_hours_per_day:
         terms.append(f"up to {order.demand.spot_share * 100:g}% spot")
-    return f"{cost}, with {text.listed(terms)}" if terms else cost
+    if terms:
+        cost += f", with {text.listed(terms)}"
+    return f"{cost}, if machines boot at once" if option.cost_per_day_with_boot else cost
 
 
 def token_cost(order: Order, option: InstanceOption) -> str:
@@ -145,7 +143,7 @@ def token_cost(order: Order, option: InstanceOption) -> str:
         return ""
     return (
         f"A million {option.priced_tokens} tokens cost "
-        f"{with_currency(order, option.cost_per_million_tokens)}, at a mean of "
+        f"{price(order, option, option.cost_per_million_tokens)}, at a mean of "
         f"{text.amount(option.tokens_per_request or 0, 4)} for each request."
     )
 

@@ -64,7 +64,8 @@ def test_a_floor_is_at_the_predicted_limit_and_types_are_ranked_by_it():
     assert (first["floor"]["instances"], first["floor"]["cost_per_hour"]) == (4, 4)
     assert (second["instances"], second["floor"]) == (6, None)
     verdict = reporting.describe(order)[0].text
-    assert verdict.startswith("You need at least 4 x brief.\nIt is the cheapest type, at $4.00 an")
+    assert verdict.startswith("You need at least 4 x brief.\nNo type has a cheaper floor.")
+    assert "It costs at least $4.00 an hour, or at least $2,920 a month." in verdict
     assert "could be cheaper" not in verdict
     assert reporting.headline(order).title.startswith("A floor of 4 x brief")
 

@@ -128,7 +128,7 @@ def test_one_answer_for_every_id_gives_a_rate_only_if_it_is_too_slow_for_a_cache
     monkeypatch.setattr(answer_cache, "_SLOWEST_HIT_S", 0.05)  # A busy host delays any answer.
     Path("b.json").write_text('{"user_id": 7}')
     [case] = brief(command("--ms=0"), request="b.json", streams=1).cases
-    assert not case.throughput and "may be a default for unknown values" in case.error
+    assert not case.throughput and "perhaps with a default for unknown values" in case.error
     assert brief(command("--ms=120"), request="b.json", streams=1).cases[0].throughput
 
 

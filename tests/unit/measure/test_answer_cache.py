@@ -255,11 +255,42 @@ MAY_BE_KEYED = [
 
 @pytest.mark.parametrize("count", [1, 8])
 @pytest.mark.parametrize("make", MAY_BE_KEYED)
-def test_made_up_ids_rule_out_a_cache_only_if_they_get_answers_of_their_own(make, count):
+def test_made_up_ids_that_get_one_default_do_not_rule_out_a_cache(make, count):
     bodies = [make(n) for n in range(count)]
     with pytest.raises(UnlikeWork, match="cannot tell whether it caches"):
         gain_at_once(lambda value: "yours" if value in bodies else "popular", bodies)
-    assert gain_at_once(lambda value: f"score{zlib.crc32(str(value).encode())}", bodies) == 1
+
+
+def score(value):
+    return f"score{zlib.crc32(str(value).encode())}"
+
+
+@pytest.mark.parametrize("count", [1, 8])
+@pytest.mark.parametrize("default", ["popular", None])
+@pytest.mark.parametrize("make", MAY_BE_KEYED[:-1])
+def test_a_server_that_scores_the_ids_that_it_knows_has_no_cache(make, default, count):
+    def answer_of(value):
+        return default if re.search(r"\d{9}", str(value)) else score(value)
+
+    assert gain_at_once(answer_of, [make(n) for n in range(count)]) == 1
+
+
+def test_a_lone_body_of_a_number_and_a_word_may_be_a_setting_and_an_id():
+    with pytest.raises(UnlikeWork, match="cannot tell whether it caches"):
+        gain_at_once(score, [{"age": 39, "education": "Bachelors"}])
+
+
+@pytest.mark.parametrize("count", [1, 8])
+@pytest.mark.parametrize("defaults", [5, 10**9])
+@pytest.mark.parametrize("make", [*MAY_BE_KEYED, lambda n: {"user_id": str(uuid.UUID(int=3**n))}])
+def test_a_default_that_depends_on_the_id_does_not_rule_out_a_cache(make, defaults, count):
+    def answer_of(value):
+        value = value | {key: "the home page" for key in value if key == "context"}
+        return "yours" if value in bodies else score(zlib.crc32(str(value).encode()) % defaults)
+
+    bodies = [make(n) for n in range(count)]
+    with pytest.raises(UnlikeWork, match="cannot tell whether it caches"):
+        gain_at_once(answer_of, bodies)
 
 
 @pytest.mark.parametrize("count", [1, 8])
@@ -270,6 +301,7 @@ def test_made_up_ids_rule_out_a_cache_only_if_they_get_answers_of_their_own(make
         chat,
         lambda n: {"q": f"shoes{n}", "user_id": n},
         lambda n: {"inputs": f"a few words, {n}", "top_k": 5},
+        lambda n: {"input": f"hello{n}"},
         lambda n: {"length": 5.1 + n, "width": 3.5},
         lambda n: {"inputs": [{"name": "x", "datatype": "FP32", "data": [5.1 + n, 3.5, 1.4]}]},
         lambda n: {"amount": 9.5 + n, "age": 0.5, "score": 0.2, "country": "DE", "hour": n},
@@ -295,7 +327,8 @@ def test_a_setting_with_answers_of_its_own_does_not_stand_for_an_id(name, settin
 
 
 def test_an_id_with_answers_of_its_own_stands_for_a_field_that_is_ignored():
-    assert gain_at_once(lambda value: f"for{value['user_id']}", [{"user_id": 7, "ui": "web"}]) == 1
+    body = {"user_id": 7, "ui": "web"}
+    assert gain_at_once(lambda value: f"for{max(0, value['user_id'])}", [body]) == 1
 
 
 def test_a_search_that_finds_nothing_for_altered_words_does_not_rule_out_a_cache():
@@ -309,7 +342,7 @@ def test_a_random_default_is_no_answer_of_its_own():
 
     with pytest.raises(UnlikeWork, match="cannot tell whether it caches"):
         gain_at_once(lambda value: ["yours"] if value["user"] == 7 else sample(), [{"user": 7}])
-    assert gain_at_once(lambda _: sample(), [{"user": 7}]) == 1
+    assert gain_at_once(lambda value: sample() if value["user"] > 0 else None, [{"user": 7}]) == 1
 
 
 def test_a_cache_is_found_though_every_id_gets_the_same_label():

@@ -5,7 +5,8 @@ variant of a request is slower than the same variant again, or far slower than t
 It is then asked how many of the requests the cache holds.
 
 A made-up value may get a default answer, which is as quick as one from a cache. So where requests
-are that quick, a variant counts against a cache only if it gets an answer of its own.
+are that quick, a variant counts against a cache only if it gets an answer of its own, and ids that
+cannot exist do not.
 """
 
 from __future__ import annotations
@@ -39,7 +40,7 @@ _TO_FIND, _TO_RULE_OUT = math.log(10_000), math.log(0.01)
 # It counts as slower by over this share of a request's time, and by over these seconds.
 _LEAST_SHARE, _LEAST_GAP_S = 0.1, 0.0002
 _OVER_ORIGINAL = 3  # This is higher, since a variant may have more tokens than its body.
-_MOST_FAILURES, _MOST_DEFAULTS = 8, 30
+_MOST_FAILURES, _MOST_DEFAULTS, _UNKNOWN_IDS = 8, 30, 8
 _COMPARED = 16  # So many bodies are timed, to find one that a small cache holds.
 _SAMPLE, _MOST_HELD = 40, 0.05
 _REPEATS = 5  # A stall can slow one answer from the cache, but seldom so many in a row.
@@ -146,11 +147,11 @@ def cache_gain(
             )
     if any(way.is_data for way in tested):
         return 1
-    for way in unanswered:
+    for way in sorted(unanswered, key=lambda way: way.may_be_setting):
         if way.is_needed or not is_input_tested:
             raise UnlikeWork(
-                f"it answered altered {way.name} alike, and at once. That may be a default for "
-                f"unknown values, so percore cannot tell whether it caches answers. {_IF_NO_CACHE}"
+                f"it answered altered {way.name} at once, perhaps with a default for unknown "
+                f"values. So percore cannot tell whether it caches answers. {_IF_NO_CACHE}"
             )
     return 1
 
@@ -206,7 +207,7 @@ def _gain(
 ) -> float | None:
     """Return the gain that new variants show, or 0 if the server failed many of them in a row.
 
-    With a `last_answer`, return None if many in a row got no answer of their own.
+    With a `last_answer`, return None if their answers may be a default for unknown values.
     """
 
     def answered() -> bytes:
@@ -217,10 +218,19 @@ def _gain(
         seconds(original)
         return seconds(body)
 
+    def gets_own_answer(body: Body) -> bool:
+        if math.isnan(seconds(body)):
+            return False
+        first = answered()
+        seconds(body)
+        return own_answers.add(body.content, first, answered())
+
     seconds(original)
     first = answered()
     original_s = seconds(original)
     own_answers = OwnAnswers(original.content, first, answered(), way.is_data)
+    unknown = [way.unknown() for _ in range(_UNKNOWN_IDS)] if last_answer and way.unknown else []
+    default_varies = sum(map(gets_own_answer, unknown)) > 1
     gains: list[float] = []
     evidence = in_all = 0.0  # The first counts only the variants that reached the model.
     failures = defaults = 0
@@ -248,4 +258,6 @@ def _gain(
             evidence, defaults = evidence + step, 0
         elif (defaults := defaults + 1) == _MOST_DEFAULTS:
             return None
-    return median(gains) if evidence > _TO_RULE_OUT else 1
+    if evidence > _TO_RULE_OUT:
+        return median(gains)
+    return None if default_varies else 1

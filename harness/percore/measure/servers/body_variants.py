@@ -31,7 +31,7 @@ _SETTING = re.compile(
     re.IGNORECASE,
 )
 _THRESHOLD = re.compile(r".*(threshold|penalty|confidence)|(max|min|top)_.*|conf", re.I)
-_HOLDS_TEXT = re.compile(r"(.*_)?(text|prompt|sentence|question|content|query|q)s?", re.I)
+_HOLDS_TEXT = re.compile(r"(.*_)?(text|prompt|sentence|question|content|query|q|input|word)s?", re.I)
 _LIST_OF_IDS = re.compile(r"(?!.*(input|token)).+_ids", re.I)
 _LONGEST_NAME = 100
 _LEAST_FEATURES = 3  # Beside an id, fewer fractions than this may be settings.
@@ -48,6 +48,7 @@ class Way:
     is_url: bool = False  # The input may be the file at a URL, which no variant alters.
     is_data: bool = True  # It alters what the model reads, and not an id that is looked up.
     may_be_setting: bool = False  # It alters a lone number that is the same in every body.
+    unknown: Callable[[], Body] | None = None  # It makes a variant with an id that cannot exist.
 
 
 def ways_to_alter(body: Body, bodies: Sequence[Body] = ()) -> list[Way]:
@@ -78,12 +79,12 @@ def ways_to_alter(body: Body, bodies: Sequence[Body] = ()) -> list[Way]:
         is_a_feature = floats >= _LEAST_FEATURES and isinstance(values[0], float)
         is_data = is_a_feature or _is_content(field, values) or not may_be_keyed
         may_be_setting = _is_a_number(values) and not (is_data or _is_id(field) or field in varying)
-        ways.append(
-            Way(variant(field, near), name, is_needed, keeps_work, is_url, is_data, may_be_setting)
-        )
+        unknown = None if is_data else variant(field, _unknown)
+        way = Way(variant(field, near), name, is_needed, keeps_work, is_url, is_data)
+        ways.append(replace(way, may_be_setting=may_be_setting, unknown=unknown))
         if _is_id(field) and all(isinstance(entry, int) for entry in values):
             # Other clients may have put the near ids in the cache.
-            ways.append(Way(variant(field, _far), name, is_data=False))
+            ways.append(Way(variant(field, _far), name, is_data=False, unknown=unknown))
     return ways
 
 
@@ -234,6 +235,16 @@ def _unused_near(number: int, field: Field, bodies: Sequence[Body]) -> Iterator[
 
 def _far(number: int) -> int:
     return number + random.randrange(10**4, 10**6)
+
+
+def _unknown(value: Any) -> Any:
+    """Return an id that no server can know. A number is negative, since it may set the work."""
+    number = random.randrange(10**8, 10**9)
+    if isinstance(value, int):
+        return -number
+    if numbered := _NUMBERED.fullmatch(str(value)):
+        return f"{numbered[1]}{number}{numbered[2]}"
+    return other_text(value) if isinstance(value, str) and " " not in value else value
 
 
 def _json_with_other(value: Any, field: Field, other: Callable[[Any], Any]) -> bytes:

@@ -314,6 +314,25 @@ def test_a_quick_classifier_may_give_altered_data_the_same_label(make, count):
     assert gain_at_once(lambda _: "positive", [make(n) for n in range(count)]) == 1
 
 
+def customer(n):
+    return {"age": 20 + n, "plan": "free", "country": "DE", "income": 9000.5 + 3000 * n}
+
+
+def test_a_quick_classifier_of_a_table_has_no_cache_if_its_label_follows_a_column():
+    bodies = [customer(n) for n in range(30)]
+    assert gain_at_once(lambda value: value["income"] > 20_000, bodies) == 1
+    with pytest.raises(UnlikeWork, match="cannot tell whether it caches"):
+        gain_at_once(lambda _: True, bodies)
+
+
+def test_a_number_that_the_answer_follows_does_not_stand_for_an_id():
+    def answer_of(value):
+        return ["yours" if value["user_id"] == 7 else "popular", value["income"] > 20_000]
+
+    with pytest.raises(UnlikeWork, match="cannot tell whether it caches"):
+        gain_at_once(answer_of, [customer(n) | {"user_id": 7} for n in range(30)])
+
+
 @pytest.mark.parametrize("default", ["popular", None])
 @pytest.mark.parametrize("name", ["user_id", "user", "/recommend/..."])
 @pytest.mark.parametrize("setting", [{"count": 10}, {"page": 1000000}, {"diversity": 0.3}])

@@ -228,7 +228,7 @@ def _gain(
     seconds(original)
     first = answered()
     original_s = seconds(original)
-    own_answers = OwnAnswers(original.content, first, answered(), way.is_data)
+    own_answers = OwnAnswers(original.content, first, answered(), way)
     unknown = [way.unknown() for _ in range(_UNKNOWN_IDS)] if last_answer and way.unknown else []
     default_varies = sum(map(gets_own_answer, unknown)) > 1
     gains: list[float] = []

@@ -31,7 +31,9 @@ _SETTING = re.compile(
     re.IGNORECASE,
 )
 _THRESHOLD = re.compile(r".*(threshold|penalty|confidence)|(max|min|top)_.*|conf", re.I)
-_HOLDS_TEXT = re.compile(r"(.*_)?(text|prompt|sentence|question|content|query|q|input|word)s?", re.I)
+_HOLDS_TEXT = re.compile(
+    r"(.*_)?(text|prompt|sentence|question|content|query|q|input|word)s?", re.I
+)
 _LIST_OF_IDS = re.compile(r"(?!.*(input|token)).+_ids", re.I)
 _LONGEST_NAME = 100
 _LEAST_FEATURES = 3  # Beside an id, fewer fractions than this may be settings.
@@ -47,6 +49,7 @@ class Way:
     keeps_work: bool = True  # A variant takes about as much work as the body.
     is_url: bool = False  # The input may be the file at a URL, which no variant alters.
     is_data: bool = True  # It alters what the model reads, and not an id that is looked up.
+    may_be_ignored: bool = False  # It alters a number that is data only if the answer follows it.
     may_be_setting: bool = False  # It alters a lone number that is the same in every body.
     unknown: Callable[[], Body] | None = None  # It makes a variant with an id that cannot exist.
 
@@ -67,6 +70,7 @@ def ways_to_alter(body: Body, bodies: Sequence[Body] = ()) -> list[Way]:
     ways: list[Way] = []
     inputs = _inputs(fields, varying)
     may_be_keyed = any(_may_be_an_id(field, fields[field]) for field in inputs)
+    has_id = any(_is_id(f) or (f in varying and isinstance(fields[f][0], str)) for f in inputs)
     floats = sum(isinstance(value, float) for field in inputs for value in fields[field])
     for field in inputs[:_MOST_FIELDS]:
         values, name = fields[field], f"values of {'.'.join(field)!r}" if field else "bodies"
@@ -82,6 +86,10 @@ def ways_to_alter(body: Body, bodies: Sequence[Body] = ()) -> list[Way]:
         unknown = None if is_data else variant(field, _unknown)
         way = Way(variant(field, near), name, is_needed, keeps_work, is_url, is_data)
         ways.append(replace(way, may_be_setting=may_be_setting, unknown=unknown))
+        if _is_a_fraction(values) and field in varying and not (is_data or has_id):
+            # The other bodies' values range widely enough to change a label.
+            others = variant(field, partial(_near_another, field, bodies))
+            ways.append(Way(others, name, keeps_work=False, may_be_ignored=True))
         if _is_id(field) and all(isinstance(entry, int) for entry in values):
             # Other clients may have put the near ids in the cache.
             ways.append(Way(variant(field, _far), name, is_data=False, unknown=unknown))
@@ -193,6 +201,10 @@ def _is_whole_number(values: list[Any]) -> bool:
     return len(values) == 1 and isinstance(values[0], int)
 
 
+def _is_a_fraction(values: list[Any]) -> bool:
+    return len(values) == 1 and isinstance(values[0], float)
+
+
 def _is_id(field: Field) -> bool:
     return "".join(field[-1:]).lower().endswith("id")
 
@@ -231,6 +243,13 @@ def _unused_near(number: int, field: Field, bodies: Sequence[Body]) -> Iterator[
     near = (abs(number) + sign * distance for distance in count(1) for sign in (1, -1))
     unused = list(islice((n for n in near if n > 0 and n not in used), _NEIGHBOURS))
     yield from cycle(random.sample(unused, len(unused)))
+
+
+def _near_another(field: Field, bodies: Sequence[Body], value: Any) -> Any:
+    """Return a number near the one that a random body has in this field."""
+    body = random.choice([body for body in bodies if body.media_type == JSON])
+    other = _fields_of(json.loads(body.content)).get(field, [])
+    return (other[0] if _is_a_number(other) else value) * random.uniform(0.5, 1)
 
 
 def _far(number: int) -> int:

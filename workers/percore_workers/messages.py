@@ -150,6 +150,7 @@ class RowsReply(TypedDict):
     as_is: bool
     count: int
     kept: int  # The others did not fit in memory.
+    unbatched: list[str]  # These inputs have no batch axis, and differ between the rows.
     batch: int | None  # This is the batch to run if none is asked for. None means all the rows.
     dimensions: list[str]  # These are the ones along which the rows differ.
     sizes: list[list[int]]  # Each distinct size is here once, and `counts` has its number of rows.

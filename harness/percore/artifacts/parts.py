@@ -134,10 +134,11 @@ class PartPreparer:
                 "is nothing for --buckets or --batching to change; leave them out"
             )
         rows, serves = self._models.rows(spec), self._settings.serves_arrivals
-        has_more_rows = rows and rows.facts["count"] > part.model.batch
-        if not part.error and (has_more_rows or (serves and part.model.batch > 1)):
+        # One batch stands for the rows only if it holds all their values equally often.
+        calls_differ = rows and (part.model.batch % rows.facts["count"] or rows.facts["unbatched"])
+        if not part.error and (calls_differ or (serves and part.model.batch > 1)):
             part.calls = PreparedCalls(padding.ONE_SHAPE, serves)
-            if has_more_rows:
+            if calls_differ:
                 self._add_feeds(part, part.calls, None)
         return part
 

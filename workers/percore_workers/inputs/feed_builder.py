@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
+from collections import defaultdict
 from contextlib import closing
 from dataclasses import replace
+from functools import reduce
 from typing import TYPE_CHECKING, Any, Callable, Iterator
 
 import numpy as np
@@ -19,6 +22,7 @@ if TYPE_CHECKING:
     from percore_workers.messages import FeedsReply, FeedsRequest
 
 _MOST_CALLS = 8192  # A worker binds each to its runtime as it loads.
+_MOST_OVERLAPPING, _BYTES_OF_OVERLAPPING = 512, 32 * 2**20
 _MOST_DRAWS, _DRAWS_IN_ALL = 16, 256  # These bound the masks of one shape, and of all shapes.
 
 
@@ -114,7 +118,7 @@ def _add_real_rows(
     """Add batches of real rows while there is room, and return how many rows they hold."""
     real, batch = rows.load(job["request"]["rows"]), job["request"]["batch"]
     row_shapes = smallest_shapes(real, job["shapes"])
-    batches = list(_batches(row_shapes, batch, job["mixes_sizes"], random))
+    batches = list(_batches(real, row_shapes, batch, job["mixes_sizes"], random))
     shapes, used, types = BatchShapes(job["shapes"]), set(), {}
     for index in random.permutation(len(batches))[:_MOST_CALLS]:
         members = batches[index]
@@ -136,11 +140,26 @@ def converted(array: Any, dtype: Any) -> Any:
     return values.as_type(array, "bfloat16" if holds_bfloat16 else str(dtype))
 
 
-def _batches(row_shapes: Any, batch: int, mixes_sizes: bool, random: Any) -> Iterator[list[int]]:
-    """Shuffle the rows into batches, repeating rows to fill the last batch of each shape."""
-    order = random.permutation(len(row_shapes))
+def _batches(
+    real: rows.Rows, row_shapes: Any, batch: int, mixes_sizes: bool, random: Any
+) -> Iterator[list[int]]:
+    """Shuffle the rows into batches, in which each row of a shape occurs about equally often.
+
+    Rows share a batch only if they agree in the arrays that have no batch axis. Where they do not
+    divide into whole batches, the batches overlap, as far as there is room for more of them.
+    """
+    order, keys = random.permutation(len(row_shapes)), real.unbatched_keys()
+    batch_bytes = batch * sum(array.nbytes for array in real.arrays.values()) / len(order)
+    room = max(1, min(_MOST_OVERLAPPING, _BYTES_OF_OVERLAPPING / max(1, batch_bytes)))
     lanes = [order]
     if not mixes_sizes:
         lanes = [order[row_shapes[order] == shape] for shape in np.unique(row_shapes)]
     for lane in lanes:
-        yield from np.resize(lane, (-(-len(lane) // batch), batch)).tolist()
+        groups = defaultdict(list)
+        for row in lane.tolist():
+            groups[keys[row]].append(row)
+        starts = [(group, place) for group in groups.values() for place in range(len(group))]
+        even_step = reduce(math.gcd, map(len, groups.values()), batch)
+        count = math.ceil(len(lane) / min(batch, max(even_step, len(order) / room)))
+        for group, place in (starts[index * len(lane) // count] for index in range(count)):
+            yield [group[(place + item) % len(group)] for item in range(batch)]

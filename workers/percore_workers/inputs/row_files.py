@@ -86,6 +86,7 @@ def read(source: Source, job: RowsRequest) -> RowsReply:
     if len(files) > 1:
         rows = _read_rows(files, inputs, axes, set(kept))
         rows = mask.fitted(rows) if mask else rows
+    unbatched: dict[str, Any] = {}
     if not as_is:
         arrays, unbatched = _stacked([rows[index] for index in kept], axes, dimensions)
         kept_sizes = [sizes[index] for index in kept]
@@ -96,6 +97,7 @@ def read(source: Source, job: RowsRequest) -> RowsReply:
         "as_is": as_is,
         "count": len(rows),
         "kept": len(kept),
+        "unbatched": list(unbatched),
         "batch": fixed if isinstance(fixed, int) else None if is_one_batch else 1,
         "dimensions": list(dimensions),
         "sizes": list(map(list, counts)),

@@ -44,6 +44,11 @@ class Rows:
         """The names of the arrays that differ from call to call."""
         return [*self.batch_axes, *self.unbatched]
 
+    def unbatched_keys(self) -> list[tuple[bytes, ...]]:
+        """Return a key for each row, which is equal where the arrays with no batch axis are."""
+        stacks = self.unbatched.values()
+        return [tuple(s[row, ...].tobytes() for s in stacks) for row in range(len(self.sizes))]
+
     def batch(self, rows: Sequence[int], sizes: Sequence[int]) -> dict[str, Any]:
         """Return some rows as one batch, padded to these sizes.
 

@@ -144,7 +144,7 @@ def _setups(
 
 def basis_in_words(basis: str) -> str:
     """Return a basis as reports say it. The JSON has `confirmed` for a proven rate."""
-    return "proven" if basis == "confirmed" else basis
+    return {"confirmed": "proven", "sliced": "short-run"}.get(basis, basis)
 
 
 def _limit(case: Case, targets: list[Target], rate: float) -> Estimate:

@@ -35,7 +35,6 @@ from percore.settings.words import words_for
 from percore_workers.sources.servers import ServerUrl
 
 _NO_TYPE = "this machine"
-_REPORTS = (".html", ".md", ".png", ".csv")
 
 
 @dataclass
@@ -153,8 +152,8 @@ def _check_outputs(settings: MeasuringSettings, tables: list[Any]) -> None:
         if folder.is_relative_to(read) or any(read.is_relative_to(folder / n) for n in OUTPUTS):
             raise UsageError(f"--save would write into {given}, which is an input; give another")
     for path in settings.report:
-        if not path.lower().endswith(_REPORTS):
-            raise UsageError(f"--report {path} must end in {text.listed(_REPORTS, last='or')}")
+        if not path.lower().endswith(endings := OrderReport.endings):
+            raise UsageError(f"--report {path} must end in {text.listed(endings, last='or')}")
         if folder.exists() or Path(path).resolve().parent != folder:
             files.check_free(path, settings.overwrite, inputs)
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import ClassVar
 
-from percore.errors import UsageError
 from percore.reports.charts.shapes import Bars, Chart
 from percore.results.models import Case
 
@@ -92,6 +92,9 @@ class Page:
 class Report(ABC):
     """One subject, such as some results or an order, in each form that it can take."""
 
+    # These are the formats that it can be written in. Any others come from `data_files`.
+    endings: ClassVar[tuple[str, ...]] = (".html", ".md", ".png")
+
     @abstractmethod
     def blocks(self) -> list[Block]:
         """Return the words and tables in the order that suits a terminal."""
@@ -110,7 +113,7 @@ class Report(ABC):
 
     def data_files(self, path: str, ending: str) -> dict[str, bytes]:
         """Return the files of a format that holds data, such as CSV, by their paths."""
-        raise UsageError(f"write this as .html, .md or .png, and not as {ending}; or use --json")
+        raise NotImplementedError
 
 
 def with_data(charts: Iterable[Chart | None]) -> list[Chart]:

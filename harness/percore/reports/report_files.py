@@ -16,7 +16,7 @@ from percore.results.models import Result
 from percore.settings.input_files import input_paths
 from percore.settings.table import Settings
 
-_ENDINGS = (".html", ".md", ".png", ".csv", ".xlsx", *files.OTHER_JSON)
+ENDINGS = (*Report.endings, ".csv", ".xlsx", *files.OTHER_JSON)
 _AS_JSON = {
     ".trace.json": trace.render,
     ".bencher.json": trackers.bencher,
@@ -35,7 +35,7 @@ def write_all(
     None of them may be one of the `inputs`, the files from which the subject was made.
     """
     for path in paths:
-        _check(str(path), overwrite, inputs)
+        _check(str(path), subject.endings, overwrite, inputs)
     return [name for path in paths for name in write(subject, str(path))]
 
 
@@ -44,11 +44,11 @@ def check_reports(settings: Settings, overwrite: bool, inputs: Sequence[str] = (
     for path in settings.report:
         if settings.out and os.path.realpath(path) == os.path.realpath(settings.out):
             raise UsageError(f"{path} is the result file too; give the report another name")
-        _check(path, overwrite, [*input_paths(settings), *inputs])
+        _check(path, ENDINGS, overwrite, [*input_paths(settings), *inputs])
 
 
-def _check(path: str, overwrite: bool, inputs: Sequence[str]) -> None:
-    ending = _ending(path)
+def _check(path: str, endings: Sequence[str], overwrite: bool, inputs: Sequence[str]) -> None:
+    ending = _ending(path, endings)
     if ending == ".xlsx" and not find_spec("xlsxwriter"):
         raise UsageError(f"{path} needs the extra xlsx: pip install xlsxwriter; or write a .csv")
     for table in export_tables.NAMES if ending == ".csv" else ["cases"]:
@@ -57,7 +57,7 @@ def _check(path: str, overwrite: bool, inputs: Sequence[str]) -> None:
 
 def write(subject: Report, path: str) -> list[str]:
     """Write a report, and return the files written: a CSV file holds only one table."""
-    ending = _ending(path)
+    ending = _ending(path, subject.endings)
     if ending == ".html":
         contents = {path: render_template("page.html", page=subject.page()).encode()}
     elif ending == ".md":
@@ -90,8 +90,9 @@ def _table_path(path: str, table: str) -> str:
     return path if table == "cases" else f"{path[:-4]}.{table}{path[-4:]}"
 
 
-def _ending(path: str) -> str:
-    for ending in _ENDINGS:
+def _ending(path: str, endings: Sequence[str]) -> str:
+    for ending in endings:
         if path.lower().endswith(ending):
             return ending
-    raise UsageError(f"cannot tell the format of {path}; end its name in {', '.join(_ENDINGS)}")
+    other = "" if endings == ENDINGS else "; or use --json"
+    raise UsageError(f"cannot write this as {path}; end its name in {', '.join(endings)}{other}")

@@ -106,7 +106,8 @@ def test_a_machine_with_no_type_is_named_by_its_hardware_and_keeps_its_label_in_
     order = percore.plan(measured, target=50)
     assert shown(order).startswith("You need at least 1 x 2-CPU Xeon Gold.\n")
     assert "For the cost, give its hourly --price." in shown(order)
-    assert percore.plan(measured, target=50, price=2).options[0].cost_per_hour == 2
+    for price in (2, "2-CPU Xeon Gold=2", {"2-cpu xeon gold": 2}):
+        assert percore.plan(measured, target=50, price=price).options[0].cost_per_hour == 2
     assert order.options[0].instance_type.startswith("unlabelled (")
     assert "machine_names" not in order.model_dump_json()
     several = percore.plan(measured, measured.model_copy(deep=True), target=50)

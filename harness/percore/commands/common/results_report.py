@@ -49,6 +49,7 @@ class ResultsReport(Report):
 
     results: dict[str, Result]
     command_of: Callable[[str], type[MeasuringCommand[Any]]]
+    endings = report_files.ENDINGS
 
     def __post_init__(self) -> None:
         # A file from an earlier release holds the latency of load that was too brief to give one.

@@ -114,7 +114,7 @@ class Question:
 
     def prices(self, types: list[str]) -> PriceList:
         """Read the prices. Of a very large file, only those of these instance types are read."""
-        return _read_prices(self._given, self.demand, types)
+        return _read_prices(self._given, self.demand, types, {})
 
     def order(self, by_file: dict[str, Result]) -> Order:
         """Rank the instance types of some results."""
@@ -122,11 +122,7 @@ class Question:
         order, *others = (planner.order(_demand(given, load), load) for load in self._loads)
         if self._ambiguity and not all(_orders_agree(order, other) for other in others):
             raise self._ambiguity
-        order.machine_names = {
-            type_of(file, result): machine_name(result) + (f" ({file})" if len(by_file) > 1 else "")
-            for file, result in by_file.items()
-            if not result.host.instance_type
-        }
+        order.machine_names = _machine_names(by_file)
         missing = [entry for entry in with_machine_names(order).unranked if entry.command]
         if missing and not order.options:
             commands = "".join(
@@ -156,7 +152,8 @@ class Question:
     def _planner(self, by_file: dict[str, Result]) -> Planner:
         flags = (self._given[name] for name in ("model", "same_model", "partial"))
         confirmed = {file: self._confirmed(result) for file, result in by_file.items()}
-        return Planner(confirmed, self.prices(_types(by_file)), *flags)
+        costs = _read_prices(self._given, self.demand, _types(by_file), _machine_names(by_file))
+        return Planner(confirmed, costs, *flags)
 
     def _confirmed(self, result: Result) -> Result:
         """Return a result whose models are known to start at once, where a latency rests on it."""
@@ -172,6 +169,15 @@ _DEFAULTS = {
     for name, parameter in inspect.signature(plan).parameters.items()
     if name != "results"
 }
+
+
+def _machine_names(by_file: dict[str, Result]) -> dict[str, str]:
+    """Return what the tables call each machine that has no instance type, by its label."""
+    return {
+        type_of(file, result): machine_name(result) + (f" ({file})" if len(by_file) > 1 else "")
+        for file, result in by_file.items()
+        if not result.host.instance_type
+    }
 
 
 def _types(by_file: dict[str, Result]) -> list[str]:
@@ -271,7 +277,9 @@ def _spot_share(value: Any) -> float:
     return 1.0 if values.name(value) in ("100%", "100") else values.share(least_percent=1)(value)
 
 
-def _read_prices(given: dict[str, Any], demand: Demand, types: list[str]) -> PriceList:
+def _read_prices(
+    given: dict[str, Any], demand: Demand, types: list[str], machine_names: dict[str, str]
+) -> PriceList:
     """Read the prices. A flat plan is on demand, unless it is given a share of spot instances."""
     table, region = given["prices"], given["region"]
     terms = [ON_DEMAND]
@@ -302,6 +310,8 @@ def _read_prices(given: dict[str, Any], demand: Demand, types: list[str]) -> Pri
         pairs = [(types[0], pairs[0][1])]
     typed = [price for price in typed if price[0] != ON_DEMAND or price[1] not in dict(pairs)]
     typed += [(ON_DEMAND, name, str(amount)) for name, amount in pairs]
+    labels = {key(name): label for label, name in machine_names.items()}
+    typed = [(term, labels.get(key(name), name), amount) for term, name, amount in typed]
     price_list = prices.read(path, typed, terms, region, types, period)
     price_list.currency = price_list.currency or ("$" if typed and not path else "")
     if unused := sorted({term for term, _, _ in typed} - set(terms)):
@@ -328,7 +338,7 @@ def _add_price_notes(order: Order, price_list: PriceList, types: list[str]) -> N
     priced = list(price_list.on_demand)
     for option in order.options:
         if priced and option.price_per_hour is None:
-            option.warnings.append(f"It has no price among those of {text.listed(priced)}.")
+            option.warnings.append(f"It has no price; the prices are for {text.listed(priced)}.")
         for term, price in option.prices.items():
             if price > option.prices[ON_DEMAND]:
                 option.warnings.append(

@@ -50,6 +50,11 @@ def _verdict(order: Order) -> str:
     best, *others = order.options
     varies = "" if best.min_instances in (None, best.instances) else " as the traffic varies"
     fleet = f"{wording.lead(best)} {count(best)} x {best.instance_type}{varies}."
+    if varies and best.is_floor:
+        fleet = (
+            f"{wording.lead(best)} {best.instances:,} x {best.instance_type} for the peak, and at "
+            f"least {best.min_instances:,} at the quietest time."
+        )
     basis = f"; {wording.basis(best)}"
     if best.basis == "predicted" and best.command_to_prove and not best.is_floor:
         basis = ""
@@ -63,9 +68,8 @@ def _verdict(order: Order) -> str:
     period = f"{wording.price(order, best, best.cost_per_hour)} an hour"
     if order.demand.traffic:
         period = wording.daily(order, best)
-    costs = "It is the cheapest type, at" if others else "That costs"
-    if others and best.is_floor:
-        costs = "No type has a cheaper floor. It costs"
+    # A floor is only a bound, so it cannot show which type is the cheapest.
+    costs = "It is the cheapest type, at" if others and not best.is_floor else "That costs"
     lines = [fleet, f"{costs} {period}, or {wording.monthly(order, best)}."]
     lines += filter(None, [wording.boot_cost(order, best), terms, wording.token_cost(order, best)])
     left_out = [other.instance_type for other in others if other.cost_per_hour is None]
@@ -81,5 +85,5 @@ def _verdict(order: Order) -> str:
             f"The rates are too close to be sure, so {text.listed(rivals)} could be cheaper."
         )
     if left_out:
-        lines.append(f"That leaves out {text.listed(left_out)}.")
+        lines.append(f"The comparison of costs leaves out {text.listed(left_out)}.")
     return "\n".join(lines)

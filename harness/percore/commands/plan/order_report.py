@@ -10,7 +10,6 @@ from percore.commands.plan import charts, export, order_tables, wording
 from percore.commands.plan.order import RESERVED, SPOT, InstanceOption, Order
 from percore.commands.plan.order_answer import answer
 from percore.commands.plan.wording import with_currency
-from percore.errors import UsageError
 from percore.reports.charts.shapes import Chart
 from percore.reports.document import (
     Block,
@@ -32,6 +31,7 @@ class OrderReport(Report):
     """The order or its floor, and then the ranked instance types and the warnings."""
 
     order: Order
+    endings = (*Report.endings, ".csv")
 
     @cached_property
     def _named(self) -> Order:
@@ -79,9 +79,7 @@ class OrderReport(Report):
         return Page("Capacity plan", [("", answer(order))], [*body])
 
     def data_files(self, path: str, ending: str) -> dict[str, bytes]:
-        if ending == ".csv":
-            return {path: spreadsheets.csv_file(export.options(self.order))}
-        raise UsageError(f"write this as .html, .md, .png or .csv, not as {ending}; or use --json")
+        return {path: spreadsheets.csv_file(export.options(self.order))}
 
 
 def _details(order: Order) -> list[Block]:
@@ -132,8 +130,9 @@ def how_to_run(order: Order, best: InstanceOption) -> list[Block]:
     if order.demand.traffic and best.fixed_cost_per_day:
         hours = text.amount(best.instance_hours_per_day or 0, 4)
         lines.append(
-            f"The fleet runs for {hours} instance-hours a day. A fixed fleet of "
-            f"{best.instances:,} would cost {with_currency(order, best.fixed_cost_per_day)} "
+            f"The fleet runs for {'at least ' if best.is_floor else ''}{hours} instance-hours a "
+            f"day. A fixed fleet of {best.instances:,} would cost "
+            f"{wording.price(order, best, best.fixed_cost_per_day)} "
             f"a day{', at its own cheapest mix' if len(best.prices) > 1 else ''}."
         )
     if len(best.prices) > 1:

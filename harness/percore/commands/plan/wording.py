@@ -114,11 +114,12 @@ def boot_cost(order: Order, option: InstanceOption) -> str:
     line = (
         f"If a machine takes {text.duration(SLOW_BOOT_S)} to boot, it costs "
         f"{price(order, option, cost)} a day, or "
-        f"{with_currency(order, cost / 24 * HOURS_A_MONTH)} a month"
+        f"{price(order, option, cost / 24 * HOURS_A_MONTH)} a month"
     )
     costs = [each.cost_per_day_with_boot or each.cost_per_day or math.inf for each in order.options]
     if (cheapest := order.options[costs.index(min(costs))]).instance_type != option.instance_type:
-        line += f", and {cheapest.instance_type} is cheaper"
+        verb = "may be" if option.is_floor or cheapest.is_floor else "is"
+        line += f", and {cheapest.instance_type} {verb} cheaper"
     return f"{line}. Give the real time as --start-time."
 
 

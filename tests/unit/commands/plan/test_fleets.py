@@ -59,7 +59,7 @@ def test_with_no_start_time_a_cost_that_booting_would_raise_is_only_a_bound():
     [option] = order.options
     assert (option.cost_per_day, option.cost_per_day_with_boot) == (48 + 8 * 4, 48 + 8 * 6)
     assert "at least $80.00 a day, or at least $2,433 a month, if machines boot at" in answer(order)
-    assert "it costs at least $96.00 a day" in answer(order)
+    assert "it costs at least $96.00 a day, or at least $2,920 a month" in answer(order)
     assert any("from 190 to 950/s sooner" in warning for warning in option.warnings)
     large = results.result("large", results.case(1000))
     both = percore.plan(
@@ -67,7 +67,7 @@ def test_with_no_start_time_a_cost_that_booting_would_raise_is_only_a_bound():
         prices={"t": 1, "large": 3.5},
     )  # fmt: skip
     assert "a month, if machines boot at once" in answer(both)
-    assert "and large is cheaper" in answer(both)
+    assert "and large may be cheaper" in answer(both)
     for settings in ({"traffic": "bursts.csv", "start_time": "0s"}, {"traffic": None, "target": 9}):
         [option] = planned(price=1, **settings).options
         assert option.cost_per_day_with_boot is None

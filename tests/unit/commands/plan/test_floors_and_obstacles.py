@@ -64,8 +64,8 @@ def test_a_floor_is_at_the_predicted_limit_and_types_are_ranked_by_it():
     assert (first["floor"]["instances"], first["floor"]["cost_per_hour"]) == (4, 4)
     assert (second["instances"], second["floor"]) == (6, None)
     verdict = reporting.describe(order)[0].text
-    assert verdict.startswith("You need at least 4 x brief.\nNo type has a cheaper floor.")
-    assert "It costs at least $4.00 an hour, or at least $2,920 a month." in verdict
+    assert verdict.startswith("You need at least 4 x brief.\n") and "cheapest" not in verdict
+    assert "That costs at least $4.00 an hour, or at least $2,920 a month." in verdict
     assert "could be cheaper" not in verdict
     assert reporting.headline(order).title.startswith("A floor of 4 x brief")
 
@@ -247,3 +247,9 @@ def test_a_search_is_repeated_with_the_plans_target_and_without_its_empty_lists(
     searched.settings = {"models": ["m"], "arrivals": "poisson", "streams": [], "p99": [0.2]}
     [option] = percore.plan(searched, target=500, p99="300ms").options
     assert option.command_to_order == "percore tune m --batching arrival --p99 300ms"
+
+
+@pytest.mark.parametrize("name", ["order.json", "order.xlsx"])
+def test_an_order_offers_only_the_formats_that_it_has(name):
+    with pytest.raises(percore.UsageError, match=r"in .html, .md, .png, .csv; or use --json"):
+        percore.report(percore.plan(served(110), target=500, p99="200ms"), name)

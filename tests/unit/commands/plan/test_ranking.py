@@ -30,7 +30,7 @@ def test_counts_and_costs_cheapest_first():
     assert (small["instances_low"], small["instances_high"]) == (6, 7)
     assert (big["instances"], big["layout"], big["utilisation"]) == (3, "1x2", pytest.approx(1 / 3))
     shown = invoke("plan", *flags).stdout
-    assert shown.startswith("You need at least 6 x C7.small.\nNo type has a cheaper floor")
+    assert shown.startswith("You need at least 6 x C7.small.\nThat costs at least")
     assert "Preprocessing" in shown
 
 

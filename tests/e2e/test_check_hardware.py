@@ -1,5 +1,8 @@
 """`percore check-hardware` on machines where a step fails."""
 
+import json
+from pathlib import Path
+
 import pytest
 
 import percore
@@ -7,6 +10,7 @@ from percore.commands.check_hardware import command as hardware_check
 from percore.commands.check_hardware.command import check_hardware
 from percore.devices.ascend import discovery as ascend
 from percore.devices.ascend import family as ascend_family
+from percore.devices.registry import families
 from support import hosts
 from support.running import invoke
 
@@ -55,3 +59,19 @@ def test_devices_that_cannot_be_found_and_sensors_that_fail_are_reported(
     assert sensor.checks["sensors"].detail.startswith("NpuSmi: ZeroDivisionError")
     warnings = " ".join(percore.doctor().warnings)
     assert "no whole core" in warnings and "NpuSmi" in warnings
+
+
+def test_an_interruption_keeps_the_checks_that_have_finished(monkeypatch):
+    sessions = iter([hardware_check.Session])
+
+    def session_once(*arguments):
+        if not (session := next(sessions, None)):
+            raise KeyboardInterrupt
+        return session(*arguments)
+
+    monkeypatch.setattr(hardware_check, "families", lambda: {"cpu": families()["cpu"]})
+    monkeypatch.setattr(hardware_check, "Session", session_once)
+    shown = invoke("check-hardware", "--backend=onnxruntime,openvino", "--out=h.json", status=130)
+    assert "onnxruntime on " in shown.stderr and "It was interrupted" in shown.stdout
+    saved = json.loads(Path("h.json").read_text())
+    assert saved["interrupted"] and saved["attempts"][0]["checks"]["outputs"]["status"] == "passed"

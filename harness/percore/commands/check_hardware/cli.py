@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from percore.commands.common.flags import Overwrite, Python, option
+from percore.errors import INTERRUPTED
 
 
 def check_hardware(
@@ -35,4 +36,4 @@ def check_hardware(
         progress.clear()
     files.write_atomically(path, checked.model_dump_json().encode())
     terminal.show(report.describe(checked, path))
-    raise typer.Exit(1 if checked.failed else 0)
+    raise typer.Exit(INTERRUPTED if checked.interrupted else int(checked.failed))

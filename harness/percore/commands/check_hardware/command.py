@@ -41,8 +41,11 @@ def check_hardware(
         if name not in ("call", "server")
     ]
     checker = _HardwareChecker(python, timeout_s, progress)
-    for family in families():  # Accelerators come first there, and they are the least tried.
-        checker.try_family(family, [backend for backend in chosen if family in backend.families])
+    try:
+        for family in families():  # Accelerators come first there, and they are the least tried.
+            checker.try_family(family, [each for each in chosen if family in each.families])
+    except KeyboardInterrupt:  # The checks that have finished are still worth reporting.
+        return redacted(checker.report(), python).model_copy(update={"interrupted": True})
     return redacted(checker.report(), python)
 
 
@@ -77,8 +80,11 @@ class _HardwareChecker:
             tried[0].capture = _changes(raw, self._survey.capture)
             for sensor, error in raw.sensor_errors.items():
                 tried[0].checks["sensors"] = Outcome(status="failed", detail=f"{sensor}: {error}")
+            for attempt in (attempt for attempt in tried if attempt.checks):
+                outcome = "FAILED" if attempt.failed else "no check failed"
+                self._progress.note(f"{attempt.backend} on {attempt.cores}: {outcome}")
             attempts += tried
-        self._attempts += attempts
+            self._attempts += tried
         if cores and attempts and all(attempt.skipped for attempt in attempts):
             self._fail(family, "run", "it is here, and no backend could use it")
 

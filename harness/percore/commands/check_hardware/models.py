@@ -18,6 +18,11 @@ class Attempt(Record):
     case: Case | None = None
     capture: Capture = Capture()  # It leaves out files that read as they did in the survey.
 
+    @property
+    def failed(self) -> bool:
+        """Whether any of its checks failed."""
+        return any(outcome.status == "failed" for outcome in self.checks.values())
+
 
 class Cores(Record):
     """The cores that discovery found in one family of devices, or its error."""
@@ -49,9 +54,9 @@ class HardwareCheck(Record):
     seconds: float
     survey: Survey = Survey()
     attempts: list[Attempt]
+    interrupted: bool = False  # If so, the backends after the last attempt were not tried.
 
     @property
     def failed(self) -> bool:
         """Whether any check of any attempt failed."""
-        outcomes = (outcome for attempt in self.attempts for outcome in attempt.checks.values())
-        return any(outcome.status == "failed" for outcome in outcomes)
+        return any(attempt.failed for attempt in self.attempts)

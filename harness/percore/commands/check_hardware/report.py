@@ -27,4 +27,6 @@ def describe(checked: HardwareCheck, path: str) -> list[Block]:
     tried = text.counted(ran, "set-up")
     verdict = "Some checks FAILED" if checked.failed else "No check failed"
     summary = f"{verdict}, in {tried} and {text.duration(checked.seconds)}; {len(skipped)} skipped."
+    if checked.interrupted:
+        summary = f"It was interrupted, so some backends were not tried. {summary}"
     return [*blocks, Paragraph(f"{summary} Attach {path} to a bug report.", "answer")]

@@ -8,9 +8,11 @@ import pytest
 import percore
 from percore.commands.check_hardware import command as hardware_check
 from percore.commands.check_hardware.command import check_hardware
+from percore.commands.check_hardware.models import Attempt
 from percore.devices.ascend import discovery as ascend
 from percore.devices.ascend import family as ascend_family
 from percore.devices.registry import families
+from percore.host.outcome import agreement
 from support import hosts
 from support.running import invoke
 
@@ -75,3 +77,19 @@ def test_an_interruption_keeps_the_checks_that_have_finished(monkeypatch):
     assert "onnxruntime on " in shown.stderr and "It was interrupted" in shown.stdout
     saved = json.loads(Path("h.json").read_text())
     assert saved["interrupted"] and saved["attempts"][0]["checks"]["outputs"]["status"] == "passed"
+
+
+@pytest.mark.parametrize(
+    ("ratios", "status"),
+    [([1.0], "passed"), ([0.6, 0.7, 1.1], "passed"), ([0.6, 1.5], "skipped"), ([2] * 5, "failed")],
+)
+def test_rates_disagree_only_if_they_do_so_every_time_in_one_direction(ratios, status, monkeypatch):
+    left = list(ratios)
+
+    def attempt(*_):
+        checks = {"bare loop": agreement(left.pop(0), 1)}
+        return [Attempt(backend="openvino", cores="1x1", checks=checks)]
+
+    monkeypatch.setattr(hardware_check._HardwareChecker, "_try_backend", attempt)
+    [tried] = check_hardware(None, ["openvino"], percore.Progress()).attempts
+    assert tried.checks["bare loop"].status == status and not left

@@ -28,6 +28,7 @@ from percore_workers.sources import check_net
 DEFAULT_TIMEOUT_S = 300.0
 # No attempt starts after this, so that the whole usually stays under five minutes.
 _LAST_START_S = 210
+_MOST_RETRIES = 4
 _BRIEF = {"trials": 1, "duration": 1, "warmup": "300ms", "slice": "off"}
 
 
@@ -76,7 +77,7 @@ class _HardwareChecker:
         attempts = []
         for backend in candidates:
             with capture.recording() as raw:
-                tried = self._try_backend(backend, family, cores)
+                tried = self._try_with_retries(backend, family, cores)
             tried[0].capture = _changes(raw, self._survey.capture)
             for sensor, error in raw.sensor_errors.items():
                 tried[0].checks["sensors"] = Outcome(status="failed", detail=f"{sensor}: {error}")
@@ -97,6 +98,18 @@ class _HardwareChecker:
             survey=self._survey,
             attempts=self._attempts,
         )
+
+    def _try_with_retries(self, backend: Registered, family: str, cores: str) -> list[Attempt]:
+        """Try a backend, and again while two of its rates disagree."""
+        tried = self._try_backend(backend, family, cores)
+        for _ in range(_MOST_RETRIES):
+            if not any(check.is_disagreement for each in tried for check in each.checks.values()):
+                break
+            retries = self._try_backend(backend, family, cores)
+            for attempt, retry in zip(tried, retries, strict=False):
+                for name, outcome in attempt.checks.items():
+                    attempt.checks[name] = outcome.after_retry(retry.checks.get(name))
+        return tried
 
     def _try_backend(self, backend: Registered, family: str, cores: str) -> list[Attempt]:
         """Return an attempt for each case that ran, or one that says why none did."""

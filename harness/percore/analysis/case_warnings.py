@@ -22,9 +22,9 @@ def case_warnings(case: Case, settings: Mapping[str, Any]) -> list[str]:
         )
     if gain := case.rest_gain:
         warnings.append(
-            f"It runs {gain.rested / gain.sustained:.1f}x as fast just after a rest, as with a "
-            "quota that refills or a prefetch queue. Its figures are for unbroken running, with "
-            "nothing saved up."
+            f"It runs {gain.rested / gain.sustained - 1:.0%} faster just after a rest, as with a "
+            "power limit, a quota that refills or a prefetch queue. Its figures are for unbroken "
+            "running, with nothing saved up."
         )
     if busy := solo_turns.disturbed_by(case):
         warnings.append(

@@ -47,6 +47,12 @@ def test_each_cause_is_named_alone_with_its_share(case, expected):
     assert all(finding.evidence and finding.next_step for finding in analysed(case)[0].findings)
 
 
+def test_a_small_gain_from_a_rest_is_not_rounded_up():
+    """An H100 at its power limit had these rates."""
+    case = case_of_workers([603], rest_gain=RestGain(rested=640.8, sustained=609.8, drain_s=3))
+    assert "5% faster just after a rest, as with a power limit" in analysed(case)[0].warnings[-1]
+
+
 @pytest.mark.parametrize(("later", "expected"), [(2, []), (1, ["drift"])])
 def test_a_quota_that_is_spent_early_in_each_period_is_no_drift(later, expected):
     case = case_of_workers([100], rest_gain=RestGain(rested=2, sustained=1, drain_s=3))

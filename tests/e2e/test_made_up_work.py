@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import percore
@@ -94,3 +95,17 @@ def test_a_model_whose_work_depends_on_its_values_needs_real_inputs():
     np.savez("real.npz", x=np.zeros((1, 64), np.float32))
     [real] = percore.load(model, p99="1s", inputs="real.npz", **settings).cases
     assert (real.caveats, real.missing_flags) == ([], [])
+
+
+@pytest.mark.parametrize("lengths", [(5, 5, 5, 5), (5, 5, 5, 9)])
+def test_rows_that_differ_in_an_input_with_no_batch_axis_get_no_gain_from_batching(lengths):
+    graph = "g (float[batch,length] x, float scale) => (float[batch,length] y) {y = Mul(x, scale)}"
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {graph}')
+    onnx.save(model, "scaled.onnx")
+    Path("rows").mkdir()
+    for index, length in enumerate(lengths):
+        x = np.ones((1, length), np.float32)
+        np.savez(f"rows/{index}.npz", x=x, scale=np.float32(1 + (index == 3)))
+    alone, batched = brief("scaled.onnx", inputs="rows", batch=[1, 2], layout="1x1").cases
+    assert alone.throughput and not batched.throughput
+    assert "the rows differ in scale" in batched.error

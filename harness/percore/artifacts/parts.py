@@ -9,7 +9,7 @@ from operator import le
 from pathlib import Path
 
 from percore import text
-from percore.artifacts.model_jobs import ModelJobs, named_sizes
+from percore.artifacts.model_jobs import ModelJobs, RealRows, named_sizes
 from percore.artifacts.prepared import Identity, PreparedCalls, PreparedModel, PreparedPart
 from percore.cases.specs import PartSpec
 from percore.errors import UsageError
@@ -154,7 +154,8 @@ class PartPreparer:
         if rows := self._models.rows(spec):
             file, details = rows.folder / saved_rows.FILE, {**part.task.details, "has_rows": True}
             part.task = replace(part.task, real_inputs=str(file), details=details)
-        if not (error := _format_or_dtype_error(spec, part.model)):
+        error = _format_or_dtype_error(spec, part.model) or _batch_error(rows, part.model)
+        if not error:
             part.reference = self._models.reference(spec, part.model)
         part.error = error or _backend_error(part)
         return part
@@ -276,6 +277,20 @@ def _task(spec: PartSpec, model: PreparedModel, settings: Settings) -> Task:
         source=source.at(path) if path else source.model,
         random_weights=settings.random_weights,
         real_inputs=os.path.abspath(settings.inputs) if settings.inputs else None,
+    )
+
+
+def _batch_error(rows: RealRows | None, model: PreparedModel) -> str | None:
+    """Say why the rows cannot share a batch, if they differ in an input with no batch axis."""
+    if not (rows and rows.facts["unbatched"] and model.batch > 1):
+        return None
+    # A model with a fixed batch is given whole batches, each with its own value.
+    if rows.facts["batch"] == model.batch and not rows.facts["dimensions"]:
+        return None
+    return (
+        f"the rows differ in {text.listed(rows.facts['unbatched'])}, of which a whole batch has "
+        "one value, so they cannot be batched freely. Use --batch 1, or measure the rows of each "
+        "value apart; if each file is one call, give --batch-axis none"
     )
 
 

@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from importlib.util import find_spec
 
+from percore import text
 from percore.errors import UsageError
 from percore.reports.document import Report
 from percore.reports.formats import markdown, png, spreadsheets, trace, trackers
@@ -95,4 +96,5 @@ def _ending(path: str, endings: Sequence[str]) -> str:
         if path.lower().endswith(ending):
             return ending
     other = "" if endings == ENDINGS else "; or use --json"
-    raise UsageError(f"cannot write this as {path}; end its name in {', '.join(endings)}{other}")
+    listed = text.listed(endings, len(endings), "or")
+    raise UsageError(f"cannot write this as {path}; end its name in {listed}{other}")

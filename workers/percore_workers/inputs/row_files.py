@@ -86,18 +86,26 @@ def read(source: Source, job: RowsRequest) -> RowsReply:
     if len(files) > 1:
         rows = _read_rows(files, inputs, axes, set(kept))
         rows = mask.fitted(rows) if mask else rows
-    unbatched: dict[str, Any] = {}
+    per_call: list[str] = []
     if not as_is:
         arrays, unbatched = _stacked([rows[index] for index in kept], axes, dimensions)
         kept_sizes = [sizes[index] for index in kept]
         names, dimension_axes = list(dimensions), list(dimensions.values())
         Rows(arrays, unbatched, axes, names, dimension_axes, kept_sizes).save(job["folder"])
+        # An array that only follows a row's size, such as its positions, is padded with the row.
+        sized = {name for each in dimension_axes for name, _ in each}
+        size_count = len(set(map(tuple, kept_sizes)))
+        per_call = [
+            name
+            for name, stack in unbatched.items()
+            if name not in sized or len({row.tobytes() for row in stack}) > size_count
+        ]
     counts = Counter(map(tuple, sizes))
     return {
         "as_is": as_is,
         "count": len(rows),
         "kept": len(kept),
-        "unbatched": list(unbatched),
+        "unbatched": per_call,
         "batch": fixed if isinstance(fixed, int) else None if is_one_batch else 1,
         "dimensions": list(dimensions),
         "sizes": list(map(list, counts)),

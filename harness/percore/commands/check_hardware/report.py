@@ -26,6 +26,8 @@ def describe(checked: HardwareCheck, path: str) -> list[Block]:
     ran = sum(attempt.backend != "any" and not attempt.skipped for attempt in checked.attempts)
     tried = text.counted(ran, "set-up")
     verdict = "Some checks FAILED" if checked.failed else "No check failed"
+    if not rows:
+        verdict = "Nothing was checked"
     summary = f"{verdict}, in {tried} and {text.duration(checked.seconds)}; {len(skipped)} skipped."
     if checked.interrupted:
         summary = f"It was interrupted, so some backends were not tried. {summary}"

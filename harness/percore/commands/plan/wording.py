@@ -9,8 +9,9 @@ from percore.commands.plan.order import HOURS_A_MONTH, SLOW_BOOT_S, InstanceOpti
 from percore.reports.sections.setup import in_words
 
 NOT_AN_ORDER = (
-    "That is only a floor, and not an order. The rate was measured without a server, which can "
-    "need several times as many instances. `percore deploy --verify` measures the rate to order by."
+    "The count is only a floor, and not an order, as the rate was measured without a server. A "
+    "server can need several times as many. `percore deploy --verify` measures the rate to order "
+    "by."
 )
 NOT_PROVEN = "Its rate is predicted, not proven."
 _BASES = {"confirmed": "proven by real load", "predicted": "predicted, not proven"}

@@ -251,5 +251,5 @@ def test_a_search_is_repeated_with_the_plans_target_and_without_its_empty_lists(
 
 @pytest.mark.parametrize("name", ["order.json", "order.xlsx"])
 def test_an_order_offers_only_the_formats_that_it_has(name):
-    with pytest.raises(percore.UsageError, match=r"in .html, .md, .png, .csv; or use --json"):
+    with pytest.raises(percore.UsageError, match=r"in .html, .md, .png or .csv; or use --json"):
         percore.report(percore.plan(served(110), target=500, p99="200ms"), name)

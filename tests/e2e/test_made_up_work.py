@@ -109,3 +109,6 @@ def test_rows_that_differ_in_an_input_with_no_batch_axis_get_no_gain_from_batchi
     alone, batched = brief("scaled.onnx", inputs="rows", batch=[1, 2], layout="1x1").cases
     assert alone.throughput and not batched.throughput
     assert "the rows differ in scale" in batched.error
+    settings = {"backend": "onnxruntime", "layout": "1x1", "budget": 4, "duration": 0.05}
+    found = percore.tune("scaled.onnx", inputs="rows", **settings)
+    assert "the rows differ in scale" in found.search.left_out["other batch sizes"]

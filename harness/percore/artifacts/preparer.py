@@ -82,6 +82,11 @@ class Preparer:
                 with _refusing_bad_model(part):
                     self._models(part).vet(part)
 
+    def unbatched_inputs(self, spec: PartSpec) -> list[str]:
+        """Return the inputs that have no batch axis, and in which the real rows differ."""
+        rows = self._models(spec).rows(spec)
+        return rows.facts["unbatched"] if rows else []
+
     def experiment(self, spec: CaseSpec, of: PreparedCase) -> PreparedCase:
         """Return a variation of a case. It is measured beside that case, and is never ranked."""
         prepared = self.case(spec)

@@ -178,6 +178,8 @@ def batches_of(
         reason = "the model has no batch axis"
     elif model.batch > 1:
         reason = f"the model's batch is set at {model.batch}"
+    elif names := preparer.unbatched_inputs(spec):
+        reason = f"the rows differ in {', '.join(names)}, of which a whole batch has one value"
     else:
         try:
             preparer.vet([CaseSpec([replace(spec, batch=2)])])

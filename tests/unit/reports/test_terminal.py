@@ -110,9 +110,6 @@ def test_a_machine_with_no_type_is_named_by_its_hardware_and_keeps_its_label_in_
         assert percore.plan(measured, target=50, price=price).options[0].cost_per_hour == 2
     assert order.options[0].instance_type.startswith("unlabelled (")
     assert "machine_names" not in order.model_dump_json()
-    with_gpu = measured.model_copy(deep=True)
-    with_gpu.host.devices = ["cuda NVIDIA H100 80GB HBM3"]
-    assert "Xeon Gold with NVIDIA H100 80GB HBM3." in shown(percore.plan(with_gpu, target=50))
     several = percore.plan(measured, measured.model_copy(deep=True), target=50)
     assert "measure with --instance-type NAME" in reporting.describe(several)[0].text
     for subject in (order, several, {"a.json": measured, "b.json": measured}):

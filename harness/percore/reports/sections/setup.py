@@ -129,8 +129,7 @@ def machine_name(result: Result) -> str:
     host = result.host
     model = re.sub(r"\((R|TM)\)|\s+(CPU|@|\d+-Core|Processor).*", "", host.cpu or "")
     cpus = f"{len(host.usable_cpus)}-CPU {model or host.architecture or 'machine'}"
-    devices = [device.removeprefix("cuda ") for device in host.devices]
-    return f"{cpus} with {text.listed(devices)}" if devices else cpus
+    return f"{cpus} with {text.listed(host.devices)}" if host.devices else cpus
 
 
 def setup_of(case: Case, result: Result) -> str:

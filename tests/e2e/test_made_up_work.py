@@ -112,3 +112,15 @@ def test_rows_that_differ_in_an_input_with_no_batch_axis_get_no_gain_from_batchi
     settings = {"backend": "onnxruntime", "layout": "1x1", "budget": 4, "duration": 0.05}
     found = percore.tune("scaled.onnx", inputs="rows", **settings)
     assert "the rows differ in scale" in found.search.left_out["other batch sizes"]
+
+
+def test_nor_are_such_rows_taken_to_come_in_whole_batches_where_the_batch_is_fixed():
+    graph = "g (float[2,5] x, float scale) => (float[2,5] y) {y = Mul(x, scale)}"
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {graph}')
+    onnx.save(model, "fixed.onnx")
+    Path("rows").mkdir()
+    for index in range(2):
+        np.savez(f"rows/{index}.npz", x=np.ones((2, 5), np.float32), scale=np.float32(1 + index))
+    with pytest.raises(percore.UsageError, match="the rows differ in scale"):
+        brief("fixed.onnx", inputs="rows", layout="1x1")
+    assert brief("fixed.onnx", inputs="rows", layout="1x1", batch_axis="none").cases[0].throughput

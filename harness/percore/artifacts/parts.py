@@ -135,7 +135,7 @@ class PartPreparer:
             )
         rows, serves = self._models.rows(spec), self._settings.serves_arrivals
         # One batch stands for the rows only if it holds all their values equally often.
-        calls_differ = rows and (part.model.batch % rows.facts["count"] or rows.facts["unbatched"])
+        calls_differ = rows and part.model.batch % rows.facts["count"]
         if not part.error and (calls_differ or (serves and part.model.batch > 1)):
             part.calls = PreparedCalls(padding.ONE_SHAPE, serves)
             if calls_differ:
@@ -283,9 +283,6 @@ def _task(spec: PartSpec, model: PreparedModel, settings: Settings) -> Task:
 def _batch_error(rows: RealRows | None, model: PreparedModel) -> str | None:
     """Say why the rows cannot share a batch, if they differ in an input with no batch axis."""
     if not (rows and rows.facts["unbatched"] and model.batch > 1):
-        return None
-    # A model with a fixed batch is given whole batches, each with its own value.
-    if rows.facts["batch"] == model.batch and not rows.facts["dimensions"]:
         return None
     return (
         f"the rows differ in {text.listed(rows.facts['unbatched'])}, of which a whole batch has "

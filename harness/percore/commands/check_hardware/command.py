@@ -74,18 +74,19 @@ class _HardwareChecker:
         lists = (c.cores for name, c in self._survey.devices.items() if name.split()[0] == family)
         # Two cores show whether placement works, and 128 would take too long to load.
         cores = ",".join(next(lists, [])[:2])
-        attempts = []
+        first = len(self._attempts)
         for backend in candidates:
             with capture.recording() as raw:
                 tried = self._try_with_retries(backend, family, cores)
             tried[0].capture = _changes(raw, self._survey.capture)
             for sensor, error in raw.sensor_errors.items():
                 tried[0].checks["sensors"] = Outcome(status="failed", detail=f"{sensor}: {error}")
-            for attempt in (attempt for attempt in tried if attempt.checks):
-                outcome = "FAILED" if attempt.failed else "no check failed"
-                self._progress.note(f"{attempt.backend} on {attempt.cores}: {outcome}")
-            attempts += tried
+            for attempt in tried:
+                if attempt.checks:
+                    outcome = "FAILED" if attempt.failed else "no check failed"
+                    self._progress.note(f"{attempt.backend} on {attempt.cores}: {outcome}")
             self._attempts += tried
+        attempts = self._attempts[first:]
         if cores and attempts and all(attempt.skipped for attempt in attempts):
             self._fail(family, "run", "it is here, and no backend could use it")
 

@@ -49,8 +49,8 @@ class Way:
     keeps_work: bool = True  # A variant takes about as much work as the body.
     is_url: bool = False  # The input may be the file at a URL, which no variant alters.
     is_data: bool = True  # It alters what the model reads, and not an id that is looked up.
-    may_be_ignored: bool = False  # It alters a number that is data only if the answer follows it.
     may_be_setting: bool = False  # It alters a lone number that is the same in every body.
+    may_be_ignored: bool = False  # It alters a number that is data only if the answer follows it.
     unknown: Callable[[], Body] | None = None  # It makes a variant with an id that cannot exist.
 
 
@@ -84,8 +84,8 @@ def ways_to_alter(body: Body, bodies: Sequence[Body] = ()) -> list[Way]:
         is_data = is_a_feature or _is_content(field, values) or not may_be_keyed
         may_be_setting = _is_a_number(values) and not (is_data or _is_id(field) or field in varying)
         unknown = None if is_data else variant(field, _unknown)
-        way = Way(variant(field, near), name, is_needed, keeps_work, is_url, is_data)
-        ways.append(replace(way, may_be_setting=may_be_setting, unknown=unknown))
+        flags = is_needed, keeps_work, is_url, is_data, may_be_setting
+        ways.append(Way(variant(field, near), name, *flags, unknown=unknown))
         if _is_a_fraction(values) and field in varying and not (is_data or has_id):
             # The other bodies' values range widely enough to change a label.
             others = variant(field, partial(_near_another, field, bodies))

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from percore.artifacts.prepared import PreparedCase, PreparedPart
 from percore.artifacts.preparer import Preparer
+from percore.cases import backends, expansion
 from percore.cases.specs import PartSpec
+from percore.results.models import Case
 from percore.sizes.batching import BY_SIZE
 from percore_workers.messages import IsolationReply
+from percore_workers.runtimes import BUILT_IN
 
 
 def case_obstacle(prepared: PreparedCase, preparer: Preparer) -> str | None:
@@ -21,6 +24,26 @@ def case_obstacle(prepared: PreparedCase, preparer: Preparer) -> str | None:
         _part_obstacle(part, prepared.spec.shares_workers, preparer) for part in prepared.parts
     )
     return next(filter(None, causes), None)
+
+
+def unchecked_conversion(prepared: PreparedCase, measured: Case) -> str | None:
+    """Return why nothing shows that a case gives its model's answers, or None if something does.
+
+    A model needs no such evidence on the runtime of its own format, in its own type.
+    """
+    if measured.agreement or measured.random_weights:  # Made-up weights have no right answers.
+        return None
+    for part, record in zip(prepared.parts, measured.models, strict=True):
+        if not part.reference or record.check.status == "passed":
+            continue
+        own, *_ = expansion.able_to_run(part.spec.source, list(map(backends.find, BUILT_IN)))
+        if part.spec.backend.name != own.name or part.task.converted:
+            return (
+                f"it converts {part.spec.name}, and its outputs could not be checked, since "
+                f"{record.check.reason}; measure it with other --inputs, or with --backend "
+                f"{own.name} and no --dtype, or accept that with --no-check"
+            )
+    return None
 
 
 def obstacle(

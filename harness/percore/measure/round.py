@@ -10,6 +10,7 @@ from random import Random
 
 from percore import text
 from percore.analysis.parts import as_case
+from percore.artifacts import servable
 from percore.artifacts.prepared import PreparedCase
 from percore.devices.registry import families
 from percore.host import description
@@ -24,6 +25,7 @@ from percore.settings.policy import Policy
 
 # Peaks vary from load to load, and a host near its limit starts to drop the files that it maps.
 _MEMORY_HEADROOM = 1.5
+_STATUSES = ("skipped", "inconclusive", "passed", "failed")
 
 
 class InvalidTrial(Exception):
@@ -250,6 +252,9 @@ def _start(pool: WorkerPool, policy: Policy) -> None:
             raise InvalidTrial(f"{path} changed during the run, so its trials would not be alike")
     pool.start()
     _check_outputs(pool)
+    prepared = pool.prepared
+    if policy.serves and (doubt := servable.unchecked_conversion(prepared, prepared.case)):
+        raise InvalidTrial(doubt)
     reports = (model for start in pool.starts for model in start.ready["models"])
     if policy.refuses_guesses and any(model["effective"].get("timing_only") for model in reports):
         raise InvalidTrial("its INT8 scales are made up; give --inputs, which calibrates them")
@@ -261,10 +266,7 @@ def _check_outputs(pool: WorkerPool) -> None:
     for record, _, reports in records.models_of(pool):
         for child, model in reports:
             for check in (Check(**report) for report in model["checks"]):
-                before = record.check.relative_error
-                is_worse = before is None or (check.relative_error or 0) > before
-                if is_worse or check.status == "failed":
-                    record.check = check
+                record.check = max(check, record.check, key=_weight)
                 if check.status == "failed":
                     which = f" of {record.model}" if case.has_parts else ""
                     raise InvalidTrial(
@@ -272,6 +274,11 @@ def _check_outputs(pool: WorkerPool) -> None:
                         "output's order is unstable, leave it out with --skip-output; to time it "
                         "anyway, --no-check"
                     )
+
+
+def _weight(check: Check) -> tuple[int, float]:
+    """Order checks by how much they show, and then by their error."""
+    return _STATUSES.index(check.status), check.relative_error or 0
 
 
 def check_placement(pool: WorkerPool) -> None:

@@ -75,10 +75,10 @@ def judge(
     tolerance = TOLERANCES[precision]
     failures, undecided, errors, left_out, passes = [], [], [], [], 0
     for name, wanted in expected.items():
-        if _is_discrete(wanted) and tolerance > TOLERANCES["fp32"]:
+        ours = actual.get(name)
+        if _is_discrete(wanted) and tolerance > TOLERANCES["fp32"] and _mismatch(ours, wanted, 0):
             left_out.append(name)  # Rounding flips an argmax or a threshold.
             continue
-        ours = actual.get(name)
         problem = _mismatch(ours, wanted, tolerance)
         error = None if problem or _is_discrete(wanted) else _error(ours, wanted)
         if error and max(error["relative_error"], error["share"] / _LARGEST) > tolerance:

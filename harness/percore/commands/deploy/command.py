@@ -92,7 +92,9 @@ class Deploy(MeasuringCommand[DeploySettings]):
                 raise UsageError(
                     f"{case.model} has changed since it was measured; measure it again{seed}"
                 )
-            case.label = recorded.label
+            if doubt := servable.unchecked_conversion(prepared, recorded):
+                raise UsageError(f"{recorded.label} cannot be deployed: {doubt}")
+            case.label, case.agreement = recorded.label, recorded.agreement
             for model, measured in zip(case.models, recorded.models, strict=True):
                 model.buckets, model.bucket_choice = measured.buckets, measured.bucket_choice
             return [prepared]

@@ -47,7 +47,7 @@ def test_a_mask_hides_no_error(mask):
 def test_ids_are_right_or_wrong():
     ids = np.arange(30_000, 30_100)
     assert (status(ids, ids), status(ids + 1, ids)) == ("passed", "failed")
-    assert status(ids + 1, ids, "bf16") == "skipped"
+    assert (status(ids, ids, "bf16"), status(ids + 1, ids, "bf16")) == ("passed", "skipped")
 
 
 def test_a_check_that_could_not_fail_is_skipped():

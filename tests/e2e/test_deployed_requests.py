@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import pytest
 from safetensors.numpy import save_file
-from tokenizers import Tokenizer, models, pre_tokenizers
+from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 import percore
 from percore.commands.deploy import traffic
@@ -173,6 +173,25 @@ def test_verify_sends_every_real_row_since_the_work_may_depend_on_it(settings, s
     np.savez("rows.npz", input_ids=ids)
     unmeasured(brief("hub/model.onnx", inputs="rows.npz", **settings))
     assert sorted(arrays_sent(sent, "input_ids")) == sorted(ids.tolist())
+
+
+def test_verify_sends_real_token_ids_as_their_own_texts(without_transformers, sent, unmeasured):
+    model = embedder("Pooling")
+    write_json("hub/Pooling/config.json", {"pooling_mode": "mean"})
+    tokenizer = Tokenizer.from_file("hub/tokenizer.json")
+    tokenizer.post_processor = processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
+    tokenizer.save("hub/tokenizer.json")
+    Path("rows").mkdir()
+    # The last two have no text: one lacks its separators, and the other would be cut.
+    rows = [[2, 6, 7, 3], [2, 8, 3, 5, 6, 3], [6, 7], [2, 5, 5, 5, 5, 5, 3]]
+    for number, ids in enumerate(rows):
+        np.savez(f"rows/{number}.npz", input_ids=np.array([ids]))
+    unmeasured(brief(model, inputs="rows", batch=1))
+    texts = [json.loads(body) for body in sent if b"inputs" not in body]
+    pair = {"text": "private", "text_pair": "the cat"}
+    assert sorted(texts, key=len) == [{"text": "cat sat"}, pair]
+    arrays = arrays_sent([body for body in sent if b"inputs" in body], "input_ids")
+    assert sorted(arrays, key=len) == rows[2:]
 
 
 def test_rows_beyond_the_clients_memory_are_sampled_in_their_mix(monkeypatch, sent, unmeasured):

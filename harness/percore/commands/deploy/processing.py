@@ -12,8 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-from percore.commands.deploy import traffic
 from percore.commands.deploy.served_model import ServedModel
+from percore.commands.deploy.text_requests import measured_lengths
 from percore_workers.deployed import manifest
 from percore_workers.deployed.manifest import Processing, Step
 from percore_workers.deployed.processors import TOKENIZER
@@ -137,7 +137,7 @@ class _Reader:
         side = settings.get("truncation_side", "right")
         tokenizer.no_padding()
         tokenizer.enable_truncation(most := min(limits, default=_USUAL_TOKENS), direction=side)
-        if (measured := max(traffic.measured_lengths(self._model.part))) > most:
+        if (measured := max(measured_lengths(self._model.part))) > most:
             self._notes.append(
                 f"Texts are cut at {most:,} tokens, as the model's files say. Items of the "
                 f"measured {measured:,} must be sent as arrays, and --verify sends those."

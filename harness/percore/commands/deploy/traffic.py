@@ -15,12 +15,12 @@ import numpy as np
 from percore.artifacts import request_bodies
 from percore.artifacts.prepared import PreparedPart
 from percore.commands.deploy.served_model import ServedModel
+from percore.commands.deploy.text_requests import TextWriter, body_of, measured_lengths
 from percore.errors import UsageError
 from percore.measure.servers.traffic import Post
 from percore.readers import texts
 from percore_workers.deployed import wire
 from percore_workers.deployed.manifest import Processing
-from percore_workers.deployed.processors import TOKENIZER
 from percore_workers.inputs import feed_builder, feed_sets, feeds, media, rows
 from percore_workers.timing.cycle import spread_order
 
@@ -71,14 +71,16 @@ def _items(model: ServedModel, processing: Processing | None) -> list[Post]:
         sample, _ = texts.read(real)
         sample = random.Random(0).sample(sample, min(len(sample), _MOST_TEXTS))
         pairs = ([text] if isinstance(text, str) else text for text in sample)
-        return [as_json(model, dict(zip(("text", "text_pair"), p, strict=False))) for p in pairs]
-    if processing and (bodies := _made_up_texts(part, processing)):
-        return [as_json(model, body) for body in bodies]
-    if part.task.details.get("has_rows"):
-        return _while_they_fit(as_json(model, _body(model, feed)) for feed in _real_rows(part))
+        return [as_json(model, body_of(pair)) for pair in pairs]
+    item_is_a_text = dict(part.model.batch_axes).get("input_ids") == 0
+    writer = TextWriter(processing) if processing and item_is_a_text else None
+    if real and part.task.inputs:
+        bodies = (_real_body(model, feed, row, writer) for feed, row in _real_rows(part))
+        return _while_they_fit(as_json(model, body) for body in bodies)
+    if writer and (made_up := writer.of_lengths(measured_lengths(part))):
+        return [as_json(model, body) for body in made_up]
     if not (part.calls and part.spec.sizes):
-        feed, count = feeds.load(part.task.inputs), part.task.batch if real else 1
-        return _while_they_fit(as_json(model, _body(model, feed, [row])) for row in range(count))
+        return [as_json(model, _body(model, feeds.load(part.task.inputs)))]
     posts = [as_json(model, _body(model, feed)) for feed in _feed_of_each_shape(part)]
     return [posts[index] for index in spread_order(part.calls.shapes.of_items, [0] * len(posts))]
 
@@ -93,11 +95,29 @@ def _while_they_fit(posts: Iterable[Post]) -> list[Post]:
     return kept
 
 
-def _real_rows(part: PreparedPart) -> Iterator[dict[str, Any]]:
-    """Yield a feed for each of the user's rows, since a model's work may depend on their values.
+def _real_body(
+    model: ServedModel, feed: dict[str, Any], row: int, writer: TextWriter | None
+) -> dict[str, Any]:
+    """Return a row as the text that gives its tokens, or else as arrays."""
+    if writer:
+        ids = feed["input_ids"][row]
+        # A server that pads will put this padding back.
+        if model.requests and model.requests["padding"] and "attention_mask" in feed:
+            ids = ids[feed["attention_mask"][row] != 0]
+        if text := writer.of_ids(ids.tolist()):
+            return text
+    return _body(model, feed, [row])
+
+
+def _real_rows(part: PreparedPart) -> Iterator[tuple[dict[str, Any], int]]:
+    """Yield each of the user's rows as a feed and its place there, as work may depend on values.
 
     However early this is stopped, the rows so far have the mix of sizes that all of them have.
     """
+    if not part.task.details.get("has_rows"):
+        feed = feeds.load(part.task.inputs)
+        yield from ((feed, row) for row in range(part.task.batch))
+        return
     real = rows.load(os.path.dirname(part.task.real_inputs or ""))
     shapes, examples = [list(part.task.sizes.values())], [feeds.load(part.task.inputs)]
     if part.calls and part.spec.sizes:
@@ -108,7 +128,7 @@ def _real_rows(part: PreparedPart) -> Iterator[dict[str, Any]]:
     for row in by_size[list(dict.fromkeys(spread_order([1 / count] * count, [0] * count)))]:
         example, arrays = examples[row_shapes[row]], real.batch([row], shapes[row_shapes[row]])
         names = (name for name in real.varying if name in example)
-        yield example | {n: feed_builder.converted(arrays[n], example[n].dtype) for n in names}
+        yield example | {n: feed_builder.converted(arrays[n], example[n].dtype) for n in names}, 0
 
 
 def _files(model: ServedModel, kind: str) -> list[Post]:
@@ -124,26 +144,6 @@ def _files(model: ServedModel, kind: str) -> list[Post]:
         Post(model.path, Path(file).read_bytes(), {"content-type": kind} if kind else {})
         for file, kind in kinds.items()
     ]
-
-
-def measured_lengths(part: PreparedPart) -> list[int]:
-    """Return the lengths of the texts, in the measured mix."""
-    if not (sizes := part.spec.sizes):
-        return [part.model.shapes["input_ids"][-1]]
-    return [sizes.values[index][0] for index in spread_order(sizes.shares, [0] * len(sizes.shares))]
-
-
-def _made_up_texts(part: PreparedPart, processing: Processing) -> list[dict[str, str]]:
-    """Return texts that have as many tokens as the measured items; or none, if any would be cut."""
-    from tokenizers import Tokenizer
-
-    tokenizer = Tokenizer.from_file(f"{processing['folder']}/{TOKENIZER}")
-    if max(lengths := measured_lengths(part)) > tokenizer.truncation["max_length"]:
-        return []
-    # The commonest word is one token for nearly every tokenizer, but that is counted.
-    one, two = (len(tokenizer.encode(processing["prompt"] + text)) for text in ("the", "the the"))
-    counts = [max(1, 1 + (length - one) // max(1, two - one)) for length in lengths]
-    return [{"text": " ".join(["the"] * count)} for count in counts]
 
 
 def _feed_of_each_shape(part: PreparedPart) -> list[dict[str, Any]]:

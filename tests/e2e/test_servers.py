@@ -232,7 +232,7 @@ def test_a_url_is_measured_and_no_redirect_is_followed(monkeypatch):
             percore.run(f"{url}/moved", **flags)
     [case] = result.cases
     assert (case.status, case.server, case.placement) == ("ok", "url", "unverified")
-    assert case.trials[0].client.shares_cpus
+    assert case.trials[0].client.shared_cpus
     assert "pinned nothing" in case.caveats[0] and result.host.instance_type == "mine"
     assert not noted("body")
     with pytest.raises(percore.UsageError, match="the server is running"):

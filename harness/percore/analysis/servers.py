@@ -21,23 +21,34 @@ def failed_share(trials: list[Trial]) -> float | None:
 def client_cpus_shared(case: Case) -> float:
     """Return how many of the server's CPUs the client took, on average."""
     clients = [trial.client for trial in case.trials if trial.client]
-    return fmean(client.cpu * client.shares_cpus for client in clients) if clients else 0.0
+    return fmean(client.cpu * bool(client.shared_cpus) for client in clients) if clients else 0.0
+
+
+def client_share(case: Case) -> float:
+    """Return the share of the server's CPU time that the client took."""
+    cpus = max((trial.client.shared_cpus for trial in case.trials if trial.client), default=0)
+    return client_cpus_shared(case) / cpus if cpus else 0.0
 
 
 def is_client_bound(case: Case) -> bool:
     """Return whether the client could send no faster, so that a case's peak is only a floor."""
     saturated = any(trial.client and trial.client.saturated for trial in case.trials)
-    return saturated or _share_taken(case) > _CROWDING
+    return saturated or client_share(case) > _CROWDING
+
+
+def is_lower_bound(case: Case) -> bool:
+    """Return whether the server's rates would be higher with the client on another machine."""
+    return is_client_bound(case) or client_share(case) > _NOTICEABLE
+
+
+def at_least(case: Case) -> str:
+    """Return the words that go before a case's rate if that is only a bound, or else nothing."""
+    return "at least " if is_lower_bound(case) else ""
 
 
 def gain_without(share_taken: float) -> float:
     """Return how many times as fast a server would be, if it had lost no CPU time."""
     return 1 / (1 - min(share_taken, 0.99))
-
-
-def _share_taken(case: Case) -> float:
-    cpus = {cpu for worker in case.workers for cpu in worker.cpus}
-    return client_cpus_shared(case) / len(cpus) if cpus else 0.0
 
 
 def warnings(case: Case) -> list[str]:
@@ -50,7 +61,7 @@ def warnings(case: Case) -> list[str]:
         sentences.append(
             f"At peak load, {share}% of the requests failed ({causes}), and are not in the rate."
         )
-    if (taken := _share_taken(case)) > _NOTICEABLE:
+    if (taken := client_share(case)) > _NOTICEABLE:
         sentences.append(
             f"No CPU was spare for percore's client, which took {taken:.0%} of the server's CPU "
             "time. With clients on other machines, the rate may be about "

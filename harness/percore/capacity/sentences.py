@@ -7,7 +7,7 @@ from collections import Counter
 from statistics import median, median_low
 
 from percore import text
-from percore.analysis import tokens
+from percore.analysis import servers, tokens
 from percore.capacity import host_slowdowns
 from percore.capacity.next_rate import AIM, FIRST_PROOF
 from percore.results.models import Capacity, Case, Point, Result
@@ -85,6 +85,14 @@ def limit_in_words(capacity: Capacity) -> str:
     if capacity.predicted_high > 2 * capacity.predicted_low:
         return f"estimated only roughly, at {limit}"
     return f"estimated at {limit} ({low} to {high})"
+
+
+def without_client(case: Case, capacity: Capacity) -> str:
+    """Return a line on how far the client may have lowered a limit, if it shared the CPUs."""
+    if not (capacity.predicted and servers.client_share(case) and servers.is_lower_bound(case)):
+        return ""
+    most = text.number(capacity.predicted * servers.gain_without(servers.client_share(case)), 3)
+    return f"\nWith percore's client on another machine, the limit could be about {most}."
 
 
 def what_binds(capacity: Capacity) -> str:

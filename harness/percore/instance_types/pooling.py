@@ -14,7 +14,7 @@ from typing import TypeVar
 
 from percore import text
 from percore.analysis.findings.host import lost_to_other_processes
-from percore.analysis.servers import client_cpus_shared, gain_without, is_client_bound
+from percore.analysis.servers import client_share, gain_without, is_client_bound
 from percore.analysis.statistics import intervals
 from percore.capacity.next_rate import AIM
 from percore.instance_types.reruns import proven_together
@@ -101,12 +101,7 @@ class PooledRate:
     @property
     def gain_without_client(self) -> float:
         """How many times the rate it could reach with percore's client on another machine."""
-        # The client shares the server's CPUs only if the server has all of them.
-        shares = (
-            client_cpus_shared(measured.case) / max(1, len(measured.result.host.usable_cpus))
-            for measured in self.averaged
-        )
-        return gain_without(fmean(shares))
+        return gain_without(fmean(client_share(measured.case) for measured in self.averaged))
 
     @property
     def peak_if_idle(self) -> float | None:

@@ -135,7 +135,7 @@ class MeasuredOrderReport(OrderReport):
             _operating_rate(best, None if demand.token_target else target.percentile),
             _limit(best),
             self._default(best, measured),
-            wording.disturbance(best),
+            wording.why_at_most(best),
         )
 
     def _default(self, best: InstanceOption, measured: Measured) -> str:

@@ -60,7 +60,7 @@ class ClientUse(Record):
 
     processes: int
     cpu: float  # This many CPUs were in use.
-    shares_cpus: bool = False  # No CPU was spare, so it ran on those of the server.
+    shared_cpus: int = 0  # No CPU was spare, so it ran on this many of the server's.
     saturated: bool = False  # It could send no faster, so the server's peak may be higher.
     lateness_ms: float | None = None  # It sent 99% of its requests within this of their time.
 

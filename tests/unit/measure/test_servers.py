@@ -12,10 +12,12 @@ from hypothesis import strategies as st
 
 import percore
 from percore.analysis.servers import warnings
+from percore.commands.load.report import verdicts
 from percore.measure.servers import copies
 from percore.measure.servers.load_client import ClosedWindow, even_order
 from percore.measure.servers.request_log import RequestLog
 from percore.measure.servers.warmup import saturating_streams, warm_up
+from percore.reports.sections.verdict import verdict
 from percore_workers.http.log import OK, TIMED_OUT
 from percore_workers.http.open_loop import OpenCounts
 from support import served_results
@@ -98,9 +100,19 @@ def test_one_window_can_show_that_a_server_is_warm():
 def test_what_the_client_took_is_a_share_of_the_whole_rate():
     case = served_results.case(100)
     for trial in case.trials:
-        trial.client.cpu, trial.client.shares_cpus = 1.3, True
+        trial.client.cpu, trial.client.shared_cpus = 1.3, 2
     [warning] = warnings(case)
     assert "took 65%" in warning and "about 2.86x" in warning
+
+
+@pytest.mark.parametrize("cpu, words", [(0.8, "gives at least 100"), (0.02, "gives 100")])
+def test_a_rate_that_the_client_lowered_is_given_as_a_bound(cpu, words):
+    case = served_results.case(100, capacity=served_results.limit(90))
+    case.relative = case.throughput
+    for trial in case.trials:
+        trial.client.cpu, trial.client.shared_cpus = cpu, 2
+    assert words in verdict([case], 0.02)
+    assert ("could be about 150" in verdicts([case], 1)[0]) == (cpu == 0.8)
 
 
 def test_a_short_run_of_a_sorted_file_has_the_whole_mix():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import shlex
 
 from percore import text
+from percore.analysis.servers import at_least
 from percore.capacity import sentences
 from percore.capacity.answers import misses_a_target
 from percore.capacity.host_slowdowns import current_peak, lasting_factor
@@ -95,8 +96,8 @@ def describe(result: Result) -> list[Block]:
         _missed_targets(served),
         *(f"The server {rate}." for rate in met),
         _budget_advice(served),
-        f"{'It' if served.capacity else 'The server'} gives {text.number(peak.mean, 3)} "
-        f"{served.unit} at its peak.",
+        f"{'It' if served.capacity else 'The server'} gives {at_least(served)}"
+        f"{text.number(peak.mean, 3)} {served.unit} at its peak.",
         f"{that} {share} the {text.number(bare.mean)} {without}{doubt}.",
         f"Its answers agree {agreed.value:.1%} with the original model's." if agreed else "",
         _request_size(served),

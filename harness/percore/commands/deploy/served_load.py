@@ -26,7 +26,7 @@ from percore.measure.measurement import Measurement
 from percore.measure.sampler import SensorSampler
 from percore.measure.servers.load_client import ClosedWindow, LoadClient
 from percore.measure.servers.process_tree import ProcessTree
-from percore.results.models import Case, CaseWorker, Trial, TrialPart
+from percore.results.models import Case, Trial, TrialPart
 
 ROUNDS = 3
 _USUAL_WITHOUT_A_TARGET_S = 10.0  # The open loop then only shows the latency at one rate.
@@ -75,13 +75,13 @@ def add_trial(case: Case, window: ClosedWindow) -> None:
     case.throughput = intervals.estimate([trial.throughput for trial in case.trials], 0.05)
 
 
-def compare_peaks(served: Case, bare: Case, workers: list[CaseWorker]) -> None:
+def compare_peaks(served: Case, bare: Case) -> None:
     """Record the ratio of the peaks round by round, and any failures or limits of the client."""
     pairs = zip(served.trials, bare.trials, strict=True)
     size = items_per_request(served)
     log_ratios = [math.log(size * via.throughput / direct.throughput) for via, direct in pairs]
     served.speedup, served.memory = intervals.ratio(log_ratios, 0.05), bare.memory
-    served.caveats += servers.warnings(served.model_copy(update={"workers": workers}))
+    served.caveats += servers.warnings(served)
     if servers.is_client_bound(served):
         served.caveats.append(
             "percore's client could send no faster, so the server's peak may be higher."

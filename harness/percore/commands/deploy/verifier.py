@@ -129,7 +129,7 @@ class Verifier:
         items, requests = map(sub, server.work_done(), before)
         if self._bodies and items and items != requests:
             served.unit, served.effective["items_per_request"] = "requests/s", items / requests
-        served_load.compare_peaks(served, prepared.case, prepared.case.workers)
+        served_load.compare_peaks(served, prepared.case)
         served.caveats += self._caveats(http_s / wall_s)
 
     def _caveats(self, http_cpus: float) -> Iterator[str]:

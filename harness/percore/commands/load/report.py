@@ -134,6 +134,7 @@ def _verdict(case: Case, best: Capacity, shares: int) -> str:
     if best.predicted:
         failed = f", and {text.number(best.at_most, 3)} missed the target" if best.at_most else ""
         limit = f"Its limit is {sentences.limit_in_words(best)}{failed}."
+        limit += sentences.without_client(case, best)
     if (
         best.confirm_s
         and best.predicted

@@ -26,7 +26,7 @@ def of(order: Order) -> list[Chart]:
 def _title(order: Order) -> str:
     best = order.options[0]
     cost = f": {wording.monthly(order, best)}" if best.cost_per_month else ""
-    bound = "A floor of " if best.is_floor else "At most " if wording.disturbance(best) else ""
+    bound = "A floor of " if best.is_floor else "At most " if wording.why_at_most(best) else ""
     model = text.model_title(order.model)
     return f"{bound}{count(best)} x {best.instance_type} for {model}{cost}"
 

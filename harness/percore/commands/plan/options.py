@@ -66,10 +66,7 @@ def build(
     if pooled.peak_if_idle and not pooled.unserved:
         option.instances_if_idle = _instances(demand, (1 - demand.headroom) * pooled.peak_if_idle)
     elif (fewer := _instances(demand, unshared)) <= (1 - _WORTH_SAVING) * option.instances:
-        option.warnings.append(
-            f"percore's client shared the server's CPUs, so {text.counted(fewer, 'instance')} may "
-            "do. To prove that, start the server and measure its URL from another machine."
-        )
+        option.instances_without_client = fewer
     if not pooled.unserved and pooled.basis != "predicted":
         option.operating_rate = pooled.operating_rate(demand.headroom)
         option.operating_point = _operating_point(pooled, option.operating_rate)

@@ -83,6 +83,8 @@ class InstanceOption(Record):
     instances_high: int | None = None
     # If other processes disturbed the measurement, as few as this could do without those.
     instances_if_idle: int | None = None
+    # If percore's client on the server's CPUs raised the count by a tenth, this many could do.
+    instances_without_client: int | None = None
     price_per_hour: float | None = None
     cost_per_hour: float | None = None
     cost_per_month: float | None = None

@@ -60,7 +60,7 @@ def _verdict(order: Order) -> str:
         basis = ""
         fleet = f"You may need {count(best)} x {best.instance_type}{varies}, but no rate is proven."
     terms = f"That is for {wording.purpose(order)}{basis}.\nEach runs {wording.setup(best)}."
-    if caveat := wording.NOT_AN_ORDER if best.is_floor else wording.disturbance(best):
+    if caveat := wording.NOT_AN_ORDER if best.is_floor else wording.why_at_most(best):
         terms += f"\n{caveat}"
     if best.cost_per_hour is None:
         fewest = "No other type takes fewer. " if others else ""

@@ -39,7 +39,18 @@ def lead(option: InstanceOption) -> str:
     """Return the words before an option's count, which say whether that is only a bound."""
     if option.is_floor:
         return "You need at least"
-    return "Order at most" if disturbance(option) else "Order"
+    return "Order at most" if why_at_most(option) else "Order"
+
+
+def why_at_most(option: InstanceOption) -> str:
+    """Say how many instances might do, if the way of measuring raised the count."""
+    if option.is_floor or not option.instances_without_client:
+        return disturbance(option)
+    return (
+        "percore's client shared the server's CPUs, so as few as "
+        f"{text.counted(option.instances_without_client, 'instance')} may do. To find out, start "
+        "the server, and run `percore load` on its URL from another machine."
+    )
 
 
 def disturbance(option: InstanceOption) -> str:

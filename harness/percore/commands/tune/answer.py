@@ -5,6 +5,7 @@ from __future__ import annotations
 import shlex
 
 from percore import text
+from percore.analysis.servers import at_least
 from percore.capacity import sentences
 from percore.capacity.trial_capacity import meets_target
 from percore.commands.tune import agreement_report, finals, language_model_report, trials
@@ -27,7 +28,7 @@ def answer(result: Result) -> str:
     if not pick or not pick.throughput or (target and not may_meet_target(pick)):
         return _no_answer(result, target)
     setup = _in_words(pick, result)
-    rate = f"gives {text.number(pick.throughput.mean)} {pick.unit} at its peak"
+    rate = f"gives {at_least(pick)}{text.number(pick.throughput.mean)} {pick.unit} at its peak"
     doubt = verdict.roughness(pick.throughput)
     if target and pick.capacity:
         [capacity] = pick.capacity
@@ -40,6 +41,7 @@ def answer(result: Result) -> str:
         doubt = f"Its limit is {sentences.limit_in_words(capacity)}."
         if generates(pick):
             doubt = language_model_report.limit_of(pick)
+        doubt += sentences.without_client(pick, capacity)
         if generates(pick) and not capacity.confirmed:  # Its `rate` is only the limit's low end.
             rate = (
                 f"may serve about {text.number(capacity.limit_rate, 2)} {pick.unit} with {target}"

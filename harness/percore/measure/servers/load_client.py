@@ -131,7 +131,7 @@ class LoadClient:
         self._traffic = [[post.fields for post in posts] for posts in mixed]
         self._random = np.random.default_rng(seed)
         self._cpus = _spare_cpus(topology, server_cpus) or topology.numbers
-        self._shares_cpus = not set(self._cpus).isdisjoint(server_cpus)
+        self._shared_cpus = len(set(self._cpus).intersection(server_cpus))
         self._longest_ns: dict[int, int] = {}  # This is by the requests in flight on a copy.
         self._outputs: list[IO[bytes]] = []
         self._files = ExitStack()
@@ -311,7 +311,7 @@ class LoadClient:
         return ClientUse(
             processes=len(busy),
             cpu=round(sum(busy), 3),
-            shares_cpus=self._shares_cpus,
+            shared_cpus=self._shared_cpus,
             saturated=fmean(busy) > _SATURATED,
         )
 

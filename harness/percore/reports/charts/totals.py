@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from percore import text
-from percore.analysis.servers import is_client_bound
+from percore.analysis.servers import is_client_bound, is_lower_bound
 from percore.instance_types.best_case import basis_in_words
 from percore.instance_types.served import is_users_server
 from percore.reports.charts.shapes import Bar, Bars, Plot, Point, Series
@@ -60,7 +60,8 @@ def _remarks(case: Case, with_standing: bool) -> str:
     """Return the words after a case's rate. A chart may be sent on without the warnings."""
     standing = f" {case.standing}" if case.standing and with_standing else ""
     failed = f", {run.percent(case.failed_share)} failed" if case.failed_share else ""
-    return (" or more" if is_client_bound(case) else standing) + failed
+    bound = " or more" if is_lower_bound(case) else ""
+    return bound + ("" if is_client_bound(case) else standing) + failed
 
 
 def across_files(figures: list[machines.Figure]) -> Bars:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from percore import text
+from percore.analysis.servers import at_least
 from percore.capacity import sentences
 from percore.instance_types import best_case, same_work, slower_machines, strictness
 from percore.instance_types.burstable import BURSTS, is_burstable
@@ -112,7 +113,7 @@ def answers(figures: list[Figure]) -> list[tuple[str, str]]:
             _, label, _, rate, _ = _cells(figure.target, figure.pooled)
             how = f"meeting {figure.target} ({best_case.basis_in_words(figure.pooled.basis)})"
             how = "at its peak" if figure.target == "peak" else how
-            rate = f"at least {rate}" if figure.pooled.is_client_bound else rate
+            rate = at_least(figure.pooled.case) + rate if figure.target == "peak" else rate
             line = f"{figure.instance_type} gives {rate} {figure.unit} {how}, with {label}."
         lines.append((figure.model, line))
     return lines

@@ -7,7 +7,7 @@ from statistics import fmean
 
 from percore import text
 from percore.analysis import parts
-from percore.analysis.servers import is_client_bound
+from percore.analysis.servers import at_least, is_client_bound
 from percore.instance_types.served import is_users_server
 from percore.reports.document import Block, Heading, Paragraph, Table, as_details
 from percore.reports.sections import devices, preamble, remarks, sizes, start_up, together, tokens
@@ -70,13 +70,12 @@ def _totals(cases: list[Case]) -> Table:
     rows, in_flight_differs = [], len({case.in_flight for case in cases}) > 1
     for case in sorted(cases, key=lambda case: -case.relative.mean if case.relative else 0):
         standing = case.standing if case.relative and len(cases) > 1 else None
-        at_least = "at least " if case.throughput and is_client_bound(case) else ""
         rows.append(
             [
                 case.label,
                 standing or ("" if case.status == "ok" else case.status),
-                at_least + _mean(case.throughput),
-                "-" if at_least else interval(case.throughput),
+                (at_least(case) if case.throughput else "") + _mean(case.throughput),
+                "-" if is_client_bound(case) else interval(case.throughput),
                 percent(case.failed_share) if any(other.failed_share for other in cases) else "-",
                 str(case.in_flight or "-") if in_flight_differs else "-",
                 text.number(case.latency_ms.p50 if case.latency_ms else None, 3),

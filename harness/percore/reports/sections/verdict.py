@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 
 from percore import text
-from percore.analysis.servers import is_client_bound
+from percore.analysis.servers import at_least, is_client_bound
 from percore.reports.sections import together
 from percore.reports.sections.setup import named
 from percore.results.figures import Estimate
@@ -40,12 +40,12 @@ def verdict(cases: list[Case], margin: float) -> str:
 
 def _standings(leader: Case, others: list[Case], margin: float) -> list[str]:
     assert leader.throughput
-    rate = f"{text.number(leader.throughput.mean)} {leader.unit}"
-    name = named(leader)
+    rate = f"{at_least(leader)}{text.number(leader.throughput.mean)} {leader.unit}"
+    name, at = named(leader), "with" if at_least(leader) else "at"
     if is_client_bound(leader):
         spare = "" if leader.server == "url" else "leave it more CPUs with --cores, or "
         return [
-            f"{name} gives at least {rate}, which is all that percore's client could send.",
+            f"{name} gives {rate}, which is all that percore's client could send.",
             f"To find the peak, {spare}run percore on a larger machine.",
         ]
     if bound := [case.label for case in others if is_client_bound(case)]:
@@ -62,7 +62,8 @@ def _standings(leader: Case, others: list[Case], margin: float) -> list[str]:
         how = pairing(gain, leader.throughput.mean, baseline)
         if (second.throughput.high or 0) > (leader.throughput.low or 0):
             how = ". The rates varied from round to round, so they are compared within each round"
-        return [f"{name} is best, at {rate}.", f"It is {gain:.2f}x as fast as {second.label}{how}."]
+        lead = f"It is {gain:.2f}x as fast as {second.label}{how}."
+        return [f"{name} is best, {at} {rate}.", lead]
     contenders = [leader, *(case for case in others if case.standing != "slower")]
     # A server's latency at its peak grows with the requests that it is sent at a time.
     is_alike = len({(case.in_flight or 0) * len(case.workers) for case in contenders}) == 1
@@ -76,7 +77,7 @@ def _standings(leader: Case, others: list[Case], margin: float) -> list[str]:
         ]
     needs = [case.to_decide for case in contenders if case.to_decide]
     if not needs:
-        return [f"{name} leads, at {rate}.", "One trial decides nothing; add --trials 5."]
+        return [f"{name} leads, {at} {rate}.", "One trial decides nothing; add --trials 5."]
     need = max(needs, key=lambda need: need.rounds)
     slower = [case for case in others if case.standing == "slower"]
     rivals = text.listed([case.label for case in contenders[1:]], last="or")
@@ -85,7 +86,7 @@ def _standings(leader: Case, others: list[Case], margin: float) -> list[str]:
     known = gap_bounds(contenders, slower)
     effort = f"{text.duration(need.seconds)} (--trials {need.rounds})"
     return [
-        f"{name} leads, at {rate}.",
+        f"{name} leads, {at} {rate}.",
         f"But {rivals} may be as fast. Deciding would take about {effort}.",
         f"{known[0].upper()}{known[1:]}. {latency}".strip(),
     ]

@@ -175,5 +175,5 @@ def test_a_servers_client_is_not_taken_for_another_cause(rates, cpu, client, exp
     waiting = [0 if is_locked else 1 - used for used in cpu]
     case = case_of_workers(rates, cpu=cpu, waiting=waiting, server="command")
     for trial in case.trials:
-        trial.client = ClientUse(processes=1, shares_cpus=True, **client)
+        trial.client = ClientUse(processes=1, shared_cpus=2, **client)
     assert findings(case) == expected

@@ -30,17 +30,20 @@ def test_a_servers_result_gives_an_order_in_requests():
 def sharing_its_cpus(rate, client_cpus, name="t", **fields):
     measured = case(rate, **fields)
     for trial in measured.trials:
-        trial.client.cpu, trial.client.shares_cpus = client_cpus, True
+        trial.client.cpu, trial.client.shared_cpus = client_cpus, 2
     return result(measured, name=name, usable_cpus=[0, 1])
 
 
 @pytest.mark.parametrize("fields", [{}, {"server": "local", "workers": []}])
 def test_the_range_holds_the_limit_with_the_client_on_another_machine(fields):
     shared = sharing_its_cpus(100, 0.4, capacity=limit(100), **fields)
-    [option] = plan(shared, p99="200ms").options
+    [option] = (order := plan(shared, p99="200ms")).options
     assert (option.limit.mean, option.limit.high) == (100, pytest.approx(101 / 0.8))
     assert (option.instances, option.instances_low) == (10, 8)
-    assert any("so 8 instances may do" in warning for warning in option.warnings)
+    assert answer(order).startswith("Order at most 10 x t.")
+    assert "as few as 8 instances may do" in answer(order)
+    apart = sharing_its_cpus(100, 0.04, capacity=limit(100), **fields)
+    assert answer(plan(apart, p99="200ms")).startswith("Order 10 x t.")
 
 
 @pytest.mark.parametrize("client_cpus, is_unsure", [(0.01, False), (0.3, True)])

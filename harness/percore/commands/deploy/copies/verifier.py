@@ -193,7 +193,7 @@ class CopiesVerifier:
                 break
         direct.close()
         bare.status = "ok"
-        served_load.compare_peaks(served, bare, self._workers)
+        served_load.compare_peaks(served, bare)
         cpus = len(self._copies_cpus)
         if cpus == len(self._topology.numbers) and (share := proxy_s / wall_s / cpus) > _NOTICEABLE:
             served.caveats.append(f"The proxy took {share:.0%} of the copies' CPUs.")

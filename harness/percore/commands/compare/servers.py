@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from percore import text
-from percore.analysis.servers import is_client_bound
+from percore.analysis.servers import client_share, is_client_bound
 from percore.commands.compare.change import SAME, UNKNOWN, WORSE
 from percore.instance_types.served import failed_and_sent
 from percore.results.models import Case
@@ -41,6 +41,14 @@ def client_bound(old: list[Case], new: list[Case]) -> str | None:
         f"percore's client could not fill {' or '.join(sides)}, so the peaks decide nothing. Leave "
         "it more CPUs with --cores, or run percore on a larger machine."
     )
+
+
+def diluted(threshold: float, old: list[Case]) -> float:
+    """Return the change that shows in the figures when the server alone changes by a threshold.
+
+    A client on the server's CPUs adds the same work to each request of both sides.
+    """
+    return threshold * (1 - max(map(client_share, old)))
 
 
 def failures(old: list[Case], new: list[Case], threshold: float) -> tuple[str, float, float] | None:

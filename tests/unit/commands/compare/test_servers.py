@@ -23,6 +23,15 @@ def test_another_command_or_url_is_the_change_that_is_judged():
     assert comparison.cases[0].unit == "requests/s"
 
 
+def test_a_client_on_the_servers_cpus_hides_no_loss():
+    """A server that costs 12% more loses only 7% of its rate, if the client takes 40%."""
+    old, new = case(100), case(100 / (0.4 + 0.6 * 1.12))
+    assert compared(old, new, threshold="10%").verdict == "same"
+    for trial in old.trials + new.trials:
+        trial.client.cpu, trial.client.shared_cpus = 0.8, 2
+    assert compared(old, new, threshold="10%").verdict != "same"
+
+
 def test_requests_are_alike_by_their_content_and_not_their_files_name():
     def sent(file, digest):
         return result(case(100, requests_digest=digest), settings={"request": file})

@@ -119,7 +119,7 @@ class Question:
     def order(self, by_file: dict[str, Result]) -> Order:
         """Rank the instance types of some results."""
         given, planner = self._given, self._planner(by_file)
-        order, *others = (planner.order(_demand(given, load), load) for load in self._loads)
+        order, *others = (planner.order(_demand(given, load), load) for load in self._for(by_file))
         if self._ambiguity and not all(_orders_agree(order, other) for other in others):
             raise self._ambiguity
         order.machine_names = _machine_names(by_file)
@@ -146,8 +146,14 @@ class Question:
 
     def order_if_slower(self, by_file: dict[str, Result], factor: float) -> Order:
         """Count and cost the instances that it would take if each served so many times less."""
-        load = replace(self._loads[0], rates=self._loads[0].rates * factor)
+        load, *_ = self._for(by_file)
+        load = replace(load, rates=load.rates * factor)
         return self._planner(by_file).order(_demand(self._given, load), load)
+
+    def _for(self, by_file: dict[str, Result]) -> list[Traffic]:
+        """Return the readings of the traffic, without bursts that the measurements replayed."""
+        is_replayed = all(result.arrivals_digest for result in by_file.values())
+        return [load.averaged or load if is_replayed else load for load in self._loads]
 
     def _planner(self, by_file: dict[str, Result]) -> Planner:
         flags = (self._given[name] for name in ("model", "same_model", "partial"))
@@ -212,8 +218,10 @@ def _read_traffic(given: dict[str, Any]) -> tuple[list[Traffic], Ambiguous | Non
         "decimal_mark": one_of(*MARKS),
     }
     flags_given = {flag(name): _parsed(given, name, parse) for name, parse in parsers.items()}
+    limits_ms = (_limit_ms(given, name) for name in ("ttft", *(f"p{n}" for n in PERCENTILES)))
+    latency_s = min((ms / 1e3 for ms in limits_ms if ms), default=None)
     try:
-        return [traffic.read(path, flags_given)], None
+        return [traffic.read(path, flags_given, latency_s)], None
     except Ambiguous as ambiguity:
         readings = {flags.get(traffic.GAPS): reading for flags, reading in ambiguity.readings}
         only_gaps = (list(flags) == [traffic.GAPS] for flags, _ in ambiguity.readings)
@@ -238,7 +246,7 @@ def _demand(given: dict[str, Any], load: Traffic) -> Demand:
         reading=load.reading,
         step_s=load.step_s,
         span_s=len(load.rates) * load.step_s,
-        mean=float(load.rates.mean()),
+        mean=load.mean,
     )
     limits_ms = {n: ms for n in reversed(PERCENTILES) if (ms := _limit_ms(given, f"p{n}"))}
     ttft_ms, tpot_ms = _limit_ms(given, "ttft"), _limit_ms(given, "tpot")

@@ -171,7 +171,8 @@ def _add_fleet(option: InstanceOption, pooled: PooledRate, demand: Demand, load:
     fleet = fleets.fleet(sizes, load.step_s, option.start_s)
     option.min_instances = int(fleet.sizes.min())
     option.instance_hours_per_day = fleet.hours_per_day
-    usable = (demand.zones - 1) / demand.zones or 1
+    # An autoscaler sees only the mean rate, so its target leaves room for the usual bursts.
+    usable = ((demand.zones - 1) / demand.zones or 1) * load.mean / float(load.rates.mean())
     option.autoscaler_target = usable * rate / demand.items_per_request
     # A flat fleet has no autoscaler, and runs at whatever its rounding leaves.
     usual_rate = usable * rate if demand.traffic else demand.items_per_s / option.instances
@@ -193,7 +194,7 @@ def _add_fleet(option: InstanceOption, pooled: PooledRate, demand: Demand, load:
                 "The plan starts them beforehand, so scale by a schedule, or add headroom."
             )
     if option.prices:
-        _add_costs(option, demand, fleet, float(load.rates.mean()))
+        _add_costs(option, demand, fleet, load.mean)
         earlier = fleets.fleet(sizes, load.step_s, longest_start_s)
         cost = fleets.cheapest(earlier, option.prices, demand.spot_share).cost
         is_more = cost > _SAME_COST * (option.cost_per_day or 0)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
 
 from percore import text
+from percore.commands.plan.readers.bursts import burst_rates
 from percore.commands.plan.readers.series import Samples, TrafficSeries, of_export, of_table
 from percore.errors import UsageError, unknown
 from percore.readers import ambiguity, tables, timestamps, typed_text, units
@@ -23,6 +24,9 @@ WEEK_S = 7 * DAY_S
 _UNITS = [{UNIT: kind} for kind in (*units.RATES, COUNT, COUNTER)]
 _PERIODS = [{UNIT: COUNT}, {UNIT: "per-5min", GAPS: ZERO}, {UNIT: "per-minute", GAPS: ZERO}]
 _LEAST_TYPED_STEP_S = 900  # Times of day that are closer than this come from a tool.
+# A longer average can miss the top of a smooth daily wave by more than the usual headroom.
+_LONGEST_STEP_S = 4 * 3600
+_LEAST_BURST = 1.05  # A peak or a mean that bursts raise by less than this is left as it is.
 
 
 @dataclass(frozen=True)
@@ -32,29 +36,39 @@ class Traffic:
     rates: Numbers
     step_s: float
     reading: str = ""  # This says how the file was read. A flat rate has no file.
+    averaged: Traffic | None = None  # If `rates` are those of bursts, this has each step's mean.
+
+    @property
+    def mean(self) -> float:
+        """The mean number of requests a second."""
+        return float((self.averaged or self).rates.mean())
 
 
-def read(path: str, told: Flags | None = None) -> Traffic:
-    """Read a file of traffic. The flags in `told` say what the file itself does not."""
+def read(path: str, told: Flags | None = None, latency_s: float | None = None) -> Traffic:
+    """Read a file of traffic. The flags in `told` say what the file itself does not.
+
+    With a limit on latency, a log gives the rates that serve its bursts within that time.
+    """
     content = typed_text.read(path)
     exported = of_export(content, path)
     samples = cache(lambda *told: exported or of_table(tables.read(content, path), *told))
 
     def of_flags(flags: Flags) -> Traffic:
-        return _traffic(samples(flags[DATE_ORDER], MARKS.get(flags[DECIMAL_MARK])), flags, path)
+        sampled = samples(flags[DATE_ORDER], MARKS.get(flags[DECIMAL_MARK]))
+        return _traffic(sampled, flags, path, latency_s)
 
     def outcome(traffic: Traffic) -> str:
-        peak, mean = (text.number(rate, 3) for rate in (traffic.rates.max(), traffic.rates.mean()))
+        peak, mean = (text.number(rate, 3) for rate in (traffic.rates.max(), traffic.mean))
         return f"peak {peak}/s, mean {mean}/s"
 
     given = dict.fromkeys([UNIT, COLUMN, SUM, GAPS, DATE_ORDER, DECIMAL_MARK]) | dict(told or {})
     return ambiguity.settle(of_flags, given, outcome, content)
 
 
-def _traffic(samples: Samples, flags: Flags, path: str) -> Traffic:
+def _traffic(samples: Samples, flags: Flags, path: str, latency_s: float | None) -> Traffic:
     is_log = samples.is_log and not flags[UNIT] and not flags[COLUMN]
     if len(samples.row_times) and (is_log or flags[UNIT] == REQUESTS):
-        return _of_requests(samples.row_times, flags[GAPS], path)
+        return _of_requests(samples.row_times, flags[GAPS], path, latency_s)
     if samples.is_log is None and not flags[UNIT]:
         cause = "may have a row for each period, or one for each request, or several for each"
         raise Ambiguous(f"{path} {cause}", [{UNIT: REQUESTS}, *_UNITS])
@@ -66,6 +80,11 @@ def _traffic(samples: Samples, flags: Flags, path: str) -> Traffic:
     # CloudWatch omits empty periods, so a job every five minutes looks like a five-minute period.
     if chosen[0].from_cloudwatch and grid.step_s > 60 and not (chosen[0].step_s or flags[UNIT]):
         raise Ambiguous(f"{path} does not state the period that you exported it with", _PERIODS)
+    if grid.step_s > _LONGEST_STEP_S and not samples.cycle_s:
+        raise UsageError(
+            f"{path} has one sample every {text.duration(grid.step_s)}, which hides the day's "
+            "peak; export it by the hour or the minute, or give the peak as --target"
+        )
     places = (np.searchsorted(grid.moments, np.sort(series.moments)) for series in chosen)
     if chosen[1:] and not any(1 in np.diff(indices) for indices in places):
         raise UsageError(f"{path} has series with different times; export their sum")
@@ -93,7 +112,7 @@ def _traffic(samples: Samples, flags: Flags, path: str) -> Traffic:
     return _over_whole_days(Traffic(rates, grid.step_s, reading), moments.min(), gaps, path)
 
 
-def _of_requests(moments: Numbers, gaps: str | None, path: str) -> Traffic:
+def _of_requests(moments: Numbers, gaps: str | None, path: str, latency_s: float | None) -> Traffic:
     """Count the rows of a log in each minute, or in each second if it is only a few minutes."""
     step_s = 60 if np.ptp(moments) >= 600 or timestamps.resolution_s(moments) == 60 else 1
     if np.ptp(moments) / step_s > timestamps.MOST_STEPS:
@@ -101,8 +120,20 @@ def _of_requests(moments: Numbers, gaps: str | None, path: str) -> Traffic:
     places = (moments // step_s - moments.min() // step_s).astype(np.int64)
     rows, step = text.counted(len(moments), "request"), text.duration(step_s)
     reading = f"Read {path} as a row for each request: {rows}, counted every {step}"
-    counted = Traffic(np.bincount(places) / step_s, step_s, reading)
-    return _over_whole_days(counted, moments.min(), gaps, path)
+    means = np.bincount(places) / step_s
+    averaged = _over_whole_days(Traffic(means, step_s, reading), moments.min(), gaps, path)
+    if not latency_s:
+        return averaged
+    rates = np.maximum(means, burst_rates(moments, step_s, latency_s))
+    if max(rates.max() / means.max(), rates.mean() / means.mean()) < _LEAST_BURST:
+        return averaged
+    bursts = _over_whole_days(Traffic(rates, step_s), moments.min(), gaps, path)
+    peak, mean = (text.number(each.max(), 3) for each in (rates, means))
+    reading = (
+        f"{averaged.reading} Each minute is sized for its worst burst, which takes up to {peak}/s "
+        f"to serve in time. The busiest minute averages {mean}/s."
+    )
+    return replace(bursts, reading=reading, averaged=averaged)
 
 
 def _chosen(samples: Samples, flags: Flags, path: str) -> list[TrafficSeries]:

@@ -84,7 +84,7 @@ def test_a_model_becomes_an_order_and_is_not_measured_twice(no_measuring):
         ([*DEMAND, "--inputs=."], "which is an input"),
         ([*DEMAND, "--save=linear.onnx/out"], "which is an input"),
         ([*DEMAND, "--save=mine"], "mine holds served, which `plan` has no record"),
-        ([*DEMAND, "--report=order.xlsx"], "must end in"),
+        ([*DEMAND, "--report=order.xlsx"], "end its name in"),
         ([*DEMAND, "--items-per-request=4"], "is for saved results"),
         ([*DEMAND, "--ray=localhost:1"], "give each type's price"),
         ([*DEMAND, "other.json"], "either that or saved results"),

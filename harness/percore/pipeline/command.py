@@ -152,8 +152,7 @@ def _check_outputs(settings: MeasuringSettings, tables: list[Any]) -> None:
         if folder.is_relative_to(read) or any(read.is_relative_to(folder / n) for n in OUTPUTS):
             raise UsageError(f"--save would write into {given}, which is an input; give another")
     for path in settings.report:
-        if not path.lower().endswith(endings := OrderReport.endings):
-            raise UsageError(f"--report {path} must end in {text.listed(endings, last='or')}")
+        report_files.ending_of(path, OrderReport.endings)
         if folder.exists() or Path(path).resolve().parent != folder:
             files.check_free(path, settings.overwrite, inputs)
 

@@ -49,7 +49,7 @@ def check_reports(settings: Settings, overwrite: bool, inputs: Sequence[str] = (
 
 
 def _check(path: str, endings: Sequence[str], overwrite: bool, inputs: Sequence[str]) -> None:
-    ending = _ending(path, endings)
+    ending = ending_of(path, endings)
     if ending == ".xlsx" and not find_spec("xlsxwriter"):
         raise UsageError(f"{path} needs the extra xlsx: pip install xlsxwriter; or write a .csv")
     for table in export_tables.NAMES if ending == ".csv" else ["cases"]:
@@ -58,7 +58,7 @@ def _check(path: str, endings: Sequence[str], overwrite: bool, inputs: Sequence[
 
 def write(subject: Report, path: str) -> list[str]:
     """Write a report, and return the files written: a CSV file holds only one table."""
-    ending = _ending(path, subject.endings)
+    ending = ending_of(path, subject.endings)
     if ending == ".html":
         contents = {path: render_template("page.html", page=subject.page()).encode()}
     elif ending == ".md":
@@ -91,7 +91,8 @@ def _table_path(path: str, table: str) -> str:
     return path if table == "cases" else f"{path[:-4]}.{table}{path[-4:]}"
 
 
-def _ending(path: str, endings: Sequence[str]) -> str:
+def ending_of(path: str, endings: Sequence[str]) -> str:
+    """Return the one of these endings that a path has, or raise UsageError."""
     for ending in endings:
         if path.lower().endswith(ending):
             return ending

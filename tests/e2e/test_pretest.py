@@ -61,6 +61,22 @@ def test_a_quota_is_timed_unbroken_and_stays_so_when_resumed():
     assert case.trials[1].pretest_s < 0.1 < case.trials[0].pretest_s
 
 
+def beside_another_case(model):
+    """Return the rate of a workload that would rest while the other case has its slices."""
+    settings = {"layout": "1x1", "duration": 0.8, "warmup": "auto", "trials": 2}
+    return brief(model, call("sleeps"), **settings).cases[0].throughput.mean
+
+
+def test_a_quota_is_reported_at_the_rate_at_which_it_refills():
+    assert 0.6 * quotas.RATE < beside_another_case(QUOTA) < 1.15 * quotas.RATE
+
+
+def test_a_prefetch_queue_is_reported_at_its_producers_rate():
+    with quotas.producing():
+        rate = beside_another_case(QUOTA.replace(":refills", ":prefetches"))
+    assert 0.6 * quotas.RATE < rate < 1.15 * quotas.RATE
+
+
 def test_credit_that_outlasts_the_pretest_is_in_no_cases_trials():
     credit = QUOTA.replace("refills", "spends_credit")
     result = brief(credit, call("sleeps"), duration=0.3, warmup="auto", trials=2)

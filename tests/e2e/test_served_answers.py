@@ -9,11 +9,13 @@ import pytest
 
 import percore
 from percore.commands.deploy.server import ServerFailed
+from percore.results.models import Capacity
 from percore_workers.checking import requests
 from percore_workers.deployed import endpoints, manifest, models, wire
 from percore_workers.deployed.padding import BadRequest
 from percore_workers.inputs import padding
 from percore_workers.inputs.request import Request
+from percore_workers.runtimes.onnx_runtime import OnnxRuntime
 from percore_workers.runtimes.open_vino import OpenVino
 from percore_workers.sources import source_for
 from support import graphs
@@ -100,10 +102,11 @@ def test_a_set_up_whose_padding_changes_answers_fails_its_check_and_is_never_dep
         percore.deploy(unchecked, "local", "out")
 
 
-def test_a_batch_is_padded_as_the_model_needs_and_beyond_its_buckets_runs_as_it_is():
-    build("last token")
+@pytest.mark.parametrize("name", ["last token", "pad id", "inverted mask", "additive mask"])
+def test_a_batch_is_padded_as_the_model_needs_and_beyond_its_buckets_runs_as_it_is(name):
+    build(name)
     served = deployed(sizes="length=3,16", buckets="8/16", batch=2)
-    feeds = [item("last token", length, length) for length in (2, 7, 5, 100)]
+    feeds = [item(name, length, length) for length in (2, 7, 5, 100)]
     for answer, feed in zip(ask(served, *feeds), feeds, strict=True):
         assert_same(answer, alone(feed))
 
@@ -153,8 +156,9 @@ def test_int8_with_made_up_scales_is_only_ever_timed():
     percore.deploy(brief("conv.onnx", dtype="int8", inputs="real.npz"), "local", "out")
 
 
-def test_openvino_on_one_thread_never_returns_the_outputs_of_the_call_before():
-    backend, short, long = OpenVino(), item("sliced positions", 3), item("sliced positions", 41)
+@pytest.mark.parametrize("backend", [OpenVino(), OnnxRuntime()], ids=["openvino", "onnxruntime"])
+def test_a_backend_on_one_thread_never_returns_the_outputs_of_the_call_before(backend):
+    short, long = item("sliced positions", 3), item("sliced positions", 41)
     task = task_for(backend, build("sliced positions"), short, dynamic_axes=[("input_ids", 1)])
     backend.compile(task)
     runner = backend.load(task, worker_for(task))
@@ -162,7 +166,7 @@ def test_openvino_on_one_thread_never_returns_the_outputs_of_the_call_before():
     runner.outputs_on(0, item("sliced positions", 3, seed=1))
     assert_same(first, alone(short))
     for call in (lambda: runner.outputs_on(0, long), runner.call_on(0, long)):
-        with pytest.raises(RuntimeError):
+        with pytest.raises(Exception, match=r"shape infer|broadcast"):
             call()
 
 
@@ -212,6 +216,34 @@ def test_verify_fails_on_a_server_that_pads_wrongly_or_answers_beyond_the_limit(
     file.write_text(json.dumps(deployment))
     [served, _] = percore.deploy("r.json", "local", "out", verify=True).verification.cases
     assert "sent beside others" in served.error
+
+
+@pytest.mark.long
+def test_verify_fails_on_a_server_that_cuts_long_items_or_sends_a_bare_nan():
+    brief(build("mean"), sizes="length=3,16", out="r.json")
+    percore.deploy("r.json", "local", "out")
+
+    def error_with(name, right, wrong):
+        source = Path("out/percore_workers/deployed", name)
+        unedited = source.read_text()
+        source.write_text(unedited.replace(right, wrong))
+        [served, _] = percore.deploy("r.json", "local", "out", verify=True).verification.cases
+        source.write_text(unedited)
+        return served.error
+
+    cut = "wire.unpacked(value)[:, :16] for"
+    assert "failed the output check" in error_with("endpoints.py", "wire.unpacked(value) for", cut)
+    bare = """return 200, body[:-1] + b',"score":NaN}'"""
+    assert "a bare NaN" in error_with("endpoints.py", "return 200, body", bare)
+
+
+def test_a_set_up_that_missed_its_target_is_not_shipped():
+    result = brief(graphs.linear())
+    result.settings["p99"] = [0.005]
+    result.cases[0].capacity = [Capacity(target="p99 5 ms", percentile=99, limit_ms=5, rate=None)]
+    with pytest.raises(percore.UsageError, match="missed p99 5 ms"):
+        percore.deploy(result.model_copy(update={"kind": "load"}), "local", "out")
+    assert not Path("out").exists()
 
 
 def test_a_long_probe_beyond_the_limit_on_bodies_is_no_fault_of_the_server(monkeypatch):

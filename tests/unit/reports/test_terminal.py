@@ -15,7 +15,7 @@ from percore.cli.app import app
 from percore.commands.load import report as load_report
 from percore.reports.document import Log, Paragraph, Table
 from percore.reports.formats import terminal
-from percore.reports.sections import setup, verdict
+from percore.reports.sections import setup, start_up, verdict
 from percore.results.figures import Estimate, Latency
 from percore.results.models import Capacity, Deployed, Finding, HostChange, Point
 from support import reporting, results
@@ -405,3 +405,8 @@ def test_a_progress_of_the_released_kind_still_hears_every_step():
     heard = []
     Follower().detail("round 1")
     assert heard == ["round 1"]
+
+
+def test_operations_that_could_not_be_counted_are_not_left_out_in_silence():
+    case = results.case(100, shapes={"x": [1, 4]})
+    assert start_up.counts([case]) == "Its operations could not be counted."

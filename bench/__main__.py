@@ -7,6 +7,7 @@ import tempfile
 import percore
 from bench import (
     accuracy,
+    balancers,
     capacity,
     cost,
     gating,
@@ -77,6 +78,7 @@ SECTIONS = {
     "drift": gating.real,
     "budgets": gating.budgets,
     "served": ordering.served,
+    "balancers": balancers.orders,
     "serving": serving.rate,
     "overload": serving.overload,
     "answers": serving.answers,

@@ -40,8 +40,8 @@ def unchecked_conversion(prepared: PreparedCase, measured: Case) -> str | None:
         if part.spec.backend.name != own.name or part.task.converted:
             return (
                 f"it converts {part.spec.name}, and its outputs could not be checked, since "
-                f"{record.check.reason}; measure it with other --inputs, or with --backend "
-                f"{own.name} and no --dtype, or accept that with --no-check"
+                f"{record.check.reason}; measure it with --backend {own.name} and no --dtype, with "
+                "other --inputs, with `tune --min-agreement`, or with --no-check"
             )
     return None
 

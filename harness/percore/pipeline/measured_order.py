@@ -83,7 +83,7 @@ def of(
         requests=_requests(case, served),
         arrivals=served.settings.get("arrivals", "poisson"),
         is_users_server=is_users_server(case),
-        is_checked=all(model.check.status == "passed" for model in case.models),
+        is_checked=all(m.check.status == "passed" and not m.check.left_out for m in case.models),
         setups=search.space,
         tried=sum(tried.role == "measurement" for tried in tuned.cases),
         rivals=len(answer.rivals(tuned)),

@@ -73,12 +73,14 @@ def judge(
     it changes only in their last digits. `scales` is how large some are on other inputs.
     """
     tolerance = TOLERANCES[precision]
-    failures, undecided, errors, left_out, passes = [], [], [], [], 0
+    failures, undecided, errors, left_out, has_ids = [], [], [], [], False
     for name, wanted in expected.items():
-        ours = actual.get(name)
-        if _is_discrete(wanted) and tolerance > TOLERANCES["fp32"] and _mismatch(ours, wanted, 0):
-            left_out.append(name)  # Rounding flips an argmax or a threshold.
+        if _is_discrete(wanted) and tolerance > TOLERANCES["fp32"]:
+            # Rounding flips an argmax or a threshold, and a few rows can also match by luck.
+            left_out.append(name)
+            undecided.append(f"output '{name}' holds ids or flags, which {precision} may flip")
             continue
+        ours = actual.get(name)
         problem = _mismatch(ours, wanted, tolerance)
         error = None if problem or _is_discrete(wanted) else _error(ours, wanted)
         if error and max(error["relative_error"], error["share"] / _LARGEST) > tolerance:
@@ -105,10 +107,10 @@ def judge(
                 errors.append(error)
             if problem:
                 failures.append(f"output '{name}' {problem}")
-            elif error or (_is_discrete(wanted) and wanted.size):
-                passes += 1
+            elif _is_discrete(wanted) and wanted.size:
+                has_ids = True
     verdict: CheckReport = {"precision": precision, "tolerance": tolerance, "left_out": left_out}
-    return {**verdict, **_worst(errors), **_status(failures, passes, undecided)}
+    return {**verdict, **_worst(errors), **_status(failures, undecided, bool(errors), has_ids)}
 
 
 def distance(actual: Any, wanted: Any) -> float:
@@ -176,15 +178,18 @@ def _worst(errors: list[dict[str, float]]) -> CheckReport:
     }
 
 
-def _status(failures: list[str], passes: int, undecided: list[str]) -> CheckReport:
+def _status(
+    failures: list[str], undecided: list[str], has_numbers: bool, has_ids: bool
+) -> CheckReport:
+    """Return the verdict, given whether any real numbers and any ids were found to be right."""
     if failures:
         return {"status": "failed", "reason": failures[0]}
-    if passes:
+    # An id that matches may be only a count or a shape, so it cannot stand in for another output.
+    if has_numbers or (has_ids and not undecided):
         return {"status": "passed"}
     if undecided:
         return {"status": "inconclusive", "reason": undecided[0]}
-    reason = "each output is left out, random, all zero, or an index that rounding may flip"
-    return {"status": "skipped", "reason": reason}
+    return {"status": "skipped", "reason": "each output is random, all zero, or left out"}
 
 
 def _is_discrete(array: Any) -> bool:

@@ -82,9 +82,7 @@ def describe(result: Result) -> list[Block]:
         blocks += as_details([steps])
     blocks += map(remarks.note, served.caveats + sentences.host_change(served))
     blocks += (remarks.note(f"{found.message} {found.next_step}") for found in served.findings)
-    is_checked = all(model.check.status == "passed" for model in served.models)
-    outputs = "are right" if is_checked else "could not be checked"
-    pinned = f"Every worker is pinned as measured, and its outputs {outputs}."
+    pinned = f"Every worker is pinned as measured{_outputs(served)}."
     met = [sentences.serves(limit, served.unit) for limit in served.capacity if limit.rate]
     peak, agreed = current_peak(served) or served.throughput, served.agreement
     share = f"{text.number(100 * gain.mean, 2)}% of"
@@ -104,6 +102,15 @@ def describe(result: Result) -> list[Block]:
         "Every copy is pinned as measured." if has_proxy else pinned,
     )
     return [*blocks, answer]
+
+
+def _outputs(served: Case) -> str:
+    """Return the end of a sentence that says how far the server's answers were found right."""
+    if not all(model.check.status == "passed" for model in served.models):
+        return "" if served.agreement else ", and its outputs could not be checked"
+    names = [repr(name) for model in served.models for name in model.check.left_out]
+    unchecked = f", apart from {text.listed(names)}, which could not be checked" if names else ""
+    return f", and its outputs are right{unchecked}"
 
 
 def _bare_peak(result: Result) -> Estimate | None:

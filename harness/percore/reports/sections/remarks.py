@@ -95,9 +95,10 @@ def _remarks_on(case: Case) -> list[Paragraph]:
     for model in case.models:
         if case.status == "ok" and model.backend not in ("call", "server"):
             prefix = f"{model.name}: " if isinstance(model, Part) else ""
-            is_routine = model.check.status == "passed" and not model.check.reference
-            is_routine = is_routine and model.check.reference_dtype not in _QUANTISED
-            remarks.append(Paragraph(prefix + _check_note(model.check), "aside", detail=is_routine))
+            check = model.check
+            is_routine = check.status == "passed" and not (check.reference or check.left_out)
+            is_routine = is_routine and check.reference_dtype not in _QUANTISED
+            remarks.append(Paragraph(prefix + _check_note(check), "aside", detail=is_routine))
     if case.effective.get("dynamic_shapes"):
         details.append("It ran with dynamic shapes, since fixed ones did not work right.")
     if not case.whole_instance:
@@ -112,7 +113,7 @@ def _check_note(check: Check) -> str:
     if check.status == "skipped":
         return f"Outputs were not checked: {check.reason}."
     if check.status == "inconclusive":
-        return f"The output check was inconclusive: {check.reason}. Real --inputs may settle it."
+        return f"The output check was inconclusive: {check.reason}."
     reference = check.reference or "the same model, run unoptimised on the CPU"
     line = f"Outputs were checked against {reference}"
     if check.left_out:

@@ -47,7 +47,14 @@ def test_a_mask_hides_no_error(mask):
 def test_ids_are_right_or_wrong():
     ids = np.arange(30_000, 30_100)
     assert (status(ids, ids), status(ids + 1, ids)) == ("passed", "failed")
-    assert (status(ids, ids, "bf16"), status(ids + 1, ids, "bf16")) == ("passed", "skipped")
+    assert status(ids, ids, "bf16") == status(ids + 1, ids, "bf16") == "inconclusive"
+
+
+def test_a_constant_id_does_not_vouch_for_an_output_that_cannot_be_judged():
+    tail, count = np.abs(VALUES) * 1e-9, np.array([4])
+    for precision in ("fp32", "int8"):
+        verdict = compare.judge({"p": 0 * tail, "n": count}, {"p": tail, "n": count}, precision)
+        assert verdict["status"] == "inconclusive"
 
 
 def test_a_check_that_could_not_fail_is_skipped():

@@ -284,10 +284,12 @@ def _batch_error(rows: RealRows | None, model: PreparedModel) -> str | None:
     """Say why the rows cannot share a batch, if they differ in an input with no batch axis."""
     if not (rows and rows.facts["unbatched"] and model.batch > 1):
         return None
+    is_fixed = (rows.facts["batch"] or 1) > 1
     return (
         f"the rows differ in {text.listed(rows.facts['unbatched'])}, of which a whole batch has "
-        "one value, so they cannot be batched freely. Use --batch 1, or measure the rows of each "
-        "value apart; if each file is one call, give --batch-axis none"
+        f"one value, so they cannot be batched freely. Measure the rows of each value apart"
+        f"{'' if is_fixed else ', or use --batch 1'}; if each file is one call, count calls with "
+        "--batch-axis none"
     )
 
 

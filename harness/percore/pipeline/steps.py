@@ -250,8 +250,9 @@ def _lack(tuned: Result) -> NoOrder | None:
         reason = f"the search named no winner, since it had no time for {text.listed(untried)}"
         return NoOrder(reason, MORE_TIME)
     if not answer.usable_pick(tuned):
-        if not any(case.throughput for case in tuned.cases):
-            error = next((case.error for case in tuned.cases if case.error), "")
+        allowed = [case for case in tuned.cases if case.role == "measurement"]
+        if not any(case.throughput for case in allowed):
+            error = next((case.error for case in allowed if case.error), "")
             return NoOrder(f"no set-up could be measured: {error}", "mend that, and repeat")
         reason, _, advice = answer.answer(tuned).partition("\n")
         remedy = MORE_TIME if advice == "Give a larger --budget." else LOOSER_TARGET

@@ -6,9 +6,9 @@ from collections import Counter
 from statistics import fmean
 
 from percore import text
-from percore.results.models import Case, Trial
+from percore.results.models import Case, ClientUse, Trial
 
-_NOTICEABLE = 0.03  # Taking this share of the server's CPUs is worth saying.
+NOTICEABLE = 0.03  # Taking this share of the server's CPUs is worth saying.
 _CROWDING = 0.5  # With over this share, the peak says more of the client than of the server.
 
 
@@ -20,25 +20,36 @@ def failed_share(trials: list[Trial]) -> float | None:
 
 def client_cpus_shared(case: Case) -> float:
     """Return how many of the server's CPUs the client took, on average."""
-    clients = [trial.client for trial in case.trials if trial.client]
-    return fmean(client.cpu * bool(client.shared_cpus) for client in clients) if clients else 0.0
+    return fmean(use.cpu for use in uses) if (uses := _sharing(case)) else 0.0
 
 
 def client_share(case: Case) -> float:
-    """Return the share of the server's CPU time that the client took."""
-    cpus = max((trial.client.shared_cpus for trial in case.trials if trial.client), default=0)
-    return client_cpus_shared(case) / cpus if cpus else 0.0
+    """Return the share of the server's CPU time that it lost to the client.
+
+    What the client used is a loss only as far as the server was waiting for a CPU.
+    """
+    shares = [
+        min(use.cpu, use.cpu if use.server_waiting is None else use.server_waiting)
+        / use.shared_cpus
+        for use in _sharing(case)
+    ]
+    return fmean(shares) if shares else 0.0
+
+
+def _sharing(case: Case) -> list[ClientUse]:
+    return [trial.client for trial in case.trials if trial.client and trial.client.shared_cpus]
 
 
 def is_client_bound(case: Case) -> bool:
     """Return whether the client could send no faster, so that a case's peak is only a floor."""
     saturated = any(trial.client and trial.client.saturated for trial in case.trials)
-    return saturated or client_share(case) > _CROWDING
+    cpus = max((use.shared_cpus for use in _sharing(case)), default=0)
+    return saturated or client_cpus_shared(case) > _CROWDING * cpus
 
 
 def is_lower_bound(case: Case) -> bool:
     """Return whether the server's rates would be higher with the client on another machine."""
-    return is_client_bound(case) or client_share(case) > _NOTICEABLE
+    return is_client_bound(case) or client_share(case) > NOTICEABLE
 
 
 def at_least(case: Case) -> str:
@@ -61,7 +72,7 @@ def warnings(case: Case) -> list[str]:
         sentences.append(
             f"At peak load, {share}% of the requests failed ({causes}), and are not in the rate."
         )
-    if (taken := client_share(case)) > _NOTICEABLE:
+    if (taken := client_share(case)) > NOTICEABLE:
         sentences.append(
             f"No CPU was spare for percore's client, which took {taken:.0%} of the server's CPU "
             "time. With clients on other machines, the rate may be about "

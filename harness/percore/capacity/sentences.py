@@ -89,10 +89,10 @@ def limit_in_words(capacity: Capacity) -> str:
 
 def without_client(case: Case, capacity: Capacity) -> str:
     """Return a line on how far the client may have lowered a limit, if it shared the CPUs."""
-    if not (capacity.predicted and servers.client_share(case) and servers.is_lower_bound(case)):
+    if not capacity.predicted or (share := servers.client_share(case)) <= servers.NOTICEABLE:
         return ""
-    most = text.number(capacity.predicted * servers.gain_without(servers.client_share(case)), 3)
-    return f"\nWith percore's client on another machine, the limit could be about {most}."
+    gain = servers.gain_without(share)
+    return f"With percore's client on another machine, the limit may be {gain - 1:.0%} higher."
 
 
 def what_binds(capacity: Capacity) -> str:

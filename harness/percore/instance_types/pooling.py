@@ -14,7 +14,7 @@ from typing import TypeVar
 
 from percore import text
 from percore.analysis.findings.host import lost_to_other_processes
-from percore.analysis.servers import client_share, gain_without, is_client_bound
+from percore.analysis.servers import NOTICEABLE, client_share, gain_without, is_client_bound
 from percore.analysis.statistics import intervals
 from percore.capacity.next_rate import AIM
 from percore.instance_types.reruns import proven_together
@@ -101,7 +101,8 @@ class PooledRate:
     @property
     def gain_without_client(self) -> float:
         """How many times the rate it could reach with percore's client on another machine."""
-        return gain_without(fmean(client_share(measured.case) for measured in self.averaged))
+        share = fmean(client_share(measured.case) for measured in self.averaged)
+        return gain_without(share) if share > NOTICEABLE else 1.0
 
     @property
     def peak_if_idle(self) -> float | None:

@@ -49,15 +49,16 @@ def add_trial(pool: WorkerPool, round: int, origin: float) -> None:
     rates, held = _rates(pool, together), _held_shares(pool, together)
     if outputs := pool.starts[0].ready["outputs"]:
         case.output_sample = OutputSample(**outputs)
+    workers = [_worker(pool, index, rates[index], held[index], origin) for index in rates]
     case.trials.append(
         Trial(
             round=round,
             throughput=throughput(pool),
-            workers=[_worker(pool, index, rates[index], held[index], origin) for index in rates],
+            workers=workers,
             seconds=sum(window.seconds for window in together),
             requests=sum(window.requests for window in together) if case.server else None,
             failures=sum((Counter(window.failures) for window in together), Counter()),
-            client=_client(together),
+            client=_client(together, workers),
             parts=[_part(pool, part) for part in range(len(case.parts))],
             p50_ms=calls.p50 if calls and not case.has_parts else None,
             tail_ms=tails(calls) if calls and not case.has_parts else {},
@@ -120,10 +121,14 @@ def _windows(pool: WorkerPool, solo: int | None = None) -> list[CountedWindow]:
     return [window for window in pool.windows if window.solo == solo and window.part is None]
 
 
-def _client(windows: list[CountedWindow]) -> ClientUse | None:
+def _client(windows: list[CountedWindow], workers: list[TrialWorker]) -> ClientUse | None:
     """Return the client's use of the CPUs in the median of some windows, if they had a client."""
     uses = sorted((window.client for window in windows if window.client), key=lambda use: use.cpu)
-    return uses[len(uses) // 2] if uses else None
+    if not uses:
+        return None
+    usages = (worker.usage["together"] for worker in workers if "together" in worker.usage)
+    waits = [usage.waiting for usage in usages if usage.waiting is not None]
+    return uses[len(uses) // 2].model_copy(update={"server_waiting": sum(waits) if waits else None})
 
 
 def _calls(index: int, windows: list[CountedWindow]) -> float:

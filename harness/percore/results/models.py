@@ -61,6 +61,7 @@ class ClientUse(Record):
     processes: int
     cpu: float  # This many CPUs were in use.
     shared_cpus: int = 0  # No CPU was spare, so it ran on this many of the server's.
+    server_waiting: float | None = None  # This many of the server's threads waited for a CPU.
     saturated: bool = False  # It could send no faster, so the server's peak may be higher.
     lateness_ms: float | None = None  # It sent 99% of its requests within this of their time.
 

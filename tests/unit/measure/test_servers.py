@@ -11,13 +11,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import percore
-from percore.analysis.servers import warnings
+from percore.analysis.servers import is_lower_bound, warnings
 from percore.commands.load.report import verdicts
 from percore.measure.servers import copies
 from percore.measure.servers.load_client import ClosedWindow, even_order
 from percore.measure.servers.request_log import RequestLog
 from percore.measure.servers.warmup import saturating_streams, warm_up
 from percore.reports.sections.verdict import verdict
+from percore.results.models import ClientUse
 from percore_workers.http.log import OK, TIMED_OUT
 from percore_workers.http.open_loop import OpenCounts
 from support import served_results
@@ -112,7 +113,14 @@ def test_a_rate_that_the_client_lowered_is_given_as_a_bound(cpu, words):
     for trial in case.trials:
         trial.client.cpu, trial.client.shared_cpus = cpu, 2
     assert words in verdict([case], 0.02)
-    assert ("could be about 150" in verdicts([case], 1)[0]) == (cpu == 0.8)
+    assert ("may be 67% higher" in verdicts([case], 1)[0]) == (cpu == 0.8)
+
+
+def test_a_client_on_a_cpu_that_the_server_left_idle_lowers_nothing():
+    case = served_results.case(100)
+    for trial in case.trials:
+        trial.client = ClientUse(processes=1, cpu=0.85, shared_cpus=2, server_waiting=0.02)
+    assert not warnings(case) and not is_lower_bound(case)
 
 
 def test_a_short_run_of_a_sorted_file_has_the_whole_mix():

@@ -294,7 +294,7 @@ def _match(old: list[Case], new: list[Case], threshold: float, noise: float | No
     match, before, after = unmeasured(old, new), _measured(old), _measured(new)
     if match.notes:
         return match
-    threshold = servers.diluted(threshold, before)
+    threshold = servers.diluted(threshold, before, match.notes)
     match.throughput = change.in_throughput(before, after, threshold, noise)
     is_timed = all(case.latency_ms and case.latency_ms.p50 for case in before + after)
     if is_timed and not servers.unlike_load(before, after):

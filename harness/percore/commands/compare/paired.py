@@ -117,7 +117,7 @@ def _match(old: Case, new: Case, threshold: float, risk: float, target: str | No
     if not (old.throughput and new.throughput):
         return match
     trials = list(zip(old.trials, new.trials, strict=True))
-    threshold = servers.diluted(threshold, [old])
+    threshold = servers.diluted(threshold, [old], match.notes)
 
     def change_in(figure: Callable[[Trial], float], least: float = 0) -> Change:
         before, after = ([figure(pair[side]) for pair in trials] for side in (0, 1))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from percore import text
-from percore.analysis.servers import client_share, is_client_bound
+from percore.analysis.servers import NOTICEABLE, client_share, is_client_bound
 from percore.commands.compare.change import SAME, UNKNOWN, WORSE
 from percore.instance_types.served import failed_and_sent
 from percore.results.models import Case
@@ -43,12 +43,18 @@ def client_bound(old: list[Case], new: list[Case]) -> str | None:
     )
 
 
-def diluted(threshold: float, old: list[Case]) -> float:
-    """Return the change that shows in the figures when the server alone changes by a threshold.
+def diluted(threshold: float, old: list[Case], notes: list[str]) -> float:
+    """Return the change that shows when the server alone changes by a threshold, and note it.
 
     A client on the server's CPUs adds the same work to each request of both sides.
     """
-    return threshold * (1 - max(map(client_share, old)))
+    if (share := max(map(client_share, old))) <= NOTICEABLE:
+        return threshold
+    notes.append(
+        f"percore's client took {share:.0%} of the server's CPU time. A loss of {threshold:.1%} in "
+        f"the server shows here as {threshold * (1 - share):.1%}, so the figures are held to that."
+    )
+    return threshold * (1 - share)
 
 
 def failures(old: list[Case], new: list[Case], threshold: float) -> tuple[str, float, float] | None:

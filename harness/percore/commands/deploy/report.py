@@ -76,6 +76,8 @@ def describe(result: Result) -> list[Block]:
     bare, gain = _bare_peak(result), served.speedup
     assert bare
     rows = [_row(through, served.throughput), _row(without, bare)]
+    for row, case in zip(rows, result.cases, strict=False):
+        row[1] = at_least(case) + row[1]
     table = Table(["measured", served.unit, "95% interval"], rows, title="Peak throughput")
     blocks += [Paragraph(described(served, result), "aside"), table.without_empty_columns()]
     if (steps := real_load_table([served])).rows:

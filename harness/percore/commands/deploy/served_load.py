@@ -58,7 +58,9 @@ def peak_window(
     )
     others = sum(readings.get(f"cpu:{number}.busy", 0) for number in cpus) - used
     # What they took is a loss only as far as the server was waiting for a CPU.
-    return replace(window, lost_to_others=round(max(0, min(others, waiting)) / len(cpus), 3))
+    lost = round(max(0, min(others, waiting)) / len(cpus), 3)
+    use = window.client.model_copy(update={"server_waiting": round(waiting, 3)})
+    return replace(window, lost_to_others=lost, client=use)
 
 
 def add_trial(case: Case, window: ClosedWindow) -> None:

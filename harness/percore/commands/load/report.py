@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from percore import text
-from percore.analysis import parts
-from percore.analysis.servers import is_client_bound
+from percore.analysis import parts, servers
 from percore.capacity import host_slowdowns, sentences
 from percore.capacity.answers import Answer, best_capacities
 from percore.capacity.stations import stations_of
@@ -134,7 +133,6 @@ def _verdict(case: Case, best: Capacity, shares: int) -> str:
     if best.predicted:
         failed = f", and {text.number(best.at_most, 3)} missed the target" if best.at_most else ""
         limit = f"Its limit is {sentences.limit_in_words(best)}{failed}."
-        limit += sentences.without_client(case, best)
     if (
         best.confirm_s
         and best.predicted
@@ -145,7 +143,8 @@ def _verdict(case: Case, best: Capacity, shares: int) -> str:
         proof = (
             f"To prove {what}, give --budget {sentences.budget_to_prove_s(best, shares) / 60:.0f}m."
         )
-    return "\n".join(filter(None, [line, f"{limit} {proof}".strip(), sentences.what_binds(best)]))
+    more = sentences.without_client(case, best), sentences.what_binds(best)
+    return "\n".join(filter(None, [line, f"{limit} {proof}".strip(), *more]))
 
 
 def _between_queues(answers: list[Answer]) -> list[str]:
@@ -179,6 +178,7 @@ def _capacities(cases: list[Case]) -> Table:
             figures = [
                 text.number(rate, 3) for rate in (at_least, predicted, capacity.at_most, peak)
             ]
+            figures[3] = servers.at_least(case) + figures[3] if peak else figures[3]
             figures[1] = figures[1] if predicted or at_least else "none"
             if capacity.predicted_low:
                 low, high = capacity.predicted_low, capacity.predicted_high
@@ -218,7 +218,7 @@ def _server_warnings(cases: list[Case]) -> list[Block]:
                     f"a lone request takes {text.number(capacity.floor_ms, 3)} ms, so lower rates "
                     f"miss {capacity.target}. Shorten the server's wait for a batch to fill."
                 )
-        if is_client_bound(case) and case.curve:
+        if servers.is_client_bound(case) and case.curve:
             said.append("the client could not fill it, so its limit may be higher.")
         lines += [f"{case.label}: {sentence}" for sentence in said]
     return [Paragraph(line, "warning") for line in lines]

@@ -55,6 +55,11 @@ def _verdict(order: Order) -> str:
             f"{wording.lead(best)} {best.instances:,} x {best.instance_type} for the peak, and at "
             f"least {best.min_instances:,} at the quietest time."
         )
+    elif varies and wording.why_at_most(best):
+        fleet = (
+            f"{wording.lead(best)} {best.instances:,} x {best.instance_type} for the peak, scaling "
+            f"down to {best.min_instances:,}."
+        )
     basis = f"; {wording.basis(best)}"
     if best.basis == "predicted" and best.command_to_prove and not best.is_floor:
         basis = ""

@@ -41,7 +41,6 @@ def answer(result: Result) -> str:
         doubt = f"Its limit is {sentences.limit_in_words(capacity)}."
         if generates(pick):
             doubt = language_model_report.limit_of(pick)
-        doubt += sentences.without_client(pick, capacity)
         if generates(pick) and not capacity.confirmed:  # Its `rate` is only the limit's low end.
             rate = (
                 f"may serve about {text.number(capacity.limit_rate, 2)} {pick.unit} with {target}"
@@ -49,6 +48,7 @@ def answer(result: Result) -> str:
             doubt += f"\nNo rate is proven. {_how_to_prove(capacity)}"
         if capacity.confirmed and sentences.is_loose(capacity):
             doubt += "\nA larger --budget could prove a higher rate."
+        doubt += f"\n{sentences.without_client(pick, capacity)}"
     elif target and result.status == "complete" and result.settings.get("proves", True):
         doubt += f"\nNo time was left to try {target} under real load; give a larger --budget."
     lead = "The best set-up found" if result.status == "complete" else "The best set-up so far"

@@ -6,6 +6,7 @@ import shlex
 
 from percore import text
 from percore.analysis import parts
+from percore.analysis.servers import at_least
 from percore.capacity.host_slowdowns import current_peak
 from percore.capacity.trial_capacity import meets_target
 from percore.commands.tune import agreement_report, finals, language_model_report, trials
@@ -179,7 +180,7 @@ def _finalists(cases: list[Case], result: Result) -> Table:
         over_default = f"{gain.mean:.2f}x" if gain else "-"
         if case is default:
             over_default = "the default"
-        peak = text.number(rate.mean)
+        peak = at_least(case) + text.number(rate.mean)
         figures = [peak, run.interval(rate), over_default]
         if target_of(result):
             figures = [_within_target(case), over_default, peak]

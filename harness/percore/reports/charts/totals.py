@@ -61,7 +61,9 @@ def _remarks(case: Case, with_standing: bool) -> str:
     standing = f" {case.standing}" if case.standing and with_standing else ""
     failed = f", {run.percent(case.failed_share)} failed" if case.failed_share else ""
     bound = " or more" if is_lower_bound(case) else ""
-    return bound + ("" if is_client_bound(case) else standing) + failed
+    if bound and standing:
+        standing = "" if is_client_bound(case) else f",{standing}"
+    return bound + standing + failed
 
 
 def across_files(figures: list[machines.Figure]) -> Bars:

@@ -69,7 +69,8 @@ def _totals(cases: list[Case]) -> Table:
     """Return the table that decides between some cases, with the fastest first."""
     rows, in_flight_differs = [], len({case.in_flight for case in cases}) > 1
     for case in sorted(cases, key=lambda case: -case.relative.mean if case.relative else 0):
-        standing = case.standing if case.relative and len(cases) > 1 else None
+        is_ranked = case.relative and len(cases) > 1 and not is_client_bound(case)
+        standing = case.standing if is_ranked else None
         rows.append(
             [
                 case.label,

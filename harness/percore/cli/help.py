@@ -29,7 +29,8 @@ _SUBJECTS = {
     "Time and precision": "budget compile-budget quick duration iterations warmup trials margin "
     "slice solo seed timeout",
     "Checking the model's outputs": "check reference skip-output",
-    "If a file is ambiguous": "traffic-unit traffic-column traffic-sum traffic-gaps date-order "
+    "If a file is ambiguous": "traffic-unit traffic-column traffic-sum traffic-gaps "
+    "traffic-bursts date-order "
     "decimal-mark",
     "On a Ray cluster": "ray node send node-timeout",
 }

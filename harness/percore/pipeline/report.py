@@ -130,6 +130,7 @@ class MeasuredOrderReport(OrderReport):
             cost,
             wording.boot_cost(order, best),
             f"That serves {peak}, {within}{f', with {text.listed(margins)}' if margins else ''}.",
+            wording.bursts(order),
             f"Each runs {measured.setup}.",
             wording.token_cost(order, best),
             _operating_rate(best, None if demand.token_target else target.percentile),

@@ -69,7 +69,8 @@ def _over_time(order: Order) -> Plot:
     best = order.options[0]
     _, demands, capacities = zip(*best.timeline, strict=True)
     capacity = "what the fleet can serve" + (" without a server" if best.is_floor else "")
-    levels = {"demand": demands, capacity: capacities}
+    demand = "demand in bursts" if wording.bursts(order) else "demand"
+    levels = {demand: demands, capacity: capacities}
     return replace(over_time(order, _title(order), "requests/s", levels), note=_note(order))
 
 

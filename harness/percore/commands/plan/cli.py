@@ -14,6 +14,7 @@ _UNIT = (
     "counter; or requests, if each row is one."
 )
 _GAPS = "Time with no sample had no requests, is unknown, or belongs to the sample before."
+_BURSTS = "Serve a log's bursts in time, or only each minute's average."
 _PRICE = "An instance type's hourly price. With only one type, the price alone will do."
 _HEADROOM = "The share of the limit that is left unused. Default: 20%."
 _ATTAINMENT = "The share of requests that must meet those two. Default: 99%."
@@ -49,6 +50,7 @@ def plan(
         bool, typer.Option("--traffic-sum", help="Add up its series, or those with that NAME.")
     ] = False,
     traffic_gaps: Annotated[str | None, option("zero|skip|hold", _GAPS)] = None,
+    traffic_bursts: Annotated[str | None, option("serve|average", _BURSTS)] = None,
     date_order: Annotated[
         str | None, option("dmy|mdy|ymd", "The order of day, month and year in its dates.")
     ] = None,

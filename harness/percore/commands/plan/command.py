@@ -10,11 +10,13 @@ import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timezone
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from percore import text
+from percore.artifacts.cache import file_digest
 from percore.commands.plan.order import (
     ON_DEMAND,
     RESERVED,
@@ -47,7 +49,7 @@ from percore.targets import PERCENTILES, USUAL_ATTAINMENT
 
 _WITH_TRAFFIC = (
     "traffic_unit", "traffic_column", "traffic_sum", "traffic_gaps", "date_order", "start_time",
-    "decimal_mark",
+    "decimal_mark", "traffic_bursts",
 )  # fmt: skip
 _SAME_HOURS = 0.005  # Two readings of the traffic give one order if their fleets agree this well.
 
@@ -83,6 +85,7 @@ def plan(
     tpot: str | None = None,
     attainment: float | str | None = None,
     side_by_side: bool = False,
+    traffic_bursts: str | None = None,
 ) -> Order:
     """Rank instance types, as `percore plan` does. A result may be a file, or a folder of them.
 
@@ -147,13 +150,18 @@ class Question:
     def order_if_slower(self, by_file: dict[str, Result], factor: float) -> Order:
         """Count and cost the instances that it would take if each served so many times less."""
         load, *_ = self._for(by_file)
-        load = replace(load, rates=load.rates * factor)
+        bursts = None if load.bursts is None else load.bursts * factor
+        load = replace(load, rates=load.rates * factor, bursts=bursts)
         return self._planner(by_file).order(_demand(self._given, load), load)
 
     def _for(self, by_file: dict[str, Result]) -> list[Traffic]:
         """Return the readings of the traffic, without bursts that the measurements replayed."""
-        is_replayed = all(result.arrivals_digest for result in by_file.values())
-        return [load.averaged or load if is_replayed else load for load in self._loads]
+        digests = [result.arrivals_digest for result in by_file.values()]
+        if self._loads[0].bursts is not None and all(digests):
+            own = file_digest(Path(self._given["traffic"]))
+            if all(own.startswith(digest or "") for digest in digests):
+                return [replace(load, bursts=None) for load in self._loads]
+        return self._loads
 
     def _planner(self, by_file: dict[str, Result]) -> Planner:
         flags = (self._given[name] for name in ("model", "same_model", "partial"))
@@ -214,6 +222,7 @@ def _read_traffic(given: dict[str, Any]) -> tuple[list[Traffic], Ambiguous | Non
         "traffic_column": values.word,
         "traffic_sum": values.switch,
         "traffic_gaps": one_of(*traffic.GAP_MEANINGS),
+        "traffic_bursts": one_of(*traffic.BURST_MEANINGS),
         "date_order": one_of(*timestamps.DATE_ORDERS),
         "decimal_mark": one_of(*MARKS),
     }
@@ -246,7 +255,8 @@ def _demand(given: dict[str, Any], load: Traffic) -> Demand:
         reading=load.reading,
         step_s=load.step_s,
         span_s=len(load.rates) * load.step_s,
-        mean=load.mean,
+        mean=float(load.rates.mean()),
+        highest_mean=None if load.bursts is None else float(load.rates.max()),
     )
     limits_ms = {n: ms for n in reversed(PERCENTILES) if (ms := _limit_ms(given, f"p{n}"))}
     ttft_ms, tpot_ms = _limit_ms(given, "ttft"), _limit_ms(given, "tpot")
@@ -254,7 +264,7 @@ def _demand(given: dict[str, Any], load: Traffic) -> Demand:
         raise UsageError("--attainment is the share within --ttft and --tpot; add one of those")
     share = _parsed(given, "attainment", attainment_share, USUAL_ATTAINMENT)
     return Demand(
-        target=float(load.rates.max()),
+        target=float(load.needed.max()),
         items_per_request=_parsed(given, "items_per_request", values.rate),
         headroom=_parsed(given, "headroom", values.share(least_percent=1)),
         spares=_parsed(given, "spares", values.whole(0, 10**6)),

@@ -13,6 +13,7 @@ from percore.commands.plan.readers.traffic import Traffic
 from percore.readers.columns import Numbers
 
 _MOST_POINTS = 400
+_MOST_MINIMUMS = 20
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,27 @@ def needed(demand: Demand, rates: Numbers, operating_rate: float) -> Numbers:
     return sizes
 
 
+def autoscaled(demand: Demand, load: Traffic, operating_rate: float) -> tuple[Numbers, float]:
+    """Return the instances in each step, and the factor by which they allow for bursts.
+
+    An autoscaler sees only the mean rate. So it must multiply that by one factor, which covers
+    every burst that its smallest fleet does not. The cheapest such pair is chosen.
+    """
+    if load.bursts is None:
+        return needed(demand, load.rates, operating_rate), 1.0
+    bursts, means = load.bursts, load.rates
+    wanted = needed(demand, bursts, operating_rate)
+
+    def with_at_least(fewest: float) -> tuple[Numbers, float]:
+        is_beyond = wanted > fewest
+        factor = float((bursts[is_beyond] / means[is_beyond]).max(initial=1))
+        return needed(demand, means * factor, operating_rate).clip(fewest, wanted.max()), factor
+
+    choices = np.unique(wanted)
+    tried = choices[np.linspace(0, len(choices) - 1, _MOST_MINIMUMS).astype(int)]
+    return min(map(with_at_least, np.unique(tried)), key=lambda choice: choice[0].sum())
+
+
 def fleet(sizes: Numbers, step_s: float, start_s: float) -> Fleet:
     """Return the fleet that has `sizes` ready, if instances are started `start_s` in advance."""
     steps, part = divmod(start_s / step_s, 1)
@@ -65,10 +87,10 @@ def steepest_rise(load: Traffic, capacity: Numbers, start_s: float) -> tuple[flo
     """
     if start_s < load.step_s / 100:
         return None
-    ahead = _highest_ahead(load.rates, math.ceil(start_s / load.step_s), repeats=False)
+    ahead = _highest_ahead(load.needed, math.ceil(start_s / load.step_s), repeats=False)
     worst = int(np.argmax(ahead / capacity))
     return (
-        (float(load.rates[worst]), float(ahead[worst])) if ahead[worst] > capacity[worst] else None
+        (float(load.needed[worst]), float(ahead[worst])) if ahead[worst] > capacity[worst] else None
     )
 
 
@@ -95,7 +117,7 @@ def cheapest(fleet: Fleet, prices: dict[str, float], spot_share: float) -> Bill:
 def timeline(load: Traffic, capacity: Numbers) -> list[tuple[float, float, float]]:
     """Return few enough points to draw. Each has the highest of the steps that it stands for."""
     firsts = np.arange(0, len(capacity), math.ceil(len(capacity) / _MOST_POINTS))
-    demands, capacities = np.maximum.reduceat([load.rates, capacity], firsts, axis=1).tolist()
+    demands, capacities = np.maximum.reduceat([load.needed, capacity], firsts, axis=1).tolist()
     return list(zip((firsts * load.step_s / 3600).tolist(), demands, capacities, strict=True))
 
 

@@ -166,13 +166,12 @@ def _instances(demand: Demand, rate: float) -> int:
 def _add_fleet(option: InstanceOption, pooled: PooledRate, demand: Demand, load: Traffic) -> None:
     """Fill in an option's fleet and its costs, and the autoscaler's target."""
     case, rate = pooled.case, pooled.operating_rate(demand.headroom)
-    sizes = fleets.needed(demand, load.rates, rate)
+    sizes, burst_factor = fleets.autoscaled(demand, load, rate)
     option.start_s = demand.start_time_s + fmean(_start_s(run.case) for run in pooled.averaged)
     fleet = fleets.fleet(sizes, load.step_s, option.start_s)
     option.min_instances = int(fleet.sizes.min())
     option.instance_hours_per_day = fleet.hours_per_day
-    # An autoscaler sees only the mean rate, so its target leaves room for the usual bursts.
-    usable = ((demand.zones - 1) / demand.zones or 1) * load.mean / float(load.rates.mean())
+    usable = ((demand.zones - 1) / demand.zones or 1) / burst_factor
     option.autoscaler_target = usable * rate / demand.items_per_request
     # A flat fleet has no autoscaler, and runs at whatever its rounding leaves.
     usual_rate = usable * rate if demand.traffic else demand.items_per_s / option.instances
@@ -194,7 +193,7 @@ def _add_fleet(option: InstanceOption, pooled: PooledRate, demand: Demand, load:
                 "The plan starts them beforehand, so scale by a schedule, or add headroom."
             )
     if option.prices:
-        _add_costs(option, demand, fleet, load.mean)
+        _add_costs(option, demand, fleet, float(load.rates.mean()))
         earlier = fleets.fleet(sizes, load.step_s, longest_start_s)
         cost = fleets.cheapest(earlier, option.prices, demand.spot_share).cost
         is_more = cost > _SAME_COST * (option.cost_per_day or 0)

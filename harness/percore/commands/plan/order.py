@@ -21,6 +21,7 @@ class TrafficSummary(Record):
     step_s: float
     span_s: float
     mean: float
+    highest_mean: float | None = None  # If the peak is a burst's, the busiest step averages this.
 
 
 class PlanSource(Record):

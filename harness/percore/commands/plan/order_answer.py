@@ -64,7 +64,8 @@ def _verdict(order: Order) -> str:
     if best.basis == "predicted" and best.command_to_prove and not best.is_floor:
         basis = ""
         fleet = f"You may need {count(best)} x {best.instance_type}{varies}, but no rate is proven."
-    terms = f"That is for {wording.purpose(order)}{basis}.\nEach runs {wording.setup(best)}."
+    terms = f"That is for {wording.purpose(order)}{basis}. {wording.bursts(order)}".rstrip()
+    terms += f"\nEach runs {wording.setup(best)}."
     if caveat := wording.NOT_AN_ORDER if best.is_floor else wording.why_at_most(best):
         terms += f"\n{caveat}"
     if best.cost_per_hour is None:

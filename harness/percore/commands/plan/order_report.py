@@ -152,6 +152,8 @@ def how_to_run(order: Order, best: InstanceOption) -> list[Block]:
             f"Have the autoscaler hold each instance at {rate} "
             f"requests/s{'' if order.generates else busy}. {start}."
         )
+        if wording.bursts(order):
+            lines.append(f"For the bursts, always keep at least {best.min_instances:,} running.")
     return [Paragraph(line) for line in lines]
 
 

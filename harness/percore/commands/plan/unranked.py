@@ -134,7 +134,7 @@ def check_batches_fill(
 
 def lowest_rate(option: InstanceOption, demand: Demand, load: Traffic) -> float:
     """Return the items a second that each instance gets when the traffic is at its lowest."""
-    rate = float((load.averaged or load).rates.min() or load.mean) * demand.items_per_request
+    rate = float(load.rates.min() or load.rates.mean()) * demand.items_per_request
     return rate / (option.min_instances or option.instances)
 
 

@@ -35,6 +35,18 @@ def purpose(order: Order) -> str:
     return ", ".join(phrases)
 
 
+def bursts(order: Order) -> str:
+    """Say that the peak is a burst's, if it is."""
+    traffic = order.demand.traffic
+    if not (traffic and traffic.highest_mean):
+        return ""
+    return (
+        "That peak is what it takes to serve the log's worst burst in time. The busiest "
+        f"{'minute' if traffic.step_s > 1 else 'second'} averages "
+        f"{text.number(traffic.highest_mean, 3)}/s; to plan for that, add --traffic-bursts average."
+    )
+
+
 def lead(option: InstanceOption) -> str:
     """Return the words before an option's count, which say whether that is only a bound."""
     if option.is_floor:

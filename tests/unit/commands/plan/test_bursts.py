@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import percore
+from percore.artifacts.cache import file_digest
+from percore.commands.plan.order_answer import answer
 from support.served_results import case, limit, result
 
 START = 1_800_000_000 - 1_800_000_000 % 86_400
@@ -40,30 +42,64 @@ def test_a_fleet_is_sized_for_a_burst_within_a_minute(tick):
     order = plan()
     [option] = order.options
     # Each instance takes 20 a second. The busiest minute's mean would give it 2 instances.
-    assert 9 <= option.instances <= 11 and "worst burst" in order.demand.traffic.reading
+    assert 9 <= option.instances <= 11 and "worst burst" in answer(order)
     mean = order.demand.traffic.mean
     assert mean == pytest.approx(10 + 1000 / 60, rel=0.02)
     assert option.cost_per_million == pytest.approx(option.cost_per_hour / mean / HOUR_S * 1e6)
-    assert 8 <= mean / option.autoscaler_target <= 11
+    assert option.min_instances >= 9
+
+
+def test_an_autoscaler_that_sees_only_the_mean_still_covers_a_bursty_spell():
+    job = with_a_job_each_minute()
+    log(np.concatenate([at_random(2), job[job < 600]]))
+    [option] = plan().options
+    assert option.min_instances == 1 and option.instance_hours_per_day < 4 * 24
+    assert np.ceil((2 + 10 + 1000 / 60) / option.autoscaler_target) >= 9
+
+
+def test_a_burst_far_shorter_than_a_second_must_be_served_within_the_limit():
+    clumps = np.arange(0, HOUR_S, 30).repeat(300) + np.tile(np.linspace(0, 0.04, 300), 120)
+    log(np.concatenate([at_random(5), clumps]))
+    assert 0.7 < plan().demand.target / (300 / 0.24) < 1
+
+
+@pytest.mark.parametrize("period_s", [1, 5])
+def test_clumps_with_nothing_between_may_be_only_how_a_log_is_flushed(period_s):
+    flushed = at_random(100) // period_s * period_s
+    log(flushed + np.random.default_rng(0).uniform(0, 0.004, len(flushed)))
+    with pytest.raises(percore.UsageError, match="--traffic-bursts average"):
+        plan()
+    assert plan(traffic_bursts="average").demand.target < 110
+    assert plan(traffic_bursts="serve").demand.target > 300
 
 
 def test_bursts_count_only_where_they_would_be_late_and_were_not_measured():
     log(with_a_job_each_minute())
-    replayed = result(case(30, capacity=limit(25))).model_copy(update={"arrivals_digest": "log"})
-    for order in (plan(p99=None), plan(p99="60s"), plan(replayed)):
+    measured = result(case(30, capacity=limit(25)))
+    measured.arrivals_digest = file_digest(Path("log.csv"))[:12]
+    for order in (plan(p99=None), plan(p99="60s"), plan(measured)):
         assert order.demand.target < 30
+    measured.arrivals_digest = "of another file"
+    assert plan(measured).demand.target > 150
 
 
 @pytest.mark.parametrize("rate", [0.3, 5, 60])
-@pytest.mark.parametrize("tick", [0.001, 1, 10, 60])
+@pytest.mark.parametrize("tick", [0.001, 0.1, 1, 10, 60])
 def test_chance_and_a_coarse_clock_are_not_taken_for_bursts(rate, tick):
     log(at_random(rate), tick)
     told = {"traffic_unit": "requests"}
     assert plan(**told).demand.target == plan(p99=None, **told).demand.target
 
 
-def test_daily_totals_give_no_peak():
-    rows = [f"2027-03-{day:02},{864_000 + day % 3}" for day in range(1, 15)]
-    Path("log.csv").write_text("\n".join(["date,requests per day", *rows]))
-    with pytest.raises(percore.UsageError, match=r"hides the day's peak.*--target"):
-        plan()
+def test_long_steps_give_a_peak_only_if_their_values_are_the_highest_rates():
+    def daily(heading):
+        rows = [f"2027-03-{day:02},{100 + day % 3}" for day in range(1, 15)]
+        return "\n".join([f"date,{heading}", *rows])
+
+    for content in (daily("requests per day"), daily("rps"), "time,count\n00:00,50\n12:00,900"):
+        Path("log.csv").write_text(content)
+        with pytest.raises(percore.UsageError, match="hides the day's peak"):
+            plan()
+    for heading, gaps in (("peak rps", None), ("rps", "hold")):
+        Path("log.csv").write_text(daily(heading))
+        assert plan(traffic_gaps=gaps).demand.target == 102

@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 
 from percore import text
-from percore.commands.plan.readers.bursts import burst_rates
+from percore.commands.plan.readers.bursts import burst_rates, is_all_clumps
 from percore.commands.plan.readers.series import Samples, TrafficSeries, of_export, of_table
 from percore.errors import UsageError, unknown
 from percore.readers import ambiguity, tables, timestamps, typed_text, units
@@ -18,6 +18,8 @@ from percore.readers.timestamps import DATE_ORDER, DAY_S, Grid
 from percore.readers.units import COUNT, COUNTER, RATE, REQUESTS, Unit
 
 UNIT, COLUMN, SUM, GAPS = (f"--traffic-{name}" for name in ("unit", "column", "sum", "gaps"))
+BURSTS = "--traffic-bursts"
+SERVE, AVERAGE = BURST_MEANINGS = ("serve", "average")
 # In a gap there were no requests, or nothing is known, or the sample before it still held.
 ZERO, SKIP, HOLD = GAP_MEANINGS = ("zero", "skip", "hold")
 WEEK_S = 7 * DAY_S
@@ -36,12 +38,12 @@ class Traffic:
     rates: Numbers
     step_s: float
     reading: str = ""  # This says how the file was read. A flat rate has no file.
-    averaged: Traffic | None = None  # If `rates` are those of bursts, this has each step's mean.
+    bursts: Numbers | None = None  # These higher rates serve each step's worst burst in time.
 
     @property
-    def mean(self) -> float:
-        """The mean number of requests a second."""
-        return float((self.averaged or self).rates.mean())
+    def needed(self) -> Numbers:
+        """The rate that a fleet must be able to take in each step."""
+        return self.rates if self.bursts is None else self.bursts
 
 
 def read(path: str, told: Flags | None = None, latency_s: float | None = None) -> Traffic:
@@ -58,17 +60,17 @@ def read(path: str, told: Flags | None = None, latency_s: float | None = None) -
         return _traffic(sampled, flags, path, latency_s)
 
     def outcome(traffic: Traffic) -> str:
-        peak, mean = (text.number(rate, 3) for rate in (traffic.rates.max(), traffic.mean))
+        peak, mean = (text.number(rate, 3) for rate in (traffic.needed.max(), traffic.rates.mean()))
         return f"peak {peak}/s, mean {mean}/s"
 
-    given = dict.fromkeys([UNIT, COLUMN, SUM, GAPS, DATE_ORDER, DECIMAL_MARK]) | dict(told or {})
-    return ambiguity.settle(of_flags, given, outcome, content)
+    flags = dict.fromkeys([UNIT, COLUMN, SUM, GAPS, BURSTS, DATE_ORDER, DECIMAL_MARK])
+    return ambiguity.settle(of_flags, flags | dict(told or {}), outcome, content)
 
 
 def _traffic(samples: Samples, flags: Flags, path: str, latency_s: float | None) -> Traffic:
     is_log = samples.is_log and not flags[UNIT] and not flags[COLUMN]
     if len(samples.row_times) and (is_log or flags[UNIT] == REQUESTS):
-        return _of_requests(samples.row_times, flags[GAPS], path, latency_s)
+        return _of_requests(samples.row_times, flags, path, latency_s)
     if samples.is_log is None and not flags[UNIT]:
         cause = "may have a row for each period, or one for each request, or several for each"
         raise Ambiguous(f"{path} {cause}", [{UNIT: REQUESTS}, *_UNITS])
@@ -80,10 +82,11 @@ def _traffic(samples: Samples, flags: Flags, path: str, latency_s: float | None)
     # CloudWatch omits empty periods, so a job every five minutes looks like a five-minute period.
     if chosen[0].from_cloudwatch and grid.step_s > 60 and not (chosen[0].step_s or flags[UNIT]):
         raise Ambiguous(f"{path} does not state the period that you exported it with", _PERIODS)
-    if grid.step_s > _LONGEST_STEP_S and not samples.cycle_s:
+    if grid.step_s > _LONGEST_STEP_S and not _is_a_schedule(samples, chosen, their_units[0], flags):
         raise UsageError(
             f"{path} has one sample every {text.duration(grid.step_s)}, which hides the day's "
-            "peak; export it by the hour or the minute, or give the peak as --target"
+            "peak; export it by the hour or the minute. If each value is the highest rate until "
+            f"the next, add {GAPS} {HOLD}"
         )
     places = (np.searchsorted(grid.moments, np.sort(series.moments)) for series in chosen)
     if chosen[1:] and not any(1 in np.diff(indices) for indices in places):
@@ -112,7 +115,7 @@ def _traffic(samples: Samples, flags: Flags, path: str, latency_s: float | None)
     return _over_whole_days(Traffic(rates, grid.step_s, reading), moments.min(), gaps, path)
 
 
-def _of_requests(moments: Numbers, gaps: str | None, path: str, latency_s: float | None) -> Traffic:
+def _of_requests(moments: Numbers, flags: Flags, path: str, latency_s: float | None) -> Traffic:
     """Count the rows of a log in each minute, or in each second if it is only a few minutes."""
     step_s = 60 if np.ptp(moments) >= 600 or timestamps.resolution_s(moments) == 60 else 1
     if np.ptp(moments) / step_s > timestamps.MOST_STEPS:
@@ -120,20 +123,22 @@ def _of_requests(moments: Numbers, gaps: str | None, path: str, latency_s: float
     places = (moments // step_s - moments.min() // step_s).astype(np.int64)
     rows, step = text.counted(len(moments), "request"), text.duration(step_s)
     reading = f"Read {path} as a row for each request: {rows}, counted every {step}"
-    means = np.bincount(places) / step_s
-    averaged = _over_whole_days(Traffic(means, step_s, reading), moments.min(), gaps, path)
-    if not latency_s:
-        return averaged
-    rates = np.maximum(means, burst_rates(moments, step_s, latency_s))
-    if max(rates.max() / means.max(), rates.mean() / means.mean()) < _LEAST_BURST:
-        return averaged
-    bursts = _over_whole_days(Traffic(rates, step_s), moments.min(), gaps, path)
-    peak, mean = (text.number(each.max(), 3) for each in (rates, means))
-    reading = (
-        f"{averaged.reading} Each minute is sized for its worst burst, which takes up to {peak}/s "
-        f"to serve in time. The busiest minute averages {mean}/s."
-    )
-    return replace(bursts, reading=reading, averaged=averaged)
+    means, bursts = np.bincount(places) / step_s, None
+    if latency_s and flags[BURSTS] != AVERAGE:
+        bursts = np.maximum(means, burst_rates(moments, step_s, latency_s))
+        if max(bursts.max() / means.max(), bursts.mean() / means.mean()) < _LEAST_BURST:
+            bursts = None
+        elif not flags[BURSTS] and is_all_clumps(moments):
+            raise Ambiguous(
+                f"{path} has its requests in brief clumps, with none between. They may have come "
+                "so (serve), or only have been logged so (average)",
+                [{BURSTS: meaning} for meaning in BURST_MEANINGS],
+            )
+
+    def over_days(rates: Numbers) -> Traffic:
+        return _over_whole_days(Traffic(rates, step_s, reading), moments.min(), flags[GAPS], path)
+
+    return replace(over_days(means), bursts=None if bursts is None else over_days(bursts).rates)
 
 
 def _chosen(samples: Samples, flags: Flags, path: str) -> list[TrafficSeries]:
@@ -222,6 +227,13 @@ def _no_count(series: TrafficSeries) -> str | None:
     if "Sum" not in series.heading and np.nanmax(series.values) <= 1:
         return f"{series.name!r} is never over 1, like an average; {units.NEEDS_SUM}"
     return units.objection(series.heading)
+
+
+def _is_a_schedule(samples: Samples, chosen: list[TrafficSeries], unit: Unit, flags: Flags) -> bool:
+    """Return whether each value is stated to hold for its whole step, and is not an average."""
+    is_of_peaks = all({"peak", "max"} & set(words(series.heading).split()) for series in chosen)
+    is_held = bool(samples.cycle_s) or flags[GAPS] == HOLD or is_of_peaks
+    return samples.has_ranges or (is_held and unit.kind == RATE)
 
 
 def _is_typed_day(samples: Samples, chosen: list[TrafficSeries], grid: Grid, unit: Unit) -> bool:

@@ -62,6 +62,14 @@ def gain_without(share_taken: float) -> float:
     return 1 / (1 - min(share_taken, 0.99))
 
 
+def may_overtake(case: Case, leader: Case) -> bool:
+    """Return whether a case may be behind the leader only because the client held it back more."""
+    ours, theirs = client_share(case), client_share(leader)
+    relative = case.relative.mean if case.relative else 0
+    is_hidden = ours > theirs + NOTICEABLE and relative * gain_without(ours) > gain_without(theirs)
+    return is_hidden or is_client_bound(case)
+
+
 def warnings(case: Case) -> list[str]:
     """Return a sentence on any failed requests, and on a client that lowered the rate."""
     sentences = []

@@ -18,6 +18,7 @@ from percore.measure.servers.load_client import ClosedWindow, even_order
 from percore.measure.servers.request_log import RequestLog
 from percore.measure.servers.warmup import saturating_streams, warm_up
 from percore.reports.sections.verdict import verdict
+from percore.results.figures import Estimate
 from percore.results.models import ClientUse
 from percore_workers.http.log import OK, TIMED_OUT
 from percore_workers.http.open_loop import OpenCounts
@@ -114,6 +115,16 @@ def test_a_rate_that_the_client_lowered_is_given_as_a_bound(cpu, words):
         trial.client.cpu, trial.client.shared_cpus = cpu, 2
     assert words in verdict([case], 0.02)
     assert ("may be 67% higher" in verdicts([case], 1)[0]) == (cpu == 0.8)
+
+
+@pytest.mark.parametrize("rate, is_unsure", [(90, True), (50, False)])
+def test_a_set_up_does_not_lose_by_the_cpu_time_that_the_client_took(rate, is_unsure):
+    leader, other = served_results.case(100), served_results.case(rate, label="held")
+    leader.relative, other.relative = Estimate(mean=1), Estimate(mean=rate / 100)
+    leader.standing, other.standing = "best", "slower"
+    for trial in other.trials:
+        trial.client.cpu, trial.client.shared_cpus = 0.6, 2
+    assert ("held may be faster" in verdict([leader, other], 0.02)) == is_unsure
 
 
 def test_a_client_on_a_cpu_that_the_server_left_idle_lowers_nothing():

@@ -7,7 +7,7 @@ from statistics import fmean
 
 from percore import text
 from percore.analysis import parts
-from percore.analysis.servers import at_least, is_client_bound
+from percore.analysis.servers import at_least, is_client_bound, may_overtake
 from percore.instance_types.served import is_users_server
 from percore.reports.document import Block, Heading, Paragraph, Table, as_details
 from percore.reports.sections import devices, preamble, remarks, sizes, start_up, together, tokens
@@ -68,9 +68,10 @@ def _key(cases: list[Case]) -> list[Block]:
 def _totals(cases: list[Case]) -> Table:
     """Return the table that decides between some cases, with the fastest first."""
     rows, in_flight_differs = [], len({case.in_flight for case in cases}) > 1
-    for case in sorted(cases, key=lambda case: -case.relative.mean if case.relative else 0):
-        is_ranked = case.relative and len(cases) > 1 and not is_client_bound(case)
-        standing = case.standing if is_ranked else None
+    cases = sorted(cases, key=lambda case: -case.relative.mean if case.relative else 0)
+    is_ranked = len(cases) > 1 and not any(may_overtake(case, cases[0]) for case in cases[1:])
+    for case in cases:
+        standing = case.standing if case.relative and is_ranked else None
         rows.append(
             [
                 case.label,

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 
 from percore import text
-from percore.analysis.servers import at_least, is_client_bound
+from percore.analysis.servers import at_least, is_client_bound, may_overtake
 from percore.reports.sections import together
 from percore.reports.sections.setup import named
 from percore.results.figures import Estimate
@@ -48,10 +48,10 @@ def _standings(leader: Case, others: list[Case], margin: float) -> list[str]:
             f"{name} gives {rate}, which is all that percore's client could send.",
             f"To find the peak, {spare}run percore on a larger machine.",
         ]
-    if bound := [case.label for case in others if is_client_bound(case)]:
+    if bound := [case.label for case in others if may_overtake(case, leader)]:
         return [
             f"{name} gives {rate}.",
-            f"{text.listed(bound)} may be faster, since percore's client could not fill it.",
+            f"{text.listed(bound)} may be faster, since percore's client held it back.",
         ]
     if not others:
         return [f"{name} gives {rate}.", roughness(leader.throughput)]

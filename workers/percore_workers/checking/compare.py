@@ -109,6 +109,8 @@ def judge(
                 failures.append(f"output '{name}' {problem}")
             elif _is_discrete(wanted) and wanted.size:
                 has_ids = True
+            elif not error:  # It is empty or all zero on these inputs, which shows nothing.
+                left_out.append(name)
     verdict: CheckReport = {"precision": precision, "tolerance": tolerance, "left_out": left_out}
     return {**verdict, **_worst(errors), **_status(failures, undecided, bool(errors), has_ids)}
 

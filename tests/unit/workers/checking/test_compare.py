@@ -50,6 +50,11 @@ def test_ids_are_right_or_wrong():
     assert status(ids, ids, "bf16") == status(ids + 1, ids, "bf16") == "inconclusive"
 
 
+def test_an_output_that_is_all_zero_is_named_as_unchecked():
+    outputs = {"flag": np.zeros(4), "y": VALUES}
+    assert compare.judge(outputs, outputs, "int8")["left_out"] == ["flag"]
+
+
 def test_a_constant_id_does_not_vouch_for_an_output_that_cannot_be_judged():
     tail, count = np.abs(VALUES) * 1e-9, np.array([4])
     for precision in ("fp32", "int8"):

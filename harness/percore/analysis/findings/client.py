@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from percore.analysis.findings.evidence import Evidence, finding
-from percore.analysis.servers import client_cpus_shared, is_client_bound
+from percore.analysis.servers import client_share, is_client_bound
 from percore.results.models import Finding
 
 _NOTICEABLE = 0.03
@@ -28,7 +28,7 @@ def client_load(evidence: Evidence) -> Finding | None:
     if is_client_bound(case) or case.accelerated or not evidence.lossy:
         return None
     cpus = len({cpu for worker in case.workers for cpu in worker.cpus})
-    taken = client_cpus_shared(case)
+    taken = client_share(case) * cpus
     # A copy that went solo left the client the other copies' CPUs. Idle copies lose nothing.
     wanted = (evidence.usage("cpu", "solo") or 0) * len(case.workers)
     loss = min(evidence.loss, 1 - (cpus - taken) / wanted) if wanted else 0

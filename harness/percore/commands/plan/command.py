@@ -256,7 +256,7 @@ def _demand(given: dict[str, Any], load: Traffic) -> Demand:
         step_s=load.step_s,
         span_s=len(load.rates) * load.step_s,
         mean=float(load.rates.mean()),
-        highest_mean=None if load.bursts is None else float(load.rates.max()),
+        highest_mean=float(load.rates.max()) if load.needed.max() > load.rates.max() else None,
     )
     limits_ms = {n: ms for n in reversed(PERCENTILES) if (ms := _limit_ms(given, f"p{n}"))}
     ttft_ms, tpot_ms = _limit_ms(given, "ttft"), _limit_ms(given, "tpot")

@@ -41,9 +41,9 @@ def bursts(order: Order) -> str:
     if not (traffic and traffic.highest_mean):
         return ""
     return (
-        "That peak is what it takes to serve the log's worst burst in time. The busiest "
-        f"{'minute' if traffic.step_s > 1 else 'second'} averages "
-        f"{text.number(traffic.highest_mean, 3)}/s; to plan for that, add --traffic-bursts average."
+        "That peak serves even the log's worst burst in time. Its busiest "
+        f"{text.duration(traffic.step_s)} average {text.number(traffic.highest_mean, 3)}/s; if "
+        "bursts may be late, add --traffic-bursts average."
     )
 
 

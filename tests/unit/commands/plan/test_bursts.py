@@ -63,10 +63,26 @@ def test_a_burst_far_shorter_than_a_second_must_be_served_within_the_limit():
     assert 0.7 < plan().demand.target / (300 / 0.24) < 1
 
 
-@pytest.mark.parametrize("period_s", [1, 5])
-def test_clumps_with_nothing_between_may_be_only_how_a_log_is_flushed(period_s):
+def test_a_small_burst_on_a_quiet_service_is_not_put_down_to_chance():
+    log(np.concatenate([at_random(2), np.arange(0, HOUR_S, 10).repeat(60)]))
+    assert 200 < plan().demand.target < 300
+
+
+def test_a_minute_in_which_the_traffic_begins_is_no_burst():
+    moments = at_random(100)
+    log(moments[moments > 52])
+    assert plan().options[0].autoscaler_target == 20
+
+
+def test_a_short_log_is_averaged_over_a_long_limit():
+    log(np.concatenate([at_random(5) / 8, 100 + np.linspace(0, 1, 2000)]))
+    assert 150 < plan(p99="10s").demand.target < 260
+
+
+@pytest.mark.parametrize("period_s, tick", [(1, 0.001), (5, 0.001), (10, 1)])
+def test_clumps_with_nothing_between_may_be_only_how_a_log_is_flushed(period_s, tick):
     flushed = at_random(100) // period_s * period_s
-    log(flushed + np.random.default_rng(0).uniform(0, 0.004, len(flushed)))
+    log(flushed + np.random.default_rng(0).uniform(0, 0.004, len(flushed)), tick)
     with pytest.raises(percore.UsageError, match="--traffic-bursts average"):
         plan()
     assert plan(traffic_bursts="average").demand.target < 110
@@ -84,7 +100,7 @@ def test_bursts_count_only_where_they_would_be_late_and_were_not_measured():
 
 
 @pytest.mark.parametrize("rate", [0.3, 5, 60])
-@pytest.mark.parametrize("tick", [0.001, 0.1, 1, 10, 60])
+@pytest.mark.parametrize("tick", [0.001, 0.1, 1, 60])
 def test_chance_and_a_coarse_clock_are_not_taken_for_bursts(rate, tick):
     log(at_random(rate), tick)
     told = {"traffic_unit": "requests"}

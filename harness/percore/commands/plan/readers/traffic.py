@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -117,7 +118,9 @@ def _traffic(samples: Samples, flags: Flags, path: str, latency_s: float | None)
 
 def _of_requests(moments: Numbers, flags: Flags, path: str, latency_s: float | None) -> Traffic:
     """Count the rows of a log in each minute, or in each second if it is only a few minutes."""
-    step_s = 60 if np.ptp(moments) >= 600 or timestamps.resolution_s(moments) == 60 else 1
+    step_s = min(60, math.ceil(latency_s or 1))  # A queue evens out anything within the limit.
+    if np.ptp(moments) >= 600 or timestamps.resolution_s(moments) == 60:
+        step_s = 60
     if np.ptp(moments) / step_s > timestamps.MOST_STEPS:
         raise UsageError(f"{path} spans {text.duration(np.ptp(moments))}; remove its stray times")
     places = (moments // step_s - moments.min() // step_s).astype(np.int64)
@@ -130,7 +133,7 @@ def _of_requests(moments: Numbers, flags: Flags, path: str, latency_s: float | N
             bursts = None
         elif not flags[BURSTS] and is_all_clumps(moments):
             raise Ambiguous(
-                f"{path} has its requests in brief clumps, with none between. They may have come "
+                f"{path} has its requests in clumps, with none between. They may have come "
                 "so (serve), or only have been logged so (average)",
                 [{BURSTS: meaning} for meaning in BURST_MEANINGS],
             )

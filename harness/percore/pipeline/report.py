@@ -116,7 +116,8 @@ class MeasuredOrderReport(OrderReport):
         cost = ""
         if best.cost_per_month is not None:
             day = wording.daily(order, best)
-            scaled = "With autoscaling, that" if is_scaled else "That"
+            is_autoscaled = is_scaled and not wording.needs_schedule(order, best)
+            scaled = "With autoscaling, that" if is_autoscaled else "That"
             cost = f"{scaled} costs {day}, or {wording.monthly(order, best)}."
         [target] = demand.targets
         within = f"{target.percentile}% of them within {target.limit_s * 1e3:g} ms"

@@ -22,6 +22,7 @@ class Replicas(Record):
     server: str | None = None
     instances: int
     min_instances: int | None = None
+    min_without_schedule: int | None = None
     autoscaler_target: float | None = None
     busy_share: float | None = None
     timeline: list[tuple[float, float, float]] = []
@@ -56,6 +57,8 @@ def replicas_for(
                 "the plan is only a floor, as its rate was measured without a server, so it has "
                 "too few replicas; plan on the result of `percore deploy --verify --save`"
             )
+        if (option.min_without_schedule or 0) > (option.min_instances or 0):
+            option.min_instances = option.min_without_schedule  # Its autoscaler has no schedule.
         return option, plan.demand.zones
     planned = text.listed([option.setup for option in plan.options]) or "nothing"
     raise UsageError(

@@ -81,14 +81,14 @@ def fleet(sizes: Numbers, step_s: float, start_s: float) -> Fleet:
 
 
 def steepest_rise(load: Traffic, capacity: Numbers, start_s: float) -> tuple[float, float] | None:
-    """Return the worst rise beyond the fleet's capacity, before more instances can start.
+    """Return the highest rise beyond the fleet's capacity, before more instances can start.
 
     Samples that are hours apart do not show how traffic rises within seconds, so give None.
     """
-    if start_s < load.step_s / 100:
+    if start_s < load.step_s / 100 and load.bursts is None:
         return None
-    ahead = _highest_ahead(load.needed, math.ceil(start_s / load.step_s), repeats=False)
-    worst = int(np.argmax(ahead / capacity))
+    ahead = _highest_ahead(load.needed, max(1, math.ceil(start_s / load.step_s)), repeats=False)
+    worst = int(np.argmax(ahead * (ahead > capacity)))
     return (
         (float(load.needed[worst]), float(ahead[worst])) if ahead[worst] > capacity[worst] else None
     )

@@ -169,7 +169,7 @@ def _add_fleet(option: InstanceOption, pooled: PooledRate, demand: Demand, load:
     sizes, burst_factor = fleets.autoscaled(demand, load, rate)
     option.start_s = demand.start_time_s + fmean(_start_s(run.case) for run in pooled.averaged)
     fleet = fleets.fleet(sizes, load.step_s, option.start_s)
-    option.min_instances = int(fleet.sizes.min())
+    option.min_instances, option.min_without_schedule = int(fleet.sizes.min()), None
     option.instance_hours_per_day = fleet.hours_per_day
     usable = ((demand.zones - 1) / demand.zones or 1) / burst_factor
     option.autoscaler_target = usable * rate / demand.items_per_request
@@ -186,11 +186,13 @@ def _add_fleet(option: InstanceOption, pooled: PooledRate, demand: Demand, load:
         # Only samples that are closer than a boot can show that the traffic outruns one.
         start_s = longest_start_s if load.step_s <= SLOW_BOOT_S else option.start_s
         if rise := fleets.steepest_rise(load, capacity, start_s):
+            option.min_without_schedule = int(fleets.needed(demand, np.array(rise), rate).max())
             ready = "is ready, in" if start_s == option.start_s else "is ready, if that takes"
             option.warnings.append(
                 f"Traffic rises from {text.number(rise[0], 3)} to {text.number(rise[1], 3)}/s "
                 f"sooner than a new instance {ready} {text.duration(start_s)}. "
-                "The plan starts them beforehand, so scale by a schedule, or add headroom."
+                "The plan starts them beforehand, by a schedule. Without one, always keep "
+                f"{option.min_without_schedule:,} running."
             )
     if option.prices:
         _add_costs(option, demand, fleet, float(load.rates.mean()))

@@ -95,6 +95,8 @@ class InstanceOption(Record):
     tokens_per_request: float | None = None
     cost_per_million_tokens: float | None = None
     min_instances: int | None = None
+    # If traffic rises faster than an autoscaler can follow, this is the least that it may run.
+    min_without_schedule: int | None = None
     instance_hours_per_day: float | None = None
     cost_per_day: float | None = None
     # With no start time, it is the cost after a boot of `SLOW_BOOT_S`, if that is over 1% more.

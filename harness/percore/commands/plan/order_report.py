@@ -152,8 +152,9 @@ def how_to_run(order: Order, best: InstanceOption) -> list[Block]:
             f"Have the autoscaler hold each instance at {rate} "
             f"requests/s{'' if order.generates else busy}. {start}."
         )
-        if wording.bursts(order):
-            lines.append(f"For the bursts, always keep at least {best.min_instances:,} running.")
+        if best.min_without_schedule or wording.bursts(order):
+            fewest = max(best.min_without_schedule or 0, best.min_instances or 0)
+            lines.append(f"Set its minimum to {text.counted(fewest, 'instance')}.")
     return [Paragraph(line) for line in lines]
 
 

@@ -41,8 +41,8 @@ def bursts(order: Order) -> str:
     if not (traffic and traffic.highest_mean):
         return ""
     return (
-        "That peak serves even the log's worst burst in time. Its busiest "
-        f"{text.duration(traffic.step_s)} average {text.number(traffic.highest_mean, 3)}/s; if "
+        "That peak serves even the log's worst burst in time. The highest average over "
+        f"{text.duration(traffic.step_s)} is {text.number(traffic.highest_mean, 3)}/s; if "
         "bursts may be late, add --traffic-bursts average."
     )
 
@@ -147,6 +147,15 @@ def boot_cost(order: Order, option: InstanceOption) -> str:
     return f"{line}. Give the real time as --start-time."
 
 
+def needs_schedule(order: Order, option: InstanceOption) -> bool:
+    """Return whether an autoscaler alone would need a larger fleet than the one that is priced.
+
+    With no start time, the price is for machines that boot at once, which only a burst outruns.
+    """
+    is_larger = (option.min_without_schedule or 0) > (option.min_instances or 0)
+    return is_larger and bool(order.demand.knows_start_time or bursts(order))
+
+
 def monthly(order: Order, option: InstanceOption) -> str:
     """Return an option's cost a month, with its currency and the terms that it rests on."""
     cost = f"{price(order, option, option.cost_per_month)} a month"
@@ -157,6 +166,8 @@ def monthly(order: Order, option: InstanceOption) -> str:
         terms.append(f"{option.reserved_instances:,} reserved")
     if option.spot_hours_per_day:
         terms.append(f"up to {order.demand.spot_share * 100:g}% spot")
+    if needs_schedule(order, option):
+        terms.append("scaling by a schedule")
     if terms:
         cost += f", with {text.listed(terms)}"
     return f"{cost}, if machines boot at once" if option.cost_per_day_with_boot else cost

@@ -7,6 +7,7 @@ import pytest
 
 import percore
 from percore.artifacts.cache import file_digest
+from percore.commands.deploy.replicas import replicas_for
 from percore.commands.plan.order_answer import answer
 from support.served_results import case, limit, result
 
@@ -57,6 +58,15 @@ def test_an_autoscaler_that_sees_only_the_mean_still_covers_a_bursty_spell():
     assert np.ceil((2 + 10 + 1000 / 60) / option.autoscaler_target) >= 9
 
 
+def test_no_autoscaler_is_left_to_react_to_a_burst_that_is_over_in_seconds():
+    log(np.concatenate([at_random(2), 1810 + np.linspace(0, 2, 400)]))
+    order = plan(start_time=0)
+    [option] = order.options
+    assert option.min_instances <= 2 and option.min_without_schedule == option.instances
+    assert option.instances >= 9 and "scaling by a schedule" in answer(order)
+    assert replicas_for(order, case(30), "local")[0].min_instances == option.instances
+
+
 def test_a_burst_far_shorter_than_a_second_must_be_served_within_the_limit():
     clumps = np.arange(0, HOUR_S, 30).repeat(300) + np.tile(np.linspace(0, 0.04, 300), 120)
     log(np.concatenate([at_random(5), clumps]))
@@ -71,7 +81,8 @@ def test_a_small_burst_on_a_quiet_service_is_not_put_down_to_chance():
 def test_a_minute_in_which_the_traffic_begins_is_no_burst():
     moments = at_random(100)
     log(moments[moments > 52])
-    assert plan().options[0].autoscaler_target == 20
+    [option] = plan().options
+    assert (option.autoscaler_target, option.min_without_schedule) == (20, None)
 
 
 def test_a_short_log_is_averaged_over_a_long_limit():

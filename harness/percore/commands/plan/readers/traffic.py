@@ -126,7 +126,7 @@ def _of_requests(moments: Numbers, flags: Flags, path: str, latency_s: float | N
     places = (moments // step_s - moments.min() // step_s).astype(np.int64)
     rows, step = text.counted(len(moments), "request"), text.duration(step_s)
     reading = f"Read {path} as a row for each request: {rows}, counted every {step}"
-    means, bursts = np.bincount(places) / step_s, None
+    means, bursts = _means(np.bincount(places), moments, step_s), None
     if latency_s and flags[BURSTS] != AVERAGE:
         bursts = np.maximum(means, burst_rates(moments, step_s, latency_s))
         if max(bursts.max() / means.max(), bursts.mean() / means.mean()) < _LEAST_BURST:
@@ -142,6 +142,15 @@ def _of_requests(moments: Numbers, flags: Flags, path: str, latency_s: float | N
         return _over_whole_days(Traffic(rates, step_s, reading), moments.min(), flags[GAPS], path)
 
     return replace(over_days(means), bursts=None if bursts is None else over_days(bursts).rates)
+
+
+def _means(counts: Numbers, moments: Numbers, step_s: int) -> Numbers:
+    """Return each step's rate. A log that begins within a step has not risen in the next one."""
+    means = counts / step_s
+    if len(means) > 1:
+        covered_s = step_s - moments.min() % step_s
+        means[0] = max(means[0], min(counts[0] / covered_s, means[1]))
+    return means
 
 
 def _chosen(samples: Samples, flags: Flags, path: str) -> list[TrafficSeries]:

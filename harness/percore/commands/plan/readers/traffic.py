@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 
 from percore import text
-from percore.commands.plan.readers.bursts import burst_rates, is_all_clumps
+from percore.commands.plan.readers.log_rates import burst_rates, is_all_clumps, mean_rates
 from percore.commands.plan.readers.series import Samples, TrafficSeries, of_export, of_table
 from percore.errors import UsageError, unknown
 from percore.readers import ambiguity, tables, timestamps, typed_text, units
@@ -123,10 +123,9 @@ def _of_requests(moments: Numbers, flags: Flags, path: str, latency_s: float | N
         step_s = 60
     if np.ptp(moments) / step_s > timestamps.MOST_STEPS:
         raise UsageError(f"{path} spans {text.duration(np.ptp(moments))}; remove its stray times")
-    places = (moments // step_s - moments.min() // step_s).astype(np.int64)
     rows, step = text.counted(len(moments), "request"), text.duration(step_s)
     reading = f"Read {path} as a row for each request: {rows}, counted every {step}"
-    means, bursts = _means(np.bincount(places), moments, step_s), None
+    means, bursts = mean_rates(moments, step_s), None
     if latency_s and flags[BURSTS] != AVERAGE:
         bursts = np.maximum(means, burst_rates(moments, step_s, latency_s))
         if max(bursts.max() / means.max(), bursts.mean() / means.mean()) < _LEAST_BURST:
@@ -142,15 +141,6 @@ def _of_requests(moments: Numbers, flags: Flags, path: str, latency_s: float | N
         return _over_whole_days(Traffic(rates, step_s, reading), moments.min(), flags[GAPS], path)
 
     return replace(over_days(means), bursts=None if bursts is None else over_days(bursts).rates)
-
-
-def _means(counts: Numbers, moments: Numbers, step_s: int) -> Numbers:
-    """Return each step's rate. A log that begins within a step has not risen in the next one."""
-    means = counts / step_s
-    if len(means) > 1:
-        covered_s = step_s - moments.min() % step_s
-        means[0] = max(means[0], min(counts[0] / covered_s, means[1]))
-    return means
 
 
 def _chosen(samples: Samples, flags: Flags, path: str) -> list[TrafficSeries]:

@@ -1,10 +1,11 @@
-"""The rate that it takes to serve the bursts in a log of requests."""
+"""The rates in each step of a log of requests: its mean, and what its bursts need."""
 
 from __future__ import annotations
 
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from percore.readers import timestamps
 from percore.readers.columns import Numbers
@@ -16,15 +17,24 @@ _DEVIATIONS = 4
 _SILENCE_S, _LEAST_CLUMP = 0.4, 4
 
 
+def mean_rates(moments: Numbers, step_s: float) -> Numbers:
+    """Return each step's rate. A log that begins within a step has not risen in the next one."""
+    means: Numbers = np.bincount(_steps(moments, step_s)) / step_s
+    if len(means) > 1:
+        covered = 1 - moments.min() % step_s / step_s
+        means[0] = max(means[0], min(means[0] / covered, means[1]))
+    return means
+
+
 def burst_rates(moments: Numbers, step_s: float, latency_s: float) -> Numbers:
     """Return the rate that each step's worst burst needs, or 0 if chance explains it.
 
     The requests that arrive within a window must all be served by `latency_s` after its end.
     """
     moments = np.sort(moments)
-    steps = (moments // step_s - moments[0] // step_s).astype(np.int64)
+    steps = _steps(moments, step_s)
     # A step in which the traffic begins or ends averages less than its usual rate.
-    means = np.pad(np.bincount(steps) / step_s, 1)
+    means = np.pad(mean_rates(moments, step_s), 1)
     usual = np.max([means[:-2], means[1:-1], means[2:]], axis=0)
     rates = np.zeros(len(usual))
     tick_s, shortest_s = timestamps.resolution_s(moments), _SHORTEST_WINDOW * latency_s
@@ -45,3 +55,7 @@ def is_all_clumps(moments: Numbers) -> bool:
     gaps = np.diff(np.sort(moments))
     silences = gaps[gaps > max(_SILENCE_S, 1.5 * timestamps.resolution_s(moments))]
     return bool(silences.sum() > 0.9 * gaps.sum() and len(gaps) > _LEAST_CLUMP * len(silences))
+
+
+def _steps(moments: Numbers, step_s: float) -> NDArray[np.int64]:
+    return (moments // step_s - moments.min() // step_s).astype(np.int64)

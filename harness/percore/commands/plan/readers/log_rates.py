@@ -58,4 +58,4 @@ def is_all_clumps(moments: Numbers) -> bool:
 
 
 def _steps(moments: Numbers, step_s: float) -> NDArray[np.int64]:
-    return (moments // step_s - moments.min() // step_s).astype(np.int64)
+    return np.asarray(moments // step_s - moments.min() // step_s, np.int64)

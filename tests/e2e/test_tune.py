@@ -181,6 +181,13 @@ def test_openvino_screens_every_batch_of_mixed_sizes_on_one_artifact():
     assert sum("compile" in screen.step_s for screen in result.search.screens) == 1
 
 
+def test_a_model_that_stays_loaded_between_screens_is_not_refused_as_unchecked():
+    given = {**ONE_CPU, "backend": "openvino", "batch": "2,4,8,16", "buckets": "none", "trials": 1}
+    result = percore.tune(graphs.relu(shape=("batch", "n")), sizes="n=4,8", **given)
+    assert [case.error for case in result.cases if case.error] == []
+    assert result.pick.check.status == "passed"
+
+
 def test_a_budget_that_cannot_be_kept_is_not_promised():
     flags = [call("sleeps"), "--dry-run", "--layout=1x1", f"--cores=cpu:{CPUS[0]}", "--budget=30s"]
     assert "at most 30 s in all" in cli("tune", *flags).stdout

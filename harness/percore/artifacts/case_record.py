@@ -182,7 +182,7 @@ def _changed_options(part: PreparedPart) -> dict[str, str]:
 def _why_unchecked(model: PreparedModel, settings: Settings) -> str:
     if not settings.check:
         return "--no-check was given"
-    return "the set-up has not run" if model.reference else model.no_reference
+    return "the set-up has had no full trial" if model.reference else model.no_reference
 
 
 def _guess_caveats(model: PreparedModel) -> list[str]:

@@ -253,9 +253,11 @@ def _start(pool: WorkerPool, policy: Policy) -> None:
     pool.start()
     _check_outputs(pool)
     prepared = pool.prepared
-    if policy.serves and (doubt := servable.unchecked_conversion(prepared, prepared.case)):
+    reports = [model for start in pool.starts for model in start.ready["models"]]
+    # A model that stays loaded between a search's screens is checked again only as a finalist.
+    is_judged = policy.serves and any(model["checks"] for model in reports)
+    if is_judged and (doubt := servable.unchecked_conversion(prepared, prepared.case)):
         raise InvalidTrial(doubt)
-    reports = (model for start in pool.starts for model in start.ready["models"])
     if policy.refuses_guesses and any(model["effective"].get("timing_only") for model in reports):
         raise InvalidTrial("its INT8 scales are made up; give --inputs, which calibrates them")
 

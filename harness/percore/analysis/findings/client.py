@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 from percore.analysis.findings.evidence import Evidence, finding
-from percore.analysis.servers import client_share, is_client_bound
+from percore.analysis.servers import NOTICEABLE, client_share, is_client_bound
 from percore.results.models import Finding
-
-_NOTICEABLE = 0.03
 
 
 def client_bound(evidence: Evidence) -> Finding | None:
@@ -34,7 +32,7 @@ def client_load(evidence: Evidence) -> Finding | None:
     loss = min(evidence.loss, 1 - (cpus - taken) / wanted) if wanted else 0
     if taken / cpus > evidence.loss / 2:  # Copies that wait for a busy client look as if locked.
         loss = min(evidence.loss, taken / cpus)
-    if min(taken / cpus, loss) < _NOTICEABLE:
+    if min(taken / cpus, loss) < NOTICEABLE:
         return None
     return finding(
         "client_load",

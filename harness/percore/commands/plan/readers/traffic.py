@@ -117,7 +117,7 @@ def _traffic(samples: Samples, flags: Flags, path: str, latency_s: float | None)
 
 
 def _of_requests(moments: Numbers, flags: Flags, path: str, latency_s: float | None) -> Traffic:
-    """Count the rows of a log in each minute, or in each second if it is only a few minutes."""
+    """Count the rows of a log in each minute, or in shorter steps if it is only a few minutes."""
     step_s = min(60, math.ceil(latency_s or 1))  # A queue evens out anything within the limit.
     if np.ptp(moments) >= 600 or timestamps.resolution_s(moments) == 60:
         step_s = 60

@@ -152,8 +152,7 @@ def how_to_run(order: Order, best: InstanceOption) -> list[Block]:
             f"Have the autoscaler hold each instance at {rate} "
             f"requests/s{'' if order.generates else busy}. {start}."
         )
-        if best.min_without_schedule or wording.bursts(order):
-            fewest = max(best.min_without_schedule or 0, best.min_instances or 0)
+        if (fewest := max(best.min_without_schedule or 0, best.min_instances or 0)) > 1:
             lines.append(f"Set its minimum to {text.counted(fewest, 'instance')}.")
     return [Paragraph(line) for line in lines]
 

@@ -9,6 +9,7 @@ import percore
 from percore.artifacts.cache import file_digest
 from percore.commands.deploy.replicas import replicas_for
 from percore.commands.plan.order_answer import answer
+from percore.commands.plan.order_report import how_to_run
 from support.served_results import case, limit, result
 
 START = 1_800_000_000 - 1_800_000_000 % 86_400
@@ -65,6 +66,15 @@ def test_no_autoscaler_is_left_to_react_to_a_burst_that_is_over_in_seconds():
     assert option.min_instances <= 2 and option.min_without_schedule == option.instances
     assert option.instances >= 9 and "scaling by a schedule" in answer(order)
     assert replicas_for(order, case(30), "local")[0].min_instances == option.instances
+
+
+def test_the_autoscalers_minimum_is_given_even_if_the_bursts_are_below_the_peak():
+    job = with_a_job_each_minute()
+    log(np.concatenate([job[job < 3300], at_random(25) / 12 + 3300]))
+    order = plan(start_time=0)
+    assert not order.demand.traffic.highest_mean
+    order.options[0].min_without_schedule, order.options[0].min_instances = None, 9
+    assert "Set its minimum to 9" in how_to_run(order, order.options[0])[-1].text
 
 
 def test_a_burst_far_shorter_than_a_second_must_be_served_within_the_limit():

@@ -7,6 +7,7 @@ import os
 from pydantic import Field
 
 from percore import text
+from percore.analysis.servers import is_lower_bound
 from percore.capacity.host_slowdowns import current_peak
 from percore.capacity.sentences import is_outdated, is_set_aside
 from percore.commands.plan.command import Question
@@ -47,6 +48,7 @@ class Measured(Record):
     rivals: int = Field(default=0, exclude=True)  # So many others may be as good as the pick.
     not_tried: list[str]  # Each says what the user could add to the search.
     peak: Estimate | None
+    peak_is_a_bound: bool = False  # percore's client held the server back.
     lone_ms: float | None  # This is the latency with no queue at all.
     curve: list[Point]
     default: DefaultSetup | None = None
@@ -89,6 +91,7 @@ def of(
         rivals=len(answer.rivals(tuned)),
         not_tried=not_tried,
         peak=current_peak(case),
+        peak_is_a_bound=is_lower_bound(case),
         lone_ms=case.capacity[0].floor_ms,
         curve=[point for point in case.curve if not (is_set_aside(point) or is_outdated(point))],
     )

@@ -199,7 +199,8 @@ class MeasuredOrderReport(OrderReport):
             server = "pinned copies of your own, behind HAProxy"
         elif measured.is_checked:
             server += "; its outputs match the model's own"
-        peak = measured.peak and text.number(measured.peak.mean, 3)
+        bound = "at least " if measured.peak_is_a_bound else ""
+        peak = measured.peak and bound + text.number(measured.peak.mean, 3)
         setup = f"{measured.setup}: the best of {measured.tried:,} that were tried"
         if measured.rivals:
             setup += f", though {text.counted(measured.rivals, 'other')} may be as good"

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import percore
 from percore.analysis.servers import is_lower_bound, warnings
+from percore.commands.common.results_report import _measured_on
 from percore.commands.load.report import verdicts
 from percore.measure.servers import copies
 from percore.measure.servers.load_client import ClosedWindow, even_order
@@ -114,6 +115,7 @@ def test_a_rate_that_the_client_lowered_is_given_as_a_bound(cpu, words):
     for trial in case.trials:
         trial.client.cpu, trial.client.shared_cpus = cpu, 2
     assert words in verdict([case], 0.02)
+    assert ("held the server back" in _measured_on(served_results.result(case))) == (cpu == 0.8)
     assert ("may be 67% higher" in verdicts([case], 1)[0]) == (cpu == 0.8)
 
 

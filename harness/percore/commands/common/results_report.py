@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from percore import text
+from percore.analysis.servers import is_lower_bound
 from percore.capacity.sentences import without_unsettled_latency
 from percore.commands.common.base import MeasuringCommand
 from percore.instance_types.served import is_of_urls
@@ -172,9 +173,11 @@ def _measured_on(result: Result) -> str:
         given = f", said to be one {result.host.instance_type}" if result.host.instance_type else ""
         where = f"Measured at its URL{given}{date}"
     shown = [result.pick] if result.pick else [case for case in result.cases if not case.of]
-    if len({case.model for case in shown}) != 1 or shown[0].has_parts:
-        return f"{where}."
-    return f"{where}: {preamble.setup_line(shown)}."
+    if len({case.model for case in shown}) == 1 and not shown[0].has_parts:
+        where += f": {preamble.setup_line(shown)}"
+    if any(map(is_lower_bound, shown)):
+        return f"{where}. percore's client held the server back, so its true rates are higher."
+    return f"{where}."
 
 
 def _title(results: dict[str, Result]) -> str:

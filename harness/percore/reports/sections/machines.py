@@ -113,7 +113,8 @@ def answers(figures: list[Figure]) -> list[tuple[str, str]]:
             _, label, _, rate, _ = _cells(figure.target, figure.pooled)
             how = f"meeting {figure.target} ({best_case.basis_in_words(figure.pooled.basis)})"
             how = "at its peak" if figure.target == "peak" else how
-            rate = at_least(figure.pooled.case) + rate if figure.target == "peak" else rate
+            if figure.target == "peak":
+                rate = max(at_least(measured.case) for measured in figure.pooled.averaged) + rate
             line = f"{figure.instance_type} gives {rate} {figure.unit} {how}, with {label}."
         lines.append((figure.model, line))
     return lines
